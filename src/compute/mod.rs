@@ -1,0 +1,3 @@
+//! Kernels on Arrow arrays. Nothing here knows of plans, files or threads.
+
+pub mod functions;

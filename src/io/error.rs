@@ -1,0 +1,23 @@
+//! What can go wrong with a file.
+
+#[derive(Debug, thiserror::Error)]
+pub enum IoError {
+    #[error("no file matches \"{0}\"")]
+    NoMatch(String),
+
+    /// `action` completes "cannot …", as in "read" or "create".
+    #[error("cannot {action} {path}: {source}")]
+    System { action: &'static str, path: String, source: std::io::Error },
+
+    /// The file as a whole is damaged, or is not what the program says it is.
+    #[error("{path}: {message}")]
+    BadFile { path: String, message: String },
+
+    /// One row cannot be read. The message names the field and shows the value.
+    #[error("{path}:{line}: {message}")]
+    BadRow { path: String, line: u64, message: String, help: Option<String> },
+
+    /// Whatever reads standard output has stopped, as `head` does.
+    #[error("standard output was closed")]
+    ClosedPipe,
+}

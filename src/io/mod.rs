@@ -1,0 +1,10 @@
+//! Sources and sinks, one module to a format.
+//!
+//! Both are cut in two so that the costly half runs on every core. A reader cuts its input into tasks, in order, and
+//! any thread decodes them. A writer encodes rows on any thread, and then writes the pieces in order.
+
+mod error;
+pub mod read;
+pub mod write;
+
+pub use error::IoError;

@@ -1,0 +1,57 @@
+//! Reading files: first their fields, for the compiler, and then their rows.
+
+use std::path::PathBuf;
+
+use crate::data::Rows;
+use crate::io::IoError;
+use crate::plan::endpoint::{FileSource, SourceField};
+
+/// Finds a source's files and learns their fields from a sample of each.
+pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
+    todo!()
+}
+
+/// A source whose files and fields are known.
+pub trait Input: Send + Sync {
+    fn fields(&self) -> &[SourceField];
+
+    /// The files that will be read, in order. Standard input is not among them.
+    fn files(&self) -> Vec<PathBuf>;
+
+    /// A rough count of rows, from sizes and the sample.
+    fn estimated_rows(&self) -> Option<u64>;
+
+    fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    /// The positions among [`Input::fields`] to decode, ascending. With none, rows are still checked and counted.
+    pub columns: Vec<usize>,
+    /// The most rows in a batch. Without it the whole source is one batch.
+    pub batch_rows: Option<u64>,
+    /// How many partitions each batch is dealt to, in consecutive runs.
+    pub partitions: u32,
+    /// The most rows that a task gives out at once.
+    pub morsel_rows: usize,
+    /// About how much text goes into one task. It may be as little as 1, and no row depends on it.
+    pub chunk_bytes: usize,
+}
+
+/// Cuts a source into batches and tasks. One thread at a time calls it, so it must do little.
+pub trait Reader: Send {
+    /// The next piece of the current batch, or `None` at its end, and from then on until [`Reader::next_batch`].
+    fn next_task(&mut self) -> Result<Option<Task>, IoError>;
+
+    /// Called at the end of a batch. Starts another if any row is left, and says whether it did.
+    fn next_batch(&mut self) -> Result<bool, IoError>;
+}
+
+/// Decodes some rows, a morsel at a time, on whichever thread takes it.
+pub type Morsels = Box<dyn Iterator<Item = Result<Rows, IoError>> + Send>;
+
+pub struct Task {
+    /// Never less than that of the batch's task before.
+    pub partition: u32,
+    pub morsels: Morsels,
+}

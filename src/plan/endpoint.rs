@@ -1,0 +1,62 @@
+//! Where rows come from and where they go, as a program states it.
+
+use crate::data::Field;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFormat {
+    Csv,
+    Jsonl,
+    Parquet,
+    Arrow,
+    Lines,
+}
+
+impl FileFormat {
+    pub const ALL: [FileFormat; 5] = [Self::Csv, Self::Jsonl, Self::Parquet, Self::Arrow, Self::Lines];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Csv => "csv",
+            Self::Jsonl => "jsonl",
+            Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
+            Self::Lines => "lines",
+        }
+    }
+}
+
+/// The path that stands for standard input or output.
+pub const STANDARD_STREAM: &str = "-";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSource {
+    pub format: FileFormat,
+    /// Files, directories, globs, or [`STANDARD_STREAM`].
+    pub paths: Vec<String>,
+    /// Types for some or all fields. The rest are inferred.
+    pub schema: Vec<Field>,
+}
+
+/// A field that a source offers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceField {
+    pub field: Field,
+    /// Why it cannot be read. That is an error only for a program that needs it; a scan gives nulls for it.
+    pub unreadable: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sink {
+    Stdout,
+    Discard,
+    File(FileSink),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSink {
+    pub format: FileFormat,
+    /// A file, a directory (it ends in `/`), or [`STANDARD_STREAM`].
+    pub path: String,
+    /// For CSV: keep a spreadsheet from reading text as a formula.
+    pub spreadsheet: bool,
+}
