@@ -1,3 +1,6 @@
 //! Kernels on Arrow arrays. Nothing here knows of plans, files or threads.
 
+pub mod calendar;
 pub mod functions;
+pub mod parse;
+pub mod views;
