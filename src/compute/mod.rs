@@ -3,4 +3,5 @@
 pub mod calendar;
 pub mod functions;
 pub mod parse;
+pub mod spell;
 pub mod views;
