@@ -21,3 +21,9 @@ pub enum IoError {
     #[error("standard output was closed")]
     ClosedPipe,
 }
+
+impl IoError {
+    pub fn reading(path: impl ToString, source: std::io::Error) -> IoError {
+        IoError::System { action: "read", path: path.to_string(), source }
+    }
+}

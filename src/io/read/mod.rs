@@ -1,5 +1,10 @@
 //! Reading files: first their fields, for the compiler, and then their rows.
 
+mod file;
+mod paths;
+mod pipe;
+mod text;
+
 use std::path::PathBuf;
 
 use crate::data::Rows;

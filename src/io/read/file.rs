@@ -1,0 +1,161 @@
+//! One file of a source, or a pipe: its bytes, decompressed if need be.
+
+use std::fs::{self, File};
+use std::io::{self, Cursor, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use parking_lot::Mutex;
+
+use super::pipe::Pipe;
+use crate::io::IoError;
+
+pub type Stream = Box<dyn Read + Send>;
+
+pub struct SourceFile {
+    /// What messages call it.
+    pub name: String,
+    /// `None` for standard input.
+    pub path: Option<PathBuf>,
+    /// Its size on disk when it was found, or 0 for a pipe.
+    pub size: u64,
+    access: Access,
+}
+
+enum Access {
+    /// Any part can be read at any time.
+    Random,
+    /// From its start only: it is compressed, or does not know its size, like the files in `/proc`.
+    Sequential,
+    Once(Arc<Mutex<Pipe>>),
+}
+
+/// The start of a file, after decompression.
+pub struct Sample {
+    pub bytes: Vec<u8>,
+    /// Whether the file is known to end here. If not, the last record may be cut short.
+    pub is_whole: bool,
+}
+
+impl SourceFile {
+    pub fn new(path: PathBuf) -> Result<SourceFile, IoError> {
+        let name = path.display().to_string();
+        let failed = |error| IoError::reading(&name, error);
+        let metadata = fs::metadata(&path).map_err(failed)?;
+        let (size, access) = if metadata.is_file() {
+            let magic = File::open(&path).and_then(|mut file| read_magic(&mut file)).map_err(failed)?;
+            let is_plain = Compression::of(&magic).is_none() && metadata.len() > 0;
+            (metadata.len(), if is_plain { Access::Random } else { Access::Sequential })
+        } else {
+            let path = path.clone();
+            (0, Access::Once(Arc::new(Mutex::new(Pipe::new(move || decompress(File::open(path)?))))))
+        };
+        Ok(SourceFile { name, path: Some(path), size, access })
+    }
+
+    pub fn standard_input() -> SourceFile {
+        // Shared, so that a second source that reads it is refused and does not get half of it.
+        static PIPE: LazyLock<Arc<Mutex<Pipe>>> =
+            LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
+        SourceFile { name: "<stdin>".into(), path: None, size: 0, access: Access::Once(PIPE.clone()) }
+    }
+
+    /// The path, if this is an uncompressed regular file, of which any part can be read.
+    pub fn plain_path(&self) -> Option<&Path> {
+        self.path.as_deref().filter(|_| matches!(self.access, Access::Random))
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        matches!(self.access, Access::Once(_))
+    }
+
+    /// Up to `limit` bytes from the start. [`SourceFile::open`] gives them again, also from a pipe.
+    ///
+    /// A slow pipe may give fewer, once it has had its time and `is_enough` accepts what has come.
+    pub fn sample(&self, limit: usize, is_enough: impl Fn(&[u8]) -> bool) -> Result<Sample, IoError> {
+        if let Access::Once(pipe) = &self.access {
+            return pipe.lock().sample(limit, is_enough).map_err(|error| self.failed(error));
+        }
+        let mut bytes = Vec::with_capacity(limit.min(self.size as usize));
+        self.open()?.take(limit as u64).read_to_end(&mut bytes).map_err(|error| self.failed(error))?;
+        Ok(Sample { is_whole: bytes.len() < limit, bytes })
+    }
+
+    /// All of the decompressed bytes. A pipe can be opened only once.
+    pub fn open(&self) -> Result<Stream, IoError> {
+        let stream = match (&self.access, &self.path) {
+            (Access::Once(pipe), _) => pipe.lock().take_stream(),
+            (_, Some(path)) => File::open(path).and_then(decompress),
+            (_, None) => unreachable!("only a pipe has no path"),
+        };
+        stream.map_err(|error| self.failed(error))
+    }
+
+    /// The size after decompression: exact for a plain file, a guess for a compressed one, unknown for a pipe.
+    pub fn estimated_bytes(&self) -> Option<u64> {
+        const USUAL_COMPRESSION_RATIO: u64 = 4;
+        match self.access {
+            Access::Random => Some(self.size),
+            Access::Sequential => Some(self.size.saturating_mul(USUAL_COMPRESSION_RATIO)),
+            Access::Once(_) => None,
+        }
+    }
+
+    /// Names this file in an error from reading it. One that is not the system's comes from a decompressor.
+    pub fn failed(&self, error: io::Error) -> IoError {
+        if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::ResourceBusy {
+            return IoError::reading(&self.name, error);
+        }
+        self.bad_file(format!("the compressed data is damaged or ends early ({error})"))
+    }
+
+    pub fn bad_file(&self, message: impl Into<String>) -> IoError {
+        IoError::BadFile { path: self.name.clone(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Compression {
+    Gzip,
+    Zstd,
+}
+
+/// The last is a skippable frame, which `pzstd` writes first.
+const MAGIC_NUMBERS: [(&[u8], Compression); 3] = [
+    (b"\x1f\x8b", Compression::Gzip),
+    (b"\x28\xb5\x2f\xfd", Compression::Zstd),
+    (b"\x50\x2a\x4d\x18", Compression::Zstd),
+];
+
+impl Compression {
+    fn of(start: &[u8]) -> Option<Compression> {
+        MAGIC_NUMBERS.iter().find(|(magic, _)| start.starts_with(magic)).map(|&(_, compression)| compression)
+    }
+}
+
+/// Reads no more than it takes to tell, since a pipe may have no more yet.
+fn read_magic(input: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    while MAGIC_NUMBERS.iter().any(|(magic, _)| magic.len() > start.len() && magic.starts_with(&start)) {
+        if input.take(1).read_to_end(&mut start)? == 0 {
+            break;
+        }
+    }
+    Ok(start)
+}
+
+fn decompress(mut input: impl Read + Send + 'static) -> io::Result<Stream> {
+    let magic = read_magic(&mut input)?;
+    let compression = Compression::of(&magic);
+    let input = Cursor::new(magic).chain(input);
+    Ok(match compression {
+        None => Box::new(input),
+        Some(Compression::Gzip) => Box::new(flate2::read::MultiGzDecoder::new(input)),
+        Some(Compression::Zstd) => {
+            let mut decoder = zstd::Decoder::new(input)?;
+            // The default refuses what `zstd --long` writes.
+            decoder.window_log_max(if cfg!(target_pointer_width = "64") { 31 } else { 30 })?;
+            Box::new(decoder)
+        }
+    })
+}

@@ -1,0 +1,217 @@
+//! Dealing text files to tasks, partitions and batches.
+
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+use std::{iter, vec};
+
+use super::block::Block;
+use super::chunk::skip_lines;
+use super::cutter::{Cutter, Next};
+use super::ranges::RangedFile;
+use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat};
+use crate::io::IoError;
+use crate::io::read::file::Stream;
+use crate::io::read::{ReadRequest, Reader, Task};
+
+/// The reader of any text format.
+pub fn text_reader(files: Vec<TextFile>, request: &ReadRequest) -> Box<dyn Reader> {
+    let chunk_bytes = request.chunk_bytes.clamp(1, MAX_ROW_BYTES);
+    let partitions = u64::from(request.partitions.max(1));
+    match request.batch_rows {
+        None => {
+            let total_bytes: u64 = files.iter().map(|text| text.file.size).sum();
+            let partition_bytes = total_bytes / partitions + 1;
+            let files = files.into_iter();
+            Box::new(OneBatch { files, current: None, file_start: 0, file_end: 0, partition_bytes, chunk_bytes })
+        }
+        Some(batch_rows) => Box::new(Batches {
+            files: files.into_iter(),
+            current: None,
+            pending: None,
+            chunk_bytes,
+            batch_rows: batch_rows.max(1),
+            partition_rows: batch_rows.max(1).div_ceil(partitions),
+            rows_dealt: 0,
+            file_partition: None,
+        }),
+    }
+}
+
+/// Lays the files end to end and gives each partition an equal share of the bytes.
+///
+/// A row goes where its last byte falls. A file that must be read in order goes where its first byte falls.
+struct OneBatch {
+    files: vec::IntoIter<TextFile>,
+    current: Option<OpenFile>,
+    /// Where the current file lies among all of them.
+    file_start: u64,
+    file_end: u64,
+    partition_bytes: u64,
+    chunk_bytes: usize,
+}
+
+enum OpenFile {
+    Ranged { file: Arc<RangedFile>, offset: u64 },
+    InOrder(InOrder),
+}
+
+impl OneBatch {
+    fn next_in_file(&mut self) -> Result<Option<Task>, IoError> {
+        match &mut self.current {
+            Some(OpenFile::Ranged { file, offset }) if self.file_start + *offset < self.file_end => {
+                let start = self.file_start + *offset;
+                let partition = start / self.partition_bytes;
+                let partition_end = (partition + 1) * self.partition_bytes;
+                let end = (start + self.chunk_bytes as u64).min(partition_end).min(self.file_end);
+                let next = match end {
+                    _ if end == self.file_end => Next::EndOfFile,
+                    _ if end == partition_end => Next::Partition,
+                    _ => Next::Block,
+                };
+                let morsels = file.morsels(*offset, (end - start) as usize, next);
+                *offset += end - start;
+                Ok(Some(Task { partition: partition as u32, morsels }))
+            }
+            Some(OpenFile::InOrder(file)) => {
+                let partition = self.file_start / self.partition_bytes;
+                Ok(file.next_chunk(self.chunk_bytes)?.map(|chunk| task(&file.text.format, chunk, partition)))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+impl Reader for OneBatch {
+    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+        loop {
+            if let Some(task) = self.next_in_file()? {
+                return Ok(Some(task));
+            }
+            self.current = None;
+            let Some(text) = self.files.next() else { return Ok(None) };
+            (self.file_start, self.file_end) = (self.file_end, self.file_end + text.file.size);
+            self.current = Some(match text.file.plain_path() {
+                Some(path) => OpenFile::Ranged { file: RangedFile::open(&text, path)?, offset: text.start },
+                None => OpenFile::InOrder(InOrder::open(text)?),
+            });
+        }
+    }
+
+    fn next_batch(&mut self) -> Result<bool, IoError> {
+        Ok(false)
+    }
+}
+
+/// Counts rows, to end each batch at exactly its size and give each partition an equal share of it.
+struct Batches {
+    files: vec::IntoIter<TextFile>,
+    current: Option<InOrder>,
+    /// The part of the current file that is cut and not yet dealt.
+    pending: Option<Chunk>,
+    chunk_bytes: usize,
+    batch_rows: u64,
+    partition_rows: u64,
+    rows_dealt: u64,
+    /// Where this batch's part of the current file goes, if that file may not be split.
+    file_partition: Option<u64>,
+}
+
+impl Batches {
+    /// Reads on until `pending` holds a row, and says whether there is one.
+    fn find_row(&mut self) -> Result<bool, IoError> {
+        loop {
+            if let Some(file) = &mut self.current {
+                if self.pending.as_ref().is_some_and(|chunk| file.text.format.first_rows(&chunk.bytes, 1).1 > 0) {
+                    return Ok(true);
+                }
+                self.pending = file.next_chunk(self.chunk_bytes)?;
+            }
+            if self.pending.is_none() {
+                self.current = self.files.next().map(InOrder::open).transpose()?;
+                self.file_partition = None;
+                if self.current.is_none() {
+                    return Ok(false);
+                }
+            }
+        }
+    }
+}
+
+impl Reader for Batches {
+    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+        if self.rows_dealt == self.batch_rows || !self.find_row()? {
+            return Ok(None);
+        }
+        let (Some(InOrder { text, .. }), Some(pending)) = (&self.current, &mut self.pending) else { return Ok(None) };
+        let mut partition = self.rows_dealt / self.partition_rows;
+        let mut limit = self.batch_rows - self.rows_dealt;
+        if text.file.plain_path().is_some() {
+            limit = limit.min(self.partition_rows - self.rows_dealt % self.partition_rows);
+        } else {
+            partition = *self.file_partition.get_or_insert(partition);
+        }
+        let (len, rows) = text.format.first_rows(&pending.bytes, limit);
+        self.rows_dealt += rows;
+        Ok(Some(task(&text.format, pending.split_off_front(len), partition)))
+    }
+
+    fn next_batch(&mut self) -> Result<bool, IoError> {
+        self.rows_dealt = 0;
+        self.file_partition = None;
+        self.find_row()
+    }
+}
+
+fn task(format: &Arc<dyn TextFormat>, chunk: Chunk, partition: u64) -> Task {
+    let format = format.clone();
+    Task { partition: partition as u32, morsels: Box::new(iter::once_with(move || format.decode(chunk)).flatten()) }
+}
+
+/// A file that is read from its start to its end.
+struct InOrder {
+    text: TextFile,
+    /// `None` once it has ended.
+    stream: Option<Stream>,
+    cutter: Cutter,
+}
+
+impl InOrder {
+    fn open(text: TextFile) -> Result<InOrder, IoError> {
+        let mut stream = text.file.open()?;
+        let lines = skip_lines(&mut stream, text.start).map_err(|error| text.file.failed(error))?;
+        let cutter = Cutter::new(&text, text.file.plain_path().is_none().then_some(lines));
+        Ok(InOrder { text, stream: Some(stream), cutter })
+    }
+
+    fn next_chunk(&mut self, chunk_bytes: usize) -> Result<Option<Chunk>, IoError> {
+        // The stream is put back only after success, so that nothing is read after an error.
+        while let Some(mut stream) = self.stream.take() {
+            let block = self.read_block(&mut stream, chunk_bytes)?;
+            if block.bytes().is_empty() {
+                return self.cutter.cut(block, Next::EndOfFile);
+            }
+            let chunk = self.cutter.cut(block, Next::Block)?;
+            self.stream = Some(stream);
+            if chunk.is_some() {
+                return Ok(chunk);
+            }
+        }
+        Ok(None)
+    }
+
+    /// A full block if the file has that much, or what a pipe has now. It is empty only at the end.
+    fn read_block(&self, stream: &mut Stream, len: usize) -> Result<Block, IoError> {
+        let mut block = Block::new(len);
+        let mut filled = 0;
+        while filled < len && !(filled > 0 && self.text.file.is_pipe()) {
+            match stream.read(&mut block.bytes_mut()[filled..]) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.text.file.failed(error)),
+            }
+        }
+        block.truncate(filled);
+        Ok(block)
+    }
+}
