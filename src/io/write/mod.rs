@@ -1,8 +1,37 @@
 //! Writing rows to files and to standard output.
+//!
+//! A [`format::Format`] turns rows into bytes: `text` (with `csv`), `parquet`, `ipc` and `table`. A writer in `sink`
+//! says which file they go to, `output` what kind of file a path names, and `staging` keeps new files hidden until
+//! the run has succeeded.
 
+mod columnar;
+mod csv;
+mod format;
+mod ipc;
+mod output;
+mod parquet;
+mod sink;
+mod staging;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::io;
+use std::path::Path;
+
+use self::csv::Csv;
+use self::format::Format;
+use self::ipc::Ipc;
+use self::output::Target;
+use self::parquet::Parquet;
+use self::sink::{DirectoryWriter, Discard, FileWriter};
+pub use self::staging::remove_staged_files;
+use self::table::Table;
+use self::text::{Compression, Text};
 use crate::data::{Field, Rows};
 use crate::io::IoError;
-use crate::plan::endpoint::Sink;
+use crate::plan::endpoint::{FileFormat, FileSink, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StdoutFormat {
@@ -13,14 +42,77 @@ pub enum StdoutFormat {
     Arrow,
 }
 
+/// Refuses at once a path that cannot be written, and fields that the format cannot hold.
 pub fn open(sink: &Sink, fields: &[Field], stdout_format: StdoutFormat) -> Result<Box<dyn Writer>, IoError> {
-    todo!()
+    match sink {
+        Sink::Discard => Ok(Box::new(Discard)),
+        Sink::Stdout => {
+            let format = format_of_stdout(stdout_format, fields).map_err(|error| failure(STDOUT_NAME, error))?;
+            Ok(Box::new(FileWriter::new(STDOUT_NAME, format, Target::Stdout)))
+        }
+        Sink::File(file) => open_file(file, fields).map_err(|error| failure(&file.path, error)),
+    }
+}
+
+fn open_file(sink: &FileSink, fields: &[Field]) -> io::Result<Box<dyn Writer>> {
+    if sink.path.ends_with(std::path::is_separator) {
+        let extension = if sink.format == FileFormat::Lines { "txt" } else { sink.format.name() };
+        return Ok(Box::new(DirectoryWriter::new(&sink.path, format_of_file(sink, fields, false)?, extension)?));
+    }
+    let target = Target::of(Path::new(&sink.path))?;
+    let is_stdout = matches!(target, Target::Stdout);
+    let name = if is_stdout { STDOUT_NAME } else { &sink.path };
+    Ok(Box::new(FileWriter::new(name, format_of_file(sink, fields, is_stdout)?, target)))
+}
+
+fn format_of_stdout(format: StdoutFormat, fields: &[Field]) -> io::Result<Box<dyn Format>> {
+    Ok(match format {
+        StdoutFormat::Table => Box::new(Table::new(fields, table::terminal_width())),
+        StdoutFormat::Csv => Box::new(Text::csv(Csv::new(fields, b',', false)?, Compression::None)?),
+        StdoutFormat::Tsv => Box::new(Text::csv(Csv::new(fields, b'\t', false)?, Compression::None)?),
+        StdoutFormat::Jsonl => Box::new(Text::jsonl(fields, Compression::None)?),
+        StdoutFormat::Arrow => Box::new(Ipc::stream(fields)),
+    })
+}
+
+fn format_of_file(sink: &FileSink, fields: &[Field], is_stdout: bool) -> io::Result<Box<dyn Format>> {
+    let path = sink.path.to_ascii_lowercase();
+    let (plain_path, compression) = Compression::split_extension(&path);
+    Ok(match sink.format {
+        FileFormat::Csv => {
+            let delimiter = if plain_path.ends_with(".tsv") { b'\t' } else { b',' };
+            Box::new(Text::csv(Csv::new(fields, delimiter, sink.spreadsheet)?, compression)?)
+        }
+        FileFormat::Jsonl => Box::new(Text::jsonl(fields, compression)?),
+        FileFormat::Lines => Box::new(Text::lines(compression)?),
+        FileFormat::Parquet => Box::new(Parquet::new(fields, parquet::ROW_GROUP)?),
+        FileFormat::Arrow if is_stdout => Box::new(Ipc::stream(fields)),
+        FileFormat::Arrow => Box::new(Ipc::file(fields)),
+    })
+}
+
+const STDOUT_NAME: &str = "standard output";
+
+fn failure(name: &str, source: io::Error) -> IoError {
+    if name == STDOUT_NAME && source.kind() == io::ErrorKind::BrokenPipe {
+        return IoError::ClosedPipe;
+    }
+    IoError::System { action: "write", path: name.to_owned(), source }
 }
 
 /// Rows that are ready to be written.
 pub enum Piece {
     Text(Vec<u8>),
     Rows(Rows),
+}
+
+impl Piece {
+    fn is_empty(&self) -> bool {
+        match self {
+            Piece::Text(text) => text.is_empty(),
+            Piece::Rows(rows) => rows.len == 0,
+        }
+    }
 }
 
 /// A writer that is dropped before [`Writer::publish`] leaves the old files as they were, and nothing beside them.
