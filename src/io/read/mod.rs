@@ -1,6 +1,8 @@
 //! Reading files: first their fields, for the compiler, and then their rows.
 
+mod csv;
 mod file;
+mod lines;
 mod paths;
 mod pipe;
 mod text;
@@ -9,11 +11,16 @@ use std::path::PathBuf;
 
 use crate::data::Rows;
 use crate::io::IoError;
-use crate::plan::endpoint::{FileSource, SourceField};
+use crate::plan::endpoint::{FileFormat, FileSource, SourceField};
 
 /// Finds a source's files and learns their fields from a sample of each.
 pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
-    todo!()
+    let files = paths::find_files(&source.paths)?;
+    match source.format {
+        FileFormat::Csv => csv::inspect(files, &source.schema),
+        FileFormat::Lines => lines::inspect(files, &source.schema),
+        other => Err(files[0].bad_file(format!("{} files cannot be read", other.name()))),
+    }
 }
 
 /// A source whose files and fields are known.

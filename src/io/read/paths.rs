@@ -9,7 +9,7 @@ use super::file::SourceFile;
 use crate::io::IoError;
 use crate::plan::endpoint::STANDARD_STREAM;
 
-/// The files that these paths name, in name order and each once. Every path must name at least one.
+/// The files that these paths name, in name order and each once. There is at least one, as every path must match.
 pub fn find_files(paths: &[String]) -> Result<Vec<Arc<SourceFile>>, IoError> {
     let mut found = Vec::new();
     for path in paths {
@@ -18,6 +18,9 @@ pub fn find_files(paths: &[String]) -> Result<Vec<Arc<SourceFile>>, IoError> {
             return Err(IoError::NoMatch(path.clone()));
         }
         found.extend(matches);
+    }
+    if found.is_empty() {
+        return Err(IoError::NoMatch(String::new()));
     }
     found.sort_by(|a, b| sort_key(a).cmp(sort_key(b)));
     found.dedup_by(|a, b| sort_key(a) == sort_key(b));

@@ -69,3 +69,8 @@ pub fn skip_lines(stream: impl Read, len: u64) -> io::Result<u64> {
         stream.consume(len);
     }
 }
+
+/// The bytes up to the first that is not UTF-8.
+pub fn valid_utf8(bytes: &[u8]) -> &str {
+    simdutf8::basic::from_utf8(bytes).unwrap_or_else(|_| bytes.utf8_chunks().next().map_or("", |start| start.valid()))
+}

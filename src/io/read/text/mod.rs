@@ -9,10 +9,12 @@ mod chunk;
 mod cutter;
 mod ranges;
 mod reader;
+#[cfg(test)]
+pub mod tests;
 
 use std::sync::Arc;
 
-pub use chunk::{Chunk, count_lines};
+pub use chunk::{Chunk, count_lines, valid_utf8};
 pub use reader::text_reader;
 
 use super::Morsels;

@@ -1,0 +1,78 @@
+//! How one file spells its cells, and the rules for quotes.
+//!
+//! A quote opens a cell only at the cell's start; anywhere else outside quotes it is text. Inside, two quotes stand for
+//! one, and a single one closes.
+
+use std::borrow::Cow;
+use std::mem;
+
+use memchr::memrchr;
+
+#[derive(Clone, Debug)]
+pub struct Dialect {
+    /// This and `quote` are ASCII, so that cutting at them leaves valid UTF-8.
+    pub delimiter: u8,
+    pub quote: u8,
+    /// What means null, besides an empty cell, in a column that is not text.
+    pub nulls: &'static [&'static str],
+}
+
+impl Default for Dialect {
+    fn default() -> Dialect {
+        Dialect { delimiter: b',', quote: b'"', nulls: &["NA", "N/A", "NULL", "null", "\\N"] }
+    }
+}
+
+impl Dialect {
+    pub fn spells_null(&self, text: &str) -> bool {
+        text.is_empty() || self.nulls.contains(&text)
+    }
+
+    #[inline]
+    pub fn is_quoted(&self, cell: &str) -> bool {
+        cell.as_bytes().first() == Some(&self.quote)
+    }
+
+    /// The text that a cell stands for, or `None` if there is more after its closing quote.
+    pub fn unquote<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
+        let quote = char::from(self.quote);
+        let Some(rest) = cell.strip_prefix(quote) else { return Some(cell.into()) };
+        let mut rest = rest.strip_suffix(quote)?;
+        let mut text = String::new();
+        while let Some(position) = rest.bytes().position(|byte| byte == self.quote) {
+            text.reserve(rest.len());
+            text.push_str(&rest[..=position]);
+            rest = rest[position + 1..].strip_prefix(quote)?;
+        }
+        Some(if text.is_empty() { rest.into() } else { (text + rest).into() })
+    }
+
+    /// The position after the last line end that is outside quotes, or 0.
+    ///
+    /// This goes backwards, and seldom far. A run of an even number of quotes changes nothing. An odd run after a
+    /// delimiter or line end opens or closes. Any other odd run either closes or is text, so what follows it is outside
+    /// quotes whatever came before, and there the search can stop.
+    pub fn whole_records(&self, text: &[u8]) -> usize {
+        // The last line end that is outside quotes, supposing that `end` is outside or inside them.
+        let (mut if_outside, mut if_inside) = (None, None);
+        let mut end = text.len();
+        loop {
+            let run_end = memrchr(self.quote, &text[..end]).map_or(0, |quote| quote + 1);
+            if_outside = if_outside.or_else(|| memrchr(b'\n', &text[run_end..end]).map(|at| run_end + at + 1));
+            if run_end == 0 {
+                return if_outside.unwrap_or(0);
+            }
+            end = text[..run_end].iter().rposition(|&byte| byte != self.quote).map_or(0, |before| before + 1);
+            if (run_end - end).is_multiple_of(2) {
+                continue;
+            }
+            if end == 0 || text[end - 1] == self.delimiter || text[end - 1] == b'\n' {
+                mem::swap(&mut if_outside, &mut if_inside);
+            } else if let Some(line_end) = if_outside {
+                return line_end;
+            } else {
+                if_inside = None;
+            }
+        }
+    }
+}

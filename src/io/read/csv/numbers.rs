@@ -1,0 +1,132 @@
+//! Which text counts as a number, and a quick way to read short ones.
+
+use std::ops::Range;
+
+use crate::compute::parse::{parse_float, parse_int, parse_timestamp};
+
+/// Whether it starts as a number is written, and not as a code or a telephone number is: `007`, `+44`.
+fn starts_like_a_number(text: &[u8]) -> bool {
+    !matches!(text.strip_prefix(b"-").unwrap_or(text), [b'0', b'0'..=b'9', ..] | [b'+', ..])
+}
+
+/// An int, if reading it as one loses nothing.
+pub fn lossless_int(text: &[u8]) -> Option<i64> {
+    parse_int(text).filter(|_| starts_like_a_number(text))
+}
+
+pub fn fits_float(int: i64) -> bool {
+    int as f64 as i128 == i128::from(int)
+}
+
+/// A float, unless that loses zeros in front or digits of an integer, is out of range, or is a word such as `Nan`.
+pub fn lossless_float(text: &[u8]) -> Option<f64> {
+    let value = parse_float(text).filter(|_| starts_like_a_number(text))?;
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let is_lossless = if !value.is_finite() {
+        matches!(unsigned, b"NaN" | b"nan" | b"inf" | b"Inf" | b"Infinity")
+    } else if value == 0.0 {
+        !unsigned.iter().take_while(|byte| !byte.eq_ignore_ascii_case(&b'e')).any(|byte| matches!(byte, b'1'..=b'9'))
+    } else {
+        value.abs() < 1e15 || !unsigned.iter().all(u8::is_ascii_digit) || parse_int(text).is_some_and(fits_float)
+    };
+    is_lossless.then_some(value)
+}
+
+/// A timestamp, unless it has digits past the microsecond.
+#[inline]
+pub fn lossless_timestamp(text: &[u8]) -> Option<i64> {
+    const WITH_MICROSECONDS: usize = "2024-01-31T08:00:00.000000".len();
+    let is_too_fine = text.len() > WITH_MICROSECONDS
+        && text.iter().position(|byte| matches!(byte, b'.' | b',')).is_some_and(|point| {
+            text[point + 1..].iter().take_while(|byte| byte.is_ascii_digit()).skip(6).any(|&digit| digit != b'0')
+        });
+    parse_timestamp(text).filter(|_| !is_too_fine)
+}
+
+const fn each_byte(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
+}
+
+/// A cell of one to eight bytes after any minus sign, in a register, so that no branch depends on its length.
+struct Short {
+    /// Each byte less `'0'`, the last in the highest place, with zeros before the first.
+    digits: u64,
+    is_negative: bool,
+}
+
+impl Short {
+    #[inline(always)]
+    fn load(text: &[u8], span: Range<usize>) -> Option<Short> {
+        let bytes: &[u8; 9] = text.get(span.start..)?.first_chunk()?;
+        let is_negative = bytes[0] == b'-';
+        let len = span.len().wrapping_sub(is_negative.into());
+        let word = u64::from_le_bytes(*bytes[is_negative.into()..].first_chunk()?) ^ each_byte(b'0');
+        let has_leading_zero = (word & 0xf0ff == 0) & (len > 1);
+        ((1..=8).contains(&len) && !has_leading_zero).then(|| Short { digits: word << (64 - 8 * len), is_negative })
+    }
+}
+
+/// The high bit of each byte that is not 0 to 9.
+#[inline(always)]
+fn non_digits(digits: u64) -> u64 {
+    (((digits & each_byte(0x7f)) + each_byte(0x76)) | digits) & each_byte(0x80)
+}
+
+/// Joins neighbouring digits into pairs, then fours, then all eight.
+#[inline(always)]
+fn value_of(digits: u64) -> i64 {
+    let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+    (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
+}
+
+/// What [`lossless_int`] gives for `text[span]`, or `None` if that is not a simple case.
+#[inline(always)]
+pub fn short_int(text: &[u8], span: Range<usize>) -> Option<i64> {
+    let Short { digits, is_negative } = Short::load(text, span)?;
+    (non_digits(digits) == 0).then(|| value_of(digits) * (1 - 2 * i64::from(is_negative)))
+}
+
+/// What [`lossless_float`] gives for `text[span]`, or `None` if that is not a simple case.
+#[inline(always)]
+pub fn short_float(text: &[u8], span: Range<usize>) -> Option<f64> {
+    /// By the byte that the point is in. The last is for no point.
+    const DIVISORS: [f64; 9] = [1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1.0, 1.0];
+    let Short { digits, is_negative } = Short::load(text, span)?;
+    let point = non_digits(digits) >> 7;
+    let is_point = digits & point.wrapping_mul(0xff) == point * u64::from(b'.' ^ b'0');
+    if !is_point || point & point.wrapping_sub(1) != 0 || point >> 56 != 0 {
+        return None;
+    }
+    let before_point = point.saturating_sub(1);
+    let without_point = (digits & before_point) << 8 | digits & !(before_point | (point * 0xff));
+    // Both are exact, so the quotient is correctly rounded.
+    let magnitude = value_of(without_point) as f64 / DIVISORS[point.trailing_zeros() as usize / 8];
+    Some(f64::from_bits(magnitude.to_bits() | u64::from(is_negative) << 63))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_numbers_agree_with_the_general_parsers() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (mut ints, mut floats) = (0, 0);
+        for _ in 0..100_000 {
+            let text: Vec<u8> =
+                (0..12).map(|_| *random.choice(b"00112345678990123456789..--:/e\xb1").unwrap()).collect();
+            let span = 0..random.usize(..11);
+            let cell = &text[span.clone()];
+            if let Some(int) = short_int(&text, span.clone()) {
+                assert_eq!(Some(int), lossless_int(cell), "{}", cell.escape_ascii());
+                ints += 1;
+            }
+            if let Some(float) = short_float(&text, span) {
+                assert_eq!(Some(float.to_bits()), lossless_float(cell).map(f64::to_bits), "{}", cell.escape_ascii());
+                floats += 1;
+            }
+        }
+        assert!(ints > 10_000 && floats > ints + 3_000, "{ints} {floats}");
+    }
+}

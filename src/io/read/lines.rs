@@ -1,0 +1,111 @@
+//! Plain text, a row for each line.
+
+use std::iter;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use memchr::{memchr_iter, memrchr};
+
+use super::file::SourceFile;
+use super::text::{Chunk, TextFile, TextFormat, count_lines, text_reader, valid_utf8};
+use super::{Input, Morsels, ReadRequest, Reader};
+use crate::compute::views::ViewBuilder;
+use crate::data::{Field, Rows, Type};
+use crate::io::IoError;
+use crate::plan::endpoint::SourceField;
+
+const SAMPLE_BYTES: usize = 16 << 10;
+
+pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+    let field = Field::new("line", Type::String);
+    if let Some(other) = schema.iter().find(|&given| *given != field) {
+        return Err(files[0].bad_file(format!("`schema:` has {other}, but the only field of `lines` is {field}")));
+    }
+    Ok(Box::new(LinesInput { files, fields: [SourceField { field, unreadable: None }] }))
+}
+
+struct LinesInput {
+    files: Vec<Arc<SourceFile>>,
+    fields: [SourceField; 1],
+}
+
+impl Input for LinesInput {
+    fn fields(&self) -> &[SourceField] {
+        &self.fields
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        self.files.iter().filter_map(|file| file.path.clone()).collect()
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        let bytes: u64 = self.files.iter().map(|file| file.estimated_bytes()).sum::<Option<_>>()?;
+        let sample = self.files.iter().max_by_key(|file| file.size)?.sample(SAMPLE_BYTES, |_| true).ok()?.bytes;
+        Some(bytes / (sample.len() as u64 / count_lines(&sample).max(1)).max(1))
+    }
+
+    fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
+        let format = Arc::new(Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows });
+        let files = self.files.iter().map(|file| TextFile { file: file.clone(), start: 0, format: format.clone() });
+        Ok(text_reader(files.collect(), &request))
+    }
+}
+
+struct Lines {
+    is_wanted: bool,
+    morsel_rows: usize,
+}
+
+impl TextFormat for Lines {
+    fn whole_records(&self, text: &[u8]) -> usize {
+        memrchr(b'\n', text).map_or(0, |end| end + 1)
+    }
+
+    fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
+        line_ends(text).take(limit as usize).fold((0, 0), |(_, rows), end| (end, rows + 1))
+    }
+
+    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
+        let mut start = 0;
+        let mut has_failed = false;
+        Box::new(iter::from_fn(move || {
+            if has_failed || start == chunk.bytes.len() {
+                return None;
+            }
+            let morsel = self.morsel(&chunk, &mut start);
+            has_failed = morsel.is_err();
+            Some(morsel)
+        }))
+    }
+}
+
+impl Lines {
+    /// Decodes the lines from `start` and moves it past them. A bad line is an error once those before it are out.
+    fn morsel(&self, chunk: &Chunk, start: &mut usize) -> Result<Rows, IoError> {
+        let bytes = &chunk.bytes[*start..];
+        let mut ends: Vec<usize> = line_ends(bytes).take(self.morsel_rows.max(1)).collect();
+        let text = valid_utf8(&bytes[..ends[ends.len() - 1]]);
+        ends.truncate(ends.partition_point(|&end| end <= text.len()));
+        let Some(&len) = ends.last() else { return Err(chunk.bad_encoding(*start + text.len())) };
+        *start += len;
+        if !self.is_wanted {
+            return Ok(Rows::new(Vec::new(), ends.len()));
+        }
+        let mut lines = ViewBuilder::with_capacity(ends.len());
+        lines.share(chunk.bytes.clone());
+        let mut line_start = 0;
+        for &end in &ends {
+            let line = &text[line_start..end];
+            let line = line.strip_suffix('\n').unwrap_or(line);
+            lines.push(line.strip_suffix('\r').unwrap_or(line));
+            line_start = end;
+        }
+        Ok(Rows::new(vec![lines.finish_ref()], ends.len()))
+    }
+}
+
+/// The position after each line, with its line end if it has one.
+fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
+    let unfinished = text.last().is_some_and(|&last| last != b'\n').then_some(text.len());
+    memchr_iter(b'\n', text).map(|end| end + 1).chain(unfinished)
+}
