@@ -2,6 +2,7 @@
 
 pub mod calendar;
 pub mod functions;
+pub mod json;
 pub mod parse;
 pub mod spell;
 pub mod views;

@@ -1,0 +1,175 @@
+//! Infers the narrowest type that holds some JSON values without changing any.
+
+use std::sync::LazyLock;
+
+use hashbrown::HashMap;
+
+use super::fault::Outcome;
+use super::scalars::{is_exact_float, is_integer, non_finite, parse_exact_timestamp};
+use super::syntax::{Next, Text};
+use crate::compute::parse::{parse_date, parse_float, parse_int};
+use crate::data::{Field, Type};
+
+const BOOL: u16 = 1;
+const INT: u16 = 1 << 1;
+/// An int that a float would round.
+const LONG_INT: u16 = 1 << 2;
+const FLOAT: u16 = 1 << 3;
+/// The string "NaN", "inf" or "-inf", which is a float only among numbers.
+const NON_FINITE: u16 = 1 << 4;
+const DATE: u16 = 1 << 5;
+const TIMESTAMP: u16 = 1 << 6;
+/// Any other string, or a number too large for its type.
+const TEXT: u16 = 1 << 7;
+const LIST: u16 = 1 << 8;
+const RECORD: u16 = 1 << 9;
+
+/// Objects with more keys than this among them, and few in each, are maps. Their keys are data and not fields.
+const MANY_KEYS: usize = 1000;
+
+static NOTHING_SEEN: LazyLock<Shape> = LazyLock::new(Shape::default);
+
+/// What has been seen in one place of some JSON values.
+#[derive(Clone, Debug, Default)]
+pub struct Shape {
+    kinds: u16,
+    element: Option<Box<Shape>>,
+    /// In the order that they first turned up.
+    members: Vec<Member>,
+    positions: HashMap<String, usize>,
+    /// The most keys in one object.
+    widest: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Member {
+    name: String,
+    shape: Shape,
+    /// Where its last value starts, in the object being observed.
+    last_value: usize,
+}
+
+impl Shape {
+    /// Takes in the value that starts here, and gives its end.
+    pub fn observe(&mut self, text: &Text, at: usize) -> Outcome<usize> {
+        self.observe_nested(text, at, 0)
+    }
+
+    fn observe_nested(&mut self, text: &Text, at: usize, depth: usize) -> Outcome<usize> {
+        let (kind, end) = match text.byte(at) {
+            b'{' => (RECORD, self.observe_object(text, at, text.deeper(at, depth)?)?),
+            b'[' => (LIST, self.observe_array(text, at, text.deeper(at, depth)?)?),
+            b'"' => {
+                let string = text.string(at)?;
+                (text.unquote(string).map_or(TEXT, |string| kind_of_string(string.as_bytes())), string.end)
+            }
+            _ => {
+                let end = text.skip_value(at, depth)?;
+                (kind_of_word(&text.bytes()[at..end]), end)
+            }
+        };
+        self.kinds |= kind;
+        Ok(end)
+    }
+
+    fn observe_array(&mut self, text: &Text, start: usize, depth: usize) -> Outcome<usize> {
+        let element = self.element.get_or_insert_default();
+        let mut at = start;
+        loop {
+            match text.item(at, at == start, b']')? {
+                Next::More(value) => at = element.observe_nested(text, value, depth)?,
+                Next::End(end) => return Ok(end),
+            }
+        }
+    }
+
+    /// Finds all the keys first, since only the last value of a repeated key counts.
+    fn observe_object(&mut self, text: &Text, start: usize, depth: usize) -> Outcome<usize> {
+        let mut values = Vec::with_capacity(self.widest.min(64));
+        let mut at = start;
+        let end = loop {
+            let (key, value) = match text.member(at, at == start)? {
+                Next::More(member) => member,
+                Next::End(end) => break end,
+            };
+            at = text.skip_value(value, depth)?;
+            let position = self.position(&text.unquote_key(key)?);
+            self.members[position].last_value = value;
+            values.push((position, value));
+        };
+        self.widest = self.widest.max(values.len());
+        for (position, value) in values {
+            let member = &mut self.members[position];
+            if member.last_value == value {
+                member.shape.observe_nested(text, value, depth)?;
+            }
+        }
+        Ok(end)
+    }
+
+    fn position(&mut self, key: &str) -> usize {
+        *self.positions.entry_ref(key).or_insert_with(|| {
+            self.members.push(Member { name: key.to_owned(), shape: Shape::default(), last_value: 0 });
+            self.members.len() - 1
+        })
+    }
+
+    /// What has been seen in arrays.
+    pub fn element(&self) -> &Shape {
+        self.element.as_deref().unwrap_or(&NOTHING_SEEN)
+    }
+
+    /// What has been seen under this key.
+    pub fn member(&self, key: &str) -> &Shape {
+        self.positions.get(key).map_or(&NOTHING_SEEN, |&position| &self.members[position].shape)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().map(|member| member.name.as_str())
+    }
+
+    /// A field for each key that has been seen.
+    pub fn fields(&self) -> Vec<Field> {
+        self.members.iter().map(|member| Field::new(&member.name, member.shape.ty())).collect()
+    }
+
+    /// Where no other type holds everything, a string does: a value that is no string is held as its JSON text.
+    pub fn ty(&self) -> Type {
+        let only = |kinds: u16| self.kinds & !kinds == 0;
+        let is_map = self.members.len() > MANY_KEYS.max(10 * self.widest);
+        match self.kinds {
+            0 | NON_FINITE => Type::String,
+            BOOL => Type::Bool,
+            DATE => Type::Date,
+            LIST => Type::list(self.element().ty()),
+            RECORD if !is_map => Type::record(self.fields()),
+            _ if only(INT | LONG_INT) => Type::Int,
+            _ if only(INT | FLOAT | NON_FINITE) => Type::Float,
+            _ if only(DATE | TIMESTAMP) => Type::Timestamp,
+            _ => Type::String,
+        }
+    }
+}
+
+fn kind_of_word(word: &[u8]) -> u16 {
+    match word {
+        b"null" => 0,
+        b"true" | b"false" => BOOL,
+        _ if is_integer(word) => match parse_int(word) {
+            Some(int) if is_exact_float(int) => INT,
+            Some(_) => LONG_INT,
+            None => TEXT,
+        },
+        _ if non_finite(word).is_some() || parse_float(word).is_some_and(f64::is_finite) => FLOAT,
+        _ => TEXT,
+    }
+}
+
+fn kind_of_string(string: &[u8]) -> u16 {
+    match string {
+        b"NaN" | b"inf" | b"-inf" => NON_FINITE,
+        [_, _, _, _, b'-', _, _, b'-', _, _] if parse_date(string).is_some() => DATE,
+        [_, _, _, _, b'-', _, _, b'-', _, _, _, ..] if parse_exact_timestamp(string).is_some() => TIMESTAMP,
+        _ => TEXT,
+    }
+}
