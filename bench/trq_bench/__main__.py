@@ -1,0 +1,70 @@
+"""The command line. The report goes to standard output, and progress to standard error."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import report
+from .engines import PEERS, TRQ
+from .measure import DisagreementError, Settings
+from .workloads import WORKLOADS
+
+BENCH = Path(__file__).resolve().parent.parent
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/run", description="Race trq against DuckDB, Polars and DataFusion.")
+
+    def choose(flag: str, choices: Iterable[str], what: str) -> None:
+        names = list(choices)
+        text = f"{what}: {', '.join(names)} (default: all)"
+        parser.add_argument(flag, nargs="+", choices=names, default=names, metavar="NAME", help=text)
+
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    choose("--parts", report.PARTS, "what to measure; memory makes a 4 GB file")
+    choose("--workloads", WORKLOADS, "the queries of times and scaling")
+    choose("--engines", [TRQ, *PEERS], "the engines of times")
+    parser.add_argument("--trq", type=Path, metavar="PATH", help="the binary to time (default: build it in release)")
+    parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
+    parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
+    parser.add_argument("--turns", type=positive, default=5, metavar="N", help="timed runs of each query (default: 5)")
+    return parser.parse_args()
+
+
+def build_trq() -> Path:
+    command = ["cargo", "build", "--release", "--bin", "trq", "--message-format", "json-render-diagnostics"]
+    messages = subprocess.run(command, cwd=BENCH.parent, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    return next(Path(path) for message in messages if (path := json.loads(message).get("executable")))
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    needs_trq = TRQ in arguments.engines or arguments.parts != ["times"]
+    settings = Settings(
+        trq=arguments.trq.resolve() if arguments.trq else build_trq() if needs_trq else Path(TRQ),
+        data=arguments.data.resolve(),
+        workloads=[WORKLOADS[name] for name in arguments.workloads],
+        engines=list(dict.fromkeys(arguments.engines)),
+        threads=arguments.threads,
+        turns=arguments.turns,
+    )
+    print(report.setup(settings), flush=True)
+    for part in arguments.parts:
+        print(f"\n## {part.capitalize()}\n\n{report.PARTS[part](settings)}", flush=True)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (DisagreementError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,114 @@
+"""Runs a workload once on one engine.
+
+trq is timed as a whole process, until its answer is in a file. A peer lives in a process of its own, and is timed after
+import, from opening the file until its answer is in memory as columns.
+"""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import duckdb
+import polars as pl
+from datafusion import SessionConfig, SessionContext
+
+from .workloads import WORKLOADS, Workload
+
+TRQ = "trq"
+
+Row = tuple[object, ...]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    rows: list[Row]
+
+
+Runner = Callable[[], Outcome]
+
+
+def trq_command(binary: Path, workload: Workload, path: Path, threads: int) -> list[str]:
+    flags = ["--param", f"path={path}", "--format", "jsonl", "--threads", str(threads)]
+    return [str(binary), "run", "-e", f"param path; {workload.trq}", *flags]
+
+
+def parse_rows(jsonl: bytes) -> list[Row]:
+    return [tuple(json.loads(line).values()) for line in jsonl.splitlines()]
+
+
+def run_process(command: list[str]) -> tuple[float, bytes]:
+    """Its time and its output. That goes to a file, since reading a pipe would take a core from it."""
+    with tempfile.TemporaryFile() as out:
+        start = time.perf_counter()
+        subprocess.run(command, stdin=subprocess.DEVNULL, stdout=out, check=True)
+        seconds = time.perf_counter() - start
+        out.seek(0)
+        return seconds, out.read()
+
+
+def run_trq(command: list[str]) -> Outcome:
+    seconds, output = run_process(command)
+    return Outcome(seconds, parse_rows(output))
+
+
+def run_duckdb(workload: Workload, path: str, threads: int) -> Outcome:
+    with duckdb.connect(config={"threads": threads, "preserve_insertion_order": False}) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        literal = str(duckdb.ConstantExpression(path))
+        start = time.perf_counter()
+        table = connection.sql(workload.duckdb.replace("$path", literal)).to_arrow_table()
+        return Outcome(time.perf_counter() - start, pl.DataFrame(table).rows())
+
+
+def run_polars(engine: Literal["in-memory", "streaming"], workload: Workload, path: str, _threads: int) -> Outcome:
+    start = time.perf_counter()
+    frame = workload.polars(path).collect(engine=engine)
+    return Outcome(time.perf_counter() - start, frame.rows())
+
+
+def run_datafusion(workload: Workload, path: str, threads: int) -> Outcome:
+    context = SessionContext(SessionConfig().with_target_partitions(threads))
+    start = time.perf_counter()
+    workload.datafusion_table(context, path)
+    table = context.sql(workload.datafusion).to_arrow_table()
+    return Outcome(time.perf_counter() - start, pl.DataFrame(table).rows())
+
+
+PEERS: dict[str, Callable[[Workload, str, int], Outcome]] = {
+    "duckdb": run_duckdb,
+    "polars": partial(run_polars, "in-memory"),
+    "polars-streaming": partial(run_polars, "streaming"),
+    "datafusion": run_datafusion,
+}
+
+
+def run_peer(peer: str, workload_name: str, path: Path, threads: int) -> Outcome:
+    """Takes names, since a workload's functions cannot be sent to another process."""
+    return PEERS[peer](WORKLOADS[workload_name], str(path), threads)
+
+
+@contextmanager
+def start(engine: str, binary: Path, workload: Workload, path: Path, threads: int) -> Iterator[Runner]:
+    """Gives a function that runs the workload once. A peer's process lasts until the block ends."""
+    if engine == TRQ:
+        yield partial(run_trq, trq_command(binary, workload, path, threads))
+        return
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+
+        def run() -> Outcome:
+            # The first call starts the process. Polars and DataFusion size their thread pools by its environment.
+            os.environ["POLARS_MAX_THREADS"] = os.environ["TOKIO_WORKER_THREADS"] = str(threads)
+            return process.submit(run_peer, engine, workload.name, path, threads).result()
+
+        yield run

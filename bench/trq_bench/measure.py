@@ -1,0 +1,89 @@
+"""Takes turns between engines, and refuses to time any that disagree."""
+
+import math
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from . import engines
+from .engines import Row
+from .workloads import Workload
+
+
+@dataclass(frozen=True)
+class Settings:
+    trq: Path
+    data: Path
+    workloads: list[Workload]
+    engines: list[str]
+    threads: int
+    turns: int
+
+
+@dataclass(frozen=True)
+class Entrant:
+    engine: str
+    threads: int
+
+
+class DisagreementError(Exception):
+    pass
+
+
+def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dict[Entrant, float]:
+    """Each entrant's median time. The first turn warms the caches, and does not count."""
+    path = workload.dataset.ensure(settings.data)
+    print(f"running {workload.name}", file=sys.stderr)
+    times: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
+    expected: list[Row] | None = None
+    with ExitStack() as stack:
+        runners = {
+            entrant: stack.enter_context(engines.start(entrant.engine, settings.trq, workload, path, entrant.threads))
+            for entrant in entrants
+        }
+        for _ in range(1 + settings.turns):
+            for entrant, run in runners.items():
+                outcome = run()
+                expected = outcome.rows if expected is None else expected
+                check_agreement(f"{workload.name}: {entrants[0].engine} and {entrant.engine}", expected, outcome.rows)
+                times[entrant].append(outcome.seconds)
+    return {entrant: median(seconds[1:]) for entrant, seconds in times.items()}
+
+
+def check_agreement(who: str, left: list[Row], right: list[Row]) -> None:
+    """Rows may come in any order, and floats may differ in their last digits."""
+    if len(left) != len(right) or not left:
+        raise DisagreementError(f"{who} give {len(left)} and {len(right)} rows")
+    for a, b in zip(sorted(left, key=sort_key), sorted(right, key=sort_key), strict=True):
+        if a != b and not (len(a) == len(b) and all(map(is_close, a, b))):
+            raise DisagreementError(f"{who} disagree: {a} against {b}")
+
+
+def sort_key(row: Row) -> tuple[list[str], list[float]]:
+    """Floats come last, so that their last digits seldom decide the order."""
+    exact = [str(value) for value in row if not isinstance(value, float)]
+    return exact, [value for value in row if isinstance(value, float)]
+
+
+def is_close(a: object, b: object) -> bool:
+    return math.isclose(a, b, rel_tol=1e-9) if isinstance(a, float) and isinstance(b, float) else a == b
+
+
+def peak_private_memory(command: list[str]) -> tuple[int, bytes]:
+    """The most bytes of anonymous memory seen, and the output. Mapped files do not count. Needs Linux."""
+    peak = 0
+    with tempfile.TemporaryFile() as out, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out) as process:
+        while process.poll() is None:
+            if found := re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
+                peak = max(peak, 1024 * int(found[1]))
+            time.sleep(0.002)
+        if process.returncode != 0:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        out.seek(0)
+        return peak, out.read()

@@ -1,0 +1,89 @@
+"""The parts of the report. Each takes its measurements and gives Markdown."""
+
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+
+from . import engines
+from .datasets import HUGE_ORDERS_CSV, MB
+from .engines import TRQ
+from .measure import Entrant, Settings, check_agreement, peak_private_memory, race
+from .workloads import CSV_GROUP
+
+STARTUP_TURNS = 50
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
+
+
+def setup(settings: Settings) -> str:
+    """The versions and the hardware."""
+    versions = [f"{name} {version(name.lower())}" for name in ["DuckDB", "Polars", "DataFusion"]]
+    if TRQ in settings.engines:
+        versions.insert(0, engines.run_process([str(settings.trq), "--version"])[1].decode().strip())
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return (
+        f"{', '.join(versions)}.\n"
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} logical cores, {memory / 2**30:.0f} GiB, "
+        f"{platform.system()} {platform.release()}.\n"
+        f"Times are medians of {settings.turns} interleaved turns, with a warm cache."
+    )
+
+
+def times(settings: Settings) -> str:
+    peers = [engine for engine in settings.engines if engine != TRQ]
+    rivals: dict[str, list[str]] = {}
+    if TRQ in settings.engines and "duckdb" in peers:
+        rivals["duckdb ÷ trq"] = ["duckdb"]
+    if TRQ in settings.engines and peers:
+        rivals["fastest peer ÷ trq"] = peers
+    rows = []
+    for workload in settings.workloads:
+        results = race(settings, workload, [Entrant(engine, settings.threads) for engine in settings.engines])
+        seconds = {entrant.engine: time for entrant, time in results.items()}
+        size = workload.dataset.ensure(settings.data).stat().st_size
+        ratios = [f"{min(seconds[peer] for peer in group) / seconds[TRQ]:.2f}" for group in rivals.values()]
+        rows.append([workload.name, f"{size / MB:.0f} MB", *(f"{time:.3f} s" for time in seconds.values()), *ratios])
+    caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
+    return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals], rows)}"
+
+
+def scaling(settings: Settings) -> str:
+    rows = []
+    for workload in settings.workloads:
+        seconds = race(settings, workload, [Entrant(engine, n) for engine in [TRQ, "duckdb"] for n in [1, 2]])
+        row = [workload.name]
+        for engine in [TRQ, "duckdb"]:
+            one, two = seconds[Entrant(engine, 1)], seconds[Entrant(engine, 2)]
+            row += [f"{one:.3f} s", f"{two:.3f} s", f"{one / two:.2f}"]
+        rows.append(row)
+    return table(["workload", "trq, 1 thread", "2 threads", "gain", "duckdb, 1 thread", "2 threads", "gain"], rows)
+
+
+def memory(settings: Settings) -> str:
+    if sys.platform != "linux":
+        return "Private memory is measured only on Linux."
+    path = HUGE_ORDERS_CSV.ensure(settings.data)
+    peak, output = peak_private_memory(engines.trq_command(settings.trq, CSV_GROUP, path, settings.threads))
+    expected = engines.run_duckdb(CSV_GROUP, str(path), settings.threads).rows
+    check_agreement("memory: trq and duckdb", engines.parse_rows(output), expected)
+    size = path.stat().st_size / (1000 * MB)
+    return f"{CSV_GROUP.name} over {size:.1f} GB peaks at {peak / MB:.0f} MB of private memory."
+
+
+def startup(settings: Settings) -> str:
+    command = [str(settings.trq), "run", "-e", "from range(3)"]
+    seconds = median(engines.run_process(command)[0] for _ in range(STARTUP_TURNS))
+    return f"`trq run -e 'from range(3)'` takes {1000 * seconds:.1f} ms (the median of {STARTUP_TURNS} runs)."
+
+
+PARTS: dict[str, Callable[[Settings], str]] = {part.__name__: part for part in [times, scaling, memory, startup]}
