@@ -1,0 +1,143 @@
+//! Changes of type: the widening that happens by itself, and the conversions that a program asks for.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer};
+use arrow::datatypes::ArrowNativeType;
+
+use super::call::{Body, Call, OVERFLOW, Values, body, bools};
+use super::decimal::{Digits, power_of_ten, to_float};
+use super::loops::{map, map_checked, test};
+use super::{Argument, Failures, Function, Kernel, lists, time};
+use crate::compute::parse::{parse_bool, parse_float, parse_int, parse_rounded_decimal};
+use crate::compute::{json, spell};
+use crate::data::{Column, Field, Type};
+
+pub fn convert(from: &Type, to: &Type) -> Body {
+    use Type::*;
+    let (source, target) = (Digits::of(from), Digits::of(to));
+    match (from, to) {
+        _ if from == to => body(|call| call.array(0)),
+        (_, String) => body(|call| spell::to_text(&call.array(0))),
+        (String, _) => from_text(to),
+        (Bool, _) => from_bool(to),
+        (Int, Bool) => body(|call| bools(test(call.values(0), Values(&[0i64]), |a, b| a != b))),
+        (Int, Float) => body(|call| map(call, |value: i64| value as f64)),
+        (Int, Decimal { .. }) => try_map(move |value: i64| target.rescale(value as i128, 0)),
+        (Float, Int) => body(|call| {
+            let ints = i64::MIN as f64..-(i64::MIN as f64);
+            map_checked(call, "overflow: no int is near this", |value: f64| (value as i64, !ints.contains(&value)))
+        }),
+        (Float, Decimal { .. }) => try_map(move |value| float_to_decimal(value, target)),
+        (Decimal { .. }, Int) => {
+            try_map(move |value: i128| i64::try_from(value / power_of_ten(source.scale)).map_err(|_| OVERFLOW))
+        }
+        (Decimal { .. }, Float) => body(move |call| map(call, |value| to_float(value, source.scale))),
+        (Decimal { .. }, Decimal { .. }) => try_map(move |value| target.rescale(value, source.scale)),
+        (Date, Timestamp) => body(|call| map(call, time::midnight)),
+        (List(from), List(to)) => widen_list(widening(from, to)),
+        (Record(from), Record(to)) => widen_record(from, to),
+        _ => unreachable!("the binder does not convert {from} to {to}"),
+    }
+}
+
+pub fn try_map<A: ArrowNativeType, O: ArrowNativeType>(
+    compute: impl Fn(A) -> Result<O, &'static str> + Send + Sync + 'static,
+) -> Body {
+    body(move |call| {
+        let values = call.values(0);
+        call.try_numbers(|row| compute(values.get(row)))
+    })
+}
+
+/// Rounds the digits that the float is shown with, so 1.005 is a half although the float is a little less.
+pub fn float_to_decimal(value: f64, target: Digits) -> Result<i128, &'static str> {
+    let mut buffer = ryu::Buffer::new();
+    let reason = if value.is_nan() { "not a number" } else { OVERFLOW };
+    parse_rounded_decimal(buffer.format(value).as_bytes(), target.precision, target.scale).ok_or(reason)
+}
+
+fn from_bool(to: &Type) -> Body {
+    let from_int = widening(&Type::Int, to);
+    body(move |call| {
+        let ints = arrow::compute::cast(&call.array(0), &Type::Int.to_arrow()).expect("a bool can be cast to an int");
+        widen_parts(call, &from_int, ints, |row| row)
+    })
+}
+
+fn from_text(to: &Type) -> Body {
+    fn parsing<T: ArrowNativeType>(
+        reason: &'static str,
+        parse: impl Fn(&[u8]) -> Option<T> + Send + Sync + 'static,
+    ) -> Body {
+        body(move |call| {
+            let texts = call.texts(0);
+            call.try_numbers(|row| {
+                let text = texts.get(row);
+                parse(text.as_bytes()).or_else(|| parse(text.trim().as_bytes())).ok_or(reason)
+            })
+        })
+    }
+    match *to {
+        Type::Int => parsing("not an int", parse_int),
+        Type::Float => parsing("not a float", parse_float),
+        Type::Decimal { precision, scale } => {
+            parsing("not a decimal of this size", move |text| parse_rounded_decimal(text, precision, scale))
+        }
+        _ => body(|call| {
+            let texts = call.texts(0);
+            bools(BooleanBuffer::collect_bool(call.rows, |row| {
+                parse_bool(texts.get(row).trim().as_bytes()).unwrap_or_else(|| {
+                    call.fail(row, "not true or false");
+                    false
+                })
+            }))
+        }),
+    }
+}
+
+fn widening(from: &Type, to: &Type) -> Kernel {
+    Kernel::new(&Function::Widen, &[Argument { ty: from, constant: None }], to)
+}
+
+/// Widens the parts of some values. `row_of` says which row a part belongs to.
+fn widen_parts(call: &mut Call, kernel: &Kernel, parts: ArrayRef, row_of: impl Fn(usize) -> usize) -> ArrayRef {
+    let (len, mut failures) = (parts.len(), Failures::default());
+    let widened = kernel.call(&[Column::Array(parts)], len, &mut failures);
+    failures.0.into_iter().for_each(|(part, reason)| call.fail(row_of(part as usize), reason));
+    widened
+}
+
+fn widen_list(kernel: Kernel) -> Body {
+    body(move |call| {
+        let lists = call.lists(0);
+        let offsets = OffsetBuffer::<i64>::from_lengths((0..call.rows).map(|row| lists.get(row).len()));
+        let elements = lists.elements.slice(lists.get(0).start, offsets[call.rows] as usize);
+        let row_of = |element: usize| offsets.partition_point(|&start| start as usize <= element) - 1;
+        let elements = widen_parts(call, &kernel, elements, row_of);
+        call.list(offsets, elements)
+    })
+}
+
+fn widen_record(from: &[Field], to: &[Field]) -> Body {
+    let source_of = |field: &Field| {
+        let position = from.iter().position(|twin| twin.name == field.name).expect("the records have the same names");
+        (position, widening(&from[position].ty, &field.ty))
+    };
+    let sources: Vec<(usize, Kernel)> = to.iter().map(source_of).collect();
+    body(move |call| {
+        let records = call.array(0);
+        let widen = |(position, kernel): &(usize, Kernel)| {
+            widen_parts(call, kernel, records.as_struct().column(*position).clone(), |row| row)
+        };
+        let fields = sources.iter().map(widen).collect();
+        lists::record(call, fields, None)
+    })
+}
+
+pub fn parse_json(ty: Type) -> Body {
+    body(move |call| json::parse_column(call.texts(0).array, &ty, &mut |row, reason| call.fail(row, reason)))
+}
+
+pub fn to_json(call: &mut Call) -> ArrayRef {
+    spell::to_json(&call.array(0))
+}

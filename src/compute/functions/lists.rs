@@ -1,0 +1,105 @@
+//! Making lists and records, and taking them apart.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, MutableArrayData, StructArray, UInt64Array, make_array, new_empty_array,
+    new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType;
+
+use super::call::Call;
+use super::writer::MAX_RESULT_BYTES;
+use crate::data::MAX_LIST_LENGTH;
+
+pub fn make_list(call: &mut Call) -> ArrayRef {
+    let elements = match call.arguments {
+        [] => new_empty_array(call.element_type()),
+        [_] => call.array(0),
+        arguments => {
+            let arrays: Vec<&dyn Array> = arguments.iter().map(|column| column.stored().as_ref()).collect();
+            let of_row =
+                |row| arguments.iter().enumerate().map(move |(position, column)| (position, column.index(row)));
+            let picks: Vec<_> = (0..call.rows).flat_map(of_row).collect();
+            arrow::compute::interleave(&arrays, &picks).expect("the arguments have one type")
+        }
+    };
+    call.list(OffsetBuffer::from_repeated_length(call.arguments.len(), call.rows), elements)
+}
+
+pub fn make_record(call: &mut Call) -> ArrayRef {
+    record(call, call.arguments.iter().map(|column| column.to_array(call.rows)).collect(), None)
+}
+
+/// An array of the call's result type, which must be a record.
+pub fn record(call: &Call, columns: Vec<ArrayRef>, nulls: Option<NullBuffer>) -> ArrayRef {
+    let DataType::Struct(fields) = call.result else { unreachable!("the function gives a record") };
+    let records = StructArray::try_new_with_length(fields.clone(), columns, nulls, call.rows);
+    Arc::new(records.expect("the columns have the types of the fields"))
+}
+
+pub fn record_field(call: &mut Call, position: usize) -> ArrayRef {
+    call.array(0).as_struct().column(position).clone()
+}
+
+pub fn length(call: &mut Call) -> ArrayRef {
+    let lists = call.lists(0);
+    call.numbers((0..call.rows).map(|row| lists.get(row).len() as i64).collect())
+}
+
+pub fn index(call: &mut Call) -> ArrayRef {
+    let (lists, indexes) = (call.lists(0), call.values::<i64>(1));
+    if lists.elements.is_empty() {
+        return new_null_array(call.result, call.rows);
+    }
+    let place = |row| {
+        let (range, index) = (lists.get(row), indexes.get(row));
+        let from_start = if index < 0 { index + range.len() as i64 } else { index } as u64;
+        (from_start < range.len() as u64).then(|| range.start as u64 + from_start)
+    };
+    let places: UInt64Array = (0..call.rows).map(place).collect();
+    arrow::compute::take(lists.elements, &places, None).expect("the places are within the elements")
+}
+
+/// The offsets for lists of these lengths. A list that is too long fails before anything is allocated for it, and
+/// is left empty, as a null one is.
+fn plan_lists(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i64> {
+    let mut room = (MAX_RESULT_BYTES / size_of::<i64>()) as u64;
+    OffsetBuffer::from_lengths((0..call.rows).map(|row| {
+        let length = if call.is_null(row) { 0 } else { length(row) };
+        if length > MAX_LIST_LENGTH as u64 {
+            call.fail(row, "the list would have more than 100 million elements");
+        } else if length > room {
+            call.fail(row, "the lists of neighbouring rows would be too large for memory");
+        } else {
+            room -= length;
+            return length as usize;
+        }
+        0
+    }))
+}
+
+pub fn range(call: &mut Call) -> ArrayRef {
+    let (starts, ends) = (call.values::<i64>(0), call.values::<i64>(1));
+    let offsets = plan_lists(call, |row| ends.get(row).saturating_sub(starts.get(row)).max(0) as u64);
+    let mut elements = Vec::with_capacity(offsets[call.rows] as usize);
+    for (row, length) in offsets.lengths().enumerate() {
+        elements.extend(starts.get(row)..starts.get(row) + length as i64);
+    }
+    call.list(offsets, Arc::new(Int64Array::from(elements)))
+}
+
+pub fn concat(call: &mut Call) -> ArrayRef {
+    let sides = [call.lists(0), call.lists(1)];
+    let offsets = plan_lists(call, |row| sides.iter().map(|side| side.get(row).len() as u64).sum());
+    let sources = sides.map(|side| side.elements.to_data());
+    let mut elements = MutableArrayData::new(sources.iter().collect(), false, offsets[call.rows] as usize);
+    for (row, _) in offsets.lengths().enumerate().filter(|&(_, length)| length > 0) {
+        for (position, side) in sides.iter().enumerate() {
+            let range = side.get(row);
+            elements.try_extend(position, range.start, range.end).expect("64-bit offsets do not overflow");
+        }
+    }
+    call.list(offsets, make_array(elements.freeze()))
+}

@@ -1,0 +1,137 @@
+//! The inner loops of kernels on numbers, shaped so that the compiler can vectorise them.
+
+use arrow::array::ArrayRef;
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::datatypes::ArrowNativeType;
+
+use super::call::{Call, Values};
+
+/// Maps the only argument.
+#[inline]
+pub fn map<A: ArrowNativeType, O: ArrowNativeType>(call: &Call, compute: impl Fn(A) -> O) -> ArrayRef {
+    call.numbers(call.values(0).0.iter().map(|&value| compute(value)).collect())
+}
+
+/// Maps the only argument. `compute` also says whether the row fails.
+#[inline]
+pub fn map_checked<A: ArrowNativeType, O: ArrowNativeType>(
+    call: &mut Call,
+    reason: &'static str,
+    compute: impl Fn(A) -> (O, bool),
+) -> ArrayRef {
+    let values = call.values(0);
+    zip_or_redo(call, values, Values(&[()]), |a, ()| compute(a), |_, ()| Err(reason))
+}
+
+/// Maps the two arguments.
+#[inline]
+pub fn zip<A: ArrowNativeType, O: ArrowNativeType>(call: &Call, compute: impl Fn(A, A) -> O) -> ArrayRef {
+    call.numbers(match (call.values(0).0, call.values(1).0) {
+        (left, &[b]) => left.iter().map(|&a| compute(a, b)).collect(),
+        (&[a], right) => right.iter().map(|&b| compute(a, b)).collect(),
+        (left, right) => left.iter().zip(right).map(|(&a, &b)| compute(a, b)).collect(),
+    })
+}
+
+/// Maps the two arguments. `compute` also says whether the row fails.
+#[inline]
+pub fn zip_checked<A: ArrowNativeType, O: ArrowNativeType>(
+    call: &mut Call,
+    reason: &'static str,
+    compute: impl Fn(A, A) -> (O, bool),
+) -> ArrayRef {
+    let (left, right) = (call.values(0), call.values(1));
+    zip_or_redo(call, left, right, compute, |_, _| Err(reason))
+}
+
+/// Runs `quick` on all rows without a branch. It also says whether its answer is wrong; only if one is, a second
+/// pass finds those rows and gives them to `redo`.
+#[inline]
+pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
+    call: &mut Call,
+    left: Values<A>,
+    right: Values<B>,
+    quick: impl Fn(A, B) -> (O, bool),
+    redo: impl Fn(A, B) -> Result<O, &'static str>,
+) -> ArrayRef {
+    let mut values = vec![O::default(); call.rows];
+    let any_wrong = match (left.0, right.0) {
+        (left, &[b]) => fill(&mut values, left.iter().map(|&a| quick(a, b))),
+        (&[a], right) => fill(&mut values, right.iter().map(|&b| quick(a, b))),
+        (left, right) => fill(&mut values, left.iter().zip(right).map(|(&a, &b)| quick(a, b))),
+    };
+    if any_wrong {
+        for (row, value) in values.iter_mut().enumerate() {
+            let (a, b) = (left.get(row), right.get(row));
+            if quick(a, b).1 {
+                match redo(a, b) {
+                    Ok(redone) => *value = redone,
+                    Err(reason) => call.fail(row, reason),
+                }
+            }
+        }
+    }
+    call.numbers(values)
+}
+
+#[inline]
+fn fill<O>(values: &mut [O], computed: impl Iterator<Item = (O, bool)>) -> bool {
+    let mut any_wrong = 0u64;
+    for (slot, (value, is_wrong)) in values.iter_mut().zip(computed) {
+        *slot = value;
+        any_wrong |= is_wrong as u64;
+    }
+    any_wrong != 0
+}
+
+/// Tests each pair of values.
+#[inline]
+pub fn test<T: Copy>(left: Values<T>, right: Values<T>, holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
+    let words: Vec<u64> = match (left.0, right.0) {
+        (left, &[b]) => left.chunks(64).map(|left| pack(left.iter().map(|&a| holds(a, b)))).collect(),
+        (&[a], right) => right.chunks(64).map(|right| pack(right.iter().map(|&b| holds(a, b)))).collect(),
+        (left, right) => (left.chunks(64).zip(right.chunks(64)))
+            .map(|(left, right)| pack(left.iter().zip(right).map(|(&a, &b)| holds(a, b))))
+            .collect(),
+    };
+    BooleanBuffer::new(Buffer::from_vec(words), 0, left.0.len().max(right.0.len()))
+}
+
+/// Up to 64 bools as bits, the first one lowest. They go by way of bytes, since a loop that shifts is not vectorised.
+#[inline(always)]
+pub fn pack(bools: impl Iterator<Item = bool>) -> u64 {
+    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
+    let mut bytes = [0u8; 64];
+    bytes.iter_mut().zip(bools).for_each(|(byte, bool)| *byte = bool as u8);
+    let eights = bytes.as_chunks::<8>().0.iter();
+    eights.rfold(0, |bits, eight| bits << 8 | u64::from_le_bytes(*eight).wrapping_mul(GATHER_LOW_BITS) >> 56)
+}
+
+/// Division by one positive number, done as a multiplication.
+#[derive(Clone, Copy)]
+pub struct Divisor {
+    divisor: i64,
+    reciprocal: u64,
+    shift: u32,
+}
+
+impl Divisor {
+    pub fn new(divisor: i64) -> Option<Divisor> {
+        (divisor > 0).then(|| {
+            let shift = (divisor as u64).next_power_of_two().trailing_zeros();
+            Divisor { divisor, reciprocal: ((1u128 << (63 + shift)) / divisor as u128 + 1) as u64, shift }
+        })
+    }
+
+    #[inline]
+    pub fn floor_divide(self, value: i64) -> i64 {
+        let sign = value >> 63;
+        let doubled = ((value ^ sign) as u64) << 1;
+        (((doubled as u128 * self.reciprocal as u128) >> 64) as u64 >> self.shift) as i64 ^ sign
+    }
+
+    #[inline]
+    pub fn modulo(self, value: i64) -> i64 {
+        value.wrapping_sub(self.floor_divide(value).wrapping_mul(self.divisor))
+    }
+}

@@ -1,0 +1,111 @@
+//! Rounding, and the functions of floats.
+
+use arrow::array::ArrayRef;
+
+use super::call::{Body, Call, OVERFLOW, Values, body};
+use super::decimal::{Digits, divide_rounding, power_of_ten};
+use super::loops::{map, zip};
+use crate::compute::parse::parse_rounded_decimal;
+use crate::data::{MAX_DECIMAL_DIGITS, Type};
+
+pub fn of_float(compute: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Body {
+    body(move |call| map(call, &compute))
+}
+
+pub fn pow(call: &mut Call) -> ArrayRef {
+    zip(call, f64::powf)
+}
+
+pub fn floor(ty: &Type) -> Body {
+    to_whole(ty, f64::floor, |value, one| value.div_euclid(one))
+}
+
+pub fn ceil(ty: &Type) -> Body {
+    to_whole(ty, f64::ceil, |value, one| -(-value).div_euclid(one))
+}
+
+fn to_whole(ty: &Type, of_floats: fn(f64) -> f64, count_ones: fn(i128, i128) -> i128) -> Body {
+    match *ty {
+        Type::Float => of_float(of_floats),
+        Type::Decimal { scale, .. } => body(move |call| {
+            let (values, result) = (call.values(0), result_digits(call));
+            call.try_numbers(|row| result.rescale(count_ones(values.get(row), power_of_ten(scale)), 0))
+        }),
+        _ => body(|call| call.array(0)),
+    }
+}
+
+fn result_digits(call: &Call) -> Digits {
+    match *call.result {
+        arrow::datatypes::DataType::Decimal128(precision, scale) => Digits { precision, scale: scale as u8 },
+        _ => Digits::INT,
+    }
+}
+
+pub fn round(ty: &Type) -> Body {
+    fn places<'a>(call: &Call<'a>) -> Values<'a, i64> {
+        if call.arguments.len() == 2 { call.values(1) } else { Values(&[0]) }
+    }
+    match *ty {
+        Type::Float => body(|call| {
+            let (values, places) = (call.values(0), places(call));
+            call.try_numbers(|row| Ok(round_float(values.get(row), places.get(row))))
+        }),
+        Type::Decimal { scale, .. } => body(move |call| {
+            let (values, places, result) = (call.values(0), places(call), result_digits(call));
+            call.try_numbers(|row| {
+                result.rescale(round_off(values.get(row), (scale as i64).saturating_sub(places.get(row))), scale)
+            })
+        }),
+        _ => body(|call| {
+            let (values, places) = (call.values::<i64>(0), places(call));
+            call.try_numbers(|row| {
+                i64::try_from(round_off(values.get(row) as i128, places.get(row).saturating_neg())).or(Err(OVERFLOW))
+            })
+        }),
+    }
+}
+
+/// Rounds so that the last `zeros` digits are zero.
+#[inline]
+fn round_off(value: i128, zeros: i64) -> i128 {
+    if zeros <= 0 {
+        return value;
+    }
+    if zeros > MAX_DECIMAL_DIGITS as i64 {
+        return 0;
+    }
+    let unit = power_of_ten(zeros as u8);
+    divide_rounding(value, unit).saturating_mul(unit)
+}
+
+/// Rounds the digits that the float is shown with: 2.675 is a half, although the float is a little less.
+#[inline]
+fn round_float(value: f64, places: i64) -> f64 {
+    if places == 0 {
+        return value.round();
+    }
+    if (1..=18).contains(&places) {
+        let factor = power_of_ten(places as u8) as i64 as f64;
+        let scaled = value.abs() * factor;
+        // Below this a float has digits to spare, so the half is a different float from both of its neighbours.
+        if scaled < 1e14 {
+            let below = scaled as i64 as f64;
+            let rounds_up = value.abs() >= (below + 0.5) / factor;
+            return ((below + rounds_up as u8 as f64) / factor).copysign(value);
+        }
+    }
+    round_float_by_text(value, places.clamp(-400, 400))
+}
+
+fn round_float_by_text(value: f64, places: i64) -> f64 {
+    let rounded = || {
+        let text = format!("{value:e}");
+        let (digits, exponent) = text.split_once('e')?;
+        let shifted = format!("{digits}e{}", exponent.parse::<i64>().ok()? + places);
+        let units = parse_rounded_decimal(shifted.as_bytes(), MAX_DECIMAL_DIGITS, 0)?;
+        format!("{units}e{}", -places).parse::<f64>().ok()
+    };
+    // What is left is not finite, or has no digits that far down.
+    rounded().map_or(value, |rounded| rounded.copysign(value))
+}

@@ -1,0 +1,162 @@
+//! The functions of regular expressions. What they extract points into the searched strings.
+
+use arrow::array::ArrayRef;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use parking_lot::Mutex;
+
+use super::call::{Body, Call, Texts, body, bools};
+use super::searcher::{Searcher, Searchers};
+use super::split::lists_of_pieces;
+use super::writer::TextWriter;
+use super::{Function, lists};
+use crate::compute::views::ViewBuilder;
+
+const UNKNOWN_GROUP: &str = "the replacement names a group that the regular expression lacks (write $$ for a $)";
+
+pub fn check(function: &Function, pattern: &str, replacement: Option<&str>) -> Result<(), (Option<usize>, String)> {
+    let searcher = Searcher::new(pattern).map_err(|message| (Some(1), message))?;
+    if *function == Function::Captures && searcher.named_groups().next().is_none() {
+        return Err((Some(1), "the regular expression has no named group, such as (?P<name>\\w+)".into()));
+    }
+    let Some(replacement) = replacement else { return Ok(()) };
+    parse_replacement(replacement, &searcher, &mut Vec::new()).map_err(|reason| (Some(2), reason.into()))
+}
+
+/// Lends each call a set of searchers. They outlive it, since a regex builds its automaton as it goes.
+pub fn with_searchers(compute: fn(&mut Call, &mut Searchers) -> ArrayRef) -> Body {
+    let idle = Mutex::new(Vec::<Searchers>::new());
+    body(move |call| {
+        let mut searchers = idle.lock().pop().unwrap_or_default();
+        searchers.prepare(call.texts(1));
+        let values = compute(call, &mut searchers);
+        idle.lock().push(searchers);
+        values
+    })
+}
+
+/// The searcher for a row, unless the row is null or fails.
+#[inline]
+fn searcher_for<'s>(
+    call: &mut Call,
+    searchers: &'s mut Searchers,
+    patterns: Texts,
+    row: usize,
+) -> Option<&'s mut Searcher> {
+    if call.is_null(row) {
+        return None;
+    }
+    searchers.get(patterns, row).map_err(|reason| call.fail(row, reason)).ok()
+}
+
+pub fn matches(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+    let (texts, patterns) = (call.texts(0), call.texts(1));
+    bools(BooleanBuffer::collect_bool(call.rows, |row| {
+        searcher_for(call, searchers, patterns, row).is_some_and(|searcher| searcher.is_match(texts.get(row)))
+    }))
+}
+
+/// Group 1 of the latest match, or all of it if the regex has no group.
+#[inline]
+fn extracted<'a>(searcher: &Searcher, text: &'a str) -> Option<&'a str> {
+    searcher.group((searcher.groups() > 1) as usize).map(|range| &text[range])
+}
+
+pub fn extract(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+    let (texts, patterns) = (call.texts(0), call.texts(1));
+    let mut views = ViewBuilder::sharing(texts.array, call.rows);
+    for row in 0..call.rows {
+        let text = views.enter(texts.array, texts.index(row));
+        let searcher = searcher_for(call, searchers, patterns, row);
+        views.push_option(searcher.and_then(|searcher| searcher.find(text).then(|| extracted(searcher, text))?));
+    }
+    views.finish_ref()
+}
+
+pub fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+    let patterns = call.texts(1);
+    lists_of_pieces(call, call.rows, |pieces, text, row| {
+        searchers.get(patterns, row)?.find_all(text, |searcher| pieces.push_option(extracted(searcher, text)));
+        Ok(())
+    })
+}
+
+pub fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+    let texts = call.texts(0);
+    let searcher = searchers.get(call.texts(1), 0).expect("the regex is a constant and has been checked");
+    let field = |(group, _)| (group, ViewBuilder::sharing(texts.array, call.rows));
+    let mut fields: Vec<(usize, ViewBuilder)> = searcher.named_groups().map(field).collect();
+    let matched = BooleanBuffer::collect_bool(call.rows, |row| {
+        let is_match = !call.is_null(row) && searcher.find(texts.get(row));
+        for (group, views) in &mut fields {
+            let text = views.enter(texts.array, texts.index(row));
+            views.push_option(searcher.group(*group).filter(|_| is_match).map(|range| &text[range]));
+        }
+        is_match
+    });
+    let columns = fields.into_iter().map(|(_, views)| views.finish_ref()).collect();
+    lists::record(call, columns, Some(NullBuffer::new(matched)).filter(|nulls| nulls.null_count() > 0))
+}
+
+pub fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+    let (texts, patterns, replacements) = (call.texts(0), call.texts(1), call.texts(2));
+    let is_constant = patterns.constant().and(replacements.constant()).is_some();
+    let (mut parts, mut is_parsed) = (Vec::new(), false);
+    let write = |writer: &mut TextWriter, row| {
+        let (text, searcher) = (texts.get(row), searchers.get(patterns, row)?);
+        if !is_parsed {
+            parse_replacement(replacements.get(row), searcher, &mut parts)?;
+            is_parsed = is_constant;
+        }
+        let mut written = 0;
+        searcher.find_all(text, |searcher| {
+            let whole = searcher.group(0).expect("there is a match");
+            writer.push(&text[written..whole.start]);
+            for part in &parts {
+                writer.push(match *part {
+                    Part::Text(literal) => literal,
+                    Part::Group(group) => searcher.group(group).map_or("", |range| &text[range]),
+                });
+            }
+            written = whole.end;
+        });
+        writer.push(&text[written..]);
+        Ok(())
+    };
+    TextWriter::write_rows(call, texts.array.total_bytes_len(), write).finish()
+}
+
+enum Part<'a> {
+    Text(&'a str),
+    Group(usize),
+}
+
+/// `$1`, `${1}`, `$name` and `${name}` stand for groups, and `$$` for a `$`. Any other `$` stands for itself.
+fn parse_replacement<'a>(text: &'a str, searcher: &Searcher, parts: &mut Vec<Part<'a>>) -> Result<(), &'static str> {
+    parts.clear();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('$') {
+        parts.push(Part::Text(before));
+        let (name, after_name) = split_group_name(after);
+        if name.is_empty() {
+            parts.push(Part::Text("$"));
+            rest = after.strip_prefix('$').unwrap_or(after);
+        } else {
+            let by_number = name.parse().ok().filter(|&group| group < searcher.groups());
+            let by_name = || searcher.named_groups().find(|&(_, known)| known == name).map(|(group, _)| group);
+            parts.push(Part::Group(by_number.or_else(by_name).ok_or(UNKNOWN_GROUP)?));
+            rest = after_name;
+        }
+    }
+    parts.push(Part::Text(rest));
+    Ok(())
+}
+
+/// A number ends with its digits, so `$1st` is group 1 and then `st`.
+fn split_group_name(text: &str) -> (&str, &str) {
+    if let Some(braced) = text.strip_prefix('{').and_then(|rest| rest.split_once('}')) {
+        return braced;
+    }
+    let is_number = text.starts_with(|letter: char| letter.is_ascii_digit());
+    let is_past = |letter: char| !(letter.is_ascii_digit() || !is_number && (letter.is_alphabetic() || letter == '_'));
+    text.split_at(text.find(is_past).unwrap_or(text.len()))
+}

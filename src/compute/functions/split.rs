@@ -1,0 +1,93 @@
+//! Splitting strings into lists of views that point into them.
+
+use arrow::array::ArrayRef;
+use arrow::buffer::OffsetBuffer;
+
+use super::call::Call;
+use super::loops::pack;
+use super::text::{Needles, for_each_piece};
+use crate::compute::views::ViewBuilder;
+
+/// A list for each string of the first argument. `push_pieces` adds the elements of one that is not null.
+#[inline]
+pub fn lists_of_pieces(
+    call: &mut Call,
+    capacity: usize,
+    mut push_pieces: impl FnMut(&mut ViewBuilder, &str, usize) -> Result<(), &'static str>,
+) -> ArrayRef {
+    let texts = call.texts(0);
+    let mut pieces = ViewBuilder::sharing(texts.array, capacity);
+    let mut offsets = Vec::with_capacity(call.rows + 1);
+    offsets.push(0);
+    for row in 0..call.rows {
+        if !call.is_null(row) {
+            let text = pieces.enter(texts.array, texts.index(row));
+            push_pieces(&mut pieces, text, row).unwrap_or_else(|reason| call.fail(row, reason));
+        }
+        offsets.push(pieces.len() as i64);
+    }
+    call.list(OffsetBuffer::new(offsets.into()), pieces.finish_ref())
+}
+
+/// An empty separator splits between all code points.
+pub fn on_separator(call: &mut Call) -> ArrayRef {
+    let mut separators = Needles::new(call.texts(1));
+    lists_of_pieces(call, 4 * call.rows, |pieces, text, row| {
+        match separators.finder(row) {
+            finder if finder.needle().is_empty() => text.split_inclusive(|_| true).for_each(|piece| pieces.push(piece)),
+            finder => for_each_piece(text, finder, |piece, _| pieces.push(piece)),
+        }
+        Ok(())
+    })
+}
+
+pub fn on_white_space(call: &mut Call) -> ArrayRef {
+    // Prose has a word for every five or six bytes.
+    let capacity = call.texts(0).array.total_bytes_len() / 5 + call.rows;
+    lists_of_pieces(call, capacity, |words, text, _| {
+        if text.is_ascii() || !text.chars().any(|letter| !letter.is_ascii() && letter.is_whitespace()) {
+            push_words(words, text);
+        } else {
+            text.split_whitespace().for_each(|word| words.push(word));
+        }
+        Ok(())
+    })
+}
+
+const BLOCK: usize = 64;
+
+/// Splits on ASCII white space. Words are read off a bit mask, so their lengths cause no mispredicted branches.
+#[inline]
+fn push_words(words: &mut ViewBuilder, text: &str) {
+    let mut open_word = None;
+    for base in (0..=text.len()).step_by(BLOCK) {
+        let letters = word_bytes(&text.as_bytes()[base..]);
+        let after_letters = letters << 1 | open_word.is_some() as u64;
+        let (mut starts, mut ends) = (letters & !after_letters, after_letters & !letters);
+        let take_first = |bits: &mut u64| {
+            let position = base + bits.trailing_zeros() as usize;
+            *bits &= *bits - 1;
+            position
+        };
+        if let Some(start) = open_word.take_if(|_| ends != 0) {
+            words.push(&text[start..take_first(&mut ends)]);
+        }
+        while ends != 0 {
+            words.push(&text[take_first(&mut starts)..take_first(&mut ends)]);
+        }
+        if starts != 0 {
+            open_word = Some(take_first(&mut starts));
+        }
+    }
+}
+
+/// A bit for each of the first 64 bytes that is not white space.
+#[inline]
+fn word_bytes(bytes: &[u8]) -> u64 {
+    let of_block = |block: &[u8; BLOCK]| pack(block.iter().map(|&byte| (byte != b' ') & (byte.wrapping_sub(9) > 4)));
+    bytes.first_chunk().map(of_block).unwrap_or_else(|| {
+        let mut padded = [b' '; BLOCK];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        of_block(&padded)
+    })
+}

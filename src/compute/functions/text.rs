@@ -1,0 +1,163 @@
+//! Functions of strings. Those that give a part of their argument point into it and copy nothing.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
+use memchr::memmem::Finder;
+
+use super::call::{Call, Texts, Values, bools};
+use super::writer::{STRING_TOO_LONG, TextWriter};
+use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
+
+/// Searches for the strings of an argument. One that is a constant is prepared only once.
+pub struct Needles<'a> {
+    texts: Texts<'a>,
+    finder: Finder<'a>,
+}
+
+impl<'a> Needles<'a> {
+    pub fn new(texts: Texts<'a>) -> Self {
+        Needles { texts, finder: Finder::new(texts.get(0)) }
+    }
+
+    #[inline]
+    pub fn finder(&mut self, row: usize) -> &Finder<'a> {
+        if self.texts.index(row) != 0 && self.finder.needle() != self.texts.get(row).as_bytes() {
+            self.finder = Finder::new(self.texts.get(row));
+        }
+        &self.finder
+    }
+}
+
+/// Calls `visit` with the pieces of `text` between the matches of a needle that is not empty, and says which is last.
+#[inline]
+pub fn for_each_piece<'a>(text: &'a str, finder: &Finder, mut visit: impl FnMut(&'a str, bool)) {
+    let mut rest = text;
+    while let Some(found) = finder.find(rest.as_bytes()) {
+        visit(&rest[..found], false);
+        rest = &rest[found + finder.needle().len()..];
+    }
+    visit(rest, true);
+}
+
+/// A part of each string of the first argument.
+fn parts(call: &Call, part: impl Fn(&str, usize) -> &str) -> ArrayRef {
+    let texts = call.texts(0);
+    let mut views = ViewBuilder::sharing(texts.array, call.rows);
+    for row in 0..call.rows {
+        let text = views.enter(texts.array, texts.index(row));
+        views.push(part(text, row));
+    }
+    views.finish_ref()
+}
+
+pub fn trim(call: &mut Call) -> ArrayRef {
+    parts(call, |text, _| text.trim())
+}
+
+/// A negative start counts from the end, as a list's index does. Whatever lies outside the string is left out.
+pub fn substring(call: &mut Call) -> ArrayRef {
+    let starts = call.values::<i64>(1);
+    let lengths = if call.arguments.len() == 3 { call.values(2) } else { Values(&[i64::MAX]) };
+    parts(call, |text, row| {
+        let start = match starts.get(row) {
+            start @ 0.. => skip_chars(text, start as usize),
+            back => text.char_indices().nth_back(!back as usize).map_or(0, |(start, _)| start),
+        };
+        let rest = &text[start..];
+        &rest[..skip_chars(rest, lengths.get(row).max(0) as usize)]
+    })
+}
+
+/// How many bytes the first `count` code points take.
+#[inline]
+fn skip_chars(text: &str, count: usize) -> usize {
+    match text.as_bytes().get(..count) {
+        None => text.len(),
+        Some(head) if head.is_ascii() => count,
+        Some(_) => text.char_indices().nth(count).map_or(text.len(), |(start, _)| start),
+    }
+}
+
+pub fn length(call: &mut Call) -> ArrayRef {
+    let texts = call.texts(0);
+    let count = |text: &str| if text.is_ascii() { text.len() } else { text.chars().count() } as i64;
+    call.numbers((0..call.rows).map(|row| count(texts.get(row))).collect())
+}
+
+pub fn contains(call: &mut Call) -> ArrayRef {
+    let (texts, mut needles) = (call.texts(0), Needles::new(call.texts(1)));
+    bools(BooleanBuffer::collect_bool(call.rows, |row| needles.finder(row).find(texts.get(row).as_bytes()).is_some()))
+}
+
+pub fn starts_with(call: &mut Call) -> ArrayRef {
+    let (texts, prefixes) = (call.texts(0), call.texts(1));
+    bools(BooleanBuffer::collect_bool(call.rows, |row| {
+        // A view holds its length and first four bytes, which settle most rows without a look at the buffers.
+        let (text, prefix) = (texts.views().get(row), prefixes.views().get(row));
+        let known_bits = (1u64 << (8 * (prefix as u32).min(4))) - 1;
+        let may_start = (((text ^ prefix) >> 32) as u64 & known_bits == 0) & (text as u32 >= prefix as u32);
+        may_start && (prefix as u32 <= 4 || texts.get(row).starts_with(prefixes.get(row)))
+    }))
+}
+
+pub fn ends_with(call: &mut Call) -> ArrayRef {
+    let (texts, suffixes) = (call.texts(0), call.texts(1));
+    bools(BooleanBuffer::collect_bool(call.rows, |row| texts.get(row).ends_with(suffixes.get(row))))
+}
+
+pub fn concat(call: &mut Call) -> ArrayRef {
+    let (left, right) = (call.texts(0), call.texts(1));
+    let bytes = |texts: Texts| texts.constant().map_or_else(|| texts.array.total_bytes_len(), |c| c.len() * call.rows);
+    let bytes = bytes(left) + bytes(right);
+    let write = |writer: &mut TextWriter, row| {
+        writer.push(left.get(row));
+        writer.push(right.get(row));
+        Ok(())
+    };
+    TextWriter::write_rows(call, bytes, write).finish()
+}
+
+/// An empty string is found nowhere.
+pub fn replace(call: &mut Call) -> ArrayRef {
+    let (texts, mut needles, replacements) = (call.texts(0), Needles::new(call.texts(1)), call.texts(2));
+    let write = |writer: &mut TextWriter, row| {
+        let (text, finder, new) = (texts.get(row), needles.finder(row), replacements.get(row));
+        if finder.needle().is_empty() {
+            writer.push(text);
+            return Ok(());
+        }
+        let is_too_long = |matches: usize| matches * new.len() > MAX_STRING_BYTES;
+        if is_too_long(text.len()) && is_too_long(finder.find_iter(text.as_bytes()).count()) {
+            return Err(STRING_TOO_LONG);
+        }
+        for_each_piece(text, finder, |piece, is_last| {
+            writer.push(piece);
+            if !is_last {
+                writer.push(new);
+            }
+        });
+        Ok(())
+    };
+    TextWriter::write_rows(call, texts.array.total_bytes_len(), write).finish()
+}
+
+pub fn join(call: &mut Call) -> ArrayRef {
+    let (lists, separators) = (call.lists(0), call.texts(1));
+    let elements = lists.elements.as_string_view_opt();
+    let write = |writer: &mut TextWriter, row| {
+        // The elements of `[]` and `[null]` have no type.
+        let Some(elements) = elements else { return Ok(()) };
+        if lists.get(row).len().saturating_sub(1 + elements.null_count()) * separators.get(row).len() > MAX_STRING_BYTES
+        {
+            return Err(STRING_TOO_LONG);
+        }
+        let mut separator = "";
+        for element in lists.get(row).filter(|&element| elements.is_valid(element)) {
+            writer.push(separator);
+            writer.push(elements.value(element));
+            separator = separators.get(row);
+        }
+        Ok(())
+    };
+    TextWriter::write_rows(call, 0, write).finish()
+}

@@ -1,0 +1,139 @@
+//! Times to and from text, in ISO 8601 or by a strftime format.
+
+use arrow::datatypes::DataType;
+use jiff::Timestamp;
+use jiff::civil::Time;
+use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
+use jiff::tz::Offset;
+
+use super::call::{Body, body};
+use super::clock::{Clock, from_civil, micros_of, to_civil};
+use super::time::{OUT_OF_RANGE, day_of, in_range, is_date, midnight};
+use super::writer::TextWriter;
+use crate::compute::parse::parse_clock_and_offset;
+use crate::data::MICROS_PER_SECOND;
+
+/// 2001-11-22T13:44:55.123456Z, whose every field fills its width.
+const SAMPLE: i64 = 1_006_436_695_123_456;
+
+/// What a text says.
+#[derive(Clone, Copy)]
+enum Parsed {
+    Instant(i64),
+    /// A time with no offset, to be read by some zone's clock.
+    Reading(i64),
+}
+
+/// `date` or `timestamp` of a string, with or without a format.
+pub fn parse(clock: Clock) -> Body {
+    body(move |call| {
+        let texts = call.texts(0);
+        let formats = (call.arguments.len() == 2).then(|| call.texts(1));
+        // Neighbouring lines of a log often have the same time.
+        let mut previous = None;
+        let mut parse_row = |row| {
+            let text = texts.get(row);
+            let Some(formats) = formats else { return parse_iso(text).ok_or("not an ISO 8601 date or time") };
+            let input = (text, formats.get(row));
+            let parsed = match previous {
+                Some((known, parsed)) if known == input => parsed,
+                _ => parse_formatted(text, input.1).or_else(|| parse_formatted(text.trim(), input.1)),
+            };
+            previous = Some((input, parsed));
+            parsed.ok_or("not a time in this format")
+        };
+        if *call.result == DataType::Date32 {
+            call.try_numbers(|row| match parse_row(row)? {
+                Parsed::Instant(instant) => in_range(clock.reading(instant)).map(day_of),
+                Parsed::Reading(reading) => Ok(day_of(reading)),
+            })
+        } else {
+            call.try_numbers(|row| match parse_row(row)? {
+                Parsed::Instant(instant) => in_range(instant),
+                Parsed::Reading(reading) => in_range(clock.instant(reading)),
+            })
+        }
+    })
+}
+
+fn parse_iso(text: &str) -> Option<Parsed> {
+    let (reading, offset) = parse_clock_and_offset(text.trim().as_bytes())?;
+    Some(offset.map_or(Parsed::Reading(reading), |offset| Parsed::Instant(reading - offset)))
+}
+
+fn parse_formatted(text: &str, format: &str) -> Option<Parsed> {
+    resolve(BrokenDownTime::parse(format, text).ok()?)
+}
+
+/// A missing month or day is the first, and a missing time is midnight.
+fn resolve(mut fields: BrokenDownTime) -> Option<Parsed> {
+    if let Some(timestamp) = fields.timestamp() {
+        return Some(Parsed::Instant(timestamp.as_microsecond()));
+    }
+    let week = fields.iso_week().or(fields.sunday_based_week()).or(fields.monday_based_week());
+    if fields.day().is_none() && fields.day_of_year().is_none() && week.is_none() {
+        fields.set_month(fields.month().or(Some(1))).ok()?;
+        fields.set_day(Some(1)).ok()?;
+    }
+    let has_time = fields.hour().or(fields.minute()).or(fields.second()).is_some();
+    let time = if has_time { fields.to_time().ok()? } else { Time::midnight() };
+    let reading = from_civil(fields.to_date().ok()?, time);
+    Some(match (fields.offset(), fields.iana_time_zone()) {
+        (Some(offset), _) => Parsed::Instant(reading - micros_of(offset)),
+        (None, Some(zone)) => Parsed::Instant(Clock::new(Some(zone)).ok()?.instant(reading)),
+        (None, None) => Parsed::Reading(reading),
+    })
+}
+
+/// `format_time`. A date is written as its first instant.
+pub fn format(clock: Clock) -> Body {
+    body(move |call| {
+        let formats = call.texts(1);
+        let (dates, instants) = if is_date(call) { (Some(call.values(0)), None) } else { (None, Some(call.values(0))) };
+        let mut text = String::new();
+        let write = |writer: &mut TextWriter, row| {
+            let from_date = dates.map(|dates| clock.first_instant(midnight(dates.get(row))));
+            let instant = from_date.or(instants.map(|instants| instants.get(row)));
+            let fields = instant.and_then(|instant| fields_of(instant, &clock)).ok_or(OUT_OF_RANGE)?;
+            write_fields(&fields, formats.get(row), &mut text).or(Err("the time cannot be written in this format"))?;
+            writer.push(&text);
+            Ok(())
+        };
+        TextWriter::write_rows(call, 0, write).finish()
+    })
+}
+
+fn fields_of(instant: i64, clock: &Clock) -> Option<BrokenDownTime> {
+    if let Ok(timestamp) = Timestamp::from_microsecond(instant) {
+        return Some(BrokenDownTime::from(&timestamp.to_zoned_datetime(clock.zone())));
+    }
+    // Jiff has no timestamp for 9999-12-31, which is a common stand-in for "never".
+    let reading = in_range(clock.reading(instant)).ok()?;
+    let mut fields = BrokenDownTime::from(to_civil(reading));
+    fields.set_offset(Offset::from_seconds(((reading - instant) / MICROS_PER_SECOND) as i32).ok());
+    Some(fields)
+}
+
+fn write_fields(fields: &BrokenDownTime, format: &str, text: &mut String) -> Result<(), jiff::Error> {
+    text.clear();
+    fields.format_with_config(&Config::new().custom(PosixCustom::new()), format, text)
+}
+
+fn write_sample(format: &str) -> Result<String, String> {
+    let fields = fields_of(SAMPLE, &Clock::UTC).expect("the sample is in range");
+    let mut text = String::new();
+    write_fields(&fields, format, &mut text).map_err(|error| format!("bad time format: {error}"))?;
+    Ok(text)
+}
+
+pub fn check_for_writing(format: &str) -> Result<(), String> {
+    write_sample(format).map(drop)
+}
+
+/// A format must be able to read what it writes.
+pub fn check_for_parsing(format: &str) -> Result<(), String> {
+    let fields = BrokenDownTime::parse(format, write_sample(format)?);
+    let fields = fields.map_err(|error| format!("this time format cannot be read: {error}"))?;
+    let message = "this time format leaves a part of the time open: it needs a year, and no gap below that";
+    resolve(fields).map(drop).ok_or_else(|| message.into())
+}

@@ -1,0 +1,72 @@
+//! Collects the strings that a kernel computes, and refuses sizes that would exhaust memory.
+
+use arrow::array::ArrayRef;
+use arrow::buffer::Buffer;
+
+use super::call::Call;
+use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
+
+/// The most memory that the strings or lists of one call may take together.
+pub const MAX_RESULT_BYTES: usize = 4 << 30;
+
+pub const STRING_TOO_LONG: &str = "the string would be too long";
+
+pub struct TextWriter {
+    text: String,
+    ends: Vec<usize>,
+    /// The length of `text` that the current row may not pass.
+    limit: usize,
+    is_too_long: bool,
+}
+
+impl TextWriter {
+    /// Calls `write` for each row that is not null. `bytes` is a guess at the size of all rows together.
+    #[inline]
+    pub fn write_rows(
+        call: &mut Call,
+        bytes: usize,
+        mut write: impl FnMut(&mut TextWriter, usize) -> Result<(), &'static str>,
+    ) -> TextWriter {
+        let text = String::with_capacity(bytes.min(MAX_STRING_BYTES));
+        let mut writer = TextWriter { text, ends: Vec::with_capacity(call.rows), limit: 0, is_too_long: false };
+        for row in 0..call.rows {
+            let start = writer.text.len();
+            writer.limit = (start + MAX_STRING_BYTES).min(MAX_RESULT_BYTES);
+            let written = if call.is_null(row) { Ok(()) } else { write(&mut writer, row) };
+            let too_long = std::mem::take(&mut writer.is_too_long).then_some(STRING_TOO_LONG);
+            if let Some(reason) = written.err().or(too_long) {
+                writer.text.truncate(start);
+                call.fail(row, reason);
+            }
+            writer.ends.push(writer.text.len());
+        }
+        writer
+    }
+
+    #[inline]
+    pub fn push(&mut self, text: &str) {
+        if self.text.len() + text.len() <= self.limit {
+            self.text.push_str(text);
+        } else {
+            self.is_too_long = true;
+        }
+    }
+
+    /// All rows, end to end.
+    pub fn all_text(&mut self) -> &mut str {
+        &mut self.text
+    }
+
+    pub fn finish(self) -> ArrayRef {
+        let buffer = Buffer::from_vec(self.text.into_bytes());
+        let text = simdutf8::basic::from_utf8(&buffer).expect("the buffer was a string");
+        let mut views = ViewBuilder::with_capacity(self.ends.len());
+        views.share(buffer.clone());
+        let mut start = 0;
+        for end in self.ends {
+            views.push(&text[start..end]);
+            start = end;
+        }
+        views.finish_ref()
+    }
+}
