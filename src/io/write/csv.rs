@@ -52,7 +52,7 @@ impl Csv {
             out.push(b'\'');
         }
         out.extend_from_slice(text.as_bytes());
-        if always_quote || text.is_empty() || self.needs_quotes(text.as_bytes()) {
+        if always_quote || could_be_null(text) || self.needs_quotes(text.as_bytes()) {
             quote_from(start, out);
         }
     }
@@ -78,13 +78,11 @@ pub struct RowEncoder<'a> {
 }
 
 impl RowEncoder<'_> {
-    /// Appends a row without its line end.
+    /// Appends a row without its line end. A row of one null is an empty line, since `""` would read back as text.
     pub fn append(&self, row: usize, out: &mut Vec<u8>) {
         let is_alone = self.columns.len() == 1;
         for (kind, speller) in &self.columns {
             match kind {
-                // Readers skip a blank line, and the row would be lost.
-                _ if is_alone && speller.is_null(row) => out.extend_from_slice(b"\"\""),
                 Kind::Plain => speller.text(row, out),
                 Kind::Text(_) if speller.is_null(row) => {}
                 Kind::Text(strings) => {
@@ -103,6 +101,12 @@ impl RowEncoder<'_> {
         }
         out.pop();
     }
+}
+
+/// Whether this text could read back as null if it had no quotes.
+#[inline]
+fn could_be_null(text: &str) -> bool {
+    matches!(text, "" | "NA" | "N/A" | "NULL" | "null" | "\\N")
 }
 
 /// Whether a name, or the only cell of a row, could be trimmed or be taken for a comment or for several cells, by a

@@ -10,8 +10,9 @@ use tempfile::tempdir;
 
 use super::*;
 use crate::data::{Type, Value};
+use crate::io::read::{ReadRequest, inspect};
+use crate::plan::endpoint::FileSource;
 
-#[derive(Clone)]
 struct Data {
     fields: Vec<Field>,
     rows: Rows,
@@ -136,7 +137,35 @@ fn csv_quotes_only_what_it_must() {
 #[test]
 fn csv_of_one_field_keeps_every_row_whole() {
     let data = data(&[("s", Type::String, [texts(&["a;b", " ", "c"]), vec![Value::Null]].concat())]);
-    assert_eq!(saved_text(FileFormat::Csv, "out", &data), "s\n\"a;b\"\n\" \"\nc\n\"\"\n");
+    assert_eq!(saved_text(FileFormat::Csv, "out", &data), "s\n\"a;b\"\n\" \"\nc\n\n");
+}
+
+#[test]
+fn csv_reads_back_the_same() {
+    let mut cases = vec![data(&[("s", Type::String, texts(&["NA", "null", "\\N"]))])];
+    let mut random = fastrand::Rng::with_seed(1);
+    for ty in [Type::Bool, Type::Int, Type::String, Type::Date, Type::Timestamp] {
+        let values = [vec![Value::Null], (0..99).map(|_| random_value(&ty, &mut random)).collect(), vec![Value::Null]];
+        let column = |name| (name, ty.clone(), values.concat());
+        cases.extend([data(&[column("a,\"")]), data(&[column("a"), column("b")])]);
+    }
+    for data in cases {
+        let directory = tempdir().unwrap();
+        let file = sink(FileFormat::Csv, &directory.path().join("out.csv.gz"));
+        save(file.format, Path::new(&file.path), &data).unwrap();
+        let input = inspect(&FileSource { format: file.format, paths: vec![file.path], schema: Vec::new() }).unwrap();
+        assert!(input.fields().iter().map(|source| &source.field).eq(&data.fields));
+        let columns = (0..data.fields.len()).collect();
+        let request = ReadRequest { columns, batch_rows: None, partitions: 1, morsel_rows: 64, chunk_bytes: 1000 };
+        let mut reader = input.reader(request).unwrap();
+        let morsels = std::iter::from_fn(|| reader.next_task().unwrap()).flat_map(|task| task.morsels);
+        let read: Vec<Vec<Value>> = morsels.flat_map(|rows| values_by_row(&rows.unwrap())).collect();
+        assert_eq!(read, values_by_row(&data.rows));
+    }
+}
+
+fn values_by_row(rows: &Rows) -> Vec<Vec<Value>> {
+    (0..rows.len).map(|row| rows.columns.iter().map(|column| Value::at(column, row)).collect()).collect()
 }
 
 #[test]
