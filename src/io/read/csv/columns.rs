@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray};
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray, new_empty_array, new_null_array,
+};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type,
@@ -14,6 +16,7 @@ use super::dialect::Dialect;
 use super::infer::{Column, Typing};
 use super::numbers::{lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use super::scan::Index;
+use crate::compute::json;
 use crate::compute::parse::{
     parse_bool, parse_date, parse_decimal, parse_duration, parse_float, parse_int, parse_timestamp,
 };
@@ -89,9 +92,13 @@ pub fn builder(column: &Column, source: &Buffer, rows: usize) -> Box<dyn ColumnB
             views.share(source.clone());
             Box::new(Strings(views))
         }
-        Type::List(_) | Type::Record(_) | Type::String | Type::Null => {
+        Type::List(_) | Type::Record(_) => {
+            let ty = column.field.ty.clone();
+            Box::new(Nested { strips: vec![new_empty_array(&ty.to_arrow())], ty, source: source.clone() })
+        }
+        Type::String | Type::Null => {
             let ty = column.field.ty.to_arrow();
-            let finish = move |values: Vec<()>, _| arrow::array::new_null_array(&ty, values.len());
+            let finish = move |values: Vec<()>, _| new_null_array(&ty, values.len());
             parsed(column, rows, |_, _| None, |_| None, finish)
         }
     }
@@ -207,5 +214,30 @@ impl ColumnBuilder for Strings {
 
     fn finish(self: Box<Self>) -> ArrayRef {
         self.0.finish_ref()
+    }
+}
+
+/// Lists or records, written as JSON.
+struct Nested {
+    ty: Type,
+    source: Buffer,
+    strips: Vec<ArrayRef>,
+}
+
+impl ColumnBuilder for Nested {
+    fn append(&mut self, cells: Cells) -> Result<(), usize> {
+        let mut texts = ViewBuilder::with_capacity(cells.rows.len());
+        texts.share(self.source.clone());
+        for text in (0..cells.rows.len()).map_while(|row| cells.dialect.unquote(cells.get(row))) {
+            texts.push_option(Some(&*text).filter(|text| !cells.dialect.spells_null(text)));
+        }
+        let mut fitting = texts.len();
+        self.strips.push(json::parse_column(&texts.finish(), &self.ty, &mut |row, _| fitting = fitting.min(row)));
+        if fitting < cells.rows.len() { Err(fitting) } else { Ok(()) }
+    }
+
+    fn finish(self: Box<Self>) -> ArrayRef {
+        let strips: Vec<&dyn Array> = self.strips.iter().map(AsRef::as_ref).collect();
+        arrow::compute::concat(&strips).expect("there is at least one strip, and all have one type")
     }
 }

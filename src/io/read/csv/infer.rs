@@ -1,7 +1,9 @@
 //! From the values that a column is seen to hold to the way it is read.
 
+use std::ops::Range;
+
 use super::dialect::Dialect;
-use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp};
+use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use crate::compute::parse::{parse_bool, parse_date};
 use crate::data::{Field, Type};
 
@@ -35,12 +37,22 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Whether no further cell can make a difference.
-    pub fn is_settled(&self) -> bool {
-        matches!(self.ty, Some(Type::String))
+    /// Takes note of the cell at `text[span]`. Most tell nothing new, and are passed over quickly.
+    #[inline]
+    pub fn add(&mut self, text: &str, span: Range<usize>, dialect: &Dialect) {
+        let is_as_before = match self.ty {
+            Some(Type::String) => true,
+            Some(Type::Int) => short_int(text.as_bytes(), span.clone()).is_some(),
+            Some(Type::Float) => short_float(text.as_bytes(), span.clone()).is_some(),
+            Some(Type::Timestamp) => lossless_timestamp(&text.as_bytes()[span.clone()]).is_some(),
+            _ => false,
+        };
+        if !is_as_before {
+            self.examine(&text[span], dialect);
+        }
     }
 
-    pub fn add(&mut self, cell: &str, dialect: &Dialect) {
+    fn examine(&mut self, cell: &str, dialect: &Dialect) {
         let Some(text) = dialect.unquote(cell) else { return };
         if dialect.spells_null(&text) {
             self.has_quoted_nulls |= dialect.is_quoted(cell);
@@ -48,12 +60,7 @@ impl Evidence {
             return;
         }
         self.has_quoted_values |= dialect.is_quoted(cell);
-        if let Some(int) = lossless_int(text.as_bytes()) {
-            self.has_int_beyond_float |= !fits_float(int);
-            if matches!(self.ty, Some(Type::Int | Type::Float)) {
-                return;
-            }
-        }
+        self.has_int_beyond_float |= lossless_int(text.as_bytes()).is_some_and(|int| !fits_float(int));
         self.ty = Some(widen(self.ty.as_ref().unwrap_or(&Type::Null), &text));
     }
 

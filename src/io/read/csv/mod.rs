@@ -33,7 +33,7 @@ use crate::io::IoError;
 use crate::plan::endpoint::SourceField;
 
 /// The files share this much sample, but each gets at least the minimum.
-const SAMPLE_BYTES: usize = 1 << 20;
+const SAMPLE_BYTES: usize = 512 << 10;
 const MIN_FILE_SAMPLE_BYTES: usize = 32 << 10;
 
 pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
@@ -135,10 +135,7 @@ impl Survey {
             for cells in index.record_cells().filter(|cells| cells.len() == columns.len()) {
                 rows += 1;
                 for (cell, &column) in cells.clone().zip(columns) {
-                    let evidence = &mut self.columns[column].1;
-                    if !evidence.is_settled() {
-                        evidence.add(&text[index.span(text.as_bytes(), cell, cell + 1 == cells.end)], dialect);
-                    }
+                    self.columns[column].1.add(text, index.span(text.as_bytes(), cell, cell + 1 == cells.end), dialect);
                 }
             }
             text = &text[index.len(text.as_bytes())..];

@@ -107,6 +107,15 @@ fn a_schema_says_what_cells_mean() {
 }
 
 #[test]
+fn lists_and_records_are_json() {
+    let schema =
+        [Field::new("a", Type::list(Type::Int)), Field::new("b", Type::record([Field::new("x", Type::String)]))];
+    let table = table_of(&[("in", b"a,b\n\"[1,2]\",\"{\"\"x\"\":\"\"y\"\"}\"\n[],\n[x],NA\n")], &schema);
+    assert_eq!(table[1..3], ["List([Int(1), Int(2)]) Record([String(\"y\")])", "List([]) -"]);
+    assert!(table[3].starts_with("in:4: field a has the value \"[x]\", which does not fit [int]"));
+}
+
+#[test]
 fn a_late_misfit_gives_the_schema_that_fixes_it() {
     let cases = [
         ("1", "0.5", "float"),
