@@ -20,6 +20,7 @@ use arrow::array::{Array, ArrayRef, ByteView, StringViewArray};
 
 pub use decoder::{Decoder, Rules};
 pub use fault::{Fault, Outcome, Problem};
+pub use scalars::is_exact_float;
 pub use shape::Shape;
 pub use syntax::Text;
 

@@ -1,7 +1,9 @@
 //! Reading files: first their fields, for the compiler, and then their rows.
 
+mod columnar;
 mod csv;
 mod file;
+mod jsonl;
 mod lines;
 mod paths;
 mod pipe;
@@ -19,7 +21,9 @@ pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
     match source.format {
         FileFormat::Csv => csv::inspect(files, &source.schema),
         FileFormat::Lines => lines::inspect(files, &source.schema),
-        other => Err(files[0].bad_file(format!("{} files cannot be read", other.name()))),
+        FileFormat::Jsonl => jsonl::inspect(files, &source.schema),
+        FileFormat::Parquet => columnar::inspect_parquet(files, &source.schema),
+        FileFormat::Arrow => columnar::inspect_arrow(files, &source.schema),
     }
 }
 

@@ -30,8 +30,13 @@ pub fn read_head(file: &Arc<SourceFile>, dialect: &Dialect, mut limit: usize) ->
             limit = (limit * 4).min(MAX_ROW_BYTES + 1);
             continue;
         }
-        let mut chunk =
-            Chunk { bytes: Buffer::from_vec(sample.bytes), file: file.clone(), offset: 0, lines_before: Some(0) };
+        let mut chunk = Chunk {
+            bytes: Buffer::from_vec(sample.bytes),
+            file: file.clone(),
+            offset: 0,
+            lines_before: Some(0),
+            ends_file: sample.is_whole,
+        };
         chunk.split_off_front(preamble_len(&chunk.bytes));
         if !sample.is_whole {
             chunk = chunk.split_off_front(dialect.whole_records(&chunk.bytes));

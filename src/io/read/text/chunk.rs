@@ -16,12 +16,15 @@ pub struct Chunk {
     pub offset: u64,
     /// How many lines come before. Not kept for a file that can be read again when an error needs to know.
     pub lines_before: Option<u64>,
+    /// Whether the file is known to end where these bytes do.
+    pub ends_file: bool,
 }
 
 impl Chunk {
     /// Removes the first `len` bytes, and gives them as a chunk of their own.
     pub fn split_off_front(&mut self, len: usize) -> Chunk {
-        let front = Chunk { bytes: self.bytes.slice_with_length(0, len), ..self.clone() };
+        let ends_file = self.ends_file && len == self.bytes.len();
+        let front = Chunk { bytes: self.bytes.slice_with_length(0, len), ends_file, ..self.clone() };
         self.bytes.advance(len);
         self.offset += len as u64;
         self.lines_before = self.lines_before.map(|lines| lines + count_lines(&front.bytes));

@@ -52,11 +52,13 @@ impl Cutter {
             }
             Buffer::from_vec(mem::take(&mut self.carry))
         };
-        let mut rest = Chunk { bytes, file: self.file.clone(), offset: self.offset, lines_before: self.lines_before };
+        let ends_file = next == Next::EndOfFile;
+        let mut rest =
+            Chunk { bytes, file: self.file.clone(), offset: self.offset, lines_before: self.lines_before, ends_file };
         if rest.offset == 0 && rest.bytes.starts_with(BYTE_ORDER_MARK) {
             rest.split_off_front(BYTE_ORDER_MARK.len());
         }
-        let whole = if next == Next::EndOfFile { rest.bytes.len() } else { self.format.whole_records(&rest.bytes) };
+        let whole = if ends_file { rest.bytes.len() } else { self.format.whole_records(&rest.bytes) };
         let chunk = (whole > 0).then(|| rest.split_off_front(whole));
         if let Some(chunk) = &chunk {
             self.check_row_lengths(chunk)?;

@@ -1,0 +1,113 @@
+//! Parquet and Arrow IPC: files that state their types and hold their rows in parts that decode on their own.
+//!
+//! A format is a [`Table`]. `types` says what each Arrow type is in the language, `convert` makes it so, and `reader`
+//! deals the parts to batches, partitions and tasks.
+
+mod convert;
+mod guard;
+mod ipc;
+mod parquet;
+mod reader;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod types;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+
+use super::file::SourceFile;
+use super::{Input, ReadRequest, Reader};
+use crate::data::Field;
+use crate::io::IoError;
+use crate::plan::endpoint::SourceField;
+
+/// What a format's library reports. [`TableFile::guarded`] names the file in it.
+type Failure = Box<dyn std::error::Error + Send + Sync>;
+type Parts = Box<dyn Iterator<Item = Result<Arc<dyn Part>, Failure>> + Send>;
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch, Failure>> + Send>;
+
+/// One file, with its types known.
+trait Table: Send + Sync {
+    fn schema(&self) -> SchemaRef;
+
+    /// Unknown for a stream, until it has been read.
+    fn rows(&self) -> Option<u64>;
+
+    /// Its parts in order, with only the columns at these ascending positions.
+    fn parts(&self, columns: &[usize]) -> Result<Parts, Failure>;
+}
+
+/// A row group, or a record batch.
+trait Part: Send + Sync {
+    fn rows(&self) -> usize;
+
+    /// Whether decoding may start in the middle without much waste.
+    fn is_cheap_to_split(&self) -> bool;
+
+    /// Decodes `len` rows from `start` on, at most `morsel_rows` at a time.
+    fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure>;
+}
+
+struct TableFile {
+    file: Arc<SourceFile>,
+    format: &'static str,
+    table: Box<dyn Table>,
+    /// The names of its columns, made distinct.
+    names: Vec<String>,
+}
+
+impl TableFile {
+    fn guarded<T>(&self, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, IoError> {
+        guard::guarded(&self.file, self.format, work)
+    }
+}
+
+pub fn inspect_parquet(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+    inspect(files, schema, "Parquet", parquet::open)
+}
+
+pub fn inspect_arrow(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+    inspect(files, schema, "Arrow IPC", ipc::open)
+}
+
+fn inspect(
+    files: Vec<Arc<SourceFile>>,
+    schema: &[Field],
+    format: &'static str,
+    open: impl Fn(&Arc<SourceFile>) -> Result<Box<dyn Table>, Failure>,
+) -> Result<Box<dyn Input>, IoError> {
+    let open = |file: Arc<SourceFile>| {
+        let table = guard::guarded(&file, format, || open(&file))?;
+        Ok(Arc::new(TableFile { names: types::distinct_names(&table.schema()), file, format, table }))
+    };
+    let files = files.into_iter().map(open).collect::<Result<Vec<_>, IoError>>()?;
+    Ok(Box::new(Tables { fields: types::source_fields(&files, schema), files, schema: schema.to_vec() }))
+}
+
+struct Tables {
+    files: Vec<Arc<TableFile>>,
+    fields: Vec<SourceField>,
+    schema: Vec<Field>,
+}
+
+impl Input for Tables {
+    fn fields(&self) -> &[SourceField] {
+        &self.fields
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        self.files.iter().filter_map(|table| table.file.path.clone()).collect()
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        self.files.iter().try_fold(0u64, |rows, file| rows.checked_add(file.table.rows()?))
+    }
+
+    fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
+        Ok(Box::new(reader::TableReader::new(self, &request)))
+    }
+}

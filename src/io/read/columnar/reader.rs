@@ -1,0 +1,212 @@
+//! Deals the parts of columnar files to batches, partitions and tasks, by their counts of rows alone.
+
+use std::sync::Arc;
+use std::{iter, vec};
+
+use arrow::array::{RecordBatch, new_null_array};
+use hashbrown::HashMap;
+
+use super::convert::convert;
+use super::{Batches, Part, Parts, TableFile, Tables};
+use crate::data::{Field, Rows, quote_name};
+use crate::io::IoError;
+use crate::io::read::{Morsels, ReadRequest, Reader, Task};
+
+/// A part with more rows than this is shared among tasks, where that is cheap.
+const MAX_TASK_ROWS: usize = 1 << 20;
+
+/// Starting in the middle of a part costs a page of each column. For runs shorter than this, that would cost more than
+/// the rows do, so the reader itself decodes the part in order.
+const MIN_SEEK_ROWS: u64 = 1 << 16;
+
+pub struct TableReader {
+    scans: vec::IntoIter<Arc<Scan>>,
+    file: Option<OpenFile>,
+    batch_rows: u64,
+    partition_rows: u64,
+    last_partition: u64,
+    has_short_runs: bool,
+    rows_dealt: u64,
+}
+
+struct OpenFile {
+    scan: Arc<Scan>,
+    parts: Parts,
+    part: Option<OpenPart>,
+    /// Where this batch's share of the file goes, if the file may not be split.
+    partition: Option<u64>,
+}
+
+struct OpenPart {
+    part: Arc<dyn Part>,
+    rows_dealt: usize,
+    /// If the part is being decoded in order: the morsels to come, and what is left of the latest.
+    in_order: Option<(Morsels, Rows)>,
+}
+
+impl TableReader {
+    pub(super) fn new(tables: &Tables, request: &ReadRequest) -> TableReader {
+        let scans: Vec<_> = tables.files.iter().map(|file| Arc::new(Scan::new(tables, file, request))).collect();
+        let known_rows = tables.files.iter().filter_map(|file| file.table.rows()).fold(0, u64::saturating_add);
+        let partitions = u64::from(request.partitions.max(1));
+        let partition_rows = request.batch_rows.unwrap_or(known_rows).max(1).div_ceil(partitions);
+        TableReader {
+            scans: scans.into_iter(),
+            file: None,
+            batch_rows: request.batch_rows.unwrap_or(u64::MAX).max(1),
+            partition_rows,
+            last_partition: partitions - 1,
+            has_short_runs: request.batch_rows.is_some() && partition_rows < MIN_SEEK_ROWS,
+            rows_dealt: 0,
+        }
+    }
+
+    /// Moves on until the open part has a row left, and says whether there is one.
+    fn find_row(&mut self) -> Result<bool, IoError> {
+        loop {
+            // The file is put back only after success, so that it is not read after an error.
+            let Some(mut file) = self.file.take() else {
+                let Some(scan) = self.scans.next() else { return Ok(false) };
+                let parts = scan.file.guarded(|| scan.file.table.parts(&scan.stored))?;
+                self.file = Some(OpenFile { scan, parts, part: None, partition: None });
+                continue;
+            };
+            if file.part.as_ref().is_some_and(|open| open.rows_dealt < open.part.rows()) {
+                self.file = Some(file);
+                return Ok(true);
+            }
+            if let Some(part) = file.scan.file.guarded(|| file.parts.next().transpose())? {
+                self.file = Some(OpenFile { part: Some(OpenPart { part, rows_dealt: 0, in_order: None }), ..file });
+            }
+        }
+    }
+}
+
+impl Reader for TableReader {
+    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+        if self.rows_dealt == self.batch_rows || !self.find_row()? {
+            return Ok(None);
+        }
+        let Some(OpenFile { scan, part: Some(open), partition: pinned, .. }) = &mut self.file else { return Ok(None) };
+        let mut partition = (self.rows_dealt / self.partition_rows).min(self.last_partition);
+        let mut limit = self.batch_rows - self.rows_dealt;
+        if !scan.may_split {
+            partition = *pinned.get_or_insert(partition);
+        } else if partition < self.last_partition {
+            limit = limit.min(self.partition_rows - self.rows_dealt % self.partition_rows);
+        }
+        let (len, morsels) = open.deal(scan, usize::try_from(limit).unwrap_or(usize::MAX), self.has_short_runs)?;
+        self.rows_dealt += len as u64;
+        Ok(Some(Task { partition: partition as u32, morsels }))
+    }
+
+    fn next_batch(&mut self) -> Result<bool, IoError> {
+        self.rows_dealt = 0;
+        if let Some(file) = &mut self.file {
+            file.partition = None;
+        }
+        self.find_row()
+    }
+}
+
+impl OpenPart {
+    /// Up to `limit` more rows, and how many they are.
+    fn deal(&mut self, scan: &Arc<Scan>, limit: usize, has_short_runs: bool) -> Result<(usize, Morsels), IoError> {
+        let (start, left) = (self.rows_dealt, self.part.rows() - self.rows_dealt);
+        if self.in_order.is_none() && has_short_runs && limit < left {
+            self.in_order = Some((scan.morsels(&self.part, start, left), Rows::default()));
+        }
+        let Some((morsels, rest)) = &mut self.in_order else {
+            let tasks = if self.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
+            let len = left.div_ceil(tasks).min(limit);
+            self.rows_dealt += len;
+            return Ok((len, scan.morsels(&self.part, start, len)));
+        };
+        if rest.len == 0 {
+            *rest = morsels.next().unwrap_or_else(|| Err(scan.wrong_row_count()))?;
+        }
+        let rows = rest.slice(0, limit.min(rest.len));
+        *rest = rest.slice(rows.len, rest.len - rows.len);
+        self.rows_dealt += rows.len;
+        Ok((rows.len, Box::new(iter::once(Ok(rows)))))
+    }
+}
+
+/// What to decode of one file.
+struct Scan {
+    file: Arc<TableFile>,
+    /// The positions in the file to decode, ascending.
+    stored: Vec<usize>,
+    columns: Vec<Column>,
+    morsel_rows: usize,
+    /// Whether its rows may go to several partitions.
+    may_split: bool,
+}
+
+struct Column {
+    field: Field,
+    /// Its position in the file. Without one it is all nulls.
+    stored: Option<usize>,
+    is_declared: bool,
+}
+
+impl Scan {
+    fn new(tables: &Tables, file: &Arc<TableFile>, request: &ReadRequest) -> Scan {
+        let positions: HashMap<&String, usize> = file.names.iter().zip(0..).collect();
+        let column = |&position: &usize| {
+            let source = &tables.fields[position];
+            Column {
+                field: source.field.clone(),
+                stored: positions.get(&source.field.name).copied().filter(|_| source.unreadable.is_none()),
+                is_declared: tables.schema.iter().any(|declared| declared.name == source.field.name),
+            }
+        };
+        let columns: Vec<Column> = request.columns.iter().map(column).collect();
+        let mut stored: Vec<usize> = columns.iter().filter_map(|column| column.stored).collect();
+        stored.sort_unstable();
+        let may_split = file.file.plain_path().is_some() && file.table.rows().is_some();
+        Scan { file: file.clone(), stored, columns, morsel_rows: request.morsel_rows.max(1), may_split }
+    }
+
+    /// Exactly `len` rows of a part, or an error and then nothing. No work is done until they are asked for.
+    fn morsels(self: &Arc<Self>, part: &Arc<dyn Part>, start: usize, len: usize) -> Morsels {
+        let (scan, part) = (self.clone(), part.clone());
+        let mut batches: Option<Batches> = None;
+        let mut left = len;
+        Box::new(iter::from_fn(move || {
+            let rows = (left > 0).then(|| {
+                if scan.stored.is_empty() {
+                    return scan.rows(None, left.min(scan.morsel_rows));
+                }
+                let batch = scan.file.guarded(|| {
+                    let batches = match &mut batches {
+                        Some(batches) => batches,
+                        None => batches.insert(part.decode(start, len, scan.morsel_rows)?),
+                    };
+                    batches.next().transpose()
+                })?;
+                let batch = batch.filter(|batch| (1..=left).contains(&batch.num_rows()));
+                let batch = batch.ok_or_else(|| scan.wrong_row_count())?;
+                scan.file.guarded(|| Ok(scan.rows(Some(&batch), batch.num_rows())?))
+            })?;
+            left = rows.as_ref().map_or(0, |rows| left - rows.len);
+            Some(rows)
+        }))
+    }
+
+    fn rows(&self, batch: Option<&RecordBatch>, len: usize) -> Result<Rows, IoError> {
+        let array = |Column { field, stored, is_declared }: &Column| {
+            let decoded = stored.and_then(|position| self.stored.binary_search(&position).ok());
+            let Some((batch, decoded)) = batch.zip(decoded) else {
+                return Ok(new_null_array(&field.ty.to_arrow(), len));
+            };
+            convert(batch.column(decoded), &field.ty, *is_declared)
+                .map_err(|reason| self.file.file.bad_file(format!("field {}: {reason}", quote_name(&field.name))))
+        };
+        Ok(Rows::new(self.columns.iter().map(array).collect::<Result<_, _>>()?, len))
+    }
+
+    fn wrong_row_count(&self) -> IoError {
+        self.file.file.bad_file("the file is damaged: it does not have the number of rows that it states")
+    }
+}

@@ -1,0 +1,112 @@
+//! The language's type for each Arrow type, and one list of fields for many files.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Schema};
+use hashbrown::{HashMap, HashSet};
+
+use super::TableFile;
+use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
+use crate::plan::endpoint::SourceField;
+
+/// `None` if the language has no type for some part of it.
+pub fn language_type(data_type: &DataType) -> Option<Type> {
+    use DataType::*;
+    Some(match data_type {
+        Null => Type::Null,
+        Boolean => Type::Bool,
+        _ if data_type.is_integer() => Type::Int,
+        _ if data_type.is_floating() => Type::Float,
+        &(Decimal32(digits, scale)
+        | Decimal64(digits, scale)
+        | Decimal128(digits, scale)
+        | Decimal256(digits, scale)) => {
+            // A negative scale stands for zeros before the point.
+            let precision = digits.checked_add(scale.min(0).unsigned_abs())?.max(scale.max(1) as u8);
+            (precision <= MAX_DECIMAL_DIGITS).then_some(Type::Decimal { precision, scale: scale.max(0) as u8 })?
+        }
+        Utf8 | LargeUtf8 | Utf8View => Type::String,
+        Date32 | Date64 => Type::Date,
+        Timestamp(..) => Type::Timestamp,
+        Duration(_) => Type::Duration,
+        Dictionary(_, value) => language_type(value)?,
+        RunEndEncoded(_, value) => language_type(value.data_type())?,
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) | Map(item, _) => {
+            Type::list(language_type(item.data_type())?)
+        }
+        Struct(fields) => {
+            let names: HashSet<&String> = fields.iter().map(|field| field.name()).collect();
+            let fields = fields.iter().map(|field| Some(Field::new(field.name(), language_type(field.data_type())?)));
+            Type::record(fields.collect::<Option<Vec<_>>>().filter(|fields| fields.len() == names.len())?)
+        }
+        _ => return None,
+    })
+}
+
+/// A repeated name gets `_2`, `_3`, as in a CSV header.
+pub fn distinct_names(schema: &Schema) -> Vec<String> {
+    let stated: HashSet<&String> = schema.fields().iter().map(|field| field.name()).collect();
+    let mut counts: HashMap<&String, usize> = HashMap::new();
+    let mut names = Vec::new();
+    for name in schema.fields().iter().map(|field| field.name()) {
+        let count = counts.entry(name).or_default();
+        names.push(loop {
+            *count += 1;
+            let numbered = if *count == 1 { name.clone() } else { format!("{name}_{count}") };
+            if *count == 1 || !stated.contains(&numbered) {
+                break numbered;
+            }
+        });
+    }
+    names
+}
+
+/// The fields of all the files, in the order that they turn up, and then those that only `schema` has.
+pub(super) fn source_fields(files: &[Arc<TableFile>], schema: &[Field]) -> Vec<SourceField> {
+    let mut fields: Vec<SourceField> = Vec::new();
+    let mut positions: HashMap<String, usize> = HashMap::new();
+    let mut position_of = |name: &str, fields: &mut Vec<SourceField>| {
+        *positions.entry_ref(name).or_insert_with(|| {
+            fields.push(SourceField { field: Field::new(name, Type::Null), unreadable: None });
+            fields.len() - 1
+        })
+    };
+    for file in files {
+        for (name, column) in file.names.iter().zip(file.table.schema().fields()) {
+            let position = position_of(name, &mut fields);
+            widen(&mut fields[position], column.data_type(), &file.file.name);
+        }
+    }
+    fields.iter_mut().for_each(|source| source.field.ty = nulls_as_strings(&source.field.ty));
+    for declared in schema {
+        let position = position_of(&declared.name, &mut fields);
+        fields[position] = SourceField { field: declared.clone(), unreadable: None };
+    }
+    fields
+}
+
+fn widen(source: &mut SourceField, data_type: &DataType, path: &str) {
+    let so_far = &source.field.ty;
+    let widened = match language_type(data_type) {
+        None => Err(format!("in {path} it has the Arrow type {data_type}, which trq lacks")),
+        Some(ty) => so_far.common(&ty).ok_or_else(|| {
+            format!("it is {ty} in {path} and {so_far} in the files before; `schema:` can give it one type")
+        }),
+    };
+    match widened {
+        Ok(ty) => source.field.ty = ty,
+        Err(reason) => source.unreadable = source.unreadable.take().or(Some(reason)),
+    }
+}
+
+/// A column of nothing but nulls is a string, as it is in text files.
+fn nulls_as_strings(ty: &Type) -> Type {
+    match ty {
+        Type::Null => Type::String,
+        Type::List(element) => Type::list(nulls_as_strings(element)),
+        Type::Record(fields) => {
+            Type::record(fields.iter().map(|field| Field::new(&field.name, nulls_as_strings(&field.ty))))
+        }
+        _ => ty.clone(),
+    }
+}
