@@ -1,9 +1,12 @@
 //! `lower` and `upper`. ASCII letters are changed last, in one pass over all rows.
 
 use arrow::array::ArrayRef;
+use arrow::buffer::Buffer;
 
-use super::call::Call;
+use super::call::{Call, Texts};
+use super::span::Span;
 use super::writer::TextWriter;
+use crate::compute::views::ViewBuilder;
 
 pub fn lower(call: &mut Call) -> ArrayRef {
     change_case(call, str::make_ascii_lowercase, |writer, text| {
@@ -22,6 +25,9 @@ pub fn upper(call: &mut Call) -> ArrayRef {
 
 fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_others: impl Fn(&mut TextWriter, &str)) -> ArrayRef {
     let texts = call.texts(0);
+    if let Some(changed) = change_ascii_span(texts, call.rows, of_ascii) {
+        return changed;
+    }
     let mut writer = TextWriter::write_rows(call, texts.array.total_bytes_len(), |writer, row| {
         match texts.get(row) {
             text if text.is_ascii() => writer.push(text),
@@ -31,6 +37,27 @@ fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_others: impl Fn(&mut 
     });
     of_ascii(writer.all_text());
     writer.finish()
+}
+
+/// Copies and changes all rows at once, if they are ASCII and lie together.
+fn change_ascii_span(texts: Texts, rows: usize, of_ascii: fn(&mut str)) -> Option<ArrayRef> {
+    let span = Span::of(texts.array).filter(|span| span.bytes.is_ascii())?;
+    let mut changed = simdutf8::basic::from_utf8(span.bytes).ok()?.to_owned();
+    of_ascii(&mut changed);
+    let buffer = Buffer::from_vec(changed.into_bytes());
+    let changed = simdutf8::basic::from_utf8(&buffer).ok()?;
+    let (mut views, mut short) = (ViewBuilder::with_capacity(rows), String::new());
+    views.share(buffer.clone());
+    for row in 0..rows {
+        if let Some(place) = span.place(row) {
+            views.push(&changed[place]);
+        } else {
+            Some(texts.get(row)).filter(|text| text.is_ascii())?.clone_into(&mut short);
+            of_ascii(&mut short);
+            views.push(&short);
+        }
+    }
+    Some(views.finish_ref())
 }
 
 fn change_all_but_ascii<I: Iterator<Item = char>>(writer: &mut TextWriter, text: &str, change: impl Fn(char) -> I) {

@@ -104,6 +104,10 @@ pub fn binary(operator: Arithmetic, left: &Type, right: &Type, result: &Type) ->
     let sign = if operator == Arithmetic::Subtract { -1 } else { 1 };
     let (x, y) = (power_of_ten(scale - left.scale), sign * power_of_ten(scale - right.scale));
     let exact = move |a, b| narrow(wide(a) * wide(x) + wide(b) * wide(y), scale, result);
+    if left.scale == right.scale {
+        let quick = move |a: i128, b: i128| if sign < 0 { a.wrapping_sub(b) } else { a.wrapping_add(b) };
+        return with_quick_path(result, scale, true, quick, exact);
+    }
     let quick = move |a, b| narrow_product(a, x).wrapping_add(narrow_product(b, y));
     with_quick_path(result, scale, !is_wide(x) && !is_wide(y), quick, exact)
 }

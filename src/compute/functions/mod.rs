@@ -22,6 +22,7 @@ mod membership;
 mod numbers;
 mod regex;
 mod searcher;
+mod span;
 mod split;
 #[cfg(test)]
 mod tests;

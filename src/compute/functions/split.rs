@@ -73,7 +73,9 @@ fn push_words(words: &mut ViewBuilder, text: &str) {
             words.push(&text[start..take_first(&mut ends)]);
         }
         while ends != 0 {
-            words.push(&text[take_first(&mut starts)..take_first(&mut ends)]);
+            // SAFETY: starts and ends alternate, each next to ASCII white space or at an end of the text.
+            // Checking that again takes an eighth of the time of `split`.
+            words.push(unsafe { text.get_unchecked(take_first(&mut starts)..take_first(&mut ends)) });
         }
         if starts != 0 {
             open_word = Some(take_first(&mut starts));

@@ -5,6 +5,7 @@ use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
 
 use super::call::{Call, Texts, Values, bools};
+use super::span::Span;
 use super::writer::{STRING_TOO_LONG, TextWriter};
 use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
 
@@ -86,7 +87,19 @@ pub fn length(call: &mut Call) -> ArrayRef {
 
 pub fn contains(call: &mut Call) -> ArrayRef {
     let (texts, mut needles) = (call.texts(0), Needles::new(call.texts(1)));
-    bools(BooleanBuffer::collect_bool(call.rows, |row| needles.finder(row).find(texts.get(row).as_bytes()).is_some()))
+    let span = call.texts(1).constant().and_then(|_| Span::of(texts.array));
+    // One search in a span passes over all the rows up to the next match.
+    let mut next_match = None;
+    bools(BooleanBuffer::collect_bool(call.rows, |row| {
+        let finder = needles.finder(row);
+        let Some((span, place)) = span.as_ref().and_then(|span| Some((span, span.place(row)?))) else {
+            return finder.find(texts.get(row).as_bytes()).is_some();
+        };
+        let search = || finder.find(&span.bytes[place.start..]).map_or(span.bytes.len(), |found| place.start + found);
+        let found = next_match.filter(|&found| found >= place.start).unwrap_or_else(search);
+        next_match = Some(found);
+        found + finder.needle().len() <= place.end
+    }))
 }
 
 pub fn starts_with(call: &mut Call) -> ArrayRef {

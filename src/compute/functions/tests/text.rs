@@ -34,6 +34,21 @@ fn searches_with_a_needle_for_each_row() {
 }
 
 #[test]
+fn rows_that_lie_together_keep_their_bounds() {
+    for alphabet in ["aB", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaB", "aaaaaaaaaaaaaaBé"] {
+        let lines = &random_texts(7, alphabet, 30)[..200];
+        let column: Vec<_> = lines.iter().map(|line| text(line)).collect();
+        assert!(span::Span::of(&arrow::array::StringViewArray::from_iter_values(lines)).is_some());
+        for needle in ["", "B", "aBBa", "aaaaaaaaaaaaaaaaaaaa", "x"] {
+            let expected: Vec<_> = lines.iter().map(|line| Value::Bool(line.contains(needle))).collect();
+            assert_eq!(over_rows(Contains, &[column.clone(), vec![text(needle)]], &Type::Bool), expected);
+        }
+        let expected: Vec<_> = lines.iter().map(|line| text(&line.to_uppercase()).0).collect();
+        assert_eq!(over_rows(Upper, &[column], &Type::String), expected);
+    }
+}
+
+#[test]
 fn parts_count_code_points() {
     let line = text("Né à Köln, am Rhein");
     gives(Length, std::slice::from_ref(&line), int(19));
