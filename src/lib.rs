@@ -1,5 +1,7 @@
 #![allow(dead_code, unused_variables)]
 mod compute;
 mod data;
+mod diagnostic;
 mod io;
 mod plan;
+mod syntax;

@@ -1,1 +1,15 @@
+//! Plans, as plain data. The binder makes a logical plan, the optimizer rewrites it, and `lower` groups it into stages.
+
+pub mod aggregate;
+pub mod describe;
 pub mod endpoint;
+mod expr;
+mod graph;
+pub mod invariants;
+mod node;
+pub mod physical;
+pub mod source;
+
+pub use expr::{Context, Expr, ExprOp};
+pub use graph::{FieldId, Fields, NodeId, Plan, positions};
+pub use node::{Node, Op, Repartition, SortKey, Top, Unpack};

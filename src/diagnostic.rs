@@ -1,0 +1,125 @@
+//! A message that points at a place in the program. It is data: `cli` draws it.
+
+use std::fmt;
+use std::ops::Range;
+
+/// A range of bytes in the program's text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    pub fn new(start: usize, end: usize) -> Span {
+        Span { start: start as u32, end: end as u32 }
+    }
+
+    pub fn to(self, last: Span) -> Span {
+        Span { start: self.start.min(last.start), end: self.end.max(last.end) }
+    }
+
+    pub fn range(self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}
+
+/// Boxed, so that a `Result` which may hold one stays small.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnostic(Box<Details>);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    pub message: String,
+    pub span: Option<Span>,
+    /// A few words beside the underlined text.
+    pub label: Option<String>,
+    /// Other places that bear on it.
+    pub related: Vec<(Span, String)>,
+    pub help: Vec<String>,
+}
+
+impl Diagnostic {
+    pub fn new(message: impl Into<String>) -> Diagnostic {
+        Diagnostic(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    pub fn at(span: Span, message: impl Into<String>) -> Diagnostic {
+        Diagnostic::new(message).or_at(span)
+    }
+
+    /// Gives it a place, unless it has one.
+    pub fn or_at(mut self, span: Span) -> Diagnostic {
+        self.0.span.get_or_insert(span);
+        self
+    }
+
+    pub fn label(mut self, label: impl Into<String>) -> Diagnostic {
+        self.0.label = Some(label.into());
+        self
+    }
+
+    pub fn related(mut self, span: Span, label: impl Into<String>) -> Diagnostic {
+        self.0.related.push((span, label.into()));
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Diagnostic {
+        self.0.help.push(help.into());
+        self
+    }
+
+    pub fn maybe_help(self, help: Option<impl Into<String>>) -> Diagnostic {
+        match help {
+            Some(help) => self.help(help),
+            None => self,
+        }
+    }
+
+    /// Suggests the candidate that `name` is most likely a misspelling of, if there is one.
+    pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+        self.maybe_help(nearest(name, candidates).map(|nearest| format!("did you mean `{nearest}`?")))
+    }
+
+    pub fn details(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// The candidate within a few edits of `name`, ignoring letter case.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_COMPARED: usize = 200;
+    let name = name.to_lowercase();
+    let allowed = name.chars().count().div_ceil(3);
+    candidates
+        .into_iter()
+        .filter(|candidate| name.len().max(candidate.len()) <= LONGEST_COMPARED)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= allowed && *distance < name.chars().count())
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// Names for a message: "`a`, `b`, `c`", cut short when there are very many.
+pub fn name_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST: usize = 24;
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(MOST).map(|name| format!("`{name}`")).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// "1 field", "2 fields".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

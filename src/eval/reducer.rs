@@ -1,0 +1,81 @@
+//! Runs a program's own `reducer`, a row at a time, since each step needs the one before.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+
+use super::{Evaluator, Place};
+use crate::compute::aggregates::{Accumulator, Groups};
+use crate::data::Value;
+use crate::diagnostic::Diagnostic;
+use crate::plan::aggregate::Reducer;
+
+pub struct Clauses {
+    init: Evaluator,
+    reduce: Evaluator,
+    finish: Evaluator,
+}
+
+impl Clauses {
+    pub fn new(reducer: &Reducer) -> Clauses {
+        Clauses {
+            init: Evaluator::of_clause(&reducer.init),
+            reduce: Evaluator::of_clause(&reducer.reduce),
+            finish: Evaluator::of_clause(&reducer.finish),
+        }
+    }
+}
+
+pub struct Reducing {
+    clauses: Arc<Clauses>,
+    place: Place,
+    accumulators: Vec<Value>,
+}
+
+impl Reducing {
+    pub fn new(clauses: Arc<Clauses>, place: Place) -> Reducing {
+        Reducing { clauses, place, accumulators: Vec::new() }
+    }
+
+    fn grow(&mut self, group_count: usize) -> Result<(), Diagnostic> {
+        if self.accumulators.len() < group_count {
+            self.accumulators.resize(group_count, self.clauses.init.value(&[], self.place)?);
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        self.grow(group_count)?;
+        Ok(Value::array(&self.accumulators, self.clauses.init.ty()))
+    }
+}
+
+impl Accumulator for Reducing {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.grow(groups.count)?;
+        let mut inputs = vec![Value::Null; 1 + arguments.len()];
+        for (row, &group) in groups.ids.iter().enumerate() {
+            let accumulator = &mut self.accumulators[group as usize];
+            std::mem::swap(&mut inputs[0], accumulator);
+            inputs[1..].iter_mut().zip(arguments).for_each(|(input, array)| *input = Value::at(array, row));
+            *accumulator = self.clauses.reduce.value(&inputs, self.place)?;
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.grow(groups.count)?;
+        for (row, &group) in groups.ids.iter().enumerate() {
+            self.accumulators[group as usize] = Value::at(&partial[0], row);
+        }
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        Ok(vec![self.array(group_count)?])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        self.clauses.finish.array(&[self.array(group_count)?], group_count, self.place)
+    }
+}

@@ -1,0 +1,160 @@
+//! The operators that aggregate, and a program's own aggregators with their types resolved.
+
+use std::sync::Arc;
+
+use super::{Expr, FieldId, Fields, Unpack};
+use crate::compute::aggregates::Builtin;
+use crate::data::{Field, Type};
+use crate::diagnostic::Span;
+
+/// One row for each key of each partition. With no calls it is `distinct`.
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    pub keys: Vec<FieldId>,
+    pub calls: Vec<Call>,
+    pub phase: Phase,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// From rows to results.
+    Whole,
+    /// From rows to partial results. It may give a key any number of times.
+    Partial,
+    /// From partial results to results.
+    Final,
+}
+
+/// Which partitions answer when there are no keys, even if they got no rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// The one that `batch_global` sends to.
+    Batch,
+    /// All of them.
+    Partition,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub function: AggregateFunction,
+    pub arguments: Vec<FieldId>,
+    /// The fields of its partial result, once it is split.
+    pub partial: Vec<FieldId>,
+    pub output: FieldId,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum AggregateFunction {
+    Builtin(Builtin),
+    Combiner(Arc<Combiner>),
+    Reducer(Arc<Reducer>),
+}
+
+/// An expression over its own variables, such as `combine(a, b) = a + b`.
+#[derive(Debug)]
+pub struct Clause {
+    pub variables: Vec<FieldId>,
+    pub body: Expr,
+}
+
+#[derive(Debug)]
+pub struct Combiner {
+    pub name: String,
+    /// Sees the arguments.
+    pub init: Clause,
+    pub combine: Clause,
+    pub zero: Clause,
+    pub finish: Clause,
+}
+
+#[derive(Debug)]
+pub struct Reducer {
+    pub name: String,
+    pub init: Clause,
+    /// Sees the accumulator, then the arguments.
+    pub reduce: Clause,
+    pub finish: Clause,
+}
+
+#[derive(Debug)]
+pub struct Aggregator {
+    pub name: String,
+    pub init: Clause,
+    pub begin: Option<Clause>,
+    /// Sees the state, then the arguments, and so does `emit`.
+    pub aggregate: Clause,
+    pub emit: Option<Clause>,
+    pub complete: Option<Clause>,
+    /// The type of the elements that go out.
+    pub element: Type,
+}
+
+/// Runs an aggregator, which may give any number of rows, for each key of each partition.
+#[derive(Clone, Debug)]
+pub struct Emit {
+    pub keys: Vec<FieldId>,
+    pub aggregator: Arc<Aggregator>,
+    pub arguments: Vec<FieldId>,
+    pub into: Unpack,
+    pub scope: Scope,
+}
+
+impl Aggregate {
+    pub fn reads(&self) -> Vec<FieldId> {
+        let is_final = self.phase == Phase::Final;
+        let inputs = self.calls.iter().flat_map(|call| if is_final { &call.partial } else { &call.arguments });
+        self.keys.iter().chain(inputs).copied().collect()
+    }
+
+    pub fn outputs(&self) -> Vec<FieldId> {
+        let is_partial = self.phase == Phase::Partial;
+        let results = self.calls.iter().flat_map(|call| if is_partial { &call.partial[..] } else { std::slice::from_ref(&call.output) });
+        self.keys.iter().chain(results).copied().collect()
+    }
+
+    /// Whether its result depends on the order of its rows.
+    pub fn has_reducer(&self) -> bool {
+        self.calls.iter().any(|call| !call.function.is_combiner())
+    }
+}
+
+impl AggregateFunction {
+    pub fn name(&self) -> &str {
+        match self {
+            AggregateFunction::Builtin(builtin) => builtin.name(),
+            AggregateFunction::Combiner(combiner) => &combiner.name,
+            AggregateFunction::Reducer(reducer) => &reducer.name,
+        }
+    }
+
+    pub fn is_combiner(&self) -> bool {
+        match self {
+            AggregateFunction::Builtin(builtin) => builtin.is_combiner(),
+            AggregateFunction::Combiner(_) => true,
+            AggregateFunction::Reducer(_) => false,
+        }
+    }
+
+    /// Whether a clause asks which partition it is in.
+    pub fn reads_placement(&self) -> bool {
+        let clauses = match self {
+            AggregateFunction::Builtin(_) => vec![],
+            AggregateFunction::Combiner(it) => vec![&it.init, &it.combine, &it.zero, &it.finish],
+            AggregateFunction::Reducer(it) => vec![&it.init, &it.reduce, &it.finish],
+        };
+        clauses.iter().any(|clause| clause.body.reads_placement())
+    }
+}
+
+impl Call {
+    /// The parts of a combiner's partial result.
+    pub fn partial_parts(&self, fields: &Fields) -> Vec<Field> {
+        match &self.function {
+            AggregateFunction::Builtin(builtin) => builtin.partial_parts(&fields.types(&self.arguments)),
+            AggregateFunction::Combiner(combiner) => vec![Field::new("acc", combiner.zero.body.ty.clone())],
+            AggregateFunction::Reducer(reducer) => vec![Field::new("acc", reducer.init.body.ty.clone())],
+        }
+    }
+}

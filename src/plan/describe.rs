@@ -1,0 +1,222 @@
+//! Writes expressions as a program would, for `explain` and for messages.
+
+use arrow::array::AsArray;
+
+use super::{Context, Expr, ExprOp, FieldId};
+use crate::compute::functions::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
+use crate::compute::spell;
+use crate::data::{Type, Value, quote_name};
+
+/// How tightly an operator binds.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Level {
+    If,
+    Or,
+    And,
+    Not,
+    Comparison,
+    Coalesce,
+    Sum,
+    Product,
+    Sign,
+    Term,
+}
+
+pub fn expression(expr: &Expr, name_of: &dyn Fn(FieldId) -> String) -> String {
+    let mut writer = Writer { text: String::new(), name_of };
+    writer.write(expr, Level::If);
+    writer.text
+}
+
+/// A value as a literal, or as the call that makes it. Long ones are cut short.
+pub fn value(value: &Value, ty: &Type) -> String {
+    const LONGEST_TEXT: usize = 200;
+    const MOST_ELEMENTS: usize = 20;
+    let spelled = || spell::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
+    match (value, ty) {
+        (Value::Null, _) => "null".into(),
+        (Value::String(text), _) => match text.char_indices().nth(LONGEST_TEXT) {
+            Some((end, _)) => format!("{:?}…", &text[..end]),
+            None => format!("{text:?}"),
+        },
+        (Value::Date(_) | Value::Timestamp(_), _) => format!("{ty}(\"{}\")", spelled()),
+        (Value::Duration(micros), _) => {
+            let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000)];
+            let whole = units.into_iter().find(|(_, size)| *micros != 0 && micros % size == 0);
+            whole.map_or_else(spelled, |(unit, size)| format!("{}{unit}", micros / size))
+        }
+        (Value::List(elements), Type::List(element)) => {
+            let shown: Vec<String> = elements.iter().take(MOST_ELEMENTS).map(|it| self::value(it, element)).collect();
+            format!("[{}{}]", shown.join(", "), if elements.len() > MOST_ELEMENTS { ", …" } else { "" })
+        }
+        (Value::Record(parts), Type::Record(fields)) => {
+            let part = |(it, field): (&Value, &crate::data::Field)| format!("{}: {}", quote_name(&field.name), self::value(it, &field.ty));
+            format!("{{{}}}", parts.iter().zip(fields.iter()).map(part).collect::<Vec<_>>().join(", "))
+        }
+        _ => spelled(),
+    }
+}
+
+struct Writer<'a> {
+    text: String,
+    name_of: &'a dyn Fn(FieldId) -> String,
+}
+
+impl Writer<'_> {
+    /// Puts brackets around an expression that binds less tightly than its place needs.
+    fn write(&mut self, expr: &Expr, place: Level) {
+        if expr.op == ExprOp::Call(Function::Widen) {
+            return self.write(&expr.args[0], place);
+        }
+        let needs_brackets = level(expr) < place;
+        self.text.push_str(if needs_brackets { "(" } else { "" });
+        self.write_bare(expr);
+        self.text.push_str(if needs_brackets { ")" } else { "" });
+    }
+
+    fn after(&mut self, text: &str, expr: &Expr, place: Level) {
+        self.text.push_str(text);
+        self.write(expr, place);
+    }
+
+    fn write_bare(&mut self, expr: &Expr) {
+        let args = &expr.args;
+        if let Some((symbol, _, left, right)) = infix(&expr.op) {
+            self.write(&args[0], left);
+            return self.after(&format!(" {symbol} "), &args[1], right);
+        }
+        match &expr.op {
+            ExprOp::Secret { name, .. } => self.text.push_str(&format!("env({name:?})")),
+            ExprOp::Field(id) => self.text.push_str(&(self.name_of)(*id)),
+            ExprOp::Context(Context::Txid) => self.text.push_str("txid()"),
+            ExprOp::Context(Context::PartitionIndex) => self.text.push_str("partition_index()"),
+            ExprOp::Context(Context::PartitionCount) => self.text.push_str("partition_count()"),
+            ExprOp::If => {
+                self.after("if ", &args[0], Level::Or);
+                self.after(" then ", &args[1], Level::Or);
+                self.after(" else ", &args[2], Level::If);
+            }
+            ExprOp::Try => self.list("try(", args, ")"),
+            ExprOp::Call(function) => self.write_call(function, expr),
+            _ => self.text.push_str(&value(&expr.leaf_value().unwrap_or(Value::Null), &expr.ty)),
+        }
+    }
+
+    fn write_call(&mut self, function: &Function, expr: &Expr) {
+        let args = &expr.args;
+        match (function, &expr.ty) {
+            (Function::Negate, _) => self.after("-", &args[0], Level::Term),
+            (Function::Not, _) if args[0].op == ExprOp::Call(Function::IsNull) => {
+                self.write(&args[0].args[0], Level::Coalesce);
+                self.text.push_str(" is not null");
+            }
+            (Function::Not, _) => self.after("not ", &args[0], Level::Coalesce),
+            (Function::IsNull, _) => {
+                self.write(&args[0], Level::Coalesce);
+                self.text.push_str(" is null");
+            }
+            (Function::MakeList, _) => self.list("[", args, "]"),
+            (Function::MakeRecord, Type::Record(fields)) => {
+                self.text.push('{');
+                for (position, (field, arg)) in fields.iter().zip(args).enumerate() {
+                    let comma = if position == 0 { "" } else { ", " };
+                    self.after(&format!("{comma}{}: ", quote_name(&field.name)), arg, Level::If);
+                }
+                self.text.push('}');
+            }
+            (Function::RecordField(position), _) => {
+                self.write(&args[0], Level::Term);
+                if let Type::Record(fields) = &args[0].ty {
+                    self.text.push_str(&format!(".{}", quote_name(&fields[*position].name)));
+                }
+            }
+            (Function::Index, _) => {
+                self.write(&args[0], Level::Term);
+                self.list("[", &args[1..], "]");
+            }
+            _ => {
+                let (name, rest) = name_and_rest(function, &expr.ty);
+                self.list(&format!("{name}("), args, &format!("{rest})"));
+            }
+        }
+    }
+
+    fn list(&mut self, open: &str, items: &[Expr], close: &str) {
+        self.text.push_str(open);
+        for (position, item) in items.iter().enumerate() {
+            self.after(if position == 0 { "" } else { ", " }, item, Level::If);
+        }
+        self.text.push_str(close);
+    }
+}
+
+fn level(expr: &Expr) -> Level {
+    match &expr.op {
+        ExprOp::If => Level::If,
+        ExprOp::Call(Function::Not) => Level::Not,
+        ExprOp::Call(Function::IsNull) => Level::Comparison,
+        ExprOp::Call(Function::Negate) => Level::Sign,
+        op => infix(op).map_or(Level::Term, |(_, level, ..)| level),
+    }
+}
+
+/// A binary operator's symbol, its level, and the levels that its two operands need.
+fn infix(op: &ExprOp) -> Option<(&'static str, Level, Level, Level)> {
+    let comparison = |symbol| (symbol, Level::Comparison, Level::Coalesce, Level::Coalesce);
+    let sum = |symbol| (symbol, Level::Sum, Level::Sum, Level::Product);
+    let product = |symbol| (symbol, Level::Product, Level::Product, Level::Sign);
+    let function = match op {
+        ExprOp::Or => return Some(("or", Level::Or, Level::Or, Level::And)),
+        ExprOp::And => return Some(("and", Level::And, Level::And, Level::Not)),
+        ExprOp::Coalesce => return Some(("??", Level::Coalesce, Level::Sign, Level::Sign)),
+        ExprOp::Call(function) => function,
+        _ => return None,
+    };
+    Some(match function {
+        Function::Compare(Comparison::Equal) => comparison("=="),
+        Function::Compare(Comparison::NotEqual) => comparison("!="),
+        Function::Compare(Comparison::Less) => comparison("<"),
+        Function::Compare(Comparison::LessOrEqual) => comparison("<="),
+        Function::Compare(Comparison::Greater) => comparison(">"),
+        Function::Compare(Comparison::GreaterOrEqual) => comparison(">="),
+        Function::In => comparison("in"),
+        Function::Arithmetic(Arithmetic::Add) | Function::Concat => sum("+"),
+        Function::Arithmetic(Arithmetic::Subtract) => sum("-"),
+        Function::Arithmetic(Arithmetic::Multiply) => product("*"),
+        Function::Arithmetic(Arithmetic::Divide) => product("/"),
+        Function::Arithmetic(Arithmetic::FloorDivide) => product("//"),
+        Function::Arithmetic(Arithmetic::Modulo) => product("%"),
+        _ => return None,
+    })
+}
+
+/// A function's name, and the arguments that the binder took into the function itself.
+fn name_and_rest(function: &Function, result: &Type) -> (String, String) {
+    let zoned = |zone: &Zone| zone.as_ref().map_or(String::new(), |zone| format!(", zone: {zone:?}"));
+    match (function, result) {
+        (Function::Convert, Type::Decimal { precision, scale }) => ("decimal".into(), format!(", {precision}, {scale}")),
+        (Function::Convert, _) => (result.to_string(), String::new()),
+        (Function::ParseJson, _) => ("parse_json".into(), format!(", {result}")),
+        (Function::ToDate(zone), _) => ("date".into(), zoned(zone)),
+        (Function::ToTimestamp(zone), _) => ("timestamp".into(), zoned(zone)),
+        (Function::TimePart(part, zone), _) => (snake_case::<TimePart>(part), zoned(zone)),
+        (Function::Truncate(zone), _) => ("truncate".into(), zoned(zone)),
+        (Function::TruncateTo(unit, zone), _) => {
+            ("truncate".into(), format!(", \"{}\"{}", snake_case::<CalendarUnit>(unit), zoned(zone)))
+        }
+        (Function::FormatTime(zone), _) => ("format_time".into(), zoned(zone)),
+        _ => (snake_case(function), String::new()),
+    }
+}
+
+/// The variants that have no parameters are named as the language names them.
+fn snake_case<T: std::fmt::Debug>(variant: &T) -> String {
+    let mut name = String::new();
+    for letter in format!("{variant:?}").chars() {
+        if letter.is_uppercase() && !name.is_empty() {
+            name.push('_');
+        }
+        name.push(letter.to_ascii_lowercase());
+    }
+    name
+}

@@ -1,0 +1,149 @@
+//! Typed expressions, with every name resolved and every `fn` expanded.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::FieldId;
+use crate::compute::functions::{self, Argument, Function};
+use crate::data::{Type, Value};
+use crate::diagnostic::Span;
+
+/// Two expressions are equal when they compute the same, wherever they were written.
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub op: ExprOp,
+    pub args: Vec<Expr>,
+    pub ty: Type,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum ExprOp {
+    Literal(Value),
+    /// A float literal that remembers its digits, since beside a decimal it becomes one.
+    Exact { digits: i128, scale: u8 },
+    /// `env(name)`: a constant that is never shown.
+    Secret { name: Arc<str>, value: Value },
+    Field(FieldId),
+    Context(Context),
+    /// Computes all of its arguments. The rest are guards: an argument that a row does not need cannot fail it.
+    Call(Function),
+    If,
+    And,
+    Or,
+    Coalesce,
+    Try,
+}
+
+impl ExprOp {
+    /// Whether computing it for a row costs much more than copying that row would.
+    pub fn is_costly(&self) -> bool {
+        use Function::*;
+        match self {
+            ExprOp::Call(Arithmetic(_) | Negate | Compare(_) | Not | IsNull | RecordField(_) | Widen) => false,
+            ExprOp::Call(_) => true,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Context {
+    Txid,
+    PartitionIndex,
+    PartitionCount,
+}
+
+impl Expr {
+    pub fn new(op: ExprOp, args: Vec<Expr>, ty: Type, span: Span) -> Expr {
+        Expr { op, args, ty, span }
+    }
+
+    pub fn literal(value: Value, ty: Type, span: Span) -> Expr {
+        Expr::new(ExprOp::Literal(value), Vec::new(), ty, span)
+    }
+
+    pub fn call(function: Function, args: Vec<Expr>, ty: Type, span: Span) -> Expr {
+        Expr::new(ExprOp::Call(function), args, ty, span)
+    }
+
+    pub fn as_field(&self) -> Option<FieldId> {
+        if let ExprOp::Field(id) = self.op { Some(id) } else { None }
+    }
+
+    pub fn as_literal(&self) -> Option<&Value> {
+        if let ExprOp::Literal(value) = &self.op { Some(value) } else { None }
+    }
+
+    /// The value of a leaf that is the same for every row.
+    pub fn leaf_value(&self) -> Option<Value> {
+        match &self.op {
+            ExprOp::Literal(value) | ExprOp::Secret { value, .. } => Some(value.clone()),
+            // Parsing rounds correctly, which dividing by a power of ten may not.
+            ExprOp::Exact { digits, scale } => format!("{digits}e-{scale}").parse().ok().map(Value::Float),
+            _ => None,
+        }
+    }
+
+    /// Calls `visit` on this and on every part, parents first.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Expr)) {
+        visit(self);
+        self.args.iter().for_each(|arg| arg.walk(visit));
+    }
+
+    pub fn any(&self, test: &impl Fn(&Expr) -> bool) -> bool {
+        test(self) || self.args.iter().any(|arg| arg.any(test))
+    }
+
+    /// The fields that it reads, each once, in order of id.
+    pub fn fields(&self) -> Vec<FieldId> {
+        let mut fields = Vec::new();
+        self.walk(&mut |part| fields.extend(part.as_field()));
+        fields.sort_unstable();
+        fields.dedup();
+        fields
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !self.any(&|part| matches!(part.op, ExprOp::Field(_) | ExprOp::Context(_)))
+    }
+
+    pub fn has_secret(&self) -> bool {
+        self.any(&|part| matches!(part.op, ExprOp::Secret { .. }))
+    }
+
+    /// Whether its value depends on the stage and partition where it stands.
+    pub fn reads_placement(&self) -> bool {
+        self.any(&|part| matches!(part.op, ExprOp::Context(Context::PartitionIndex | Context::PartitionCount)))
+    }
+
+    pub fn can_fail(&self) -> bool {
+        match &self.op {
+            ExprOp::Try => false,
+            ExprOp::Call(function) if self.with_arguments(|args| functions::can_fail(function, args, &self.ty)) => true,
+            _ => self.args.iter().any(Expr::can_fail),
+        }
+    }
+
+    /// Lends what a kernel may know of the arguments in advance.
+    pub fn with_arguments<T>(&self, use_them: impl FnOnce(&[Argument]) -> T) -> T {
+        let values: Vec<Option<Value>> = self.args.iter().map(Expr::leaf_value).collect();
+        let arguments = self.args.iter().zip(&values).map(|(arg, value)| Argument { ty: &arg.ty, constant: value.as_ref() });
+        use_them(&arguments.collect::<Vec<_>>())
+    }
+}
+
+impl PartialEq for Expr {
+    fn eq(&self, other: &Expr) -> bool {
+        self.op == other.op && self.ty == other.ty && self.args == other.args
+    }
+}
+
+impl Eq for Expr {}
+
+impl Hash for Expr {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.op.hash(state);
+        self.args.hash(state);
+    }
+}

@@ -1,0 +1,169 @@
+//! The logical plan: a graph of operators, and the table of the fields that they speak of.
+
+use std::ops::{Index, IndexMut};
+
+use foldhash::{HashMap, HashSet};
+use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::stable_graph::{NodeIndex, StableDiGraph};
+use petgraph::visit::EdgeRef;
+
+use super::{Expr, ExprOp, Node};
+use crate::data::{Field, Type};
+use crate::diagnostic::Span;
+
+pub type NodeId = NodeIndex;
+
+/// Stands for one value of a row. Replacing or renaming a field makes a new id, so no rewrite can capture the wrong one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FieldId(u32);
+
+#[derive(Clone, Debug, Default)]
+pub struct Fields(Vec<Field>);
+
+impl Fields {
+    pub fn add(&mut self, name: impl Into<String>, ty: Type) -> FieldId {
+        self.0.push(Field::new(name, ty));
+        FieldId(self.0.len() as u32 - 1)
+    }
+
+    /// The expression that reads a field.
+    pub fn read(&self, id: FieldId, span: Span) -> Expr {
+        Expr::new(ExprOp::Field(id), Vec::new(), self[id].ty.clone(), span)
+    }
+
+    pub fn list(&self, ids: &[FieldId]) -> Vec<Field> {
+        ids.iter().map(|&id| self[id].clone()).collect()
+    }
+
+    pub fn types(&self, ids: &[FieldId]) -> Vec<Type> {
+        ids.iter().map(|&id| self[id].ty.clone()).collect()
+    }
+
+    pub fn names<'a>(&'a self, ids: &'a [FieldId]) -> impl Iterator<Item = &'a str> {
+        ids.iter().map(|&id| self[id].name.as_str())
+    }
+}
+
+impl Index<FieldId> for Fields {
+    type Output = Field;
+
+    fn index(&self, id: FieldId) -> &Field {
+        &self.0[id.0 as usize]
+    }
+}
+
+/// Where each wanted field is in a layout.
+pub fn positions(layout: &[FieldId], wanted: &[FieldId]) -> Vec<usize> {
+    let places: HashMap<FieldId, usize> = layout.iter().enumerate().map(|(position, &id)| (id, position)).collect();
+    wanted.iter().map(|id| places[id]).collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Edges follow the rows. An edge's weight is its place among its target's inputs.
+    graph: StableDiGraph<Node, usize>,
+    /// In the order of the program. Every other node leads to one of them.
+    pub sinks: Vec<NodeId>,
+    pub fields: Fields,
+}
+
+impl Plan {
+    pub fn add(&mut self, node: Node, inputs: &[NodeId]) -> NodeId {
+        let id = self.graph.add_node(node);
+        for (port, &input) in inputs.iter().enumerate() {
+            self.graph.add_edge(input, id, port);
+        }
+        id
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.graph.node_count()
+    }
+
+    pub fn contains(&self, id: NodeId) -> bool {
+        self.graph.contains_node(id)
+    }
+
+    pub fn inputs(&self, id: NodeId) -> Vec<NodeId> {
+        let mut edges: Vec<_> = self.graph.edges_directed(id, Incoming).map(|edge| (*edge.weight(), edge.source())).collect();
+        edges.sort_unstable();
+        edges.into_iter().map(|(_, input)| input).collect()
+    }
+
+    /// The input of an operator that has exactly one.
+    pub fn input(&self, id: NodeId) -> NodeId {
+        self.graph.neighbors_directed(id, Incoming).next().expect("the operator has an input")
+    }
+
+    /// Each operator that reads this one, with the place that it has among that operator's inputs.
+    pub fn readers(&self, id: NodeId) -> Vec<(NodeId, usize)> {
+        let mut readers: Vec<_> = self.graph.edges_directed(id, Outgoing).map(|edge| (edge.target(), *edge.weight())).collect();
+        readers.sort_unstable();
+        readers
+    }
+
+    pub fn sole_reader(&self, id: NodeId) -> Option<NodeId> {
+        let mut readers = self.graph.neighbors_directed(id, Outgoing);
+        readers.next().filter(|_| readers.next().is_none())
+    }
+
+    /// The one input of this operator, if nothing else reads it. Only such an input may be changed for its sake.
+    pub fn own_input(&self, id: NodeId) -> Option<NodeId> {
+        let mut inputs = self.graph.neighbors_directed(id, Incoming);
+        inputs.next().filter(|&input| inputs.next().is_none() && self.sole_reader(input).is_some())
+    }
+
+    /// Puts a new operator between `reader` and its input at `port`.
+    pub fn insert_before(&mut self, reader: NodeId, port: usize, node: Node) -> NodeId {
+        let edge = self.graph.edges_directed(reader, Incoming).find(|edge| *edge.weight() == port);
+        let (edge, input) = edge.map(|edge| (edge.id(), edge.source())).expect("the reader has that input");
+        self.graph.remove_edge(edge);
+        let id = self.add(node, &[input]);
+        self.graph.add_edge(id, reader, port);
+        id
+    }
+
+    /// Takes out an operator that has one input, which its readers then read.
+    pub fn splice_out(&mut self, id: NodeId) -> Node {
+        let input = self.input(id);
+        for (reader, port) in self.readers(id) {
+            self.graph.add_edge(input, reader, port);
+        }
+        self.graph.remove_node(id).expect("the operator is in the plan")
+    }
+
+    /// Removes the operators that lead to no sink.
+    pub fn remove_unread(&mut self) {
+        let read: HashSet<NodeId> = self.upstream_first().into_iter().collect();
+        self.graph.retain_nodes(|_, id| read.contains(&id));
+    }
+
+    /// Every operator that leads to a sink, each after its inputs: the first sink's first input comes first.
+    pub fn upstream_first(&self) -> Vec<NodeId> {
+        let (mut order, mut seen) = (Vec::new(), HashSet::default());
+        let mut stack: Vec<(NodeId, bool)> = self.sinks.iter().rev().map(|&sink| (sink, false)).collect();
+        while let Some((id, inputs_are_listed)) = stack.pop() {
+            if inputs_are_listed {
+                order.push(id);
+            } else if seen.insert(id) {
+                stack.push((id, true));
+                stack.extend(self.inputs(id).into_iter().rev().map(|input| (input, false)));
+            }
+        }
+        order
+    }
+}
+
+impl Index<NodeId> for Plan {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.graph[id]
+    }
+}
+
+impl IndexMut<NodeId> for Plan {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.graph[id]
+    }
+}

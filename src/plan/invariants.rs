@@ -1,0 +1,72 @@
+//! What must be true of every plan. Debug builds check it after binding and after each rule.
+
+use foldhash::HashSet;
+
+use super::aggregate::Phase;
+use super::{Expr, ExprOp, FieldId, Node, NodeId, Op, Plan};
+use crate::data::Type;
+
+/// Gives the first invariant that does not hold.
+pub fn check(plan: &Plan) -> Result<(), String> {
+    let nodes = plan.upstream_first();
+    ensure(nodes.len() == plan.node_count(), "an operator leads to no sink")?;
+    nodes.into_iter().try_for_each(|id| check_node(plan, id).map_err(|problem| format!("`{}`: {problem}", plan[id].verb)))
+}
+
+fn ensure(holds: bool, problem: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem.into()) }
+}
+
+fn check_node(plan: &Plan, id: NodeId) -> Result<(), String> {
+    let (node, inputs) = (&plan[id], plan.inputs(id));
+    ensure(inputs.len() == usize::from(!matches!(node.op, Op::Scan(_))), "it has the wrong number of inputs")?;
+    let keeps_partitions = inputs.iter().all(|&input| plan[input].partitions == node.partitions);
+    ensure(keeps_partitions || matches!(node.op, Op::Repartition(_)), "only a repartition may change the partition count")?;
+    check_partial_results(plan, id)?;
+    let mut layout = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
+    for step in node.steps() {
+        check_fields(plan, step, layout)?;
+        layout = &step.fields;
+    }
+    ensure(layout == node.fields, "it gives other fields than its last step")
+}
+
+fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), String> {
+    let mut known: HashSet<FieldId> = input.iter().copied().collect();
+    if let Op::Each(assignments) = &node.op {
+        for (field, value) in assignments {
+            ensure(value.fields().iter().all(|read| known.contains(read)), "it reads a field that is not there yet")?;
+            ensure(known.insert(*field) && plan.fields[*field].ty == value.ty, "it redefines a field, or mistypes it")?;
+        }
+    }
+    ensure(node.op.reads().iter().all(|read| known.contains(read)), "it reads a field that its input lacks")?;
+    node.op.expressions().into_iter().try_for_each(|expr| check_types(plan, expr))?;
+    if !node.op.passes_fields() {
+        known.clear();
+    }
+    known.extend(node.op.defines());
+    ensure(node.fields.iter().all(|field| known.remove(field)), "it gives a field that it lacks, or gives one twice")?;
+    ensure(!matches!(&node.op, Op::Filter(condition) if condition.ty != Type::Bool), "its condition is not a bool")
+}
+
+fn check_types(plan: &Plan, expr: &Expr) -> Result<(), String> {
+    let all_match = |args: &[Expr]| args.iter().all(|arg| arg.ty == expr.ty);
+    let is_well_typed = match &expr.op {
+        ExprOp::Field(id) => plan.fields[*id].ty == expr.ty,
+        ExprOp::If => expr.args[0].ty == Type::Bool && all_match(&expr.args[1..]),
+        ExprOp::And | ExprOp::Or => expr.ty == Type::Bool && all_match(&expr.args),
+        ExprOp::Coalesce | ExprOp::Try => all_match(&expr.args),
+        _ => true,
+    };
+    ensure(is_well_typed, "an expression's type does not fit its parts")?;
+    expr.args.iter().try_for_each(|arg| check_types(plan, arg))
+}
+
+fn check_partial_results(plan: &Plan, id: NodeId) -> Result<(), String> {
+    let Op::Aggregate(aggregate) = &plan[id].op else { return Ok(()) };
+    ensure(aggregate.phase == Phase::Whole || !aggregate.has_reducer(), "a reducer is split")?;
+    let exchange = plan.sole_reader(id).filter(|&reader| matches!(plan[reader].op, Op::Repartition(_)));
+    let receiver = exchange.and_then(|exchange| plan.sole_reader(exchange)).map(|receiver| &plan[receiver].op);
+    let is_finished = matches!(receiver, Some(Op::Aggregate(last)) if last.phase == Phase::Final);
+    ensure(aggregate.phase != Phase::Partial || is_finished, "its partial results do not go to a final aggregate")
+}

@@ -1,0 +1,31 @@
+//! The physical plan: the optimized operators in their stages, and the places where rows wait for their order.
+
+use foldhash::HashSet;
+
+use super::{NodeId, Plan};
+
+#[derive(Debug)]
+pub struct PhysicalPlan {
+    pub plan: Plan,
+    /// Senders come before their receivers.
+    pub stages: Vec<Stage>,
+    pub exchanges: Vec<Exchange>,
+    /// The operators that must see a whole partition before any row of the next, and whose input does not arrive so.
+    /// That input is held until it is complete.
+    pub holds: HashSet<NodeId>,
+}
+
+#[derive(Debug)]
+pub struct Stage {
+    pub partitions: u32,
+    /// Each comes after its inputs.
+    pub operators: Vec<NodeId>,
+}
+
+/// A repartition, with the positions of the stages that it joins.
+#[derive(Debug)]
+pub struct Exchange {
+    pub node: NodeId,
+    pub from: usize,
+    pub to: usize,
+}

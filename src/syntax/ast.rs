@@ -1,0 +1,278 @@
+//! The syntax tree: what was written, with no name resolved and no type known.
+
+use crate::data::MAX_NESTING;
+use crate::diagnostic::{Diagnostic, Span};
+
+/// The tallest expression. A chain such as `a or b or …` is as tall as it is long, though it does not nest.
+pub const MAX_HEIGHT: u32 = 10_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Statement {
+    Pipeline(Pipeline),
+    Let(Name, Pipeline),
+    Param { name: Name, ty: Option<Expr>, default: Option<Expr> },
+    Function(FunctionDefinition),
+    Aggregator(AggregatorDefinition),
+}
+
+#[derive(Debug)]
+pub struct FunctionDefinition {
+    pub name: Name,
+    pub parameters: Vec<Name>,
+    pub body: Expr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AggregatorKind {
+    Combiner,
+    Reducer,
+    Aggregator,
+}
+
+impl AggregatorKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            AggregatorKind::Combiner => "combiner",
+            AggregatorKind::Reducer => "reducer",
+            AggregatorKind::Aggregator => "aggregator",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct AggregatorDefinition {
+    pub kind: AggregatorKind,
+    pub name: Name,
+    pub parameters: Vec<Name>,
+    /// Such as `combine(a, b) = a + b`.
+    pub clauses: Vec<FunctionDefinition>,
+}
+
+#[derive(Debug)]
+pub struct Pipeline {
+    pub source: Endpoint,
+    pub steps: Vec<Step>,
+}
+
+/// A source or a sink: `csv("a.csv")`, or the name of a stream.
+#[derive(Debug)]
+pub struct Endpoint {
+    pub name: Name,
+    pub arguments: Option<Arguments>,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub operator: Operator,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub enum Operator {
+    Each(Vec<Item>),
+    EachIn(Vec<Name>, Expr),
+    Filter(Expr),
+    Map(Vec<Item>),
+    /// With no names, the input's are kept.
+    FlatMap(Vec<Name>, Expr),
+    Project(Vec<Name>),
+    Drop(Vec<Name>),
+    /// Each new name, with the old one.
+    Rename(Vec<(Name, Name)>),
+    Peek(Option<Expr>),
+    MinBy(Vec<SortKey>),
+    MaxBy(Vec<SortKey>),
+    Shuffle,
+    Broadcast,
+    PartitionBy(Vec<Expr>),
+    Global,
+    BatchGlobal,
+    Partition(Expr),
+    ParallelismHint(Expr),
+    Sort(Vec<SortKey>),
+    Take(Expr, Vec<SortKey>),
+    Distinct,
+    GroupBy(Vec<Item>),
+    Aggregate(Aggregates),
+    PartitionAggregate(Aggregates),
+    Into(Endpoint),
+}
+
+#[derive(Debug)]
+pub enum Aggregates {
+    Items(Vec<Item>),
+    /// `total in running(x)`
+    Emitted(Vec<Name>, Expr),
+}
+
+/// `name = value`, or the value alone.
+#[derive(Debug)]
+pub struct Item {
+    pub name: Option<Name>,
+    pub value: Expr,
+}
+
+#[derive(Debug)]
+pub struct SortKey {
+    pub value: Expr,
+    pub descending: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Arguments {
+    pub positional: Vec<Expr>,
+    pub named: Vec<(Name, Expr)>,
+}
+
+impl Arguments {
+    pub fn new(arguments: Vec<(Option<Name>, Expr)>) -> Result<Arguments, Diagnostic> {
+        let mut sorted = Arguments::default();
+        for (name, value) in arguments {
+            match name {
+                Some(name) => sorted.named.push((name, value)),
+                None if sorted.named.is_empty() => sorted.positional.push(value),
+                None => return Err(Diagnostic::at(value.span, "an argument with no name cannot follow a named one")),
+            }
+        }
+        Ok(sorted)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Literal {
+    Null,
+    Bool(bool),
+    /// Wider than an int, so that the least int can be written as a negated literal.
+    Int(i128),
+    /// Written with a point and no exponent.
+    Exact { digits: i128, scale: u8 },
+    Float(f64),
+    String(String),
+    /// In microseconds.
+    Duration(i64),
+}
+
+#[derive(Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+    /// Whether it stands in round brackets of its own.
+    pub bracketed: bool,
+    nesting: u32,
+    height: u32,
+}
+
+#[derive(Debug)]
+pub enum ExprKind {
+    Literal(Literal),
+    Name(String),
+    Param(String),
+    List(Vec<Expr>),
+    Record(Vec<(Name, Expr)>),
+    Call(Name, Arguments),
+    Field(Box<Expr>, Name),
+    Index(Box<Expr>, Box<Expr>),
+    Unary(UnaryOp, Box<Expr>),
+    Binary(BinaryOp, Box<Expr>, Box<Expr>),
+    If(Box<Expr>, Box<Expr>, Box<Expr>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnaryOp {
+    Not,
+    Negate,
+    IsNull,
+    IsNotNull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinaryOp {
+    Or,
+    And,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    In,
+    NotIn,
+    Coalesce,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    FloorDivide,
+    Modulo,
+}
+
+impl BinaryOp {
+    pub fn is_arithmetic(self) -> bool {
+        use BinaryOp::*;
+        matches!(self, Add | Subtract | Multiply | Divide | FloorDivide | Modulo)
+    }
+}
+
+impl Expr {
+    /// Refuses a tree so deep that walking it could overflow the stack.
+    pub fn new(kind: ExprKind, start: usize, end: usize) -> Result<Expr, Diagnostic> {
+        let span = Span::new(start, end);
+        let children = kind.children();
+        let chained = match kind {
+            ExprKind::Binary(..) => Some(0),
+            ExprKind::If(..) => Some(2),
+            _ => None,
+        };
+        let nested = |(position, child): (usize, &&Expr)| child.nesting + u32::from(chained != Some(position));
+        let nesting = children.iter().enumerate().map(nested).max().unwrap_or(0);
+        let height = children.iter().map(|child| child.height + 1).max().unwrap_or(0);
+        if nesting > MAX_NESTING as u32 {
+            return Err(too_deep(span));
+        }
+        if height > MAX_HEIGHT {
+            let message = format!("this expression chains more than {MAX_HEIGHT} operators");
+            return Err(Diagnostic::at(span, message).help("use `in` with a list, or split it with `each`"));
+        }
+        Ok(Expr { kind, span, bracketed: false, nesting, height })
+    }
+
+    pub fn binary(op: BinaryOp, left: Expr, right: Expr) -> Result<Expr, Diagnostic> {
+        let range = left.span.to(right.span).range();
+        Expr::new(ExprKind::Binary(op, Box::new(left), Box::new(right)), range.start, range.end)
+    }
+
+    pub fn in_brackets(self, start: usize, end: usize) -> Expr {
+        Expr { span: Span::new(start, end), bracketed: true, ..self }
+    }
+
+    pub fn as_name(&self) -> Option<Name> {
+        if let ExprKind::Name(text) = &self.kind { Some(Name { text: text.clone(), span: self.span }) } else { None }
+    }
+}
+
+pub fn too_deep(span: Span) -> Diagnostic {
+    Diagnostic::at(span, format!("this is nested more than {MAX_NESTING} levels deep"))
+}
+
+impl ExprKind {
+    pub fn children(&self) -> Vec<&Expr> {
+        match self {
+            ExprKind::Literal(_) | ExprKind::Name(_) | ExprKind::Param(_) => Vec::new(),
+            ExprKind::List(elements) => elements.iter().collect(),
+            ExprKind::Record(fields) => fields.iter().map(|(_, value)| value).collect(),
+            ExprKind::Call(_, arguments) => {
+                arguments.positional.iter().chain(arguments.named.iter().map(|(_, value)| value)).collect()
+            }
+            ExprKind::Field(operand, _) | ExprKind::Unary(_, operand) => vec![operand],
+            ExprKind::Index(left, right) | ExprKind::Binary(_, left, right) => vec![left, right],
+            ExprKind::If(condition, then, otherwise) => vec![condition, then, otherwise],
+        }
+    }
+}

@@ -1,0 +1,284 @@
+//! Cuts a program's text into tokens.
+
+use logos::{Lexer, Logos};
+
+use super::ast::{Literal, too_deep};
+use super::keywords::Keyword;
+use crate::data::{MAX_DECIMAL_DIGITS, MAX_NESTING, MICROS_PER_DAY, MICROS_PER_SECOND};
+use crate::diagnostic::{Diagnostic, Span};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spanned {
+    pub token: Token,
+    pub span: Span,
+}
+
+/// `None` for a character that starts no token.
+type LexError = Option<Diagnostic>;
+
+#[derive(Logos, Clone, Debug, PartialEq)]
+#[logos(error = LexError, skip r"[\s\u{feff}]+")]
+#[logos(skip(r"#[^\n\r]*", allow_greedy = true))]
+pub enum Token {
+    #[regex(r"[\p{Alphabetic}_][\p{Alphabetic}\p{M}\p{Nd}_]*", |lexer| lexer.slice().to_owned())]
+    Word(String),
+    /// Never a keyword.
+    #[token("`", quoted_name)]
+    QuotedName(String),
+    #[regex(r"[0-9][0-9_]*(\.[0-9][0-9_]*)?([eE][+-]?[0-9]+)?", number)]
+    #[regex(r#"["']"#, string)]
+    #[regex(r#"r["']"#, raw_string)]
+    #[token("true", |_| Literal::Bool(true))]
+    #[token("false", |_| Literal::Bool(false))]
+    Literal(Literal),
+
+    /// Made from a word by `keywords::classify`.
+    Keyword(Keyword),
+    /// Put by `keywords::classify` before the names of `x, y in LIST`, which otherwise look like expressions.
+    Binding,
+
+    #[token("and")]
+    And,
+    #[token("or")]
+    Or,
+    #[token("not")]
+    Not,
+    #[token("in")]
+    In,
+    #[token("is")]
+    Is,
+    #[token("if")]
+    If,
+    #[token("then")]
+    Then,
+    #[token("else")]
+    Else,
+    #[token("null")]
+    Null,
+
+    #[token("|")]
+    Pipe,
+    #[token(";")]
+    Semicolon,
+    #[token(",")]
+    Comma,
+    #[token(":")]
+    Colon,
+    #[token(".")]
+    Dot,
+    #[token("$")]
+    Dollar,
+    #[token("=")]
+    Assign,
+    #[token("==")]
+    Equal,
+    #[token("!=")]
+    NotEqual,
+    #[token("<")]
+    Less,
+    #[token("<=")]
+    LessOrEqual,
+    #[token(">")]
+    Greater,
+    #[token(">=")]
+    GreaterOrEqual,
+    #[token("??")]
+    Coalesce,
+    #[token("+")]
+    Plus,
+    #[token("-")]
+    Minus,
+    #[token("*")]
+    Star,
+    #[token("/")]
+    Slash,
+    #[token("//")]
+    DoubleSlash,
+    #[token("%")]
+    Percent,
+    #[token("(")]
+    OpenRound,
+    #[token(")")]
+    CloseRound,
+    #[token("[")]
+    OpenSquare,
+    #[token("]")]
+    CloseSquare,
+    #[token("{")]
+    OpenCurly,
+    #[token("}")]
+    CloseCurly,
+
+    /// An operator of another language, which gets a hint.
+    #[regex(r"&&|\|\||<>|===|!==|\*\*|=>|->|\|>")]
+    Foreign,
+}
+
+impl Token {
+    pub fn opens(&self) -> bool {
+        matches!(self, Token::OpenRound | Token::OpenSquare | Token::OpenCurly)
+    }
+
+    pub fn closes(&self) -> bool {
+        matches!(self, Token::CloseRound | Token::CloseSquare | Token::CloseCurly)
+    }
+
+    pub fn is_name(&self) -> bool {
+        matches!(self, Token::Word(_) | Token::QuotedName(_))
+    }
+
+    /// Whether an expression can end with this token.
+    pub fn ends_value(&self) -> bool {
+        self.is_name() || self.closes() || matches!(self, Token::Literal(_) | Token::Null)
+    }
+}
+
+pub fn tokenize(text: &str) -> Result<Vec<Spanned>, Vec<Diagnostic>> {
+    const MOST_ERRORS: usize = 10;
+    let (mut tokens, mut errors, mut depth) = (Vec::new(), Vec::new(), 0usize);
+    for (token, range) in Token::lexer(text).spanned() {
+        let span = Span::new(range.start, range.end);
+        match token {
+            Ok(Token::Foreign) | Err(None) => errors.push(stray(text.get(range).unwrap_or("?"), span)),
+            Err(Some(error)) => errors.push(error.or_at(span)),
+            Ok(token) => {
+                depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
+                tokens.push(Spanned { token, span });
+            }
+        }
+        if depth > MAX_NESTING {
+            return Err(vec![too_deep(span)]);
+        }
+        if errors.len() == MOST_ERRORS {
+            break;
+        }
+    }
+    if errors.is_empty() { Ok(tokens) } else { Err(errors) }
+}
+
+fn stray(text: &str, span: Span) -> Diagnostic {
+    let help = match text {
+        "&&" | "&" => Some("write `and`"),
+        "||" => Some("write `or`, or `+` to join strings"),
+        "!" => Some("write `not`"),
+        "<>" | "!==" => Some("write `!=`"),
+        "===" => Some("write `==`"),
+        "**" | "^" => Some("write `pow(x, y)`"),
+        "?" => Some("write `if C then A else B`, or `A ?? B` for a default"),
+        "|>" => Some("operators are joined with `|`"),
+        "=>" | "->" => Some("there are no lambdas: an expression names the row's fields directly"),
+        "“" | "”" | "‘" | "’" => Some("use straight quotes: \" or '"),
+        _ => None,
+    };
+    Diagnostic::at(span, format!("`{}` is not part of the language", text.escape_debug())).maybe_help(help)
+}
+
+fn quoted_name(lexer: &mut Lexer<Token>) -> Result<String, LexError> {
+    until_closed(lexer, '`', "name")
+}
+
+fn raw_string(lexer: &mut Lexer<Token>) -> Result<Literal, LexError> {
+    let quote = if lexer.slice().ends_with('"') { '"' } else { '\'' };
+    until_closed(lexer, quote, "string").map(Literal::String)
+}
+
+fn until_closed(lexer: &mut Lexer<Token>, quote: char, what: &str) -> Result<String, LexError> {
+    let rest = lexer.remainder();
+    let length = rest.find(quote).ok_or_else(|| unclosed(lexer, quote, what))?;
+    lexer.bump(length + 1);
+    Ok(rest[..length].to_owned())
+}
+
+fn unclosed(lexer: &mut Lexer<Token>, quote: char, what: &str) -> LexError {
+    let opening = Span::new(lexer.span().start, lexer.span().end);
+    lexer.bump(lexer.remainder().len());
+    Some(Diagnostic::at(opening, format!("this {what} is never closed")).help(format!("end it with {quote}")))
+}
+
+fn string(lexer: &mut Lexer<Token>) -> Result<Literal, LexError> {
+    let quote = if lexer.slice() == "\"" { '"' } else { '\'' };
+    let (mut rest, mut value, mut error) = (lexer.remainder(), String::new(), None);
+    let offset = |rest: &str| lexer.source().len() - rest.len();
+    loop {
+        let Some(stop) = rest.find([quote, '\\']) else { return Err(unclosed(lexer, quote, "string")) };
+        value.push_str(&rest[..stop]);
+        let is_end = rest[stop..].starts_with(quote);
+        rest = &rest[stop + 1..];
+        if is_end {
+            lexer.bump(lexer.remainder().len() - rest.len());
+            return if error.is_some() { Err(error) } else { Ok(Literal::String(value)) };
+        }
+        match escape(rest) {
+            Some((character, length)) => {
+                value.push(character);
+                rest = &rest[length..];
+            }
+            None => {
+                let letter = rest.chars().next().unwrap_or(' ');
+                let span = Span::new(offset(rest) - 1, offset(rest) + letter.len_utf8().min(rest.len()));
+                let help = r#"the escapes are \n \t \r \\ \" \' and \u{…}; a raw string has none: r"\d+""#;
+                error.get_or_insert(Diagnostic::at(span, format!("unknown escape `\\{letter}`")).help(help));
+            }
+        }
+    }
+}
+
+/// The character that the text after a backslash stands for, and how many bytes say so.
+fn escape(text: &str) -> Option<(char, usize)> {
+    match text.chars().next()? {
+        'n' => Some(('\n', 1)),
+        't' => Some(('\t', 1)),
+        'r' => Some(('\r', 1)),
+        same @ ('\\' | '"' | '\'') => Some((same, 1)),
+        _ => {
+            let inside = text.strip_prefix("u{")?;
+            let digits = inside.bytes().take_while(u8::is_ascii_hexdigit).count();
+            inside[digits..].strip_prefix('}')?;
+            Some((char::from_u32(u32::from_str_radix(&inside[..digits], 16).ok()?)?, digits + 3))
+        }
+    }
+}
+
+fn number(lexer: &mut Lexer<Token>) -> Result<Literal, LexError> {
+    let text = lexer.slice().replace('_', "");
+    let rest = lexer.remainder();
+    let unit = &rest[..rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len())];
+    lexer.bump(unit.len());
+    let too_large = || Some(Diagnostic::new("this number is too large"));
+    let literal = match (exact(&text), text.contains('.') || text.contains(['e', 'E'])) {
+        (Some((digits, _)), false) => Literal::Int(digits),
+        (Some((digits, scale)), true) => Literal::Exact { digits, scale },
+        (None, true) => Literal::Float(text.parse().ok().filter(|x: &f64| x.is_finite()).ok_or_else(too_large)?),
+        (None, false) => return Err(too_large()),
+    };
+    if unit.is_empty() { Ok(literal) } else { duration(&text, unit).map_err(Some) }
+}
+
+/// The digits and scale of a number with no exponent that a decimal can hold.
+fn exact(text: &str) -> Option<(i128, u8)> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    let fits = digits < 10i128.pow(MAX_DECIMAL_DIGITS.into()) && fraction.len() <= MAX_DECIMAL_DIGITS.into();
+    fits.then_some((digits, fraction.len() as u8))
+}
+
+fn duration(amount: &str, unit: &str) -> Result<Literal, Diagnostic> {
+    let unit_micros = match unit {
+        "ms" => MICROS_PER_SECOND / 1000,
+        "s" => MICROS_PER_SECOND,
+        "m" => 60 * MICROS_PER_SECOND,
+        "h" => 3600 * MICROS_PER_SECOND,
+        "d" => MICROS_PER_DAY,
+        _ => {
+            return Err(Diagnostic::new(format!("`{unit}` is not a unit of time"))
+                .help("the units are ms, s, m, h and d, as in `90m`")
+                .help("a name that starts with a digit needs backticks"));
+        }
+    };
+    let micros = || {
+        let (digits, scale) = exact(amount)?;
+        let (scaled, divisor) = (digits.checked_mul(unit_micros.into())?, 10i128.pow(scale.into()));
+        i64::try_from(scaled / divisor).ok().filter(|_| scaled % divisor == 0)
+    };
+    micros().map(Literal::Duration).ok_or_else(|| Diagnostic::new("this duration is too long, or finer than a microsecond"))
+}
