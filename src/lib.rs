@@ -1,7 +1,9 @@
 #![allow(dead_code, unused_variables)]
+mod bind;
 mod compute;
 mod data;
 mod diagnostic;
+mod eval;
 mod io;
 mod plan;
 mod syntax;

@@ -6,3 +6,8 @@ pub mod json;
 pub mod parse;
 pub mod spell;
 pub mod views;
+pub mod aggregates;
+pub mod groups;
+pub mod hash;
+pub mod order;
+pub mod select;

@@ -76,6 +76,7 @@ impl Accumulator for Reducing {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        self.clauses.finish.array(&[self.array(group_count)?], group_count, self.place)
+        let accumulators = self.array(group_count)?;
+        self.clauses.finish.array(&[accumulators], group_count, self.place)
     }
 }

@@ -9,7 +9,7 @@ use crate::compute::functions::{Function, Kernel};
 use crate::data::{Type, Value};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::Clause;
-use crate::plan::{Context, Expr, ExprOp, FieldId, describe};
+use crate::plan::{Context, Expr, ExprOp, FieldId, Fields, describe};
 
 pub struct Evaluator {
     pub(super) root: Term,
@@ -117,7 +117,7 @@ impl Term {
             false => Expr::literal(value, arg.ty.clone(), arg.span),
         };
         let call = Expr::call(function.clone(), self.args.iter().zip(values).map(shown).collect(), self.ty.clone(), self.span);
-        let call = describe::expression(&call, &|_| String::new());
+        let call = describe::expression(&call, &Fields::default());
         Diagnostic::at(self.span, format!("{reason}: {call}")).help("`try(…)` gives null for the rows where this fails")
     }
 }

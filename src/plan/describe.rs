@@ -2,7 +2,7 @@
 
 use arrow::array::AsArray;
 
-use super::{Context, Expr, ExprOp, FieldId};
+use super::{Context, Expr, ExprOp, FieldId, Fields};
 use crate::compute::functions::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
 use crate::compute::spell;
 use crate::data::{Type, Value, quote_name};
@@ -22,10 +22,21 @@ enum Level {
     Term,
 }
 
-pub fn expression(expr: &Expr, name_of: &dyn Fn(FieldId) -> String) -> String {
-    let mut writer = Writer { text: String::new(), name_of };
+pub fn expression(expr: &Expr, fields: &Fields) -> String {
+    let mut writer = Writer { text: String::new(), fields };
     writer.write(expr, Level::If);
     writer.text
+}
+
+/// What to call an unnamed field that holds this expression.
+pub fn label(expr: &Expr, fields: &Fields) -> String {
+    const LONGEST: usize = 60;
+    let text = expression(expr, fields);
+    text.char_indices().nth(LONGEST).map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+pub fn field(id: FieldId, fields: &Fields) -> String {
+    if fields.is_named(id) { quote_name(&fields[id].name).into() } else { fields[id].name.clone() }
 }
 
 /// A value as a literal, or as the call that makes it. Long ones are cut short.
@@ -59,7 +70,7 @@ pub fn value(value: &Value, ty: &Type) -> String {
 
 struct Writer<'a> {
     text: String,
-    name_of: &'a dyn Fn(FieldId) -> String,
+    fields: &'a Fields,
 }
 
 impl Writer<'_> {
@@ -87,7 +98,8 @@ impl Writer<'_> {
         }
         match &expr.op {
             ExprOp::Secret { name, .. } => self.text.push_str(&format!("env({name:?})")),
-            ExprOp::Field(id) => self.text.push_str(&(self.name_of)(*id)),
+            ExprOp::Exact { digits, scale } => self.text.push_str(&value(&Value::Decimal(*digits), &Type::wide_decimal(*scale))),
+            ExprOp::Field(id) => self.text.push_str(&field(*id, self.fields)),
             ExprOp::Context(Context::Txid) => self.text.push_str("txid()"),
             ExprOp::Context(Context::PartitionIndex) => self.text.push_str("partition_index()"),
             ExprOp::Context(Context::PartitionCount) => self.text.push_str("partition_count()"),

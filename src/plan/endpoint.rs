@@ -60,3 +60,10 @@ pub struct FileSink {
     /// For CSV: keep a spreadsheet from reading text as a formula.
     pub spreadsheet: bool,
 }
+
+impl Sink {
+    /// Whether it writes to standard output.
+    pub fn prints(&self) -> bool {
+        matches!(self, Sink::Stdout) || matches!(self, Sink::File(file) if file.path == STANDARD_STREAM)
+    }
+}

@@ -5,9 +5,10 @@ use std::ops::{Index, IndexMut};
 use foldhash::{HashMap, HashSet};
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::stable_graph::{NodeIndex, StableDiGraph};
-use petgraph::visit::EdgeRef;
+use petgraph::unionfind::UnionFind;
+use petgraph::visit::{EdgeRef, NodeIndexable};
 
-use super::{Expr, ExprOp, Node};
+use super::{Expr, ExprOp, Node, Op};
 use crate::data::{Field, Type};
 use crate::diagnostic::Span;
 
@@ -18,12 +19,31 @@ pub type NodeId = NodeIndex;
 pub struct FieldId(u32);
 
 #[derive(Clone, Debug, Default)]
-pub struct Fields(Vec<Field>);
+pub struct Fields {
+    all: Vec<Field>,
+    unnamed: HashSet<FieldId>,
+}
 
 impl Fields {
     pub fn add(&mut self, name: impl Into<String>, ty: Type) -> FieldId {
-        self.0.push(Field::new(name, ty));
-        FieldId(self.0.len() as u32 - 1)
+        self.all.push(Field::new(name, ty));
+        FieldId(self.all.len() as u32 - 1)
+    }
+
+    /// A field that the program cannot name, such as an aggregate's argument. Its label says what it holds.
+    pub fn add_unnamed(&mut self, label: String, ty: Type) -> FieldId {
+        let id = self.add(label, ty);
+        self.unnamed.insert(id);
+        id
+    }
+
+    pub fn is_named(&self, id: FieldId) -> bool {
+        !self.unnamed.contains(&id)
+    }
+
+    pub fn rename(&mut self, id: FieldId, name: String) {
+        self.all[id.0 as usize].name = name;
+        self.unnamed.remove(&id);
     }
 
     /// The expression that reads a field.
@@ -48,7 +68,7 @@ impl Index<FieldId> for Fields {
     type Output = Field;
 
     fn index(&self, id: FieldId) -> &Field {
-        &self.0[id.0 as usize]
+        &self.all[id.0 as usize]
     }
 }
 
@@ -151,6 +171,22 @@ impl Plan {
             }
         }
         order
+    }
+
+    /// The operators of each stage, upstream first. A repartition is listed with the stage that it sends to.
+    pub fn stages(&self) -> Vec<Vec<NodeId>> {
+        let nodes = self.upstream_first();
+        let mut joined = UnionFind::new(self.graph.node_bound());
+        for &id in nodes.iter().filter(|&&id| !matches!(self[id].op, Op::Repartition(_))) {
+            self.inputs(id).into_iter().for_each(|input| _ = joined.union(id.index(), input.index()));
+        }
+        let (mut stages, mut positions) = (Vec::<Vec<NodeId>>::new(), HashMap::default());
+        for id in nodes {
+            let position = *positions.entry(joined.find_mut(id.index())).or_insert(stages.len());
+            stages.resize_with(stages.len().max(position + 1), Vec::new);
+            stages[position].push(id);
+        }
+        stages
     }
 }
 

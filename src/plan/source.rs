@@ -29,6 +29,6 @@ pub enum SourceKind {
     /// Rows that the program spells out, in their batches.
     Literal(Vec<Rows>),
     Range { start: i64, end: i64 },
-    /// The position of an input among those that the binder asked its catalog for.
+    /// The number that the binder's catalog gave it.
     Files(usize),
 }

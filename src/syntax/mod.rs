@@ -11,7 +11,7 @@ mod lexer;
 mod tests;
 
 lalrpop_util::lalrpop_mod!(
-    #[allow(clippy::all)]
+    #[allow(clippy::all, unused_imports)]
     grammar,
     "/trq.rs"
 );

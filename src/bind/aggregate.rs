@@ -1,0 +1,122 @@
+//! Binds `aggregate` and `partition_aggregate` as up to four operators: one that computes keys and arguments, the
+//! repartition, the aggregation itself, and one that computes the results from the calls.
+
+use super::Binder;
+use super::aggregate_call::Collected;
+use super::definitions::{Callable, builtin_aggregate};
+use super::expr::Scope;
+use super::local::{Assignments, needs_name};
+use super::pipeline::Stream;
+use super::row::Row;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::aggregate::{self, Aggregate, Emit, Phase};
+use crate::plan::{FieldId, Op, Repartition};
+use crate::syntax::ast::{self, Aggregates, AggregatorKind, ExprKind, Item, Name};
+
+/// An aggregation whose keys are bound.
+struct Grouping {
+    keys: Row,
+    /// The keys and arguments that are not plain fields.
+    computed: Assignments,
+    scope: aggregate::Scope,
+    span: Span,
+}
+
+impl Grouping {
+    fn verb(&self) -> &'static str {
+        if self.scope == aggregate::Scope::Batch { "aggregate" } else { "partition_aggregate" }
+    }
+}
+
+impl Binder<'_> {
+    pub fn bind_aggregate(&mut self, stream: &mut Stream, keys: &[Item], items: &Aggregates, scope: aggregate::Scope, span: Span) -> Result<(), Diagnostic> {
+        let mut computed = Vec::new();
+        let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
+        let grouping = Grouping { keys: Row::new(keys, &self.plan.fields, span)?, computed, scope, span };
+        match items {
+            Aggregates::Items(items) => self.bind_results(stream, grouping, items),
+            Aggregates::Emitted(names, call) => self.bind_emit(stream, grouping, names, call),
+        }
+    }
+
+    fn bind_results(&mut self, stream: &mut Stream, mut grouping: Grouping, items: &[Item]) -> Result<(), Diagnostic> {
+        let (verb, span) = (grouping.verb(), grouping.span);
+        let (mut collected, mut results) = (Collected::default(), Vec::new());
+        let mut output = grouping.keys.ids().to_vec();
+        for item in items {
+            let lone_name = self.name_of_lone_call(&item.value);
+            let mut exprs = self.exprs();
+            exprs.collected = collected;
+            let value = exprs.bind(&item.value, Scope::Group { keys: &grouping.keys, input: &stream.row })?;
+            collected = exprs.collected;
+            let name = item.name.as_ref().map(|name| name.text.clone()).or(lone_name.clone()).ok_or_else(|| needs_name(item, verb))?;
+            output.push(match value.as_field().filter(|_| lone_name.is_some()) {
+                Some(call) if collected.claim(call) => {
+                    self.plan.fields.rename(call, name);
+                    call
+                }
+                _ => self.assign(&name, value, &mut results),
+            });
+        }
+        grouping.computed.append(&mut collected.arguments);
+        self.push_repartition_for(stream, &mut grouping);
+
+        let keys = grouping.keys.ids().to_vec();
+        let aggregate = Aggregate { keys, calls: collected.calls, phase: Phase::Whole, scope: grouping.scope };
+        let fields = if results.is_empty() { output.clone() } else { aggregate.outputs() };
+        stream.row = Row::new(output, &self.plan.fields, span)?;
+        self.push_giving(stream, Op::Aggregate(aggregate), fields, verb, span);
+        if !results.is_empty() {
+            self.push(stream, Op::Each(results), "each", span);
+        }
+        Ok(())
+    }
+
+    /// `count()` is called `count`, and `sum(price)` is called `sum_price`.
+    fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
+        let ExprKind::Call(name, arguments) = &value.kind else { return None };
+        let is_aggregate = match self.definitions.callable(&name.text, usize::MAX) {
+            Some((_, callable)) => matches!(callable, Callable::Aggregator(_)),
+            None => builtin_aggregate(&name.text).is_some(),
+        };
+        let field = arguments.positional.first().and_then(ast::Expr::as_name);
+        is_aggregate.then(|| field.map_or_else(|| name.text.clone(), |field| format!("{}_{}", name.text, field.text)))
+    }
+
+    fn bind_emit(&mut self, stream: &mut Stream, mut grouping: Grouping, names: &[Name], call: &ast::Expr) -> Result<(), Diagnostic> {
+        let found = match &call.kind {
+            ExprKind::Call(name, arguments) => self.definitions.callable(&name.text, usize::MAX).zip(Some(arguments)),
+            _ => None,
+        };
+        let Some(((position, Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. })), arguments)) = found else {
+            return Err(Diagnostic::at(call.span, "`in` must be followed by a call to an `aggregator`")
+                .help("a combiner or a reducer gives one value: write `name = …`"));
+        };
+        let mut exprs = self.exprs();
+        let arguments: Vec<FieldId> = exprs.bind_user_arguments(definition, arguments, call.span, &stream.row)?;
+        let aggregator = exprs.instantiate_aggregator(definition, position, &arguments, call.span)?;
+        grouping.computed.append(&mut exprs.collected.arguments);
+        self.push_repartition_for(stream, &mut grouping);
+
+        let into = self.unpack(names, &aggregator.element, call.span)?;
+        let keys = grouping.keys.ids().to_vec();
+        stream.row = Row::new([&keys[..], into.fields()].concat(), &self.plan.fields, grouping.span)?;
+        let emit = Emit { keys, aggregator: aggregator.into(), arguments, into, scope: grouping.scope };
+        self.push(stream, Op::Emit(emit), grouping.verb(), grouping.span);
+        Ok(())
+    }
+
+    fn push_repartition_for(&mut self, stream: &mut Stream, grouping: &mut Grouping) {
+        let (verb, span) = (grouping.verb(), grouping.span);
+        let mut fields = stream.row.ids().to_vec();
+        fields.extend(grouping.computed.iter().map(|(field, _)| *field));
+        if !grouping.computed.is_empty() {
+            self.push_giving(stream, Op::Each(std::mem::take(&mut grouping.computed)), fields.clone(), "each", span);
+        }
+        match (grouping.scope, grouping.keys.ids()) {
+            (aggregate::Scope::Partition, _) => {}
+            (aggregate::Scope::Batch, []) => self.push_giving(stream, Op::Repartition(Repartition::BatchGlobal), fields, verb, span),
+            (aggregate::Scope::Batch, keys) => self.push_partition_by(stream, keys, verb, span),
+        }
+    }
+}

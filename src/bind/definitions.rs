@@ -1,0 +1,130 @@
+//! The params, functions and aggregators that a program has defined so far.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{functions, user_aggregates};
+use crate::compute::aggregates::Builtin;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::Expr;
+use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinition, Name};
+
+#[derive(Default)]
+pub struct Definitions<'a> {
+    params: HashMap<&'a str, (Expr, Span)>,
+    /// Each with its position among them, since a body sees only those before it.
+    callables: HashMap<&'a str, (usize, Callable<'a>)>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Callable<'a> {
+    Function(&'a FunctionDefinition),
+    Aggregator(&'a AggregatorDefinition),
+}
+
+impl<'a> Callable<'a> {
+    fn name(self) -> &'a Name {
+        match self {
+            Callable::Function(function) => &function.name,
+            Callable::Aggregator(aggregator) => &aggregator.name,
+        }
+    }
+}
+
+pub fn defined_twice(name: &Name, first: Span) -> Diagnostic {
+    Diagnostic::at(name.span, format!("`{}` is defined twice", name.text)).related(first, "first defined here")
+}
+
+pub fn check_distinct<'n>(names: impl IntoIterator<Item = &'n Name>) -> Result<(), Diagnostic> {
+    let mut seen = HashMap::default();
+    names.into_iter().try_for_each(|name| match seen.insert(&name.text, name.span) {
+        Some(first) => Err(Diagnostic::at(name.span, format!("`{}` is named twice", name.text)).related(first, "first here")),
+        None => Ok(()),
+    })
+}
+
+pub fn builtin_aggregate(name: &str) -> Option<Builtin> {
+    Builtin::ALL.into_iter().find(|builtin| builtin.name() == name)
+}
+
+impl<'a> Definitions<'a> {
+    pub fn add_param(&mut self, name: &'a Name, value: Expr) -> Result<(), Diagnostic> {
+        self.params.insert(&name.text, (value, name.span)).map_or(Ok(()), |(_, first)| Err(defined_twice(name, first)))
+    }
+
+    pub fn add_function(&mut self, function: &'a FunctionDefinition) -> Result<(), Diagnostic> {
+        check_distinct(&function.parameters)?;
+        self.check_body(&function.name, &function.body, &function.parameters.iter().collect::<Vec<_>>())?;
+        self.add(Callable::Function(function))
+    }
+
+    pub fn add_aggregator(&mut self, aggregator: &'a AggregatorDefinition) -> Result<(), Diagnostic> {
+        user_aggregates::check_clauses(aggregator)?;
+        for clause in &aggregator.clauses {
+            let variables = user_aggregates::variables_of(aggregator, clause);
+            check_distinct(variables.iter().copied())?;
+            self.check_body(&aggregator.name, &clause.body, &variables)?;
+        }
+        self.add(Callable::Aggregator(aggregator))
+    }
+
+    fn add(&mut self, callable: Callable<'a>) -> Result<(), Diagnostic> {
+        let (name, position) = (callable.name(), self.callables.len());
+        let first = self.callables.insert(&name.text, (position, callable));
+        first.map_or(Ok(()), |(_, first)| Err(defined_twice(name, first.name().span)))
+    }
+
+    pub fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
+        self.params.get(name).map(|(value, _)| value).ok_or_else(|| {
+            Diagnostic::at(span, format!("there is no param `{name}`"))
+                .suggest(name, self.params.keys().copied())
+                .help(format!("declare it first: param {name} = …;"))
+        })
+    }
+
+    pub fn has_param(&self, name: &str) -> bool {
+        self.params.contains_key(name)
+    }
+
+    /// A definition among the first `visible`, with its position.
+    pub fn callable(&self, name: &str, visible: usize) -> Option<(usize, Callable<'a>)> {
+        self.callables.get(name).copied().filter(|(position, _)| *position < visible)
+    }
+
+    pub fn unknown_function(&self, name: &Name) -> Diagnostic {
+        let error = Diagnostic::at(name.span, format!("there is no function `{}`", name.text));
+        let known = self.callables.keys().copied().chain(functions::NAMES.iter().copied()).chain(Builtin::ALL.map(Builtin::name));
+        match functions::habit(&name.text) {
+            Some(help) => error.help(help),
+            None => error.suggest(&name.text, known),
+        }
+    }
+
+    /// A body is typed only when it is called, but its names are checked at once.
+    fn check_body(&self, owner: &Name, body: &ast::Expr, variables: &[&Name]) -> Result<(), Diagnostic> {
+        let known: HashSet<&str> = variables.iter().map(|variable| variable.text.as_str()).collect();
+        let mut pending = vec![body];
+        while let Some(expr) = pending.pop() {
+            let mut children = expr.kind.children();
+            match &expr.kind {
+                ExprKind::Name(name) if !known.contains(name.as_str()) => {
+                    let also: String = variables.iter().map(|variable| format!(", `{}`", variable.text)).collect();
+                    return Err(Diagnostic::at(expr.span, format!("`{name}` is not an argument here"))
+                        .suggest(name, known)
+                        .help(format!("`{}` sees no fields: here it has only params{}", owner.text, also)));
+                }
+                ExprKind::Param(name) => drop(self.param(name, expr.span)?),
+                ExprKind::Call(name, _) if self.callables.contains_key(name.text.as_str()) => {}
+                // Its second argument is a type.
+                ExprKind::Call(name, _) if name.text == "parse_json" => children.truncate(1),
+                ExprKind::Call(name, _) if functions::NAMES.contains(&name.text.as_str()) => {}
+                ExprKind::Call(name, _) if name.text == owner.text => {
+                    return Err(Diagnostic::at(name.span, format!("`{}` calls itself, and a function cannot recurse", name.text)));
+                }
+                ExprKind::Call(name, _) if builtin_aggregate(&name.text).is_none() => return Err(self.unknown_function(name)),
+                _ => {}
+            }
+            pending.extend(children.into_iter().rev());
+        }
+        Ok(())
+    }
+}

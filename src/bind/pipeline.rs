@@ -1,0 +1,202 @@
+//! Binds a pipeline, step by step.
+
+use super::coerce::{expect, mistyped};
+use super::expr::Scope;
+use super::functions::constant_int;
+use super::row::Row;
+use super::stages::{Hint, MAX_PARTITIONS};
+use super::{BindError, Binder};
+use crate::data::Type;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::aggregate::{self, Aggregate, Phase};
+use crate::plan::endpoint::Sink;
+use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top};
+use crate::syntax::ast::{self, Endpoint, Item, Operator, Pipeline, Step};
+
+/// Every operator takes some stack while it runs.
+const MAX_OPERATORS: usize = 50_000;
+
+/// The end of a pipeline so far.
+#[derive(Clone)]
+pub struct Stream {
+    pub node: NodeId,
+    pub row: Row,
+}
+
+impl Binder<'_> {
+    /// A pipeline that is a statement of its own, and so has a sink.
+    pub fn bind_output(&mut self, pipeline: &Pipeline) -> Result<(), BindError> {
+        let (steps, endpoint) = match pipeline.steps.split_last() {
+            Some((Step { operator: Operator::Into(endpoint), .. }, steps)) => (steps, Some(endpoint)),
+            _ => (&pipeline.steps[..], None),
+        };
+        let mut stream = self.bind_stream(&pipeline.source, steps)?;
+        let span = endpoint.unwrap_or(&pipeline.source).span;
+        let sink = endpoint.map_or(Ok(Sink::Stdout), |endpoint| self.bind_sink(endpoint, &stream.row))?;
+        self.check_sink_is_free(&sink, span)?;
+        self.push(&mut stream, Op::Sink(sink), "sink", span);
+        self.plan.sinks.push(stream.node);
+        Ok(())
+    }
+
+    pub fn bind_stream(&mut self, source: &Endpoint, steps: &[Step]) -> Result<Stream, BindError> {
+        let mut stream = self.bind_source(source)?;
+        let mut steps = steps.iter();
+        while let Some(step) = steps.next() {
+            if self.plan.node_count() > MAX_OPERATORS {
+                return Err(Diagnostic::at(step.span, format!("the program has more than {MAX_OPERATORS} operators")).into());
+            }
+            let Operator::GroupBy(keys) = &step.operator else {
+                self.bind_step(&mut stream, step)?;
+                continue;
+            };
+            let hints = steps.as_slice().iter().take_while(|step| matches!(step.operator, Operator::ParallelismHint(_)));
+            let hints: Vec<&Step> = steps.by_ref().take(hints.count()).collect();
+            self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
+            hints.into_iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
+        }
+        Ok(stream)
+    }
+
+    fn bind_grouped(&mut self, stream: &mut Stream, keys: &[Item], span: Span, next: Option<&Step>) -> Result<(), Diagnostic> {
+        match next {
+            Some(step) if self.bind_groupable(stream, keys, step)? => Ok(()),
+            _ => Err(Diagnostic::at(span, "`group_by` only says how the next operator groups")
+                .help("follow it with `aggregate`, `partition_aggregate`, `min_by`, `max_by` or `take`")),
+        }
+    }
+
+    /// Binds the step if it is one that can follow `group_by`, and says whether it was.
+    fn bind_groupable(&mut self, stream: &mut Stream, keys: &[Item], step: &Step) -> Result<bool, Diagnostic> {
+        let span = step.span;
+        match &step.operator {
+            Operator::Aggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Batch, span)?,
+            Operator::PartitionAggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Partition, span)?,
+            Operator::MinBy(order) => self.bind_top(stream, "min_by", keys, order, 1, span)?,
+            Operator::MaxBy(order) => self.bind_top(stream, "max_by", keys, order, 1, span)?,
+            Operator::Take(count, order) => {
+                let limit = self.bind_count(count, "the count of `take`", 0..=i64::MAX)?;
+                self.bind_top(stream, "take", keys, order, limit as u64, span)?;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn bind_step(&mut self, stream: &mut Stream, step: &Step) -> Result<(), Diagnostic> {
+        let span = step.span;
+        match &step.operator {
+            Operator::Each(items) => self.bind_each(stream, items, span)?,
+            Operator::EachIn(names, list) => self.bind_each_in(stream, names, list, span)?,
+            Operator::Filter(condition) => {
+                let condition = expect(self.bind_on(stream, condition)?, &Type::Bool, "`filter`")?;
+                self.push(stream, Op::Filter(condition), "filter", span);
+            }
+            Operator::Map(items) => self.bind_map(stream, items, span)?,
+            Operator::FlatMap(names, list) => self.bind_flat_map(stream, names, list, span)?,
+            Operator::Project(names) => self.bind_project(stream, names, span)?,
+            Operator::Drop(names) => self.bind_drop(stream, names, span)?,
+            Operator::Rename(pairs) => self.bind_rename(stream, pairs, span)?,
+            Operator::Peek(label) => self.bind_peek(stream, label.as_ref(), span)?,
+
+            Operator::Shuffle => self.push_repartition(stream, Repartition::Shuffle, span),
+            Operator::Broadcast => self.push_repartition(stream, Repartition::Broadcast, span),
+            Operator::Global => self.push_repartition(stream, Repartition::Global, span),
+            Operator::BatchGlobal => self.push_repartition(stream, Repartition::BatchGlobal, span),
+            Operator::PartitionBy(keys) => {
+                let keys = self.exprs().bind_all(keys, Scope::Row(&stream.row))?;
+                self.push_repartition(stream, Repartition::By(keys), span);
+            }
+            Operator::Partition(target) => {
+                let target = self.bind_partitioner(stream, target)?;
+                self.push_repartition(stream, Repartition::Custom(target), span);
+            }
+            Operator::ParallelismHint(count) => {
+                let partitions = self.bind_count(count, "a parallelism hint", 1..=MAX_PARTITIONS)? as u32;
+                self.hints.push(Hint { node: stream.node, partitions, statement: self.statement });
+            }
+
+            Operator::Sort(keys) => {
+                let order = self.bind_order(stream, keys, false)?;
+                self.push(stream, Op::Repartition(Repartition::Global), "sort", span);
+                self.push(stream, Op::Sort(order), "sort", span);
+            }
+            Operator::Distinct => {
+                let keys = stream.row.ids().to_vec();
+                self.push_partition_by(stream, &keys, "distinct", span);
+                let scope = aggregate::Scope::Batch;
+                let op = match keys.is_empty() {
+                    true => Op::Top(Top { groups: keys, order: Vec::new(), limit: 1 }),
+                    false => Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope }),
+                };
+                self.push(stream, op, "distinct", span);
+            }
+            Operator::Into(_) => {
+                let help = "to write a stream and use it too, name it with `let` and read it twice";
+                return Err(Diagnostic::at(span, "`into` must be the last step, and cannot be in a `let`").help(help));
+            }
+            _ => _ = self.bind_groupable(stream, &[], step)?,
+        }
+        Ok(())
+    }
+
+    fn bind_partitioner(&mut self, stream: &Stream, target: &ast::Expr) -> Result<Expr, Diagnostic> {
+        let target = self.bind_on(stream, target)?;
+        let ty = if matches!(target.ty, Type::List(_)) { Type::list(Type::Int) } else { Type::Int };
+        let error = mistyped(&target, "`partition`", "int or a list of ints").help("to place rows by a key, use `partition_by`");
+        expect(target, &ty, "").map_err(|_| error)
+    }
+
+    fn bind_top(&mut self, stream: &mut Stream, verb: &'static str, keys: &[Item], order: &[ast::SortKey], limit: u64, span: Span) -> Result<(), Diagnostic> {
+        let groups = self.append_keys(stream, keys, span)?;
+        let order = self.bind_order(stream, order, verb == "max_by")?;
+        if !groups.is_empty() {
+            self.push_partition_by(stream, &groups, verb, span);
+        } else if verb == "take" {
+            self.push(stream, Op::Repartition(Repartition::Global), verb, span);
+        }
+        self.push(stream, Op::Top(Top { groups, order, limit }), verb, span);
+        Ok(())
+    }
+
+    fn bind_order(&mut self, stream: &Stream, keys: &[ast::SortKey], reversed: bool) -> Result<Vec<SortKey>, Diagnostic> {
+        let key = |key: &ast::SortKey| Ok(SortKey { value: self.bind_on(stream, &key.value)?, descending: key.descending != reversed });
+        keys.iter().map(key).collect()
+    }
+
+    pub fn bind_on(&mut self, stream: &Stream, expr: &ast::Expr) -> Result<Expr, Diagnostic> {
+        self.exprs().bind(expr, Scope::Row(&stream.row))
+    }
+
+    /// A constant int within a range. `what` it is, as in "a parallelism hint".
+    pub fn bind_count(&mut self, expr: &ast::Expr, what: &str, range: std::ops::RangeInclusive<i64>) -> Result<i64, Diagnostic> {
+        let count = constant_int(&self.exprs().bind(expr, Scope::Constant)?, what)?;
+        let bounds = match *range.end() {
+            _ if range.contains(&count) => return Ok(count),
+            i64::MAX => format!("at least {}", range.start()),
+            end => format!("from {} to {end}", range.start()),
+        };
+        Err(Diagnostic::at(expr.span, format!("{what} must be {bounds}")))
+    }
+
+    /// Adds an operator that gives out the stream's row, as that now is.
+    pub fn push(&mut self, stream: &mut Stream, op: Op, verb: &'static str, span: Span) {
+        self.push_giving(stream, op, stream.row.ids().to_vec(), verb, span);
+    }
+
+    pub fn push_giving(&mut self, stream: &mut Stream, op: Op, fields: Vec<FieldId>, verb: &'static str, span: Span) {
+        stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, &[stream.node]);
+    }
+
+    fn push_repartition(&mut self, stream: &mut Stream, repartition: Repartition, span: Span) {
+        let verb = repartition.name();
+        self.push(stream, Op::Repartition(repartition), verb, span);
+    }
+
+    /// The repartition that a grouping operator implies. It carries all that the operator before it gives.
+    pub fn push_partition_by(&mut self, stream: &mut Stream, keys: &[FieldId], verb: &'static str, span: Span) {
+        let keys = keys.iter().map(|&key| self.plan.fields.read(key, span)).collect();
+        let fields = self.plan[stream.node].fields.clone();
+        self.push_giving(stream, Op::Repartition(Repartition::By(keys)), fields, verb, span);
+    }
+}

@@ -1,0 +1,59 @@
+//! `count` and `count_if`.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+
+use super::{Accumulator, Groups, grown, int_array, ints, taken};
+use crate::diagnostic::Diagnostic;
+
+#[derive(Default)]
+pub struct Count {
+    only_true: bool,
+    counts: Vec<i64>,
+}
+
+impl Count {
+    pub fn new(only_true: bool) -> Count {
+        Count { only_true, counts: Vec::new() }
+    }
+
+    pub fn take(&mut self, group_count: usize) -> Vec<i64> {
+        taken(&mut self.counts, group_count)
+    }
+
+    /// The rows that count, unless all do.
+    fn counted(&self, argument: &ArrayRef) -> Option<BooleanBuffer> {
+        let valid = argument.logical_nulls().filter(|nulls| nulls.null_count() > 0).map(NullBuffer::into_inner);
+        if !self.only_true {
+            return valid;
+        }
+        let is_true = argument.as_boolean().values();
+        Some(valid.map_or_else(|| is_true.clone(), |valid| &valid & is_true))
+    }
+}
+
+impl Accumulator for Count {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let counted = arguments.first().and_then(|argument| self.counted(argument));
+        match (grown(&mut self.counts, groups.count), counted) {
+            ([only], counted) => *only += counted.map_or(groups.ids.len(), |rows| rows.count_set_bits()) as i64,
+            (counts, None) => groups.ids.iter().for_each(|&group| counts[group as usize] += 1),
+            (counts, Some(rows)) => rows.set_indices().for_each(|row| counts[groups.ids[row] as usize] += 1),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let counts = grown(&mut self.counts, groups.count);
+        groups.ids.iter().zip(ints(&partial[0])).for_each(|(&group, count)| counts[group as usize] += count);
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        Ok(vec![self.finish(group_count)?])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        Ok(int_array(self.take(group_count)))
+    }
+}

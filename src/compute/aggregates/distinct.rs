@@ -1,0 +1,159 @@
+//! `count_distinct` and `approx_distinct`.
+
+use arrow::array::{Array, ArrayRef};
+
+use super::{Accumulator, Groups, elements_by_group, grown, int_array, ints, taken};
+use crate::compute::groups::GroupTable;
+use crate::compute::hash::hash_rows;
+use crate::compute::select;
+use crate::data::Type;
+use crate::diagnostic::Diagnostic;
+
+/// Keeps each pair of a group and a value once.
+pub struct Exact {
+    ty: Type,
+    pairs: GroupTable,
+    counts: Vec<i64>,
+    pair_ids: Vec<u32>,
+}
+
+impl Exact {
+    pub fn new(ty: Type) -> Exact {
+        Exact { pairs: GroupTable::new(&[Type::Int, ty.clone()]), ty, counts: Vec::new(), pair_ids: Vec::new() }
+    }
+
+    fn add(&mut self, groups: &[u32], group_count: usize, values: ArrayRef) {
+        let mut next_new = self.pairs.len() as u32;
+        let group_column = int_array(groups.iter().map(|&group| group.into()).collect());
+        self.pairs.assign(&[group_column, values], groups.len(), &mut self.pair_ids);
+        let counts = grown(&mut self.counts, group_count);
+        for (&group, &pair) in groups.iter().zip(&self.pair_ids) {
+            if pair == next_new {
+                next_new += 1;
+                counts[group as usize] += 1;
+            }
+        }
+    }
+}
+
+impl Accumulator for Exact {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        match arguments[0].logical_nulls().filter(|nulls| nulls.null_count() > 0) {
+            None => self.add(groups.ids, groups.count, arguments[0].clone()),
+            Some(nulls) => {
+                let ids: Vec<u32> = nulls.valid_indices().map(|row| groups.ids[row]).collect();
+                self.add(&ids, groups.count, select::take(&arguments[0], &select::indices_of(nulls.inner())));
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (values, ids) = elements_by_group(groups, &partial[0]);
+        self.add(&ids, groups.count, values);
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let pairs = self.pairs.keys();
+        let groups: Vec<u32> = ints(&pairs[0]).iter().map(|&group| group as u32).collect();
+        Ok(vec![select::lists_by_group(&pairs[1], &groups, group_count, &self.ty)])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        Ok(int_array(taken(&mut self.counts, group_count)))
+    }
+}
+
+/// HyperLogLog with 2^14 registers has a standard error of 0.8%.
+const INDEX_BITS: u32 = 14;
+const REGISTERS: usize = 1 << INDEX_BITS;
+const RANK_BITS: usize = 64 - INDEX_BITS as usize;
+/// Up to this many hashes are kept as they are, so that a small group is small, and exact.
+const MOST_HASHES: usize = 512;
+
+/// It depends only on the set of values seen, so threads and partitions do not change the estimate.
+#[derive(Clone, Default)]
+struct Sketch {
+    /// Sorted. Empty once there are registers.
+    hashes: Vec<u64>,
+    registers: Vec<u8>,
+}
+
+impl Sketch {
+    fn add(&mut self, hash: u64) {
+        if !self.registers.is_empty() {
+            let rank = (hash << INDEX_BITS).leading_zeros().min(RANK_BITS as u32) as u8 + 1;
+            let register = &mut self.registers[(hash >> RANK_BITS) as usize];
+            *register = rank.max(*register);
+        } else if let Err(place) = self.hashes.binary_search(&hash) {
+            self.hashes.insert(place, hash);
+            if self.hashes.len() > MOST_HASHES {
+                self.use_registers();
+            }
+        }
+    }
+
+    fn use_registers(&mut self) {
+        self.registers.resize(REGISTERS, 0);
+        std::mem::take(&mut self.hashes).into_iter().for_each(|hash| self.add(hash));
+    }
+
+    /// Ertl's estimator, which needs no table of corrections. Its term for full registers matters only near 2^64 values.
+    fn estimate(&self) -> i64 {
+        if self.registers.is_empty() {
+            return self.hashes.len() as i64;
+        }
+        let size = REGISTERS as f64;
+        let filled: f64 = self.registers.iter().filter(|&&rank| rank > 0).map(|&rank| 0.5f64.powi(rank.into())).sum();
+        let empty_share = self.registers.iter().filter(|&&rank| rank == 0).count() as f64 / size;
+        let sigma = empty_share + (1..30).map(|k| empty_share.powi(1 << k) * 2f64.powi(k - 1)).sum::<f64>();
+        (size * size / (2.0 * std::f64::consts::LN_2) / (filled + size * sigma)).round() as i64
+    }
+}
+
+#[derive(Default)]
+pub struct Approximate(Vec<Sketch>);
+
+impl Accumulator for Approximate {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (sketches, nulls) = (grown(&mut self.0, groups.count), arguments[0].logical_nulls());
+        for (row, hash) in hash_rows(arguments, groups.ids.len()).into_iter().enumerate() {
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                sketches[groups.ids[row] as usize].add(hash);
+            }
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let sketches = grown(&mut self.0, groups.count);
+        let (hashes, owners) = elements_by_group(groups, &partial[0]);
+        ints(&hashes).iter().zip(owners).for_each(|(&hash, group)| sketches[group as usize].add(hash as u64));
+        let (packed, owners) = elements_by_group(groups, &partial[1]);
+        for (packed, owner) in ints(&packed).chunks(REGISTERS / 8).zip(owners.chunks(REGISTERS / 8)) {
+            let sketch = &mut sketches[owner[0] as usize];
+            sketch.use_registers();
+            let ranks = packed.iter().flat_map(|word| word.to_le_bytes());
+            sketch.registers.iter_mut().zip(ranks).for_each(|(register, rank)| *register = rank.max(*register));
+        }
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let sketches = taken(&mut self.0, group_count);
+        let lists = |words_of: fn(&Sketch) -> Vec<i64>| {
+            let words = (0u32..).zip(&sketches).flat_map(|(group, sketch)| words_of(sketch).into_iter().map(move |word| (word, group)));
+            let (words, groups): (Vec<i64>, Vec<u32>) = words.unzip();
+            select::lists_by_group(&int_array(words), &groups, group_count, &Type::Int)
+        };
+        Ok(vec![
+            lists(|sketch| sketch.hashes.iter().map(|&hash| hash as i64).collect()),
+            lists(|sketch| sketch.registers.as_chunks().0.iter().map(|&ranks| i64::from_le_bytes(ranks)).collect()),
+        ])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        Ok(int_array(taken(&mut self.0, group_count).iter().map(Sketch::estimate).collect()))
+    }
+}

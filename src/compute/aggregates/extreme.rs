@@ -1,0 +1,156 @@
+//! `min` and `max`, and `all` and `any`, which are those of bools.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{
+    ArrowPrimitiveType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type,
+    TimestampMicrosecondType,
+};
+
+use super::{Accumulator, Groups, for_each_value, grown, taken};
+use crate::compute::order::{compare_values, float_rank};
+use crate::data::{Type, Value};
+use crate::diagnostic::Diagnostic;
+
+pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
+    fn numbers<T: ArrowPrimitiveType, R: Ord + 'static>(ty: Type, is_max: bool, rank: impl Fn(T::Native) -> R + Send + 'static) -> Box<dyn Accumulator> {
+        Box::new(Numbers::<T, _> { ty, is_max, rank, best: Vec::new(), is_set: Vec::new() })
+    }
+    let better = if is_max { Ordering::Greater } else { Ordering::Less };
+    match ty {
+        Type::Bool => Box::new(Bools::new(is_max, None)),
+        Type::Int => numbers::<Int64Type, _>(ty, is_max, |value| value),
+        // The zeros are equal, but one must win whichever comes first.
+        Type::Float => numbers::<Float64Type, _>(ty, is_max, |value| (float_rank(value), value.is_sign_positive())),
+        Type::Decimal { .. } => numbers::<Decimal128Type, _>(ty, is_max, |value| value),
+        Type::Date => numbers::<Date32Type, _>(ty, is_max, |value| value),
+        Type::Timestamp => numbers::<TimestampMicrosecondType, _>(ty, is_max, |value| value),
+        Type::Duration => numbers::<DurationMicrosecondType, _>(ty, is_max, |value| value),
+        Type::String => Box::new(Strings { better, best: Vec::new() }),
+        Type::Null | Type::List(_) | Type::Record(_) => Box::new(Nested { ty, better, best: Vec::new() }),
+    }
+}
+
+/// The best value so far is its own partial result.
+trait Extreme: Send {
+    fn offer(&mut self, groups: Groups, values: &ArrayRef);
+    fn best(&mut self, group_count: usize) -> ArrayRef;
+}
+
+impl<E: Extreme> Accumulator for E {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.offer(groups, &arguments[0]);
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.update(groups, partial)
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        Ok(vec![self.best(group_count)])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        Ok(self.best(group_count))
+    }
+}
+
+struct Numbers<T: ArrowPrimitiveType, F> {
+    ty: Type,
+    is_max: bool,
+    rank: F,
+    best: Vec<T::Native>,
+    is_set: Vec<bool>,
+}
+
+impl<T: ArrowPrimitiveType, R: Ord, F: Fn(T::Native) -> R + Send> Extreme for Numbers<T, F> {
+    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
+        let (best, is_set) = (grown(&mut self.best, groups.count), grown(&mut self.is_set, groups.count));
+        for_each_value::<T>(groups, values, |group, value| {
+            let (new, old) = ((self.rank)(value), (self.rank)(best[group]));
+            if !is_set[group] || if self.is_max { new > old } else { new < old } {
+                (best[group], is_set[group]) = (value, true);
+            }
+        });
+    }
+
+    fn best(&mut self, group_count: usize) -> ArrayRef {
+        let nulls = Some(NullBuffer::from(taken(&mut self.is_set, group_count))).filter(|nulls| nulls.null_count() > 0);
+        Arc::new(PrimitiveArray::<T>::new(taken(&mut self.best, group_count).into(), nulls).with_data_type(self.ty.to_arrow()))
+    }
+}
+
+pub struct Bools {
+    winner: bool,
+    when_empty: Option<bool>,
+    best: Vec<Option<bool>>,
+}
+
+impl Bools {
+    pub fn new(winner: bool, when_empty: Option<bool>) -> Bools {
+        Bools { winner, when_empty, best: Vec::new() }
+    }
+}
+
+impl Extreme for Bools {
+    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
+        let best = grown(&mut self.best, groups.count);
+        for (&group, value) in groups.ids.iter().zip(values.as_boolean()) {
+            if value.is_some() && best[group as usize] != Some(self.winner) {
+                best[group as usize] = value;
+            }
+        }
+    }
+
+    fn best(&mut self, group_count: usize) -> ArrayRef {
+        Arc::new(BooleanArray::from_iter(taken(&mut self.best, group_count).into_iter().map(|best| best.or(self.when_empty))))
+    }
+}
+
+struct Strings {
+    better: Ordering,
+    best: Vec<Option<String>>,
+}
+
+impl Extreme for Strings {
+    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
+        let best = grown(&mut self.best, groups.count);
+        for (&group, value) in groups.ids.iter().zip(values.as_string_view()) {
+            let best = &mut best[group as usize];
+            if let Some(value) = value.filter(|&value| best.as_deref().is_none_or(|best| value.cmp(best) == self.better)) {
+                value.clone_into(best.get_or_insert_default());
+            }
+        }
+    }
+
+    fn best(&mut self, group_count: usize) -> ArrayRef {
+        Arc::new(StringViewArray::from_iter(taken(&mut self.best, group_count)))
+    }
+}
+
+struct Nested {
+    ty: Type,
+    better: Ordering,
+    best: Vec<Value>,
+}
+
+impl Extreme for Nested {
+    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
+        self.best.resize(groups.count, Value::Null);
+        for (row, &group) in groups.ids.iter().enumerate() {
+            let (value, best) = (Value::at(values, row), &mut self.best[group as usize]);
+            if !value.is_null() && (best.is_null() || compare_values(&value, best) == self.better) {
+                *best = value;
+            }
+        }
+    }
+
+    fn best(&mut self, group_count: usize) -> ArrayRef {
+        self.best.resize(group_count, Value::Null);
+        Value::array(&self.best, &self.ty)
+    }
+}

@@ -1,0 +1,121 @@
+//! The built-in reducers, which must be given their rows in order: `first`, `last` and `collect`.
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+
+use super::{Accumulator, Groups, elements_by_group};
+use crate::compute::select;
+use crate::data::{MAX_LIST_LENGTH, Type};
+use crate::diagnostic::Diagnostic;
+
+/// Values of any type in their order, with the group of each.
+pub struct Collect {
+    ty: Type,
+    values: Vec<ArrayRef>,
+    groups: Vec<u32>,
+}
+
+impl Collect {
+    pub fn new(ty: Type) -> Collect {
+        Collect { ty, values: Vec::new(), groups: Vec::new() }
+    }
+
+    fn push(&mut self, groups: &[u32], values: &ArrayRef) {
+        self.values.push(select::compact(values));
+        self.groups.extend_from_slice(groups);
+    }
+
+    fn take(&mut self) -> (ArrayRef, Vec<u32>) {
+        (select::concat(&std::mem::take(&mut self.values), &self.ty), std::mem::take(&mut self.groups))
+    }
+}
+
+impl Accumulator for Collect {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.push(groups.ids, &arguments[0]);
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (values, ids) = elements_by_group(groups, &partial[0]);
+        self.update(Groups { ids: &ids, ..groups }, &[values])
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        Ok(vec![self.finish(group_count)?])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        let (values, groups) = self.take();
+        let lists = select::lists_by_group(&values, &groups, group_count, &self.ty);
+        let too_long = lists.as_list::<i64>().offsets().lengths().find(|&length| length > MAX_LIST_LENGTH);
+        match too_long {
+            Some(length) => Err(Diagnostic::new(format!("a list of {length} elements is over the limit of 100 million"))),
+            None => Ok(lists),
+        }
+    }
+}
+
+/// `first` or `last`. It keeps candidates, and thins them to one for each group when they have doubled.
+pub struct Edge {
+    is_last: bool,
+    candidates: Collect,
+    /// For each group, the position of its winning candidate.
+    winners: Vec<Option<u32>>,
+}
+
+impl Edge {
+    pub fn new(ty: Type, is_last: bool) -> Edge {
+        Edge { is_last, candidates: Collect::new(ty), winners: Vec::new() }
+    }
+
+    fn thin(&mut self) {
+        let (values, groups) = self.candidates.take();
+        let kept: Vec<u32> = self.winners.iter().flatten().copied().collect();
+        let groups: Vec<u32> = kept.iter().map(|&position| groups[position as usize]).collect();
+        self.candidates.push(&groups, &select::take(&values, &kept.into()));
+        self.winners.iter_mut().flatten().zip(0..).for_each(|(winner, position)| *winner = position);
+    }
+}
+
+impl Accumulator for Edge {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        const FEWEST_TO_THIN: usize = 1024;
+        self.winners.resize(groups.count, None);
+        let known = self.candidates.groups.len() as u32;
+        let (mut rows, mut ids) = (Vec::new(), Vec::new());
+        for (row, &group) in (0u32..).zip(groups.ids) {
+            match self.winners[group as usize] {
+                Some(_) if !self.is_last => {}
+                Some(winner) if winner >= known => rows[(winner - known) as usize] = row,
+                _ => {
+                    self.winners[group as usize] = Some(known + rows.len() as u32);
+                    rows.push(row);
+                    ids.push(group);
+                }
+            }
+        }
+        if !rows.is_empty() {
+            self.candidates.push(&ids, &select::take(&arguments[0], &rows.into()));
+        }
+        if self.candidates.groups.len() > FEWEST_TO_THIN.max(2 * groups.count) {
+            self.thin();
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (values, ids) = elements_by_group(groups, &partial[0]);
+        self.update(Groups { ids: &ids, ..groups }, &[values])
+    }
+
+    /// A list of one value, or of none for a group that has had no row.
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        self.thin();
+        self.candidates.partial(group_count)
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        self.winners.resize(group_count, None);
+        Ok(select::take(&self.candidates.take().0, &UInt32Array::from(std::mem::take(&mut self.winners))))
+    }
+}

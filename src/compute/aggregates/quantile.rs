@@ -1,0 +1,190 @@
+//! `median`, `quantile` and `approx_quantile`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array};
+use arrow::datatypes::Float64Type;
+
+use super::{Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use crate::compute::order::{canonical, float_rank};
+use crate::compute::select;
+use crate::data::Type;
+use crate::diagnostic::Diagnostic;
+
+/// The value that is `share` of the way from one to the other.
+fn between(low: f64, high: f64, share: f64) -> f64 {
+    match high - low {
+        _ if share == 0.0 || low == high => low,
+        width if width.is_finite() => low + width * share,
+        _ => low * (1.0 - share) + high * share,
+    }
+}
+
+/// Where a quantile falls among sorted values: the rank at or below it, and how far it is towards the next.
+fn position(share: f64, count: usize) -> (usize, f64) {
+    let position = share * (count - 1) as f64;
+    (position as usize, position.fract())
+}
+
+pub struct Exact {
+    share: f64,
+    values: Vec<f64>,
+    groups: Vec<u32>,
+}
+
+impl Exact {
+    pub fn new(share: f64) -> Exact {
+        Exact { share, values: Vec::new(), groups: Vec::new() }
+    }
+
+    fn quantile(&self, values: &mut [f64]) -> f64 {
+        let (rank, fraction) = position(self.share, values.len());
+        let (_, &mut low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
+        between(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction)
+    }
+}
+
+impl Accumulator for Exact {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {
+            self.values.push(canonical(value));
+            self.groups.push(group as u32);
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (values, ids) = elements_by_group(groups, &partial[0]);
+        self.update(Groups { ids: &ids, ..groups }, &[values])
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let values = float_array(std::mem::take(&mut self.values));
+        Ok(vec![select::lists_by_group(&values, &self.groups, group_count, &Type::Float)])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        let (order, starts) = select::bucket_order(&self.groups, group_count);
+        let mut values: Vec<f64> = order.values().iter().map(|&row| self.values[row as usize]).collect();
+        let quantile = |range: &[usize]| (range[0] < range[1]).then(|| self.quantile(&mut values[range[0]..range[1]]));
+        Ok(Arc::new(Float64Array::from_iter(starts.windows(2).map(quantile))))
+    }
+}
+
+const MOST_BINS: usize = 4096;
+
+#[derive(Clone, Copy)]
+struct Bin {
+    low: f64,
+    high: f64,
+    count: i64,
+}
+
+/// Values share a bin when they differ only in their last `shift` bits, and `shift` is the least that leaves few enough
+/// bins. That depends only on which values were seen, so threads and partitions do not change the estimate.
+#[derive(Clone, Default)]
+struct Histogram {
+    bins: Vec<Bin>,
+    shift: u32,
+}
+
+impl Histogram {
+    fn add(&mut self, bin: Bin) {
+        while float_rank(bin.low) >> self.shift != float_rank(bin.high) >> self.shift {
+            self.shift += 1;
+        }
+        self.bins.push(bin);
+        if self.bins.len() > 4 * MOST_BINS {
+            self.settle();
+        }
+    }
+
+    fn settle(&mut self) {
+        self.bins.sort_by(|a, b| a.low.total_cmp(&b.low));
+        loop {
+            self.bins.dedup_by(|next, kept| {
+                let is_same = float_rank(next.low) >> self.shift == float_rank(kept.low) >> self.shift;
+                if is_same {
+                    kept.high = std::cmp::max_by(kept.high, next.high, f64::total_cmp);
+                    kept.count += next.count;
+                }
+                is_same
+            });
+            if self.bins.len() <= MOST_BINS {
+                return;
+            }
+            self.shift += 1;
+        }
+    }
+
+    /// The values of a bin are taken to be evenly spread over it.
+    fn value_at(&self, mut rank: i64) -> Option<f64> {
+        for bin in &self.bins {
+            if rank < bin.count {
+                return Some(between(bin.low, bin.high, rank as f64 / (bin.count - 1).max(1) as f64));
+            }
+            rank -= bin.count;
+        }
+        None
+    }
+
+    fn quantile(mut self, share: f64) -> Option<f64> {
+        self.settle();
+        let count = self.bins.iter().map(|bin| bin.count as usize).sum::<usize>();
+        let (rank, fraction) = position(share, count.max(1));
+        let low = self.value_at(rank as i64)?;
+        Some(between(low, self.value_at(rank as i64 + 1).unwrap_or(low), fraction))
+    }
+}
+
+pub struct Approximate {
+    share: f64,
+    histograms: Vec<Histogram>,
+}
+
+impl Approximate {
+    pub fn new(share: f64) -> Approximate {
+        Approximate { share, histograms: Vec::new() }
+    }
+}
+
+impl Accumulator for Approximate {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let histograms = grown(&mut self.histograms, groups.count);
+        for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {
+            histograms[group].add(Bin { low: canonical(value), high: canonical(value), count: 1 });
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let histograms = grown(&mut self.histograms, groups.count);
+        let (lows, ids) = elements_by_group(groups, &partial[0]);
+        let (highs, counts) = (select::flatten(&partial[1]).0, select::flatten(&partial[2]).0);
+        let (lows, highs, counts) = (floats(&lows), floats(&highs), ints(&counts));
+        for (bin, &group) in ids.iter().enumerate() {
+            histograms[group as usize].add(Bin { low: lows[bin], high: highs[bin], count: counts[bin] });
+        }
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let (mut bins, mut ids) = (Vec::new(), Vec::new());
+        for (group, mut histogram) in (0u32..).zip(taken(&mut self.histograms, group_count)) {
+            histogram.settle();
+            bins.append(&mut histogram.bins);
+            ids.resize(bins.len(), group);
+        }
+        let lists = |values: ArrayRef, ty: Type| select::lists_by_group(&values, &ids, group_count, &ty);
+        Ok(vec![
+            lists(float_array(bins.iter().map(|bin| bin.low).collect()), Type::Float),
+            lists(float_array(bins.iter().map(|bin| bin.high).collect()), Type::Float),
+            lists(int_array(bins.iter().map(|bin| bin.count).collect()), Type::Int),
+        ])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        let histograms = taken(&mut self.histograms, group_count).into_iter();
+        Ok(Arc::new(Float64Array::from_iter(histograms.map(|histogram| histogram.quantile(self.share)))))
+    }
+}

@@ -1,0 +1,185 @@
+//! `sum` and `avg`. Exact totals are kept wider than their type, so that only the final one has to fit.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Float64Array};
+use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
+
+use super::count::Count;
+use super::{Accumulator, Groups, float_array, for_each_value, grown, int_array, ints, taken};
+use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
+use crate::diagnostic::Diagnostic;
+
+pub fn parts(argument: &Type) -> Vec<Field> {
+    match argument {
+        Type::Float => vec![Field::new("sum", Type::Float)],
+        Type::Decimal { scale, .. } => vec![Field::new("sum", Type::wide_decimal(*scale)), Field::new("carry", Type::Int)],
+        _ => vec![Field::new("sum", Type::wide_decimal(0))],
+    }
+}
+
+pub fn accumulator(argument: Type, is_mean: bool) -> Box<dyn Accumulator> {
+    fn boxed(totals: impl Totals + 'static, is_mean: bool) -> Box<dyn Accumulator> {
+        Box::new(Sum { totals, counts: is_mean.then(Count::default) })
+    }
+    match argument {
+        Type::Float => boxed(FloatTotals::default(), is_mean),
+        Type::Int => boxed(ExactTotals::<Int64Type>::new(argument), is_mean),
+        Type::Duration => boxed(ExactTotals::<DurationMicrosecondType>::new(argument), is_mean),
+        _ => boxed(ExactTotals::<Decimal128Type>::new(argument), is_mean),
+    }
+}
+
+trait Totals: Send {
+    fn add(&mut self, groups: Groups, values: &ArrayRef);
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]);
+    fn partial(&mut self, group_count: usize) -> Vec<ArrayRef>;
+    fn sums(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic>;
+    fn means(&mut self, counts: &[i64]) -> ArrayRef;
+}
+
+struct Sum<T> {
+    totals: T,
+    /// Only a mean needs them.
+    counts: Option<Count>,
+}
+
+impl<T: Totals> Accumulator for Sum<T> {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        self.totals.add(groups, &arguments[0]);
+        self.counts.as_mut().map_or(Ok(()), |counts| counts.update(groups, arguments))
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let (totals, count) = partial.split_at(partial.len() - usize::from(self.counts.is_some()));
+        self.totals.merge(groups, totals);
+        self.counts.as_mut().map_or(Ok(()), |counts| counts.merge(groups, count))
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let mut parts = self.totals.partial(group_count);
+        parts.extend(self.counts.as_mut().map(|counts| int_array(counts.take(group_count))));
+        Ok(parts)
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        match &mut self.counts {
+            Some(counts) => Ok(self.totals.means(&counts.take(group_count))),
+            None => self.totals.sums(group_count),
+        }
+    }
+}
+
+fn float_means(totals: impl Iterator<Item = f64>, counts: &[i64]) -> ArrayRef {
+    Arc::new(Float64Array::from_iter(totals.zip(counts).map(|(total, &count)| (count > 0).then(|| total / count as f64))))
+}
+
+#[derive(Default)]
+struct FloatTotals(Vec<f64>);
+
+impl Totals for FloatTotals {
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
+        let totals = grown(&mut self.0, groups.count);
+        for_each_value::<Float64Type>(groups, values, |group, value| totals[group] += value);
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) {
+        self.add(groups, &partial[0]);
+    }
+
+    fn partial(&mut self, group_count: usize) -> Vec<ArrayRef> {
+        vec![float_array(taken(&mut self.0, group_count))]
+    }
+
+    fn sums(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        Ok(float_array(taken(&mut self.0, group_count)))
+    }
+
+    fn means(&mut self, counts: &[i64]) -> ArrayRef {
+        float_means(taken(&mut self.0, counts.len()).into_iter(), counts)
+    }
+}
+
+/// A total is `totals[group] + carries[group] * 2^128`. Only decimals can carry.
+struct ExactTotals<T> {
+    ty: Type,
+    totals: Vec<i128>,
+    carries: Vec<i64>,
+    values: PhantomData<fn(T)>,
+}
+
+impl<T> ExactTotals<T> {
+    fn new(ty: Type) -> Self {
+        ExactTotals { ty, totals: Vec::new(), carries: Vec::new(), values: PhantomData }
+    }
+
+    fn add_all<V: ArrowPrimitiveType<Native: Into<i128>>>(&mut self, groups: Groups, values: &ArrayRef) {
+        let (totals, carries) = (grown(&mut self.totals, groups.count), &mut self.carries);
+        for_each_value::<V>(groups, values, |group, value| {
+            let value: i128 = value.into();
+            let (total, wrapped) = totals[group].overflowing_add(value);
+            totals[group] = total;
+            if wrapped {
+                grown(carries, groups.count)[group] += value.signum() as i64;
+            }
+        });
+    }
+
+    fn scale(&self) -> Option<u8> {
+        if let Type::Decimal { scale, .. } = self.ty { Some(scale) } else { None }
+    }
+
+    fn decimals(&self, totals: Vec<i128>) -> ArrayRef {
+        Arc::new(Decimal128Array::from(totals).with_data_type(Type::wide_decimal(self.scale().unwrap_or(0)).to_arrow()))
+    }
+}
+
+impl<T: ArrowPrimitiveType<Native: Into<i128>>> Totals for ExactTotals<T> {
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
+        self.add_all::<T>(groups, values);
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) {
+        self.add_all::<Decimal128Type>(groups, &partial[0]);
+        if let Some(carries) = partial.get(1).map(ints).filter(|carries| carries.iter().any(|&carry| carry != 0)) {
+            let own = grown(&mut self.carries, groups.count);
+            groups.ids.iter().zip(carries).for_each(|(&group, carry)| own[group as usize] += carry);
+        }
+    }
+
+    fn partial(&mut self, group_count: usize) -> Vec<ArrayRef> {
+        let totals = taken(&mut self.totals, group_count);
+        let carries = self.scale().map(|_| int_array(taken(&mut self.carries, group_count)));
+        std::iter::once(self.decimals(totals)).chain(carries).collect()
+    }
+
+    fn sums(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        let totals = taken(&mut self.totals, group_count);
+        if self.scale().is_some() {
+            let limit = 10u128.pow(MAX_DECIMAL_DIGITS.into());
+            let fits = self.carries.iter().all(|&carry| carry == 0) && totals.iter().all(|total| total.unsigned_abs() < limit);
+            return fits.then(|| self.decimals(totals)).ok_or_else(|| Diagnostic::new("overflow: the sum has more than 38 digits"));
+        }
+        if let Some(total) = totals.iter().find(|&&total| i64::try_from(total).is_err()) {
+            let error = Diagnostic::new(format!("overflow: the sum, {total}, is too large for its type, {}", self.ty));
+            return Err(error.maybe_help((self.ty == Type::Int).then_some("sum `decimal(x, 38, 0)` or `float(x)` instead")));
+        }
+        let sums = int_array(totals.into_iter().map(|total| total as i64).collect());
+        Ok(match self.ty {
+            Type::Duration => Arc::new(sums.as_primitive::<Int64Type>().reinterpret_cast::<DurationMicrosecondType>()),
+            _ => sums,
+        })
+    }
+
+    fn means(&mut self, counts: &[i64]) -> ArrayRef {
+        let (totals, carries) = (taken(&mut self.totals, counts.len()), taken(&mut self.carries, counts.len()));
+        if self.ty == Type::Duration {
+            let mean = |(total, &count): (i128, &i64)| total.checked_div(count.into()).map(|mean| mean as i64);
+            return Arc::new(DurationMicrosecondArray::from_iter(totals.into_iter().zip(counts).map(mean)));
+        }
+        let unit = 10f64.powi(self.scale().unwrap_or(0).into());
+        let total = |(total, carry): (i128, i64)| (total as f64 + carry as f64 * 2f64.powi(128)) / unit;
+        float_means(totals.into_iter().zip(carries).map(total), counts)
+    }
+}

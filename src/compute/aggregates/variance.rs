@@ -1,0 +1,78 @@
+//! `variance` and `stddev`, from a running mean, since a sum of squares loses every digit when the mean is large.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array};
+use arrow::datatypes::Float64Type;
+
+use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use crate::diagnostic::Diagnostic;
+
+pub struct Variance {
+    takes_root: bool,
+    moments: Vec<Moments>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Moments {
+    count: i64,
+    mean: f64,
+    /// The sum of the squared distances from the mean.
+    squares: f64,
+}
+
+impl Moments {
+    #[inline]
+    fn absorb(&mut self, other: Moments) {
+        if other.count == 0 {
+            return;
+        }
+        let distance = other.mean - self.mean;
+        let step = distance * (other.count as f64 / (self.count + other.count) as f64);
+        self.squares += other.squares + distance * self.count as f64 * step;
+        self.mean += step;
+        self.count += other.count;
+    }
+}
+
+impl Variance {
+    pub fn new(takes_root: bool) -> Variance {
+        Variance { takes_root, moments: Vec::new() }
+    }
+}
+
+impl Accumulator for Variance {
+    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let moments = grown(&mut self.moments, groups.count);
+        for_each_value::<Float64Type>(groups, &arguments[0], |group, mean| {
+            moments[group].absorb(Moments { count: 1, mean, squares: 0.0 });
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
+        let moments = grown(&mut self.moments, groups.count);
+        let (counts, means, squares) = (ints(&partial[0]), floats(&partial[1]), floats(&partial[2]));
+        for (row, &group) in groups.ids.iter().enumerate() {
+            moments[group as usize].absorb(Moments { count: counts[row], mean: means[row], squares: squares[row] });
+        }
+        Ok(())
+    }
+
+    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
+        let moments = taken(&mut self.moments, group_count);
+        Ok(vec![
+            int_array(moments.iter().map(|it| it.count).collect()),
+            float_array(moments.iter().map(|it| it.mean).collect()),
+            float_array(moments.iter().map(|it| it.squares).collect()),
+        ])
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        let result = |moments: Moments| {
+            let variance = moments.squares / (moments.count - 1) as f64;
+            (moments.count > 1).then(|| if self.takes_root { variance.sqrt() } else { variance })
+        };
+        Ok(Arc::new(Float64Array::from_iter(taken(&mut self.moments, group_count).into_iter().map(result))))
+    }
+}

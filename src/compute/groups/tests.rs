@@ -1,0 +1,40 @@
+use std::collections::HashMap;
+
+use super::GroupTable;
+use crate::data::{Type, Value};
+
+fn random_key(random: &mut fastrand::Rng, allow_nulls: bool) -> Vec<Value> {
+    let text = "long enough to need a buffer ".repeat(random.usize(0..2)) + &random.u8(0..9).to_string();
+    let list = Value::List((0..random.i64(0..3)).map(Value::Int).collect());
+    let key = [Value::Int(random.i64(-20..20)), Value::String(text.into()), list];
+    key.into_iter().map(|value| if allow_nulls && random.u8(0..9) == 0 { Value::Null } else { value }).collect()
+}
+
+#[test]
+fn ids_follow_first_sight_also_when_nulls_come_late() {
+    let types = [Type::Int, Type::String, Type::list(Type::Int)];
+    let (mut table, mut random) = (GroupTable::new(&types), fastrand::Rng::with_seed(1));
+    let (mut expected, mut ids) = (HashMap::new(), Vec::new());
+    for round in 0..10 {
+        let keys: Vec<_> = (0..500).map(|_| random_key(&mut random, round > 4)).collect();
+        let columns: Vec<_> = (0..3).map(|part| Value::array(keys.iter().map(|key| &key[part]), &types[part])).collect();
+        table.assign(&columns, keys.len(), &mut ids);
+        for (key, &id) in keys.into_iter().zip(&ids) {
+            let next = expected.len() as u32;
+            assert_eq!(*expected.entry(key).or_insert(next), id);
+        }
+    }
+    let columns = table.keys();
+    assert_eq!(table.len(), expected.len());
+    for (key, id) in expected {
+        assert_eq!(columns.iter().map(|column| Value::at(column, id as usize)).collect::<Vec<_>>(), key);
+    }
+}
+
+#[test]
+fn both_zeros_are_one_key_and_so_is_every_nan() {
+    let floats = [0.0, -0.0, f64::NAN, -f64::NAN].map(Value::Float);
+    let (mut table, mut ids) = (GroupTable::new(&[Type::Float]), Vec::new());
+    table.assign(&[Value::array(&floats, &Type::Float)], 4, &mut ids);
+    assert_eq!(ids, [0, 0, 1, 1]);
+}

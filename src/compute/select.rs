@@ -1,0 +1,189 @@
+//! Picks, joins and rearranges the values of arrays. Arrow's kernels do the work; they cannot fail on our types.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, LargeListArray, PrimitiveArray, Scalar, StructArray, UInt32Array,
+    downcast_primitive_array, new_empty_array, new_null_array,
+};
+use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::kernels::zip::zip;
+use arrow::datatypes::{ArrowPrimitiveType, DataType};
+
+use crate::data::{Column, Rows, Type};
+
+const KNOWN_TYPE: &str = "Arrow can select from every type of the language";
+
+pub fn indices_of(mask: &BooleanBuffer) -> UInt32Array {
+    let mut indices = Vec::with_capacity(mask.count_set_bits());
+    indices.extend(mask.set_indices_u32());
+    UInt32Array::from(indices)
+}
+
+/// A null index gives a null.
+pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
+    if array.is_empty() {
+        return new_null_array(array.data_type(), indices.len());
+    }
+    arrow::compute::take(array, indices, None).expect(KNOWN_TYPE)
+}
+
+pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {
+    Rows::new(rows.columns.iter().map(|column| take(column, indices)).collect(), indices.len())
+}
+
+/// The reverse of `take`: puts the values at these places among `len` rows, with nulls between.
+pub fn spread(values: &ArrayRef, places: &UInt32Array, len: usize) -> ArrayRef {
+    let (mut sources, mut is_filled) = (vec![0u32; len], vec![false; len]);
+    for (source, &place) in (0u32..).zip(places.values()) {
+        (sources[place as usize], is_filled[place as usize]) = (source, true);
+    }
+    take(values, &UInt32Array::new(sources.into(), Some(NullBuffer::from(is_filled))))
+}
+
+pub fn concat(arrays: &[ArrayRef], ty: &Type) -> ArrayRef {
+    if arrays.is_empty() { new_empty_array(&ty.to_arrow()) } else { concat_some(arrays.iter()) }
+}
+
+fn concat_some<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> ArrayRef {
+    arrow::compute::concat(&arrays.map(|array| array.as_ref()).collect::<Vec<_>>()).expect(KNOWN_TYPE)
+}
+
+/// With no pieces, the result has no columns.
+pub fn concat_rows(pieces: &[Rows]) -> Rows {
+    let width = pieces.first().map_or(0, |rows| rows.columns.len());
+    let columns = (0..width).map(|column| concat_some(pieces.iter().map(|rows| &rows.columns[column])));
+    Rows::new(columns.collect(), pieces.iter().map(|rows| rows.len).sum())
+}
+
+/// Picks values by (array, row).
+pub fn interleave(arrays: &[ArrayRef], picks: &[(usize, usize)], ty: &Type) -> ArrayRef {
+    if picks.is_empty() || *ty == Type::Null {
+        return new_null_array(&ty.to_arrow(), picks.len());
+    }
+    arrow::compute::interleave(&arrays.iter().map(|array| array.as_ref()).collect::<Vec<_>>(), picks).expect(KNOWN_TYPE)
+}
+
+/// For each row, `then` where the mask is set and `otherwise` where it is not.
+pub fn choose(mask: &BooleanBuffer, then: &Column, otherwise: &Column) -> Column {
+    match mask.count_set_bits() {
+        count if count == mask.len() || then.stored().data_type().is_null() => return then.clone(),
+        0 => return otherwise.clone(),
+        _ => {}
+    }
+    let stored = then.stored();
+    Column::Array(downcast_primitive_array!(
+        stored => choose_primitives(mask, stored, then, otherwise),
+        _ => {
+            let mask = BooleanArray::new(mask.clone(), None);
+            match (then, otherwise) {
+                (Column::Constant(a), Column::Constant(b)) => zip(&mask, &Scalar::new(a), &Scalar::new(b)).expect(KNOWN_TYPE),
+                _ => {
+                    let pick = |(row, is_set)| if is_set { (0, then.index(row)) } else { (1, otherwise.index(row)) };
+                    let picks: Vec<_> = mask.values().iter().enumerate().map(pick).collect();
+                    arrow::compute::interleave(&[then.stored(), otherwise.stored()], &picks).expect(KNOWN_TYPE)
+                }
+            }
+        }
+    ))
+}
+
+fn choose_primitives<T: ArrowPrimitiveType>(mask: &BooleanBuffer, like: &PrimitiveArray<T>, then: &Column, otherwise: &Column) -> ArrayRef {
+    let rows = mask.len();
+    let mut values = match otherwise.stored().as_primitive::<T>().values() {
+        constant if otherwise.is_constant() => vec![constant[0]; rows],
+        values => values.to_vec(),
+    };
+    let chosen = like.values();
+    match then {
+        Column::Constant(_) => mask.set_indices().for_each(|row| values[row] = chosen[0]),
+        Column::Array(_) => mask.set_indices().for_each(|row| values[row] = chosen[row]),
+    }
+    let validity = |column: &Column| match column.stored().nulls().filter(|nulls| nulls.null_count() > 0) {
+        None => BooleanBuffer::new_set(rows),
+        Some(_) if column.is_constant() => BooleanBuffer::new_unset(rows),
+        Some(nulls) => nulls.inner().clone(),
+    };
+    let nulls = NullBuffer::new(&(mask & &validity(then)) | &(&!mask & &validity(otherwise)));
+    let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
+    Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(like.data_type().clone()))
+}
+
+/// Strings are views into whole chunks of input. Before rows are kept, this copies those that use little of theirs.
+pub fn compact(array: &ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::Utf8View => {
+            let strings = array.as_string_view();
+            let pinned: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
+            let is_wasteful = pinned > 2 * strings.total_buffer_bytes_used() || strings.data_buffers().len() > 16;
+            if is_wasteful { Arc::new(strings.gc()) } else { array.clone() }
+        }
+        DataType::LargeList(_) => {
+            let (item, offsets, values, nulls) = array.as_list::<i64>().clone().into_parts();
+            let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
+            let values = compact(&values.slice(first as usize, (last - first) as usize));
+            Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(offsets.lengths()), values, nulls))
+        }
+        DataType::Struct(fields) if !fields.is_empty() => {
+            let (fields, columns, nulls) = array.as_struct().clone().into_parts();
+            Arc::new(StructArray::new(fields, columns.iter().map(compact).collect(), nulls))
+        }
+        _ => array.clone(),
+    }
+}
+
+pub fn compact_rows(rows: &Rows) -> Rows {
+    Rows::new(rows.columns.iter().map(compact).collect(), rows.len)
+}
+
+/// A record's fields, each null where the record is.
+pub fn record_parts(records: &ArrayRef) -> Vec<ArrayRef> {
+    records.as_struct().flatten().1
+}
+
+/// Every element of some lists, in order, and the row of the list that each came from.
+pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
+    let lists = lists.as_list::<i64>();
+    let offsets = lists.offsets();
+    let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+    let mut owners = Vec::with_capacity(last - first);
+    for (row, length) in offsets.lengths().enumerate() {
+        owners.extend(std::iter::repeat_n(row as u32, length));
+    }
+    let elements = lists.values().slice(first, last - first);
+    // Arrow lets a null list cover elements.
+    let covers_elements = |nulls: &&NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);
+    let Some(nulls) = lists.nulls().filter(covers_elements) else { return (elements, owners.into()) };
+    let kept = indices_of(&BooleanBuffer::collect_bool(owners.len(), |element| nulls.is_valid(owners[element] as usize)));
+    owners.retain(|&row| nulls.is_valid(row as usize));
+    (take(&elements, &kept), owners.into())
+}
+
+/// A stable counting sort: the rows of each bucket in turn, and where each bucket starts (with the end last).
+pub fn bucket_order(buckets: &[u32], bucket_count: usize) -> (UInt32Array, Vec<usize>) {
+    let mut starts = vec![0usize; bucket_count + 2];
+    buckets.iter().for_each(|&bucket| starts[bucket as usize + 2] += 1);
+    (2..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+    let mut order = vec![0u32; buckets.len()];
+    for (row, &bucket) in (0u32..).zip(buckets) {
+        let next = &mut starts[bucket as usize + 1];
+        order[*next] = row;
+        *next += 1;
+    }
+    starts.pop();
+    (order.into(), starts)
+}
+
+/// The rows of each bucket that has any.
+pub fn split_rows(rows: &Rows, buckets: &[u32], bucket_count: usize) -> Vec<(u32, Rows)> {
+    let (order, starts) = bucket_order(buckets, bucket_count);
+    let filled = (0u32..).zip(starts.windows(2)).filter(|(_, range)| range[0] < range[1]);
+    filled.map(|(bucket, range)| (bucket, take_rows(rows, &order.slice(range[0], range[1] - range[0])))).collect()
+}
+
+/// A list for each group, of its values in their order.
+pub fn lists_by_group(values: &ArrayRef, groups: &[u32], group_count: usize, element: &Type) -> ArrayRef {
+    let (order, starts) = bucket_order(groups, group_count);
+    let offsets = OffsetBuffer::new(starts.iter().map(|&start| start as i64).collect());
+    Arc::new(LargeListArray::new(element.arrow_item(), offsets, take(values, &order), None))
+}
