@@ -1,9 +1,39 @@
-#![allow(dead_code, unused_variables)]
+//! Storm Trident's model as a small text language, an optimizing compiler and a columnar engine.
+//!
+//! ```text
+//! text ─syntax→ tree ─bind→ logical plan ─optimize→ logical plan ─lower→ physical plan ─exec→ rows
+//! ```
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `data`, `diagnostic` | Types, values and rows; messages that point at the program |
+//! | `compute` | Kernels on Arrow arrays: functions, aggregates, grouping, ordering |
+//! | `plan` | Expressions and operators, as plain data |
+//! | `eval` | Computes a plan's expressions with those kernels |
+//! | `syntax`, `bind`, `optimize`, `lower` | The stages of the compiler |
+//! | `explain` | Shows a plan |
+//! | `io` | Readers and writers, one module to a format |
+//! | `exec` | Runs one batch of a physical plan |
+//! | `runtime` | Compiles against real files, and runs the batches |
+//! | `cli` | The commands |
+//!
+//! A module imports only from those above it in this table, save that `bind` names the errors of `io`.
+
 mod bind;
+mod cli;
 mod compute;
 mod data;
 mod diagnostic;
 mod eval;
+mod exec;
+mod explain;
 mod io;
+mod lower;
+mod optimize;
 mod plan;
+mod runtime;
+mod secrets;
 mod syntax;
+
+#[doc(hidden)]
+pub use cli::main;

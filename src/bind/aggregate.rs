@@ -29,7 +29,14 @@ impl Grouping {
 }
 
 impl Binder<'_> {
-    pub fn bind_aggregate(&mut self, stream: &mut Stream, keys: &[Item], items: &Aggregates, scope: aggregate::Scope, span: Span) -> Result<(), Diagnostic> {
+    pub fn bind_aggregate(
+        &mut self,
+        stream: &mut Stream,
+        keys: &[Item],
+        items: &Aggregates,
+        scope: aggregate::Scope,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         let mut computed = Vec::new();
         let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
         let grouping = Grouping { keys: Row::new(keys, &self.plan.fields, span)?, computed, scope, span };
@@ -49,7 +56,12 @@ impl Binder<'_> {
             exprs.collected = collected;
             let value = exprs.bind(&item.value, Scope::Group { keys: &grouping.keys, input: &stream.row })?;
             collected = exprs.collected;
-            let name = item.name.as_ref().map(|name| name.text.clone()).or(lone_name.clone()).ok_or_else(|| needs_name(item, verb))?;
+            let name = item
+                .name
+                .as_ref()
+                .map(|name| name.text.clone())
+                .or(lone_name.clone())
+                .ok_or_else(|| needs_name(item, verb))?;
             output.push(match value.as_field().filter(|_| lone_name.is_some()) {
                 Some(call) if collected.claim(call) => {
                     self.plan.fields.rename(call, name);
@@ -83,12 +95,25 @@ impl Binder<'_> {
         is_aggregate.then(|| field.map_or_else(|| name.text.clone(), |field| format!("{}_{}", name.text, field.text)))
     }
 
-    fn bind_emit(&mut self, stream: &mut Stream, mut grouping: Grouping, names: &[Name], call: &ast::Expr) -> Result<(), Diagnostic> {
+    fn bind_emit(
+        &mut self,
+        stream: &mut Stream,
+        mut grouping: Grouping,
+        names: &[Name],
+        call: &ast::Expr,
+    ) -> Result<(), Diagnostic> {
         let found = match &call.kind {
             ExprKind::Call(name, arguments) => self.definitions.callable(&name.text, usize::MAX).zip(Some(arguments)),
             _ => None,
         };
-        let Some(((position, Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. })), arguments)) = found else {
+        let Some((
+            (
+                position,
+                Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. }),
+            ),
+            arguments,
+        )) = found
+        else {
             return Err(Diagnostic::at(call.span, "`in` must be followed by a call to an `aggregator`")
                 .help("a combiner or a reducer gives one value: write `name = …`"));
         };
@@ -115,7 +140,9 @@ impl Binder<'_> {
         }
         match (grouping.scope, grouping.keys.ids()) {
             (aggregate::Scope::Partition, _) => {}
-            (aggregate::Scope::Batch, []) => self.push_giving(stream, Op::Repartition(Repartition::BatchGlobal), fields, verb, span),
+            (aggregate::Scope::Batch, []) => {
+                self.push_giving(stream, Op::Repartition(Repartition::BatchGlobal), fields, verb, span)
+            }
             (aggregate::Scope::Batch, keys) => self.push_partition_by(stream, keys, verb, span),
         }
     }

@@ -34,13 +34,22 @@ impl Collected {
 }
 
 impl ExprBinder<'_> {
-    pub fn bind_aggregate_call(&mut self, name: &Name, arguments: &Arguments, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
+    pub fn bind_aggregate_call(
+        &mut self,
+        name: &Name,
+        arguments: &Arguments,
+        span: Span,
+        scope: Scope,
+    ) -> Result<Expr, Diagnostic> {
         let Scope::Group { input, .. } = scope else { return Err(misplaced(name, arguments, span)) };
         let (function, arguments, ty) = match self.definitions.callable(&name.text, usize::MAX) {
-            Some((position, Callable::Aggregator(definition))) => self.bind_user_call(definition, position, arguments, span, input)?,
+            Some((position, Callable::Aggregator(definition))) => {
+                self.bind_user_call(definition, position, arguments, span, input)?
+            }
             _ => self.bind_builtin_aggregate(name, arguments, span, input)?,
         };
-        let identity = if let AggregateFunction::Builtin(builtin) = function { format!("{builtin:?}") } else { name.text.clone() };
+        let identity =
+            if let AggregateFunction::Builtin(builtin) = function { format!("{builtin:?}") } else { name.text.clone() };
         let output = *self.collected.call_outputs.entry((identity, arguments.clone())).or_insert_with(|| {
             let text = format!("{}({})", name.text, self.fields.names(&arguments).collect::<Vec<_>>().join(", "));
             let output = self.fields.add_unnamed(text, ty);
@@ -50,7 +59,14 @@ impl ExprBinder<'_> {
         Ok(self.fields.read(output, span))
     }
 
-    fn bind_user_call(&mut self, definition: &AggregatorDefinition, position: usize, arguments: &Arguments, span: Span, input: &Row) -> Result<(AggregateFunction, Vec<FieldId>, Type), Diagnostic> {
+    fn bind_user_call(
+        &mut self,
+        definition: &AggregatorDefinition,
+        position: usize,
+        arguments: &Arguments,
+        span: Span,
+        input: &Row,
+    ) -> Result<(AggregateFunction, Vec<FieldId>, Type), Diagnostic> {
         let arguments = self.bind_user_arguments(definition, arguments, span, input)?;
         let (ty, function) = match definition.kind {
             AggregatorKind::Combiner => {
@@ -63,21 +79,36 @@ impl ExprBinder<'_> {
             }
             AggregatorKind::Aggregator => {
                 let name = &definition.name.text;
-                return Err(Diagnostic::at(span, format!("`{name}` is an aggregator, which can give any number of rows"))
-                    .help(format!("it must be the only item, written `aggregate x in {name}(…)`")));
+                return Err(Diagnostic::at(
+                    span,
+                    format!("`{name}` is an aggregator, which can give any number of rows"),
+                )
+                .help(format!("it must be the only item, written `aggregate x in {name}(…)`")));
             }
         };
         Ok((function, arguments, ty))
     }
 
-    pub fn bind_user_arguments(&mut self, definition: &AggregatorDefinition, arguments: &Arguments, span: Span, input: &Row) -> Result<Vec<FieldId>, Diagnostic> {
+    pub fn bind_user_arguments(
+        &mut self,
+        definition: &AggregatorDefinition,
+        arguments: &Arguments,
+        span: Span,
+        input: &Row,
+    ) -> Result<Vec<FieldId>, Diagnostic> {
         let count = definition.parameters.len();
         check_arguments(&definition.name.text, arguments, count..=count, span)?;
         let values = self.bind_all(&arguments.positional, Scope::Row(input))?;
         Ok(values.into_iter().map(|value| self.argument_field(value)).collect())
     }
 
-    fn bind_builtin_aggregate(&mut self, name: &Name, arguments: &Arguments, span: Span, input: &Row) -> Result<(AggregateFunction, Vec<FieldId>, Type), Diagnostic> {
+    fn bind_builtin_aggregate(
+        &mut self,
+        name: &Name,
+        arguments: &Arguments,
+        span: Span,
+        input: &Row,
+    ) -> Result<(AggregateFunction, Vec<FieldId>, Type), Diagnostic> {
         use Builtin::*;
         let mut builtin = builtin_aggregate(&name.text).expect("the caller has looked it up");
         let counts = match builtin {

@@ -44,13 +44,18 @@ pub fn type_beside(expr: &Expr, other: &Type) -> Type {
 
 /// The common type. `what` names the expressions in a message, as in "the elements of a list".
 pub fn common_type(exprs: &[&Expr], what: &str) -> Result<Type, Diagnostic> {
-    let decimal = exprs.iter().map(|expr| &expr.ty).find(|ty| ty.contains(&|part| matches!(part, Type::Decimal { .. })));
+    let decimal =
+        exprs.iter().map(|expr| &expr.ty).find(|ty| ty.contains(&|part| matches!(part, Type::Decimal { .. })));
     exprs.iter().try_fold(Type::Null, |common, expr| {
         let ty = decimal.map_or_else(|| expr.ty.clone(), |decimal| type_beside(expr, decimal));
         common.common(&ty).ok_or_else(|| {
-            let error = Diagnostic::at(expr.span, format!("{what} must have a common type, but {common} and {ty} have none"));
+            let error =
+                Diagnostic::at(expr.span, format!("{what} must have a common type, but {common} and {ty} have none"));
             let first = exprs.iter().find(|first| first.ty != Type::Null).unwrap_or(expr);
-            error.label(format!("this is {ty}")).related(first.span, format!("this is {}", first.ty)).maybe_help(conversion_help(&common, &ty))
+            error
+                .label(format!("this is {ty}"))
+                .related(first.span, format!("this is {}", first.ty))
+                .maybe_help(conversion_help(&common, &ty))
         })
     })
 }
@@ -65,8 +70,11 @@ pub fn conversion_help(a: &Type, b: &Type) -> Option<String> {
     let other = match (a, b) {
         (Type::String, other) | (other, Type::String) => other,
         (Type::Bool, Type::Int) | (Type::Int, Type::Bool) => return Some("convert with `int(…)` or `bool(…)`".into()),
-        (Type::Int, Type::Date | Type::Timestamp | Type::Duration) | (Type::Date | Type::Timestamp | Type::Duration, Type::Int) => {
-            return Some("a duration has a unit, as in `1d` or `90s`, and a date is written `date(\"2024-01-31\")`".into());
+        (Type::Int, Type::Date | Type::Timestamp | Type::Duration)
+        | (Type::Date | Type::Timestamp | Type::Duration, Type::Int) => {
+            return Some(
+                "a duration has a unit, as in `1d` or `90s`, and a date is written `date(\"2024-01-31\")`".into(),
+            );
         }
         _ => return None,
     };
@@ -82,7 +90,9 @@ pub fn widen(expr: Expr, ty: &Type) -> Expr {
     let span = expr.span;
     match (&expr.op, ty, exact_digits(&expr)) {
         (ExprOp::Literal(Value::Null), ..) => return Expr::literal(Value::Null, ty.clone(), span),
-        (_, Type::Float, Some((digits, scale))) => return Expr::new(ExprOp::Exact { digits, scale }, Vec::new(), Type::Float, span),
+        (_, Type::Float, Some((digits, scale))) => {
+            return Expr::new(ExprOp::Exact { digits, scale }, Vec::new(), Type::Float, span);
+        }
         (_, Type::Decimal { scale, .. }, Some(exact)) => {
             return match rescale(exact, *scale) {
                 Some(digits) => Expr::literal(Value::Decimal(digits), ty.clone(), span),

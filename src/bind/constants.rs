@@ -10,7 +10,8 @@ use crate::plan::{Expr, describe};
 use crate::syntax::ast::{self, ExprKind, Literal, Name, Statement};
 use crate::{eval, syntax};
 
-const SIMPLE_TYPES: [Type; 7] = [Type::Bool, Type::Int, Type::Float, Type::String, Type::Date, Type::Timestamp, Type::Duration];
+const SIMPLE_TYPES: [Type; 7] =
+    [Type::Bool, Type::Int, Type::Float, Type::String, Type::Date, Type::Timestamp, Type::Duration];
 
 /// A type is parsed as an expression, since it stands where one could: `{tags: [string]}`.
 pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
@@ -32,7 +33,9 @@ pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
             Ok(Type::record(fields.collect::<Result<Vec<_>, Diagnostic>>()?))
         }
         ExprKind::Call(name, arguments) if name.text == "decimal" && arguments.named.is_empty() => {
-            let int = |expr: &ast::Expr| if let ExprKind::Literal(Literal::Int(value)) = expr.kind { i64::try_from(value).ok() } else { None };
+            let int = |expr: &ast::Expr| {
+                if let ExprKind::Literal(Literal::Int(value)) = expr.kind { i64::try_from(value).ok() } else { None }
+            };
             match arguments.positional.iter().map(int).collect::<Vec<_>>()[..] {
                 [Some(precision), Some(scale)] => decimal_type(precision, scale, expr.span),
                 _ => Err(wrong("a decimal type takes two numbers, as in `decimal(9, 2)`".into())),
@@ -46,21 +49,34 @@ pub fn decimal_type(precision: i64, scale: i64, span: Span) -> Result<Type, Diag
     if (1..=MAX_DECIMAL_DIGITS.into()).contains(&precision) && (0..=precision).contains(&scale) {
         return Ok(Type::Decimal { precision: precision as u8, scale: scale as u8 });
     }
-    Err(Diagnostic::at(span, format!("a decimal has 1 to {MAX_DECIMAL_DIGITS} digits, and no more than those after the point")))
+    Err(Diagnostic::at(
+        span,
+        format!("a decimal has 1 to {MAX_DECIMAL_DIGITS} digits, and no more than those after the point"),
+    ))
 }
 
 pub fn check_param_names(statements: &[Statement], params: &[(String, String)]) -> Result<(), Diagnostic> {
     let declared = || {
-        statements.iter().filter_map(|statement| if let Statement::Param { name, .. } = statement { Some(name.text.as_str()) } else { None })
+        statements.iter().filter_map(|statement| {
+            if let Statement::Param { name, .. } = statement { Some(name.text.as_str()) } else { None }
+        })
     };
-    let Some((unknown, _)) = params.iter().find(|(given, _)| !declared().any(|name| name == given)) else { return Ok(()) };
+    let Some((unknown, _)) = params.iter().find(|(given, _)| !declared().any(|name| name == given)) else {
+        return Ok(());
+    };
     let known = declared().next().map(|_| format!("its params are {}", name_list(declared())));
     Err(Diagnostic::new(format!("the program has no param `{unknown}`")).suggest(unknown, declared()).maybe_help(known))
 }
 
 impl ExprBinder<'_> {
     /// The constant that `$name` stands for.
-    pub fn param(&mut self, name: &Name, ty: Option<&ast::Expr>, default: Option<&ast::Expr>, given: Option<&str>) -> Result<Expr, Diagnostic> {
+    pub fn param(
+        &mut self,
+        name: &Name,
+        ty: Option<&ast::Expr>,
+        default: Option<&ast::Expr>,
+        given: Option<&str>,
+    ) -> Result<Expr, Diagnostic> {
         let default = default.map(|default| self.bind(default, Scope::Constant)).transpose()?;
         let ty = match (ty, &default) {
             (Some(ty), _) => type_of(ty)?,
@@ -68,23 +84,28 @@ impl ExprBinder<'_> {
             (None, _) => Type::String,
         };
         let default = default.map(|default| {
-            let error = Diagnostic::at(default.span, format!("the default of `{}` must be a constant of type {ty}", name.text));
+            let error =
+                Diagnostic::at(default.span, format!("the default of `{}` must be a constant of type {ty}", name.text));
             settle(default, &ty)?.ok_or(error)
         });
         let Some(text) = given else {
             let help = format!("give it one with --param {}=VALUE", name.text);
-            return default.unwrap_or_else(|| Err(Diagnostic::at(name.span, format!("the param `{}` has no value", name.text)).help(help)));
+            return default.unwrap_or_else(|| {
+                Err(Diagnostic::at(name.span, format!("the param `{}` has no value", name.text)).help(help))
+            });
         };
         default.transpose()?;
-        self.read_param(text, &ty, name.span)
-            .ok_or_else(|| Diagnostic::at(name.span, format!("the param `{}` is of type {ty}, which {text:?} is not", name.text)))
+        self.read_param(text, &ty, name.span).ok_or_else(|| {
+            Diagnostic::at(name.span, format!("the param `{}` is of type {ty}, which {text:?} is not", name.text))
+        })
     }
 
     fn read_param(&mut self, text: &str, ty: &Type, span: Span) -> Option<Expr> {
         if !matches!(ty, Type::List(_) | Type::Record(_)) {
             return Some(Expr::literal(read_scalar(text, ty)?, ty.clone(), span));
         }
-        let written = self.bind(&syntax::parse_expression(text)?, Scope::Constant).ok().filter(|expr| !expr.has_secret())?;
+        let written =
+            self.bind(&syntax::parse_expression(text)?, Scope::Constant).ok().filter(|expr| !expr.has_secret())?;
         Some(Expr { span, ..settle(written, ty).ok()?? })
     }
 }
@@ -104,8 +125,12 @@ fn convert(value: &Value, from: &Type, to: &Type) -> Option<Value> {
     match (value, from, to) {
         _ if from == to || value.is_null() => Some(value.clone()),
         (Value::String(text), _, Type::Date | Type::Timestamp) => read_scalar(text, to),
-        (Value::Date(days), _, Type::Timestamp) => Some(Value::Timestamp(i64::from(*days) * crate::data::MICROS_PER_DAY)),
-        (Value::Int(_) | Value::Decimal(_), _, Type::Float | Type::Decimal { .. }) => read_scalar(&describe::value(value, from), to),
+        (Value::Date(days), _, Type::Timestamp) => {
+            Some(Value::Timestamp(i64::from(*days) * crate::data::MICROS_PER_DAY))
+        }
+        (Value::Int(_) | Value::Decimal(_), _, Type::Float | Type::Decimal { .. }) => {
+            read_scalar(&describe::value(value, from), to)
+        }
         (Value::List(elements), Type::List(from), Type::List(to)) => {
             elements.iter().map(|element| convert(element, from, to)).collect::<Option<_>>().map(Value::List)
         }

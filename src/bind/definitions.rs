@@ -37,7 +37,9 @@ pub fn defined_twice(name: &Name, first: Span) -> Diagnostic {
 pub fn check_distinct<'n>(names: impl IntoIterator<Item = &'n Name>) -> Result<(), Diagnostic> {
     let mut seen = HashMap::default();
     names.into_iter().try_for_each(|name| match seen.insert(&name.text, name.span) {
-        Some(first) => Err(Diagnostic::at(name.span, format!("`{}` is named twice", name.text)).related(first, "first here")),
+        Some(first) => {
+            Err(Diagnostic::at(name.span, format!("`{}` is named twice", name.text)).related(first, "first here"))
+        }
         None => Ok(()),
     })
 }
@@ -92,7 +94,12 @@ impl<'a> Definitions<'a> {
 
     pub fn unknown_function(&self, name: &Name) -> Diagnostic {
         let error = Diagnostic::at(name.span, format!("there is no function `{}`", name.text));
-        let known = self.callables.keys().copied().chain(functions::NAMES.iter().copied()).chain(Builtin::ALL.map(Builtin::name));
+        let known = self
+            .callables
+            .keys()
+            .copied()
+            .chain(functions::NAMES.iter().copied())
+            .chain(Builtin::ALL.map(Builtin::name));
         match functions::habit(&name.text) {
             Some(help) => error.help(help),
             None => error.suggest(&name.text, known),
@@ -118,9 +125,14 @@ impl<'a> Definitions<'a> {
                 ExprKind::Call(name, _) if name.text == "parse_json" => children.truncate(1),
                 ExprKind::Call(name, _) if functions::NAMES.contains(&name.text.as_str()) => {}
                 ExprKind::Call(name, _) if name.text == owner.text => {
-                    return Err(Diagnostic::at(name.span, format!("`{}` calls itself, and a function cannot recurse", name.text)));
+                    return Err(Diagnostic::at(
+                        name.span,
+                        format!("`{}` calls itself, and a function cannot recurse", name.text),
+                    ));
                 }
-                ExprKind::Call(name, _) if builtin_aggregate(&name.text).is_none() => return Err(self.unknown_function(name)),
+                ExprKind::Call(name, _) if builtin_aggregate(&name.text).is_none() => {
+                    return Err(self.unknown_function(name));
+                }
                 _ => {}
             }
             pending.extend(children.into_iter().rev());

@@ -39,7 +39,11 @@ fn unknown(name: &Name, message: String, known: &[&str]) -> Diagnostic {
 }
 
 /// Checks how many arguments a source or sink is given, and the names of its options.
-fn checked<'a>(endpoint: &'a Endpoint, counts: std::ops::RangeInclusive<usize>, options: &[&str]) -> Result<&'a Arguments, Diagnostic> {
+fn checked<'a>(
+    endpoint: &'a Endpoint,
+    counts: std::ops::RangeInclusive<usize>,
+    options: &[&str],
+) -> Result<&'a Arguments, Diagnostic> {
     let name = &endpoint.name.text;
     let needs_brackets = || Diagnostic::at(endpoint.span, format!("`{name}` needs brackets: `{name}(…)`"));
     let arguments = endpoint.arguments.as_ref().ok_or_else(needs_brackets)?;
@@ -56,7 +60,8 @@ fn option<'a>(endpoint: &'a Endpoint, name: &str) -> Option<&'a ast::Expr> {
 }
 
 pub fn sink_is_input(path: &str, span: Span) -> Diagnostic {
-    Diagnostic::at(span, format!("\"{path}\" is both an input and an output of this program")).help("write to another path")
+    Diagnostic::at(span, format!("\"{path}\" is both an input and an output of this program"))
+        .help("write to another path")
 }
 
 /// A source before its common options are read.
@@ -74,7 +79,9 @@ impl Binder<'_> {
     pub fn bind_source(&mut self, endpoint: &Endpoint) -> Result<Stream, BindError> {
         let (name, span) = (endpoint.name.text.as_str(), endpoint.span);
         let Opened { kind, label, fields } = match (name, file_format(name)) {
-            _ if self.streams.contains_key(name) && endpoint.arguments.is_none() => return self.read_stream(&endpoint.name),
+            _ if self.streams.contains_key(name) && endpoint.arguments.is_none() => {
+                return self.read_stream(&endpoint.name);
+            }
             (_, Some(format)) => self.open_files(endpoint, format)?,
             ("rows" | "batches", _) => self.open_literal(endpoint)?,
             ("range", _) => self.open_range(endpoint)?,
@@ -84,13 +91,20 @@ impl Binder<'_> {
                 return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &known).into());
             }
         };
-        let mut count = |name| option(endpoint, name).map(|count| self.bind_count(count, &format!("`{name}:`"), 1..=i64::MAX)).transpose();
+        let mut count = |name| {
+            option(endpoint, name).map(|count| self.bind_count(count, &format!("`{name}:`"), 1..=i64::MAX)).transpose()
+        };
         let batch_rows = count("batch")?.map(|rows| rows as u64);
         let max_parallelism = count("max_parallelism")?.map(|most| u32::try_from(most).unwrap_or(u32::MAX));
 
-        let ids: Vec<FieldId> = fields.iter().map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone())).collect();
-        let scan = Scan { source: Arc::new(Source { kind, label, fields, batch_rows, max_parallelism }), offered: ids[..].into() };
-        let node = self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
+        let ids: Vec<FieldId> =
+            fields.iter().map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone())).collect();
+        let scan = Scan {
+            source: Arc::new(Source { kind, label, fields, batch_rows, max_parallelism }),
+            offered: ids[..].into(),
+        };
+        let node =
+            self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
         Ok(Stream { node, row: Row::new(ids, &self.plan.fields, span)? })
     }
 
@@ -113,7 +127,8 @@ impl Binder<'_> {
     fn open_range(&mut self, endpoint: &Endpoint) -> Result<Opened, Diagnostic> {
         let bounds = &checked(endpoint, 1..=2, &["batch", "max_parallelism"])?.positional;
         let mut bound = |bound| self.bind_count(bound, "a bound of `range`", i64::MIN..=i64::MAX);
-        let (start, end) = if let [start, end] = &bounds[..] { (bound(start)?, bound(end)?) } else { (0, bound(&bounds[0])?) };
+        let (start, end) =
+            if let [start, end] = &bounds[..] { (bound(start)?, bound(end)?) } else { (0, bound(&bounds[0])?) };
         let fields = vec![readable(Field::new("n", Type::Int))];
         Ok(Opened { kind: SourceKind::Range { start, end }, label: format!("range({start}, {end})"), fields })
     }
@@ -124,12 +139,19 @@ impl Binder<'_> {
         let options: &[&str] = if is_rows { &["batch", "max_parallelism"] } else { &["max_parallelism"] };
         let written = self.bind_constant(&checked(endpoint, 1..=1, options)?.positional[0])?;
         let element_of = |ty: &Type| if let Type::List(element) = ty { Some((**element).clone()) } else { None };
-        let record = element_of(&written.ty).and_then(|inner| if is_rows || inner == Type::Null { Some(inner) } else { element_of(&inner) });
+        let record = element_of(&written.ty)
+            .and_then(|inner| if is_rows || inner == Type::Null { Some(inner) } else { element_of(&inner) });
         let fields = match &record {
             Some(Type::Record(fields)) => fields.to_vec(),
             Some(Type::Null) => Vec::new(),
-            _ if is_rows => return Err(mistyped(&written, "`rows`", "list of records").help("write `rows([{a: 1}, {a: 2}])`")),
-            _ => return Err(mistyped(&written, "`batches`", "list of lists of records").help("write `batches([[{a: 1}], []])`")),
+            _ if is_rows => {
+                return Err(mistyped(&written, "`rows`", "list of records").help("write `rows([{a: 1}, {a: 2}])`"));
+            }
+            _ => {
+                return Err(
+                    mistyped(&written, "`batches`", "list of lists of records").help("write `batches([[{a: 1}], []])`")
+                );
+            }
         };
         let value = constant(&written, &written.ty, "the list")?;
         let batches = if is_rows { std::slice::from_ref(&value) } else { value.parts() };
@@ -137,29 +159,46 @@ impl Binder<'_> {
             return Err(Diagnostic::at(written.span, "a row must be a record, and cannot be null"));
         }
         let record = Type::record(fields.clone());
-        let to_rows = |batch: &Value| Rows::new(select::record_parts(&Value::array(batch.parts(), &record)), batch.parts().len());
-        let label = if is_rows { counted(value.parts().len(), "row") } else { format!("batches, {} of them", batches.len()) };
-        Ok(Opened { kind: SourceKind::Literal(batches.iter().map(to_rows).collect()), label, fields: fields.into_iter().map(readable).collect() })
+        let to_rows =
+            |batch: &Value| Rows::new(select::record_parts(&Value::array(batch.parts(), &record)), batch.parts().len());
+        let label =
+            if is_rows { counted(value.parts().len(), "row") } else { format!("batches, {} of them", batches.len()) };
+        Ok(Opened {
+            kind: SourceKind::Literal(batches.iter().map(to_rows).collect()),
+            label,
+            fields: fields.into_iter().map(readable).collect(),
+        })
     }
 
     fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Opened, BindError> {
         let written = &checked(endpoint, 1..=1, &["schema", "batch", "max_parallelism"])?.positional[0];
         let written = self.bind_constant(written)?;
         let paths = self.paths(&written)?;
-        let schema = match option(endpoint, "schema").map(|schema| Ok::<_, Diagnostic>((type_of(schema)?, schema.span))).transpose()? {
+        let schema = match option(endpoint, "schema")
+            .map(|schema| Ok::<_, Diagnostic>((type_of(schema)?, schema.span)))
+            .transpose()?
+        {
             None => Vec::new(),
             Some((Type::Record(fields), _)) => fields.to_vec(),
-            Some((_, span)) => return Err(Diagnostic::at(span, "a schema names fields and their types, as in `{zip: string}`").into()),
+            Some((_, span)) => {
+                return Err(Diagnostic::at(span, "a schema names fields and their types, as in `{zip: string}`").into());
+            }
         };
         for path in &paths {
             if path == STANDARD_STREAM && std::mem::replace(&mut self.reads_standard_input, true) {
-                return Err(Diagnostic::at(written.span, "standard input can be read only once").help("name it with `let`, and read that twice").into());
+                return Err(Diagnostic::at(written.span, "standard input can be read only once")
+                    .help("name it with `let`, and read that twice")
+                    .into());
             }
             if let Some(sink) = self.sink_at(path) {
                 return Err(sink_is_input(path, sink).related(written.span, "read here").into());
             }
         }
-        let shown = if written.has_secret() { written.clone() } else { Expr::literal(eval::constant(&written)?, written.ty.clone(), written.span) };
+        let shown = if written.has_secret() {
+            written.clone()
+        } else {
+            Expr::literal(eval::constant(&written)?, written.ty.clone(), written.span)
+        };
         let label = format!("{} {}", format.name(), describe::expression(&shown, &self.plan.fields));
         let (input, fields) = self.catalog.open(&FileSource { format, paths, schema })?;
         Ok(Opened { kind: SourceKind::Files(input), label, fields })
@@ -171,7 +210,9 @@ impl Binder<'_> {
         }
         let list = constant(written, &Type::list(Type::String), "a list of paths")?;
         let paths: Option<Vec<String>> = list.parts().iter().map(|path| path.as_str().map(str::to_owned)).collect();
-        paths.filter(|paths| !paths.is_empty()).ok_or_else(|| Diagnostic::at(written.span, "a list of paths cannot be empty or hold a null"))
+        paths
+            .filter(|paths| !paths.is_empty())
+            .ok_or_else(|| Diagnostic::at(written.span, "a list of paths cannot be empty or hold a null"))
     }
 
     pub fn bind_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
@@ -188,11 +229,14 @@ impl Binder<'_> {
         let options: &[&str] = if format == FileFormat::Csv { &["spreadsheet"] } else { &[] };
         let path = constant_text(&self.bind_constant(&checked(endpoint, 1..=1, options)?.positional[0])?, "a path")?;
         let spreadsheet = match option(endpoint, "spreadsheet") {
-            Some(flag) => eval::constant(&expect(self.bind_constant(flag)?, &Type::Bool, "`spreadsheet:`")?)? == Value::Bool(true),
+            Some(flag) => {
+                eval::constant(&expect(self.bind_constant(flag)?, &Type::Bool, "`spreadsheet:`")?)? == Value::Bool(true)
+            }
             None => false,
         };
         if format == FileFormat::Lines && self.plan.fields.types(row.ids()) != [Type::String] {
-            return Err(Diagnostic::at(endpoint.span, "`lines` writes rows that have exactly one field, a string").help("put `map line = string(…)` before it"));
+            return Err(Diagnostic::at(endpoint.span, "`lines` writes rows that have exactly one field, a string")
+                .help("put `map line = string(…)` before it"));
         }
         Ok(Sink::File(FileSink { format, path, spreadsheet }))
     }
@@ -205,13 +249,17 @@ impl Binder<'_> {
 
     pub fn check_sink_is_free(&self, sink: &Sink, span: Span) -> Result<(), Diagnostic> {
         let mut others = self.plan.sinks.iter().map(|&other| &self.plan[other]);
-        if sink.prints() && let Some(first) = others.find(|other| matches!(&other.op, Op::Sink(sink) if sink.prints())) {
+        if sink.prints()
+            && let Some(first) = others.find(|other| matches!(&other.op, Op::Sink(sink) if sink.prints()))
+        {
             return Err(Diagnostic::at(span, "only one pipeline may print to standard output")
                 .related(first.span, "this one prints too")
                 .help("end one of them with `| into csv(\"file.csv\")`"));
         }
         match if let Sink::File(file) = sink { self.sink_at(&file.path) } else { None } {
-            Some(first) => Err(Diagnostic::at(span, "two pipelines write to this path").related(first, "the other one")),
+            Some(first) => {
+                Err(Diagnostic::at(span, "two pipelines write to this path").related(first, "the other one"))
+            }
             None => Ok(()),
         }
     }

@@ -19,9 +19,15 @@ pub enum Scope<'s> {
     Constant,
     Row(&'s Row),
     /// An item of an aggregate: names are keys, and the arguments of aggregate calls see the input.
-    Group { keys: &'s Row, input: &'s Row },
+    Group {
+        keys: &'s Row,
+        input: &'s Row,
+    },
     /// The body of a definition, which sees its variables and the first `visible` definitions.
-    Body { variables: &'s [(&'s str, Expr)], visible: usize },
+    Body {
+        variables: &'s [(&'s str, Expr)],
+        visible: usize,
+    },
 }
 
 impl Scope<'_> {
@@ -86,35 +92,48 @@ impl<'a> ExprBinder<'a> {
             ExprKind::Record(fields) => self.bind_record(fields, span, scope),
             ExprKind::Call(name, arguments) => self.bind_call(name, arguments, span, scope),
             ExprKind::Field(record, name) => operators::record_field(self.bind(record, scope)?, name, span),
-            ExprKind::Index(list, position) => operators::index(self.bind(list, scope)?, self.bind(position, scope)?, span),
+            ExprKind::Index(list, position) => {
+                operators::index(self.bind(list, scope)?, self.bind(position, scope)?, span)
+            }
             ExprKind::Unary(op, operand) => match (op, &operand.kind) {
-                (UnaryOp::Negate, ExprKind::Literal(Literal::Int(value))) => operators::literal(&Literal::Int(-value), span),
+                (UnaryOp::Negate, ExprKind::Literal(Literal::Int(value))) => {
+                    operators::literal(&Literal::Int(-value), span)
+                }
                 _ => operators::unary(*op, self.bind(operand, scope)?, span),
             },
             ExprKind::Binary(op, left, right) => {
                 operators::check_spelling(*op, left, right, span)?;
                 operators::binary(*op, self.bind(left, scope)?, self.bind(right, scope)?, span)
             }
-            ExprKind::If(condition, then, otherwise) => {
-                operators::conditional(self.bind(condition, scope)?, self.bind(then, scope)?, self.bind(otherwise, scope)?, span)
-            }
+            ExprKind::If(condition, then, otherwise) => operators::conditional(
+                self.bind(condition, scope)?,
+                self.bind(then, scope)?,
+                self.bind(otherwise, scope)?,
+                span,
+            ),
         }
     }
 
     fn bind_name(&mut self, name: &str, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
         let found = match scope {
             Scope::Row(row) => row.find(name, span, self.fields),
-            Scope::Group { keys, input } => keys.find(name, span, self.fields).map_err(|_| match input.find(name, span, self.fields) {
-                Ok(_) => Diagnostic::at(span, format!("`{name}` is neither a key nor inside an aggregate call"))
-                    .help(format!("add it to `group_by`, or aggregate it, as in `max({name})`")),
-                Err(unknown) => unknown.maybe_help(builtin_aggregate(name).map(|_| format!("a call needs brackets: `{name}(…)`"))),
-            }),
+            Scope::Group { keys, input } => {
+                keys.find(name, span, self.fields).map_err(|_| match input.find(name, span, self.fields) {
+                    Ok(_) => Diagnostic::at(span, format!("`{name}` is neither a key nor inside an aggregate call"))
+                        .help(format!("add it to `group_by`, or aggregate it, as in `max({name})`")),
+                    Err(unknown) => unknown
+                        .maybe_help(builtin_aggregate(name).map(|_| format!("a call needs brackets: `{name}(…)`"))),
+                })
+            }
             Scope::Body { variables, .. } => {
-                let (_, value) = variables.iter().find(|(variable, _)| *variable == name).expect("the body's names are checked");
+                let (_, value) =
+                    variables.iter().find(|(variable, _)| *variable == name).expect("the body's names are checked");
                 return self.copy(value, span);
             }
-            Scope::Constant => Err(Diagnostic::at(span, format!("`{name}` is not a constant, and there is no row here"))
-                .help(format!("text needs quotes: \"{name}\""))),
+            Scope::Constant => {
+                Err(Diagnostic::at(span, format!("`{name}` is not a constant, and there is no row here"))
+                    .help(format!("text needs quotes: \"{name}\"")))
+            }
         };
         let help = match name.to_lowercase().as_str() {
             _ if self.definitions.has_param(name) => Some(format!("the param is written `${name}`")),
@@ -127,7 +146,8 @@ impl<'a> ExprBinder<'a> {
     fn bind_record(&mut self, fields: &[(Name, ast::Expr)], span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
         check_distinct(fields.iter().map(|(name, _)| name))?;
         let values = fields.iter().map(|(_, value)| self.bind(value, scope)).collect::<Result<Vec<_>, _>>()?;
-        let ty = Type::record(fields.iter().zip(&values).map(|((name, _), value)| Field::new(&name.text, value.ty.clone())));
+        let ty =
+            Type::record(fields.iter().zip(&values).map(|((name, _), value)| Field::new(&name.text, value.ty.clone())));
         within_limits(Expr::call(Function::MakeRecord, values, ty, span))
     }
 
@@ -142,24 +162,44 @@ impl<'a> ExprBinder<'a> {
     }
 
     /// Puts the arguments into a copy of the body, so that a function costs nothing and its guards protect them.
-    fn expand(&mut self, function: &FunctionDefinition, position: usize, arguments: &Arguments, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
+    fn expand(
+        &mut self,
+        function: &FunctionDefinition,
+        position: usize,
+        arguments: &Arguments,
+        span: Span,
+        scope: Scope,
+    ) -> Result<Expr, Diagnostic> {
         check_arguments(&function.name.text, arguments, function.parameters.len()..=function.parameters.len(), span)?;
         let values = self.bind_all(&arguments.positional, scope)?;
-        let variables: Vec<(&str, Expr)> = function.parameters.iter().map(|name| name.text.as_str()).zip(values).collect();
+        let variables: Vec<(&str, Expr)> =
+            function.parameters.iter().map(|name| name.text.as_str()).zip(values).collect();
         let body = self.bind(&function.body, Scope::Body { variables: &variables, visible: position });
-        body.map_err(|error| if matches!(scope, Scope::Body { .. }) { error } else { error.related(span, "in this call") })
+        body.map_err(
+            |error| if matches!(scope, Scope::Body { .. }) { error } else { error.related(span, "in this call") },
+        )
     }
 }
 
 /// For a call that takes no named argument.
-pub fn check_arguments(name: &str, arguments: &Arguments, counts: std::ops::RangeInclusive<usize>, span: Span) -> Result<(), Diagnostic> {
+pub fn check_arguments(
+    name: &str,
+    arguments: &Arguments,
+    counts: std::ops::RangeInclusive<usize>,
+    span: Span,
+) -> Result<(), Diagnostic> {
     match arguments.named.first() {
         Some((option, _)) => Err(Diagnostic::at(option.span, format!("`{name}` has no option `{}`", option.text))),
         None => check_count(name, arguments.positional.len(), counts, span),
     }
 }
 
-pub fn check_count(name: &str, given: usize, counts: std::ops::RangeInclusive<usize>, span: Span) -> Result<(), Diagnostic> {
+pub fn check_count(
+    name: &str,
+    given: usize,
+    counts: std::ops::RangeInclusive<usize>,
+    span: Span,
+) -> Result<(), Diagnostic> {
     let wanted = match (*counts.start(), *counts.end()) {
         _ if counts.contains(&given) => return Ok(()),
         (least, usize::MAX) => format!("at least {}", counted(least, "argument")),
@@ -184,5 +224,8 @@ fn within_limits(expr: Expr) -> Result<Expr, Diagnostic> {
     if measure(&expr.ty, 0, &mut 0) {
         return Ok(expr);
     }
-    Err(Diagnostic::at(expr.span, format!("this value is nested more than {MAX_NESTING} levels deep, or has over 100,000 fields")))
+    Err(Diagnostic::at(
+        expr.span,
+        format!("this value is nested more than {MAX_NESTING} levels deep, or has over 100,000 fields"),
+    ))
 }

@@ -9,9 +9,9 @@ use super::operators::value_and_list;
 use crate::compute::functions::{CalendarUnit, Function, TimePart, Zone, capture_names, check_constants};
 use crate::data::{Field, Type, Value};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::eval;
 use crate::plan::{Context, Expr, ExprOp};
 use crate::syntax::ast::{Arguments, Name};
+use crate::{eval, secrets};
 
 #[rustfmt::skip]
 pub const NAMES: &[&str] = &[
@@ -45,7 +45,13 @@ pub fn habit(name: &str) -> Option<&'static str> {
 }
 
 impl ExprBinder<'_> {
-    pub fn bind_builtin(&mut self, name: &Name, arguments: &Arguments, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
+    pub fn bind_builtin(
+        &mut self,
+        name: &Name,
+        arguments: &Arguments,
+        span: Span,
+        scope: Scope,
+    ) -> Result<Expr, Diagnostic> {
         let name = name.text.as_str();
         let mut zone = None;
         for (option, value) in &arguments.named {
@@ -63,11 +69,15 @@ impl ExprBinder<'_> {
             Call { name, args, zone: zone.clone().map(|(zone, _)| zone), span }.resolve()?
         };
         if let ExprOp::Call(function) = &call.op {
-            call.with_arguments(|args| check_constants(function, args)).map_err(|(position, message)| match position {
-                Some(position) if call.args[position].has_secret() => Diagnostic::at(call.args[position].span, "this is not valid here"),
-                Some(position) => Diagnostic::at(call.args[position].span, message),
-                None => Diagnostic::at(zone.map_or(span, |(_, span)| span), message),
-            })?;
+            call.with_arguments(|args| check_constants(function, args)).map_err(
+                |(position, message)| match position {
+                    Some(position) if call.args[position].has_secret() => {
+                        Diagnostic::at(call.args[position].span, "this is not valid here")
+                    }
+                    Some(position) => Diagnostic::at(call.args[position].span, message),
+                    None => Diagnostic::at(zone.map_or(span, |(_, span)| span), message),
+                },
+            )?;
         }
         Ok(call)
     }
@@ -79,7 +89,9 @@ pub fn constant(expr: &Expr, ty: &Type, what: &str) -> Result<Value, Diagnostic>
     if !expr.is_constant() {
         return Err(Diagnostic::at(expr.span, format!("{what} must be a constant")));
     }
-    Some(eval::constant(&expr)?).filter(|value| !value.is_null()).ok_or_else(|| Diagnostic::at(expr.span, format!("{what} cannot be null")))
+    Some(eval::constant(&expr)?)
+        .filter(|value| !value.is_null())
+        .ok_or_else(|| Diagnostic::at(expr.span, format!("{what} cannot be null")))
 }
 
 pub fn constant_text(expr: &Expr, what: &str) -> Result<String, Diagnostic> {
@@ -120,7 +132,12 @@ impl Call<'_> {
             "length" if matches!(first, Type::List(_)) => self.fixed(Length, &[first], Int),
             "length" => self.fixed(Length, &[Text], Int),
             "substring" => self.last_optional(Substring, &[Text, Int, Int], Text),
-            "contains" if matches!(first, Type::List(_)) || self.args.get(1).is_some_and(|part| first == Type::Null && part.ty != Text) => self.list_contains(),
+            "contains"
+                if matches!(first, Type::List(_))
+                    || self.args.get(1).is_some_and(|part| first == Type::Null && part.ty != Text) =>
+            {
+                self.list_contains()
+            }
             "contains" => self.fixed(Contains, &[Text, Text], Bool),
             "starts_with" => self.fixed(StartsWith, &[Text, Text], Bool),
             "ends_with" => self.fixed(EndsWith, &[Text, Text], Bool),
@@ -198,7 +215,8 @@ impl Call<'_> {
             (_, ty) => (ty.is_number(), "number, a bool or a string"),
         };
         if !is_allowed {
-            let help = matches!(value.ty, Type::Date | Type::Timestamp | Type::Duration).then_some("for seconds, use `to_unix(t)` or `d / 1s`");
+            let help = matches!(value.ty, Type::Date | Type::Timestamp | Type::Duration)
+                .then_some("for seconds, use `to_unix(t)` or `d / 1s`");
             return Err(mistyped(&value, &self.who(), wanted).maybe_help(help));
         }
         // A literal's own digits are converted, not the float nearest to them.
@@ -218,7 +236,9 @@ impl Call<'_> {
         let function = function(self.zone.clone());
         match self.args[0].ty.clone() {
             time @ (Type::Date | Type::Timestamp) if self.args.len() == 1 => self.fixed(function, &[time], result),
-            ty if ty.is_number() => Err(mistyped(&self.args[0], &self.who(), "string").help("for seconds since 1970, use `from_unix`")),
+            ty if ty.is_number() => {
+                Err(mistyped(&self.args[0], &self.who(), "string").help("for seconds since 1970, use `from_unix`"))
+            }
             _ => self.last_optional(function, &[Type::String, Type::String], result),
         }
     }
@@ -305,7 +325,7 @@ impl Call<'_> {
     fn env(self) -> Result<Expr, Diagnostic> {
         self.count(1..=1)?;
         let name = constant_text(&self.args[0], "the name of a variable")?;
-        let value = match std::env::var(&name) {
+        let value = match secrets::read(&name) {
             Ok(text) => Value::String(text.into()),
             Err(std::env::VarError::NotPresent) => Value::Null,
             Err(_) => return Err(Diagnostic::at(self.span, format!("the variable {name} is not valid UTF-8"))),

@@ -49,7 +49,13 @@ impl Binder<'_> {
     }
 
     /// Items that are each named, or a bare field. All see the input row.
-    pub fn bind_items(&mut self, stream: &Stream, items: &[Item], verb: &str, assignments: &mut Assignments) -> Result<Vec<FieldId>, Diagnostic> {
+    pub fn bind_items(
+        &mut self,
+        stream: &Stream,
+        items: &[Item],
+        verb: &str,
+        assignments: &mut Assignments,
+    ) -> Result<Vec<FieldId>, Diagnostic> {
         let field = |item: &Item| match (&item.name, item.value.as_name()) {
             (Some(name), _) => {
                 let value = self.bind_on(stream, &item.value)?;
@@ -61,14 +67,22 @@ impl Binder<'_> {
         items.iter().map(field).collect()
     }
 
-    fn replace_row(&mut self, stream: &mut Stream, fields: Vec<FieldId>, assignments: Assignments, verb: &'static str, span: Span) -> Result<(), Diagnostic> {
+    fn replace_row(
+        &mut self,
+        stream: &mut Stream,
+        fields: Vec<FieldId>,
+        assignments: Assignments,
+        verb: &'static str,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         stream.row = Row::new(fields, &self.plan.fields, span)?;
         self.push(stream, if assignments.is_empty() { Op::Project } else { Op::Each(assignments) }, verb, span);
         Ok(())
     }
 
     pub fn bind_map(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<(), Diagnostic> {
-        let is_positional = items.iter().all(|item| item.name.is_none()) && items.iter().any(|item| item.value.as_name().is_none());
+        let is_positional =
+            items.iter().all(|item| item.name.is_none()) && items.iter().any(|item| item.value.as_name().is_none());
         let mut assignments = Vec::new();
         let fields = match is_positional {
             true => self.bind_by_position(stream, items, span, &mut assignments)?,
@@ -77,19 +91,33 @@ impl Binder<'_> {
         self.replace_row(stream, fields, assignments, "map", span)
     }
 
-    fn bind_by_position(&mut self, stream: &Stream, items: &[Item], span: Span, assignments: &mut Assignments) -> Result<Vec<FieldId>, Diagnostic> {
+    fn bind_by_position(
+        &mut self,
+        stream: &Stream,
+        items: &[Item],
+        span: Span,
+        assignments: &mut Assignments,
+    ) -> Result<Vec<FieldId>, Diagnostic> {
         let inputs = stream.row.ids();
         let name_them = "name the results: `map x = …, y = …`";
         if items.len() != inputs.len() {
             let (given, wanted) = (counted(items.len(), "expression"), counted(inputs.len(), "field"));
-            return Err(Diagnostic::at(span, format!("a `map` with no names keeps the input's, but has {given} for {wanted}")).help(name_them));
+            return Err(Diagnostic::at(
+                span,
+                format!("a `map` with no names keeps the input's, but has {given} for {wanted}"),
+            )
+            .help(name_them));
         }
         let field = |(item, &input): (&Item, &FieldId)| {
             let (value, name) = (self.bind_on(stream, &item.value)?, self.plan.fields[input].name.clone());
             match item.value.as_name() {
                 None => Ok(self.assign(&name, value, assignments)),
                 Some(_) if value.as_field() == Some(input) => Ok(input),
-                Some(bare) => Err(Diagnostic::at(bare.span, format!("`{}` stands at the position of `{name}`, and would take its name", bare.text)).help(name_them)),
+                Some(bare) => Err(Diagnostic::at(
+                    bare.span,
+                    format!("`{}` stands at the position of `{name}`, and would take its name", bare.text),
+                )
+                .help(name_them)),
             }
         };
         items.iter().zip(inputs).map(field).collect()
@@ -97,7 +125,8 @@ impl Binder<'_> {
 
     pub fn bind_project(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), Diagnostic> {
         let mut assignments = Vec::new();
-        let fields = names.iter().map(|name| self.listed(&stream.row, name, &mut assignments)).collect::<Result<_, _>>()?;
+        let fields =
+            names.iter().map(|name| self.listed(&stream.row, name, &mut assignments)).collect::<Result<_, _>>()?;
         self.replace_row(stream, fields, assignments, "project", span)
     }
 
@@ -113,8 +142,12 @@ impl Binder<'_> {
         for (new, old) in pairs {
             let is_backwards = stream.row.find(&new.text, new.span, &self.plan.fields).is_ok();
             let help = is_backwards.then(|| format!("the new name comes first: `rename {} = {}`", old.text, new.text));
-            let field = stream.row.find(&old.text, old.span, &self.plan.fields).map_err(|error| error.maybe_help(help))?;
-            if renamed.insert(field, self.assign(&new.text, self.plan.fields.read(field, old.span), &mut assignments)).is_some() {
+            let field =
+                stream.row.find(&old.text, old.span, &self.plan.fields).map_err(|error| error.maybe_help(help))?;
+            if renamed
+                .insert(field, self.assign(&new.text, self.plan.fields.read(field, old.span), &mut assignments))
+                .is_some()
+            {
                 return Err(Diagnostic::at(old.span, format!("`{}` is renamed twice", old.text)));
             }
         }
@@ -123,12 +156,19 @@ impl Binder<'_> {
     }
 
     pub fn bind_peek(&mut self, stream: &mut Stream, label: Option<&ast::Expr>, span: Span) -> Result<(), Diagnostic> {
-        let label = label.map(|label| constant_text(&self.exprs().bind(label, Scope::Constant)?, "a label")).transpose()?;
+        let label =
+            label.map(|label| constant_text(&self.exprs().bind(label, Scope::Constant)?, "a label")).transpose()?;
         self.push(stream, Op::Peek { label, shown: stream.row.ids().to_vec() }, "peek", span);
         Ok(())
     }
 
-    pub fn bind_each_in(&mut self, stream: &mut Stream, names: &[Name], list: &ast::Expr, span: Span) -> Result<(), Diagnostic> {
+    pub fn bind_each_in(
+        &mut self,
+        stream: &mut Stream,
+        names: &[Name],
+        list: &ast::Expr,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         let (list, element) = expect_list(self.bind_on(stream, list)?, "`each … in`")?;
         let into = self.unpack(names, &element, list.span)?;
         into.fields().iter().for_each(|&field| stream.row.set(field, &self.plan.fields));
@@ -136,10 +176,17 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub fn bind_flat_map(&mut self, stream: &mut Stream, names: &[Name], list: &ast::Expr, span: Span) -> Result<(), Diagnostic> {
+    pub fn bind_flat_map(
+        &mut self,
+        stream: &mut Stream,
+        names: &[Name],
+        list: &ast::Expr,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         let (list, element) = expect_list(self.bind_on(stream, list)?, "`flat_map`")?;
         let into = if names.is_empty() {
-            let kept: Vec<Name> = self.plan.fields.names(stream.row.ids()).map(|name| Name { text: name.into(), span }).collect();
+            let kept: Vec<Name> =
+                self.plan.fields.names(stream.row.ids()).map(|name| Name { text: name.into(), span }).collect();
             let help = "with no names, `flat_map` keeps the input's; write `flat_map x in …` for a new one";
             self.unpack(&kept, &element, list.span).map_err(|error| error.help(help))?
         } else {
@@ -157,10 +204,13 @@ impl Binder<'_> {
         match (names, element) {
             ([only], _) => Ok(Unpack::Whole(fields.add(&only.text, element.clone()))),
             (_, Type::Null) => Ok(Unpack::Parts(names.iter().map(|name| fields.add(&name.text, Type::Null)).collect())),
-            (_, Type::Record(parts)) if parts.len() == names.len() => {
-                Ok(Unpack::Parts(names.iter().zip(parts.iter()).map(|(name, part)| fields.add(&name.text, part.ty.clone())).collect()))
-            }
-            _ => Err(Diagnostic::at(span, format!("the elements must be records of {}, but are {element}", counted(names.len(), "field")))),
+            (_, Type::Record(parts)) if parts.len() == names.len() => Ok(Unpack::Parts(
+                names.iter().zip(parts.iter()).map(|(name, part)| fields.add(&name.text, part.ty.clone())).collect(),
+            )),
+            _ => Err(Diagnostic::at(
+                span,
+                format!("the elements must be records of {}, but are {element}", counted(names.len(), "field")),
+            )),
         }
     }
 
@@ -173,7 +223,11 @@ impl Binder<'_> {
             return Ok(keys);
         }
         let mut fields = stream.row.ids().to_vec();
-        for (name, &key) in items.iter().zip(&keys).filter_map(|(item, key)| Some((item.value.as_name().filter(|_| item.name.is_none())?, key))) {
+        for (name, &key) in items
+            .iter()
+            .zip(&keys)
+            .filter_map(|(item, key)| Some((item.value.as_name().filter(|_| item.name.is_none())?, key)))
+        {
             let spelled_otherwise = stream.row.find(&name.text, name.span, &self.plan.fields)?;
             fields.iter_mut().filter(|field| **field == spelled_otherwise).for_each(|field| *field = key);
         }

@@ -62,7 +62,11 @@ pub struct Bound {
 }
 
 /// Goes on after a wrong statement, so that one pass finds an error in each.
-pub fn bind(statements: &[Statement], params: &[(String, String)], catalog: &mut dyn Catalog) -> Result<Bound, BindError> {
+pub fn bind(
+    statements: &[Statement],
+    params: &[(String, String)],
+    catalog: &mut dyn Catalog,
+) -> Result<Bound, BindError> {
     constants::check_param_names(statements, params)?;
     let mut binder = Binder {
         plan: Plan::default(),
@@ -149,7 +153,8 @@ impl<'a> Binder<'a> {
             return Err(Diagnostic::new("the program has no pipeline").help(help));
         }
         self.check_sinks_are_not_inputs()?;
-        let mut is_run: Vec<bool> = statements.iter().map(|statement| matches!(statement, Statement::Pipeline(_))).collect();
+        let mut is_run: Vec<bool> =
+            statements.iter().map(|statement| matches!(statement, Statement::Pipeline(_))).collect();
         for &(reader, read) in self.reads.iter().rev() {
             is_run[read] |= is_run[reader];
         }

@@ -13,7 +13,10 @@ pub fn literal(literal: &Literal, span: Span) -> Result<Expr, Diagnostic> {
         Literal::Null => (Value::Null, Type::Null),
         Literal::Bool(value) => (Value::Bool(*value), Type::Bool),
         Literal::Int(value) => {
-            let too_large = |_| Diagnostic::at(span, "this number is too large for an int").help("write it with a point to make it a float or a decimal");
+            let too_large = |_| {
+                Diagnostic::at(span, "this number is too large for an int")
+                    .help("write it with a point to make it a float or a decimal")
+            };
             (Value::Int(i64::try_from(*value).map_err(too_large)?), Type::Int)
         }
         Literal::Exact { digits, scale } => return Ok(exact(*digits, *scale, span)),
@@ -37,8 +40,12 @@ pub fn unary(op: UnaryOp, operand: Expr, span: Span) -> Result<Expr, Diagnostic>
         UnaryOp::Negate => match (&operand.op, operand.ty.clone()) {
             // `-0.0` is a float that has no exact digits.
             (ExprOp::Exact { digits, scale }, _) if *digits != 0 => exact(-digits, *scale, span),
-            (ExprOp::Literal(Value::Int(value)), ty) if *value != i64::MIN => Expr::literal(Value::Int(-value), ty, span),
-            (_, ty) if ty.is_number() || matches!(ty, Type::Duration | Type::Null) => Expr::call(Function::Negate, vec![operand], ty, span),
+            (ExprOp::Literal(Value::Int(value)), ty) if *value != i64::MIN => {
+                Expr::literal(Value::Int(-value), ty, span)
+            }
+            (_, ty) if ty.is_number() || matches!(ty, Type::Duration | Type::Null) => {
+                Expr::call(Function::Negate, vec![operand], ty, span)
+            }
             _ => return Err(mistyped(&operand, "`-`", "number or a duration")),
         },
     })
@@ -47,14 +54,20 @@ pub fn unary(op: UnaryOp, operand: Expr, span: Span) -> Result<Expr, Diagnostic>
 /// Refuses the two things that parse, but that readers would misread.
 pub fn check_spelling(op: BinaryOp, left: &ast::Expr, right: &ast::Expr, span: Span) -> Result<(), Diagnostic> {
     let is_null = |side: &ast::Expr| matches!(side.kind, ExprKind::Literal(Literal::Null));
-    let is_bare_arithmetic = |side: &ast::Expr| !side.bracketed && matches!(side.kind, ExprKind::Binary(op, ..) if op.is_arithmetic());
+    let is_bare_arithmetic =
+        |side: &ast::Expr| !side.bracketed && matches!(side.kind, ExprKind::Binary(op, ..) if op.is_arithmetic());
     match op {
         BinaryOp::Equal | BinaryOp::NotEqual if is_null(left) || is_null(right) => {
-            let test = if op == BinaryOp::Equal { "write `x is null`" } else { "write `x is not null`, the opposite of `x is null`" };
+            let test = if op == BinaryOp::Equal {
+                "write `x is null`"
+            } else {
+                "write `x is not null`, the opposite of `x is null`"
+            };
             Err(Diagnostic::at(span, "comparing with null always gives null").help(test))
         }
         BinaryOp::Coalesce if is_bare_arithmetic(left) || is_bare_arithmetic(right) => {
-            Err(Diagnostic::at(span, "arithmetic beside `??` needs brackets").help("write `(a ?? 0) + 1` or `a ?? (0 + 1)`"))
+            Err(Diagnostic::at(span, "arithmetic beside `??` needs brackets")
+                .help("write `(a ?? 0) + 1` or `a ?? (0 + 1)`"))
         }
         _ => Ok(()),
     }
@@ -106,7 +119,8 @@ pub fn record_field(record: Expr, name: &Name, span: Span) -> Result<Expr, Diagn
         let help = (record.ty == Type::String).then_some("to read JSON text, use `parse_json(text, {name: type})`");
         return Err(mistyped(&record, &format!("`.{}`", name.text), "record").maybe_help(help));
     };
-    let position = find_name(&name.text, name.span, &fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>())?;
+    let position =
+        find_name(&name.text, name.span, &fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>())?;
     Ok(Expr::call(Function::RecordField(position), vec![record], fields[position].ty.clone(), span))
 }
 
@@ -187,7 +201,9 @@ fn arithmetic(op: Arithmetic, symbol: &str, left: Expr, right: Expr, span: Span)
         (Divide, .., Some(Int | Float | Type::Decimal { .. } | Null)) => (Float, Float, Float),
         (Divide, .., Some(Duration)) => (Duration, Duration, Float),
         (Add | Subtract | Multiply, .., Some(Type::Decimal { .. })) => return on_decimals(op, left, right, span),
-        (Add | Subtract | Multiply, .., Some(ty @ (Float | Null))) | (Add | Subtract, .., Some(ty @ Duration)) => (ty.clone(), ty.clone(), ty),
+        (Add | Subtract | Multiply, .., Some(ty @ (Float | Null))) | (Add | Subtract, .., Some(ty @ Duration)) => {
+            (ty.clone(), ty.clone(), ty)
+        }
         (Add, .., Some(ty @ (Type::String | Type::List(_)))) => {
             return Ok(Expr::call(Function::Concat, vec![widen(left, &ty), widen(right, &ty)], ty, span));
         }
@@ -209,7 +225,8 @@ fn on_decimals(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Ex
     let scales = sides.iter().map(|side| if let Type::Decimal { scale, .. } = side.ty { scale } else { 0 });
     let scale = if op == Arithmetic::Multiply { scales.sum() } else { scales.max().unwrap_or(0) };
     if scale > MAX_DECIMAL_DIGITS {
-        let message = format!("this product has {scale} digits after the point, and a decimal has at most {MAX_DECIMAL_DIGITS}");
+        let message =
+            format!("this product has {scale} digits after the point, and a decimal has at most {MAX_DECIMAL_DIGITS}");
         return Err(Diagnostic::at(span, message).help("round a factor with `decimal(x, 38, 6)`, or use `float(x)`"));
     }
     Ok(Expr::call(Function::Arithmetic(op), sides, Type::wide_decimal(scale), span))

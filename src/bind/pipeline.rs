@@ -44,13 +44,16 @@ impl Binder<'_> {
         let mut steps = steps.iter();
         while let Some(step) = steps.next() {
             if self.plan.node_count() > MAX_OPERATORS {
-                return Err(Diagnostic::at(step.span, format!("the program has more than {MAX_OPERATORS} operators")).into());
+                return Err(
+                    Diagnostic::at(step.span, format!("the program has more than {MAX_OPERATORS} operators")).into()
+                );
             }
             let Operator::GroupBy(keys) = &step.operator else {
                 self.bind_step(&mut stream, step)?;
                 continue;
             };
-            let hints = steps.as_slice().iter().take_while(|step| matches!(step.operator, Operator::ParallelismHint(_)));
+            let hints =
+                steps.as_slice().iter().take_while(|step| matches!(step.operator, Operator::ParallelismHint(_)));
             let hints: Vec<&Step> = steps.by_ref().take(hints.count()).collect();
             self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
             hints.into_iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
@@ -58,7 +61,13 @@ impl Binder<'_> {
         Ok(stream)
     }
 
-    fn bind_grouped(&mut self, stream: &mut Stream, keys: &[Item], span: Span, next: Option<&Step>) -> Result<(), Diagnostic> {
+    fn bind_grouped(
+        &mut self,
+        stream: &mut Stream,
+        keys: &[Item],
+        span: Span,
+        next: Option<&Step>,
+    ) -> Result<(), Diagnostic> {
         match next {
             Some(step) if self.bind_groupable(stream, keys, step)? => Ok(()),
             _ => Err(Diagnostic::at(span, "`group_by` only says how the next operator groups")
@@ -71,7 +80,9 @@ impl Binder<'_> {
         let span = step.span;
         match &step.operator {
             Operator::Aggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Batch, span)?,
-            Operator::PartitionAggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Partition, span)?,
+            Operator::PartitionAggregate(items) => {
+                self.bind_aggregate(stream, keys, items, aggregate::Scope::Partition, span)?
+            }
             Operator::MinBy(order) => self.bind_top(stream, "min_by", keys, order, 1, span)?,
             Operator::MaxBy(order) => self.bind_top(stream, "max_by", keys, order, 1, span)?,
             Operator::Take(count, order) => {
@@ -143,11 +154,20 @@ impl Binder<'_> {
     fn bind_partitioner(&mut self, stream: &Stream, target: &ast::Expr) -> Result<Expr, Diagnostic> {
         let target = self.bind_on(stream, target)?;
         let ty = if matches!(target.ty, Type::List(_)) { Type::list(Type::Int) } else { Type::Int };
-        let error = mistyped(&target, "`partition`", "int or a list of ints").help("to place rows by a key, use `partition_by`");
+        let error = mistyped(&target, "`partition`", "int or a list of ints")
+            .help("to place rows by a key, use `partition_by`");
         expect(target, &ty, "").map_err(|_| error)
     }
 
-    fn bind_top(&mut self, stream: &mut Stream, verb: &'static str, keys: &[Item], order: &[ast::SortKey], limit: u64, span: Span) -> Result<(), Diagnostic> {
+    fn bind_top(
+        &mut self,
+        stream: &mut Stream,
+        verb: &'static str,
+        keys: &[Item],
+        order: &[ast::SortKey],
+        limit: u64,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         let groups = self.append_keys(stream, keys, span)?;
         let order = self.bind_order(stream, order, verb == "max_by")?;
         if !groups.is_empty() {
@@ -159,8 +179,15 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn bind_order(&mut self, stream: &Stream, keys: &[ast::SortKey], reversed: bool) -> Result<Vec<SortKey>, Diagnostic> {
-        let key = |key: &ast::SortKey| Ok(SortKey { value: self.bind_on(stream, &key.value)?, descending: key.descending != reversed });
+    fn bind_order(
+        &mut self,
+        stream: &Stream,
+        keys: &[ast::SortKey],
+        reversed: bool,
+    ) -> Result<Vec<SortKey>, Diagnostic> {
+        let key = |key: &ast::SortKey| {
+            Ok(SortKey { value: self.bind_on(stream, &key.value)?, descending: key.descending != reversed })
+        };
         keys.iter().map(key).collect()
     }
 
@@ -169,7 +196,12 @@ impl Binder<'_> {
     }
 
     /// A constant int within a range. `what` it is, as in "a parallelism hint".
-    pub fn bind_count(&mut self, expr: &ast::Expr, what: &str, range: std::ops::RangeInclusive<i64>) -> Result<i64, Diagnostic> {
+    pub fn bind_count(
+        &mut self,
+        expr: &ast::Expr,
+        what: &str,
+        range: std::ops::RangeInclusive<i64>,
+    ) -> Result<i64, Diagnostic> {
         let count = constant_int(&self.exprs().bind(expr, Scope::Constant)?, what)?;
         let bounds = match *range.end() {
             _ if range.contains(&count) => return Ok(count),

@@ -54,11 +54,18 @@ pub fn find_name(name: &str, span: Span, names: &[&str]) -> Result<usize, Diagno
     match alike[..] {
         [only] => Ok(only),
         [] => {
-            let known = if names.is_empty() { "there are no fields here".into() } else { format!("the fields are {}", name_list(names.iter().copied())) };
-            Err(Diagnostic::at(span, format!("there is no field `{name}`")).suggest(name, names.iter().copied()).help(known))
+            let known = if names.is_empty() {
+                "there are no fields here".into()
+            } else {
+                format!("the fields are {}", name_list(names.iter().copied()))
+            };
+            Err(Diagnostic::at(span, format!("there is no field `{name}`"))
+                .suggest(name, names.iter().copied())
+                .help(known))
         }
         _ => {
-            let message = format!("`{name}` could be any of {}", name_list(alike.iter().map(|&position| names[position])));
+            let message =
+                format!("`{name}` could be any of {}", name_list(alike.iter().map(|&position| names[position])));
             Err(Diagnostic::at(span, message).help("spell it exactly"))
         }
     }

@@ -23,7 +23,9 @@ pub fn count_partitions(plan: &mut Plan, hints: &[Hint]) {
     }
     for stage in stages {
         let wanted = stage.iter().filter_map(|node| hinted.get(node).copied()).max().unwrap_or(1);
-        let caps = stage.iter().filter_map(|&node| if let Op::Scan(scan) = &plan[node].op { scan.source.max_parallelism } else { None });
+        let caps = stage
+            .iter()
+            .filter_map(|&node| if let Op::Scan(scan) = &plan[node].op { scan.source.max_parallelism } else { None });
         let partitions = caps.fold(wanted, u32::min);
         stage.into_iter().for_each(|node| plan[node].partitions = partitions);
     }

@@ -22,13 +22,24 @@ struct Shape {
     is_required: bool,
 }
 
-const fn shape(name: &'static str, usage: &'static str, accumulators: usize, sees_arguments: bool, is_required: bool) -> Shape {
+const fn shape(
+    name: &'static str,
+    usage: &'static str,
+    accumulators: usize,
+    sees_arguments: bool,
+    is_required: bool,
+) -> Shape {
     Shape { name, usage, accumulators, sees_arguments, is_required }
 }
 
 const FINISH: Shape = shape("finish", "finish(acc)", 1, false, false);
 const START: Shape = shape("init", "init", 0, false, true);
-const COMBINER: &[Shape] = &[shape("init", "init", 0, true, true), shape("combine", "combine(a, b)", 2, false, true), shape("zero", "zero", 0, false, true), FINISH];
+const COMBINER: &[Shape] = &[
+    shape("init", "init", 0, true, true),
+    shape("combine", "combine(a, b)", 2, false, true),
+    shape("zero", "zero", 0, false, true),
+    FINISH,
+];
 const REDUCER: &[Shape] = &[START, shape("reduce", "reduce(acc)", 1, true, true), FINISH];
 const AGGREGATOR: &[Shape] = &[
     START,
@@ -60,14 +71,17 @@ pub fn check_clauses(definition: &AggregatorDefinition) -> Result<(), Diagnostic
         return Err(Diagnostic::at(name.span, message).help(usage));
     }
     match shapes.iter().find(|shape| shape.is_required && clause(definition, shape.name).is_none()) {
-        Some(missing) => Err(Diagnostic::at(definition.name.span, format!("this {kind} lacks its `{}`", missing.usage)).help(usage)),
+        Some(missing) => {
+            Err(Diagnostic::at(definition.name.span, format!("this {kind} lacks its `{}`", missing.usage)).help(usage))
+        }
         None => Ok(()),
     }
 }
 
 /// A clause's own parameters, and then the arguments if it sees them.
 pub fn variables_of<'a>(definition: &'a AggregatorDefinition, clause: &'a FunctionDefinition) -> Vec<&'a Name> {
-    let sees_arguments = shapes(definition.kind).iter().any(|shape| shape.name == clause.name.text && shape.sees_arguments);
+    let sees_arguments =
+        shapes(definition.kind).iter().any(|shape| shape.name == clause.name.text && shape.sees_arguments);
     clause.parameters.iter().chain(definition.parameters.iter().filter(|_| sees_arguments)).collect()
 }
 
@@ -84,21 +98,39 @@ struct Instance<'a> {
 }
 
 impl ExprBinder<'_> {
-    pub fn instantiate_combiner(&mut self, definition: &AggregatorDefinition, position: usize, arguments: &[FieldId], span: Span) -> Result<Combiner, Diagnostic> {
+    pub fn instantiate_combiner(
+        &mut self,
+        definition: &AggregatorDefinition,
+        position: usize,
+        arguments: &[FieldId],
+        span: Span,
+    ) -> Result<Combiner, Diagnostic> {
         let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
         let [init, zero, combine] = self.settle_accumulator(&instance, ["init", "zero", "combine"])?;
         let finish = self.bind_finish(&instance, &zero.body.ty)?;
         Ok(Combiner { name: definition.name.text.clone(), init, combine, zero, finish })
     }
 
-    pub fn instantiate_reducer(&mut self, definition: &AggregatorDefinition, position: usize, arguments: &[FieldId], span: Span) -> Result<Reducer, Diagnostic> {
+    pub fn instantiate_reducer(
+        &mut self,
+        definition: &AggregatorDefinition,
+        position: usize,
+        arguments: &[FieldId],
+        span: Span,
+    ) -> Result<Reducer, Diagnostic> {
         let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
         let [init, reduce] = self.settle_accumulator(&instance, ["init", "reduce"])?;
         let finish = self.bind_finish(&instance, &init.body.ty)?;
         Ok(Reducer { name: definition.name.text.clone(), init, reduce, finish })
     }
 
-    pub fn instantiate_aggregator(&mut self, definition: &AggregatorDefinition, position: usize, arguments: &[FieldId], span: Span) -> Result<Aggregator, Diagnostic> {
+    pub fn instantiate_aggregator(
+        &mut self,
+        definition: &AggregatorDefinition,
+        position: usize,
+        arguments: &[FieldId],
+        span: Span,
+    ) -> Result<Aggregator, Diagnostic> {
         let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
         let [init, aggregate] = self.settle_accumulator(&instance, ["init", "aggregate"])?;
         let mut outputs = [None, None, None];
@@ -115,7 +147,11 @@ impl ExprBinder<'_> {
     }
 
     /// Binds the clauses that assign to the accumulator, until its type is common to all of them.
-    fn settle_accumulator<const N: usize>(&mut self, instance: &Instance, names: [&str; N]) -> Result<[Clause; N], Diagnostic> {
+    fn settle_accumulator<const N: usize>(
+        &mut self,
+        instance: &Instance,
+        names: [&str; N],
+    ) -> Result<[Clause; N], Diagnostic> {
         let mut ty = Type::Null;
         for _ in 0..MOST_ROUNDS {
             let before = ty.clone();
@@ -147,12 +183,22 @@ impl ExprBinder<'_> {
         }))
     }
 
-    fn bind_clause(&mut self, instance: &Instance, name: &str, accumulator: &Type) -> Result<Option<Clause>, Diagnostic> {
+    fn bind_clause(
+        &mut self,
+        instance: &Instance,
+        name: &str,
+        accumulator: &Type,
+    ) -> Result<Option<Clause>, Diagnostic> {
         let Some(clause) = clause(instance.definition, name) else { return Ok(None) };
         let names = variables_of(instance.definition, clause);
         let types = clause.parameters.iter().map(|_| accumulator).chain(&instance.arguments);
-        let variables: Vec<FieldId> = names.iter().zip(types).map(|(name, ty)| self.fields.add(&name.text, ty.clone())).collect();
-        let values: Vec<(&str, Expr)> = names.iter().zip(&variables).map(|(name, &id)| (name.text.as_str(), self.fields.read(id, name.span))).collect();
+        let variables: Vec<FieldId> =
+            names.iter().zip(types).map(|(name, ty)| self.fields.add(&name.text, ty.clone())).collect();
+        let values: Vec<(&str, Expr)> = names
+            .iter()
+            .zip(&variables)
+            .map(|(name, &id)| (name.text.as_str(), self.fields.read(id, name.span)))
+            .collect();
         let body = self.bind(&clause.body, Scope::Body { variables: &values, visible: instance.position });
         Ok(Some(Clause { variables, body: body.map_err(|error| error.related(instance.span, "in this call"))? }))
     }

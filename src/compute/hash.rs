@@ -39,7 +39,8 @@ pub fn bucket(hash: u64, count: usize) -> u32 {
 
 fn add_column(hashes: &mut [u64], column: &ArrayRef) {
     let nulls = column.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-    let null_rows = nulls.map_or_else(Vec::new, |nulls| (!nulls.inner()).set_indices().map(|row| (row, hashes[row])).collect());
+    let null_rows =
+        nulls.map_or_else(Vec::new, |nulls| (!nulls.inner()).set_indices().map(|row| (row, hashes[row])).collect());
     match column.data_type() {
         DataType::Boolean => add(hashes, column.as_boolean().values().iter(), |hash, value| mix(hash, value.into())),
         DataType::Int64 => add_ints(hashes, column.as_primitive::<Int64Type>().values()),
@@ -47,7 +48,9 @@ fn add_column(hashes: &mut [u64], column: &ArrayRef) {
         DataType::Duration(_) => add_ints(hashes, column.as_primitive::<DurationMicrosecondType>().values()),
         DataType::Date32 => add_ints(hashes, column.as_primitive::<Date32Type>().values()),
         DataType::Float64 => {
-            add(hashes, column.as_primitive::<Float64Type>().values(), |hash, &value| mix(hash, canonical(value).to_bits()));
+            add(hashes, column.as_primitive::<Float64Type>().values(), |hash, &value| {
+                mix(hash, canonical(value).to_bits())
+            });
         }
         DataType::Decimal128(..) => {
             add(hashes, column.as_primitive::<Decimal128Type>().values(), |hash, &value| mix_wide(hash, value as u128));

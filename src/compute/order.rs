@@ -81,8 +81,9 @@ impl KeyEncoder {
     }
 }
 
-/// The rows in the order of a stable sort by their keys.
-pub fn sorted_indices(keys: &EncodedRows) -> UInt32Array {
+/// The rows in the order of a stable sort by their keys. A caller that is one of several workers must not ask for
+/// `all_threads`: while it waited for them it could be given another worker's job.
+pub fn sorted_indices(keys: &EncodedRows, all_threads: bool) -> UInt32Array {
     const PREFIX_BYTES: usize = 20;
     const PARALLEL_FROM: usize = 1 << 16;
     /// Most comparisons end in the first bytes, so those are kept beside the index rather than behind it.
@@ -101,9 +102,14 @@ pub fn sorted_indices(keys: &EncodedRows) -> UInt32Array {
     let mut entries: Vec<Entry> = (0u32..).zip(keys.iter()).map(entry).collect();
     let prefix_is_whole = keys.lengths().all(|length| length <= PREFIX_BYTES);
     let compare = |a: &Entry, b: &Entry| {
-        let rest = || if prefix_is_whole { Ordering::Equal } else { keys.row(a.row as usize).cmp(&keys.row(b.row as usize)) };
+        let rest =
+            || if prefix_is_whole { Ordering::Equal } else { keys.row(a.row as usize).cmp(&keys.row(b.row as usize)) };
         a.prefix.cmp(&b.prefix).then_with(rest).then(a.row.cmp(&b.row))
     };
-    if entries.len() < PARALLEL_FROM { entries.sort_unstable_by(compare) } else { entries.par_sort_unstable_by(compare) }
+    if entries.len() < PARALLEL_FROM || !all_threads {
+        entries.sort_unstable_by(compare)
+    } else {
+        entries.par_sort_unstable_by(compare)
+    }
     entries.iter().map(|entry| entry.row).collect::<Vec<_>>().into()
 }

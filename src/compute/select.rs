@@ -56,14 +56,6 @@ pub fn concat_rows(pieces: &[Rows]) -> Rows {
     Rows::new(columns.collect(), pieces.iter().map(|rows| rows.len).sum())
 }
 
-/// Picks values by (array, row).
-pub fn interleave(arrays: &[ArrayRef], picks: &[(usize, usize)], ty: &Type) -> ArrayRef {
-    if picks.is_empty() || *ty == Type::Null {
-        return new_null_array(&ty.to_arrow(), picks.len());
-    }
-    arrow::compute::interleave(&arrays.iter().map(|array| array.as_ref()).collect::<Vec<_>>(), picks).expect(KNOWN_TYPE)
-}
-
 /// For each row, `then` where the mask is set and `otherwise` where it is not.
 pub fn choose(mask: &BooleanBuffer, then: &Column, otherwise: &Column) -> Column {
     match mask.count_set_bits() {
@@ -88,7 +80,12 @@ pub fn choose(mask: &BooleanBuffer, then: &Column, otherwise: &Column) -> Column
     ))
 }
 
-fn choose_primitives<T: ArrowPrimitiveType>(mask: &BooleanBuffer, like: &PrimitiveArray<T>, then: &Column, otherwise: &Column) -> ArrayRef {
+fn choose_primitives<T: ArrowPrimitiveType>(
+    mask: &BooleanBuffer,
+    like: &PrimitiveArray<T>,
+    then: &Column,
+    otherwise: &Column,
+) -> ArrayRef {
     let rows = mask.len();
     let mut values = match otherwise.stored().as_primitive::<T>().values() {
         constant if otherwise.is_constant() => vec![constant[0]; rows],
@@ -152,9 +149,11 @@ pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
     }
     let elements = lists.values().slice(first, last - first);
     // Arrow lets a null list cover elements.
-    let covers_elements = |nulls: &&NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);
+    let covers_elements =
+        |nulls: &&NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);
     let Some(nulls) = lists.nulls().filter(covers_elements) else { return (elements, owners.into()) };
-    let kept = indices_of(&BooleanBuffer::collect_bool(owners.len(), |element| nulls.is_valid(owners[element] as usize)));
+    let kept =
+        indices_of(&BooleanBuffer::collect_bool(owners.len(), |element| nulls.is_valid(owners[element] as usize)));
     owners.retain(|&row| nulls.is_valid(row as usize));
     (take(&elements, &kept), owners.into())
 }

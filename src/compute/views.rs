@@ -68,10 +68,6 @@ impl ViewBuilder {
         self.views.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.views.is_empty()
-    }
-
     /// Adds text of at most [`MAX_STRING_BYTES`]. It is copied unless it lies in the buffer last shared or entered.
     #[inline(always)]
     pub fn push(&mut self, text: &str) {

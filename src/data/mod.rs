@@ -7,7 +7,7 @@ mod types;
 mod value;
 
 pub use rows::{Column, Rows};
-pub use types::{Field, MAX_DECIMAL_DIGITS, Type, arrow_schema, quote_name};
+pub use types::{Field, MAX_DECIMAL_DIGITS, Type, quote_name};
 pub use value::Value;
 
 /// The most elements that one list may hold.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::datatypes::{self as arrow_types, DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{self as arrow_types, DataType, FieldRef, TimeUnit};
 
 pub const MAX_DECIMAL_DIGITS: u8 = 38;
 
@@ -42,10 +42,6 @@ impl Field {
     pub fn to_arrow(&self) -> FieldRef {
         Arc::new(arrow_types::Field::new(&self.name, self.ty.to_arrow(), true))
     }
-}
-
-pub fn arrow_schema(fields: &[Field]) -> SchemaRef {
-    Arc::new(Schema::new(fields.iter().map(Field::to_arrow).collect::<Fields>()))
 }
 
 impl Type {

@@ -70,7 +70,8 @@ impl Combining {
                 }
             }
             let singles = (0u32..).zip(&groups).filter(|&(row, &group)| unpaired[group as usize] == row);
-            let (odd, done): (Vec<u32>, Vec<u32>) = singles.map(|(row, _)| row).partition(|&row| has_pair[groups[row as usize] as usize]);
+            let (odd, done): (Vec<u32>, Vec<u32>) =
+                singles.map(|(row, _)| row).partition(|&row| has_pair[groups[row as usize] as usize]);
             groups.iter().for_each(|&group| (unpaired[group as usize], has_pair[group as usize]) = (NONE, false));
 
             let group_of = |row: &u32| groups[*row as usize];

@@ -85,7 +85,9 @@ fn unary(function: &Function, value: &Value, result: &Type) -> Option<Value> {
         (Function::RecordField(position), Value::Record(parts)) => parts[*position].clone(),
         (Function::Length, Value::List(elements)) => Value::Int(elements.len() as i64),
         (Function::Widen, Value::Null) => Value::Null,
-        (Function::Widen | Function::Convert, Value::Int(value)) if *result == Type::Float => Value::Float(*value as f64),
+        (Function::Widen | Function::Convert, Value::Int(value)) if *result == Type::Float => {
+            Value::Float(*value as f64)
+        }
         _ => return None,
     })
 }

@@ -116,7 +116,8 @@ impl Term {
             true => Expr::literal(Value::String("(secret)".into()), Type::String, arg.span),
             false => Expr::literal(value, arg.ty.clone(), arg.span),
         };
-        let call = Expr::call(function.clone(), self.args.iter().zip(values).map(shown).collect(), self.ty.clone(), self.span);
+        let call =
+            Expr::call(function.clone(), self.args.iter().zip(values).map(shown).collect(), self.ty.clone(), self.span);
         let call = describe::expression(&call, &Fields::default());
         Diagnostic::at(self.span, format!("{reason}: {call}")).help("`try(…)` gives null for the rows where this fails")
     }

@@ -25,7 +25,13 @@ impl Evaluator {
     }
 
     /// The rows for which a condition is true. A row outside `among` is not one, and cannot fail.
-    pub fn mask(&self, inputs: &[ArrayRef], rows: usize, place: Place, among: Option<&BooleanBuffer>) -> Result<BooleanBuffer, Diagnostic> {
+    pub fn mask(
+        &self,
+        inputs: &[ArrayRef],
+        rows: usize,
+        place: Place,
+        among: Option<&BooleanBuffer>,
+    ) -> Result<BooleanBuffer, Diagnostic> {
         let (is_true, _) = truth(&self.column(inputs, rows, place, among)?, rows);
         Ok(among.map_or(is_true.clone(), |among| among & &is_true))
     }
@@ -34,7 +40,13 @@ impl Evaluator {
         self.root.is_costly
     }
 
-    fn column(&self, inputs: &[ArrayRef], rows: usize, place: Place, among: Option<&BooleanBuffer>) -> Result<Column, Diagnostic> {
+    fn column(
+        &self,
+        inputs: &[ArrayRef],
+        rows: usize,
+        place: Place,
+        among: Option<&BooleanBuffer>,
+    ) -> Result<Column, Diagnostic> {
         let mut faults = Vec::new();
         let column = Pass { inputs, rows, place }.eval(&self.root, &mut faults);
         let faults = faults.iter().filter(|fault| among.is_none_or(|among| among.value(fault.row)));
@@ -105,7 +117,8 @@ impl Pass<'_> {
             return Column::Constant(new_null_array(&term.ty.to_arrow(), 1));
         }
         let mut failures = Failures::default();
-        let array = term.kernel(function, kernel).call(&arguments, if is_constant { 1 } else { self.rows }, &mut failures);
+        let array =
+            term.kernel(function, kernel).call(&arguments, if is_constant { 1 } else { self.rows }, &mut failures);
         if !failures.0.is_empty() {
             let call = Rc::new((term, arguments));
             let fault = |row, reason| Fault { row, reason, call: call.clone(), argument_row: row };
@@ -183,7 +196,9 @@ fn truth(column: &Column, rows: usize) -> (BooleanBuffer, BooleanBuffer) {
     let array = column.stored().as_boolean();
     let all = |is_set| if is_set { BooleanBuffer::new_set(rows) } else { BooleanBuffer::new_unset(rows) };
     match (column, array.nulls()) {
-        (Column::Constant(_), _) => (all(array.is_valid(0) && array.value(0)), all(array.is_valid(0) && !array.value(0))),
+        (Column::Constant(_), _) => {
+            (all(array.is_valid(0) && array.value(0)), all(array.is_valid(0) && !array.value(0)))
+        }
         (Column::Array(_), None) => (array.values().clone(), !array.values()),
         (Column::Array(_), Some(nulls)) => (array.values() & nulls.inner(), &!array.values() & nulls.inner()),
     }
@@ -195,7 +210,8 @@ pub fn call_on_values(term: &Term, values: Vec<Value>) -> Result<Value, Diagnost
     if gives_null_for_null(function) && values.iter().any(Value::is_null) {
         return Ok(Value::Null);
     }
-    let arguments: Vec<Column> = term.args.iter().zip(&values).map(|(arg, value)| Column::Constant(value.to_array(&arg.ty))).collect();
+    let arguments: Vec<Column> =
+        term.args.iter().zip(&values).map(|(arg, value)| Column::Constant(value.to_array(&arg.ty))).collect();
     let mut failures = Failures::default();
     let array = term.kernel(function, kernel).call(&arguments, 1, &mut failures);
     match failures.0.first() {

@@ -110,7 +110,10 @@ impl Aggregate {
 
     pub fn outputs(&self) -> Vec<FieldId> {
         let is_partial = self.phase == Phase::Partial;
-        let results = self.calls.iter().flat_map(|call| if is_partial { &call.partial[..] } else { std::slice::from_ref(&call.output) });
+        let results = self
+            .calls
+            .iter()
+            .flat_map(|call| if is_partial { &call.partial[..] } else { std::slice::from_ref(&call.output) });
         self.keys.iter().chain(results).copied().collect()
     }
 

@@ -61,7 +61,9 @@ pub fn value(value: &Value, ty: &Type) -> String {
             format!("[{}{}]", shown.join(", "), if elements.len() > MOST_ELEMENTS { ", …" } else { "" })
         }
         (Value::Record(parts), Type::Record(fields)) => {
-            let part = |(it, field): (&Value, &crate::data::Field)| format!("{}: {}", quote_name(&field.name), self::value(it, &field.ty));
+            let part = |(it, field): (&Value, &crate::data::Field)| {
+                format!("{}: {}", quote_name(&field.name), self::value(it, &field.ty))
+            };
             format!("{{{}}}", parts.iter().zip(fields.iter()).map(part).collect::<Vec<_>>().join(", "))
         }
         _ => spelled(),
@@ -98,7 +100,9 @@ impl Writer<'_> {
         }
         match &expr.op {
             ExprOp::Secret { name, .. } => self.text.push_str(&format!("env({name:?})")),
-            ExprOp::Exact { digits, scale } => self.text.push_str(&value(&Value::Decimal(*digits), &Type::wide_decimal(*scale))),
+            ExprOp::Exact { digits, scale } => {
+                self.text.push_str(&value(&Value::Decimal(*digits), &Type::wide_decimal(*scale)))
+            }
             ExprOp::Field(id) => self.text.push_str(&field(*id, self.fields)),
             ExprOp::Context(Context::Txid) => self.text.push_str("txid()"),
             ExprOp::Context(Context::PartitionIndex) => self.text.push_str("partition_index()"),
@@ -206,7 +210,9 @@ fn infix(op: &ExprOp) -> Option<(&'static str, Level, Level, Level)> {
 fn name_and_rest(function: &Function, result: &Type) -> (String, String) {
     let zoned = |zone: &Zone| zone.as_ref().map_or(String::new(), |zone| format!(", zone: {zone:?}"));
     match (function, result) {
-        (Function::Convert, Type::Decimal { precision, scale }) => ("decimal".into(), format!(", {precision}, {scale}")),
+        (Function::Convert, Type::Decimal { precision, scale }) => {
+            ("decimal".into(), format!(", {precision}, {scale}"))
+        }
         (Function::Convert, _) => (result.to_string(), String::new()),
         (Function::ParseJson, _) => ("parse_json".into(), format!(", {result}")),
         (Function::ToDate(zone), _) => ("date".into(), zoned(zone)),

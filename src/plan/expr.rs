@@ -21,9 +21,15 @@ pub struct Expr {
 pub enum ExprOp {
     Literal(Value),
     /// A float literal that remembers its digits, since beside a decimal it becomes one.
-    Exact { digits: i128, scale: u8 },
+    Exact {
+        digits: i128,
+        scale: u8,
+    },
     /// `env(name)`: a constant that is never shown.
-    Secret { name: Arc<str>, value: Value },
+    Secret {
+        name: Arc<str>,
+        value: Value,
+    },
     Field(FieldId),
     Context(Context),
     /// Computes all of its arguments. The rest are guards: an argument that a row does not need cannot fail it.
@@ -128,7 +134,8 @@ impl Expr {
     /// Lends what a kernel may know of the arguments in advance.
     pub fn with_arguments<T>(&self, use_them: impl FnOnce(&[Argument]) -> T) -> T {
         let values: Vec<Option<Value>> = self.args.iter().map(Expr::leaf_value).collect();
-        let arguments = self.args.iter().zip(&values).map(|(arg, value)| Argument { ty: &arg.ty, constant: value.as_ref() });
+        let arguments =
+            self.args.iter().zip(&values).map(|(arg, value)| Argument { ty: &arg.ty, constant: value.as_ref() });
         use_them(&arguments.collect::<Vec<_>>())
     }
 }

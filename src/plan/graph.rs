@@ -105,7 +105,8 @@ impl Plan {
     }
 
     pub fn inputs(&self, id: NodeId) -> Vec<NodeId> {
-        let mut edges: Vec<_> = self.graph.edges_directed(id, Incoming).map(|edge| (*edge.weight(), edge.source())).collect();
+        let mut edges: Vec<_> =
+            self.graph.edges_directed(id, Incoming).map(|edge| (*edge.weight(), edge.source())).collect();
         edges.sort_unstable();
         edges.into_iter().map(|(_, input)| input).collect()
     }
@@ -117,7 +118,8 @@ impl Plan {
 
     /// Each operator that reads this one, with the place that it has among that operator's inputs.
     pub fn readers(&self, id: NodeId) -> Vec<(NodeId, usize)> {
-        let mut readers: Vec<_> = self.graph.edges_directed(id, Outgoing).map(|edge| (edge.target(), *edge.weight())).collect();
+        let mut readers: Vec<_> =
+            self.graph.edges_directed(id, Outgoing).map(|edge| (edge.target(), *edge.weight())).collect();
         readers.sort_unstable();
         readers
     }
@@ -131,6 +133,12 @@ impl Plan {
     pub fn own_input(&self, id: NodeId) -> Option<NodeId> {
         let mut inputs = self.graph.neighbors_directed(id, Incoming);
         inputs.next().filter(|&input| inputs.next().is_none() && self.sole_reader(input).is_some())
+    }
+
+    /// The repartition that this operator's own word implies, unless a rule has removed it.
+    pub fn implied_repartition(&self, id: NodeId) -> Option<NodeId> {
+        self.own_input(id)
+            .filter(|&input| matches!(self[input].op, Op::Repartition(_)) && self[input].span == self[id].span)
     }
 
     /// Puts a new operator between `reader` and its input at `port`.

@@ -10,7 +10,9 @@ use crate::data::Type;
 pub fn check(plan: &Plan) -> Result<(), String> {
     let nodes = plan.upstream_first();
     ensure(nodes.len() == plan.node_count(), "an operator leads to no sink")?;
-    nodes.into_iter().try_for_each(|id| check_node(plan, id).map_err(|problem| format!("`{}`: {problem}", plan[id].verb)))
+    nodes
+        .into_iter()
+        .try_for_each(|id| check_node(plan, id).map_err(|problem| format!("`{}`: {problem}", plan[id].verb)))
 }
 
 fn ensure(holds: bool, problem: &str) -> Result<(), String> {
@@ -21,7 +23,10 @@ fn check_node(plan: &Plan, id: NodeId) -> Result<(), String> {
     let (node, inputs) = (&plan[id], plan.inputs(id));
     ensure(inputs.len() == usize::from(!matches!(node.op, Op::Scan(_))), "it has the wrong number of inputs")?;
     let keeps_partitions = inputs.iter().all(|&input| plan[input].partitions == node.partitions);
-    ensure(keeps_partitions || matches!(node.op, Op::Repartition(_)), "only a repartition may change the partition count")?;
+    ensure(
+        keeps_partitions || matches!(node.op, Op::Repartition(_)),
+        "only a repartition may change the partition count",
+    )?;
     check_partial_results(plan, id)?;
     let mut layout = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
     for step in node.steps() {

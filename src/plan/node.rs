@@ -25,10 +25,16 @@ pub enum Op {
     Each(Vec<(FieldId, Expr)>),
     Filter(Expr),
     /// A copy of the row for each element of the list.
-    Expand { list: Expr, into: Unpack },
+    Expand {
+        list: Expr,
+        into: Unpack,
+    },
     /// Only chooses and orders fields, as any operator can.
     Project,
-    Peek { label: Option<String>, shown: Vec<FieldId> },
+    Peek {
+        label: Option<String>,
+        shown: Vec<FieldId>,
+    },
     /// Row-by-row operators that run as one pass over each morsel.
     Fused(Vec<Node>),
     Repartition(Repartition),

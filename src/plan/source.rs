@@ -28,7 +28,10 @@ pub struct Source {
 pub enum SourceKind {
     /// Rows that the program spells out, in their batches.
     Literal(Vec<Rows>),
-    Range { start: i64, end: i64 },
+    Range {
+        start: i64,
+        end: i64,
+    },
     /// The number that the binder's catalog gave it.
     Files(usize),
 }

@@ -152,7 +152,10 @@ pub enum Literal {
     /// Wider than an int, so that the least int can be written as a negated literal.
     Int(i128),
     /// Written with a point and no exponent.
-    Exact { digits: i128, scale: u8 },
+    Exact {
+        digits: i128,
+        scale: u8,
+    },
     Float(f64),
     String(String),
     /// In microseconds.

@@ -102,10 +102,14 @@ impl Place<'_> {
         let next = self.after.get(1).map(|token| &token.token);
         let hint = match (previous, &found.token) {
             (Some(OpenRound), Star) if next == Some(&CloseRound) => "`count()` counts all rows",
-            (_, Assign) if self.open_bracket().is_some_and(|open| open.token == OpenCurly) && expects(expected, ":") => {
+            (_, Assign)
+                if self.open_bracket().is_some_and(|open| open.token == OpenCurly) && expects(expected, ":") =>
+            {
                 "a record's fields are written `{name: value}`"
             }
-            (_, Assign) if self.operator() == Some(self::Keyword::Project) => "`map` computes fields; `project` keeps them",
+            (_, Assign) if self.operator() == Some(self::Keyword::Project) => {
+                "`map` computes fields; `project` keeps them"
+            }
             (_, Assign) if expects(expected, "==") && self.open_bracket().is_some() => {
                 "write `==` to compare, or `name: value` for an option"
             }

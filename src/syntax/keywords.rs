@@ -168,7 +168,10 @@ fn keyword_after(before: &[Spanned], word: &str, span: Span) -> Result<Option<Ke
 /// Whether the tokens start as `x, y in`.
 fn starts_with_binding(tokens: &[Spanned]) -> bool {
     let is_name_then = |pair: &[Spanned], next: Token| pair[0].token.is_name() && pair[1].token == next;
-    tokens.chunks_exact(2).find(|pair| !is_name_then(pair, Token::Comma)).is_some_and(|pair| is_name_then(pair, Token::In))
+    tokens
+        .chunks_exact(2)
+        .find(|pair| !is_name_then(pair, Token::Comma))
+        .is_some_and(|pair| is_name_then(pair, Token::In))
 }
 
 fn not_built(word: &str, span: Span) -> Option<Diagnostic> {

@@ -280,5 +280,7 @@ fn duration(amount: &str, unit: &str) -> Result<Literal, Diagnostic> {
         let (scaled, divisor) = (digits.checked_mul(unit_micros.into())?, 10i128.pow(scale.into()));
         i64::try_from(scaled / divisor).ok().filter(|_| scaled % divisor == 0)
     };
-    micros().map(Literal::Duration).ok_or_else(|| Diagnostic::new("this duration is too long, or finer than a microsecond"))
+    micros()
+        .map(Literal::Duration)
+        .ok_or_else(|| Diagnostic::new("this duration is too long, or finer than a microsecond"))
 }

@@ -19,7 +19,7 @@ lalrpop_util::lalrpop_mod!(
 use crate::diagnostic::Diagnostic;
 use lexer::Spanned;
 
-const MAX_PROGRAM_BYTES: usize = 1 << 20;
+pub const MAX_PROGRAM_BYTES: usize = 1 << 20;
 
 /// Gives the statements, or an error for each statement that is not well formed.
 pub fn parse(text: &str) -> Result<Vec<ast::Statement>, Vec<Diagnostic>> {

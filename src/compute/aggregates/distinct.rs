@@ -143,7 +143,9 @@ impl Accumulator for Approximate {
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let sketches = taken(&mut self.0, group_count);
         let lists = |words_of: fn(&Sketch) -> Vec<i64>| {
-            let words = (0u32..).zip(&sketches).flat_map(|(group, sketch)| words_of(sketch).into_iter().map(move |word| (word, group)));
+            let words = (0u32..)
+                .zip(&sketches)
+                .flat_map(|(group, sketch)| words_of(sketch).into_iter().map(move |word| (word, group)));
             let (words, groups): (Vec<i64>, Vec<u32>) = words.unzip();
             select::lists_by_group(&int_array(words), &groups, group_count, &Type::Int)
         };

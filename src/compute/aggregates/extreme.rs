@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, PrimitiveArray, StringViewArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type,
@@ -16,7 +16,11 @@ use crate::data::{Type, Value};
 use crate::diagnostic::Diagnostic;
 
 pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
-    fn numbers<T: ArrowPrimitiveType, R: Ord + 'static>(ty: Type, is_max: bool, rank: impl Fn(T::Native) -> R + Send + 'static) -> Box<dyn Accumulator> {
+    fn numbers<T: ArrowPrimitiveType, R: Ord + 'static>(
+        ty: Type,
+        is_max: bool,
+        rank: impl Fn(T::Native) -> R + Send + 'static,
+    ) -> Box<dyn Accumulator> {
         Box::new(Numbers::<T, _> { ty, is_max, rank, best: Vec::new(), is_set: Vec::new() })
     }
     let better = if is_max { Ordering::Greater } else { Ordering::Less };
@@ -80,7 +84,10 @@ impl<T: ArrowPrimitiveType, R: Ord, F: Fn(T::Native) -> R + Send> Extreme for Nu
 
     fn best(&mut self, group_count: usize) -> ArrayRef {
         let nulls = Some(NullBuffer::from(taken(&mut self.is_set, group_count))).filter(|nulls| nulls.null_count() > 0);
-        Arc::new(PrimitiveArray::<T>::new(taken(&mut self.best, group_count).into(), nulls).with_data_type(self.ty.to_arrow()))
+        Arc::new(
+            PrimitiveArray::<T>::new(taken(&mut self.best, group_count).into(), nulls)
+                .with_data_type(self.ty.to_arrow()),
+        )
     }
 }
 
@@ -107,7 +114,9 @@ impl Extreme for Bools {
     }
 
     fn best(&mut self, group_count: usize) -> ArrayRef {
-        Arc::new(BooleanArray::from_iter(taken(&mut self.best, group_count).into_iter().map(|best| best.or(self.when_empty))))
+        Arc::new(BooleanArray::from_iter(
+            taken(&mut self.best, group_count).into_iter().map(|best| best.or(self.when_empty)),
+        ))
     }
 }
 
@@ -121,7 +130,9 @@ impl Extreme for Strings {
         let best = grown(&mut self.best, groups.count);
         for (&group, value) in groups.ids.iter().zip(values.as_string_view()) {
             let best = &mut best[group as usize];
-            if let Some(value) = value.filter(|&value| best.as_deref().is_none_or(|best| value.cmp(best) == self.better)) {
+            if let Some(value) =
+                value.filter(|&value| best.as_deref().is_none_or(|best| value.cmp(best) == self.better))
+            {
                 value.clone_into(best.get_or_insert_default());
             }
         }

@@ -1,6 +1,6 @@
 //! The built-in reducers, which must be given their rows in order: `first`, `last` and `collect`.
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, UInt32Array};
 
 use super::{Accumulator, Groups, elements_by_group};
 use crate::compute::select;
@@ -49,7 +49,9 @@ impl Accumulator for Collect {
         let lists = select::lists_by_group(&values, &groups, group_count, &self.ty);
         let too_long = lists.as_list::<i64>().offsets().lengths().find(|&length| length > MAX_LIST_LENGTH);
         match too_long {
-            Some(length) => Err(Diagnostic::new(format!("a list of {length} elements is over the limit of 100 million"))),
+            Some(length) => {
+                Err(Diagnostic::new(format!("a list of {length} elements is over the limit of 100 million")))
+            }
             None => Ok(lists),
         }
     }

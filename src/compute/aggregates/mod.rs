@@ -64,8 +64,24 @@ impl Builtin {
     pub const ALL: [Builtin; 18] = {
         use Builtin::*;
         [
-            Count, CountIf, CountDistinct, ApproxDistinct, Sum, Avg, Min, Max, Any, All, Variance, Stddev, Median,
-            Quantile(0.5), ApproxQuantile(0.5), First, Last, Collect,
+            Count,
+            CountIf,
+            CountDistinct,
+            ApproxDistinct,
+            Sum,
+            Avg,
+            Min,
+            Max,
+            Any,
+            All,
+            Variance,
+            Stddev,
+            Median,
+            Quantile(0.5),
+            ApproxQuantile(0.5),
+            First,
+            Last,
+            Collect,
         ]
     };
 

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
-use super::{Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use super::{
+    Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, taken,
+};
 use crate::compute::order::{canonical, float_rank};
 use crate::compute::select;
 use crate::data::Type;

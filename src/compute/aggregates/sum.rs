@@ -14,7 +14,9 @@ use crate::diagnostic::Diagnostic;
 pub fn parts(argument: &Type) -> Vec<Field> {
     match argument {
         Type::Float => vec![Field::new("sum", Type::Float)],
-        Type::Decimal { scale, .. } => vec![Field::new("sum", Type::wide_decimal(*scale)), Field::new("carry", Type::Int)],
+        Type::Decimal { scale, .. } => {
+            vec![Field::new("sum", Type::wide_decimal(*scale)), Field::new("carry", Type::Int)]
+        }
         _ => vec![Field::new("sum", Type::wide_decimal(0))],
     }
 }
@@ -72,7 +74,9 @@ impl<T: Totals> Accumulator for Sum<T> {
 }
 
 fn float_means(totals: impl Iterator<Item = f64>, counts: &[i64]) -> ArrayRef {
-    Arc::new(Float64Array::from_iter(totals.zip(counts).map(|(total, &count)| (count > 0).then(|| total / count as f64))))
+    Arc::new(Float64Array::from_iter(
+        totals.zip(counts).map(|(total, &count)| (count > 0).then(|| total / count as f64)),
+    ))
 }
 
 #[derive(Default)]
@@ -158,12 +162,17 @@ impl<T: ArrowPrimitiveType<Native: Into<i128>>> Totals for ExactTotals<T> {
         let totals = taken(&mut self.totals, group_count);
         if self.scale().is_some() {
             let limit = 10u128.pow(MAX_DECIMAL_DIGITS.into());
-            let fits = self.carries.iter().all(|&carry| carry == 0) && totals.iter().all(|total| total.unsigned_abs() < limit);
-            return fits.then(|| self.decimals(totals)).ok_or_else(|| Diagnostic::new("overflow: the sum has more than 38 digits"));
+            let fits =
+                self.carries.iter().all(|&carry| carry == 0) && totals.iter().all(|total| total.unsigned_abs() < limit);
+            return fits
+                .then(|| self.decimals(totals))
+                .ok_or_else(|| Diagnostic::new("overflow: the sum has more than 38 digits"));
         }
         if let Some(total) = totals.iter().find(|&&total| i64::try_from(total).is_err()) {
             let error = Diagnostic::new(format!("overflow: the sum, {total}, is too large for its type, {}", self.ty));
-            return Err(error.maybe_help((self.ty == Type::Int).then_some("sum `decimal(x, 38, 0)` or `float(x)` instead")));
+            return Err(
+                error.maybe_help((self.ty == Type::Int).then_some("sum `decimal(x, 38, 0)` or `float(x)` instead"))
+            );
         }
         let sums = int_array(totals.into_iter().map(|total| total as i64).collect());
         Ok(match self.ty {

@@ -54,7 +54,8 @@ impl Interner {
             self.blocks.push(Vec::new());
         }
         let block = self.blocks.len() - 1;
-        let entry = Entry { hash, length: bytes.len() as u32, block: block as u32, offset: self.blocks[block].len() as u32 };
+        let entry =
+            Entry { hash, length: bytes.len() as u32, block: block as u32, offset: self.blocks[block].len() as u32 };
         self.blocks[block].extend_from_slice(bytes);
         self.entries.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
         entry

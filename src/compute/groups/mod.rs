@@ -99,7 +99,14 @@ impl GroupTable {
 
     /// Gives the row at which the table had no more room, or the end.
     #[inline(always)]
-    fn look_up_until_full(&mut self, words: &[u64], width: usize, hashes: &[u32], first: usize, ids: &mut [u32]) -> usize {
+    fn look_up_until_full(
+        &mut self,
+        words: &[u64],
+        width: usize,
+        hashes: &[u32],
+        first: usize,
+        ids: &mut [u32],
+    ) -> usize {
         let slots = &mut self.slots[..];
         let mask = slots.len() - 1;
         let is_large = slots.len() > PREFETCH_FROM_SLOTS;
@@ -150,7 +157,10 @@ impl GroupTable {
     #[cold]
     fn widen(&mut self, old_width: usize) {
         let padding = self.layout.width() - old_width;
-        let padded = self.keys.chunks_exact(old_width).flat_map(|key| key.iter().copied().chain(std::iter::repeat_n(0, padding)));
+        let padded = self
+            .keys
+            .chunks_exact(old_width)
+            .flat_map(|key| key.iter().copied().chain(std::iter::repeat_n(0, padding)));
         self.keys = padded.collect();
         self.slots.fill(EMPTY);
         for id in 0..self.len {

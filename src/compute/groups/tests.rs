@@ -17,7 +17,8 @@ fn ids_follow_first_sight_also_when_nulls_come_late() {
     let (mut expected, mut ids) = (HashMap::new(), Vec::new());
     for round in 0..10 {
         let keys: Vec<_> = (0..500).map(|_| random_key(&mut random, round > 4)).collect();
-        let columns: Vec<_> = (0..3).map(|part| Value::array(keys.iter().map(|key| &key[part]), &types[part])).collect();
+        let columns: Vec<_> =
+            (0..3).map(|part| Value::array(keys.iter().map(|key| &key[part]), &types[part])).collect();
         table.assign(&columns, keys.len(), &mut ids);
         for (key, &id) in keys.into_iter().zip(&ids) {
             let next = expected.len() as u32;

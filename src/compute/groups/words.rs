@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, NullArray, PrimitiveArray, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryViewArray, BooleanArray, NullArray, PrimitiveArray, StringViewArray,
+};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type,
@@ -77,7 +79,8 @@ impl KeyWords {
     pub fn decode(&self, words: &[u64], rows: usize) -> Vec<ArrayRef> {
         let (width, buffers) = (self.width(), self.interner.buffers());
         let column = |(position, part): (usize, &Part)| {
-            let is_valid = |row: usize| words[row * width + self.value_words + position / 64] & (1 << (position % 64)) == 0;
+            let is_valid =
+                |row: usize| words[row * width + self.value_words + position / 64] & (1 << (position % 64)) == 0;
             let nulls = (self.null_words > 0).then(|| NullBuffer::new(BooleanBuffer::collect_bool(rows, is_valid)));
             let keys = words.chunks_exact(width).map(|key| &key[part.offset..]);
             part.decode(keys, nulls.filter(|nulls| nulls.null_count() > 0), &buffers)
@@ -89,10 +92,12 @@ impl KeyWords {
 impl Part {
     fn encode(&self, column: &ArrayRef, keys: std::slice::ChunksExactMut<u64>, interner: &mut Interner) {
         let offset = self.offset;
-        let put_wide = |key: &mut [u64], wide: u128| key[offset..offset + 2].copy_from_slice(&[wide as u64, (wide >> 64) as u64]);
+        let put_wide =
+            |key: &mut [u64], wide: u128| key[offset..offset + 2].copy_from_slice(&[wide as u64, (wide >> 64) as u64]);
         macro_rules! put {
             ($arrow_type:ty, $to_word:expr) => {
-                keys.zip(column.as_primitive::<$arrow_type>().values()).for_each(|(key, &value)| key[offset] = $to_word(value))
+                keys.zip(column.as_primitive::<$arrow_type>().values())
+                    .for_each(|(key, &value)| key[offset] = $to_word(value))
             };
         }
         match (&self.ty, &self.nested) {
@@ -100,14 +105,17 @@ impl Part {
                 let encoded = encoder.encode(std::slice::from_ref(column));
                 keys.zip(encoded.iter()).for_each(|(key, row)| put_wide(key, interner.view(row.data())));
             }
-            (Type::Bool, _) => keys.zip(column.as_boolean().values()).for_each(|(key, value)| key[offset] = value.into()),
+            (Type::Bool, _) => {
+                keys.zip(column.as_boolean().values()).for_each(|(key, value)| key[offset] = value.into())
+            }
             (Type::Int, _) => put!(Int64Type, |value| value as u64),
             (Type::Float, _) => put!(Float64Type, |value| canonical(value).to_bits()),
             (Type::Date, _) => put!(Date32Type, |value| value as u64),
             (Type::Timestamp, _) => put!(TimestampMicrosecondType, |value| value as u64),
             (Type::Duration, _) => put!(DurationMicrosecondType, |value| value as u64),
             (Type::Decimal { .. }, _) => {
-                keys.zip(column.as_primitive::<Decimal128Type>().values()).for_each(|(key, &value)| put_wide(key, value as u128));
+                keys.zip(column.as_primitive::<Decimal128Type>().values())
+                    .for_each(|(key, &value)| put_wide(key, value as u128));
             }
             (Type::String, _) => {
                 let strings = column.as_string_view();
@@ -120,7 +128,12 @@ impl Part {
         }
     }
 
-    fn decode<'a>(&self, keys: impl ExactSizeIterator<Item = &'a [u64]>, nulls: Option<NullBuffer>, buffers: &[arrow::buffer::Buffer]) -> ArrayRef {
+    fn decode<'a>(
+        &self,
+        keys: impl ExactSizeIterator<Item = &'a [u64]>,
+        nulls: Option<NullBuffer>,
+        buffers: &[arrow::buffer::Buffer],
+    ) -> ArrayRef {
         let wide = |key: &[u64]| u128::from(key[0]) | u128::from(key[1]) << 64;
         let ty = &self.ty;
         match (ty, &self.nested) {
@@ -142,6 +155,10 @@ impl Part {
     }
 }
 
-fn primitives<T: ArrowPrimitiveType>(values: impl Iterator<Item = T::Native>, nulls: Option<NullBuffer>, ty: &Type) -> ArrayRef {
+fn primitives<T: ArrowPrimitiveType>(
+    values: impl Iterator<Item = T::Native>,
+    nulls: Option<NullBuffer>,
+    ty: &Type,
+) -> ArrayRef {
     Arc::new(PrimitiveArray::<T>::new(values.collect(), nulls).with_data_type(ty.to_arrow()))
 }

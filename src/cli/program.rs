@@ -1,0 +1,80 @@
+//! The arguments that name a program and say how to compile it, which all commands share.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+
+use super::report;
+use crate::diagnostic::Diagnostic;
+use crate::io::IoError;
+use crate::optimize;
+use crate::runtime::{Error, Program};
+use crate::syntax::MAX_PROGRAM_BYTES;
+
+#[derive(Args)]
+pub struct ProgramArguments {
+    /// A .trq file
+    #[arg(value_name = "PROGRAM", required_unless_present = "text", conflicts_with = "text")]
+    file: Option<PathBuf>,
+    /// The program itself, in place of a file
+    #[arg(short = 'e', value_name = "TEXT", allow_hyphen_values = true)]
+    text: Option<String>,
+    /// Set a param
+    #[arg(short, long = "param", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    params: Vec<(String, String)>,
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), overrides_with = "threads")]
+    pub threads: Option<u16>,
+    /// Apply no rule: the same results, more slowly
+    #[arg(long, overrides_with = "no_optimize")]
+    no_optimize: bool,
+    /// Leave out one rule
+    #[arg(long = "disable-rule", value_name = "NAME", value_parser = PossibleValuesParser::new(optimize::rule_names()))]
+    disabled_rules: Vec<String>,
+}
+
+/// A program's text, and what messages call it.
+#[derive(Default)]
+pub struct Text {
+    pub name: String,
+    pub content: String,
+}
+
+fn name_and_value(argument: &str) -> Result<(String, String), &'static str> {
+    argument.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+impl ProgramArguments {
+    pub fn read(&self) -> Result<Text, Error> {
+        let Some(path) = &self.file else {
+            return Ok(Text { name: "-e".into(), content: self.text.clone().unwrap_or_default() });
+        };
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        if name.starts_with("from ") && !path.exists() {
+            return Err(Error::Program(vec![
+                Diagnostic::new("this is a program, not the name of a file").help("put `-e` before it"),
+            ]));
+        }
+        // One byte past the limit is enough for the parser to refuse it.
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|source| IoError::reading(&name, source))?;
+        if bytes.len() <= MAX_PROGRAM_BYTES && std::str::from_utf8(&bytes).is_err() {
+            return Err(Error::Program(vec![Diagnostic::new(format!("{name} is not UTF-8 text"))]));
+        }
+        let content = String::from_utf8_lossy(&bytes);
+        Ok(Text { name, content: content.strip_prefix('\u{feff}').unwrap_or(&content).into() })
+    }
+
+    pub fn compile(&self, text: &Text) -> Result<Program, Error> {
+        let program = Program::compile(&text.content, &self.params)?;
+        program.warnings.iter().for_each(|warning| report::warning(warning, text));
+        Ok(program)
+    }
+
+    pub fn is_enabled(&self, rule: &str) -> bool {
+        !self.no_optimize && !self.disabled_rules.iter().any(|disabled| disabled == rule)
+    }
+}

@@ -1,0 +1,178 @@
+//! Hands out tasks to workers, and carries each task's morsels from operator to operator.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::turns::Turns;
+use super::{Morsel, Result, RunError, Settings, Slot, Waiting};
+use crate::data::Rows;
+use crate::eval::Place;
+
+/// A row's place in its partition. How two of them compare does not depend on threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order {
+    task: u64,
+    /// Counts up within a task, with gaps.
+    row: u64,
+}
+
+impl Order {
+    /// That of a later row of the same morsel.
+    pub fn plus(self, rows: u32) -> Order {
+        Order { row: self.row + u64::from(rows), ..self }
+    }
+}
+
+pub struct Batch<'a> {
+    slots: &'a [Slot<'a>],
+    txid: u64,
+    settings: Settings,
+    tasks: AtomicU64,
+    rows: AtomicU64,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(slots: &'a [Slot<'a>], txid: u64, settings: Settings) -> Batch<'a> {
+        Batch { slots, txid, settings, tasks: AtomicU64::new(0), rows: AtomicU64::new(0) }
+    }
+
+    pub fn driver(&'a self, slot: usize) -> Driver<'a> {
+        Driver { batch: self, slot }
+    }
+
+    fn place(&self, slot: usize, partition: u32) -> Place {
+        Place { txid: self.txid, partition, partitions: self.slots[slot].partitions }
+    }
+}
+
+/// What an operator runs tasks with. Only one operator does so at a time.
+pub struct Driver<'a> {
+    batch: &'a Batch<'a>,
+    slot: usize,
+}
+
+impl Driver<'_> {
+    pub fn place(&self, partition: u32) -> Place {
+        self.batch.place(self.slot, partition)
+    }
+
+    /// Works on every task, on all threads unless the tasks say that there is only one. Of several errors it gives
+    /// that of the earliest task, as one thread would.
+    pub fn run<T>(&self, tasks: impl Iterator<Item = T> + Send, work: impl Fn(T, &Output) -> Result + Sync) -> Result {
+        let workers = match tasks.size_hint().1 {
+            Some(0) => return Ok(()),
+            most => rayon::current_num_threads().min(most.unwrap_or(usize::MAX)),
+        };
+        let turns = Turns::new(self.batch.tasks.load(Relaxed));
+        let tasks = Mutex::new(tasks.fuse());
+        let next = || {
+            let mut tasks = tasks.lock();
+            let task = if turns.has_failed() { None } else { tasks.next() };
+            task.map(|task| (task, self.batch.tasks.fetch_add(1, Relaxed)))
+        };
+        let run_worker = |worker: usize| {
+            let _guard = turns.fail_on_panic();
+            while let Some((task, number)) = next() {
+                let out =
+                    Output { batch: self.batch, turns: &turns, slot: self.slot, worker, task: number, has_turn: false };
+                turns.end_task(number, work(task, &out), &|task, slot, waiting| out.give_turn(task, slot, waiting));
+            }
+        };
+        if workers == 1 {
+            run_worker(0);
+        } else {
+            rayon::in_place_scope(|scope| {
+                (1..workers).for_each(|worker| scope.spawn(move |_| run_worker(worker)));
+                run_worker(0);
+            });
+        }
+        turns.into_result()
+    }
+
+    /// Sends rows that are ready, a morsel to a task.
+    pub fn send_all(&self, morsels: Vec<Morsel>) -> Result {
+        let size = self.batch.settings.morsel_rows;
+        let pieces = morsels
+            .into_iter()
+            .flat_map(|morsel| morsel.rows.chunks(size).map(|rows| (morsel.partition, rows)).collect::<Vec<_>>());
+        self.run(pieces.collect::<Vec<_>>().into_iter(), |(partition, rows), out| out.send(partition, rows))
+    }
+}
+
+/// An operator's way out, within one task. No lock may be held while it is used: it can call back into any operator.
+#[derive(Clone, Copy)]
+pub struct Output<'a> {
+    batch: &'a Batch<'a>,
+    turns: &'a Turns,
+    slot: usize,
+    worker: usize,
+    task: u64,
+    /// Whether all that comes before this morsel has had its turn.
+    has_turn: bool,
+}
+
+impl Output<'_> {
+    pub fn send(&self, partition: u32, rows: Rows) -> Result {
+        if rows.len > self.batch.settings.morsel_rows {
+            return rows.chunks(self.batch.settings.morsel_rows).try_for_each(|rows| self.send(partition, rows));
+        }
+        let Some((last, others)) = self.batch.slots[self.slot].readers.split_last().filter(|_| rows.len > 0) else {
+            return Ok(());
+        };
+        let push = |&(slot, port): &(usize, usize), rows| {
+            self.batch.slots[slot].operator.push(port, Morsel { partition, rows }, &Output { slot, ..*self })
+        };
+        others.iter().try_for_each(|reader| push(reader, rows.clone()))?;
+        push(last, rows)
+    }
+
+    /// Has the operator's `take_turn` called with this, after it has been called with all that comes earlier.
+    pub fn wait_for_turn(&self, waiting: Waiting) -> Result {
+        if self.has_turn {
+            return self.batch.slots[self.slot].operator.take_turn(waiting, self);
+        }
+        self.turns.wait(self.task, self.slot, waiting, &|task, slot, waiting| self.give_turn(task, slot, waiting))
+    }
+
+    fn give_turn(&self, task: u64, slot: usize, waiting: Waiting) -> Result {
+        Output { slot, task, has_turn: true, ..*self }.wait_for_turn(waiting)
+    }
+
+    /// Fails if an earlier task has, so that a long task need not run to its end.
+    pub fn check_wanted(&self) -> Result {
+        if self.turns.has_failed_before(self.task) { Err(RunError::Cancelled) } else { Ok(()) }
+    }
+
+    /// The order of the first row of the morsel in hand.
+    pub fn order(&self, rows: usize) -> Order {
+        Order { task: self.task, row: self.batch.rows.fetch_add(rows as u64, Relaxed) }
+    }
+
+    pub fn place(&self, partition: u32) -> Place {
+        self.batch.place(self.slot, partition)
+    }
+}
+
+/// A value for each worker, so that none waits for another.
+pub struct PerWorker<T>(Vec<Padded<T>>);
+
+/// Keeps two workers' values out of one cache line.
+#[repr(align(128))]
+struct Padded<T>(Mutex<T>);
+
+impl<T: Default> Default for PerWorker<T> {
+    fn default() -> Self {
+        PerWorker((0..rayon::current_num_threads()).map(|_| Padded(Mutex::default())).collect())
+    }
+}
+
+impl<T: Default> PerWorker<T> {
+    pub fn own(&self, out: &Output) -> MutexGuard<'_, T> {
+        self.0[out.worker].0.lock()
+    }
+
+    pub fn take_all(&self) -> impl Iterator<Item = T> {
+        self.0.iter().map(|value| std::mem::take(&mut *value.0.lock()))
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs the batches of a physical plan.
+//!
+//! A **morsel** is a few thousand rows of one partition. A worker takes a task from a scan and pushes each of its
+//! morsels through every operator that can pass rows on, exchanges included, while they are in its cache. An operator
+//! that needs its whole input keeps what it is given, and when that input has ended hands out tasks of its own.
+//!
+//! `driver` hands out the tasks, in order. `turns` lets an operator that needs that order see morsels one at a time,
+//! and `buffer` holds those that must wait for the end of their input.
+
+mod buffer;
+mod driver;
+mod generated;
+mod operators;
+mod turns;
+
+use std::collections::HashMap;
+
+use crate::data::Rows;
+use crate::diagnostic::Diagnostic;
+use crate::io::IoError;
+use crate::io::read::Input;
+use crate::io::write::{Piece, Writer};
+use crate::plan::NodeId;
+use crate::plan::physical::PhysicalPlan;
+use driver::{Driver, Output};
+
+/// Sizes that change no result. Tests make them tiny, to reach every path with a few rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub morsel_rows: usize,
+    /// How much text a scan decodes in one task.
+    pub chunk_bytes: usize,
+    /// After how many rows a partial aggregate first asks whether it pays.
+    pub trial_rows: usize,
+    /// At how many groups a partial aggregate sends on what it has.
+    pub partial_groups: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings { morsel_rows: 8192, chunk_bytes: 512 << 10, trial_rows: 100_000, partial_groups: 1 << 20 }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// An expression or an aggregate failed on the data.
+    #[error(transparent)]
+    Value(#[from] Diagnostic),
+    #[error(transparent)]
+    Io(#[from] IoError),
+    /// This task's rows are no longer wanted. It never leaves the driver.
+    #[error("the task was cancelled")]
+    Cancelled,
+}
+
+type Result<T = ()> = std::result::Result<T, RunError>;
+
+#[derive(Clone)]
+struct Morsel {
+    partition: u32,
+    rows: Rows,
+}
+
+/// What an operator keeps for its turn.
+enum Waiting {
+    Morsel(Morsel),
+    Piece(Piece),
+}
+
+/// One operator serves every batch and every thread.
+trait Operator: Send + Sync {
+    /// Takes a morsel from the input at `port`, in any order and from many threads at once.
+    fn push(&self, port: usize, morsel: Morsel, out: &Output) -> Result;
+
+    /// Takes back what it gave to [`Output::wait_for_turn`], in order and one at a time.
+    fn take_turn(&self, _waiting: Waiting, _out: &Output) -> Result {
+        Ok(())
+    }
+
+    /// Every input has ended. It gives out all that it still has, and is then ready for the next batch.
+    fn end_batch(&self, _driver: &Driver) -> Result {
+        Ok(())
+    }
+
+    /// Whether it is a source that has another batch.
+    fn has_next_batch(&self) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// An operator, and where its rows go.
+struct Slot<'a> {
+    operator: Box<dyn Operator + 'a>,
+    partitions: u32,
+    /// Each reader's slot and port.
+    readers: Vec<(usize, usize)>,
+}
+
+/// What a plan reads and writes.
+pub struct Endpoints<'a> {
+    pub inputs: &'a [Box<dyn Input>],
+    pub writers: &'a HashMap<NodeId, Box<dyn Writer>>,
+}
+
+/// Uses the threads of the rayon pool that it is made and run in.
+pub struct Executor<'a> {
+    /// Each comes after its inputs.
+    slots: Vec<Slot<'a>>,
+    settings: Settings,
+}
+
+impl<'a> Executor<'a> {
+    pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
+        let plan = &physical.plan;
+        let mut executor = Executor { slots: Vec::new(), settings };
+        let mut slot_of: HashMap<NodeId, usize> = HashMap::new();
+        for id in plan.upstream_first() {
+            let mut inputs: Vec<usize> = plan.inputs(id).iter().map(|input| slot_of[input]).collect();
+            if physical.holds.contains(&id) {
+                inputs =
+                    vec![executor.add(Box::new(buffer::Buffer::default()), plan[plan.input(id)].partitions, &inputs)];
+            }
+            let operator = operators::build(plan, id, endpoints, settings)?;
+            slot_of.insert(id, executor.add(operator, plan[id].partitions, &inputs));
+        }
+        Ok(executor)
+    }
+
+    fn add(&mut self, operator: Box<dyn Operator + 'a>, partitions: u32, inputs: &[usize]) -> usize {
+        let slot = self.slots.len();
+        inputs.iter().enumerate().for_each(|(port, &input)| self.slots[input].readers.push((slot, port)));
+        self.slots.push(Slot { operator, partitions, readers: Vec::new() });
+        slot
+    }
+
+    /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
+    pub fn run_batch(&self, txid: u64) -> Result {
+        let batch = driver::Batch::new(&self.slots, txid, self.settings);
+        (0..self.slots.len()).try_for_each(|slot| self.slots[slot].operator.end_batch(&batch.driver(slot)))
+    }
+
+    /// Moves every source to its next batch, and says whether any has one.
+    pub fn next_batch(&self) -> Result<bool> {
+        self.slots.iter().try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
+    }
+}

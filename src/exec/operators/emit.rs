@@ -1,0 +1,149 @@
+//! Runs a program's own `aggregator`: a row at a time, in order, giving out rows as it goes.
+
+use std::collections::BTreeMap;
+
+use arrow::array::ArrayRef;
+use parking_lot::Mutex;
+
+use super::Site;
+use super::aggregate::answering_partitions;
+use super::local::unpack;
+use crate::compute::groups::GroupTable;
+use crate::compute::select;
+use crate::data::{Rows, Type, Value};
+use crate::eval::{Evaluator, Place};
+use crate::exec::driver::{Driver, Output};
+use crate::exec::{Morsel, Operator, Result, Waiting};
+use crate::plan::{Unpack, aggregate, positions};
+
+pub struct Emit<'a> {
+    plan: &'a aggregate::Emit,
+    key_types: Vec<Type>,
+    keys: Vec<usize>,
+    arguments: Vec<usize>,
+    output: Vec<usize>,
+    init: Evaluator,
+    begin: Option<Evaluator>,
+    aggregate: Evaluator,
+    emit: Option<Evaluator>,
+    complete: Option<Evaluator>,
+    partitions: Mutex<BTreeMap<u32, States>>,
+}
+
+struct States {
+    table: GroupTable,
+    /// One for each group that has begun.
+    values: Vec<Value>,
+}
+
+/// The elements that go out, each with the row that holds its keys.
+#[derive(Default)]
+struct Emitted {
+    elements: Vec<Value>,
+    owners: Vec<u32>,
+}
+
+impl Emitted {
+    fn add(&mut self, clause: &Option<Evaluator>, inputs: &[Value], owner: usize, place: Place) -> Result {
+        if let Some(clause) = clause {
+            self.elements.extend_from_slice(clause.value(inputs, place)?.parts());
+            self.owners.resize(self.elements.len(), owner as u32);
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Emit<'a> {
+    pub fn new(site: Site, emit: &'a aggregate::Emit) -> Emit<'a> {
+        let aggregator = &emit.aggregator;
+        Emit {
+            plan: emit,
+            key_types: site.plan.fields.types(&emit.keys),
+            keys: positions(site.input, &emit.keys),
+            arguments: positions(site.input, &emit.arguments),
+            output: positions(&site.node.op.defines(), &site.node.fields),
+            init: Evaluator::of_clause(&aggregator.init),
+            begin: aggregator.begin.as_ref().map(Evaluator::of_clause),
+            aggregate: Evaluator::of_clause(&aggregator.aggregate),
+            emit: aggregator.emit.as_ref().map(Evaluator::of_clause),
+            complete: aggregator.complete.as_ref().map(Evaluator::of_clause),
+            partitions: Mutex::default(),
+        }
+    }
+
+    fn no_states(&self) -> States {
+        States { table: GroupTable::new(&self.key_types), values: Vec::new() }
+    }
+
+    fn begin(&self, states: &mut States, emitted: &mut Emitted, owner: usize, place: Place) -> Result {
+        states.values.push(self.init.value(&[], place)?);
+        emitted.add(&self.begin, &states.values[states.values.len() - 1..], owner, place)
+    }
+
+    fn fold(&self, states: &mut States, rows: &Rows, place: Place) -> Result<Rows> {
+        let (keys, mut groups, mut emitted) = (rows.select(&self.keys).columns, Vec::new(), Emitted::default());
+        states.table.assign(&keys, rows.len, &mut groups);
+        let mut inputs = vec![Value::Null; 1 + self.arguments.len()];
+        for (row, group) in groups.into_iter().map(|group| group as usize).enumerate() {
+            if group == states.values.len() {
+                self.begin(states, &mut emitted, row, place)?;
+            }
+            std::mem::swap(&mut inputs[0], &mut states.values[group]);
+            inputs[1..]
+                .iter_mut()
+                .zip(&self.arguments)
+                .for_each(|(input, &column)| *input = Value::at(&rows.columns[column], row));
+            inputs[0] = self.aggregate.value(&inputs, place)?;
+            emitted.add(&self.emit, &inputs, row, place)?;
+            std::mem::swap(&mut inputs[0], &mut states.values[group]);
+        }
+        Ok(self.rows(emitted, &keys))
+    }
+
+    fn complete(&self, mut states: States, place: Place) -> Result<Rows> {
+        let mut emitted = Emitted::default();
+        if states.values.len() < states.table.len() {
+            self.begin(&mut states, &mut emitted, 0, place)?;
+        }
+        for (group, state) in states.values.iter().enumerate() {
+            emitted.add(&self.complete, std::slice::from_ref(state), group, place)?;
+        }
+        Ok(self.rows(emitted, &states.table.keys()))
+    }
+
+    fn rows(&self, emitted: Emitted, keys: &[ArrayRef]) -> Rows {
+        let (elements, owners) =
+            (Value::array(&emitted.elements, &self.plan.aggregator.element), emitted.owners.into());
+        let parts = unpack(&elements, matches!(self.plan.into, Unpack::Parts(_)), self.plan.into.fields().len());
+        let columns = keys.iter().map(|key| select::take(key, &owners)).chain(parts);
+        Rows::new(columns.collect(), emitted.elements.len()).select(&self.output)
+    }
+}
+
+impl Operator for Emit<'_> {
+    fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
+        out.wait_for_turn(Waiting::Morsel(morsel))
+    }
+
+    fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
+        let Waiting::Morsel(Morsel { partition, rows }) = waiting else {
+            unreachable!("an aggregator waits with morsels")
+        };
+        let emitted = self.fold(
+            self.partitions.lock().entry(partition).or_insert_with(|| self.no_states()),
+            &rows,
+            out.place(partition),
+        )?;
+        out.send(partition, emitted)
+    }
+
+    fn end_batch(&self, driver: &Driver) -> Result {
+        let mut partitions = std::mem::take(&mut *self.partitions.lock());
+        for partition in answering_partitions(&self.plan.keys, self.plan.scope, driver) {
+            partitions.entry(partition).or_insert_with(|| self.no_states());
+        }
+        driver.run(partitions.into_iter(), |(partition, states), out| {
+            out.send(partition, self.complete(states, out.place(partition))?)
+        })
+    }
+}

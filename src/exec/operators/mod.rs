@@ -1,0 +1,58 @@
+//! What runs each operator of a plan.
+
+mod aggregate;
+mod emit;
+mod exchange;
+mod frame;
+mod local;
+mod scan;
+mod sink;
+mod sort;
+mod take;
+mod top;
+
+use super::{Endpoints, Operator, Result, Settings};
+use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
+
+/// What an operator is built from.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    plan: &'a Plan,
+    node: &'a Node,
+    /// The fields of the morsels that it is given.
+    input: &'a [FieldId],
+    settings: Settings,
+}
+
+impl Site<'_> {
+    /// The columns of its input that it gives out.
+    fn passed(&self) -> Vec<usize> {
+        positions(self.input, &self.node.fields)
+    }
+}
+
+pub fn build<'a>(
+    plan: &'a Plan,
+    id: NodeId,
+    endpoints: &Endpoints<'a>,
+    settings: Settings,
+) -> Result<Box<dyn Operator + 'a>> {
+    let inputs = plan.inputs(id);
+    let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
+    let site = Site { plan, node: &plan[id], input, settings };
+    Ok(match &site.node.op {
+        Op::Scan(scan) => Box::new(scan::Scan::new(site, scan, endpoints.inputs)?),
+        Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project | Op::Peek { .. } | Op::Fused(_) => {
+            Box::new(local::Local::new(site))
+        }
+        Op::Repartition(repartition) => {
+            Box::new(exchange::Exchange::new(site, repartition, plan[inputs[0]].partitions))
+        }
+        Op::Aggregate(aggregate) => aggregate::build(site, aggregate),
+        Op::Emit(emit) => Box::new(emit::Emit::new(site, emit)),
+        Op::Sort(order) => Box::new(sort::Sort::new(site, order)),
+        Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
+        Op::Top(top) => Box::new(top::Top::new(site, top)),
+        Op::Sink(sink) => Box::new(sink::Sink::new(site, sink, endpoints.writers[&id].as_ref())),
+    })
+}

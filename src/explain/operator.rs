@@ -1,0 +1,173 @@
+//! What to call an operator, and a line that says what it does.
+
+use crate::compute::aggregates::Builtin;
+use crate::data::quote_name;
+use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Phase};
+use crate::plan::endpoint::Sink;
+use crate::plan::source::{Scan, SourceKind};
+use crate::plan::{Expr, FieldId, Fields, Node, Op, Repartition, SortKey, Top, describe};
+use crate::secrets;
+
+/// Its `op` in JSON.
+pub fn name(node: &Node) -> String {
+    match &node.op {
+        Op::Repartition(repartition) => repartition.name().into(),
+        Op::Aggregate(Aggregate { phase, .. }) => {
+            let noun = if node.verb == "distinct" { "distinct" } else { "aggregate" };
+            match phase {
+                Phase::Whole => noun.into(),
+                Phase::Partial => format!("partial_{noun}"),
+                Phase::Final => format!("final_{noun}"),
+            }
+        }
+        Op::Emit(_) => "aggregate".into(),
+        _ => node.verb.into(),
+    }
+}
+
+pub fn field_list(ids: &[FieldId], fields: &Fields) -> String {
+    if ids.is_empty() { "no fields".into() } else { commas(ids.iter().map(|&id| describe::field(id, fields))) }
+}
+
+fn commas(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// The steps of a fused operator have lines of their own.
+pub fn line(node: &Node, fields: &Fields) -> String {
+    secrets::hide(&Describer { fields, node }.line())
+}
+
+struct Describer<'a> {
+    fields: &'a Fields,
+    node: &'a Node,
+}
+
+impl Describer<'_> {
+    fn line(&self) -> String {
+        let verb = self.node.verb;
+        match &self.node.op {
+            Op::Scan(scan) => self.scan(scan),
+            Op::Each(assignments) => self.each(assignments),
+            Op::Filter(condition) => format!("filter {}", self.expr(condition)),
+            Op::Expand { list, into } => format!("{verb} {} in {}", self.list(into.fields()), self.expr(list)),
+            Op::Project => format!("project {}", self.list(&self.node.fields)),
+            Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
+            Op::Peek { .. } | Op::Fused(_) => verb.into(),
+            Op::Repartition(Repartition::By(keys)) => {
+                format!("partition_by {}", commas(keys.iter().map(|key| self.expr(key))))
+            }
+            Op::Repartition(Repartition::Custom(target)) => format!("partition {}", self.expr(target)),
+            Op::Repartition(repartition) => repartition.name().into(),
+            Op::Aggregate(aggregate) => self.aggregate(aggregate),
+            Op::Emit(emit) => {
+                let arguments = commas(emit.arguments.iter().map(|&id| self.field(id)));
+                format!(
+                    "{verb}{} · {} in {}({arguments})",
+                    self.by(&emit.keys),
+                    self.list(emit.into.fields()),
+                    emit.aggregator.name
+                )
+            }
+            Op::Sort(order) => format!("sort {}", self.order(order)),
+            Op::Top(top) => self.top(top),
+            Op::Sink(Sink::Stdout) => "sink stdout".into(),
+            Op::Sink(Sink::Discard) => "sink discard".into(),
+            Op::Sink(Sink::File(file)) => format!("sink {} {:?}", file.format.name(), file.path),
+        }
+    }
+
+    fn expr(&self, expr: &Expr) -> String {
+        describe::expression(expr, self.fields)
+    }
+
+    fn field(&self, id: FieldId) -> String {
+        describe::field(id, self.fields)
+    }
+
+    fn list(&self, ids: &[FieldId]) -> String {
+        field_list(ids, self.fields)
+    }
+
+    fn by(&self, keys: &[FieldId]) -> String {
+        if keys.is_empty() { String::new() } else { format!(" by {}", self.list(keys)) }
+    }
+
+    fn order(&self, order: &[SortKey]) -> String {
+        commas(order.iter().map(|key| self.expr(&key.value) + if key.descending { " desc" } else { "" }))
+    }
+
+    /// `name = value`, or the value alone if the program gave it no name.
+    fn assignment(&self, id: FieldId, value: String) -> String {
+        if self.fields.is_named(id) { format!("{} = {value}", quote_name(&self.fields[id].name)) } else { value }
+    }
+
+    fn scan(&self, scan: &Scan) -> String {
+        let source = &scan.source;
+        let mut line = format!("scan {} · {}", source.label, self.list(&self.node.fields));
+        if matches!(source.kind, SourceKind::Files(_)) || self.node.fields.len() < scan.offered.len() {
+            line += &format!(
+                " ({} of {})",
+                self.node.fields.len(),
+                crate::diagnostic::counted(scan.offered.len(), "field")
+            );
+        }
+        line + &source.batch_rows.map_or(String::new(), |rows| format!(" · batches of {rows}"))
+    }
+
+    fn each(&self, assignments: &[(FieldId, Expr)]) -> String {
+        let assigned = |(id, value): &(FieldId, Expr)| self.assignment(*id, self.expr(value));
+        match self.node.verb {
+            _ if assignments.is_empty() => format!("project {}", self.list(&self.node.fields)),
+            "map" | "project" => {
+                let values: foldhash::HashMap<FieldId, String> =
+                    assignments.iter().map(|it| (it.0, assigned(it))).collect();
+                let item = |id: &FieldId| values.get(id).cloned().unwrap_or_else(|| self.field(*id));
+                format!("map {}", commas(self.node.fields.iter().map(item)))
+            }
+            verb => format!("{verb} {}", commas(assignments.iter().map(assigned))),
+        }
+    }
+
+    fn aggregate(&self, aggregate: &Aggregate) -> String {
+        let phase = match aggregate.phase {
+            Phase::Whole => "",
+            Phase::Partial => "partial ",
+            Phase::Final => "final ",
+        };
+        let head = format!("{phase}{}{}", self.node.verb, self.by(&aggregate.keys));
+        let call = |call: &Call| match aggregate.phase {
+            Phase::Partial => self.call(call),
+            _ => self.assignment(call.output, self.call(call)),
+        };
+        if aggregate.calls.is_empty() {
+            head
+        } else {
+            format!("{head} · {}", commas(aggregate.calls.iter().map(call)))
+        }
+    }
+
+    fn call(&self, call: &Call) -> String {
+        let share = match call.function {
+            AggregateFunction::Builtin(Builtin::Quantile(share) | Builtin::ApproxQuantile(share)) => {
+                Some(share.to_string())
+            }
+            _ => None,
+        };
+        format!("{}({})", call.function.name(), commas(call.arguments.iter().map(|&id| self.field(id)).chain(share)))
+    }
+
+    fn top(&self, top: &Top) -> String {
+        let what = match (self.node.verb, &top.order[..]) {
+            (_, []) => format!("take {}", top.limit),
+            ("min_by", order) => format!("min_by {}", self.order(order)),
+            ("max_by", order) => {
+                let written: Vec<SortKey> =
+                    order.iter().map(|key| SortKey { descending: !key.descending, ..key.clone() }).collect();
+                format!("max_by {}", self.order(&written))
+            }
+            (_, order) => format!("take {} by {}", top.limit, self.order(order)),
+        };
+        if top.groups.is_empty() { what } else { format!("{what} · for each {}", self.list(&top.groups)) }
+    }
+}

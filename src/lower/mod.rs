@@ -1,0 +1,70 @@
+//! From a logical plan to a physical one: groups operators into stages, and finds where rows must wait for their order.
+//!
+//! Work is handed out in numbered tasks, and a partition's order is the order of those numbers. A stream is
+//! *sequential* if, besides, all of one partition comes before any of the next. A sink needs that, and so does an
+//! exchange whose receivers must get sender 0's rows before sender 1's. Only there, and only if the stream is not
+//! sequential already, are rows held.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::plan::aggregate::Scope;
+use crate::plan::endpoint::Sink;
+use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
+use crate::plan::{NodeId, Op, Plan};
+
+pub fn lower(plan: Plan) -> PhysicalPlan {
+    let groups = plan.stages();
+    let stage_of: HashMap<NodeId, usize> =
+        groups.iter().enumerate().flat_map(|(stage, nodes)| nodes.iter().map(move |&node| (node, stage))).collect();
+    let is_exchange = |node: &NodeId| matches!(plan[*node].op, Op::Repartition(_));
+    let exchange = |node| Exchange { node, from: stage_of[&plan.input(node)], to: stage_of[&node] };
+    let exchanges = plan.upstream_first().into_iter().filter(is_exchange).map(exchange).collect();
+    let stage = |nodes: &Vec<NodeId>| Stage {
+        partitions: plan[nodes[0]].partitions,
+        operators: nodes.iter().copied().filter(|node| !is_exchange(node)).collect(),
+    };
+    PhysicalPlan { stages: groups.iter().map(stage).collect(), exchanges, holds: holds(&plan), plan }
+}
+
+fn holds(plan: &Plan) -> HashSet<NodeId> {
+    let nodes = plan.upstream_first();
+    let mut needs_order: HashSet<NodeId> = HashSet::default();
+    for &id in nodes.iter().rev() {
+        let readers_need_it = plan.readers(id).iter().any(|(reader, _)| needs_order.contains(reader));
+        if reads_in_order(&plan[id].op, readers_need_it) {
+            needs_order.insert(id);
+        }
+    }
+    let (mut sequential, mut holds) = (HashSet::default(), HashSet::default());
+    for id in nodes {
+        let input_is_sequential = plan.inputs(id).iter().all(|input| sequential.contains(input));
+        if plan[id].partitions == 1 || is_sequential(&plan[id].op, input_is_sequential) {
+            sequential.insert(id);
+        }
+        if matches!(plan[id].op, Op::Sink(_) | Op::Repartition(_)) && needs_order.contains(&id) && !input_is_sequential
+        {
+            holds.insert(id);
+        }
+    }
+    holds
+}
+
+/// Whether the order of an operator's input can be told from a result.
+fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
+    match op {
+        Op::Sink(sink) => *sink != Sink::Discard,
+        Op::Aggregate(aggregate) => aggregate.has_reducer(),
+        Op::Emit(_) | Op::Top(_) => true,
+        _ => readers_need_it,
+    }
+}
+
+fn is_sequential(op: &Op, input_is_sequential: bool) -> bool {
+    match op {
+        Op::Repartition(repartition) => repartition.gathers(),
+        Op::Emit(emit) => emit.keys.is_empty() && emit.scope == Scope::Batch,
+        Op::Top(top) if top.is_prefix() => input_is_sequential,
+        Op::Scan(_) | Op::Aggregate(_) | Op::Sort(_) | Op::Top(_) => true,
+        _ => input_is_sequential,
+    }
+}

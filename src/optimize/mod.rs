@@ -1,0 +1,72 @@
+//! Rewrites a logical plan into one that gives the same results with less work.
+//!
+//! A rule looks at one operator and says whether it changed the plan. This driver does all the walking: it applies the
+//! rules of each phase until none fires, and in debug builds checks the plan's invariants after each.
+
+mod rules;
+
+pub use rules::PHASES;
+
+use crate::plan::{NodeId, Plan, invariants};
+
+/// Rules that still fire after this many rounds are undoing each other's work.
+const MOST_ROUNDS: usize = 100;
+
+pub struct Rule {
+    pub name: &'static str,
+    walk: Walk,
+    apply: fn(&mut Plan, NodeId) -> bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Walk {
+    FromSources,
+    FromSinks,
+}
+
+pub fn rule_names() -> Vec<&'static str> {
+    let mut names: Vec<&str> = Vec::new();
+    for rule in PHASES.iter().flat_map(|phase| phase.iter()) {
+        if !names.contains(&rule.name) {
+            names.push(rule.name);
+        }
+    }
+    names
+}
+
+pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool) {
+    check(plan, "binding");
+    for phase in PHASES {
+        let rules: Vec<&Rule> = phase.iter().copied().filter(|rule| is_enabled(rule.name)).collect();
+        let is_settled =
+            (0..MOST_ROUNDS).any(|_| rules.iter().filter(|rule| apply_everywhere(rule, plan)).count() == 0);
+        debug_assert!(is_settled, "the rules reach no fixed point");
+    }
+}
+
+/// The plan with only the fields that some result needs.
+pub fn needed_fields_only(plan: &Plan) -> Plan {
+    let mut pruned = plan.clone();
+    apply_everywhere(&rules::push_projection::RULE, &mut pruned);
+    pruned
+}
+
+fn apply_everywhere(rule: &Rule, plan: &mut Plan) -> bool {
+    let mut nodes = plan.upstream_first();
+    if rule.walk == Walk::FromSinks {
+        nodes.reverse();
+    }
+    let fired = nodes.into_iter().filter(|&node| plan.contains(node) && (rule.apply)(plan, node)).count() > 0;
+    if fired {
+        check(plan, rule.name);
+    }
+    fired
+}
+
+fn check(plan: &Plan, after: &str) {
+    if cfg!(debug_assertions)
+        && let Err(problem) = invariants::check(plan)
+    {
+        panic!("the plan is broken after {after}: {problem}");
+    }
+}

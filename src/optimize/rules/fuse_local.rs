@@ -1,0 +1,25 @@
+//! Neighbouring row-by-row operators become one, which copies a field only when a step needs it, and only once.
+//!
+//! ```text
+//! filter a > 0 | each b = a * 2 | filter b < 9
+//! fused (filter a > 0, each b = a * 2, filter b < 9)
+//! ```
+//!
+//! An operator that has several readers ends a run, since fusing it into one of them would hide its rows from the rest.
+
+use crate::optimize::{Rule, Walk};
+use crate::plan::{NodeId, Op, Plan};
+
+pub const RULE: Rule = Rule { name: "fuse_local", walk: Walk::FromSources, apply };
+
+fn apply(plan: &mut Plan, id: NodeId) -> bool {
+    let Some(input) = plan.own_input(id).filter(|&input| plan[input].op.is_row_by_row() && plan[id].op.is_row_by_row())
+    else {
+        return false;
+    };
+    let first = plan.splice_out(input);
+    let mut steps = if let Op::Fused(steps) = first.op { steps } else { vec![first] };
+    steps.extend_from_slice(plan[id].steps());
+    (plan[id].op, plan[id].verb) = (Op::Fused(steps), "fused");
+    true
+}

@@ -1,0 +1,58 @@
+//! An operator gives out, and so decodes, computes or carries, only the fields that its readers need.
+//!
+//! ```text
+//! scan a, b, c | each x = a * 2, y = b * 2 | shuffle | project x
+//! scan a       | each x = a * 2            | shuffle | project x
+//! ```
+//!
+//! A shared stream keeps what any of its readers needs. Keys stay even if unused, since they decide how many rows there
+//! are, and so does the list of `each … in`. `peek` needs every field that it shows.
+
+use foldhash::HashSet;
+
+use crate::optimize::{Rule, Walk};
+use crate::plan::aggregate::Phase;
+use crate::plan::{FieldId, Node, NodeId, Op, Plan};
+
+pub const RULE: Rule = Rule { name: "push_projection", walk: Walk::FromSinks, apply };
+
+fn apply(plan: &mut Plan, id: NodeId) -> bool {
+    if matches!(plan[id].op, Op::Sink(_)) {
+        return false;
+    }
+    let needed: HashSet<FieldId> = plan.readers(id).into_iter().flat_map(|(reader, _)| needs(&plan[reader])).collect();
+    let node = &mut plan[id];
+    let before = node.fields.len();
+    node.fields.retain(|field| needed.contains(field));
+    drop_unused_work(node) || node.fields.len() < before
+}
+
+fn needs(reader: &Node) -> Vec<FieldId> {
+    let mut needs = reader.op.reads();
+    if reader.op.passes_fields() {
+        needs.extend(&reader.fields);
+    }
+    needs
+}
+
+fn drop_unused_work(node: &mut Node) -> bool {
+    match &mut node.op {
+        Op::Each(assignments) => {
+            let (mut used, before): (HashSet<FieldId>, _) = (node.fields.iter().copied().collect(), assignments.len());
+            for (field, value) in assignments.iter().rev() {
+                if used.contains(field) {
+                    used.extend(value.fields());
+                }
+            }
+            assignments.retain(|(field, _)| used.contains(field));
+            assignments.len() < before
+        }
+        Op::Aggregate(aggregate) => {
+            let (used, before): (HashSet<&FieldId>, _) = (node.fields.iter().collect(), aggregate.calls.len());
+            let is_partial = aggregate.phase == Phase::Partial;
+            aggregate.calls.retain(|call| used.contains(if is_partial { &call.partial[0] } else { &call.output }));
+            aggregate.calls.len() < before
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,54 @@
+//! Combiners are aggregated where their rows are, so that only partial results cross the repartition.
+//!
+//! ```text
+//! partition_by k | aggregate by k · avg(x)
+//! partial aggregate by k · avg(x) | partition_by k | final aggregate by k · avg(x)
+//! ```
+//!
+//! One reducer keeps the whole operator after the repartition, since it must see every row in order. So does a combiner
+//! that calls `partition_index()` or `partition_count()`: its clauses stand after the repartition.
+
+use foldhash::HashMap;
+
+use crate::optimize::{Rule, Walk};
+use crate::plan::aggregate::{Aggregate, Call, Phase, Scope};
+use crate::plan::{Fields, Node, NodeId, Op, Plan};
+
+pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, apply };
+
+fn apply(plan: &mut Plan, id: NodeId) -> bool {
+    let Op::Aggregate(whole) = &plan[id].op else { return false };
+    let can_split = whole.phase == Phase::Whole
+        && whole.scope == Scope::Batch
+        && !whole.calls.is_empty()
+        && whole.calls.iter().all(|call| call.function.is_combiner() && !call.function.reads_placement());
+    can_split && split(plan, id)
+}
+
+/// Puts a partial aggregate before the repartition that the aggregate at `id` implies, if that is still there.
+pub fn split(plan: &mut Plan, id: NodeId) -> bool {
+    let (Some(exchange), Op::Aggregate(whole)) = (plan.implied_repartition(id), &plan[id].op) else { return false };
+    let mut whole = whole.clone();
+    name_partial_results(&mut whole.calls, &mut plan.fields);
+    let partial = Aggregate { phase: Phase::Partial, ..whole.clone() };
+    let (fields, partitions) = (partial.outputs(), plan[plan.input(exchange)].partitions);
+    plan[exchange].fields = fields.clone();
+    plan[id].op = Op::Aggregate(Aggregate { phase: Phase::Final, ..whole });
+    let partial = Node { op: Op::Aggregate(partial), verb: plan[id].verb, fields, partitions, span: plan[id].span };
+    plan.insert_before(exchange, 0, partial);
+    true
+}
+
+/// `avg.sum` and `avg.n`, and for a second `avg`, `avg2.sum` and `avg2.n`.
+fn name_partial_results(calls: &mut [Call], fields: &mut Fields) {
+    let mut uses: HashMap<String, usize> = HashMap::default();
+    for call in calls {
+        let name = call.function.name().to_owned();
+        let prefix = match *uses.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1) {
+            1 => name,
+            nth => format!("{name}{nth}"),
+        };
+        let parts = call.partial_parts(fields).into_iter();
+        call.partial = parts.map(|part| fields.add_unnamed(format!("{prefix}.{}", part.name), part.ty)).collect();
+    }
+}
