@@ -31,6 +31,9 @@ mod io;
 mod lower;
 mod optimize;
 mod plan;
+#[cfg(test)]
+#[path = "../planner-tests/runner.rs"]
+mod planner_tests;
 mod runtime;
 mod secrets;
 mod syntax;
