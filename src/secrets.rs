@@ -10,13 +10,19 @@ const SHORTEST_HIDDEN: usize = 3;
 static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 pub fn read(name: &str) -> Result<String, VarError> {
-    let value = std::env::var(name)?;
+    std::env::var(name).inspect(|value| remember(value))
+}
+
+pub fn remember(value: &str) {
     let mut secrets = SECRETS.lock();
-    if value.len() >= SHORTEST_HIDDEN && !secrets.contains(&value) {
-        secrets.extend([value.clone(), value.escape_debug().to_string()]);
+    if value.len() >= SHORTEST_HIDDEN && !secrets.iter().any(|known| known == value) {
+        secrets.extend([value.to_owned(), value.escape_debug().to_string()]);
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     }
-    Ok(value)
+}
+
+pub fn are_in_use() -> bool {
+    !SECRETS.lock().is_empty()
 }
 
 pub fn hide(text: &str) -> String {

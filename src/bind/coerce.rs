@@ -11,6 +11,8 @@ pub fn exact_digits(expr: &Expr) -> Option<(i128, u8)> {
     match expr.op {
         ExprOp::Exact { digits, scale } => Some((digits, scale)),
         ExprOp::Literal(Value::Int(value)) => Some((value.into(), 0)),
+        // `-0.0` stays a negation, so that as a float it keeps its sign.
+        ExprOp::Call(Function::Negate) => exact_digits(&expr.args[0]).filter(|(digits, _)| *digits == 0),
         _ => None,
     }
 }
@@ -24,10 +26,10 @@ pub fn rescale((digits, scale): (i128, u8), new_scale: u8) -> Option<i128> {
 /// An expression's type when it stands beside `other`: its exact literals are decimals where that has decimals.
 pub fn type_beside(expr: &Expr, other: &Type) -> Type {
     match (&expr.op, &expr.ty, other) {
-        (ExprOp::Exact { digits, scale }, _, Type::Decimal { .. }) => {
+        (_, Type::Float, Type::Decimal { .. }) => exact_digits(expr).map_or(Type::Float, |(digits, scale)| {
             let length = digits.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1);
-            Type::Decimal { precision: length.max(*scale), scale: *scale }
-        }
+            Type::Decimal { precision: length.max(scale), scale }
+        }),
         (ExprOp::Call(Function::MakeList), _, Type::List(element)) => {
             let common = expr.args.iter().try_fold(Type::Null, |common, arg| common.common(&type_beside(arg, element)));
             common.map_or_else(|| expr.ty.clone(), Type::list)
@@ -42,12 +44,26 @@ pub fn type_beside(expr: &Expr, other: &Type) -> Type {
     }
 }
 
+/// A type that has a decimal wherever either has one.
+fn decimals_of_both(a: &Type, b: &Type) -> Type {
+    match (a, b) {
+        (Type::List(a), Type::List(b)) => Type::list(decimals_of_both(a, b)),
+        (Type::Record(own), Type::Record(others)) => Type::record(own.iter().map(|field| {
+            let twin = others.iter().find(|other| other.name == field.name).unwrap_or(field);
+            Field::new(&field.name, decimals_of_both(&field.ty, &twin.ty))
+        })),
+        (Type::Decimal { .. } | Type::List(_) | Type::Record(_), _) => a.clone(),
+        _ => b.clone(),
+    }
+}
+
 /// The common type. `what` names the expressions in a message, as in "the elements of a list".
 pub fn common_type(exprs: &[&Expr], what: &str) -> Result<Type, Diagnostic> {
-    let decimal =
-        exprs.iter().map(|expr| &expr.ty).find(|ty| ty.contains(&|part| matches!(part, Type::Decimal { .. })));
+    let decimals =
+        exprs.iter().map(|expr| &expr.ty).filter(|ty| ty.contains(&|part| matches!(part, Type::Decimal { .. })));
+    let decimal = decimals.cloned().reduce(|a, b| decimals_of_both(&a, &b));
     exprs.iter().try_fold(Type::Null, |common, expr| {
-        let ty = decimal.map_or_else(|| expr.ty.clone(), |decimal| type_beside(expr, decimal));
+        let ty = decimal.as_ref().map_or_else(|| expr.ty.clone(), |decimal| type_beside(expr, decimal));
         common.common(&ty).ok_or_else(|| {
             let error =
                 Diagnostic::at(expr.span, format!("{what} must have a common type, but {common} and {ty} have none"));

@@ -41,13 +41,15 @@ pub struct ExprBinder<'a> {
     pub fields: &'a mut Fields,
     /// The aggregate calls met under [`Scope::Group`].
     pub collected: Collected,
+    /// While an accumulator's type is being found, `null + 1s` must not be guessed to be a duration.
+    pub null_is_unknown: bool,
     nodes: usize,
     depth: u32,
 }
 
 impl<'a> ExprBinder<'a> {
     pub fn new(definitions: &'a Definitions<'a>, fields: &'a mut Fields) -> Self {
-        ExprBinder { definitions, fields, collected: Collected::default(), nodes: 0, depth: 0 }
+        ExprBinder { definitions, fields, collected: Collected::default(), null_is_unknown: false, nodes: 0, depth: 0 }
     }
 
     pub fn bind(&mut self, expr: &ast::Expr, scope: Scope) -> Result<Expr, Diagnostic> {
@@ -60,6 +62,11 @@ impl<'a> ExprBinder<'a> {
 
     pub fn bind_all(&mut self, exprs: &[ast::Expr], scope: Scope) -> Result<Vec<Expr>, Diagnostic> {
         exprs.iter().map(|expr| self.bind(expr, scope)).collect()
+    }
+
+    /// The argument that leaves a call's type unknown for now.
+    pub fn unknown_among<'e>(&self, arguments: impl IntoIterator<Item = &'e Expr>) -> Option<Expr> {
+        arguments.into_iter().find(|argument| self.null_is_unknown && argument.ty == Type::Null).cloned()
     }
 
     /// Accounts for a tree that is about to be made here.
@@ -103,7 +110,11 @@ impl<'a> ExprBinder<'a> {
             },
             ExprKind::Binary(op, left, right) => {
                 operators::check_spelling(*op, left, right, span)?;
-                operators::binary(*op, self.bind(left, scope)?, self.bind(right, scope)?, span)
+                let (left, right) = (self.bind(left, scope)?, self.bind(right, scope)?);
+                match self.unknown_among([&left, &right]).filter(|_| op.is_arithmetic()) {
+                    Some(unknown) => Ok(unknown),
+                    None => operators::binary(*op, left, right, span),
+                }
             }
             ExprKind::If(condition, then, otherwise) => operators::conditional(
                 self.bind(condition, scope)?,

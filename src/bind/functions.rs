@@ -66,6 +66,9 @@ impl ExprBinder<'_> {
             Expr::call(Function::ParseJson, vec![text], type_of(&arguments.positional[1])?, span)
         } else {
             let args = self.bind_all(&arguments.positional, scope)?;
+            if let Some(unknown) = self.unknown_among(&args).filter(|_| name == "truncate") {
+                return Ok(unknown);
+            }
             Call { name, args, zone: zone.clone().map(|(zone, _)| zone), span }.resolve()?
         };
         if let ExprOp::Call(function) = &call.op {
@@ -79,7 +82,19 @@ impl ExprBinder<'_> {
                 },
             )?;
         }
+        remember_if_secret(&call);
         Ok(call)
+    }
+}
+
+/// Text that is computed from a secret is one too.
+fn remember_if_secret(call: &Expr) {
+    if secrets::are_in_use()
+        && call.has_secret()
+        && call.is_constant()
+        && let Ok(Value::String(text)) = eval::constant(call)
+    {
+        secrets::remember(&text);
     }
 }
 

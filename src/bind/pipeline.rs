@@ -146,7 +146,14 @@ impl Binder<'_> {
                 let help = "to write a stream and use it too, name it with `let` and read it twice";
                 return Err(Diagnostic::at(span, "`into` must be the last step, and cannot be in a `let`").help(help));
             }
-            _ => _ = self.bind_groupable(stream, &[], step)?,
+            Operator::Aggregate(_)
+            | Operator::PartitionAggregate(_)
+            | Operator::MinBy(_)
+            | Operator::MaxBy(_)
+            | Operator::Take(..) => {
+                self.bind_groupable(stream, &[], step)?;
+            }
+            Operator::GroupBy(_) => unreachable!("`group_by` is bound with the step after it"),
         }
         Ok(())
     }

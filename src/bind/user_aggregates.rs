@@ -153,6 +153,7 @@ impl ExprBinder<'_> {
         names: [&str; N],
     ) -> Result<[Clause; N], Diagnostic> {
         let mut ty = Type::Null;
+        self.null_is_unknown = true;
         for _ in 0..MOST_ROUNDS {
             let before = ty.clone();
             let mut clauses: Vec<Clause> = Vec::new();
@@ -165,7 +166,7 @@ impl ExprBinder<'_> {
                 })?;
                 clauses.push(clause);
             }
-            if ty == before {
+            if ty == before && !std::mem::take(&mut self.null_is_unknown) {
                 let mut clauses = clauses.into_iter().map(|clause| widened(clause, &ty));
                 return Ok(std::array::from_fn(|_| clauses.next().expect("there is a clause for each name")));
             }

@@ -135,7 +135,10 @@ pub fn compact_rows(rows: &Rows) -> Rows {
 
 /// A record's fields, each null where the record is.
 pub fn record_parts(records: &ArrayRef) -> Vec<ArrayRef> {
-    records.as_struct().flatten().1
+    let parts = records.as_struct().columns().iter();
+    let Some(nulls) = records.nulls().filter(|nulls| nulls.null_count() > 0) else { return parts.cloned().collect() };
+    let rows = UInt32Array::new((0..records.len() as u32).collect(), Some(nulls.clone()));
+    parts.map(|part| take(part, &rows)).collect()
 }
 
 /// Every element of some lists, in order, and the row of the list that each came from.

@@ -54,8 +54,15 @@ fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
     match op {
         Op::Sink(sink) => *sink != Sink::Discard,
         Op::Aggregate(aggregate) => aggregate.has_reducer(),
-        Op::Emit(_) | Op::Top(_) => true,
-        _ => readers_need_it,
+        Op::Emit(_) | Op::Top(_) | Op::Peek { .. } => true,
+        Op::Fused(steps) => steps.iter().any(|step| reads_in_order(&step.op, readers_need_it)),
+        Op::Scan(_)
+        | Op::Each(_)
+        | Op::Filter(_)
+        | Op::Expand { .. }
+        | Op::Project
+        | Op::Repartition(_)
+        | Op::Sort(_) => readers_need_it,
     }
 }
 
@@ -65,6 +72,12 @@ fn is_sequential(op: &Op, input_is_sequential: bool) -> bool {
         Op::Emit(emit) => emit.keys.is_empty() && emit.scope == Scope::Batch,
         Op::Top(top) if top.is_prefix() => input_is_sequential,
         Op::Scan(_) | Op::Aggregate(_) | Op::Sort(_) | Op::Top(_) => true,
-        _ => input_is_sequential,
+        Op::Each(_)
+        | Op::Filter(_)
+        | Op::Expand { .. }
+        | Op::Project
+        | Op::Peek { .. }
+        | Op::Fused(_)
+        | Op::Sink(_) => input_is_sequential,
     }
 }

@@ -140,12 +140,12 @@ impl AggregateFunction {
         }
     }
 
-    /// Whether a clause asks which partition it is in.
+    /// Whether a clause that sees single rows asks which partition it is in.
     pub fn reads_placement(&self) -> bool {
         let clauses = match self {
             AggregateFunction::Builtin(_) => vec![],
-            AggregateFunction::Combiner(it) => vec![&it.init, &it.combine, &it.zero, &it.finish],
-            AggregateFunction::Reducer(it) => vec![&it.init, &it.reduce, &it.finish],
+            AggregateFunction::Combiner(it) => vec![&it.init, &it.combine],
+            AggregateFunction::Reducer(it) => vec![&it.init, &it.reduce],
         };
         clauses.iter().any(|clause| clause.body.reads_placement())
     }

@@ -86,7 +86,11 @@ impl Program {
         let mut writers = HashMap::new();
         for &id in &plan.sinks {
             if let Op::Sink(sink) = &plan[id].op {
-                writers.insert(id, write::open(sink, &plan.fields.list(&plan[id].fields), format)?);
+                let writer = write::open(sink, &plan.fields.list(&plan[id].fields), format)?;
+                writers.insert(
+                    id,
+                    if sink.prints() && plan.sinks.len() > 1 { write::until_closed(writer) } else { writer },
+                );
             }
         }
         let executor = Executor::new(physical, &Endpoints { inputs: &self.inputs, writers: &writers }, settings)?;

@@ -28,6 +28,7 @@ pub struct Emit<'a> {
     emit: Option<Evaluator>,
     complete: Option<Evaluator>,
     partitions: Mutex<BTreeMap<u32, States>>,
+    morsel_rows: usize,
 }
 
 struct States {
@@ -68,6 +69,7 @@ impl<'a> Emit<'a> {
             emit: aggregator.emit.as_ref().map(Evaluator::of_clause),
             complete: aggregator.complete.as_ref().map(Evaluator::of_clause),
             partitions: Mutex::default(),
+            morsel_rows: site.settings.morsel_rows,
         }
     }
 
@@ -80,7 +82,7 @@ impl<'a> Emit<'a> {
         emitted.add(&self.begin, &states.values[states.values.len() - 1..], owner, place)
     }
 
-    fn fold(&self, states: &mut States, rows: &Rows, place: Place) -> Result<Rows> {
+    fn fold(&self, states: &mut States, rows: &Rows, place: Place, out: &Output) -> Result {
         let (keys, mut groups, mut emitted) = (rows.select(&self.keys).columns, Vec::new(), Emitted::default());
         states.table.assign(&keys, rows.len, &mut groups);
         let mut inputs = vec![Value::Null; 1 + self.arguments.len()];
@@ -96,27 +98,34 @@ impl<'a> Emit<'a> {
             inputs[0] = self.aggregate.value(&inputs, place)?;
             emitted.add(&self.emit, &inputs, row, place)?;
             std::mem::swap(&mut inputs[0], &mut states.values[group]);
+            self.send(&mut emitted, self.morsel_rows, &keys, place, out)?;
         }
-        Ok(self.rows(emitted, &keys))
+        self.send(&mut emitted, 1, &keys, place, out)
     }
 
-    fn complete(&self, mut states: States, place: Place) -> Result<Rows> {
-        let mut emitted = Emitted::default();
+    fn complete(&self, mut states: States, place: Place, out: &Output) -> Result {
+        let (keys, mut emitted) = (states.table.keys(), Emitted::default());
         if states.values.len() < states.table.len() {
             self.begin(&mut states, &mut emitted, 0, place)?;
         }
         for (group, state) in states.values.iter().enumerate() {
             emitted.add(&self.complete, std::slice::from_ref(state), group, place)?;
+            self.send(&mut emitted, self.morsel_rows, &keys, place, out)?;
         }
-        Ok(self.rows(emitted, &states.table.keys()))
+        self.send(&mut emitted, 1, &keys, place, out)
     }
 
-    fn rows(&self, emitted: Emitted, keys: &[ArrayRef]) -> Rows {
+    /// Sends what has been emitted, if that is at least `fewest` rows.
+    fn send(&self, emitted: &mut Emitted, fewest: usize, keys: &[ArrayRef], place: Place, out: &Output) -> Result {
+        if emitted.elements.len() < fewest {
+            return Ok(());
+        }
+        let emitted = std::mem::take(emitted);
         let (elements, owners) =
             (Value::array(&emitted.elements, &self.plan.aggregator.element), emitted.owners.into());
         let parts = unpack(&elements, matches!(self.plan.into, Unpack::Parts(_)), self.plan.into.fields().len());
         let columns = keys.iter().map(|key| select::take(key, &owners)).chain(parts);
-        Rows::new(columns.collect(), emitted.elements.len()).select(&self.output)
+        out.send(place.partition, Rows::new(columns.collect(), emitted.elements.len()).select(&self.output))
     }
 }
 
@@ -129,12 +138,10 @@ impl Operator for Emit<'_> {
         let Waiting::Morsel(Morsel { partition, rows }) = waiting else {
             unreachable!("an aggregator waits with morsels")
         };
-        let emitted = self.fold(
-            self.partitions.lock().entry(partition).or_insert_with(|| self.no_states()),
-            &rows,
-            out.place(partition),
-        )?;
-        out.send(partition, emitted)
+        let mut states = self.partitions.lock().remove(&partition).unwrap_or_else(|| self.no_states());
+        self.fold(&mut states, &rows, out.place(partition), out)?;
+        self.partitions.lock().insert(partition, states);
+        Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
@@ -142,8 +149,6 @@ impl Operator for Emit<'_> {
         for partition in answering_partitions(&self.plan.keys, self.plan.scope, driver) {
             partitions.entry(partition).or_insert_with(|| self.no_states());
         }
-        driver.run(partitions.into_iter(), |(partition, states), out| {
-            out.send(partition, self.complete(states, out.place(partition))?)
-        })
+        driver.run(partitions.into_iter(), |(partition, states), out| self.complete(states, out.place(partition), out))
     }
 }

@@ -22,6 +22,9 @@ const MOST_DROPPED_UNCOPIED: f64 = 0.7;
 /// About how many morsels' worth of list elements are made at once.
 const MORSELS_PER_EXPANSION: usize = 4;
 
+/// Short lists may be followed by long ones.
+const MOST_LISTS_AT_ONCE: usize = 1024;
+
 pub struct Local {
     steps: Vec<Step>,
     /// How many cells a frame needs. The input's columns are the first.
@@ -133,7 +136,7 @@ impl Local {
             let some = inputs.slice(start, expand.rows_at_once.load(Relaxed).min(inputs.len - start));
             let (elements, owners) = select::flatten(&list.array(&some.columns, some.len, place)?);
             let fitting = MORSELS_PER_EXPANSION * self.morsel_rows * some.len / elements.len().max(1);
-            expand.rows_at_once.store(fitting.clamp(1, 16 * some.len), Relaxed);
+            expand.rows_at_once.store(fitting.clamp(1, MOST_LISTS_AT_ONCE.min(16 * some.len)), Relaxed);
             let parts = Rows::new(unpack(&elements, expand.unpacks, expand.into.len()), elements.len());
             for (piece, owners) in parts.chunks(self.morsel_rows).zip(owners.values().chunks(self.morsel_rows)) {
                 out.check_wanted()?;

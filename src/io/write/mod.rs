@@ -16,6 +16,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod until_closed;
 
 use std::io;
 use std::path::Path;
@@ -29,6 +30,8 @@ use self::sink::{DirectoryWriter, Discard, FileWriter};
 pub use self::staging::remove_staged_files;
 use self::table::Table;
 use self::text::{Compression, Text};
+pub use until_closed::until_closed;
+
 use crate::data::{Field, Rows};
 use crate::io::IoError;
 use crate::plan::endpoint::{FileFormat, FileSink, Sink};
