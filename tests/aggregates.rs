@@ -1,0 +1,131 @@
+//! Built-in aggregates, grouping, and a program's own three kinds of aggregator.
+
+use crate::support::{prints, prints_after};
+
+const SCORES: &str = "from rows([{k: 'a', x: null}, {k: 'b', x: 2}, {k: 'a', x: 8}, {k: null, x: 2}, {k: 'b', x: 4}])";
+
+#[test]
+fn built_in_aggregates() {
+    for hint in [1, 3] {
+        prints_after(
+            &format!("{SCORES} | parallelism_hint {hint}"),
+            &[
+                ("aggregate count(), count(x), big = count_if(x > 2)", "count,count_x,big / 5,4,2"),
+                ("aggregate a = count_distinct(x), b = approx_distinct(k)", "a,b / 3,2"),
+                ("aggregate sum(x), avg(x), min(x), max(k)", "sum_x,avg_x,min_x,max_k / 16,4.0,2,b"),
+                ("aggregate v = round(variance(x), 6), s = round(stddev(x), 3)", "v,s / 8.0,2.828"),
+                (
+                    "aggregate m = median(x), q = quantile(x, 0.75), top = approx_quantile(x, 1)",
+                    "m,q,top / 3.0,5.0,8.0",
+                ),
+                ("aggregate a = any(x > 7), b = all(x > 1), c = all(x > 2)", "a,b,c / true,true,false"),
+                ("aggregate first(x), last(x), all = collect(x)", r#"first_x,last_x,all / ,4,"[null,2,8,2,4]""#),
+                ("aggregate spread = (max(x) - min(x)) / count(x) + 1", "spread / 2.5"),
+                ("aggregate d = sum(decimal(x, 4, 2)), t = sum(x * 1m)", "d,t / 16.00,960s"),
+            ],
+        );
+    }
+}
+
+#[test]
+fn aggregates_of_no_rows() {
+    prints_after(
+        "from range(0)",
+        &[
+            (
+                "aggregate c = count(), d = count_distinct(n), s = sum(n), a = any(n > 0), b = all(n > 0)",
+                "c,d,s,a,b / 0,0,0,false,true",
+            ),
+            (
+                "aggregate a = avg(n), m = min(n), q = median(n), v = variance(n), f = first(n), l = collect(n)",
+                "a,m,q,v,f,l / ,,,,,[]",
+            ),
+            ("group_by n | aggregate count()", "n,count"),
+        ],
+    );
+}
+
+#[test]
+fn a_sum_overflows_only_if_its_total_does() {
+    prints(&[(
+        "from rows([{x: 9223372036854775807}, {x: 5}, {x: -6}]) | aggregate sum(x)",
+        "sum_x / 9223372036854775806",
+    )]);
+}
+
+#[test]
+fn groups() {
+    prints_after(
+        SCORES,
+        &[
+            ("group_by k | aggregate count(), sum(x) | sort k", "k,count,sum_x / a,2,8 / b,2,6 / ,1,2"),
+            ("group_by k | parallelism_hint 4 | aggregate last(x) | sort k", "k,last_x / a,8 / b,4 / ,2"),
+            ("group_by big = x > 2 | aggregate count() | sort big", "big,count / false,2 / true,2 / ,1"),
+            ("group_by k | aggregate label = k + string(count()) | sort k", "k,label / a,a2 / b,b2 / ,"),
+            ("group_by k, x | aggregate c = count() | aggregate count()", "count / 5"),
+            (
+                "parallelism_hint 2 | group_by k | partition_aggregate count() | sort k, count",
+                "k,count / a,2 / b,1 / b,1 / ,1",
+            ),
+        ],
+    );
+    prints(&[(
+        "from rows([{x: 0.0}, {x: -0.0}, {x: float('NaN')}, {x: sqrt(-1)}, {x: 1e308}])
+         | group_by x | aggregate c = count() | sort x | project c",
+        "c / 2 / 1 / 2",
+    )]);
+}
+
+#[test]
+fn a_combiner_of_ones_own() {
+    let definition = "combiner spread(x) {
+        init = {low: x, high: x},
+        combine(a, b) = {low: least(a.low, b.low), high: greatest(a.high, b.high)},
+        zero = {low: null, high: null},
+        finish(both) = (both.high - both.low) ?? -1,
+    };";
+    prints_after(
+        &format!("{definition} from range(30_000) | parallelism_hint 3"),
+        &[
+            ("aggregate s = spread(n), count()", "s,count / 29999,30000"),
+            ("partition_aggregate s = spread(n)", "s / 9999 / 9999 / 9999"),
+            ("group_by k = n // 20_000 | aggregate s = spread(n) | sort k", "k,s / 0,19999 / 1,9999"),
+            ("filter n < 0 | aggregate s = spread(n)", "s / -1"),
+        ],
+    );
+}
+
+#[test]
+fn a_reducer_of_ones_own() {
+    let definitions = "reducer digits(x) { init = 0, reduce(acc) = acc * 10 + (x ?? 9) };
+        reducer halving(x) { init = 0, reduce(acc) = acc / 2 + x, finish(acc) = -acc };";
+    prints_after(
+        &format!("{definitions} from range(1, 6) | parallelism_hint 2"),
+        &[
+            ("aggregate d = digits(n), sum(n)", "d,sum_n / 12345,15"),
+            ("aggregate d = digits(if n != 3 then n else null)", "d / 12945"),
+            ("partition_aggregate d = digits(n)", "d / 123 / 45"),
+            ("group_by k = n % 2 | aggregate d = digits(n) | sort k", "k,d / 0,24 / 1,135"),
+            ("filter n > 9 | aggregate d = digits(n)", "d / 0"),
+            ("filter n < 4 | aggregate h = halving(n)", "h / -4.25"),
+        ],
+    );
+}
+
+#[test]
+fn an_aggregator_of_ones_own() {
+    let definitions = "aggregator framed(x) {
+            init = 100, begin(s) = [s], aggregate(s) = s + x,
+            emit(s) = if x % 2 == 0 then [s] else [], complete(s) = [-s]
+        };
+        aggregator numbered(x) { init = 0, aggregate(s) = s + 1, emit(s) = [{rank: s, value: x}] };";
+    prints_after(
+        &format!("{definitions} from range(1, 5) | parallelism_hint 2"),
+        &[
+            ("aggregate v in framed(n)", "v / 100 / 103 / 110 / -110"),
+            ("partition_aggregate v in framed(n)", "v / 100 / 103 / -103 / 100 / 107 / -107"),
+            ("filter n > 9 | aggregate v in framed(n)", "v / 100 / -100"),
+            ("group_by k = n % 2 | aggregate i, x in numbered(n) | sort x", "k,i,x / 1,1,1 / 0,1,2 / 1,2,3 / 0,2,4"),
+        ],
+    );
+}

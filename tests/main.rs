@@ -1,0 +1,12 @@
+//! Runs the built binary as a user would. `support` has the helpers; most tests are tables of programs and their rows.
+
+mod aggregates;
+mod commands;
+mod errors;
+mod expressions;
+mod files;
+mod manual;
+mod operators;
+mod order;
+mod partitions;
+mod support;
