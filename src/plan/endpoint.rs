@@ -1,6 +1,7 @@
 //! Where rows come from and where they go, as a program states it.
 
-use crate::data::Field;
+use crate::compute::functions::Comparison;
+use crate::data::{Field, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileFormat {
@@ -43,6 +44,17 @@ pub struct SourceField {
     pub field: Field,
     /// Why it cannot be read. That is an error only for a program that needs it; a scan gives nulls for it.
     pub unreadable: Option<String>,
+}
+
+/// A test of a source's fields, which lets a reader skip rows that cannot pass it. A reader may give them all the same.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// The value is not null, and has the type of the field at this position.
+    Compare(usize, Comparison, Value),
+    IsNull(usize),
+    IsNotNull(usize),
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -21,6 +21,7 @@ impl Scan {
     pub fn new(site: Site, scan: &source::Scan, inputs: &[Box<dyn Input>]) -> Result<Scan> {
         let request = ReadRequest {
             columns: positions(&scan.offered, &site.node.fields),
+            conditions: Vec::new(),
             batch_rows: scan.source.batch_rows,
             partitions: site.node.partitions,
             morsel_rows: site.settings.morsel_rows,

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use crate::data::Rows;
 use crate::io::IoError;
-use crate::plan::endpoint::{FileFormat, FileSource, SourceField};
+use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
 
 /// Finds a source's files and learns their fields from a sample of each.
 pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
@@ -44,6 +44,9 @@ pub trait Input: Send + Sync {
 pub struct ReadRequest {
     /// The positions among [`Input::fields`] to decode, ascending. With none, rows are still checked and counted.
     pub columns: Vec<usize>,
+    /// All must hold of a row that is wanted. Positions are among [`Input::fields`], and need not be in `columns`.
+    /// A row that is skipped still takes its place in its batch and partition.
+    pub conditions: Vec<Condition>,
     /// The most rows in a batch. Without it the whole source is one batch.
     pub batch_rows: Option<u64>,
     /// How many partitions each batch is dealt to, in consecutive runs.

@@ -156,7 +156,14 @@ fn csv_reads_back_the_same() {
         let input = inspect(&FileSource { format: file.format, paths: vec![file.path], schema: Vec::new() }).unwrap();
         assert!(input.fields().iter().map(|source| &source.field).eq(&data.fields));
         let columns = (0..data.fields.len()).collect();
-        let request = ReadRequest { columns, batch_rows: None, partitions: 1, morsel_rows: 64, chunk_bytes: 1000 };
+        let request = ReadRequest {
+            columns,
+            conditions: Vec::new(),
+            batch_rows: None,
+            partitions: 1,
+            morsel_rows: 64,
+            chunk_bytes: 1000,
+        };
         let mut reader = input.reader(request).unwrap();
         let morsels = std::iter::from_fn(|| reader.next_task().unwrap()).flat_map(|task| task.morsels);
         let read: Vec<Vec<Value>> = morsels.flat_map(|rows| values_by_row(&rows.unwrap())).collect();

@@ -1,13 +1,15 @@
 //! Parquet and Arrow IPC: files that state their types and hold their rows in parts that decode on their own.
 //!
 //! A format is a [`Table`]. `types` says what each Arrow type is in the language, `convert` makes it so, and `reader`
-//! deals the parts to batches, partitions and tasks.
+//! deals the parts to batches, partitions and tasks. `prune` passes over the parts that `statistics` show to be unwanted.
 
 mod convert;
 mod guard;
 mod ipc;
 mod parquet;
+mod prune;
 mod reader;
+mod statistics;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -16,7 +18,7 @@ mod types;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
 use super::file::SourceFile;
@@ -50,6 +52,28 @@ trait Part: Send + Sync {
 
     /// Decodes `len` rows from `start` on, at most `morsel_rows` at a time.
     fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure>;
+
+    /// What the file says of the column at this position, which need not be one that is decoded.
+    fn statistics(&self, _column: usize) -> Option<Statistics> {
+        None
+    }
+}
+
+/// What is known of one column of a part without decoding it.
+struct Statistics {
+    nulls: Option<u64>,
+    /// Bounds of the values other than null and NaN, as arrays of one row. No row need have them.
+    min: Option<ArrayRef>,
+    max: Option<ArrayRef>,
+    may_have_nan: bool,
+}
+
+/// How a field of the source is read from one file.
+struct Column {
+    field: Field,
+    /// Its position in the file. Without one it is all nulls.
+    stored: Option<usize>,
+    is_declared: bool,
 }
 
 struct TableFile {

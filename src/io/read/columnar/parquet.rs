@@ -9,7 +9,7 @@ use parquet::basic::Type as PhysicalType;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::storage::{Location, Storage};
-use super::{Batches, Failure, Part, Parts, Table};
+use super::{Batches, Failure, Part, Parts, Statistics, Table, statistics};
 use crate::io::read::file::SourceFile;
 
 pub fn open(file: &Arc<SourceFile>) -> Result<Box<dyn Table>, Failure> {
@@ -128,5 +128,9 @@ impl Part for RowGroup {
             builder = builder.with_offset(start).with_limit(len);
         }
         Ok(Box::new(builder.build()?.map(|batch| Ok(batch?))))
+    }
+
+    fn statistics(&self, column: usize) -> Option<Statistics> {
+        statistics::read(&self.scan.metadata, self.position, column)
     }
 }

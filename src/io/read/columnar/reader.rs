@@ -7,8 +7,9 @@ use arrow::array::{RecordBatch, new_null_array};
 use hashbrown::HashMap;
 
 use super::convert::convert;
-use super::{Batches, Part, Parts, TableFile, Tables};
-use crate::data::{Field, Rows, quote_name};
+use super::prune::Pruner;
+use super::{Batches, Column, Part, Parts, TableFile, Tables};
+use crate::data::{Rows, quote_name};
 use crate::io::IoError;
 use crate::io::read::{Morsels, ReadRequest, Reader, Task};
 
@@ -39,6 +40,8 @@ struct OpenFile {
 
 struct OpenPart {
     part: Arc<dyn Part>,
+    /// No row of it is wanted. Its rows are dealt all the same, so that the others go where they would have.
+    is_skipped: bool,
     rows_dealt: usize,
     /// If the part is being decoded in order: the morsels to come, and what is left of the latest.
     in_order: Option<(Morsels, Rows)>,
@@ -76,7 +79,9 @@ impl TableReader {
                 return Ok(true);
             }
             if let Some(part) = file.scan.file.guarded(|| file.parts.next().transpose())? {
-                self.file = Some(OpenFile { part: Some(OpenPart { part, rows_dealt: 0, in_order: None }), ..file });
+                let is_skipped = file.scan.pruner.rules_out(&*part);
+                let part = Some(OpenPart { part, is_skipped, rows_dealt: 0, in_order: None });
+                self.file = Some(OpenFile { part, ..file });
             }
         }
     }
@@ -113,6 +118,10 @@ impl OpenPart {
     /// Up to `limit` more rows, and how many they are.
     fn deal(&mut self, scan: &Arc<Scan>, limit: usize, has_short_runs: bool) -> Result<(usize, Morsels), IoError> {
         let (start, left) = (self.rows_dealt, self.part.rows() - self.rows_dealt);
+        if self.is_skipped {
+            self.rows_dealt += left.min(limit);
+            return Ok((left.min(limit), Box::new(iter::empty())));
+        }
         if self.in_order.is_none() && has_short_runs && limit < left {
             self.in_order = Some((scan.morsels(&self.part, start, left), Rows::default()));
         }
@@ -138,16 +147,10 @@ struct Scan {
     /// The positions in the file to decode, ascending.
     stored: Vec<usize>,
     columns: Vec<Column>,
+    pruner: Pruner,
     morsel_rows: usize,
     /// Whether its rows may go to several partitions.
     may_split: bool,
-}
-
-struct Column {
-    field: Field,
-    /// Its position in the file. Without one it is all nulls.
-    stored: Option<usize>,
-    is_declared: bool,
 }
 
 impl Scan {
@@ -165,7 +168,8 @@ impl Scan {
         let mut stored: Vec<usize> = columns.iter().filter_map(|column| column.stored).collect();
         stored.sort_unstable();
         let may_split = file.file.plain_path().is_some() && file.table.rows().is_some();
-        Scan { file: file.clone(), stored, columns, morsel_rows: request.morsel_rows.max(1), may_split }
+        let pruner = Pruner::new(&request.conditions, &|position| column(&position));
+        Scan { file: file.clone(), stored, columns, pruner, morsel_rows: request.morsel_rows.max(1), may_split }
     }
 
     /// Exactly `len` rows of a part, or an error and then nothing. No work is done until they are asked for.

@@ -31,7 +31,7 @@ pub fn open(format: FileFormat, folder: &Path, paths: &[&str], schema: &[Field])
 
 pub fn request(input: &dyn Input, chunk_bytes: usize) -> ReadRequest {
     let columns = (0..input.fields().len()).collect();
-    ReadRequest { columns, batch_rows: None, partitions: 1, morsel_rows: 8192, chunk_bytes }
+    ReadRequest { columns, conditions: Vec::new(), batch_rows: None, partitions: 1, morsel_rows: 8192, chunk_bytes }
 }
 
 /// The rows of each batch with their partitions, up to the first error.
