@@ -1,5 +1,5 @@
 """Races trq against DuckDB, Polars and DataFusion.
 
-`workloads` lists the queries and `datasets` makes their files. `engines` runs a query once, `measure` takes turns
-and compares the answers, and `report` has a function for each part of the output.
+`workloads` and `tpch` list the queries, and `datasets` makes their files. `engines` runs a query once, `measure` takes
+turns and compares the answers, and `report` has a function for each part of the output.
 """

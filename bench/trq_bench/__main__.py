@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import report
+from . import report, tpch
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, Workload
 
 BENCH = Path(__file__).resolve().parent.parent
 
@@ -22,23 +22,38 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def scale_factor(text: str) -> float:
+    if not float(text) >= 0.1:
+        raise argparse.ArgumentTypeError("must be at least 0.1, below which some queries find no rows")
+    return float(text)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/run", description="Race trq against DuckDB, Polars and DataFusion.")
 
-    def choose(flag: str, choices: Iterable[str], what: str) -> None:
+    def choose(flag: str, choices: Iterable[str], what: str, also: Iterable[str] = ()) -> None:
         names = list(choices)
         text = f"{what}: {', '.join(names)} (default: all)"
-        parser.add_argument(flag, nargs="+", choices=names, default=names, metavar="NAME", help=text)
+        parser.add_argument(flag, nargs="+", choices=[*names, *also], default=names, metavar="NAME", help=text)
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     choose("--parts", report.PARTS, "what to measure; memory makes a 4 GB file")
-    choose("--workloads", WORKLOADS, "the queries of times and scaling")
+    choose(
+        "--workloads", [*WORKLOADS, tpch.ALL], "the queries of times and scaling (tpch-q3 is one of tpch)", tpch.NAMES
+    )
     choose("--engines", [TRQ, *PEERS], "the engines of times")
     parser.add_argument("--trq", type=Path, metavar="PATH", help="the binary to time (default: build it in release)")
     parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
+    parser.add_argument("--scale", type=scale_factor, default=1, metavar="X", help="of the TPC-H data (default: 1)")
     parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
     parser.add_argument("--turns", type=positive, default=5, metavar="N", help="timed runs of each query (default: 5)")
     return parser.parse_args()
+
+
+def select_workloads(names: list[str], scale: float) -> list[Workload]:
+    known = WORKLOADS | tpch.workloads(scale)
+    expanded = (part for name in names for part in (tpch.NAMES if name == tpch.ALL else [name]))
+    return [known[name] for name in dict.fromkeys(expanded)]
 
 
 def build_trq() -> Path:
@@ -53,7 +68,7 @@ def main() -> None:
     settings = Settings(
         trq=arguments.trq.resolve() if arguments.trq else build_trq() if needs_trq else Path(TRQ),
         data=arguments.data.resolve(),
-        workloads=[WORKLOADS[name] for name in arguments.workloads],
+        workloads=select_workloads(arguments.workloads, arguments.scale),
         engines=list(dict.fromkeys(arguments.engines)),
         threads=arguments.threads,
         turns=arguments.turns,

@@ -1,6 +1,8 @@
 """Seeded data, made on first use."""
 
+import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +33,25 @@ class Dataset:
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)
+        return path
+
+
+@dataclass(frozen=True)
+class TpchTables:
+    """A directory with a Parquet file for each table."""
+
+    scale: float
+
+    def ensure(self, directory: Path) -> Path:
+        path = directory / f"tpch-{self.scale:g}"
+        if not path.exists():
+            print(f"making {path}", file=sys.stderr)
+            directory.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=directory) as scratch:
+                partial = Path(scratch) / path.name
+                generator = Path(sys.executable).with_name("tpchgen-cli")
+                subprocess.run([generator, "parquet", "--quiet", "-s", str(self.scale), "-o", partial], check=True)
+                partial.replace(path)
         return path
 
 

@@ -16,13 +16,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from string import Template
 from typing import Literal
 
 import duckdb
 import polars as pl
 from datafusion import SessionConfig, SessionContext
 
-from .workloads import WORKLOADS, Workload
+from .workloads import Workload
 
 TRQ = "trq"
 
@@ -39,8 +40,16 @@ Runner = Callable[[], Outcome]
 
 
 def trq_command(binary: Path, workload: Workload, path: Path, threads: int) -> list[str]:
-    flags = ["--param", f"path={path}", "--format", "jsonl", "--threads", str(threads)]
-    return [str(binary), "run", "-e", f"param path; {workload.trq}", *flags]
+    params = [f"--param={name}={value}" for name, value in {"path": path, **workload.params}.items()]
+    return [str(binary), "run", "-e", workload.trq, *params, "--format", "jsonl", "--threads", str(threads)]
+
+
+def fill_in(sql: str, workload: Workload, path: str) -> str:
+    return Template(sql).substitute(workload.params, path=duckdb.ConstantExpression(path))
+
+
+def can_run(engine: str, workload: Workload) -> bool:
+    return workload.polars is not None or not engine.startswith("polars")
 
 
 def parse_rows(jsonl: bytes) -> list[Row]:
@@ -65,13 +74,14 @@ def run_trq(command: list[str]) -> Outcome:
 def run_duckdb(workload: Workload, path: str, threads: int) -> Outcome:
     with duckdb.connect(config={"threads": threads, "preserve_insertion_order": False}) as connection:
         connection.execute("SET enable_progress_bar = false")
-        literal = str(duckdb.ConstantExpression(path))
+        sql = fill_in(workload.duckdb, workload, path)
         start = time.perf_counter()
-        table = connection.sql(workload.duckdb.replace("$path", literal)).to_arrow_table()
+        table = connection.sql(sql).to_arrow_table()
         return Outcome(time.perf_counter() - start, pl.DataFrame(table).rows())
 
 
 def run_polars(engine: Literal["in-memory", "streaming"], workload: Workload, path: str, _threads: int) -> Outcome:
+    assert workload.polars is not None
     start = time.perf_counter()
     frame = workload.polars(path).collect(engine=engine)
     return Outcome(time.perf_counter() - start, frame.rows())
@@ -81,7 +91,7 @@ def run_datafusion(workload: Workload, path: str, threads: int) -> Outcome:
     context = SessionContext(SessionConfig().with_target_partitions(threads))
     start = time.perf_counter()
     workload.datafusion_table(context, path)
-    table = context.sql(workload.datafusion).to_arrow_table()
+    table = context.sql(fill_in(workload.datafusion, workload, path)).to_arrow_table()
     return Outcome(time.perf_counter() - start, pl.DataFrame(table).rows())
 
 
@@ -91,11 +101,6 @@ PEERS: dict[str, Callable[[Workload, str, int], Outcome]] = {
     "polars-streaming": partial(run_polars, "streaming"),
     "datafusion": run_datafusion,
 }
-
-
-def run_peer(peer: str, workload_name: str, path: Path, threads: int) -> Outcome:
-    """Takes names, since a workload's functions cannot be sent to another process."""
-    return PEERS[peer](WORKLOADS[workload_name], str(path), threads)
 
 
 @contextmanager
@@ -109,6 +114,6 @@ def start(engine: str, binary: Path, workload: Workload, path: Path, threads: in
         def run() -> Outcome:
             # The first call starts the process. Polars and DataFusion size their thread pools by its environment.
             os.environ["POLARS_MAX_THREADS"] = os.environ["TOKIO_WORKER_THREADS"] = str(threads)
-            return process.submit(run_peer, engine, workload.name, path, threads).result()
+            return process.submit(PEERS[engine], workload, str(path), threads).result()
 
         yield run

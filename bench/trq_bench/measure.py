@@ -8,6 +8,8 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from statistics import median
 
@@ -51,16 +53,19 @@ def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dic
             for entrant, run in runners.items():
                 outcome = run()
                 expected = outcome.rows if expected is None else expected
-                check_agreement(f"{workload.name}: {entrants[0].engine} and {entrant.engine}", expected, outcome.rows)
+                who = f"{workload.name}: {entrants[0].engine} and {entrant.engine}"
+                check_agreement(who, expected, outcome.rows, workload.is_ordered)
                 times[entrant].append(outcome.seconds)
     return {entrant: median(seconds[1:]) for entrant, seconds in times.items()}
 
 
-def check_agreement(who: str, left: list[Row], right: list[Row]) -> None:
-    """Rows may come in any order, and floats may differ in their last digits."""
+def check_agreement(who: str, left: list[Row], right: list[Row], is_ordered: bool = False) -> None:
+    """Fractions may differ in their last digits."""
     if len(left) != len(right) or not left:
         raise DisagreementError(f"{who} give {len(left)} and {len(right)} rows")
-    for a, b in zip(sorted(left, key=sort_key), sorted(right, key=sort_key), strict=True):
+    if not is_ordered:
+        left, right = sorted(left, key=sort_key), sorted(right, key=sort_key)
+    for a, b in zip(left, right, strict=True):
         if a != b and not (len(a) == len(b) and all(map(is_close, a, b))):
             raise DisagreementError(f"{who} disagree: {a} against {b}")
 
@@ -72,7 +77,20 @@ def sort_key(row: Row) -> tuple[list[str], list[float]]:
 
 
 def is_close(a: object, b: object) -> bool:
-    return math.isclose(a, b, rel_tol=1e-9) if isinstance(a, float) and isinstance(b, float) else a == b
+    """Allows for trq's JSON, where a decimal reads as a float and a date as a string."""
+    if isinstance(a, date) or isinstance(b, date):
+        return str(a) == str(b)
+    if not (isinstance(a, float | Decimal) and isinstance(b, float | Decimal)):
+        return a == b
+    if isinstance(a, float) and isinstance(b, float):
+        return math.isclose(a, b, rel_tol=1e-9)
+    return math.isclose(a, b, rel_tol=1e-15, abs_tol=max(cut_off(a), cut_off(b)))
+
+
+def cut_off(number: float | Decimal) -> float:
+    """What a number may have lost. DataFusion cuts decimal averages and quotients short, at six places or more."""
+    is_cut = isinstance(number, Decimal) and int(number.as_tuple().exponent) <= -6
+    return 1e-6 if is_cut else 0
 
 
 def peak_private_memory(command: list[str]) -> tuple[int, bytes]:

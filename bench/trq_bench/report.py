@@ -39,6 +39,10 @@ def setup(settings: Settings) -> str:
     )
 
 
+def size(path: Path) -> int:
+    return sum(map(size, path.iterdir())) if path.is_dir() else path.stat().st_size
+
+
 def times(settings: Settings) -> str:
     peers = [engine for engine in settings.engines if engine != TRQ]
     rivals: dict[str, list[str]] = {}
@@ -48,11 +52,14 @@ def times(settings: Settings) -> str:
         rivals["fastest peer ÷ trq"] = peers
     rows = []
     for workload in settings.workloads:
-        results = race(settings, workload, [Entrant(engine, settings.threads) for engine in settings.engines])
-        seconds = {entrant.engine: time for entrant, time in results.items()}
-        size = workload.dataset.ensure(settings.data).stat().st_size
-        ratios = [f"{min(seconds[peer] for peer in group) / seconds[TRQ]:.2f}" for group in rivals.values()]
-        rows.append([workload.name, f"{size / MB:.0f} MB", *(f"{time:.3f} s" for time in seconds.values()), *ratios])
+        able = [Entrant(engine, settings.threads) for engine in settings.engines if engines.can_run(engine, workload)]
+        seconds = {entrant.engine: time for entrant, time in race(settings, workload, able).items()}
+        row = [workload.name, f"{size(workload.dataset.ensure(settings.data)) / MB:.0f} MB"]
+        row += [f"{seconds[engine]:.3f} s" if engine in seconds else "" for engine in settings.engines]
+        for group in rivals.values():
+            theirs = [seconds[peer] for peer in group if peer in seconds]
+            row.append(f"{min(theirs) / seconds[TRQ]:.2f}" if theirs else "")
+        rows.append(row)
     caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
     return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals], rows)}"
 
@@ -76,8 +83,7 @@ def memory(settings: Settings) -> str:
     peak, output = peak_private_memory(engines.trq_command(settings.trq, CSV_GROUP, path, settings.threads))
     expected = engines.run_duckdb(CSV_GROUP, str(path), settings.threads).rows
     check_agreement("memory: trq and duckdb", engines.parse_rows(output), expected)
-    size = path.stat().st_size / (1000 * MB)
-    return f"{CSV_GROUP.name} over {size:.1f} GB peaks at {peak / MB:.0f} MB of private memory."
+    return f"{CSV_GROUP.name} over {size(path) / (1000 * MB):.1f} GB peaks at {peak / MB:.0f} MB of private memory."
 
 
 def startup(settings: Settings) -> str:
