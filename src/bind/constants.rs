@@ -49,10 +49,7 @@ pub fn decimal_type(precision: i64, scale: i64, span: Span) -> Result<Type, Diag
     if (1..=MAX_DECIMAL_DIGITS.into()).contains(&precision) && (0..=precision).contains(&scale) {
         return Ok(Type::Decimal { precision: precision as u8, scale: scale as u8 });
     }
-    Err(Diagnostic::at(
-        span,
-        format!("a decimal has 1 to {MAX_DECIMAL_DIGITS} digits, and no more than those after the point"),
-    ))
+    Err(Diagnostic::at(span, format!("in `decimal(P, S)`, P is from 1 to {MAX_DECIMAL_DIGITS} and S from 0 to P")))
 }
 
 pub fn check_param_names(statements: &[Statement], params: &[(String, String)]) -> Result<(), Diagnostic> {

@@ -9,7 +9,7 @@ use super::expr::{Scope, check_count};
 use super::functions::{constant, constant_text};
 use super::pipeline::Stream;
 use super::row::Row;
-use super::{BindError, Binder};
+use super::{BindError, Binder, OpenedFiles};
 use crate::compute::select;
 use crate::data::{Field, Rows, Type, Value};
 use crate::diagnostic::{Diagnostic, Span, counted, name_list};
@@ -69,6 +69,7 @@ struct Opened {
     kind: SourceKind,
     label: String,
     fields: Vec<SourceField>,
+    estimated_rows: Option<u64>,
 }
 
 fn readable(field: Field) -> SourceField {
@@ -78,7 +79,7 @@ fn readable(field: Field) -> SourceField {
 impl Binder<'_> {
     pub fn bind_source(&mut self, endpoint: &Endpoint) -> Result<Stream, BindError> {
         let (name, span) = (endpoint.name.text.as_str(), endpoint.span);
-        let Opened { kind, label, fields } = match (name, file_format(name)) {
+        let Opened { kind, label, fields, estimated_rows } = match (name, file_format(name)) {
             _ if self.streams.contains_key(name) && endpoint.arguments.is_none() => {
                 return self.read_stream(&endpoint.name);
             }
@@ -99,13 +100,13 @@ impl Binder<'_> {
 
         let ids: Vec<FieldId> =
             fields.iter().map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone())).collect();
-        let scan = Scan {
-            source: Arc::new(Source { kind, label, fields, batch_rows, max_parallelism }),
-            offered: ids[..].into(),
-        };
+        let is_written_in_batches = name == "batches";
+        let source = Source { kind, label, fields, batch_rows, is_written_in_batches, max_parallelism, estimated_rows };
+        let batched_by = source.has_several_batches().then_some(span);
+        let scan = Scan { source: Arc::new(source), offered: ids[..].into(), conditions: Vec::new() };
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
-        Ok(Stream { node, row: Row::new(ids, &self.plan.fields, span)? })
+        Ok(Stream { node, batched_by, row: Row::new(ids, &self.plan.fields, span)? })
     }
 
     pub fn read_stream(&mut self, name: &Name) -> Result<Stream, BindError> {
@@ -130,7 +131,12 @@ impl Binder<'_> {
         let (start, end) =
             if let [start, end] = &bounds[..] { (bound(start)?, bound(end)?) } else { (0, bound(&bounds[0])?) };
         let fields = vec![readable(Field::new("n", Type::Int))];
-        Ok(Opened { kind: SourceKind::Range { start, end }, label: format!("range({start}, {end})"), fields })
+        Ok(Opened {
+            kind: SourceKind::Range { start, end },
+            label: format!("range({start}, {end})"),
+            fields,
+            estimated_rows: Some(end.max(start).abs_diff(start)),
+        })
     }
 
     /// `rows` and `batches`.
@@ -167,6 +173,7 @@ impl Binder<'_> {
             kind: SourceKind::Literal(batches.iter().map(to_rows).collect()),
             label,
             fields: fields.into_iter().map(readable).collect(),
+            estimated_rows: Some(batches.iter().map(|batch| batch.parts().len() as u64).sum()),
         })
     }
 
@@ -200,8 +207,8 @@ impl Binder<'_> {
             Expr::literal(eval::constant(&written)?, written.ty.clone(), written.span)
         };
         let label = format!("{} {}", format.name(), describe::expression(&shown, &self.plan.fields));
-        let (input, fields) = self.catalog.open(&FileSource { format, paths, schema })?;
-        Ok(Opened { kind: SourceKind::Files(input), label, fields })
+        let OpenedFiles { input, fields, estimated_rows } = self.catalog.open(&FileSource { format, paths, schema })?;
+        Ok(Opened { kind: SourceKind::Files(input, format), label, fields, estimated_rows })
     }
 
     fn paths(&self, written: &Expr) -> Result<Vec<String>, Diagnostic> {

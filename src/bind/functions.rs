@@ -280,7 +280,9 @@ impl Call<'_> {
         if !ty.is_number() && ty != Type::Null {
             return Err(mistyped(&self.args[0], &self.who(), "number"));
         }
-        self.last_optional(function, &[ty.clone(), Type::Int], ty)
+        // Rounding up can add a digit, and every computed decimal has room for it.
+        let result = if let Type::Decimal { scale, .. } = ty { Type::wide_decimal(scale) } else { ty.clone() };
+        self.last_optional(function, &[ty, Type::Int], result)
     }
 
     fn extreme(self, function: Function) -> Result<Expr, Diagnostic> {

@@ -1,12 +1,13 @@
 //! From a syntax tree to a logical plan: names are resolved, types checked, and implied repartitions written out.
 //!
-//! `definitions` holds what statements have defined. `pipeline` binds a pipeline's steps, with `local` and `aggregate`
+//! `definitions` holds what statements have defined. `pipeline` binds a pipeline's steps, with `local`, `combine` and `aggregate`
 //! for the operators and `endpoints` for its ends. `expr` binds expressions, with `operators`, `functions` and `coerce`
 //! for their types. Last, `stages` gives each operator its partition count.
 
 mod aggregate;
 mod aggregate_call;
 mod coerce;
+mod combine;
 mod constants;
 mod definitions;
 mod endpoints;
@@ -32,14 +33,20 @@ use stages::Hint;
 
 /// What the binder needs to know of the world outside the program.
 pub trait Catalog {
-    /// Learns a source's fields, and gives the number by which the plan will name it.
-    fn open(&mut self, source: &FileSource) -> Result<(usize, Vec<SourceField>), IoError>;
+    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, IoError>;
 
     /// Whether writing to this path would replace a file of a source that has been opened.
     fn is_input(&self, path: &str) -> bool;
 
     /// Whether two paths name one file, which need not exist.
     fn is_same_file(&self, a: &str, b: &str) -> bool;
+}
+
+pub struct OpenedFiles {
+    /// The number by which the plan names them.
+    pub input: usize,
+    pub fields: Vec<SourceField>,
+    pub estimated_rows: Option<u64>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -10,7 +10,7 @@ use crate::data::Type;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::{self, Aggregate, Phase};
 use crate::plan::endpoint::Sink;
-use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top};
+use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top, TopRole};
 use crate::syntax::ast::{self, Endpoint, Item, Operator, Pipeline, Step};
 
 /// Every operator takes some stack while it runs.
@@ -21,6 +21,8 @@ const MAX_OPERATORS: usize = 50_000;
 pub struct Stream {
     pub node: NodeId,
     pub row: Row,
+    /// A source that gives it several batches, if one does.
+    pub batched_by: Option<Span>,
 }
 
 impl Binder<'_> {
@@ -48,15 +50,18 @@ impl Binder<'_> {
                     Diagnostic::at(step.span, format!("the program has more than {MAX_OPERATORS} operators")).into()
                 );
             }
-            let Operator::GroupBy(keys) = &step.operator else {
-                self.bind_step(&mut stream, step)?;
-                continue;
-            };
-            let hints =
-                steps.as_slice().iter().take_while(|step| matches!(step.operator, Operator::ParallelismHint(_)));
-            let hints: Vec<&Step> = steps.by_ref().take(hints.count()).collect();
-            self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
-            hints.into_iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
+            match &step.operator {
+                Operator::GroupBy(keys) => {
+                    let is_hint = |step: &&Step| matches!(step.operator, Operator::ParallelismHint(_));
+                    let (hints, rest) = steps.as_slice().split_at(steps.clone().take_while(is_hint).count());
+                    steps = rest.iter();
+                    self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
+                    hints.iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
+                }
+                Operator::Merge(names) => self.bind_merge(&mut stream, names, step.span)?,
+                Operator::Join { kind, other, keys } => self.bind_join(&mut stream, *kind, other, keys, step.span)?,
+                _ => self.bind_step(&mut stream, step)?,
+            }
         }
         Ok(stream)
     }
@@ -137,7 +142,7 @@ impl Binder<'_> {
                 self.push_partition_by(stream, &keys, "distinct", span);
                 let scope = aggregate::Scope::Batch;
                 let op = match keys.is_empty() {
-                    true => Op::Top(Top { groups: keys, order: Vec::new(), limit: 1 }),
+                    true => Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole }),
                     false => Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope }),
                 };
                 self.push(stream, op, "distinct", span);
@@ -153,7 +158,7 @@ impl Binder<'_> {
             | Operator::Take(..) => {
                 self.bind_groupable(stream, &[], step)?;
             }
-            Operator::GroupBy(_) => unreachable!("`group_by` is bound with the step after it"),
+            Operator::GroupBy(_) | Operator::Merge(_) | Operator::Join { .. } => unreachable!("`bind_stream` binds it"),
         }
         Ok(())
     }
@@ -182,7 +187,7 @@ impl Binder<'_> {
         } else if verb == "take" {
             self.push(stream, Op::Repartition(Repartition::Global), verb, span);
         }
-        self.push(stream, Op::Top(Top { groups, order, limit }), verb, span);
+        self.push(stream, Op::Top(Top { groups, order, limit, role: TopRole::Whole }), verb, span);
         Ok(())
     }
 

@@ -3,7 +3,8 @@
 use clap::{Args, ValueEnum};
 
 use super::program::{ProgramArguments, Text};
-use crate::explain;
+use crate::diagnostic::Diagnostic;
+use crate::explain::{self, Trace, View};
 use crate::runtime::Error;
 
 #[derive(Args)]
@@ -15,9 +16,15 @@ pub struct Arguments {
     plan: Which,
     #[arg(long, default_value = "text")]
     format: Format,
+    /// Show each rule that fired, with the change that it made
+    #[arg(long)]
+    trace: bool,
+    /// Run the program, discarding its output, and show rows, bytes and time
+    #[arg(long)]
+    analyze: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Which {
     /// As the program is written
     Logical,
@@ -31,20 +38,33 @@ enum Which {
 enum Format {
     Text,
     Json,
+    Dot,
+    Mermaid,
 }
 
 pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
+    if arguments.analyze && arguments.plan == Which::Logical {
+        let error = Diagnostic::new("--analyze measures the plan that runs, which the logical plan is not");
+        return Err(Error::Program(vec![
+            error.help("to measure the plan as it is written, add --no-optimize instead"),
+        ]));
+    }
     let program = arguments.program.compile(text)?;
-    let physical = program.physical(&|rule| arguments.program.is_enabled(rule));
-    let logical = match arguments.plan {
-        Which::Logical => Some(&program.logical),
-        Which::Optimized => Some(&physical.plan),
-        Which::Physical => None,
+    let mut trace = arguments.trace.then(|| Trace::new(&program.logical));
+    let physical = program.physical_traced(&|rule| arguments.program.is_enabled(rule), &mut |rule, plan| {
+        trace.iter_mut().for_each(|trace| trace.record(rule, plan));
+    });
+    let profile = arguments.analyze.then(|| program.analyze(&physical)).transpose()?;
+    let view = View {
+        plan: if arguments.plan == Which::Logical { &program.logical } else { &physical.plan },
+        physical: (arguments.plan == Which::Physical).then_some(&physical),
+        profile: profile.as_ref(),
+        trace: trace.as_ref(),
     };
     super::print(&match arguments.format {
-        Format::Text => logical.map_or_else(|| explain::physical_text(&physical), explain::logical_text),
-        Format::Json => {
-            format!("{:#}\n", logical.map_or_else(|| explain::physical_json(&physical), explain::logical_json))
-        }
+        Format::Text => explain::text(&view),
+        Format::Json => explain::json(&view),
+        Format::Dot => explain::dot(&view),
+        Format::Mermaid => explain::mermaid(&view),
     })
 }

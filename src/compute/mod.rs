@@ -5,6 +5,7 @@ pub mod calendar;
 pub mod functions;
 pub mod groups;
 pub mod hash;
+pub mod join;
 pub mod json;
 pub mod order;
 pub mod parse;

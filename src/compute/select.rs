@@ -189,3 +189,18 @@ pub fn lists_by_group(values: &ArrayRef, groups: &[u32], group_count: usize, ele
     let offsets = OffsetBuffer::new(starts.iter().map(|&start| start as i64).collect());
     Arc::new(LargeListArray::new(element.arrow_item(), offsets, take(values, &order), None))
 }
+
+/// The bytes of an array's own values, however large the buffers that it shares with others.
+pub fn used_bytes(array: &ArrayRef) -> usize {
+    match array.data_type() {
+        DataType::Utf8View => size_of::<u128>() * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::LargeList(_) => {
+            let (lists, offsets) = (array.as_list::<i64>(), array.as_list::<i64>().offsets());
+            let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
+            size_of::<i64>() * lists.len() + used_bytes(&lists.values().slice(first, last - first))
+        }
+        DataType::Struct(_) => array.as_struct().columns().iter().map(used_bytes).sum(),
+        DataType::Boolean => array.len().div_ceil(8),
+        other => other.primitive_width().unwrap_or(0) * array.len(),
+    }
+}

@@ -21,7 +21,9 @@ const SELECT_BELOW: f64 = 0.75;
 
 impl Evaluator {
     pub fn array(&self, inputs: &[ArrayRef], rows: usize, place: Place) -> Result<ArrayRef, Diagnostic> {
-        Ok(self.column(inputs, rows, place, None)?.to_array(rows))
+        let mut faults = Vec::new();
+        let column = Pass { inputs, rows, place }.eval(&self.root, &mut faults);
+        first_failure(faults.iter()).map(|()| column.to_array(rows))
     }
 
     /// The rows for which a condition is true. A row outside `among` is not one, and cannot fail.
@@ -32,26 +34,19 @@ impl Evaluator {
         place: Place,
         among: Option<&BooleanBuffer>,
     ) -> Result<BooleanBuffer, Diagnostic> {
-        let (is_true, _) = truth(&self.column(inputs, rows, place, among)?, rows);
-        Ok(among.map_or(is_true.clone(), |among| among & &is_true))
+        let mut faults = Vec::new();
+        let passed = Pass { inputs, rows, place }.passes(&self.root, &mut faults);
+        first_failure(faults.iter().filter(|fault| among.is_none_or(|among| among.value(fault.row))))?;
+        Ok(among.map_or(passed.clone(), |among| among & &passed))
     }
 
     pub fn is_costly(&self) -> bool {
         self.root.is_costly
     }
+}
 
-    fn column(
-        &self,
-        inputs: &[ArrayRef],
-        rows: usize,
-        place: Place,
-        among: Option<&BooleanBuffer>,
-    ) -> Result<Column, Diagnostic> {
-        let mut faults = Vec::new();
-        let column = Pass { inputs, rows, place }.eval(&self.root, &mut faults);
-        let faults = faults.iter().filter(|fault| among.is_none_or(|among| among.value(fault.row)));
-        faults.min_by_key(|fault| fault.row).map_or(Ok(column), |fault| Err(fault.diagnostic()))
-    }
+fn first_failure<'a>(faults: impl Iterator<Item = &'a Fault<'a>>) -> Result<(), Diagnostic> {
+    faults.min_by_key(|fault| fault.row).map_or(Ok(()), |fault| Err(fault.diagnostic()))
 }
 
 struct Fault<'t> {
@@ -128,6 +123,19 @@ impl Pass<'_> {
             }
         }
         if is_constant { Column::Constant(array) } else { Column::Array(array) }
+    }
+
+    /// The rows for which a condition is true. To a filter null is as good as false, so it too decides an `and`.
+    fn passes<'t>(&self, term: &'t Term, faults: &mut Vec<Fault<'t>>) -> BooleanBuffer {
+        let Kind::And = term.kind else { return truth(&self.eval(term, faults), self.rows).0 };
+        let (mut left_faults, mut right_faults) = (Vec::new(), Vec::new());
+        let left = self.passes(&term.args[0], &mut left_faults);
+        let needed = !&self.without(!&left, &left_faults);
+        let (right, _) = truth(&self.eval_for(&needed, &term.args[1], &mut right_faults), self.rows);
+        let right_rejects = self.without(!&right, &right_faults);
+        faults.extend(left_faults.into_iter().filter(|fault| !right_rejects.value(fault.row)));
+        faults.append(&mut right_faults);
+        &left & &right
     }
 
     /// `and` or `or`. A row for which either side is `decisive` does not need the other side.

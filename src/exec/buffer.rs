@@ -17,6 +17,10 @@ impl Buffer {
         self.0.lock().push((order, kept));
     }
 
+    pub fn rows(&self) -> usize {
+        self.0.lock().iter().map(|(_, morsel)| morsel.rows.len).sum()
+    }
+
     pub fn take(&self) -> Vec<Morsel> {
         let mut morsels = std::mem::take(&mut *self.0.lock());
         morsels.sort_unstable_by_key(|(order, morsel)| (morsel.partition, *order));

@@ -1,6 +1,7 @@
 //! Hands out tasks to workers, and carries each task's morsels from operator to operator.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -37,8 +38,22 @@ impl<'a> Batch<'a> {
         Batch { slots, txid, settings, tasks: AtomicU64::new(0), rows: AtomicU64::new(0) }
     }
 
-    pub fn driver(&'a self, slot: usize) -> Driver<'a> {
-        Driver { batch: self, slot }
+    /// Lets an operator run tasks.
+    pub fn drive(&'a self, slot: usize, work: impl FnOnce(&Driver) -> Result) -> Result {
+        self.timed(None, Some(slot), || work(&Driver { batch: self, slot }))
+    }
+
+    /// Counts the time of some work for one operator, and not for the one that called it.
+    #[inline]
+    fn timed<T>(&self, caller: Option<usize>, callee: Option<usize>, work: impl FnOnce() -> T) -> T {
+        let start = self.settings.measures.then(Instant::now);
+        let result = work();
+        if let Some(nanos) = start.map(|start| start.elapsed().as_nanos() as i64) {
+            for (slot, nanos) in [(caller, -nanos), (callee, nanos)] {
+                slot.and_then(|slot| self.slots[slot].meter.as_ref()).inspect(|meter| meter.add_time(nanos));
+            }
+        }
+        result
     }
 
     fn place(&self, slot: usize, partition: u32) -> Place {
@@ -68,7 +83,7 @@ impl Driver<'_> {
         let tasks = Mutex::new(tasks.fuse());
         let next = || {
             let mut tasks = tasks.lock();
-            let task = if turns.has_failed() { None } else { tasks.next() };
+            let task = if turns.has_failed() { None } else { self.batch.timed(None, Some(self.slot), || tasks.next()) };
             task.map(|task| (task, self.batch.tasks.fetch_add(1, Relaxed)))
         };
         let run_worker = |worker: usize| {
@@ -76,17 +91,17 @@ impl Driver<'_> {
             while let Some((task, number)) = next() {
                 let out =
                     Output { batch: self.batch, turns: &turns, slot: self.slot, worker, task: number, has_turn: false };
-                turns.end_task(number, work(task, &out), &|task, slot, waiting| out.give_turn(task, slot, waiting));
+                let result = self.batch.timed(None, Some(self.slot), || work(task, &out));
+                turns.end_task(number, result, &|task, slot, waiting| out.give_turn(task, slot, waiting));
             }
         };
-        if workers == 1 {
-            run_worker(0);
-        } else {
-            rayon::in_place_scope(|scope| {
+        self.batch.timed(Some(self.slot), None, || match workers {
+            1 => run_worker(0),
+            _ => rayon::in_place_scope(|scope| {
                 (1..workers).for_each(|worker| scope.spawn(move |_| run_worker(worker)));
                 run_worker(0);
-            });
-        }
+            }),
+        });
         turns.into_result()
     }
 
@@ -120,8 +135,13 @@ impl Output<'_> {
         let Some((last, others)) = self.batch.slots[self.slot].readers.split_last().filter(|_| rows.len > 0) else {
             return Ok(());
         };
-        let push = |&(slot, port): &(usize, usize), rows| {
-            self.batch.slots[slot].operator.push(port, Morsel { partition, rows }, &Output { slot, ..*self })
+        self.batch.slots[self.slot].meter.as_ref().inspect(|meter| meter.add_sent(partition, &rows));
+        let push = |&(slot, port): &(usize, usize), rows: Rows| {
+            let reader = &self.batch.slots[slot];
+            reader.meter.as_ref().inspect(|meter| meter.add_received(&rows));
+            self.batch.timed(Some(self.slot), Some(slot), || {
+                reader.operator.push(port, Morsel { partition, rows }, &Output { slot, ..*self })
+            })
         };
         others.iter().try_for_each(|reader| push(reader, rows.clone()))?;
         push(last, rows)
@@ -132,11 +152,13 @@ impl Output<'_> {
         if self.has_turn {
             return self.batch.slots[self.slot].operator.take_turn(waiting, self);
         }
-        self.turns.wait(self.task, self.slot, waiting, &|task, slot, waiting| self.give_turn(task, slot, waiting))
+        let deliver = |task, slot, waiting| self.give_turn(task, slot, waiting);
+        self.batch.timed(Some(self.slot), None, || self.turns.wait(self.task, self.slot, waiting, &deliver))
     }
 
     fn give_turn(&self, task: u64, slot: usize, waiting: Waiting) -> Result {
-        Output { slot, task, has_turn: true, ..*self }.wait_for_turn(waiting)
+        let out = Output { slot, task, has_turn: true, ..*self };
+        self.batch.timed(None, Some(slot), || self.batch.slots[slot].operator.take_turn(waiting, &out))
     }
 
     /// Fails if an earlier task has, so that a long task need not run to its end.

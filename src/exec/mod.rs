@@ -11,6 +11,7 @@ mod buffer;
 mod driver;
 mod generated;
 mod operators;
+mod profile;
 mod turns;
 
 use std::collections::HashMap;
@@ -22,7 +23,9 @@ use crate::io::read::Input;
 use crate::io::write::{Piece, Writer};
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::{Measured, Profile};
 use driver::{Driver, Output};
+use profile::Meter;
 
 /// Sizes that change no result. Tests make them tiny, to reach every path with a few rows.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +37,19 @@ pub struct Settings {
     pub trial_rows: usize,
     /// At how many groups a partial aggregate sends on what it has.
     pub partial_groups: usize,
+    /// Whether to count rows, bytes and time, for [`Executor::profile`].
+    pub measures: bool,
 }
 
 impl Default for Settings {
     fn default() -> Settings {
-        Settings { morsel_rows: 8192, chunk_bytes: 512 << 10, trial_rows: 100_000, partial_groups: 1 << 20 }
+        Settings {
+            morsel_rows: 8192,
+            chunk_bytes: 512 << 10,
+            trial_rows: 100_000,
+            partial_groups: 1 << 20,
+            measures: false,
+        }
     }
 }
 
@@ -52,6 +63,9 @@ pub enum RunError {
     /// This task's rows are no longer wanted. It never leaves the driver.
     #[error("the task was cancelled")]
     Cancelled,
+    /// A `take` has its rows, and nothing else needs the rest of their source. It never leaves that scan.
+    #[error("the source was stopped")]
+    Satisfied,
 }
 
 type Result<T = ()> = std::result::Result<T, RunError>;
@@ -78,10 +92,18 @@ trait Operator: Send + Sync {
         Ok(())
     }
 
+    /// The input at `port` has given all its rows of this batch.
+    fn end_input(&self, _port: usize, _driver: &Driver) -> Result {
+        Ok(())
+    }
+
     /// Every input has ended. It gives out all that it still has, and is then ready for the next batch.
     fn end_batch(&self, _driver: &Driver) -> Result {
         Ok(())
     }
+
+    /// Adds what only it knows to what was measured of it.
+    fn report(&self, _measured: &mut Measured) {}
 
     /// Whether it is a source that has another batch.
     fn has_next_batch(&self) -> Result<bool> {
@@ -95,6 +117,9 @@ struct Slot<'a> {
     partitions: u32,
     /// Each reader's slot and port.
     readers: Vec<(usize, usize)>,
+    /// The operator of the plan that it runs, or holds rows for.
+    node: NodeId,
+    meter: Option<Meter>,
 }
 
 /// What a plan reads and writes.
@@ -118,26 +143,53 @@ impl<'a> Executor<'a> {
         for id in plan.upstream_first() {
             let mut inputs: Vec<usize> = plan.inputs(id).iter().map(|input| slot_of[input]).collect();
             if physical.holds.contains(&id) {
-                inputs =
-                    vec![executor.add(Box::new(buffer::Buffer::default()), plan[plan.input(id)].partitions, &inputs)];
+                inputs = vec![executor.add(
+                    id,
+                    Box::new(buffer::Buffer::default()),
+                    plan[plan.input(id)].partitions,
+                    &inputs,
+                )];
             }
-            let operator = operators::build(plan, id, endpoints, settings)?;
-            slot_of.insert(id, executor.add(operator, plan[id].partitions, &inputs));
+            let operator = operators::build(physical, id, endpoints, settings)?;
+            slot_of.insert(id, executor.add(id, operator, plan[id].partitions, &inputs));
         }
         Ok(executor)
     }
 
-    fn add(&mut self, operator: Box<dyn Operator + 'a>, partitions: u32, inputs: &[usize]) -> usize {
+    fn add(&mut self, node: NodeId, operator: Box<dyn Operator + 'a>, partitions: u32, inputs: &[usize]) -> usize {
         let slot = self.slots.len();
         inputs.iter().enumerate().for_each(|(port, &input)| self.slots[input].readers.push((slot, port)));
-        self.slots.push(Slot { operator, partitions, readers: Vec::new() });
+        self.slots.push(Slot {
+            operator,
+            partitions,
+            readers: Vec::new(),
+            node,
+            meter: self.settings.measures.then(Meter::default),
+        });
         slot
     }
 
     /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
     pub fn run_batch(&self, txid: u64) -> Result {
         let batch = driver::Batch::new(&self.slots, txid, self.settings);
-        (0..self.slots.len()).try_for_each(|slot| self.slots[slot].operator.end_batch(&batch.driver(slot)))
+        for (position, slot) in self.slots.iter().enumerate() {
+            batch.drive(position, |driver| slot.operator.end_batch(driver))?;
+            for &(reader, port) in &slot.readers {
+                batch.drive(reader, |driver| self.slots[reader].operator.end_input(port, driver))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What was measured in all batches so far.
+    pub fn profile(&self) -> Profile {
+        let mut profile = Profile::default();
+        for (slot, meter) in self.slots.iter().filter_map(|slot| Some((slot, slot.meter.as_ref()?))) {
+            let measured = profile.entry(slot.node).or_default();
+            meter.report(measured, slot.readers.is_empty());
+            slot.operator.report(measured);
+        }
+        profile
     }
 
     /// Moves every source to its next batch, and says whether any has one.

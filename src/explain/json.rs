@@ -1,21 +1,33 @@
-//! Plans as JSON. The keys of the physical plan are a contract: add to them, and change none.
+//! Plans as JSON. The keys are a contract: add to them, and change none.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::View;
+use super::notes::notes;
 use super::operator::{line, name};
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
-use crate::plan::{Node, NodeId, Op, Plan};
+use crate::plan::{Node, NodeId, Op};
 
-pub fn physical_json(physical: &PhysicalPlan) -> Value {
-    let plan = &physical.plan;
-    let placed = |id: NodeId| with(operator(plan, id), json!({"holds_input": physical.holds.contains(&id)}));
+pub fn json(view: &View) -> String {
+    let counted = |id: NodeId| with(operator(view, id), json!({"parallelism": view.plan[id].partitions}));
+    let operators = || json!({"operators": view.plan.upstream_first().into_iter().map(counted).collect::<Vec<_>>()});
+    let plan = view.physical.map_or_else(operators, |physical| stages(view, physical));
+    format!("{:#}\n", with(plan, view.trace.map_or(Value::Null, |trace| json!({"trace": trace.json()}))))
+}
+
+fn stages(view: &View, physical: &PhysicalPlan) -> Value {
+    let placed = |id: NodeId| {
+        with(operator(view, id), json!({"holds_input": physical.holds.contains(&id), "notes": notes(view, id)}))
+    };
     let stage = |(position, stage): (usize, &Stage)| {
         let operators: Vec<Value> = stage.operators.iter().map(|&id| placed(id)).collect();
         json!({"id": position + 1, "parallelism": stage.partitions, "operators": operators})
     };
     let exchange = |exchange: &Exchange| {
         with(
-            json!({"kind": name(&plan[exchange.node]), "from": exchange.from + 1, "to": exchange.to + 1}),
+            json!({"kind": name(&view.plan[exchange.node]), "from": exchange.from + 1, "to": exchange.to + 1}),
             placed(exchange.node),
         )
     };
@@ -25,25 +37,25 @@ pub fn physical_json(physical: &PhysicalPlan) -> Value {
     })
 }
 
-pub fn logical_json(plan: &Plan) -> Value {
-    let counted = |id: NodeId| with(operator(plan, id), json!({"parallelism": plan[id].partitions}));
-    json!({"operators": plan.upstream_first().into_iter().map(counted).collect::<Vec<_>>()})
-}
-
-fn operator(plan: &Plan, id: NodeId) -> Value {
+fn operator(view: &View, id: NodeId) -> Value {
+    let (plan, measured) = (view.plan, view.measured(id));
+    let described = |node: &Node| json!({"op": name(node), "fields": plan.fields.names(&node.fields).collect::<Vec<_>>(), "text": line(node, &plan.fields)});
+    let timed = |rows: u64, time: Duration| json!({"rows": rows, "seconds": time.as_secs_f64()});
+    let step = |(position, step): (usize, &Node)| {
+        let measured = measured.and_then(|measured| measured.steps.get(position));
+        with(described(step), measured.map_or(Value::Null, |&(rows, time)| timed(rows, time)))
+    };
     let inputs: Vec<usize> = plan.inputs(id).iter().map(|input| input.index()).collect();
-    with(step(plan, &plan[id]), json!({"id": id.index(), "inputs": inputs}))
-}
-
-fn step(plan: &Plan, node: &Node) -> Value {
-    let fields: Vec<&str> = plan.fields.names(&node.fields).collect();
-    let described = json!({"op": name(node), "fields": fields, "text": line(node, &plan.fields)});
-    match &node.op {
-        Op::Fused(steps) => {
-            with(described, json!({"steps": steps.iter().map(|it| step(plan, it)).collect::<Vec<_>>()}))
-        }
-        _ => described,
+    let mut object = with(described(&plan[id]), json!({"id": id.index(), "inputs": inputs}));
+    if let Op::Fused(steps) = &plan[id].op {
+        object["steps"] = steps.iter().enumerate().map(step).collect();
     }
+    with(
+        object,
+        measured.map_or(Value::Null, |measured| {
+            with(timed(measured.rows, measured.time), json!({"bytes": measured.bytes}))
+        }),
+    )
 }
 
 fn with(mut object: Value, more: Value) -> Value {

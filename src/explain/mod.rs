@@ -1,8 +1,37 @@
-//! Shows a plan, as text or as JSON. `operator` says what each operator does, and both formats use its words.
+//! Shows a plan. `operator` says what each operator does and `notes` says why, and every format uses their words.
 
+mod diagram;
 mod json;
+mod notes;
 mod operator;
 mod text;
+mod trace;
 
-pub use json::{logical_json, physical_json};
-pub use text::{logical_text, outputs_text, physical_text};
+pub use diagram::{dot, mermaid};
+pub use json::json;
+pub use text::{logical_text, outputs_text, text};
+pub use trace::Trace;
+
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::{Measured, Profile};
+use crate::plan::{NodeId, Plan};
+
+/// A plan, with all that is to be shown beside it.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub plan: &'a Plan,
+    /// Without it, the operators are shown with no stages.
+    pub physical: Option<&'a PhysicalPlan>,
+    pub profile: Option<&'a Profile>,
+    pub trace: Option<&'a Trace>,
+}
+
+impl<'a> View<'a> {
+    pub fn of(plan: &'a Plan) -> View<'a> {
+        View { plan, physical: None, profile: None, trace: None }
+    }
+
+    fn measured(&self, id: NodeId) -> Option<&'a Measured> {
+        self.profile?.get(&id)
+    }
+}

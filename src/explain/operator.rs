@@ -1,11 +1,12 @@
 //! What to call an operator, and a line that says what it does.
 
 use crate::compute::aggregates::Builtin;
-use crate::data::quote_name;
+use crate::compute::functions::Function;
+use crate::data::{Type, quote_name};
 use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Phase};
-use crate::plan::endpoint::Sink;
+use crate::plan::endpoint::{Condition, Sink};
 use crate::plan::source::{Scan, SourceKind};
-use crate::plan::{Expr, FieldId, Fields, Node, Op, Repartition, SortKey, Top, describe};
+use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Repartition, SortKey, Top, TopRole, describe};
 use crate::secrets;
 
 /// Its `op` in JSON.
@@ -21,6 +22,8 @@ pub fn name(node: &Node) -> String {
             }
         }
         Op::Emit(_) => "aggregate".into(),
+        Op::Top(top) if top.role == TopRole::Partial => format!("partial_{}", node.verb),
+        Op::Top(top) if node.verb == "take" && !top.order.is_empty() => "top_n".into(),
         _ => node.verb.into(),
     }
 }
@@ -53,7 +56,15 @@ impl Describer<'_> {
             Op::Expand { list, into } => format!("{verb} {} in {}", self.list(into.fields()), self.expr(list)),
             Op::Project => format!("project {}", self.list(&self.node.fields)),
             Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
-            Op::Peek { .. } | Op::Fused(_) => verb.into(),
+            Op::Peek { .. } | Op::Fused(_) | Op::Merge(_) => verb.into(),
+            Op::Join(join) => {
+                let key =
+                    |key: &Combined| match key.sources.iter().flatten().map(|&id| self.field(id)).collect::<Vec<_>>() {
+                        names if names[0] == names[1] => names[0].clone(),
+                        names => names.join(" == "),
+                    };
+                format!("{verb} on {}", commas(join.keys.iter().map(key)))
+            }
             Op::Repartition(Repartition::By(keys)) => {
                 format!("partition_by {}", commas(keys.iter().map(|key| self.expr(key))))
             }
@@ -105,21 +116,41 @@ impl Describer<'_> {
     fn scan(&self, scan: &Scan) -> String {
         let source = &scan.source;
         let mut line = format!("scan {} · {}", source.label, self.list(&self.node.fields));
-        if matches!(source.kind, SourceKind::Files(_)) || self.node.fields.len() < scan.offered.len() {
+        if matches!(source.kind, SourceKind::Files(..)) || self.node.fields.len() < scan.offered.len() {
             line += &format!(
                 " ({} of {})",
                 self.node.fields.len(),
                 crate::diagnostic::counted(scan.offered.len(), "field")
             );
         }
+        if !scan.conditions.is_empty() {
+            line += &format!(" · skips row groups unless {}", self.conditions(scan, &scan.conditions, " and "));
+        }
         line + &source.batch_rows.map_or(String::new(), |rows| format!(" · batches of {rows}"))
+    }
+
+    fn conditions(&self, scan: &Scan, conditions: &[Condition], joiner: &str) -> String {
+        let condition = |condition: &Condition| match condition {
+            Condition::Compare(column, comparison, value) => {
+                let field = self.fields.read(scan.offered[*column], self.node.span);
+                let value = Expr::literal(value.clone(), field.ty.clone(), self.node.span);
+                self.expr(&Expr::call(Function::Compare(*comparison), vec![field, value], Type::Bool, self.node.span))
+            }
+            Condition::IsNull(column) => format!("{} is null", self.field(scan.offered[*column])),
+            Condition::IsNotNull(column) => format!("{} is not null", self.field(scan.offered[*column])),
+            Condition::All(all) => format!("({})", self.conditions(scan, all, " and ")),
+            Condition::Any(any) if any.is_empty() => "false".into(),
+            Condition::Any(any) => format!("({})", self.conditions(scan, any, " or ")),
+        };
+        conditions.iter().map(condition).collect::<Vec<_>>().join(joiner)
     }
 
     fn each(&self, assignments: &[(FieldId, Expr)]) -> String {
         let assigned = |(id, value): &(FieldId, Expr)| self.assignment(*id, self.expr(value));
         match self.node.verb {
             _ if assignments.is_empty() => format!("project {}", self.list(&self.node.fields)),
-            "map" | "project" => {
+            "widen" => format!("widen {}", commas(assignments.iter().map(|(id, _)| self.fields[*id].to_string()))),
+            "map" | "project" if assignments.iter().all(|(id, _)| self.node.fields.contains(id)) => {
                 let values: foldhash::HashMap<FieldId, String> =
                     assignments.iter().map(|it| (it.0, assigned(it))).collect();
                 let item = |id: &FieldId| values.get(id).cloned().unwrap_or_else(|| self.field(*id));
@@ -168,6 +199,11 @@ impl Describer<'_> {
             }
             (_, order) => format!("take {} by {}", top.limit, self.order(order)),
         };
-        if top.groups.is_empty() { what } else { format!("{what} · for each {}", self.list(&top.groups)) }
+        let what = if top.groups.is_empty() { what } else { format!("{what} · for each {}", self.list(&top.groups)) };
+        match top.role {
+            TopRole::Whole => what,
+            TopRole::Partial => format!("partial {what}"),
+            TopRole::StopsSource => format!("{what} · then stops the source"),
+        }
     }
 }

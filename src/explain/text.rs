@@ -1,67 +1,145 @@
 //! Plans as text, in the direction that the rows flow.
 
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::View;
+use super::notes::notes;
 use super::operator::{field_list, line};
 use crate::diagnostic::counted;
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::Measured;
 use crate::plan::{NodeId, Op, Plan};
 
-const HELD: &str = " · waits for its whole input, to keep the partitions in order";
+pub fn text(view: &View) -> String {
+    let trace = view.trace.map_or(String::new(), |trace| trace.text() + "\n");
+    trace + &view.physical.map_or_else(|| operators_text(view), |physical| physical_text(view, physical))
+}
 
-pub fn physical_text(physical: &PhysicalPlan) -> String {
-    let (plan, mut lines) = (&physical.plan, Vec::new());
-    let held = |id: &NodeId| if physical.holds.contains(id) { HELD } else { "" };
+pub fn logical_text(plan: &Plan) -> String {
+    operators_text(&View::of(plan))
+}
+
+/// Each operator with its partition count and the fields that it gives out.
+fn operators_text(view: &View) -> String {
+    let (plan, order) = (view.plan, view.plan.upstream_first());
+    let mut previous = None;
+    let links = Links::new(plan, order.iter().map(|&id| (id, previous.replace(id))));
+    let mut lines = Vec::new();
+    for id in order {
+        let node = &plan[id];
+        let lists_them = matches!(node.op, Op::Scan(_) | Op::Project);
+        let fields =
+            if lists_them { String::new() } else { format!(" → {}", field_list(&node.fields, &plan.fields)) };
+        add_operator(
+            &mut lines,
+            view,
+            id,
+            format!("[{}] {}{}{fields}", node.partitions, line(node, &plan.fields), links.of(id)),
+            6,
+        );
+    }
+    lines.concat()
+}
+
+fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
+    let (plan, mut lines) = (view.plan, Vec::new());
+    let mut exchanges_from = vec![Vec::new(); physical.stages.len()];
+    physical.exchanges.iter().for_each(|exchange| exchanges_from[exchange.from].push(exchange));
+    let nodes_of = |stage: usize| {
+        physical.stages[stage]
+            .operators
+            .iter()
+            .copied()
+            .chain(exchanges_from[stage].iter().map(|exchange| exchange.node))
+    };
+    let mut previous = None;
+    let links = Links::new(plan, (0..physical.stages.len()).flat_map(nodes_of).map(|id| (id, previous.replace(id))));
     for (position, stage) in physical.stages.iter().enumerate() {
-        lines.push(format!("stage {} · {}", position + 1, counted(stage.partitions as usize, "partition")));
-        let mut previous =
-            physical.exchanges.iter().find(|exchange| exchange.to == position).map(|exchange| exchange.node);
-        for id in &stage.operators {
-            lines.push(format!("  {}{}{}", line(&plan[*id], &plan.fields), origin(plan, *id, previous), held(id)));
-            lines.extend(fused_lines(plan, *id).map(|line| format!("    {line}")));
-            previous = Some(*id);
+        lines.push(format!("stage {} · {}\n", position + 1, counted(stage.partitions as usize, "partition")));
+        for &id in &stage.operators {
+            add_operator(&mut lines, view, id, format!("  {}{}", line(&plan[id], &plan.fields), links.of(id)), 4);
         }
-        for exchange in physical.exchanges.iter().filter(|exchange| exchange.from == position) {
-            let node = &plan[exchange.node];
+        for exchange in &exchanges_from[position] {
+            let (id, node) = (exchange.node, &plan[exchange.node]);
             let to =
                 if exchange.to == position + 1 { String::new() } else { format!(" · to stage {}", exchange.to + 1) };
-            let (carried, origin) = (field_list(&node.fields, &plan.fields), origin(plan, exchange.node, previous));
-            lines.push(format!(
-                "exchange {} · {carried}{origin}{to}{}",
-                line(node, &plan.fields),
-                held(&exchange.node)
-            ));
+            let carried = field_list(&node.fields, &plan.fields);
+            add_operator(
+                &mut lines,
+                view,
+                id,
+                format!("exchange {} · {carried}{to}{}", line(node, &plan.fields), links.of(id)),
+                2,
+            );
         }
     }
-    lines.join("\n") + "\n"
+    lines.concat()
 }
 
-/// Each operator with the fields that it gives out.
-pub fn logical_text(plan: &Plan) -> String {
-    let (mut lines, mut previous) = (Vec::new(), None);
-    for id in plan.upstream_first() {
-        let node = &plan[id];
-        let fields = if matches!(node.op, Op::Scan(_) | Op::Project) {
-            String::new()
-        } else {
-            format!(" → {}", field_list(&node.fields, &plan.fields))
+/// An operator's line, and under it its fused steps and its notes.
+fn add_operator(lines: &mut Vec<String>, view: &View, id: NodeId, head: String, indent: usize) {
+    let measured = view.measured(id);
+    lines.push(format!(
+        "{head}{}\n",
+        measured.map_or(String::new(), |measured| format!("  ({})", measurements(measured)))
+    ));
+    let steps = if let Op::Fused(steps) = &view.plan[id].op { &steps[..] } else { &[] };
+    for (position, step) in steps.iter().enumerate() {
+        let measured = measured.and_then(|measured| measured.steps.get(position));
+        let measured =
+            measured.map_or(String::new(), |(count, time)| format!("  ({}, {})", rows(*count), milliseconds(*time)));
+        lines.push(format!("{:indent$}{}{measured}\n", "", line(step, &view.plan.fields)));
+    }
+    lines.extend(notes(view, id).iter().map(|note| format!("{:indent$}# {note}\n", "")));
+}
+
+/// Numbers the operators whose rows go anywhere but the next line.
+struct Links {
+    numbers: HashMap<NodeId, usize>,
+    inputs: HashMap<NodeId, Vec<NodeId>>,
+}
+
+impl Links {
+    /// Takes each operator in the order shown, with the one before it.
+    fn new(plan: &Plan, shown: impl Iterator<Item = (NodeId, Option<NodeId>)>) -> Links {
+        let shown: Vec<_> = shown.collect();
+        let far_inputs = |&(id, previous): &(NodeId, Option<NodeId>)| {
+            Some((id, plan.inputs(id))).filter(|(_, inputs)| !inputs.is_empty() && inputs[..] != *previous.as_slice())
         };
-        lines.push(format!("[{}] {}{}{fields}", node.partitions, line(node, &plan.fields), origin(plan, id, previous)));
-        lines.extend(fused_lines(plan, id).map(|line| format!("      {line}")));
-        previous = Some(id);
+        let inputs: HashMap<NodeId, Vec<NodeId>> = shown.iter().filter_map(far_inputs).collect();
+        let named: foldhash::HashSet<&NodeId> = inputs.values().flatten().collect();
+        let numbers = shown.iter().map(|(id, _)| *id).filter(|id| named.contains(id)).zip(1..).collect();
+        Links { numbers, inputs }
     }
-    lines.join("\n") + "\n"
+
+    fn of(&self, id: NodeId) -> String {
+        let inputs = self
+            .inputs
+            .get(&id)
+            .map(|inputs| inputs.iter().map(|input| format!("@{}", self.numbers[input])).collect::<Vec<_>>());
+        let from = inputs.map_or(String::new(), |inputs| format!(" · from {}", inputs.join(", ")));
+        from + &self.numbers.get(&id).map_or(String::new(), |number| format!(" · as @{number}"))
+    }
 }
 
-fn fused_lines(plan: &Plan, id: NodeId) -> impl Iterator<Item = String> {
-    let steps = if let Op::Fused(steps) = &plan[id].op { &steps[..] } else { &[] };
-    steps.iter().map(|step| line(step, &plan.fields))
+pub fn measurements(measured: &Measured) -> String {
+    let bytes = match measured.bytes as f64 {
+        bytes @ ..1e3 => format!("{bytes} B"),
+        bytes @ ..1e6 => format!("{:.1} kB", bytes / 1e3),
+        bytes @ ..1e9 => format!("{:.1} MB", bytes / 1e6),
+        bytes => format!("{:.1} GB", bytes / 1e9),
+    };
+    format!("{}, {bytes}, {}", rows(measured.rows), milliseconds(measured.time))
 }
 
-/// Says where an operator's rows come from, unless that is the line above.
-fn origin(plan: &Plan, id: NodeId, previous: Option<NodeId>) -> String {
-    match plan.inputs(id)[..] {
-        [input] if Some(input) != previous => format!(" · after `{}`", plan[input].verb),
-        _ => String::new(),
-    }
+fn rows(count: u64) -> String {
+    counted(count as usize, "row")
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
 /// Each sink, with the names and types of its fields.

@@ -5,17 +5,21 @@
 //! exchange whose receivers must get sender 0's rows before sender 1's. Only there, and only if the stream is not
 //! sequential already, are rows held.
 
+mod estimate;
+
 use foldhash::{HashMap, HashSet};
+use petgraph::graphmap::DiGraphMap;
+use petgraph::visit::DfsPostOrder;
 
 use crate::plan::aggregate::Scope;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
 use crate::plan::{NodeId, Op, Plan};
 
-pub fn lower(plan: Plan) -> PhysicalPlan {
-    let groups = plan.stages();
-    let stage_of: HashMap<NodeId, usize> =
-        groups.iter().enumerate().flat_map(|(stage, nodes)| nodes.iter().map(move |&node| (node, stage))).collect();
+pub fn lower(mut plan: Plan) -> PhysicalPlan {
+    estimate::order_joins(&mut plan);
+    let groups = senders_first(&plan, plan.stages());
+    let stage_of = stage_positions(&groups);
     let is_exchange = |node: &NodeId| matches!(plan[*node].op, Op::Repartition(_));
     let exchange = |node| Exchange { node, from: stage_of[&plan.input(node)], to: stage_of[&node] };
     let exchanges = plan.upstream_first().into_iter().filter(is_exchange).map(exchange).collect();
@@ -23,20 +27,52 @@ pub fn lower(plan: Plan) -> PhysicalPlan {
         partitions: plan[nodes[0]].partitions,
         operators: nodes.iter().copied().filter(|node| !is_exchange(node)).collect(),
     };
-    PhysicalPlan { stages: groups.iter().map(stage).collect(), exchanges, holds: holds(&plan), plan }
+    let needs_order = needing_order(&plan);
+    PhysicalPlan {
+        stages: groups.iter().map(stage).collect(),
+        exchanges,
+        holds: holds(&plan, &needs_order),
+        needs_order,
+        plan,
+    }
 }
 
-fn holds(plan: &Plan) -> HashSet<NodeId> {
-    let nodes = plan.upstream_first();
-    let mut needs_order: HashSet<NodeId> = HashSet::default();
-    for &id in nodes.iter().rev() {
+/// A merge of a stream with its own repartition makes a stage send to itself, so the stages may not form a DAG.
+fn senders_first(plan: &Plan, mut stages: Vec<Vec<NodeId>>) -> Vec<Vec<NodeId>> {
+    let stage_of = stage_positions(&stages);
+    let mut graph: DiGraphMap<usize, ()> = DiGraphMap::new();
+    for (stage, nodes) in stages.iter().enumerate() {
+        graph.add_node(stage);
+        for sender in nodes.iter().rev().flat_map(|&node| plan.inputs(node)).map(|input| stage_of[&input]) {
+            graph.add_edge(stage, sender, ());
+        }
+    }
+    let (mut walk, mut order) = (DfsPostOrder::empty(&graph), Vec::new());
+    for sink in &plan.sinks {
+        walk.move_to(stage_of[sink]);
+        order.extend(std::iter::from_fn(|| walk.next(&graph)));
+    }
+    order.into_iter().map(|stage| std::mem::take(&mut stages[stage])).collect()
+}
+
+fn stage_positions(stages: &[Vec<NodeId>]) -> HashMap<NodeId, usize> {
+    stages.iter().enumerate().flat_map(|(stage, nodes)| nodes.iter().map(move |&node| (node, stage))).collect()
+}
+
+fn needing_order(plan: &Plan) -> HashSet<NodeId> {
+    let mut needs_order = HashSet::default();
+    for id in plan.upstream_first().into_iter().rev() {
         let readers_need_it = plan.readers(id).iter().any(|(reader, _)| needs_order.contains(reader));
         if reads_in_order(&plan[id].op, readers_need_it) {
             needs_order.insert(id);
         }
     }
+    needs_order
+}
+
+fn holds(plan: &Plan, needs_order: &HashSet<NodeId>) -> HashSet<NodeId> {
     let (mut sequential, mut holds) = (HashSet::default(), HashSet::default());
-    for id in nodes {
+    for id in plan.upstream_first() {
         let input_is_sequential = plan.inputs(id).iter().all(|input| sequential.contains(input));
         if plan[id].partitions == 1 || is_sequential(&plan[id].op, input_is_sequential) {
             sequential.insert(id);
@@ -55,6 +91,8 @@ fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
         Op::Sink(sink) => *sink != Sink::Discard,
         Op::Aggregate(aggregate) => aggregate.has_reducer(),
         Op::Emit(_) | Op::Top(_) | Op::Peek { .. } => true,
+        Op::Join(_) => false,
+        Op::Merge(_) => readers_need_it,
         Op::Fused(steps) => steps.iter().any(|step| reads_in_order(&step.op, readers_need_it)),
         Op::Scan(_)
         | Op::Each(_)
@@ -69,6 +107,7 @@ fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
 fn is_sequential(op: &Op, input_is_sequential: bool) -> bool {
     match op {
         Op::Repartition(repartition) => repartition.gathers(),
+        Op::Merge(_) | Op::Join(_) => false,
         Op::Emit(emit) => emit.keys.is_empty() && emit.scope == Scope::Batch,
         Op::Top(top) if top.is_prefix() => input_is_sequential,
         Op::Scan(_) | Op::Aggregate(_) | Op::Sort(_) | Op::Top(_) => true,

@@ -3,9 +3,11 @@
 //! A rule looks at one operator and says whether it changed the plan. This driver does all the walking: it applies the
 //! rules of each phase until none fires, and in debug builds checks the plan's invariants after each.
 
+mod placement;
 mod rules;
 
-pub use rules::PHASES;
+use rules::PHASES;
+pub use rules::push_filter::{Obstacle, obstacle};
 
 use crate::plan::{NodeId, Plan, invariants};
 
@@ -34,12 +36,21 @@ pub fn rule_names() -> Vec<&'static str> {
     names
 }
 
-pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool) {
+/// `fired` is shown the plan each time a rule has changed it.
+pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, fired: &mut dyn FnMut(&'static str, &Plan)) {
     check(plan, "binding");
     for phase in PHASES {
-        let rules: Vec<&Rule> = phase.iter().copied().filter(|rule| is_enabled(rule.name)).collect();
-        let is_settled =
-            (0..MOST_ROUNDS).any(|_| rules.iter().filter(|rule| apply_everywhere(rule, plan)).count() == 0);
+        let mut round = || {
+            let mut any_fired = false;
+            for rule in phase.iter().filter(|rule| is_enabled(rule.name)) {
+                if apply_everywhere(rule, plan) {
+                    fired(rule.name, plan);
+                    any_fired = true;
+                }
+            }
+            any_fired
+        };
+        let is_settled = (0..MOST_ROUNDS).any(|_| !round());
         debug_assert!(is_settled, "the rules reach no fixed point");
     }
 }

@@ -140,14 +140,21 @@ impl AggregateFunction {
         }
     }
 
-    /// Whether a clause that sees single rows asks which partition it is in.
-    pub fn reads_placement(&self) -> bool {
-        let clauses = match self {
-            AggregateFunction::Builtin(_) => vec![],
-            AggregateFunction::Combiner(it) => vec![&it.init, &it.combine],
-            AggregateFunction::Reducer(it) => vec![&it.init, &it.reduce],
+    /// Whether a clause asks which partition it is in: any clause, or only one that runs before the results are made.
+    pub fn reads_placement(&self, in_any_clause: bool) -> bool {
+        let (folding, finishing) = match self {
+            AggregateFunction::Builtin(_) => return false,
+            AggregateFunction::Combiner(it) => ([&it.init, &it.combine], [&it.zero, &it.finish]),
+            AggregateFunction::Reducer(it) => ([&it.init, &it.reduce], [&it.finish; 2]),
         };
-        clauses.iter().any(|clause| clause.body.reads_placement())
+        folding.iter().chain(finishing.iter().filter(|_| in_any_clause)).any(|clause| clause.body.reads_placement())
+    }
+}
+
+impl Aggregator {
+    pub fn reads_placement(&self) -> bool {
+        let outputs = [&self.begin, &self.emit, &self.complete].into_iter().flatten();
+        outputs.chain([&self.init, &self.aggregate]).any(|clause| clause.body.reads_placement())
     }
 }
 

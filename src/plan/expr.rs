@@ -110,6 +110,23 @@ impl Expr {
         fields
     }
 
+    /// The parts of an `and`, however it is bracketed.
+    pub fn conjuncts(&self) -> Vec<&Expr> {
+        let (mut parts, mut pending) = (Vec::new(), vec![self]);
+        while let Some(expr) = pending.pop() {
+            if expr.op == ExprOp::And { pending.extend(expr.args.iter().rev()) } else { parts.push(expr) }
+        }
+        parts
+    }
+
+    /// The `and` of some conditions, if there are any.
+    pub fn all_of(conditions: impl IntoIterator<Item = Expr>) -> Option<Expr> {
+        conditions.into_iter().reduce(|all, next| {
+            let span = all.span.to(next.span);
+            Expr::new(ExprOp::And, vec![all, next], Type::Bool, span)
+        })
+    }
+
     pub fn is_constant(&self) -> bool {
         !self.any(&|part| matches!(part.op, ExprOp::Field(_) | ExprOp::Context(_)))
     }

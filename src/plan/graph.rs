@@ -8,7 +8,7 @@ use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::unionfind::UnionFind;
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
-use super::{Expr, ExprOp, Node, Op};
+use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, Type};
 use crate::diagnostic::Span;
 
@@ -135,10 +135,15 @@ impl Plan {
         inputs.next().filter(|&input| inputs.next().is_none() && self.sole_reader(input).is_some())
     }
 
-    /// The repartition that this operator's own word implies, unless a rule has removed it.
-    pub fn implied_repartition(&self, id: NodeId) -> Option<NodeId> {
-        self.own_input(id)
-            .filter(|&input| matches!(self[input].op, Op::Repartition(_)) && self[input].span == self[id].span)
+    /// The exchange that feeds only this operator, if it places rows by nothing but these keys.
+    pub fn exchange_by(&self, id: NodeId, keys: &[FieldId]) -> Option<NodeId> {
+        self.own_input(id).filter(|&input| match &self[input].op {
+            Op::Repartition(Repartition::By(by)) => {
+                by.iter().all(|key| key.as_field().is_some_and(|key| keys.contains(&key)))
+            }
+            Op::Repartition(repartition) => repartition.gathers(),
+            _ => false,
+        })
     }
 
     /// Puts a new operator between `reader` and its input at `port`.
@@ -166,7 +171,7 @@ impl Plan {
         self.graph.retain_nodes(|_, id| read.contains(&id));
     }
 
-    /// Every operator that leads to a sink, each after its inputs: the first sink's first input comes first.
+    /// Every operator that leads to a sink, each after its inputs, in the order that they run.
     pub fn upstream_first(&self) -> Vec<NodeId> {
         let (mut order, mut seen) = (Vec::new(), HashSet::default());
         let mut stack: Vec<(NodeId, bool)> = self.sinks.iter().rev().map(|&sink| (sink, false)).collect();
@@ -175,13 +180,17 @@ impl Plan {
                 order.push(id);
             } else if seen.insert(id) {
                 stack.push((id, true));
-                stack.extend(self.inputs(id).into_iter().rev().map(|input| (input, false)));
+                let mut inputs = self.inputs(id);
+                if let Op::Join(join) = &self[id].op {
+                    inputs.rotate_left(join.first);
+                }
+                stack.extend(inputs.into_iter().rev().map(|input| (input, false)));
             }
         }
         order
     }
 
-    /// The operators of each stage, upstream first. A repartition is listed with the stage that it sends to.
+    /// The operators of each stage, upstream first. A merge joins the stages of its inputs, and a repartition is listed with the stage that it sends to.
     pub fn stages(&self) -> Vec<Vec<NodeId>> {
         let nodes = self.upstream_first();
         let mut joined = UnionFind::new(self.graph.node_bound());

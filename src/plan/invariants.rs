@@ -21,7 +21,14 @@ fn ensure(holds: bool, problem: &str) -> Result<(), String> {
 
 fn check_node(plan: &Plan, id: NodeId) -> Result<(), String> {
     let (node, inputs) = (&plan[id], plan.inputs(id));
-    ensure(inputs.len() == usize::from(!matches!(node.op, Op::Scan(_))), "it has the wrong number of inputs")?;
+    let has_its_inputs = match node.op {
+        Op::Scan(_) => inputs.is_empty(),
+        Op::Merge(_) => inputs.len() > 1,
+        Op::Join(_) => inputs.len() == 2,
+        _ => inputs.len() == 1,
+    };
+    ensure(has_its_inputs, "it has the wrong number of inputs")?;
+    check_combined(plan, node, &inputs)?;
     let keeps_partitions = inputs.iter().all(|&input| plan[input].partitions == node.partitions);
     ensure(
         keeps_partitions || matches!(node.op, Op::Repartition(_)),
@@ -36,6 +43,18 @@ fn check_node(plan: &Plan, id: NodeId) -> Result<(), String> {
     ensure(layout == node.fields, "it gives other fields than its last step")
 }
 
+fn check_combined(plan: &Plan, node: &Node, inputs: &[NodeId]) -> Result<(), String> {
+    node.op.combined().try_for_each(|column| {
+        let fits = |(source, &input): (&Option<FieldId>, &NodeId)| {
+            source.is_none_or(|source| {
+                plan[input].fields.contains(&source) && plan.fields[source].ty == plan.fields[column.field].ty
+            })
+        };
+        let has_its_sources = column.sources.len() == inputs.len() && column.sources.iter().zip(inputs).all(fits);
+        ensure(has_its_sources, "it takes a field that an input lacks, or has in another type")
+    })
+}
+
 fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), String> {
     let mut known: HashSet<FieldId> = input.iter().copied().collect();
     if let Op::Each(assignments) = &node.op {
@@ -44,7 +63,7 @@ fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), Strin
             ensure(known.insert(*field) && plan.fields[*field].ty == value.ty, "it redefines a field, or mistypes it")?;
         }
     }
-    ensure(node.op.reads().iter().all(|read| known.contains(read)), "it reads a field that its input lacks")?;
+    ensure(node.op.reads(0).iter().all(|read| known.contains(read)), "it reads a field that its input lacks")?;
     node.op.expressions().into_iter().try_for_each(|expr| check_types(plan, expr))?;
     if !node.op.passes_fields() {
         known.clear();

@@ -8,8 +8,9 @@ mod graph;
 pub mod invariants;
 mod node;
 pub mod physical;
+pub mod profile;
 pub mod source;
 
 pub use expr::{Context, Expr, ExprOp};
 pub use graph::{FieldId, Fields, NodeId, Plan, positions};
-pub use node::{Node, Op, Repartition, SortKey, Top, Unpack};
+pub use node::{Combined, Join, Node, Op, Repartition, SortKey, Top, TopRole, Unpack};

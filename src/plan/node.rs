@@ -43,7 +43,32 @@ pub enum Op {
     /// A stable sort of each partition.
     Sort(Vec<SortKey>),
     Top(Top),
+    /// Each input's rows in turn. A column's sources are its field in each input.
+    Merge(Vec<Combined>),
+    Join(Join),
     Sink(Sink),
+}
+
+/// A new field of an operator that has several inputs. Those may share ids, if they read one stream.
+#[derive(Clone, Debug)]
+pub struct Combined {
+    pub field: FieldId,
+    /// For each input, the field that it comes from there.
+    pub sources: Vec<Option<FieldId>>,
+}
+
+/// A hash join of two inputs that are both placed by their keys.
+#[derive(Clone, Debug)]
+pub struct Join {
+    pub keys: Vec<Combined>,
+    /// The fields that come from one side only.
+    pub others: Vec<Combined>,
+    /// For each side, whether its rows that match nothing are kept.
+    pub keeps_unmatched: [bool; 2],
+    /// The side that is expected to be smaller, which is therefore run first.
+    pub first: usize,
+    /// How many rows the other side is expected to have.
+    pub second_rows: u64,
 }
 
 /// The fields that take a list's element.
@@ -105,6 +130,16 @@ pub struct Top {
     pub groups: Vec<FieldId>,
     pub order: Vec<SortKey>,
     pub limit: u64,
+    pub role: TopRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TopRole {
+    Whole,
+    /// It thins the rows before an exchange, after which they are decided.
+    Partial,
+    /// Once it has its rows, nothing needs the rest of its source.
+    StopsSource,
 }
 
 impl Top {
@@ -122,7 +157,7 @@ impl Op {
 
     /// Whether its output may have its input's fields.
     pub fn passes_fields(&self) -> bool {
-        !matches!(self, Op::Scan(_) | Op::Aggregate(_) | Op::Emit(_))
+        !matches!(self, Op::Scan(_) | Op::Aggregate(_) | Op::Emit(_) | Op::Merge(_) | Op::Join(_))
     }
 
     pub fn expressions(&self) -> Vec<&Expr> {
@@ -136,11 +171,33 @@ impl Op {
         }
     }
 
-    /// The fields that it looks at, as against those that it only passes on. Some may be ones that it defines.
-    pub fn reads(&self) -> Vec<FieldId> {
+    /// The same, for an operator that is not fused.
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
         match self {
+            Op::Each(assignments) => assignments.iter_mut().map(|(_, value)| value).collect(),
+            Op::Filter(expr) | Op::Expand { list: expr, .. } | Op::Repartition(Repartition::Custom(expr)) => vec![expr],
+            Op::Repartition(Repartition::By(keys)) => keys.iter_mut().collect(),
+            Op::Sort(order) | Op::Top(Top { order, .. }) => order.iter_mut().map(|key| &mut key.value).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The fields of a merge or a join.
+    pub fn combined(&self) -> impl Iterator<Item = &Combined> {
+        let (first, rest): (&[Combined], &[Combined]) = match self {
+            Op::Merge(columns) => (columns, &[]),
+            Op::Join(join) => (&join.keys, &join.others),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(rest)
+    }
+
+    /// The fields of the input at `port` that it looks at, as against those that it only passes on. Some may be ones that it defines.
+    pub fn reads(&self, port: usize) -> Vec<FieldId> {
+        match self {
+            Op::Merge(_) | Op::Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
             Op::Peek { shown, .. } => shown.clone(),
-            Op::Fused(steps) => steps.iter().flat_map(|step| step.op.reads()).collect(),
+            Op::Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
             Op::Aggregate(aggregate) => aggregate.reads(),
             Op::Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
             Op::Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
@@ -156,6 +213,7 @@ impl Op {
             Op::Expand { into, .. } => into.fields().to_vec(),
             Op::Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
             Op::Aggregate(aggregate) => aggregate.outputs(),
+            Op::Merge(_) | Op::Join(_) => self.combined().map(|column| column.field).collect(),
             Op::Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
             _ => Vec::new(),
         }

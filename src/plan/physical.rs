@@ -10,6 +10,8 @@ pub struct PhysicalPlan {
     /// Senders come before their receivers.
     pub stages: Vec<Stage>,
     pub exchanges: Vec<Exchange>,
+    /// The operators for which a result can tell the order of their input.
+    pub needs_order: HashSet<NodeId>,
     /// The operators that must see a whole partition before any row of the next, and whose input does not arrive so.
     /// That input is held until it is complete.
     pub holds: HashSet<NodeId>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::FieldId;
-use super::endpoint::SourceField;
+use super::endpoint::{Condition, FileFormat, SourceField};
 use crate::data::Rows;
 
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Scan {
     pub source: Arc<Source>,
     /// An id for each of the source's fields. The scan decodes only those that its node gives out.
     pub offered: Arc<[FieldId]>,
+    /// What a later filter will ask, so that the reader can skip what cannot pass.
+    pub conditions: Vec<Condition>,
 }
 
 #[derive(Debug)]
@@ -21,7 +23,10 @@ pub struct Source {
     pub fields: Vec<SourceField>,
     /// The most rows in a batch.
     pub batch_rows: Option<u64>,
+    pub is_written_in_batches: bool,
     pub max_parallelism: Option<u32>,
+    /// In all batches together.
+    pub estimated_rows: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -33,5 +38,11 @@ pub enum SourceKind {
         end: i64,
     },
     /// The number that the binder's catalog gave it.
-    Files(usize),
+    Files(usize, FileFormat),
+}
+
+impl Source {
+    pub fn has_several_batches(&self) -> bool {
+        self.batch_rows.is_some() || self.is_written_in_batches
+    }
 }

@@ -2,10 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::bind::Catalog;
+use crate::bind::{Catalog, OpenedFiles};
 use crate::io::IoError;
 use crate::io::read::{self, Input};
-use crate::plan::endpoint::{FileSource, STANDARD_STREAM, SourceField};
+use crate::plan::endpoint::{FileSource, STANDARD_STREAM};
 
 #[derive(Default)]
 pub struct Files {
@@ -13,11 +13,15 @@ pub struct Files {
 }
 
 impl Catalog for Files {
-    fn open(&mut self, source: &FileSource) -> Result<(usize, Vec<SourceField>), IoError> {
+    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, IoError> {
         let input = read::inspect(source)?;
-        let fields = input.fields().to_vec();
+        let opened = OpenedFiles {
+            input: self.inputs.len(),
+            fields: input.fields().to_vec(),
+            estimated_rows: input.estimated_rows(),
+        };
         self.inputs.push(input);
-        Ok((self.inputs.len() - 1, fields))
+        Ok(opened)
     }
 
     fn is_input(&self, path: &str) -> bool {

@@ -9,9 +9,11 @@ use crate::diagnostic::Diagnostic;
 use crate::exec::{Endpoints, Executor, RunError, Settings};
 use crate::io::IoError;
 use crate::io::read::Input;
-use crate::io::write::{self, StdoutFormat};
+use crate::io::write::{self, StdoutFormat, Writer};
+use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::{Op, Plan, positions};
+use crate::plan::profile::Profile;
+use crate::plan::{NodeId, Op, Plan, positions};
 use crate::{lower, optimize, syntax};
 
 /// Expressions and chains of operators are walked by recursion, up to the limits of the language. Only the part of a
@@ -44,7 +46,7 @@ impl From<RunError> for Error {
         match error {
             RunError::Value(error) => Error::Data(error),
             RunError::Io(error) => Error::Io(error),
-            RunError::Cancelled => Error::Data(Diagnostic::new(error.to_string())),
+            RunError::Cancelled | RunError::Satisfied => Error::Data(Diagnostic::new(error.to_string())),
         }
     }
 }
@@ -75,9 +77,40 @@ impl Program {
     }
 
     pub fn physical(&self, is_enabled: &dyn Fn(&str) -> bool) -> PhysicalPlan {
+        self.physical_traced(is_enabled, &mut |_, _| {})
+    }
+
+    pub fn physical_traced(
+        &self,
+        is_enabled: &dyn Fn(&str) -> bool,
+        fired: &mut dyn FnMut(&'static str, &Plan),
+    ) -> PhysicalPlan {
         let mut plan = self.logical.clone();
-        optimize::optimize(&mut plan, is_enabled);
+        optimize::optimize(&mut plan, is_enabled, fired);
         lower::lower(plan)
+    }
+
+    /// Runs the plan with its output discarded, and gives what was measured.
+    pub fn analyze(&self, physical: &PhysicalPlan) -> Result<Profile, Error> {
+        let discard = |&sink| Ok((sink, write::open(&Sink::Discard, &[], StdoutFormat::Csv)?));
+        let writers = physical.plan.sinks.iter().map(discard).collect::<Result<_, IoError>>()?;
+        self.execute(physical, &writers, Settings { measures: true, ..Settings::default() })
+    }
+
+    pub fn execute(
+        &self,
+        physical: &PhysicalPlan,
+        writers: &HashMap<NodeId, Box<dyn Writer>>,
+        settings: Settings,
+    ) -> Result<Profile, Error> {
+        let executor = Executor::new(physical, &Endpoints { inputs: &self.inputs, writers }, settings)?;
+        for txid in 1.. {
+            executor.run_batch(txid)?;
+            if !executor.next_batch()? {
+                break;
+            }
+        }
+        Ok(executor.profile())
     }
 
     /// Output files are replaced only when every batch has run.
@@ -93,13 +126,7 @@ impl Program {
                 );
             }
         }
-        let executor = Executor::new(physical, &Endpoints { inputs: &self.inputs, writers: &writers }, settings)?;
-        for txid in 1.. {
-            executor.run_batch(txid)?;
-            if !executor.next_batch()? {
-                break;
-            }
-        }
+        self.execute(physical, &writers, settings)?;
         plan.sinks.iter().try_for_each(|sink| writers[sink].finish())?;
         Ok(plan.sinks.iter().try_for_each(|sink| writers[sink].publish())?)
     }

@@ -102,7 +102,22 @@ pub enum Operator {
     GroupBy(Vec<Item>),
     Aggregate(Aggregates),
     PartitionAggregate(Aggregates),
+    Merge(Vec<Name>),
+    /// Each key is this stream's field, with the other's.
+    Join {
+        kind: JoinKind,
+        other: Name,
+        keys: Vec<(Name, Name)>,
+    },
     Into(Endpoint),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
 }
 
 #[derive(Debug)]

@@ -45,6 +45,9 @@ fn expects(expected: &[String], terminal: &str) -> bool {
 
 fn wanted(expected: &[String], place: &Place) -> String {
     let has = |terminal| expects(expected, terminal);
+    if !has("literal") && place.lacks_else() {
+        return "`else`".into();
+    }
     if has("literal") {
         return "a value".into();
     }
@@ -93,11 +96,21 @@ impl Place<'_> {
         if let Token::Keyword(keyword) = after_pipe[1].token { Some(keyword) } else { None }
     }
 
+    fn lacks_else(&self) -> bool {
+        let count = |wanted: Token| self.before.iter().filter(|token| token.token == wanted).count();
+        count(Token::Then) > count(Token::Else)
+    }
+
+    fn is_in_join_or_merge(&self) -> bool {
+        use Keyword::*;
+        matches!(self.operator(), Some(Merge | Join | LeftJoin | RightJoin | FullJoin))
+    }
+
     fn hint(&self, expected: &[String]) -> Option<String> {
         use Token::*;
         let previous = self.before.last().map(|token| &token.token);
         let Some(found) = self.after.first() else {
-            return expects(expected, "else").then(|| "an `if` needs an `else`; `else null` will do".into());
+            return self.lacks_else().then(|| "an `if` needs an `else`; `else null` will do".into());
         };
         let next = self.after.get(1).map(|token| &token.token);
         let hint = match (previous, &found.token) {
@@ -118,14 +131,26 @@ impl Place<'_> {
                 "comparisons do not chain: write `a < b and b < c`"
             }
             (_, If | Not) if expects(expected, "literal") => "put round brackets around it",
+            (_, OpenRound | Dot | And | Less | Greater | NotEqual) if self.is_in_join_or_merge() => {
+                "name the other stream with `let`; a join's keys are plain fields: `join other on id, x == y`"
+            }
             (Some(Keyword(_)), Star) => "every field is kept unless an operator removes it",
             (Some(Keyword(self::Keyword::Distinct)), _) => "`distinct` compares whole rows: put `project` before it",
             (Some(Keyword(_)), OpenRound) if !expects(expected, "(") => "an operator takes no round brackets",
             (Some(Keyword(self::Keyword::From)), Literal(_)) => r#"name the file's format: from csv("file.csv")"#,
             (Some(Keyword(self::Keyword::Into)), Literal(_)) => r#"name the file's format: into csv("file.csv")"#,
             (_, Dot) if expects(expected, "|") => "operators are joined with `|`",
+            (_, Comma) if self.open_bracket().is_some_and(|open| open.token == OpenRound) => {
+                "a list is written `[1, 2]`"
+            }
+            _ if self.operator() == Some(self::Keyword::Project)
+                && !found.token.is_name()
+                && expects(expected, "|") =>
+            {
+                "`map` computes fields; `project` keeps them"
+            }
             (_, DoubleSlash) => "a comment starts with `#`",
-            (_, Pipe) if expects(expected, "else") => "an `if` needs an `else`; `else null` will do",
+            (_, Pipe) if self.lacks_else() => "an `if` needs an `else`; `else null` will do",
             (_, Word(word)) => return self.hint_for_word(word, expected),
             (_, And | Or | Not | In | Is | If | Then | Else | Null) if expects(expected, "word") => {
                 return Some(format!("this word is reserved; as a name it needs backticks: `{}`", self.text_of(found)));

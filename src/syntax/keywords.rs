@@ -39,8 +39,14 @@ pub enum Keyword {
     GroupBy,
     Aggregate,
     PartitionAggregate,
+    Merge,
+    Join,
+    LeftJoin,
+    RightJoin,
+    FullJoin,
     Into,
 
+    On,
     By,
     Asc,
     Desc,
@@ -82,6 +88,11 @@ const OPERATORS: &[(&str, Keyword)] = &[
     ("group_by", GroupBy),
     ("aggregate", Aggregate),
     ("partition_aggregate", PartitionAggregate),
+    ("merge", Merge),
+    ("join", Join),
+    ("left_join", LeftJoin),
+    ("right_join", RightJoin),
+    ("full_join", FullJoin),
     ("into", Into),
 ];
 
@@ -98,15 +109,10 @@ const TRIDENT_SPELLINGS: &[(&str, Keyword)] = &[
     ("partitionAggregate", PartitionAggregate),
 ];
 
-const AFTER_A_VALUE: &[(&str, Keyword)] = &[("by", By), ("asc", Asc), ("desc", Desc)];
+const AFTER_A_VALUE: &[(&str, Keyword)] = &[("on", On), ("by", By), ("asc", Asc), ("desc", Desc)];
 
 /// Words that later releases will give a meaning.
 const NOT_BUILT: &[&str] = &[
-    "merge",
-    "join",
-    "left_join",
-    "right_join",
-    "full_join",
     "state",
     "table",
     "checkpoint",
@@ -211,6 +217,10 @@ pub fn habit(word: &str) -> Option<&'static str> {
         "count" => "write `aggregate count()`",
         "unique" | "uniq" | "dedup" => "write `distinct`",
         "explode" | "unnest" => "write `each x in LIST`",
+        "union" | "append" | "concat" => "write `merge STREAM`",
+        "inner_join" | "inner" | "left" | "right" | "full" | "outer_join" => {
+            "write `join`, `left_join`, `right_join` or `full_join`"
+        }
         "localorshuffle" => "write `shuffle`",
         _ => return None,
     })

@@ -11,7 +11,9 @@ use crate::data::Rows;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::eval::{Evaluator, Place};
 use crate::exec::driver::{Driver, Output};
+use crate::exec::profile::KeySample;
 use crate::exec::{Morsel, Operator, Result};
+use crate::plan::profile::Measured;
 use crate::plan::{Expr, Repartition};
 
 pub struct Exchange<'a> {
@@ -22,6 +24,7 @@ pub struct Exchange<'a> {
     receivers: u32,
     /// How many rows of this batch `shuffle` has dealt.
     dealt: AtomicU64,
+    sample: Option<KeySample>,
 }
 
 impl<'a> Exchange<'a> {
@@ -40,6 +43,7 @@ impl<'a> Exchange<'a> {
             senders,
             receivers: site.node.partitions,
             dealt: AtomicU64::new(0),
+            sample: site.settings.measures.then(KeySample::default),
         }
     }
 
@@ -102,6 +106,7 @@ impl Operator for Exchange<'_> {
             Repartition::Broadcast => (0..self.receivers).try_for_each(|partition| out.send(partition, rows.clone())),
             Repartition::Shuffle => self.shuffle(rows, out),
             Repartition::By(_) => {
+                self.sample.as_ref().inspect(|sample| sample.add(&keys, rows.len));
                 let hashes = hash::hash_rows(&keys, rows.len).into_iter();
                 self.send_each_to(
                     &hashes.map(|hash| hash::bucket(hash, self.receivers as usize)).collect::<Vec<_>>(),
@@ -110,6 +115,10 @@ impl Operator for Exchange<'_> {
                 )
             }
         }
+    }
+
+    fn report(&self, measured: &mut Measured) {
+        measured.commonest_key = self.sample.as_ref().and_then(KeySample::commonest);
     }
 
     fn end_batch(&self, _: &Driver) -> Result {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{Array, ArrayRef, NullArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 
@@ -13,8 +13,10 @@ use crate::compute::{select, spell};
 use crate::data::Rows;
 use crate::eval::{Evaluator, Place};
 use crate::exec::driver::Output;
+use crate::exec::profile::{Lap, StepMeter};
 use crate::exec::{Morsel, Operator, Result, Waiting};
 use crate::io::write::Piece;
+use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
 
 /// A cheap filter looks at rows that the one before has dropped, rather than wait for a copy, while it drops fewer than this.
@@ -26,7 +28,10 @@ const MORSELS_PER_EXPANSION: usize = 4;
 const MOST_LISTS_AT_ONCE: usize = 1024;
 
 pub struct Local {
-    steps: Vec<Step>,
+    /// Each with the position of the fused operator that it is part of.
+    steps: Vec<(usize, Step)>,
+    /// One for each fused operator, if they are measured.
+    meters: Vec<StepMeter>,
     /// How many cells a frame needs. The input's columns are the first.
     width: usize,
     output: Vec<usize>,
@@ -84,29 +89,36 @@ impl Local {
     pub fn new(site: Site) -> Local {
         let (mut cells, mut steps, mut input) = (Cells::default(), Vec::new(), site.input);
         cells.of(input);
-        for node in site.node.steps() {
-            add_steps(&mut steps, site, node, input, &mut cells);
+        for (position, node) in site.node.steps().iter().enumerate() {
+            steps.extend(steps_of(site, node, input, &mut cells).into_iter().map(|step| (position, step)));
             input = &node.fields;
         }
+        let meters =
+            site.node.steps().iter().filter(|_| site.settings.measures).map(|_| StepMeter::default()).collect();
         let output = cells.of(&site.node.fields);
-        Local { steps, width: cells.0.len(), output, morsel_rows: site.settings.morsel_rows }
+        Local { steps, meters, width: cells.0.len(), output, morsel_rows: site.settings.morsel_rows }
     }
 
-    fn run(&self, steps: &[Step], mut frame: Frame, place: Place, out: &Output) -> Result {
+    fn run(&self, steps: &[(usize, Step)], mut frame: Frame, place: Place, out: &Output) -> Result {
         let mut mask: Option<BooleanBuffer> = None;
-        for (position, step) in steps.iter().enumerate() {
-            let rest = &steps[position + 1..];
+        for (position, (operator, step)) in steps.iter().enumerate() {
+            let (rest, meter) = (&steps[position + 1..], self.meters.get(*operator));
+            let mut lap = Lap::start(meter);
             match step {
                 Step::Assign(cell, Computed(value, inputs)) => {
                     let array = value.array(&frame.get(inputs), frame.rows, place)?;
                     frame.set(*cell, array);
                 }
-                Step::Clear(cells) => cells.iter().for_each(|&cell| frame.clear(cell)),
+                Step::Clear(cells) => {
+                    cells.iter().for_each(|&cell| frame.clear(cell));
+                    lap.rows = frame.rows;
+                }
                 Step::Filter { condition: Computed(condition, inputs), kept } => {
                     let passed = condition.mask(&frame.get(inputs), frame.rows, place, mask.take().as_ref())?;
-                    let dropped = frame.rows - passed.count_set_bits();
+                    lap.rows = passed.count_set_bits();
+                    let dropped = frame.rows - lap.rows;
                     let next_is_cheap =
-                        matches!(rest.first(), Some(Step::Filter { condition, .. }) if !condition.0.is_costly());
+                        matches!(rest.first(), Some((_, Step::Filter { condition, .. })) if !condition.0.is_costly());
                     match dropped {
                         0 => {}
                         _ if dropped == frame.rows => return Ok(()),
@@ -116,8 +128,12 @@ impl Local {
                         _ => frame = frame.pick(select::indices_of(&passed), kept),
                     }
                 }
-                Step::Expand(expand) => return self.expand(expand, rest, frame, place, out),
+                Step::Expand(expand) => {
+                    drop(lap);
+                    return self.expand(expand, meter, rest, frame, place, out);
+                }
                 Step::Peek { label, names, shown } => {
+                    lap.rows = frame.rows;
                     let lines = peek_lines(label, names, &Rows::new(frame.get(shown), frame.rows), place);
                     out.wait_for_turn(Waiting::Piece(Piece::Text(lines)))?;
                 }
@@ -128,13 +144,24 @@ impl Local {
         out.send(place.partition, rows)
     }
 
-    fn expand(&self, expand: &Expand, rest: &[Step], mut frame: Frame, place: Place, out: &Output) -> Result {
+    fn expand(
+        &self,
+        expand: &Expand,
+        meter: Option<&StepMeter>,
+        rest: &[(usize, Step)],
+        mut frame: Frame,
+        place: Place,
+        out: &Output,
+    ) -> Result {
         let Computed(list, inputs) = &expand.list;
         let inputs = Rows::new(frame.get(inputs), frame.rows);
         let mut start = 0;
         while start < inputs.len {
             let some = inputs.slice(start, expand.rows_at_once.load(Relaxed).min(inputs.len - start));
+            let mut lap = Lap::start(meter);
             let (elements, owners) = select::flatten(&list.array(&some.columns, some.len, place)?);
+            lap.rows = elements.len();
+            drop(lap);
             let fitting = MORSELS_PER_EXPANSION * self.morsel_rows * some.len / elements.len().max(1);
             expand.rows_at_once.store(fitting.clamp(1, MOST_LISTS_AT_ONCE.min(16 * some.len)), Relaxed);
             let parts = Rows::new(unpack(&elements, expand.unpacks, expand.into.len()), elements.len());
@@ -151,33 +178,35 @@ impl Local {
     }
 }
 
-fn add_steps(steps: &mut Vec<Step>, site: Site, node: &Node, input: &[FieldId], cells: &mut Cells) {
+fn steps_of(site: Site, node: &Node, input: &[FieldId], cells: &mut Cells) -> Vec<Step> {
     match &node.op {
-        Op::Each(assignments) => {
-            steps.extend(
-                assignments.iter().map(|(field, value)| Step::Assign(cells.of(&[*field])[0], cells.compute(value))),
-            );
-            let kept: HashSet<&FieldId> = node.fields.iter().collect();
-            let dead: Vec<FieldId> =
-                input.iter().copied().chain(node.op.defines()).filter(|field| !kept.contains(field)).collect();
-            steps.push(Step::Clear(cells.of(&dead)));
-        }
         Op::Filter(condition) => {
-            steps.push(Step::Filter { condition: cells.compute(condition), kept: cells.of(&node.fields) })
+            vec![Step::Filter { condition: cells.compute(condition), kept: cells.of(&node.fields) }]
         }
-        Op::Expand { list, into } => steps.push(Step::Expand(Expand {
+        Op::Expand { list, into } => vec![Step::Expand(Expand {
             list: cells.compute(list),
             into: cells.of(into.fields()),
             unpacks: matches!(into, Unpack::Parts(_)),
             kept: cells.of(&node.fields),
             rows_at_once: AtomicUsize::new(1),
-        })),
-        Op::Peek { label, shown } => steps.push(Step::Peek {
+        })],
+        Op::Peek { label, shown } => vec![Step::Peek {
             label: serde_json::json!(label).to_string(),
             names: site.plan.fields.names(shown).map(str::to_owned).collect(),
             shown: cells.of(shown),
-        }),
-        _ => {}
+        }],
+        each_or_project => {
+            let assignments = if let Op::Each(assignments) = each_or_project { &assignments[..] } else { &[] };
+            let mut steps: Vec<Step> = assignments
+                .iter()
+                .map(|(field, value)| Step::Assign(cells.of(&[*field])[0], cells.compute(value)))
+                .collect();
+            let kept: HashSet<&FieldId> = node.fields.iter().collect();
+            let dead: Vec<FieldId> =
+                input.iter().copied().chain(node.op.defines()).filter(|field| !kept.contains(field)).collect();
+            steps.push(Step::Clear(cells.of(&dead)));
+            steps
+        }
     }
 }
 
@@ -185,7 +214,7 @@ fn add_steps(steps: &mut Vec<Step>, site: Site, node: &Node, input: &[FieldId], 
 pub fn unpack(elements: &ArrayRef, unpacks: bool, width: usize) -> Vec<ArrayRef> {
     match unpacks {
         false => vec![elements.clone()],
-        true if elements.data_type().is_null() => vec![std::sync::Arc::new(NullArray::new(elements.len())); width],
+        true if elements.data_type().is_null() => vec![elements.clone(); width],
         true => select::record_parts(elements),
     }
 }
@@ -201,6 +230,10 @@ impl Operator for Local {
         let mut frame = Frame::new(morsel.rows.len, self.width);
         morsel.rows.columns.into_iter().enumerate().for_each(|(cell, array)| frame.set(cell, array));
         self.run(&self.steps, frame, out.place(morsel.partition), out)
+    }
+
+    fn report(&self, measured: &mut Measured) {
+        measured.steps = self.meters.iter().map(StepMeter::read).collect();
     }
 
     fn take_turn(&self, waiting: Waiting, _: &Output) -> Result {

@@ -4,7 +4,9 @@ mod aggregate;
 mod emit;
 mod exchange;
 mod frame;
+mod join;
 mod local;
+mod merge;
 mod scan;
 mod sink;
 mod sort;
@@ -12,6 +14,7 @@ mod take;
 mod top;
 
 use super::{Endpoints, Operator, Result, Settings};
+use crate::plan::physical::PhysicalPlan;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
 
 /// What an operator is built from.
@@ -19,8 +22,10 @@ use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
 struct Site<'a> {
     plan: &'a Plan,
     node: &'a Node,
-    /// The fields of the morsels that it is given.
+    /// The fields of the morsels that it is given, by its first input if it has several.
     input: &'a [FieldId],
+    /// Whether a result can tell the order of its input.
+    needs_order: bool,
     settings: Settings,
 }
 
@@ -32,14 +37,14 @@ impl Site<'_> {
 }
 
 pub fn build<'a>(
-    plan: &'a Plan,
+    physical: &'a PhysicalPlan,
     id: NodeId,
     endpoints: &Endpoints<'a>,
     settings: Settings,
 ) -> Result<Box<dyn Operator + 'a>> {
-    let inputs = plan.inputs(id);
+    let (plan, inputs) = (&physical.plan, physical.plan.inputs(id));
     let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
-    let site = Site { plan, node: &plan[id], input, settings };
+    let site = Site { plan, node: &plan[id], input, needs_order: physical.needs_order.contains(&id), settings };
     Ok(match &site.node.op {
         Op::Scan(scan) => Box::new(scan::Scan::new(site, scan, endpoints.inputs)?),
         Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project | Op::Peek { .. } | Op::Fused(_) => {
@@ -53,6 +58,8 @@ pub fn build<'a>(
         Op::Sort(order) => Box::new(sort::Sort::new(site, order)),
         Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
         Op::Top(top) => Box::new(top::Top::new(site, top)),
+        Op::Merge(_) => Box::new(merge::Merge::new(site, &inputs)),
+        Op::Join(join) => Box::new(join::Join::new(site, join, &inputs)),
         Op::Sink(sink) => Box::new(sink::Sink::new(site, sink, endpoints.writers[&id].as_ref())),
     })
 }

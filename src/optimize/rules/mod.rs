@@ -1,10 +1,33 @@
 //! The rules, one to a file, and the order in which they run.
 
+mod drop_dead_operators;
+mod drop_repartition;
+mod fold_constants;
 mod fuse_local;
+mod prune_row_groups;
+pub mod push_filter;
 pub mod push_projection;
+mod share_subexpressions;
 mod split_combiner;
+mod split_distinct;
+mod split_top;
+mod stop_early;
+mod top_n;
 
 use super::Rule;
 
-/// Fusion is last, since the other rules look at single operators.
-pub const PHASES: &[&[&Rule]] = &[&[&push_projection::RULE, &split_combiner::RULE], &[&fuse_local::RULE]];
+pub const PHASES: &[&[&Rule]] = &[
+    // Filters move while each aggregation is still one operator.
+    &[&fold_constants::RULE, &push_filter::RULE, &top_n::RULE, &push_projection::RULE, &drop_dead_operators::RULE],
+    // An exchange that is dropped needs no partial step before it.
+    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE],
+    &[
+        &split_combiner::RULE,
+        &split_distinct::RULE,
+        &split_top::RULE,
+        &share_subexpressions::RULE,
+        &push_projection::RULE,
+    ],
+    // Every other rule looks at single operators.
+    &[&fuse_local::RULE],
+];

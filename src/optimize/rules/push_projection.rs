@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use crate::optimize::{Rule, Walk};
 use crate::plan::aggregate::Phase;
-use crate::plan::{FieldId, Node, NodeId, Op, Plan};
+use crate::plan::{FieldId, Join, Node, NodeId, Op, Plan};
 
 pub const RULE: Rule = Rule { name: "push_projection", walk: Walk::FromSinks, apply };
 
@@ -20,15 +20,16 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     if matches!(plan[id].op, Op::Sink(_)) {
         return false;
     }
-    let needed: HashSet<FieldId> = plan.readers(id).into_iter().flat_map(|(reader, _)| needs(&plan[reader])).collect();
+    let needed: HashSet<FieldId> =
+        plan.readers(id).into_iter().flat_map(|(reader, port)| needs(&plan[reader], port)).collect();
     let node = &mut plan[id];
     let before = node.fields.len();
     node.fields.retain(|field| needed.contains(field));
     drop_unused_work(node) || node.fields.len() < before
 }
 
-fn needs(reader: &Node) -> Vec<FieldId> {
-    let mut needs = reader.op.reads();
+fn needs(reader: &Node, port: usize) -> Vec<FieldId> {
+    let mut needs = reader.op.reads(port);
     if reader.op.passes_fields() {
         needs.extend(&reader.fields);
     }
@@ -52,6 +53,11 @@ fn drop_unused_work(node: &mut Node) -> bool {
             let is_partial = aggregate.phase == Phase::Partial;
             aggregate.calls.retain(|call| used.contains(if is_partial { &call.partial[0] } else { &call.output }));
             aggregate.calls.len() < before
+        }
+        Op::Merge(columns) | Op::Join(Join { others: columns, .. }) => {
+            let (used, before): (HashSet<&FieldId>, _) = (node.fields.iter().collect(), columns.len());
+            columns.retain(|column| used.contains(&column.field));
+            columns.len() < before
         }
         _ => false,
     }

@@ -18,16 +18,16 @@ pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, a
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Aggregate(whole) = &plan[id].op else { return false };
-    let can_split = whole.phase == Phase::Whole
-        && whole.scope == Scope::Batch
-        && !whole.calls.is_empty()
-        && whole.calls.iter().all(|call| call.function.is_combiner() && !call.function.reads_placement());
-    can_split && split(plan, id)
+    let can_split = |call: &Call| call.function.is_combiner() && !call.function.reads_placement(false);
+    !whole.calls.is_empty() && whole.calls.iter().all(can_split) && split(plan, id)
 }
 
-/// Puts a partial aggregate before the repartition that the aggregate at `id` implies, if that is still there.
+/// Puts a partial aggregate before the exchange that feeds the aggregate at `id`, if it has one of its own.
 pub fn split(plan: &mut Plan, id: NodeId) -> bool {
-    let (Some(exchange), Op::Aggregate(whole)) = (plan.implied_repartition(id), &plan[id].op) else { return false };
+    let Op::Aggregate(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch, .. }) = &plan[id].op else {
+        return false;
+    };
+    let Some(exchange) = plan.exchange_by(id, &whole.keys) else { return false };
     let mut whole = whole.clone();
     name_partial_results(&mut whole.calls, &mut plan.fields);
     let partial = Aggregate { phase: Phase::Partial, ..whole.clone() };

@@ -1,0 +1,165 @@
+//! The table of a hash join. Any number of threads fill it at once, and then any number probe it.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::datatypes::{DataType, Date32Type, Int64Type};
+
+use super::functions::{Argument, Comparison, Failures, Function, Kernel};
+use super::groups::prefetch;
+use super::hash::{hash_rows, mix};
+use super::select;
+use crate::data::{Column, Type};
+
+/// Rows are numbered from 1 in the table, so that 0 can end a chain.
+pub const MAX_ROWS: usize = u32::MAX as usize - 1;
+const PREFETCH_DISTANCE: usize = 16;
+
+pub struct JoinTable {
+    keys: Vec<ArrayRef>,
+    equals: Vec<Kernel>,
+    /// A word for each row that is equal for equal keys.
+    tags: ScalarBuffer<i64>,
+    is_valid: Option<NullBuffer>,
+    /// The last row put in each bucket, with a filter of the bucket's tags, so that most misses end here.
+    buckets: Vec<Bucket>,
+    /// For each row, the one that was put in its bucket before it.
+    previous: Vec<AtomicU32>,
+}
+
+#[derive(Default)]
+struct Bucket {
+    last: AtomicU32,
+    filter: AtomicU32,
+}
+
+/// Pairs of a probing row and a row of the table.
+#[derive(Default)]
+pub struct Matches {
+    pub probed: Vec<u32>,
+    pub built: Vec<u32>,
+}
+
+/// A single int or date is its own tag, and then equal tags need no second look.
+fn exact_tags(keys: &[ArrayRef]) -> Option<ScalarBuffer<i64>> {
+    match (keys, keys[0].data_type()) {
+        ([key], DataType::Int64) => Some(key.as_primitive::<Int64Type>().values().clone()),
+        ([key], DataType::Date32) => {
+            Some(key.as_primitive::<Date32Type>().values().iter().map(|&day| i64::from(day)).collect())
+        }
+        _ => None,
+    }
+}
+
+fn tags(keys: &[ArrayRef]) -> ScalarBuffer<i64> {
+    exact_tags(keys).unwrap_or_else(|| hash_rows(keys, keys[0].len()).into_iter().map(|hash| hash as i64).collect())
+}
+
+/// A row with a null in its key matches nothing.
+fn validity(keys: &[ArrayRef]) -> Option<NullBuffer> {
+    keys.iter().fold(None, |valid, key| NullBuffer::union(valid.as_ref(), key.logical_nulls().as_ref()))
+}
+
+impl JoinTable {
+    /// An empty table for these rows. [`JoinTable::insert`] must then be called for all of them.
+    pub fn new(keys: Vec<ArrayRef>, types: &[Type]) -> JoinTable {
+        let equal =
+            |ty| Kernel::new(&Function::Compare(Comparison::Equal), &[Argument { ty, constant: None }; 2], &Type::Bool);
+        let (rows, is_exact) = (keys[0].len(), matches!(types, [Type::Int | Type::Date]));
+        JoinTable {
+            equals: types.iter().filter(|_| !is_exact).map(equal).collect(),
+            tags: tags(&keys),
+            is_valid: validity(&keys),
+            buckets: std::iter::repeat_with(Bucket::default).take(rows.next_power_of_two()).collect(),
+            previous: std::iter::repeat_with(AtomicU32::default).take(rows).collect(),
+            keys,
+        }
+    }
+
+    /// A tag's bucket, and its two bits in that bucket's filter.
+    #[inline(always)]
+    fn locate(&self, tag: i64) -> (&Bucket, u32) {
+        let hash = mix(0, tag as u64).wrapping_mul(0xd6e8_feb8_6659_fd93);
+        (
+            &self.buckets[(hash >> 32) as usize & (self.buckets.len() - 1)],
+            1 << (hash >> 27 & 31) | 1 << (hash >> 22 & 31),
+        )
+    }
+
+    pub fn insert(&self, rows: Range<usize>) {
+        // Backwards, so that a chain gives the rows of a range in their order.
+        for row in rows.rev().filter(|&row| self.is_valid.as_ref().is_none_or(|valid| valid.is_valid(row))) {
+            prefetch(self.locate(self.tags[row.saturating_sub(PREFETCH_DISTANCE)]).0);
+            let (bucket, bits) = self.locate(self.tags[row]);
+            bucket.filter.fetch_or(bits, Relaxed);
+            self.previous[row].store(bucket.last.swap(row as u32 + 1, Relaxed), Relaxed);
+        }
+    }
+
+    /// Gives the matches in the order of the probing rows, about `most` at a time, each time with the number of probing
+    /// rows whose matches have all been given.
+    pub fn probe<E>(
+        &self,
+        keys: &[ArrayRef],
+        most: usize,
+        mut give: impl FnMut(Matches, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (tags, mut matches) = (tags(keys), Matches::default());
+        let candidates = self.candidates(&tags, validity(keys));
+        for (position, &(row, mut next)) in candidates.iter().enumerate() {
+            if let Some(&(_, ahead)) = candidates.get(position + PREFETCH_DISTANCE) {
+                prefetch(&self.tags[ahead as usize - 1]);
+                prefetch(&self.previous[ahead as usize - 1]);
+            }
+            while next != 0 {
+                let built = next as usize - 1;
+                if self.tags[built] == tags[row as usize] {
+                    if matches.probed.len() == most {
+                        give(self.verified(std::mem::take(&mut matches), keys), row as usize)?;
+                    }
+                    matches.probed.push(row);
+                    matches.built.push(built as u32);
+                }
+                next = self.previous[built].load(Relaxed);
+            }
+        }
+        give(self.verified(matches, keys), tags.len())
+    }
+
+    /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to mispredict.
+    fn candidates(&self, tags: &[i64], is_valid: Option<NullBuffer>) -> Vec<(u32, u32)> {
+        let (mut candidates, mut count) = (vec![(0, 0); tags.len()], 0);
+        let places: Vec<(&Bucket, u32)> = tags.iter().map(|&tag| self.locate(tag)).collect();
+        for (row, &(bucket, bits)) in places.iter().enumerate() {
+            prefetch(places[(row + 2 * PREFETCH_DISTANCE).min(places.len() - 1)].0);
+            candidates[count] = (row as u32, bucket.last.load(Relaxed));
+            count += usize::from(bucket.filter.load(Relaxed) & bits == bits);
+        }
+        candidates.truncate(count);
+        if let Some(is_valid) = is_valid {
+            candidates.retain(|&(row, _)| is_valid.is_valid(row as usize));
+        }
+        candidates
+    }
+
+    /// Drops the pairs whose hashes are equal but whose keys are not.
+    fn verified(&self, matches: Matches, keys: &[ArrayRef]) -> Matches {
+        let count = matches.probed.len();
+        if self.equals.is_empty() || count == 0 {
+            return matches;
+        }
+        let (probed, built) = (UInt32Array::from(matches.probed.clone()), UInt32Array::from(matches.built.clone()));
+        let mut are_equal = BooleanBuffer::new_set(count);
+        for ((equal, theirs), own) in self.equals.iter().zip(keys).zip(&self.keys) {
+            let sides = [Column::Array(select::take(theirs, &probed)), Column::Array(select::take(own, &built))];
+            are_equal = &are_equal & equal.call(&sides, count, &mut Failures::default()).as_boolean().values();
+        }
+        if are_equal.count_set_bits() == count {
+            return matches;
+        }
+        let kept = |rows: &[u32]| are_equal.set_indices().map(|pair| rows[pair]).collect();
+        Matches { probed: kept(&matches.probed), built: kept(&matches.built) }
+    }
+}

@@ -1,0 +1,107 @@
+//! Answers what a reader of a physical plan would ask: why this was not done, and what will be slow.
+
+use super::View;
+use super::operator::field_list;
+use crate::optimize::{Obstacle, obstacle};
+use crate::plan::aggregate::{Aggregate, Phase, Scope};
+use crate::plan::profile::Measured;
+use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
+use crate::secrets;
+
+/// A partition with this many times its even share holds up the rest.
+const SKEWED: f64 = 1.6;
+const FEWEST_ROWS_TO_JUDGE: u64 = 100;
+
+pub fn notes(view: &View, id: NodeId) -> Vec<String> {
+    let Some(physical) = view.physical else { return Vec::new() };
+    let plan = view.plan;
+    let mut notes: Vec<String> = match &plan[id].op {
+        Op::Aggregate(aggregate) => not_split(aggregate).into_iter().collect(),
+        Op::Emit(emit) if emit.scope == Scope::Batch => {
+            vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
+        }
+        Op::Repartition(repartition) => {
+            let skew = view.measured(id).and_then(|measured| skew(plan, id, repartition, measured));
+            reset_hint(plan, id, repartition).into_iter().chain(skew).collect()
+        }
+        _ => staying_filters(plan, id),
+    };
+    if physical.holds.contains(&id) {
+        notes.push("waits for its whole input, to keep the partitions in order".into());
+    }
+    notes.iter().map(|note| secrets::hide(note)).collect()
+}
+
+fn not_split(aggregate: &Aggregate) -> Option<String> {
+    let functions = aggregate.calls.iter().map(|call| &call.function);
+    functions.filter(|_| aggregate.phase == Phase::Whole && aggregate.scope == Scope::Batch).find_map(|function| {
+        match function.name() {
+            name if !function.is_combiner() => Some(format!("not split: `{name}` is a reducer")),
+            name if function.reads_placement(false) => {
+                Some(format!("not split: `{name}` asks which partition it is in"))
+            }
+            _ => None,
+        }
+    })
+}
+
+fn reset_hint(plan: &Plan, id: NodeId, repartition: &Repartition) -> Option<String> {
+    let senders = plan[plan.input(id)].partitions;
+    (senders > 1 && plan[id].partitions == 1 && !repartition.gathers())
+        .then(|| format!("this resets the hint of {senders}: the next stage has 1 partition, unless it gets a `parallelism_hint` of its own"))
+}
+
+fn skew(plan: &Plan, id: NodeId, repartition: &Repartition, measured: &Measured) -> Option<String> {
+    let (partition, rows) = measured.rows_by_partition.iter().max_by_key(|(_, rows)| **rows)?;
+    let (share, partitions) = (*rows as f64 / measured.rows as f64, plan[id].partitions);
+    if repartition.gathers() || *rows < FEWEST_ROWS_TO_JUDGE || share * f64::from(partitions) < SKEWED {
+        return None;
+    }
+    let mut note = format!("skew: partition {partition} of {partitions} gets {:.0}% of the rows", 100.0 * share);
+    if let (Repartition::By(keys), Some((values, key_share))) = (repartition, &measured.commonest_key) {
+        let key = |(key, value): (&Expr, _)| {
+            format!("{} = {}", describe::expression(key, &plan.fields), describe::value(value, &key.ty))
+        };
+        let key = keys.iter().zip(values).map(key).collect::<Vec<_>>().join(", ");
+        note += &format!("; about {:.0}% of all have the key {key}", 100.0 * key_share);
+    }
+    Some(note)
+}
+
+/// For the filters at the start of an operator, and for those after a `peek` within it.
+fn staying_filters(plan: &Plan, id: NodeId) -> Vec<String> {
+    let (steps, mut notes) = (plan[id].steps(), Vec::new());
+    let conditions =
+        steps.iter().map_while(|step| if let Op::Filter(condition) = &step.op { Some(condition) } else { None });
+    for part in conditions.flat_map(Expr::conjuncts) {
+        let input = plan.input(id);
+        if let Some(reason) = obstacle(plan, input, part).and_then(|obstacle| reason(plan, input, part, obstacle)) {
+            notes.push(format!(
+                "filter stays above `{}`: {reason}",
+                plan[input].steps().last().map_or("", |step| step.verb)
+            ));
+        }
+    }
+    if steps.windows(2).any(|pair| matches!((&pair[0].op, &pair[1].op), (Op::Peek { .. }, Op::Filter(_)))) {
+        notes.push("filter stays above `peek`: that must show every row".into());
+    }
+    notes.dedup();
+    notes
+}
+
+fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option<String> {
+    Some(match (obstacle, &plan[input].op) {
+        (Obstacle::Origin, Op::Aggregate(_) | Op::Emit(_)) => {
+            format!("it tests more than the keys ({})", field_list(&part.fields(), &plan.fields))
+        }
+        (Obstacle::Origin, Op::Join(_)) => "it tests fields of both sides".into(),
+        (Obstacle::Origin, _) | (Obstacle::MayFail, Op::Filter(_)) => return None,
+        (Obstacle::Shared, _) => "other readers need the rows that it drops".into(),
+        (Obstacle::SeesAllRows, Op::Peek { .. }) => "that must show every row".into(),
+        (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
+        (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),
+        (Obstacle::SeesNulls, _) => "it must see the nulls of the rows that match nothing".into(),
+        (Obstacle::Placement, _) => "a result depends on which partition a row is in".into(),
+        (Obstacle::TellsZerosApart, _) => "it could tell -0.0 from 0.0, which are one key".into(),
+    })
+}

@@ -1,0 +1,69 @@
+//! What is the same for every row is computed once, by the compiler.
+//!
+//! ```text
+//! filter at < date("2024-01-31") + 1d and (1 < 2 or x > 0)
+//! filter at < timestamp("2024-02-01T00:00:00Z")
+//! ```
+//!
+//! A call that fails stays, since no row may need it: `if x > 0 then x else 1 // 0`. There is no algebra on fields,
+//! since `x * 0` and `x == x` are null for a null x. A secret is never folded, as that would show it.
+
+use crate::compute::functions::Function;
+use crate::data::Value;
+use crate::eval;
+use crate::optimize::{Rule, Walk};
+use crate::plan::{Expr, ExprOp, NodeId, Plan};
+
+pub const RULE: Rule = Rule { name: "fold_constants", walk: Walk::FromSources, apply };
+
+/// A call whose result can far outgrow its arguments is folded only when those are smaller than this.
+const SMALL: u64 = 1000;
+
+fn apply(plan: &mut Plan, id: NodeId) -> bool {
+    plan[id].op.expressions_mut().into_iter().fold(false, |changed, expr| fold(expr) | changed)
+}
+
+fn fold(expr: &mut Expr) -> bool {
+    let changed = expr.args.iter_mut().fold(false, |changed, arg| fold(arg) | changed);
+    if let Some(position) = deciding_argument(expr) {
+        *expr = expr.args.swap_remove(position);
+        return true;
+    }
+    let is_known = |arg: &Expr| matches!(arg.op, ExprOp::Literal(_) | ExprOp::Exact { .. });
+    let is_computed = !expr.args.is_empty() || matches!(expr.op, ExprOp::Call(_));
+    if is_computed
+        && expr.args.iter().all(is_known)
+        && !may_be_huge(expr)
+        && let Ok(value) = eval::constant(expr)
+    {
+        *expr = Expr::literal(value, expr.ty.clone(), expr.span);
+        return true;
+    }
+    changed
+}
+
+/// The argument that a guard always gives, when a constant settles that.
+fn deciding_argument(expr: &Expr) -> Option<usize> {
+    let literal = |position: usize| expr.args.get(position).and_then(Expr::as_literal);
+    match expr.op {
+        ExprOp::If => literal(0).map(|condition| if *condition == Value::Bool(true) { 1 } else { 2 }),
+        ExprOp::Coalesce => literal(0).map(|first| usize::from(first.is_null())),
+        ExprOp::And | ExprOp::Or => (0..2).find_map(|side| match literal(side)? {
+            Value::Bool(value) if *value == (expr.op == ExprOp::Or) => Some(side),
+            Value::Bool(_) => Some(1 - side),
+            _ => None,
+        }),
+        _ => None,
+    }
+}
+
+fn may_be_huge(expr: &Expr) -> bool {
+    use Function::{Concat, Join, Range, Replace, ReplaceAll};
+    let size = |value: &Value| match value {
+        Value::Int(bound) => bound.unsigned_abs(),
+        Value::String(text) => text.len() as u64,
+        other => other.parts().len() as u64,
+    };
+    matches!(expr.op, ExprOp::Call(Concat | Join | Range | Replace | ReplaceAll))
+        && expr.args.iter().filter_map(Expr::as_literal).any(|value| size(value) > SMALL)
+}
