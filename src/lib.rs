@@ -11,6 +11,7 @@
 //! | `plan` | Expressions and operators, as plain data |
 //! | `eval` | Computes a plan's expressions with those kernels |
 //! | `syntax`, `bind`, `optimize`, `lower` | The stages of the compiler |
+//! | `laws` | Tries the laws of a program's combiners on sample values |
 //! | `explain` | Shows a plan |
 //! | `io` | Readers and writers, one module to a format |
 //! | `exec` | Runs one batch of a physical plan |
@@ -28,6 +29,7 @@ mod eval;
 mod exec;
 mod explain;
 mod io;
+mod laws;
 mod lower;
 mod optimize;
 mod plan;

@@ -5,6 +5,7 @@ mod commands;
 mod errors;
 mod expressions;
 mod files;
+mod laws;
 mod manual;
 mod operators;
 mod order;

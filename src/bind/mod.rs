@@ -168,6 +168,11 @@ impl<'a> Binder<'a> {
         self.hints.retain(|hint| is_run[hint.statement]);
         self.plan.remove_unread();
         stages::count_partitions(&mut self.plan, &self.hints);
+        let on_ints = statements.iter().filter_map(|statement| match statement {
+            Statement::Aggregator(definition) => self.exprs().combiner_on_ints(definition).map(Into::into),
+            _ => None,
+        });
+        self.plan.combiners_on_ints = on_ints.collect();
 
         let unread = statements.iter().zip(is_run).filter_map(|(statement, is_run)| match statement {
             Statement::Let(name, _) if !is_run => {

@@ -111,6 +111,18 @@ impl ExprBinder<'_> {
         Ok(Combiner { name: definition.name.text.clone(), init, combine, zero, finish })
     }
 
+    /// `None` if it is of another kind, or cannot take an int for every argument.
+    pub fn combiner_on_ints(&mut self, definition: &AggregatorDefinition) -> Option<Combiner> {
+        if !matches!(definition.kind, AggregatorKind::Combiner) {
+            return None;
+        }
+        let Name { text, span } = &definition.name;
+        let (position, _) = self.definitions.callable(text, usize::MAX)?;
+        let arguments: Vec<FieldId> =
+            definition.parameters.iter().map(|name| self.fields.add(&name.text, Type::Int)).collect();
+        self.instantiate_combiner(definition, position, &arguments, *span).ok()
+    }
+
     pub fn instantiate_reducer(
         &mut self,
         definition: &AggregatorDefinition,

@@ -3,8 +3,9 @@
 use clap::Args;
 
 use super::program::{ProgramArguments, Text};
-use crate::explain;
+use super::report;
 use crate::runtime::Error;
+use crate::{explain, laws};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -13,5 +14,7 @@ pub struct Arguments {
 }
 
 pub fn check(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    super::print(&explain::outputs_text(&arguments.program.compile(text)?.logical))
+    let plan = arguments.program.compile(text)?.logical;
+    laws::warnings(&plan).iter().for_each(|warning| report::warning(warning, text));
+    super::print(&explain::outputs_text(&plan))
 }

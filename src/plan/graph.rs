@@ -1,6 +1,7 @@
 //! The logical plan: a graph of operators, and the table of the fields that they speak of.
 
 use std::ops::{Index, IndexMut};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use petgraph::Direction::{Incoming, Outgoing};
@@ -8,6 +9,7 @@ use petgraph::stable_graph::{NodeIndex, StableDiGraph};
 use petgraph::unionfind::UnionFind;
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
+use super::aggregate::Combiner;
 use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, Type};
 use crate::diagnostic::Span;
@@ -85,6 +87,8 @@ pub struct Plan {
     /// In the order of the program. Every other node leads to one of them.
     pub sinks: Vec<NodeId>,
     pub fields: Fields,
+    /// Each combiner of the program that can take ints, typed for them, so that even an unused one can be checked.
+    pub combiners_on_ints: Vec<Arc<Combiner>>,
 }
 
 impl Plan {
