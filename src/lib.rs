@@ -28,6 +28,8 @@ mod diagnostic;
 mod eval;
 mod exec;
 mod explain;
+#[cfg(test)]
+mod generated_tests;
 mod io;
 mod laws;
 mod lower;

@@ -126,7 +126,11 @@ struct Slot<'a> {
 pub struct Endpoints<'a> {
     pub inputs: &'a [Box<dyn Input>],
     pub writers: &'a HashMap<NodeId, Box<dyn Writer>>,
+    pub peeks: Peeks<'a>,
 }
+
+/// Takes whole lines of what `peek` shows.
+pub type Peeks<'a> = &'a (dyn Fn(&[u8]) + Sync);
 
 /// Uses the threads of the rayon pool that it is made and run in.
 pub struct Executor<'a> {

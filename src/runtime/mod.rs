@@ -3,10 +3,11 @@
 mod catalog;
 
 use std::collections::HashMap;
+use std::io::Write;
 
 use crate::bind::{self, BindError};
 use crate::diagnostic::Diagnostic;
-use crate::exec::{Endpoints, Executor, RunError, Settings};
+use crate::exec::{Endpoints, Executor, Peeks, RunError, Settings};
 use crate::io::IoError;
 use crate::io::read::Input;
 use crate::io::write::{self, StdoutFormat, Writer};
@@ -94,16 +95,17 @@ impl Program {
     pub fn analyze(&self, physical: &PhysicalPlan) -> Result<Profile, Error> {
         let discard = |&sink| Ok((sink, write::open(&Sink::Discard, &[], StdoutFormat::Csv)?));
         let writers = physical.plan.sinks.iter().map(discard).collect::<Result<_, IoError>>()?;
-        self.execute(physical, &writers, Settings { measures: true, ..Settings::default() })
+        self.execute(physical, &writers, &peek_on_stderr, Settings { measures: true, ..Settings::default() })
     }
 
     pub fn execute(
         &self,
         physical: &PhysicalPlan,
         writers: &HashMap<NodeId, Box<dyn Writer>>,
+        peeks: Peeks,
         settings: Settings,
     ) -> Result<Profile, Error> {
-        let executor = Executor::new(physical, &Endpoints { inputs: &self.inputs, writers }, settings)?;
+        let executor = Executor::new(physical, &Endpoints { inputs: &self.inputs, writers, peeks }, settings)?;
         for txid in 1.. {
             executor.run_batch(txid)?;
             if !executor.next_batch()? {
@@ -126,10 +128,15 @@ impl Program {
                 );
             }
         }
-        self.execute(physical, &writers, settings)?;
+        self.execute(physical, &writers, &peek_on_stderr, settings)?;
         plan.sinks.iter().try_for_each(|sink| writers[sink].finish())?;
         Ok(plan.sinks.iter().try_for_each(|sink| writers[sink].publish())?)
     }
+}
+
+fn peek_on_stderr(lines: &[u8]) {
+    // Nobody may be listening, and that is no reason to stop the run.
+    let _ = std::io::stderr().write_all(lines);
 }
 
 /// Whether a field is needed is judged as the optimizer would, so that turning it off adds no error.

@@ -1,6 +1,5 @@
 //! Runs row-by-row operators: one alone, or several fused into one pass.
 
-use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
@@ -14,7 +13,7 @@ use crate::data::Rows;
 use crate::eval::{Evaluator, Place};
 use crate::exec::driver::Output;
 use crate::exec::profile::{Lap, StepMeter};
-use crate::exec::{Morsel, Operator, Result, Waiting};
+use crate::exec::{Morsel, Operator, Peeks, Result, Waiting};
 use crate::io::write::Piece;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
@@ -27,7 +26,8 @@ const MORSELS_PER_EXPANSION: usize = 4;
 /// Short lists may be followed by long ones.
 const MOST_LISTS_AT_ONCE: usize = 1024;
 
-pub struct Local {
+pub struct Local<'a> {
+    peeks: Peeks<'a>,
     /// Each with the position of the fused operator that it is part of.
     steps: Vec<(usize, Step)>,
     /// One for each fused operator, if they are measured.
@@ -85,8 +85,8 @@ impl Cells {
     }
 }
 
-impl Local {
-    pub fn new(site: Site) -> Local {
+impl<'a> Local<'a> {
+    pub fn new(site: Site, peeks: Peeks<'a>) -> Local<'a> {
         let (mut cells, mut steps, mut input) = (Cells::default(), Vec::new(), site.input);
         cells.of(input);
         for (position, node) in site.node.steps().iter().enumerate() {
@@ -96,7 +96,7 @@ impl Local {
         let meters =
             site.node.steps().iter().filter(|_| site.settings.measures).map(|_| StepMeter::default()).collect();
         let output = cells.of(&site.node.fields);
-        Local { steps, meters, width: cells.0.len(), output, morsel_rows: site.settings.morsel_rows }
+        Local { peeks, steps, meters, width: cells.0.len(), output, morsel_rows: site.settings.morsel_rows }
     }
 
     fn run(&self, steps: &[(usize, Step)], mut frame: Frame, place: Place, out: &Output) -> Result {
@@ -225,7 +225,7 @@ fn peek_lines(label: &str, names: &[String], rows: &Rows, place: Place) -> Vec<u
     spell::json_objects(names, rows).into_iter().map(line).collect::<String>().into_bytes()
 }
 
-impl Operator for Local {
+impl Operator for Local<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         let mut frame = Frame::new(morsel.rows.len, self.width);
         morsel.rows.columns.into_iter().enumerate().for_each(|(cell, array)| frame.set(cell, array));
@@ -238,8 +238,7 @@ impl Operator for Local {
 
     fn take_turn(&self, waiting: Waiting, _: &Output) -> Result {
         if let Waiting::Piece(Piece::Text(lines)) = waiting {
-            // Nobody may be listening, and that is no reason to stop the run.
-            let _ = std::io::stderr().write_all(&lines);
+            (self.peeks)(&lines);
         }
         Ok(())
     }

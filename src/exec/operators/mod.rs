@@ -48,7 +48,7 @@ pub fn build<'a>(
     Ok(match &site.node.op {
         Op::Scan(scan) => Box::new(scan::Scan::new(site, scan, endpoints.inputs)?),
         Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project | Op::Peek { .. } | Op::Fused(_) => {
-            Box::new(local::Local::new(site))
+            Box::new(local::Local::new(site, endpoints.peeks))
         }
         Op::Repartition(repartition) => {
             Box::new(exchange::Exchange::new(site, repartition, plan[inputs[0]].partitions))

@@ -1,0 +1,149 @@
+//! Writes a whole program: its `let` streams, its pipelines and their sinks.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+
+use super::dice::Dice;
+use super::expressions::{self, Expressions};
+use super::kinds::Kind;
+use super::sources::ParquetFile;
+use super::stream::{Field, Promise, Stream};
+use super::{aggregates, combine, local, repartitions};
+
+/// Streams that are written for a join or a merge nest no deeper than this.
+const MOST_DEPTH: usize = 2;
+
+pub struct Case {
+    pub text: String,
+    pub files: Vec<ParquetFile>,
+    /// For the path of each sink, and the label of each `peek`.
+    pub promises: BTreeMap<String, Promise>,
+}
+
+pub struct Generator<'a> {
+    pub dice: &'a Dice,
+    /// Without hints every stage has one partition, so no placement is left open.
+    pub has_hints: bool,
+    pub is_batched: bool,
+    pub files: Vec<ParquetFile>,
+    named: Vec<(String, Stream)>,
+    statements: Vec<String>,
+    promises: BTreeMap<String, Promise>,
+    names: Cell<usize>,
+    depth: usize,
+}
+
+/// Appends an operator or a few, or nothing if their result would be left open.
+type Step = fn(&mut Generator, &mut Stream);
+
+const STEPS: &[(usize, Step)] = &[
+    (20, local::filter),
+    (6, local::guard),
+    (14, local::each),
+    (4, local::map),
+    (5, local::choose_fields),
+    (3, local::rename),
+    (4, local::expand),
+    (3, local::peek),
+    (14, repartitions::repartition),
+    (4, repartitions::hint),
+    (6, repartitions::sort),
+    (7, repartitions::take),
+    (3, repartitions::distinct),
+    (3, repartitions::extreme_row),
+    (5, aggregates::top_of_groups),
+    (12, aggregates::aggregate),
+    (5, aggregates::partition_aggregate),
+    (5, combine::share),
+    (5, combine::merge),
+    (9, combine::join),
+];
+
+pub fn generate(dice: &Dice) -> Case {
+    let mut generator = Generator {
+        dice,
+        has_hints: dice.percent(88),
+        is_batched: dice.percent(35),
+        files: Vec::new(),
+        named: Vec::new(),
+        statements: Vec::new(),
+        promises: BTreeMap::new(),
+        names: Cell::new(0),
+        depth: 0,
+    };
+    for _ in 0..dice.weighted(&[(6, 1), (3, 2), (1, 3)]) {
+        generator.output();
+    }
+    let body = generator.statements.join(";\n");
+    let definitions = expressions::DEFINITIONS.iter().chain(aggregates::DEFINITIONS);
+    let used = definitions.filter(|(call, _)| body.contains(call)).map(|(_, definition)| format!("{definition};\n"));
+    Case { text: used.collect::<String>() + &body, files: generator.files, promises: generator.promises }
+}
+
+impl<'a> Generator<'a> {
+    pub fn name(&self, prefix: &str) -> String {
+        format!("{prefix}{}", self.names.replace(self.names.get() + 1))
+    }
+
+    pub fn field(&self, kind: Kind) -> Field {
+        Field { name: self.name("f"), kind, sums_exactly: false, is_guarded: false }
+    }
+
+    pub fn over<'s>(&'s self, stream: &'s mut Stream) -> Expressions<'s> {
+        Expressions { dice: self.dice, stream }
+    }
+
+    /// A name under which the stream's rows, as they now are, will be compared.
+    pub fn observe(&mut self, prefix: &str, stream: &Stream) -> String {
+        let name = self.name(prefix);
+        self.promises.insert(name.clone(), stream.promise);
+        name
+    }
+
+    /// Ends the pipeline as a `let`, and goes on as one of its readers.
+    pub fn define(&mut self, stream: &mut Stream) -> String {
+        let name = self.name("s");
+        self.statements.push(format!("let {name} = {}", stream.text));
+        stream.text = format!("from {name}");
+        self.named.push((name.clone(), stream.clone()));
+        name
+    }
+
+    /// A second input for a join or a merge.
+    pub fn side(&mut self, is_batched: bool) -> Option<Stream> {
+        (self.depth < MOST_DEPTH).then(|| {
+            self.depth += 1;
+            let side = self.pipeline(is_batched, self.dice.within(0..=2));
+            self.depth -= 1;
+            side
+        })
+    }
+
+    fn pipeline(&mut self, is_batched: bool, steps: usize) -> Stream {
+        let named = self.dice.pick_any(self.named.iter().filter(|(_, stream)| stream.is_batched == is_batched));
+        let mut stream = match named {
+            Some((_, stream)) if self.dice.percent(60) => stream.clone(),
+            _ => self.source(is_batched),
+        };
+        for _ in 0..steps {
+            self.dice.weighted(STEPS)(self, &mut stream);
+        }
+        stream
+    }
+
+    fn output(&mut self) {
+        let mut stream = self.pipeline(self.is_batched, self.dice.within(1..=7));
+        match self.dice.below(20) {
+            0 => aggregates::rounded_aggregate(self, &mut stream),
+            1..=4 => local::choose_fields(self, &mut stream),
+            5..=7 => local::show_placement(self, &mut stream),
+            _ => {}
+        }
+        let sink = match self.dice.percent(4) {
+            true => "into discard()".into(),
+            false => format!("into jsonl('{}')", self.observe("out", &stream)),
+        };
+        stream.push(sink);
+        self.statements.push(stream.text);
+    }
+}

@@ -1,0 +1,146 @@
+//! Runs a generated program in the ways that must agree, and keeps its rows in memory.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use arrow::datatypes::Schema;
+use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::file::properties::WriterProperties;
+use rayon::ThreadPool;
+
+use super::compare::{Row, Seen};
+use super::dice::Dice;
+use super::program::Case;
+use super::sources::{DIRECTORY, ParquetFile};
+use crate::data::{Field, Rows, Value};
+use crate::exec::Settings;
+use crate::io::IoError;
+use crate::io::write::{Piece, Writer};
+use crate::optimize::rule_names;
+use crate::plan::endpoint::Sink;
+use crate::plan::source::SourceKind;
+use crate::plan::{NodeId, Op};
+use crate::runtime::{Error, Program};
+
+static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
+static FOUR_THREADS: LazyLock<ThreadPool> = LazyLock::new(|| pool(4));
+
+fn pool(threads: usize) -> ThreadPool {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(64 << 20).build().unwrap()
+}
+
+#[derive(Debug)]
+pub struct Mode {
+    rules: Vec<&'static str>,
+    is_parallel: bool,
+    settings: Settings,
+}
+
+impl Mode {
+    pub fn reference() -> Mode {
+        Mode { rules: Vec::new(), is_parallel: false, settings: Settings::default() }
+    }
+
+    pub fn others(dice: &Dice) -> [Mode; 5] {
+        let tiny = || Settings {
+            morsel_rows: dice.pick(&[1, 2, 3, 7]),
+            chunk_bytes: 64,
+            trial_rows: dice.pick(&[1, 4, 1000]),
+            partial_groups: dice.pick(&[1, 3, 1000]),
+            ..Settings::default()
+        };
+        let subset = |percent| Mode {
+            rules: rule_names().into_iter().filter(|_| dice.percent(percent)).collect(),
+            is_parallel: dice.percent(50),
+            settings: if dice.percent(50) { tiny() } else { Settings::default() },
+        };
+        [
+            Mode { rules: rule_names(), is_parallel: dice.percent(30), settings: Settings::default() },
+            Mode { rules: rule_names(), is_parallel: dice.percent(70), settings: tiny() },
+            Mode { rules: Vec::new(), is_parallel: true, settings: tiny() },
+            subset(40),
+            subset(80),
+        ]
+    }
+}
+
+/// Writes the case's files into the directory first.
+pub fn compile(case: &Case, directory: &Path) -> Result<Program, Error> {
+    for file in &case.files {
+        write_parquet(file, directory)?;
+    }
+    ONE_THREAD.install(|| Program::compile(&case.text.replace(DIRECTORY, &directory.to_string_lossy()), &[]))
+}
+
+fn write_parquet(file: &ParquetFile, directory: &Path) -> Result<(), Error> {
+    let plan = Program::compile(&format!("from rows({})", file.rows), &[])?.logical;
+    let node = &plan[plan.upstream_first()[0]];
+    let Op::Scan(scan) = &node.op else { panic!("a plan starts with a scan") };
+    let SourceKind::Literal(batches) = &scan.source.kind else { panic!("`rows` is a literal source") };
+    let schema = Arc::new(Schema::new(plan.fields.list(&node.fields).iter().map(Field::to_arrow).collect::<Vec<_>>()));
+    let properties = WriterProperties::builder().set_max_row_group_row_count(Some(file.group_rows)).build();
+    let output = File::create(directory.join(&file.name)).unwrap();
+    let mut writer = ArrowWriter::try_new(output, schema.clone(), Some(properties)).unwrap();
+    writer.write(&batches[0].to_record_batch(&schema)).unwrap();
+    writer.close().unwrap();
+    Ok(())
+}
+
+pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
+    let seen = Arc::new(Mutex::new(Seen::new()));
+    let pool = if mode.is_parallel { &FOUR_THREADS } else { &ONE_THREAD };
+    pool.install(|| {
+        let physical = program.physical(&|rule| mode.rules.contains(&rule));
+        let writer = |&sink: &NodeId| -> (NodeId, Box<dyn Writer>) {
+            let name = if let Op::Sink(Sink::File(file)) = &physical.plan[sink].op { &file.path } else { "" };
+            (sink, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
+        };
+        let writers: HashMap<_, _> = physical.plan.sinks.iter().map(writer).collect();
+        program.execute(&physical, &writers, &|lines| keep_peeked(lines, &mut seen.lock()), mode.settings)
+    })?;
+    Ok(std::mem::take(&mut seen.lock()))
+}
+
+/// Each value is kept as its JSON text.
+fn keep_peeked(lines: &[u8], seen: &mut Seen) {
+    for line in serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>() {
+        let line = line.unwrap();
+        let values = line["row"].as_object().unwrap().values().map(|it| Value::String(it.to_string().into())).collect();
+        let row = Row { txid: line["txid"].as_u64().unwrap(), partition: line["partition"].as_u64().unwrap(), values };
+        seen.entry(line["peek"].as_str().unwrap().into()).or_default().push(row);
+    }
+}
+
+struct Keeper {
+    name: String,
+    seen: Arc<Mutex<Seen>>,
+}
+
+impl Writer for Keeper {
+    fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
+        Ok(Piece::Rows(rows))
+    }
+
+    fn write(&self, txid: u64, piece: Piece) -> Result<(), IoError> {
+        let Piece::Rows(rows) = piece else { unreachable!("it encodes no text") };
+        let values = |row| rows.columns.iter().map(|column| Value::at(column, row)).collect();
+        let rows = (0..rows.len).map(|row| Row { txid, partition: 0, values: values(row) });
+        self.seen.lock().entry(self.name.clone()).or_default().extend(rows);
+        Ok(())
+    }
+
+    fn end_batch(&self, _: u64) -> Result<(), IoError> {
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<(), IoError> {
+        Ok(())
+    }
+
+    fn publish(&self) -> Result<(), IoError> {
+        Ok(())
+    }
+}
