@@ -23,6 +23,7 @@
 mod bind;
 mod cli;
 mod compute;
+mod crash;
 mod data;
 mod diagnostic;
 mod eval;
@@ -40,6 +41,8 @@ mod plan;
 mod planner_tests;
 mod runtime;
 mod secrets;
+mod serve;
+mod state;
 mod syntax;
 
 #[doc(hidden)]

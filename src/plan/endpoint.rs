@@ -38,6 +38,16 @@ pub struct FileSource {
     pub schema: Vec<Field>,
 }
 
+/// How a source is read when the program has a checkpoint, or when it is followed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tracking {
+    pub follows: bool,
+    /// How long a followed source waits between batches that are not full.
+    pub every: Option<std::time::Duration>,
+    /// Whether files are known by their path, and not by their content.
+    pub by_path: bool,
+}
+
 /// A field that a source offers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SourceField {

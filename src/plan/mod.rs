@@ -10,6 +10,7 @@ mod node;
 pub mod physical;
 pub mod profile;
 pub mod source;
+pub mod state;
 
 pub use expr::{Context, Expr, ExprOp};
 pub use graph::{FieldId, Fields, NodeId, Plan, positions};

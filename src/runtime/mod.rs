@@ -19,7 +19,7 @@ use crate::{lower, optimize, syntax};
 
 /// Expressions and chains of operators are walked by recursion, up to the limits of the language. Only the part of a
 /// stack that is used takes memory.
-const STACK_BYTES: usize = 256 << 20;
+pub const STACK_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use crate::data::Rows;
 use crate::io::IoError;
-use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
+use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField, Tracking};
 
 /// Finds a source's files and learns their fields from a sample of each.
 pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
@@ -25,6 +25,47 @@ pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
         FileFormat::Parquet => columnar::inspect_parquet(files, &source.schema),
         FileFormat::Arrow => columnar::inspect_arrow(files, &source.schema),
     }
+}
+
+/// How far a source has been read: entries that only its reader understands.
+pub type Progress = std::collections::BTreeMap<String, String>;
+
+/// The entries that have changed. `None` removes one.
+pub type ProgressChanges = std::collections::BTreeMap<String, Option<String>>;
+
+/// As [`inspect`], for a source that is checkpointed or followed. The types in `progress` are kept, unless `schema:`
+/// overrides them, and files that it knows to be unchanged are not opened.
+pub fn inspect_tracked(
+    source: &FileSource,
+    tracking: &Tracking,
+    progress: &Progress,
+) -> Result<Box<dyn TrackedInput>, IoError> {
+    todo!()
+}
+
+/// A source that goes on from where it was.
+pub trait TrackedInput: Send + Sync {
+    fn fields(&self) -> &[SourceField];
+
+    /// Whether a file written at this path, or into this directory, would be read now or later.
+    fn would_read(&self, path: &str) -> bool;
+
+    /// The reader is between batches: [`Reader::next_batch`] starts the first. That never waits, says whether there
+    /// are rows now, and may be called again after it has said no.
+    fn resume(&self, request: ReadRequest, resume: Resume) -> Result<Box<dyn Reader>, IoError>;
+
+    /// Lines for `trq status`: the position, the backlog, and the files that are copies.
+    fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError>;
+}
+
+#[derive(Clone)]
+pub struct Resume {
+    pub progress: Progress,
+    /// The input is complete: unfinished last lines are read, and nothing is waited for.
+    pub drains: bool,
+    pub accepts_change: bool,
+    /// A followed source calls this, from any thread, when [`Reader::next_batch`] is worth calling again.
+    pub wake: std::sync::Arc<dyn Fn() + Send + Sync>,
 }
 
 /// A source whose files and fields are known.
@@ -64,6 +105,38 @@ pub trait Reader: Send {
 
     /// Called at the end of a batch. Starts another if any row is left, and says whether it did.
     fn next_batch(&mut self) -> Result<bool, IoError>;
+
+    /// What has changed since this was last asked. It is asked only between batches, and covers just the rows given out.
+    fn take_progress(&mut self) -> ProgressChanges {
+        ProgressChanges::new()
+    }
+
+    /// What the user should be told, such as that a half-written line is held back. Each is given once.
+    fn take_notices(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What is known to wait, after the last task that was given out.
+    fn backlog(&self) -> Backlog {
+        Backlog::default()
+    }
+
+    /// Whether rows may come although [`Reader::next_batch`] has found none.
+    fn is_followed(&self) -> bool {
+        false
+    }
+
+    /// The file of the task that was last given out, as a number that stays the same through the run.
+    fn lane(&self) -> u32 {
+        0
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Backlog {
+    pub bytes: u64,
+    /// The [`Reader::lane`] of each file that has whole rows waiting.
+    pub lanes: Vec<u32>,
 }
 
 /// Decodes some rows, a morsel at a time, on whichever thread takes it.

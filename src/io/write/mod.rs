@@ -134,3 +134,30 @@ pub trait Writer: Send + Sync {
     /// Puts the new files in place of the old.
     fn publish(&self) -> Result<(), IoError>;
 }
+
+/// A file sink whose batches become visible as they commit, in a run that has a checkpoint or a followed source.
+/// Without a checkpoint, what an earlier run wrote is replaced. Its writer's `finish` and `publish` do nothing.
+pub fn open_live(
+    sink: &FileSink,
+    fields: &[Field],
+    has_checkpoint: bool,
+) -> Result<(Box<dyn Writer>, std::sync::Arc<dyn Publisher>), IoError> {
+    todo!()
+}
+
+/// A sink's part in a commit. It is called from the committing thread, while the next batch is being written.
+pub trait Publisher: Send + Sync {
+    /// What the checkpoint calls it.
+    fn name(&self) -> &str;
+
+    /// Called once, under the lock and before any row is written, with the last record that was committed. It publishes
+    /// that if need be, removes what was staged and not committed, and refuses data that this checkpoint did not write.
+    fn recover(&self, committed: Option<&str>) -> Result<(), IoError>;
+
+    /// Syncs what the batch wrote. The record holds only names and lengths, and is all that `recover` needs to know.
+    /// `None` if the batch wrote nothing, and the record before still stands.
+    fn stage(&self, txid: u64) -> Result<Option<String>, IoError>;
+
+    /// Makes a committed record's rows visible, and syncs them. Doing so again changes nothing.
+    fn publish(&self, record: &str) -> Result<(), IoError>;
+}

@@ -1,0 +1,18 @@
+//! Lets tests kill a run at each step of a commit or a recovery. Release builds have none of it.
+
+/// Marks a moment between two durable steps. With `TRQ_CRASH_AT=N`, a debug build dies at the Nth that it reaches.
+pub fn point(step: &str) {
+    #[cfg(debug_assertions)]
+    {
+        use std::sync::LazyLock;
+        use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+        static CHOSEN: LazyLock<Option<u64>> = LazyLock::new(|| std::env::var("TRQ_CRASH_AT").ok()?.parse().ok());
+        static REACHED: AtomicU64 = AtomicU64::new(0);
+        if CHOSEN.is_some_and(|chosen| REACHED.fetch_add(1, Relaxed) + 1 == chosen) {
+            eprintln!("crashing at: {step}");
+            let _ = signal_hook::low_level::raise(signal_hook::consts::SIGKILL);
+        }
+    }
+    let _ = step;
+}
