@@ -5,6 +5,10 @@ pub enum IoError {
     #[error("no file matches \"{0}\"")]
     NoMatch(String),
 
+    /// A followed source has neither a row to take its types from nor a `schema:`. Asking again later may succeed.
+    #[error("\"{0}\" has no rows yet to learn its fields from; `schema:` can give them")]
+    NoDataYet(String),
+
     /// `action` completes "cannot …", as in "read" or "create".
     #[error("cannot {action} {path}: {source}")]
     System { action: &'static str, path: String, source: std::io::Error },

@@ -50,6 +50,33 @@ struct Member {
 }
 
 impl Shape {
+    /// What a sample that gave this type may have held.
+    pub fn of_type(ty: &Type) -> Shape {
+        let mut shape = Shape::default();
+        shape.kinds = match ty {
+            Type::Null => 0,
+            Type::Bool => BOOL,
+            Type::Int => INT,
+            Type::Float | Type::Decimal { .. } => FLOAT,
+            Type::Date => DATE,
+            Type::Timestamp => TIMESTAMP,
+            Type::String | Type::Duration => TEXT,
+            Type::List(element) => {
+                shape.element = Some(Box::new(Shape::of_type(element)));
+                LIST
+            }
+            Type::Record(fields) => {
+                for field in fields.iter() {
+                    let position = shape.position(&field.name);
+                    shape.members[position].shape = Shape::of_type(&field.ty);
+                }
+                shape.widest = fields.len();
+                RECORD
+            }
+        };
+        shape
+    }
+
     /// Takes in the value that starts here, and gives its end.
     pub fn observe(&mut self, text: &Text, at: usize) -> Outcome<usize> {
         self.observe_nested(text, at, 0)

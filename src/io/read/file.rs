@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -20,6 +21,10 @@ pub struct SourceFile {
     /// Its size on disk when it was found, or 0 for a pipe.
     pub size: u64,
     access: Access,
+    /// If set, the first `size` bytes are read through this, whatever becomes of the path.
+    pub handle: Option<Arc<File>>,
+    /// If set, the content ends here, because what follows is still being written.
+    pub cut_at: Option<u64>,
 }
 
 enum Access {
@@ -50,14 +55,23 @@ impl SourceFile {
             let path = path.clone();
             (0, Access::Once(Arc::new(Mutex::new(Pipe::new(move || decompress(File::open(path)?))))))
         };
-        Ok(SourceFile { name, path: Some(path), size, access })
+        Ok(SourceFile { name, path: Some(path), size, access, handle: None, cut_at: None })
+    }
+
+    /// The first `size` bytes of a regular file that may grow or be renamed while it is read.
+    pub fn held_open(path: PathBuf, handle: Arc<File>, size: u64) -> Result<SourceFile, IoError> {
+        let name = path.display().to_string();
+        let magic = read_magic(&mut Span::new(&handle, 0, size)).map_err(|error| IoError::reading(&name, error))?;
+        let access = if Compression::of(&magic).is_none() { Access::Random } else { Access::Sequential };
+        Ok(SourceFile { name, path: Some(path), size, access, handle: Some(handle), cut_at: None })
     }
 
     pub fn standard_input() -> SourceFile {
         // Shared, so that a second source that reads it is refused and does not get half of it.
         static PIPE: LazyLock<Arc<Mutex<Pipe>>> =
             LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
-        SourceFile { name: "<stdin>".into(), path: None, size: 0, access: Access::Once(PIPE.clone()) }
+        let access = Access::Once(PIPE.clone());
+        SourceFile { name: "<stdin>".into(), path: None, size: 0, access, handle: None, cut_at: None }
     }
 
     /// The path, if this is an uncompressed regular file, of which any part can be read.
@@ -83,12 +97,24 @@ impl SourceFile {
 
     /// All of the decompressed bytes. A pipe can be opened only once.
     pub fn open(&self) -> Result<Stream, IoError> {
-        let stream = match (&self.access, &self.path) {
-            (Access::Once(pipe), _) => pipe.lock().take_stream(),
-            (_, Some(path)) => File::open(path).and_then(decompress),
-            (_, None) => unreachable!("only a pipe has no path"),
+        let stream = match (&self.access, &self.handle, &self.path) {
+            (Access::Once(pipe), ..) => pipe.lock().take_stream(),
+            (_, Some(handle), _) => decompress(Span::new(handle, 0, self.size)),
+            (_, _, Some(path)) => File::open(path).and_then(decompress),
+            (_, _, None) => unreachable!("only a pipe has no path"),
         };
-        stream.map_err(|error| self.failed(error))
+        let stream = stream.map_err(|error| self.failed(error))?;
+        Ok(if let Some(len) = self.cut_at { Box::new(stream.take(len)) } else { stream })
+    }
+
+    /// As [`SourceFile::open`], but from an offset. That costs nothing only in a plain file that is held open.
+    pub fn open_at(&self, offset: u64) -> Result<Stream, IoError> {
+        if let (Some(handle), Some(_)) = (&self.handle, self.plain_path()) {
+            return Ok(Box::new(Span::new(handle, offset, self.size)));
+        }
+        let mut stream = self.open()?;
+        io::copy(&mut stream.by_ref().take(offset), &mut io::sink()).map_err(|error| self.failed(error))?;
+        Ok(stream)
     }
 
     /// The size after decompression: exact for a plain file, a guess for a compressed one, unknown for a pipe.
@@ -111,6 +137,28 @@ impl SourceFile {
 
     pub fn bad_file(&self, message: impl Into<String>) -> IoError {
         IoError::BadFile { path: self.name.clone(), message: message.into() }
+    }
+}
+
+/// A part of a file. Any number of these can share a handle.
+struct Span {
+    handle: Arc<File>,
+    at: u64,
+    end: u64,
+}
+
+impl Span {
+    fn new(handle: &Arc<File>, at: u64, end: u64) -> Span {
+        Span { handle: handle.clone(), at, end }
+    }
+}
+
+impl Read for Span {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        let count = self.handle.read_at(&mut buffer[..len], self.at)?;
+        self.at += count as u64;
+        Ok(count)
     }
 }
 

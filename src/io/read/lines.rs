@@ -24,6 +24,11 @@ pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn 
     Ok(Box::new(LinesInput { files, fields: [SourceField { field, unreadable: None }] }))
 }
 
+pub fn text_file(file: Arc<SourceFile>, request: &ReadRequest) -> TextFile {
+    let format = Arc::new(Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows });
+    TextFile { file, start: 0, format }
+}
+
 struct LinesInput {
     files: Vec<Arc<SourceFile>>,
     fields: [SourceField; 1],
@@ -45,9 +50,7 @@ impl Input for LinesInput {
     }
 
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
-        let format = Arc::new(Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows });
-        let files = self.files.iter().map(|file| TextFile { file: file.clone(), start: 0, format: format.clone() });
-        Ok(text_reader(files.collect(), &request))
+        Ok(text_reader(self.files.iter().map(|file| text_file(file.clone(), &request)).collect(), &request))
     }
 }
 

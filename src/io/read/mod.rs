@@ -8,16 +8,24 @@ mod lines;
 mod paths;
 mod pipe;
 mod text;
+mod tracked;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
+
+use self::file::SourceFile;
 use crate::data::Rows;
 use crate::io::IoError;
-use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField, Tracking};
+use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
 
 /// Finds a source's files and learns their fields from a sample of each.
 pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
-    let files = paths::find_files(&source.paths)?;
+    inspect_files(source, paths::find_files(&source.paths)?)
+}
+
+fn inspect_files(source: &FileSource, files: Vec<Arc<SourceFile>>) -> Result<Box<dyn Input>, IoError> {
     match source.format {
         FileFormat::Csv => csv::inspect(files, &source.schema),
         FileFormat::Lines => lines::inspect(files, &source.schema),
@@ -25,47 +33,6 @@ pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
         FileFormat::Parquet => columnar::inspect_parquet(files, &source.schema),
         FileFormat::Arrow => columnar::inspect_arrow(files, &source.schema),
     }
-}
-
-/// How far a source has been read: entries that only its reader understands.
-pub type Progress = std::collections::BTreeMap<String, String>;
-
-/// The entries that have changed. `None` removes one.
-pub type ProgressChanges = std::collections::BTreeMap<String, Option<String>>;
-
-/// As [`inspect`], for a source that is checkpointed or followed. The types in `progress` are kept, unless `schema:`
-/// overrides them, and files that it knows to be unchanged are not opened.
-pub fn inspect_tracked(
-    source: &FileSource,
-    tracking: &Tracking,
-    progress: &Progress,
-) -> Result<Box<dyn TrackedInput>, IoError> {
-    todo!()
-}
-
-/// A source that goes on from where it was.
-pub trait TrackedInput: Send + Sync {
-    fn fields(&self) -> &[SourceField];
-
-    /// Whether a file written at this path, or into this directory, would be read now or later.
-    fn would_read(&self, path: &str) -> bool;
-
-    /// The reader is between batches: [`Reader::next_batch`] starts the first. That never waits, says whether there
-    /// are rows now, and may be called again after it has said no.
-    fn resume(&self, request: ReadRequest, resume: Resume) -> Result<Box<dyn Reader>, IoError>;
-
-    /// Lines for `trq status`: the position, the backlog, and the files that are copies.
-    fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError>;
-}
-
-#[derive(Clone)]
-pub struct Resume {
-    pub progress: Progress,
-    /// The input is complete: unfinished last lines are read, and nothing is waited for.
-    pub drains: bool,
-    pub accepts_change: bool,
-    /// A followed source calls this, from any thread, when [`Reader::next_batch`] is worth calling again.
-    pub wake: std::sync::Arc<dyn Fn() + Send + Sync>,
 }
 
 /// A source whose files and fields are known.
@@ -79,6 +46,21 @@ pub trait Input: Send + Sync {
     fn estimated_rows(&self) -> Option<u64>;
 
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError>;
+
+    /// What else the sample showed of a field, which a checkpoint keeps as [`KnownField::details`].
+    fn details(&self, _column: usize) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+}
+
+/// A field of a source whose files are opened one at a time, after its types were chosen.
+#[derive(Clone, Debug)]
+struct KnownField {
+    source: SourceField,
+    /// Whether its type is from `schema:`.
+    is_declared: bool,
+    /// Only the format understands it.
+    details: serde_json::Value,
 }
 
 #[derive(Clone, Debug)]
@@ -130,13 +112,6 @@ pub trait Reader: Send {
     fn lane(&self) -> u32 {
         0
     }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Backlog {
-    pub bytes: u64,
-    /// The [`Reader::lane`] of each file that has whole rows waiting.
-    pub lanes: Vec<u32>,
 }
 
 /// Decodes some rows, a morsel at a time, on whichever thread takes it.

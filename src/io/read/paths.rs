@@ -30,12 +30,12 @@ pub fn find_files(paths: &[String]) -> Result<Vec<Arc<SourceFile>>, IoError> {
     found.into_iter().map(|path| open(path).map(Arc::new)).collect()
 }
 
-fn sort_key(path: &Path) -> &[u8] {
+pub fn sort_key(path: &Path) -> &[u8] {
     path.strip_prefix(".").unwrap_or(path).as_os_str().as_encoded_bytes()
 }
 
 /// A name that exists is taken literally, whatever characters it has.
-fn expand(path: &str) -> Result<Vec<PathBuf>, IoError> {
+pub fn expand(path: &str) -> Result<Vec<PathBuf>, IoError> {
     if path == STANDARD_STREAM {
         return Ok(vec![path.into()]);
     }
@@ -84,7 +84,7 @@ fn files_matching(pattern: &str) -> Result<Vec<PathBuf>, IoError> {
 }
 
 /// As in a shell, only a part of the pattern that starts with a dot matches a name that does.
-fn is_visible(path: &Path, pattern: &str) -> bool {
+pub fn is_visible(path: &Path, pattern: &str) -> bool {
     let is_asked_for = |name: &str| {
         let mut dotted_parts = pattern.split('/').filter(|part| part.starts_with('.'));
         dotted_parts.any(|part| glob::Pattern::new(part).is_ok_and(|part| part.matches(name)))

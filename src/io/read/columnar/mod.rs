@@ -6,6 +6,7 @@
 mod convert;
 mod guard;
 mod ipc;
+pub(super) mod known;
 mod parquet;
 mod prune;
 mod reader;

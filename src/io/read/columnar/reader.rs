@@ -64,8 +64,16 @@ impl TableReader {
         }
     }
 
+    /// Up to `limit` more rows and their number, for a caller that deals them itself. None is decoded until asked for,
+    /// unless `is_in_order` lets short runs share the work.
+    pub fn take(&mut self, limit: u64, is_in_order: bool) -> Result<Option<(usize, Morsels)>, IoError> {
+        self.find_row()?;
+        let Some(OpenFile { scan, part: Some(open), .. }) = &mut self.file else { return Ok(None) };
+        open.deal(scan, usize::try_from(limit).unwrap_or(usize::MAX), is_in_order && self.has_short_runs).map(Some)
+    }
+
     /// Moves on until the open part has a row left, and says whether there is one.
-    fn find_row(&mut self) -> Result<bool, IoError> {
+    pub fn find_row(&mut self) -> Result<bool, IoError> {
         loop {
             // The file is put back only after success, so that it is not read after an error.
             let Some(mut file) = self.file.take() else {

@@ -16,6 +16,7 @@ use crate::io::read::file::SourceFile;
 /// A file is open only while it is read, since a source may have more of them than a process may open.
 pub enum Location {
     Disk(PathBuf),
+    HeldOpen(Storage),
     Memory(Bytes),
 }
 
@@ -23,7 +24,10 @@ impl Location {
     /// A pipe or a compressed file is read into memory, since its index is at its end.
     pub fn of(file: &SourceFile) -> Result<Location, Failure> {
         if let Some(path) = file.plain_path() {
-            return Ok(Location::Disk(path.to_owned()));
+            return Ok(match file.handle.clone() {
+                Some(handle) => Location::HeldOpen(Storage::Disk { file: handle, len: file.size }),
+                None => Location::Disk(path.to_owned()),
+            });
         }
         let mut bytes = Vec::new();
         file.open()?.read_to_end(&mut bytes).map_err(|error| file.failed(error))?;
@@ -36,6 +40,7 @@ impl Location {
                 let file = File::open(path)?;
                 Storage::Disk { len: file.metadata()?.len(), file: Arc::new(file) }
             }
+            Location::HeldOpen(storage) => storage.clone(),
             Location::Memory(bytes) => Storage::Memory(bytes.clone()),
         })
     }

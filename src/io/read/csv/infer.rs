@@ -14,7 +14,8 @@ pub struct Column {
 }
 
 /// Where a column's type came from, which decides what else fits it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Typing {
     /// From `schema:`. The user has said what the cells mean, so `007` is 7.
     Declared,

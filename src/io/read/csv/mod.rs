@@ -11,6 +11,7 @@ mod faults;
 mod header;
 mod infer;
 mod kernels;
+pub(super) mod known;
 mod numbers;
 mod scan;
 #[cfg(test)]
@@ -76,6 +77,10 @@ impl Input for CsvInput {
 
     fn estimated_rows(&self) -> Option<u64> {
         self.files.iter().map(|csv| csv.estimated_rows).sum()
+    }
+
+    fn details(&self, column: usize) -> serde_json::Value {
+        serde_json::json!(self.columns[column].typing)
     }
 
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {

@@ -46,6 +46,26 @@ impl Layout {
         }
         (len, rows)
     }
+
+    /// Whether the last record of a file closes its object, or the array.
+    pub fn is_closed(self, record: &[u8]) -> bool {
+        let record = record.trim_ascii_start();
+        let mut depth = match (self, record.first()) {
+            (Layout::Lines, Some(b'{')) | (Layout::Array, Some(b'[' | b',')) => 1,
+            _ => return false,
+        };
+        let mut at = 1;
+        while let Some(&byte) = record.get(at).filter(|_| depth > 0) {
+            at += 1;
+            match byte {
+                b'"' => at = end_of_string(record, at).unwrap_or(record.len()),
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+        }
+        depth == 0
+    }
 }
 
 fn is_space(byte: u8) -> bool {

@@ -3,6 +3,7 @@
 //! `layout` finds the rows, `compute::json` decodes them, and `explain` words what went wrong.
 
 mod explain;
+pub(super) mod known;
 mod layout;
 #[cfg(test)]
 mod tests;
@@ -91,7 +92,8 @@ fn first_chunk(file: &Arc<SourceFile>, mut limit: usize) -> Result<(Layout, Chun
         let len = if sample.is_whole { Some(text.len()) } else { whole_rows(&sample.bytes) };
         let offset = (sample.bytes.len() - text.len()) as u64;
         let bytes = Buffer::from(&text[..len.unwrap_or(0)]);
-        let chunk = Chunk { bytes, file: file.clone(), offset, lines_before: Some(0), ends_file: sample.is_whole };
+        let ends_file = sample.is_whole && file.cut_at.is_none();
+        let chunk = Chunk { bytes, file: file.clone(), offset, lines_before: Some(0), ends_file };
         if len.is_some() {
             return Ok((Layout::of(text), chunk));
         } else if limit > MAX_ROW_BYTES {
@@ -124,6 +126,7 @@ impl Input for JsonInput {
             reads_all: !self.fields.is_empty() && request.columns.len() == self.fields.len(),
             schema: self.schema.clone(),
             shape: self.shape.clone(),
+            is_sampled: true,
             morsel_rows: request.morsel_rows.max(1),
         });
         let text_file = |json: &JsonFile| {
@@ -141,14 +144,17 @@ struct Scan {
     reads_all: bool,
     schema: Vec<Field>,
     shape: Arc<Shape>,
+    /// If not, `shape` is made from remembered types, and cannot tell which keys a declared type was meant to leave out.
+    is_sampled: bool,
     morsel_rows: usize,
 }
 
 impl Scan {
     fn decoder(&self) -> Decoder {
-        let rules_of = |field: &Field| Rules {
-            may_round: self.schema.iter().any(|declared| declared.name == field.name),
-            sample: Some(self.shape.member(&field.name)),
+        let rules_of = |field: &Field| {
+            let is_declared = self.schema.iter().any(|declared| declared.name == field.name);
+            let sample = (self.is_sampled || !is_declared).then(|| self.shape.member(&field.name));
+            Rules { may_round: is_declared, sample }
         };
         Decoder::record(&self.fields, rules_of, self.reads_all.then_some(&self.shape))
     }
@@ -197,6 +203,10 @@ impl TextFormat for JsonFormat {
 
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
         self.layout.first_rows(text, limit)
+    }
+
+    fn is_finished(&self, last_record: &[u8]) -> bool {
+        self.layout.is_closed(last_record)
     }
 
     fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {

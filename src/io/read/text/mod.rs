@@ -14,7 +14,9 @@ pub mod tests;
 
 use std::sync::Arc;
 
-pub use chunk::{Chunk, count_lines, valid_utf8};
+pub use block::Block;
+pub use chunk::{Chunk, count_lines, skip_lines, valid_utf8};
+pub use cutter::{Cutter, Next};
 pub use reader::text_reader;
 
 use super::Morsels;
@@ -39,6 +41,11 @@ pub trait TextFormat: Send + Sync {
 
     /// Called on the thread that runs the task.
     fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels;
+
+    /// Whether the end of a file, which is no whole record, is complete all the same.
+    fn is_finished(&self, _last_record: &[u8]) -> bool {
+        false
+    }
 
     /// The likely cause of a record that is too long.
     fn long_row_help(&self) -> Option<String> {
