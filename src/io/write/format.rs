@@ -12,6 +12,11 @@ pub trait Format: Send + Sync {
 
     /// Writes what comes before the rows.
     fn start(&self, out: Output) -> io::Result<Box<dyn OpenFile>>;
+
+    /// What `start` writes, if more rows can be appended to a finished file.
+    fn appendable_header(&self) -> Option<&[u8]> {
+        None
+    }
 }
 
 pub trait OpenFile: Send {

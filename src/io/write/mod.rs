@@ -2,12 +2,13 @@
 //!
 //! A [`format::Format`] turns rows into bytes: `text` (with `csv`), `parquet`, `ipc` and `table`. A writer in `sink`
 //! says which file they go to, `output` what kind of file a path names, and `staging` keeps new files hidden until
-//! the run has succeeded.
+//! the run has succeeded. In a run that commits batch by batch, `live` takes the place of `sink` and `staging`.
 
 mod columnar;
 mod csv;
 mod format;
 mod ipc;
+mod live;
 mod output;
 mod parquet;
 mod sink;
@@ -16,6 +17,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod text;
+mod txid_names;
 mod until_closed;
 
 use std::io;
@@ -24,12 +26,14 @@ use std::path::Path;
 use self::csv::Csv;
 use self::format::Format;
 use self::ipc::Ipc;
+pub use self::live::open_live;
 use self::output::Target;
 use self::parquet::Parquet;
 use self::sink::{DirectoryWriter, Discard, FileWriter};
 pub use self::staging::remove_staged_files;
 use self::table::Table;
 use self::text::{Compression, Text};
+use self::txid_names::TxidNames;
 pub use until_closed::until_closed;
 
 use crate::data::{Field, Rows};
@@ -59,8 +63,8 @@ pub fn open(sink: &Sink, fields: &[Field], stdout_format: StdoutFormat) -> Resul
 
 fn open_file(sink: &FileSink, fields: &[Field]) -> io::Result<Box<dyn Writer>> {
     if sink.path.ends_with(std::path::is_separator) {
-        let extension = if sink.format == FileFormat::Lines { "txt" } else { sink.format.name() };
-        return Ok(Box::new(DirectoryWriter::new(&sink.path, format_of_file(sink, fields, false)?, extension)?));
+        let format = format_of_file(sink, fields, false)?;
+        return Ok(Box::new(DirectoryWriter::new(&sink.path, format, TxidNames::of_batches(sink.format))?));
     }
     let target = Target::of(Path::new(&sink.path))?;
     let is_stdout = matches!(target, Target::Stdout);
@@ -133,16 +137,6 @@ pub trait Writer: Send + Sync {
 
     /// Puts the new files in place of the old.
     fn publish(&self) -> Result<(), IoError>;
-}
-
-/// A file sink whose batches become visible as they commit, in a run that has a checkpoint or a followed source.
-/// Without a checkpoint, what an earlier run wrote is replaced. Its writer's `finish` and `publish` do nothing.
-pub fn open_live(
-    sink: &FileSink,
-    fields: &[Field],
-    has_checkpoint: bool,
-) -> Result<(Box<dyn Writer>, std::sync::Arc<dyn Publisher>), IoError> {
-    todo!()
 }
 
 /// A sink's part in a commit. It is called from the committing thread, while the next batch is being written.

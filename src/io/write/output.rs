@@ -14,35 +14,52 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
-pub enum Target {
+pub enum Place {
     Stdout,
-    /// A device, a FIFO or an open descriptor, which a rename would destroy or miss.
-    InPlace(PathBuf),
-    Staged(StagedFile),
+    /// Or a FIFO or an open descriptor, which a rename would destroy or miss.
+    Device(PathBuf),
+    /// The absolute path of a regular file, or of none yet.
+    File(PathBuf),
 }
 
-impl Target {
+impl Place {
     /// Follows symbolic links, also to a file that is not there yet, so that the file is replaced and the link stays.
-    pub fn of(path: &Path) -> io::Result<Target> {
+    pub fn of(path: &Path) -> io::Result<Place> {
         if path.as_os_str() == STANDARD_STREAM {
-            return Ok(Target::Stdout);
+            return Ok(Place::Stdout);
         }
         let mut path = std::path::absolute(path)?;
         for _ in 0..MAX_LINKS {
             if is_descriptor(&path) {
-                return Ok(if path.ends_with("1") { Target::Stdout } else { Target::InPlace(path) });
+                return Ok(if path.ends_with("1") { Place::Stdout } else { Place::Device(path) });
             }
             match fs::symlink_metadata(&path).map(|metadata| metadata.file_type()) {
                 Ok(kind) if kind.is_symlink() => path = path.with_file_name(fs::read_link(&path)?),
                 Ok(kind) if kind.is_dir() => {
                     return Err(io::Error::other("it is a directory; end the path with `/` to write files into it"));
                 }
-                Ok(kind) if !kind.is_file() => return Ok(Target::InPlace(path)),
+                Ok(kind) if !kind.is_file() => return Ok(Place::Device(path)),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => return StagedFile::create(&path).map(Target::Staged),
+                _ => return Ok(Place::File(path)),
             }
         }
         Err(io::Error::other("too many levels of symbolic links"))
+    }
+}
+
+pub enum Target {
+    Stdout,
+    InPlace(PathBuf),
+    Staged(StagedFile),
+}
+
+impl Target {
+    pub fn of(path: &Path) -> io::Result<Target> {
+        Ok(match Place::of(path)? {
+            Place::Stdout => Target::Stdout,
+            Place::Device(path) => Target::InPlace(path),
+            Place::File(path) => Target::Staged(StagedFile::create(&path)?),
+        })
     }
 
     /// Called once.
@@ -53,12 +70,16 @@ impl Target {
             Target::InPlace(path) => Box::new(File::options().append(true).open(path)?),
             Target::Staged(staged) => Box::new(staged.take_file()?),
         };
-        Ok(BufWriter::with_capacity(BUFFER_BYTES, out))
+        Ok(buffered(out))
     }
 
     pub fn publish(&self) -> io::Result<()> {
         if let Target::Staged(staged) = self { staged.publish() } else { Ok(()) }
     }
+}
+
+pub fn buffered(out: Box<dyn Write + Send>) -> Output {
+    BufWriter::with_capacity(BUFFER_BYTES, out)
 }
 
 /// Whether the path is `/dev/fd/N` by any name. `/dev/stdout` and `/dev/stderr` are links to those.

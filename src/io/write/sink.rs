@@ -9,12 +9,10 @@ use parking_lot::Mutex;
 use super::format::{Format, OpenFile};
 use super::output::Target;
 use super::staging::{StagedDirectory, StagedFile};
+use super::txid_names::TxidNames;
 use super::{Piece, Writer, failure};
 use crate::data::Rows;
 use crate::io::IoError;
-
-/// Enough for any txid, so that the order of names is the order of batches.
-const TXID_DIGITS: usize = 20;
 
 pub struct Discard;
 
@@ -40,7 +38,7 @@ impl Writer for Discard {
     }
 }
 
-fn encode(format: &dyn Format, rows: Rows) -> io::Result<Piece> {
+pub fn encode(format: &dyn Format, rows: Rows) -> io::Result<Piece> {
     if rows.len == 0 { Ok(Piece::Text(Vec::new())) } else { format.encode(rows) }
 }
 
@@ -115,7 +113,7 @@ impl Writer for FileWriter {
 pub struct DirectoryWriter {
     name: String,
     format: Box<dyn Format>,
-    extension: &'static str,
+    names: TxidNames,
     batches: Mutex<Batches>,
     /// Last, so that it is dropped after the files in it.
     directory: StagedDirectory,
@@ -128,18 +126,13 @@ struct Batches {
 }
 
 impl DirectoryWriter {
-    pub fn new(path: &str, format: Box<dyn Format>, extension: &'static str) -> io::Result<Self> {
+    pub fn new(path: &str, format: Box<dyn Format>, names: TxidNames) -> io::Result<Self> {
         let directory = StagedDirectory::create(Path::new(path))?;
-        Ok(DirectoryWriter { name: path.to_owned(), format, extension, batches: Mutex::default(), directory })
+        Ok(DirectoryWriter { name: path.to_owned(), format, names, batches: Mutex::default(), directory })
     }
 
     fn path_of(&self, txid: u64) -> PathBuf {
-        self.directory.path().join(format!("{txid:0TXID_DIGITS$}.{}", self.extension))
-    }
-
-    fn txid_of(&self, file_name: &str) -> Option<u64> {
-        let digits = file_name.strip_suffix(self.extension)?.strip_suffix('.')?;
-        digits.parse().ok().filter(|txid: &u64| format!("{txid:0TXID_DIGITS$}") == digits)
+        self.directory.path().join(self.names.of(txid))
     }
 
     fn with_batches(&self, act: impl FnOnce(&mut Batches) -> io::Result<()>) -> Result<(), IoError> {
@@ -156,11 +149,9 @@ impl DirectoryWriter {
 
     /// Removes the batches that an earlier run wrote and this one did not. Other files are not ours to remove.
     fn remove_other_batches(&self, written: &HashSet<u64>) -> io::Result<()> {
-        for entry in fs::read_dir(self.directory.path())? {
-            let entry = entry?;
-            let txid = entry.file_name().to_str().and_then(|name| self.txid_of(name));
-            if txid.is_some_and(|txid| !written.contains(&txid)) {
-                fs::remove_file(entry.path())?;
+        for txid in self.names.find_in(self.directory.path())? {
+            if !written.contains(&txid) {
+                fs::remove_file(self.path_of(txid))?;
             }
         }
         Ok(())

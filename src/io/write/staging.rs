@@ -150,7 +150,7 @@ impl Drop for StagedFile {
 }
 
 /// As far as is allowed: only root may give a file away, and some file systems have no permissions.
-fn inherit_access(file: &File, old: &Metadata) {
+pub fn inherit_access(file: &File, old: &Metadata) {
     #[cfg(unix)]
     {
         use std::os::unix::fs::{MetadataExt, fchown};

@@ -1,8 +1,9 @@
 //! The formats that have a line for each row: CSV, JSON Lines and plain lines, and their compression.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use arrow::array::{AsArray, StringViewArray};
+use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
 use super::Piece;
@@ -27,6 +28,14 @@ impl Compression {
             Some((plain, "zst" | "zstd")) => (plain, Compression::Zstd),
             _ => (path, Compression::None),
         }
+    }
+
+    pub fn decompress<'a>(self, bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        Ok(match self {
+            Compression::None => Box::new(bytes),
+            Compression::Gzip => Box::new(MultiGzDecoder::new(bytes)),
+            Compression::Zstd => Box::new(zstd::Decoder::new(bytes)?),
+        })
     }
 
     /// A whole gzip member or zstd frame. Several in a row are a valid file, so each piece is compressed on its own.
@@ -103,6 +112,10 @@ impl Format for Text {
     fn start(&self, mut out: Output) -> io::Result<Box<dyn OpenFile>> {
         out.write_all(&self.header)?;
         Ok(Box::new(TextFile(out)))
+    }
+
+    fn appendable_header(&self) -> Option<&[u8]> {
+        Some(&self.header)
     }
 }
 
