@@ -1,7 +1,24 @@
 //! Answers queries over HTTP while a program runs.
+//!
+//! One thread tends every connection, and never waits for the [`Service`]: queries run on a pool beside it. `access`
+//! says who may connect, `listener` accepts them, `routes` answers a request within the `limits`, `query` makes it a
+//! call of the service, and `reply` and `prometheus` spell the answers.
+
+mod access;
+mod json_object;
+mod limits;
+mod listener;
+mod prometheus;
+mod query;
+mod reply;
+mod routes;
+#[cfg(test)]
+mod tests;
 
 use std::time::{Duration, Instant};
 
+pub use self::access::check_address;
+pub use self::listener::Listener;
 use crate::data::{Field, Rows};
 
 /// What the server asks of the run. Many threads call it at once, each with a stack of [`crate::runtime::STACK_BYTES`].
@@ -41,27 +58,4 @@ pub struct Metrics {
     pub backlogs: Vec<(String, u64)>,
     /// Each state's name and rows.
     pub state_sizes: Vec<(String, u64)>,
-}
-
-/// A socket that is bound, and not yet answered on.
-pub struct Listener {}
-
-/// Takes `[HOST:]PORT`. The message says what is wrong with it, or that such a host needs `TRQ_TOKEN`.
-pub fn check_address(address: &str) -> Result<(), String> {
-    todo!()
-}
-
-impl Listener {
-    pub fn bind(address: &str) -> std::io::Result<Listener> {
-        todo!()
-    }
-
-    pub fn address(&self) -> std::net::SocketAddr {
-        todo!()
-    }
-
-    /// Answers on threads of its own, until the process ends.
-    pub fn serve(self, service: std::sync::Arc<dyn Service>) -> std::io::Result<()> {
-        todo!()
-    }
 }

@@ -1,0 +1,106 @@
+//! The socket, the threads, and the life of a connection.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{io, net, thread};
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+use super::Service;
+use super::access::{Token, allowed_address};
+use super::limits::{LIMITS, Limits};
+use super::routes::Routes;
+use crate::runtime::STACK_BYTES;
+
+/// Connections over the limit that are still accepted, for one request: to be told so, or to ask for `/healthz`.
+/// Any more wait in the system's queue.
+const SPARE_CONNECTIONS: usize = 64;
+
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A socket that is bound, and not yet answered on.
+pub struct Listener {
+    socket: net::TcpListener,
+    address: SocketAddr,
+    token: Option<Token>,
+    limits: Limits,
+}
+
+impl Listener {
+    pub fn bind(address: &str) -> io::Result<Listener> {
+        Listener::bind_with(address, Token::from_environment().map_err(io::Error::other)?, LIMITS)
+    }
+
+    pub(super) fn bind_with(address: &str, token: Option<Token>, limits: Limits) -> io::Result<Listener> {
+        let socket = net::TcpListener::bind(allowed_address(address, token.as_ref()).map_err(io::Error::other)?)?;
+        socket.set_nonblocking(true)?;
+        Ok(Listener { address: socket.local_addr()?, socket, token, limits })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Answers on threads of its own, until the process ends.
+    pub fn serve(self, service: Arc<dyn Service>) -> io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .enable_time()
+            .thread_name("trq-query")
+            .thread_stack_size(STACK_BYTES)
+            .build()?;
+        let socket = runtime.block_on(async { TcpListener::from_std(self.socket) })?;
+        let routes = Arc::new(Routes::new(service, self.token, self.limits));
+        let thread = thread::Builder::new().name("trq-serve".to_owned());
+        thread.spawn(move || runtime.block_on(accept(socket, routes, self.limits))).map(drop)
+    }
+}
+
+async fn accept(socket: TcpListener, routes: Arc<Routes>, limits: Limits) {
+    let places = Arc::new(Semaphore::new(limits.connections));
+    let spares = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
+    loop {
+        // With no place or no descriptor left, only a connection that closes will help.
+        let has_room = places.available_permits() + spares.available_permits() > 0;
+        let Some((stream, _)) = (if has_room { socket.accept().await.ok() } else { None }) else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let is_spare = places.available_permits() == 0;
+        let place = (if is_spare { &spares } else { &places }).clone().try_acquire_owned();
+        let routes = routes.clone();
+        tokio::spawn(async move {
+            converse(stream, &routes, limits, is_spare).await;
+            drop(place);
+        });
+    }
+}
+
+/// A connection's errors are its client's business, and are not reported here.
+async fn converse(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: bool) {
+    let _ = stream.set_nodelay(true);
+    let has_asked = AtomicBool::new(false);
+    let answer = service_fn(|request| {
+        has_asked.store(true, Relaxed);
+        async move { Ok::<_, Infallible>(routes.respond(request, is_spare).await) }
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(limits.read_time)
+        .max_buf_size(limits.head_bytes)
+        .keep_alive(!is_spare)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), answer);
+    let mut connection = pin!(connection);
+    // hyper would wait for ever on a client that does not take its answer.
+    while timeout(limits.request_time(), &mut connection).await.is_err() && has_asked.swap(false, Relaxed) {}
+}
