@@ -352,3 +352,17 @@ mod unix {
         }
     }
 }
+
+#[test]
+fn every_format_of_standard_output_shows_a_batch_as_it_ends() {
+    use StdoutFormat::{Arrow, Csv, Jsonl, Table, Tsv};
+    for format in [Table, Csv, Tsv, Jsonl, Arrow] {
+        let (screen, fields) = (tempfile::NamedTempFile::new().unwrap(), [Field::new("s", Type::String)]);
+        let target = Target::InPlace(screen.path().to_owned());
+        let writer = FileWriter::new(STDOUT_NAME, format_of_stdout(format, &fields).unwrap(), target);
+        for (txid, word) in [(1, "first"), (2, "second")] {
+            write_batch(&writer, txid, &data(&[("s", Type::String, texts(&[word]))]).rows).unwrap();
+            assert!(String::from_utf8_lossy(&fs::read(screen.path()).unwrap()).contains(word), "{format:?}");
+        }
+    }
+}

@@ -27,16 +27,14 @@ use crate::data::Field;
 use crate::io::IoError;
 use crate::plan::endpoint::FileSink;
 
+pub type LiveSink = (Box<dyn Writer>, Arc<dyn Publisher>);
+
 /// A file sink of a run that has a checkpoint or a followed source. Without a checkpoint, what an earlier run wrote is
 /// replaced. No file is changed before [`Publisher::recover`].
 ///
 /// Devices and FIFOs are just written. So is a Parquet or Arrow file without a checkpoint, which cannot be read until
 /// it is finished. Only those need the writer's `finish` and `publish`.
-pub fn open_live(
-    sink: &FileSink,
-    fields: &[Field],
-    has_checkpoint: bool,
-) -> Result<(Box<dyn Writer>, Arc<dyn Publisher>), IoError> {
+pub fn open_live(sink: &FileSink, fields: &[Field], has_checkpoint: bool) -> Result<LiveSink, IoError> {
     let name = name_of(sink);
     Ok(match open_staged(sink, fields, has_checkpoint).map_err(|error| failure(&sink.path, error))? {
         Some((batches, destination)) => {

@@ -29,8 +29,6 @@ struct Case {
     record: Option<String>,
 }
 
-type Run = (Box<dyn Writer>, Arc<dyn Publisher>);
-
 impl Case {
     fn new(name: &str) -> Case {
         let root = tempdir().unwrap();
@@ -39,7 +37,7 @@ impl Case {
         Case { root, sink, field: "n", has_checkpoint: true, txid: 0, record: None }
     }
 
-    fn start(&self) -> Result<Run, IoError> {
+    fn start(&self) -> Result<LiveSink, IoError> {
         let run = open_live(&self.sink, &[Field::new(self.field, Type::Int)], self.has_checkpoint)?;
         run.1.recover(self.record.as_deref())?;
         Ok(run)
@@ -50,19 +48,19 @@ impl Case {
     }
 
     /// Commits the next batch, which is already written, without publishing it.
-    fn commit(&mut self, run: &Run) -> Result<(), IoError> {
+    fn commit(&mut self, run: &LiveSink) -> Result<(), IoError> {
         let record = run.1.stage(self.txid + 1)?;
         self.record = record.or(self.record.take());
         self.txid += 1;
         folder::step("committed").map_err(|error| failure("the checkpoint", error))
     }
 
-    fn commit_next(&mut self, run: &Run) {
+    fn commit_next(&mut self, run: &LiveSink) {
         write(run, self.txid + 1);
         self.commit(run).unwrap();
     }
 
-    fn publish(&self, run: &Run) -> Result<(), IoError> {
+    fn publish(&self, run: &LiveSink) -> Result<(), IoError> {
         run.1.publish(self.record.as_ref().unwrap())
     }
 
@@ -134,7 +132,7 @@ impl Case {
 }
 
 /// Batch N has the rows N0 and N1, but batch 3 has none.
-fn write(run: &Run, txid: u64) {
+fn write(run: &LiveSink, txid: u64) {
     for n in [txid * 10, txid * 10 + 1] {
         let rows = Rows::new(vec![Value::array(&[Value::Int(n as i64)], &Type::Int)], 1);
         run.0.write(txid, run.0.encode(rows.slice(0, usize::from(txid != 3))).unwrap()).unwrap();
