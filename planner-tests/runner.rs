@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::explain::logical_text;
 use crate::optimize::rule_names;
-use crate::runtime::Program;
+use crate::runtime::{Program, Rules, parse};
 
 fn cases_of(rule: &str) -> Vec<std::path::PathBuf> {
     glob::glob(&format!("planner-tests/{rule}/*.trq")).unwrap().map(Result::unwrap).collect()
@@ -23,9 +23,12 @@ fn check_case(rule: &str, path: &Path) {
     let text = std::fs::read_to_string(path).unwrap();
     let earlier: Vec<&str> =
         text.lines().filter_map(|line| line.strip_prefix("# after: ")).flat_map(|line| line.split(", ")).collect();
-    let program = Program::compile(&text, &[]).unwrap_or_else(|error| panic!("{path:?}: {error:?}"));
-    let before = logical_text(&program.physical(&|name| earlier.contains(&name)).plan);
-    let after = logical_text(&program.physical(&|name| name == rule || earlier.contains(&name)).plan);
+    let program = parse(&text, &[])
+        .and_then(|parsed| Program::compile(&parsed))
+        .unwrap_or_else(|error| panic!("{path:?}: {error:?}"));
+    let before = logical_text(&Rules::matching(|name| earlier.contains(&name)).physical(program.logical.clone()).plan);
+    let after =
+        logical_text(&Rules::matching(|name| name == rule || earlier.contains(&name)).physical(program.logical).plan);
     assert_eq!(before != after, fires(path), "{path:?}\n{before}\n{after}");
 
     let shown =

@@ -14,11 +14,13 @@
 //! | `laws` | Tries the laws of a program's combiners on sample values |
 //! | `explain` | Shows a plan |
 //! | `io` | Readers and writers, one module to a format |
+//! | `state` | States, their stores, and the commit protocol |
 //! | `exec` | Runs one batch of a physical plan |
-//! | `runtime` | Compiles against real files, and runs the batches |
+//! | `serve` | Answers queries over HTTP |
+//! | `runtime` | Compiles against real files and stores, and runs the batches and the queries |
 //! | `cli` | The commands |
 //!
-//! A module imports only from those above it in this table, save that `bind` names the errors of `io`.
+//! A module imports only from those above it in this table, save that `bind` names the errors of `io` and `state`.
 
 mod bind;
 mod cli;

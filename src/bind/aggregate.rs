@@ -9,13 +9,13 @@ use super::local::{Assignments, needs_name};
 use super::pipeline::Stream;
 use super::row::Row;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::aggregate::{self, Aggregate, Emit, Phase};
+use crate::plan::aggregate::{self, Aggregate, Emit, Phase, Resume};
 use crate::plan::{FieldId, Op, Repartition};
 use crate::syntax::ast::{self, Aggregates, AggregatorKind, ExprKind, Item, Name};
 
 /// An aggregation whose keys are bound.
-struct Grouping {
-    keys: Row,
+pub struct Grouping {
+    pub keys: Row,
     /// The keys and arguments that are not plain fields.
     computed: Assignments,
     scope: aggregate::Scope,
@@ -24,8 +24,17 @@ struct Grouping {
 
 impl Grouping {
     fn verb(&self) -> &'static str {
-        if self.scope == aggregate::Scope::Batch { "aggregate" } else { "partition_aggregate" }
+        if self.scope == aggregate::Scope::Partition { "partition_aggregate" } else { "aggregate" }
     }
+}
+
+/// An aggregation whose input is in place.
+pub struct Aggregation {
+    pub aggregate: Aggregate,
+    /// The items that are more than a call.
+    pub results: Assignments,
+    /// The keys, then the items.
+    pub output: Vec<FieldId>,
 }
 
 impl Binder<'_> {
@@ -37,17 +46,36 @@ impl Binder<'_> {
         scope: aggregate::Scope,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        let mut computed = Vec::new();
-        let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
-        let grouping = Grouping { keys: Row::new(keys, &self.plan.fields, span)?, computed, scope, span };
+        let grouping = self.bind_grouping(stream, keys, scope, span)?;
         match items {
-            Aggregates::Items(items) => self.bind_results(stream, grouping, items),
+            Aggregates::Items(items) => {
+                let verb = grouping.verb();
+                let aggregation = self.bind_aggregation(stream, grouping, items)?;
+                self.push_aggregation(stream, aggregation, verb, span)
+            }
             Aggregates::Emitted(names, call) => self.bind_emit(stream, grouping, names, call),
         }
     }
 
-    fn bind_results(&mut self, stream: &mut Stream, mut grouping: Grouping, items: &[Item]) -> Result<(), Diagnostic> {
-        let (verb, span) = (grouping.verb(), grouping.span);
+    pub fn bind_grouping(
+        &mut self,
+        stream: &Stream,
+        keys: &[Item],
+        scope: aggregate::Scope,
+        span: Span,
+    ) -> Result<Grouping, Diagnostic> {
+        let mut computed = Vec::new();
+        let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
+        Ok(Grouping { keys: Row::new(keys, &self.plan.fields, span)?, computed, scope, span })
+    }
+
+    /// Binds the items, and adds the operators that come before the aggregate itself.
+    pub fn bind_aggregation(
+        &mut self,
+        stream: &mut Stream,
+        mut grouping: Grouping,
+        items: &[Item],
+    ) -> Result<Aggregation, Diagnostic> {
         let (mut collected, mut results) = (Collected::default(), Vec::new());
         let mut output = grouping.keys.ids().to_vec();
         for item in items {
@@ -61,7 +89,7 @@ impl Binder<'_> {
                 .as_ref()
                 .map(|name| name.text.clone())
                 .or(lone_name.clone())
-                .ok_or_else(|| needs_name(item, verb))?;
+                .ok_or_else(|| needs_name(item, grouping.verb()))?;
             output.push(match value.as_field().filter(|_| lone_name.is_some()) {
                 Some(call) if collected.claim(call) => {
                     self.plan.fields.rename(call, name);
@@ -72,14 +100,28 @@ impl Binder<'_> {
         }
         grouping.computed.append(&mut collected.arguments);
         self.push_repartition_for(stream, &mut grouping);
-
         let keys = grouping.keys.ids().to_vec();
-        let aggregate = Aggregate { keys, calls: collected.calls, phase: Phase::Whole, scope: grouping.scope };
-        let fields = if results.is_empty() { output.clone() } else { aggregate.outputs() };
+        let aggregate =
+            Aggregate { keys, calls: collected.calls, phase: Phase::Whole, scope: grouping.scope, resumes: None };
+        Ok(Aggregation { aggregate, results, output })
+    }
+
+    /// Hidden fields go on beside the stream's row, for the state that keeps them.
+    pub fn push_aggregation(
+        &mut self,
+        stream: &mut Stream,
+        aggregation: Aggregation,
+        verb: &'static str,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let Aggregation { aggregate, results, output } = aggregation;
+        let given: Vec<FieldId> =
+            output.iter().chain(aggregate.resumes.iter().flat_map(Resume::hidden)).copied().collect();
+        let fields = if results.is_empty() { given.clone() } else { aggregate.outputs() };
         stream.row = Row::new(output, &self.plan.fields, span)?;
         self.push_giving(stream, Op::Aggregate(aggregate), fields, verb, span);
         if !results.is_empty() {
-            self.push(stream, Op::Each(results), "each", span);
+            self.push_giving(stream, Op::Each(results), given, "each", span);
         }
         Ok(())
     }
@@ -87,8 +129,8 @@ impl Binder<'_> {
     /// `count()` is called `count`, and `sum(price)` is called `sum_price`.
     fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
         let ExprKind::Call(name, arguments) = &value.kind else { return None };
-        let is_aggregate = match self.definitions.callable(&name.text, usize::MAX) {
-            Some((_, callable)) => matches!(callable, Callable::Aggregator(_)),
+        let is_aggregate = match self.definitions.callable(name) {
+            Some(callable) => matches!(callable, Callable::Aggregator(_)),
             None => builtin_aggregate(&name.text).is_some(),
         };
         let field = arguments.positional.first().and_then(ast::Expr::as_name);
@@ -103,14 +145,11 @@ impl Binder<'_> {
         call: &ast::Expr,
     ) -> Result<(), Diagnostic> {
         let found = match &call.kind {
-            ExprKind::Call(name, arguments) => self.definitions.callable(&name.text, usize::MAX).zip(Some(arguments)),
+            ExprKind::Call(name, arguments) => self.definitions.callable(name).zip(Some(arguments)),
             _ => None,
         };
         let Some((
-            (
-                position,
-                Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. }),
-            ),
+            Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. }),
             arguments,
         )) = found
         else {
@@ -119,7 +158,7 @@ impl Binder<'_> {
         };
         let mut exprs = self.exprs();
         let arguments: Vec<FieldId> = exprs.bind_user_arguments(definition, arguments, call.span, &stream.row)?;
-        let aggregator = exprs.instantiate_aggregator(definition, position, &arguments, call.span)?;
+        let aggregator = exprs.instantiate_aggregator(definition, &arguments, call.span)?;
         grouping.computed.append(&mut exprs.collected.arguments);
         self.push_repartition_for(stream, &mut grouping);
 
@@ -143,7 +182,10 @@ impl Binder<'_> {
             (aggregate::Scope::Batch, []) => {
                 self.push_giving(stream, Op::Repartition(Repartition::BatchGlobal), fields, verb, span)
             }
-            (aggregate::Scope::Batch, keys) => self.push_partition_by(stream, keys, verb, span),
+            (aggregate::Scope::Global, []) => {
+                self.push_giving(stream, Op::Repartition(Repartition::Global), fields, verb, span)
+            }
+            (_, keys) => self.push_partition_by(stream, keys, verb, span),
         }
     }
 }

@@ -42,10 +42,8 @@ impl ExprBinder<'_> {
         scope: Scope,
     ) -> Result<Expr, Diagnostic> {
         let Scope::Group { input, .. } = scope else { return Err(misplaced(name, arguments, span)) };
-        let (function, arguments, ty) = match self.definitions.callable(&name.text, usize::MAX) {
-            Some((position, Callable::Aggregator(definition))) => {
-                self.bind_user_call(definition, position, arguments, span, input)?
-            }
+        let (function, arguments, ty) = match self.definitions.callable(name) {
+            Some(Callable::Aggregator(definition)) => self.bind_user_call(definition, arguments, span, input)?,
             _ => self.bind_builtin_aggregate(name, arguments, span, input)?,
         };
         let identity =
@@ -62,7 +60,6 @@ impl ExprBinder<'_> {
     fn bind_user_call(
         &mut self,
         definition: &AggregatorDefinition,
-        position: usize,
         arguments: &Arguments,
         span: Span,
         input: &Row,
@@ -70,11 +67,11 @@ impl ExprBinder<'_> {
         let arguments = self.bind_user_arguments(definition, arguments, span, input)?;
         let (ty, function) = match definition.kind {
             AggregatorKind::Combiner => {
-                let combiner = self.instantiate_combiner(definition, position, &arguments, span)?;
+                let combiner = self.instantiate_combiner(definition, &arguments, span)?;
                 (combiner.finish.body.ty.clone(), AggregateFunction::Combiner(combiner.into()))
             }
             AggregatorKind::Reducer => {
-                let reducer = self.instantiate_reducer(definition, position, &arguments, span)?;
+                let reducer = self.instantiate_reducer(definition, &arguments, span)?;
                 (reducer.finish.body.ty.clone(), AggregateFunction::Reducer(reducer.into()))
             }
             AggregatorKind::Aggregator => {
@@ -164,6 +161,6 @@ fn misplaced(name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
     match name.text.as_str() {
         "min" if arguments.positional.len() > 1 => error.help("for the smaller of two values, use `least`"),
         "max" if arguments.positional.len() > 1 => error.help("for the larger of two values, use `greatest`"),
-        _ => error.help("it can stand only in `aggregate` or `partition_aggregate`, and not inside another aggregate"),
+        _ => error.help("it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, and not inside another aggregate"),
     }
 }

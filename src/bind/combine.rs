@@ -21,7 +21,7 @@ impl Binder<'_> {
             for ((ty, &own), &theirs) in types.iter_mut().zip(&own).zip(&matched) {
                 *ty = self.common_type_of(ty, own, theirs, name.span)?;
             }
-            stream.batched_by = stream.batched_by.or(other.batched_by);
+            stream.take_sources_of(&other);
             inputs.push((other, matched));
         }
         inputs.iter_mut().for_each(|(input, fields)| self.widen_fields(input, fields, &types, span));
@@ -77,7 +77,7 @@ impl Binder<'_> {
     }
 
     /// Replaces those of `fields` that do not have their type yet.
-    fn widen_fields(&mut self, stream: &mut Stream, fields: &mut [FieldId], types: &[Type], span: Span) {
+    pub fn widen_fields(&mut self, stream: &mut Stream, fields: &mut [FieldId], types: &[Type], span: Span) {
         let mut assignments = Vec::new();
         for (field, ty) in fields.iter_mut().zip(types) {
             if self.plan.fields[*field].ty != *ty {
@@ -85,10 +85,7 @@ impl Binder<'_> {
                 *field = self.assign(&name, widen(self.plan.fields.read(*field, span), ty), &mut assignments);
             }
         }
-        if !assignments.is_empty() {
-            let all = stream.row.ids().iter().copied().chain(assignments.iter().map(|(field, _)| *field)).collect();
-            self.push_giving(stream, Op::Each(assignments), all, "widen", span);
-        }
+        self.push_computed(stream, assignments, "widen", span);
     }
 
     fn push_combining(
@@ -121,6 +118,7 @@ impl Binder<'_> {
         };
         let mut sides = [stream.clone(), self.read_stream(other)?];
         check_batches_match(&sides, span)?;
+        stream.take_sources_of(&sides[1]);
         let (mut keys, mut types) = ([Vec::new(), Vec::new()], Vec::new());
         for (own, theirs) in names {
             let own_key = sides[0].row.find(&own.text, own.span, &self.plan.fields)?;
@@ -161,17 +159,21 @@ impl Binder<'_> {
     }
 }
 
-/// A join works within a batch, so a source of one batch would meet only the other side's first.
-fn check_batches_match(sides: &[Stream; 2], span: Span) -> Result<(), Diagnostic> {
-    match (sides[0].batched_by, sides[1].batched_by) {
-        (Some(batched), None) | (None, Some(batched)) => Err(Diagnostic::at(
+/// A join works within a batch, so both sides must be cut into batches in a way that the program can count on.
+fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Diagnostic> {
+    let is_one_source = left.sole_source.is_some() && left.sole_source == right.sole_source;
+    let error = match (left.tracked_by.or(right.tracked_by), left.batched_by, right.batched_by) {
+        (Some(tracked), ..) if !is_one_source => Diagnostic::at(
+            span,
+            "a join works within each batch, so rows would match only if they happened to arrive together",
+        )
+        .related(tracked, "this is followed or checkpointed"),
+        (_, Some(batched), None) | (_, None, Some(batched)) => Diagnostic::at(
             span,
             "one side of this join has several batches and the other has one, so only the first batch could match",
         )
-        .related(batched, "this has several batches")
-        .help(
-            "read both sides as one batch; a look-up in every batch is the job of a `table`, which this release lacks",
-        )),
-        _ => Ok(()),
-    }
+        .related(batched, "this has several batches"),
+        _ => return Ok(()),
+    };
+    Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
 }

@@ -97,7 +97,7 @@ impl ExprBinder<'_> {
         })
     }
 
-    fn read_param(&mut self, text: &str, ty: &Type, span: Span) -> Option<Expr> {
+    pub fn read_param(&mut self, text: &str, ty: &Type, span: Span) -> Option<Expr> {
         if !matches!(ty, Type::List(_) | Type::Record(_)) {
             return Some(Expr::literal(read_scalar(text, ty)?, ty.clone(), span));
         }

@@ -1,4 +1,4 @@
-//! The params, functions and aggregators that a program has defined so far.
+//! The params, functions and aggregators of a program. Each is visible in the text that comes after it.
 
 use foldhash::{HashMap, HashSet};
 
@@ -11,8 +11,9 @@ use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinitio
 #[derive(Default)]
 pub struct Definitions<'a> {
     params: HashMap<&'a str, (Expr, Span)>,
-    /// Each with its position among them, since a body sees only those before it.
-    callables: HashMap<&'a str, (usize, Callable<'a>)>,
+    callables: HashMap<&'a str, Callable<'a>>,
+    /// Those of the query in hand. They are visible from their names to the end of that query.
+    arguments: HashMap<&'a str, (Expr, Span)>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,6 +27,13 @@ impl<'a> Callable<'a> {
         match self {
             Callable::Function(function) => &function.name,
             Callable::Aggregator(aggregator) => &aggregator.name,
+        }
+    }
+
+    fn end(self) -> u32 {
+        match self {
+            Callable::Function(function) => function.body.span.end,
+            Callable::Aggregator(aggregator) => aggregator.clauses.last().map_or(0, |clause| clause.body.span.end),
         }
     }
 }
@@ -70,26 +78,31 @@ impl<'a> Definitions<'a> {
     }
 
     fn add(&mut self, callable: Callable<'a>) -> Result<(), Diagnostic> {
-        let (name, position) = (callable.name(), self.callables.len());
-        let first = self.callables.insert(&name.text, (position, callable));
-        first.map_or(Ok(()), |(_, first)| Err(defined_twice(name, first.name().span)))
+        let name = callable.name();
+        self.callables.insert(&name.text, callable).map_or(Ok(()), |first| Err(defined_twice(name, first.name().span)))
+    }
+
+    /// A query reads only what is defined before it, so nothing after its names is bound while they are set.
+    pub fn set_arguments(&mut self, arguments: impl IntoIterator<Item = (&'a Name, Expr)>) {
+        self.arguments = arguments.into_iter().map(|(name, value)| (name.text.as_str(), (value, name.span))).collect();
     }
 
     pub fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
-        self.params.get(name).map(|(value, _)| value).ok_or_else(|| {
+        let mut known = [&self.arguments, &self.params].into_iter().filter_map(|known| known.get(name));
+        known.find(|(_, defined)| defined.start < span.start).map(|(value, _)| value).ok_or_else(|| {
             Diagnostic::at(span, format!("there is no param `{name}`"))
-                .suggest(name, self.params.keys().copied())
+                .suggest(name, self.params.keys().chain(self.arguments.keys()).copied().filter(|known| *known != name))
                 .help(format!("declare it first: param {name} = …;"))
         })
     }
 
     pub fn has_param(&self, name: &str) -> bool {
-        self.params.contains_key(name)
+        self.params.contains_key(name) || self.arguments.contains_key(name)
     }
 
-    /// A definition among the first `visible`, with its position.
-    pub fn callable(&self, name: &str, visible: usize) -> Option<(usize, Callable<'a>)> {
-        self.callables.get(name).copied().filter(|(position, _)| *position < visible)
+    /// The definition that a name means where it stands.
+    pub fn callable(&self, name: &Name) -> Option<Callable<'a>> {
+        self.callables.get(name.text.as_str()).copied().filter(|callable| callable.end() <= name.span.start)
     }
 
     pub fn unknown_function(&self, name: &Name) -> Diagnostic {
@@ -100,6 +113,9 @@ impl<'a> Definitions<'a> {
             .copied()
             .chain(functions::NAMES.iter().copied())
             .chain(Builtin::ALL.map(Builtin::name));
+        if let Some(later) = self.callables.get(name.text.as_str()) {
+            return error.related(later.name().span, "it is defined only here").help("define it before it is used");
+        }
         match functions::habit(&name.text) {
             Some(help) => error.help(help),
             None => error.suggest(&name.text, known),

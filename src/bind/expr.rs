@@ -23,17 +23,8 @@ pub enum Scope<'s> {
         keys: &'s Row,
         input: &'s Row,
     },
-    /// The body of a definition, which sees its variables and the first `visible` definitions.
-    Body {
-        variables: &'s [(&'s str, Expr)],
-        visible: usize,
-    },
-}
-
-impl Scope<'_> {
-    pub fn visible(self) -> usize {
-        if let Scope::Body { visible, .. } = self { visible } else { usize::MAX }
-    }
+    /// The body of a definition, which sees its variables.
+    Body(&'s [(&'s str, Expr)]),
 }
 
 pub struct ExprBinder<'a> {
@@ -136,7 +127,7 @@ impl<'a> ExprBinder<'a> {
                         .maybe_help(builtin_aggregate(name).map(|_| format!("a call needs brackets: `{name}(…)`"))),
                 })
             }
-            Scope::Body { variables, .. } => {
+            Scope::Body(variables) => {
                 let (_, value) =
                     variables.iter().find(|(variable, _)| *variable == name).expect("the body's names are checked");
                 return self.copy(value, span);
@@ -163,9 +154,9 @@ impl<'a> ExprBinder<'a> {
     }
 
     fn bind_call(&mut self, name: &Name, arguments: &Arguments, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
-        match self.definitions.callable(&name.text, scope.visible()) {
-            Some((position, Callable::Function(function))) => self.expand(function, position, arguments, span, scope),
-            Some((_, Callable::Aggregator(_))) => self.bind_aggregate_call(name, arguments, span, scope),
+        match self.definitions.callable(name) {
+            Some(Callable::Function(function)) => self.expand(function, arguments, span, scope),
+            Some(Callable::Aggregator(_)) => self.bind_aggregate_call(name, arguments, span, scope),
             None if builtin_aggregate(&name.text).is_some() => self.bind_aggregate_call(name, arguments, span, scope),
             None if functions::NAMES.contains(&name.text.as_str()) => self.bind_builtin(name, arguments, span, scope),
             None => Err(self.definitions.unknown_function(name)),
@@ -176,7 +167,6 @@ impl<'a> ExprBinder<'a> {
     fn expand(
         &mut self,
         function: &FunctionDefinition,
-        position: usize,
         arguments: &Arguments,
         span: Span,
         scope: Scope,
@@ -185,10 +175,8 @@ impl<'a> ExprBinder<'a> {
         let values = self.bind_all(&arguments.positional, scope)?;
         let variables: Vec<(&str, Expr)> =
             function.parameters.iter().map(|name| name.text.as_str()).zip(values).collect();
-        let body = self.bind(&function.body, Scope::Body { variables: &variables, visible: position });
-        body.map_err(
-            |error| if matches!(scope, Scope::Body { .. }) { error } else { error.related(span, "in this call") },
-        )
+        let body = self.bind(&function.body, Scope::Body(&variables));
+        body.map_err(|error| if matches!(scope, Scope::Body(_)) { error } else { error.related(span, "in this call") })
     }
 }
 

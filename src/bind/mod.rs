@@ -1,53 +1,55 @@
 //! From a syntax tree to a logical plan: names are resolved, types checked, and implied repartitions written out.
 //!
-//! `definitions` holds what statements have defined. `pipeline` binds a pipeline's steps, with `local`, `combine` and `aggregate`
-//! for the operators and `endpoints` for its ends. `expr` binds expressions, with `operators`, `functions` and `coerce`
-//! for their types. Last, `stages` gives each operator its partition count.
+//! `program` goes through the statements, in the order that `outline` finds. `definitions` and `stores` hold what they
+//! declare. `pipeline` binds a pipeline's steps, with `local`, `combine`, `aggregate`, `persistent` and `state_reads`
+//! for the operators, and `sources`, `files` and `sinks` for its ends. `expr` binds expressions, with `operators`,
+//! `functions` and `coerce` for their types. Last, `stages` gives each operator its partition count.
 
 mod aggregate;
 mod aggregate_call;
+mod catalog;
 mod coerce;
 mod combine;
 mod constants;
 mod definitions;
-mod endpoints;
 mod expr;
+mod files;
 mod functions;
 mod local;
 mod operators;
+mod options;
+mod outline;
+mod persistent;
 mod pipeline;
+mod program;
 mod row;
+mod side_plans;
+mod sinks;
+mod sources;
+mod spelling;
 mod stages;
+mod state_reads;
+mod stores;
 mod user_aggregates;
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashSet};
+
+pub use catalog::{Catalog, NamedSource, OpenedFiles};
+pub use side_plans::{Query, Table};
+
+use crate::data::{Field, Rows};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::io::IoError;
-use crate::plan::endpoint::{FileSource, Sink, SourceField};
-use crate::plan::{Op, Plan};
-use crate::syntax::ast::{Name, Pipeline, Statement};
+use crate::plan::Plan;
+use crate::plan::state::{Checkpoint, State, StateId};
+use crate::state::StateError;
+use crate::syntax::ast::Statement;
 use definitions::Definitions;
+use outline::Outline;
 use pipeline::Stream;
 use stages::Hint;
-
-/// What the binder needs to know of the world outside the program.
-pub trait Catalog {
-    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, IoError>;
-
-    /// Whether writing to this path would replace a file of a source that has been opened.
-    fn is_input(&self, path: &str) -> bool;
-
-    /// Whether two paths name one file, which need not exist.
-    fn is_same_file(&self, a: &str, b: &str) -> bool;
-}
-
-pub struct OpenedFiles {
-    /// The number by which the plan names them.
-    pub input: usize,
-    pub fields: Vec<SourceField>,
-    pub estimated_rows: Option<u64>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -55,6 +57,13 @@ pub enum BindError {
     Program(Vec<Diagnostic>),
     #[error(transparent)]
     Input(#[from] IoError),
+    #[error(transparent)]
+    Store(#[from] StateError),
+}
+
+impl BindError {
+    /// What uses a wrong statement fails only for that reason, which is told there.
+    const REPORTED: BindError = BindError::Program(Vec::new());
 }
 
 impl From<Diagnostic> for BindError {
@@ -63,134 +72,108 @@ impl From<Diagnostic> for BindError {
     }
 }
 
+/// A program's statements, with the values that are given for its params.
+pub struct Parsed {
+    pub statements: Vec<Statement>,
+    pub params: Vec<(String, String)>,
+}
+
 pub struct Bound {
     pub plan: Plan,
+    pub checkpoint: Option<Checkpoint>,
+    /// Each comes after those that it reads.
+    pub tables: Vec<Table>,
+    pub queries: Vec<Query>,
     pub warnings: Vec<Diagnostic>,
 }
 
-/// Goes on after a wrong statement, so that one pass finds an error in each.
-pub fn bind(
-    statements: &[Statement],
-    params: &[(String, String)],
+pub fn bind(program: &Parsed, catalog: &mut dyn Catalog) -> Result<Bound, BindError> {
+    Binder::with_checkpoint(program, catalog)?.bind_all()
+}
+
+/// The states and tables that one query needs. No other source is opened, unless only it can tell a state's fields.
+pub fn bind_for_query(program: &Parsed, query: &str, catalog: &mut dyn Catalog) -> Result<Bound, BindError> {
+    let bound = Binder::with_checkpoint(program, catalog)?.bind_for_query(query)?;
+    bound.map_or_else(|| bind(program, catalog), Ok)
+}
+
+/// The plan that answers one request, given the states of the bound program.
+pub fn bind_request(
+    program: &Parsed,
+    states: &[State],
+    query: &str,
+    arguments: &[String],
     catalog: &mut dyn Catalog,
-) -> Result<Bound, BindError> {
-    constants::check_param_names(statements, params)?;
-    let mut binder = Binder {
-        plan: Plan::default(),
-        definitions: Definitions::default(),
-        streams: HashMap::default(),
-        catalog,
-        hints: Vec::new(),
-        reads: Vec::new(),
-        statement: 0,
-        reads_standard_input: false,
-    };
-    let mut errors = Vec::new();
-    for (position, statement) in statements.iter().enumerate() {
-        binder.statement = position;
-        match binder.bind_statement(statement, params) {
-            Ok(()) => {}
-            Err(BindError::Input(error)) if errors.is_empty() => return Err(error.into()),
-            Err(BindError::Input(_)) => break,
-            Err(BindError::Program(found)) => {
-                errors.extend(found);
-                // What uses a failed definition would only fail for that reason.
-                if !matches!(statement, Statement::Pipeline(_) | Statement::Let(..)) {
-                    break;
-                }
-            }
-        }
-    }
-    if errors.is_empty() { Ok(binder.finish(statements)?) } else { Err(BindError::Program(errors)) }
+) -> Result<Plan, BindError> {
+    let mut binder = Binder::new(program, catalog)?;
+    binder.plan.states = states.to_vec();
+    let (_, query) = binder.find_query(query)?;
+    binder.bind_request(query, arguments)
 }
 
+/// The checkpoint and the states that the program writes, without their fields. Nothing is opened.
+pub fn bind_stores(program: &Parsed, catalog: &mut dyn Catalog) -> Result<(Option<Checkpoint>, Vec<State>), BindError> {
+    let mut binder = Binder::with_checkpoint(program, catalog)?;
+    binder.list_states(&binder.written_states());
+    Ok((binder.checkpoint, binder.plan.states))
+}
+
+/// Statements are known by their positions.
 struct Binder<'a> {
-    plan: Plan,
+    outline: Outline<'a>,
     definitions: Definitions<'a>,
-    streams: HashMap<&'a str, NamedStream>,
+    declarations: BTreeMap<usize, stores::Declaration>,
+    checkpoint: Option<Checkpoint>,
+    /// The states whose fields are not known yet.
+    unsettled: HashSet<StateId>,
+    /// Where each source that is run stands, and its name.
+    source_names: Vec<(Span, Option<String>)>,
     catalog: &'a mut dyn Catalog,
-    hints: Vec<Hint>,
-    /// Each statement that reads a named stream, with the statement that defines it.
-    reads: Vec<(usize, usize)>,
-    /// The position of the statement in hand.
-    statement: usize,
     reads_standard_input: bool,
-}
+    errors: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
 
-struct NamedStream {
-    /// `None` if it has an error.
-    stream: Option<Stream>,
-    statement: usize,
-    span: Span,
+    /// The plan in hand, with its named streams and its hints.
+    plan: Plan,
+    streams: HashMap<usize, Stream>,
+    hints: Vec<Hint>,
+    /// Whether it is that of a table or a query.
+    is_side_plan: bool,
+    /// The arguments of the query in hand.
+    request: Option<(Vec<Field>, Rows)>,
 }
 
 impl<'a> Binder<'a> {
-    fn bind_statement(&mut self, statement: &'a Statement, params: &[(String, String)]) -> Result<(), BindError> {
-        match statement {
-            Statement::Pipeline(pipeline) => self.bind_output(pipeline)?,
-            Statement::Let(name, pipeline) => self.bind_let(name, pipeline)?,
-            Statement::Param { name, ty, default } => {
-                let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
-                let value = self.exprs().param(name, ty.as_ref(), default.as_ref(), given)?;
-                self.definitions.add_param(name, value)?;
-            }
-            Statement::Function(function) => self.definitions.add_function(function)?,
-            Statement::Aggregator(aggregator) => self.definitions.add_aggregator(aggregator)?,
-        }
-        Ok(())
+    fn new(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, Diagnostic> {
+        constants::check_param_names(&program.statements, &program.params)?;
+        let mut binder = Binder {
+            outline: Outline::new(&program.statements)?,
+            definitions: Definitions::default(),
+            declarations: BTreeMap::new(),
+            checkpoint: None,
+            unsettled: HashSet::default(),
+            source_names: Vec::new(),
+            catalog,
+            reads_standard_input: false,
+            errors: Vec::new(),
+            warnings: Vec::new(),
+            plan: Plan::default(),
+            streams: HashMap::default(),
+            hints: Vec::new(),
+            is_side_plan: false,
+            request: None,
+        };
+        binder.declare(&program.params)?;
+        Ok(binder)
     }
 
-    fn bind_let(&mut self, name: &'a Name, pipeline: &Pipeline) -> Result<(), BindError> {
-        if let Some(first) = self.streams.get(name.text.as_str()) {
-            return Err(definitions::defined_twice(name, first.span).into());
-        }
-        let stream = self.bind_stream(&pipeline.source, &pipeline.steps);
-        let named = NamedStream { stream: stream.as_ref().ok().cloned(), statement: self.statement, span: name.span };
-        self.streams.insert(&name.text, named);
-        stream.map(drop)
+    fn with_checkpoint(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, Diagnostic> {
+        let mut binder = Binder::new(program, catalog)?;
+        binder.imply_checkpoint()?;
+        Ok(binder)
     }
 
     fn exprs(&mut self) -> expr::ExprBinder<'_> {
         expr::ExprBinder::new(&self.definitions, &mut self.plan.fields)
-    }
-
-    fn finish(mut self, statements: &[Statement]) -> Result<Bound, Diagnostic> {
-        if self.plan.node_count() == 0 {
-            let help = r#"a pipeline looks like: from csv("file.csv") | filter x > 0"#;
-            return Err(Diagnostic::new("the program has no pipeline").help(help));
-        }
-        self.check_sinks_are_not_inputs()?;
-        let mut is_run: Vec<bool> =
-            statements.iter().map(|statement| matches!(statement, Statement::Pipeline(_))).collect();
-        for &(reader, read) in self.reads.iter().rev() {
-            is_run[read] |= is_run[reader];
-        }
-        self.hints.retain(|hint| is_run[hint.statement]);
-        self.plan.remove_unread();
-        stages::count_partitions(&mut self.plan, &self.hints);
-        let on_ints = statements.iter().filter_map(|statement| match statement {
-            Statement::Aggregator(definition) => self.exprs().combiner_on_ints(definition).map(Into::into),
-            _ => None,
-        });
-        self.plan.combiners_on_ints = on_ints.collect();
-
-        let unread = statements.iter().zip(is_run).filter_map(|(statement, is_run)| match statement {
-            Statement::Let(name, _) if !is_run => {
-                Some(Diagnostic::at(name.span, format!("no output needs `{}`, so it is not run", name.text)))
-            }
-            _ => None,
-        });
-        Ok(Bound { plan: self.plan, warnings: unread.collect() })
-    }
-
-    fn check_sinks_are_not_inputs(&self) -> Result<(), Diagnostic> {
-        for &sink in &self.plan.sinks {
-            if let Op::Sink(Sink::File(file)) = &self.plan[sink].op
-                && self.catalog.is_input(&file.path)
-            {
-                return Err(endpoints::sink_is_input(&file.path, self.plan[sink].span));
-            }
-        }
-        Ok(())
     }
 }

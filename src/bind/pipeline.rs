@@ -3,6 +3,7 @@
 use super::coerce::{expect, mistyped};
 use super::expr::Scope;
 use super::functions::constant_int;
+use super::local::Assignments;
 use super::row::Row;
 use super::stages::{Hint, MAX_PARTITIONS};
 use super::{BindError, Binder};
@@ -23,10 +24,25 @@ pub struct Stream {
     pub row: Row,
     /// A source that gives it several batches, if one does.
     pub batched_by: Option<Span>,
+    /// A source of it that is followed or checkpointed, if one is.
+    pub tracked_by: Option<Span>,
+    pub is_followed: bool,
+    /// The scan that all of its rows come from, if there is just one.
+    pub sole_source: Option<NodeId>,
+}
+
+impl Stream {
+    /// Notes that it now has the rows of another stream's sources too.
+    pub fn take_sources_of(&mut self, other: &Stream) {
+        self.batched_by = self.batched_by.or(other.batched_by);
+        self.tracked_by = self.tracked_by.or(other.tracked_by);
+        self.is_followed |= other.is_followed;
+        self.sole_source = self.sole_source.filter(|_| self.sole_source == other.sole_source);
+    }
 }
 
 impl Binder<'_> {
-    /// A pipeline that is a statement of its own, and so has a sink.
+    /// A pipeline that is a statement of its own, and so ends in a sink or a state.
     pub fn bind_output(&mut self, pipeline: &Pipeline) -> Result<(), BindError> {
         let (steps, endpoint) = match pipeline.steps.split_last() {
             Some((Step { operator: Operator::Into(endpoint), .. }, steps)) => (steps, Some(endpoint)),
@@ -34,6 +50,11 @@ impl Binder<'_> {
         };
         let mut stream = self.bind_stream(&pipeline.source, steps)?;
         let span = endpoint.unwrap_or(&pipeline.source).span;
+        let last = steps.iter().rfind(|step| !matches!(step.operator, Operator::ParallelismHint(_)));
+        if endpoint.is_none() && last.is_some_and(|step| step.operator.written_state().is_some()) {
+            self.plan.sinks.push(stream.node);
+            return Ok(());
+        }
         let sink = endpoint.map_or(Ok(Sink::Stdout), |endpoint| self.bind_sink(endpoint, &stream.row))?;
         self.check_sink_is_free(&sink, span)?;
         self.push(&mut stream, Op::Sink(sink), "sink", span);
@@ -58,12 +79,23 @@ impl Binder<'_> {
                     self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
                     hints.iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
                 }
+                Operator::Window(window) => self.bind_window(&mut stream, window, &mut steps)?,
+                Operator::StateQuery(state, keys) => self.bind_state_query(&mut stream, state, keys, step.span)?,
                 Operator::Merge(names) => self.bind_merge(&mut stream, names, step.span)?,
                 Operator::Join { kind, other, keys } => self.bind_join(&mut stream, *kind, other, keys, step.span)?,
                 _ => self.bind_step(&mut stream, step)?,
             }
         }
         Ok(stream)
+    }
+
+    fn bind_window(
+        &mut self,
+        _: &mut Stream,
+        window: &ast::Expr,
+        _: &mut std::slice::Iter<Step>,
+    ) -> Result<(), Diagnostic> {
+        Err(Diagnostic::at(window.span, "`window` is not supported by this release"))
     }
 
     fn bind_grouped(
@@ -76,7 +108,7 @@ impl Binder<'_> {
         match next {
             Some(step) if self.bind_groupable(stream, keys, step)? => Ok(()),
             _ => Err(Diagnostic::at(span, "`group_by` only says how the next operator groups")
-                .help("follow it with `aggregate`, `partition_aggregate`, `min_by`, `max_by` or `take`")),
+                .help("follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `min_by`, `max_by` or `take`")),
         }
     }
 
@@ -87,6 +119,9 @@ impl Binder<'_> {
             Operator::Aggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Batch, span)?,
             Operator::PartitionAggregate(items) => {
                 self.bind_aggregate(stream, keys, items, aggregate::Scope::Partition, span)?
+            }
+            Operator::PersistentAggregate(items, state) => {
+                self.bind_persistent_aggregate(stream, keys, items, state, span)?
             }
             Operator::MinBy(order) => self.bind_top(stream, "min_by", keys, order, 1, span)?,
             Operator::MaxBy(order) => self.bind_top(stream, "max_by", keys, order, 1, span)?,
@@ -115,6 +150,8 @@ impl Binder<'_> {
             Operator::Rename(pairs) => self.bind_rename(stream, pairs, span)?,
             Operator::Peek(label) => self.bind_peek(stream, label.as_ref(), span)?,
 
+            Operator::PartitionPersist(state, keys) => self.bind_partition_persist(stream, state, keys, span)?,
+
             Operator::Shuffle => self.push_repartition(stream, Repartition::Shuffle, span),
             Operator::Broadcast => self.push_repartition(stream, Repartition::Broadcast, span),
             Operator::Global => self.push_repartition(stream, Repartition::Global, span),
@@ -129,7 +166,7 @@ impl Binder<'_> {
             }
             Operator::ParallelismHint(count) => {
                 let partitions = self.bind_count(count, "a parallelism hint", 1..=MAX_PARTITIONS)? as u32;
-                self.hints.push(Hint { node: stream.node, partitions, statement: self.statement });
+                self.hints.push(Hint { node: stream.node, partitions });
             }
 
             Operator::Sort(keys) => {
@@ -138,27 +175,46 @@ impl Binder<'_> {
                 self.push(stream, Op::Sort(order), "sort", span);
             }
             Operator::Distinct => {
+                if let Some(source) = stream.tracked_by {
+                    let warning = Diagnostic::at(
+                        span,
+                        "`distinct` works within each batch, so a row may come again in a later one",
+                    );
+                    let help = "to keep one row of each for good, use `group_by … | persistent_aggregate`";
+                    self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
+                }
                 let keys = stream.row.ids().to_vec();
                 self.push_partition_by(stream, &keys, "distinct", span);
                 let scope = aggregate::Scope::Batch;
                 let op = match keys.is_empty() {
                     true => Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole }),
-                    false => Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope }),
+                    false => {
+                        Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope, resumes: None })
+                    }
                 };
                 self.push(stream, op, "distinct", span);
             }
             Operator::Into(_) => {
                 let help = "to write a stream and use it too, name it with `let` and read it twice";
-                return Err(Diagnostic::at(span, "`into` must be the last step, and cannot be in a `let`").help(help));
+                return Err(Diagnostic::at(
+                    span,
+                    "`into` must be the last step, and cannot be in a `let`, a `table` or a `query`",
+                )
+                .help(help));
             }
             Operator::Aggregate(_)
             | Operator::PartitionAggregate(_)
+            | Operator::PersistentAggregate(..)
             | Operator::MinBy(_)
             | Operator::MaxBy(_)
             | Operator::Take(..) => {
                 self.bind_groupable(stream, &[], step)?;
             }
-            Operator::GroupBy(_) | Operator::Merge(_) | Operator::Join { .. } => unreachable!("`bind_stream` binds it"),
+            Operator::GroupBy(_)
+            | Operator::Window(_)
+            | Operator::StateQuery(..)
+            | Operator::Merge(_)
+            | Operator::Join { .. } => unreachable!("`bind_stream` binds it"),
         }
         Ok(())
     }
@@ -230,6 +286,15 @@ impl Binder<'_> {
 
     pub fn push_giving(&mut self, stream: &mut Stream, op: Op, fields: Vec<FieldId>, verb: &'static str, span: Span) {
         stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, &[stream.node]);
+    }
+
+    /// Computes fields for the next operator's use, beside all that the last one gives.
+    pub fn push_computed(&mut self, stream: &mut Stream, computed: Assignments, verb: &'static str, span: Span) {
+        if !computed.is_empty() {
+            let fields =
+                self.plan[stream.node].fields.iter().chain(computed.iter().map(|(field, _)| field)).copied().collect();
+            self.push_giving(stream, Op::Each(computed), fields, verb, span);
+        }
     }
 
     fn push_repartition(&mut self, stream: &mut Stream, repartition: Repartition, span: Span) {

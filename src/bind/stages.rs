@@ -10,7 +10,6 @@ pub struct Hint {
     /// The operator that it follows.
     pub node: NodeId,
     pub partitions: u32,
-    pub statement: usize,
 }
 
 /// The largest hint of a stage wins, up to the least `max_parallelism` of its sources.

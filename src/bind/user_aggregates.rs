@@ -92,7 +92,6 @@ fn clause<'a>(definition: &'a AggregatorDefinition, name: &str) -> Option<&'a Fu
 /// One call of a definition.
 struct Instance<'a> {
     definition: &'a AggregatorDefinition,
-    position: usize,
     arguments: Vec<Type>,
     span: Span,
 }
@@ -101,11 +100,10 @@ impl ExprBinder<'_> {
     pub fn instantiate_combiner(
         &mut self,
         definition: &AggregatorDefinition,
-        position: usize,
         arguments: &[FieldId],
         span: Span,
     ) -> Result<Combiner, Diagnostic> {
-        let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
+        let instance = Instance { definition, arguments: self.fields.types(arguments), span };
         let [init, zero, combine] = self.settle_accumulator(&instance, ["init", "zero", "combine"])?;
         let finish = self.bind_finish(&instance, &zero.body.ty)?;
         Ok(Combiner { name: definition.name.text.clone(), init, combine, zero, finish })
@@ -116,21 +114,18 @@ impl ExprBinder<'_> {
         if !matches!(definition.kind, AggregatorKind::Combiner) {
             return None;
         }
-        let Name { text, span } = &definition.name;
-        let (position, _) = self.definitions.callable(text, usize::MAX)?;
         let arguments: Vec<FieldId> =
             definition.parameters.iter().map(|name| self.fields.add(&name.text, Type::Int)).collect();
-        self.instantiate_combiner(definition, position, &arguments, *span).ok()
+        self.instantiate_combiner(definition, &arguments, definition.name.span).ok()
     }
 
     pub fn instantiate_reducer(
         &mut self,
         definition: &AggregatorDefinition,
-        position: usize,
         arguments: &[FieldId],
         span: Span,
     ) -> Result<Reducer, Diagnostic> {
-        let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
+        let instance = Instance { definition, arguments: self.fields.types(arguments), span };
         let [init, reduce] = self.settle_accumulator(&instance, ["init", "reduce"])?;
         let finish = self.bind_finish(&instance, &init.body.ty)?;
         Ok(Reducer { name: definition.name.text.clone(), init, reduce, finish })
@@ -139,11 +134,10 @@ impl ExprBinder<'_> {
     pub fn instantiate_aggregator(
         &mut self,
         definition: &AggregatorDefinition,
-        position: usize,
         arguments: &[FieldId],
         span: Span,
     ) -> Result<Aggregator, Diagnostic> {
-        let instance = Instance { definition, position, arguments: self.fields.types(arguments), span };
+        let instance = Instance { definition, arguments: self.fields.types(arguments), span };
         let [init, aggregate] = self.settle_accumulator(&instance, ["init", "aggregate"])?;
         let mut outputs = [None, None, None];
         for (output, name) in outputs.iter_mut().zip(["begin", "emit", "complete"]) {
@@ -212,7 +206,7 @@ impl ExprBinder<'_> {
             .zip(&variables)
             .map(|(name, &id)| (name.text.as_str(), self.fields.read(id, name.span)))
             .collect();
-        let body = self.bind(&clause.body, Scope::Body { variables: &values, visible: instance.position });
+        let body = self.bind(&clause.body, Scope::Body(&values));
         Ok(Some(Clause { variables, body: body.map_err(|error| error.related(instance.span, "in this call"))? }))
     }
 }

@@ -2,8 +2,10 @@
 
 use clap::Args;
 
+use super::explain::query_title;
 use super::program::{ProgramArguments, Text};
 use super::report;
+use crate::bind::Query;
 use crate::runtime::Error;
 use crate::{explain, laws};
 
@@ -14,7 +16,8 @@ pub struct Arguments {
 }
 
 pub fn check(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    let plan = arguments.program.compile(text)?.logical;
-    laws::warnings(&plan).iter().for_each(|warning| report::warning(warning, text));
-    super::print(&explain::outputs_text(&plan))
+    let program = arguments.program.compile(text)?;
+    laws::warnings(&program.logical).iter().for_each(|warning| report::warning(warning, text));
+    let query = |query: &Query| explain::fields_text(&query_title(query), query.sample.as_ref());
+    super::print(&(explain::outputs_text(&program.logical) + &program.queries.iter().map(query).collect::<String>()))
 }

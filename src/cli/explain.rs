@@ -3,9 +3,13 @@
 use clap::{Args, ValueEnum};
 
 use super::program::{ProgramArguments, Text};
+use crate::bind::Query;
+use crate::data::quote_name;
 use crate::diagnostic::Diagnostic;
 use crate::explain::{self, Trace, View};
-use crate::runtime::Error;
+use crate::plan::Plan;
+use crate::plan::physical::PhysicalPlan;
+use crate::runtime::{self, Error, Program};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -51,20 +55,46 @@ pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     }
     let program = arguments.program.compile(text)?;
     let mut trace = arguments.trace.then(|| Trace::new(&program.logical));
-    let physical = program.physical_traced(&|rule| arguments.program.is_enabled(rule), &mut |rule, plan| {
+    let rules = arguments.program.rules();
+    let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
         trace.iter_mut().for_each(|trace| trace.record(rule, plan));
     });
-    let profile = arguments.analyze.then(|| program.analyze(&physical)).transpose()?;
-    let view = View {
-        plan: if arguments.plan == Which::Logical { &program.logical } else { &physical.plan },
-        physical: (arguments.plan == Which::Physical).then_some(&physical),
-        profile: profile.as_ref(),
-        trace: trace.as_ref(),
-    };
+    let profile = arguments.analyze.then(|| runtime::analyze(&program, &physical, &rules)).transpose()?;
+    let view =
+        View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };
+    let side_plans: Vec<_> =
+        side_plans(&program).map(|(title, plan)| (title, plan, rules.physical(plan.clone()))).collect();
+    let sides: Vec<(&str, View)> = side_plans
+        .iter()
+        .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
+        .collect();
     super::print(&match arguments.format {
-        Format::Text => explain::text(&view),
-        Format::Json => explain::json(&view),
+        Format::Text => explain::text(&view, &sides),
+        Format::Json => explain::json(&view, &sides),
         Format::Dot => explain::dot(&view),
         Format::Mermaid => explain::mermaid(&view),
     })
+}
+
+impl Which {
+    fn view<'a>(self, logical: &'a Plan, physical: &'a PhysicalPlan) -> View<'a> {
+        match self {
+            Which::Logical => View::of(logical),
+            Which::Optimized => View::of(&physical.plan),
+            Which::Physical => View { physical: Some(physical), ..View::of(&physical.plan) },
+        }
+    }
+}
+
+/// The plans of the tables and the queries, with their titles.
+fn side_plans(program: &Program) -> impl Iterator<Item = (String, &Plan)> {
+    let tables = program.tables.iter().map(|table| (format!("table {}", quote_name(&table.name)), &table.plan));
+    let title =
+        |query: &Query| query_title(query) + if query.arguments.is_empty() { "" } else { " · with sample arguments" };
+    tables.chain(program.queries.iter().filter_map(move |query| Some((title(query), query.sample.as_ref()?))))
+}
+
+pub fn query_title(query: &Query) -> String {
+    let arguments: Vec<String> = query.arguments.iter().map(ToString::to_string).collect();
+    format!("query {}({})", quote_name(&query.name), arguments.join(", "))
 }

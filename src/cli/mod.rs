@@ -2,9 +2,14 @@
 
 mod check;
 mod explain;
+mod format;
 mod program;
+mod query;
 mod report;
+mod reset;
 mod run;
+mod signals;
+mod status;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -34,15 +39,27 @@ enum Command {
     Explain(explain::Arguments),
     /// Compile the program, and print each output's fields and types
     Check(check::Arguments),
+    /// Run a query against the committed state
+    Query(query::Arguments),
+    /// Print the last txid, each source's position and backlog, and each state's size
+    Status(status::Arguments),
+    /// Delete the program's checkpoint and states
+    Reset(reset::Arguments),
 }
 
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let mut command = Cli::parse().command;
+    if let Command::Query(arguments) = &mut command {
+        arguments.sort_positionals();
+    }
     let program = match &command {
         Command::Run(arguments) => &arguments.program,
         Command::Explain(arguments) => &arguments.program,
         Command::Check(arguments) => &arguments.program,
+        Command::Query(arguments) => &arguments.program,
+        Command::Status(arguments) => &arguments.program,
+        Command::Reset(arguments) => &arguments.program,
     };
     let text = match program.read() {
         Ok(text) => text,
@@ -52,6 +69,9 @@ pub fn main() -> ExitCode {
         Command::Run(arguments) => run::run(arguments, &text),
         Command::Explain(arguments) => explain::explain(arguments, &text),
         Command::Check(arguments) => check::check(arguments, &text),
+        Command::Query(arguments) => query::query(arguments, &text),
+        Command::Status(arguments) => status::status(arguments, &text),
+        Command::Reset(arguments) => reset::reset(arguments, &text),
     });
     outcome.flatten().map_or_else(|error| report::failure(&error, &text), |()| ExitCode::SUCCESS)
 }

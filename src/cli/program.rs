@@ -2,21 +2,23 @@
 
 use std::io::Read;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use clap::builder::PossibleValuesParser;
 
 use super::report;
+use crate::bind::Parsed;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::optimize;
-use crate::runtime::{Error, Program};
+use crate::runtime::{self, Error, Program, Rules};
 use crate::syntax::MAX_PROGRAM_BYTES;
 
 #[derive(Args)]
 pub struct ProgramArguments {
     /// A .trq file
-    #[arg(value_name = "PROGRAM", required_unless_present = "text", conflicts_with = "text")]
+    #[arg(value_name = "PROGRAM", required_unless_present = "text")]
     file: Option<PathBuf>,
     /// The program itself, in place of a file
     #[arg(short = 'e', value_name = "TEXT", allow_hyphen_values = true)]
@@ -47,7 +49,15 @@ fn name_and_value(argument: &str) -> Result<(String, String), &'static str> {
 }
 
 impl ProgramArguments {
+    /// With `-e`, the first positional argument is not a file.
+    pub fn take_spare_positional(&mut self) -> Option<String> {
+        self.file.take_if(|_| self.text.is_some()).map(|word| word.to_string_lossy().into_owned())
+    }
+
     pub fn read(&self) -> Result<Text, Error> {
+        if self.file.is_some() && self.text.is_some() {
+            return Err(Error::Program(vec![Diagnostic::new("give either a program's file or `-e`, and not both")]));
+        }
         let Some(path) = &self.file else {
             return Ok(Text { name: "-e".into(), content: self.text.clone().unwrap_or_default() });
         };
@@ -68,13 +78,17 @@ impl ProgramArguments {
         Ok(Text { name, content: content.strip_prefix('\u{feff}').unwrap_or(&content).into() })
     }
 
+    pub fn parse(&self, text: &Text) -> Result<Arc<Parsed>, Error> {
+        runtime::parse(&text.content, &self.params)
+    }
+
     pub fn compile(&self, text: &Text) -> Result<Program, Error> {
-        let program = Program::compile(&text.content, &self.params)?;
+        let program = Program::compile(&self.parse(text)?)?;
         program.warnings.iter().for_each(|warning| report::warning(warning, text));
         Ok(program)
     }
 
-    pub fn is_enabled(&self, rule: &str) -> bool {
-        !self.no_optimize && !self.disabled_rules.iter().any(|disabled| disabled == rule)
+    pub fn rules(&self) -> Rules {
+        Rules::matching(|rule| !self.no_optimize && !self.disabled_rules.iter().any(|disabled| disabled == rule))
     }
 }

@@ -23,6 +23,7 @@ pub fn failure(error: &Error, text: &Text) -> ExitCode {
         }
         Error::Io(IoError::ClosedPipe) => return ExitCode::SUCCESS,
         Error::Data(error) => show(Level::ERROR, error, text),
+        Error::OverLimit(message) => show(Level::ERROR, &Diagnostic::new(message), text),
         Error::Io(error) => {
             let help = if let IoError::BadRow { help, .. } = error { help.clone() } else { None };
             show(Level::ERROR, &Diagnostic::new(error.to_string()).maybe_help(help), text);
@@ -33,6 +34,11 @@ pub fn failure(error: &Error, text: &Text) -> ExitCode {
 
 pub fn warning(warning: &Diagnostic, text: &Text) {
     show(Level::WARNING, warning, text);
+}
+
+/// Tells what is neither an error nor a doubt about the program.
+pub fn note(message: &str) {
+    show(Level::NOTE, &Diagnostic::new(message), &Text::default());
 }
 
 fn show(level: Level, diagnostic: &Diagnostic, text: &Text) {

@@ -1,55 +1,100 @@
 //! `trq run`.
 
-use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use clap::{Args, ValueEnum};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use clap::Args;
 
+use super::format::FormatArgument;
 use super::program::{ProgramArguments, Text};
+use super::report;
+use super::signals::Interrupts;
+use crate::bind::Parsed;
+use crate::diagnostic::Diagnostic;
 use crate::exec::Settings;
-use crate::io::write::{self, StdoutFormat};
-use crate::runtime::Error;
+use crate::io::IoError;
+use crate::runtime::{self, Control, Error, Program, Request, RunOptions, Stores};
+use crate::serve::{self, Listener};
+
+/// How often a followed source with no rows to learn its fields from is looked at again.
+const DATA_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     pub program: ProgramArguments,
-    /// The format of standard output [default: table on a terminal, else csv]
-    #[arg(long, overrides_with = "format")]
-    format: Option<Format>,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Table,
-    Csv,
-    Tsv,
-    Jsonl,
-    Arrow,
+    #[command(flatten)]
+    format: FormatArgument,
+    /// The input is complete: read unfinished last lines, and emit the open windows
+    #[arg(long, overrides_with = "drain")]
+    drain: bool,
+    /// After the run, answer this query instead of printing a pipeline
+    #[arg(long, value_names = ["NAME", "ARG"], num_args = 1.., allow_negative_numbers = true, action = clap::ArgAction::Set)]
+    query: Vec<String>,
+    /// Go on although the program or a file has changed in a way that is refused
+    #[arg(long, overrides_with = "accept_change")]
+    accept_change: bool,
+    /// Answer queries over HTTP while running, and after the input ends
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = |text: &str| serve::check_address(text).map(|()| text.to_owned()))]
+    serve: Option<String>,
 }
 
 pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    let format = match arguments.format {
-        None if std::io::stdout().is_terminal() => StdoutFormat::Table,
-        Some(Format::Table) => StdoutFormat::Table,
-        None | Some(Format::Csv) => StdoutFormat::Csv,
-        Some(Format::Tsv) => StdoutFormat::Tsv,
-        Some(Format::Jsonl) => StdoutFormat::Jsonl,
-        Some(Format::Arrow) => StdoutFormat::Arrow,
+    let control = Arc::new(Control::default());
+    let interrupts = Interrupts::handle(control.clone());
+    let parsed = arguments.program.parse(text)?;
+    if arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some()) {
+        interrupts.finish_the_batch();
+    }
+    let Some(program) = compile_when_there_is_data(&parsed, arguments.drain, &control, &interrupts)? else {
+        return Ok(());
     };
-    exit_on_signal();
-    let program = arguments.program.compile(text)?;
-    program.run(&program.physical(&|rule| arguments.program.is_enabled(rule)), format, Settings::default())
+    program.warnings.iter().for_each(|warning| report::warning(warning, text));
+    if program.is_live() {
+        interrupts.finish_the_batch();
+    }
+    if program.logical.sinks.is_empty() && arguments.query.is_empty() && arguments.serve.is_none() {
+        let help = "ask one of its queries with `trq query PROGRAM NAME`, or answer them with `--serve PORT`";
+        return Err(Error::Program(vec![Diagnostic::new("the program has no pipeline to run").help(help)]));
+    }
+    let bind = |address: &String| {
+        Listener::bind(address).map_err(|source| IoError::System { action: "listen on", path: address.clone(), source })
+    };
+    let request =
+        |(query, arguments): (&String, &[String])| Request { query: query.clone(), arguments: arguments.to_vec() };
+    let options = RunOptions {
+        rules: arguments.program.rules(),
+        format: arguments.format.chosen(),
+        settings: Settings::default(),
+        drains: arguments.drain,
+        accepts_change: arguments.accept_change,
+        query: arguments.query.split_first().map(request),
+        listener: arguments.serve.as_ref().map(bind).transpose()?,
+        control,
+        notify: &report::note,
+    };
+    runtime::run(&program, options)
 }
 
-/// An interrupted run has no whole answer, so it leaves the old output files and nothing beside them.
-fn exit_on_signal() {
-    let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return };
-    std::thread::spawn(move || {
-        if let Some(signal) = signals.forever().next() {
-            write::remove_staged_files();
-            std::process::exit(128 + signal);
+/// `None` if the run was stopped while it waited.
+fn compile_when_there_is_data(
+    parsed: &Arc<Parsed>,
+    drains: bool,
+    control: &Control,
+    interrupts: &Interrupts,
+) -> Result<Option<Program>, Error> {
+    let mut has_told = false;
+    while !control.is_stopping() {
+        match Program::compile(parsed) {
+            Err(Error::Io(error @ IoError::NoDataYet(_))) if !drains => {
+                interrupts.finish_the_batch();
+                if !std::mem::replace(&mut has_told, true) {
+                    report::note(&format!("waiting: {error}"));
+                }
+                control.wait(Some(Instant::now() + DATA_POLL));
+            }
+            compiled => return compiled.map(Some),
         }
-    });
+    }
+    Ok(None)
 }

@@ -28,14 +28,15 @@ impl Order {
 pub struct Batch<'a> {
     slots: &'a [Slot<'a>],
     txid: u64,
+    may_flush: bool,
     settings: Settings,
     tasks: AtomicU64,
     rows: AtomicU64,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(slots: &'a [Slot<'a>], txid: u64, settings: Settings) -> Batch<'a> {
-        Batch { slots, txid, settings, tasks: AtomicU64::new(0), rows: AtomicU64::new(0) }
+    pub fn new(slots: &'a [Slot<'a>], txid: u64, may_flush: bool, settings: Settings) -> Batch<'a> {
+        Batch { slots, txid, may_flush, settings, tasks: AtomicU64::new(0), rows: AtomicU64::new(0) }
     }
 
     /// Lets an operator run tasks.
@@ -72,11 +73,17 @@ impl Driver<'_> {
         self.batch.place(self.slot, partition)
     }
 
+    /// Whether this batch must emit the windows still open. Only an operator that ends after every scan may ask.
+    pub fn flushes_windows(&self) -> Result<bool> {
+        Ok(self.batch.may_flush && !super::any_has_next_batch(self.batch.slots)?)
+    }
+
     /// Works on every task, on all threads unless the tasks say that there is only one. Of several errors it gives
     /// that of the earliest task, as one thread would.
     pub fn run<T>(&self, tasks: impl Iterator<Item = T> + Send, work: impl Fn(T, &Output) -> Result + Sync) -> Result {
         let workers = match tasks.size_hint().1 {
             Some(0) => return Ok(()),
+            _ if self.batch.settings.is_serial => 1,
             most => rayon::current_num_threads().min(most.unwrap_or(usize::MAX)),
         };
         let turns = Turns::new(self.batch.tasks.load(Relaxed));
@@ -132,6 +139,7 @@ impl Output<'_> {
         if rows.len > self.batch.settings.morsel_rows {
             return rows.chunks(self.batch.settings.morsel_rows).try_for_each(|rows| self.send(partition, rows));
         }
+        self.check_in_time()?;
         let Some((last, others)) = self.batch.slots[self.slot].readers.split_last().filter(|_| rows.len > 0) else {
             return Ok(());
         };
@@ -163,7 +171,12 @@ impl Output<'_> {
 
     /// Fails if an earlier task has, so that a long task need not run to its end.
     pub fn check_wanted(&self) -> Result {
-        if self.turns.has_failed_before(self.task) { Err(RunError::Cancelled) } else { Ok(()) }
+        if self.turns.has_failed_before(self.task) { Err(RunError::Cancelled) } else { self.check_in_time() }
+    }
+
+    fn check_in_time(&self) -> Result {
+        let is_late = self.batch.settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
+        if is_late { Err(RunError::TimedOut) } else { Ok(()) }
     }
 
     /// The order of the first row of the morsel in hand.

@@ -14,17 +14,21 @@ mod operators;
 mod profile;
 mod turns;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
 
 use crate::data::Rows;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
-use crate::io::read::Input;
+use crate::io::read::{Opened, ProgressChanges, Resume};
 use crate::io::write::{Piece, Writer};
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
+use crate::state::{StateAccess, StateError};
 use driver::{Driver, Output};
+pub use generated::rows_read_of_generated;
 use profile::Meter;
 
 /// Sizes that change no result. Tests make them tiny, to reach every path with a few rows.
@@ -39,6 +43,9 @@ pub struct Settings {
     pub partial_groups: usize,
     /// Whether to count rows, bytes and time, for [`Executor::profile`].
     pub measures: bool,
+    /// Whether all work stays on the calling thread, so that a query takes none from a batch.
+    pub is_serial: bool,
+    pub deadline: Option<Instant>,
 }
 
 impl Default for Settings {
@@ -49,6 +56,8 @@ impl Default for Settings {
             trial_rows: 100_000,
             partial_groups: 1 << 20,
             measures: false,
+            is_serial: false,
+            deadline: None,
         }
     }
 }
@@ -60,6 +69,11 @@ pub enum RunError {
     Value(#[from] Diagnostic),
     #[error(transparent)]
     Io(#[from] IoError),
+    #[error(transparent)]
+    State(#[from] StateError),
+    /// It has run past [`Settings::deadline`].
+    #[error("the query took too long")]
+    TimedOut,
     /// This task's rows are no longer wanted. It never leaves the driver.
     #[error("the task was cancelled")]
     Cancelled,
@@ -105,10 +119,31 @@ trait Operator: Send + Sync {
     /// Adds what only it knows to what was measured of it.
     fn report(&self, _measured: &mut Measured) {}
 
-    /// Whether it is a source that has another batch.
+    /// Whether it is a source that has another batch. It is asked between its batches, any number of times.
     fn has_next_batch(&self) -> Result<bool> {
         Ok(false)
     }
+
+    /// Adds what it has to say between batches.
+    fn tell(&self, _news: &mut News) {}
+}
+
+/// What the operators have to say between batches. Changes and counts are those since they were last asked.
+#[derive(Default)]
+pub struct News {
+    /// By the key of each source.
+    pub progress: BTreeMap<String, ProgressChanges>,
+    pub notices: Vec<String>,
+    pub rows: u64,
+    pub late_rows: u64,
+    pub rejected_rows: u64,
+    /// Each tracked source's title, and the bytes that wait in it.
+    pub backlogs: Vec<(String, u64)>,
+    /// Whether a source may have rows later, although it has none now.
+    pub is_followed: bool,
+    pub has_open_windows: bool,
+    /// When the clock closes a window.
+    pub deadline: Option<Instant>,
 }
 
 /// An operator, and where its rows go.
@@ -124,7 +159,11 @@ struct Slot<'a> {
 
 /// What a plan reads and writes.
 pub struct Endpoints<'a> {
-    pub inputs: &'a [Box<dyn Input>],
+    pub inputs: &'a [Opened],
+    /// Where a tracked source goes on, given the key of its progress if it has one.
+    pub resume: &'a dyn Fn(Option<&str>) -> Resume,
+    /// By `StateId`.
+    pub states: &'a [Arc<dyn StateAccess>],
     pub writers: &'a HashMap<NodeId, Box<dyn Writer>>,
     pub peeks: Peeks<'a>,
 }
@@ -174,8 +213,9 @@ impl<'a> Executor<'a> {
     }
 
     /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
-    pub fn run_batch(&self, txid: u64) -> Result {
-        let batch = driver::Batch::new(&self.slots, txid, self.settings);
+    /// With `may_flush`, the batch emits the windows still open if it is the last.
+    pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
+        let batch = driver::Batch::new(&self.slots, txid, may_flush, self.settings);
         for (position, slot) in self.slots.iter().enumerate() {
             batch.drive(position, |driver| slot.operator.end_batch(driver))?;
             for &(reader, port) in &slot.readers {
@@ -196,8 +236,18 @@ impl<'a> Executor<'a> {
         profile
     }
 
-    /// Moves every source to its next batch, and says whether any has one.
+    /// Moves every source to its next batch, and says whether any has one. It comes before every batch.
     pub fn next_batch(&self) -> Result<bool> {
-        self.slots.iter().try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
+        any_has_next_batch(&self.slots)
     }
+
+    pub fn news(&self) -> News {
+        let mut news = News::default();
+        self.slots.iter().for_each(|slot| slot.operator.tell(&mut news));
+        news
+    }
+}
+
+fn any_has_next_batch(slots: &[Slot]) -> Result<bool> {
+    slots.iter().try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
 }

@@ -65,9 +65,9 @@ fn is_exchange(view: &View, id: NodeId) -> bool {
 
 fn label(view: &View, id: NodeId) -> Vec<String> {
     let (node, fields) = (&view.plan[id], &view.plan.fields);
-    let mut lines = vec![line(node, fields)];
+    let mut lines = vec![line(node, view.plan)];
     match &node.op {
-        Op::Fused(steps) => lines.extend(steps.iter().map(|step| line(step, fields))),
+        Op::Fused(steps) => lines.extend(steps.iter().map(|step| line(step, view.plan))),
         Op::Repartition(_) => lines.push(field_list(&node.fields, fields)),
         _ => {}
     }

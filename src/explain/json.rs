@@ -10,11 +10,17 @@ use super::operator::{line, name};
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
 use crate::plan::{Node, NodeId, Op};
 
-pub fn json(view: &View) -> String {
+/// `sides` are the plans of tables and queries, with their titles.
+pub fn json(view: &View, sides: &[(&str, View)]) -> String {
+    let sides: Vec<Value> = sides.iter().map(|(title, view)| with(json!({"title": title}), plan(view))).collect();
+    format!("{:#}\n", with(plan(view), if sides.is_empty() { Value::Null } else { json!({"side_plans": sides}) }))
+}
+
+fn plan(view: &View) -> Value {
     let counted = |id: NodeId| with(operator(view, id), json!({"parallelism": view.plan[id].partitions}));
     let operators = || json!({"operators": view.plan.upstream_first().into_iter().map(counted).collect::<Vec<_>>()});
     let plan = view.physical.map_or_else(operators, |physical| stages(view, physical));
-    format!("{:#}\n", with(plan, view.trace.map_or(Value::Null, |trace| json!({"trace": trace.json()}))))
+    with(plan, view.trace.map_or(Value::Null, |trace| json!({"trace": trace.json()})))
 }
 
 fn stages(view: &View, physical: &PhysicalPlan) -> Value {
@@ -39,7 +45,7 @@ fn stages(view: &View, physical: &PhysicalPlan) -> Value {
 
 fn operator(view: &View, id: NodeId) -> Value {
     let (plan, measured) = (view.plan, view.measured(id));
-    let described = |node: &Node| json!({"op": name(node), "fields": plan.fields.names(&node.fields).collect::<Vec<_>>(), "text": line(node, &plan.fields)});
+    let described = |node: &Node| json!({"op": name(node), "fields": plan.fields.names(&node.fields).collect::<Vec<_>>(), "text": line(node, plan)});
     let timed = |rows: u64, time: Duration| json!({"rows": rows, "seconds": time.as_secs_f64()});
     let step = |(position, step): (usize, &Node)| {
         let measured = measured.and_then(|measured| measured.steps.get(position));

@@ -34,7 +34,7 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
 
 fn not_split(aggregate: &Aggregate) -> Option<String> {
     let functions = aggregate.calls.iter().map(|call| &call.function);
-    functions.filter(|_| aggregate.phase == Phase::Whole && aggregate.scope == Scope::Batch).find_map(|function| {
+    functions.filter(|_| aggregate.phase == Phase::Whole && aggregate.scope != Scope::Partition).find_map(|function| {
         match function.name() {
             name if !function.is_combiner() => Some(format!("not split: `{name}` is a reducer")),
             name if function.reads_placement(false) => {
@@ -98,6 +98,7 @@ fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option
         (Obstacle::Origin, _) | (Obstacle::MayFail, Op::Filter(_)) => return None,
         (Obstacle::Shared, _) => "other readers need the rows that it drops".into(),
         (Obstacle::SeesAllRows, Op::Peek { .. }) => "that must show every row".into(),
+        (Obstacle::SeesAllRows, Op::Persist(_)) => "that must store every row".into(),
         (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
         (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),
         (Obstacle::SeesNulls, _) => "it must see the nulls of the rows that match nothing".into(),

@@ -6,7 +6,8 @@ use crate::data::{Type, quote_name};
 use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Phase};
 use crate::plan::endpoint::{Condition, Sink};
 use crate::plan::source::{Scan, SourceKind};
-use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Repartition, SortKey, Top, TopRole, describe};
+use crate::plan::state::State;
+use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, describe};
 use crate::secrets;
 
 /// Its `op` in JSON.
@@ -37,12 +38,13 @@ fn commas(items: impl IntoIterator<Item = String>) -> String {
 }
 
 /// The steps of a fused operator have lines of their own.
-pub fn line(node: &Node, fields: &Fields) -> String {
-    secrets::hide(&Describer { fields, node }.line())
+pub fn line(node: &Node, plan: &Plan) -> String {
+    secrets::hide(&Describer { fields: &plan.fields, states: &plan.states, node }.line())
 }
 
 struct Describer<'a> {
     fields: &'a Fields,
+    states: &'a [State],
     node: &'a Node,
 }
 
@@ -57,6 +59,14 @@ impl Describer<'_> {
             Op::Project => format!("project {}", self.list(&self.node.fields)),
             Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
             Op::Peek { .. } | Op::Fused(_) | Op::Merge(_) => verb.into(),
+            Op::Lookup(lookup) => {
+                format!("{verb} {}{}", quote_name(&self.states[lookup.state].name), self.by(&lookup.keys))
+            }
+            Op::Persist(persist) => {
+                let state = &self.states[persist.state];
+                let (keys, rest) = persist.columns.split_at(state.schema.keys.len());
+                format!("{verb} {}{} · {}", quote_name(&state.name), self.by(keys), self.list(rest))
+            }
             Op::Join(join) => {
                 let key =
                     |key: &Combined| match key.sources.iter().flatten().map(|&id| self.field(id)).collect::<Vec<_>>() {
@@ -126,6 +136,8 @@ impl Describer<'_> {
         if !scan.conditions.is_empty() {
             line += &format!(" · skips row groups unless {}", self.conditions(scan, &scan.conditions, " and "));
         }
+        line += if source.is_followed { " · follows" } else { "" };
+        line += if source.progress_key.is_some() { " · from the checkpoint on" } else { "" };
         line + &source.batch_rows.map_or(String::new(), |rows| format!(" · batches of {rows}"))
     }
 
@@ -166,7 +178,10 @@ impl Describer<'_> {
             Phase::Partial => "partial ",
             Phase::Final => "final ",
         };
-        let head = format!("{phase}{}{}", self.node.verb, self.by(&aggregate.keys));
+        let mut head = format!("{phase}{}{}", self.node.verb, self.by(&aggregate.keys));
+        if let Some(resume) = &aggregate.resumes {
+            head += &format!(" · goes on from {}", quote_name(&self.states[resume.state].name));
+        }
         let call = |call: &Call| match aggregate.phase {
             Phase::Partial => self.call(call),
             _ => self.assignment(call.output, self.call(call)),

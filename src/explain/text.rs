@@ -7,12 +7,24 @@ use foldhash::HashMap;
 use super::View;
 use super::notes::notes;
 use super::operator::{field_list, line};
+use crate::data::{Field, quote_name};
 use crate::diagnostic::counted;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Measured;
+use crate::plan::state::{Role, State};
 use crate::plan::{NodeId, Op, Plan};
+use crate::secrets::hide;
 
-pub fn text(view: &View) -> String {
+/// `sides` are the plans of tables and queries, with their titles.
+pub fn text(view: &View, sides: &[(&str, View)]) -> String {
+    let side = |(title, view): &(&str, View)| {
+        format!("{title}\n") + &plan_text(view).lines().map(|line| format!("  {line}\n")).collect::<String>()
+    };
+    let parts = [plan_text(view)].into_iter().chain(sides.iter().map(side));
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn plan_text(view: &View) -> String {
     let trace = view.trace.map_or(String::new(), |trace| trace.text() + "\n");
     trace + &view.physical.map_or_else(|| operators_text(view), |physical| physical_text(view, physical))
 }
@@ -36,7 +48,7 @@ fn operators_text(view: &View) -> String {
             &mut lines,
             view,
             id,
-            format!("[{}] {}{}{fields}", node.partitions, line(node, &plan.fields), links.of(id)),
+            format!("[{}] {}{}{fields}", node.partitions, line(node, plan), links.of(id)),
             6,
         );
     }
@@ -59,7 +71,7 @@ fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
     for (position, stage) in physical.stages.iter().enumerate() {
         lines.push(format!("stage {} · {}\n", position + 1, counted(stage.partitions as usize, "partition")));
         for &id in &stage.operators {
-            add_operator(&mut lines, view, id, format!("  {}{}", line(&plan[id], &plan.fields), links.of(id)), 4);
+            add_operator(&mut lines, view, id, format!("  {}{}", line(&plan[id], plan), links.of(id)), 4);
         }
         for exchange in &exchanges_from[position] {
             let (id, node) = (exchange.node, &plan[exchange.node]);
@@ -70,7 +82,7 @@ fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
                 &mut lines,
                 view,
                 id,
-                format!("exchange {} · {carried}{to}{}", line(node, &plan.fields), links.of(id)),
+                format!("exchange {} · {carried}{to}{}", line(node, plan), links.of(id)),
                 2,
             );
         }
@@ -90,7 +102,7 @@ fn add_operator(lines: &mut Vec<String>, view: &View, id: NodeId, head: String, 
         let measured = measured.and_then(|measured| measured.steps.get(position));
         let measured =
             measured.map_or(String::new(), |(count, time)| format!("  ({}, {})", rows(*count), milliseconds(*time)));
-        lines.push(format!("{:indent$}{}{measured}\n", "", line(step, &view.plan.fields)));
+        lines.push(format!("{:indent$}{}{measured}\n", "", line(step, view.plan)));
     }
     lines.extend(notes(view, id).iter().map(|note| format!("{:indent$}# {note}\n", "")));
 }
@@ -142,11 +154,24 @@ fn milliseconds(time: Duration) -> String {
     format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
-/// Each sink, with the names and types of its fields.
+/// Each sink and each state that is written, with the names and types of its fields.
 pub fn outputs_text(plan: &Plan) -> String {
-    let output = |&sink: &NodeId| {
-        let fields = plan[sink].fields.iter().map(|&field| format!("  {}\n", plan.fields[field]));
-        format!("{}\n{}", line(&plan[sink], &plan.fields), fields.collect::<String>())
-    };
-    plan.sinks.iter().map(output).collect()
+    let sinks = plan.sinks.iter().filter(|&&sink| matches!(plan[sink].op, Op::Sink(_)));
+    let sinks = sinks.map(|&sink| listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields)));
+    let states =
+        plan.states.iter().filter(|state| state.role == Role::Written).map(|State { name, store, schema, .. }| {
+            let keys: Vec<_> = schema.keys.iter().map(|key| quote_name(&key.name)).collect();
+            let by = if keys.is_empty() { String::new() } else { format!(" by {}", keys.join(", ")) };
+            listed(&format!("state {} in {store}{by}", quote_name(name)), &[&schema.keys[..], &schema.values].concat())
+        });
+    hide(&sinks.chain(states).collect::<String>())
+}
+
+/// The fields that a query gives, if they can be told without its arguments.
+pub fn fields_text(title: &str, plan: Option<&Plan>) -> String {
+    listed(title, &plan.map_or_else(Vec::new, |plan| plan.fields.list(&plan[plan.sinks[0]].fields)))
+}
+
+fn listed(title: &str, fields: &[Field]) -> String {
+    format!("{title}\n{}", fields.iter().map(|field| format!("  {field}\n")).collect::<String>())
 }

@@ -96,7 +96,8 @@ fn every_rule_changes_some_generated_plans() {
     for seed in 0..PROGRAMS {
         let program = run::compile(&program::generate(&Dice::new(seed)), directory.path()).unwrap();
         let mut fired = BTreeSet::new();
-        program.physical_traced(&|_| true, &mut |rule, _| _ = fired.insert(rule));
+        crate::runtime::Rules::matching(|_| true)
+            .physical_traced(program.logical, &mut |rule, _| _ = fired.insert(rule));
         fired.into_iter().for_each(|rule| *changed.entry(rule).or_default() += 1);
     }
     println!("of {PROGRAMS} plans, each rule changes: {changed:?}");

@@ -23,7 +23,7 @@ use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
 use crate::plan::{NodeId, Op};
-use crate::runtime::{Error, Program};
+use crate::runtime::{Error, Program, Rules, parse, rehearse};
 
 static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
 static FOUR_THREADS: LazyLock<ThreadPool> = LazyLock::new(|| pool(4));
@@ -72,11 +72,11 @@ pub fn compile(case: &Case, directory: &Path) -> Result<Program, Error> {
     for file in &case.files {
         write_parquet(file, directory)?;
     }
-    ONE_THREAD.install(|| Program::compile(&case.text.replace(DIRECTORY, &directory.to_string_lossy()), &[]))
+    ONE_THREAD.install(|| Program::compile(&parse(&case.text.replace(DIRECTORY, &directory.to_string_lossy()), &[])?))
 }
 
 fn write_parquet(file: &ParquetFile, directory: &Path) -> Result<(), Error> {
-    let plan = Program::compile(&format!("from rows({})", file.rows), &[])?.logical;
+    let plan = Program::compile(&parse(&format!("from rows({})", file.rows), &[])?)?.logical;
     let node = &plan[plan.upstream_first()[0]];
     let Op::Scan(scan) = &node.op else { panic!("a plan starts with a scan") };
     let SourceKind::Literal(batches) = &scan.source.kind else { panic!("`rows` is a literal source") };
@@ -93,13 +93,14 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
     let seen = Arc::new(Mutex::new(Seen::new()));
     let pool = if mode.is_parallel { &FOUR_THREADS } else { &ONE_THREAD };
     pool.install(|| {
-        let physical = program.physical(&|rule| mode.rules.contains(&rule));
+        let rules = Rules::matching(|rule| mode.rules.contains(&rule));
+        let physical = rules.physical(program.logical.clone());
         let writer = |&sink: &NodeId| -> (NodeId, Box<dyn Writer>) {
             let name = if let Op::Sink(Sink::File(file)) = &physical.plan[sink].op { &file.path } else { "" };
             (sink, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
         };
         let writers: HashMap<_, _> = physical.plan.sinks.iter().map(writer).collect();
-        program.execute(&physical, &writers, &|lines| keep_peeked(lines, &mut seen.lock()), mode.settings)
+        rehearse(program, &physical, &rules, &writers, &|lines| keep_peeked(lines, &mut seen.lock()), mode.settings)
     })?;
     Ok(std::mem::take(&mut seen.lock()))
 }

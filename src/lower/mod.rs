@@ -14,6 +14,7 @@ use petgraph::visit::DfsPostOrder;
 use crate::plan::aggregate::Scope;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
+use crate::plan::state::Repeats;
 use crate::plan::{NodeId, Op, Plan};
 
 pub fn lower(mut plan: Plan) -> PhysicalPlan {
@@ -77,8 +78,11 @@ fn holds(plan: &Plan, needs_order: &HashSet<NodeId>) -> HashSet<NodeId> {
         if plan[id].partitions == 1 || is_sequential(&plan[id].op, input_is_sequential) {
             sequential.insert(id);
         }
-        if matches!(plan[id].op, Op::Sink(_) | Op::Repartition(_)) && needs_order.contains(&id) && !input_is_sequential
-        {
+        let joins_partitions = match &plan[id].op {
+            Op::Persist(persist) => persist.repeats == Repeats::LastWins,
+            op => matches!(op, Op::Sink(_) | Op::Repartition(_)),
+        };
+        if joins_partitions && needs_order.contains(&id) && !input_is_sequential {
             holds.insert(id);
         }
     }
@@ -92,7 +96,8 @@ fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
         Op::Aggregate(aggregate) => aggregate.has_reducer(),
         Op::Emit(_) | Op::Top(_) | Op::Peek { .. } => true,
         Op::Join(_) => false,
-        Op::Merge(_) => readers_need_it,
+        Op::Persist(persist) => persist.repeats == Repeats::LastWins || readers_need_it,
+        Op::Merge(_) | Op::Lookup(_) => readers_need_it,
         Op::Fused(steps) => steps.iter().any(|step| reads_in_order(&step.op, readers_need_it)),
         Op::Scan(_)
         | Op::Each(_)
@@ -116,6 +121,8 @@ fn is_sequential(op: &Op, input_is_sequential: bool) -> bool {
         | Op::Expand { .. }
         | Op::Project
         | Op::Peek { .. }
+        | Op::Lookup(_)
+        | Op::Persist(_)
         | Op::Fused(_)
         | Op::Sink(_) => input_is_sequential,
     }

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use crate::plan::aggregate::Scope;
+use crate::plan::state::Repeats;
 use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
 
 /// The repartition that put an operator's rows where they are, if one did for all of them. Each of `fields` becomes
@@ -56,6 +57,7 @@ fn observes(op: &Op) -> bool {
                 || aggregate.calls.iter().any(|call| call.function.reads_placement(true))
         }
         Op::Emit(emit) => emit.scope == Scope::Partition || emit.aggregator.reads_placement(),
+        Op::Persist(persist) => persist.repeats == Repeats::LastWins,
         Op::Top(_) | Op::Peek { .. } | Op::Join(_) => true,
         _ => false,
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::state::StateId;
 use super::{Expr, FieldId, Fields, Unpack};
 use crate::compute::aggregates::Builtin;
 use crate::data::{Field, Type};
@@ -14,6 +15,30 @@ pub struct Aggregate {
     pub calls: Vec<Call>,
     pub phase: Phase,
     pub scope: Scope,
+    pub resumes: Option<Resume>,
+}
+
+/// Each group goes on from what a state holds for its key.
+#[derive(Clone, Debug)]
+pub struct Resume {
+    pub state: StateId,
+    /// One for each call.
+    pub kept: Vec<Kept>,
+}
+
+/// Where a state keeps what a call needs in order to go on. Positions count the fields after the state's keys.
+#[derive(Clone, Debug)]
+pub enum Kept {
+    /// Its result says it all, as a count does.
+    AsResult(usize),
+    /// Its partial result is in hidden fields, from this position on. The aggregate gives those out too.
+    Hidden(usize, Vec<FieldId>),
+}
+
+impl Resume {
+    pub fn hidden(&self) -> impl Iterator<Item = &FieldId> {
+        self.kept.iter().flat_map(|kept| if let Kept::Hidden(_, fields) = kept { &fields[..] } else { &[] })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +56,8 @@ pub enum Phase {
 pub enum Scope {
     /// The one that `batch_global` sends to.
     Batch,
+    /// The first, to which `global` sends.
+    Global,
     /// All of them.
     Partition,
 }
@@ -114,7 +141,7 @@ impl Aggregate {
             .calls
             .iter()
             .flat_map(|call| if is_partial { &call.partial[..] } else { std::slice::from_ref(&call.output) });
-        self.keys.iter().chain(results).copied().collect()
+        self.keys.iter().chain(results).chain(self.resumes.iter().flat_map(Resume::hidden)).copied().collect()
     }
 
     /// Whether its result depends on the order of its rows.
@@ -137,6 +164,15 @@ impl AggregateFunction {
             AggregateFunction::Builtin(builtin) => builtin.is_combiner(),
             AggregateFunction::Combiner(_) => true,
             AggregateFunction::Reducer(_) => false,
+        }
+    }
+
+    /// Whether its partial result can be told from its result.
+    pub fn result_is_partial(&self) -> bool {
+        match self {
+            AggregateFunction::Builtin(builtin) => builtin.result_is_partial(),
+            AggregateFunction::Combiner(combiner) => combiner.finish.body.as_field().is_some(),
+            AggregateFunction::Reducer(reducer) => reducer.finish.body.as_field().is_some(),
         }
     }
 

@@ -15,6 +15,15 @@ pub enum FileFormat {
 impl FileFormat {
     pub const ALL: [FileFormat; 5] = [Self::Csv, Self::Jsonl, Self::Parquet, Self::Arrow, Self::Lines];
 
+    pub fn named(name: &str) -> Option<FileFormat> {
+        Self::ALL.into_iter().find(|format| format.name() == name)
+    }
+
+    /// Whether rows can be added to the end of a file.
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Parquet | Self::Arrow)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Csv => "csv",
@@ -81,6 +90,12 @@ pub struct FileSink {
     pub path: String,
     /// For CSV: keep a spreadsheet from reading text as a formula.
     pub spreadsheet: bool,
+}
+
+impl FileSink {
+    pub fn is_directory(&self) -> bool {
+        self.path.ends_with(std::path::is_separator)
+    }
 }
 
 impl Sink {

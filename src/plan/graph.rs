@@ -10,6 +10,9 @@ use petgraph::unionfind::UnionFind;
 use petgraph::visit::{EdgeRef, NodeIndexable};
 
 use super::aggregate::Combiner;
+use super::endpoint::Sink;
+use super::source::Source;
+use super::state::State;
 use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, Type};
 use crate::diagnostic::Span;
@@ -84,14 +87,35 @@ pub fn positions(layout: &[FieldId], wanted: &[FieldId]) -> Vec<usize> {
 pub struct Plan {
     /// Edges follow the rows. An edge's weight is its place among its target's inputs.
     graph: StableDiGraph<Node, usize>,
-    /// In the order of the program. Every other node leads to one of them.
+    /// Where pipelines end, in a sink or a state, in the order of the program. Every other node leads to one of them.
     pub sinks: Vec<NodeId>,
     pub fields: Fields,
+    pub states: Vec<State>,
     /// Each combiner of the program that can take ints, typed for them, so that even an unused one can be checked.
     pub combiners_on_ints: Vec<Arc<Combiner>>,
 }
 
+/// A place outside the program that an operator writes rows to.
+pub struct Destination<'a> {
+    pub node: NodeId,
+    pub sink: &'a Sink,
+    pub fields: Vec<Field>,
+}
+
 impl Plan {
+    pub fn destinations(&self) -> impl Iterator<Item = Destination<'_>> {
+        self.graph.node_indices().filter_map(|node| match &self[node].op {
+            Op::Sink(sink) => Some(Destination { node, sink, fields: self.fields.list(&self[node].fields) }),
+            _ => None,
+        })
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.graph
+            .node_weights()
+            .filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&*scan.source) } else { None })
+    }
+
     pub fn add(&mut self, node: Node, inputs: &[NodeId]) -> NodeId {
         let id = self.graph.add_node(node);
         for (port, &input) in inputs.iter().enumerate() {
@@ -167,12 +191,6 @@ impl Plan {
             self.graph.add_edge(input, reader, port);
         }
         self.graph.remove_node(id).expect("the operator is in the plan")
-    }
-
-    /// Removes the operators that lead to no sink.
-    pub fn remove_unread(&mut self) {
-        let read: HashSet<NodeId> = self.upstream_first().into_iter().collect();
-        self.graph.retain_nodes(|_, id| read.contains(&id));
     }
 
     /// Every operator that leads to a sink, each after its inputs, in the order that they run.

@@ -13,5 +13,9 @@ pub mod source;
 pub mod state;
 
 pub use expr::{Context, Expr, ExprOp};
-pub use graph::{FieldId, Fields, NodeId, Plan, positions};
+pub use graph::{Destination, FieldId, Fields, NodeId, Plan, positions};
 pub use node::{Combined, Join, Node, Op, Repartition, SortKey, Top, TopRole, Unpack};
+
+/// Expressions and chains of operators are walked by recursion, up to the limits of the language. Only the part of a
+/// stack that is used takes memory.
+pub const STACK_BYTES: usize = 256 << 20;

@@ -3,6 +3,7 @@
 use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
 use super::source::Scan;
+use super::state::{Lookup, Persist};
 use super::{Expr, FieldId};
 use crate::diagnostic::Span;
 
@@ -35,6 +36,8 @@ pub enum Op {
         label: Option<String>,
         shown: Vec<FieldId>,
     },
+    Lookup(Lookup),
+    Persist(Persist),
     /// Row-by-row operators that run as one pass over each morsel.
     Fused(Vec<Node>),
     Repartition(Repartition),
@@ -152,7 +155,16 @@ impl Top {
 impl Op {
     /// Whether it handles each row by itself, and so can be fused.
     pub fn is_row_by_row(&self) -> bool {
-        matches!(self, Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project | Op::Peek { .. } | Op::Fused(_))
+        matches!(
+            self,
+            Op::Each(_)
+                | Op::Filter(_)
+                | Op::Expand { .. }
+                | Op::Project
+                | Op::Peek { .. }
+                | Op::Lookup(_)
+                | Op::Fused(_)
+        )
     }
 
     /// Whether its output may have its input's fields.
@@ -197,6 +209,8 @@ impl Op {
         match self {
             Op::Merge(_) | Op::Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
             Op::Peek { shown, .. } => shown.clone(),
+            Op::Lookup(lookup) => lookup.keys.clone(),
+            Op::Persist(persist) => persist.columns.clone(),
             Op::Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
             Op::Aggregate(aggregate) => aggregate.reads(),
             Op::Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
@@ -211,6 +225,7 @@ impl Op {
             Op::Scan(scan) => scan.offered.to_vec(),
             Op::Each(assignments) => assignments.iter().map(|(field, _)| *field).collect(),
             Op::Expand { into, .. } => into.fields().to_vec(),
+            Op::Lookup(lookup) => lookup.values.clone(),
             Op::Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
             Op::Aggregate(aggregate) => aggregate.outputs(),
             Op::Merge(_) | Op::Join(_) => self.combined().map(|column| column.field).collect(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
+use super::state::StateId;
 use crate::data::Rows;
 
 #[derive(Clone, Debug)]
@@ -20,6 +21,11 @@ pub struct Source {
     pub kind: SourceKind,
     /// How `explain` names it. It holds no secret.
     pub label: String,
+    /// Its `name:`, or that of its `let`.
+    pub name: Option<String>,
+    /// Under which the checkpoint keeps how far it has been read, if there is one.
+    pub progress_key: Option<String>,
+    pub is_followed: bool,
     pub fields: Vec<SourceField>,
     /// The most rows in a batch.
     pub batch_rows: Option<u64>,
@@ -39,10 +45,22 @@ pub enum SourceKind {
     },
     /// The number that the binder's catalog gave it.
     Files(usize, FileFormat),
+    /// The committed rows of a state.
+    State(StateId),
 }
 
 impl Source {
     pub fn has_several_batches(&self) -> bool {
-        self.batch_rows.is_some() || self.is_written_in_batches
+        self.batch_rows.is_some() || self.is_written_in_batches || self.is_tracked()
+    }
+
+    /// Whether more of it may come, in this run or the next.
+    pub fn is_tracked(&self) -> bool {
+        self.is_followed || self.progress_key.is_some()
+    }
+
+    /// What `trq status` and the metrics call it.
+    pub fn title(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.label)
     }
 }

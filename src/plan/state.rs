@@ -1,5 +1,8 @@
-//! States and checkpoints, as a program declares them.
+//! States and checkpoints, as a program declares them, and the operators that read and write them.
 
+use std::fmt;
+
+use super::FieldId;
 use crate::data::Field;
 
 /// A state's position among those of its program.
@@ -16,6 +19,22 @@ pub struct Checkpoint {
     pub store: StoreAddress,
     /// Tells apart the programs that share a store.
     pub name: String,
+}
+
+/// As a program writes it.
+impl fmt::Display for StoreAddress {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            StoreAddress::Memory => write!(f, "memory()"),
+            StoreAddress::Sqlite(path) => write!(f, "sqlite({path:?})"),
+        }
+    }
+}
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} name: {:?}", self.store, self.name)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,4 +67,31 @@ pub struct StateSchema {
     pub hidden: Vec<Field>,
     /// How the values are computed, in words that are the same in every release: `low = min(x), high = max(x)`.
     pub definition: String,
+}
+
+/// Appends a state's values for each row's key, as they were before this batch.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub state: StateId,
+    pub keys: Vec<FieldId>,
+    pub values: Vec<FieldId>,
+}
+
+/// Stores each row in a state, and passes it on.
+#[derive(Clone, Debug)]
+pub struct Persist {
+    pub state: StateId,
+    /// The fields that make a row of the state.
+    pub columns: Vec<FieldId>,
+    pub repeats: Repeats,
+}
+
+/// What happens to the rows of one batch that have the same key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeats {
+    /// There are none, since the rows come from an aggregate.
+    Impossible,
+    LastWins,
+    /// They stop the run, and so does a null key.
+    Refused,
 }

@@ -1,35 +1,70 @@
-//! Answers the binder's questions from the file system.
+//! Answers the binder's questions from the file system and the stores.
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::bind::{Catalog, OpenedFiles};
-use crate::io::IoError;
-use crate::io::read::{self, Input};
-use crate::plan::endpoint::{FileSource, STANDARD_STREAM};
+use super::source_keys::SourceKeys;
+use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
+use crate::io::read::{self, Opened, Progress};
+use crate::plan::endpoint::{FileSource, STANDARD_STREAM, Tracking};
+use crate::plan::state::{Checkpoint, State, StateSchema};
+use crate::state::committed;
 
 #[derive(Default)]
-pub struct Files {
-    pub inputs: Vec<Box<dyn Input>>,
+pub struct World {
+    pub inputs: Vec<Opened>,
+    pub source_keys: SourceKeys,
 }
 
-impl Catalog for Files {
-    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, IoError> {
-        let input = read::inspect(source)?;
-        let opened = OpenedFiles {
-            input: self.inputs.len(),
-            fields: input.fields().to_vec(),
-            estimated_rows: input.estimated_rows(),
+impl World {
+    fn keep(&mut self, opened: Opened) -> OpenedFiles {
+        let (fields, estimated_rows) = match &opened {
+            Opened::Whole(input) => (input.fields().to_vec(), input.estimated_rows()),
+            Opened::Tracked(input) => (input.fields().to_vec(), None),
         };
-        self.inputs.push(input);
-        Ok(opened)
+        self.inputs.push(opened);
+        OpenedFiles { input: self.inputs.len() - 1, fields, estimated_rows }
+    }
+}
+
+impl Catalog for World {
+    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
+        Ok(self.keep(Opened::Whole(read::inspect(source)?)))
+    }
+
+    fn open_tracked(
+        &mut self,
+        source: &FileSource,
+        tracking: &Tracking,
+        kept: Option<(&Checkpoint, &str)>,
+    ) -> Result<OpenedFiles, BindError> {
+        let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
+        Ok(self.keep(Opened::Tracked(read::inspect_tracked(source, tracking, &progress)?)))
+    }
+
+    fn progress_key(
+        &mut self,
+        checkpoint: &Checkpoint,
+        source: NamedSource,
+        all: &[&str],
+    ) -> Result<String, BindError> {
+        Ok(self.source_keys.key_of(checkpoint, source, all)?)
+    }
+
+    fn stored_schema(&self, checkpoint: Option<&Checkpoint>, state: &State) -> Result<Option<StateSchema>, BindError> {
+        Ok(committed::schema(checkpoint, state)?)
     }
 
     fn is_input(&self, path: &str) -> bool {
-        let Some(target) = Path::new(path).canonicalize().ok().filter(|_| path != STANDARD_STREAM) else {
-            return false;
+        let target = Path::new(path).canonicalize().ok();
+        let is_target = |file: PathBuf| {
+            (Some(&file) == target.as_ref() && file.is_file())
+                || (target.is_some() && file.parent() == target.as_deref())
         };
-        let mut files = self.inputs.iter().flat_map(|input| input.files()).filter_map(|file| file.canonicalize().ok());
-        files.any(|file| (file == target && file.is_file()) || file.parent() == Some(&target))
+        let reads_it = |opened: &Opened| match opened {
+            Opened::Whole(input) => input.files().iter().filter_map(|file| file.canonicalize().ok()).any(is_target),
+            Opened::Tracked(input) => input.would_read(path),
+        };
+        path != STANDARD_STREAM && self.inputs.iter().any(reads_it)
     }
 
     fn is_same_file(&self, a: &str, b: &str) -> bool {

@@ -19,7 +19,7 @@ use super::Service;
 use super::access::{Token, allowed_address};
 use super::limits::{LIMITS, Limits};
 use super::routes::Routes;
-use crate::runtime::STACK_BYTES;
+use crate::plan::STACK_BYTES;
 
 /// Connections over the limit that are still accepted, for one request: to be told so, or to ask for `/healthz`.
 /// Any more wait in the system's queue.

@@ -21,7 +21,7 @@ pub use self::access::check_address;
 pub use self::listener::Listener;
 use crate::data::{Field, Rows};
 
-/// What the server asks of the run. Many threads call it at once, each with a stack of [`crate::runtime::STACK_BYTES`].
+/// What the server asks of the run. Many threads call it at once, each with a stack of [`crate::plan::STACK_BYTES`].
 pub trait Service: Send + Sync {
     /// A query's arguments, or `None` if there is no such query.
     fn arguments(&self, query: &str) -> Option<Vec<Field>>;

@@ -19,6 +19,30 @@ pub enum Statement {
     Param { name: Name, ty: Option<Expr>, default: Option<Expr> },
     Function(FunctionDefinition),
     Aggregator(AggregatorDefinition),
+    State(Name, Endpoint),
+    Table { name: Name, keys: Vec<Name>, pipeline: Pipeline },
+    Checkpoint { store: Endpoint, option: Option<(Name, Expr)> },
+    Query(QueryDefinition),
+}
+
+impl Statement {
+    pub fn pipeline(&self) -> Option<&Pipeline> {
+        match self {
+            Statement::Pipeline(pipeline)
+            | Statement::Let(_, pipeline)
+            | Statement::Table { pipeline, .. }
+            | Statement::Query(QueryDefinition { pipeline, .. }) => Some(pipeline),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct QueryDefinition {
+    pub name: Name,
+    /// Each with its type, if it has one.
+    pub arguments: Vec<(Name, Option<Expr>)>,
+    pub pipeline: Pipeline,
 }
 
 #[derive(Debug)]
@@ -102,6 +126,10 @@ pub enum Operator {
     GroupBy(Vec<Item>),
     Aggregate(Aggregates),
     PartitionAggregate(Aggregates),
+    PersistentAggregate(Aggregates, Name),
+    PartitionPersist(Name, Vec<Item>),
+    StateQuery(Name, Vec<Expr>),
+    Window(Expr),
     Merge(Vec<Name>),
     /// Each key is this stream's field, with the other's.
     Join {
@@ -110,6 +138,15 @@ pub enum Operator {
         keys: Vec<(Name, Name)>,
     },
     Into(Endpoint),
+}
+
+impl Operator {
+    pub fn written_state(&self) -> Option<&Name> {
+        match self {
+            Operator::PersistentAggregate(_, state) | Operator::PartitionPersist(state, _) => Some(state),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -66,7 +66,7 @@ fn wanted(expected: &[String], place: &Place) -> String {
         _ => "}",
     });
     // After a value any binary operator could follow, and naming those would bury what is missing.
-    let notable = ["then", "else", ",", closer.unwrap_or("|")];
+    let notable = ["then", "else", "into", ",", closer.unwrap_or("|")];
     let all = ["from", "=", ":", "(", "{", "null", "in", "by", "on", "into", ",", closer.unwrap_or("|")];
     let candidates: &[&str] = if has("+") || has("or") { &notable } else { &all };
     let named: Vec<String> = candidates.iter().filter(|name| has(name)).map(|name| format!("`{name}`")).collect();
@@ -110,6 +110,11 @@ impl Place<'_> {
         use Token::*;
         let previous = self.before.last().map(|token| &token.token);
         let Some(found) = self.after.first() else {
+            if self.operator() == Some(self::Keyword::PersistentAggregate) && expects(expected, "into") {
+                return Some(
+                    "name the state that keeps the results: `persistent_aggregate count() into counts`".into(),
+                );
+            }
             return self.lacks_else().then(|| "an `if` needs an `else`; `else null` will do".into());
         };
         let next = self.after.get(1).map(|token| &token.token);

@@ -15,6 +15,10 @@ pub enum Keyword {
     Combiner,
     Reducer,
     Aggregator,
+    State,
+    Table,
+    Checkpoint,
+    Query,
 
     Each,
     Filter,
@@ -39,6 +43,10 @@ pub enum Keyword {
     GroupBy,
     Aggregate,
     PartitionAggregate,
+    PersistentAggregate,
+    PartitionPersist,
+    StateQuery,
+    Window,
     Merge,
     Join,
     LeftJoin,
@@ -62,6 +70,10 @@ const STATEMENTS: &[(&str, Keyword)] = &[
     ("combiner", Combiner),
     ("reducer", Reducer),
     ("aggregator", Aggregator),
+    ("state", State),
+    ("table", Table),
+    ("checkpoint", Checkpoint),
+    ("query", Query),
 ];
 
 const OPERATORS: &[(&str, Keyword)] = &[
@@ -88,6 +100,10 @@ const OPERATORS: &[(&str, Keyword)] = &[
     ("group_by", GroupBy),
     ("aggregate", Aggregate),
     ("partition_aggregate", PartitionAggregate),
+    ("persistent_aggregate", PersistentAggregate),
+    ("partition_persist", PartitionPersist),
+    ("state_query", StateQuery),
+    ("window", Window),
     ("merge", Merge),
     ("join", Join),
     ("left_join", LeftJoin),
@@ -107,24 +123,12 @@ const TRIDENT_SPELLINGS: &[(&str, Keyword)] = &[
     ("batchGlobal", BatchGlobal),
     ("parallelismHint", ParallelismHint),
     ("partitionAggregate", PartitionAggregate),
+    ("persistentAggregate", PersistentAggregate),
+    ("stateQuery", StateQuery),
+    ("partitionPersist", PartitionPersist),
 ];
 
 const AFTER_A_VALUE: &[(&str, Keyword)] = &[("on", On), ("by", By), ("asc", Asc), ("desc", Desc)];
-
-/// Words that later releases will give a meaning.
-const NOT_BUILT: &[&str] = &[
-    "state",
-    "table",
-    "checkpoint",
-    "query",
-    "window",
-    "persistent_aggregate",
-    "persistentAggregate",
-    "state_query",
-    "stateQuery",
-    "partition_persist",
-    "partitionPersist",
-];
 
 fn find(table: &[(&str, Keyword)], word: &str) -> Option<Keyword> {
     table.iter().find(|(spelling, _)| *spelling == word).map(|(_, keyword)| *keyword)
@@ -151,7 +155,7 @@ pub fn classify(statement: &[Spanned]) -> Result<Vec<Spanned>, Diagnostic> {
             _ => None,
         };
         tokens.push(Spanned { token: keyword.map_or_else(|| token.clone(), Token::Keyword), span: *span });
-        let may_bind = matches!(keyword, Some(Each | FlatMap | Aggregate | PartitionAggregate));
+        let may_bind = matches!(keyword, Some(Each | FlatMap | Aggregate | PartitionAggregate | PersistentAggregate));
         if may_bind && starts_with_binding(&statement[position + 1..]) {
             tokens.push(Spanned { token: Token::Binding, span: *span });
         }
@@ -165,10 +169,23 @@ fn keyword_after(before: &[Spanned], word: &str, span: Span) -> Result<Option<Ke
     };
     Ok(match &previous.token {
         Token::Pipe => Some(operator(word).ok_or_else(|| unknown_operator(word, span))?),
-        Token::Assign if word == "from" && before.len() == 3 && before[0].token == Token::Keyword(Let) => Some(From),
+        Token::Assign if word == "from" && awaits_pipeline(before) => Some(From),
+        token if token.ends_value() && word == "into" && last_keyword(before) == Some(PersistentAggregate) => {
+            Some(Into)
+        }
         token if token.ends_value() => find(AFTER_A_VALUE, word),
         _ => None,
     })
+}
+
+fn last_keyword(tokens: &[Spanned]) -> Option<Keyword> {
+    tokens.iter().rev().find_map(|token| if let Token::Keyword(keyword) = token.token { Some(keyword) } else { None })
+}
+
+/// Whether the tokens are the head of a statement that names a pipeline.
+fn awaits_pipeline(tokens: &[Spanned]) -> bool {
+    matches!(tokens[0].token, Token::Keyword(Let | Table | Query))
+        && !tokens.iter().any(|it| it.token == Token::Keyword(From))
 }
 
 /// Whether the tokens start as `x, y in`.
@@ -180,28 +197,22 @@ fn starts_with_binding(tokens: &[Spanned]) -> bool {
         .is_some_and(|pair| is_name_then(pair, Token::In))
 }
 
-fn not_built(word: &str, span: Span) -> Option<Diagnostic> {
-    NOT_BUILT.contains(&word).then(|| Diagnostic::at(span, format!("`{word}` is not supported by this release")))
-}
-
 fn unknown_statement(word: &str, span: Span) -> Diagnostic {
     let words = || STATEMENTS.iter().map(|(word, _)| *word);
-    not_built(word, span).unwrap_or_else(|| {
-        Diagnostic::at(span, format!("a statement cannot start with `{word}`"))
-            .suggest(word, words())
-            .help(r#"a pipeline starts with its source: from csv("file.csv") | …"#)
-            .help(format!("a statement starts with one of {}", name_list(words())))
-    })
+    Diagnostic::at(span, format!("a statement cannot start with `{word}`"))
+        .suggest(word, words())
+        .help(r#"a pipeline starts with its source: from csv("file.csv") | …"#)
+        .help(format!("a statement starts with one of {}", name_list(words())))
 }
 
 fn unknown_operator(word: &str, span: Span) -> Diagnostic {
     let error = Diagnostic::at(span, format!("there is no operator `{word}`"));
     let words = || OPERATORS.iter().map(|(word, _)| *word);
-    not_built(word, span).unwrap_or_else(|| match habit(word) {
+    match habit(word) {
         Some(help) => error.help(help),
         None if crate::diagnostic::nearest(word, words()).is_some() => error.suggest(word, words()),
         None => error.help(format!("the operators are {}", name_list(words()))),
-    })
+    }
 }
 
 /// What to write for an operator of SQL, PRQL or a data frame library.

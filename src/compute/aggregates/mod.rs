@@ -123,7 +123,8 @@ impl Builtin {
         }
     }
 
-    /// The names and types of the arrays that [`Accumulator::partial`] gives.
+    /// The names and types of the arrays that [`Accumulator::partial`] gives. States store those, so they and their
+    /// meaning are part of the checkpoint format.
     pub fn partial_parts(self, arguments: &[Type]) -> Vec<Field> {
         use Builtin::*;
         let argument = arguments.first().cloned().unwrap_or(Type::Null);
@@ -141,6 +142,16 @@ impl Builtin {
                 vec![Field::new("lows", floats.clone()), Field::new("highs", floats), Field::new("counts", ints)]
             }
         }
+    }
+
+    pub fn result_is_partial(self) -> bool {
+        use Builtin::*;
+        matches!(self, Count | CountIf | Sum | Min | Max | Any | All | Collect)
+    }
+
+    /// The partial result that gives this result, if [`Builtin::result_is_partial`].
+    pub fn partial_from_result(self, result: ArrayRef) -> Vec<ArrayRef> {
+        if self == Builtin::Sum { sum::partial_from_sums(result) } else { vec![result] }
     }
 
     pub fn accumulator(self, arguments: &[Type]) -> Box<dyn Accumulator> {

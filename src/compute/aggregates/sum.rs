@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Float64Array};
-use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
 
 use super::count::Count;
 use super::{Accumulator, Groups, float_array, for_each_value, grown, int_array, ints, taken};
@@ -18,6 +18,19 @@ pub fn parts(argument: &Type) -> Vec<Field> {
             vec![Field::new("sum", Type::wide_decimal(*scale)), Field::new("carry", Type::Int)]
         }
         _ => vec![Field::new("sum", Type::wide_decimal(0))],
+    }
+}
+
+pub fn partial_from_sums(sums: ArrayRef) -> Vec<ArrayRef> {
+    let wide = |sums: &[i64]| -> Vec<ArrayRef> {
+        let totals = Decimal128Array::from_iter_values(sums.iter().map(|&sum| sum.into()));
+        vec![Arc::new(totals.with_data_type(Type::wide_decimal(0).to_arrow()))]
+    };
+    match sums.data_type() {
+        DataType::Int64 => wide(ints(&sums)),
+        DataType::Duration(_) => wide(sums.as_primitive::<DurationMicrosecondType>().values()),
+        DataType::Decimal128(..) => vec![sums.clone(), int_array(vec![0; sums.len()])],
+        _ => vec![sums],
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs row-by-row operators: one alone, or several fused into one pass.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
@@ -17,6 +18,7 @@ use crate::exec::{Morsel, Operator, Peeks, Result, Waiting};
 use crate::io::write::Piece;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
+use crate::state::StateAccess;
 
 /// A cheap filter looks at rows that the one before has dropped, rather than wait for a copy, while it drops fewer than this.
 const MOST_DROPPED_UNCOPIED: f64 = 0.7;
@@ -50,6 +52,11 @@ enum Step {
         kept: Vec<usize>,
     },
     Expand(Expand),
+    Lookup {
+        state: Arc<dyn StateAccess>,
+        keys: Vec<usize>,
+        values: Vec<usize>,
+    },
     Peek {
         label: String,
         names: Vec<String>,
@@ -132,6 +139,11 @@ impl<'a> Local<'a> {
                     drop(lap);
                     return self.expand(expand, meter, rest, frame, place, out);
                 }
+                Step::Lookup { state, keys, values } => {
+                    lap.rows = frame.rows;
+                    let found = state.get(&Rows::new(frame.get(keys), frame.rows))?;
+                    values.iter().zip(found.rows.columns).for_each(|(&cell, array)| frame.set(cell, array));
+                }
                 Step::Peek { label, names, shown } => {
                     lap.rows = frame.rows;
                     let lines = peek_lines(label, names, &Rows::new(frame.get(shown), frame.rows), place);
@@ -190,6 +202,11 @@ fn steps_of(site: Site, node: &Node, input: &[FieldId], cells: &mut Cells) -> Ve
             kept: cells.of(&node.fields),
             rows_at_once: AtomicUsize::new(1),
         })],
+        Op::Lookup(lookup) => vec![Step::Lookup {
+            state: site.states[lookup.state].clone(),
+            keys: cells.of(&lookup.keys),
+            values: cells.of(&lookup.values),
+        }],
         Op::Peek { label, shown } => vec![Step::Peek {
             label: serde_json::json!(label).to_string(),
             names: site.plan.fields.names(shown).map(str::to_owned).collect(),

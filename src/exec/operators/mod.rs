@@ -7,15 +7,21 @@ mod frame;
 mod join;
 mod local;
 mod merge;
+mod persist;
 mod scan;
+mod scan_state;
 mod sink;
 mod sort;
 mod take;
 mod top;
 
+use std::sync::Arc;
+
 use super::{Endpoints, Operator, Result, Settings};
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::source::SourceKind;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
+use crate::state::StateAccess;
 
 /// What an operator is built from.
 #[derive(Clone, Copy)]
@@ -26,6 +32,7 @@ struct Site<'a> {
     input: &'a [FieldId],
     /// Whether a result can tell the order of its input.
     needs_order: bool,
+    states: &'a [Arc<dyn StateAccess>],
     settings: Settings,
 }
 
@@ -44,12 +51,21 @@ pub fn build<'a>(
 ) -> Result<Box<dyn Operator + 'a>> {
     let (plan, inputs) = (&physical.plan, physical.plan.inputs(id));
     let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
-    let site = Site { plan, node: &plan[id], input, needs_order: physical.needs_order.contains(&id), settings };
+    let needs_order = physical.needs_order.contains(&id);
+    let site = Site { plan, node: &plan[id], input, needs_order, states: endpoints.states, settings };
     Ok(match &site.node.op {
-        Op::Scan(scan) => Box::new(scan::Scan::new(site, scan, endpoints.inputs)?),
-        Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project | Op::Peek { .. } | Op::Fused(_) => {
-            Box::new(local::Local::new(site, endpoints.peeks))
-        }
+        Op::Scan(scan) => match scan.source.kind {
+            SourceKind::State(state) => Box::new(scan_state::ScanState::new(site, scan, state)),
+            _ => Box::new(scan::Scan::new(site, scan, endpoints)?),
+        },
+        Op::Persist(persist) => Box::new(persist::Persist::new(site, persist)),
+        Op::Each(_)
+        | Op::Filter(_)
+        | Op::Expand { .. }
+        | Op::Project
+        | Op::Peek { .. }
+        | Op::Lookup(_)
+        | Op::Fused(_) => Box::new(local::Local::new(site, endpoints.peeks)),
         Op::Repartition(repartition) => {
             Box::new(exchange::Exchange::new(site, repartition, plan[inputs[0]].partitions))
         }

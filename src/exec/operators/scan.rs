@@ -1,74 +1,128 @@
 //! Reads a source.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use parking_lot::Mutex;
 
 use super::Site;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::generated::Generated;
-use crate::exec::{Morsel, Operator, Result, RunError};
+use crate::exec::{Endpoints, Morsel, News, Operator, Result, RunError};
 use crate::io::IoError;
-use crate::io::read::{Input, ReadRequest, Reader, Task};
+use crate::io::read::{Opened, ProgressChanges, ReadRequest, Reader, Task};
 use crate::plan::positions;
-use crate::plan::source::{self, SourceKind};
+use crate::plan::source::{self, Source, SourceKind};
 
-pub struct Scan {
+pub struct Scan<'a> {
+    source: &'a Source,
     /// `None` once it has been stopped.
-    reader: Mutex<Option<Box<dyn Reader>>>,
+    reading: Mutex<Option<Reading>>,
+    rows: AtomicU64,
     /// A batch of no more than a morsel is done sooner than another thread can be woken.
     is_small: bool,
 }
 
-impl Scan {
-    pub fn new(site: Site, scan: &source::Scan, inputs: &[Box<dyn Input>]) -> Result<Scan> {
+struct Reading {
+    reader: Box<dyn Reader>,
+    /// Whether the reader has started a batch that is not yet read.
+    has_batch: bool,
+    /// That of the batches read, taken before the reader was asked for another.
+    progress: ProgressChanges,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(site: Site, scan: &'a source::Scan, endpoints: &Endpoints) -> Result<Scan<'a>> {
+        let source = &*scan.source;
         let request = ReadRequest {
             columns: positions(&scan.offered, &site.node.fields),
             conditions: scan.conditions.clone(),
-            batch_rows: scan.source.batch_rows,
+            batch_rows: source.batch_rows,
             partitions: site.node.partitions,
             morsel_rows: site.settings.morsel_rows,
             chunk_bytes: site.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
-        let reader: Box<dyn Reader> = match &scan.source.kind {
-            SourceKind::Literal(batches) => Box::new(Generated::literal(batches, request)),
-            SourceKind::Range { start, end } => Box::new(Generated::range(*start, *end, request)),
-            SourceKind::Files(input, _) => inputs[*input].reader(request)?,
+        let resume = || (endpoints.resume)(source.progress_key.as_deref());
+        let generated = |generated: Generated| -> Result<Box<dyn Reader>> {
+            Ok(Box::new(if source.is_tracked() { generated.resumed(&resume(), source.title())? } else { generated }))
         };
-        Ok(Scan { reader: Mutex::new(Some(reader)), is_small })
+        let (reader, has_batch) = match &source.kind {
+            SourceKind::Literal(batches) => (generated(Generated::literal(batches, request))?, false),
+            SourceKind::Range { start, end } => (generated(Generated::range(*start, *end, request))?, false),
+            SourceKind::Files(input, _) => match &endpoints.inputs[*input] {
+                Opened::Whole(input) => (input.reader(request)?, true),
+                Opened::Tracked(input) => (input.resume(request, resume())?, false),
+            },
+            SourceKind::State(_) => unreachable!("a state has an operator of its own"),
+        };
+        let reading = Mutex::new(Some(Reading { reader, has_batch, progress: ProgressChanges::new() }));
+        Ok(Scan { source, reading, rows: AtomicU64::new(0), is_small })
     }
-}
 
-fn decode(task: std::result::Result<Task, IoError>, out: &Output) -> Result {
-    let Task { partition, mut morsels } = task?;
-    morsels.try_for_each(|rows| out.check_wanted().and_then(|()| out.send(partition, rows?)))
-}
-
-impl Operator for Scan {
-    fn push(&self, _: usize, _: Morsel, _: &Output) -> Result {
-        unreachable!("a scan has no input")
+    fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
+        let Task { partition, mut morsels } = task?;
+        morsels.try_for_each(|rows| {
+            out.check_wanted()?;
+            let rows = rows?;
+            self.rows.fetch_add(rows.len as u64, Relaxed);
+            out.send(partition, rows)
+        })
     }
 
-    fn end_batch(&self, driver: &Driver) -> Result {
-        let mut slot = self.reader.lock();
-        let Some(reader) = slot.as_mut() else { return Ok(()) };
+    fn read_batch(&self, reader: &mut dyn Reader, driver: &Driver) -> Result {
         let mut has_failed = false;
         let tasks = std::iter::from_fn(|| {
             let task = if has_failed { None } else { reader.next_task().transpose() };
             has_failed |= matches!(task, Some(Err(_)));
             task
         });
-        let result = match self.is_small {
-            true => driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|task| decode(task, out))),
-            false => driver.run(tasks, decode),
-        };
-        if let Err(RunError::Satisfied) = result {
-            *slot = None;
-            return Ok(());
+        match self.is_small {
+            true => driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|it| self.decode(it, out))),
+            false => driver.run(tasks, |task, out| self.decode(task, out)),
         }
-        result
+    }
+}
+
+impl Operator for Scan<'_> {
+    fn push(&self, _: usize, _: Morsel, _: &Output) -> Result {
+        unreachable!("a scan has no input")
+    }
+
+    fn end_batch(&self, driver: &Driver) -> Result {
+        let mut slot = self.reading.lock();
+        let Some(reading) = slot.as_mut().filter(|reading| reading.has_batch) else { return Ok(()) };
+        match self.read_batch(reading.reader.as_mut(), driver) {
+            Err(RunError::Satisfied) => *slot = None,
+            result => {
+                result?;
+                reading.has_batch = false;
+                reading.progress.extend(reading.reader.take_progress());
+            }
+        }
+        Ok(())
     }
 
     fn has_next_batch(&self) -> Result<bool> {
-        Ok(self.reader.lock().as_mut().map_or(Ok(false), |reader| reader.next_batch())?)
+        let mut slot = self.reading.lock();
+        let Some(reading) = slot.as_mut() else { return Ok(false) };
+        reading.has_batch = reading.has_batch || reading.reader.next_batch()?;
+        Ok(reading.has_batch)
+    }
+
+    fn tell(&self, news: &mut News) {
+        news.rows += self.rows.swap(0, Relaxed);
+        let mut slot = self.reading.lock();
+        let Some(Reading { reader, has_batch, progress }) = slot.as_mut() else { return };
+        news.notices.extend(reader.take_notices());
+        if !self.source.is_tracked() {
+            return;
+        }
+        news.is_followed |= reader.is_followed();
+        news.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
+        let mut progress = std::mem::take(progress);
+        if !*has_batch {
+            progress.extend(reader.take_progress());
+        }
+        news.progress.extend(self.source.progress_key.clone().filter(|_| !progress.is_empty()).zip(Some(progress)));
     }
 }

@@ -35,6 +35,13 @@ fn inspect_files(source: &FileSource, files: Vec<Arc<SourceFile>>) -> Result<Box
     }
 }
 
+/// A source that the compiler has opened.
+pub enum Opened {
+    /// Read from its start to its end.
+    Whole(Box<dyn Input>),
+    Tracked(Box<dyn TrackedInput>),
+}
+
 /// A source whose files and fields are known.
 pub trait Input: Send + Sync {
     fn fields(&self) -> &[SourceField];

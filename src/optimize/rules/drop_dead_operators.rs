@@ -19,6 +19,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let is_dead = match &plan[id].op {
         Op::Filter(condition) => condition.as_literal() == Some(&Value::Bool(true)),
         Op::Each(assignments) => assignments.is_empty(),
+        Op::Lookup(lookup) => !lookup.values.iter().any(|value| plan[id].fields.contains(value)),
         Op::Project => {
             let mut neighbours = plan.own_input(id).into_iter().chain(plan.sole_reader(id));
             plan[id].fields.len() == plan[plan.input(id)].fields.len()

@@ -24,7 +24,7 @@ pub enum Obstacle {
     Origin,
     /// Other readers need the rows that it drops.
     Shared,
-    /// Which rows the operator gives, or shows, depends on the others: `take`, `peek`, an aggregate with no keys.
+    /// Which rows the operator gives, shows or stores depends on the others: `take`, `peek`, an aggregate with no keys.
     SeesAllRows,
     /// It can fail on a row that the operator drops.
     MayFail,
@@ -185,7 +185,8 @@ fn pass(plan: &Plan, id: NodeId, part: &Part) -> Result<Passage, Obstacle> {
         }),
         Op::Merge(_) => Ok(split(plan, op, part, 0..plan.inputs(id).len())),
         Op::Join(join) => pass_join(plan, op, join, part),
-        Op::Peek { .. } => Err(Obstacle::SeesAllRows),
+        Op::Lookup(lookup) => unless(lookup.values.iter().any(|value| part.fields.contains(value)), Obstacle::Origin),
+        Op::Peek { .. } | Op::Persist(_) => Err(Obstacle::SeesAllRows),
         Op::Scan(_) | Op::Fused(_) | Op::Sink(_) => Err(Obstacle::Origin),
     }
 }

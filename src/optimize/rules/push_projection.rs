@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A shared stream keeps what any of its readers needs. Keys stay even if unused, since they decide how many rows there
-//! are, and so does the list of `each … in`. `peek` needs every field that it shows.
+//! are, and so does the list of `each … in`. `peek` needs every field that it shows, and a state all that it keeps.
 
 use foldhash::HashSet;
 
@@ -48,7 +48,7 @@ fn drop_unused_work(node: &mut Node) -> bool {
             assignments.retain(|(field, _)| used.contains(field));
             assignments.len() < before
         }
-        Op::Aggregate(aggregate) => {
+        Op::Aggregate(aggregate) if aggregate.resumes.is_none() => {
             let (used, before): (HashSet<&FieldId>, _) = (node.fields.iter().collect(), aggregate.calls.len());
             let is_partial = aggregate.phase == Phase::Partial;
             aggregate.calls.retain(|call| used.contains(if is_partial { &call.partial[0] } else { &call.output }));

@@ -24,13 +24,15 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 
 /// Puts a partial aggregate before the exchange that feeds the aggregate at `id`, if it has one of its own.
 pub fn split(plan: &mut Plan, id: NodeId) -> bool {
-    let Op::Aggregate(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch, .. }) = &plan[id].op else {
+    let Op::Aggregate(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch | Scope::Global, .. }) =
+        &plan[id].op
+    else {
         return false;
     };
     let Some(exchange) = plan.exchange_by(id, &whole.keys) else { return false };
     let mut whole = whole.clone();
     name_partial_results(&mut whole.calls, &mut plan.fields);
-    let partial = Aggregate { phase: Phase::Partial, ..whole.clone() };
+    let partial = Aggregate { phase: Phase::Partial, resumes: None, ..whole.clone() };
     let (fields, partitions) = (partial.outputs(), plan[plan.input(exchange)].partitions);
     plan[exchange].fields = fields.clone();
     plan[id].op = Op::Aggregate(Aggregate { phase: Phase::Final, ..whole });

@@ -27,13 +27,17 @@ impl Operator for InOrder<'_> {
 
     fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
         let Waiting::Morsel(Morsel { partition, rows }) = waiting else { unreachable!("a reducer waits with morsels") };
-        self.tables.lock().entry(partition).or_insert_with(|| self.recipe.table(out.place(partition))).add_rows(&rows)
+        self.tables
+            .lock()
+            .entry(partition)
+            .or_insert_with(|| self.recipe.final_table(out.place(partition)))
+            .add_rows(&rows)
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
         let (mut tables, aggregate) = (std::mem::take(&mut *self.tables.lock()), self.recipe.aggregate);
         for partition in answering_partitions(&aggregate.keys, aggregate.scope, driver) {
-            tables.entry(partition).or_insert_with(|| self.recipe.table(driver.place(partition)));
+            tables.entry(partition).or_insert_with(|| self.recipe.final_table(driver.place(partition)));
         }
         driver.run(tables.into_iter(), |(partition, table), out| {
             out.send(partition, table.into_results()?.select(&self.recipe.output))

@@ -34,7 +34,7 @@ struct Shard {
 
 impl Shard {
     fn merge(&mut self, recipe: &Recipe, place: Place) -> Result {
-        let table = self.table.get_or_insert_with(|| recipe.table(place));
+        let table = self.table.get_or_insert_with(|| recipe.final_table(place));
         self.waiting_rows = 0;
         self.waiting.drain(..).try_for_each(|rows| table.add_partials(&rows))
     }

@@ -2,11 +2,12 @@
 //!
 //! Combiners take two steps: `partial` aggregates on each worker, and `merging` brings the partial results together.
 //! A split aggregate has an exchange between the two, and one that is not split does both. With a reducer, `in_order`
-//! folds the rows one morsel at a time.
+//! folds the rows one morsel at a time. In a `persistent_aggregate`, `stored` starts each group from the state.
 
 mod in_order;
 mod merging;
 mod partial;
+mod stored;
 mod table;
 
 use std::ops::Range;
@@ -37,6 +38,7 @@ pub fn answering_partitions(keys: &[FieldId], scope: Scope, driver: &Driver) -> 
     match scope {
         _ if !keys.is_empty() => 0..0,
         Scope::Batch => of_batch..of_batch + 1,
+        Scope::Global => 0..1,
         Scope::Partition => 0..place.partitions,
     }
 }

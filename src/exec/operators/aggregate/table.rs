@@ -1,7 +1,13 @@
 //! Groups with their accumulators.
 
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array};
+
+use super::stored::Stored;
 use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
+use crate::compute::select;
 use crate::data::{Rows, Type};
 use crate::diagnostic::Diagnostic;
 use crate::eval::{AccumulatorMaker, Place, accumulator_maker};
@@ -20,6 +26,7 @@ pub struct Recipe<'a> {
     key_types: Vec<Type>,
     makers: Vec<AccumulatorMaker>,
     partial_widths: Vec<usize>,
+    stored: Option<Arc<Stored>>,
 }
 
 impl<'a> Recipe<'a> {
@@ -36,6 +43,7 @@ impl<'a> Recipe<'a> {
                 .map(|call| accumulator_maker(&call.function, fields.types(&call.arguments)))
                 .collect(),
             partial_widths: aggregate.calls.iter().map(|call| call.partial_parts(fields).len()).collect(),
+            stored: aggregate.resumes.as_ref().map(|resume| Arc::new(Stored::new(site, resume, &aggregate.calls))),
         }
     }
 
@@ -52,14 +60,25 @@ impl<'a> Recipe<'a> {
             key_width: self.key_types.len(),
             calls: calls.map(running).collect(),
             ids: Vec::new(),
+            resuming: None,
         }
+    }
+
+    /// The one table that gives its groups' results, and so the one in which they go on from a state.
+    pub fn final_table(&self, place: Place) -> Table {
+        let resuming = self.stored.clone().map(|stored| {
+            let spare = |(call, maker): (usize, &AccumulatorMaker)| stored.hides(call).then(|| maker(place));
+            Resuming { spares: self.makers.iter().enumerate().map(spare).collect(), stored, groups: 0 }
+        });
+        Table { resuming, ..self.table(place) }
     }
 
     /// Each row as a partial result of its own, with no look-up.
     pub fn ungrouped_partial(&self, rows: &Rows, place: Place) -> Result<Rows> {
         let mut table = self.table(place);
         table.ids.extend(0..rows.len as u32);
-        table.feed(rows, rows.len, false)?;
+        let groups = Groups { ids: &table.ids, count: rows.len };
+        feed(&mut table.calls, groups, &rows.columns[self.key_types.len()..], false)?;
         table.finish(rows.columns[..self.key_types.len()].to_vec(), rows.len, |accumulator, count| {
             accumulator.partial(count)
         })
@@ -71,6 +90,15 @@ pub struct Table {
     key_width: usize,
     calls: Vec<Running>,
     ids: Vec<u32>,
+    resuming: Option<Resuming>,
+}
+
+struct Resuming {
+    stored: Arc<Stored>,
+    /// How many groups have been looked up in the state.
+    groups: usize,
+    /// Giving a partial result spends an accumulator, so a call that gives its result too needs a second one.
+    spares: Vec<Option<Box<dyn Accumulator>>>,
 }
 
 struct Running {
@@ -80,7 +108,18 @@ struct Running {
     span: crate::diagnostic::Span,
 }
 
-type Columns = Vec<arrow::array::ArrayRef>;
+type Columns = Vec<ArrayRef>;
+
+/// `columns` holds each call's arguments, or its partial results, in turn.
+fn feed(calls: &mut [Running], groups: Groups, mut columns: &[ArrayRef], are_partial: bool) -> Result {
+    for call in calls {
+        let own;
+        (own, columns) = columns.split_at(if are_partial { call.partial_width } else { call.arguments });
+        let fed = if are_partial { call.accumulator.merge(groups, own) } else { call.accumulator.update(groups, own) };
+        fed.map_err(|error| error.or_at(call.span))?;
+    }
+    Ok(())
+}
 
 impl Table {
     pub fn group_count(&self) -> usize {
@@ -88,25 +127,34 @@ impl Table {
     }
 
     pub fn add_rows(&mut self, rows: &Rows) -> Result {
-        self.groups.assign(&rows.columns[..self.key_width], rows.len, &mut self.ids);
-        self.feed(rows, self.groups.len(), false)
+        self.add(rows, false)
     }
 
     pub fn add_partials(&mut self, rows: &Rows) -> Result {
-        self.groups.assign(&rows.columns[..self.key_width], rows.len, &mut self.ids);
-        self.feed(rows, self.groups.len(), true)
+        self.add(rows, true)
     }
 
-    fn feed(&mut self, rows: &Rows, count: usize, are_partial: bool) -> Result {
-        let (groups, mut rest) = (Groups { ids: &self.ids, count }, &rows.columns[self.key_width..]);
-        for call in &mut self.calls {
-            let own;
-            (own, rest) = rest.split_at(if are_partial { call.partial_width } else { call.arguments });
-            let fed =
-                if are_partial { call.accumulator.merge(groups, own) } else { call.accumulator.update(groups, own) };
-            fed.map_err(|error| error.or_at(call.span))?;
+    fn add(&mut self, rows: &Rows, are_partial: bool) -> Result {
+        let (keys, rest) = rows.columns.split_at(self.key_width);
+        self.groups.assign(keys, rows.len, &mut self.ids);
+        self.resume_new_groups(keys)?;
+        feed(&mut self.calls, Groups { ids: &self.ids, count: self.groups.len() }, rest, are_partial)
+    }
+
+    /// Starts the groups that these keys have just made from what the state holds for them.
+    fn resume_new_groups(&mut self, keys: &[ArrayRef]) -> Result {
+        let count = self.groups.len();
+        let Some(resuming) = self.resuming.as_mut().filter(|resuming| resuming.groups < count) else { return Ok(()) };
+        let first = std::mem::replace(&mut resuming.groups, count);
+        let mut rows = Vec::with_capacity(count - first);
+        for (row, &id) in (0u32..).zip(&self.ids) {
+            rows.extend((id as usize == first + rows.len()).then_some(row));
         }
-        Ok(())
+        let rows = UInt32Array::from(rows);
+        let keys = Rows::new(keys.iter().map(|key| select::take(key, &rows)).collect(), count - first);
+        let (mut ids, partials) = resuming.stored.partials(&keys)?;
+        ids.iter_mut().for_each(|id| *id += first as u32);
+        feed(&mut self.calls, Groups { ids: &ids, count }, &partials, true)
     }
 
     pub fn into_partial(self) -> Result<Rows> {
@@ -114,9 +162,28 @@ impl Table {
         self.finish(keys, count, |accumulator, count| accumulator.partial(count))
     }
 
-    pub fn into_results(self) -> Result<Rows> {
-        let (keys, count) = (self.groups.keys(), self.groups.len());
-        self.finish(keys, count, |accumulator, count| Ok(vec![accumulator.finish(count)?]))
+    /// The keys, the results, and then the partial results that a state keeps hidden.
+    pub fn into_results(mut self) -> Result<Rows> {
+        // With no keys there is a group before any row comes.
+        self.resume_new_groups(&[])?;
+        let (keys, count, hidden) = (self.groups.keys(), self.groups.len(), self.copy_hidden_partials()?);
+        let mut rows = self.finish(keys, count, |accumulator, count| Ok(vec![accumulator.finish(count)?]))?;
+        rows.columns.extend(hidden);
+        Ok(rows)
+    }
+
+    fn copy_hidden_partials(&mut self) -> Result<Columns> {
+        let Some(resuming) = self.resuming.take() else { return Ok(Vec::new()) };
+        let (count, mut hidden) = (self.groups.len(), Vec::new());
+        let ids: Vec<u32> = (0..count as u32).collect();
+        for (call, spare) in self.calls.iter_mut().zip(resuming.spares) {
+            let Some(spare) = spare else { continue };
+            let partial = std::mem::replace(&mut call.accumulator, spare).partial(count);
+            let partial = partial.map_err(|error| error.or_at(call.span))?;
+            feed(std::slice::from_mut(call), Groups { ids: &ids, count }, &partial, true)?;
+            hidden.extend(partial);
+        }
+        Ok(hidden)
     }
 
     fn finish(

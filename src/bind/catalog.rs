@@ -1,0 +1,47 @@
+//! What the binder needs to know of the world outside the program.
+
+use super::BindError;
+use crate::plan::endpoint::{FileSource, SourceField, Tracking};
+use crate::plan::state::{Checkpoint, State, StateSchema};
+
+pub trait Catalog {
+    fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError>;
+
+    /// Opens a source that is followed, or whose progress a checkpoint keeps under a key.
+    fn open_tracked(
+        &mut self,
+        source: &FileSource,
+        tracking: &Tracking,
+        kept: Option<(&Checkpoint, &str)>,
+    ) -> Result<OpenedFiles, BindError>;
+
+    /// The key of a source's progress. `all` names the program's sources.
+    fn progress_key(&mut self, checkpoint: &Checkpoint, source: NamedSource, all: &[&str])
+    -> Result<String, BindError>;
+
+    /// `None` if the state is not stored yet.
+    fn stored_schema(&self, checkpoint: Option<&Checkpoint>, state: &State) -> Result<Option<StateSchema>, BindError>;
+
+    /// Whether writing to this path would replace or feed a source that has been opened.
+    fn is_input(&self, path: &str) -> bool;
+
+    /// Whether two paths name one file, which need not exist.
+    fn is_same_file(&self, a: &str, b: &str) -> bool;
+}
+
+pub struct OpenedFiles {
+    /// The number by which the plan names them.
+    pub input: usize,
+    pub fields: Vec<SourceField>,
+    pub estimated_rows: Option<u64>,
+}
+
+/// What a checkpoint knows a source by. It is stored.
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct NamedSource {
+    /// The empty text if it has none.
+    pub name: String,
+    /// The word that it is written with, such as `csv`.
+    pub kind: String,
+    pub label: String,
+}

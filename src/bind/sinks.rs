@@ -1,0 +1,74 @@
+//! Binds sinks, and keeps them apart from each other and from the sources.
+
+use super::Binder;
+use super::options::{checked, unknown};
+use super::row::Row;
+use crate::data::Type;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::Destination;
+use crate::plan::endpoint::{FileFormat, FileSink, STANDARD_STREAM, Sink};
+use crate::syntax::ast::Endpoint;
+
+pub fn sink_is_input(path: &str, span: Span) -> Diagnostic {
+    Diagnostic::at(span, format!("\"{path}\" is both an input and an output of this program"))
+        .help("write to another path")
+}
+
+impl Binder<'_> {
+    pub fn bind_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
+        let name = endpoint.name.text.as_str();
+        let format = match (name, FileFormat::named(name)) {
+            (_, Some(format)) => format,
+            ("stdout", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Stdout),
+            ("discard", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Discard),
+            _ => {
+                let known = [&FileFormat::ALL.map(FileFormat::name)[..], &["stdout", "discard"]].concat();
+                return Err(unknown(&endpoint.name, format!("there is no sink `{name}`"), &known));
+            }
+        };
+        let options: &[&str] = if format == FileFormat::Csv { &["spreadsheet"] } else { &[] };
+        let path = self.bind_text(&checked(endpoint, 1..=1, options)?.positional[0], "a path")?;
+        let file = FileSink { format, path, spreadsheet: self.flag_option(endpoint, "spreadsheet")?.unwrap_or(false) };
+        if format == FileFormat::Lines && self.plan.fields.types(row.ids()) != [Type::String] {
+            return Err(Diagnostic::at(endpoint.span, "`lines` writes rows that have exactly one field, a string")
+                .help("put `map line = string(…)` before it"));
+        }
+        if self.checkpoint.is_some() && !format.is_text() && !file.is_directory() && file.path != STANDARD_STREAM {
+            let message =
+                format!("with a checkpoint, `{name}` must write to a directory, since its files cannot be appended to");
+            return Err(Diagnostic::at(endpoint.span, message).help("end the path with `/`"));
+        }
+        Ok(Sink::File(file))
+    }
+
+    /// Where the sink that writes this path is, if there is one.
+    pub fn sink_at(&self, path: &str) -> Option<Span> {
+        let writes_it = |it: &Destination| matches!(it.sink, Sink::File(file) if file.path != STANDARD_STREAM && self.catalog.is_same_file(&file.path, path));
+        self.plan.destinations().find(writes_it).map(|it| self.plan[it.node].span)
+    }
+
+    pub fn check_sink_is_free(&self, sink: &Sink, span: Span) -> Result<(), Diagnostic> {
+        if sink.prints()
+            && let Some(first) = self.plan.destinations().find(|other| other.sink.prints())
+        {
+            return Err(Diagnostic::at(span, "only one pipeline may print to standard output")
+                .related(self.plan[first.node].span, "this one prints too")
+                .help("end one of them with `| into csv(\"file.csv\")`"));
+        }
+        match if let Sink::File(file) = sink { self.sink_at(&file.path) } else { None } {
+            Some(first) => {
+                Err(Diagnostic::at(span, "two pipelines write to this path").related(first, "the other one"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_sinks_are_not_inputs(&self) -> Result<(), Diagnostic> {
+        self.plan.destinations().try_for_each(|Destination { node, sink, .. }| match sink {
+            Sink::File(file) if self.catalog.is_input(&file.path) => {
+                Err(sink_is_input(&file.path, self.plan[node].span))
+            }
+            _ => Ok(()),
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! `trq reset`.
+
+use clap::Args;
+
+use super::program::{ProgramArguments, Text};
+use super::report;
+use crate::diagnostic::{Diagnostic, name_list};
+use crate::runtime::{Error, Stores};
+use crate::secrets::hide;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    pub program: ProgramArguments,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub fn reset(arguments: &Arguments, text: &Text) -> Result<(), Error> {
+    let stores = Stores::of(&*arguments.program.parse(text)?)?;
+    let Some(checkpoint) = &stores.checkpoint else {
+        report::note("the program has no checkpoint, so there is nothing to delete");
+        return Ok(());
+    };
+    let states = match &stores.states[..] {
+        [] => String::new(),
+        states => format!(" with its states ({})", name_list(states.iter().map(|state| state.name.as_str()))),
+    };
+    let what = format!("the checkpoint {checkpoint}{states}");
+    if !arguments.yes && !is_confirmed(&hide(&format!("Delete {what}?"))) {
+        return Err(Error::Data(Diagnostic::new("nothing was deleted").help("answer `y`, or add --yes")));
+    }
+    stores.reset()?;
+    report::note(&format!("deleted {what}; files that it wrote are left, and must be moved before the next run"));
+    Ok(())
+}
+
+fn is_confirmed(question: &str) -> bool {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).is_ok() && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}

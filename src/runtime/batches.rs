@@ -1,0 +1,126 @@
+//! The loop of a run: a batch when there are rows, a commit after it, and a wait when a followed source has none.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::{Control, Error};
+use crate::diagnostic::counted;
+use crate::exec::{Executor, News};
+use crate::io::read::ProgressChanges;
+use crate::serve::Metrics;
+use crate::state::Ledger;
+
+pub struct Batches<'a> {
+    pub executor: &'a Executor<'a>,
+    /// A run that keeps nothing from batch to batch has none.
+    pub ledger: Option<&'a Ledger>,
+    pub control: &'a Control,
+    pub metrics: &'a Mutex<Metrics>,
+    pub notify: &'a dyn Fn(&str),
+    pub has_checkpoint: bool,
+    pub drains: bool,
+    /// Whether a batch shows rows before it commits. A crash may repeat one such batch, and no more.
+    pub shows_rows: bool,
+    /// What goes into the next commit, beside what the sources tell.
+    pub unsaved: BTreeMap<String, ProgressChanges>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    InputEnded,
+    Stopped,
+}
+
+impl Batches<'_> {
+    /// Every batch that succeeded is committed when this returns, also if a later one failed.
+    pub fn run(mut self) -> Result<Ending, Error> {
+        let ending = self.run_until_the_end();
+        let flushed = self.flush();
+        let metrics = self.metrics.lock().clone();
+        if flushed.is_ok() {
+            self.tell_of_rows_set_aside(metrics.late_rows, metrics.rejected_rows, " in all");
+        }
+        let ending = flushed.and(ending)?;
+        if metrics.batches == 0 && ending == Ending::InputEnded && self.has_checkpoint {
+            (self.notify)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
+        }
+        Ok(ending)
+    }
+
+    fn run_until_the_end(&mut self) -> Result<Ending, Error> {
+        let mut txid = self.ledger.map_or(0, Ledger::committed_txid);
+        self.metrics.lock().txid = txid;
+        while !self.control.is_stopping() {
+            let has_rows = self.executor.next_batch()?;
+            let news = self.hear();
+            let may_flush = !news.is_followed && (self.drains || !self.has_checkpoint);
+            // An input with no rows still gives one batch, unless more of it may come.
+            let is_only_batch = txid == 0 && !self.has_checkpoint && !news.is_followed;
+            let is_due = news.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if has_rows || is_only_batch || is_due || (may_flush && news.has_open_windows) {
+                txid += 1;
+                self.run_batch(txid, may_flush)?;
+                continue;
+            }
+            self.save_progress()?;
+            if !news.is_followed {
+                return Ok(Ending::InputEnded);
+            }
+            // A commit that fails must not go unnoticed until the next row comes.
+            self.flush()?;
+            self.control.wait(news.deadline);
+        }
+        Ok(Ending::Stopped)
+    }
+
+    fn run_batch(&mut self, txid: u64, may_flush: bool) -> Result<(), Error> {
+        if self.shows_rows && self.has_checkpoint {
+            self.flush()?;
+        }
+        let start = Instant::now();
+        self.executor.run_batch(txid, may_flush)?;
+        let news = self.hear();
+        if news.is_followed {
+            self.tell_of_rows_set_aside(news.late_rows, news.rejected_rows, &format!(" in batch {txid}"));
+        }
+        self.ledger.map_or(Ok(()), |ledger| ledger.commit(txid, std::mem::take(&mut self.unsaved)))?;
+        let metrics = &mut *self.metrics.lock();
+        (metrics.txid, metrics.batches) = (txid, metrics.batches + 1);
+        metrics.batch_time += start.elapsed();
+        Ok(())
+    }
+
+    /// Takes in what the operators have to say, and gives the rest of it.
+    fn hear(&mut self) -> News {
+        let mut news = self.executor.news();
+        news.notices.drain(..).for_each(|notice| (self.notify)(&notice));
+        for (key, changes) in std::mem::take(&mut news.progress) {
+            self.unsaved.entry(key).or_default().extend(changes);
+        }
+        let metrics = &mut *self.metrics.lock();
+        metrics.rows += news.rows;
+        metrics.late_rows += news.late_rows;
+        metrics.rejected_rows += news.rejected_rows;
+        metrics.backlogs = std::mem::take(&mut news.backlogs);
+        news
+    }
+
+    fn tell_of_rows_set_aside(&self, late: u64, rejected: u64, when: &str) {
+        for (count, noun) in [(late, "late row"), (rejected, "rejected row")] {
+            if count > 0 {
+                (self.notify)(&format!("{}{when}", counted(count as usize, noun)));
+            }
+        }
+    }
+
+    fn save_progress(&mut self) -> Result<(), Error> {
+        let ledger = self.ledger.filter(|_| self.has_checkpoint && !self.unsaved.is_empty());
+        Ok(ledger.map_or(Ok(()), |ledger| ledger.save_progress(std::mem::take(&mut self.unsaved)))?)
+    }
+
+    fn flush(&self) -> Result<(), Error> {
+        Ok(self.ledger.map_or(Ok(()), Ledger::flush)?)
+    }
+}

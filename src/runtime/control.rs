@@ -1,0 +1,40 @@
+//! Lets other threads wake a run that waits, and ask it to stop.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex};
+
+#[derive(Default)]
+pub struct Control {
+    is_woken: Mutex<bool>,
+    woken: Condvar,
+    is_stopping: AtomicBool,
+}
+
+impl Control {
+    pub fn wake(&self) {
+        *self.is_woken.lock() = true;
+        self.woken.notify_all();
+    }
+
+    /// The run finishes the batch in hand, and starts no other.
+    pub fn stop(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.wake();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    /// Returns at once if it was woken since the last wait.
+    pub fn wait(&self, until: Option<Instant>) {
+        let mut is_woken = self.is_woken.lock();
+        match until {
+            Some(until) => _ = self.woken.wait_while_until(&mut is_woken, |is_woken| !*is_woken, until),
+            None => self.woken.wait_while(&mut is_woken, |is_woken| !*is_woken),
+        }
+        *is_woken = false;
+    }
+}

@@ -1,0 +1,95 @@
+//! A program that is compiled against its real sources and stores.
+
+use std::sync::Arc;
+
+use super::Error;
+use super::catalog::World;
+use crate::bind::{self, Bound, Parsed, Query, Table};
+use crate::diagnostic::Diagnostic;
+use crate::io::read::Opened;
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::state::Checkpoint;
+use crate::plan::{Op, Plan, positions};
+use crate::{lower, optimize, syntax};
+
+use super::source_keys::SourceKeys;
+
+pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
+    Ok(Arc::new(Parsed { statements: syntax::parse(text).map_err(Error::Program)?, params: params.to_vec() }))
+}
+
+/// The rules that may fire.
+#[derive(Clone)]
+pub struct Rules(Vec<&'static str>);
+
+impl Rules {
+    pub fn matching(is_enabled: impl Fn(&str) -> bool) -> Rules {
+        Rules(optimize::rule_names().into_iter().filter(|rule| is_enabled(rule)).collect())
+    }
+
+    pub fn physical(&self, logical: Plan) -> PhysicalPlan {
+        self.physical_traced(logical, &mut |_, _| {})
+    }
+
+    pub fn physical_traced(&self, mut plan: Plan, fired: &mut dyn FnMut(&'static str, &Plan)) -> PhysicalPlan {
+        optimize::optimize(&mut plan, &|rule| self.0.contains(&rule), fired);
+        lower::lower(plan)
+    }
+}
+
+/// A program whose names and types are checked, with the sources that it has opened.
+pub struct Program {
+    pub parsed: Arc<Parsed>,
+    pub logical: Plan,
+    pub checkpoint: Option<Checkpoint>,
+    pub tables: Vec<Table>,
+    pub queries: Vec<Query>,
+    pub warnings: Vec<Diagnostic>,
+    pub(super) inputs: Vec<Opened>,
+    pub(super) source_keys: SourceKeys,
+}
+
+impl Program {
+    pub fn compile(parsed: &Arc<Parsed>) -> Result<Program, Error> {
+        let mut world = World::default();
+        Program::of(parsed, bind::bind(parsed, &mut world)?, world)
+    }
+
+    /// Only the states and tables that one query needs.
+    pub(super) fn compile_for_query(parsed: &Arc<Parsed>, query: &str) -> Result<Program, Error> {
+        let mut world = World::default();
+        Program::of(parsed, bind::bind_for_query(parsed, query, &mut world)?, world)
+    }
+
+    fn of(parsed: &Arc<Parsed>, bound: Bound, world: World) -> Result<Program, Error> {
+        let Bound { plan: logical, checkpoint, tables, queries, warnings } = bound;
+        tables.iter().map(|table| &table.plan).chain([&logical]).try_for_each(check_needed_fields_are_readable)?;
+        let World { inputs, source_keys } = world;
+        Ok(Program { parsed: parsed.clone(), logical, checkpoint, tables, queries, warnings, inputs, source_keys })
+    }
+
+    /// Whether it commits batch by batch, and so has a whole answer after each.
+    pub fn is_live(&self) -> bool {
+        self.checkpoint.is_some() || self.logical.sources().any(|source| source.is_followed)
+    }
+}
+
+/// Whether a field is needed is judged as the optimizer would, so that turning it off adds no error.
+pub(super) fn check_needed_fields_are_readable(plan: &Plan) -> Result<(), Error> {
+    let has_unreadable = |&id: &_| matches!(&plan[id].op, Op::Scan(scan) if scan.source.fields.iter().any(|field| field.unreadable.is_some()));
+    let scans: Vec<_> = plan.upstream_first().into_iter().filter(has_unreadable).collect();
+    if scans.is_empty() {
+        return Ok(());
+    }
+    let pruned = optimize::needed_fields_only(plan);
+    for node in scans.into_iter().map(|id| &pruned[id]) {
+        let Op::Scan(scan) = &node.op else { continue };
+        for needed in positions(&scan.offered, &node.fields).into_iter().map(|position| &scan.source.fields[position]) {
+            if let Some(reason) = &needed.unreadable {
+                let message = format!("the field `{}` cannot be read: {reason}", needed.field.name);
+                return Err(Error::Data(Diagnostic::at(node.span, message)));
+            }
+        }
+    }
+    Ok(())
+}

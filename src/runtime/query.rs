@@ -1,0 +1,134 @@
+//! Runs the plans that are one batch and outside the checkpoint: those of queries and tables.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::catalog::World;
+use super::program::check_needed_fields_are_readable;
+use super::run::peek_on_stderr;
+use super::{Error, Program, Rules};
+use crate::bind::{self, Parsed, Table};
+use crate::data::Field;
+use crate::diagnostic::Diagnostic;
+use crate::exec::{Endpoints, Executor, News, Settings};
+use crate::io::read::Opened;
+use crate::io::write::{self, StdoutFormat, Writer};
+use crate::plan::NodeId;
+use crate::plan::endpoint::Sink;
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::state::{Role, State, StoreAddress};
+use crate::state::{Snapshot, StateAccess, committed};
+
+/// A query's name, and its arguments as text.
+pub struct Request {
+    pub query: String,
+    pub arguments: Vec<String>,
+}
+
+/// The plan that answers one request, with the files that it has opened.
+pub struct Prepared {
+    physical: PhysicalPlan,
+    inputs: Vec<Opened>,
+}
+
+impl Prepared {
+    pub fn new(
+        parsed: &Parsed,
+        states: &[State],
+        query: &str,
+        arguments: &[String],
+        rules: &Rules,
+    ) -> Result<Prepared, Error> {
+        let mut world = World::default();
+        let plan = bind::bind_request(parsed, states, query, arguments, &mut world)?;
+        check_needed_fields_are_readable(&plan)?;
+        Ok(Prepared { physical: rules.physical(plan), inputs: world.inputs })
+    }
+
+    pub fn fields(&self) -> Vec<Field> {
+        let plan = &self.physical.plan;
+        plan.fields.list(&plan[plan.sinks[0]].fields)
+    }
+
+    pub fn run(&self, snapshot: &Snapshot, writer: Box<dyn Writer>, settings: Settings) -> Result<(), Error> {
+        let writers = HashMap::from([(self.physical.plan.sinks[0], writer)]);
+        run_once(&self.physical, &self.inputs, &snapshot.states, &writers, snapshot.txid, settings)?;
+        Ok(writers.values().try_for_each(|writer| writer.finish().and_then(|()| writer.publish()))?)
+    }
+}
+
+fn run_once(
+    physical: &PhysicalPlan,
+    inputs: &[Opened],
+    states: &[Arc<dyn StateAccess>],
+    writers: &HashMap<NodeId, Box<dyn Writer>>,
+    txid: u64,
+    settings: Settings,
+) -> Result<News, Error> {
+    let resume = &|_: Option<&str>| unreachable!("a query or a table tracks no source");
+    let executor =
+        Executor::new(physical, &Endpoints { inputs, resume, states, writers, peeks: &peek_on_stderr }, settings)?;
+    executor.next_batch()?;
+    executor.run_batch(txid, true)?;
+    Ok(executor.news())
+}
+
+pub fn fill_table(
+    program: &Program,
+    table: &Table,
+    rules: &Rules,
+    states: &[Arc<dyn StateAccess>],
+    settings: Settings,
+    notify: &dyn Fn(&str),
+) -> Result<(), Error> {
+    let physical = rules.physical(table.plan.clone());
+    let outputs = super::outputs::Outputs::discarding(&physical.plan)?;
+    let news = run_once(&physical, &program.inputs, states, &outputs.writers, 0, settings)?;
+    news.notices.iter().for_each(|notice| notify(notice));
+    Ok(())
+}
+
+/// Refuses a wrong request before the run. The files that it reads may be the run's own, and not there yet.
+pub fn check_request(program: &Program, Request { query, arguments }: &Request) -> Result<(), Error> {
+    match bind::bind_request(&program.parsed, &program.logical.states, query, arguments, &mut World::default()) {
+        Err(bind::BindError::Program(errors)) => Err(Error::Program(errors)),
+        _ => Ok(()),
+    }
+}
+
+pub fn print_answer(
+    program: &Program,
+    request: &Request,
+    rules: &Rules,
+    snapshot: &Snapshot,
+    format: StdoutFormat,
+) -> Result<(), Error> {
+    let prepared = Prepared::new(&program.parsed, &program.logical.states, &request.query, &request.arguments, rules)?;
+    prepared.run(snapshot, write::open(&Sink::Stdout, &prepared.fields(), format)?, Settings::default())
+}
+
+/// Answers from what is committed, whether or not another process is running the program.
+pub fn answer_from_store(
+    parsed: &Arc<Parsed>,
+    request: &Request,
+    rules: &Rules,
+    format: StdoutFormat,
+    warn: &dyn Fn(&Diagnostic),
+) -> Result<(), Error> {
+    let program = Program::compile_for_query(parsed, &request.query)?;
+    check_request(&program, request)?;
+    let states = &program.logical.states;
+    let is_lost = |state: &&State| state.role == Role::Written && state.store == StoreAddress::Memory;
+    if let Some(state) = states.iter().find(is_lost).filter(|_| program.checkpoint.is_none()) {
+        let warning = Diagnostic::new(format!(
+            "`{}` is in memory and has no checkpoint, so it is empty outside a run",
+            state.name
+        ));
+        warn(&warning.help(format!("ask at the end of one: trq run PROGRAM --query {}", request.query)));
+    }
+    let snapshot = committed::snapshot(program.checkpoint.as_ref(), states)?;
+    for table in &program.tables {
+        fill_table(&program, table, rules, &snapshot.states, Settings::default(), &|_| {})?;
+    }
+    print_answer(&program, request, rules, &snapshot, format)
+}

@@ -1,0 +1,190 @@
+//! Runs a program: opens its sinks and its ledger, fills its tables, starts its server, and runs its batches.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::batches::{Batches, Ending};
+use super::outputs::Outputs;
+use super::query::{self, Request};
+use super::service::LiveQueries;
+use super::source_keys::LIST_KEY;
+use super::{Control, Error, Program, Rules};
+use crate::exec::{Endpoints, Executor, Peeks, Settings};
+use crate::io::IoError;
+use crate::io::read::{Progress, Resume};
+use crate::io::write::{StdoutFormat, Writer};
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::Profile;
+use crate::plan::state::{Role, State, StoreAddress};
+use crate::plan::{NodeId, Op, Plan};
+use crate::serve::{Listener, Metrics};
+use crate::state::Ledger;
+
+pub struct RunOptions<'a> {
+    pub rules: Rules,
+    pub format: StdoutFormat,
+    pub settings: Settings,
+    pub drains: bool,
+    pub accepts_change: bool,
+    /// Answered after the run, in place of the pipeline that prints.
+    pub query: Option<Request>,
+    pub listener: Option<Listener>,
+    pub control: Arc<Control>,
+    /// Tells the user what is no error.
+    pub notify: &'a dyn Fn(&str),
+}
+
+pub fn run(program: &Program, options: RunOptions) -> Result<(), Error> {
+    let RunOptions { rules, format, settings, drains, accepts_change, query, listener, control, notify } = options;
+    query.as_ref().map_or(Ok(()), |request| query::check_request(program, request))?;
+    let physical = rules.physical(program.logical.clone());
+    let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
+    let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(format))?;
+    let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
+    let open =
+        || Ledger::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change).map(Arc::new);
+    let ledger = keeps_something.then(open).transpose()?;
+    let session = Session {
+        program,
+        ledger: ledger.as_deref(),
+        control,
+        metrics: Arc::default(),
+        notify,
+        peeks: &peek_on_stderr,
+        settings,
+        has_checkpoint: checkpoint.is_some(),
+        drains,
+        accepts_change,
+    };
+    session.fill_tables(&rules)?;
+    let serves = listener.is_some();
+    if let Some((listener, ledger)) = listener.zip(ledger.clone()) {
+        let address = listener.address();
+        let service = LiveQueries::new(program, rules.clone(), ledger, session.metrics.clone());
+        let failed = |source| IoError::System { action: "serve on", path: address.to_string(), source };
+        listener.serve(Arc::new(service)).map_err(failed)?;
+        notify(&format!("serving on http://{address}"));
+    }
+    let (ending, _) = session.run_batches(&physical, &outputs.writers)?;
+    if ending == Ending::Stopped && !program.is_live() {
+        return Ok(());
+    }
+    outputs.publish()?;
+    if let Some((request, ledger)) = query.zip(ledger.as_ref()) {
+        query::print_answer(program, &request, &rules, &ledger.snapshot()?, format)?;
+    }
+    while serves && !session.control.is_stopping() {
+        session.control.wait(None);
+    }
+    Ok(())
+}
+
+/// Runs the plan from the start of its input, discarding all that it writes, and gives what was measured.
+pub fn analyze(program: &Program, physical: &PhysicalPlan, rules: &Rules) -> Result<Profile, Error> {
+    let settings = Settings { measures: true, ..Settings::default() };
+    rehearse(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings)
+}
+
+/// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
+pub fn rehearse(
+    program: &Program,
+    physical: &PhysicalPlan,
+    rules: &Rules,
+    writers: &HashMap<NodeId, Box<dyn Writer>>,
+    peeks: Peeks,
+    settings: Settings,
+) -> Result<Profile, Error> {
+    let in_memory = |state: &State| match state.role {
+        Role::Read => state.clone(),
+        _ => State { store: StoreAddress::Memory, ..state.clone() },
+    };
+    let states: Vec<State> = physical.plan.states.iter().map(in_memory).collect();
+    let ledger = (!states.is_empty()).then(|| Ledger::open(None, &states, Vec::new(), false)).transpose()?;
+    let session = Session {
+        program,
+        ledger: ledger.as_ref(),
+        control: Arc::default(),
+        metrics: Arc::default(),
+        notify: &|_| {},
+        peeks,
+        settings,
+        has_checkpoint: false,
+        drains: true,
+        accepts_change: false,
+    };
+    session.fill_tables(rules)?;
+    Ok(session.run_batches(physical, writers)?.1)
+}
+
+/// What the tables and the batches of one run share.
+struct Session<'a> {
+    program: &'a Program,
+    ledger: Option<&'a Ledger>,
+    control: Arc<Control>,
+    metrics: Arc<Mutex<Metrics>>,
+    notify: &'a dyn Fn(&str),
+    peeks: Peeks<'a>,
+    settings: Settings,
+    has_checkpoint: bool,
+    drains: bool,
+    accepts_change: bool,
+}
+
+impl Session<'_> {
+    fn fill_tables(&self, rules: &Rules) -> Result<(), Error> {
+        let Some(ledger) = self.ledger else { return Ok(()) };
+        for table in &self.program.tables {
+            query::fill_table(self.program, table, rules, &ledger.states(), self.settings, self.notify)?;
+            ledger.seal_tables();
+        }
+        Ok(())
+    }
+
+    fn resume(&self, key: Option<&str>) -> Resume {
+        let kept = self.ledger.zip(key).filter(|_| self.has_checkpoint);
+        let control = self.control.clone();
+        Resume {
+            progress: kept.map_or_else(Progress::new, |(ledger, key)| ledger.progress(key)),
+            drains: self.drains,
+            accepts_change: self.accepts_change,
+            wake: Arc::new(move || control.wake()),
+        }
+    }
+
+    fn run_batches(
+        &self,
+        physical: &PhysicalPlan,
+        writers: &HashMap<NodeId, Box<dyn Writer>>,
+    ) -> Result<(Ending, Profile), Error> {
+        let states = self.ledger.map_or_else(Vec::new, Ledger::states);
+        let (inputs, peeks) = (&self.program.inputs[..], self.peeks);
+        let endpoints = Endpoints { inputs, resume: &|key| self.resume(key), states: &states, writers, peeks };
+        let executor = Executor::new(physical, &endpoints, self.settings)?;
+        let new_sources = Some(self.program.source_keys.changes()).filter(|it| self.has_checkpoint && !it.is_empty());
+        let batches = Batches {
+            executor: &executor,
+            ledger: self.ledger,
+            control: &self.control,
+            metrics: &self.metrics,
+            notify: self.notify,
+            has_checkpoint: self.has_checkpoint,
+            drains: self.drains,
+            shows_rows: shows_rows(&physical.plan),
+            unsaved: new_sources.map(|changes| (LIST_KEY.to_owned(), changes)).into_iter().collect(),
+        };
+        Ok((batches.run()?, executor.profile()))
+    }
+}
+
+fn shows_rows(plan: &Plan) -> bool {
+    let peeks = |id: NodeId| plan[id].steps().iter().any(|step| matches!(step.op, Op::Peek { .. }));
+    plan.destinations().any(|destination| destination.sink.prints()) || plan.upstream_first().into_iter().any(peeks)
+}
+
+pub fn peek_on_stderr(lines: &[u8]) {
+    // Nobody may be listening, and that is no reason to stop the run.
+    let _ = std::io::stderr().write_all(lines);
+}

@@ -1,0 +1,60 @@
+//! Finds the key under which a checkpoint keeps each source's progress.
+//!
+//! A key is not simply the source's name: a lone source needs none, and must get one when a second is added. It would
+//! then be read again from its start. So the checkpoint lists its sources, and a source may take over one that is gone.
+
+use std::collections::BTreeMap;
+
+use crate::bind::NamedSource;
+use crate::io::read::{Progress, ProgressChanges};
+use crate::plan::state::Checkpoint;
+use crate::state::{StateError, committed};
+
+/// The list is stored as if it were the progress of a source with this key.
+pub const LIST_KEY: &str = "_trq_sources";
+
+#[derive(Default)]
+pub struct SourceKeys {
+    /// By key. It is read when it is first needed.
+    stored: Option<BTreeMap<String, NamedSource>>,
+    given: BTreeMap<String, NamedSource>,
+}
+
+impl SourceKeys {
+    pub fn key_of(&mut self, checkpoint: &Checkpoint, source: NamedSource, all: &[&str]) -> Result<String, StateError> {
+        let stored = match &self.stored {
+            Some(stored) => stored,
+            None => self.stored.insert(parse(committed::progress(checkpoint, LIST_KEY)?)?),
+        };
+        let free = || stored.iter().filter(|(key, it)| it.kind == source.kind && !self.given.contains_key(*key));
+        let gone = || free().filter(|(_, it)| !all.contains(&it.name.as_str()));
+        let is_alone = stored.len() == 1 && all.len() == 1;
+        let known = (free().find(|(_, it)| it.name == source.name))
+            .or_else(|| gone().find(|(_, it)| it.label == source.label))
+            .or_else(|| gone().find(|(_, it)| is_alone && (it.name.is_empty() || source.name.is_empty())));
+        let is_unused = |key: &String| !stored.contains_key(key) && !self.given.contains_key(key);
+        let unused = || (1..).map(|number: u64| number.to_string()).find(is_unused);
+        let key = known.map(|(key, _)| key.clone()).or_else(unused).expect("some number is unused");
+        self.given.insert(key.clone(), source);
+        Ok(key)
+    }
+
+    /// What the stored list lacks.
+    pub fn changes(&self) -> ProgressChanges {
+        let is_new =
+            |(key, source): &(&String, &NamedSource)| self.stored.as_ref().and_then(|it| it.get(*key)) != Some(source);
+        self.given
+            .iter()
+            .filter(is_new)
+            .map(|(key, source)| (key.clone(), serde_json::to_string(source).ok()))
+            .collect()
+    }
+}
+
+fn parse(list: Progress) -> Result<BTreeMap<String, NamedSource>, StateError> {
+    let entries = list.into_iter().map(|(key, entry)| Ok((key, serde_json::from_str(&entry)?)));
+    entries.collect::<Result<_, serde_json::Error>>().map_err(|error| StateError::Store {
+        message: format!("the checkpoint's list of sources is damaged: {error}"),
+        help: Vec::new(),
+    })
+}

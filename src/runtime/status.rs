@@ -1,0 +1,75 @@
+//! What a program has committed: telling of it, and deleting it.
+
+use super::catalog::World;
+use super::{Error, Program};
+use crate::bind::{self, Parsed};
+use crate::data::quote_name;
+use crate::diagnostic::counted;
+use crate::exec::rows_read_of_generated;
+use crate::io::read::Opened;
+use crate::plan::source::{Source, SourceKind};
+use crate::plan::state::{Checkpoint, Role, State};
+use crate::state::{self, committed};
+
+/// The last txid, each source's position and backlog, and each state's size.
+pub fn status(program: &Program) -> Result<String, Error> {
+    let (checkpoint, states) = (program.checkpoint.as_ref(), &program.logical.states);
+    let (txid, sizes) = committed::sizes(checkpoint, states)?;
+    let mut lines = Vec::new();
+    match checkpoint {
+        None => lines.push("no checkpoint: every run starts from the beginning".to_owned()),
+        Some(checkpoint) => {
+            lines.push(format!("checkpoint {checkpoint}"));
+            lines.push(if txid == 0 {
+                "  txid 0: no batch has been committed".into()
+            } else {
+                format!("  txid {txid}")
+            });
+            for source in program.logical.sources() {
+                lines.extend(source_lines(program, checkpoint, source)?);
+            }
+        }
+    }
+    for (state, rows) in states.iter().zip(sizes).filter(|(state, _)| matches!(state.role, Role::Written | Role::Read))
+    {
+        lines.push(format!("state {} in {}", quote_name(&state.name), state.store));
+        lines.push(format!("  {}", counted(rows as usize, "row")));
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> Result<Vec<String>, Error> {
+    let Some(key) = &source.progress_key else { return Ok(Vec::new()) };
+    let progress = committed::progress(checkpoint, key)?;
+    let details = match &source.kind {
+        SourceKind::Files(input, _) => match &program.inputs[*input] {
+            Opened::Tracked(input) => input.status(&progress)?,
+            Opened::Whole(_) => Vec::new(),
+        },
+        _ => {
+            let read = rows_read_of_generated(&progress);
+            let backlog = source.estimated_rows.unwrap_or(0).saturating_sub(read);
+            vec![format!("read {}, with a backlog of {backlog}", counted(read as usize, "row"))]
+        }
+    };
+    let name = source.name.as_ref().map_or_else(String::new, |name| format!("{}: ", quote_name(name)));
+    let details = details.into_iter().map(|line| format!("  {line}"));
+    Ok([format!("source {name}{}", source.label)].into_iter().chain(details).collect())
+}
+
+/// A program's checkpoint and the states that it writes, found without opening any source or store.
+pub struct Stores {
+    pub checkpoint: Option<Checkpoint>,
+    pub states: Vec<State>,
+}
+
+impl Stores {
+    pub fn of(parsed: &Parsed) -> Result<Stores, Error> {
+        let (checkpoint, states) = bind::bind_stores(parsed, &mut World::default())?;
+        Ok(Stores { checkpoint, states })
+    }
+
+    pub fn reset(&self) -> Result<(), Error> {
+        Ok(self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| state::reset(checkpoint, &self.states))?)
+    }
+}
