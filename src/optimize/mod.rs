@@ -14,6 +14,9 @@ use crate::plan::{NodeId, Plan, invariants};
 /// Rules that still fire after this many rounds are undoing each other's work.
 const MOST_ROUNDS: usize = 100;
 
+/// How many operators a rule may look past, from the one in hand. With no bound, planning a long pipeline is quadratic.
+const REACH: usize = 100;
+
 pub struct Rule {
     pub name: &'static str,
     walk: Walk,

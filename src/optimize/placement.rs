@@ -2,13 +2,14 @@
 
 use foldhash::HashSet;
 
+use super::REACH;
 use crate::plan::aggregate::Scope;
 use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
 
-/// The repartition that put an operator's rows where they are, if one did for all of them. Each of `fields` becomes
-/// the field that had its value there, or `None`.
+/// The repartition that put an operator's rows where they are, if one within reach did for all of them. Each of
+/// `fields` becomes the field that had its value there, or `None`.
 pub fn last_repartition<'a>(plan: &'a Plan, mut id: NodeId, fields: &mut [Option<FieldId>]) -> Option<&'a Repartition> {
-    loop {
+    for _ in 0..REACH {
         let mut port = 0;
         match &plan[id].op {
             Op::Repartition(repartition) => return Some(repartition),
@@ -37,6 +38,7 @@ pub fn last_repartition<'a>(plan: &'a Plan, mut id: NodeId, fields: &mut [Option
         }
         id = plan.inputs(id)[port];
     }
+    None
 }
 
 /// Whether anything in the stage after this repartition depends on which partition a row is in.
@@ -62,14 +64,14 @@ fn observes(op: &Op) -> bool {
     groups_by_partition || op.expressions().iter().any(|expr| expr.reads_placement())
 }
 
-/// The expressions of the exchange that ends a stage stand in it too.
+/// The expressions of the exchange that ends a stage stand in it too. What is out of reach is taken to pass the test.
 fn any_in_stage(plan: &Plan, repartition: NodeId, test: impl Fn(&Op) -> bool) -> bool {
     let (mut pending, mut seen) = (plan.readers(repartition), HashSet::default());
     while let Some((id, _)) = pending.pop() {
         if !seen.insert(id) {
             continue;
         }
-        if test(&plan[id].op) {
+        if seen.len() > REACH || test(&plan[id].op) {
             return true;
         }
         if !matches!(plan[id].op, Op::Repartition(_)) {

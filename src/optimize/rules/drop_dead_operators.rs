@@ -10,7 +10,7 @@
 //! program's meaning.
 
 use crate::data::Value;
-use crate::optimize::{Rule, Walk};
+use crate::optimize::{REACH, Rule, Walk};
 use crate::plan::{NodeId, Op, Plan};
 
 pub const RULE: Rule = Rule { name: "drop_dead_operators", walk: Walk::FromSinks, apply };
@@ -35,7 +35,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 
 /// Whether the rows reach, and reach only, an operator that ignores their order.
 fn order_is_lost_after(plan: &Plan, sort: NodeId) -> bool {
-    let readers = std::iter::successors(plan.sole_reader(sort), |&id| plan.sole_reader(id));
+    let readers = std::iter::successors(plan.sole_reader(sort), |&id| plan.sole_reader(id)).take(REACH);
     let mut verdicts = readers.map(|id| match &plan[id].op {
         Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project => None,
         // Which partition `shuffle` picks is open, but it goes by order.

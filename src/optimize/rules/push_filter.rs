@@ -6,13 +6,14 @@
 //! ```
 //!
 //! [`Obstacle`] lists what stops it. A part that can fail never moves to rows that it would not have seen, and all such
-//! parts stay together, since one that is false forgives the failure of another.
+//! parts stay together, since one that is false forgives the failure of another. A part whose way is longer than
+//! [`REACH`] stays where it is, or a chain of merges would get a copy of every later filter in each input.
 
 use std::collections::BTreeMap;
 
 use crate::compute::functions::Function;
 use crate::data::Type;
-use crate::optimize::{Rule, Walk, placement};
+use crate::optimize::{REACH, Rule, Walk, placement};
 use crate::plan::{Expr, ExprOp, FieldId, Node, NodeId, Op, Plan, Repartition};
 
 pub const RULE: Rule = Rule { name: "push_filter", walk: Walk::FromSources, apply };
@@ -110,7 +111,10 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 fn move_up(plan: &mut Plan, filter: NodeId, conditions: Vec<Expr>) -> (bool, Vec<Expr>) {
     let mut arrivals: BTreeMap<Edge, Vec<Expr>> = BTreeMap::new();
     for condition in conditions {
-        destinations(plan, (filter, 0), Part::new(condition), &mut arrivals);
+        let found = destinations(plan, (filter, 0), Part::new(condition.clone()), REACH);
+        for (edge, condition) in found.unwrap_or_else(|| vec![((filter, 0), condition)]) {
+            arrivals.entry(edge).or_default().push(condition);
+        }
     }
     let stayed = arrivals.remove(&(filter, 0)).unwrap_or_default();
     let moved = !arrivals.is_empty();
@@ -129,15 +133,18 @@ fn move_up(plan: &mut Plan, filter: NodeId, conditions: Vec<Expr>) -> (bool, Vec
     (moved, stayed)
 }
 
-fn destinations(plan: &Plan, start: Edge, part: Part, arrivals: &mut BTreeMap<Edge, Vec<Expr>>) {
+/// Where a part ends up, and what it tests there, unless it would have to pass more than `reach` operators.
+fn destinations(plan: &Plan, start: Edge, part: Part, mut reach: usize) -> Option<Vec<(Edge, Expr)>> {
     // Passing another filter gains nothing by itself, so a part settles just above the last other operator it passed.
     let (mut settled, mut part, mut next) = (start, part, plan.inputs(start.0)[start.1]);
     while let Ok(passage) = pass(plan, next, &part) {
+        reach = reach.checked_sub(1)?;
         match passage {
             Passage::Unchanged => {}
             Passage::Renamed(renamed) => part = renamed,
             Passage::Split(parts) => {
-                return parts.into_iter().for_each(|(port, part)| destinations(plan, (next, port), part, arrivals));
+                let found = parts.into_iter().map(|(port, part)| destinations(plan, (next, port), part, reach));
+                return Some(found.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect());
             }
         }
         if !matches!(plan[next].op, Op::Filter(_)) {
@@ -145,7 +152,7 @@ fn destinations(plan: &Plan, start: Edge, part: Part, arrivals: &mut BTreeMap<Ed
         }
         next = plan.input(next);
     }
-    arrivals.entry(settled).or_default().push(part.condition);
+    Some(vec![(settled, part.condition)])
 }
 
 enum Passage {

@@ -8,7 +8,7 @@
 //! The source must be one batch, since each batch has its own first rows. Nothing else may read or show the rows on the
 //! way, and they must come in the order that they are read, which they do not after a repartition to several partitions.
 
-use crate::optimize::{Rule, Walk};
+use crate::optimize::{REACH, Rule, Walk};
 use crate::plan::{NodeId, Op, Plan, TopRole};
 
 pub const RULE: Rule = Rule { name: "stop_early", walk: Walk::FromSources, apply };
@@ -23,7 +23,8 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
         Op::Top(take) => take.is_prefix(),
         _ => false,
     };
-    let origin = std::iter::successors(plan.own_input(id), |&node| plan.own_input(node)).find(|node| !streams(node));
+    let inputs = std::iter::successors(plan.own_input(id), |&node| plan.own_input(node));
+    let origin = inputs.take(REACH).find(|node| !streams(node));
     let can_stop =
         origin.is_some_and(|origin| matches!(&plan[origin].op, Op::Scan(scan) if !scan.source.has_several_batches()));
     if let (true, Op::Top(take)) = (can_stop, &mut plan[id].op) {
