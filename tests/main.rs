@@ -3,6 +3,7 @@
 mod aggregates;
 mod commands;
 mod errors;
+mod explain;
 mod expressions;
 mod files;
 mod laws;

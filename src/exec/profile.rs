@@ -91,10 +91,11 @@ impl KeySample {
     pub fn add(&self, keys: &[ArrayRef], rows: usize) {
         const PER_MORSEL: usize = 64;
         const MOST_KEYS: usize = 10_000;
-        // A large prime stride keeps the sample from falling in step with a pattern in the rows.
-        const STRIDE: usize = 1_000_003;
+        // Multiples of the golden ratio spread over any number of rows, and fall in step with no pattern in them.
+        const GOLDEN: f64 = 0.618_033_988_749_895;
         let (count, (weights, total)) = (rows.min(PER_MORSEL), &mut *self.0.lock());
-        for row in (0..count).map(|nth| nth * STRIDE % rows) {
+        let spread = |nth: usize| ((nth as f64 * GOLDEN).fract() * rows as f64) as usize;
+        for row in (0..count).map(|nth| if count == rows { nth } else { spread(nth) }) {
             let key = keys.iter().map(|key| Value::at(key, row)).collect();
             if weights.len() < MOST_KEYS || weights.contains_key(&key) {
                 *weights.entry(key).or_default() += rows as f64 / count as f64;

@@ -58,7 +58,9 @@ fn skew(plan: &Plan, id: NodeId, repartition: &Repartition, measured: &Measured)
         return None;
     }
     let mut note = format!("skew: partition {partition} of {partitions} gets {:.0}% of the rows", 100.0 * share);
-    if let (Repartition::By(keys), Some((values, key_share))) = (repartition, &measured.commonest_key) {
+    // A key may have been computed from a secret, in a way that `hide` would not recognise.
+    let commonest = measured.commonest_key.as_ref().filter(|_| !secrets::are_in_use());
+    if let (Repartition::By(keys), Some((values, key_share))) = (repartition, commonest) {
         let key = |(key, value): (&Expr, _)| {
             format!("{} = {}", describe::expression(key, &plan.fields), describe::value(value, &key.ty))
         };
