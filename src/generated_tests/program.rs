@@ -34,7 +34,7 @@ pub struct Generator<'a> {
 }
 
 /// Appends an operator or a few, or nothing if their result would be left open.
-type Step = fn(&mut Generator, &mut Stream);
+pub type Step = fn(&mut Generator, &mut Stream);
 
 const STEPS: &[(usize, Step)] = &[
     (20, local::filter),

@@ -1,7 +1,7 @@
 //! Writes hints, repartitions, and the operators that order or pick whole rows without grouping.
 
 use super::kinds::Kind;
-use super::program::Generator;
+use super::program::{Generator, Step};
 use super::stream::{Stream, names};
 use super::{aggregates, local};
 
@@ -73,12 +73,20 @@ pub fn sort(generator: &mut Generator, stream: &mut Stream) {
     let keys = deciding_keys(generator, stream);
     stream.push(format!("sort {keys}"));
     stream.promise.order = true;
-    if generator.dice.percent(35) {
-        generator.dice.pick(&[local::each, local::filter, local::choose_fields, local::expand, local::peek, hint])(
-            generator, stream,
-        );
+    // `top_n` meets a filter only when `push_filter` is off, so that takes many tries.
+    let between: [(usize, Step); 6] = [
+        (5, local::filter),
+        (1, local::each),
+        (1, local::choose_fields),
+        (1, local::expand),
+        (1, local::peek),
+        (1, hint),
+    ];
+    let has_step_between = generator.dice.percent(60);
+    if has_step_between {
+        generator.dice.weighted(&between)(generator, stream);
     }
-    if generator.dice.percent(50) {
+    if generator.dice.percent(if has_step_between { 85 } else { 50 }) {
         take(generator, stream);
     }
 }
