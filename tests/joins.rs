@@ -1,0 +1,143 @@
+//! `merge` and the four joins.
+
+use crate::support::{Folder, prints, prints_after};
+
+const PETS: &str = "let pets = from rows([
+        {pet: 'cat', home: 1}, {pet: 'dog', home: 1}, {pet: 'eel', home: 3}, {pet: 'fox', home: null}
+    ]);
+    from rows([{owner: 'Ann', home: 1}, {owner: 'Bo', home: 2}, {owner: 'Cy', home: null}])";
+
+#[test]
+fn each_join_keeps_its_own_unmatched_rows() {
+    let cases = [
+        ("join", "1,Ann,cat / 1,Ann,dog"),
+        ("left_join", "1,Ann,cat / 1,Ann,dog / 2,Bo, / ,Cy,"),
+        ("right_join", "1,Ann,cat / 1,Ann,dog / 3,,eel / ,,fox"),
+        ("full_join", "1,Ann,cat / 1,Ann,dog / 2,Bo, / ,Cy, / 3,,eel / ,,fox"),
+    ];
+    for (join, rows) in cases {
+        for partitions in [1, 5] {
+            let rest = format!("{join} pets on home | parallelism_hint {partitions} | sort owner, pet");
+            prints_after(PETS, &[(&rest, &format!("home,owner,pet / {rows}"))]);
+        }
+    }
+}
+
+/// Multiples of 2 meet multiples of 3, in many morsels, with the table on either side.
+#[test]
+fn the_size_of_a_side_changes_no_answer() {
+    for (left, right) in [(60_000, 600), (600, 60_000), (30_000, 30_000)] {
+        let (all_left, all_right, both) = (left / 2, right / 3, i32::min(left, right) / 6);
+        for (join, with_left, with_right) in [
+            ("join", both, both),
+            ("left_join", all_left, both),
+            ("right_join", both, all_right),
+            ("full_join", all_left, all_right),
+        ] {
+            let program = format!(
+                "let threes = from range({right}) | filter n % 3 == 0 | map k = string(n), b = n;
+                from range({left}) | filter n % 2 == 0 | map k = string(n), a = n
+                | {join} threes on k | parallelism_hint 3
+                | aggregate rows = count(k), a = count(a), b = count(b), wrong = count_if(int(k) != (b ?? a) or a != b)"
+            );
+            let rows = with_left + with_right - both;
+            prints(&[(&program, &format!("rows,a,b,wrong / {rows},{with_left},{with_right},0"))]);
+        }
+    }
+}
+
+#[test]
+fn a_key_can_have_more_matches_than_a_morsel_holds() {
+    prints(&[(
+        "let many = from range(20_000) | map k = 1, n;
+        from rows([{k: 0}, {k: 1}, {k: 2}, {k: 1}]) | left_join many on k | group_by k | aggregate count() | sort k",
+        "k,count / 0,1 / 1,40000 / 2,1",
+    )]);
+}
+
+#[test]
+fn keys_meet_in_their_common_type() {
+    for (own, theirs, key) in [
+        ("4", "4.0", "4.0"),
+        ("4", "decimal(4, 5, 1)", "4.0"),
+        ("decimal(4, 3, 1)", "decimal(4, 9, 3)", "4.000"),
+        ("date('2030-05-06')", "timestamp('2030-05-06T00:00:00Z')", "2030-05-06T00:00:00Z"),
+        ("[4]", "[4.0]", "[4.0]"),
+        ("-0e0", "0e0", "-0.0"),
+        ("sqrt(-4.0)", "-sqrt(-4.0)", "NaN"),
+    ] {
+        let program = format!(
+            "let b = from rows([{{y: {theirs}}}]); from rows([{{x: {own}}}]) | join b on x == y | parallelism_hint 7"
+        );
+        prints(&[(&program, &format!("x / {key}"))]);
+    }
+}
+
+#[test]
+fn several_keys_come_first_and_must_all_match() {
+    prints(&[(
+        "let b = from rows([{w: 7, j: 1, s: 'a'}, {w: 8, j: 1, s: 'b'}, {w: 9, j: 2, s: null}]);
+        from rows([{v: 5, i: 1, s: 'b'}, {v: 6, i: 2, s: null}]) | join b on s, i == j",
+        "s,i,v,w / b,1,5,8",
+    )]);
+}
+
+#[test]
+fn a_join_starts_afresh_in_each_batch() {
+    prints(&[(
+        "let b = from batches([[{k: 1, y: 'p'}], [{k: 2, y: 'q'}]]);
+        from batches([[{k: 1, x: 1}], [{k: 1, x: 2}], [{k: 2, x: 3}]]) | full_join b on k | each t = txid() | sort k",
+        "k,x,y,t / 1,1,p,1 / 1,2,,2 / 2,,q,2 / 2,3,,3",
+    )]);
+}
+
+#[test]
+fn a_stream_that_meets_itself_is_computed_once() {
+    for (rest, rows) in [("join s on n | sort n", "n / 0 / 1"), ("merge s, s", "n / 0 / 1 / 0 / 1 / 0 / 1")] {
+        let outcome = Folder::new().run(&format!("let s = from range(2) | peek; from s | {rest}"));
+        outcome.has_rows(rows);
+        assert_eq!(outcome.stderr.lines().count(), 2, "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn merge_matches_fields_by_name_or_else_by_position() {
+    prints_after(
+        "let swapped = from rows([{s: 'b', i: 2}]); let other = from rows([{f: 2.5, t: 'c'}]); from rows([{i: 1, s: 'a'}])",
+        &[("merge swapped", "i,s / 1,a / 2,b"), ("merge other, swapped", "i,s / 1.0,a / 2.5,c / 2.0,b")],
+    );
+}
+
+#[test]
+fn the_inputs_of_a_merge_share_its_stage_and_keep_their_order() {
+    prints(&[
+        (
+            "let b = from range(7, 10); from range(3) | merge b | parallelism_hint 2 | each p = partition_index()",
+            "n,p / 0,0 / 1,0 / 7,0 / 8,0 / 2,1 / 9,1",
+        ),
+        (
+            "let b = from range(6, max_parallelism: 2); from range(6) | parallelism_hint 6 | merge b
+            | partition_aggregate count()",
+            "count / 6 / 6",
+        ),
+        ("let s = from range(3); let down = from s | sort n desc; from down | merge s", "n / 2 / 1 / 0 / 0 / 1 / 2"),
+        ("let b = from range(8, 9); from range(2, batch: 1) | merge b | each t = txid()", "n,t / 0,1 / 8,1 / 1,2"),
+    ]);
+}
+
+#[test]
+fn streams_that_do_not_fit_together_are_refused() {
+    let cases: [(&str, &[&str]); 8] = [
+        ("rows([{k: 1}]) | merge b", &["cannot merge 1 field with 2 fields", "`b` has `k`"]),
+        ("rows([{x: 'a', k: 1}]) | merge b", &["`k` is at two different positions"]),
+        ("rows([{k: 1, v: 2}]) | merge b", &["`v` is int here", "no common type"]),
+        ("rows([{k: 'a'}]) | join b on k", &["`k` is string here", "no common type"]),
+        ("rows([{id: 1}]) | join b on id", &["no field `id`", "looked for in `b`"]),
+        ("rows([{k: 1, v: 'z'}]) | left_join b on k", &["two fields called `v`", "`rename`"]),
+        ("range(9, batch: 3) | join b on n == k", &["several batches", "`table`"]),
+        ("range(9) | join c on n", &["`c`"]),
+    ];
+    for (rest, parts) in cases {
+        Folder::new().run(&format!("let b = from rows([{{k: 1, v: 'a'}}]); from {rest}")).exits(2, parts);
+    }
+}
