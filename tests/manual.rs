@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::support::{MODES, Outcome, entries, trq};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// With a rule's name, the kind of a block that shows what the rule does.
+const RULE: &str = "text rule ";
 
 fn at_root(arguments: &[&str]) -> Outcome {
     Outcome::of(&mut trq(Path::new(ROOT), arguments), b"")
@@ -46,12 +48,32 @@ fn shown_programs(page: &str) -> impl Iterator<Item = Shown<'_>> {
     })
 }
 
+/// Every rule has a folder of planner tests.
+fn rules() -> Vec<String> {
+    let mut folders = entries(&Path::new(ROOT).join("planner-tests"));
+    folders.retain(|path| path.is_dir() && !path.ends_with("data"));
+    folders.iter().map(|path| path.file_name().unwrap().display().to_string()).collect()
+}
+
+/// The plan as written, and with this rule alone.
+fn before_and_after(program: &str, rule: &str) -> String {
+    let others = rules().into_iter().filter(|other| other != rule);
+    let flags: Vec<String> = others.map(|other| format!("--disable-rule={other}")).collect();
+    let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+    let plan = |which| at_root(&[&["explain", "--plan", which, "-e", program], &flags[..]].concat()).text().to_owned();
+    format!("before:\n{}after:\n{}", plan("logical"), plan("optimized"))
+}
+
 fn output_of(shown: &Shown) -> String {
     match shown.kind {
         "csv" | "jsonl" => at_root(&["run", "--format", shown.kind, "-e", shown.program]).text().into(),
         "text explain" => at_root(&["explain", "-e", shown.program]).text().into(),
         "text check" => at_root(&["check", "-e", shown.program]).text().into(),
+        "text warning" => at_root(&["check", "-e", shown.program]).stderr,
         "text error" => at_root(&["run", "-e", shown.program]).stderr,
+        "mermaid" => at_root(&["explain", "--format", "mermaid", "-e", shown.program]).text().into(),
+        "text trace" => at_root(&["explain", "--trace", "-e", shown.program]).text().into(),
+        kind if kind.starts_with(RULE) => before_and_after(shown.program, &kind[RULE.len()..]),
         kind => panic!("`{kind}` is not a kind of output, after:\n{}", shown.program),
     }
 }
@@ -66,4 +88,12 @@ fn every_program_in_the_manual_prints_what_is_shown() {
         }
     }
     assert!(checked > 0);
+}
+
+#[test]
+fn the_manual_shows_every_rule() {
+    let page = fs::read_to_string(Path::new(ROOT).join("docs/optimizer.md")).unwrap();
+    let mut shown: Vec<&str> = shown_programs(&page).filter_map(|shown| shown.kind.strip_prefix(RULE)).collect();
+    shown.sort_unstable();
+    assert_eq!(shown, rules());
 }
