@@ -3,11 +3,14 @@
 mod aggregates;
 mod commands;
 mod errors;
+mod explain;
 mod expressions;
 mod files;
+mod joins;
 mod laws;
 mod manual;
 mod operators;
+mod optimizer;
 mod order;
 mod partitions;
 mod support;
