@@ -2,7 +2,7 @@
 //!
 //! A [`Speller`] looks at an array's type once, and then appends any of its rows to a buffer without allocating.
 
-mod scalar;
+pub mod scalar;
 #[cfg(test)]
 mod tests;
 

@@ -1,0 +1,125 @@
+//! Tests of the ledger, through its interface. This file has a small program for them to run: a count of words.
+
+mod access;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::{Ledger, Result, StateAccess, StateError};
+use crate::data::{Field, Rows, Type, Value};
+use crate::io::read::ProgressChanges;
+use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
+
+type Counts = BTreeMap<String, i64>;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn new() -> Folder {
+        Folder(TempDir::new().unwrap())
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    /// The name `memory` is no file.
+    fn address(&self, name: &str) -> StoreAddress {
+        if name == "memory" { StoreAddress::Memory } else { StoreAddress::Sqlite(self.path(name)) }
+    }
+
+    fn checkpoint(&self, store: &str) -> Checkpoint {
+        Checkpoint { store: self.address(store), name: "main".into() }
+    }
+
+    fn counts(&self, name: &str, store: &str) -> State {
+        State { name: name.into(), store: self.address(store), role: Role::Written, schema: counts_schema() }
+    }
+
+    fn open(&self, states: &[State]) -> Result<Ledger> {
+        Ledger::open(Some(&self.checkpoint("c.db")), states, Vec::new(), false)
+    }
+}
+
+pub fn counts_schema() -> StateSchema {
+    let (keys, values) = (vec![Field::new("word", Type::String)], vec![Field::new("n", Type::Int)]);
+    StateSchema { keys, values, hidden: Vec::new(), definition: "n = count()".into() }
+}
+
+pub fn rows_of<'a>(fields: impl IntoIterator<Item = &'a Field>, rows: &[Vec<Value>]) -> Rows {
+    let column = |(index, field): (usize, &Field)| Value::array(rows.iter().map(|row| &row[index]), &field.ty);
+    Rows::new(fields.into_iter().enumerate().map(column).collect(), rows.len())
+}
+
+pub fn values_of(rows: &Rows) -> Vec<Vec<Value>> {
+    (0..rows.len).map(|row| rows.columns.iter().map(|column| Value::at(column, row)).collect()).collect()
+}
+
+fn words<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> Rows {
+    let rows: Vec<_> = words.into_iter().map(|word| vec![Value::String(word.as_ref().into())]).collect();
+    rows_of(&counts_schema().keys, &rows)
+}
+
+fn count_rows(counts: &Counts) -> Rows {
+    let rows: Vec<_> =
+        counts.iter().map(|(word, &n)| vec![Value::String(word.as_str().into()), Value::Int(n)]).collect();
+    rows_of(counts_schema().keys.iter().chain(&counts_schema().values), &rows)
+}
+
+fn counts_of(pairs: &[(&str, i64)]) -> Counts {
+    pairs.iter().map(|&(word, n)| (word.into(), n)).collect()
+}
+
+fn look_up(state: &dyn StateAccess, keys: &Rows) -> Result<Vec<Option<i64>>> {
+    let found = state.get(keys)?;
+    let counts: Vec<_> = values_of(&found.rows).iter().map(|row| row[0].as_int()).collect();
+    assert!(found.is_found.iter().eq(counts.iter().map(Option::is_some)));
+    Ok(counts)
+}
+
+fn everything(state: &dyn StateAccess) -> Counts {
+    let mut counts = Counts::new();
+    for morsel in state.scan(7).unwrap().map(Result::unwrap) {
+        assert!((1..=7).contains(&morsel.len));
+        for row in values_of(&morsel) {
+            assert_eq!(counts.insert(row[0].as_str().unwrap().into(), row[1].as_int().unwrap()), None);
+        }
+    }
+    counts
+}
+
+/// Runs one batch, which adds its words to every state. A word that starts with `-` is removed.
+fn count(ledger: &Ledger, txid: u64, text: &str) -> Result<()> {
+    let (removed, added): (Vec<&str>, Vec<&str>) = text.split_whitespace().partition(|word| word.starts_with('-'));
+    for state in ledger.states() {
+        let mut counts = Counts::new();
+        for (word, before) in added.iter().zip(look_up(&*state, &words(&added))?) {
+            *counts.entry(word.to_string()).or_insert(before.unwrap_or(0)) += 1;
+        }
+        state.put(count_rows(&counts));
+        state.delete(words(removed.iter().map(|word| &word[1..])));
+    }
+    ledger.commit(txid, position(txid))
+}
+
+fn position(txid: u64) -> BTreeMap<String, ProgressChanges> {
+    [("input".into(), [("at".into(), Some(txid.to_string()))].into())].into()
+}
+
+fn run(ledger: Result<Ledger>, batches: &[&str]) {
+    let ledger = ledger.unwrap();
+    (ledger.committed_txid() + 1..).zip(batches).for_each(|(txid, text)| count(&ledger, txid, text).unwrap());
+    ledger.flush().unwrap();
+}
+
+#[track_caller]
+pub fn assert_refused<T>(outcome: Result<T>, expected: &[&str]) {
+    let text = match outcome {
+        Ok(_) => panic!("it was not refused"),
+        Err(StateError::Store { message, help }) => format!("{message}\n{}", help.join("\n")),
+        Err(other) => other.to_string(),
+    };
+    expected.iter().for_each(|part| assert!(text.contains(part), "no `{part}` in: {text}"));
+}
