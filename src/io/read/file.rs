@@ -140,6 +140,13 @@ impl SourceFile {
     }
 }
 
+/// Where a test may change the files, as another process could.
+#[inline]
+pub fn before_system_call() {
+    #[cfg(test)]
+    super::tracked::tests::interfere();
+}
+
 /// A part of a file. Any number of these can share a handle.
 struct Span {
     handle: Arc<File>,
@@ -156,6 +163,7 @@ impl Span {
 impl Read for Span {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        before_system_call();
         let count = self.handle.read_at(&mut buffer[..len], self.at)?;
         self.at += count as u64;
         Ok(count)

@@ -1,5 +1,6 @@
 //! From the paths that a program gives to the files that they name.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -54,12 +55,16 @@ fn files_in(directory: &Path) -> Result<Vec<PathBuf>, IoError> {
     let mut files = Vec::new();
     for entry in fs::read_dir(directory).map_err(failed)? {
         let entry = entry.map_err(failed)?;
-        let name = entry.file_name();
-        if !name.as_encoded_bytes().starts_with(b".") && name != "_SUCCESS" && is_data(&entry.path()) {
+        let is_file = entry.file_type().is_ok_and(|kind| kind.is_file());
+        if is_data_name(&entry.file_name()) && (is_file || is_data(&entry.path())) {
             files.push(entry.path());
         }
     }
     Ok(files)
+}
+
+pub fn is_data_name(name: &OsStr) -> bool {
+    !name.as_encoded_bytes().starts_with(b".") && name != "_SUCCESS"
 }
 
 /// A broken link passes, so that it is reported and not silently left out.
@@ -67,10 +72,14 @@ fn is_data(path: &Path) -> bool {
     fs::metadata(path).map_or(true, |metadata| metadata.is_file())
 }
 
-fn files_matching(pattern: &str) -> Result<Vec<PathBuf>, IoError> {
+/// A glob that names directories stands for the files in them.
+pub fn file_pattern(pattern: &str) -> String {
     let wants_directories = pattern.ends_with('/') || pattern.ends_with("**");
-    let whole_pattern = if wants_directories { format!("{}/*", pattern.trim_end_matches('/')) } else { pattern.into() };
-    let Ok(matches) = glob::glob(&whole_pattern) else {
+    if wants_directories { format!("{}/*", pattern.trim_end_matches('/')) } else { pattern.into() }
+}
+
+fn files_matching(pattern: &str) -> Result<Vec<PathBuf>, IoError> {
+    let Ok(matches) = glob::glob(&file_pattern(pattern)) else {
         return Ok(Vec::new());
     };
     let mut files = Vec::new();

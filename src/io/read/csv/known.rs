@@ -37,6 +37,11 @@ pub(in crate::io::read) fn text_file(
     Ok((text, new_fields.into_iter().flatten().collect()))
 }
 
+/// Whether every line end of a file is within a quote, so that even its header is unfinished.
+pub(in crate::io::read) fn has_no_whole_record(text: &[u8]) -> bool {
+    super::Dialect::default().whole_records(text.trim_ascii_start()) == 0
+}
+
 fn place(known: &KnownField, own: &[Column], positions: &HashMap<String, usize>) -> Option<usize> {
     let name = &known.source.field.name;
     positions.get(name).copied().or_else(|| known.is_declared.then(|| find_column(own, name).ok())?)

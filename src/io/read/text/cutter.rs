@@ -39,6 +39,11 @@ impl Cutter {
         Cutter { file, format, carry: Vec::new(), offset: text.start, lines_before, searched: 0 }
     }
 
+    /// What has been read and is no whole record yet.
+    pub fn rest(&self) -> &[u8] {
+        &self.carry
+    }
+
     /// The records that end in this block, if any do.
     pub fn cut(&mut self, mut block: Block, next: Next) -> Result<Option<Chunk>, IoError> {
         let bytes = if block.prepend(&self.carry) {

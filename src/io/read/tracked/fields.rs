@@ -1,0 +1,137 @@
+//! A source's fields as the checkpoint remembers them.
+
+use serde::{Deserialize, Serialize};
+
+use super::Progress;
+use super::ledger::{FIELDS_KEY, damaged, parse, to_text};
+use crate::data::{Field, Type};
+use crate::io::IoError;
+use crate::io::read::{Input, KnownField};
+use crate::plan::endpoint::{FileFormat, SourceField};
+
+#[derive(Clone, Default)]
+pub struct Fields {
+    pub known: Vec<KnownField>,
+    /// Whether `schema:` gave them before there was any data. Then a file's other fields are not wanted.
+    pub is_only_schema: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    fields: Vec<StoredField>,
+    is_only_schema: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredField {
+    name: String,
+    /// Its parts in prefix order, since types may nest more deeply than JSON parsers allow.
+    #[serde(rename = "type")]
+    ty: Vec<String>,
+    is_declared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unreadable: Option<String>,
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    details: serde_json::Value,
+}
+
+const SIMPLE_TYPES: [(&str, Type); 8] = [
+    ("null", Type::Null),
+    ("bool", Type::Bool),
+    ("int", Type::Int),
+    ("float", Type::Float),
+    ("string", Type::String),
+    ("date", Type::Date),
+    ("timestamp", Type::Timestamp),
+    ("duration", Type::Duration),
+];
+
+impl Fields {
+    pub fn remembered(progress: &Progress) -> Result<Option<Fields>, IoError> {
+        let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
+        let Stored { fields, is_only_schema } = parse(FIELDS_KEY, text)?;
+        let known = |StoredField { name, ty, is_declared, unreadable, details }| {
+            let ty = read_type(&mut ty.iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
+            Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
+        };
+        Ok(Some(Fields { known: fields.into_iter().map(known).collect::<Result<_, IoError>>()?, is_only_schema }))
+    }
+
+    pub fn to_text(&self) -> String {
+        let stored = |known: &KnownField| {
+            let KnownField { source: SourceField { field, unreadable }, is_declared, details } = known.clone();
+            let mut ty = Vec::new();
+            write_type(&field.ty, &mut ty);
+            StoredField { name: field.name, ty, is_declared, unreadable, details }
+        };
+        to_text(&Stored { fields: self.known.iter().map(stored).collect(), is_only_schema: self.is_only_schema })
+    }
+
+    /// Appends the fields of a sample that these lack.
+    pub fn add_from(&mut self, sample: &dyn Input) {
+        let names: std::collections::HashSet<String> =
+            self.known.iter().map(|known| known.source.field.name.clone()).collect();
+        for (column, source) in sample.fields().iter().enumerate() {
+            if !names.contains(&source.field.name) {
+                let details = sample.details(column);
+                self.known.push(KnownField { source: source.clone(), is_declared: false, details });
+            }
+        }
+    }
+
+    /// Gives the fields that `schema:` names their types, and appends those that are not yet there.
+    pub fn declare(&mut self, schema: &[Field], format: FileFormat) {
+        for given in schema {
+            let position = self.position(&given.name, format == FileFormat::Csv);
+            let name = position.map_or(&given.name, |position| &self.known[position].source.field.name);
+            let source = SourceField { field: Field::new(name, given.ty.clone()), unreadable: None };
+            match position.map(|position| &mut self.known[position]) {
+                Some(known) => (known.source, known.is_declared) = (source, true),
+                None => self.known.push(KnownField { source, is_declared: true, details: serde_json::Value::Null }),
+            }
+        }
+    }
+
+    fn position(&self, name: &str, forgives_case: bool) -> Option<usize> {
+        let names = || self.known.iter().map(|known| &known.source.field.name).enumerate();
+        let exact = names().find(|(_, other)| *other == name);
+        let alike = || {
+            let mut alike = names().filter(|(_, other)| forgives_case && other.to_lowercase() == name.to_lowercase());
+            alike.next().filter(|_| alike.next().is_none())
+        };
+        exact.or_else(alike).map(|(position, _)| position)
+    }
+}
+
+fn write_type(ty: &Type, parts: &mut Vec<String>) {
+    match ty {
+        Type::Decimal { precision, scale } => {
+            parts.extend(["decimal".into(), precision.to_string(), scale.to_string()])
+        }
+        Type::List(element) => {
+            parts.push("list".into());
+            write_type(element, parts);
+        }
+        Type::Record(fields) => {
+            parts.extend(["record".into(), fields.len().to_string()]);
+            for field in fields.iter() {
+                parts.push(field.name.clone());
+                write_type(&field.ty, parts);
+            }
+        }
+        _ => parts.extend(SIMPLE_TYPES.iter().find(|(_, simple)| simple == ty).map(|(name, _)| name.to_string())),
+    }
+}
+
+fn read_type(parts: &mut std::slice::Iter<String>) -> Option<Type> {
+    Some(match parts.next()?.as_str() {
+        "decimal" => Type::Decimal { precision: parts.next()?.parse().ok()?, scale: parts.next()?.parse().ok()? },
+        "list" => Type::list(read_type(parts)?),
+        "record" => {
+            let count: usize = parts.next()?.parse().ok()?;
+            let fields = (0..count).map(|_| Some(Field::new(parts.next()?, read_type(parts)?)));
+            Type::record(fields.collect::<Option<Vec<_>>>()?)
+        }
+        name => SIMPLE_TYPES.into_iter().find(|(simple, _)| *simple == name)?.1,
+    })
+}

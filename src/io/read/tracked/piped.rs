@@ -1,0 +1,208 @@
+//! Standard input and named pipes, which are always new rows. A thread reads each, so that asking never has to wait.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, Read};
+use std::sync::Arc;
+use std::{iter, thread};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::Wake;
+use super::cursor::{Room, Run, take_rows, text_run};
+use super::format::Format;
+use crate::data::Rows;
+use crate::io::IoError;
+use crate::io::read::columnar::known::OneTable;
+use crate::io::read::file::SourceFile;
+use crate::io::read::text::{Block, Chunk, Cutter, Next, TextFormat, skip_lines};
+
+/// With this much waiting, the writer is made to wait.
+const MAX_WAITING_BYTES: u64 = 16 << 20;
+/// What a piece costs besides its bytes.
+const PIECE_BYTES: u64 = 256;
+
+pub struct Piped {
+    shared: Arc<Shared>,
+    /// It has a row.
+    pending: Option<Piece>,
+}
+
+enum Piece {
+    Text(Arc<dyn TextFormat>, Chunk),
+    Rows(Rows),
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    pieces: VecDeque<Piece>,
+    bytes: u64,
+    ending: Option<Result<(), IoError>>,
+    is_abandoned: bool,
+}
+
+impl Piece {
+    fn bytes(&self) -> u64 {
+        match self {
+            Piece::Text(_, chunk) => chunk.bytes.len() as u64,
+            Piece::Rows(rows) => rows.columns.iter().map(|column| column.get_buffer_memory_size() as u64).sum(),
+        }
+    }
+
+    fn has_row(&self) -> bool {
+        match self {
+            Piece::Text(layout, chunk) => layout.first_rows(&chunk.bytes, 1).1 > 0,
+            Piece::Rows(rows) => rows.len > 0,
+        }
+    }
+}
+
+impl Piped {
+    pub fn start(file: Arc<SourceFile>, format: Arc<Format>, wake: Wake) -> Result<Piped, IoError> {
+        let shared = Arc::new(Shared::default());
+        let (name, pump) = (file.name.clone(), Pump { shared: shared.clone(), wake });
+        let run = move || {
+            let ending = if format.is_columnar() { pump.tables(file, &format) } else { pump.text(file, &format) };
+            pump.shared.queue.lock().ending = Some(ending);
+            pump.announce();
+        };
+        thread::Builder::new().name("follow-pipe".into()).spawn(run).map_err(|error| IoError::reading(name, error))?;
+        Ok(Piped { shared, pending: None })
+    }
+
+    /// Says whether a row is ready for [`Piped::take`].
+    pub fn find_row(&mut self, waits: bool) -> Result<bool, IoError> {
+        let mut queue = self.shared.queue.lock();
+        while self.pending.is_none() {
+            if let Some(piece) = queue.pieces.pop_front() {
+                queue.bytes -= piece.bytes() + PIECE_BYTES;
+                self.pending = Some(piece);
+                self.shared.changed.notify_all();
+            } else if let Some(ending) = &mut queue.ending {
+                return std::mem::replace(ending, Ok(())).map(|()| false);
+            } else if waits {
+                self.shared.changed.wait(&mut queue);
+            } else {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    pub fn take(&mut self, room: Room) -> Run {
+        let run = match self.pending.as_mut().expect("a row was found") {
+            Piece::Text(layout, pending) => {
+                let (chunk, rows) = take_rows(pending, layout, room);
+                text_run(chunk, rows, layout)
+            }
+            Piece::Rows(pending) => {
+                let len = room.rows.map_or(pending.len, |limit| limit.min(pending.len as u64) as usize);
+                let rows = pending.slice(0, len);
+                *pending = pending.slice(len, pending.len - len);
+                Run { rows: len as u64, bytes: 0, morsels: Box::new(iter::once(Ok(rows))) }
+            }
+        };
+        self.pending.take_if(|rest| !rest.has_row());
+        run
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        let queue = self.shared.queue.lock();
+        queue.bytes - queue.pieces.len() as u64 * PIECE_BYTES + self.pending.as_ref().map_or(0, Piece::bytes)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.shared.queue.lock().bytes >= MAX_WAITING_BYTES
+    }
+
+    /// Whether all that will ever come has come.
+    pub fn is_closed(&self) -> bool {
+        self.shared.queue.lock().ending.is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let queue = self.shared.queue.lock();
+        self.pending.is_none() && queue.pieces.is_empty() && matches!(queue.ending, Some(Ok(())))
+    }
+}
+
+impl Drop for Piped {
+    fn drop(&mut self) {
+        self.shared.queue.lock().is_abandoned = true;
+        self.shared.changed.notify_all();
+    }
+}
+
+struct Pump {
+    shared: Arc<Shared>,
+    wake: Wake,
+}
+
+impl Pump {
+    fn announce(&self) {
+        self.shared.changed.notify_all();
+        (self.wake)();
+    }
+
+    /// Says whether more is wanted.
+    fn send(&self, piece: Piece) -> bool {
+        let mut queue = self.shared.queue.lock();
+        while queue.bytes >= MAX_WAITING_BYTES && !queue.is_abandoned {
+            self.shared.changed.wait(&mut queue);
+        }
+        if piece.has_row() {
+            queue.bytes += piece.bytes() + PIECE_BYTES;
+            queue.pieces.push_back(piece);
+        }
+        let is_wanted = !queue.is_abandoned;
+        drop(queue);
+        self.announce();
+        is_wanted
+    }
+
+    fn text(&self, file: Arc<SourceFile>, format: &Format) -> Result<(), IoError> {
+        let (text, new_fields) = format.text_file(file.clone())?;
+        format.refuse_new_fields(&file, &new_fields)?;
+        let mut stream = text.file.open()?;
+        let lines = skip_lines(&mut stream, text.start).map_err(|error| file.failed(error))?;
+        let mut cutter = Cutter::new(&text, Some(lines));
+        loop {
+            let mut block = Block::new(format.chunk_bytes());
+            let next = match stream.read(block.bytes_mut()) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                Err(error) => return Err(file.failed(error)),
+                Ok(len) => {
+                    block.truncate(len);
+                    let may_end_row = memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
+                    [Next::Block, Next::Partition, Next::EndOfFile][if len == 0 { 2 } else { may_end_row.into() }]
+                }
+            };
+            let is_wanted = cutter.cut(block, next)?.is_none_or(|it| self.send(Piece::Text(text.format.clone(), it)));
+            if !is_wanted || next == Next::EndOfFile {
+                return Ok(());
+            }
+        }
+    }
+
+    fn tables(&self, file: Arc<SourceFile>, format: &Format) -> Result<(), IoError> {
+        if file.sample(1, |_| false)?.bytes.is_empty() {
+            return Ok(());
+        }
+        let table = OneTable::open(file.clone(), format.kind)?;
+        format.refuse_new_fields(&file, &format.new_fields_of(&table))?;
+        let mut reader = format.table_reader(&table);
+        while let Some((_, morsels)) = reader.take(u64::MAX, false)? {
+            for rows in morsels {
+                if !self.send(Piece::Rows(rows?)) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}

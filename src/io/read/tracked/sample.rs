@@ -1,0 +1,177 @@
+//! Choosing a source's fields: the remembered ones, then those of files that are new, then `schema:`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::fields::Fields;
+use super::format::{Body, Content, Format};
+use super::ledger::Ledger;
+use super::listing::Seen;
+use super::opened::Opened;
+use super::{Progress, Source};
+use crate::io::IoError;
+use crate::io::read::file::SourceFile;
+use crate::io::read::{Input, inspect_files};
+use crate::plan::endpoint::{FileFormat, FileSource};
+
+/// The files share this much sample, within these bounds for each.
+const SAMPLE_BUDGET: usize = 8 << 20;
+const SAMPLE_BYTES: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 20;
+/// Further files are sampled by their path, since a process may open only so many.
+const MAX_HELD_OPEN: usize = 128;
+const ATTEMPTS: usize = 16;
+
+pub struct Choice {
+    /// What this run reads with.
+    pub fields: Fields,
+    /// What the checkpoint is to remember, once rows have been read with it.
+    pub to_remember: Fields,
+}
+
+pub fn choose_fields(declared: &FileSource, source: &Source, progress: &Progress) -> Result<Choice, IoError> {
+    let ledger = Ledger::load(progress)?;
+    let files = source.list()?;
+    if !source.tracking.follows {
+        refuse_unmatched_path(source, &files, &ledger)?;
+    }
+    let to_remember = match Fields::remembered(progress)? {
+        _ if declared.format == FileFormat::Lines => {
+            fields_of(declared, Some(inspect_files(declared, vec![Arc::new(SourceFile::standard_input())])?))
+        }
+        Some(remembered) if remembered.is_only_schema => remembered,
+        Some(mut remembered) => {
+            let read: HashSet<u64> = (ledger.files().values())
+                .filter(|known| known.is_present() && !known.is_unread())
+                .map(|known| known.stamp.inode)
+                .collect();
+            let is_passed = |file: &Seen| ledger.passed().get(&file.path).is_some_and(|it| it.stamp == file.stamp);
+            let new: Vec<Seen> =
+                files.into_iter().filter(|it| !read.contains(&it.stamp.inode) && !is_passed(it)).collect();
+            // What is wrong with a file is reported when its turn comes.
+            let undeclared = FileSource { schema: Vec::new(), ..declared.clone() };
+            if let Ok(Some(input)) = Sampler::new(&undeclared, source, false).sample(&new, &[]) {
+                remembered.add_from(input.as_ref());
+            }
+            remembered
+        }
+        None => first_fields(declared, source, files)?,
+    };
+    let mut fields = to_remember.clone();
+    fields.declare(&declared.schema, declared.format);
+    Ok(Choice { fields, to_remember })
+}
+
+/// Once a path's files have been read, they may be taken away.
+fn refuse_unmatched_path(source: &Source, files: &[Seen], ledger: &Ledger) -> Result<(), IoError> {
+    for wanted in &source.wanted {
+        let mut paths = files.iter().map(|file| &file.path).chain(ledger.files().values().map(|known| known.home()));
+        if !paths.any(|path| wanted.matches(path.path())) && wanted.list()?.is_empty() {
+            return Err(IoError::NoMatch(wanted.text.clone()));
+        }
+    }
+    Ok(())
+}
+
+fn first_fields(declared: &FileSource, source: &Source, mut files: Vec<Seen>) -> Result<Fields, IoError> {
+    let may_start_empty = source.tracking.follows && !declared.schema.is_empty();
+    let mut pipes = source.pipes.clone();
+    if may_start_empty {
+        pipes.retain(|pipe| pipe.sample(1, |_| true).map_or(true, |start| !start.bytes.is_empty()));
+    }
+    for attempt in 1.. {
+        let mut sampler = Sampler::new(declared, source, true);
+        let input = sampler.sample(&files, &pipes);
+        if !sampler.was_disturbed() || attempt == ATTEMPTS {
+            if source.tracking.follows && !sampler.has_rows && !may_start_empty {
+                return Err(input.err().unwrap_or_else(|| IoError::NoDataYet(declared.paths.join(", "))));
+            }
+            return Ok(fields_of(declared, input?));
+        }
+        files = source.list()?;
+    }
+    unreachable!("the last attempt returns")
+}
+
+fn fields_of(declared: &FileSource, input: Option<Box<dyn Input>>) -> Fields {
+    let mut fields = Fields { known: Vec::new(), is_only_schema: input.is_none() && !declared.schema.is_empty() };
+    input.iter().for_each(|input| fields.add_from(input.as_ref()));
+    fields.declare(&declared.schema, declared.format);
+    fields
+}
+
+/// Inspects files as an untracked source would, but without the rows that are still being written.
+struct Sampler<'a> {
+    declared: &'a FileSource,
+    format: Format,
+    /// Whether a header alone, or a lone unfinished row, is better than nothing.
+    takes_scraps: bool,
+    follows: bool,
+    held: Vec<Opened>,
+    has_rows: bool,
+    has_missed_a_file: bool,
+}
+
+impl<'a> Sampler<'a> {
+    fn new(declared: &'a FileSource, source: &Source, takes_scraps: bool) -> Sampler<'a> {
+        let format = Format::without_columns(declared.format, Fields::default());
+        let follows = source.tracking.follows;
+        Sampler { declared, format, takes_scraps, follows, held: vec![], has_rows: false, has_missed_a_file: false }
+    }
+
+    fn was_disturbed(&self) -> bool {
+        self.has_missed_a_file || !self.held.iter().all(Opened::is_intact)
+    }
+
+    fn sample(&mut self, files: &[Seen], pipes: &[Arc<SourceFile>]) -> Result<Option<Box<dyn Input>>, IoError> {
+        let bytes = (SAMPLE_BUDGET / files.len().max(1)).clamp(*SAMPLE_BYTES.start(), *SAMPLE_BYTES.end());
+        let (mut with_rows, mut scraps) = (pipes.to_vec(), Vec::new());
+        for seen in files {
+            let Some(opened) = Opened::open(&seen.path)? else {
+                self.has_missed_a_file = true;
+                continue;
+            };
+            let part = self.finished_part(&opened, bytes);
+            self.has_missed_a_file |= !opened.is_intact();
+            let Some((mut file, has_rows)) = part? else { continue };
+            if self.held.len() < MAX_HELD_OPEN {
+                self.held.push(opened);
+            } else if let Some(file) = Arc::get_mut(&mut file) {
+                file.handle = None;
+            }
+            if has_rows { &mut with_rows } else { &mut scraps }.push(file);
+        }
+        self.has_rows = !with_rows.is_empty();
+        if self.has_rows {
+            return inspect_files(self.declared, with_rows).map(Some);
+        }
+        let has_scraps = self.takes_scraps && !scraps.is_empty();
+        Ok(has_scraps.then(|| inspect_files(self.declared, scraps).ok()).flatten())
+    }
+
+    /// The file up to the end of a whole row, and whether it has one.
+    fn finished_part(&self, opened: &Opened, bytes: usize) -> Result<Option<(Arc<SourceFile>, bool)>, IoError> {
+        let probe = match self.format.probe(opened)? {
+            Content::Rows(probe) => probe,
+            Content::NoRows if opened.stamp().size > 0 => return self.scrap(opened),
+            Content::NoRows | Content::CutShort => return Ok(None),
+        };
+        let Body::Text(text) = &probe.body else { return Ok(Some((opened.cut_at(None)?, true))) };
+        if probe.is_stub {
+            return self.scrap(opened);
+        }
+        let limit = bytes.max(probe.head.len() + 1);
+        let longer = opened.read_at(probe.start, limit).ok();
+        let data = longer.as_ref().unwrap_or(&probe.head);
+        let (records, rest) = data.split_at(text.format.whole_records(data));
+        let is_finished = longer.as_ref().is_some_and(|data| data.len() < limit) && text.format.is_finished(rest);
+        let end = (!is_finished).then_some(probe.start + records.len() as u64);
+        Ok(Some((opened.cut_at(end)?, true)))
+    }
+
+    /// A run that ends must have fields to compile with, even if it then holds its only row back.
+    fn scrap(&self, opened: &Opened) -> Result<Option<(Arc<SourceFile>, bool)>, IoError> {
+        let has_header = || opened.read_at(0, *SAMPLE_BYTES.start()).is_ok_and(|start| start.ends_with(b"\n"));
+        let is_usable = !self.follows || self.declared.format == FileFormat::Csv && has_header();
+        is_usable.then(|| Ok((opened.cut_at(None)?, false))).transpose()
+    }
+}
