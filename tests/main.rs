@@ -1,6 +1,7 @@
 //! Runs the built binary as a user would. `support` has the helpers; most tests are tables of programs and their rows.
 
 mod aggregates;
+mod checkpoints;
 mod commands;
 mod errors;
 mod explain;
@@ -13,4 +14,5 @@ mod operators;
 mod optimizer;
 mod order;
 mod partitions;
+mod state;
 mod support;

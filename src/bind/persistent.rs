@@ -16,14 +16,15 @@ use crate::syntax::ast::{Aggregates, Item, Name};
 
 impl Binder<'_> {
     fn writable_state(&self, name: &Name) -> Result<StateId, Diagnostic> {
+        if self.is_side_plan && self.outline.defined_before(name).is_some() {
+            let error =
+                Diagnostic::at(name.span, "a query or a table cannot write a state, or read a stream that does");
+            return Err(error.help(format!("read the state itself, with `from {0}` or `state_query {0}`", name.text)));
+        }
         let id = self.find_state(name)?;
         match self.plan.states[id].role {
             Role::Table => {
                 Err(Diagnostic::at(name.span, format!("`{}` is a table, which cannot be written", name.text)))
-            }
-            _ if self.is_side_plan => {
-                Err(Diagnostic::at(name.span, "a query or a table cannot write a state, or read a stream that does")
-                    .help(format!("read the state itself, with `from {0}` or `state_query {0}`", name.text)))
             }
             _ => Ok(id),
         }

@@ -7,6 +7,8 @@ use super::program::Generator;
 use super::repartitions::{deciding_keys, maybe_hint};
 use super::stream::{Field, Stream, names};
 
+const PERSISTENT: &str = "persistent_aggregate";
+
 /// The combiners obey their laws, and none of these can fail.
 pub const DEFINITIONS: &[(&str, &str)] = &[
     ("longest(", "combiner longest(s) { init = length(s) ?? 0, combine(a, b) = greatest(a, b), zero = 0 }"),
@@ -76,7 +78,12 @@ pub fn top_of_groups(generator: &mut Generator, stream: &mut Stream) {
 pub fn aggregate(generator: &mut Generator, stream: &mut Stream) {
     let keys = if generator.dice.percent(72) { group_by(generator, stream) } else { Vec::new() };
     let is_ordered = stream.promise.order && stream.has_known_groups(&names(&keys));
-    push_aggregates(generator, stream, "aggregate", &keys, is_ordered);
+    if generator.dice.percent(15) {
+        push_aggregates(generator, stream, PERSISTENT, &keys, is_ordered);
+        stream.text += &format!(" into {}", generator.state());
+    } else {
+        push_aggregates(generator, stream, "aggregate", &keys, is_ordered);
+    }
     stream.promise.placement = keys.is_empty() || !generator.has_hints;
     stream.placed_by = (!keys.is_empty()).then(|| names(&keys));
     maybe_hint(generator, stream);
@@ -98,7 +105,7 @@ pub fn partition_aggregate(generator: &mut Generator, stream: &mut Stream) {
 fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: &str, keys: &[Field], is_ordered: bool) {
     let (dice, mut fields) = (generator.dice, keys.to_vec());
     let mut items = Vec::new();
-    if is_ordered && dice.percent(12) && stream.grow(4) {
+    if is_ordered && operator != PERSISTENT && dice.percent(12) && stream.grow(4) {
         let field = generator.field(Int);
         items.push(format!("{} in running({})", field.name, generator.over(stream).of(Int)));
         fields.push(field);

@@ -21,6 +21,7 @@ mod program;
 mod repartitions;
 mod run;
 mod sources;
+mod states;
 mod stream;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -8,7 +8,7 @@ use super::expressions::{self, Expressions};
 use super::kinds::Kind;
 use super::sources::ParquetFile;
 use super::stream::{Field, Promise, Stream};
-use super::{aggregates, combine, local, repartitions};
+use super::{aggregates, combine, local, repartitions, states};
 
 /// Streams that are written for a join or a merge nest no deeper than this.
 const MOST_DEPTH: usize = 2;
@@ -54,6 +54,7 @@ const STEPS: &[(usize, Step)] = &[
     (5, aggregates::top_of_groups),
     (12, aggregates::aggregate),
     (5, aggregates::partition_aggregate),
+    (4, states::store_and_look_up),
     (5, combine::share),
     (5, combine::merge),
     (9, combine::join),
@@ -106,6 +107,17 @@ impl<'a> Generator<'a> {
         self.statements.push(format!("let {name} = {}", stream.text));
         stream.text = format!("from {name}");
         self.named.push((name.clone(), stream.clone()));
+        name
+    }
+
+    pub fn add_statement(&mut self, statement: String) {
+        self.statements.push(statement);
+    }
+
+    /// Declares a state in memory, and gives its name.
+    pub fn state(&mut self) -> String {
+        let name = self.name("m");
+        self.add_statement(format!("state {name} = memory()"));
         name
     }
 
