@@ -37,6 +37,8 @@ pub struct Details {
     /// Other places that bear on it.
     pub related: Vec<(Span, String)>,
     pub help: Vec<String>,
+    /// Whether it is about a field that is not there, which more of the data might yet show.
+    pub is_missing_field: bool,
 }
 
 impl Diagnostic {
@@ -51,6 +53,11 @@ impl Diagnostic {
     /// Gives it a place, unless it has one.
     pub fn or_at(mut self, span: Span) -> Diagnostic {
         self.0.span.get_or_insert(span);
+        self
+    }
+
+    pub fn of_missing_field(mut self) -> Diagnostic {
+        self.0.is_missing_field = true;
         self
     }
 

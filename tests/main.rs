@@ -10,6 +10,7 @@ mod files;
 mod joins;
 mod laws;
 mod manual;
+mod messy_files;
 mod operators;
 mod optimizer;
 mod order;

@@ -33,6 +33,7 @@ pub struct OpenedFiles {
     /// The number by which the plan names them.
     pub input: usize,
     pub fields: Vec<SourceField>,
+    pub detected: Vec<String>,
     pub estimated_rows: Option<u64>,
 }
 

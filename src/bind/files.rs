@@ -6,24 +6,26 @@ use super::functions::{constant, constant_text};
 use super::options::{checked, fields_option, option};
 use super::sinks::sink_is_input;
 use super::sources::{COMMON_OPTIONS, plain_source};
-use super::{BindError, Binder, OpenedFiles};
-use crate::data::{Type, Value};
+use super::{BindError, Binder, OpenedFiles, read_options};
+use crate::data::{Field, Type, Value};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::eval;
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, Tracking};
-use crate::plan::source::{Source, SourceKind};
+use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::plan::{Expr, describe};
 use crate::syntax::ast::Endpoint;
 
-const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity"];
+const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity", "filename", "rejects"];
 
 impl Binder<'_> {
     pub fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Source, BindError> {
-        let written = &checked(endpoint, 1..=1, &[FILE_OPTIONS, COMMON_OPTIONS].concat())?.positional[0];
+        let written = &checked(endpoint, 1..=1, &[FILE_OPTIONS, read_options::names(format), COMMON_OPTIONS].concat())?
+            .positional[0];
         let written = self.bind_constant(written)?;
         let (paths, span) = (paths_of(&written)?, written.span);
         paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
-        let files = FileSource { format, paths, schema: fields_option(endpoint, "schema")?.unwrap_or_default() };
+        let schema = fields_option(endpoint, "schema")?.unwrap_or_default();
+        let files = FileSource { format, paths, schema, options: self.bind_read_options(endpoint)? };
 
         let shown =
             if written.has_secret() { written } else { Expr::literal(eval::constant(&written)?, written.ty, span) };
@@ -31,14 +33,28 @@ impl Binder<'_> {
         let tracking = self.bind_tracking(endpoint)?;
         let progress_key = self.progress_key(endpoint, &label)?;
         let is_followed = tracking.follows && !self.is_side_plan;
-        let OpenedFiles { input, fields, estimated_rows } = match is_followed || progress_key.is_some() {
+        let OpenedFiles { input, mut fields, detected, estimated_rows } = match is_followed || progress_key.is_some() {
             true => {
                 self.catalog.open_tracked(&files, &tracking, self.checkpoint.as_ref().zip(progress_key.as_deref()))?
             }
             false => self.catalog.open(&files)?,
         };
         let source = plain_source(SourceKind::Files(input, format), label, Vec::new(), estimated_rows);
-        Ok(Source { fields, progress_key, is_followed, ..source })
+        let filename = self.filename_field(endpoint, &fields)?;
+        let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
+        let added = filename.into_iter().chain(rejection_fields()).take(extras.count());
+        fields.extend(added.map(|field| SourceField { field, unreadable: None }));
+        Ok(Source { fields, extras, detected, progress_key, is_followed, ..source })
+    }
+
+    fn filename_field(&mut self, endpoint: &Endpoint, own: &[SourceField]) -> Result<Option<Field>, Diagnostic> {
+        let Some(written) = option(endpoint, "filename") else { return Ok(None) };
+        let name = self.bind_text(written, "`filename:`")?;
+        if own.iter().any(|source| source.field.name == name) {
+            let error = Diagnostic::at(written.span, format!("the source already has a field `{name}`"));
+            return Err(error.help("give `filename:` another name"));
+        }
+        Ok(Some(Field::new(name, Type::String)))
     }
 
     fn bind_tracking(&mut self, endpoint: &Endpoint) -> Result<Tracking, Diagnostic> {

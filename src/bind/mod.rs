@@ -2,8 +2,10 @@
 //!
 //! `program` goes through the statements, in the order that `outline` finds. `definitions` and `stores` hold what they
 //! declare. `pipeline` binds a pipeline's steps, with `local`, `combine`, `aggregate`, `persistent` and `state_reads`
-//! for the operators, and `sources`, `files` and `sinks` for its ends. `expr` binds expressions, with `operators`,
-//! `functions` and `coerce` for their types. Last, `stages` gives each operator its partition count.
+//! for the operators, and `sources`, `files`, `read_options`, `rejects` and `sinks` for its ends.
+//! `expr` binds expressions, with `operators`,
+//! `functions` and `coerce` for their types. Last, `stages` gives each operator its partition count, and
+//! `new_fields` tells each scan whether a field that turns up late would matter.
 
 mod aggregate;
 mod aggregate_call;
@@ -16,12 +18,15 @@ mod expr;
 mod files;
 mod functions;
 mod local;
+mod new_fields;
 mod operators;
 mod options;
 mod outline;
 mod persistent;
 mod pipeline;
 mod program;
+mod read_options;
+mod rejects;
 mod row;
 mod side_plans;
 mod sinks;
@@ -74,6 +79,7 @@ impl From<Diagnostic> for BindError {
 
 /// A program's statements, with the values that are given for its params.
 pub struct Parsed {
+    pub text: String,
     pub statements: Vec<Statement>,
     pub params: Vec<(String, String)>,
 }
@@ -139,6 +145,8 @@ struct Binder<'a> {
     hints: Vec<Hint>,
     /// Whether it is that of a table or a query.
     is_side_plan: bool,
+    /// A sink for rejected rows, which such a plan does not write to.
+    unwritten_rejects: Option<Span>,
     /// The arguments of the query in hand.
     request: Option<(Vec<Field>, Rows)>,
 }
@@ -161,6 +169,7 @@ impl<'a> Binder<'a> {
             streams: HashMap::default(),
             hints: Vec::new(),
             is_side_plan: false,
+            unwritten_rejects: None,
             request: None,
         };
         binder.declare(&program.params)?;

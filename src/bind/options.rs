@@ -13,11 +13,7 @@ use crate::plan::Expr;
 use crate::syntax::ast::{self, Arguments, Endpoint, Name};
 
 /// Names that later releases will give a meaning.
-#[rustfmt::skip]
-const NOT_BUILT: &[&str] = &[
-    "kafka", "postgres", "redis", "filename", "rejects", "delimiter", "quote", "header", "skip", "nulls", "decimal_comma",
-    "date_format", "encoding",
-];
+const NOT_BUILT: &[&str] = &["kafka", "postgres", "redis"];
 
 pub fn unknown(name: &Name, message: String, known: &[&str]) -> Diagnostic {
     if NOT_BUILT.contains(&name.text.as_str()) {

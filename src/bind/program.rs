@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::definitions::check_distinct;
-use super::{BindError, Binder, Bound, Query, Table, stages};
+use super::{BindError, Binder, Bound, Query, Table, new_fields, stages};
 use crate::diagnostic::{Diagnostic, name_list};
 use crate::plan::Op;
 use crate::plan::endpoint::Sink;
@@ -140,6 +140,7 @@ impl<'a> Binder<'a> {
         sinks.sort_by_key(|&sink| self.plan[sink].span.start);
         self.plan.sinks = sinks;
         stages::count_partitions(&mut self.plan, &self.hints);
+        new_fields::mark_scans(&mut self.plan);
         let on_ints = self.outline.statements.iter().filter_map(|statement| match statement {
             Statement::Aggregator(definition) => self.exprs().combiner_on_ints(definition).map(Into::into),
             _ => None,

@@ -60,6 +60,7 @@ pub fn find_name(name: &str, span: Span, names: &[&str]) -> Result<usize, Diagno
                 format!("the fields are {}", name_list(names.iter().copied()))
             };
             Err(Diagnostic::at(span, format!("there is no field `{name}`"))
+                .of_missing_field()
                 .suggest(name, names.iter().copied())
                 .help(known))
         }

@@ -8,7 +8,7 @@ use super::constants::type_of;
 use super::definitions::check_distinct;
 use super::pipeline::Stream;
 use super::sources::plain_source;
-use super::{BindError, Binder, stages};
+use super::{BindError, Binder, new_fields, stages};
 use crate::data::{Field, Rows, Type, Value};
 use crate::diagnostic::{Diagnostic, Span, counted};
 use crate::eval;
@@ -43,7 +43,7 @@ impl<'a> Binder<'a> {
         let mut plan = Plan::default();
         plan.states = self.plan.states.clone();
         let main = (replace(&mut self.plan, plan), take(&mut self.streams), take(&mut self.hints));
-        self.is_side_plan = true;
+        (self.is_side_plan, self.unwritten_rejects) = (true, None);
         let last = self
             .bind_stream(&pipeline.source, &pipeline.steps)
             .and_then(|mut stream| Ok(end(self, &mut stream).map(|()| stream.node)?));
@@ -52,6 +52,7 @@ impl<'a> Binder<'a> {
         let (mut plan, hints) = (replace(&mut self.plan, main.0), replace(&mut self.hints, main.2));
         plan.sinks.push(last?);
         stages::count_partitions(&mut plan, &hints);
+        new_fields::mark_scans(&mut plan);
         Ok(plan)
     }
 
@@ -75,6 +76,10 @@ impl<'a> Binder<'a> {
         let keys = keys.iter().map(item).collect::<Result<Vec<_>, Diagnostic>>()?;
         let plan = self
             .side_plan(pipeline, |binder, stream| binder.store_rows(stream, id, &keys, Repeats::Refused, name.span))?;
+        if let Some(span) = self.unwritten_rejects {
+            let error = Diagnostic::at(span, "a table is filled at every start, and writes nothing");
+            return Err(error.help("`rejects: discard()` leaves such rows out").into());
+        }
         self.plan.states[id] = plan.states[id].clone();
         Ok(Table { name: name.text.clone(), plan })
     }

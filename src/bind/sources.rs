@@ -12,7 +12,7 @@ use crate::compute::select;
 use crate::data::{Field, Rows, Type, Value};
 use crate::diagnostic::{Diagnostic, Span, counted};
 use crate::plan::endpoint::{FileFormat, SourceField};
-use crate::plan::source::{Scan, Source, SourceKind};
+use crate::plan::source::{Extras, Scan, Source, SourceKind};
 use crate::plan::{FieldId, Node, Op};
 use crate::syntax::ast::{Endpoint, Name, Statement};
 
@@ -30,6 +30,8 @@ pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimat
         progress_key: None,
         is_followed: false,
         fields: fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect(),
+        extras: Extras::default(),
+        detected: Vec::new(),
         batch_rows: None,
         is_written_in_batches: false,
         max_parallelism: None,
@@ -66,7 +68,9 @@ impl Binder<'_> {
                 source.progress_key = self.progress_key(endpoint, &source.label)?;
             }
         }
-        Ok(self.push_scan(source, endpoint.span)?)
+        let mut stream = self.push_scan(source, endpoint.span)?;
+        self.bind_rejects(&mut stream, endpoint)?;
+        Ok(stream)
     }
 
     fn push_scan(&mut self, source: Source, span: Span) -> Result<Stream, Diagnostic> {
@@ -78,10 +82,12 @@ impl Binder<'_> {
         let (batched_by, tracked_by) =
             (source.has_several_batches().then_some(span), source.is_tracked().then_some(span));
         let is_followed = source.is_followed;
-        let scan = Scan { source: Arc::new(source), offered: ids[..].into(), conditions: Vec::new() };
+        let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
+        let scan =
+            Scan { source: Arc::new(source), offered: ids[..].into(), conditions: Vec::new(), minds_new_fields: false };
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
-        let row = Row::new(ids, &self.plan.fields, span)?;
+        let row = Row::new(ids[..named].to_vec(), &self.plan.fields, span)?;
         Ok(Stream { node, row, batched_by, tracked_by, is_followed, sole_source: Some(node) })
     }
 

@@ -19,5 +19,9 @@ pub fn check(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let program = arguments.program.compile(text)?;
     laws::warnings(&program.logical).iter().for_each(|warning| report::warning(warning, text));
     let query = |query: &Query| explain::fields_text(&query_title(query), query.sample.as_ref());
-    super::print(&(explain::outputs_text(&program.logical) + &program.queries.iter().map(query).collect::<String>()))
+    let plans = program.tables.iter().map(|table| &table.plan).chain([&program.logical]);
+    let sources: String = plans.map(explain::sources_text).collect();
+    super::print(
+        &(sources + &explain::outputs_text(&program.logical) + &program.queries.iter().map(query).collect::<String>()),
+    )
 }

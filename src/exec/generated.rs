@@ -167,7 +167,7 @@ impl Reader for Generated {
         let morsels = (start..end)
             .step_by(size as usize)
             .map(move |first| Ok(make_rows(first..end.min(first.saturating_add(size)))));
-        Ok(Some(Task { partition: self.partition, morsels: Box::new(morsels) }))
+        Ok(Some(Task { partition: self.partition, path: String::new(), morsels: Box::new(morsels) }))
     }
 
     fn next_batch(&mut self) -> Result<bool, IoError> {

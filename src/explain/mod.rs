@@ -9,7 +9,7 @@ mod trace;
 
 pub use diagram::{dot, mermaid};
 pub use json::json;
-pub use text::{fields_text, logical_text, outputs_text, text};
+pub use text::{fields_text, logical_text, outputs_text, sources_text, text};
 pub use trace::Trace;
 
 use crate::plan::physical::PhysicalPlan;

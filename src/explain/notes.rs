@@ -5,6 +5,7 @@ use super::operator::field_list;
 use crate::optimize::{Obstacle, obstacle};
 use crate::plan::aggregate::{Aggregate, Phase, Scope};
 use crate::plan::profile::Measured;
+use crate::plan::source::Source;
 use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
 use crate::secrets;
 
@@ -16,6 +17,7 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
     let Some(physical) = view.physical else { return Vec::new() };
     let plan = view.plan;
     let mut notes: Vec<String> = match &plan[id].op {
+        Op::Scan(scan) => detected(&scan.source).into_iter().collect(),
         Op::Aggregate(aggregate) => not_split(aggregate).into_iter().collect(),
         Op::Emit(emit) if emit.scope == Scope::Batch => {
             vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
@@ -30,6 +32,10 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         notes.push("waits for its whole input, to keep the partitions in order".into());
     }
     notes.iter().map(|note| secrets::hide(note)).collect()
+}
+
+pub fn detected(source: &Source) -> Option<String> {
+    (!source.detected.is_empty()).then(|| format!("detected {}", source.detected.join(", ")))
 }
 
 fn not_split(aggregate: &Aggregate) -> Option<String> {

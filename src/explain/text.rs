@@ -11,6 +11,7 @@ use crate::data::{Field, quote_name};
 use crate::diagnostic::counted;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Measured;
+use crate::plan::source::Source;
 use crate::plan::state::{Role, State};
 use crate::plan::{NodeId, Op, Plan};
 use crate::secrets::hide;
@@ -165,6 +166,12 @@ pub fn outputs_text(plan: &Plan) -> String {
             listed(&format!("state {} in {store}{by}", quote_name(name)), &[&schema.keys[..], &schema.values].concat())
         });
     hide(&sinks.chain(states).collect::<String>())
+}
+
+/// The sources whose files are not plain, with what was detected in them.
+pub fn sources_text(plan: &Plan) -> String {
+    let text = |source: &Source| Some(format!("source {}\n  {}\n", source.label, super::notes::detected(source)?));
+    hide(&plan.sources().filter_map(text).collect::<String>())
 }
 
 /// The fields that a query gives, if they can be told without its arguments.

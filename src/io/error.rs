@@ -19,11 +19,30 @@ pub enum IoError {
 
     /// One row cannot be read. The message names the field and shows the value.
     #[error("{path}:{line}: {message}")]
-    BadRow { path: String, line: u64, message: String, help: Option<String> },
+    BadRow {
+        path: String,
+        line: u64,
+        message: String,
+        help: Option<String>,
+        /// Whether the row may be sound, and only unlike those that were sampled.
+        is_unforeseen: bool,
+    },
+
+    /// Rows that a source with `rejects:` has passed over. Unlike any other error, more rows may follow it.
+    #[error("some rows cannot be read")]
+    Rejected(Vec<Rejection>),
 
     /// Whatever reads standard output has stopped, as `head` does.
     #[error("standard output was closed")]
     ClosedPipe,
+}
+
+#[derive(Debug)]
+pub struct Rejection {
+    /// Where the row starts.
+    pub line: u64,
+    pub error: String,
+    pub text: String,
 }
 
 impl IoError {

@@ -7,4 +7,4 @@ mod error;
 pub mod read;
 pub mod write;
 
-pub use error::IoError;
+pub use error::{IoError, Rejection};

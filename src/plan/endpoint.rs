@@ -1,5 +1,7 @@
 //! Where rows come from and where they go, as a program states it.
 
+use std::sync::Arc;
+
 use crate::compute::functions::Comparison;
 use crate::data::{Field, Value};
 
@@ -45,6 +47,27 @@ pub struct FileSource {
     pub paths: Vec<String>,
     /// Types for some or all fields. The rest are inferred.
     pub schema: Vec<Field>,
+    pub options: ReadOptions,
+}
+
+/// How a source's files are read. What is `None` is detected in each file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReadOptions {
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+    /// This and the quote are ASCII.
+    pub delimiter: Option<u8>,
+    /// `Some(None)` if no character quotes.
+    pub quote: Option<Option<u8>>,
+    pub header: Option<bool>,
+    /// How many lines come before the table.
+    pub skip: Option<usize>,
+    pub nulls: Option<Arc<[String]>>,
+    pub decimal_comma: Option<bool>,
+    pub date_format: Option<Arc<str>>,
+    /// Whether reading goes on after a row that cannot be read.
+    pub has_rejects: bool,
+    /// Whether the sample is all of each regular file, because its start was not enough.
+    pub samples_all: bool,
 }
 
 /// How a source is read when the program has a checkpoint, or when it is followed.

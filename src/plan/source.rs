@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
 use super::state::StateId;
-use crate::data::Rows;
+use crate::data::{Field, Rows, Type};
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -14,6 +14,8 @@ pub struct Scan {
     pub offered: Arc<[FieldId]>,
     /// What a later filter will ask, so that the reader can skip what cannot pass.
     pub conditions: Vec<Condition>,
+    /// Whether the program would use a field that the source is not known to have.
+    pub minds_new_fields: bool,
 }
 
 #[derive(Debug)]
@@ -26,13 +28,36 @@ pub struct Source {
     /// Under which the checkpoint keeps how far it has been read, if there is one.
     pub progress_key: Option<String>,
     pub is_followed: bool,
+    /// Those of its rows, and then those of `extras`.
     pub fields: Vec<SourceField>,
+    pub extras: Extras,
+    /// How its files differ from clean ones.
+    pub detected: Vec<String>,
     /// The most rows in a batch.
     pub batch_rows: Option<u64>,
     pub is_written_in_batches: bool,
     pub max_parallelism: Option<u32>,
     /// In all batches together.
     pub estimated_rows: Option<u64>,
+}
+
+/// The fields that a scan adds to those of its files, in this order.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extras {
+    pub has_filename: bool,
+    /// Then [`rejection_fields`] follow. They are null in a row that was read, and all others are in one that was not.
+    pub has_rejects: bool,
+}
+
+pub fn rejection_fields() -> [Field; 4] {
+    [("file", Type::String), ("line", Type::Int), ("error", Type::String), ("text", Type::String)]
+        .map(|(name, ty)| Field::new(name, ty))
+}
+
+impl Extras {
+    pub fn count(self) -> usize {
+        usize::from(self.has_filename) + if self.has_rejects { rejection_fields().len() } else { 0 }
+    }
 }
 
 #[derive(Debug)]

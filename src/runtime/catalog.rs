@@ -2,8 +2,10 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::resample::Samples;
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
+use crate::io::IoError;
 use crate::io::read::{self, Opened, Progress};
 use crate::plan::endpoint::{FileSource, STANDARD_STREAM, Tracking};
 use crate::plan::state::{Checkpoint, State, StateSchema};
@@ -13,22 +15,34 @@ use crate::state::committed;
 pub struct World {
     pub inputs: Vec<Opened>,
     pub source_keys: SourceKeys,
+    pub samples: Samples,
 }
 
 impl World {
-    fn keep(&mut self, opened: Opened) -> OpenedFiles {
-        let (fields, estimated_rows) = match &opened {
-            Opened::Whole(input) => (input.fields().to_vec(), input.estimated_rows()),
-            Opened::Tracked(input) => (input.fields().to_vec(), None),
+    fn keep(
+        &mut self,
+        source: &FileSource,
+        inspect: impl Fn(&FileSource) -> Result<Opened, IoError>,
+    ) -> Result<OpenedFiles, BindError> {
+        let opened = match inspect(&self.samples.as_sampled(source)) {
+            Err(IoError::BadRow { is_unforeseen: true, .. }) if self.samples.extend(source) => {
+                inspect(&self.samples.as_sampled(source))?
+            }
+            opened => opened?,
+        };
+        let (fields, findings, estimated_rows) = match &opened {
+            Opened::Whole(input) => (input.fields().to_vec(), input.findings(), input.estimated_rows()),
+            Opened::Tracked(input) => (input.fields().to_vec(), input.findings(), None),
         };
         self.inputs.push(opened);
-        OpenedFiles { input: self.inputs.len() - 1, fields, estimated_rows }
+        self.samples.note(source, &fields, &findings);
+        Ok(OpenedFiles { input: self.inputs.len() - 1, fields, detected: findings.detected, estimated_rows })
     }
 }
 
 impl Catalog for World {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
-        Ok(self.keep(Opened::Whole(read::inspect(source)?)))
+        self.keep(source, |source| read::inspect(source).map(Opened::Whole))
     }
 
     fn open_tracked(
@@ -38,7 +52,7 @@ impl Catalog for World {
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
-        Ok(self.keep(Opened::Tracked(read::inspect_tracked(source, tracking, &progress)?)))
+        self.keep(source, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
     }
 
     fn progress_key(

@@ -2,7 +2,8 @@
 //!
 //! `program` compiles, with `catalog` and `source_keys` to answer the binder. `run` opens what a run needs, `outputs`
 //! among it, and `batches` is its loop, which `control` wakes and stops. `query` answers one query, and `service` does
-//! so for the server. `status` tells what is committed.
+//! so for the server. `resample` decides when to compile or start again, with all of a source as its sample.
+//! `status` tells what is committed.
 
 mod batches;
 mod catalog;
@@ -10,6 +11,7 @@ mod control;
 mod outputs;
 mod program;
 mod query;
+mod resample;
 mod run;
 mod service;
 mod source_keys;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Error;
 use super::catalog::World;
-use crate::bind::{self, Bound, Parsed, Query, Table};
+use crate::bind::{self, BindError, Bound, Parsed, Query, Table};
 use crate::diagnostic::Diagnostic;
 use crate::io::read::Opened;
 use crate::plan::physical::PhysicalPlan;
@@ -12,10 +12,15 @@ use crate::plan::state::Checkpoint;
 use crate::plan::{Op, Plan, positions};
 use crate::{lower, optimize, syntax};
 
+use super::resample::{Samples, patiently};
 use super::source_keys::SourceKeys;
 
 pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
-    Ok(Arc::new(Parsed { statements: syntax::parse(text).map_err(Error::Program)?, params: params.to_vec() }))
+    Ok(Arc::new(Parsed {
+        text: text.into(),
+        statements: syntax::parse(text).map_err(Error::Program)?,
+        params: params.to_vec(),
+    }))
 }
 
 /// The rules that may fire.
@@ -47,25 +52,46 @@ pub struct Program {
     pub warnings: Vec<Diagnostic>,
     pub(super) inputs: Vec<Opened>,
     pub(super) source_keys: SourceKeys,
+    pub(super) samples: Samples,
 }
 
 impl Program {
     pub fn compile(parsed: &Arc<Parsed>) -> Result<Program, Error> {
-        let mut world = World::default();
-        Program::of(parsed, bind::bind(parsed, &mut world)?, world)
+        Program::compile_with(parsed, Samples::default())
+    }
+
+    pub(super) fn compile_with(parsed: &Arc<Parsed>, samples: Samples) -> Result<Program, Error> {
+        Program::of(parsed, samples, |world| bind::bind(parsed, world))
     }
 
     /// Only the states and tables that one query needs.
     pub(super) fn compile_for_query(parsed: &Arc<Parsed>, query: &str) -> Result<Program, Error> {
-        let mut world = World::default();
-        Program::of(parsed, bind::bind_for_query(parsed, query, &mut world)?, world)
+        Program::of(parsed, Samples::default(), |world| bind::bind_for_query(parsed, query, world))
     }
 
-    fn of(parsed: &Arc<Parsed>, bound: Bound, world: World) -> Result<Program, Error> {
+    fn of(
+        parsed: &Arc<Parsed>,
+        samples: Samples,
+        bind: impl Fn(&mut World) -> Result<Bound, BindError>,
+    ) -> Result<Program, Error> {
+        let (bound, World { inputs, source_keys, samples }) = patiently(parsed, samples, |world| {
+            let bound = bind(world)?;
+            bound.tables.iter().try_for_each(|table| check_needed_fields_are_readable(&table.plan))?;
+            check_needed_fields_are_readable(&bound.plan)?;
+            Ok(bound)
+        })?;
         let Bound { plan: logical, checkpoint, tables, queries, warnings } = bound;
-        tables.iter().map(|table| &table.plan).chain([&logical]).try_for_each(check_needed_fields_are_readable)?;
-        let World { inputs, source_keys } = world;
-        Ok(Program { parsed: parsed.clone(), logical, checkpoint, tables, queries, warnings, inputs, source_keys })
+        Ok(Program {
+            parsed: parsed.clone(),
+            logical,
+            checkpoint,
+            tables,
+            queries,
+            warnings,
+            inputs,
+            source_keys,
+            samples,
+        })
     }
 
     /// Whether it commits batch by batch, and so has a whole answer after each.

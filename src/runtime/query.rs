@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::catalog::World;
 use super::program::check_needed_fields_are_readable;
+use super::resample::{Samples, patiently};
 use super::run::peek_on_stderr;
 use super::{Error, Program, Rules};
 use crate::bind::{self, Parsed, Table};
@@ -39,9 +40,10 @@ impl Prepared {
         arguments: &[String],
         rules: &Rules,
     ) -> Result<Prepared, Error> {
-        let mut world = World::default();
-        let plan = bind::bind_request(parsed, states, query, arguments, &mut world)?;
-        check_needed_fields_are_readable(&plan)?;
+        let (plan, world) = patiently(parsed, Samples::default(), |world| {
+            let plan = bind::bind_request(parsed, states, query, arguments, world)?;
+            check_needed_fields_are_readable(&plan).map(|()| plan)
+        })?;
         Ok(Prepared { physical: rules.physical(plan), inputs: world.inputs })
     }
 
@@ -90,8 +92,10 @@ pub fn fill_table(
 
 /// Refuses a wrong request before the run. The files that it reads may be the run's own, and not there yet.
 pub fn check_request(program: &Program, Request { query, arguments }: &Request) -> Result<(), Error> {
-    match bind::bind_request(&program.parsed, &program.logical.states, query, arguments, &mut World::default()) {
-        Err(bind::BindError::Program(errors)) => Err(Error::Program(errors)),
+    let bind =
+        |world: &mut World| Ok(bind::bind_request(&program.parsed, &program.logical.states, query, arguments, world)?);
+    match patiently(&program.parsed, Samples::default(), bind) {
+        Err(error @ Error::Program(_)) => Err(error),
         _ => Ok(()),
     }
 }

@@ -37,9 +37,29 @@ pub struct RunOptions<'a> {
     pub notify: &'a dyn Fn(&str),
 }
 
-pub fn run(program: &Program, options: RunOptions) -> Result<(), Error> {
-    let RunOptions { rules, format, settings, drains, accepts_change, query, listener, control, notify } = options;
-    query.as_ref().map_or(Ok(()), |request| query::check_request(program, request))?;
+pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
+    let mut listener = options.listener.take();
+    let serves = listener.is_some();
+    let mut resampled = serves.then(|| program.before_serving()).flatten().transpose()?;
+    loop {
+        let (program, metrics) = (resampled.as_ref().unwrap_or(program), Arc::<Mutex<Metrics>>::default());
+        let Err(error) = run_once(program, &options, listener.take(), metrics.clone()) else { return Ok(()) };
+        let is_first_batch = !serves && metrics.lock().batches == 0;
+        let Some(again) = is_first_batch.then(|| program.after_surprise(&error)).flatten() else { return Err(error) };
+        (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
+        resampled = Some(again?);
+    }
+}
+
+fn run_once(
+    program: &Program,
+    options: &RunOptions,
+    listener: Option<Listener>,
+    metrics: Arc<Mutex<Metrics>>,
+) -> Result<(), Error> {
+    let RunOptions { format, settings, drains, accepts_change, notify, .. } = *options;
+    let (rules, query, control) = (&options.rules, options.query.as_ref(), options.control.clone());
+    query.map_or(Ok(()), |request| query::check_request(program, request))?;
     let physical = rules.physical(program.logical.clone());
     let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
     let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(format))?;
@@ -51,7 +71,7 @@ pub fn run(program: &Program, options: RunOptions) -> Result<(), Error> {
         program,
         ledger: ledger.as_deref(),
         control,
-        metrics: Arc::default(),
+        metrics,
         notify,
         peeks: &peek_on_stderr,
         settings,
@@ -59,7 +79,7 @@ pub fn run(program: &Program, options: RunOptions) -> Result<(), Error> {
         drains,
         accepts_change,
     };
-    session.fill_tables(&rules)?;
+    session.fill_tables(rules)?;
     let serves = listener.is_some();
     if let Some((listener, ledger)) = listener.zip(ledger.clone()) {
         let address = listener.address();
@@ -74,7 +94,7 @@ pub fn run(program: &Program, options: RunOptions) -> Result<(), Error> {
     }
     outputs.publish()?;
     if let Some((request, ledger)) = query.zip(ledger.as_ref()) {
-        query::print_answer(program, &request, &rules, &ledger.snapshot()?, format)?;
+        query::print_answer(program, request, rules, &ledger.snapshot()?, format)?;
     }
     while serves && !session.control.is_stopping() {
         session.control.wait(None);

@@ -177,7 +177,7 @@ pub struct SortKey {
     pub descending: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Arguments {
     pub positional: Vec<Expr>,
     pub named: Vec<(Name, Expr)>,
@@ -214,7 +214,7 @@ pub enum Literal {
     Duration(i64),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: ExprKind,
     pub span: Span,
@@ -224,7 +224,7 @@ pub struct Expr {
     height: u32,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Literal),
     Name(String),

@@ -34,6 +34,7 @@ mod writer;
 pub use fallible::can_fail;
 pub use function::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
 pub use searcher::capture_names;
+pub use time_text::{check_for_parsing as check_time_format, read_formatted_time};
 
 use arrow::array::{Array, ArrayRef, new_empty_array, new_null_array};
 use arrow::datatypes::DataType;

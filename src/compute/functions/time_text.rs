@@ -65,6 +65,14 @@ fn parse_formatted(text: &str, format: &str) -> Option<Parsed> {
     resolve(BrokenDownTime::parse(format, text).ok()?)
 }
 
+/// The instant in UTC, and whether the text has a time of day.
+pub fn read_formatted_time(text: &str, format: &str) -> Option<(i64, bool)> {
+    let fields = BrokenDownTime::parse(format, text).ok()?;
+    let has_time = fields.hour().is_some() || fields.timestamp().is_some() || fields.offset().is_some();
+    let (Parsed::Instant(micros) | Parsed::Reading(micros)) = resolve(fields)?;
+    Some((in_range(micros).ok()?, has_time))
+}
+
 /// A missing month or day is the first, and a missing time is midnight.
 fn resolve(mut fields: BrokenDownTime) -> Option<Parsed> {
     if let Some(timestamp) = fields.timestamp() {

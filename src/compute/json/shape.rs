@@ -141,6 +141,19 @@ impl Shape {
         })
     }
 
+    /// Takes in what was seen of later values.
+    pub fn merge(&mut self, later: Shape) {
+        self.kinds |= later.kinds;
+        self.widest = self.widest.max(later.widest);
+        if let Some(element) = later.element {
+            self.element.get_or_insert_default().merge(*element);
+        }
+        for member in later.members {
+            let position = self.position(&member.name);
+            self.members[position].shape.merge(member.shape);
+        }
+    }
+
     /// What has been seen in arrays.
     pub fn element(&self) -> &Shape {
         self.element.as_deref().unwrap_or(&NOTHING_SEEN)
@@ -151,8 +164,14 @@ impl Shape {
         self.positions.get(key).map_or(&NOTHING_SEEN, |&position| &self.members[position].shape)
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
         self.members.iter().map(|member| member.name.as_str())
+    }
+
+    /// Whether some place in it has had no value but null.
+    pub fn has_blanks(&self) -> bool {
+        let mut parts = self.members.iter().map(|member| &member.shape).chain(self.element.as_deref());
+        self.kinds == 0 || parts.any(Shape::has_blanks)
     }
 
     /// A field for each key that has been seen.

@@ -3,6 +3,7 @@
 mod aggregate;
 mod emit;
 mod exchange;
+mod extras;
 mod frame;
 mod join;
 mod local;

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Site;
+use super::extras::ExtraColumns;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::generated::Generated;
 use crate::exec::{Endpoints, Morsel, News, Operator, Result, RunError};
@@ -17,7 +18,10 @@ pub struct Scan<'a> {
     source: &'a Source,
     /// `None` once it has been stopped.
     reading: Mutex<Option<Reading>>,
+    extras: ExtraColumns,
+    morsel_rows: usize,
     rows: AtomicU64,
+    rejected_rows: AtomicU64,
     /// A batch of no more than a morsel is done sooner than another thread can be woken.
     is_small: bool,
 }
@@ -33,12 +37,15 @@ struct Reading {
 impl<'a> Scan<'a> {
     pub fn new(site: Site, scan: &'a source::Scan, endpoints: &Endpoints) -> Result<Scan<'a>> {
         let source = &*scan.source;
+        let morsel_rows = site.settings.morsel_rows;
+        let extras = ExtraColumns::new(source, &positions(&scan.offered, &site.node.fields), morsel_rows);
         let request = ReadRequest {
-            columns: positions(&scan.offered, &site.node.fields),
+            columns: extras.decoded.clone(),
+            minds_new_fields: scan.minds_new_fields,
             conditions: scan.conditions.clone(),
             batch_rows: source.batch_rows,
             partitions: site.node.partitions,
-            morsel_rows: site.settings.morsel_rows,
+            morsel_rows,
             chunk_bytes: site.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
@@ -56,14 +63,27 @@ impl<'a> Scan<'a> {
             SourceKind::State(_) => unreachable!("a state has an operator of its own"),
         };
         let reading = Mutex::new(Some(Reading { reader, has_batch, progress: ProgressChanges::new() }));
-        Ok(Scan { source, reading, rows: AtomicU64::new(0), is_small })
+        Ok(Scan {
+            source,
+            reading,
+            extras,
+            morsel_rows,
+            rows: AtomicU64::new(0),
+            rejected_rows: AtomicU64::new(0),
+            is_small,
+        })
     }
 
     fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
-        let Task { partition, mut morsels } = task?;
+        let Task { partition, path, mut morsels } = task?;
         morsels.try_for_each(|rows| {
             out.check_wanted()?;
-            let rows = rows?;
+            if let Err(IoError::Rejected(rejections)) = rows {
+                self.rejected_rows.fetch_add(rejections.len() as u64, Relaxed);
+                let mut morsels = rejections.chunks(self.morsel_rows);
+                return morsels.try_for_each(|rejections| out.send(partition, self.extras.rows_of(rejections, &path)));
+            }
+            let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
             out.send(partition, rows)
         })
@@ -111,6 +131,7 @@ impl Operator for Scan<'_> {
 
     fn tell(&self, news: &mut News) {
         news.rows += self.rows.swap(0, Relaxed);
+        news.rejected_rows += self.rejected_rows.swap(0, Relaxed);
         let mut slot = self.reading.lock();
         let Some(Reading { reader, has_batch, progress }) = slot.as_mut() else { return };
         news.notices.extend(reader.take_notices());

@@ -1,18 +1,21 @@
-//! One file of a source, or a pipe: its bytes, decompressed if need be.
+//! One file of a source, or a pipe: its bytes, decompressed and turned into UTF-8 if need be.
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::encoding::{self, Charset};
 use super::pipe::Pipe;
 use crate::io::IoError;
+use crate::plan::endpoint::ReadOptions;
 
 pub type Stream = Box<dyn Read + Send>;
 
+#[derive(Clone)]
 pub struct SourceFile {
     /// What messages call it.
     pub name: String,
@@ -21,16 +24,19 @@ pub struct SourceFile {
     /// Its size on disk when it was found, or 0 for a pipe.
     pub size: u64,
     access: Access,
+    /// Set for text. In a pipe it is known only once a byte other than ASCII has come.
+    charset: Option<Arc<OnceLock<Charset>>>,
     /// If set, the first `size` bytes are read through this, whatever becomes of the path.
     pub handle: Option<Arc<File>>,
     /// If set, the content ends here, because what follows is still being written.
     pub cut_at: Option<u64>,
 }
 
+#[derive(Clone)]
 enum Access {
     /// Any part can be read at any time.
     Random,
-    /// From its start only: it is compressed, or does not know its size, like the files in `/proc`.
+    /// From its start only: it is compressed or not UTF-8, or does not know its size, like the files in `/proc`.
     Sequential,
     Once(Arc<Mutex<Pipe>>),
 }
@@ -55,7 +61,7 @@ impl SourceFile {
             let path = path.clone();
             (0, Access::Once(Arc::new(Mutex::new(Pipe::new(move || decompress(File::open(path)?))))))
         };
-        Ok(SourceFile { name, path: Some(path), size, access, handle: None, cut_at: None })
+        Ok(SourceFile { name, path: Some(path), size, access, charset: None, handle: None, cut_at: None })
     }
 
     /// The first `size` bytes of a regular file that may grow or be renamed while it is read.
@@ -63,7 +69,7 @@ impl SourceFile {
         let name = path.display().to_string();
         let magic = read_magic(&mut Span::new(&handle, 0, size)).map_err(|error| IoError::reading(&name, error))?;
         let access = if Compression::of(&magic).is_none() { Access::Random } else { Access::Sequential };
-        Ok(SourceFile { name, path: Some(path), size, access, handle: Some(handle), cut_at: None })
+        Ok(SourceFile { name, path: Some(path), size, access, charset: None, handle: Some(handle), cut_at: None })
     }
 
     pub fn standard_input() -> SourceFile {
@@ -71,10 +77,30 @@ impl SourceFile {
         static PIPE: LazyLock<Arc<Mutex<Pipe>>> =
             LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
         let access = Access::Once(PIPE.clone());
-        SourceFile { name: "<stdin>".into(), path: None, size: 0, access, handle: None, cut_at: None }
+        SourceFile { name: "<stdin>".into(), path: None, size: 0, access, charset: None, handle: None, cut_at: None }
     }
 
-    /// The path, if this is an uncompressed regular file, of which any part can be read.
+    /// The same file, giving UTF-8 whatever its encoding. Offsets then count the bytes of that.
+    pub fn as_text(self: &Arc<Self>, options: &ReadOptions, sample_bytes: usize) -> Arc<SourceFile> {
+        if self.charset.is_some() {
+            return self.clone();
+        }
+        let given = options.encoding.map(Charset::given);
+        if let Access::Once(pipe) = &self.access {
+            return Arc::new(SourceFile { charset: Some(pipe.lock().decode(given)), ..SourceFile::clone(self) });
+        }
+        let limit = if options.samples_all { u64::MAX } else { sample_bytes as u64 };
+        // A file that cannot be read is reported when its rows are wanted.
+        let charset = given.unwrap_or_else(|| self.open().map_or(Charset::PLAIN, |raw| Charset::of_stream(raw, limit)));
+        let access = if charset.is_utf8() { self.access.clone() } else { Access::Sequential };
+        Arc::new(SourceFile { access, charset: Some(Arc::new(charset.into())), ..SourceFile::clone(self) })
+    }
+
+    pub fn charset(&self) -> Charset {
+        self.charset.as_ref().and_then(|charset| charset.get().copied()).unwrap_or(Charset::PLAIN)
+    }
+
+    /// The path, if this is a regular file whose bytes are given as they are, of which any part can be read.
     pub fn plain_path(&self) -> Option<&Path> {
         self.path.as_deref().filter(|_| matches!(self.access, Access::Random))
     }
@@ -104,6 +130,7 @@ impl SourceFile {
             (_, _, None) => unreachable!("only a pipe has no path"),
         };
         let stream = stream.map_err(|error| self.failed(error))?;
+        let stream = if self.is_pipe() { stream } else { encoding::decode(stream, self.charset()) };
         Ok(if let Some(len) = self.cut_at { Box::new(stream.take(len)) } else { stream })
     }
 

@@ -4,33 +4,40 @@ use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use memchr::{memchr_iter, memrchr};
-
+use super::detected::summarize;
 use super::file::SourceFile;
-use super::text::{Chunk, TextFile, TextFormat, count_lines, text_reader, valid_utf8};
-use super::{Input, Morsels, ReadRequest, Reader};
+use super::text::{
+    Chunk, TextFile, TextFormat, count_lines, line_ends, sample_bytes, text_reader, valid_utf8, whole_lines,
+    with_rejects,
+};
+use super::{Findings, Input, Morsels, ReadRequest, Reader};
 use crate::compute::views::ViewBuilder;
 use crate::data::{Field, Rows, Type};
 use crate::io::IoError;
-use crate::plan::endpoint::SourceField;
+use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
 
 const SAMPLE_BYTES: usize = 16 << 10;
 
-pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
     let field = Field::new("line", Type::String);
-    if let Some(other) = schema.iter().find(|&given| *given != field) {
+    if let Some(other) = source.schema.iter().find(|&given| *given != field) {
         return Err(files[0].bad_file(format!("`schema:` has {other}, but the only field of `lines` is {field}")));
     }
-    Ok(Box::new(LinesInput { files, fields: [SourceField { field, unreadable: None }] }))
+    Ok(Box::new(LinesInput {
+        files,
+        options: source.options.clone(),
+        fields: [SourceField { field, unreadable: None }],
+    }))
 }
 
-pub fn text_file(file: Arc<SourceFile>, request: &ReadRequest) -> TextFile {
-    let format = Arc::new(Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows });
-    TextFile { file, start: 0, format }
+pub fn text_file(file: Arc<SourceFile>, options: &ReadOptions, request: &ReadRequest) -> TextFile {
+    let format = Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows };
+    TextFile { file: file.as_text(options, sample_bytes(1)), start: 0, format: with_rejects(format, options) }
 }
 
 struct LinesInput {
     files: Vec<Arc<SourceFile>>,
+    options: ReadOptions,
     fields: [SourceField; 1],
 }
 
@@ -49,8 +56,15 @@ impl Input for LinesInput {
         Some(bytes / (sample.len() as u64 / count_lines(&sample).max(1)).max(1))
     }
 
+    fn findings(&self) -> Findings {
+        Findings { detected: summarize(self.files.iter().map(|file| (&**file, &[][..]))), ..Findings::default() }
+    }
+
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
-        Ok(text_reader(self.files.iter().map(|file| text_file(file.clone(), &request)).collect(), &request))
+        Ok(text_reader(
+            self.files.iter().map(|file| text_file(file.clone(), &self.options, &request)).collect(),
+            &request,
+        ))
     }
 }
 
@@ -61,7 +75,7 @@ struct Lines {
 
 impl TextFormat for Lines {
     fn whole_records(&self, text: &[u8]) -> usize {
-        memrchr(b'\n', text).map_or(0, |end| end + 1)
+        whole_lines(text)
     }
 
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
@@ -89,7 +103,7 @@ impl Lines {
         let mut ends: Vec<usize> = line_ends(bytes).take(self.morsel_rows.max(1)).collect();
         let text = valid_utf8(&bytes[..ends[ends.len() - 1]]);
         ends.truncate(ends.partition_point(|&end| end <= text.len()));
-        let Some(&len) = ends.last() else { return Err(chunk.bad_encoding(*start + text.len())) };
+        let Some(&len) = ends.last() else { return Err(chunk.error(chunk.bad_encoding(*start + text.len()))) };
         *start += len;
         if !self.is_wanted {
             return Ok(Rows::new(Vec::new(), ends.len()));
@@ -105,10 +119,4 @@ impl Lines {
         }
         Ok(Rows::new(vec![lines.finish_ref()], ends.len()))
     }
-}
-
-/// The position after each line, with its line end if it has one.
-fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
-    let unfinished = text.last().is_some_and(|&last| last != b'\n').then_some(text.len());
-    memchr_iter(b'\n', text).map(|end| end + 1).chain(unfinished)
 }

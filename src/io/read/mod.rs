@@ -2,6 +2,8 @@
 
 mod columnar;
 mod csv;
+mod detected;
+mod encoding;
 mod file;
 mod jsonl;
 mod lines;
@@ -26,12 +28,16 @@ pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
 }
 
 fn inspect_files(source: &FileSource, files: Vec<Arc<SourceFile>>) -> Result<Box<dyn Input>, IoError> {
+    let texts = || {
+        let sample_bytes = text::sample_bytes(files.len());
+        files.iter().map(|file| file.as_text(&source.options, sample_bytes)).collect()
+    };
     match source.format {
-        FileFormat::Csv => csv::inspect(files, &source.schema),
-        FileFormat::Lines => lines::inspect(files, &source.schema),
-        FileFormat::Jsonl => jsonl::inspect(files, &source.schema),
-        FileFormat::Parquet => columnar::inspect_parquet(files, &source.schema),
-        FileFormat::Arrow => columnar::inspect_arrow(files, &source.schema),
+        FileFormat::Csv => csv::inspect(texts(), source),
+        FileFormat::Lines => lines::inspect(texts(), source),
+        FileFormat::Jsonl => jsonl::inspect(texts(), source),
+        FileFormat::Parquet => columnar::inspect_parquet(files, source),
+        FileFormat::Arrow => columnar::inspect_arrow(files, source),
     }
 }
 
@@ -54,10 +60,25 @@ pub trait Input: Send + Sync {
 
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError>;
 
+    fn findings(&self) -> Findings {
+        Findings::default()
+    }
+
     /// What else the sample showed of a field, which a checkpoint keeps as [`KnownField::details`].
     fn details(&self, _column: usize) -> serde_json::Value {
         serde_json::Value::Null
     }
+}
+
+/// What the samples of a source's files showed, besides its fields.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// How the files differ from clean ones, where no option said so.
+    pub detected: Vec<String>,
+    /// Whether some file goes on past its sample, so that `samples_all` might show more.
+    pub is_partial: bool,
+    /// The fields that are strings, wholly or in part, only because no value was seen.
+    pub blank_fields: Vec<String>,
 }
 
 /// A field of a source whose files are opened one at a time, after its types were chosen.
@@ -77,6 +98,8 @@ pub struct ReadRequest {
     /// All must hold of a row that is wanted. Positions are among [`Input::fields`], and need not be in `columns`.
     /// A row that is skipped still takes its place in its batch and partition.
     pub conditions: Vec<Condition>,
+    /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
+    pub minds_new_fields: bool,
     /// The most rows in a batch. Without it the whole source is one batch.
     pub batch_rows: Option<u64>,
     /// How many partitions each batch is dealt to, in consecutive runs.
@@ -127,5 +150,7 @@ pub type Morsels = Box<dyn Iterator<Item = Result<Rows, IoError>> + Send>;
 pub struct Task {
     /// Never less than that of the batch's task before.
     pub partition: u32,
+    /// The name of the file that the rows are from.
+    pub path: String,
     pub morsels: Morsels,
 }

@@ -4,9 +4,11 @@
 
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use super::encoding::{Charset, decode, decode_as_detected};
 use super::file::{Sample, Stream};
 
 /// How long after its first bytes a pipe may take to fill a sample.
@@ -22,11 +24,27 @@ pub struct Pipe {
     opener: Option<Opener>,
     pieces: Option<Receiver<Piece>>,
     sampled: Vec<u8>,
+    charset: Option<Arc<OnceLock<Charset>>>,
 }
 
 impl Pipe {
     pub fn new(opener: impl FnOnce() -> io::Result<Stream> + Send + 'static) -> Pipe {
-        Pipe { opener: Some(Box::new(opener)), pieces: None, sampled: Vec::new() }
+        Pipe { opener: Some(Box::new(opener)), pieces: None, sampled: Vec::new(), charset: None }
+    }
+
+    /// Makes it give UTF-8. Only the first call counts, since a program may be compiled twice.
+    pub fn decode(&mut self, given: Option<Charset>) -> Arc<OnceLock<Charset>> {
+        let start_decoding = || {
+            let charset = Arc::new(given.map_or_else(OnceLock::new, OnceLock::from));
+            let detected = charset.clone();
+            let decoded = move |raw| match given {
+                Some(charset) => decode(raw, charset),
+                None => decode_as_detected(raw, detected),
+            };
+            self.opener = self.opener.take().map(|open| Box::new(move || open().map(decoded)) as Opener);
+            charset
+        };
+        self.charset.get_or_insert_with(start_decoding).clone()
     }
 
     pub fn sample(&mut self, limit: usize, is_enough: impl Fn(&[u8]) -> bool) -> io::Result<Sample> {

@@ -28,6 +28,7 @@ use self::format::Format;
 use self::ipc::Ipc;
 pub use self::live::open_live;
 use self::output::Target;
+pub use self::output::has_streamed;
 use self::parquet::Parquet;
 use self::sink::{DirectoryWriter, Discard, FileWriter};
 pub use self::staging::remove_staged_files;

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::staging::StagedFile;
 use crate::plan::endpoint::STANDARD_STREAM;
@@ -13,6 +14,13 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+
+static HAS_STREAMED: AtomicBool = AtomicBool::new(false);
+
+/// Whether this process has begun to write where nothing can be taken back: to standard output, a pipe or a device.
+pub fn has_streamed() -> bool {
+    HAS_STREAMED.load(Relaxed)
+}
 
 pub enum Place {
     Stdout,
@@ -64,6 +72,8 @@ impl Target {
 
     /// Called once.
     pub fn open(&mut self) -> io::Result<Output> {
+        let is_void = matches!(self, Target::InPlace(path) if path == Path::new("/dev/null"));
+        HAS_STREAMED.fetch_or(!is_void && !matches!(self, Target::Staged(_)), Relaxed);
         let out: Box<dyn Write + Send> = match self {
             Target::Stdout => Box::new(io::stdout()),
             // Appending keeps what is in a file that the shell opened with `>>`.

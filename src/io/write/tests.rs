@@ -153,10 +153,17 @@ fn csv_reads_back_the_same() {
         let directory = tempdir().unwrap();
         let file = sink(FileFormat::Csv, &directory.path().join("out.csv.gz"));
         save(file.format, Path::new(&file.path), &data).unwrap();
-        let input = inspect(&FileSource { format: file.format, paths: vec![file.path], schema: Vec::new() }).unwrap();
+        let input = inspect(&FileSource {
+            format: file.format,
+            paths: vec![file.path],
+            schema: Vec::new(),
+            options: Default::default(),
+        })
+        .unwrap();
         assert!(input.fields().iter().map(|source| &source.field).eq(&data.fields));
         let columns = (0..data.fields.len()).collect();
         let request = ReadRequest {
+            minds_new_fields: true,
             columns,
             conditions: Vec::new(),
             batch_rows: None,

@@ -53,11 +53,17 @@ impl OneTable {
         types::source_fields(std::slice::from_ref(&self.0), &[])
     }
 
-    pub(in crate::io::read) fn reader(&self, known: &[KnownField], request: &ReadRequest) -> TableReader {
+    pub(in crate::io::read) fn reader(
+        &self,
+        known: &[KnownField],
+        has_rejects: bool,
+        request: &ReadRequest,
+    ) -> TableReader {
         let fields = known.iter().map(|known| known.source.clone()).collect();
         let declared = known.iter().filter(|known| known.is_declared);
         let schema: Vec<Field> = declared.map(|known| known.source.field.clone()).collect();
-        TableReader::new(&Tables { files: vec![self.0.clone()], fields, schema }, request)
+        let checked = if has_rejects { (0..known.len()).collect() } else { Vec::new() };
+        TableReader::new(&Tables { files: vec![self.0.clone()], fields, schema, checked }, request)
     }
 }
 

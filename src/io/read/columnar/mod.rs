@@ -1,7 +1,8 @@
 //! Parquet and Arrow IPC: files that state their types and hold their rows in parts that decode on their own.
 //!
 //! A format is a [`Table`]. `types` says what each Arrow type is in the language, `convert` makes it so, and `reader`
-//! deals the parts to batches, partitions and tasks. `prune` passes over the parts that `statistics` show to be unwanted.
+//! deals the parts to batches, partitions and tasks, for `scan` to decode.
+//! `prune` passes over the parts that `statistics` show to be unwanted.
 
 mod convert;
 mod guard;
@@ -10,6 +11,7 @@ pub(super) mod known;
 mod parquet;
 mod prune;
 mod reader;
+mod scan;
 mod statistics;
 mod storage;
 #[cfg(test)]
@@ -26,7 +28,7 @@ use super::file::SourceFile;
 use super::{Input, ReadRequest, Reader};
 use crate::data::Field;
 use crate::io::IoError;
-use crate::plan::endpoint::SourceField;
+use crate::plan::endpoint::{FileSource, SourceField};
 
 /// What a format's library reports. [`TableFile::guarded`] names the file in it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;
@@ -91,17 +93,17 @@ impl TableFile {
     }
 }
 
-pub fn inspect_parquet(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
-    inspect(files, schema, "Parquet", parquet::open)
+pub fn inspect_parquet(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
+    inspect(files, source, "Parquet", parquet::open)
 }
 
-pub fn inspect_arrow(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
-    inspect(files, schema, "Arrow IPC", ipc::open)
+pub fn inspect_arrow(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
+    inspect(files, source, "Arrow IPC", ipc::open)
 }
 
 fn inspect(
     files: Vec<Arc<SourceFile>>,
-    schema: &[Field],
+    source: &FileSource,
     format: &'static str,
     open: impl Fn(&Arc<SourceFile>) -> Result<Box<dyn Table>, Failure>,
 ) -> Result<Box<dyn Input>, IoError> {
@@ -110,13 +112,18 @@ fn inspect(
         Ok(Arc::new(TableFile { names: types::distinct_names(&table.schema()), file, format, table }))
     };
     let files = files.into_iter().map(open).collect::<Result<Vec<_>, IoError>>()?;
-    Ok(Box::new(Tables { fields: types::source_fields(&files, schema), files, schema: schema.to_vec() }))
+    let fields = types::source_fields(&files, &source.schema);
+    let is_checked = |&position: &usize| source.schema.iter().any(|given| given.name == fields[position].field.name);
+    let checked = source.options.has_rejects.then(|| (0..fields.len()).filter(is_checked).collect());
+    Ok(Box::new(Tables { fields, files, schema: source.schema.clone(), checked: checked.unwrap_or_default() }))
 }
 
 struct Tables {
     files: Vec<Arc<TableFile>>,
     fields: Vec<SourceField>,
     schema: Vec<Field>,
+    /// With `rejects:`, the positions of the fields that a row must fit, whether they are wanted or not.
+    checked: Vec<usize>,
 }
 
 impl Input for Tables {

@@ -3,13 +3,9 @@
 use std::sync::Arc;
 use std::{iter, vec};
 
-use arrow::array::{RecordBatch, new_null_array};
-use hashbrown::HashMap;
-
-use super::convert::convert;
-use super::prune::Pruner;
-use super::{Batches, Column, Part, Parts, TableFile, Tables};
-use crate::data::{Rows, quote_name};
+use super::scan::Scan;
+use super::{Part, Parts, Tables};
+use crate::data::Rows;
 use crate::io::IoError;
 use crate::io::read::{Morsels, ReadRequest, Reader, Task};
 
@@ -42,6 +38,8 @@ struct OpenPart {
     part: Arc<dyn Part>,
     /// No row of it is wanted. Its rows are dealt all the same, so that the others go where they would have.
     is_skipped: bool,
+    /// How many rows of the file come before it.
+    rows_before: u64,
     rows_dealt: usize,
     /// If the part is being decoded in order: the morsels to come, and what is left of the latest.
     in_order: Option<(Morsels, Rows)>,
@@ -59,7 +57,8 @@ impl TableReader {
             batch_rows: request.batch_rows.unwrap_or(u64::MAX).max(1),
             partition_rows,
             last_partition: partitions - 1,
-            has_short_runs: request.batch_rows.is_some() && partition_rows < MIN_SEEK_ROWS,
+            // Decoding in order counts on getting every row.
+            has_short_runs: tables.checked.is_empty() && request.batch_rows.is_some() && partition_rows < MIN_SEEK_ROWS,
             rows_dealt: 0,
         }
     }
@@ -88,7 +87,8 @@ impl TableReader {
             }
             if let Some(part) = file.scan.file.guarded(|| file.parts.next().transpose())? {
                 let is_skipped = file.scan.pruner.rules_out(&*part);
-                let part = Some(OpenPart { part, is_skipped, rows_dealt: 0, in_order: None });
+                let rows_before = file.part.as_ref().map_or(0, |last| last.rows_before + last.part.rows() as u64);
+                let part = Some(OpenPart { part, is_skipped, rows_before, rows_dealt: 0, in_order: None });
                 self.file = Some(OpenFile { part, ..file });
             }
         }
@@ -110,7 +110,7 @@ impl Reader for TableReader {
         }
         let (len, morsels) = open.deal(scan, usize::try_from(limit).unwrap_or(usize::MAX), self.has_short_runs)?;
         self.rows_dealt += len as u64;
-        Ok(Some(Task { partition: partition as u32, morsels }))
+        Ok(Some(Task { partition: partition as u32, path: scan.file.file.name.clone(), morsels }))
     }
 
     fn next_batch(&mut self) -> Result<bool, IoError> {
@@ -131,13 +131,13 @@ impl OpenPart {
             return Ok((left.min(limit), Box::new(iter::empty())));
         }
         if self.in_order.is_none() && has_short_runs && limit < left {
-            self.in_order = Some((scan.morsels(&self.part, start, left), Rows::default()));
+            self.in_order = Some((scan.morsels(&self.part, self.rows_before, start, left), Rows::default()));
         }
         let Some((morsels, rest)) = &mut self.in_order else {
             let tasks = if self.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
             let len = left.div_ceil(tasks).min(limit);
             self.rows_dealt += len;
-            return Ok((len, scan.morsels(&self.part, start, len)));
+            return Ok((len, scan.morsels(&self.part, self.rows_before, start, len)));
         };
         if rest.len == 0 {
             *rest = morsels.next().unwrap_or_else(|| Err(scan.wrong_row_count()))?;
@@ -146,79 +146,5 @@ impl OpenPart {
         *rest = rest.slice(rows.len, rest.len - rows.len);
         self.rows_dealt += rows.len;
         Ok((rows.len, Box::new(iter::once(Ok(rows)))))
-    }
-}
-
-/// What to decode of one file.
-struct Scan {
-    file: Arc<TableFile>,
-    /// The positions in the file to decode, ascending.
-    stored: Vec<usize>,
-    columns: Vec<Column>,
-    pruner: Pruner,
-    morsel_rows: usize,
-    /// Whether its rows may go to several partitions.
-    may_split: bool,
-}
-
-impl Scan {
-    fn new(tables: &Tables, file: &Arc<TableFile>, request: &ReadRequest) -> Scan {
-        let positions: HashMap<&String, usize> = file.names.iter().zip(0..).collect();
-        let column = |&position: &usize| {
-            let source = &tables.fields[position];
-            Column {
-                field: source.field.clone(),
-                stored: positions.get(&source.field.name).copied().filter(|_| source.unreadable.is_none()),
-                is_declared: tables.schema.iter().any(|declared| declared.name == source.field.name),
-            }
-        };
-        let columns: Vec<Column> = request.columns.iter().map(column).collect();
-        let mut stored: Vec<usize> = columns.iter().filter_map(|column| column.stored).collect();
-        stored.sort_unstable();
-        let may_split = file.file.plain_path().is_some() && file.table.rows().is_some();
-        let pruner = Pruner::new(&request.conditions, &|position| column(&position));
-        Scan { file: file.clone(), stored, columns, pruner, morsel_rows: request.morsel_rows.max(1), may_split }
-    }
-
-    /// Exactly `len` rows of a part, or an error and then nothing. No work is done until they are asked for.
-    fn morsels(self: &Arc<Self>, part: &Arc<dyn Part>, start: usize, len: usize) -> Morsels {
-        let (scan, part) = (self.clone(), part.clone());
-        let mut batches: Option<Batches> = None;
-        let mut left = len;
-        Box::new(iter::from_fn(move || {
-            let rows = (left > 0).then(|| {
-                if scan.stored.is_empty() {
-                    return scan.rows(None, left.min(scan.morsel_rows));
-                }
-                let batch = scan.file.guarded(|| {
-                    let batches = match &mut batches {
-                        Some(batches) => batches,
-                        None => batches.insert(part.decode(start, len, scan.morsel_rows)?),
-                    };
-                    batches.next().transpose()
-                })?;
-                let batch = batch.filter(|batch| (1..=left).contains(&batch.num_rows()));
-                let batch = batch.ok_or_else(|| scan.wrong_row_count())?;
-                scan.file.guarded(|| Ok(scan.rows(Some(&batch), batch.num_rows())?))
-            })?;
-            left = rows.as_ref().map_or(0, |rows| left - rows.len);
-            Some(rows)
-        }))
-    }
-
-    fn rows(&self, batch: Option<&RecordBatch>, len: usize) -> Result<Rows, IoError> {
-        let array = |Column { field, stored, is_declared }: &Column| {
-            let decoded = stored.and_then(|position| self.stored.binary_search(&position).ok());
-            let Some((batch, decoded)) = batch.zip(decoded) else {
-                return Ok(new_null_array(&field.ty.to_arrow(), len));
-            };
-            convert(batch.column(decoded), &field.ty, *is_declared)
-                .map_err(|reason| self.file.file.bad_file(format!("field {}: {reason}", quote_name(&field.name))))
-        };
-        Ok(Rows::new(self.columns.iter().map(array).collect::<Result<_, _>>()?, len))
-    }
-
-    fn wrong_row_count(&self) -> IoError {
-        self.file.file.bad_file("the file is damaged: it does not have the number of rows that it states")
     }
 }

@@ -12,10 +12,12 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
+use super::dates::Moment;
 use super::dialect::Dialect;
 use super::infer::{Column, Typing};
 use super::numbers::{lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use super::scan::Index;
+use super::spelling::Spelling;
 use crate::compute::json;
 use crate::compute::parse::{
     parse_bool, parse_date, parse_decimal, parse_duration, parse_float, parse_int, parse_timestamp,
@@ -64,20 +66,38 @@ pub trait ColumnBuilder {
 }
 
 /// A builder for about `rows` cells that lie in `source`.
-pub fn builder(column: &Column, source: &Buffer, rows: usize) -> Box<dyn ColumnBuilder> {
+pub fn builder(column: &Column, spelling: &Spelling, source: &Buffer, rows: usize) -> Box<dyn ColumnBuilder> {
     let is_declared = column.typing == Typing::Declared;
+    let Spelling { numbers, dates } = spelling.clone();
     let none = |_: &[u8], _| None;
     match column.field.ty {
-        Type::Int if is_declared => primitives::<Int64Type>(column, rows, short_int, parse_int),
-        Type::Int => primitives::<Int64Type>(column, rows, short_int, lossless_int),
-        Type::Float if is_declared => primitives::<Float64Type>(column, rows, short_float, parse_float),
-        Type::Float => primitives::<Float64Type>(column, rows, short_float, lossless_float),
-        Type::Timestamp if is_declared => primitives::<TimestampMicrosecondType>(column, rows, none, parse_timestamp),
-        Type::Timestamp => primitives::<TimestampMicrosecondType>(column, rows, none, lossless_timestamp),
+        Type::Int => {
+            let parse = move |text: &[u8]| if is_declared { parse_int(text) } else { lossless_int(text) };
+            primitives::<Int64Type>(column, rows, short_int, move |text| numbers.read(text, parse))
+        }
+        Type::Float => {
+            let parse = move |text: &[u8]| if is_declared { parse_float(text) } else { lossless_float(text) };
+            let parse = move |text: &[u8]| numbers.read(text, parse);
+            match numbers.has_points() {
+                true => primitives::<Float64Type>(column, rows, short_float, parse),
+                false => primitives::<Float64Type>(column, rows, |_, _| None, parse),
+            }
+        }
+        Type::Timestamp => {
+            let iso = move |text: &[u8]| if is_declared { parse_timestamp(text) } else { lossless_timestamp(text) };
+            let parse = move |text: &[u8]| dates.read_as(text, iso, |moment| Some(moment.micros));
+            primitives::<TimestampMicrosecondType>(column, rows, none, parse)
+        }
         Type::Duration => primitives::<DurationMicrosecondType>(column, rows, none, parse_duration),
-        Type::Date => primitives::<Date32Type>(column, rows, |_, _| None, parse_date),
+        Type::Date => primitives::<Date32Type>(
+            column,
+            rows,
+            |_, _| None,
+            move |text| dates.read_as(text, parse_date, Moment::date),
+        ),
         Type::Decimal { precision, scale } => {
-            primitives::<Decimal128Type>(column, rows, |_, _| None, move |text| parse_decimal(text, precision, scale))
+            let parse = move |text: &[u8]| numbers.read(text, |text| parse_decimal(text, precision, scale));
+            primitives::<Decimal128Type>(column, rows, |_, _| None, parse)
         }
         Type::Bool => {
             let parse = move |text: &[u8]| match text {
@@ -149,9 +169,11 @@ where
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
         let (text, before) = (cells.text.as_bytes(), self.values.len());
         self.values.resize(before + cells.rows.len(), T::default());
+        // A number that `nulls:` names must not be taken for one.
+        let is_quick = cells.dialect.nulls.is_none();
         for (row, slot) in self.values[before..].iter_mut().enumerate() {
             let span = cells.span(row);
-            if let Some(value) = (self.quick)(text, span.clone()) {
+            if is_quick && let Some(value) = (self.quick)(text, span.clone()) {
                 *slot = value;
             } else if let Some(value) = parse_cell(&cells, span, self.typing, &self.parse).ok_or(row)? {
                 *slot = value;
@@ -184,8 +206,12 @@ fn parse_cell<T>(
     let cell = &cells.text[span];
     let is_quoted = cells.dialect.is_quoted(cell);
     // No value of these types has a quote in it, so there is nothing to unescape.
-    let text = if is_quoted { cell[1..].strip_suffix(char::from(cells.dialect.quote))? } else { cell };
-    let text = if typing == Typing::Declared { text.trim_ascii() } else { text };
+    let text =
+        if is_quoted { cell[1..].trim_end_matches(' ').strip_suffix(char::from(cells.dialect.quote))? } else { cell };
+    let text = if is_quoted && typing != Typing::Declared { text } else { text.trim_ascii() };
+    if cells.dialect.is_given_null(text) {
+        return Some(None);
+    }
     if let Some(value) = parse(text.as_bytes()) {
         return Some(Some(value));
     }
@@ -195,8 +221,22 @@ fn parse_cell<T>(
 
 struct Strings(ViewBuilder);
 
+impl Strings {
+    fn append_with_given_nulls(&mut self, cells: Cells) -> Result<(), usize> {
+        for row in 0..cells.rows.len() {
+            let cell = cells.get(row);
+            let text = cells.dialect.unquote(cell).ok_or(row)?;
+            self.0.push_option(Some(&*text).filter(|text| !cell.is_empty() && !cells.dialect.is_given_null(text)));
+        }
+        Ok(())
+    }
+}
+
 impl ColumnBuilder for Strings {
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
+        if cells.dialect.nulls.is_some() {
+            return self.append_with_given_nulls(cells);
+        }
         for row in 0..cells.rows.len() {
             let cell = cells.get(row);
             if cell.is_empty() {

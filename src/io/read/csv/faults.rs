@@ -2,50 +2,80 @@
 
 use std::ops::Range;
 
-use super::dialect::Dialect;
+use super::dates::Readings;
+use super::decode::CsvFormat;
 use super::infer::{Column, Typing, widen};
+use super::settle::{MARK_HELP, order_help};
+use super::spelling::{Mark, Spelling};
+use crate::compute::parse::parse_float;
 use crate::data::{Field, Type, quote_name};
-use crate::io::IoError;
-use crate::io::read::text::Chunk;
+use crate::io::read::text::{Complaint, MAX_FIELDS};
 
 pub const LONG_ROW_HELP: &str = "a quote that opens in this row may never close";
 
 const QUOTING_HELP: &str =
     "a cell that starts with a quote must end with one, and each quote within it is written twice";
 
-pub fn open_quote(chunk: &Chunk, position: usize) -> IoError {
-    let message = format!("a quote opens and never closes: {}", excerpt(first_line(&chunk.bytes[position..])));
-    chunk.bad_row(position, message, Some(QUOTING_HELP.into()))
+pub fn open_quote(text: &[u8], position: usize) -> Complaint {
+    let message = format!("a quote opens and never closes: {}", excerpt(first_line(&text[position..])));
+    Complaint::new(position, message, Some(QUOTING_HELP.into()))
 }
 
-pub fn ragged(chunk: &Chunk, position: usize, cells: usize, width: usize) -> IoError {
-    let noun = if cells == 1 { "cell" } else { "cells" };
-    let row = excerpt(first_line(&chunk.bytes[position..]));
-    let help = (cells > width).then(|| "a cell that holds the delimiter must be in quotes".into());
-    chunk.bad_row(position, format!("the row has {cells} {noun}, but the header has {width}: {row}"), help)
+pub fn ragged(text: &[u8], position: usize, cells: usize, width: usize) -> Complaint {
+    let count = match cells {
+        1 => "1 cell".into(),
+        ..=MAX_FIELDS => format!("{cells} cells"),
+        _ => format!("more than {MAX_FIELDS} cells"),
+    };
+    let row = excerpt(first_line(&text[position..]));
+    let help = match cells > width {
+        true => "a cell that holds the delimiter must be in quotes; `rejects:` can set such rows aside",
+        false => "`rejects:` can set such rows aside",
+    };
+    Complaint::new(position, format!("the row has {count}, but the header has {width}: {row}"), Some(help.into()))
 }
 
-pub fn misfit(chunk: &Chunk, span: Range<usize>, column: &Column, dialect: &Dialect) -> IoError {
+pub fn text_after_quote(subject: &str, cell: &str) -> String {
+    format!("{subject} has text after its closing quote: {}", excerpt(cell.as_bytes()))
+}
+
+pub fn misfit(text: &str, span: Range<usize>, column: &Column, spelling: &Spelling, format: &CsvFormat) -> Complaint {
     let Field { name, ty } = &column.field;
-    let cell = String::from_utf8_lossy(&chunk.bytes[span.clone()]);
-    let Some(text) = dialect.unquote(&cell) else {
-        let message =
-            format!("field {} has text after its closing quote: {}", quote_name(name), excerpt(cell.as_bytes()));
-        return chunk.bad_row(span.start, message, Some(QUOTING_HELP.into()));
+    let (position, cell, field) = (span.start, &text[span], format!("field {}", quote_name(name)));
+    let Some(text) = format.dialect.unquote(cell) else {
+        return Complaint::new(position, text_after_quote(&field, cell), Some(QUOTING_HELP.into()));
     };
-    let (expected, wider) = match column.typing {
-        Typing::Declared => (format!("does not fit {ty}, its type in `schema:`"), widen(ty, &text)),
-        Typing::Inferred { .. } => (format!("does not fit {ty}, the type of the first rows"), widen(ty, &text)),
-        Typing::OnlyNulls => ("follows rows that had only nulls".into(), widen(&Type::Null, &text)),
+    let value = text.trim_ascii();
+    let spelling_help = spelling_help(value, ty, spelling);
+    let (expected, so_far) = match column.typing {
+        _ if spelling_help.is_some() => ("is not surely spelled like those of the first rows".into(), ty),
+        Typing::Declared => (format!("does not fit {ty}, its type in `schema:`"), ty),
+        Typing::Inferred { .. } => (format!("does not fit {ty}, the type of the first rows"), ty),
+        Typing::OnlyNulls => ("follows rows that had only nulls".into(), &Type::Null),
     };
-    let fix = Field::new(name, if wider == *ty { Type::String } else { wider });
-    let message =
-        format!("field {} has the value \"{}\", which {expected}", quote_name(name), excerpt(text.as_bytes()));
-    chunk.bad_row(span.start, message, Some(format!("give the source `schema: {{{fix}}}`")))
+    let may_fit_later = column.typing != Typing::Declared || spelling_help.is_some();
+    let wider = Some(widen(so_far, value.as_bytes(), spelling)).filter(|wider| wider != ty).unwrap_or(Type::String);
+    Complaint {
+        position,
+        message: format!("{field} has the value \"{}\", which {expected}", excerpt(text.as_bytes())),
+        help: spelling_help.or_else(|| Some(format!("give the source `schema: {{{}}}`", Field::new(name, wider)))),
+        is_unforeseen: may_fit_later && format.is_partly_sampled,
+    }
+}
+
+/// For a value that is a number or a time in some spelling, but not in the column's.
+fn spelling_help(value: &str, ty: &Type, spelling: &Spelling) -> Option<String> {
+    let bytes = value.as_bytes();
+    if matches!(ty, Type::Date | Type::Timestamp) {
+        let is_other_time = spelling.dates.read(bytes).is_none() && Readings::of(bytes, None).0 != [None; 2];
+        return is_other_time.then(|| order_help(value));
+    }
+    let is_number = Mark::BOTH.iter().any(|mark| mark.read(bytes, parse_float).is_some());
+    (ty.is_number() && is_number && spelling.numbers.read(bytes, parse_float).is_none()).then(|| MARK_HELP.into())
 }
 
 fn first_line(text: &[u8]) -> &[u8] {
-    text[..memchr::memchr(b'\n', text).unwrap_or(text.len())].trim_ascii_end()
+    text[..memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len())].trim_ascii_end()
 }
 
 /// The start of some text, fit to show on a terminal.

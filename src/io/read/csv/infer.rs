@@ -1,10 +1,12 @@
-//! From the values that a column is seen to hold to the way it is read.
+//! What the values of a column show: the types that hold them, and the spellings that they fit.
 
 use std::ops::Range;
 
+use super::dates::{Order, Readings};
 use super::dialect::Dialect;
 use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
-use crate::compute::parse::{parse_bool, parse_date};
+use super::spelling::{Mark, Spelling};
+use crate::compute::parse::{parse_bool, parse_date, parse_float};
 use crate::data::{Field, Type};
 
 #[derive(Clone, Debug)]
@@ -26,11 +28,58 @@ pub enum Typing {
     OnlyNulls,
 }
 
-/// What the sample shows of one column.
+/// What the sample shows of one column of one file.
 #[derive(Default)]
 pub struct Evidence {
-    /// The common type of the cells that do not spell null.
-    ty: Option<Type>,
+    /// Set if `schema:` makes it a number or a time, so that its spelling matters even after a cell of text.
+    pub is_declared: bool,
+    /// The common type of the cells that do not spell null, as numbers by each of [`Mark::BOTH`], and as times.
+    pub types: [Option<Type>; 2],
+    pub time: Option<Type>,
+    pub marks: Votes,
+    pub orders: Votes,
+    /// Whether some number has plain spaces in it, as a telephone number might.
+    pub has_spaced_number: bool,
+    /// Whether some number could not be an IP address.
+    pub has_non_address: bool,
+    pub signs: Signs,
+}
+
+/// How the cells decide between two ways to read them.
+#[derive(Default)]
+pub struct Votes {
+    /// How many fit only the one way, or only the other.
+    pub only: [u64; 2],
+    /// A cell that fits both, with two meanings.
+    pub either: Option<String>,
+}
+
+impl Votes {
+    pub fn winner<T: Copy>(&self, ways: [T; 2]) -> Option<T> {
+        (self.only != [0, 0]).then(|| ways[usize::from(self.only[1] > self.only[0])])
+    }
+
+    fn merge(&mut self, later: Votes) {
+        self.only = [0, 1].map(|way| self.only[way] + later.only[way]);
+        later.either.iter().for_each(|text| self.add_either(text));
+    }
+
+    /// One with a comma is kept, since no file is trusted to mean by it what trq would.
+    fn add_either(&mut self, text: &str) {
+        self.either.take_if(|other| text.contains(',') && !other.contains(','));
+        self.either.get_or_insert_with(|| text.into());
+    }
+
+    fn add(&mut self, fits: [bool; 2]) {
+        if fits[0] != fits[1] {
+            self.only[usize::from(fits[1])] += 1;
+        }
+    }
+}
+
+/// What bears on a column's type in whichever file it is seen.
+#[derive(Clone, Copy, Default)]
+pub struct Signs {
     has_int_beyond_float: bool,
     has_quoted_values: bool,
     has_quoted_nulls: bool,
@@ -41,11 +90,18 @@ impl Evidence {
     /// Takes note of the cell at `text[span]`. Most tell nothing new, and are passed over quickly.
     #[inline]
     pub fn add(&mut self, text: &str, span: Range<usize>, dialect: &Dialect) {
-        let is_as_before = match self.ty {
-            Some(Type::String) => true,
-            Some(Type::Int) => short_int(text.as_bytes(), span.clone()).is_some(),
-            Some(Type::Float) => short_float(text.as_bytes(), span.clone()).is_some(),
-            Some(Type::Timestamp) => lossless_timestamp(&text.as_bytes()[span.clone()]).is_some(),
+        let cell = &text.as_bytes()[span.clone()];
+        let is_as_before = match (&self.time, &self.types) {
+            (Some(Type::String), [Some(Type::String), Some(Type::String)]) => !self.is_declared,
+            _ if dialect.nulls.is_some() || dialect.date_format.is_some() => false,
+            (Some(Type::Date), _) => parse_date(cell).is_some(),
+            (Some(Type::Timestamp), _) => lossless_timestamp(cell).is_some(),
+            (None, _) => false,
+            _ if short_int(text.as_bytes(), span.clone()).is_some() => self.types[0] != Some(Type::Bool),
+            (_, [Some(Type::Float), Some(Type::String)]) if short_float(text.as_bytes(), span.clone()).is_some() => {
+                self.marks.add([true, false]);
+                true
+            }
             _ => false,
         };
         if !is_as_before {
@@ -55,19 +111,88 @@ impl Evidence {
 
     fn examine(&mut self, cell: &str, dialect: &Dialect) {
         let Some(text) = dialect.unquote(cell) else { return };
-        if dialect.spells_null(&text) {
-            self.has_quoted_nulls |= dialect.is_quoted(cell);
-            self.has_null_words |= !text.is_empty();
+        let is_quoted = dialect.is_quoted(cell);
+        let text = if is_quoted && !self.is_declared { &text } else { text.trim_ascii() };
+        if dialect.is_given_null(text) {
+            return;
+        } else if dialect.spells_null(text) {
+            self.signs.has_quoted_nulls |= is_quoted;
+            self.signs.has_null_words |= !text.is_empty();
             return;
         }
-        self.has_quoted_values |= dialect.is_quoted(cell);
-        self.has_int_beyond_float |= lossless_int(text.as_bytes()).is_some_and(|int| !fits_float(int));
-        self.ty = Some(widen(self.ty.as_ref().unwrap_or(&Type::Null), &text));
+        self.signs.has_quoted_values |= is_quoted;
+        if self.is_declared || self.time != Some(Type::String) {
+            let own = self.as_time(text, dialect).unwrap_or(Type::String);
+            self.time = Some(common(self.time.as_ref(), own));
+        }
+        let own = self.as_number(text);
+        for (ty, own) in self.types.iter_mut().zip(own) {
+            *ty = Some(common(ty.as_ref(), own));
+        }
     }
 
-    pub fn into_column(self, name: String) -> Column {
+    /// Adds what a later part of the same column shows.
+    pub fn merge(&mut self, later: Evidence) {
+        let own_types = self.types.iter_mut().chain([&mut self.time]);
+        for (ty, later) in own_types.zip(later.types.into_iter().chain([later.time])) {
+            *ty = later.map(|later| common(ty.as_ref(), later)).or(ty.take());
+        }
+        self.marks.merge(later.marks);
+        self.orders.merge(later.orders);
+        self.has_spaced_number |= later.has_spaced_number;
+        self.has_non_address |= later.has_non_address;
+        self.signs.add(later.signs);
+    }
+
+    fn as_time(&mut self, text: &str, dialect: &Dialect) -> Option<Type> {
+        let format = dialect.date_format.as_deref();
+        let mut readings = Readings::of(text.as_bytes(), format);
+        if let Some(order) = format.and_then(Order::of_format) {
+            readings = Readings([readings.in_order(Some(order)); 2]);
+        }
+        let moment = readings.0[0].or(readings.0[1])?;
+        self.orders.add(readings.0.map(|moment| moment.is_some()));
+        if readings.is_ambiguous() {
+            self.orders.add_either(text);
+        }
+        Some(moment.ty())
+    }
+
+    /// The cell's type by each mark, which is bool or string if it is no number.
+    fn as_number(&mut self, text: &str) -> [Type; 2] {
+        let bytes = text.as_bytes();
+        let fits = Mark::BOTH.map(|mark| mark.read(bytes, parse_float).is_some());
+        if fits == [false; 2] {
+            return Mark::BOTH.map(|_| if parse_bool(bytes).is_some() { Type::Bool } else { Type::String });
+        }
+        self.marks.add(fits);
+        if fits == [true; 2] && text.contains(['.', ',']) {
+            self.marks.add_either(text);
+        }
+        self.has_spaced_number |= text.contains(' ') && !text.contains(['.', ',']);
+        self.has_non_address = self.has_non_address || text.parse::<std::net::Ipv4Addr>().is_err();
+        Mark::BOTH.map(|mark| match mark.read(bytes, lossless_int) {
+            Some(int) => {
+                self.signs.has_int_beyond_float |= !fits_float(int);
+                Type::Int
+            }
+            None => mark.read(bytes, lossless_float).map_or(Type::String, |_| Type::Float),
+        })
+    }
+}
+
+impl Signs {
+    pub fn add(&mut self, other: Signs) {
+        self.has_int_beyond_float |= other.has_int_beyond_float;
+        self.has_quoted_values |= other.has_quoted_values;
+        self.has_quoted_nulls |= other.has_quoted_nulls;
+        self.has_null_words |= other.has_null_words;
+    }
+
+    /// The column whose values, in all files, have the type `ty`.
+    pub fn into_column(self, name: String, ty: Option<Type>) -> Column {
         let inferred = Typing::Inferred { has_quoted_values: self.has_quoted_values };
-        let (ty, typing) = match self.ty {
+        let (ty, typing) = match ty {
             _ if self.has_quoted_nulls && !self.has_quoted_values => (Type::String, inferred),
             None if self.has_null_words => (Type::String, Typing::OnlyNulls),
             Some(Type::Float) if self.has_int_beyond_float => (Type::String, inferred),
@@ -77,17 +202,19 @@ impl Evidence {
     }
 }
 
+pub fn common(ty: Option<&Type>, other: Type) -> Type {
+    ty.unwrap_or(&Type::Null).common(&other).unwrap_or(Type::String)
+}
+
 /// The narrowest type that holds both the values of `ty` and this text.
-pub fn widen(ty: &Type, text: &str) -> Type {
-    let text = text.as_bytes();
-    let own = match lossless_int(text) {
-        Some(int) if *ty == Type::Float && !fits_float(int) => Type::String,
-        Some(_) => Type::Int,
-        None if parse_date(text).is_some() => Type::Date,
-        None if lossless_timestamp(text).is_some() => Type::Timestamp,
-        None if lossless_float(text).is_some() => Type::Float,
-        None if parse_bool(text).is_some() => Type::Bool,
-        None => Type::String,
+pub fn widen(ty: &Type, text: &[u8], spelling: &Spelling) -> Type {
+    let own = match (spelling.numbers.read(text, lossless_int), spelling.dates.read(text)) {
+        (Some(int), _) if *ty == Type::Float && !fits_float(int) => Type::String,
+        (Some(_), _) => Type::Int,
+        (_, Some(moment)) => moment.ty(),
+        _ if spelling.numbers.read(text, lossless_float).is_some() => Type::Float,
+        _ if parse_bool(text).is_some() => Type::Bool,
+        _ => Type::String,
     };
-    ty.common(&own).unwrap_or(Type::String)
+    common(Some(ty), own)
 }

@@ -3,54 +3,86 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::decode::CsvFormat;
+use serde::{Deserialize, Serialize};
+
+use super::decode::{FileColumn, Place};
+use super::header::name_by_place;
 use super::infer::{Column, Typing};
-use super::{MIN_FILE_SAMPLE_BYTES, Survey, find_column};
+use super::settle::{Habits, settle};
+use super::survey::{Survey, Surveyor, typed_names};
+use super::{MIN_FILE_SAMPLE_BYTES, find_alike};
 use crate::data::Field;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::TextFile;
+use crate::io::read::text::{TextFile, sample_bytes, with_rejects};
 use crate::io::read::{KnownField, ReadRequest};
+use crate::plan::endpoint::ReadOptions;
+
+/// What a checkpoint keeps of a column besides its type.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Details {
+    pub typing: Typing,
+    pub habits: Habits,
+}
+
+impl Details {
+    fn of(known: &KnownField) -> Details {
+        let plain = Details { typing: Typing::Inferred { has_quoted_values: false }, habits: Habits::default() };
+        let details = Details::deserialize(&known.details).unwrap_or(plain);
+        if known.is_declared { Details { typing: Typing::Declared, ..details } } else { details }
+    }
+}
 
 /// Gives the file, and the fields of its header that the source lacks.
 pub(in crate::io::read) fn text_file(
     file: Arc<SourceFile>,
     known: &[KnownField],
+    options: &ReadOptions,
     request: &ReadRequest,
 ) -> Result<(TextFile, Vec<Field>), IoError> {
-    let mut survey = Survey::default();
-    let csv = survey.add(file, MIN_FILE_SAMPLE_BYTES)?;
-    let own: Vec<Column> = survey.columns.into_iter().map(|(name, seen)| seen.into_column(name)).collect();
-    let place = |known: &KnownField| place(known, &own, &survey.positions);
-    let places: Vec<Option<usize>> = known.iter().map(place).collect();
-
-    let mut new_fields: Vec<Option<Field>> = own.iter().map(|column| Some(column.field.clone())).collect();
-    places.iter().flatten().for_each(|&place| new_fields[place] = None);
-    let format = CsvFormat {
-        dialect: csv.dialect,
-        width: own.len().max(1),
-        columns: request.columns.iter().map(|&wanted| column(&known[wanted])).collect(),
-        places: request.columns.iter().map(|&wanted| places[wanted]).collect(),
-        morsel_rows: request.morsel_rows,
+    let Survey { csv, names, evidence, habits } = survey(file, known, options)?;
+    let cells: HashMap<&String, usize> = names.iter().zip(0..).collect();
+    let cell_of = |known: &KnownField| {
+        let name = &known.source.field.name;
+        let alike = || find_alike(names.iter().map(String::as_str), name).ok();
+        cells.get(name).copied().or_else(|| known.is_declared.then(alike)?)
     };
-    let text = TextFile { file: csv.file, start: csv.start, format: Arc::new(format) };
-    Ok((text, new_fields.into_iter().flatten().collect()))
-}
+    let cells: Vec<Option<usize>> = known.iter().map(cell_of).collect();
 
-/// Whether every line end of a file is within a quote, so that even its header is unfinished.
-pub(in crate::io::read) fn has_no_whole_record(text: &[u8]) -> bool {
-    super::Dialect::default().whole_records(text.trim_ascii_start()) == 0
-}
-
-fn place(known: &KnownField, own: &[Column], positions: &HashMap<String, usize>) -> Option<usize> {
-    let name = &known.source.field.name;
-    positions.get(name).copied().or_else(|| known.is_declared.then(|| find_column(own, name).ok())?)
-}
-
-fn column(known: &KnownField) -> Column {
-    let typing = match known.is_declared {
-        true => Typing::Declared,
-        false => serde_json::from_value(known.details.clone()).unwrap_or(Typing::Inferred { has_quoted_values: false }),
+    let column = |position: usize| {
+        let (source, details) = (&known[position].source, Details::of(&known[position]));
+        let place = cells[position].filter(|_| source.unreadable.is_none()).map(|cell| Place {
+            cell,
+            spelling: settle(&evidence[cell], &csv.dialect, habits.or(details.habits)).spelling,
+        });
+        FileColumn { column: Arc::new(Column { field: source.field.clone(), typing: details.typing }), place }
     };
-    Column { field: known.source.field.clone(), typing }
+    let checked = options.has_rejects.then(|| (0..known.len()).map(column).collect());
+    let format = csv.format(request.columns.iter().copied().map(column).collect(), checked, request.morsel_rows);
+
+    let mut is_new = vec![true; names.len()];
+    cells.iter().flatten().for_each(|&cell| is_new[cell] = false);
+    let new_field = |cell: usize| {
+        let ty = settle(&evidence[cell], &csv.dialect, habits).ty;
+        evidence[cell].signs.into_column(names[cell].clone(), ty).field
+    };
+    let new_fields = (0..names.len()).filter(|&cell| is_new[cell]).map(new_field).collect();
+    Ok((TextFile { file: csv.file.clone(), start: csv.start, format: with_rejects(format, options) }, new_fields))
+}
+
+fn survey(file: Arc<SourceFile>, known: &[KnownField], options: &ReadOptions) -> Result<Survey, IoError> {
+    let fields = || known.iter().map(|known| &known.source.field);
+    // Otherwise a file that starts with a row of only text would lose it.
+    let has_no_header =
+        !known.is_empty() && fields().enumerate().all(|(place, field)| field.name == name_by_place(place));
+    let names = fields().map(|field| field.name.as_str()).collect();
+    let file = file.as_text(options, sample_bytes(1));
+    let options = ReadOptions { samples_all: false, ..options.clone() };
+    let surveyor =
+        Surveyor { options: &options, sample_bytes: MIN_FILE_SAMPLE_BYTES, known: names, typed: typed_names(fields()) };
+    let survey = surveyor.survey(file.clone())?;
+    if has_no_header && options.header.is_none() && !survey.names.iter().eq(fields().map(|field| &field.name)) {
+        return Surveyor { options: &ReadOptions { header: Some(false), ..options.clone() }, ..surveyor }.survey(file);
+    }
+    Ok(survey)
 }

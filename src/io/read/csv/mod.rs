@@ -1,10 +1,15 @@
-//! CSV files with a header.
+//! CSV files, as people save them.
 //!
-//! [`inspect`] reads each file's `header` and a sample, from which `infer` chooses types. At run time `dialect` finds
-//! where a chunk may end, `scan` finds its cells with the vector instructions in `kernels`, `decode` checks its rows,
-//! and `columns` turns the wanted cells into arrays. The other cells are never touched.
+//! [`inspect`] makes a `survey` of each file. `layout` finds its dialect, and with `table` its `header`. `infer` notes
+//! what each column's values show, and from that `settle` chooses its `spelling` of numbers and `dates`. A field has
+//! one type, but each file has its own dialect and spellings.
+//!
+//! At run time `dialect` finds where a chunk may end, `scan` finds its cells with the vector instructions in `kernels`,
+//! `decode` checks its rows (or `sift` does, with `rejects:`), and `columns` turns the wanted cells into arrays. The
+//! other cells are never touched.
 
 mod columns;
+mod dates;
 mod decode;
 mod dialect;
 mod faults;
@@ -12,58 +17,152 @@ mod header;
 mod infer;
 mod kernels;
 pub(super) mod known;
+mod layout;
+#[cfg(test)]
+mod messy_tests;
 mod numbers;
 mod scan;
+mod settle;
+mod sift;
+mod spelling;
+mod survey;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use self::decode::CsvFormat;
-use self::dialect::Dialect;
-use self::header::{Head, MAX_FIELDS, read_head};
-use self::infer::{Column, Evidence, Typing};
-use self::scan::Index;
+use hashbrown::HashMap;
+
+use self::decode::{FileColumn, Place};
+use self::infer::{Column, Signs, Typing, common};
+use self::known::Details;
+use self::settle::{Habits, Settled, settle};
+use self::survey::{CsvFile, Survey, Surveyor, typed_names};
+use super::detected::summarize;
 use super::file::SourceFile;
-use super::text::{TextFile, text_reader, valid_utf8};
-use super::{Input, ReadRequest, Reader};
-use crate::data::{Field, quote_name};
+use super::text::{MAX_FIELDS, TextFile, text_reader, with_rejects};
+use super::{Findings, Input, ReadRequest, Reader};
+use crate::data::{Field, Type, quote_name};
 use crate::io::IoError;
-use crate::plan::endpoint::SourceField;
+use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
 
 /// The files share this much sample, but each gets at least the minimum.
 const SAMPLE_BYTES: usize = 512 << 10;
 const MIN_FILE_SAMPLE_BYTES: usize = 32 << 10;
 
-pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
     let sample_bytes = (SAMPLE_BYTES / files.len()).max(MIN_FILE_SAMPLE_BYTES);
-    let mut survey = Survey::default();
-    let files: Vec<CsvFile> = files.into_iter().map(|file| survey.add(file, sample_bytes)).collect::<Result<_, _>>()?;
-    let mut columns: Vec<Column> = survey.columns.into_iter().map(|(name, seen)| seen.into_column(name)).collect();
-    match files.iter().find(|csv| !csv.columns.is_empty()) {
-        Some(csv) => declare(&mut columns, schema).map_err(|message| csv.file.bad_file(message))?,
-        None => columns.extend(schema.iter().map(|field| Column { field: field.clone(), typing: Typing::Declared })),
+    let typed = typed_names(&source.schema);
+    let surveyor = Surveyor { options: &source.options, sample_bytes, known: HashSet::new(), typed };
+    let mut totals = Totals::default();
+    let survey = |file| surveyor.survey(file).and_then(|survey| Ok((totals.add(&survey)?, survey)));
+    let surveys: Vec<(Vec<usize>, Survey)> = files.into_iter().map(survey).collect::<Result<_, _>>()?;
+    let settled: Vec<Vec<Settled>> =
+        surveys.iter().map(|(positions, survey)| totals.settle(survey, positions)).collect();
+
+    let blank_fields = totals.columns.iter().filter(|total| total.ty.is_none()).map(|it| it.name.clone()).collect();
+    let mut columns: Vec<Column> =
+        totals.columns.into_iter().map(|total| total.signs.into_column(total.name, total.ty)).collect();
+    match surveys.iter().find(|(positions, _)| !positions.is_empty()) {
+        Some((_, first)) => declare(&mut columns, &totals.positions, &source.schema)
+            .map_err(|message| first.csv.file.bad_file(message))?,
+        None => {
+            columns.extend(source.schema.iter().map(|field| Column { field: field.clone(), typing: Typing::Declared }))
+        }
     }
-    let fields = columns.iter().map(|column| SourceField { field: column.field.clone(), unreadable: None }).collect();
-    Ok(Box::new(CsvInput { files, columns, fields }))
+    let mut input = CsvInput {
+        files: Vec::new(),
+        fields: columns.iter().map(|column| SourceField { field: column.field.clone(), unreadable: None }).collect(),
+        habits: vec![Habits::default(); columns.len()],
+        columns: columns.into_iter().map(Arc::new).collect(),
+        blank_fields,
+        options: source.options.clone(),
+    };
+    for ((positions, survey), settled) in surveys.into_iter().zip(settled) {
+        input.add(survey.csv, positions, settled);
+    }
+    Ok(Box::new(input))
+}
+
+/// The columns of the files seen so far, in the order in which they first appear.
+#[derive(Default)]
+struct Totals {
+    columns: Vec<Total>,
+    positions: HashMap<String, usize>,
+}
+
+#[derive(Default)]
+struct Total {
+    name: String,
+    habits: Habits,
+    signs: Signs,
+    ty: Option<Type>,
+}
+
+impl Totals {
+    /// Gives the position of each of the file's columns among the source's.
+    fn add(&mut self, survey: &Survey) -> Result<Vec<usize>, IoError> {
+        let mut positions = Vec::new();
+        for (name, seen) in survey.names.iter().zip(&survey.evidence) {
+            let position = *self.positions.entry_ref(name).or_insert_with(|| {
+                self.columns.push(Total { name: name.clone(), ..Total::default() });
+                self.columns.len() - 1
+            });
+            self.columns[position].habits.add(seen);
+            self.columns[position].signs.add(seen.signs);
+            positions.push(position);
+        }
+        if self.columns.len() > MAX_FIELDS {
+            return Err(survey
+                .csv
+                .file
+                .bad_file(format!("with this file the source has more than {MAX_FIELDS} fields")));
+        }
+        Ok(positions)
+    }
+
+    /// Called once all files are added, since a column that leaves a doubt in one may leave none in another.
+    fn settle(&mut self, survey: &Survey, positions: &[usize]) -> Vec<Settled> {
+        let settle_column = |(seen, &position): (_, &usize)| {
+            let total = &mut self.columns[position];
+            let settled = settle(seen, &survey.csv.dialect, survey.habits.or(total.habits));
+            total.ty = settled.ty.clone().map(|own| common(total.ty.as_ref(), own)).or(total.ty.take());
+            settled
+        };
+        survey.evidence.iter().zip(positions).map(settle_column).collect()
+    }
 }
 
 struct CsvInput {
-    files: Vec<CsvFile>,
-    columns: Vec<Column>,
+    /// Each file, and where it has which of the source's columns.
+    files: Vec<(CsvFile, HashMap<usize, Place>)>,
+    columns: Vec<Arc<Column>>,
     fields: Vec<SourceField>,
+    /// How each column was spelled.
+    habits: Vec<Habits>,
+    blank_fields: Vec<String>,
+    options: ReadOptions,
 }
 
-struct CsvFile {
-    file: Arc<SourceFile>,
-    dialect: Dialect,
-    /// The offset after the header.
-    start: u64,
-    /// For each name in the header, its position among the source's columns.
-    columns: Vec<usize>,
-    estimated_rows: Option<u64>,
+impl CsvInput {
+    fn add(&mut self, mut csv: CsvFile, positions: Vec<usize>, settled: Vec<Settled>) {
+        let mut places = HashMap::with_capacity(positions.len());
+        for (cell, (position, settled)) in positions.into_iter().zip(settled).enumerate() {
+            let SourceField { field, unreadable } = &mut self.fields[position];
+            if let Some(doubt) = settled.doubt(&field.ty) {
+                unreadable.get_or_insert_with(|| format!("in {}, {doubt}", csv.file.name));
+            }
+            let fact =
+                settled.fact(&field.ty, &csv.dialect).filter(|fact| !csv.facts.iter().any(|other| other == fact));
+            csv.facts.extend(fact.map(String::from));
+            self.habits[position].adopt(&settled.spelling);
+            places.insert(position, Place { cell, spelling: settled.spelling });
+        }
+        self.files.push((csv, places));
+    }
 }
 
 impl Input for CsvInput {
@@ -72,86 +171,47 @@ impl Input for CsvInput {
     }
 
     fn files(&self) -> Vec<PathBuf> {
-        self.files.iter().filter_map(|csv| csv.file.path.clone()).collect()
+        self.files.iter().filter_map(|(csv, _)| csv.file.path.clone()).collect()
     }
 
     fn estimated_rows(&self) -> Option<u64> {
-        self.files.iter().map(|csv| csv.estimated_rows).sum()
+        self.files.iter().map(|(csv, _)| csv.estimated_rows).sum()
+    }
+
+    fn findings(&self) -> Findings {
+        Findings {
+            detected: summarize(self.files.iter().map(|(csv, _)| (&*csv.file, &csv.facts[..]))),
+            is_partial: self.files.iter().any(|(csv, _)| csv.is_partly_sampled && !csv.file.is_pipe()),
+            blank_fields: self.blank_fields.clone(),
+        }
     }
 
     fn details(&self, column: usize) -> serde_json::Value {
-        serde_json::json!(self.columns[column].typing)
+        serde_json::json!(Details { typing: self.columns[column].typing, habits: self.habits[column] })
     }
 
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
-        let columns: Arc<[Column]> = request.columns.iter().map(|&column| self.columns[column].clone()).collect();
-        let text_file = |csv: &CsvFile| {
-            let mut places = vec![None; columns.len()];
-            for (place, column) in csv.columns.iter().enumerate() {
-                if let Ok(wanted) = request.columns.binary_search(column) {
-                    places[wanted] = Some(place);
-                }
-            }
-            let (dialect, width, morsel_rows) = (csv.dialect.clone(), csv.columns.len(), request.morsel_rows);
-            let format = Arc::new(CsvFormat { dialect, width, columns: columns.clone(), places, morsel_rows });
-            TextFile { file: csv.file.clone(), start: csv.start, format }
+        let is_declared = |&position: &usize| self.columns[position].typing == Typing::Declared;
+        let checked: Option<Vec<usize>> =
+            self.options.has_rejects.then(|| (0..self.columns.len()).filter(is_declared).collect());
+        let text_file = |(csv, places): &(CsvFile, HashMap<usize, Place>)| {
+            let column = |&position: &usize| FileColumn {
+                column: self.columns[position].clone(),
+                place: places.get(&position).filter(|_| self.fields[position].unreadable.is_none()).cloned(),
+            };
+            let columns = |positions: &[usize]| positions.iter().map(column).collect();
+            let format = csv.format(columns(&request.columns), checked.as_deref().map(columns), request.morsel_rows);
+            TextFile { file: csv.file.clone(), start: csv.start, format: with_rejects(format, &self.options) }
         };
-        Ok(text_reader(self.files.iter().filter(|csv| !csv.columns.is_empty()).map(text_file).collect(), &request))
-    }
-}
-
-/// The columns of the files seen so far, in the order in which they first appear.
-#[derive(Default)]
-struct Survey {
-    columns: Vec<(String, Evidence)>,
-    positions: HashMap<String, usize>,
-}
-
-impl Survey {
-    fn add(&mut self, file: Arc<SourceFile>, sample_bytes: usize) -> Result<CsvFile, IoError> {
-        let dialect = Dialect::default();
-        let Head { names, sample, is_whole } = read_head(&file, &dialect, sample_bytes)?;
-        let columns: Vec<usize> = names.into_iter().map(|name| self.position(name)).collect();
-        if self.columns.len() > MAX_FIELDS {
-            return Err(file.bad_file(format!("with this file the source has more than {MAX_FIELDS} fields")));
-        }
-        let rows = self.add_rows(valid_utf8(&sample.bytes), &dialect, &columns);
-        let row_bytes = (sample.bytes.len() as u64 / rows.max(1)).max(1);
-        let estimated_rows = if is_whole { Some(rows) } else { file.estimated_bytes().map(|bytes| bytes / row_bytes) };
-        Ok(CsvFile { file, dialect, start: sample.offset, columns, estimated_rows })
-    }
-
-    fn position(&mut self, name: String) -> usize {
-        *self.positions.entry(name).or_insert_with_key(|name| {
-            self.columns.push((name.clone(), Evidence::default()));
-            self.columns.len() - 1
-        })
-    }
-
-    /// Gives the number of rows. Those that cannot be read are left for the run to report.
-    fn add_rows(&mut self, mut text: &str, dialect: &Dialect, columns: &[usize]) -> u64 {
-        let mut index = Index::default();
-        let mut rows = 0;
-        loop {
-            index.scan(text.as_bytes(), dialect, usize::MAX);
-            if index.records == 0 {
-                return rows;
-            }
-            for cells in index.record_cells().filter(|cells| cells.len() == columns.len()) {
-                rows += 1;
-                for (cell, &column) in cells.clone().zip(columns) {
-                    self.columns[column].1.add(text, index.span(text.as_bytes(), cell, cell + 1 == cells.end), dialect);
-                }
-            }
-            text = &text[index.len(text.as_bytes())..];
-        }
+        Ok(text_reader(self.files.iter().filter(|(csv, _)| csv.width > 0).map(text_file).collect(), &request))
     }
 }
 
 /// Gives the columns that `schema:` names their types.
-fn declare(columns: &mut [Column], schema: &[Field]) -> Result<(), String> {
+fn declare(columns: &mut [Column], positions: &HashMap<String, usize>, schema: &[Field]) -> Result<(), String> {
     for given in schema {
-        let position = find_column(columns, &given.name)?;
+        let names = columns.iter().map(|column| column.field.name.as_str());
+        let position = positions.get(&given.name).map_or_else(|| find_alike(names, &given.name), |&exact| Ok(exact))?;
         columns[position].field.ty = given.ty.clone();
         columns[position].typing = Typing::Declared;
     }
@@ -159,11 +219,8 @@ fn declare(columns: &mut [Column], schema: &[Field]) -> Result<(), String> {
 }
 
 /// As anywhere in a program, a name may differ in letter case if only one field then matches it.
-fn find_column(columns: &[Column], name: &str) -> Result<usize, String> {
-    let names = || columns.iter().map(|column| column.field.name.as_str());
-    if let Some(position) = names().position(|other| other == name) {
-        return Ok(position);
-    }
+fn find_alike<'a>(all: impl Iterator<Item = &'a str> + Clone, name: &str) -> Result<usize, String> {
+    let names = || all.clone();
     let lower = name.to_lowercase();
     let mut alike = names().enumerate().filter(|(_, other)| other.to_lowercase() == lower);
     if let (Some((position, _)), None) = (alike.next(), alike.next()) {

@@ -6,6 +6,7 @@ use super::dialect::Dialect;
 #[cfg(target_arch = "x86_64")]
 use super::kernels::{Avx2, Avx512};
 use super::kernels::{BLOCK, Kernel, Plain};
+use crate::io::read::text::MAX_FIELDS;
 
 /// About how much is scanned at once, so that the text and its index are still in the nearest cache when decoded.
 const STRIP_BYTES: usize = 16 << 10;
@@ -60,7 +61,14 @@ impl Index {
         let (mut cells, mut records, mut offset) = (0, 0, 0);
         while offset < text.len() && records < limit && (offset < STRIP_BYTES || records == 0) {
             let block = blocks.get(offset / BLOCK).unwrap_or(&last_block);
-            let line_ends = kernel.find(block, b'\n');
+            // A record that is too wide for any table reuses its last entries, and so takes no more room.
+            cells = cells.min(MAX_FIELDS + 1);
+            let mut line_ends = kernel.find(block, b'\n');
+            let returns = kernel.find(block, b'\r');
+            if returns != 0 {
+                let next_is_newline = text.get(offset + BLOCK) == Some(&b'\n');
+                line_ends |= returns & !(line_ends >> 1 | u64::from(next_is_newline) << 63);
+            }
             let separators = kernel.find(block, delimiter) | line_ends;
             let outside = !quoting.inside(kernel, kernel.find(block, quote), separators);
             let (separators, mut line_ends) = (separators & outside, line_ends & outside);
@@ -92,7 +100,7 @@ impl Index {
     fn end_last_record(&mut self, text: &[u8], cells: usize, is_in_quotes: bool) {
         if is_in_quotes {
             self.open_quote = Some(self.starts[cells] as usize);
-        } else if text.last().is_some_and(|&last| last != b'\n') {
+        } else if text.last().is_some_and(|last| !matches!(last, b'\n' | b'\r')) {
             self.records += 1;
             room(&mut self.starts, cells + 1)[0] = text.len() as u32 + 1;
             room(&mut self.first_cells, self.records)[0] = cells as u32 + 1;
@@ -118,9 +126,16 @@ impl Index {
         start..end - usize::from(is_last && end > start && text[end - 1] == b'\r')
     }
 
-    /// Whether a record is nothing but white space.
-    pub fn is_blank(&self, text: &[u8], cells: &Range<usize>) -> bool {
-        cells.len() == 1 && text[self.span(text, cells.start, true)].trim_ascii().is_empty()
+    /// Where a record is, with its line end.
+    #[inline(always)]
+    pub fn record_span(&self, text: &[u8], cells: &Range<usize>) -> Range<usize> {
+        self.start(cells.start)..self.start(cells.end).min(text.len())
+    }
+
+    /// Whether a record is nothing but delimiters and white space.
+    #[inline(always)]
+    pub fn is_blank(&self, text: &[u8], cells: &Range<usize>, dialect: &Dialect) -> bool {
+        text[self.record_span(text, cells)].iter().all(|&byte| byte == dialect.delimiter || byte.is_ascii_whitespace())
     }
 
     /// How much of `text` the records take up.
@@ -186,10 +201,11 @@ mod tests {
         for (position, &byte) in text.iter().enumerate() {
             match byte {
                 b'"' if is_inside || can_open => (is_inside, can_open) = (!is_inside, true),
-                b',' | b'\n' if !is_inside => {
+                b'\r' if text.get(position + 1) == Some(&b'\n') => can_open = false,
+                b',' | b'\n' | b'\r' if !is_inside => {
                     can_open = true;
                     record.push(position);
-                    if byte == b'\n' {
+                    if byte != b',' {
                         records.push(std::mem::take(&mut record));
                     }
                 }
@@ -201,16 +217,20 @@ mod tests {
 
     fn check(kernel: impl Kernel) {
         let mut random = fastrand::Rng::with_seed(1);
-        let (dialect, mut index) = (Dialect::default(), Index::default());
+        let (dialect, mut index) = (Dialect::new(b',', b'"', &Default::default()), Index::default());
         for _ in 0..3000 {
-            let alphabet =
-                random.choice([&b"\",\na"[..], b"\"\"\",\n", b",,,,\n", b"\n", b"aaaaa\xa2\xac,,\n\""]).unwrap();
+            let alphabet = random
+                .choice([&b"\",\na"[..], b"\"\"\",\n", b",,,,\n", b"\n", b"\r\r\n\",a", b"aaaaa\xa2\xac,,\n\""])
+                .unwrap();
             let mut text: Vec<u8> = (0..random.usize(..300)).map(|_| *random.choice(alphabet).unwrap()).collect();
-            let whole = by_the_rules(&text).0.last().map_or(0, |record| record[record.len() - 1] + 1);
+            let whole = by_the_rules(text.strip_suffix(b"\r").unwrap_or(&text))
+                .0
+                .last()
+                .map_or(0, |record| record[record.len() - 1] + 1);
             assert_eq!(dialect.whole_records(&text), whole, "{}", text.escape_ascii());
 
             index.scan_with(kernel, &text, &dialect, usize::MAX);
-            if text.last().is_some_and(|&last| last != b'\n') {
+            if text.last().is_some_and(|last| !matches!(last, b'\n' | b'\r')) {
                 text.push(b'\n');
             }
             let ends = index.record_cells().map(|cells| cells.map(|cell| index.start(cell + 1) - 1).collect());

@@ -1,21 +1,33 @@
 use super::SAMPLE_BYTES;
 use crate::data::{Field, Type, Value};
-use crate::io::read::text::tests::{Outcome, describe, folder, gzip, open, read, read_every_way, request};
+use crate::io::read::text::tests::{Outcome, describe, folder, gzip, open, open_with, read, read_every_way, request};
 use crate::plan::endpoint::FileFormat::Csv;
+use crate::plan::endpoint::ReadOptions;
 
 /// The fields, and then each row, and then any error.
 fn table_of(files: &[(&str, &[u8])], schema: &[Field]) -> Vec<String> {
+    table_with(files, schema, &ReadOptions::default())
+}
+
+/// Rejected rows come before the error.
+pub fn table_with(files: &[(&str, &[u8])], schema: &[Field], options: &ReadOptions) -> Vec<String> {
     let folder = folder(files);
-    let input = match open(Csv, folder.path(), &[""], schema) {
+    let input = match open_with(Csv, folder.path(), &[""], schema, options) {
         Ok(input) => input,
         Err(error) => return vec![describe(error)],
     };
     let outcome = read_every_way(&*input, |_| ());
     let batched = read_every_way(&*input, |request| request.batch_rows = Some(2));
-    assert_eq!((batched.rows(), &batched.error), (outcome.rows(), &outcome.error));
-    let fields: Vec<String> = input.fields().iter().map(|source| source.field.to_string()).collect();
+    assert_eq!((batched.rows(), &batched.rejects, &batched.error), (outcome.rows(), &outcome.rejects, &outcome.error));
+    let fields: Vec<String> = input
+        .fields()
+        .iter()
+        .map(|source| {
+            source.unreadable.as_ref().map_or_else(|| source.field.to_string(), |_| format!("{}?", source.field.name))
+        })
+        .collect();
     let rows = outcome.rows().into_iter().map(|row| row.iter().map(show).collect::<Vec<_>>().join(" "));
-    [fields.join(", ")].into_iter().chain(rows).chain(outcome.error).collect()
+    [fields.join(", ")].into_iter().chain(rows).chain(outcome.rejects).chain(outcome.error).collect()
 }
 
 fn show(value: &Value) -> String {
@@ -24,6 +36,8 @@ fn show(value: &Value) -> String {
         Value::Int(int) => int.to_string(),
         Value::Float(float) => format!("{float:?}"),
         Value::String(text) => format!("<{text}>"),
+        Value::Date(days) => jiff::Timestamp::from_second(i64::from(*days) * 86_400).unwrap().to_string()[..10].into(),
+        Value::Timestamp(micros) => jiff::Timestamp::from_microsecond(*micros).unwrap().to_string(),
         other => format!("{other:?}"),
     }
 }
@@ -52,8 +66,7 @@ fn headers() {
     assert_eq!(table(""), [""]);
     assert_eq!(table_of(&[("in", b"\n")], &[Field::new("a", Type::Int)]), ["a: int"]);
     assert!(table("\na,\"b\n1,2\n")[0].starts_with("in:2: a quote opens and never closes"));
-    assert!(table("a,b\r1,2\r")[0].contains("bare CR"));
-    assert!(table(&",".repeat(100_000))[0].contains("the limit is 100000"));
+    assert!(table(&",".repeat(100_000))[0].contains("the limit of 100000"));
 }
 
 #[test]
@@ -143,7 +156,7 @@ fn bad_rows_are_errors_even_when_no_field_is_read() {
         (b"a,b\n\"1\n\",2\n3,4,5\n6,7\n", "in:4: the row has 3 cells, but the header has 2: 3,4,5"),
         (b"a,b\n1,2\n\n3", "in:4: the row has 1 cell, but"),
         (b"a,b\n1,x\n\"2\n\",\"never\n3,z\n", "in:4: a quote opens and never closes: \"never"),
-        (b"a,b\n1,x\n2,\xe9\n3\n", "in:3: the byte 0xE9"),
+        (b"a,b\n1,\xc3\xa9\n2,\xe9\n3\n", "in:3: the byte 0xE9"),
     ];
     for (text, expected) in cases {
         let folder = folder(&[("in", text)]);
@@ -188,8 +201,9 @@ fn any_bytes_read_the_same_every_way() {
     let mut random = fastrand::Rng::with_seed(4);
     for _ in 0..200 {
         let header = random.choice([&b""[..], b"a\n", b"a,b\n"]).unwrap();
-        let noise = (0..random.usize(..40)).map(|_| *random.choice(b"\"\",,,\n\n\r11x. \xc3\xa9").unwrap());
+        let noise = (0..random.usize(..40)).map(|_| *random.choice(b"\"\",,,\n\n\r11x.; \xc3\xa9").unwrap());
         let text: Vec<u8> = header.iter().copied().chain(noise).collect();
         table_of(&[("in", &text)], &[]);
+        table_with(&[("in", &text)], &[], &ReadOptions { has_rejects: true, ..ReadOptions::default() });
     }
 }

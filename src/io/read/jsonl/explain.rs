@@ -1,14 +1,14 @@
 //! Errors that name the field, show the value, and give the `schema:` that would read it.
 
-use super::Scan;
+use super::decode::Scan;
 use super::layout::Walk;
 use crate::compute::json::{Fault, Problem, Shape};
 use crate::data::{Field, quote_name};
-use crate::io::IoError;
+use crate::io::read::text::Complaint;
 
 const EXCERPT_CHARS: usize = 80;
 
-pub fn bad_row(walk: &Walk, fault: &Fault, scan: &Scan) -> IoError {
+pub fn bad_row(walk: &Walk, fault: &Fault, scan: &Scan) -> Complaint {
     let (Problem::Misfit(_) | Problem::NewKey, Some(name)) = (fault.problem, fault.path.first()) else {
         return walk.malformed(fault);
     };
@@ -19,21 +19,26 @@ pub fn bad_row(walk: &Walk, fault: &Fault, scan: &Scan) -> IoError {
     }
     let wanted = Field::new(name, widened.member(name).ty());
     let current = scan.fields.iter().find(|field| field.name == *name);
-
-    let path = fault.path.iter().map(|key| quote_name(key)).collect::<Vec<_>>().join(".");
-    let value = excerpt(walk.text.value(fault.at, 0).unwrap_or_default(), 0);
-    let message = match (fault.problem, current) {
-        (Problem::Misfit(reason), Some(current)) => {
-            format!("field {path} cannot hold {value}: {reason} (it is read as {current})")
-        }
-        _ => format!("field {path} is not in the rows that were sampled, but here it has the value {value}"),
-    };
     let help = (current != Some(&wanted)).then(|| {
         let kept = scan.schema.iter().filter(|field| field.name != *name);
         let fields: Vec<String> = kept.chain([&wanted]).map(Field::to_string).collect();
         format!("read it with `schema: {{{}}}`", fields.join(", "))
     });
-    walk.chunk.bad_row(fault.at, message, help)
+    let is_unforeseen = !scan.declared.contains(name) || fault.problem == Problem::NewKey;
+    Complaint { position: fault.at, message: message(walk, fault, scan), help, is_unforeseen }
+}
+
+pub fn message(walk: &Walk, fault: &Fault, scan: &Scan) -> String {
+    let current = scan.fields.iter().find(|field| fault.path.first() == Some(&field.name));
+    let path = fault.path.iter().map(|key| quote_name(key)).collect::<Vec<_>>().join(".");
+    let value = excerpt(walk.text.value(fault.at, 0).unwrap_or_default(), 0);
+    match (fault.problem, current) {
+        (Problem::Malformed(_), _) => walk.malformed(fault).message,
+        (Problem::Misfit(reason), Some(current)) => {
+            format!("field {path} cannot hold {value}: {reason} (it is read as {current})")
+        }
+        _ => format!("field {path} is not in the rows that were sampled, but here it has the value {value}"),
+    }
 }
 
 /// The part of a text around a column, on one line and safe to print.

@@ -2,33 +2,30 @@
 
 use std::sync::Arc;
 
+use super::decode::{JsonFormat, Scan, Types};
 use super::layout::Layout;
-use super::{JsonFormat, Scan, without_mark};
-use crate::compute::json::Shape;
-use crate::data::Type;
+use super::without_mark;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::TextFile;
+use crate::io::read::text::{TextFile, sample_bytes, with_rejects};
 use crate::io::read::{KnownField, ReadRequest};
+use crate::plan::endpoint::ReadOptions;
 
 /// With `reads_all`, a key that is not among `known` is an error.
 pub(in crate::io::read) fn text_file(
     file: Arc<SourceFile>,
     known: &[KnownField],
+    options: &ReadOptions,
     request: &ReadRequest,
     reads_all: bool,
 ) -> Result<TextFile, IoError> {
     const START_BYTES: usize = 4096;
+    let file = file.as_text(options, sample_bytes(1));
     let start = file.sample(START_BYTES, |bytes| !without_mark(bytes).trim_ascii().is_empty())?;
     let field = |known: &KnownField| known.source.field.clone();
-    let scan = Scan {
-        fields: request.columns.iter().map(|&column| field(&known[column])).collect(),
-        reads_all,
-        schema: known.iter().filter(|known| known.is_declared).map(field).collect(),
-        shape: Arc::new(Shape::of_type(&Type::record(known.iter().map(field)))),
-        is_sampled: false,
-        morsel_rows: request.morsel_rows.max(1),
-    };
-    let format = JsonFormat { layout: Layout::of(without_mark(&start.bytes)), scan: Arc::new(scan) };
-    Ok(TextFile { file, start: 0, format: Arc::new(format) })
+    let schema = known.iter().filter(|known| known.is_declared).map(field).collect();
+    let types = Types { fields: known.iter().map(field).collect(), schema, sample: None };
+    let scan = Arc::new(Scan::new(&types, request, reads_all, options.has_rejects));
+    let format = JsonFormat { layout: Layout::of(without_mark(&start.bytes)), scan };
+    Ok(TextFile { file, start: 0, format: with_rejects(format, options) })
 }

@@ -1,10 +1,11 @@
 //! Where the rows of a JSON file are.
 
+use std::ops::Range;
+
 use memchr::{memchr2, memrchr2};
 
 use crate::compute::json::{Fault, Outcome, Problem, Text};
-use crate::io::IoError;
-use crate::io::read::text::Chunk;
+use crate::io::read::text::{Chunk, Complaint, line_ends, valid_utf8, whole_lines};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
@@ -17,12 +18,13 @@ pub enum Layout {
 
 impl Layout {
     pub fn of(start: &[u8]) -> Layout {
-        if start.trim_ascii_start().starts_with(b"[") { Layout::Array } else { Layout::Lines }
+        let first_element = start.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
+        if matches!(first_element, Some([] | [b'{' | b']', ..])) { Layout::Array } else { Layout::Lines }
     }
 
     pub fn whole_records(self, text: &[u8]) -> usize {
         match self {
-            Layout::Lines => memrchr2(b'\n', b'\r', text).map_or(0, |end| end + 1),
+            Layout::Lines => whole_lines(text),
             Layout::Array => separators(text).last().unwrap_or(0),
         }
     }
@@ -32,7 +34,7 @@ impl Layout {
         while rows < limit && len < text.len() {
             let rest = &text[len..];
             let end = match self {
-                Layout::Lines => memchr2(b'\n', b'\r', rest).map(|end| end + 1),
+                Layout::Lines => line_ends(rest).next(),
                 Layout::Array => separators(rest).next(),
             };
             let record = &rest[..end.unwrap_or(rest.len())];
@@ -45,6 +47,12 @@ impl Layout {
             len += record.len();
         }
         (len, rows)
+    }
+
+    /// Whether the row that starts here is JSON.
+    pub fn check_row(self, text: &Text, at: usize) -> Outcome<usize> {
+        let end = at + text.value(at, 0)?.len();
+        if self == Layout::Lines { text.expect_end(end) } else { Ok(end) }
     }
 
     /// Whether the last record of a file closes its object, or the array.
@@ -109,15 +117,17 @@ pub struct Walk<'a> {
     /// Where the latest row starts.
     pub row_start: usize,
     layout: Layout,
+    /// Where the next record starts.
     at: usize,
+    /// Whether the last record was passed over, so that no closing bracket is to be expected.
+    has_given_up: bool,
 }
 
 impl<'a> Walk<'a> {
     pub fn new(layout: Layout, chunk: &'a Chunk) -> Walk<'a> {
-        let valid = simdutf8::basic::from_utf8(&chunk.bytes)
-            .unwrap_or_else(|_| chunk.bytes.utf8_chunks().next().map_or("", |part| part.valid()));
+        let valid = valid_utf8(&chunk.bytes);
         let text = if layout == Layout::Lines { Text::lines(valid) } else { Text::multiline(valid) };
-        Walk { chunk, text, row_start: 0, layout, at: 0 }
+        Walk { chunk, text, row_start: 0, layout, at: 0, has_given_up: false }
     }
 
     /// Says whether there is another row, and if so has `read` take it from its start and give its end.
@@ -129,11 +139,32 @@ impl<'a> Walk<'a> {
             return Err(Problem::Malformed("expected a JSON object").at(start));
         }
         self.row_start = start;
-        self.at = read(&self.text, start)?;
-        if self.layout == Layout::Lines {
-            self.at = self.text.expect_end(self.at)?;
-        }
+        let end = read(&self.text, start)?;
+        self.at = if self.layout == Layout::Lines { self.text.expect_end(end)? } else { end };
         Ok(true)
+    }
+
+    /// Whether the latest row is JSON.
+    pub fn check_row(&self) -> Outcome<usize> {
+        self.layout.check_row(&self.text, self.row_start)
+    }
+
+    /// After a fault, moves past the record that has it, and says where its row is.
+    pub fn pass_over(&mut self) -> Range<usize> {
+        let (start, bytes) = (self.at, &self.chunk.bytes);
+        self.at += self.layout.first_rows(&bytes[start..], 1).0;
+        self.has_given_up = self.at == bytes.len();
+        if self.layout == Layout::Lines {
+            return start..self.at;
+        }
+        let record = bytes[start..self.at].trim_ascii_end();
+        let record = record.strip_suffix(b"]").filter(|_| self.has_given_up && self.chunk.ends_file).unwrap_or(record);
+        let record = record.trim_ascii_end();
+        let row = match record.trim_ascii_start() {
+            [b'[' | b',', row @ ..] => row.trim_ascii_start(),
+            row => row,
+        };
+        start + record.len() - row.len()..start + record.len()
     }
 
     #[inline(always)]
@@ -153,7 +184,9 @@ impl<'a> Walk<'a> {
             b',' => return Ok(Some(next)),
             b']' => at,
             _ if at < len => return Err(Problem::Malformed("expected `,` or `]`").at(at)),
-            _ if self.chunk.ends_file => return Err(Problem::Malformed("the JSON array is never closed").at(at)),
+            _ if self.chunk.ends_file && !self.has_given_up => {
+                return Err(Problem::Malformed("the JSON array is never closed").at(at));
+            }
             _ => return Ok(None),
         };
         let end = self.text.skip_space(closer + 1);
@@ -163,8 +196,8 @@ impl<'a> Walk<'a> {
         Ok(None)
     }
 
-    /// The error for text that is not what the layout needs.
-    pub fn malformed(&self, fault: &Fault) -> IoError {
+    /// For text that is not what the layout needs.
+    pub fn malformed(&self, fault: &Fault) -> Complaint {
         let valid = self.text.bytes();
         if fault.at >= valid.len() && valid.len() < self.chunk.bytes.len() {
             return self.chunk.bad_encoding(valid.len());
@@ -185,6 +218,6 @@ impl<'a> Walk<'a> {
         };
         let is_cut_short = self.layout == Layout::Lines && at == line_end;
         let help = is_cut_short.then(|| "each object must be on one line, unless the file is one array".to_owned());
-        self.chunk.bad_row(at, message, help)
+        Complaint::new(at, message, help)
     }
 }

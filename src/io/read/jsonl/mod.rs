@@ -1,81 +1,129 @@
 //! JSON Lines, or one JSON array of objects.
 //!
-//! `layout` finds the rows, `compute::json` decodes them, and `explain` words what went wrong.
+//! `layout` finds the rows, `decode` reads them with `compute::json`, and `explain` words what went wrong.
 
+mod decode;
 mod explain;
 pub(super) mod known;
 mod layout;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::buffer::Buffer;
 
+use self::decode::{JsonFormat, Scan, Types};
+use self::layout::{Layout, Walk};
+use super::detected::summarize;
 use super::file::SourceFile;
-use super::text::{BYTE_ORDER_MARK, Chunk, MAX_ROW_BYTES, TextFile, TextFormat, text_reader};
-use super::{Input, Morsels, ReadRequest, Reader};
-use crate::compute::json::{Decoder, Rules, Shape};
-use crate::data::{Field, Rows};
+use super::text::{
+    BYTE_ORDER_MARK, Chunk, MAX_FIELDS, MAX_ROW_BYTES, TextFile, sample_bytes, split_at_bad_text, survey_all,
+    text_reader, with_rejects,
+};
+use super::{Findings, Input, ReadRequest, Reader};
+use crate::compute::json::Shape;
 use crate::io::IoError;
-use crate::plan::endpoint::SourceField;
-use layout::{Layout, Walk};
+use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
 
-/// How much of each file is sampled. Many files share a budget, so that a program starts quickly.
-const MAX_SAMPLE_BYTES: usize = 1 << 20;
-const MIN_SAMPLE_BYTES: usize = 64 << 10;
-const SAMPLE_BUDGET: usize = 8 << 20;
-
-const MAX_FIELDS: usize = 100_000;
-
-pub fn inspect(files: Vec<Arc<SourceFile>>, schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
-    let sample_bytes = (SAMPLE_BUDGET / files.len().max(1)).clamp(MIN_SAMPLE_BYTES, MAX_SAMPLE_BYTES);
+pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
+    let sample_bytes = sample_bytes(files.len());
     let mut shape = Shape::default();
-    let files = files.into_iter().map(|file| JsonFile::sample(file, sample_bytes, &mut shape));
+    let files = files.into_iter().map(|file| JsonFile::sample(file, sample_bytes, &source.options, &mut shape));
     let files = files.collect::<Result<Vec<_>, _>>()?;
     let mut fields = shape.fields();
-    for declared in schema {
-        match fields.iter_mut().find(|field| field.name == declared.name) {
-            Some(field) => field.ty = declared.ty.clone(),
+    let positions: HashMap<&str, usize> = shape.keys().zip(0..).collect();
+    for declared in &source.schema {
+        match positions.get(declared.name.as_str()) {
+            Some(&position) => fields[position].ty = declared.ty.clone(),
             None => fields.push(declared.clone()),
         }
     }
-    let fields = fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect();
-    Ok(Box::new(JsonInput { files, fields, schema: schema.to_vec(), shape: Arc::new(shape) }))
+    Ok(Box::new(JsonInput {
+        files,
+        fields: fields.iter().map(|field| SourceField { field: field.clone(), unreadable: None }).collect(),
+        types: Types { fields, schema: source.schema.clone(), sample: Some(Arc::new(shape)) },
+        options: source.options.clone(),
+    }))
 }
 
 struct JsonInput {
     files: Vec<JsonFile>,
     fields: Vec<SourceField>,
-    schema: Vec<Field>,
-    /// What the samples held.
-    shape: Arc<Shape>,
+    types: Types,
+    options: ReadOptions,
 }
 
 struct JsonFile {
     file: Arc<SourceFile>,
     layout: Layout,
     estimated_rows: Option<u64>,
+    is_partly_sampled: bool,
 }
 
 impl JsonFile {
     /// Adds the first rows of the file to `shape`.
-    fn sample(file: Arc<SourceFile>, bytes: usize, shape: &mut Shape) -> Result<JsonFile, IoError> {
+    fn sample(
+        file: Arc<SourceFile>,
+        bytes: usize,
+        options: &ReadOptions,
+        shape: &mut Shape,
+    ) -> Result<JsonFile, IoError> {
         let (layout, chunk) = first_chunk(&file, bytes)?;
-        let mut walk = Walk::new(layout, &chunk);
-        let mut rows = 0;
-        while walk.row(|text, at| shape.observe(text, at)).map_err(|fault| walk.malformed(&fault))? {
-            rows += 1;
+        let (sample_len, sample_end) = (chunk.bytes.len(), chunk.offset + chunk.bytes.len() as u64);
+        let (is_whole, has_more) = (chunk.ends_file, !chunk.ends_file && !file.is_pipe());
+        let format = Arc::new(JsonFormat { layout, scan: Arc::default() });
+        let (first, rows) = observe(&format, chunk, options.has_rejects)?;
+        shape.merge(first);
+        if has_more && options.samples_all {
+            let rest = TextFile { file: file.clone(), start: sample_end, format: format.clone() };
+            let merge = |(later, _)| {
+                if shape.keys().len() <= MAX_FIELDS {
+                    shape.merge(later);
+                }
+            };
+            survey_all(rest, |chunk| observe(&format, chunk, options.has_rejects), merge)?;
         }
-        if shape.keys().count() > MAX_FIELDS {
-            return Err(file.bad_file(format!("there are more fields than the limit of {MAX_FIELDS}")));
+        if shape.keys().len() > MAX_FIELDS {
+            return Err(too_many_fields(&file));
         }
-        let scale = |bytes: u64| (bytes as f64 / chunk.bytes.len().max(1) as f64 * rows as f64) as u64;
-        let estimated_rows = if chunk.ends_file { Some(rows) } else { file.estimated_bytes().map(scale) };
-        Ok(JsonFile { file, layout, estimated_rows })
+        let scale = |bytes: u64| (bytes as f64 / sample_len.max(1) as f64 * rows as f64) as u64;
+        let estimated_rows = if is_whole { Some(rows) } else { file.estimated_bytes().map(scale) };
+        Ok(JsonFile { file, layout, estimated_rows, is_partly_sampled: has_more && !options.samples_all })
     }
+}
+
+fn too_many_fields(file: &SourceFile) -> IoError {
+    file.bad_file(format!("there are more fields than the limit of {MAX_FIELDS}"))
+}
+
+/// What a chunk's rows hold, and their number. One that will be rejected leaves no trace.
+fn observe(format: &JsonFormat, chunk: Chunk, has_rejects: bool) -> Result<(Shape, u64), IoError> {
+    let (mut shape, mut rows) = (Shape::default(), 0);
+    let pieces = if has_rejects { split_at_bad_text(format, chunk) } else { vec![Ok(chunk)] };
+    for chunk in pieces.iter().flatten() {
+        let mut walk = Walk::new(format.layout, chunk);
+        loop {
+            let more = walk.row(|text, at| {
+                if has_rejects {
+                    format.layout.check_row(text, at)?;
+                }
+                shape.observe(text, at)
+            });
+            match more {
+                Ok(true) => rows += 1,
+                Ok(false) => break,
+                Err(_) if has_rejects => _ = walk.pass_over(),
+                Err(fault) => return Err(chunk.error(walk.malformed(&fault))),
+            }
+            if shape.keys().len() > MAX_FIELDS {
+                return Err(too_many_fields(&chunk.file));
+            }
+        }
+    }
+    Ok((shape, rows))
 }
 
 /// The whole rows among the first `limit` bytes, or among more if it takes more to hold one.
@@ -99,7 +147,7 @@ fn first_chunk(file: &Arc<SourceFile>, mut limit: usize) -> Result<(Layout, Chun
         } else if limit > MAX_ROW_BYTES {
             return Err(file.bad_file(format!("the first row is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20)));
         }
-        limit = (limit * 8).min(MAX_ROW_BYTES + MIN_SAMPLE_BYTES);
+        limit = (limit * 8).min(MAX_ROW_BYTES + BYTE_ORDER_MARK.len() + 2);
     }
 }
 
@@ -120,96 +168,22 @@ impl Input for JsonInput {
         self.files.iter().map(|json| json.estimated_rows).sum()
     }
 
+    fn findings(&self) -> Findings {
+        let blank_fields =
+            |shape: &Shape| shape.keys().filter(|key| shape.member(key).has_blanks()).map(String::from).collect();
+        Findings {
+            detected: summarize(self.files.iter().map(|json| (&*json.file, &[][..]))),
+            is_partial: self.files.iter().any(|json| json.is_partly_sampled),
+            blank_fields: self.types.sample.as_deref().map_or_else(Vec::new, blank_fields),
+        }
+    }
+
     fn reader(&self, request: ReadRequest) -> Result<Box<dyn Reader>, IoError> {
-        let scan = Arc::new(Scan {
-            fields: request.columns.iter().map(|&column| self.fields[column].field.clone()).collect(),
-            reads_all: !self.fields.is_empty() && request.columns.len() == self.fields.len(),
-            schema: self.schema.clone(),
-            shape: self.shape.clone(),
-            is_sampled: true,
-            morsel_rows: request.morsel_rows.max(1),
-        });
+        let scan = Arc::new(Scan::new(&self.types, &request, request.minds_new_fields, self.options.has_rejects));
         let text_file = |json: &JsonFile| {
-            let format = Arc::new(JsonFormat { layout: json.layout, scan: scan.clone() });
+            let format = with_rejects(JsonFormat { layout: json.layout, scan: scan.clone() }, &self.options);
             TextFile { file: json.file.clone(), start: 0, format }
         };
         Ok(text_reader(self.files.iter().map(text_file).collect(), &request))
-    }
-}
-
-/// What to decode, of any file.
-struct Scan {
-    fields: Vec<Field>,
-    /// Whether those are all the fields, so that the program would have wanted a key that turns up later too.
-    reads_all: bool,
-    schema: Vec<Field>,
-    shape: Arc<Shape>,
-    /// If not, `shape` is made from remembered types, and cannot tell which keys a declared type was meant to leave out.
-    is_sampled: bool,
-    morsel_rows: usize,
-}
-
-impl Scan {
-    fn decoder(&self) -> Decoder {
-        let rules_of = |field: &Field| {
-            let is_declared = self.schema.iter().any(|declared| declared.name == field.name);
-            let sample = (self.is_sampled || !is_declared).then(|| self.shape.member(&field.name));
-            Rules { may_round: is_declared, sample }
-        };
-        Decoder::record(&self.fields, rules_of, self.reads_all.then_some(&self.shape))
-    }
-
-    /// Decodes the whole chunk at once, while it is in the cache. The rows before a bad one come before its error.
-    fn decode(&self, layout: Layout, chunk: &Chunk) -> Vec<Result<Rows, IoError>> {
-        let mut walk = Walk::new(layout, chunk);
-        let mut decoder = self.decoder();
-        let mut morsels = Vec::new();
-        // No row with a field to decode is shorter than `{"":0}`.
-        let room = self.morsel_rows.min(chunk.bytes.len() / (6 * self.fields.len().max(1)));
-        loop {
-            decoder.reserve(room);
-            decoder.share(&chunk.bytes);
-            let (mut len, mut more) = (0, Ok(true));
-            while len < self.morsel_rows {
-                more = walk.row(|text, at| decoder.read(text, at, len));
-                if !matches!(more, Ok(true)) {
-                    decoder.truncate(len);
-                    break;
-                }
-                len += 1;
-            }
-            if len > 0 {
-                morsels.push(Ok(Rows::new(decoder.finish(len).as_struct().columns().to_vec(), len)));
-            }
-            match more {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(fault) => morsels.push(Err(explain::bad_row(&walk, &fault, self))),
-            }
-            return morsels;
-        }
-    }
-}
-
-struct JsonFormat {
-    layout: Layout,
-    scan: Arc<Scan>,
-}
-
-impl TextFormat for JsonFormat {
-    fn whole_records(&self, text: &[u8]) -> usize {
-        self.layout.whole_records(text)
-    }
-
-    fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
-        self.layout.first_rows(text, limit)
-    }
-
-    fn is_finished(&self, last_record: &[u8]) -> bool {
-        self.layout.is_closed(last_record)
-    }
-
-    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
-        Box::new(self.scan.decode(self.layout, &chunk).into_iter())
     }
 }

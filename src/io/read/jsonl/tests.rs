@@ -1,9 +1,8 @@
 use crate::data::{Field, Type, Value};
-use crate::io::read::text::tests::{Outcome, describe, folder, open, read, request};
+use crate::io::read::text::sample_bytes;
+use crate::io::read::text::tests::{Outcome, describe, folder, open, open_with, read, read_every_way, request};
 use crate::io::read::{Input, ReadRequest};
-use crate::plan::endpoint::FileFormat;
-
-use super::MAX_SAMPLE_BYTES;
+use crate::plan::endpoint::{FileFormat, ReadOptions};
 
 fn with_input<T>(files: &[(&str, &[u8])], schema: &[Field], check: impl FnOnce(&dyn Input) -> T) -> Result<T, String> {
     let folder = folder(files);
@@ -26,10 +25,19 @@ fn read_text(text: &str, schema: &[Field]) -> Result<(String, Vec<Vec<Value>>), 
 
 /// Reads `tail` after enough good rows to fill the sample. They are spaced out so that they are few.
 fn read_late(is_array: bool, tail: &[u8], schema: &[Field], columns: &[usize]) -> Outcome {
-    let row = r#"{"n":1,"x":0.5,"r":{"a":1}}"#.to_owned() + &" ".repeat(MAX_SAMPLE_BYTES / 4);
+    let row = r#"{"n":1,"x":0.5,"r":{"a":1}}"#.to_owned() + &" ".repeat(sample_bytes(1) / 4);
     let head = if is_array { format!("[{}", format!("{row},\n").repeat(4)) } else { format!("{row}\n").repeat(4) };
     let outcome = with_input(&[("in", &[head.as_bytes(), tail].concat())], schema, |input| {
-        let read = |chunk_bytes| read(input, ReadRequest { columns: columns.to_vec(), ..request(input, chunk_bytes) });
+        let read = |chunk_bytes| {
+            read(
+                input,
+                ReadRequest {
+                    columns: columns.to_vec(),
+                    minds_new_fields: columns.len() == input.fields().len(),
+                    ..request(input, chunk_bytes)
+                },
+            )
+        };
         let whole = read(1 << 22);
         for cut in [0, 3, tail.len().saturating_sub(1)] {
             assert_eq!(read(head.len() + cut), whole);
@@ -86,7 +94,7 @@ fn every_file_is_sampled() {
 
 #[test]
 fn a_first_row_longer_than_the_sample_gives_its_fields() {
-    let file = format!("{{\"s\":\"{}\",\"n\":1}}\n", "x".repeat(MAX_SAMPLE_BYTES));
+    let file = format!("{{\"s\":\"{}\",\"n\":1}}\n", "x".repeat(sample_bytes(1)));
     assert_eq!(with_input(&[("in", file.as_bytes())], &[], |input| input.fields().len()), Ok(2));
 }
 
@@ -143,4 +151,37 @@ fn a_malformed_row_is_an_error_whichever_columns_are_read() {
 fn a_malformed_sample_is_refused_at_once() {
     assert!(read_text("{}\n\na,b\n", &[]).unwrap_err().starts_with("in:3: expected a JSON object"));
     assert!(read_text(&format!("{{\"a\":{}", "[".repeat(100_000)), &[]).unwrap_err().contains("nest"));
+}
+
+#[test]
+fn rejected_rows_leave_no_trace() {
+    let lines: &[u8] = b"[note] x\r\n{\"n\":1,\"s\":\"\xc3\xa9\"}\r\n\n{\"ghost\":1\n{\"n\":\"x\"}\r{\"s\":\"\xff\"}\n{\"n\":2} 3\n{\"n\":4}";
+    let array: &[u8] = b"[{\"n\":1,\"s\":\"\"},\n 7,\n {\"ghost\":nope},\n {\"n\":4},\n {\"n\":\"x\"}\n]\n";
+    let cases: [(_, &[&str]); 2] = [
+        (lines, &["1: [note] x", "4: {\"ghost\":1", "5: {\"n\":\"x\"}", "6: {\"s\":\"\u{fffd}\"}", "7: {\"n\":2} 3"]),
+        (array, &["2: 7", "3: {\"ghost\":nope}", "5: {\"n\":\"x\"}"]),
+    ];
+    let options = ReadOptions { has_rejects: true, ..ReadOptions::default() };
+    for (text, rejects) in cases {
+        let folder = folder(&[("in", text)]);
+        let input =
+            open_with(FileFormat::Jsonl, folder.path(), &["in"], &[Field::new("n", Type::Int)], &options).unwrap();
+        assert_eq!(input.fields().len(), 2);
+        for columns in [vec![], vec![1], vec![0, 1]] {
+            let outcome = read_every_way(&*input, |request| request.columns = columns.clone());
+            assert_eq!((outcome.rows().len(), &outcome.error), (2, &None));
+            assert_eq!(outcome.rejects, rejects);
+        }
+    }
+}
+
+#[test]
+fn all_of_a_file_can_be_sampled() {
+    let early = format!("{{\"n\":1,\"r\":{{}}}}{}\n", " ".repeat(sample_bytes(1) / 2)).repeat(3);
+    let folder = folder(&[("in", &[early.as_bytes(), b"{\"n\":0.5,\"r\":{\"a\":[1]},\"s\":\"K\xf6ln\"}"].concat())]);
+    let options = ReadOptions { samples_all: true, ..ReadOptions::default() };
+    let input = open_with(FileFormat::Jsonl, folder.path(), &["in"], &[], &options).unwrap();
+    let fields = Type::record(input.fields().iter().map(|source| source.field.clone()));
+    assert_eq!(fields.to_string(), "{n: float, r: {a: [int]}, s: string}");
+    assert_eq!(read(&*input, request(&*input, 1 << 20)).rows()[3][2], text("Köln"));
 }

@@ -1,18 +1,22 @@
 //! Whole records in memory, and where in their file they came from.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 
-use crate::io::IoError;
+use super::count_lines;
+use crate::io::read::encoding::Basis;
 use crate::io::read::file::SourceFile;
+use crate::io::{IoError, Rejection};
 
 #[derive(Clone)]
 pub struct Chunk {
     pub bytes: Buffer,
     pub file: Arc<SourceFile>,
-    /// Where the bytes start in the file, after decompression.
+    /// Where the bytes start in the file, after decompression and decoding.
     pub offset: u64,
     /// How many lines come before. Not kept for a file that can be read again when an error needs to know.
     pub lines_before: Option<u64>,
@@ -33,41 +37,76 @@ impl Chunk {
 
     /// An error on the line that holds the byte at `position` in this chunk.
     pub fn bad_row(&self, position: usize, message: String, help: Option<String>) -> IoError {
-        match self.lines_before.map_or_else(|| self.count_lines_before(), Ok) {
-            Ok(before) => {
-                let line = before + count_lines(&self.bytes[..position]) + 1;
-                IoError::BadRow { path: self.file.name.clone(), line, message, help }
+        self.error(Complaint::new(position, message, help))
+    }
+
+    pub fn error(&self, Complaint { position, message, help, is_unforeseen }: Complaint) -> IoError {
+        match self.first_line() {
+            Ok(first) => {
+                let line = first + count_lines(&self.bytes[..position]);
+                IoError::BadRow { path: self.file.name.clone(), line, message, help, is_unforeseen }
             }
             Err(_) => self.file.bad_file(format!("at byte {}: {message}", self.offset + position as u64)),
         }
     }
 
-    /// The error for a byte at `position` that is not UTF-8.
-    pub fn bad_encoding(&self, position: usize) -> IoError {
-        let message = format!("the byte 0x{:02X} is not valid UTF-8", self.bytes[position]);
-        self.bad_row(position, message, Some("save the file as UTF-8".into()))
+    /// For a byte at `position` that is not UTF-8.
+    pub fn bad_encoding(&self, position: usize) -> Complaint {
+        let charset = self.file.charset();
+        let (message, help) = charset.explain(self.bytes[position]);
+        Complaint { position, message, help: Some(help), is_unforeseen: charset.basis == Basis::Assumed }
     }
 
-    fn count_lines_before(&self) -> Result<u64, IoError> {
-        skip_lines(self.file.open()?, self.offset).map_err(|error| self.file.failed(error))
+    /// The report of the rows at these places, each with what is wrong with it.
+    pub fn reject(&self, mut rows: Vec<(Range<usize>, String)>) -> IoError {
+        rows.sort_by_key(|(span, _)| span.start);
+        let (mut line, mut counted) = match self.first_line() {
+            Ok(line) => (line, 0),
+            Err(error) => return error,
+        };
+        let rejection = |(span, error): (Range<usize>, String)| {
+            let start = span.start;
+            line += count_lines(&self.bytes[mem::replace(&mut counted, start)..start]);
+            let text = String::from_utf8_lossy(&self.bytes[start..span.end]);
+            Rejection { line, error, text: text.trim_end_matches(['\r', '\n']).to_owned() }
+        };
+        IoError::Rejected(rows.into_iter().map(rejection).collect())
+    }
+
+    fn first_line(&self) -> Result<u64, IoError> {
+        Ok(self.lines_before.map_or_else(|| lines_before_offset(&self.file, self.offset), Ok)? + 1)
     }
 }
 
-/// The number of line ends.
-pub fn count_lines(text: &[u8]) -> u64 {
-    memchr::memchr_iter(b'\n', text).count() as u64
+/// What is wrong at a position in a chunk. The other fields are those of [`IoError::BadRow`].
+pub struct Complaint {
+    pub position: usize,
+    pub message: String,
+    pub help: Option<String>,
+    pub is_unforeseen: bool,
+}
+
+impl Complaint {
+    pub fn new(position: usize, message: String, help: Option<String>) -> Complaint {
+        Complaint { position, message, help, is_unforeseen: false }
+    }
+}
+
+pub fn lines_before_offset(file: &SourceFile, offset: u64) -> Result<u64, IoError> {
+    skip_lines(file.open()?, offset).map_err(|error| file.failed(error))
 }
 
 /// Reads past `len` bytes, and counts the line ends among them.
 pub fn skip_lines(stream: impl Read, len: u64) -> io::Result<u64> {
     let mut stream = BufReader::with_capacity(len.clamp(1, 1 << 18) as usize, stream.take(len));
-    let mut lines = 0;
+    let (mut lines, mut follows_return) = (0, false);
     loop {
         let text = stream.fill_buf()?;
         if text.is_empty() {
             return Ok(lines);
         }
-        lines += count_lines(text);
+        lines += count_lines(text) - u64::from(follows_return && text[0] == b'\n');
+        follows_return = text.ends_with(b"\r");
         let len = text.len();
         stream.consume(len);
     }

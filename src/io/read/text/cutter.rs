@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 
 use super::block::Block;
+use super::chunk::lines_before_offset;
 use super::{BYTE_ORDER_MARK, Chunk, MAX_ROW_BYTES, TextFile, TextFormat};
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
@@ -36,6 +37,8 @@ pub struct Cutter {
 impl Cutter {
     pub fn new(text: &TextFile, lines_before: Option<u64>) -> Cutter {
         let (file, format) = (text.file.clone(), text.format.clone());
+        let lines_before =
+            lines_before.or_else(|| format.numbers_lines().then(|| lines_before_offset(&file, text.start).ok())?);
         Cutter { file, format, carry: Vec::new(), offset: text.start, lines_before, searched: 0 }
     }
 

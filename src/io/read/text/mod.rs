@@ -2,28 +2,37 @@
 //!
 //! A format says where its records end and decodes a [`Chunk`]. Bytes are read a `Block` at a time, and the `Cutter`
 //! carries the unfinished record at the end of one block over to the next. The tasks of a plain file read their own
-//! blocks, in parallel (`ranges`). Anything else is read in order by the reader itself.
+//! blocks, in parallel (`ranges`). Anything else is read in order by the reader itself. `rejecting` passes over
+//! rows that are not valid text, and `survey` goes through a whole file to learn its types.
 
 mod block;
 mod chunk;
 mod cutter;
+mod line_ends;
 mod ranges;
 mod reader;
+mod rejecting;
+mod survey;
 #[cfg(test)]
 pub mod tests;
 
 use std::sync::Arc;
 
 pub use block::Block;
-pub use chunk::{Chunk, count_lines, skip_lines, valid_utf8};
+pub use chunk::{Chunk, Complaint, skip_lines, valid_utf8};
 pub use cutter::{Cutter, Next};
+pub use line_ends::{count_lines, line_ends, whole_lines, without_open_line_end};
 pub use reader::text_reader;
+pub use rejecting::{split_at_bad_text, with_rejects};
+pub use survey::{sample_bytes, survey_all};
 
 use super::Morsels;
 use super::file::SourceFile;
 
 /// The longest record. It also keeps every position in a chunk within 32 bits.
 pub const MAX_ROW_BYTES: usize = 64 << 20;
+
+pub const MAX_FIELDS: usize = 100_000;
 
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -44,6 +53,11 @@ pub trait TextFormat: Send + Sync {
 
     /// Whether the end of a file, which is no whole record, is complete all the same.
     fn is_finished(&self, _last_record: &[u8]) -> bool {
+        false
+    }
+
+    /// Whether many rows may need their line numbers, so that these are best counted on the way.
+    fn numbers_lines(&self) -> bool {
         false
     }
 

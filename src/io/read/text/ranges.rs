@@ -53,6 +53,10 @@ impl RangedFile {
         }))
     }
 
+    pub fn name(&self) -> &str {
+        &self.file.name
+    }
+
     /// The rows that end in a range, which must follow on from the one before.
     pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: Next) -> Morsels {
         let range = Arc::new(Range { offset, len, next, progress: Mutex::new(Progress::Unread) });

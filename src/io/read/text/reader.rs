@@ -70,7 +70,7 @@ impl OneBatch {
                 };
                 let morsels = file.morsels(*offset, (end - start) as usize, next);
                 *offset += end - start;
-                Ok(Some(Task { partition: partition as u32, morsels }))
+                Ok(Some(Task { partition: partition as u32, path: file.name().into(), morsels }))
             }
             Some(OpenFile::InOrder(file)) => {
                 let partition = self.file_start / self.partition_bytes;
@@ -163,12 +163,16 @@ impl Reader for Batches {
 }
 
 fn task(format: &Arc<dyn TextFormat>, chunk: Chunk, partition: u64) -> Task {
-    let format = format.clone();
-    Task { partition: partition as u32, morsels: Box::new(iter::once_with(move || format.decode(chunk)).flatten()) }
+    let (format, path) = (format.clone(), chunk.file.name.clone());
+    Task {
+        partition: partition as u32,
+        path,
+        morsels: Box::new(iter::once_with(move || format.decode(chunk)).flatten()),
+    }
 }
 
 /// A file that is read from its start to its end.
-struct InOrder {
+pub(super) struct InOrder {
     text: TextFile,
     /// `None` once it has ended.
     stream: Option<Stream>,
@@ -176,14 +180,14 @@ struct InOrder {
 }
 
 impl InOrder {
-    fn open(text: TextFile) -> Result<InOrder, IoError> {
+    pub fn open(text: TextFile) -> Result<InOrder, IoError> {
         let mut stream = text.file.open()?;
         let lines = skip_lines(&mut stream, text.start).map_err(|error| text.file.failed(error))?;
         let cutter = Cutter::new(&text, text.file.plain_path().is_none().then_some(lines));
         Ok(InOrder { text, stream: Some(stream), cutter })
     }
 
-    fn next_chunk(&mut self, chunk_bytes: usize) -> Result<Option<Chunk>, IoError> {
+    pub fn next_chunk(&mut self, chunk_bytes: usize) -> Result<Option<Chunk>, IoError> {
         // The stream is put back only after success, so that nothing is read after an error.
         while let Some(mut stream) = self.stream.take() {
             let block = self.read_block(&mut stream, chunk_bytes)?;

@@ -12,7 +12,7 @@ use super::MAX_ROW_BYTES;
 use crate::data::{Field, Value};
 use crate::io::IoError;
 use crate::io::read::{Input, ReadRequest, Task, inspect};
-use crate::plan::endpoint::{FileFormat, FileSource};
+use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
 
 pub fn folder(files: &[(&str, &[u8])]) -> TempDir {
     let folder = tempfile::Builder::new().prefix("trq").tempdir().unwrap();
@@ -25,13 +25,31 @@ pub fn folder(files: &[(&str, &[u8])]) -> TempDir {
 }
 
 pub fn open(format: FileFormat, folder: &Path, paths: &[&str], schema: &[Field]) -> Result<Box<dyn Input>, IoError> {
+    open_with(format, folder, paths, schema, &ReadOptions::default())
+}
+
+pub fn open_with(
+    format: FileFormat,
+    folder: &Path,
+    paths: &[&str],
+    schema: &[Field],
+    options: &ReadOptions,
+) -> Result<Box<dyn Input>, IoError> {
     let paths = paths.iter().map(|path| folder.join(path).display().to_string()).collect();
-    inspect(&FileSource { format, paths, schema: schema.to_vec() })
+    inspect(&FileSource { format, paths, schema: schema.to_vec(), options: options.clone() })
 }
 
 pub fn request(input: &dyn Input, chunk_bytes: usize) -> ReadRequest {
     let columns = (0..input.fields().len()).collect();
-    ReadRequest { columns, conditions: Vec::new(), batch_rows: None, partitions: 1, morsel_rows: 8192, chunk_bytes }
+    ReadRequest {
+        columns,
+        minds_new_fields: true,
+        conditions: Vec::new(),
+        batch_rows: None,
+        partitions: 1,
+        morsel_rows: 8192,
+        chunk_bytes,
+    }
 }
 
 /// The rows of each batch with their partitions, up to the first error.
@@ -40,6 +58,8 @@ pub struct Outcome {
     pub batches: Vec<Vec<(u32, Vec<Value>)>>,
     /// Without the file's directory, and with any help after a `|`.
     pub error: Option<String>,
+    /// The line and text of each row that was passed over.
+    pub rejects: Vec<String>,
 }
 
 impl Outcome {
@@ -57,6 +77,10 @@ impl Outcome {
 
     fn add(&mut self, task: Task, morsel_rows: usize) -> Result<(), IoError> {
         for rows in task.morsels {
+            if let Err(IoError::Rejected(rows)) = rows {
+                self.rejects.extend(rows.iter().map(|row| format!("{}: {}", row.line, row.text)));
+                continue;
+            }
             let rows = rows?;
             assert!((1..=morsel_rows).contains(&rows.len));
             rows.columns.iter().for_each(|column| column.to_data().validate_full().unwrap());
@@ -70,7 +94,7 @@ impl Outcome {
 pub fn describe(error: IoError) -> String {
     let name = |path: &str| Path::new(path).file_name().unwrap().display().to_string();
     match error {
-        IoError::BadRow { path, line, message, help } => {
+        IoError::BadRow { path, line, message, help, .. } => {
             format!("{}:{line}: {message} | {}", name(&path), help.unwrap_or_default())
         }
         IoError::BadFile { path, message } => format!("{}: {message}", name(&path)),
@@ -124,9 +148,9 @@ fn lines(files: &[(&str, &[u8])], adjust: impl Fn(&mut ReadRequest)) -> Outcome 
 #[test]
 fn line_ends_and_the_byte_order_mark_are_dropped() {
     let text = "\u{feff}one\r\n\ntwo, and long enough to point at\n\u{feff}é\rx";
-    let expected = ["one", "", "two, and long enough to point at", "\u{feff}é\rx"];
+    let expected = ["one", "", "two, and long enough to point at", "\u{feff}é", "x"];
     assert_eq!(lines(&[("a", text.as_bytes())], |_| ()).lines(), expected);
-    assert_eq!(lines(&[("a", text.as_bytes())], |request| request.columns.clear()).rows().len(), 4);
+    assert_eq!(lines(&[("a", text.as_bytes())], |request| request.columns.clear()).rows().len(), 5);
 }
 
 #[test]
@@ -144,7 +168,7 @@ fn compression_is_known_by_content() {
 
 #[test]
 fn bad_utf8_is_named_by_its_line() {
-    let text = b"a\nb\nc\xffd\ne\n";
+    let text = b"a\rb\r\nc\xffd\n\xc3\xa9\n";
     for (bytes, batch_rows) in
         [(text.to_vec(), None), (text.to_vec(), Some(1)), (gzip(text), None), (gzip(text), Some(2))]
     {
@@ -205,7 +229,7 @@ fn tasks_may_run_in_any_order_on_any_thread() {
     let mut reader = input.reader(request(&*input, 13)).unwrap();
     let tasks: Vec<Task> = std::iter::from_fn(|| reader.next_task().unwrap()).collect();
     let run = |task| {
-        let mut outcome = Outcome { batches: vec![Vec::new()], error: None };
+        let mut outcome = Outcome { batches: vec![Vec::new()], ..Outcome::default() };
         outcome.add(task, 8192).unwrap();
         outcome.lines()
     };
@@ -248,7 +272,7 @@ fn a_pipe_gives_its_sample_again_and_rows_as_they_come() {
     });
     let input = open(FileFormat::Csv, folder.path(), &["pipe"], &[]).unwrap();
     let mut reader = input.reader(request(&*input, 1 << 20)).unwrap();
-    let mut outcome = Outcome { batches: vec![Vec::new()], error: None };
+    let mut outcome = Outcome { batches: vec![Vec::new()], ..Outcome::default() };
     outcome.add(reader.next_task().unwrap().unwrap(), 8192).unwrap();
     assert_eq!(outcome.rows(), [[Value::Int(1)]]);
     go_on.send(()).unwrap();

@@ -75,6 +75,10 @@ pub fn inspect_tracked(
 pub trait TrackedInput: Send + Sync {
     fn fields(&self) -> &[SourceField];
 
+    fn findings(&self) -> super::Findings {
+        super::Findings::default()
+    }
+
     /// Whether a file written at this path, or into this directory, would be read now or later.
     /// No is a promise: the file is then never taken for a rotated one, however alike they are.
     fn would_read(&self, path: &str) -> bool;

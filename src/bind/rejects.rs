@@ -1,0 +1,45 @@
+//! Binds `rejects:`. The scan gives rejected rows among the others, and two filters part them. So they reach their sink
+//! as any rows do, in order and exactly once.
+
+use super::Binder;
+use super::options::option;
+use super::pipeline::Stream;
+use super::row::Row;
+use crate::compute::functions::Function;
+use crate::data::Type;
+use crate::diagnostic::Diagnostic;
+use crate::plan::endpoint::Sink;
+use crate::plan::{Expr, Op};
+use crate::syntax::ast::{Endpoint, ExprKind};
+
+impl Binder<'_> {
+    /// The stream ends in its scan, and its row lacks the fields of a rejection.
+    pub fn bind_rejects(&mut self, stream: &mut Stream, source: &Endpoint) -> Result<(), Diagnostic> {
+        let Some(written) = option(source, "rejects") else { return Ok(()) };
+        let span = written.span;
+        let ExprKind::Call(name, arguments) = &written.kind else {
+            return Err(Diagnostic::at(span, "`rejects:` takes a sink").help(r#"write `rejects: jsonl("bad.jsonl")`"#));
+        };
+        let fields = self.plan[stream.node].fields[stream.row.ids().len()..].to_vec();
+        let is_sound = Expr::call(Function::IsNull, vec![self.plan.fields.read(fields[0], span)], Type::Bool, span);
+        let mut rejected = Stream { row: Row::new(fields, &self.plan.fields, span)?, ..stream.clone() };
+        let sink =
+            self.bind_sink(&Endpoint { name: name.clone(), arguments: Some(arguments.clone()), span }, &rejected.row)?;
+        self.push(stream, Op::Filter(is_sound.clone()), "filter", span);
+        if self.is_side_plan && self.request.is_none() && sink != Sink::Discard {
+            self.unwritten_rejects.get_or_insert(span);
+        }
+        if !self.is_side_plan {
+            self.check_sink_is_free(&sink, span)?;
+            self.push(
+                &mut rejected,
+                Op::Filter(Expr::call(Function::Not, vec![is_sound], Type::Bool, span)),
+                "rejects",
+                span,
+            );
+            self.push(&mut rejected, Op::Sink(sink), "sink", span);
+            self.plan.sinks.push(rejected.node);
+        }
+        Ok(())
+    }
+}

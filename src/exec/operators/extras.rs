@@ -1,0 +1,60 @@
+//! The columns that a scan adds to those that it decodes: each row's path, and what is known of a rejected row.
+
+use arrow::array::{ArrayRef, new_null_array};
+
+use crate::data::{Column, Rows, Type, Value};
+use crate::io::Rejection;
+use crate::plan::source::Source;
+
+pub struct ExtraColumns {
+    /// The positions of the wanted fields that are in the files, and their types.
+    pub decoded: Vec<usize>,
+    decoded_types: Vec<Type>,
+    wants_path: bool,
+    /// For each wanted field of a rejection, its position among those, and a morsel of nulls.
+    rejection: Vec<(usize, ArrayRef)>,
+}
+
+impl ExtraColumns {
+    /// `wanted` is ascending, and among the source's fields.
+    pub fn new(source: &Source, wanted: &[usize], morsel_rows: usize) -> ExtraColumns {
+        let first_extra = source.fields.len() - source.extras.count();
+        let first_of_rejection = first_extra + usize::from(source.extras.has_filename);
+        let (decoded, extra) = wanted.split_at(wanted.partition_point(|&position| position < first_extra));
+        let ty = |&position: &usize| source.fields[position].field.ty.clone();
+        let of_rejection = |position: &usize| {
+            Some((position.checked_sub(first_of_rejection)?, new_null_array(&ty(position).to_arrow(), morsel_rows)))
+        };
+        ExtraColumns {
+            decoded: decoded.to_vec(),
+            decoded_types: decoded.iter().map(ty).collect(),
+            wants_path: extra.first().is_some_and(|&position| position < first_of_rejection),
+            rejection: extra.iter().filter_map(of_rejection).collect(),
+        }
+    }
+
+    pub fn add_to(&self, mut rows: Rows, path: &str) -> Rows {
+        rows.columns.extend(self.wants_path.then(|| repeated(path, rows.len)));
+        rows.columns.extend(self.rejection.iter().map(|(_, nulls)| nulls.slice(0, rows.len)));
+        rows
+    }
+
+    pub fn rows_of(&self, rejections: &[Rejection], path: &str) -> Rows {
+        let len = rejections.len();
+        let column =
+            |ty, value: fn(&Rejection) -> Value| Value::array(&rejections.iter().map(value).collect::<Vec<_>>(), ty);
+        let fields = [
+            repeated(path, len),
+            column(&Type::Int, |row| Value::Int(row.line as i64)),
+            column(&Type::String, |row| Value::String(row.error.as_str().into())),
+            column(&Type::String, |row| Value::String(row.text.as_str().into())),
+        ];
+        let nulls = self.decoded_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len));
+        let extra = self.wants_path.then_some(0).into_iter().chain(self.rejection.iter().map(|(field, _)| *field));
+        Rows::new(nulls.chain(extra.map(|field| fields[field].clone())).collect(), len)
+    }
+}
+
+fn repeated(text: &str, rows: usize) -> ArrayRef {
+    Column::Constant(Value::String(text.into()).to_array(&Type::String)).to_array(rows)
+}

@@ -1,0 +1,108 @@
+//! Sources' options, rejected rows, and files that change their mind after the sample.
+
+use crate::support::{Folder, MODES};
+
+/// More than a sample of rows, in each of which `%` stands for padding, and then `late`.
+fn long(header: &str, row: &str, late: &[u8]) -> Vec<u8> {
+    let row = row.replace('%', &"x".repeat(4000)) + "\n";
+    [header.as_bytes(), row.repeat(300).as_bytes(), late].concat()
+}
+
+#[test]
+fn what_was_detected_is_shown() {
+    let folder = Folder::new();
+    folder.write("in.csv", b"Umsatz;;\r\n\r\nTag;Ort;Betrag\r\n31.01.2024;K\xf6ln;1.234,5\r\n");
+    folder.run("from csv('in.csv')").has_rows("Tag,Ort,Betrag / 2024-01-31,Köln,1234.5");
+    folder.pipe(&folder.bytes("in.csv"), "from csv('-')").has_rows("Tag,Ort,Betrag / 2024-01-31,Köln,1234.5");
+    let detected =
+        r#"detected encoding: "windows-1252", delimiter: ";", skip: 2, dates have the day first, decimal_comma: true"#;
+    for command in ["check", "explain"] {
+        assert!(folder.trq(&[command, "-e", "from csv('in.csv')"]).text().contains(detected));
+    }
+}
+
+#[test]
+fn options_are_bound_and_checked() {
+    let folder = Folder::with(&[("in", "x\n01/02/24:~1,234:5~:-\n")]);
+    let options = "skip: 1, header: false, delimiter: ':', quote: '~', nulls: ['-'], date_format: '%d/%m/%y'";
+    folder.prints(&[
+        (&format!("from csv('in', {options})"), "c1,c2,c3 / 2024-02-01,\"1,234:5\","),
+        ("from lines('in', encoding: 'latin-1', filename: 'path') | take 1", "line,path / x,in"),
+    ]);
+    folder.fails(
+        2,
+        &[
+            ("from csv('in', delimiter: '::')", &["one ASCII character"]),
+            ("from csv('in', delimiter: '\"')", &["cannot also be the quote"]),
+            ("from csv('in', encoding: 'ebcdic')", &["\"ebcdic\" is unknown"]),
+            ("from csv('in', date_format: '%d')", &["needs a year"]),
+            ("from jsonl('in', delimiter: ';')", &["no option `delimiter`"]),
+            ("from lines('in', filename: 'line')", &["already has a field `line`"]),
+            ("from lines('in', rejects: 'bad')", &["takes a sink"]),
+            ("from lines('in', rejects: csv('in'))", &["both an input and an output"]),
+            ("table t by line = from lines('in', rejects: csv('bad')); from t", &["writes nothing"]),
+        ],
+    );
+}
+
+#[test]
+fn rejected_rows_go_to_their_sink_whatever_the_plan() {
+    let folder = Folder::with(&[("a.csv", "k,n\np,1\nq\nr,x\n"), ("b.csv", "n,k\n2,s\n3,t,u\n")]);
+    let source = "from csv('*.csv', schema: {n: int}, filename: 'path', rejects: jsonl('bad.jsonl'))";
+    for (rest, rows) in [("", "k,n,path / p,1,a.csv / s,2,b.csv"), ("| take 1 | project k", "k / p")] {
+        for mode in MODES {
+            let outcome = folder.run_with(&format!("{source} {rest}"), mode);
+            outcome.has_rows(rows);
+            outcome.exits(0, &["3 rejected rows"]);
+            folder
+                .run("from jsonl('bad.jsonl') | drop error")
+                .has_rows("file,line,text / a.csv,3,q / a.csv,4,\"r,x\" / b.csv,3,\"3,t,u\"");
+        }
+    }
+    folder.run("from rows([{n: '1'}, {n: 'x'}, {n: '3'}]) | into parquet('in.parquet')").text();
+    folder.prints(&[
+        (
+            "from parquet('in.parquet', schema: {n: int}, batch: 2, rejects: csv('bad')) | aggregate count()",
+            "count / 1 / 1",
+        ),
+        ("from csv('bad') | project file, line", "file,line / in.parquet,2"),
+    ]);
+}
+
+#[test]
+fn a_late_surprise_starts_the_run_again_if_nothing_was_shown() {
+    let folder = Folder::new();
+    folder.write("in.csv", long("a,b,c,pad\n", "1,2,x,%", b"0.5,2,x,z\n1,007,K\xf6ln,z\n"));
+    folder.prints(&[
+        ("from csv('in.csv') | aggregate sum(a), min(b), min(c)", "sum_a,min_b,min_c / 301.5,007,Köln"),
+        ("from csv('in.csv') | take 1 by a | project a", "a / 0.5"),
+    ]);
+    folder.run("from csv('in.csv') | project a | into csv('out/a.csv')").exits(0, &["starting again"]);
+    assert_eq!((folder.names("out"), folder.read("out/a.csv").lines().count()), (vec!["a.csv".into()], 303));
+    let help: &[&str] = &["in.csv:302", "`schema: {a: float}`"];
+    folder.fails(
+        1,
+        &[
+            ("from csv('in.csv') | project a", help),
+            ("from csv('in.csv') | project a | peek | aggregate sum(a)", help),
+            ("from csv('in.csv', batch: 100) | aggregate sum(a)", help),
+        ],
+    );
+    folder.pipe(&folder.bytes("in.csv"), "from csv('-') | aggregate sum(a)").exits(1, &["`schema: {a: float}`"]);
+}
+
+#[test]
+fn what_the_sample_leaves_open_is_looked_for_in_the_rest() {
+    let folder = Folder::new();
+    folder.write("in.csv", long("day,n,pad\n", "01/02/2024,,%", b"13/02/2024,5,z\n"));
+    folder.write("in.jsonl", long("", r#"{"id":1,"user":{},"pad":"%"}"#, br#"{"id":2,"user":{"age":7},"late":true}"#));
+    folder.prints(&[
+        ("from csv('in.csv') | take 1 | project day", "day / 2024-02-01"),
+        ("from csv('in.csv') | aggregate sum(n)", "sum_n / 5"),
+        ("from jsonl('in.jsonl') | filter late | map age = user.age", "age / 7"),
+        ("from jsonl('in.jsonl') | drop pad, user | take 1 by id desc", "id,late / 2,true"),
+        ("from jsonl('in.jsonl') | filter id > 1 | project id", "id / 2"),
+    ]);
+    folder.fails(1, &[("from jsonl('in.jsonl') | drop pad, user", &["in.jsonl:301", "`schema: {late: bool}`"])]);
+    folder.fails(2, &[("from jsonl('in.jsonl') | project lat", &["no field `lat`", "late"])]);
+}
