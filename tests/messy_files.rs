@@ -101,8 +101,44 @@ fn what_the_sample_leaves_open_is_looked_for_in_the_rest() {
         ("from csv('in.csv') | aggregate sum(n)", "sum_n / 5"),
         ("from jsonl('in.jsonl') | filter late | map age = user.age", "age / 7"),
         ("from jsonl('in.jsonl') | drop pad, user | take 1 by id desc", "id,late / 2,true"),
-        ("from jsonl('in.jsonl') | filter id > 1 | project id", "id / 2"),
     ]);
+    // Without the optimizer `user` would be decoded too, and its new key would stop the run.
+    folder.run("from jsonl('in.jsonl') | filter id > 1 | project id").has_rows("id / 2");
     folder.fails(1, &[("from jsonl('in.jsonl') | drop pad, user", &["in.jsonl:301", "`schema: {late: bool}`"])]);
     folder.fails(2, &[("from jsonl('in.jsonl') | project lat", &["no field `lat`", "late"])]);
+}
+
+#[test]
+fn a_checkpoint_remembers_spellings_and_rejects_each_row_once() {
+    let folder = Folder::with(&[("in/1.csv", "day;n\n31.01.2024;0,5\nshort\n")]);
+    let program =
+        "checkpoint sqlite('db'); from csv('in', filename: 'path', rejects: csv('bad.csv')) | into csv('out.csv')";
+    folder.run(program).exits(0, &["1 rejected row"]);
+    folder.write("in/1.csv", "day;n\n31.01.2024;0,5\nshort\nnever;1\n");
+    folder.write("in/2.csv", "day;n\n01.02.2024;1.234\n");
+    folder.run(program).exits(0, &["1 rejected row"]);
+    folder.run(program).exits(0, &["nothing new"]);
+    assert_eq!(folder.read("out.csv"), "day,n,path\n2024-01-31,0.5,in/1.csv\n2024-02-01,1234.0,in/2.csv\n");
+    folder.run("from csv('bad.csv') | project line, text").has_rows("line,text / 3,short / 4,never;1");
+}
+
+#[test]
+fn the_first_batch_of_a_checkpoint_may_start_again() {
+    let folder = Folder::new();
+    let text = long("a,b,pad\n", "1,x,%", b"0.5,K\xf6ln,z\n");
+    let program =
+        "state s = sqlite('db'); from csv('in.csv') | persistent_aggregate sum(a), min(b) into s; query q() = from s";
+    folder.write("in.csv", &text);
+    folder.run_with(program, &["--query", "q"]).has_rows("sum_a,min_b / 300.5,Köln");
+    folder.write("in.csv", [&text[..], b"2,\xc4,z\n"].concat());
+    folder.run_with(program, &["--query", "q"]).has_rows("sum_a,min_b / 302.5,Köln");
+}
+
+#[test]
+fn an_option_settles_a_field_that_a_checkpoint_found_ambiguous() {
+    let folder = Folder::with(&[("in.csv", "day,n\n01/02/2024,1\n")]);
+    folder.run("checkpoint sqlite('db'); from csv('in.csv') | project n").has_rows("n / 1");
+    folder.write("in.csv", "day,n\n01/02/2024,1\n03/04/2024,2\n");
+    folder.run("checkpoint sqlite('db'); from csv('in.csv')").exits(1, &["date_format"]);
+    folder.run("checkpoint sqlite('db'); from csv('in.csv', date_format: '%d/%m/%Y')").has_rows("day,n / 2024-04-03,2");
 }

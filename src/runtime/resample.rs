@@ -93,9 +93,9 @@ impl Program {
     /// The program for a new start, if a row that failed the first batch was only unlike the sample.
     pub(super) fn after_surprise(&self, error: &Error) -> Option<Result<Program, Error>> {
         let Error::Io(IoError::BadRow { path, is_unforeseen: true, .. }) = error else { return None };
-        let has_file = |input: usize, _: &Taken| match &self.inputs[input] {
+        let has_file = |input: usize, taken: &Taken| match &self.inputs[input] {
             Opened::Whole(input) => input.files().iter().any(|file| file.display().to_string() == *path),
-            Opened::Tracked(_) => true,
+            Opened::Tracked(_) => taken.findings.is_partial,
         };
         let samples = self.samples.extended(has_file).filter(|_| self.can_start_again())?;
         Some(Program::compile_with(&self.parsed, samples))

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::encoding::{self, Charset};
+use super::encoding::{self, Basis, Charset};
 use super::pipe::Pipe;
 use crate::io::IoError;
 use crate::plan::endpoint::ReadOptions;
@@ -92,6 +92,9 @@ impl SourceFile {
         let limit = if options.samples_all { u64::MAX } else { sample_bytes as u64 };
         // A file that cannot be read is reported when its rows are wanted.
         let charset = given.unwrap_or_else(|| self.open().map_or(Charset::PLAIN, |raw| Charset::of_stream(raw, limit)));
+        // With `rejects:`, a file that is held open is tracked, and every row that does not fit is rejected.
+        let is_binding = charset.basis == Basis::Assumed && options.has_rejects && self.handle.is_some();
+        let charset = if is_binding { Charset::PLAIN } else { charset };
         let access = if charset.is_utf8() { self.access.clone() } else { Access::Sequential };
         Arc::new(SourceFile { access, charset: Some(Arc::new(charset.into())), ..SourceFile::clone(self) })
     }
@@ -130,7 +133,11 @@ impl SourceFile {
             (_, _, None) => unreachable!("only a pipe has no path"),
         };
         let stream = stream.map_err(|error| self.failed(error))?;
-        let stream = if self.is_pipe() { stream } else { encoding::decode(stream, self.charset()) };
+        let stream = if self.is_pipe() {
+            stream
+        } else {
+            encoding::decode_so_far(stream, self.charset(), self.handle.is_some())
+        };
         Ok(if let Some(len) = self.cut_at { Box::new(stream.take(len)) } else { stream })
     }
 

@@ -7,8 +7,7 @@ use std::sync::Arc;
 use super::detected::summarize;
 use super::file::SourceFile;
 use super::text::{
-    Chunk, TextFile, TextFormat, count_lines, line_ends, sample_bytes, text_reader, valid_utf8, whole_lines,
-    with_rejects,
+    Chunk, TextFile, TextFormat, count_lines, line_ends, text_reader, valid_utf8, whole_lines, with_rejects,
 };
 use super::{Findings, Input, Morsels, ReadRequest, Reader};
 use crate::compute::views::ViewBuilder;
@@ -21,7 +20,8 @@ const SAMPLE_BYTES: usize = 16 << 10;
 pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
     let field = Field::new("line", Type::String);
     if let Some(other) = source.schema.iter().find(|&given| *given != field) {
-        return Err(files[0].bad_file(format!("`schema:` has {other}, but the only field of `lines` is {field}")));
+        let message = format!("`schema:` has {other}, but the only field of `lines` is {field}");
+        return Err(IoError::BadFile { path: source.paths.join(", "), message });
     }
     Ok(Box::new(LinesInput {
         files,
@@ -32,7 +32,7 @@ pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<d
 
 pub fn text_file(file: Arc<SourceFile>, options: &ReadOptions, request: &ReadRequest) -> TextFile {
     let format = Lines { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows };
-    TextFile { file: file.as_text(options, sample_bytes(1)), start: 0, format: with_rejects(format, options) }
+    TextFile { file, start: 0, format: with_rejects(format, options) }
 }
 
 struct LinesInput {

@@ -39,7 +39,14 @@ pub fn read_head(
         limit = (limit * 4).min(MAX_ROW_BYTES + 1);
     };
     let bytes = Buffer::from_vec(sample.bytes);
-    let mut chunk = Chunk { bytes, file: file.clone(), offset: 0, lines_before: Some(0), ends_file: sample.is_whole };
+    let mut chunk = Chunk {
+        bytes,
+        file: file.clone(),
+        offset: 0,
+        lines_before: Some(0),
+        uncounted: None,
+        ends_file: sample.is_whole,
+    };
     let first_row = layout.first_row.unwrap_or(layout.start);
     if is_too_wide(&chunk.bytes, &layout) {
         return Err(chunk.bad_row(first_row, format!("there are more fields than the limit of {MAX_FIELDS}"), None));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::decode::{FileColumn, Place};
+use super::dialect::Dialect;
 use super::header::name_by_place;
 use super::infer::{Column, Typing};
 use super::settle::{Habits, settle};
@@ -14,7 +15,7 @@ use super::{MIN_FILE_SAMPLE_BYTES, find_alike};
 use crate::data::Field;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::{TextFile, sample_bytes, with_rejects};
+use crate::io::read::text::{TextFile, with_rejects};
 use crate::io::read::{KnownField, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
 
@@ -70,13 +71,17 @@ pub(in crate::io::read) fn text_file(
     Ok((TextFile { file: csv.file.clone(), start: csv.start, format: with_rejects(format, options) }, new_fields))
 }
 
+/// Whether every line end of a file is within a quote, so that even its header is unfinished.
+pub(in crate::io::read) fn has_no_whole_record(text: &[u8]) -> bool {
+    Dialect::new(b',', b'"', &ReadOptions::default()).whole_records(text.trim_ascii_start()) == 0
+}
+
 fn survey(file: Arc<SourceFile>, known: &[KnownField], options: &ReadOptions) -> Result<Survey, IoError> {
     let fields = || known.iter().map(|known| &known.source.field);
     // Otherwise a file that starts with a row of only text would lose it.
     let has_no_header =
         !known.is_empty() && fields().enumerate().all(|(place, field)| field.name == name_by_place(place));
     let names = fields().map(|field| field.name.as_str()).collect();
-    let file = file.as_text(options, sample_bytes(1));
     let options = ReadOptions { samples_all: false, ..options.clone() };
     let surveyor =
         Surveyor { options: &options, sample_bytes: MIN_FILE_SAMPLE_BYTES, known: names, typed: typed_names(fields()) };

@@ -168,7 +168,8 @@ pub fn count_titles(rows: &[Row], delimiter: u8) -> usize {
 fn titles_of_one_column(rows: &[Row]) -> Option<usize> {
     let count = rows.iter().position(|row| row.cells[0].kind != Kind::Text)?.checked_sub(1)?;
     let (titles, header, body) = (&rows[..count], &rows[count], &rows[count + 1..]);
-    let is_set_apart = titles.iter().all(Row::is_comment) || (header.follows_blank && titles[0].cells[0].text.contains(' '));
+    let is_set_apart =
+        titles.iter().all(Row::is_comment) || (header.follows_blank && titles[0].cells[0].text.contains(' '));
     let is_column = header.width == 1 && body.iter().all(|row| row.width == 1 && row.cells[0].kind != Kind::Text);
     (is_set_apart && is_column && count <= MAX_TITLE_ROWS).then_some(count)
 }

@@ -8,7 +8,7 @@ use std::io::Read;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-pub use stream::{decode, decode_as_detected};
+pub use stream::{decode, decode_as_detected, decode_so_far};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Charset {
@@ -47,9 +47,18 @@ impl Charset {
                 break;
             }
         }
-        let charset = Charset::detect(&telling);
+        let is_all = stream.limit() > 0 && telling.len() < ENOUGH_BYTES;
+        let charset = if is_all { Charset::detect_in_all(&telling) } else { Charset::detect(&telling) };
         let is_assumed = charset.is_utf8() && stream.limit() == 0 && telling.is_ascii();
         if is_assumed { Charset { basis: Basis::Assumed, ..charset } } else { charset }
+    }
+
+    /// A last byte such as `é` could also start a UTF-8 character that was cut off, but only a few are likely to.
+    fn detect_in_all(text: &[u8]) -> Charset {
+        match text {
+            [.., 0xc4..=0xe1 | 0xe3..] => Charset::detect(&[text, b"\n"].concat()),
+            _ => Charset::detect(text),
+        }
     }
 
     /// Bytes that are in none of the usual encodings count as UTF-8, and fail as that.
@@ -148,5 +157,7 @@ mod tests {
         for (bytes, encoding) in cases {
             assert_eq!(Charset::detect(bytes).encoding, encoding, "{}", bytes.escape_ascii());
         }
+        let of_stream = |limit| Charset::of_stream(&b"caf\xe9"[..], limit).encoding;
+        assert_eq!([of_stream(4), of_stream(5)], [UTF_8, WINDOWS_1252]);
     }
 }

@@ -15,12 +15,17 @@ const PIECE_BYTES: usize = 64 << 10;
 const NEVER_UTF8: u8 = 0xff;
 
 pub fn decode(input: Stream, charset: Charset) -> Stream {
+    decode_so_far(input, charset, false)
+}
+
+/// If the input `may_grow`, half a character at its end is left out, since the rest may be on its way.
+pub fn decode_so_far(input: Stream, charset: Charset, may_grow: bool) -> Stream {
     if charset.is_utf8() {
         return input;
     }
     let refuses_utf8 = charset.refuses_utf8();
     let decoder = Some(charset.encoding.new_decoder());
-    Box::new(Decoded { input, decoder, refuses_utf8, raw: Vec::new(), text: Cursor::default() })
+    Box::new(Decoded { input, decoder, refuses_utf8, may_grow, raw: Vec::new(), text: Cursor::default() })
 }
 
 struct Decoded {
@@ -28,6 +33,7 @@ struct Decoded {
     /// `None` once the input has ended.
     decoder: Option<Decoder>,
     refuses_utf8: bool,
+    may_grow: bool,
     /// Read and not yet decoded.
     raw: Vec<u8>,
     text: Cursor<Vec<u8>>,
@@ -47,7 +53,7 @@ impl Read for Decoded {
                 text.push(NEVER_UTF8);
                 raw = &raw[position + 1..];
             }
-            append_decoded(decoder, raw, is_last, &mut text);
+            append_decoded(decoder, raw, is_last && !self.may_grow, &mut text);
             self.raw.drain(..self.raw.len() - held);
             self.text = Cursor::new(text);
             self.decoder.take_if(|_| is_last);
@@ -116,12 +122,17 @@ impl Undecided {
         bytes.clear();
         let is_too_little =
             |bytes: &[u8]| unfinished_len(bytes) > 0 || (is_at_start && bytes.len() < 4 && !bytes.ends_with(b"\n"));
-        while read_more(&mut self.input, &mut bytes)? > 0 && is_too_little(&bytes) {}
+        let has_ended = loop {
+            let count = read_more(&mut self.input, &mut bytes)?;
+            if count == 0 || !is_too_little(&bytes) {
+                break count == 0;
+            }
+        };
         if bytes.is_ascii() && !(is_at_start && bytes.contains(&0)) {
             self.ascii = Cursor::new(bytes);
             return Ok(());
         }
-        let detected = Charset::detect(&bytes);
+        let detected = if has_ended { Charset::detect_in_all(&bytes) } else { Charset::detect(&bytes) };
         let charset = if is_at_start || detected.encoding == WINDOWS_1252 { detected } else { Charset::PLAIN };
         let rest = mem::replace(&mut self.input, Box::new(io::empty()));
         self.input = decode(Box::new(Cursor::new(bytes).chain(rest)), *self.charset.get_or_init(|| charset));

@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::without_mark;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::{TextFile, sample_bytes, with_rejects};
+use crate::io::read::text::{TextFile, with_rejects};
 use crate::io::read::{KnownField, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
 
@@ -20,7 +20,6 @@ pub(in crate::io::read) fn text_file(
     reads_all: bool,
 ) -> Result<TextFile, IoError> {
     const START_BYTES: usize = 4096;
-    let file = file.as_text(options, sample_bytes(1));
     let start = file.sample(START_BYTES, |bytes| !without_mark(bytes).trim_ascii().is_empty())?;
     let field = |known: &KnownField| known.source.field.clone();
     let schema = known.iter().filter(|known| known.is_declared).map(field).collect();

@@ -141,7 +141,7 @@ fn first_chunk(file: &Arc<SourceFile>, mut limit: usize) -> Result<(Layout, Chun
         let offset = (sample.bytes.len() - text.len()) as u64;
         let bytes = Buffer::from(&text[..len.unwrap_or(0)]);
         let ends_file = sample.is_whole && file.cut_at.is_none();
-        let chunk = Chunk { bytes, file: file.clone(), offset, lines_before: Some(0), ends_file };
+        let chunk = Chunk { bytes, file: file.clone(), offset, lines_before: Some(0), uncounted: None, ends_file };
         if len.is_some() {
             return Ok((Layout::of(text), chunk));
         } else if limit > MAX_ROW_BYTES {

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::mem;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::Buffer;
 
@@ -20,8 +20,16 @@ pub struct Chunk {
     pub offset: u64,
     /// How many lines come before. Not kept for a file that can be read again when an error needs to know.
     pub lines_before: Option<u64>,
+    /// Set if `lines_before` leaves out a start of the file, which was not read.
+    pub uncounted: Option<Arc<Uncounted>>,
     /// Whether the file is known to end where these bytes do.
     pub ends_file: bool,
+}
+
+/// The first `len` bytes of a file. Their lines are counted once, and only if some row needs its number.
+pub struct Uncounted {
+    pub len: u64,
+    pub lines: OnceLock<u64>,
 }
 
 impl Chunk {
@@ -74,7 +82,13 @@ impl Chunk {
     }
 
     fn first_line(&self) -> Result<u64, IoError> {
-        Ok(self.lines_before.map_or_else(|| lines_before_offset(&self.file, self.offset), Ok)? + 1)
+        let count = |len| skip_lines(self.file.open()?, len).map_err(|error| self.file.failed(error));
+        let skipped = match self.uncounted.as_deref() {
+            Some(Uncounted { len, lines }) => lines.get().copied().map_or_else(|| count(*len), Ok)?,
+            None => 0,
+        };
+        self.uncounted.iter().for_each(|uncounted| _ = uncounted.lines.set(skipped));
+        Ok(skipped + self.lines_before.map_or_else(|| count(self.offset), Ok)? + 1)
     }
 }
 
@@ -90,10 +104,6 @@ impl Complaint {
     pub fn new(position: usize, message: String, help: Option<String>) -> Complaint {
         Complaint { position, message, help, is_unforeseen: false }
     }
-}
-
-pub fn lines_before_offset(file: &SourceFile, offset: u64) -> Result<u64, IoError> {
-    skip_lines(file.open()?, offset).map_err(|error| file.failed(error))
 }
 
 /// Reads past `len` bytes, and counts the line ends among them.

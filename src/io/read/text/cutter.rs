@@ -1,12 +1,12 @@
 //! From the blocks of one file, in order, to chunks of whole records.
 
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::Buffer;
 
 use super::block::Block;
-use super::chunk::lines_before_offset;
+use super::chunk::Uncounted;
 use super::{BYTE_ORDER_MARK, Chunk, MAX_ROW_BYTES, TextFile, TextFormat};
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
@@ -30,6 +30,7 @@ pub struct Cutter {
     carry: Vec<u8>,
     offset: u64,
     lines_before: Option<u64>,
+    uncounted: Option<Arc<Uncounted>>,
     /// How much of `carry` is known to hold no whole record.
     searched: usize,
 }
@@ -37,9 +38,10 @@ pub struct Cutter {
 impl Cutter {
     pub fn new(text: &TextFile, lines_before: Option<u64>) -> Cutter {
         let (file, format) = (text.file.clone(), text.format.clone());
-        let lines_before =
-            lines_before.or_else(|| format.numbers_lines().then(|| lines_before_offset(&file, text.start).ok())?);
-        Cutter { file, format, carry: Vec::new(), offset: text.start, lines_before, searched: 0 }
+        let starts_counting = lines_before.is_none() && format.numbers_lines();
+        let uncounted = starts_counting.then(|| Arc::new(Uncounted { len: text.start, lines: OnceLock::new() }));
+        let lines_before = lines_before.or(starts_counting.then_some(0));
+        Cutter { file, format, carry: Vec::new(), offset: text.start, lines_before, uncounted, searched: 0 }
     }
 
     /// What has been read and is no whole record yet.
@@ -61,8 +63,14 @@ impl Cutter {
             Buffer::from_vec(mem::take(&mut self.carry))
         };
         let ends_file = next == Next::EndOfFile;
-        let mut rest =
-            Chunk { bytes, file: self.file.clone(), offset: self.offset, lines_before: self.lines_before, ends_file };
+        let mut rest = Chunk {
+            bytes,
+            file: self.file.clone(),
+            offset: self.offset,
+            lines_before: self.lines_before,
+            uncounted: self.uncounted.clone(),
+            ends_file,
+        };
         if rest.offset == 0 && rest.bytes.starts_with(BYTE_ORDER_MARK) {
             rest.split_off_front(BYTE_ORDER_MARK.len());
         }

@@ -23,6 +23,7 @@ pub struct Run {
     pub rows: u64,
     /// About how much of the file on disk they stand for.
     pub bytes: u64,
+    pub path: String,
     pub morsels: Morsels,
 }
 
@@ -58,7 +59,7 @@ impl FileCursor {
         let fits = |opened: &Opened| {
             opened.stamp() == known.stamp || opened.stamp().has_grown_from(known.stamp) && !known.is_stub
         };
-        let Some(opened) = Opened::open(&known.path)?.filter(fits).map(Arc::new) else { return Ok(None) };
+        let Some(opened) = Opened::open(&known.path, format)?.filter(fits).map(Arc::new) else { return Ok(None) };
         let rows = Rows::open(&opened, known, format, is_final);
         if !opened.is_intact() {
             return Ok(None);
@@ -231,8 +232,8 @@ pub fn take_rows(pending: &mut Chunk, layout: &Arc<dyn TextFormat>, room: Room) 
 }
 
 pub fn text_run(chunk: Chunk, rows: u64, layout: &Arc<dyn TextFormat>) -> Run {
-    let (layout, bytes) = (layout.clone(), chunk.bytes.len() as u64);
-    Run { rows, bytes, morsels: Box::new(iter::once_with(move || layout.decode(chunk)).flatten()) }
+    let (layout, bytes, path) = (layout.clone(), chunk.bytes.len() as u64, chunk.file.name.clone());
+    Run { rows, bytes, path, morsels: Box::new(iter::once_with(move || layout.decode(chunk)).flatten()) }
 }
 
 /// A full block if there is that much.
@@ -284,12 +285,12 @@ impl TableRows {
         let (rows, morsels) = self.reader.take(limit, true)?.expect("a row was found");
         self.given += rows as u64;
         // These rows are read later, when it is too late to take them back. Failing the batch commits nothing.
-        let opened = opened.clone();
+        let (path, opened) = (opened.file.name.clone(), opened.clone());
         let check = iter::once_with(move || {
             let message = "the file was overwritten while it was being read; the next run goes on without this batch";
             (!opened.is_intact()).then(|| Err(opened.file.bad_file(message)))
         });
         let bytes = (rows as f64 * self.row_bytes).ceil() as u64;
-        Ok(Run { rows: rows as u64, bytes, morsels: Box::new(morsels.chain(check.flatten())) })
+        Ok(Run { rows: rows as u64, bytes, path, morsels: Box::new(morsels.chain(check.flatten())) })
     }
 }

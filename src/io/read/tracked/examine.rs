@@ -65,7 +65,9 @@ impl<'a> Examiner<'a> {
 
     /// `None` if the file was taken away or truncated meanwhile.
     pub fn examine(&self, seen: &Seen) -> Result<Option<Examined>, IoError> {
-        let Some(opened) = Opened::open(&seen.path)?.filter(|opened| opened.stamp().inode == seen.stamp.inode) else {
+        let Some(opened) =
+            Opened::open(&seen.path, self.format)?.filter(|opened| opened.stamp().inode == seen.stamp.inode)
+        else {
             return Ok(None);
         };
         let seen = Seen { stamp: opened.stamp(), ..seen.clone() };
@@ -186,8 +188,8 @@ fn continues(opened: &Opened, offset: u64, mut rest: impl Read) -> Result<Relati
 }
 
 /// Whether a file's data starts with the `len` bytes that have this CRC. `None` if it has changed since it was seen.
-pub fn starts_with(file: &Place, inode: u64, start: u64, len: u64, crc: u32) -> Option<bool> {
-    let opened = Opened::open(file).ok()?.filter(|opened| opened.stamp().inode == inode)?;
+pub fn starts_with(format: &Format, file: &Place, inode: u64, start: u64, len: u64, crc: u32) -> Option<bool> {
+    let opened = Opened::open(file, format).ok()?.filter(|opened| opened.stamp().inode == inode)?;
     let own = crc_of(&mut opened.file.open_at(start).ok()?, len).ok()??;
     opened.is_intact().then_some(own == crc)
 }

@@ -7,19 +7,23 @@ use super::ledger::{FIELDS_KEY, damaged, parse, to_text};
 use crate::data::{Field, Type};
 use crate::io::IoError;
 use crate::io::read::{Input, KnownField};
-use crate::plan::endpoint::{FileFormat, SourceField};
+use crate::plan::endpoint::{FileFormat, ReadOptions, SourceField};
 
 #[derive(Clone, Default)]
 pub struct Fields {
     pub known: Vec<KnownField>,
     /// Whether `schema:` gave them before there was any data. Then a file's other fields are not wanted.
     pub is_only_schema: bool,
+    /// Whether some file's encoding showed only after its sample. Then all of each file is looked at to tell it.
+    pub has_late_encoding: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     fields: Vec<StoredField>,
     is_only_schema: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_late_encoding: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,12 +53,16 @@ const SIMPLE_TYPES: [(&str, Type); 8] = [
 impl Fields {
     pub fn remembered(progress: &Progress) -> Result<Option<Fields>, IoError> {
         let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
-        let Stored { fields, is_only_schema } = parse(FIELDS_KEY, text)?;
+        let Stored { fields, is_only_schema, has_late_encoding } = parse(FIELDS_KEY, text)?;
         let known = |StoredField { name, ty, is_declared, unreadable, details }| {
             let ty = read_type(&mut ty.iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
             Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
         };
-        Ok(Some(Fields { known: fields.into_iter().map(known).collect::<Result<_, IoError>>()?, is_only_schema }))
+        Ok(Some(Fields {
+            known: fields.into_iter().map(known).collect::<Result<_, IoError>>()?,
+            is_only_schema,
+            has_late_encoding,
+        }))
     }
 
     pub fn to_text(&self) -> String {
@@ -64,7 +72,11 @@ impl Fields {
             write_type(&field.ty, &mut ty);
             StoredField { name: field.name, ty, is_declared, unreadable, details }
         };
-        to_text(&Stored { fields: self.known.iter().map(stored).collect(), is_only_schema: self.is_only_schema })
+        to_text(&Stored {
+            fields: self.known.iter().map(stored).collect(),
+            is_only_schema: self.is_only_schema,
+            has_late_encoding: self.has_late_encoding,
+        })
     }
 
     /// Appends the fields of a sample that these lack.
@@ -86,9 +98,22 @@ impl Fields {
             let name = position.map_or(&given.name, |position| &self.known[position].source.field.name);
             let source = SourceField { field: Field::new(name, given.ty.clone()), unreadable: None };
             match position.map(|position| &mut self.known[position]) {
+                // A type does not say how a value is spelled.
+                Some(known) if format == FileFormat::Csv && known.source.field == source.field => {
+                    known.is_declared = true
+                }
                 Some(known) => (known.source, known.is_declared) = (source, true),
                 None => self.known.push(KnownField { source, is_declared: true, details: serde_json::Value::Null }),
             }
+        }
+    }
+
+    /// Lets the fields be read whose spelling was ambiguous when they were first seen, if an option now gives it.
+    pub fn settle(&mut self, options: &ReadOptions) {
+        for SourceField { field, unreadable } in self.known.iter_mut().map(|known| &mut known.source) {
+            let is_given =
+                if field.ty.is_number() { options.decimal_comma.is_some() } else { options.date_format.is_some() };
+            unreadable.take_if(|_| is_given);
         }
     }
 

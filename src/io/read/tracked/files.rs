@@ -57,7 +57,7 @@ impl Files {
         let mut survey = survey(&self.source, &self.format, &self.ledger)?;
         self.links = std::mem::take(&mut survey.links);
         let is_partial = survey.is_partial;
-        let outcome = identify(survey, &mut self.ledger, self.accepts_change)?;
+        let outcome = identify(survey, &self.format, &mut self.ledger, self.accepts_change)?;
         self.has_undecided = outcome.has_undecided || is_partial;
         // A file that has been deleted can still be read to its end through its handle.
         self.current.take_if(|(id, cursor)| {

@@ -14,9 +14,9 @@ use crate::data::{Field, quote_name};
 use crate::io::IoError;
 use crate::io::read::columnar::known::{OneTable, TableReader};
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, TextFile};
+use crate::io::read::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, TextFile, sample_bytes};
 use crate::io::read::{KnownField, ReadRequest, csv, jsonl, lines};
-use crate::plan::endpoint::FileFormat;
+use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
 
 /// A compressed file is first decompressed to see whether it is complete, if that is cheap or it may well not be.
 const CHEAP_TO_CHECK_BYTES: u64 = 256 << 10;
@@ -24,6 +24,7 @@ const MAY_BE_GROWING: Duration = Duration::from_secs(10);
 
 pub struct Format {
     pub kind: FileFormat,
+    pub options: ReadOptions,
     pub fields: Fields,
     pub request: ReadRequest,
 }
@@ -55,8 +56,14 @@ pub enum Body {
 
 impl Format {
     /// For looking at files without decoding them.
-    pub fn without_columns(kind: FileFormat, fields: Fields) -> Format {
-        Format { kind, fields, request: request_of(Vec::new()) }
+    pub fn without_columns(source: &FileSource, fields: Fields) -> Format {
+        let options = ReadOptions { samples_all: fields.has_late_encoding, ..source.options.clone() };
+        Format { kind: source.format, options, fields, request: request_of(Vec::new()) }
+    }
+
+    /// Offsets and fingerprints are those of the decoded text, so every run must take a file to have one encoding.
+    pub fn decoded(&self, file: Arc<SourceFile>) -> Arc<SourceFile> {
+        if self.is_columnar() { file } else { file.as_text(&self.options, sample_bytes(1)) }
     }
 
     pub fn is_columnar(&self) -> bool {
@@ -69,21 +76,22 @@ impl Format {
 
     /// Whether the program would also have wanted a field that turns up later.
     fn reads_all(&self) -> bool {
-        let count = self.fields.known.len();
-        !self.fields.is_only_schema && count > 0 && self.request.columns.len() == count
+        !self.fields.is_only_schema && !self.fields.known.is_empty() && self.request.minds_new_fields
     }
 
     pub fn text_file(&self, file: Arc<SourceFile>) -> Result<(TextFile, Vec<Field>), IoError> {
         let known = &self.fields.known;
         match self.kind {
-            FileFormat::Csv => csv::known::text_file(file, known, &self.request),
-            FileFormat::Jsonl => Ok((jsonl::known::text_file(file, known, &self.request, self.reads_all())?, vec![])),
-            _ => Ok((lines::text_file(file, &self.request), vec![])),
+            FileFormat::Csv => csv::known::text_file(file, known, &self.options, &self.request),
+            FileFormat::Jsonl => {
+                Ok((jsonl::known::text_file(file, known, &self.options, &self.request, self.reads_all())?, vec![]))
+            }
+            _ => Ok((lines::text_file(file, &self.options, &self.request), vec![])),
         }
     }
 
     pub fn table_reader(&self, table: &OneTable) -> TableReader {
-        table.reader(&self.fields.known, &self.request)
+        table.reader(&self.fields.known, self.options.has_rejects, &self.request)
     }
 
     pub fn new_fields_of(&self, table: &OneTable) -> Vec<Field> {
@@ -162,7 +170,7 @@ impl Format {
             return self.text_file(opened.file.clone()).map(Some);
         };
         let Some(line_end) = memrchr2(b'\n', b'\r', bytes) else { return Ok(self.text_file(opened.file.clone()).ok()) };
-        let (text, new_fields) = match self.text_file(opened.cut_at(Some(line_end as u64 + 1))?) {
+        let (text, new_fields) = match self.text_file(opened.cut_at(Some(line_end as u64 + 1))) {
             Err(IoError::BadRow { .. }) if csv::known::has_no_whole_record(bytes) => return Ok(None),
             laid_out => laid_out?,
         };
@@ -184,14 +192,22 @@ impl Format {
 }
 
 fn request_of(columns: Vec<usize>) -> ReadRequest {
-    ReadRequest { columns, conditions: Vec::new(), batch_rows: None, partitions: 1, morsel_rows: 1, chunk_bytes: 1 }
+    ReadRequest {
+        columns,
+        minds_new_fields: false,
+        conditions: Vec::new(),
+        batch_rows: None,
+        partitions: 1,
+        morsel_rows: 1,
+        chunk_bytes: 1,
+    }
 }
 
 /// The row as JSON, since a file that is written again with more rows need share no bytes with the old one.
 fn first_row_of(table: &OneTable) -> Result<Option<FirstRow>, IoError> {
     let own = |source| KnownField { source, is_declared: false, details: serde_json::Value::Null };
     let fields: Vec<KnownField> = table.fields().into_iter().map(own).collect();
-    let mut reader = table.reader(&fields, &request_of((0..fields.len()).collect()));
+    let mut reader = table.reader(&fields, false, &request_of((0..fields.len()).collect()));
     let Some((_, mut morsels)) = reader.take(1, false)? else { return Ok(None) };
     let names: Vec<String> = fields.iter().map(|known| known.source.field.name.clone()).collect();
     // A value that cannot be read is an error only for a program that needs it.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use super::examine::{Examined, Likeness, Start, starts_with};
 use super::fingerprint::{Fingerprint, Relation};
+use super::format::Format;
 use super::ledger::{FileId, Known, Ledger, Passed, Reason, State};
 use super::survey::Survey;
 use crate::io::IoError;
@@ -30,8 +31,13 @@ enum Verdict {
 }
 
 /// After an error the ledger is as it was.
-pub fn identify(mut survey: Survey, ledger: &mut Ledger, accepts_change: bool) -> Result<Outcome, IoError> {
-    let mut judge = Judge { survey: &survey, ledger, found: survey.in_place.clone() };
+pub fn identify(
+    mut survey: Survey,
+    format: &Format,
+    ledger: &mut Ledger,
+    accepts_change: bool,
+) -> Result<Outcome, IoError> {
+    let mut judge = Judge { survey: &survey, format, ledger, found: survey.in_place.clone() };
     judge.find_moved();
     let mut verdicts = judge.verdicts();
     judge.find_stubs(&mut verdicts);
@@ -77,6 +83,7 @@ pub fn identify(mut survey: Survey, ledger: &mut Ledger, accepts_change: bool) -
 
 struct Judge<'a> {
     survey: &'a Survey,
+    format: &'a Format,
     ledger: &'a Ledger,
     /// For each known file that has changed, its position among the examined ones.
     found: HashMap<FileId, usize>,
@@ -170,8 +177,12 @@ impl<'a> Judge<'a> {
     fn starts_with(&self, id: FileId, len: u64, crc: u32) -> Option<bool> {
         let known = self.known(id);
         match self.likeness(id) {
-            Some((file, likeness)) => starts_with(&file.seen.path, file.seen.stamp.inode, likeness.start, len, crc),
-            None if self.is_found(id) => starts_with(&known.path, known.stamp.inode, known.start, len, crc),
+            Some((file, likeness)) => {
+                starts_with(self.format, &file.seen.path, file.seen.stamp.inode, likeness.start, len, crc)
+            }
+            None if self.is_found(id) => {
+                starts_with(self.format, &known.path, known.stamp.inode, known.start, len, crc)
+            }
             None => None,
         }
     }

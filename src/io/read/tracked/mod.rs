@@ -38,9 +38,9 @@ use self::listing::{Seen, Wanted};
 use self::reader::TrackedReader;
 use self::sample::Choice;
 use super::file::SourceFile;
-use super::{ReadRequest, Reader};
+use super::{Findings, ReadRequest, Reader};
 use crate::io::IoError;
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::endpoint::{FileSource, STANDARD_STREAM, SourceField, Tracking};
 
 /// How far a source has been read: entries that only its reader understands.
 pub type Progress = std::collections::BTreeMap<String, String>;
@@ -68,16 +68,14 @@ pub fn inspect_tracked(
     };
     let choice = sample::choose_fields(source, &tracked, progress)?;
     let fields = choice.fields.known.iter().map(|known| known.source.clone()).collect();
-    Ok(Box::new(Inspected { source: Arc::new(tracked), format: source.format, choice, fields }))
+    Ok(Box::new(Inspected { source: Arc::new(tracked), declared: source.clone(), choice, fields }))
 }
 
 /// A source that goes on from where it was.
 pub trait TrackedInput: Send + Sync {
     fn fields(&self) -> &[SourceField];
 
-    fn findings(&self) -> super::Findings {
-        super::Findings::default()
-    }
+    fn findings(&self) -> Findings;
 
     /// Whether a file written at this path, or into this directory, would be read now or later.
     /// No is a promise: the file is then never taken for a rotated one, however alike they are.
@@ -131,7 +129,7 @@ impl Source {
 
 struct Inspected {
     source: Arc<Source>,
-    format: FileFormat,
+    declared: FileSource,
     choice: Choice,
     fields: Vec<SourceField>,
 }
@@ -141,6 +139,10 @@ impl TrackedInput for Inspected {
         &self.fields
     }
 
+    fn findings(&self) -> Findings {
+        self.choice.findings.clone()
+    }
+
     fn would_read(&self, path: &str) -> bool {
         let would_read = self.source.wanted.iter().any(|wanted| wanted.would_read(path));
         self.source.never_read.lock().extend((!would_read).then(|| path.into()));
@@ -148,12 +150,12 @@ impl TrackedInput for Inspected {
     }
 
     fn resume(&self, request: ReadRequest, resume: Resume) -> Result<Box<dyn Reader>, IoError> {
-        let format = Format { kind: self.format, fields: self.choice.fields.clone(), request };
+        let format = Format { request, ..Format::without_columns(&self.declared, self.choice.fields.clone()) };
         Ok(Box::new(TrackedReader::new(self.source.clone(), format, self.choice.to_remember.to_text(), resume)?))
     }
 
     fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
-        let format = Format::without_columns(self.format, self.choice.fields.clone());
+        let format = Format::without_columns(&self.declared, self.choice.fields.clone());
         status::describe(&self.source, &format, Ledger::load(progress)?)
     }
 }

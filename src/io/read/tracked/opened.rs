@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::format::Format;
 use super::ledger::{Place, Stamp};
 use super::listing::if_there;
 use crate::io::IoError;
@@ -34,7 +35,7 @@ pub struct Witness {
 
 impl Opened {
     /// `None` if it is not there, or is being truncated.
-    pub fn open(place: &Place) -> Result<Option<Opened>, IoError> {
+    pub fn open(place: &Place, format: &Format) -> Result<Option<Opened>, IoError> {
         let path = place.path();
         before_system_call();
         let Some(handle) = if_there(File::open(path), path)?.map(Arc::new) else { return Ok(None) };
@@ -50,7 +51,7 @@ impl Opened {
         let Some(guard) = guard.filter(|_| handle.metadata().is_ok_and(|now| is_steady(Stamp::of(&now)))) else {
             return Ok(None);
         };
-        let file = Arc::new(SourceFile::held_open(path.into(), handle.clone(), stamp.size)?);
+        let file = format.decoded(Arc::new(SourceFile::held_open(path.into(), handle.clone(), stamp.size)?));
         Ok(Some(Opened { file, witness: Witness { stamp, guard }, handle }))
     }
 
@@ -68,11 +69,10 @@ impl Opened {
     }
 
     /// The same file, with its content ending here if a length is given.
-    pub fn cut_at(&self, len: Option<u64>) -> Result<Arc<SourceFile>, IoError> {
-        let path = self.file.path.clone().unwrap_or_default();
-        let mut file = SourceFile::held_open(path, self.handle.clone(), self.stamp().size)?;
+    pub fn cut_at(&self, len: Option<u64>) -> Arc<SourceFile> {
+        let mut file = SourceFile::clone(&self.file);
         file.cut_at = len;
-        Ok(Arc::new(file))
+        Arc::new(file)
     }
 
     /// Up to `len` bytes of its content.

@@ -11,10 +11,10 @@ use super::Wake;
 use super::cursor::{Room, Run, take_rows, text_run};
 use super::format::Format;
 use crate::data::Rows;
-use crate::io::IoError;
 use crate::io::read::columnar::known::OneTable;
 use crate::io::read::file::SourceFile;
 use crate::io::read::text::{Block, Chunk, Cutter, Next, TextFormat, skip_lines};
+use crate::io::{IoError, Rejection};
 
 /// With this much waiting, the writer is made to wait.
 const MAX_WAITING_BYTES: u64 = 16 << 20;
@@ -22,6 +22,7 @@ const MAX_WAITING_BYTES: u64 = 16 << 20;
 const PIECE_BYTES: u64 = 256;
 
 pub struct Piped {
+    name: String,
     shared: Arc<Shared>,
     /// It has a row.
     pending: Option<Piece>,
@@ -30,6 +31,7 @@ pub struct Piped {
 enum Piece {
     Text(Arc<dyn TextFormat>, Chunk),
     Rows(Rows),
+    Rejected(Vec<Rejection>),
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Piece {
         match self {
             Piece::Text(_, chunk) => chunk.bytes.len() as u64,
             Piece::Rows(rows) => rows.columns.iter().map(|column| column.get_buffer_memory_size() as u64).sum(),
+            Piece::Rejected(rows) => rows.iter().map(|row| row.text.len() as u64).sum(),
         }
     }
 
@@ -58,6 +61,7 @@ impl Piece {
         match self {
             Piece::Text(layout, chunk) => layout.first_rows(&chunk.bytes, 1).1 > 0,
             Piece::Rows(rows) => rows.len > 0,
+            Piece::Rejected(rows) => !rows.is_empty(),
         }
     }
 }
@@ -71,8 +75,8 @@ impl Piped {
             pump.shared.queue.lock().ending = Some(ending);
             pump.announce();
         };
-        thread::Builder::new().name("follow-pipe".into()).spawn(run).map_err(|error| IoError::reading(name, error))?;
-        Ok(Piped { shared, pending: None })
+        thread::Builder::new().name("follow-pipe".into()).spawn(run).map_err(|error| IoError::reading(&name, error))?;
+        Ok(Piped { name, shared, pending: None })
     }
 
     /// Says whether a row is ready for [`Piped::take`].
@@ -104,7 +108,12 @@ impl Piped {
                 let len = room.rows.map_or(pending.len, |limit| limit.min(pending.len as u64) as usize);
                 let rows = pending.slice(0, len);
                 *pending = pending.slice(len, pending.len - len);
-                Run { rows: len as u64, bytes: 0, morsels: Box::new(iter::once(Ok(rows))) }
+                Run { rows: len as u64, bytes: 0, path: self.name.clone(), morsels: Box::new(iter::once(Ok(rows))) }
+            }
+            Piece::Rejected(pending) => {
+                let len = room.rows.map_or(pending.len(), |limit| limit.min(pending.len() as u64) as usize);
+                let morsels = Box::new(iter::once(Err(IoError::Rejected(pending.drain(..len).collect()))));
+                Run { rows: len as u64, bytes: 0, path: self.name.clone(), morsels }
             }
         };
         self.pending.take_if(|rest| !rest.has_row());
@@ -166,7 +175,7 @@ impl Pump {
     }
 
     fn text(&self, file: Arc<SourceFile>, format: &Format) -> Result<(), IoError> {
-        let (text, new_fields) = format.text_file(file.clone())?;
+        let (text, new_fields) = format.text_file(format.decoded(file.clone()))?;
         format.refuse_new_fields(&file, &new_fields)?;
         let mut stream = text.file.open()?;
         let lines = skip_lines(&mut stream, text.start).map_err(|error| file.failed(error))?;
@@ -198,7 +207,11 @@ impl Pump {
         let mut reader = format.table_reader(&table);
         while let Some((_, morsels)) = reader.take(u64::MAX, false)? {
             for rows in morsels {
-                if !self.send(Piece::Rows(rows?)) {
+                let piece = match rows {
+                    Err(IoError::Rejected(rows)) => Piece::Rejected(rows),
+                    rows => Piece::Rows(rows?),
+                };
+                if !self.send(piece) {
                     return Ok(());
                 }
             }

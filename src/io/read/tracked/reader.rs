@@ -155,7 +155,7 @@ impl TrackedReader {
         if let Some(fields) = self.unsaved_fields.take() {
             self.files.ledger.set(FIELDS_KEY, fields);
         }
-        Ok(Task { partition: batch.partition as u32, morsels: run.morsels })
+        Ok(Task { partition: batch.partition as u32, path: run.path, morsels: run.morsels })
     }
 
     fn close(&mut self, batch: &Batch, is_full: bool) {

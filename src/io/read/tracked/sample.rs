@@ -10,9 +10,11 @@ use super::listing::Seen;
 use super::opened::Opened;
 use super::{Progress, Source};
 use crate::io::IoError;
+use crate::io::read::encoding::Basis;
 use crate::io::read::file::SourceFile;
-use crate::io::read::{Input, inspect_files};
-use crate::plan::endpoint::{FileFormat, FileSource};
+use crate::io::read::text::{MAX_ROW_BYTES, TextFormat, sample_bytes};
+use crate::io::read::{Findings, Input, inspect_files, lines};
+use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
 
 /// The files share this much sample, within these bounds for each.
 const SAMPLE_BUDGET: usize = 8 << 20;
@@ -26,6 +28,8 @@ pub struct Choice {
     pub fields: Fields,
     /// What the checkpoint is to remember, once rows have been read with it.
     pub to_remember: Fields,
+    /// Nothing, once the fields are remembered.
+    pub findings: Findings,
 }
 
 pub fn choose_fields(declared: &FileSource, source: &Source, progress: &Progress) -> Result<Choice, IoError> {
@@ -34,9 +38,13 @@ pub fn choose_fields(declared: &FileSource, source: &Source, progress: &Progress
     if !source.tracking.follows {
         refuse_unmatched_path(source, &files, &ledger)?;
     }
+    let mut findings = Findings::default();
     let to_remember = match Fields::remembered(progress)? {
-        _ if declared.format == FileFormat::Lines => {
-            fields_of(declared, Some(inspect_files(declared, vec![Arc::new(SourceFile::standard_input())])?))
+        remembered if declared.format == FileFormat::Lines => {
+            findings.is_partial = remembered.is_none();
+            let has_late_encoding =
+                remembered.map_or_else(|| has_late_encoding(declared, &files), |it| it.has_late_encoding);
+            Fields { has_late_encoding, ..fields_of(declared, Some(lines::inspect(Vec::new(), declared)?)) }
         }
         Some(remembered) if remembered.is_only_schema => remembered,
         Some(mut remembered) => {
@@ -49,16 +57,35 @@ pub fn choose_fields(declared: &FileSource, source: &Source, progress: &Progress
                 files.into_iter().filter(|it| !read.contains(&it.stamp.inode) && !is_passed(it)).collect();
             // What is wrong with a file is reported when its turn comes.
             let undeclared = FileSource { schema: Vec::new(), ..declared.clone() };
-            if let Ok(Some(input)) = Sampler::new(&undeclared, source, false).sample(&new, &[]) {
+            if let Ok(Some(input)) =
+                Sampler::new(&undeclared, source, false, remembered.has_late_encoding).sample(&new, &[])
+            {
                 remembered.add_from(input.as_ref());
             }
             remembered
         }
-        None => first_fields(declared, source, files)?,
+        None => {
+            // Later, a value that does not fit is rejected. One that is there already should widen its type.
+            let samples_all = declared.options.samples_all || declared.options.has_rejects;
+            let options = ReadOptions { samples_all, ..declared.options.clone() };
+            first_fields(&FileSource { options, ..declared.clone() }, source, files, &mut findings)?
+        }
     };
     let mut fields = to_remember.clone();
     fields.declare(&declared.schema, declared.format);
-    Ok(Choice { fields, to_remember })
+    fields.settle(&declared.options);
+    Ok(Choice { fields, to_remember, findings })
+}
+
+/// It is asked only if all is sampled.
+fn has_late_encoding(declared: &FileSource, files: &[Seen]) -> bool {
+    let start_only = ReadOptions { encoding: declared.options.encoding, ..ReadOptions::default() };
+    let is_late = |file: Arc<SourceFile>| {
+        let charset = |options| file.as_text(options, sample_bytes(1)).charset();
+        charset(&start_only).basis == Basis::Assumed && !charset(&declared.options).is_utf8()
+    };
+    let mut opened = files.iter().filter_map(|seen| SourceFile::new(seen.path.path().into()).ok());
+    declared.options.samples_all && declared.format.is_text() && opened.any(|file| is_late(Arc::new(file)))
 }
 
 /// Once a path's files have been read, they may be taken away.
@@ -72,20 +99,32 @@ fn refuse_unmatched_path(source: &Source, files: &[Seen], ledger: &Ledger) -> Re
     Ok(())
 }
 
-fn first_fields(declared: &FileSource, source: &Source, mut files: Vec<Seen>) -> Result<Fields, IoError> {
+fn first_fields(
+    declared: &FileSource,
+    source: &Source,
+    mut files: Vec<Seen>,
+    findings: &mut Findings,
+) -> Result<Fields, IoError> {
     let may_start_empty = source.tracking.follows && !declared.schema.is_empty();
     let mut pipes = source.pipes.clone();
+    if declared.format.is_text() {
+        pipes = pipes.iter().map(|pipe| pipe.as_text(&declared.options, 0)).collect();
+    }
     if may_start_empty {
         pipes.retain(|pipe| pipe.sample(1, |_| true).map_or(true, |start| !start.bytes.is_empty()));
     }
+    let has_late_encoding = has_late_encoding(declared, &files);
     for attempt in 1.. {
-        let mut sampler = Sampler::new(declared, source, true);
+        let mut sampler = Sampler::new(declared, source, true, has_late_encoding);
         let input = sampler.sample(&files, &pipes);
         if !sampler.was_disturbed() || attempt == ATTEMPTS {
             if source.tracking.follows && !sampler.has_rows && !may_start_empty {
                 return Err(input.err().unwrap_or_else(|| IoError::NoDataYet(declared.paths.join(", "))));
             }
-            return Ok(fields_of(declared, input?));
+            let input = input?;
+            *findings = input.as_ref().map(|input| input.findings()).unwrap_or_default();
+            findings.is_partial |= sampler.is_partial;
+            return Ok(Fields { has_late_encoding, ..fields_of(declared, input) });
         }
         files = source.list()?;
     }
@@ -93,7 +132,7 @@ fn first_fields(declared: &FileSource, source: &Source, mut files: Vec<Seen>) ->
 }
 
 fn fields_of(declared: &FileSource, input: Option<Box<dyn Input>>) -> Fields {
-    let mut fields = Fields { known: Vec::new(), is_only_schema: input.is_none() && !declared.schema.is_empty() };
+    let mut fields = Fields { is_only_schema: input.is_none() && !declared.schema.is_empty(), ..Fields::default() };
     input.iter().for_each(|input| fields.add_from(input.as_ref()));
     fields.declare(&declared.schema, declared.format);
     fields
@@ -108,14 +147,24 @@ struct Sampler<'a> {
     follows: bool,
     held: Vec<Opened>,
     has_rows: bool,
+    is_partial: bool,
     has_missed_a_file: bool,
 }
 
 impl<'a> Sampler<'a> {
-    fn new(declared: &'a FileSource, source: &Source, takes_scraps: bool) -> Sampler<'a> {
-        let format = Format::without_columns(declared.format, Fields::default());
+    fn new(declared: &'a FileSource, source: &Source, takes_scraps: bool, has_late_encoding: bool) -> Sampler<'a> {
+        let format = Format::without_columns(declared, Fields { has_late_encoding, ..Fields::default() });
         let follows = source.tracking.follows;
-        Sampler { declared, format, takes_scraps, follows, held: vec![], has_rows: false, has_missed_a_file: false }
+        Sampler {
+            declared,
+            format,
+            takes_scraps,
+            follows,
+            held: vec![],
+            has_rows: false,
+            is_partial: false,
+            has_missed_a_file: false,
+        }
     }
 
     fn was_disturbed(&self) -> bool {
@@ -126,7 +175,7 @@ impl<'a> Sampler<'a> {
         let bytes = (SAMPLE_BUDGET / files.len().max(1)).clamp(*SAMPLE_BYTES.start(), *SAMPLE_BYTES.end());
         let (mut with_rows, mut scraps) = (pipes.to_vec(), Vec::new());
         for seen in files {
-            let Some(opened) = Opened::open(&seen.path)? else {
+            let Some(opened) = Opened::open(&seen.path, &self.format)? else {
                 self.has_missed_a_file = true;
                 continue;
             };
@@ -149,29 +198,48 @@ impl<'a> Sampler<'a> {
     }
 
     /// The file up to the end of a whole row, and whether it has one.
-    fn finished_part(&self, opened: &Opened, bytes: usize) -> Result<Option<(Arc<SourceFile>, bool)>, IoError> {
+    fn finished_part(&mut self, opened: &Opened, bytes: usize) -> Result<Option<(Arc<SourceFile>, bool)>, IoError> {
         let probe = match self.format.probe(opened)? {
             Content::Rows(probe) => probe,
             Content::NoRows if opened.stamp().size > 0 => return self.scrap(opened),
             Content::NoRows | Content::CutShort => return Ok(None),
         };
-        let Body::Text(text) = &probe.body else { return Ok(Some((opened.cut_at(None)?, true))) };
+        let Body::Text(text) = &probe.body else { return Ok(Some((opened.cut_at(None), true))) };
         if probe.is_stub {
             return self.scrap(opened);
+        }
+        if self.declared.options.samples_all {
+            return Ok(Some((opened.cut_at(end_of_rows(opened, probe.start, &*text.format)?), true)));
         }
         let limit = bytes.max(probe.head.len() + 1);
         let longer = opened.read_at(probe.start, limit).ok();
         let data = longer.as_ref().unwrap_or(&probe.head);
+        self.is_partial |= data.len() >= limit;
         let (records, rest) = data.split_at(text.format.whole_records(data));
         let is_finished = longer.as_ref().is_some_and(|data| data.len() < limit) && text.format.is_finished(rest);
         let end = (!is_finished).then_some(probe.start + records.len() as u64);
-        Ok(Some((opened.cut_at(end)?, true)))
+        Ok(Some((opened.cut_at(end), true)))
     }
 
     /// A run that ends must have fields to compile with, even if it then holds its only row back.
     fn scrap(&self, opened: &Opened) -> Result<Option<(Arc<SourceFile>, bool)>, IoError> {
-        let has_header = || opened.read_at(0, *SAMPLE_BYTES.start()).is_ok_and(|start| start.ends_with(b"\n"));
+        let has_header =
+            || opened.read_at(0, *SAMPLE_BYTES.start()).is_ok_and(|start| matches!(start[..], [.., b'\n' | b'\r']));
         let is_usable = !self.follows || self.declared.format == FileFormat::Csv && has_header();
-        is_usable.then(|| Ok((opened.cut_at(None)?, false))).transpose()
+        Ok(is_usable.then(|| (opened.cut_at(None), false)))
     }
+}
+
+/// Where a file's last whole row ends, unless that is where the file does.
+fn end_of_rows(opened: &Opened, mut end: u64, layout: &dyn TextFormat) -> Result<Option<u64>, IoError> {
+    let (mut stream, mut rest) = (opened.file.open_at(end)?, Vec::new());
+    while rest.len() <= MAX_ROW_BYTES {
+        match opened.read_next(&mut stream, rest.len().max(*SAMPLE_BYTES.end())) {
+            Ok(more) if more.is_empty() => return Ok((!layout.is_finished(&rest)).then_some(end)),
+            Ok(more) => rest.extend(more),
+            Err(_) => break,
+        }
+        end += rest.drain(..layout.whole_records(&rest)).len() as u64;
+    }
+    Ok(Some(end))
 }

@@ -45,7 +45,7 @@ fn cut_short(path: &Place) -> Remark {
 }
 
 pub fn describe(source: &Source, format: &Format, mut ledger: Ledger) -> Result<Vec<String>, IoError> {
-    let refusal = survey(source, format, &ledger).and_then(|survey| identify(survey, &mut ledger, false)).err();
+    let refusal = survey(source, format, &ledger).and_then(|survey| identify(survey, format, &mut ledger, false)).err();
     let present = || ledger.files().values().filter(|known| known.is_present());
     let waiting: Vec<&Known> = present().filter(|known| known.state == State::Waiting).collect();
     let read: Vec<&Known> = ledger.files().values().filter(|known| !known.is_unread()).collect();

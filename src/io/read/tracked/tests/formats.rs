@@ -219,3 +219,22 @@ fn partitions_get_consecutive_runs_that_do_not_depend_on_chunks() {
         }
     }
 }
+
+#[test]
+fn a_spreadsheets_file_may_grow_by_a_byte_at_a_time() {
+    let (start, rest) = ("Sales 2024;\r\n\r\nOrt;Betrag\r\nUlm;0,5\r\n", "Köln;1.234\r\n;\r\nGießen;7,25\r\n");
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let western = |text: &str| encoding_rs::WINDOWS_1252.encode(text).0.into_owned();
+    for (start, rest) in [(utf16(start), utf16(rest)), (western(start), western(rest)), (start.into(), rest.into())] {
+        let mut bench = Bench::new(FileFormat::Csv, "in");
+        bench.write("in", &start);
+        let mut rows = bench.try_run().unwrap();
+        for byte in rest {
+            bench.append("in", [byte]);
+            rows.extend(bench.try_run().unwrap());
+        }
+        let clean = Bench::new(FileFormat::Csv, "in");
+        clean.write("in", "Ort,Betrag\nUlm,0.5\nKöln,1234\nGießen,7.25\n");
+        assert_eq!(rows, { clean }.try_run().unwrap());
+    }
+}

@@ -110,13 +110,19 @@ impl Bench {
         let disk = Disk { folder: folder(&[]), clock: 1_000_000.into() };
         let (columns, conditions) = Default::default();
         Bench {
-            source: FileSource { format, paths: vec![disk.path(path).display().to_string()], schema: Vec::new() },
+            source: FileSource {
+                format,
+                paths: vec![disk.path(path).display().to_string()],
+                schema: Vec::new(),
+                options: Default::default(),
+            },
             disk: disk.into(),
             tracking: Tracking { follows: false, every: None, by_path: false },
             progress: Progress::new(),
             request: ReadRequest {
                 columns,
                 conditions,
+                minds_new_fields: true,
                 batch_rows: None,
                 partitions: 1,
                 morsel_rows: 8192,
