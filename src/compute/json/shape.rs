@@ -27,6 +27,9 @@ const RECORD: u16 = 1 << 9;
 /// Objects with more keys than this among them, and few in each, are maps. Their keys are data and not fields.
 const MANY_KEYS: usize = 1000;
 
+/// Once there are more keys than a row may have fields, no more are noted.
+const MAX_KEYS: usize = 100_000;
+
 static NOTHING_SEEN: LazyLock<Shape> = LazyLock::new(Shape::default);
 
 /// What has been seen in one place of some JSON values.
@@ -120,6 +123,9 @@ impl Shape {
                 Next::End(end) => break end,
             };
             at = text.skip_value(value, depth)?;
+            if self.members.len() > MAX_KEYS {
+                continue;
+            }
             let position = self.position(&text.unquote_key(key)?);
             self.members[position].last_value = value;
             values.push((position, value));
@@ -149,6 +155,9 @@ impl Shape {
             self.element.get_or_insert_default().merge(*element);
         }
         for member in later.members {
+            if self.members.len() > MAX_KEYS {
+                break;
+            }
             let position = self.position(&member.name);
             self.members[position].shape.merge(member.shape);
         }
@@ -182,7 +191,7 @@ impl Shape {
     /// Where no other type holds everything, a string does: a value that is no string is held as its JSON text.
     pub fn ty(&self) -> Type {
         let only = |kinds: u16| self.kinds & !kinds == 0;
-        let is_map = self.members.len() > MANY_KEYS.max(10 * self.widest);
+        let is_map = self.members.len() > (10 * self.widest).clamp(MANY_KEYS, MAX_KEYS);
         match self.kinds {
             0 | NON_FINITE => Type::String,
             BOOL => Type::Bool,

@@ -102,6 +102,12 @@ impl Evidence {
                 self.marks.add([true, false]);
                 true
             }
+            (_, [Some(Type::Int), _]) => lossless_int(cell).is_some_and(fits_float),
+            (_, [Some(Type::Float), Some(Type::String)]) => {
+                let has_fraction = cell.contains(&b'.') && lossless_float(cell).is_some();
+                self.marks.add([has_fraction, false]);
+                has_fraction
+            }
             _ => false,
         };
         if !is_as_before {

@@ -79,12 +79,7 @@ impl JsonFile {
         shape.merge(first);
         if has_more && options.samples_all {
             let rest = TextFile { file: file.clone(), start: sample_end, format: format.clone() };
-            let merge = |(later, _)| {
-                if shape.keys().len() <= MAX_FIELDS {
-                    shape.merge(later);
-                }
-            };
-            survey_all(rest, |chunk| observe(&format, chunk, options.has_rejects), merge)?;
+            survey_all(rest, |chunk| observe(&format, chunk, options.has_rejects), |(later, _)| shape.merge(later))?;
         }
         if shape.keys().len() > MAX_FIELDS {
             return Err(too_many_fields(&file));

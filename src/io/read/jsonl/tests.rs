@@ -185,3 +185,11 @@ fn all_of_a_file_can_be_sampled() {
     assert_eq!(fields.to_string(), "{n: float, r: {a: [int]}, s: string}");
     assert_eq!(read(&*input, request(&*input, 1 << 20)).rows()[3][2], text("Köln"));
 }
+
+#[test]
+fn too_many_keys_are_refused_as_fields_and_kept_as_text_in_one() {
+    let object = format!("{{{}}}", (0..100_010).map(|key| format!("\"{key}\":0")).collect::<Vec<_>>().join(","));
+    let types = |text: &str| with_input(&[("in", text.as_bytes())], &[], |input| input.fields()[0].field.to_string());
+    assert_eq!(types(&object).unwrap_err(), "in: there are more fields than the limit of 100000");
+    assert_eq!(types(&format!("{{\"m\":{object}}}")).unwrap(), "m: string");
+}
