@@ -41,8 +41,8 @@ pub struct Ledger {
 enum Turn {
     Idle(Committer),
     Committing(JoinHandle<Result<Committer>>),
-    /// The states in memory are ahead of the stores, so nothing more may be committed.
-    Failed,
+    /// The states in memory are ahead of the stores, so nothing more may be committed. Every try gives this error.
+    Failed(StateError),
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -109,15 +109,21 @@ impl Ledger {
     /// Ends the batch in hand: what it has put is seen by the next. It waits for the commit before, and gives that
     /// one's error; this commit goes on in the background.
     pub fn commit(&self, txid: u64, progress: BTreeMap<String, ProgressChanges>) -> Result<()> {
-        let mut turn = self.turn.lock();
-        let mut committer = turn.take_committer()?;
+        self.turn.lock().pass(|committer| self.start_commit(committer, txid, progress))
+    }
+
+    fn start_commit(
+        &self,
+        mut committer: Committer,
+        txid: u64,
+        progress: BTreeMap<String, ProgressChanges>,
+    ) -> Result<Turn> {
         assert_eq!(txid, self.committed_txid() + 1, "batches commit in txid order");
         let changes: Vec<Arc<Changes>> = self.states.iter().map(|state| state.end_batch()).collect();
         self.versions.propose(Version::new(txid, &self.states, changes.clone()));
         if committer.writers.is_empty() && committer.sinks.is_empty() {
             self.versions.accept();
-            *turn = Turn::Idle(committer);
-            return Ok(());
+            return Ok(Turn::Idle(committer));
         }
         let (versions, time) = (self.versions.clone(), self.commit_time.clone());
         let commit = move || {
@@ -128,17 +134,12 @@ impl Ledger {
             Ok(committer)
         };
         let thread = std::thread::Builder::new().name("commit".into()).spawn(commit);
-        *turn = Turn::Committing(thread.map_err(|error| StateError::new(format!("cannot start a commit: {error}")))?);
-        Ok(())
+        thread.map(Turn::Committing).map_err(|error| StateError::new(format!("cannot start a commit: {error}")))
     }
 
     /// Saves what sources have learnt without reading a row, such as a file's new name. No txid is used up.
     pub fn save_progress(&self, progress: BTreeMap<String, ProgressChanges>) -> Result<()> {
-        let mut turn = self.turn.lock();
-        let mut committer = turn.take_committer()?;
-        committer.settle(progress)?;
-        *turn = Turn::Idle(committer);
-        Ok(())
+        self.turn.lock().pass(|mut committer| committer.settle(progress).map(|()| Turn::Idle(committer)))
     }
 
     /// Waits until every commit is on disk, and notes in the checkpoint that none is pending.
@@ -175,13 +176,15 @@ impl Drop for Ledger {
 }
 
 impl Turn {
-    /// Leaves `Failed`, until the committer is put back.
-    fn take_committer(&mut self) -> Result<Committer> {
-        match std::mem::replace(self, Turn::Failed) {
+    /// Waits for the commit under way, and lets `act` give the committer its next turn.
+    fn pass(&mut self, act: impl FnOnce(Committer) -> Result<Turn>) -> Result<()> {
+        let committer = match std::mem::replace(self, Turn::Failed(StateError::new("a commit was cut short"))) {
             Turn::Idle(committer) => Ok(committer),
             Turn::Committing(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            Turn::Failed => Err(StateError::new("nothing more can be committed, since an earlier commit failed")),
-        }
+            Turn::Failed(error) => Err(error),
+        };
+        *self = committer.and_then(act).inspect_err(|error| *self = Turn::Failed(error.repeat()))?;
+        Ok(())
     }
 }
 

@@ -55,6 +55,12 @@ impl StateError {
         StateError::Store { message: message.into(), help: Vec::new() }
     }
 
+    /// An error that reads the same. The system's errors cannot be cloned.
+    fn repeat(&self) -> StateError {
+        let help = if let StateError::Store { help, .. } = self { help.clone() } else { Vec::new() };
+        StateError::Store { message: self.to_string(), help }
+    }
+
     fn help(mut self, line: impl Into<String>) -> StateError {
         if let StateError::Store { help, .. } = &mut self {
             help.push(line.into());

@@ -143,7 +143,7 @@ impl Surveyor<'_> {
         }
         let member = self.members.get(&stored.id);
         // With no batch in it, as when the first failed, there is nothing to keep.
-        let is_unused = self.txid == 0 || (member.is_none() && view.size(&stored)? == 0);
+        let is_unused = (self.txid == 0 || member.is_none()) && view.size(&stored)? == 0;
         if is_unused {
             self.allow_gap(state, 0)?;
         }
