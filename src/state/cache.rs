@@ -3,7 +3,7 @@
 use parking_lot::RwLock;
 
 use super::Result;
-use super::keymap::{Key, KeyMap, SHARDS, apply_by_shard};
+use super::keymap::{Key, KeyMap, SHARDS, apply_by_shard, look_up_each};
 use super::packed::{Changes, Entries};
 
 pub struct Cache {
@@ -26,6 +26,12 @@ struct Shard {
     /// The size that it had to keep when it was last shrunk.
     floor: usize,
     changed: Entries,
+}
+
+impl AsRef<KeyMap> for Shard {
+    fn as_ref(&self) -> &KeyMap {
+        &self.map
+    }
 }
 
 impl Shard {
@@ -52,12 +58,11 @@ impl Cache {
     pub fn get(&self, keys: &Entries, fetch: impl FnOnce(&Entries) -> Result<Entries>) -> Result<Entries> {
         let (mut values, mut missed_rows) = (Entries::with_capacity(keys.len()), Vec::new());
         let contents = self.contents.read();
-        for (row, (key, _)) in keys.iter().enumerate() {
-            let key = Key::new(key);
-            let known = contents.shards[key.shard()].get(key, contents.clock - 1);
-            missed_rows.extend(known.is_none().then_some(row));
+        look_up_each(&contents.shards, keys, |shard, key| {
+            let known = shard.get(key, contents.clock - 1);
+            missed_rows.extend(known.is_none().then_some(values.len()));
             values.push(&[], known.flatten());
-        }
+        });
         drop(contents);
         if missed_rows.is_empty() {
             return Ok(values);

@@ -6,13 +6,17 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 
-use super::packed::{Changes, Entry};
+use super::packed::{Changes, Entries, Entry};
+use crate::compute::groups::prefetch;
 
 /// A large map is split into this many, so that growing, tidying or copying one is never a long pause.
 pub const SHARDS: usize = 64;
 
 /// Fewer changes than this are not worth another thread.
 const CHANGES_PER_THREAD: usize = 20_000;
+
+/// This many keys are prefetched together, and then used.
+const PREFETCHED_KEYS: usize = 64;
 
 const ABSENT: usize = usize::MAX;
 
@@ -80,6 +84,14 @@ impl KeyMap {
 
     pub fn size_in_bytes(&self) -> usize {
         self.bytes.len() + self.slots.len() * SLOT_BYTES
+    }
+
+    /// Finding a key waits for memory three times over. In a loop of nothing but this, those waits overlap.
+    #[inline]
+    fn prefetch(&self, key: Key) {
+        if let Some(byte) = self.slots.find(key.hash, |_| true).and_then(|slot| self.bytes.get(slot.start)) {
+            prefetch(byte);
+        }
     }
 
     /// The outer `None` means that the map does not mention the key. One that it does counts as used `now`.
@@ -166,19 +178,43 @@ impl KeyMap {
     }
 }
 
+/// Hashes the keys, and shows them to `visit` in order, each with its shard.
+#[inline]
+pub fn look_up_each<'s, S: AsRef<KeyMap>>(shards: &'s [S], keys: &Entries, mut visit: impl FnMut(&'s S, Key)) {
+    in_runs(keys.iter().map(|(key, _)| Key::new(key)), |run| {
+        run.iter().for_each(|&key| shards[key.shard()].as_ref().prefetch(key));
+        run.iter().for_each(|&key| visit(&shards[key.shard()], key));
+    });
+}
+
+#[inline]
+fn in_runs<T>(mut items: impl Iterator<Item = T>, mut visit: impl FnMut(&[T])) {
+    let mut run = Vec::with_capacity(PREFETCHED_KEYS);
+    while let Some(first) = items.next() {
+        run.clear();
+        run.push(first);
+        run.extend(items.by_ref().take(PREFETCHED_KEYS - 1));
+        visit(&run);
+    }
+}
+
 /// Shows each change to the one of [`SHARDS`] shards that has its key, in order.
 ///
 /// Callers hold a lock that the thread pool's workers may be waiting for, so this starts threads of its own.
-pub fn apply_by_shard<S: Send>(shards: &mut [S], changes: &Changes, apply: impl Fn(&mut S, Key, Option<&[u8]>) + Sync) {
+pub fn apply_by_shard<S: AsRef<KeyMap> + Send>(
+    shards: &mut [S],
+    changes: &Changes,
+    apply: impl Fn(&mut S, Key, Option<&[u8]>) + Sync,
+) {
     let threads = (changes.len() / CHANGES_PER_THREAD).clamp(1, rayon::current_num_threads().min(8));
     let share = SHARDS.div_ceil(threads);
     let work = |(part, shards): (usize, &mut [S])| {
-        for (key, value) in changes.in_order_made() {
-            let key = Key::new(key);
-            if let Some(shard) = shards.get_mut(key.shard().wrapping_sub(part * share)) {
-                apply(shard, key, value);
-            }
-        }
+        let keyed = changes.in_order_made().map(|(key, value)| (Key::new(key), value));
+        let placed = keyed.map(|(key, value)| (key.shard().wrapping_sub(part * share), key, value));
+        in_runs(placed.filter(|&(shard, ..)| shard < share), |run| {
+            run.iter().for_each(|&(shard, key, _)| shards[shard].as_ref().prefetch(key));
+            run.iter().for_each(|&(shard, key, value)| apply(&mut shards[shard], key, value));
+        });
     };
     std::thread::scope(|scope| {
         let mut parts = shards.chunks_mut(share).enumerate();

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, RwLock};
 
 use super::{Head, Id, Lease, Note, Page, Store, StoredState, Transaction, View};
-use crate::state::keymap::{Key, KeyMap, SHARDS, apply_by_shard};
+use crate::state::keymap::{Key, KeyMap, SHARDS, apply_by_shard, look_up_each};
 use crate::state::packed::{Changes, Entries};
 use crate::state::{Result, StateError, refusals};
 
@@ -56,6 +56,12 @@ struct Shard {
     replaced: VecDeque<Replaced>,
 }
 
+impl AsRef<KeyMap> for Shard {
+    fn as_ref(&self) -> &KeyMap {
+        &self.map
+    }
+}
+
 #[derive(Default)]
 struct Replaced {
     log: Entries,
@@ -99,14 +105,14 @@ impl Version {
     }
 
     /// The maps that make up a shard in this version. The first that mentions a key has its value.
-    fn layers<'a>(&self, table: &'a Table, shard: usize) -> impl Iterator<Item = &'a KeyMap> + use<'a> {
-        let Shard { map, replaced } = &table.shards[shard];
+    fn layers<'a>(&self, table: &Table, shard: &'a Shard) -> impl Iterator<Item = &'a KeyMap> + use<'a> {
+        let Shard { map, replaced } = shard;
         replaced.range(self.number - table.first..).filter(|it| !it.log.is_empty()).map(Replaced::index).chain([map])
     }
 
     fn copy_shard(&self, shard: usize, out: &mut Entries) {
         let table = self.table.read();
-        let (mut layers, mut seen) = (self.layers(&table, shard).peekable(), KeyMap::default());
+        let (mut layers, mut seen) = (self.layers(&table, &table.shards[shard]).peekable(), KeyMap::default());
         while let Some(layer) = layers.next() {
             for (bytes, value) in layer.iter() {
                 let key = Key::new(bytes);
@@ -223,8 +229,11 @@ impl View for Contents {
     fn get(&self, state: &StoredState, keys: &Entries) -> Result<Entries> {
         let version = self.version(state)?;
         let table = version.table.read();
-        let value = |key: Key| version.layers(&table, key.shard()).find_map(|layer| layer.get(key, 0)).flatten();
-        Ok(keys.iter().map(|(key, _)| (&[][..], value(Key::new(key)))).collect())
+        let mut values = Entries::with_capacity(keys.len());
+        look_up_each(&table.shards, keys, |shard, key| {
+            values.push(&[], version.layers(&table, shard).find_map(|layer| layer.get(key, 0)).flatten());
+        });
+        Ok(values)
     }
 
     /// The cursor is the number of the next shard.

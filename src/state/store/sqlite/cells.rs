@@ -30,9 +30,8 @@ pub struct Binder {
 }
 
 impl Binder {
-    /// They are the first parameters.
-    pub fn bind_key(&mut self, statement: &mut Statement, fields: &[Field], key: &[u8]) -> Outcome<()> {
-        self.bind(statement, 1, fields, NULL_KEY, key).map(drop)
+    pub fn bind_key(&mut self, statement: &mut Statement, first: usize, fields: &[Field], key: &[u8]) -> Outcome<()> {
+        self.bind(statement, first, fields, NULL_KEY, key).map(drop)
     }
 
     /// Gives what is left of the value: its hidden fields.

@@ -13,6 +13,10 @@ use crate::state::store::StoredState;
 /// An SQL function that is always true. An upsert calls it for each row that it replaces, which gives the state's size.
 pub const COUNT_REPLACED: &str = "_trq_replaced";
 
+/// An upsert of this many rows takes about a quarter less time for each than one of a single row.
+const ROWS_AT_ONCE: usize = 32;
+const MOST_PARAMETERS: usize = 32_766;
+
 pub struct Layout {
     pub public: Option<Table>,
     pub packed: Option<Table>,
@@ -20,12 +24,17 @@ pub struct Layout {
 
 /// In every statement the keys come first, both as parameters and as results.
 pub struct Table {
+    pub has_keys: bool,
+    pub columns: usize,
+    pub rows_at_once: usize,
     pub create: String,
     pub drop: String,
     /// Gives no keys.
     pub get: String,
     /// Without keys there is nothing to conflict, so this only inserts.
     pub upsert: String,
+    /// For `rows_at_once` rows.
+    pub upsert_many: String,
     pub delete: String,
     pub scan: String,
     pub scan_after: String,
@@ -107,14 +116,24 @@ impl Table {
         let if_keyed = |clause: String| if keys.is_empty() { String::new() } else { clause };
         let (of_key, in_order) = (if_keyed(compare("=")), if_keyed(format!("ORDER BY {key_names}")));
         let on_conflict = if_keyed(format!("ON CONFLICT ({key_names}) DO {update}"));
+        let row = format!("({})", vec!["?"; all.len()].join(", "));
+        // Without the alias, a table called `excluded` would be updated from itself.
+        let upsert = |rows| {
+            format!("INSERT INTO {name} AS old ({all_names}) VALUES {} {on_conflict}", vec![&row[..]; rows].join(", "))
+        };
+        let rows_at_once = (MOST_PARAMETERS / all.len()).clamp(1, ROWS_AT_ONCE);
         Table {
+            has_keys: !keys.is_empty(),
+            columns: all.len(),
+            rows_at_once,
             create: match keys.is_empty() {
                 true => format!("CREATE TABLE {name} ({declared})"),
                 false => format!("CREATE TABLE {name} ({declared}, PRIMARY KEY ({key_names})) WITHOUT ROWID"),
             },
             drop: format!("DROP TABLE IF EXISTS {name}"),
             get: format!("SELECT {results} FROM {name} {of_key}"),
-            upsert: format!("INSERT INTO {name} ({all_names}) VALUES ({}) {on_conflict}", parameters(&all)),
+            upsert: upsert(1),
+            upsert_many: upsert(rows_at_once),
             delete: format!("DELETE FROM {name} {of_key}"),
             scan: format!("SELECT {all_names} FROM {name} {in_order}"),
             scan_after: format!("SELECT {all_names} FROM {name} {} {in_order}", compare(">")),

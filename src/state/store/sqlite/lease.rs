@@ -4,32 +4,32 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use rusqlite::functions::FunctionFlags;
-use rusqlite::{CachedStatement, Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, TransactionBehavior};
 
 use super::cells::Binder;
 use super::file::{FileId, Lock};
 use super::layout::{COUNT_REPLACED, Layout, Table, candidates, table_name};
 use super::{Database, Outcome, catalog, pause_before_retry};
 use crate::plan::state::StateSchema;
-use crate::state::packed::Entries;
+use crate::state::packed::{Entries, Entry};
 use crate::state::store::{Lease, StoredState, Transaction};
 use crate::state::{Result, StateError, refusals};
 
 /// `fullfsync` makes a sync reach the disk on macOS. A negative cache size is in KiB.
 const SETTINGS: &str = "
-    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = OFF;
+    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = OFF; PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;";
 
 pub struct SqliteLease {
     database: Arc<Database>,
     owner: String,
     /// Opened by the first commit, so that a run that is refused makes no database.
-    writer: Option<Writer>,
+    pub writer: Option<Writer>,
     lock: Lock,
 }
 
-struct Writer {
-    connection: Connection,
+pub struct Writer {
+    pub connection: Connection,
     file: Option<FileId>,
     replaced: Arc<AtomicI64>,
 }
@@ -131,28 +131,47 @@ fn create_state(connection: &Connection, state: &StoredState) -> Outcome<()> {
 
 /// Gives the rows inserted or replaced, less those deleted, in all of the tables.
 fn write_rows(connection: &Connection, layout: &Layout, schema: &StateSchema, entries: &Entries) -> Outcome<i64> {
-    let prepare = |table: &Option<Table>| -> Outcome<Option<(CachedStatement, CachedStatement)>> {
-        let Some(table) = table else { return Ok(None) };
-        Ok(Some((connection.prepare_cached(&table.upsert)?, connection.prepare_cached(&table.delete)?)))
+    let (mut binder, mut hidden) = (Binder::default(), Vec::new());
+    let bind_packed = |statement: &mut Statement, first: usize, (key, value): Entry| {
+        (first..)
+            .zip([key].into_iter().chain(value))
+            .try_for_each(|(at, bytes)| statement.raw_bind_parameter(at, bytes))?;
+        Ok(())
     };
-    let (mut public, mut packed) = (prepare(&layout.public)?, prepare(&layout.packed)?);
-    let (mut binder, mut written) = (Binder::default(), 0);
-    for (key, mut value) in entries.iter() {
-        if let Some((upsert, delete)) = &mut public {
-            if value.is_none() || schema.keys.is_empty() {
-                binder.bind_key(delete, &schema.keys, key)?;
-                written -= delete.raw_execute()? as i64;
-            }
-            if let Some(value) = &mut value {
-                binder.bind_key(upsert, &schema.keys, key)?;
-                *value = binder.bind_values(upsert, schema.keys.len() + 1, &schema.values, value)?;
-                written += upsert.raw_execute()? as i64;
-            }
-        }
-        match (&mut packed, value) {
-            (Some((upsert, _)), Some(value)) => written += upsert.execute([key, value])? as i64,
-            (Some((_, delete)), None) => written -= delete.execute([key])? as i64,
-            (None, _) => {}
+    let Some(public) = &layout.public else {
+        return layout.tables().map(|table| write_table(connection, table, entries.iter(), bind_packed)).sum();
+    };
+    let mut written = write_table(connection, public, entries.iter(), |statement, first, (key, value)| {
+        binder.bind_key(statement, first, &schema.keys, key)?;
+        let rest = value.map(|value| binder.bind_values(statement, first + schema.keys.len(), &schema.values, value));
+        hidden.extend(Some((key, rest.transpose()?)).filter(|_| layout.packed.is_some()));
+        Ok(())
+    })?;
+    if let Some(packed) = &layout.packed {
+        written += write_table(connection, packed, hidden.iter().copied(), bind_packed)?;
+    }
+    Ok(written)
+}
+
+/// Does the deletions first. `bind` gives an entry to the parameters from some number on.
+fn write_table<'a>(
+    connection: &Connection,
+    table: &Table,
+    entries: impl Iterator<Item = Entry<'a>> + Clone,
+    mut bind: impl FnMut(&mut Statement, usize, Entry<'a>) -> Outcome<()>,
+) -> Outcome<i64> {
+    let (mut delete, mut written) = (connection.prepare_cached(&table.delete)?, 0);
+    for (key, _) in entries.clone().filter(|(_, value)| value.is_none() || !table.has_keys) {
+        bind(&mut delete, 1, (key, None))?;
+        written -= delete.raw_execute()? as i64;
+    }
+    let mut puts = entries.filter(|(_, value)| value.is_some());
+    let (count, many) = (puts.clone().count(), table.rows_at_once);
+    for (sql, rows, times) in [(&table.upsert_many, many, count / many), (&table.upsert, 1, count % many)] {
+        let mut upsert = connection.prepare_cached(sql)?;
+        for _ in 0..times {
+            (0..rows).zip(&mut puts).try_for_each(|(row, entry)| bind(&mut upsert, 1 + row * table.columns, entry))?;
+            written += upsert.raw_execute()? as i64;
         }
     }
     Ok(written)

@@ -97,7 +97,7 @@ impl View for SqliteView {
             for (key, _) in keys.iter() {
                 values.push(&[], None);
                 if let Some(statement) = &mut public {
-                    binder.bind_key(statement, &state.schema.keys, key)?;
+                    binder.bind_key(statement, 1, &state.schema.keys, key)?;
                     let mut rows = statement.raw_query();
                     let Some(row) = rows.next()? else { continue };
                     values.add_value(|out| pack_cells(state, row, 0, &state.schema.values, out))?;
@@ -138,7 +138,7 @@ fn scan_public(
     let mut hidden = hidden.map(|table| connection.prepare_cached(&table.get)).transpose()?;
     let mut statement = connection.prepare_cached(if cursor.is_some() { &table.scan_after } else { &table.scan })?;
     if let Some(cursor) = cursor {
-        Binder::default().bind_key(&mut statement, keys, cursor)?;
+        Binder::default().bind_key(&mut statement, 1, keys, cursor)?;
     }
     let (mut rows, mut entries, mut key) = (statement.raw_query(), Entries::default(), Vec::new());
     while entries.len() < limit
