@@ -1,1 +1,275 @@
+//! What every store must do. To test another, add a line to `suites!`.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Head, Id, Lease, MemoryStore, Note, Store, StoredState, Transaction, View, connect};
+use crate::data::{Field, Type, Value};
+use crate::plan::state::{StateSchema, StoreAddress};
+use crate::state::packed::{Changes, Codec, Entries};
+use crate::state::tests::samples::{every_type, in_any_order};
+use crate::state::tests::{assert_refused, counts_schema, rows_of, values_of};
+
+/// Each test is given an empty store, and whatever keeps that alive.
+macro_rules! suites {
+    ($($store:ident: $make:expr,)*) => {$(
+        mod $store {
+            use super::*;
+            suites!(@tests $make;
+                every_type_comes_back_as_key_and_as_value, equal_floats_are_one_key, any_names_will_do,
+                states_may_lack_keys_or_values, views_keep_their_moment, a_commit_needs_the_head_before,
+                a_commit_that_fails_does_nothing, one_lock_for_each_name, notes_belong_to_their_owner,
+                a_dropped_state_is_gone);
+        }
+    )*};
+    (@tests $make:expr; $($test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            let (store, _kept) = $make;
+            super::$test(&*store);
+        }
+    )*};
+}
+
+suites! {
+    memory: (Arc::new(MemoryStore::default()), ()),
+    sqlite: {
+        let folder = tempfile::tempdir().unwrap();
+        (connect(&StoreAddress::Sqlite(folder.path().join("s.db").to_str().unwrap().into())).unwrap(), folder)
+    },
+}
+
+type Table = Vec<Vec<Value>>;
+
+pub fn state(name: &str, is_public: bool, schema: StateSchema) -> Arc<StoredState> {
+    Arc::new(StoredState { id: Id::random(), name: name.into(), owner: "main".into(), is_public, schema })
+}
+
+pub fn head(txid: u64) -> Option<Head> {
+    Some(Head { checkpoint_id: Id(7), txid, stamp: Id(u64::MAX - txid) })
+}
+
+fn pack(state: &StoredState, rows: &[Vec<Value>]) -> Entries {
+    let StateSchema { keys, values, hidden, .. } = &state.schema;
+    Codec::new(&state.schema).pack_rows(&rows_of(keys.iter().chain(values).chain(hidden), rows))
+}
+
+fn keys(state: &StoredState, rows: &[Vec<Value>]) -> Entries {
+    Codec::new(&state.schema).pack_keys(&rows_of(&state.schema.keys, rows))
+}
+
+fn changing(state: &Arc<StoredState>, pieces: Vec<Entries>) -> Transaction {
+    Transaction { changes: vec![(state.clone(), Arc::new(Changes::new(pieces)))], ..Transaction::default() }
+}
+
+pub fn creating(state: &Arc<StoredState>, rows: &[Vec<Value>]) -> Transaction {
+    Transaction { created: vec![state.clone()], ..changing(state, vec![pack(state, rows)]) }
+}
+
+fn scan(view: &dyn View, state: &StoredState) -> Table {
+    let (mut rows, mut cursor) = (Vec::new(), None);
+    loop {
+        let page = view.scan(state, cursor.as_deref(), 2).unwrap();
+        rows.extend(values_of(&Codec::new(&state.schema).unpack_rows(page.entries.iter()).unwrap()));
+        cursor = page.next;
+        if cursor.is_none() {
+            assert_eq!(view.size(state).unwrap(), rows.len() as u64);
+            return in_any_order(rows);
+        }
+    }
+}
+
+/// Checks that the state has just these rows, by scanning it and by looking each up.
+#[track_caller]
+fn assert_holds(view: &dyn View, state: &StoredState, rows: &[Vec<Value>]) {
+    assert_eq!(scan(view, state), in_any_order(rows.to_vec()), "{:?}", state.schema);
+    let (found, packed) = (view.get(state, &keys(state, rows)).unwrap(), pack(state, rows));
+    assert!(found.iter().map(|entry| entry.1).eq(packed.iter().map(|entry| entry.1)), "{:?}", state.schema);
+}
+
+fn count(word: &str, n: i64) -> Vec<Value> {
+    vec![Value::String(word.into()), Value::Int(n)]
+}
+
+fn schema(keys: &[(&str, &Type)], values: &[(&str, &Type)], hidden: &[(&str, &Type)]) -> StateSchema {
+    let fields = |fields: &[(&str, &Type)]| fields.iter().map(|&(name, ty)| Field::new(name, ty.clone())).collect();
+    StateSchema { keys: fields(keys), values: fields(values), hidden: fields(hidden), definition: "\"x\"".into() }
+}
+
+fn create_all(store: &dyn Store, lease: &mut dyn Lease, states: &[(Arc<StoredState>, Table)]) {
+    let mut all = Transaction::default();
+    for (state, rows) in states {
+        all.created.push(state.clone());
+        all.changes.extend(creating(state, rows).changes);
+    }
+    lease.commit(&all).unwrap();
+    let view = store.view().unwrap();
+    let listed = view.states().unwrap();
+    for (state, rows) in states {
+        assert!(listed.contains(state));
+        assert_holds(&*view, state, rows);
+    }
+}
+
+fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
+    let mut states = Vec::new();
+    for (number, (ty, keys, values)) in every_type().into_iter().enumerate() {
+        let as_key: Table = (0..)
+            .zip(keys)
+            .flat_map(|(n, key)| [0, 1].map(|k| vec![key.clone(), Value::Int(k), Value::Int(n)]))
+            .collect();
+        let as_value: Table = (0..).zip(values).map(|(n, value)| vec![Value::Int(n), value.clone(), value]).collect();
+        for is_public in [true, false] {
+            let keyed = schema(&[("k", &ty), ("j", &Type::Int)], &[("v", &Type::Int)], &[]);
+            states.push((state(&format!("k{number}"), is_public, keyed), as_key.clone()));
+            let valued = schema(&[("k", &Type::Int)], &[("v", &ty)], &[("_trq_h", &ty)]);
+            states.push((state(&format!("v{number}"), is_public, valued), as_value.clone()));
+        }
+    }
+    create_all(store, &mut *store.lock("main").unwrap(), &states);
+}
+
+fn equal_floats_are_one_key(store: &dyn Store) {
+    let state =
+        state("s", true, schema(&[("k", &Type::Float), ("l", &Type::list(Type::Float))], &[("v", &Type::Int)], &[]));
+    let row = |key: f64, n| vec![Value::Float(key), Value::List([Value::Float(key)].into()), Value::Int(n)];
+    let mut lease = store.lock("main").unwrap();
+    lease.commit(&creating(&state, &[row(0.0, 1), row(f64::NAN, 2)])).unwrap();
+    lease.commit(&changing(&state, vec![pack(&state, &[row(-0.0, 3), row(-f64::NAN, 4)])])).unwrap();
+    assert_holds(&*store.view().unwrap(), &state, &[row(0.0, 3), row(f64::NAN, 4)]);
+}
+
+fn any_names_will_do(store: &dyn Store) {
+    let names =
+        ["a", "A", "a_2", "A_2", "", "rowid", "sqlite_x", "x\0y", "\"'`; DROP TABLE a; --", "é", "É", "?1", "excluded"];
+    let fields: Vec<(&str, &Type)> = names.iter().map(|name| (*name, &Type::Int)).collect();
+    let named = |(n, name): (i64, &str)| {
+        let row = (n..).take(names.len()).map(Value::Int).collect();
+        (state(name, true, schema(&fields[..3], &fields[3..], &[])), vec![row])
+    };
+    let states: Vec<_> = (0..).zip(names).map(named).collect();
+    let mut lease = store.lock("main").unwrap();
+    create_all(store, &mut *lease, &states);
+    for (state, rows) in &states {
+        let mut row = rows[0].clone();
+        row[3..].reverse();
+        lease.commit(&changing(state, vec![pack(state, &[row.clone()])])).unwrap();
+        assert_holds(&*store.view().unwrap(), state, &[row]);
+        assert!(!store.view().unwrap().is_foreign(&state.name).unwrap());
+    }
+}
+
+fn states_may_lack_keys_or_values(store: &dyn Store) {
+    let mut lease = store.lock("main").unwrap();
+    for shape in 0..16 {
+        let part = |bit: u32, name| if shape >> bit & 1 == 1 { vec![(name, &Type::Int)] } else { Vec::new() };
+        let (key, value, hidden) = (part(0, "k"), part(1, "v"), part(2, "_trq_h"));
+        let state = state(&format!("s{shape}"), shape >= 8, schema(&key, &value, &hidden));
+        let row = |n| [vec![Value::Null; key.len()], vec![Value::Int(n); value.len() + hidden.len()]].concat();
+        lease.commit(&creating(&state, &[row(1)])).unwrap();
+        lease.commit(&changing(&state, vec![pack(&state, &[row(2)])])).unwrap();
+        assert_holds(&*store.view().unwrap(), &state, &[row(2)]);
+        lease.commit(&changing(&state, vec![keys(&state, &[row(2)])])).unwrap();
+        let view = store.view().unwrap();
+        assert_holds(&*view, &state, &[]);
+        assert_eq!(view.get(&state, &keys(&state, &[row(2)])).unwrap().at(0).1, None);
+    }
+}
+
+fn views_keep_their_moment(store: &dyn Store) {
+    let (mut random, mut lease) = (fastrand::Rng::with_seed(1), store.lock("main").unwrap());
+    let state = state("s", true, schema(&[("k", &Type::Int)], &[("v", &Type::String)], &[("_trq_h", &Type::Int)]));
+    lease.commit(&Transaction { to: head(0), ..creating(&state, &[]) }).unwrap();
+    let (mut model, mut views) = (BTreeMap::new(), Vec::new());
+    for txid in 1..40 {
+        let change = |_| {
+            let key = random.i64(..).rem_euclid(150);
+            let row =
+                vec![Value::Int(key), Value::String("x".repeat(random.usize(..20)).into()), Value::Int(random.i64(..))];
+            let is_put = random.usize(..3) > 0;
+            drop(if is_put { model.insert(key, row.clone()) } else { model.remove(&key) });
+            if is_put { pack(&state, &[row]) } else { keys(&state, &[row]) }
+        };
+        let changes = changing(&state, (0..txid * 2).map(change).collect());
+        lease.commit(&Transaction { from: head(txid - 1), to: head(txid), ..changes }).unwrap();
+        views.push((txid, store.view().unwrap(), model.values().cloned().collect::<Table>()));
+        if views.len() > 4 {
+            let (txid, view, rows) = views.swap_remove(random.usize(..views.len()));
+            assert_eq!(view.head("main").unwrap(), head(txid));
+            assert_holds(&*view, &state, &rows);
+            let every_key: Table = (0..150).map(|key| vec![Value::Int(key)]).collect();
+            let found = view.get(&state, &keys(&state, &every_key)).unwrap();
+            assert_eq!(found.iter().filter(|entry| entry.1.is_some()).count(), rows.len());
+        }
+    }
+}
+
+fn a_commit_needs_the_head_before(store: &dyn Store) {
+    let mut lease = store.lock("main").unwrap();
+    let mut step = |from, to| lease.commit(&Transaction { from, to, ..Transaction::default() });
+    assert_refused(step(head(1), head(2)), &["another run"]);
+    step(None, head(1)).unwrap();
+    let restamped = head(1).map(|head| Head { stamp: Id(1), ..head });
+    [None, head(0), head(2), restamped]
+        .into_iter()
+        .for_each(|from| assert_refused(step(from, head(3)), &["another run"]));
+    assert_eq!(store.view().unwrap().head("main").unwrap(), head(1));
+    step(head(1), None).unwrap();
+    assert_eq!(store.view().unwrap().head("main").unwrap(), None);
+}
+
+fn a_commit_that_fails_does_nothing(store: &dyn Store) {
+    let (mut lease, kept) = (store.lock("main").unwrap(), state("s", true, counts_schema()));
+    lease.commit(&Transaction { to: head(1), ..creating(&kept, &[count("a", 1)]) }).unwrap();
+    let good = || {
+        let notes = vec![Note::new("t", "n", "v")];
+        Transaction { from: head(1), to: head(2), notes, ..changing(&kept, vec![pack(&kept, &[count("a", 2)])]) }
+    };
+    let mut to_no_state = good();
+    to_no_state.changes.extend(creating(&state("none", true, counts_schema()), &[count("a", 1)]).changes);
+    for bad in [to_no_state, Transaction { created: vec![state("s", true, counts_schema())], ..good() }] {
+        assert!(lease.commit(&bad).is_err());
+        let view = store.view().unwrap();
+        assert_eq!((view.head("main").unwrap(), view.notes("main", "").unwrap()), (head(1), vec![]));
+        assert_holds(&*view, &kept, &[count("a", 1)]);
+    }
+    lease.commit(&good()).unwrap();
+    assert_holds(&*store.view().unwrap(), &kept, &[count("a", 2)]);
+}
+
+fn one_lock_for_each_name(store: &dyn Store) {
+    let first = store.lock("main").unwrap();
+    assert_refused(store.lock("main"), &["another run", "main"]);
+    for name in ["Main", "../other"] {
+        store.lock(name).unwrap().commit(&Transaction { to: head(5), ..Transaction::default() }).unwrap();
+    }
+    drop(first);
+    store.lock("main").unwrap().commit(&Transaction { to: head(1), ..Transaction::default() }).unwrap();
+}
+
+fn notes_belong_to_their_owner(store: &dyn Store) {
+    let notes =
+        [("a/x", "1", &b"\xff\0"[..]), ("a/é", "", b""), ("a/é", "\0", b"007"), ("a%", "1", b"x"), ("b", "1", b"y")];
+    let notes = notes.map(|(topic, name, value)| Note::new(topic, name, value));
+    let read = |owner, prefix| in_any_order(store.view().unwrap().notes(owner, prefix).unwrap());
+    for owner in ["main", "other"] {
+        store.lock(owner).unwrap().commit(&Transaction { notes: notes.to_vec(), ..Transaction::default() }).unwrap();
+    }
+    assert_eq!(read("main", "a/"), in_any_order(notes[..3].to_vec()));
+    let (cleared_topics, removed_notes) = (vec!["a/".into()], vec![("b".into(), "1".into())]);
+    let newer = vec![Note::new("a%", "1", "new"), Note::new("a/x", "2", "new")];
+    let edit = Transaction { cleared_topics, removed_notes, notes: newer.clone(), ..Transaction::default() };
+    store.lock("main").unwrap().commit(&edit).unwrap();
+    assert_eq!(read("main", ""), newer);
+    assert_eq!(read("other", ""), in_any_order(notes.to_vec()));
+}
+
+fn a_dropped_state_is_gone(store: &dyn Store) {
+    let mut lease = store.lock("main").unwrap();
+    let (old, new) = (state("s", true, counts_schema()), state("s", true, schema(&[], &[("x", &Type::Int)], &[])));
+    lease.commit(&creating(&old, &[count("a", 1)])).unwrap();
+    lease.commit(&Transaction { dropped: vec![old], ..creating(&new, &[vec![Value::Int(3)]]) }).unwrap();
+    let view = store.view().unwrap();
+    assert_eq!(view.states().unwrap(), [StoredState::clone(&new)]);
+    assert_holds(&*view, &new, &[vec![Value::Int(3)]]);
+}

@@ -1,7 +1,10 @@
 //! What batches and queries see.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::faults::{Fuse, World};
 use super::*;
-use crate::state::committed;
+use crate::state::{committed, reset};
 
 #[test]
 fn a_run_goes_on_from_the_last_wherever_its_states_are() {
@@ -23,5 +26,171 @@ fn a_run_goes_on_from_the_last_wherever_its_states_are() {
     }
     for state in &states {
         assert_eq!(committed::schema(Some(&checkpoint), state).unwrap(), Some(counts_schema()));
+    }
+}
+
+#[test]
+fn a_batch_sees_only_earlier_batches_and_its_last_put_wins() {
+    let world = World::new(&["c.db", "memory"], 0);
+    let ledger = world.open(&Fuse::never()).unwrap();
+    for state in ledger.states() {
+        state.put(count_rows(&counts_of(&[("gone", 1), ("back", 1)])));
+        state.delete(words(["gone", "back", "never"]));
+        // Enough for the repeats to be removed on the way.
+        (1..=200).for_each(|n| state.put(count_rows(&counts_of(&[("back", n), ("a", -n)]))));
+        assert_eq!(look_up(&*state, &words(["a"])).unwrap(), [None]);
+        assert!(everything(&*state).is_empty());
+    }
+    assert!(everything(&*ledger.snapshot().unwrap().states[1]).is_empty());
+    ledger.commit(1, position(1)).unwrap();
+    let check = |states: Vec<Arc<dyn StateAccess>>| {
+        for state in states {
+            assert_eq!(look_up(&*state, &words(["back", "gone", "back"])).unwrap(), [Some(200), None, Some(200)]);
+            assert_eq!(everything(&*state), counts_of(&[("a", -200), ("back", 200)]));
+        }
+    };
+    check(ledger.states());
+    ledger.flush().unwrap();
+    check(world.committed().unwrap().states);
+    assert!(ledger.commit_time().last > std::time::Duration::ZERO);
+}
+
+#[test]
+fn a_state_may_be_far_larger_than_its_cache() {
+    let mut world = World::new(&["c.db", "s.db"], 0).without_files();
+    world.cache_bytes = 20_000;
+    let (fuse, mut random, mut expected) = (Fuse::never(), fastrand::Rng::with_seed(2), Counts::new());
+    let ledger = world.open(&fuse).unwrap();
+    let reads = fuse.reads.load(SeqCst);
+    for txid in 1..=30 {
+        let batch: Vec<String> =
+            (0..random.usize(..800)).map(|_| format!("word_number_{}", random.u32(..3000))).collect();
+        batch.iter().for_each(|word| *expected.entry(word.clone()).or_default() += 1);
+        count(&ledger, txid, &batch.join(" ")).unwrap();
+    }
+    ledger.flush().unwrap();
+    assert!(fuse.reads.load(SeqCst) > reads + 30, "keys were evicted, and read again");
+    world.committed().unwrap().states.iter().for_each(|state| assert_eq!(everything(&**state), expected));
+}
+
+#[test]
+fn a_batch_that_is_large_enough_for_several_threads_loses_no_key() {
+    let world = World::new(&["c.db", "memory"], 0).without_files();
+    let (ledger, counts) = (world.open(&Fuse::never()).unwrap(), (0..45_000).map(|n| (n.to_string(), n)).collect());
+    ledger.states().iter().for_each(|state| state.put(count_rows(&counts)));
+    ledger.commit(1, position(1)).unwrap();
+    ledger.flush().unwrap();
+    assert_eq!(ledger.sizes().unwrap(), [45_000; 2]);
+}
+
+#[test]
+fn known_keys_are_not_read_again_and_unchanged_ones_are_not_written() {
+    let (world, fuse) = (World::new(&["c.db"], 0), Fuse::never());
+    for reads_of_the_run in [0, 1] {
+        let ledger = world.open(&fuse).unwrap();
+        let (reads, done) = (fuse.reads.load(SeqCst), ledger.committed_txid());
+        (1..5).for_each(|n| count(&ledger, done + n, "a b c").unwrap());
+        assert_eq!(fuse.reads.load(SeqCst) - reads, reads_of_the_run);
+    }
+    world
+        .folder
+        .sql("c.db", "CREATE TRIGGER t BEFORE UPDATE ON s0 WHEN old.word = 'a' BEGIN SELECT raise(ABORT, 'a'); END");
+    let ledger = world.open(&fuse).unwrap();
+    let state = &ledger.states()[0];
+    assert_eq!(look_up(&**state, &words(["a", "b"])).unwrap(), [Some(8); 2]);
+    state.put(count_rows(&counts_of(&[("a", 8), ("b", 9)])));
+    ledger.commit(9, position(9)).and_then(|()| ledger.flush()).unwrap();
+}
+
+#[test]
+fn queries_during_a_run_never_mix_txids_or_hold_it_up() {
+    let world = World::new(&["c.db", "s.db", "t.db", "memory"], 0);
+    let ledger = world.open(&Fuse::never()).unwrap();
+    let check = |snapshot: &Snapshot| {
+        let expected = Some(snapshot.txid as i64).filter(|&n| n > 0);
+        snapshot.states.iter().for_each(|state| assert_eq!(look_up(&**state, &words(["a"])).unwrap(), [expected]));
+        snapshot
+            .states
+            .iter()
+            .for_each(|state| assert_eq!(everything(&**state).len() as u64, snapshot.txid + expected.map_or(0, |_| 1)));
+        snapshot.txid
+    };
+    let (first, is_done) = (ledger.snapshot().unwrap(), AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        for is_in_process in [true, false] {
+            let (ledger, world, is_done) = (&ledger, &world, &is_done);
+            scope.spawn(move || {
+                let mut last = 0;
+                while !is_done.load(SeqCst) {
+                    let txid = check(&if is_in_process { ledger.snapshot() } else { world.committed() }.unwrap());
+                    assert!(std::mem::replace(&mut last, txid) <= txid);
+                }
+            });
+        }
+        let outcome = (1..=60).try_for_each(|txid| count(&ledger, txid, &format!("a w{txid}")));
+        is_done.store(true, SeqCst);
+        outcome.unwrap();
+    });
+    assert_eq!(check(&first), 0);
+}
+
+#[test]
+fn without_a_checkpoint_sinks_are_still_published_and_tables_filled() {
+    let world = World::new(&["memory"], 1);
+    let table = State { role: Role::Table, ..world.folder.counts("t", "memory") };
+    let states = [world.states[0].clone(), table];
+    let (ledger, rows) =
+        (Ledger::open(None, &states, world.sinks(&Fuse::never()), false).unwrap(), counts_of(&[("a", 1)]));
+    ledger.states()[1].put(count_rows(&rows));
+    ledger.seal_tables();
+    assert_eq!(everything(&*ledger.states()[1]), rows);
+    assert_eq!(everything(&*ledger.snapshot().unwrap().states[1]), rows);
+    run(Ok(ledger), &["a", "b", "c"]);
+    assert_eq!(world.outputs[0].lock().published, ["1", "3"]);
+    assert!(world.folder.files().is_empty());
+
+    let table = &committed::snapshot(None, &states).unwrap().states[1];
+    table.put(count_rows(&rows));
+    assert_eq!(look_up(&**table, &words(["a", "b"])).unwrap(), [Some(1), None]);
+}
+
+#[test]
+fn another_programs_state_stays_still_for_a_batch() {
+    let folder = Folder::new();
+    let read = [State { role: Role::Read, ..folder.counts("s", "c.db") }];
+    let reader = Ledger::open(None, &read, Vec::new(), false).unwrap();
+    let see = |word| look_up(&*reader.states()[0], &words([word])).unwrap()[0];
+    assert_eq!(see("a"), None);
+    for n in 1..3 {
+        run(folder.open(&[folder.counts("s", "c.db")]), &["a b"]);
+        assert_eq!(see("b"), Some(n - 1).filter(|&n| n > 0));
+        assert_eq!(everything(&*reader.snapshot().unwrap().states[0])["b"], n);
+        reader.commit(n as u64, BTreeMap::new()).unwrap();
+        assert_eq!(see("a"), Some(n));
+    }
+}
+
+#[test]
+fn progress_is_saved_without_a_txid() {
+    let folder = Folder::new();
+    run(folder.open(&[]), &[""]);
+    let renamed = [("at".into(), None), ("name".into(), Some("b.log".into()))].into();
+    folder.open(&[]).unwrap().save_progress([("input".into(), renamed)].into()).unwrap();
+    let ledger = folder.open(&[]).unwrap();
+    assert_eq!((ledger.committed_txid(), ledger.progress("input")), (1, [("name".into(), "b.log".into())].into()));
+}
+
+#[test]
+fn reading_creates_nothing() {
+    let world = World::new(&["c.db", "dir/s.db", "memory"], 0);
+    let checkpoint = world.folder.checkpoint("c.db");
+    reset(&checkpoint, &world.states).unwrap();
+    assert!(world.folder.files().is_empty());
+    for txid in 0..2 {
+        let files = world.folder.files();
+        assert_eq!(committed::sizes(Some(&checkpoint), &world.states).unwrap(), (txid, vec![txid; 3]));
+        assert_eq!(committed::schema(Some(&checkpoint), &world.states[2]).unwrap().is_some(), txid > 0);
+        assert_eq!(world.folder.files(), files);
+        run(world.open(&Fuse::never()), &["a"]);
     }
 }

@@ -1,13 +1,17 @@
 //! Tests of the ledger, through its interface. This file has a small program for them to run: a count of words.
 
 mod access;
+mod changes;
+mod faults;
+mod format;
+pub mod samples;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{Ledger, Result, StateAccess, StateError};
+use super::{Ledger, Result, Snapshot, StateAccess, StateError};
 use crate::data::{Field, Rows, Type, Value};
 use crate::io::read::ProgressChanges;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
@@ -36,6 +40,16 @@ impl Folder {
 
     fn counts(&self, name: &str, store: &str) -> State {
         State { name: name.into(), store: self.address(store), role: Role::Written, schema: counts_schema() }
+    }
+
+    fn sql(&self, database: &str, statements: &str) {
+        rusqlite::Connection::open(self.path(database)).unwrap().execute_batch(statements).unwrap();
+    }
+
+    /// With their contents.
+    fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        let paths = glob::glob(&self.path("**/*")).unwrap().map(|path| path.unwrap());
+        paths.map(|path| (path.display().to_string(), std::fs::read(&path).unwrap_or_default())).collect()
     }
 
     fn open(&self, states: &[State]) -> Result<Ledger> {
