@@ -5,6 +5,7 @@
 mod rows;
 mod types;
 mod value;
+mod words;
 
 pub use rows::{Column, Rows};
 pub use types::{Field, MAX_DECIMAL_DIGITS, Type, quote_name};

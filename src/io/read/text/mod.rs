@@ -22,6 +22,7 @@ pub use block::Block;
 pub use chunk::{Chunk, Complaint, skip_lines, valid_utf8};
 pub use cutter::{Cutter, Next};
 pub use line_ends::{count_lines, line_ends, whole_lines, without_open_line_end};
+pub use ranges::{Feed, RangedFile};
 pub use reader::text_reader;
 pub use rejecting::{split_at_bad_text, with_rejects};
 pub use survey::{sample_bytes, survey_all};

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,11 +20,26 @@ use crate::io::IoError;
 use crate::io::read::Morsels;
 use crate::io::read::file::SourceFile;
 
+/// Where the bytes come from.
+pub trait Feed: Send + Sync {
+    /// Fills `bytes`, or says that the file has changed. No row is then given from this range on.
+    fn read(&self, bytes: &mut [u8], offset: u64) -> io::Result<bool>;
+
+    /// Is shown each chunk, in order.
+    fn note(&self, _chunk: &Chunk) {}
+}
+
+impl Feed for File {
+    fn read(&self, bytes: &mut [u8], offset: u64) -> io::Result<bool> {
+        self.read_exact_at(bytes, offset).map(|()| true)
+    }
+}
+
 pub struct RangedFile {
-    handle: File,
+    feed: Arc<dyn Feed>,
     file: Arc<SourceFile>,
     format: Arc<dyn TextFormat>,
-    /// `None` after an error, which the task that it belongs to reports.
+    /// `None` once the file has changed, or after an error, which the task that it belongs to reports.
     cutter: Mutex<Option<Cutter>>,
     uncut: Mutex<VecDeque<Arc<Range>>>,
 }
@@ -38,19 +53,18 @@ struct Range {
 
 enum Progress {
     Unread,
-    Read(Result<Block, IoError>),
+    Read(Result<Option<Block>, IoError>),
     Cut(Result<Option<Chunk>, IoError>),
 }
 
 impl RangedFile {
     pub fn open(text: &TextFile, path: &Path) -> Result<Arc<RangedFile>, IoError> {
-        Ok(Arc::new(RangedFile {
-            handle: File::open(path).map_err(|error| text.file.failed(error))?,
-            file: text.file.clone(),
-            format: text.format.clone(),
-            cutter: Mutex::new(Some(Cutter::new(text, None))),
-            uncut: Mutex::default(),
-        }))
+        let handle = Arc::new(File::open(path).map_err(|error| text.file.failed(error))?);
+        Ok(RangedFile::new(handle, text.file.clone(), text.format.clone(), Cutter::new(text, None)))
+    }
+
+    pub fn new(feed: Arc<dyn Feed>, file: Arc<SourceFile>, format: Arc<dyn TextFormat>, cutter: Cutter) -> Arc<Self> {
+        Arc::new(RangedFile { feed, file, format, cutter: Mutex::new(Some(cutter)), uncut: Mutex::default() })
     }
 
     pub fn name(&self) -> &str {
@@ -70,6 +84,15 @@ impl RangedFile {
             }
         };
         Box::new(iter::once_with(decode).flatten())
+    }
+
+    /// Cuts the ranges whose tasks have not, and gives the cutter back unless one of them stopped it.
+    pub fn finish(&self) -> Option<Cutter> {
+        let mut cutter = self.cutter.lock();
+        for range in mem::take(&mut *self.uncut.lock()) {
+            self.cut(&range, &mut cutter);
+        }
+        cutter.take()
     }
 
     fn chunk(&self, range: &Range) -> Result<Option<Chunk>, IoError> {
@@ -95,17 +118,22 @@ impl RangedFile {
             Progress::Read(block) => block,
             _ => self.read(range),
         };
-        let chunk = cutter.as_mut().map_or(Ok(None), |cutter| cutter.cut(block?, range.next));
-        if chunk.is_err() {
+        if let Ok(None) = block {
             *cutter = None;
+        }
+        let chunk =
+            cutter.as_mut().zip(block.transpose()).map_or(Ok(None), |(cutter, block)| cutter.cut(block?, range.next));
+        match &chunk {
+            Ok(chunk) => chunk.iter().for_each(|chunk| self.feed.note(chunk)),
+            Err(_) => *cutter = None,
         }
         *progress = Progress::Cut(chunk);
     }
 
-    fn read(&self, range: &Range) -> Result<Block, IoError> {
+    fn read(&self, range: &Range) -> Result<Option<Block>, IoError> {
         let mut block = Block::new(range.len);
-        match self.handle.read_exact_at(block.bytes_mut(), range.offset) {
-            Ok(()) => Ok(block),
+        match self.feed.read(block.bytes_mut(), range.offset) {
+            Ok(is_read) => Ok(is_read.then_some(block)),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                 Err(self.file.bad_file("the file became shorter while it was being read"))
             }

@@ -1,20 +1,18 @@
 //! Reading the rows of one file from where its entry says, and keeping count of what has been given out.
 
-use std::io::{self, Read};
 use std::iter;
 use std::sync::Arc;
-
-use arrow::buffer::Buffer;
 
 use super::fingerprint::{Digest, END_BYTES, Fingerprint};
 use super::format::{Body, Content, Format, Probe};
 use super::ledger::{Known, State};
-use super::opened::{Opened, is_early_end};
+use super::opened::Opened;
+use super::text_rows::TextRows;
 use crate::io::IoError;
 use crate::io::read::Morsels;
 use crate::io::read::columnar::known::{OneTable, TableReader};
-use crate::io::read::file::Stream;
-use crate::io::read::text::{Block, Chunk, Cutter, Next, TextFile, TextFormat};
+
+use crate::io::read::text::TextFile;
 use crate::plan::endpoint::FileFormat;
 
 /// Some rows, not yet decoded.
@@ -31,7 +29,7 @@ pub struct Run {
 #[derive(Clone, Copy)]
 pub struct Room {
     pub rows: Option<u64>,
-    /// Without a limit on rows, it holds those that start within this many bytes.
+    /// Without a limit on rows, it holds those that end within this many bytes.
     pub bytes: u64,
 }
 
@@ -70,7 +68,7 @@ impl FileCursor {
     /// Reads on until a row is ready for [`FileCursor::take`].
     pub fn find_row(&mut self) -> Result<Found, IoError> {
         let found = match &mut self.rows {
-            Rows::Text(text) => text.find_row(&self.opened),
+            Rows::Text(text) => text.find_row(),
             Rows::Table(table) => {
                 table.reader.find_row().map(|it| if it { Found::Row } else { Found::End(State::Read) })
             }
@@ -88,7 +86,7 @@ impl FileCursor {
     /// Writes what has been given out in the file's entry.
     pub fn record(&self, known: &mut Known) {
         match &self.rows {
-            Rows::Text(text) if text.digest.len() > known.read.len => known.read = text.digest.fingerprint(),
+            Rows::Text(text) => text.record(known),
             Rows::Table(table) if table.given > 0 => {
                 (known.read, known.rows) = (table.whole.clone(), Some(table.given))
             }
@@ -98,7 +96,12 @@ impl FileCursor {
 }
 
 impl Rows {
-    fn open(opened: &Opened, known: &Known, format: &Arc<Format>, is_final: bool) -> Result<Option<Rows>, IoError> {
+    fn open(
+        opened: &Arc<Opened>,
+        known: &Known,
+        format: &Arc<Format>,
+        is_final: bool,
+    ) -> Result<Option<Rows>, IoError> {
         let Content::Rows(Probe { start, first_row, head, body, new_fields, .. }) = format.probe(opened)? else {
             return Ok(None);
         };
@@ -115,141 +118,12 @@ impl Rows {
         Ok(Some(match body {
             Body::Table(table) => Rows::Table(Box::new(TableRows::open(opened, &table, known, format)?)),
             Body::Text(text) => {
-                let mut digest = Digest::resume(&known.read, &head, tail);
-                let stream = skip_line_end(opened, stream, &mut digest)?;
-                let text = TextFile { start: known.start + digest.len(), ..text };
-                Rows::Text(Box::new(TextRows {
-                    cutter: Cutter::new(&text, None),
-                    offset: text.start,
-                    layout: text.format,
-                    format: format.clone(),
-                    input: Ok(stream),
-                    pending: None,
-                    digest,
-                    is_final,
-                }))
+                let text = TextFile { start: known.start, ..text };
+                let digest = Digest::resume(&known.read, &head, tail);
+                Rows::Text(Box::new(TextRows::new(opened, text, stream, digest, format, is_final)?))
             }
         }))
     }
-}
-
-/// A row may have been read before all of its line end was there. The rest of that is no row of its own.
-fn skip_line_end(opened: &Opened, mut stream: Stream, digest: &mut Digest) -> Result<Stream, IoError> {
-    let Some(last) = digest.last_byte().filter(|&last| last != b'\n') else { return Ok(stream) };
-    let mut next = opened.read_next(&mut stream, 2)?;
-    let len = match next[..] {
-        [b'\r', b'\n'] if last != b'\r' => 2,
-        [b'\r', ..] if last != b'\r' => 1,
-        [b'\n', ..] => 1,
-        _ => 0,
-    };
-    digest.add(&Buffer::from_iter(next.drain(..len)));
-    Ok(Box::new(io::Cursor::new(next).chain(stream)))
-}
-
-struct TextRows {
-    format: Arc<Format>,
-    layout: Arc<dyn TextFormat>,
-    /// Once it has ended, the state in which that leaves the file.
-    input: Result<Stream, State>,
-    /// Where `input` has got to.
-    offset: u64,
-    cutter: Cutter,
-    /// Whole records that have not been given out.
-    pending: Option<Chunk>,
-    digest: Digest,
-    is_final: bool,
-}
-
-impl TextRows {
-    fn find_row(&mut self, opened: &Opened) -> Result<Found, IoError> {
-        loop {
-            if let Some(blank) = self.pending.take_if(|chunk| self.layout.first_rows(&chunk.bytes, 1).1 == 0) {
-                self.digest.add(&blank.bytes);
-            } else if self.pending.is_some() {
-                return Ok(Found::Row);
-            }
-            let stream = match &mut self.input {
-                Ok(stream) => stream,
-                Err(state) => return Ok(Found::End(*state)),
-            };
-            let chunk_bytes = self.format.chunk_bytes() as u64;
-            let left = if opened.is_plain() { opened.stamp().size.saturating_sub(self.offset) } else { u64::MAX };
-            let len = chunk_bytes.min(left);
-            let block = if len == 0 { Ok(Block::new(0)) } else { read_block(stream, len as usize) };
-            if len > 0 && !opened.is_intact() {
-                return Ok(Found::Disturbed);
-            }
-            match block {
-                Ok(block) if block.bytes().is_empty() => self.read_end()?,
-                Ok(block) => {
-                    self.offset += block.bytes().len() as u64;
-                    self.pending = self.cutter.cut(block, Next::Block)?;
-                }
-                Err(error) if is_early_end(&error) => self.input = Err(State::CutShort),
-                Err(error) => return Err(opened.file.failed(error)),
-            }
-        }
-    }
-
-    fn read_end(&mut self) -> Result<(), IoError> {
-        self.pending = self.cutter.cut(Block::new(0), Next::Partition)?;
-        if self.pending.is_some() {
-            return Ok(());
-        }
-        let rest = self.cutter.rest();
-        if self.format.is_padding(rest) {
-            self.input = Err(State::Read);
-        } else if self.is_final || self.layout.is_finished(rest) {
-            self.pending = self.cutter.cut(Block::new(0), Next::EndOfFile)?;
-            self.input = Err(State::Read);
-        } else {
-            self.input = Err(State::Held(rest.len() as u64));
-        }
-        Ok(())
-    }
-
-    fn take(&mut self, room: Room) -> Run {
-        let pending = self.pending.as_mut().expect("a row was found");
-        let (chunk, rows) = take_rows(pending, &self.layout, room);
-        self.digest.add(&chunk.bytes);
-        text_run(chunk, rows, &self.layout)
-    }
-}
-
-/// Splits off as many rows as there is room for.
-pub fn take_rows(pending: &mut Chunk, layout: &Arc<dyn TextFormat>, room: Room) -> (Chunk, u64) {
-    let text = pending.bytes.as_slice();
-    let (len, rows) = match room.rows {
-        Some(limit) => layout.first_rows(text, limit),
-        None if text.len() as u64 <= room.bytes => (text.len(), 0),
-        None => {
-            let whole = layout.whole_records(&text[..room.bytes.saturating_sub(1) as usize]);
-            (whole + layout.first_rows(&text[whole..], 1).0, 0)
-        }
-    };
-    (pending.split_off_front(len), rows)
-}
-
-pub fn text_run(chunk: Chunk, rows: u64, layout: &Arc<dyn TextFormat>) -> Run {
-    let (layout, bytes, path) = (layout.clone(), chunk.bytes.len() as u64, chunk.file.name.clone());
-    Run { rows, bytes, path, morsels: Box::new(iter::once_with(move || layout.decode(chunk)).flatten()) }
-}
-
-/// A full block if there is that much.
-fn read_block(stream: &mut Stream, len: usize) -> io::Result<Block> {
-    let mut block = Block::new(len);
-    let mut filled = 0;
-    while filled < len {
-        match stream.read(&mut block.bytes_mut()[filled..]) {
-            Ok(0) => break,
-            Ok(count) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    block.truncate(filled);
-    Ok(block)
 }
 
 struct TableRows {

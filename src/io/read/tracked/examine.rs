@@ -187,9 +187,11 @@ fn continues(opened: &Opened, offset: u64, mut rest: impl Read) -> Result<Relati
     Ok(Relation::Continues { more })
 }
 
-/// Whether a file's data starts with the `len` bytes that have this CRC. `None` if it has changed since it was seen.
-pub fn starts_with(format: &Format, file: &Place, inode: u64, start: u64, len: u64, crc: u32) -> Option<bool> {
-    let opened = Opened::open(file, format).ok()?.filter(|opened| opened.stamp().inode == inode)?;
+/// Whether the data of a known file, now at `place`, starts with `len` bytes that have this CRC. `None` if it has
+/// been moved or truncated since it was found there.
+pub fn starts_with(format: &Format, known: &Known, (place, start): (&Place, u64), len: u64, crc: u32) -> Option<bool> {
+    let opened = Opened::open(place, format).ok()??;
+    let is_itself = known.read.has_head(&opened.read_at(start, END_BYTES).ok()?);
     let own = crc_of(&mut opened.file.open_at(start).ok()?, len).ok()??;
-    opened.is_intact().then_some(own == crc)
+    (is_itself && opened.is_intact()).then_some(own == crc)
 }

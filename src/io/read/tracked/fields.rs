@@ -1,5 +1,7 @@
 //! A source's fields as the checkpoint remembers them.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Progress;
@@ -29,7 +31,6 @@ struct Stored {
 #[derive(Serialize, Deserialize)]
 struct StoredField {
     name: String,
-    /// Its parts in prefix order, since types may nest more deeply than JSON parsers allow.
     #[serde(rename = "type")]
     ty: Vec<String>,
     is_declared: bool,
@@ -39,23 +40,12 @@ struct StoredField {
     details: serde_json::Value,
 }
 
-const SIMPLE_TYPES: [(&str, Type); 8] = [
-    ("null", Type::Null),
-    ("bool", Type::Bool),
-    ("int", Type::Int),
-    ("float", Type::Float),
-    ("string", Type::String),
-    ("date", Type::Date),
-    ("timestamp", Type::Timestamp),
-    ("duration", Type::Duration),
-];
-
 impl Fields {
     pub fn remembered(progress: &Progress) -> Result<Option<Fields>, IoError> {
         let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
         let Stored { fields, is_only_schema, has_late_encoding } = parse(FIELDS_KEY, text)?;
         let known = |StoredField { name, ty, is_declared, unreadable, details }| {
-            let ty = read_type(&mut ty.iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
+            let ty = Type::from_words(&mut ty.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
             Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
         };
         Ok(Some(Fields {
@@ -68,9 +58,7 @@ impl Fields {
     pub fn to_text(&self) -> String {
         let stored = |known: &KnownField| {
             let KnownField { source: SourceField { field, unreadable }, is_declared, details } = known.clone();
-            let mut ty = Vec::new();
-            write_type(&field.ty, &mut ty);
-            StoredField { name: field.name, ty, is_declared, unreadable, details }
+            StoredField { ty: field.ty.to_words(), name: field.name, is_declared, unreadable, details }
         };
         to_text(&Stored {
             fields: self.known.iter().map(stored).collect(),
@@ -81,8 +69,7 @@ impl Fields {
 
     /// Appends the fields of a sample that these lack.
     pub fn add_from(&mut self, sample: &dyn Input) {
-        let names: std::collections::HashSet<String> =
-            self.known.iter().map(|known| known.source.field.name.clone()).collect();
+        let names: HashSet<String> = self.known.iter().map(|known| known.source.field.name.clone()).collect();
         for (column, source) in sample.fields().iter().enumerate() {
             if !names.contains(&source.field.name) {
                 let details = sample.details(column);
@@ -126,37 +113,4 @@ impl Fields {
         };
         exact.or_else(alike).map(|(position, _)| position)
     }
-}
-
-fn write_type(ty: &Type, parts: &mut Vec<String>) {
-    match ty {
-        Type::Decimal { precision, scale } => {
-            parts.extend(["decimal".into(), precision.to_string(), scale.to_string()])
-        }
-        Type::List(element) => {
-            parts.push("list".into());
-            write_type(element, parts);
-        }
-        Type::Record(fields) => {
-            parts.extend(["record".into(), fields.len().to_string()]);
-            for field in fields.iter() {
-                parts.push(field.name.clone());
-                write_type(&field.ty, parts);
-            }
-        }
-        _ => parts.extend(SIMPLE_TYPES.iter().find(|(_, simple)| simple == ty).map(|(name, _)| name.to_string())),
-    }
-}
-
-fn read_type(parts: &mut std::slice::Iter<String>) -> Option<Type> {
-    Some(match parts.next()?.as_str() {
-        "decimal" => Type::Decimal { precision: parts.next()?.parse().ok()?, scale: parts.next()?.parse().ok()? },
-        "list" => Type::list(read_type(parts)?),
-        "record" => {
-            let count: usize = parts.next()?.parse().ok()?;
-            let fields = (0..count).map(|_| Some(Field::new(parts.next()?, read_type(parts)?)));
-            Type::record(fields.collect::<Option<Vec<_>>>()?)
-        }
-        name => SIMPLE_TYPES.into_iter().find(|(simple, _)| *simple == name)?.1,
-    })
 }

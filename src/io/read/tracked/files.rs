@@ -115,7 +115,10 @@ impl Files {
                 let id = *id;
                 match cursor.find_row()? {
                     Found::Row => return Ok(true),
-                    Found::End(state) => self.finish(state),
+                    Found::End(state) => {
+                        self.finish(state);
+                        None
+                    }
                     Found::Disturbed => Some(id),
                 }
             } else if let Some(id) = self.queue.pop_front() {
@@ -157,9 +160,9 @@ impl Files {
         }
     }
 
-    fn finish(&mut self, state: State) -> Option<FileId> {
+    fn finish(&mut self, state: State) {
         self.record();
-        let (id, cursor) = self.current.take()?;
+        let Some((id, cursor)) = self.current.take() else { return };
         self.ledger.update(id, |known| {
             if known.stamp == cursor.opened.stamp() && known.is_present() {
                 known.state = state;
@@ -169,7 +172,6 @@ impl Files {
         let remark =
             self.ledger.files().get(&id).and_then(|known| Some((known.path.clone(), status::of_known(known)?)));
         self.tell(remark);
-        None
     }
 
     pub fn take(&mut self, room: Room) -> Result<Run, IoError> {

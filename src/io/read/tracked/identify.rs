@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use super::examine::{Examined, Likeness, Start, starts_with};
 use super::fingerprint::{Fingerprint, Relation};
 use super::format::Format;
-use super::ledger::{FileId, Known, Ledger, Passed, Reason, State};
+use super::ledger::{FileId, Known, Ledger, Passed, Place, Reason, State};
 use super::survey::Survey;
 use crate::io::IoError;
 
 #[derive(Default)]
 pub struct Outcome {
-    /// Whether a file may be a copy of one that has rows waiting. Reading those will tell.
+    /// Whether some file needs another survey, as one does that may be a copy of a file with rows waiting.
     pub has_undecided: bool,
     /// The files that went before all of them had been read.
     pub gone_unread: Vec<(FileId, Known)>,
@@ -127,13 +127,20 @@ impl<'a> Judge<'a> {
     }
 
     fn verdicts(&self) -> Vec<Verdict> {
+        let missing = self.ledger.files().iter().filter(|(id, known)| !known.is_unread() && !self.is_found(**id));
+        let missing: HashMap<_, FileId> = missing.map(|(&id, known)| ((&known.path, known.first_row), id)).collect();
+        let as_new = |file: &Examined, start: Start| match missing.get(&(&file.seen.path, start.first_row)) {
+            Some(_) if self.survey.is_partial => Verdict::Undecided,
+            Some(&id) => Verdict::Replaces(id, start),
+            None => Verdict::New(start),
+        };
         let verdict = |(position, file): (usize, &Examined)| {
             let itself = file.likenesses.iter().find(|likeness| self.found.get(&likeness.id) == Some(&position));
             match (itself, file.rows) {
                 (Some(likeness), _) => Verdict::Is(*likeness),
                 (None, _) if !file.seen.is_matched => Verdict::Stranger,
                 (None, Err(reason)) => Verdict::Passed(reason),
-                (None, Ok(start)) => self.as_copy(file).unwrap_or_else(|| self.as_new(file, start)),
+                (None, Ok(start)) => self.as_copy(file).unwrap_or_else(|| as_new(file, start)),
             }
         };
         self.survey.examined.iter().enumerate().map(verdict).collect()
@@ -155,8 +162,10 @@ impl<'a> Judge<'a> {
                     // Marks are sparse, so the file itself is asked if it is there. If it is not, the same end in
                     // the same place means that something was cut out of the middle.
                     let is_cut = has_same_end && known.path == file.seen.path;
-                    if self.starts_with(id, len, crc).unwrap_or(!is_cut) {
-                        return Some(Verdict::Passed(Reason::Beginning(id)));
+                    match if self.is_found(id) { self.starts_with(id, len, crc) } else { Some(!is_cut) } {
+                        Some(true) => return Some(Verdict::Passed(Reason::Beginning(id))),
+                        Some(false) => {}
+                        None => verdict = Some(Verdict::Undecided),
                     }
                 }
                 _ => {}
@@ -176,29 +185,8 @@ impl<'a> Judge<'a> {
 
     fn starts_with(&self, id: FileId, len: u64, crc: u32) -> Option<bool> {
         let known = self.known(id);
-        match self.likeness(id) {
-            Some((file, likeness)) => {
-                starts_with(self.format, &file.seen.path, file.seen.stamp.inode, likeness.start, len, crc)
-            }
-            None if self.is_found(id) => {
-                starts_with(self.format, &known.path, known.stamp.inode, known.start, len, crc)
-            }
-            None => None,
-        }
-    }
-
-    fn as_new(&self, file: &Examined, start: Start) -> Verdict {
-        let was_here = |(id, known): &(&FileId, &Known)| {
-            known.first_row == start.first_row
-                && known.path == file.seen.path
-                && !known.is_unread()
-                && !self.is_found(**id)
-        };
-        match self.ledger.files().iter().find(was_here) {
-            Some(_) if self.survey.is_partial => Verdict::Undecided,
-            Some((&id, _)) => Verdict::Replaces(id, start),
-            None => Verdict::New(start),
-        }
+        let moved = self.likeness(id).map(|(file, likeness)| (&file.seen.path, likeness.start));
+        starts_with(self.format, known, moved.unwrap_or((&known.path, known.start)), len, crc)
     }
 
     /// Half a first row is too little to know a file by. It only says which new file to count as rotated.
@@ -297,7 +285,7 @@ fn give_up(missing: &[FileId], survey: &Survey, ledger: &mut Ledger, outcome: &m
     let unfinished: Vec<_> = examined.map(|file| &file.seen.path).chain(passed.map(|(path, _)| path)).collect();
     for &id in missing {
         let Some(known) = ledger.files().get(&id).filter(|known| !known.is_gone()) else { continue };
-        let may_be_it = |path: &&super::ledger::Place| **path == known.path || path.is_named_after(known.home());
+        let may_be_it = |path: &&Place| **path == known.path || path.is_named_after(known.home());
         if survey.is_partial || unfinished.iter().any(may_be_it) {
             ledger.update(id, |known| known.state = State::Lost);
             continue;

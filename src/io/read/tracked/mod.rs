@@ -2,8 +2,8 @@
 //!
 //! The `ledger` has an entry for each file, with a `fingerprint` of what was read of it. A `survey` finds the files that
 //! have changed (`listing`) and has them compared with the entries (`examine`), and `identify` decides which is which.
-//! `files` then opens a `cursor` on each file that has rows waiting, and the `reader` deals those rows, and those of any
-//! pipe (`piped`), to batches. For a followed source, `watch` says when to look again.
+//! `files` then opens a `cursor` on each file that has rows waiting (`text_rows`), and the `reader` deals those rows, and
+//! those of any pipe (`piped`), to batches. For a followed source, `watch` says when to look again.
 //!
 //! Every read goes through `opened`, which notices truncation, and all that depends on the format is in `format`.
 //! `sample` chooses the source's `fields`, and `status` words what the user is told.
@@ -25,6 +25,7 @@ mod status;
 mod survey;
 #[cfg(test)]
 pub(super) mod tests;
+mod text_rows;
 mod watch;
 
 use std::path::PathBuf;

@@ -22,7 +22,7 @@ pub struct Opened {
     /// As it was when it was opened.
     pub file: Arc<SourceFile>,
     pub witness: Witness,
-    handle: Arc<File>,
+    pub handle: Arc<File>,
 }
 
 /// Enough to tell later whether a file has done anything but grow.
@@ -46,7 +46,7 @@ impl Opened {
             guard => if_there(guard, path)?,
         };
         // Otherwise the size could be that of one content, and the guard that of the next.
-        let is_steady = |now: Stamp| now == stamp || now.has_grown_from(stamp) || now.size == stamp.size;
+        let is_steady = |now: Stamp| now.size >= stamp.size;
         before_system_call();
         let Some(guard) = guard.filter(|_| handle.metadata().is_ok_and(|now| is_steady(Stamp::of(&now)))) else {
             return Ok(None);

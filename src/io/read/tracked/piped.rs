@@ -8,8 +8,9 @@ use std::{iter, thread};
 use parking_lot::{Condvar, Mutex};
 
 use super::Wake;
-use super::cursor::{Room, Run, take_rows, text_run};
+use super::cursor::{Room, Run};
 use super::format::Format;
+use super::text_rows::{take_rows, text_run};
 use crate::data::Rows;
 use crate::io::read::columnar::known::OneTable;
 use crate::io::read::file::SourceFile;
@@ -187,8 +188,12 @@ impl Pump {
                 Err(error) => return Err(file.failed(error)),
                 Ok(len) => {
                     block.truncate(len);
-                    let may_end_row = memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
-                    [Next::Block, Next::Partition, Next::EndOfFile][if len == 0 { 2 } else { may_end_row.into() }]
+                    // A row that has ended may not be left for a block that may never come.
+                    match memchr::memchr2(b'\n', b'\r', block.bytes()) {
+                        _ if len == 0 => Next::EndOfFile,
+                        Some(_) => Next::Partition,
+                        None => Next::Block,
+                    }
                 }
             };
             let is_wanted = cutter.cut(block, next)?.is_none_or(|it| self.send(Piece::Text(text.format.clone(), it)));

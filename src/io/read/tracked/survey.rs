@@ -4,8 +4,9 @@
 //! it found them, and is taken again if they are not.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::{fs, os::unix::fs::MetadataExt};
 
 use super::Source;
 use super::examine::{Examined, Examiner};
@@ -71,17 +72,17 @@ impl Look<'_> {
             }
         }
         let directories = if self.source.tracking.by_path { BTreeSet::new() } else { self.find_rotated(&files) };
-        let beside = list_beside(&directories, &files);
+        let beside = self.list_beside(&directories, &files);
         self.examine_beside(&beside, &files);
 
         let count = self.survey.examined.len();
         self.survey.examined.retain(|file| file.witness.is_at(&file.seen.path));
         self.survey.is_partial |= self.survey.examined.len() < count;
         self.match_in_place();
-        if self.missing().next().is_none() {
+        if self.missing().next().is_none() && beside.iter().all(|file| !file.is_matched) {
             return Ok(true);
         }
-        let beside_now = list_beside(&directories, &files);
+        let beside_now = self.list_beside(&directories, &files);
         Ok(have_same_files(&files, &self.list()?) && have_same_files(&beside, &beside_now))
     }
 
@@ -216,15 +217,16 @@ impl Look<'_> {
         let paths = open.chain(self.source.never_read.lock().clone());
         paths.filter_map(|path| fs::metadata(path).ok()).map(|file| (file.dev(), file.ino())).collect()
     }
-}
 
-/// The files of these directories that are not among `files`.
-fn list_beside(directories: &BTreeSet<PathBuf>, files: &[Seen]) -> Vec<Seen> {
-    if directories.is_empty() {
-        return Vec::new();
+    /// The files of these directories that are not among `files`. The source may match one that has only just come.
+    fn list_beside(&self, directories: &BTreeSet<PathBuf>, files: &[Seen]) -> Vec<Seen> {
+        if directories.is_empty() {
+            return Vec::new();
+        }
+        let listed: HashSet<&Place> = files.iter().map(|file| &file.path).collect();
+        let beside = directories.iter().flat_map(|directory| list_directory(directory, |path| !listed.contains(path)));
+        beside.map(|file| Seen { is_matched: self.source.matches(&file.path), ..file }).collect()
     }
-    let listed: HashSet<&Place> = files.iter().map(|file| &file.path).collect();
-    directories.iter().flat_map(|directory| list_directory(directory, |path| !listed.contains(path))).collect()
 }
 
 fn have_same_files(before: &[Seen], now: &[Seen]) -> bool {

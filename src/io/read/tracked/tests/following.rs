@@ -19,7 +19,7 @@ impl Follower {
     fn new(mut bench: Bench) -> Follower {
         bench.tracking.follows = true;
         let (sender, wakes) = channel();
-        let reader = bench.resume(bench.inspect().unwrap().as_ref(), Arc::new(move || drop(sender.send(())))).unwrap();
+        let reader = bench.resume(bench.inspect().unwrap().as_ref(), Arc::new(move || _ = sender.send(()))).unwrap();
         Follower { bench, reader, wakes }
     }
 

@@ -202,7 +202,7 @@ fn a_field_of_a_later_file_joins_at_the_next_start_and_is_never_dropped_silently
 #[test]
 fn partitions_get_consecutive_runs_that_do_not_depend_on_chunks() {
     for (batch_rows, pack, expected) in [
-        (None, false, [0, 0, 0, 0, 1, 1, 1, 2, 2, 2]),
+        (None, false, [0, 0, 0, 1, 1, 1, 1, 2, 2, 2]),
         (Some(10), false, [0, 0, 0, 0, 1, 1, 1, 1, 2, 2]),
         (None, true, [0; 10]),
         (Some(10), true, [0; 10]),
@@ -237,4 +237,24 @@ fn a_spreadsheets_file_may_grow_by_a_byte_at_a_time() {
         clean.write("in", "Ort,Betrag\nUlm,0.5\nKöln,1234\nGießen,7.25\n");
         assert_eq!(rows, { clean }.try_run().unwrap());
     }
+}
+
+#[test]
+fn tasks_that_read_for_themselves_stop_at_a_truncation() {
+    let mut bench = Bench::lines("a");
+    bench.request.chunk_bytes = 100;
+    let (old, new) = (numbered(0..500), numbered(1000..2000));
+    bench.write("a", &old);
+    let mut reader = bench.start().unwrap();
+    assert!(reader.next_batch().unwrap());
+    let mut tasks = Vec::from_iter((0..9).map(|_| reader.next_task().unwrap().unwrap()));
+    let count = |task: crate::io::read::Task| task.morsels.map(|rows| rows.unwrap().len).sum::<usize>();
+    let before = count(tasks.remove(4));
+    bench.write("a.1", &old);
+    bench.write("a", &new);
+    let given = before + tasks.into_iter().map(count).sum::<usize>();
+    let rest = Vec::from_iter(read_batch(reader.as_mut()).unwrap().into_iter().map(|(_, row)| row));
+    assert_eq!(rest, Vec::from_iter(old.lines().skip(given).chain(new.lines())));
+    bench.commit(reader.as_mut());
+    bench.expect(&[]);
 }

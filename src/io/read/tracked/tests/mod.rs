@@ -3,6 +3,7 @@
 mod following;
 mod formats;
 mod identity;
+mod model;
 
 use std::cell::RefCell;
 use std::fs::{self, File};
@@ -53,9 +54,14 @@ fn numbered(rows: std::ops::Range<usize>) -> String {
 struct Disk {
     folder: TempDir,
     clock: std::cell::Cell<u64>,
+    /// What has been done, for the message of a test that fails.
+    history: RefCell<String>,
 }
 
 impl Disk {
+    fn log(&self, line: String) {
+        self.history.borrow_mut().push_str(&(line + "\n"));
+    }
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -63,12 +69,14 @@ impl Disk {
     fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         File::create(self.path(name)).unwrap();
+        self.log(format!("empty {name}"));
         self.append(name, bytes);
     }
 
     fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
         let mut file = File::options().append(true).create(true).open(self.path(name)).unwrap();
         file.write_all(bytes.as_ref()).unwrap();
+        self.log(format!("append {} bytes to {name}", bytes.as_ref().len()));
         self.clock.set(self.clock.get() + 1);
         file.set_modified(UNIX_EPOCH + Duration::from_secs(self.clock.get())).unwrap();
     }
@@ -78,10 +86,12 @@ impl Disk {
     }
 
     fn rename(&self, from: &str, to: &str) {
+        self.log(format!("rename {from} to {to}"));
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
     fn remove(&self, name: &str) {
+        self.log(format!("remove {name}"));
         fs::remove_file(self.path(name)).unwrap();
     }
 }
@@ -107,7 +117,7 @@ impl std::ops::Deref for Bench {
 
 impl Bench {
     fn new(format: FileFormat, path: &str) -> Bench {
-        let disk = Disk { folder: folder(&[]), clock: 1_000_000.into() };
+        let disk = Disk { folder: folder(&[]), clock: 1_000_000.into(), history: RefCell::default() };
         let (columns, conditions) = Default::default();
         Bench {
             source: FileSource {
