@@ -31,6 +31,8 @@ pub struct Diagnostic(Box<Details>);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Details {
     pub message: String,
+    /// Whether registered Rust code is at fault, which `try` does not forgive.
+    pub is_defect: bool,
     pub span: Option<Span>,
     /// A few words beside the underlined text.
     pub label: Option<String>,
@@ -86,6 +88,11 @@ impl Diagnostic {
     /// Suggests the candidate that `name` is most likely a misspelling of, if there is one.
     pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
         self.maybe_help(nearest(name, candidates).map(|nearest| format!("did you mean `{nearest}`?")))
+    }
+
+    pub fn of_defect(mut self) -> Diagnostic {
+        self.0.is_defect = true;
+        self
     }
 
     pub fn details(&self) -> &Details {

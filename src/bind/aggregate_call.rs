@@ -7,6 +7,7 @@ use super::definitions::{Callable, builtin_aggregate};
 use super::expr::{ExprBinder, Scope, check_arguments};
 use super::functions::constant;
 use super::local::Assignments;
+use super::registered::Registered;
 use super::row::Row;
 use crate::compute::aggregates::Builtin;
 use crate::data::{Type, Value};
@@ -42,8 +43,14 @@ impl ExprBinder<'_> {
         scope: Scope,
     ) -> Result<Expr, Diagnostic> {
         let Scope::Group { input, .. } = scope else { return Err(misplaced(name, arguments, span)) };
-        let (function, arguments, ty) = match self.definitions.callable(name) {
-            Some(Callable::Aggregator(definition)) => self.bind_user_call(definition, arguments, span, input)?,
+        let (function, arguments, ty) = match (self.definitions.callable(name), self.definitions.registered(name)) {
+            (Some(Callable::Aggregator(definition)), _) => self.bind_user_call(definition, arguments, span, input)?,
+            (_, Some(Registered::Combiner(it))) => {
+                let values = self.bind_typed(&name.text, &it.init.0.arguments, arguments, span, Scope::Row(input))?;
+                let arguments = values.into_iter().map(|value| self.argument_field(value)).collect();
+                let combiner = self.instantiate_foreign_combiner(&name.text, it, span);
+                (AggregateFunction::Combiner(combiner.into()), arguments, it.finish.0.result.clone())
+            }
             _ => self.bind_builtin_aggregate(name, arguments, span, input)?,
         };
         let identity =

@@ -1,11 +1,17 @@
 //! What the binder needs to know of the world outside the program.
 
+use std::sync::Arc;
+
 use super::BindError;
+use crate::data::Field;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
+use crate::plan::feed::Feed;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 
 pub trait Catalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError>;
+
+    fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError>;
 
     /// Opens a source that is followed, or whose progress a checkpoint keeps under a key.
     fn open_tracked(

@@ -2,14 +2,15 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::registered::{Registered, Registry};
 use super::{functions, user_aggregates};
 use crate::compute::aggregates::Builtin;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::Expr;
 use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinition, Name};
 
-#[derive(Default)]
 pub struct Definitions<'a> {
+    pub registry: &'a Registry,
     params: HashMap<&'a str, (Expr, Span)>,
     callables: HashMap<&'a str, Callable<'a>>,
     /// Those of the query in hand. They are visible from their names to the end of that query.
@@ -57,6 +58,15 @@ pub fn builtin_aggregate(name: &str) -> Option<Builtin> {
 }
 
 impl<'a> Definitions<'a> {
+    pub fn new(registry: &'a Registry) -> Self {
+        Definitions {
+            registry,
+            params: HashMap::default(),
+            callables: HashMap::default(),
+            arguments: HashMap::default(),
+        }
+    }
+
     pub fn add_param(&mut self, name: &'a Name, value: Expr) -> Result<(), Diagnostic> {
         self.params.insert(&name.text, (value, name.span)).map_or(Ok(()), |(_, first)| Err(defined_twice(name, first)))
     }
@@ -105,12 +115,18 @@ impl<'a> Definitions<'a> {
         self.callables.get(name.text.as_str()).copied().filter(|callable| callable.end() <= name.span.start)
     }
 
+    /// What a name means if it is registered, and the program has not hidden it.
+    pub fn registered(&self, name: &Name) -> Option<&'a Registered> {
+        self.registry.callables.get(&name.text).filter(|_| self.callable(name).is_none())
+    }
+
     pub fn unknown_function(&self, name: &Name) -> Diagnostic {
         let error = Diagnostic::at(name.span, format!("there is no function `{}`", name.text));
         let known = self
             .callables
             .keys()
             .copied()
+            .chain(self.registry.callables.keys().map(String::as_str))
             .chain(functions::NAMES.iter().copied())
             .chain(Builtin::ALL.map(Builtin::name));
         if let Some(later) = self.callables.get(name.text.as_str()) {
@@ -137,6 +153,7 @@ impl<'a> Definitions<'a> {
                 }
                 ExprKind::Param(name) => drop(self.param(name, expr.span)?),
                 ExprKind::Call(name, _) if self.callables.contains_key(name.text.as_str()) => {}
+                ExprKind::Call(name, _) if self.registered(name).is_some() => {}
                 // Its second argument is a type.
                 ExprKind::Call(name, _) if name.text == "parse_json" => children.truncate(1),
                 ExprKind::Call(name, _) if functions::NAMES.contains(&name.text.as_str()) => {}

@@ -2,6 +2,7 @@
 
 use super::aggregate_call::Collected;
 use super::definitions::{Callable, Definitions, builtin_aggregate, check_distinct};
+use super::registered::{Registered, misplaced_partitioner};
 use super::row::Row;
 use super::{functions, operators};
 use crate::compute::functions::Function;
@@ -154,6 +155,12 @@ impl<'a> ExprBinder<'a> {
     }
 
     fn bind_call(&mut self, name: &Name, arguments: &Arguments, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
+        match self.definitions.registered(name) {
+            Some(Registered::Function(function)) => return self.bind_foreign_call(function, arguments, span, scope),
+            Some(Registered::Combiner(_)) => return self.bind_aggregate_call(name, arguments, span, scope),
+            Some(Registered::Partitioner(_)) => return Err(misplaced_partitioner(name, span)),
+            None => {}
+        }
         match self.definitions.callable(name) {
             Some(Callable::Function(function)) => self.expand(function, arguments, span, scope),
             Some(Callable::Aggregator(_)) => self.bind_aggregate_call(name, arguments, span, scope),

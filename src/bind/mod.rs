@@ -6,6 +6,8 @@
 //! `expr` binds expressions, with `operators`,
 //! `functions` and `coerce` for their types. Last, `stages` gives each operator its partition count, and
 //! `new_fields` tells each scan whether a field that turns up late would matter.
+//!
+//! `registered` binds what an embedding program adds to the language.
 
 mod aggregate;
 mod aggregate_call;
@@ -26,6 +28,7 @@ mod persistent;
 mod pipeline;
 mod program;
 mod read_options;
+mod registered;
 mod rejects;
 mod row;
 mod side_plans;
@@ -42,6 +45,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 pub use catalog::{Catalog, NamedSource, OpenedFiles};
+pub use registered::{ForeignCombiner, Registered, Registry};
 pub use side_plans::{Query, Table};
 
 use crate::data::{Field, Rows};
@@ -82,6 +86,7 @@ pub struct Parsed {
     pub text: String,
     pub statements: Vec<Statement>,
     pub params: Vec<(String, String)>,
+    pub registry: Registry,
 }
 
 pub struct Bound {
@@ -156,7 +161,7 @@ impl<'a> Binder<'a> {
         constants::check_param_names(&program.statements, &program.params)?;
         let mut binder = Binder {
             outline: Outline::new(&program.statements)?,
-            definitions: Definitions::default(),
+            definitions: Definitions::new(&program.registry),
             declarations: BTreeMap::new(),
             checkpoint: None,
             unsettled: HashSet::default(),

@@ -220,6 +220,9 @@ impl Binder<'_> {
     }
 
     fn bind_partitioner(&mut self, stream: &Stream, target: &ast::Expr) -> Result<Expr, Diagnostic> {
+        if let Some(call) = self.exprs().bind_partitioner_call(target, Scope::Row(&stream.row)) {
+            return call;
+        }
         let target = self.bind_on(stream, target)?;
         let ty = if matches!(target.ty, Type::List(_)) { Type::list(Type::Int) } else { Type::Int };
         let error = mistyped(&target, "`partition`", "int or a list of ints")

@@ -136,6 +136,7 @@ impl<'a> Binder<'a> {
             return Err(BindError::Program(self.errors));
         }
         self.end_unread_writers();
+        self.check_feeds_are_read_once(&tables)?;
         let mut sinks = std::mem::take(&mut self.plan.sinks);
         sinks.sort_by_key(|&sink| self.plan[sink].span.start);
         self.plan.sinks = sinks;

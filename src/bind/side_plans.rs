@@ -9,7 +9,7 @@ use super::definitions::check_distinct;
 use super::pipeline::Stream;
 use super::sources::plain_source;
 use super::{BindError, Binder, new_fields, stages};
-use crate::data::{Field, Rows, Type, Value};
+use crate::data::{Field, Rows, Type, Value, quote_name};
 use crate::diagnostic::{Diagnostic, Span, counted};
 use crate::eval;
 use crate::plan::endpoint::Sink;
@@ -31,6 +31,13 @@ pub struct Query {
     pub arguments: Vec<Field>,
     /// Its plan for some sample arguments, if it has one.
     pub sample: Option<Plan>,
+}
+
+impl Query {
+    pub fn title(&self) -> String {
+        let arguments: Vec<String> = self.arguments.iter().map(ToString::to_string).collect();
+        format!("query {}({})", quote_name(&self.name), arguments.join(", "))
+    }
 }
 
 impl<'a> Binder<'a> {

@@ -50,6 +50,7 @@ impl Binder<'_> {
             (_, Some(format)) => self.open_files(endpoint, format)?,
             ("rows" | "batches", _) => self.open_literal(endpoint)?,
             ("range", _) => self.open_range(endpoint)?,
+            ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
             ("request", _) if is_bare => self.open_request(endpoint.span)?,
             _ if is_bare => return self.read_stream(&endpoint.name),
             _ => {

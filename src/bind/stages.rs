@@ -28,4 +28,5 @@ pub fn count_partitions(plan: &mut Plan, hints: &[Hint]) {
         let partitions = caps.fold(wanted, u32::min);
         stage.into_iter().for_each(|node| plan[node].partitions = partitions);
     }
+    super::registered::tell_partitioners(plan);
 }

@@ -2,7 +2,6 @@
 
 use clap::Args;
 
-use super::explain::query_title;
 use super::program::{ProgramArguments, Text};
 use super::report;
 use crate::bind::Query;
@@ -18,7 +17,7 @@ pub struct Arguments {
 pub fn check(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let program = arguments.program.compile(text)?;
     laws::warnings(&program.logical).iter().for_each(|warning| report::warning(warning, text));
-    let query = |query: &Query| explain::fields_text(&query_title(query), query.sample.as_ref());
+    let query = |query: &Query| explain::fields_text(&query.title(), query.sample.as_ref());
     let plans = program.tables.iter().map(|table| &table.plan).chain([&program.logical]);
     let sources: String = plans.map(explain::sources_text).collect();
     super::print(

@@ -3,13 +3,11 @@
 use clap::{Args, ValueEnum};
 
 use super::program::{ProgramArguments, Text};
-use crate::bind::Query;
-use crate::data::quote_name;
 use crate::diagnostic::Diagnostic;
 use crate::explain::{self, Trace, View};
 use crate::plan::Plan;
 use crate::plan::physical::PhysicalPlan;
-use crate::runtime::{self, Error, Program};
+use crate::runtime::{self, Error};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -63,7 +61,7 @@ pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let view =
         View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };
     let side_plans: Vec<_> =
-        side_plans(&program).map(|(title, plan)| (title, plan, rules.physical(plan.clone()))).collect();
+        program.side_plans().map(|(title, plan)| (title, plan, rules.physical(plan.clone()))).collect();
     let sides: Vec<(&str, View)> = side_plans
         .iter()
         .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
@@ -84,17 +82,4 @@ impl Which {
             Which::Physical => View { physical: Some(physical), ..View::of(&physical.plan) },
         }
     }
-}
-
-/// The plans of the tables and the queries, with their titles.
-fn side_plans(program: &Program) -> impl Iterator<Item = (String, &Plan)> {
-    let tables = program.tables.iter().map(|table| (format!("table {}", quote_name(&table.name)), &table.plan));
-    let title =
-        |query: &Query| query_title(query) + if query.arguments.is_empty() { "" } else { " · with sample arguments" };
-    tables.chain(program.queries.iter().filter_map(move |query| Some((title(query), query.sample.as_ref()?))))
-}
-
-pub fn query_title(query: &Query) -> String {
-    let arguments: Vec<String> = query.arguments.iter().map(ToString::to_string).collect();
-    format!("query {}({})", quote_name(&query.name), arguments.join(", "))
 }

@@ -18,7 +18,8 @@ use clap::{Parser, Subcommand};
 
 use crate::io::IoError;
 use crate::runtime::{self, Error};
-use program::Text;
+pub use program::Text;
+pub use report::{failure_text, note_text, warning_text};
 
 #[derive(Parser)]
 #[command(name = "trq", version, about = "Count, group and reshape the rows of files, on every core")]

@@ -13,23 +13,27 @@ use crate::secrets::hide;
 
 const WRONG_PROGRAM: u8 = 2;
 const MOST_ERRORS: usize = 20;
+const WIDTH_OFF_TERMINAL: usize = 200;
 
 /// Says what went wrong, and gives the exit status for it.
 pub fn failure(error: &Error, text: &Text) -> ExitCode {
+    if matches!(error, Error::Io(IoError::ClosedPipe)) {
+        return ExitCode::SUCCESS;
+    }
+    diagnostics(error).iter().for_each(|error| show(Level::ERROR, error, text));
+    if matches!(error, Error::Program(_)) { ExitCode::from(WRONG_PROGRAM) } else { ExitCode::FAILURE }
+}
+
+fn diagnostics(error: &Error) -> Vec<Diagnostic> {
     match error {
-        Error::Program(errors) => {
-            errors.iter().take(MOST_ERRORS).for_each(|error| show(Level::ERROR, error, text));
-            return ExitCode::from(WRONG_PROGRAM);
-        }
-        Error::Io(IoError::ClosedPipe) => return ExitCode::SUCCESS,
-        Error::Data(error) => show(Level::ERROR, error, text),
-        Error::OverLimit(message) => show(Level::ERROR, &Diagnostic::new(message), text),
+        Error::Program(errors) => errors.iter().take(MOST_ERRORS).cloned().collect(),
+        Error::Data(error) => vec![error.clone()],
+        Error::OverLimit(message) => vec![Diagnostic::new(message)],
         Error::Io(error) => {
             let help = if let IoError::BadRow { help, .. } = error { help.clone() } else { None };
-            show(Level::ERROR, &Diagnostic::new(error.to_string()).maybe_help(help), text);
+            vec![Diagnostic::new(error.to_string()).maybe_help(help)]
         }
     }
-    ExitCode::FAILURE
 }
 
 pub fn warning(warning: &Diagnostic, text: &Text) {
@@ -41,7 +45,24 @@ pub fn note(message: &str) {
     show(Level::NOTE, &Diagnostic::new(message), &Text::default());
 }
 
-fn show(level: Level, diagnostic: &Diagnostic, text: &Text) {
+/// This and the next two give what would be written if standard error were no terminal.
+pub fn failure_text(error: &Error, text: &Text) -> String {
+    diagnostics(error).iter().map(|error| plain(Level::ERROR, error, text)).collect::<Vec<_>>().join("\n")
+}
+
+pub fn warning_text(warning: &Diagnostic, text: &Text) -> String {
+    plain(Level::WARNING, warning, text)
+}
+
+pub fn note_text(message: &str) -> String {
+    plain(Level::NOTE, &Diagnostic::new(message), &Text::default())
+}
+
+fn plain(level: Level, diagnostic: &Diagnostic, text: &Text) -> String {
+    draw(level, diagnostic, text, &Renderer::plain().term_width(WIDTH_OFF_TERMINAL))
+}
+
+fn draw(level: Level, diagnostic: &Diagnostic, text: &Text, renderer: &Renderer) -> String {
     let details = diagnostic.details();
     let mut group = Group::with_title(level.primary_title(hide(&details.message)));
     if let Some(span) = details.span {
@@ -50,11 +71,14 @@ fn show(level: Level, diagnostic: &Diagnostic, text: &Text) {
             details.related.iter().map(|(span, label)| AnnotationKind::Context.span(span.range()).label(hide(label)));
         group = group.element(Snippet::source(&text.content).path(&text.name).annotation(primary).annotations(related));
     }
-    let group = group.elements(details.help.iter().map(|help| Level::HELP.message(hide(help))));
+    renderer.render(&[group.elements(details.help.iter().map(|help| Level::HELP.message(hide(help))))])
+}
+
+fn show(level: Level, diagnostic: &Diagnostic, text: &Text) {
     let mut stderr = std::io::stderr();
     let has_color = stderr.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let renderer = if has_color { Renderer::styled() } else { Renderer::plain() };
-    let width = terminal_size::terminal_size_of(&stderr).map_or(200, |(width, _)| width.0.into());
+    let width = terminal_size::terminal_size_of(&stderr).map_or(WIDTH_OFF_TERMINAL, |(width, _)| width.0.into());
     // There is nowhere left to say that this failed.
-    let _ = writeln!(stderr, "{}", renderer.term_width(width).render(&[group]));
+    let _ = writeln!(stderr, "{}", draw(level, diagnostic, text, &renderer.term_width(width)));
 }

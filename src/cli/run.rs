@@ -64,7 +64,7 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
         |(query, arguments): (&String, &[String])| Request { query: query.clone(), arguments: arguments.to_vec() };
     let options = RunOptions {
         rules: arguments.program.rules(),
-        format: arguments.format.chosen(),
+        console: &arguments.format.chosen(),
         settings: Settings::default(),
         drains: arguments.drain,
         accepts_change: arguments.accept_change,

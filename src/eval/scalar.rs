@@ -36,7 +36,9 @@ impl Row<'_> {
             },
             Kind::And => self.connect(args, false),
             Kind::Or => self.connect(args, true),
-            Kind::Try => Ok(self.eval(&args[0]).unwrap_or(Value::Null)),
+            Kind::Try => self
+                .eval(&args[0])
+                .or_else(|error| if error.details().is_defect { Err(error) } else { Ok(Value::Null) }),
             Kind::Call(Function::MakeList, _) => Ok(Value::List(self.eval_all(args)?.into())),
             Kind::Call(Function::MakeRecord, _) => Ok(Value::Record(self.eval_all(args)?.into())),
             Kind::Call(function, _) => match &args[..] {

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use arrow::array::ArrayRef;
 use foldhash::HashMap;
 
-use crate::compute::functions::{Function, Kernel};
+use crate::compute::functions::{Function, Kernel, Reason, Role};
 use crate::data::{Type, Value};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::Clause;
@@ -48,6 +48,8 @@ pub struct Term {
     pub ty: Type,
     /// Whether it is worth setting aside the rows that do not need it.
     pub is_costly: bool,
+    /// Whether it calls registered code, in which a row that fails costs very much.
+    pub is_foreign: bool,
     /// Whether its value may give away a secret.
     is_secret: bool,
     span: Span,
@@ -84,6 +86,7 @@ impl Term {
         Term {
             kind,
             is_costly: expr.op.is_costly() || args.iter().any(|arg| arg.is_costly),
+            is_foreign: matches!(expr.op, ExprOp::Call(Function::Foreign(_))) || args.iter().any(|arg| arg.is_foreign),
             is_secret: matches!(expr.op, ExprOp::Secret { .. }) || args.iter().any(|arg| arg.is_secret),
             args,
             ty: expr.ty.clone(),
@@ -110,8 +113,8 @@ impl Term {
     }
 
     /// The message for a call that failed on these values.
-    pub fn failure(&self, reason: &str, values: Vec<Value>) -> Diagnostic {
-        let Kind::Call(function, _) = &self.kind else { return Diagnostic::at(self.span, reason) };
+    pub fn failure(&self, reason: &Reason, values: Vec<Value>) -> Diagnostic {
+        let Kind::Call(function, _) = &self.kind else { return Diagnostic::at(self.span, reason.text()) };
         let shown = |(arg, value): (&Term, Value)| match arg.is_secret {
             true => Expr::literal(Value::String("(secret)".into()), Type::String, arg.span),
             false => Expr::literal(value, arg.ty.clone(), arg.span),
@@ -119,6 +122,11 @@ impl Term {
         let call =
             Expr::call(function.clone(), self.args.iter().zip(values).map(shown).collect(), self.ty.clone(), self.span);
         let call = describe::expression(&call, &Fields::default());
-        Diagnostic::at(self.span, format!("{reason}: {call}")).help("`try(…)` gives null for the rows where this fails")
+        if reason.is_defect() {
+            return Diagnostic::at(self.span, reason.text()).label(format!("in {call}")).of_defect();
+        }
+        let can_be_tried = !matches!(function, Function::Foreign(it) if it.0.role != Role::Function);
+        Diagnostic::at(self.span, format!("{}: {call}", reason.text()))
+            .maybe_help(can_be_tried.then_some("`try(…)` gives null for the rows where this fails"))
     }
 }

@@ -11,7 +11,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::Place;
 use super::term::{Evaluator, Kind, Term};
-use crate::compute::functions::{Failures, Function};
+use crate::compute::functions::{Failures, Function, Reason};
 use crate::compute::select;
 use crate::data::{Column, Type, Value};
 use crate::diagnostic::Diagnostic;
@@ -51,7 +51,7 @@ fn first_failure<'a>(faults: impl Iterator<Item = &'a Fault<'a>>) -> Result<(), 
 
 struct Fault<'t> {
     row: usize,
-    reason: &'static str,
+    reason: Reason,
     call: Rc<(&'t Term, Vec<Column>)>,
     /// The row's place in the call's arguments, which may have been a selection.
     argument_row: usize,
@@ -61,7 +61,7 @@ impl Fault<'_> {
     fn diagnostic(&self) -> Diagnostic {
         let (term, arguments) = &*self.call;
         let values = arguments.iter().map(|column| Value::at(column.stored(), column.index(self.argument_row)));
-        term.failure(self.reason, values.collect())
+        term.failure(&self.reason, values.collect())
     }
 }
 
@@ -95,6 +95,7 @@ impl Pass<'_> {
             Kind::Try => {
                 let mut forgiven = Vec::new();
                 let column = self.eval(&term.args[0], &mut forgiven);
+                faults.extend(forgiven.extract_if(.., |fault| fault.reason.is_defect()));
                 if forgiven.is_empty() {
                     return column;
                 }
@@ -118,8 +119,8 @@ impl Pass<'_> {
             let call = Rc::new((term, arguments));
             let fault = |row, reason| Fault { row, reason, call: call.clone(), argument_row: row };
             match is_constant {
-                true => faults.extend((0..self.rows).map(|row| fault(row, failures.0[0].1))),
-                false => faults.extend(failures.0.iter().map(|&(row, reason)| fault(row as usize, reason))),
+                true => faults.extend((0..self.rows).map(|row| fault(row, failures.0[0].1.clone()))),
+                false => faults.extend(failures.0.into_iter().map(|(row, reason)| fault(row as usize, reason))),
             }
         }
         if is_constant { Column::Constant(array) } else { Column::Array(array) }
@@ -164,7 +165,8 @@ impl Pass<'_> {
             return Column::Constant(new_null_array(&term.ty.to_arrow(), 1));
         }
         let mut own = Vec::new();
-        if !term.is_costly || count as f64 > self.rows as f64 * SELECT_BELOW {
+        let share = if term.is_foreign { 1.0 } else { SELECT_BELOW };
+        if !term.is_costly || count == self.rows || count as f64 > self.rows as f64 * share {
             let column = self.eval(term, &mut own);
             faults.extend(own.into_iter().filter(|fault| needed.value(fault.row)));
             return column;

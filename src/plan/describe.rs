@@ -223,6 +223,7 @@ fn name_and_rest(function: &Function, result: &Type) -> (String, String) {
             ("truncate".into(), format!(", \"{}\"{}", snake_case::<CalendarUnit>(unit), zoned(zone)))
         }
         (Function::FormatTime(zone), _) => ("format_time".into(), zoned(zone)),
+        (Function::Foreign(function), _) => (function.0.name.clone(), String::new()),
         _ => (snake_case(function), String::new()),
     }
 }

@@ -142,7 +142,8 @@ impl Expr {
 
     pub fn can_fail(&self) -> bool {
         match &self.op {
-            ExprOp::Try => false,
+            // It does not forgive a defect in foreign code.
+            ExprOp::Try => self.any(&|part| matches!(part.op, ExprOp::Call(Function::Foreign(_)))),
             ExprOp::Call(function) if self.with_arguments(|args| functions::can_fail(function, args, &self.ty)) => true,
             _ => self.args.iter().any(Expr::can_fail),
         }

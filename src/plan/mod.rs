@@ -4,6 +4,7 @@ pub mod aggregate;
 pub mod describe;
 pub mod endpoint;
 mod expr;
+pub mod feed;
 mod graph;
 pub mod invariants;
 mod node;

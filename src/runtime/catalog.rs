@@ -1,13 +1,16 @@
 //! Answers the binder's questions from the file system and the stores.
 
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use super::resample::Samples;
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
+use crate::data::Field;
 use crate::io::IoError;
 use crate::io::read::{self, Opened, Progress};
-use crate::plan::endpoint::{FileSource, STANDARD_STREAM, Tracking};
+use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, Tracking};
+use crate::plan::feed::Feed;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::state::committed;
 
@@ -43,6 +46,13 @@ impl World {
 impl Catalog for World {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
         self.keep(source, |source| read::inspect(source).map(Opened::Whole))
+    }
+
+    fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
+        // Like standard input, it cannot be read again for a new start.
+        let paths = vec![STANDARD_STREAM.into()];
+        let source = FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() };
+        self.keep(&source, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
     }
 
     fn open_tracked(

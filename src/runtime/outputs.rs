@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Program;
+use super::{Console, Program};
 use crate::io::IoError;
 use crate::io::write::{self, Publisher, StdoutFormat, Writer};
 use crate::plan::endpoint::Sink;
@@ -19,23 +19,24 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    /// Without a format, what would be printed is discarded.
-    pub fn open(program: &Program, plan: &Plan, format: Option<StdoutFormat>) -> Result<Outputs, IoError> {
+    /// Without a console, what would be printed is discarded.
+    pub fn open(program: &Program, plan: &Plan, console: Option<&dyn Console>) -> Result<Outputs, IoError> {
         let mut outputs = Outputs::default();
         // Such a run has other files to finish, whoever reads what it prints.
         let outlives_pipe = !program.is_live() && plan.sinks.len() > 1;
         for Destination { node, sink, fields } in plan.destinations() {
-            let writer = match (sink, format) {
+            let writer = match (sink, console) {
                 (_, None) if sink.prints() => discard()?,
-                (_, Some(format)) if sink.prints() && outlives_pipe => {
-                    write::until_closed(write::open(sink, &fields, format)?)
+                (_, Some(console)) if sink.prints() && outlives_pipe => {
+                    write::until_closed(console.open(sink, &fields)?)
                 }
-                (Sink::File(file), _) if program.is_live() && !sink.prints() => {
+                (_, Some(console)) if sink.prints() => console.open(sink, &fields)?,
+                (Sink::File(file), _) if program.is_live() => {
                     let (writer, publisher) = write::open_live(file, &fields, program.checkpoint.is_some())?;
                     outputs.publishers.push(publisher);
                     writer
                 }
-                _ => write::open(sink, &fields, format.unwrap_or(StdoutFormat::Csv))?,
+                _ => write::open(sink, &fields, StdoutFormat::Csv)?,
             };
             outputs.add(node, writer);
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Error;
 use super::catalog::World;
-use crate::bind::{self, BindError, Bound, Parsed, Query, Table};
+use crate::bind::{self, BindError, Bound, Parsed, Query, Registry, Table};
+use crate::data::quote_name;
 use crate::diagnostic::Diagnostic;
 use crate::io::read::Opened;
 use crate::plan::physical::PhysicalPlan;
@@ -16,10 +17,15 @@ use super::resample::{Samples, patiently};
 use super::source_keys::SourceKeys;
 
 pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
+    parse_with(text, params, Registry::default())
+}
+
+pub fn parse_with(text: &str, params: &[(String, String)], registry: Registry) -> Result<Arc<Parsed>, Error> {
     Ok(Arc::new(Parsed {
         text: text.into(),
         statements: syntax::parse(text).map_err(Error::Program)?,
         params: params.to_vec(),
+        registry,
     }))
 }
 
@@ -92,6 +98,14 @@ impl Program {
             source_keys,
             samples,
         })
+    }
+
+    /// The plans of the tables and the queries, with their titles.
+    pub fn side_plans(&self) -> impl Iterator<Item = (String, &Plan)> {
+        let tables = self.tables.iter().map(|table| (format!("table {}", quote_name(&table.name)), &table.plan));
+        let title =
+            |query: &Query| query.title() + if query.arguments.is_empty() { "" } else { " · with sample arguments" };
+        tables.chain(self.queries.iter().filter_map(move |query| Some((title(query), query.sample.as_ref()?))))
     }
 
     /// Whether it commits batch by batch, and so has a whole answer after each.

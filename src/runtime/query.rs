@@ -6,14 +6,13 @@ use std::sync::Arc;
 use super::catalog::World;
 use super::program::check_needed_fields_are_readable;
 use super::resample::{Samples, patiently};
-use super::run::peek_on_stderr;
-use super::{Error, Program, Rules};
+use super::{Console, Error, Program, Rules};
 use crate::bind::{self, Parsed, Table};
 use crate::data::Field;
 use crate::diagnostic::Diagnostic;
-use crate::exec::{Endpoints, Executor, News, Settings};
+use crate::exec::{Endpoints, Executor, News, Peeks, Settings};
 use crate::io::read::Opened;
-use crate::io::write::{self, StdoutFormat, Writer};
+use crate::io::write::Writer;
 use crate::plan::NodeId;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
@@ -52,9 +51,15 @@ impl Prepared {
         plan.fields.list(&plan[plan.sinks[0]].fields)
     }
 
-    pub fn run(&self, snapshot: &Snapshot, writer: Box<dyn Writer>, settings: Settings) -> Result<(), Error> {
+    pub fn run(
+        &self,
+        snapshot: &Snapshot,
+        writer: Box<dyn Writer>,
+        peeks: Peeks,
+        settings: Settings,
+    ) -> Result<(), Error> {
         let writers = HashMap::from([(self.physical.plan.sinks[0], writer)]);
-        run_once(&self.physical, &self.inputs, &snapshot.states, &writers, snapshot.txid, settings)?;
+        run_once(&self.physical, &self.inputs, &snapshot.states, &writers, peeks, snapshot.txid, settings)?;
         Ok(writers.values().try_for_each(|writer| writer.finish().and_then(|()| writer.publish()))?)
     }
 }
@@ -64,12 +69,12 @@ fn run_once(
     inputs: &[Opened],
     states: &[Arc<dyn StateAccess>],
     writers: &HashMap<NodeId, Box<dyn Writer>>,
+    peeks: Peeks,
     txid: u64,
     settings: Settings,
 ) -> Result<News, Error> {
     let resume = &|_: Option<&str>| unreachable!("a query or a table tracks no source");
-    let executor =
-        Executor::new(physical, &Endpoints { inputs, resume, states, writers, peeks: &peek_on_stderr }, settings)?;
+    let executor = Executor::new(physical, &Endpoints { inputs, resume, states, writers, peeks }, settings)?;
     executor.next_batch()?;
     executor.run_batch(txid, true)?;
     Ok(executor.news())
@@ -81,11 +86,12 @@ pub fn fill_table(
     rules: &Rules,
     states: &[Arc<dyn StateAccess>],
     settings: Settings,
+    peeks: Peeks,
     notify: &dyn Fn(&str),
 ) -> Result<(), Error> {
     let physical = rules.physical(table.plan.clone());
     let outputs = super::outputs::Outputs::discarding(&physical.plan)?;
-    let news = run_once(&physical, &program.inputs, states, &outputs.writers, 0, settings)?;
+    let news = run_once(&physical, &program.inputs, states, &outputs.writers, peeks, 0, settings)?;
     news.notices.iter().for_each(|notice| notify(notice));
     Ok(())
 }
@@ -105,10 +111,11 @@ pub fn print_answer(
     request: &Request,
     rules: &Rules,
     snapshot: &Snapshot,
-    format: StdoutFormat,
+    console: &dyn Console,
 ) -> Result<(), Error> {
     let prepared = Prepared::new(&program.parsed, &program.logical.states, &request.query, &request.arguments, rules)?;
-    prepared.run(snapshot, write::open(&Sink::Stdout, &prepared.fields(), format)?, Settings::default())
+    let writer = console.open(&Sink::Stdout, &prepared.fields())?;
+    prepared.run(snapshot, writer, &|lines| console.peek(lines), Settings::default())
 }
 
 /// Answers from what is committed, whether or not another process is running the program.
@@ -116,7 +123,7 @@ pub fn answer_from_store(
     parsed: &Arc<Parsed>,
     request: &Request,
     rules: &Rules,
-    format: StdoutFormat,
+    console: &dyn Console,
     warn: &dyn Fn(&Diagnostic),
 ) -> Result<(), Error> {
     let program = Program::compile_for_query(parsed, &request.query)?;
@@ -132,7 +139,15 @@ pub fn answer_from_store(
     }
     let snapshot = committed::snapshot(program.checkpoint.as_ref(), states)?;
     for table in &program.tables {
-        fill_table(&program, table, rules, &snapshot.states, Settings::default(), &|_| {})?;
+        fill_table(
+            &program,
+            table,
+            rules,
+            &snapshot.states,
+            Settings::default(),
+            &|lines| console.peek(lines),
+            &|_| {},
+        )?;
     }
-    print_answer(&program, request, rules, &snapshot, format)
+    print_answer(&program, request, rules, &snapshot, console)
 }

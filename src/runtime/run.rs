@@ -1,21 +1,21 @@
 //! Runs a program: opens its sinks and its ledger, fills its tables, starts its server, and runs its batches.
 
 use std::collections::HashMap;
-use std::io::Write;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::batches::{Batches, Ending};
+use super::console::peek_on_stderr;
 use super::outputs::Outputs;
 use super::query::{self, Request};
 use super::service::LiveQueries;
 use super::source_keys::LIST_KEY;
-use super::{Control, Error, Program, Rules};
+use super::{Console, Control, Error, Program, Rules};
 use crate::exec::{Endpoints, Executor, Peeks, Settings};
 use crate::io::IoError;
 use crate::io::read::{Progress, Resume};
-use crate::io::write::{StdoutFormat, Writer};
+use crate::io::write::Writer;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::state::{Role, State, StoreAddress};
@@ -25,7 +25,7 @@ use crate::state::Ledger;
 
 pub struct RunOptions<'a> {
     pub rules: Rules,
-    pub format: StdoutFormat,
+    pub console: &'a dyn Console,
     pub settings: Settings,
     pub drains: bool,
     pub accepts_change: bool,
@@ -57,12 +57,12 @@ fn run_once(
     listener: Option<Listener>,
     metrics: Arc<Mutex<Metrics>>,
 ) -> Result<(), Error> {
-    let RunOptions { format, settings, drains, accepts_change, notify, .. } = *options;
+    let RunOptions { console, settings, drains, accepts_change, notify, .. } = *options;
     let (rules, query, control) = (&options.rules, options.query.as_ref(), options.control.clone());
     query.map_or(Ok(()), |request| query::check_request(program, request))?;
     let physical = rules.physical(program.logical.clone());
     let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
-    let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(format))?;
+    let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(console))?;
     let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
     let open =
         || Ledger::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change).map(Arc::new);
@@ -73,7 +73,7 @@ fn run_once(
         control,
         metrics,
         notify,
-        peeks: &peek_on_stderr,
+        peeks: &|lines| console.peek(lines),
         settings,
         has_checkpoint: checkpoint.is_some(),
         drains,
@@ -94,7 +94,7 @@ fn run_once(
     }
     outputs.publish()?;
     if let Some((request, ledger)) = query.zip(ledger.as_ref()) {
-        query::print_answer(program, request, rules, &ledger.snapshot()?, format)?;
+        query::print_answer(program, request, rules, &ledger.snapshot()?, console)?;
     }
     while serves && !session.control.is_stopping() {
         session.control.wait(None);
@@ -157,7 +157,7 @@ impl Session<'_> {
     fn fill_tables(&self, rules: &Rules) -> Result<(), Error> {
         let Some(ledger) = self.ledger else { return Ok(()) };
         for table in &self.program.tables {
-            query::fill_table(self.program, table, rules, &ledger.states(), self.settings, self.notify)?;
+            query::fill_table(self.program, table, rules, &ledger.states(), self.settings, self.peeks, self.notify)?;
             ledger.seal_tables();
         }
         Ok(())
@@ -202,9 +202,4 @@ impl Session<'_> {
 fn shows_rows(plan: &Plan) -> bool {
     let peeks = |id: NodeId| plan[id].steps().iter().any(|step| matches!(step.op, Op::Peek { .. }));
     plan.destinations().any(|destination| destination.sink.prints()) || plan.upstream_first().into_iter().any(peeks)
-}
-
-pub fn peek_on_stderr(lines: &[u8]) {
-    // Nobody may be listening, and that is no reason to stop the run.
-    let _ = std::io::stderr().write_all(lines);
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::console::peek_on_stderr;
 use super::query::Prepared;
 use super::{Error, Program, Rules};
 use crate::bind::Parsed;
@@ -48,7 +49,7 @@ impl LiveQueries {
         let prepared = Prepared::new(&self.parsed, &self.states, query, arguments, &self.rules)?;
         let (snapshot, kept) = (self.ledger.snapshot()?, Arc::new(Mutex::new(Kept::default())));
         let settings = Settings { is_serial: true, deadline: Some(deadline), ..Settings::default() };
-        let result = prepared.run(&snapshot, Box::new(Keeper(kept.clone())), settings);
+        let result = prepared.run(&snapshot, Box::new(Keeper(kept.clone())), &peek_on_stderr, settings);
         let Kept { rows, bytes } = std::mem::take(&mut *kept.lock());
         if bytes > MOST_ANSWER_BYTES {
             return Err(Error::OverLimit(format!("the answer is larger than {} MiB", MOST_ANSWER_BYTES >> 20)));

@@ -12,7 +12,7 @@ use arrow::datatypes::{
     Int64Type, TimestampMicrosecondType,
 };
 
-use super::Failures;
+use super::{Failures, Reason};
 use crate::data::Column;
 
 pub const OVERFLOW: &str = "overflow";
@@ -48,11 +48,16 @@ impl<'a> Call<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
+    /// `None` if that is all of them.
+    pub fn rows_without_null(&self) -> Option<BooleanBuffer> {
+        self.nulls.as_ref().map(|nulls| nulls.inner().clone())
+    }
+
     /// Does nothing for a row that is null anyway.
     #[cold]
-    pub fn fail(&mut self, row: usize, reason: &'static str) {
+    pub fn fail(&mut self, row: usize, reason: impl Into<Reason>) {
         if !self.is_null(row) {
-            self.failed.push(row, reason);
+            self.failed.push(row, reason.into());
         }
     }
 

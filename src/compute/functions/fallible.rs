@@ -30,7 +30,7 @@ pub fn can_fail(function: &Function, arguments: &[Argument], result: &Type) -> b
             _ => true,
         },
         TruncateTo(_, zone) => zone.is_some() && *first != Type::Date,
-        Concat | Replace | Join | ReplaceAll | Range | ParseJson | FormatTime(_) | FromUnix => true,
+        Concat | Replace | Join | ReplaceAll | Range | ParseJson | FormatTime(_) | FromUnix | Foreign(_) => true,
         Compare(_) | Not | IsNull | In | MakeList | MakeRecord | RecordField(_) | Index | ToJson => false,
         Lower | Upper | Trim | Length | Substring | Contains | StartsWith | EndsWith | Split => false,
         Sqrt | Ln | Exp | Pow | Least | Greatest | TimePart(..) | ToUnix => false,

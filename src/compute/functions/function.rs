@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::Foreign;
+
 /// An IANA time zone's name. `None` is UTC.
 pub type Zone = Option<Arc<str>>;
 
@@ -99,6 +101,9 @@ pub enum Function {
     FromUnix,
     /// (timestamp).
     ToUnix,
+
+    /// The types that it was registered with.
+    Foreign(Foreign),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -15,6 +15,7 @@ mod compare;
 mod convert;
 mod decimal;
 mod fallible;
+mod foreign;
 mod function;
 mod lists;
 mod loops;
@@ -32,9 +33,12 @@ mod time_text;
 mod writer;
 
 pub use fallible::can_fail;
+pub use foreign::{Definition, Foreign, Refusal, Role};
 pub use function::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
 pub use searcher::capture_names;
 pub use time_text::{check_for_parsing as check_time_format, read_formatted_time};
+
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, new_empty_array, new_null_array};
 use arrow::datatypes::DataType;
@@ -46,11 +50,39 @@ use clock::Clock;
 /// The rows for which a call failed, each with a few words on why, such as "division by zero".
 /// The caller adds the expression and the values. A row with a null argument never fails.
 #[derive(Debug, Default)]
-pub struct Failures(pub Vec<(u32, &'static str)>);
+pub struct Failures(pub Vec<(u32, Reason)>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reason {
+    Builtin(&'static str),
+    /// The error that a foreign function gave.
+    Refused(Arc<str>),
+    /// A foreign function is itself at fault, so `try` does not forgive it.
+    Defect(Arc<str>),
+}
+
+impl Reason {
+    pub fn text(&self) -> &str {
+        match self {
+            Reason::Builtin(text) => text,
+            Reason::Refused(text) | Reason::Defect(text) => text,
+        }
+    }
+
+    pub fn is_defect(&self) -> bool {
+        matches!(self, Reason::Defect(_))
+    }
+}
+
+impl From<&'static str> for Reason {
+    fn from(text: &'static str) -> Reason {
+        Reason::Builtin(text)
+    }
+}
 
 impl Failures {
     #[cold]
-    pub fn push(&mut self, row: usize, reason: &'static str) {
+    pub fn push(&mut self, row: usize, reason: Reason) {
         self.0.push((row as u32, reason));
     }
 }
@@ -96,8 +128,8 @@ impl Kernel {
         if rows > 1 && arguments.iter().all(Column::is_constant) {
             let mut failed = Failures::default();
             let value = self.call(arguments, 1, &mut failed);
-            if let Some(&(_, reason)) = failed.0.first() {
-                (0..rows).for_each(|row| failures.push(row, reason));
+            if let Some((_, reason)) = failed.0.first() {
+                (0..rows).for_each(|row| failures.push(row, reason.clone()));
             }
             return Column::Constant(value).to_array(rows);
         }
@@ -171,6 +203,8 @@ fn choose_body(function: &Function, arguments: &[Argument], result: &Type) -> Bo
         FormatTime(_) => time_text::format(clock()),
         FromUnix => time::from_unix(first),
         ToUnix => body(time::to_unix),
+
+        Foreign(ref function) => foreign::kernel(function.clone()),
     }
 }
 

@@ -113,7 +113,7 @@ fn check(function: &Function, values: &[Typed], (expected, result): &Typed, reas
         let failed: Vec<u32> = failures.0.iter().map(|&(row, _)| row).collect();
         assert_eq!(failed, if reason.is_some() { rows } else { &[] }, "{function:?} of {values:?}");
         if let Some(reason) = reason {
-            assert!(failures.0[0].1.contains(reason), "{failures:?}");
+            assert!(failures.0[0].1.text().contains(reason), "{failures:?}");
             assert!(can_fail(function, &arguments, result), "{function:?} of {values:?} is said not to fail");
         }
     }

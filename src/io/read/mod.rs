@@ -15,6 +15,7 @@ mod tracked;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use columnar::{convert, inspect_feed, language_type};
 pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
 
 use self::file::SourceFile;

@@ -4,7 +4,7 @@
 //! says which file they go to, `output` what kind of file a path names, and `staging` keeps new files hidden until
 //! the run has succeeded. In a run that commits batch by batch, `live` takes the place of `sink` and `staging`.
 
-mod columnar;
+pub mod columnar;
 mod csv;
 mod format;
 mod ipc;

@@ -2,26 +2,16 @@
 //!
 //! They check most of what they read, but an offset or a length that is wrong can still make them panic.
 
-use std::cell::Cell;
 use std::io;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
 use super::Failure;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-
-thread_local! {
-    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
-}
+use crate::panics;
 
 /// Whatever `work` was using must be dropped if it fails.
 pub fn guarded<T>(file: &SourceFile, format: &str, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, IoError> {
-    silence_guarded_panics();
-    let was_guarded = IS_GUARDED.replace(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    IS_GUARDED.set(was_guarded);
-    outcome.unwrap_or_else(|_| Err("its parts do not agree".into())).map_err(|failure| {
+    panics::catch(work).unwrap_or_else(|_| Err("its parts do not agree".into())).map_err(|failure| {
         let failure = match failure.downcast::<IoError>() {
             Ok(error) => return *error,
             Err(failure) => failure,
@@ -31,16 +21,4 @@ pub fn guarded<T>(file: &SourceFile, format: &str, work: impl FnOnce() -> Result
             None => file.bad_file(format!("the file is damaged, or is not {format} ({failure})")),
         }
     })
-}
-
-fn silence_guarded_panics() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !IS_GUARDED.get() {
-                report(panic);
-            }
-        }));
-    });
 }

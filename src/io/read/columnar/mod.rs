@@ -3,8 +3,10 @@
 //! A format is a [`Table`]. `types` says what each Arrow type is in the language, `convert` makes it so, and `reader`
 //! deals the parts to batches, partitions and tasks, for `scan` to decode.
 //! `prune` passes over the parts that `statistics` show to be unwanted.
+//! `fed` reads the batches of an embedding program by the same rules.
 
 mod convert;
+mod fed;
 mod guard;
 mod ipc;
 pub(super) mod known;
@@ -24,6 +26,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
+pub use self::convert::convert;
+pub use self::fed::inspect_feed;
+pub use self::types::language_type;
 use super::file::SourceFile;
 use super::{Input, ReadRequest, Reader};
 use crate::data::Field;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use hashbrown::{HashMap, HashSet};
 
 use super::TableFile;
@@ -63,6 +63,11 @@ pub fn distinct_names(schema: &Schema) -> Vec<String> {
 
 /// The fields of all the files, in the order that they turn up, and then those that only `schema` has.
 pub(super) fn source_fields(files: &[Arc<TableFile>], schema: &[Field]) -> Vec<SourceField> {
+    fields_of(files.iter().map(|file| (file.file.name.as_str(), file.table.schema())), schema)
+}
+
+/// The same, from each file's path and schema.
+pub fn fields_of<'a>(files: impl IntoIterator<Item = (&'a str, SchemaRef)>, schema: &[Field]) -> Vec<SourceField> {
     let mut fields: Vec<SourceField> = Vec::new();
     let mut positions: HashMap<String, usize> = HashMap::new();
     let mut position_of = |name: &str, fields: &mut Vec<SourceField>| {
@@ -71,10 +76,10 @@ pub(super) fn source_fields(files: &[Arc<TableFile>], schema: &[Field]) -> Vec<S
             fields.len() - 1
         })
     };
-    for file in files {
-        for (name, column) in file.names.iter().zip(file.table.schema().fields()) {
+    for (path, stored) in files {
+        for (name, column) in distinct_names(&stored).iter().zip(stored.fields()) {
             let position = position_of(name, &mut fields);
-            widen(&mut fields[position], column.data_type(), &file.file.name);
+            widen(&mut fields[position], column.data_type(), path);
         }
     }
     fields.iter_mut().for_each(|source| source.field.ty = nulls_as_strings(&source.field.ty));

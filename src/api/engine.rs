@@ -1,0 +1,237 @@
+//! What programs are compiled with.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, SchemaRef};
+
+use super::extensions::{self, Registration};
+use super::{BoxError, Combiner, Error, Program, delivery};
+use crate::bind::{Parsed, Registry};
+use crate::cli::{Text, note_text, warning_text};
+use crate::diagnostic::Diagnostic;
+use crate::exec::Settings;
+use crate::plan::feed::Feed;
+use crate::runtime::{self, Console, Control, Request, Rules};
+
+const MOST_THREADS: usize = 1024;
+
+/// Compiles programs, with the params, inputs and Rust code that it has been given. It is cheap to clone.
+///
+/// Giving a name again replaces what it stood for. A wrong registration is reported by [`Engine::compile`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Engine {
+    params: Vec<(String, String)>,
+    inputs: BTreeMap<String, SchemaRef>,
+    callables: BTreeMap<String, Registration>,
+    options: Options,
+}
+
+type Listener = Arc<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Clone, Default)]
+struct Options {
+    threads: Option<usize>,
+    listener: Option<Listener>,
+}
+
+impl Engine {
+    /// One with nothing registered, which uses every core.
+    pub fn new() -> Engine {
+        Engine::default()
+    }
+
+    /// Sets a param, from the text that `--param` would take. The program must declare it.
+    ///
+    /// ```
+    /// let program = trq::Engine::new().param("end", 3).compile("param end: int; from range($end)")?;
+    /// assert_eq!(program.run()?[0].num_rows(), 3);
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn param(mut self, name: &str, value: impl ToString) -> Engine {
+        self.params.push((name.to_owned(), value.to_string()));
+        self
+    }
+
+    /// Declares a source that a program reads with `from input("NAME")`, and that [`Program::feed`] gives its rows.
+    ///
+    /// Its fields get the types that they would have in an Arrow file.
+    pub fn input(mut self, name: &str, schema: SchemaRef) -> Engine {
+        self.inputs.insert(name.to_owned(), schema);
+        self
+    }
+
+    /// Registers a function, which programs call as they would a built-in one.
+    ///
+    /// `compute` gets an array of each of the `arguments` types, all of one length, and gives an array of that length.
+    /// It is never given a null: a row with a null argument gives null. With no arguments it gives one value.
+    ///
+    /// A row's result must depend only on that row's arguments. The function is called from many threads, also by the
+    /// compiler, and maybe more than once for a row: after an error it is called on fewer and fewer rows, to find those
+    /// at fault. They stop the run, unless `try` or a guard forgives them. A panic, or an array of the wrong length or
+    /// type, is an [`Error`] that `try` does not forgive.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use trq::arrow::array::{AsArray, StringArray};
+    /// use trq::arrow::datatypes::DataType::Utf8;
+    ///
+    /// let engine = trq::Engine::new().function("reverse", &[Utf8], Utf8, |arguments| {
+    ///     let texts = arguments[0].as_string::<i32>().iter().flatten();
+    ///     Ok(Arc::new(StringArray::from_iter_values(texts.map(|text| text.chars().rev().collect::<String>()))))
+    /// });
+    /// let batches = engine.compile(r#"from rows([{word: "trap"}]) | map word = reverse(word)"#)?.run()?;
+    /// assert_eq!(batches[0]["word"].as_string::<i64>().value(0), "part");
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn function(
+        self,
+        name: &str,
+        arguments: &[DataType],
+        result: DataType,
+        compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
+    ) -> Engine {
+        self.with(name, extensions::function(name, arguments, &result, compute))
+    }
+
+    /// Registers a [`Combiner`], which programs call as they would a built-in aggregate.
+    pub fn combiner(self, name: &str, arguments: &[DataType], result: DataType, combiner: impl Combiner) -> Engine {
+        self.with(name, extensions::combiner(name, arguments, &result, combiner))
+    }
+
+    /// Registers a partitioner, which programs use as `partition NAME(…)`: Trident's `CustomStreamGrouping`.
+    ///
+    /// `choose` is called as a [function](Engine::function) is. It also gets the number of partitions of the next
+    /// stage, and gives each row's partition, which is taken modulo that number. A null argument stops the run.
+    ///
+    /// ```
+    /// use trq::arrow::array::AsArray;
+    /// use trq::arrow::datatypes::{DataType, Int64Type, UInt32Type};
+    ///
+    /// let engine = trq::Engine::new().partitioner("percentile", &[DataType::UInt32], |arguments, partitions| {
+    ///     Ok(arguments[0].as_primitive::<UInt32Type>().unary(|percent| percent * partitions / 100))
+    /// });
+    /// let text = "from range(100) | partition percentile(n) | parallelism_hint 4 | min_by n | aggregate sum(n)";
+    /// let batches = engine.compile(text)?.run()?;
+    /// assert_eq!(batches[0]["sum_n"].as_primitive::<Int64Type>().value(0), 25 + 50 + 75);
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn partitioner(
+        self,
+        name: &str,
+        arguments: &[DataType],
+        choose: impl Fn(&[ArrayRef], u32) -> Result<UInt32Array, BoxError> + Send + Sync + 'static,
+    ) -> Engine {
+        self.with(name, extensions::partitioner(name, arguments, choose))
+    }
+
+    /// How many threads a run uses, from 1 to 1024. The default is one for each core.
+    pub fn threads(mut self, count: usize) -> Engine {
+        self.options.threads = Some(count.clamp(1, MOST_THREADS));
+        self
+    }
+
+    /// Hears each warning, note and `peek` line that the command would write to standard error, from any thread.
+    /// Without a listener they are dropped.
+    pub fn on_message(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Engine {
+        self.options.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Checks a program's names and types. It samples the files that the program reads, and writes nothing.
+    pub fn compile(&self, text: &str) -> Result<Program, Error> {
+        let (context, registry) = (self.context(text), self.registry()?);
+        let compiled = context.on_threads(|| runtime::Program::compile(&self.parse(&context, registry)?))?;
+        compiled.warnings.iter().for_each(|warning| context.warn(warning));
+        Ok(Program::new(compiled, context))
+    }
+
+    /// Answers one of a program's queries from its committed states, as `trq query` does, also while it is running.
+    pub fn query(&self, text: &str, name: &str, arguments: &[&str]) -> Result<Vec<RecordBatch>, Error> {
+        let (context, registry) = (self.context(text), self.registry()?);
+        let request = Request { query: name.to_owned(), arguments: arguments.iter().map(|&it| it.into()).collect() };
+        let answer = |console: &dyn Console| {
+            let (parsed, warn) = (self.parse(&context, registry)?, |warning: &Diagnostic| context.warn(warning));
+            runtime::answer_from_store(&parsed, &request, &context.rules(), console, &warn)
+        };
+        let mut batches = Vec::new();
+        delivery::deliver(&context, &Control::default(), answer, |_, batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        Ok(batches)
+    }
+
+    fn with(mut self, name: &str, registration: Registration) -> Engine {
+        self.callables.insert(name.to_owned(), registration);
+        self
+    }
+
+    fn context(&self, text: &str) -> Context {
+        let content = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
+        Context { text: Text { name: "program".into(), content }, options: self.options.clone() }
+    }
+
+    fn registry(&self) -> Result<Registry, Error> {
+        let callable = |(name, registration): (&String, &Registration)| match registration {
+            Ok(registered) => Ok((name.clone(), registered.clone())),
+            Err(reason) => Err(Error::of_misuse(Diagnostic::new(format!("cannot register `{name}`: {reason}")))),
+        };
+        let feed = |(name, schema): (&String, &SchemaRef)| {
+            Arc::new(Feed { name: name.clone(), schema: schema.clone(), batches: None.into() })
+        };
+        let callables = self.callables.iter().map(callable).collect::<Result<_, _>>()?;
+        Ok(Registry { callables, feeds: self.inputs.iter().map(feed).collect() })
+    }
+
+    fn parse(&self, context: &Context, registry: Registry) -> Result<Arc<Parsed>, runtime::Error> {
+        runtime::parse_with(&context.text.content, &self.params, registry)
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (inputs, registered) = (self.inputs.keys(), self.callables.keys());
+        out.debug_struct("Engine").field("inputs", &inputs).field("registered", &registered).finish_non_exhaustive()
+    }
+}
+
+/// One program's text, and the options that it is compiled and run with.
+pub struct Context {
+    text: Text,
+    options: Options,
+}
+
+impl Context {
+    /// The caller's own stack may be too small for a deep program.
+    pub fn on_threads<T: Send>(&self, work: impl FnOnce() -> Result<T, runtime::Error> + Send) -> Result<T, Error> {
+        runtime::on_threads(self.options.threads, work).flatten().map_err(|error| self.error(&error))
+    }
+
+    pub fn rules(&self) -> Rules {
+        Rules::matching(|_| true)
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings::default()
+    }
+
+    pub fn error(&self, error: &runtime::Error) -> Error {
+        Error::of_runtime(error, &self.text)
+    }
+
+    pub fn tell(&self, message: &str) {
+        self.options.listener.iter().for_each(|listener| listener(message));
+    }
+
+    pub fn note(&self, message: &str) {
+        self.tell(&note_text(message));
+    }
+
+    fn warn(&self, warning: &Diagnostic) {
+        self.tell(&warning_text(warning, &self.text));
+    }
+}

@@ -1,0 +1,170 @@
+//! Fits Rust code on Arrow arrays to the language: arguments are cast to the types that it declared, and what it gives
+//! is checked and converted as a file's arrays would be.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::{CastOptions, can_cast_types, cast_with_options};
+use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+
+use super::BoxError;
+use crate::bind::{ForeignCombiner, Registered};
+use crate::compute::functions::{Definition, Foreign, Refusal, Role};
+use crate::data::{Type, Value};
+use crate::io::read::{convert, language_type};
+use crate::panics;
+
+/// An aggregate that may be computed in parts, in any order: Trident's `CombinerAggregator`, on whole arrays.
+///
+/// Every method but `zero` must give one value for each row of its arguments, and is never given a null. A row with a
+/// null argument is skipped, as by the built-in combiners.
+///
+/// ```
+/// use std::sync::Arc;
+/// use trq::arrow::array::{ArrayRef, AsArray, Int64Array};
+/// use trq::arrow::compute::kernels::bitwise::bitwise_or;
+/// use trq::arrow::datatypes::{DataType, Int64Type};
+///
+/// struct BitOr;
+///
+/// impl trq::Combiner for BitOr {
+///     fn zero(&self) -> ArrayRef {
+///         Arc::new(Int64Array::from(vec![0]))
+///     }
+///
+///     fn init(&self, arguments: &[ArrayRef]) -> Result<ArrayRef, trq::BoxError> {
+///         Ok(arguments[0].clone())
+///     }
+///
+///     fn combine(&self, a: &ArrayRef, b: &ArrayRef) -> Result<ArrayRef, trq::BoxError> {
+///         Ok(Arc::new(bitwise_or::<Int64Type>(a.as_primitive(), b.as_primitive())?))
+///     }
+/// }
+///
+/// let engine = trq::Engine::new().combiner("bit_or", &[DataType::Int64], DataType::Int64, BitOr);
+/// let batches = engine.compile("from range(5) | aggregate bit_or(n)")?.run()?;
+/// assert_eq!(batches[0]["bit_or_n"].as_primitive::<Int64Type>().value(0), 7);
+/// # Ok::<(), trq::Error>(())
+/// ```
+pub trait Combiner: Send + Sync + 'static {
+    /// The accumulator of no rows, as an array of length 1. Its type is that of every accumulator.
+    ///
+    /// Combining with it must change nothing. If there is no such value, give a null: no rows then aggregate to null.
+    fn zero(&self) -> ArrayRef;
+
+    /// The accumulator of each row on its own.
+    fn init(&self, arguments: &[ArrayRef]) -> Result<ArrayRef, BoxError>;
+
+    /// Each accumulator of `a` merged with the one beside it in `b`. It must be associative and commutative.
+    fn combine(&self, a: &ArrayRef, b: &ArrayRef) -> Result<ArrayRef, BoxError>;
+
+    /// The result of each accumulator. By default that is the accumulator itself.
+    fn finish(&self, accumulators: &ArrayRef) -> Result<ArrayRef, BoxError> {
+        Ok(accumulators.clone())
+    }
+}
+
+/// The error completes "cannot register `name`: …".
+pub type Registration = Result<Registered, String>;
+
+pub fn function(
+    name: &str,
+    arguments: &[DataType],
+    result: &DataType,
+    compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
+) -> Registration {
+    foreign(name, Role::Function, arguments, result, compute).map(Registered::Function)
+}
+
+pub fn partitioner(
+    name: &str,
+    arguments: &[DataType],
+    choose: impl Fn(&[ArrayRef], u32) -> Result<UInt32Array, BoxError> + Send + Sync + 'static,
+) -> Registration {
+    let compute = move |arrays: &[ArrayRef]| {
+        let (count, arguments) = arrays.split_last().expect("the binder adds the number of partitions");
+        Ok(Arc::new(choose(arguments, count.as_primitive::<Int64Type>().value(0) as u32)?) as ArrayRef)
+    };
+    let arguments = [arguments, &[DataType::Int64]].concat();
+    foreign(name, Role::Partitioner, &arguments, &DataType::UInt32, compute).map(Registered::Partitioner)
+}
+
+pub fn combiner(name: &str, arguments: &[DataType], result: &DataType, combiner: impl Combiner) -> Registration {
+    let zero = panics::catch(|| combiner.zero()).map_err(|panic| format!("its `zero` {panic}"))?;
+    if zero.len() != 1 {
+        return Err(format!("its `zero` must be an array of length 1, and not {}", zero.len()));
+    }
+    let (held, combiner) = (zero.data_type().clone(), Arc::new(combiner));
+    let zero = convert(&zero, &argument_type(&held)?, false).map_err(|reason| format!("in its `zero`, {reason}"))?;
+    let clause = |part: &str, arguments: &[DataType], result, compute: fn(&dyn Combiner, &[ArrayRef]) -> _| {
+        let combiner = combiner.clone();
+        foreign(&format!("{name}.{part}"), Role::Clause, arguments, result, move |arrays| compute(&*combiner, arrays))
+    };
+    let pair = [held.clone(), held.clone()];
+    Ok(Registered::Combiner(ForeignCombiner {
+        init: clause("init", arguments, &held, |it, arguments| it.init(arguments))?,
+        combine: clause("combine", &pair, &held, |it, sides| it.combine(&sides[0], &sides[1]))?,
+        finish: clause("finish", &pair[..1], result, |it, accumulators| it.finish(&accumulators[0]))?,
+        zero: Value::at(&zero, 0),
+    }))
+}
+
+fn foreign(
+    name: &str,
+    role: Role,
+    declared: &[DataType],
+    declared_result: &DataType,
+    compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
+) -> Result<Foreign, String> {
+    let arguments = declared.iter().map(argument_type).collect::<Result<_, _>>()?;
+    let result = type_of(declared_result)?;
+    let (declared, declared_result, ty) = (declared.to_vec(), declared_result.clone(), result.clone());
+    let compute = move |arrays: &[ArrayRef]| {
+        let arrays = arrays.iter().zip(&declared).map(|(array, wanted)| narrowed(array, wanted));
+        let values = compute(&arrays.collect::<Result<Vec<_>, _>>()?).map_err(|why| Refusal::Value(why.to_string()))?;
+        if !values.data_type().is_null() && language_type(values.data_type()).as_ref() != Some(&ty) {
+            return Err(Refusal::Defect(format!("gave {}, but must give {declared_result}", values.data_type())));
+        }
+        convert(&values, &ty, false).map_err(Refusal::Value)
+    };
+    Ok(Foreign(Arc::new(Definition { name: name.to_owned(), role, arguments, result, compute: Box::new(compute) })))
+}
+
+fn narrowed(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Refusal> {
+    if array.data_type() == wanted {
+        return Ok(array.clone());
+    }
+    cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })
+        .map_err(|_| Refusal::Value(format!("an argument does not fit {wanted}")))
+}
+
+fn type_of(declared: &DataType) -> Result<Type, String> {
+    language_type(declared)
+        .filter(|ty| !ty.contains(&|part| *part == Type::Null))
+        .ok_or_else(|| format!("trq has no type for {declared}"))
+}
+
+fn argument_type(declared: &DataType) -> Result<Type, String> {
+    let ty = type_of(declared)?;
+    if would_round(declared) || !can_cast_types(&ty.to_arrow(), declared) {
+        return Err(format!("a value of type {ty} cannot be passed as {declared}; use {}", ty.to_arrow()));
+    }
+    Ok(ty)
+}
+
+/// Whether a cast to it changes some values, and does not fail.
+fn would_round(declared: &DataType) -> bool {
+    use DataType::*;
+    match declared {
+        Float16 | Float32 => true,
+        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => *scale < 0,
+        Timestamp(unit, _) | Duration(unit) => matches!(unit, TimeUnit::Second | TimeUnit::Millisecond),
+        Dictionary(_, value) => would_round(value),
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            would_round(item.data_type())
+        }
+        RunEndEncoded(_, value) => would_round(value.data_type()),
+        Struct(fields) => fields.iter().any(|field| would_round(field.data_type())),
+        _ => false,
+    }
+}

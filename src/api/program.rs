@@ -1,0 +1,182 @@
+//! A compiled program, and its one run.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+
+use super::engine::Context;
+use super::{BoxError, Error, delivery};
+use crate::diagnostic::Diagnostic;
+use crate::explain::{self, View};
+use crate::io::write::columnar;
+use crate::plan::physical::PhysicalPlan;
+use crate::runtime::{self, Console, Control, RunOptions};
+
+/// A program that [`Engine::compile`](crate::Engine::compile) has checked.
+///
+/// It runs once, since it was compiled against its files and its checkpoint as they then were. Its **output** is the
+/// rows that the command would print.
+#[must_use]
+pub struct Program {
+    /// Present until it is dropped.
+    compiled: Option<runtime::Program>,
+    context: Context,
+    control: Arc<Control>,
+    drains: bool,
+    accepts_change: bool,
+}
+
+impl Program {
+    pub(super) fn new(compiled: runtime::Program, context: Context) -> Program {
+        Program { compiled: Some(compiled), context, control: Arc::default(), drains: false, accepts_change: false }
+    }
+
+    fn compiled(&self) -> &runtime::Program {
+        self.compiled.as_ref().expect("it has not been dropped")
+    }
+
+    /// The fields of its output, if it has one. Strings are `LargeUtf8`, and lists are `LargeList`.
+    pub fn schema(&self) -> Option<SchemaRef> {
+        let output = self.compiled().logical.destinations().find(|destination| destination.sink.prints())?;
+        Some(columnar::schema(&output.fields))
+    }
+
+    /// Its plan, as `trq explain` prints it. The layout may change between releases.
+    ///
+    /// ```
+    /// let plan = trq::Engine::new().compile("from range(9) | aggregate sum(n)")?.explain()?;
+    /// assert!(plan.contains("partial aggregate"));
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn explain(&self) -> Result<String, Error> {
+        fn view(physical: &PhysicalPlan) -> View<'_> {
+            View { physical: Some(physical), ..View::of(&physical.plan) }
+        }
+        self.context.on_threads(|| {
+            let (program, rules) = (self.compiled(), self.context.rules());
+            let sides: Vec<_> = program.side_plans().map(|(title, it)| (title, rules.physical(it.clone()))).collect();
+            let sides: Vec<_> = sides.iter().map(|(title, physical)| (title.as_str(), view(physical))).collect();
+            Ok(explain::text(&view(&rules.physical(program.logical.clone())), &sides))
+        })
+    }
+
+    /// Gives an [input](crate::Engine::input) its rows, which must have the fields that were declared.
+    ///
+    /// The run takes them as it needs them, so they may come from a `RecordBatchReader` or a channel. They are one
+    /// batch of the program, unless it says `input("NAME", batch: N)`.
+    pub fn feed<I>(self, name: &str, batches: I) -> Result<Program, Error>
+    where
+        I: IntoIterator<Item = Result<RecordBatch, ArrowError>>,
+        I::IntoIter: Send + 'static,
+    {
+        let feeds = &self.compiled().parsed.registry.feeds;
+        let Some(feed) = feeds.iter().find(|feed| feed.name == name) else {
+            let error = Diagnostic::new(format!("there is no input `{name}`"))
+                .suggest(name, feeds.iter().map(|feed| feed.name.as_str()));
+            return Err(Error::of_misuse(error.help("declare it with `Engine::input`")));
+        };
+        if feed.batches.lock().replace(Box::new(batches.into_iter())).is_some() {
+            let error = Diagnostic::new(format!("the input `{name}` is fed twice"));
+            return Err(Error::of_misuse(error.help("chain the two iterators")));
+        }
+        Ok(self)
+    }
+
+    /// Treats the input as complete, as `--drain` does: unfinished last lines are read, and open windows emitted.
+    pub fn drain(mut self) -> Program {
+        self.drains = true;
+        self
+    }
+
+    /// Goes on after a change that the checkpoint would refuse, as `--accept-change` does.
+    pub fn accept_change(mut self) -> Program {
+        self.accepts_change = true;
+        self
+    }
+
+    /// A way to end the run from another thread, or from the closure of [`Program::run_with`].
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.compiled().is_live().then(|| self.control.clone()))
+    }
+
+    /// Runs every pipeline until its input ends, and gives the whole output, in order. No record batch is empty.
+    pub fn run(self) -> Result<Vec<RecordBatch>, Error> {
+        let mut batches = Vec::new();
+        self.run_with(|_, batch| {
+            batches.push(batch);
+            Ok(())
+        })?;
+        Ok(batches)
+    }
+
+    /// Runs it, and gives `take` the output as it comes, in order and on this thread, with the txid of its batch.
+    ///
+    /// A batch commits only after `take` has had all of its rows. An error from `take` ends the run without
+    /// committing that batch.
+    ///
+    /// ```
+    /// let mut sizes = Vec::new();
+    /// trq::Engine::new().compile("from range(5, batch: 3)")?.run_with(|txid, rows| {
+    ///     sizes.push((txid, rows.num_rows()));
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(sizes, [(1, 3), (2, 2)]);
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn run_with(self, take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>) -> Result<(), Error> {
+        if self.compiled().logical.sinks.is_empty() {
+            let error = Diagnostic::new("the program has no pipeline to run");
+            return Err(Error::of_misuse(error.help("ask one of its queries with `Engine::query`")));
+        }
+        let run = |console: &dyn Console| {
+            let options = RunOptions {
+                rules: self.context.rules(),
+                console,
+                settings: self.context.settings(),
+                drains: self.drains,
+                accepts_change: self.accepts_change,
+                query: None,
+                listener: None,
+                control: self.control.clone(),
+                notify: &|message| self.context.note(message),
+            };
+            runtime::run(self.compiled(), options)
+        };
+        delivery::deliver(&self.context, &self.control, run, take)
+    }
+}
+
+/// Trees are dropped by recursion, which needs the stack that they were built on.
+impl Drop for Program {
+    fn drop(&mut self) {
+        let compiled = self.compiled.take();
+        let _ = runtime::on_threads(Some(1), || drop(compiled));
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Program").field("schema", &self.schema()).finish_non_exhaustive()
+    }
+}
+
+/// Ends a run that has a checkpoint or follows a source. Any other has no whole answer until it ends, and goes on.
+#[derive(Clone)]
+pub struct Stopper(Option<Arc<Control>>);
+
+impl Stopper {
+    /// Asks the run to commit the batch in hand and return `Ok`. It does not wait for that, and cannot interrupt an
+    /// iterator that was given to [`Program::feed`].
+    pub fn stop(&self) {
+        self.0.iter().for_each(|control| control.stop());
+    }
+}
+
+impl fmt::Debug for Stopper {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Stopper").finish_non_exhaustive()
+    }
+}
