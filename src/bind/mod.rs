@@ -16,6 +16,8 @@ mod coerce;
 mod combine;
 mod constants;
 mod definitions;
+#[cfg(test)]
+mod documented;
 mod expr;
 mod files;
 mod functions;

@@ -1,0 +1,109 @@
+//! The examples, and the programs in the README and the manual, print what is shown beside them.
+//!
+//! `sessions` runs the pages that are followed step by step, and `coverage` finds what the manual leaves out.
+
+mod coverage;
+mod pages;
+mod sessions;
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::{Folder, MODES, entries};
+use pages::{ROOT, all_pages, files, programs, read};
+
+/// With a rule's name, the kind of a block that shows what the rule does.
+const RULE: &str = "text rule ";
+
+/// The files that the manual's programs read, besides those under `examples/`.
+const IMAGINED_FILES: &[(&str, &str)] = &[("logs/monday.txt", "The cow jumped\nover the moon\n")];
+
+/// Like the checkout's root, but a program may write in it.
+fn workplace() -> Folder {
+    let folder = Folder::with(IMAGINED_FILES);
+    for file in entries(&Path::new(ROOT).join("examples/data")) {
+        folder.write(&format!("examples/data/{}", file.file_name().unwrap().display()), fs::read(&file).unwrap());
+    }
+    folder
+}
+
+#[test]
+fn every_example_prints_the_csv_file_beside_it() {
+    for program in files("examples", "trq") {
+        let expected = program.with_extension("csv");
+        let expected = fs::read_to_string(&expected).unwrap_or_else(|error| panic!("{}: {error}", expected.display()));
+        for mode in MODES {
+            let outcome = workplace().trq(&[&["run", program.to_str().unwrap()], mode].concat());
+            assert_eq!(outcome.text(), expected, "from {} {mode:?}", program.display());
+        }
+    }
+}
+
+/// Every rule has a folder of planner tests.
+fn rules() -> Vec<String> {
+    let mut folders = entries(&Path::new(ROOT).join("planner-tests"));
+    folders.retain(|path| path.is_dir() && !path.ends_with("data"));
+    folders.iter().map(|path| path.file_name().unwrap().display().to_string()).collect()
+}
+
+/// The plan as written, and with this rule alone.
+fn before_and_after(folder: &Folder, program: &str, rule: &str) -> String {
+    let others = rules().into_iter().filter(|other| other != rule);
+    let flags: Vec<String> = others.map(|other| format!("--disable-rule={other}")).collect();
+    let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+    let plan =
+        |which| folder.trq(&[&["explain", "--plan", which, "-e", program], &flags[..]].concat()).text().to_owned();
+    format!("before:\n{}after:\n{}", plan("logical"), plan("optimized"))
+}
+
+fn output_of(program: &str, kind: &str) -> String {
+    let folder = workplace();
+    // The one rule that needs a Parquet file is shown on the planner tests' own.
+    let parquet = "planner-tests/data/sales.parquet";
+    folder.write(parquet, fs::read(Path::new(ROOT).join(parquet)).unwrap());
+    let trq = |arguments: &[&str]| folder.trq(&[arguments, &["-e", program]].concat());
+    match kind {
+        "csv" | "jsonl" => trq(&["run", "--format", kind]).text().into(),
+        "text explain" => trq(&["explain"]).text().into(),
+        "text check" => trq(&["check"]).text().into(),
+        "text warning" => trq(&["check"]).stderr,
+        "text error" => trq(&["run"]).stderr,
+        "mermaid" => trq(&["explain", "--format", "mermaid"]).text().into(),
+        "text trace" => trq(&["explain", "--trace"]).text().into(),
+        _ if kind.starts_with(RULE) => before_and_after(&folder, program, &kind[RULE.len()..]),
+        _ => panic!("`{kind}` is not a kind of output, after:\n{program}"),
+    }
+}
+
+/// `--drain` ends a program that follows its source. One that has only queries can only be compiled.
+fn compiles_and_runs(program: &str) {
+    let folder = workplace();
+    folder.trq(&["check", "-e", program]).exits(0, &[]);
+    let outcome = folder.run_with(program, &["--drain"]);
+    if !outcome.stderr.contains("no pipeline to run") {
+        outcome.exits(0, &[]);
+    }
+}
+
+#[test]
+fn every_program_in_the_manual_runs_and_prints_what_is_shown() {
+    let mut checked = 0;
+    for page in all_pages() {
+        for (program, shown) in programs(&read(&page)) {
+            match shown {
+                Some(it) => assert_eq!(output_of(program, it.kind), it.text, "in {}:\n{program}", page.display()),
+                None => compiles_and_runs(program),
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
+fn the_manual_shows_every_rule() {
+    let page = read("docs/optimizer.md");
+    let mut shown: Vec<&str> = programs(&page).iter().filter_map(|(_, it)| (*it)?.kind.strip_prefix(RULE)).collect();
+    shown.sort_unstable();
+    assert_eq!(shown, rules());
+}
