@@ -1,8 +1,9 @@
 //! Seeded random programs, each of which must give the same rows with any rules, threads and morsel sizes.
 //!
 //! `program` writes one as text, operator by operator, with `sources`, `local`, `repartitions`, `aggregates`, `combine`
-//! and `expressions`. A `stream` tracks what the language leaves open at each point, so that no operator is written
-//! whose rows would depend on it. `run` runs the program and `compare` compares just what is promised.
+//! and `expressions`; `traps` adds the shapes that those seldom reach. A `stream` tracks what the language leaves open
+//! at each point, so that no operator is written whose rows would depend on it. `run` runs the program and `compare`
+//! compares just what is promised.
 //!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
@@ -22,6 +23,7 @@ mod repartitions;
 mod run;
 mod sources;
 mod stream;
+mod traps;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -8,7 +8,7 @@ use super::expressions::{self, Expressions};
 use super::kinds::Kind;
 use super::sources::ParquetFile;
 use super::stream::{Field, Promise, Stream};
-use super::{aggregates, combine, local, repartitions};
+use super::{aggregates, combine, local, repartitions, traps};
 
 /// Streams that are written for a join or a merge nest no deeper than this.
 const MOST_DEPTH: usize = 2;
@@ -72,7 +72,13 @@ pub fn generate(dice: &Dice) -> Case {
         depth: 0,
     };
     for _ in 0..dice.weighted(&[(6, 1), (3, 2), (1, 3)]) {
-        generator.output();
+        let stream = generator.pipeline(generator.is_batched, dice.within(1..=7));
+        generator.output(stream);
+    }
+    if dice.percent(60) {
+        let mut stream = traps::start(&mut generator);
+        generator.extend(&mut stream, dice.weighted(&[(3, 0), (1, 1), (1, 2)]));
+        generator.output(stream);
     }
     let body = generator.statements.join(";\n");
     let definitions = expressions::DEFINITIONS.iter().chain(aggregates::DEFINITIONS);
@@ -125,14 +131,17 @@ impl<'a> Generator<'a> {
             Some((_, stream)) if self.dice.percent(60) => stream.clone(),
             _ => self.source(is_batched),
         };
-        for _ in 0..steps {
-            self.dice.weighted(STEPS)(self, &mut stream);
-        }
+        self.extend(&mut stream, steps);
         stream
     }
 
-    fn output(&mut self) {
-        let mut stream = self.pipeline(self.is_batched, self.dice.within(1..=7));
+    fn extend(&mut self, stream: &mut Stream, steps: usize) {
+        for _ in 0..steps {
+            self.dice.weighted(STEPS)(self, stream);
+        }
+    }
+
+    fn output(&mut self, mut stream: Stream) {
         match self.dice.below(20) {
             0 => aggregates::rounded_aggregate(self, &mut stream),
             1..=4 => local::choose_fields(self, &mut stream),

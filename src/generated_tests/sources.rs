@@ -6,7 +6,7 @@ use super::dice::Dice;
 use super::kinds::Kind;
 use super::program::Generator;
 use super::repartitions;
-use super::stream::{Field, Promise, Stream};
+use super::stream::{Field, Stream};
 
 /// Stands in a program for the directory of its files.
 pub const DIRECTORY: &str = "DIRECTORY";
@@ -64,8 +64,7 @@ impl Generator<'_> {
             }
             _ => format!("from rows({}{options})", list(&records)),
         };
-        let mut stream =
-            Stream { text, fields, promise: Promise::ALL, placed_by: None, is_batched, rows, recent: Vec::new() };
+        let mut stream = Stream::new(text, fields, is_batched, rows);
         repartitions::maybe_hint(self, &mut stream);
         stream
     }

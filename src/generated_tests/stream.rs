@@ -68,6 +68,10 @@ pub struct Stream {
 }
 
 impl Stream {
+    pub fn new(text: String, fields: Vec<Field>, is_batched: bool, rows: usize) -> Stream {
+        Stream { text, fields, promise: Promise::ALL, placed_by: None, is_batched, rows, recent: Vec::new() }
+    }
+
     pub fn push(&mut self, operator: impl AsRef<str>) {
         self.text.push_str("\n  | ");
         self.text.push_str(operator.as_ref());

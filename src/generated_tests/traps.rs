@@ -1,0 +1,129 @@
+//! Starts a pipeline with a shape that a rule nearly fits, on data for which firing would show.
+//!
+//! Independent choices of operator reach these only once in thousands of programs, as each needs three or four in a row.
+
+use super::kinds::Kind;
+use super::program::Generator;
+use super::sources::{DIRECTORY, ParquetFile};
+use super::stream::{Field, Stream};
+use super::{local, repartitions};
+
+/// A stream of one batch whose `counter` rises, and whose `key` repeats and is sometimes 0.
+struct Counted {
+    stream: Stream,
+    counter: String,
+    key: String,
+}
+
+type Trap = fn(&mut Generator, &mut Counted);
+
+const TRAPS: &[(usize, Trap)] = &[
+    (4, hazard_after_dropped_rows),
+    (2, take_far_from_its_sort),
+    (1, reducer_after_sort),
+    (1, take_after_peek),
+    (1, sort_key_that_reads_its_stage),
+    (1, grouping_by_other_keys),
+    (3, filter_after_scan),
+];
+
+pub fn start(generator: &mut Generator) -> Stream {
+    let mut counted = counted(generator);
+    generator.dice.weighted(TRAPS)(generator, &mut counted);
+    counted.stream
+}
+
+fn counted(generator: &mut Generator) -> Counted {
+    let dice = generator.dice;
+    let fields = vec![generator.field(Kind::Int), generator.field(Kind::Int)];
+    let (counter, key) = (fields[0].name.clone(), fields[1].name.clone());
+    let (rows, keys) = (dice.within(12..=30), dice.within(2..=5));
+    let records: Vec<String> = (0..rows).map(|n| format!("{{{counter}: {n}, {key}: {}}}", n % keys)).collect();
+    let name = generator.name("file") + ".parquet";
+    let mut stream = Stream::new(format!("from parquet('{DIRECTORY}/{name}')"), fields, false, rows);
+    generator.files.push(ParquetFile {
+        name,
+        rows: format!("[{}]", records.join(", ")),
+        group_rows: dice.within(1..=4),
+    });
+    repartitions::hint(generator, &mut stream);
+    Counted { stream, counter, key }
+}
+
+fn hazard_after_dropped_rows(generator: &mut Generator, Counted { stream, key, .. }: &mut Counted) {
+    let list = format!("(if {key} != 0 then [{key}] else [])");
+    match generator.dice.below(7) {
+        0..=1 => {
+            stream.push(format!("global | filter {key} != 0 or partition_count() < 0"));
+            stream.repartition(true, None);
+        }
+        2..=3 => {
+            let element = generator.field(Kind::Int);
+            stream.push(format!("each {} in {list}", element.name));
+            stream.define(element);
+        }
+        4..=5 => {
+            stream.push(format!("partition {list}"));
+            stream.repartition(true, None);
+        }
+        _ => {
+            stream.push(format!("group_by {key} | take 0"));
+            stream.repartition(!generator.has_hints, None);
+        }
+    }
+    stream.push(format!("filter 60 // {key} != 20"));
+}
+
+fn take_far_from_its_sort(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
+    stream.push(format!("sort {key} desc"));
+    stream.repartition(true, None);
+    let name = generator.name("f");
+    match generator.dice.below(3) {
+        // A filter of a computed field cannot be pushed out of the way.
+        0 => stream.push(format!("each {name} = {counter} // 4 | filter {name} != 0 | drop {name}")),
+        1 => stream.push(format!("each {name} in range({counter} % 3) | drop {name}")),
+        _ => local::peek(generator, stream),
+    }
+    stream.push(format!("take {}", generator.dice.within(1..=4)));
+}
+
+fn reducer_after_sort(generator: &mut Generator, Counted { stream, counter, .. }: &mut Counted) {
+    let (result, reducer) = (generator.field(Kind::Int), generator.dice.pick(&["first", "last", "digest"]));
+    stream.push(format!("sort {counter} desc | aggregate {} = {reducer}({counter})", result.name));
+    stream.set_fields(vec![result]);
+}
+
+fn take_after_peek(generator: &mut Generator, Counted { stream, .. }: &mut Counted) {
+    local::peek(generator, stream);
+    stream.push(format!("take {}", generator.dice.within(0..=3)));
+    stream.repartition(true, None);
+}
+
+fn sort_key_that_reads_its_stage(generator: &mut Generator, Counted { stream, counter, .. }: &mut Counted) {
+    let limit = generator.dice.within(1..=3);
+    stream.push(format!("take {limit} by if partition_count() == 1 then {counter} else -{counter}"));
+    stream.repartition(true, None);
+}
+
+fn grouping_by_other_keys(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
+    stream.push(format!("partition_by {}", generator.dice.pick(&[counter.clone(), format!("{key}, {counter}")])));
+    repartitions::hint(generator, stream);
+    let (key, total) = (Field { name: key.clone(), ..generator.field(Kind::Int) }, generator.field(Kind::Int));
+    stream.push(format!("group_by {} | aggregate {} = sum({counter})", key.name, total.name));
+    repartitions::hint(generator, stream);
+    stream.repartition(!generator.has_hints, Some(vec![key.name.clone()]));
+    stream.promise.order = false;
+    stream.set_fields(vec![key, total]);
+}
+
+/// Statistics can judge some of its parts, and not others.
+fn filter_after_scan(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
+    let dice = generator.dice;
+    let comparison = || {
+        let sides = dice.shuffled([counter.clone(), dice.below(12).to_string()]);
+        sides.join(dice.pick(&[" == ", " != ", " < ", " <= ", " > ", " >= "]))
+    };
+    let other = if dice.percent(50) { comparison() } else { format!("{key} % 2 == 1") };
+    let (negation, connective) = (dice.pick(&["", "", "not "]), dice.pick(&["and", "or"]));
+    stream.push(format!("filter {negation}({} {connective} {other})", comparison()));
+}
