@@ -1,5 +1,6 @@
 """Races trq against DuckDB, Polars and DataFusion.
 
-`workloads` and `tpch` list the queries, and `datasets` makes their files. `engines` runs a query once, `measure` takes
-turns and compares the answers, and `report` has a function for each part of the output.
+`workloads` and `tpch` list the queries, and `datasets` makes their files. `long_programs` writes the programs that time
+the compiler. `engines` runs a query once, `measure` takes turns and compares the answers, and `report` has a function
+for each part of the output.
 """

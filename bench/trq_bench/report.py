@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -12,10 +13,12 @@ from statistics import median
 from . import engines
 from .datasets import HUGE_ORDERS_CSV, MB
 from .engines import TRQ
+from .long_programs import SHAPES
 from .measure import Entrant, Settings, check_agreement, peak_private_memory, race
 from .workloads import CSV_GROUP
 
 STARTUP_TURNS = 50
+LONGER = 4
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -92,4 +95,21 @@ def startup(settings: Settings) -> str:
     return f"`trq run -e 'from range(3)'` takes {1000 * seconds:.1f} ms (the median of {STARTUP_TURNS} runs)."
 
 
-PARTS: dict[str, Callable[[Settings], str]] = {part.__name__: part for part in [times, scaling, memory, startup]}
+def planning(settings: Settings) -> str:
+    def timed(text: str) -> str:
+        # A long program does not fit in an argument.
+        with tempfile.NamedTemporaryFile("w", suffix=".trq") as program:
+            print(text, file=program, flush=True)
+            command = [str(settings.trq), "run", program.name, "--threads", str(settings.threads)]
+            return f"{1000 * median(engines.run_process(command)[0] for _ in range(settings.turns)):.0f} ms"
+
+    rows = [
+        [f"{shape.length:,} {shape.name}", *(timed(shape.write(shape.length * factor)) for factor in [1, LONGER])]
+        for shape in SHAPES
+    ]
+    return table(["program", "compiles and runs in", f"{LONGER} times as long"], rows)
+
+
+PARTS: dict[str, Callable[[Settings], str]] = {
+    part.__name__: part for part in [times, scaling, memory, startup, planning]
+}
