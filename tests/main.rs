@@ -18,3 +18,4 @@ mod order;
 mod partitions;
 mod state;
 mod support;
+mod windows;

@@ -19,11 +19,19 @@ pub struct Grouping {
     pub keys: Row,
     /// The keys and arguments that are not plain fields.
     computed: Assignments,
+    /// A window's start and end, which come before the keys and may be used as keys are.
+    bounds: Vec<FieldId>,
+    /// What a window needs of each row, beside its fields.
+    stamps: Vec<FieldId>,
     scope: aggregate::Scope,
     span: Span,
 }
 
 impl Grouping {
+    pub fn in_window(self, bounds: [FieldId; 2], stamps: [FieldId; 2]) -> Grouping {
+        Grouping { bounds: bounds.into(), stamps: stamps.into(), ..self }
+    }
+
     fn verb(&self) -> &'static str {
         if self.scope == aggregate::Scope::Partition { "partition_aggregate" } else { "aggregate" }
     }
@@ -34,7 +42,7 @@ pub struct Aggregation {
     pub aggregate: Aggregate,
     /// The items that are more than a call.
     pub results: Assignments,
-    /// The keys, then the items.
+    /// A window's bounds, the keys, and then the items.
     pub output: Vec<FieldId>,
 }
 
@@ -67,7 +75,8 @@ impl Binder<'_> {
     ) -> Result<Grouping, Diagnostic> {
         let mut computed = Vec::new();
         let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
-        Ok(Grouping { keys: Row::new(keys, &self.plan.fields, span)?, computed, scope, span })
+        let keys = Row::new(keys, &self.plan.fields, span)?;
+        Ok(Grouping { keys, computed, bounds: Vec::new(), stamps: Vec::new(), scope, span })
     }
 
     /// Binds the items, and adds the operators that come before the aggregate itself.
@@ -78,12 +87,13 @@ impl Binder<'_> {
         items: &[Item],
     ) -> Result<Aggregation, Diagnostic> {
         let (mut collected, mut results) = (Collected::default(), Vec::new());
-        let mut output = grouping.keys.ids().to_vec();
+        let mut output = [&grouping.bounds, grouping.keys.ids()].concat();
+        let visible = Row::new(output.clone(), &self.plan.fields, grouping.span)?;
         for item in items {
             let lone_name = self.name_of_lone_call(&item.value);
             let mut exprs = self.exprs();
             exprs.collected = collected;
-            let value = exprs.bind(&item.value, Scope::Group { keys: &grouping.keys, input: &stream.row })?;
+            let value = exprs.bind(&item.value, Scope::Group { keys: &visible, input: &stream.row })?;
             collected = exprs.collected;
             let name = item
                 .name
@@ -174,7 +184,7 @@ impl Binder<'_> {
 
     fn push_repartition_for(&mut self, stream: &mut Stream, grouping: &mut Grouping) {
         let (verb, span) = (grouping.verb(), grouping.span);
-        let mut fields = stream.row.ids().to_vec();
+        let mut fields = [stream.row.ids(), &grouping.stamps].concat();
         fields.extend(grouping.computed.iter().map(|(field, _)| *field));
         if !grouping.computed.is_empty() {
             self.push_giving(stream, Op::Each(std::mem::take(&mut grouping.computed)), fields.clone(), "each", span);

@@ -1,11 +1,10 @@
 //! From a syntax tree to a logical plan: names are resolved, types checked, and implied repartitions written out.
 //!
 //! `program` goes through the statements, in the order that `outline` finds. `definitions` and `stores` hold what they
-//! declare. `pipeline` binds a pipeline's steps, with `local`, `combine`, `aggregate`, `persistent` and `state_reads`
-//! for the operators, and `sources`, `files`, `read_options`, `rejects` and `sinks` for its ends.
-//! `expr` binds expressions, with `operators`,
-//! `functions` and `coerce` for their types. Last, `stages` gives each operator its partition count, and
-//! `new_fields` tells each scan whether a field that turns up late would matter.
+//! declare. `pipeline` binds a pipeline's steps, with `local`, `combine`, `aggregate`, `window`, `persistent` and
+//! `state_reads` for the operators, and `sources`, `files`, `read_options`, `rejects` and `sinks` for its ends. `expr`
+//! binds expressions, with `operators`, `functions` and `coerce` for their types. Last, `stages` gives each operator its
+//! partition count, and `new_fields` tells each scan whether a field that turns up late would matter.
 //!
 //! `registered` binds what an embedding program adds to the language.
 
@@ -41,6 +40,8 @@ mod stages;
 mod state_reads;
 mod stores;
 mod user_aggregates;
+mod window;
+mod windowing;
 
 use std::collections::BTreeMap;
 

@@ -20,7 +20,8 @@ pub fn mark_scans(plan: &mut Plan) {
             Op::Peek { .. } => true,
             _ if node.verb == "distinct" => true,
             _ if matches!(node.verb, "project" | "map" | "flat_map" | "rejects") => false,
-            Op::Aggregate(_) | Op::Emit(_) => false,
+            Op::Aggregate(_) | Op::Emit(_) | Op::Window(_) => false,
+            Op::Stamp(stamp) => stamp.kept_late().is_some(),
             Op::Persist(_) => true,
             _ => is_read_whole,
         };

@@ -89,15 +89,6 @@ impl Binder<'_> {
         Ok(stream)
     }
 
-    fn bind_window(
-        &mut self,
-        _: &mut Stream,
-        window: &ast::Expr,
-        _: &mut std::slice::Iter<Step>,
-    ) -> Result<(), Diagnostic> {
-        Err(Diagnostic::at(window.span, "`window` is not supported by this release"))
-    }
-
     fn bind_grouped(
         &mut self,
         stream: &mut Stream,
@@ -134,7 +125,7 @@ impl Binder<'_> {
         Ok(true)
     }
 
-    fn bind_step(&mut self, stream: &mut Stream, step: &Step) -> Result<(), Diagnostic> {
+    pub fn bind_step(&mut self, stream: &mut Stream, step: &Step) -> Result<(), Diagnostic> {
         let span = step.span;
         match &step.operator {
             Operator::Each(items) => self.bind_each(stream, items, span)?,

@@ -10,21 +10,20 @@ use crate::data::Type;
 use crate::diagnostic::Diagnostic;
 use crate::plan::endpoint::Sink;
 use crate::plan::{Expr, Op};
-use crate::syntax::ast::{Endpoint, ExprKind};
+use crate::syntax::ast::Endpoint;
 
 impl Binder<'_> {
     /// The stream ends in its scan, and its row lacks the fields of a rejection.
     pub fn bind_rejects(&mut self, stream: &mut Stream, source: &Endpoint) -> Result<(), Diagnostic> {
         let Some(written) = option(source, "rejects") else { return Ok(()) };
         let span = written.span;
-        let ExprKind::Call(name, arguments) = &written.kind else {
+        let Some(endpoint) = written.as_endpoint() else {
             return Err(Diagnostic::at(span, "`rejects:` takes a sink").help(r#"write `rejects: jsonl("bad.jsonl")`"#));
         };
         let fields = self.plan[stream.node].fields[stream.row.ids().len()..].to_vec();
         let is_sound = Expr::call(Function::IsNull, vec![self.plan.fields.read(fields[0], span)], Type::Bool, span);
         let mut rejected = Stream { row: Row::new(fields, &self.plan.fields, span)?, ..stream.clone() };
-        let sink =
-            self.bind_sink(&Endpoint { name: name.clone(), arguments: Some(arguments.clone()), span }, &rejected.row)?;
+        let sink = self.bind_sink(&endpoint, &rejected.row)?;
         self.push(stream, Op::Filter(is_sound.clone()), "filter", span);
         if self.is_side_plan && self.request.is_none() && sink != Sink::Discard {
             self.unwritten_rejects.get_or_insert(span);

@@ -8,6 +8,7 @@ use super::constants::type_of;
 use super::definitions::check_distinct;
 use super::pipeline::Stream;
 use super::sources::plain_source;
+use super::window::check_keeps_no_late_rows;
 use super::{BindError, Binder, new_fields, stages};
 use crate::data::{Field, Rows, Type, Value, quote_name};
 use crate::diagnostic::{Diagnostic, Span, counted};
@@ -87,6 +88,7 @@ impl<'a> Binder<'a> {
             let error = Diagnostic::at(span, "a table is filled at every start, and writes nothing");
             return Err(error.help("`rejects: discard()` leaves such rows out").into());
         }
+        let plan = check_keeps_no_late_rows(plan)?;
         self.plan.states[id] = plan.states[id].clone();
         Ok(Table { name: name.text.clone(), plan })
     }
@@ -154,7 +156,7 @@ impl<'a> Binder<'a> {
         let plan = self.printing_plan(&query.pipeline);
         self.request = None;
         self.definitions.set_arguments([]);
-        plan
+        Ok(check_keeps_no_late_rows(plan?)?)
     }
 
     pub fn open_request(&self, span: Span) -> Result<Source, Diagnostic> {

@@ -1,4 +1,4 @@
-//! Spells an aggregation for the checkpoint, which refuses a program whose aggregation is spelled otherwise.
+//! Spells an aggregation or a window for the checkpoint, which refuses a program that spells it otherwise.
 //!
 //! The words are part of the stored format, so they may never change. Layout, comments, quotes and needless brackets
 //! make no difference to them. A param stays its name, and the definitions that are called are spelled too.
@@ -6,17 +6,30 @@
 use std::collections::BTreeMap;
 
 use super::definitions::{Callable, Definitions};
+use super::windowing::Written;
 use crate::data::quote_name;
 use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Literal, Name, UnaryOp};
 
 /// As in `min(x), max(x) by city`. The names of the results are in the state's fields.
 pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> String {
     let mut speller = Speller { definitions, called: BTreeMap::new() };
-    let mut text = speller.list(items.iter().map(|item| &item.value));
-    if !keys.is_empty() {
-        text += &format!(" by {}", speller.list(keys.iter().map(|key| &key.value)));
-    }
-    speller.called.into_values().fold(text, |text, definition| format!("{text}; {definition}"))
+    let text = speller.aggregation(keys, items);
+    speller.with_definitions(text)
+}
+
+/// As in `tumbling(1m, on: at): count() by page`. Its sizes are spelled by their values, also those of params.
+pub fn window(definitions: &Definitions, window: &Written, keys: &[Item], items: &[Item]) -> String {
+    let mut speller = Speller { definitions, called: BTreeMap::new() };
+    let label = window.label(window.on.as_ref().map(|(on, _)| speller.expr(on)));
+    let text = format!("{label}: {}", speller.aggregation(keys, items));
+    speller.with_definitions(text)
+}
+
+/// In the largest unit that it is a whole number of.
+pub fn duration(micros: i64) -> String {
+    let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000)];
+    let (unit, size) = units.into_iter().find(|(_, size)| micros % size == 0).unwrap_or(("us", 1));
+    format!("{}{unit}", micros / size)
 }
 
 struct Speller<'a> {
@@ -29,6 +42,15 @@ fn names(names: &[Name]) -> String {
 }
 
 impl Speller<'_> {
+    fn aggregation(&mut self, keys: &[Item], items: &[Item]) -> String {
+        let text = self.list(items.iter().map(|item| &item.value));
+        if keys.is_empty() { text } else { format!("{text} by {}", self.list(keys.iter().map(|key| &key.value))) }
+    }
+
+    fn with_definitions(self, text: String) -> String {
+        self.called.into_values().fold(text, |text, definition| format!("{text}; {definition}"))
+    }
+
     fn list<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> String {
         exprs.into_iter().map(|expr| self.expr(expr)).collect::<Vec<_>>().join(", ")
     }

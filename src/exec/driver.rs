@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::lanes::{Lane, LaneReport};
 use super::turns::Turns;
 use super::{Morsel, Result, RunError, Settings, Slot, Waiting};
 use crate::data::Rows;
@@ -32,11 +33,13 @@ pub struct Batch<'a> {
     settings: Settings,
     tasks: AtomicU64,
     rows: AtomicU64,
+    lanes: Mutex<LaneReport>,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(slots: &'a [Slot<'a>], txid: u64, may_flush: bool, settings: Settings) -> Batch<'a> {
-        Batch { slots, txid, may_flush, settings, tasks: AtomicU64::new(0), rows: AtomicU64::new(0) }
+        let (tasks, rows, lanes) = Default::default();
+        Batch { slots, txid, may_flush, settings, tasks, rows, lanes }
     }
 
     /// Lets an operator run tasks.
@@ -78,6 +81,11 @@ impl Driver<'_> {
         Ok(self.batch.may_flush && !super::any_has_next_batch(self.batch.slots)?)
     }
 
+    /// What the scans that have ended have to tell of their files.
+    pub fn lanes(&self) -> MutexGuard<'_, LaneReport> {
+        self.batch.lanes.lock()
+    }
+
     /// Works on every task, on all threads unless the tasks say that there is only one. Of several errors it gives
     /// that of the earliest task, as one thread would.
     pub fn run<T>(&self, tasks: impl Iterator<Item = T> + Send, work: impl Fn(T, &Output) -> Result + Sync) -> Result {
@@ -96,8 +104,15 @@ impl Driver<'_> {
         let run_worker = |worker: usize| {
             let _guard = turns.fail_on_panic();
             while let Some((task, number)) = next() {
-                let out =
-                    Output { batch: self.batch, turns: &turns, slot: self.slot, worker, task: number, has_turn: false };
+                let out = Output {
+                    batch: self.batch,
+                    turns: &turns,
+                    slot: self.slot,
+                    worker,
+                    task: number,
+                    has_turn: false,
+                    lane: None,
+                };
                 let result = self.batch.timed(None, Some(self.slot), || work(task, &out));
                 turns.end_task(number, result, &|task, slot, waiting| out.give_turn(task, slot, waiting));
             }
@@ -132,9 +147,15 @@ pub struct Output<'a> {
     task: u64,
     /// Whether all that comes before this morsel has had its turn.
     has_turn: bool,
+    /// The file that this morsel's rows come from, unless they have waited anywhere.
+    pub lane: Option<Lane>,
 }
 
 impl Output<'_> {
+    pub fn in_lane(&self, lane: Lane) -> Self {
+        Output { lane: Some(lane), ..*self }
+    }
+
     pub fn send(&self, partition: u32, rows: Rows) -> Result {
         if rows.len > self.batch.settings.morsel_rows {
             return rows.chunks(self.batch.settings.morsel_rows).try_for_each(|rows| self.send(partition, rows));
@@ -165,7 +186,7 @@ impl Output<'_> {
     }
 
     fn give_turn(&self, task: u64, slot: usize, waiting: Waiting) -> Result {
-        let out = Output { slot, task, has_turn: true, ..*self };
+        let out = Output { slot, task, has_turn: true, lane: None, ..*self };
         self.batch.timed(None, Some(slot), || self.batch.slots[slot].operator.take_turn(waiting, &out))
     }
 

@@ -5,16 +5,17 @@
 //! that needs its whole input keeps what it is given, and when that input has ended hands out tasks of its own.
 //!
 //! `driver` hands out the tasks, in order. `turns` lets an operator that needs that order see morsels one at a time,
-//! and `buffer` holds those that must wait for the end of their input.
+//! and `buffer` holds those that must wait for the end of their input. `lanes` tells windows which files have a backlog.
 
 mod buffer;
 mod driver;
 mod generated;
+mod lanes;
 mod operators;
 mod profile;
 mod turns;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,9 +24,9 @@ use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::io::read::{Opened, ProgressChanges, Resume};
 use crate::io::write::{Piece, Writer};
-use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
+use crate::plan::{NodeId, Op, Plan};
 use crate::state::{StateAccess, StateError};
 use driver::{Driver, Output};
 pub use generated::rows_read_of_generated;
@@ -183,7 +184,8 @@ impl<'a> Executor<'a> {
         let plan = &physical.plan;
         let mut executor = Executor { slots: Vec::new(), settings };
         let mut slot_of: HashMap<NodeId, usize> = HashMap::new();
-        for id in plan.upstream_first() {
+        let watermarks = operators::Watermarks::default();
+        for id in windows_last(plan) {
             let mut inputs: Vec<usize> = plan.inputs(id).iter().map(|input| slot_of[input]).collect();
             if physical.holds.contains(&id) {
                 inputs = vec![executor.add(
@@ -193,7 +195,7 @@ impl<'a> Executor<'a> {
                     &inputs,
                 )];
             }
-            let operator = operators::build(physical, id, endpoints, settings)?;
+            let operator = operators::build(physical, id, endpoints, &watermarks, settings)?;
             slot_of.insert(id, executor.add(id, operator, plan[id].partitions, &inputs));
         }
         Ok(executor)
@@ -246,6 +248,18 @@ impl<'a> Executor<'a> {
         self.slots.iter().for_each(|slot| slot.operator.tell(&mut news));
         news
     }
+}
+
+/// Each operator after its inputs, and windows after every scan: only then can they know that a batch is the last.
+fn windows_last(plan: &Plan) -> Vec<NodeId> {
+    let (mut order, mut waiting) = (plan.upstream_first(), HashSet::new());
+    for &id in &order {
+        if matches!(plan[id].op, Op::Window(_)) || plan.inputs(id).iter().any(|input| waiting.contains(input)) {
+            waiting.insert(id);
+        }
+    }
+    order.sort_by_key(|id| waiting.contains(id));
+    order
 }
 
 fn any_has_next_batch(slots: &[Slot]) -> Result<bool> {

@@ -6,6 +6,7 @@ use crate::optimize::{Obstacle, obstacle};
 use crate::plan::aggregate::{Aggregate, Phase, Scope};
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
+use crate::plan::window::Window;
 use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
 use crate::secrets;
 
@@ -18,7 +19,7 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
     let plan = view.plan;
     let mut notes: Vec<String> = match &plan[id].op {
         Op::Scan(scan) => detected(&scan.source).into_iter().collect(),
-        Op::Aggregate(aggregate) => not_split(aggregate).into_iter().collect(),
+        Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) => not_split(aggregate).into_iter().collect(),
         Op::Emit(emit) if emit.scope == Scope::Batch => {
             vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
         }
@@ -99,7 +100,7 @@ fn staying_filters(plan: &Plan, id: NodeId) -> Vec<String> {
 
 fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option<String> {
     Some(match (obstacle, &plan[input].op) {
-        (Obstacle::Origin, Op::Aggregate(_) | Op::Emit(_)) => {
+        (Obstacle::Origin, Op::Aggregate(_) | Op::Emit(_) | Op::Window(_)) => {
             format!("it tests more than the keys ({})", field_list(&part.fields(), &plan.fields))
         }
         (Obstacle::Origin, Op::Join(_)) => "it tests fields of both sides".into(),
@@ -107,6 +108,8 @@ fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option
         (Obstacle::Shared, _) => "other readers need the rows that it drops".into(),
         (Obstacle::SeesAllRows, Op::Peek { .. }) => "that must show every row".into(),
         (Obstacle::SeesAllRows, Op::Persist(_)) => "that must store every row".into(),
+        (Obstacle::SeesAllRows, Op::Stamp(_)) => "any row may close a window".into(),
+        (Obstacle::SeesAllRows, Op::Window(window)) if window.state.is_some() => "that must save every row".into(),
         (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
         (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),
         (Obstacle::SeesNulls, _) => "it must see the nulls of the rows that match nothing".into(),

@@ -7,6 +7,7 @@ use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Phase};
 use crate::plan::endpoint::{Condition, Sink};
 use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
+use crate::plan::window::{Measure, Stamp, Window};
 use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, describe};
 use crate::secrets;
 
@@ -23,6 +24,7 @@ pub fn name(node: &Node) -> String {
             }
         }
         Op::Emit(_) => "aggregate".into(),
+        Op::Window(window) if window.aggregate.phase == Phase::Final => "final_window".into(),
         Op::Top(top) if top.role == TopRole::Partial => format!("partial_{}", node.verb),
         Op::Top(top) if node.verb == "take" && !top.order.is_empty() => "top_n".into(),
         _ => node.verb.into(),
@@ -31,6 +33,14 @@ pub fn name(node: &Node) -> String {
 
 pub fn field_list(ids: &[FieldId], fields: &Fields) -> String {
     if ids.is_empty() { "no fields".into() } else { commas(ids.iter().map(|&id| describe::field(id, fields))) }
+}
+
+pub fn sink_name(sink: &Sink) -> String {
+    match sink {
+        Sink::Stdout => "stdout".into(),
+        Sink::Discard => "discard".into(),
+        Sink::File(file) => format!("{} {:?}", file.format.name(), file.path),
+    }
 }
 
 fn commas(items: impl IntoIterator<Item = String>) -> String {
@@ -92,9 +102,9 @@ impl Describer<'_> {
             }
             Op::Sort(order) => format!("sort {}", self.order(order)),
             Op::Top(top) => self.top(top),
-            Op::Sink(Sink::Stdout) => "sink stdout".into(),
-            Op::Sink(Sink::Discard) => "sink discard".into(),
-            Op::Sink(Sink::File(file)) => format!("sink {} {:?}", file.format.name(), file.path),
+            Op::Stamp(stamp) => self.stamp(stamp),
+            Op::Window(window) => self.window(window),
+            Op::Sink(sink) => format!("sink {}", sink_name(sink)),
         }
     }
 
@@ -191,6 +201,24 @@ impl Describer<'_> {
         } else {
             format!("{head} · {}", commas(aggregate.calls.iter().map(call)))
         }
+    }
+
+    fn stamp(&self, stamp: &Stamp) -> String {
+        let late = match (&stamp.late, stamp.windowing.measure) {
+            (_, Measure::Rows) => "numbers the rows".into(),
+            (_, Measure::Arrival) => "reads the clock".into(),
+            (Some(late), _) => format!("late rows to {}", sink_name(&late.sink)),
+            (None, _) => "a late row stops the run".into(),
+        };
+        format!("stamp {} · {late}", stamp.windowing.label)
+    }
+
+    fn window(&self, window: &Window) -> String {
+        let phase = if window.aggregate.phase == Phase::Final { "final " } else { "" };
+        let mut line = format!("{phase}window {}{}", window.windowing.label, self.by(window.keys()));
+        line += if window.state.is_some() { " · saved with the checkpoint" } else { "" };
+        let calls = commas(window.aggregate.calls.iter().map(|call| self.assignment(call.output, self.call(call))));
+        if calls.is_empty() { line } else { format!("{line} · {calls}") }
     }
 
     fn call(&self, call: &Call) -> String {

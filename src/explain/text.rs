@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::View;
 use super::notes::notes;
-use super::operator::{field_list, line};
+use super::operator::{field_list, line, sink_name};
 use crate::data::{Field, quote_name};
 use crate::diagnostic::counted;
 use crate::plan::physical::PhysicalPlan;
@@ -159,6 +159,8 @@ fn milliseconds(time: Duration) -> String {
 pub fn outputs_text(plan: &Plan) -> String {
     let sinks = plan.sinks.iter().filter(|&&sink| matches!(plan[sink].op, Op::Sink(_)));
     let sinks = sinks.map(|&sink| listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields)));
+    let late = plan.destinations().filter(|it| matches!(plan[it.node].op, Op::Stamp(_)));
+    let sinks = sinks.chain(late.map(|it| listed(&format!("late rows to {}", sink_name(it.sink)), &it.fields)));
     let states =
         plan.states.iter().filter(|state| state.role == Role::Written).map(|State { name, store, schema, .. }| {
             let keys: Vec<_> = schema.keys.iter().map(|key| quote_name(&key.name)).collect();

@@ -7,7 +7,16 @@ use super::program::Generator;
 use super::repartitions::{deciding_keys, maybe_hint};
 use super::stream::{Field, Stream, names};
 
-const PERSISTENT: &str = "persistent_aggregate";
+struct Verb {
+    word: &'static str,
+    /// Whether it takes an aggregator.
+    may_emit: bool,
+}
+
+const AGGREGATE: Verb = Verb { word: "aggregate", may_emit: true };
+const PARTITION: Verb = Verb { word: "partition_aggregate", may_emit: true };
+const PERSISTENT: Verb = Verb { word: "persistent_aggregate", may_emit: false };
+const IN_WINDOW: Verb = Verb { word: "aggregate", may_emit: false };
 
 /// The combiners obey their laws, and none of these can fail.
 pub const DEFINITIONS: &[(&str, &str)] = &[
@@ -82,7 +91,7 @@ pub fn aggregate(generator: &mut Generator, stream: &mut Stream) {
         push_aggregates(generator, stream, PERSISTENT, &keys, is_ordered);
         stream.text += &format!(" into {}", generator.state());
     } else {
-        push_aggregates(generator, stream, "aggregate", &keys, is_ordered);
+        push_aggregates(generator, stream, AGGREGATE, &keys, is_ordered);
     }
     stream.promise.placement = keys.is_empty() || !generator.has_hints;
     stream.placed_by = (!keys.is_empty()).then(|| names(&keys));
@@ -92,20 +101,44 @@ pub fn aggregate(generator: &mut Generator, stream: &mut Stream) {
     }
 }
 
+pub fn window(generator: &mut Generator, stream: &mut Stream) {
+    if !stream.grow(3) {
+        return;
+    }
+    let dice = generator.dice;
+    let window = if stream.promise.sequence() && dice.percent(40) {
+        dice.pick(&["tumbling(3)", "sliding(5, 2)"]).to_owned()
+    } else {
+        let shape = dice.pick(&["tumbling(4s", "sliding(5s, 2s", "session(3s"]);
+        format!("{shape}, on: from_unix({} % 20), lateness: 6s, late: discard())", generator.over(stream).of(Int))
+    };
+    stream.push(format!("window {window}"));
+    let keys = if dice.percent(72) { group_by(generator, stream) } else { Vec::new() };
+    let is_ordered = stream.promise.order && stream.has_known_groups(&names(&keys));
+    push_aggregates(generator, stream, IN_WINDOW, &keys, is_ordered);
+    stream.push("drop window_start, window_end");
+    (stream.promise.order, stream.promise.placement) = (false, keys.is_empty() || !generator.has_hints);
+    stream.placed_by = (!keys.is_empty()).then(|| names(&keys));
+    maybe_hint(generator, stream);
+    if dice.percent(30) {
+        local::filter(generator, stream);
+    }
+}
+
 pub fn partition_aggregate(generator: &mut Generator, stream: &mut Stream) {
     let mut grouped = stream.clone();
     let keys = if generator.dice.percent(60) { group_by(generator, &mut grouped) } else { Vec::new() };
     if grouped.has_known_groups(&names(&keys)) {
         *stream = grouped;
-        push_aggregates(generator, stream, "partition_aggregate", &keys, stream.promise.order);
+        push_aggregates(generator, stream, PARTITION, &keys, stream.promise.order);
     }
 }
 
 /// `is_ordered` says whether each group's rows come in a known order.
-fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: &str, keys: &[Field], is_ordered: bool) {
+fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: Verb, keys: &[Field], is_ordered: bool) {
     let (dice, mut fields) = (generator.dice, keys.to_vec());
     let mut items = Vec::new();
-    if is_ordered && operator != PERSISTENT && dice.percent(12) && stream.grow(4) {
+    if is_ordered && operator.may_emit && dice.percent(12) && stream.grow(4) {
         let field = generator.field(Int);
         items.push(format!("{} in running({})", field.name, generator.over(stream).of(Int)));
         fields.push(field);
@@ -125,7 +158,7 @@ fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: &str, k
             fields.push(field);
         }
     }
-    stream.push(format!("{operator} {}", items.join(", ")));
+    stream.push(format!("{} {}", operator.word, items.join(", ")));
     stream.set_fields(fields);
     stream.rows = stream.rows.max(5);
     (stream.promise.order, stream.promise.zero_signs) = (keys.is_empty(), false);

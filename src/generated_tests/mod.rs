@@ -5,6 +5,8 @@
 //! at each point, so that no operator is written whose rows would depend on it. `run` runs the program and `compare`
 //! compares just what is promised.
 //!
+//! `windows` runs random windows in the same ways, and compares them with a model. `saved_windows` adds restarts.
+//!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
 //! ```text
@@ -21,10 +23,12 @@ mod local;
 mod program;
 mod repartitions;
 mod run;
+mod saved_windows;
 mod sources;
 mod states;
 mod stream;
 mod traps;
+mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -55,6 +55,7 @@ const STEPS: &[(usize, Step)] = &[
     (12, aggregates::aggregate),
     (5, aggregates::partition_aggregate),
     (4, states::store_and_look_up),
+    (5, aggregates::window),
     (5, combine::share),
     (5, combine::merge),
     (9, combine::join),

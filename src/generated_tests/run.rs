@@ -18,12 +18,12 @@ use super::sources::{DIRECTORY, ParquetFile};
 use crate::data::{Field, Rows, Value};
 use crate::exec::Settings;
 use crate::io::IoError;
-use crate::io::write::{Piece, Writer};
+use crate::io::write::{Piece, StdoutFormat, Writer};
 use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
-use crate::plan::{NodeId, Op};
-use crate::runtime::{Error, Program, Rules, parse, rehearse};
+use crate::plan::{Destination, NodeId, Op};
+use crate::runtime::{Error, Program, Rules, RunOptions, parse, rehearse};
 
 static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
 static FOUR_THREADS: LazyLock<ThreadPool> = LazyLock::new(|| pool(4));
@@ -95,14 +95,33 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
     pool.install(|| {
         let rules = Rules::matching(|rule| mode.rules.contains(&rule));
         let physical = rules.physical(program.logical.clone());
-        let writer = |&sink: &NodeId| -> (NodeId, Box<dyn Writer>) {
-            let name = if let Op::Sink(Sink::File(file)) = &physical.plan[sink].op { &file.path } else { "" };
-            (sink, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
+        let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn Writer>) {
+            let name = if let Sink::File(file) = sink { &file.path } else { "" };
+            (node, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
         };
-        let writers: HashMap<_, _> = physical.plan.sinks.iter().map(writer).collect();
+        let writers: HashMap<_, _> = physical.plan.destinations().map(writer).collect();
         rehearse(program, &physical, &rules, &writers, &|lines| keep_peeked(lines, &mut seen.lock()), mode.settings)
     })?;
     Ok(std::mem::take(&mut seen.lock()))
+}
+
+/// Runs a program as the command does, with its own checkpoint and sinks.
+pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
+    let pool = if mode.is_parallel { &FOUR_THREADS } else { &ONE_THREAD };
+    pool.install(|| {
+        let options = RunOptions {
+            rules: Rules::matching(|rule| mode.rules.contains(&rule)),
+            console: &StdoutFormat::Csv,
+            settings: mode.settings,
+            drains,
+            accepts_change: false,
+            query: None,
+            listener: None,
+            control: Arc::default(),
+            notify: &|_| {},
+        };
+        crate::runtime::run(&Program::compile(&parse(text, &[])?)?, options)
+    })
 }
 
 /// Each value is kept as its JSON text.

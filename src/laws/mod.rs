@@ -41,6 +41,7 @@ pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
 fn combiners(plan: &Plan) -> Vec<&Combiner> {
     let calls = plan.upstream_first().into_iter().flat_map(|node| match &plan[node].op {
         Op::Aggregate(aggregate) => &aggregate.calls[..],
+        Op::Window(window) => &window.aggregate.calls[..],
         _ => &[],
     });
     let used: Vec<&Combiner> = calls

@@ -80,6 +80,7 @@ fn holds(plan: &Plan, needs_order: &HashSet<NodeId>) -> HashSet<NodeId> {
         }
         let joins_partitions = match &plan[id].op {
             Op::Persist(persist) => persist.repeats == Repeats::LastWins,
+            Op::Stamp(stamp) => stamp.counts_rows(),
             op => matches!(op, Op::Sink(_) | Op::Repartition(_)),
         };
         if joins_partitions && needs_order.contains(&id) && !input_is_sequential {
@@ -94,6 +95,8 @@ fn reads_in_order(op: &Op, readers_need_it: bool) -> bool {
     match op {
         Op::Sink(sink) => *sink != Sink::Discard,
         Op::Aggregate(aggregate) => aggregate.has_reducer(),
+        Op::Window(window) => window.aggregate.has_reducer(),
+        Op::Stamp(stamp) => stamp.tells_order() || readers_need_it,
         Op::Emit(_) | Op::Top(_) | Op::Peek { .. } => true,
         Op::Join(_) => false,
         Op::Persist(persist) => persist.repeats == Repeats::LastWins || readers_need_it,
@@ -115,7 +118,8 @@ fn is_sequential(op: &Op, input_is_sequential: bool) -> bool {
         Op::Merge(_) | Op::Join(_) => false,
         Op::Emit(emit) => emit.keys.is_empty() && emit.scope == Scope::Batch,
         Op::Top(top) if top.is_prefix() => input_is_sequential,
-        Op::Scan(_) | Op::Aggregate(_) | Op::Sort(_) | Op::Top(_) => true,
+        Op::Scan(_) | Op::Aggregate(_) | Op::Window(_) | Op::Sort(_) | Op::Top(_) => true,
+        Op::Stamp(stamp) => stamp.counts_rows() || input_is_sequential,
         Op::Each(_)
         | Op::Filter(_)
         | Op::Expand { .. }

@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::REACH;
 use crate::plan::aggregate::Scope;
 use crate::plan::state::Repeats;
+use crate::plan::window::Window;
 use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
 
 /// The repartition that put an operator's rows where they are, if one within reach did for all of them. Each of
@@ -54,7 +55,8 @@ pub fn is_observed_after_grouping(plan: &Plan, repartition: NodeId) -> bool {
 
 fn observes(op: &Op) -> bool {
     let groups_by_partition = match op {
-        Op::Aggregate(aggregate) => {
+        Op::Stamp(stamp) => stamp.tells_order(),
+        Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) => {
             aggregate.scope == Scope::Partition
                 || aggregate.calls.iter().any(|call| call.function.reads_placement(true))
         }

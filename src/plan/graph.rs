@@ -106,6 +106,11 @@ impl Plan {
     pub fn destinations(&self) -> impl Iterator<Item = Destination<'_>> {
         self.graph.node_indices().filter_map(|node| match &self[node].op {
             Op::Sink(sink) => Some(Destination { node, sink, fields: self.fields.list(&self[node].fields) }),
+            Op::Stamp(stamp) => stamp.kept_late().map(|late| Destination {
+                node,
+                sink: &late.sink,
+                fields: self.fields.list(&late.fields),
+            }),
             _ => None,
         })
     }

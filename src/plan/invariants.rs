@@ -87,10 +87,10 @@ fn check_types(plan: &Plan, expr: &Expr) -> Result<(), String> {
 }
 
 fn check_partial_results(plan: &Plan, id: NodeId) -> Result<(), String> {
-    let Op::Aggregate(aggregate) = &plan[id].op else { return Ok(()) };
+    let Some(aggregate) = plan[id].op.aggregate() else { return Ok(()) };
     ensure(aggregate.phase == Phase::Whole || !aggregate.has_reducer(), "a reducer is split")?;
     let exchange = plan.sole_reader(id).filter(|&reader| matches!(plan[reader].op, Op::Repartition(_)));
     let receiver = exchange.and_then(|exchange| plan.sole_reader(exchange)).map(|receiver| &plan[receiver].op);
-    let is_finished = matches!(receiver, Some(Op::Aggregate(last)) if last.phase == Phase::Final);
+    let is_finished = receiver.and_then(Op::aggregate).is_some_and(|last| last.phase == Phase::Final);
     ensure(aggregate.phase != Phase::Partial || is_finished, "its partial results do not go to a final aggregate")
 }

@@ -12,6 +12,7 @@ pub mod physical;
 pub mod profile;
 pub mod source;
 pub mod state;
+pub mod window;
 
 pub use expr::{Context, Expr, ExprOp};
 pub use graph::{Destination, FieldId, Fields, NodeId, Plan, positions};

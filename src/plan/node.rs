@@ -4,6 +4,7 @@ use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
 use super::source::Scan;
 use super::state::{Lookup, Persist};
+use super::window::{Stamp, Window};
 use super::{Expr, FieldId};
 use crate::diagnostic::Span;
 
@@ -43,6 +44,8 @@ pub enum Op {
     Repartition(Repartition),
     Aggregate(Aggregate),
     Emit(Emit),
+    Stamp(Stamp),
+    Window(Window),
     /// A stable sort of each partition.
     Sort(Vec<SortKey>),
     Top(Top),
@@ -169,7 +172,16 @@ impl Op {
 
     /// Whether its output may have its input's fields.
     pub fn passes_fields(&self) -> bool {
-        !matches!(self, Op::Scan(_) | Op::Aggregate(_) | Op::Emit(_) | Op::Merge(_) | Op::Join(_))
+        !matches!(self, Op::Scan(_) | Op::Aggregate(_) | Op::Window(_) | Op::Emit(_) | Op::Merge(_) | Op::Join(_))
+    }
+
+    /// The aggregate that it is, or that it applies to each window.
+    pub fn aggregate(&self) -> Option<&Aggregate> {
+        if let Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) = self { Some(aggregate) } else { None }
+    }
+
+    pub fn aggregate_mut(&mut self) -> Option<&mut Aggregate> {
+        if let Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) = self { Some(aggregate) } else { None }
     }
 
     pub fn expressions(&self) -> Vec<&Expr> {
@@ -212,7 +224,8 @@ impl Op {
             Op::Lookup(lookup) => lookup.keys.clone(),
             Op::Persist(persist) => persist.columns.clone(),
             Op::Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
-            Op::Aggregate(aggregate) => aggregate.reads(),
+            Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) => aggregate.reads(),
+            Op::Stamp(stamp) => stamp.reads(),
             Op::Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
             Op::Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
             _ => self.expressions().into_iter().flat_map(Expr::fields).collect(),
@@ -228,6 +241,8 @@ impl Op {
             Op::Lookup(lookup) => lookup.values.clone(),
             Op::Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
             Op::Aggregate(aggregate) => aggregate.outputs(),
+            Op::Stamp(stamp) => vec![stamp.time, stamp.pane],
+            Op::Window(window) => window.outputs(),
             Op::Merge(_) | Op::Join(_) => self.combined().map(|column| column.field).collect(),
             Op::Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
             _ => Vec::new(),

@@ -66,11 +66,17 @@ impl Batches<'_> {
             }
             self.save_progress()?;
             if !news.is_followed {
+                if news.has_open_windows {
+                    (self.notify)("some windows are still open; they wait for the next run, or for `--drain`");
+                }
                 return Ok(Ending::InputEnded);
             }
             // A commit that fails must not go unnoticed until the next row comes.
             self.flush()?;
             self.control.wait(news.deadline);
+        }
+        if !self.has_checkpoint && self.hear().has_open_windows {
+            (self.notify)("the windows that were still open are lost, since there is no checkpoint");
         }
         Ok(Ending::Stopped)
     }

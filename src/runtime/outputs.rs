@@ -23,7 +23,7 @@ impl Outputs {
     pub fn open(program: &Program, plan: &Plan, console: Option<&dyn Console>) -> Result<Outputs, IoError> {
         let mut outputs = Outputs::default();
         // Such a run has other files to finish, whoever reads what it prints.
-        let outlives_pipe = !program.is_live() && plan.sinks.len() > 1;
+        let outlives_pipe = !program.is_live() && (plan.sinks.len() > 1 || plan.destinations().count() > 1);
         for Destination { node, sink, fields } in plan.destinations() {
             let writer = match (sink, console) {
                 (_, None) if sink.prints() => discard()?,

@@ -9,7 +9,7 @@ use super::resample::{Samples, patiently};
 use super::{Console, Error, Program, Rules};
 use crate::bind::{self, Parsed, Table};
 use crate::data::Field;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, counted};
 use crate::exec::{Endpoints, Executor, News, Peeks, Settings};
 use crate::io::read::Opened;
 use crate::io::write::Writer;
@@ -93,6 +93,9 @@ pub fn fill_table(
     let outputs = super::outputs::Outputs::discarding(&physical.plan)?;
     let news = run_once(&physical, &program.inputs, states, &outputs.writers, peeks, 0, settings)?;
     news.notices.iter().for_each(|notice| notify(notice));
+    if news.late_rows > 0 {
+        notify(&format!("{} in the table `{}`", counted(news.late_rows as usize, "late row"), table.name));
+    }
     Ok(())
 }
 

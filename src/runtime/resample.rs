@@ -128,7 +128,7 @@ fn shows_rows_as_they_come(plan: &Plan) -> bool {
             Op::Peek { .. } => return true,
             Op::Sink(sink) if is_fed && sink.prints() => return true,
             Op::Scan(_) => true,
-            Op::Aggregate(_) | Op::Sort(_) => false,
+            Op::Aggregate(_) | Op::Window(_) | Op::Sort(_) => false,
             Op::Top(top) => is_fed && top.is_prefix(),
             _ => is_fed,
         };

@@ -307,6 +307,12 @@ impl Expr {
         Expr { span: Span::new(start, end), bracketed: true, ..self }
     }
 
+    /// A call that stands for a sink or a window, as in `late: discard()`.
+    pub fn as_endpoint(&self) -> Option<Endpoint> {
+        let ExprKind::Call(name, arguments) = &self.kind else { return None };
+        Some(Endpoint { name: name.clone(), arguments: Some(arguments.clone()), span: self.span })
+    }
+
     pub fn as_name(&self) -> Option<Name> {
         if let ExprKind::Name(text) = &self.kind { Some(Name { text: text.clone(), span: self.span }) } else { None }
     }

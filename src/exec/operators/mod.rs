@@ -15,8 +15,11 @@ mod sink;
 mod sort;
 mod take;
 mod top;
+mod window;
 
 use std::sync::Arc;
+
+pub use window::Watermarks;
 
 use super::{Endpoints, Operator, Result, Settings};
 use crate::plan::physical::PhysicalPlan;
@@ -28,6 +31,7 @@ use crate::state::StateAccess;
 #[derive(Clone, Copy)]
 struct Site<'a> {
     plan: &'a Plan,
+    id: NodeId,
     node: &'a Node,
     /// The fields of the morsels that it is given, by its first input if it has several.
     input: &'a [FieldId],
@@ -48,12 +52,13 @@ pub fn build<'a>(
     physical: &'a PhysicalPlan,
     id: NodeId,
     endpoints: &Endpoints<'a>,
+    watermarks: &Watermarks,
     settings: Settings,
 ) -> Result<Box<dyn Operator + 'a>> {
     let (plan, inputs) = (&physical.plan, physical.plan.inputs(id));
     let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
     let needs_order = physical.needs_order.contains(&id);
-    let site = Site { plan, node: &plan[id], input, needs_order, states: endpoints.states, settings };
+    let site = Site { plan, id, node: &plan[id], input, needs_order, states: endpoints.states, settings };
     Ok(match &site.node.op {
         Op::Scan(scan) => match scan.source.kind {
             SourceKind::State(state) => Box::new(scan_state::ScanState::new(site, scan, state)),
@@ -72,6 +77,8 @@ pub fn build<'a>(
         }
         Op::Aggregate(aggregate) => aggregate::build(site, aggregate),
         Op::Emit(emit) => Box::new(emit::Emit::new(site, emit)),
+        Op::Stamp(stamp) => Box::new(window::Stamp::new(site, stamp, watermarks, endpoints.writers)),
+        Op::Window(window) => Box::new(window::Window::new(site, window, watermarks)?),
         Op::Sort(order) => Box::new(sort::Sort::new(site, order)),
         Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
         Op::Top(top) => Box::new(top::Top::new(site, top)),

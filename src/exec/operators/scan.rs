@@ -8,13 +8,15 @@ use super::Site;
 use super::extras::ExtraColumns;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::generated::Generated;
+use crate::exec::lanes::Lane;
 use crate::exec::{Endpoints, Morsel, News, Operator, Result, RunError};
 use crate::io::IoError;
 use crate::io::read::{Opened, ProgressChanges, ReadRequest, Reader, Task};
-use crate::plan::positions;
 use crate::plan::source::{self, Source, SourceKind};
+use crate::plan::{NodeId, positions};
 
 pub struct Scan<'a> {
+    id: NodeId,
     source: &'a Source,
     /// `None` once it has been stopped.
     reading: Mutex<Option<Reading>>,
@@ -64,6 +66,7 @@ impl<'a> Scan<'a> {
         };
         let reading = Mutex::new(Some(Reading { reader, has_batch, progress: ProgressChanges::new() }));
         Ok(Scan {
+            id: site.id,
             source,
             reading,
             extras,
@@ -74,7 +77,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
+    fn decode(&self, (task, lane): (std::result::Result<Task, IoError>, Lane), out: &Output) -> Result {
         let Task { partition, path, mut morsels } = task?;
         morsels.try_for_each(|rows| {
             out.check_wanted()?;
@@ -85,16 +88,18 @@ impl<'a> Scan<'a> {
             }
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
-            out.send(partition, rows)
+            out.in_lane(lane).send(partition, rows)
         })
     }
 
     fn read_batch(&self, reader: &mut dyn Reader, driver: &Driver) -> Result {
         let mut has_failed = false;
         let tasks = std::iter::from_fn(|| {
-            let task = if has_failed { None } else { reader.next_task().transpose() };
-            has_failed |= matches!(task, Some(Err(_)));
-            task
+            let task = if has_failed { None } else { reader.next_task().transpose() }?;
+            has_failed |= task.is_err();
+            let lane = Lane { scan: self.id, file: reader.lane() };
+            driver.lanes().read.insert(lane);
+            Some((task, lane))
         });
         match self.is_small {
             true => driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|it| self.decode(it, out))),
@@ -110,14 +115,19 @@ impl Operator for Scan<'_> {
 
     fn end_batch(&self, driver: &Driver) -> Result {
         let mut slot = self.reading.lock();
-        let Some(reading) = slot.as_mut().filter(|reading| reading.has_batch) else { return Ok(()) };
-        match self.read_batch(reading.reader.as_mut(), driver) {
-            Err(RunError::Satisfied) => *slot = None,
-            result => {
-                result?;
-                reading.has_batch = false;
-                reading.progress.extend(reading.reader.take_progress());
+        if let Some(reading) = slot.as_mut().filter(|reading| reading.has_batch) {
+            match self.read_batch(reading.reader.as_mut(), driver) {
+                Err(RunError::Satisfied) => *slot = None,
+                result => {
+                    result?;
+                    reading.has_batch = false;
+                    reading.progress.extend(reading.reader.take_progress());
+                }
             }
+        }
+        if let Some(reading) = slot.as_ref().filter(|_| self.source.is_followed) {
+            let waiting = reading.reader.backlog().lanes.into_iter();
+            driver.lanes().waiting.extend(waiting.map(|file| Lane { scan: self.id, file }));
         }
         Ok(())
     }

@@ -26,6 +26,7 @@ pub enum Obstacle {
     /// Other readers need the rows that it drops.
     Shared,
     /// Which rows the operator gives, shows or stores depends on the others: `take`, `peek`, an aggregate with no keys.
+    /// Any row may move a window's watermark, or be saved in it.
     SeesAllRows,
     /// It can fail on a row that the operator drops.
     MayFail,
@@ -193,7 +194,8 @@ fn pass(plan: &Plan, id: NodeId, part: &Part) -> Result<Passage, Obstacle> {
         Op::Merge(_) => Ok(split(plan, op, part, 0..plan.inputs(id).len())),
         Op::Join(join) => pass_join(plan, op, join, part),
         Op::Lookup(lookup) => unless(lookup.values.iter().any(|value| part.fields.contains(value)), Obstacle::Origin),
-        Op::Peek { .. } | Op::Persist(_) => Err(Obstacle::SeesAllRows),
+        Op::Window(window) if window.state.is_none() => pass_groups(plan, window.keys(), part, true),
+        Op::Peek { .. } | Op::Persist(_) | Op::Stamp(_) | Op::Window(_) => Err(Obstacle::SeesAllRows),
         Op::Scan(_) | Op::Fused(_) | Op::Sink(_) => Err(Obstacle::Origin),
     }
 }

@@ -5,6 +5,8 @@
 //! partial aggregate by k · avg(x) | partition_by k | final aggregate by k · avg(x)
 //! ```
 //!
+//! A window is split in the same way, with its pane as one more key.
+//!
 //! One reducer keeps the whole operator after the repartition, since it must see every row in order. So does a combiner
 //! that calls `partition_index()` or `partition_count()`: its clauses stand after the repartition.
 
@@ -17,15 +19,15 @@ use crate::plan::{Fields, Node, NodeId, Op, Plan};
 pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
-    let Op::Aggregate(whole) = &plan[id].op else { return false };
+    let Some(whole) = plan[id].op.aggregate() else { return false };
     let can_split = |call: &Call| call.function.is_combiner() && !call.function.reads_placement(false);
     !whole.calls.is_empty() && whole.calls.iter().all(can_split) && split(plan, id)
 }
 
 /// Puts a partial aggregate before the exchange that feeds the aggregate at `id`, if it has one of its own.
 pub fn split(plan: &mut Plan, id: NodeId) -> bool {
-    let Op::Aggregate(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch | Scope::Global, .. }) =
-        &plan[id].op
+    let Some(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch | Scope::Global, .. }) =
+        plan[id].op.aggregate()
     else {
         return false;
     };
@@ -35,8 +37,9 @@ pub fn split(plan: &mut Plan, id: NodeId) -> bool {
     let partial = Aggregate { phase: Phase::Partial, resumes: None, ..whole.clone() };
     let (fields, partitions) = (partial.outputs(), plan[plan.input(exchange)].partitions);
     plan[exchange].fields = fields.clone();
-    plan[id].op = Op::Aggregate(Aggregate { phase: Phase::Final, ..whole });
-    let partial = Node { op: Op::Aggregate(partial), verb: plan[id].verb, fields, partitions, span: plan[id].span };
+    *plan[id].op.aggregate_mut().expect("it has one") = Aggregate { phase: Phase::Final, ..whole };
+    let verb = if matches!(plan[id].op, Op::Window(_)) { "aggregate" } else { plan[id].verb };
+    let partial = Node { op: Op::Aggregate(partial), verb, fields, partitions, span: plan[id].span };
     plan.insert_before(exchange, 0, partial);
     true
 }

@@ -88,6 +88,18 @@ impl Merging {
     }
 
     pub fn finish(&self, recipe: &Recipe, driver: &Driver) -> Result {
+        self.finish_with(recipe, driver, |partition, table, out| {
+            out.send(partition, table.into_results()?.select(&recipe.output))
+        })
+    }
+
+    /// Hands over each shard's table, with its partition.
+    pub fn finish_with(
+        &self,
+        recipe: &Recipe,
+        driver: &Driver,
+        take: impl Fn(u32, Table, &Output) -> Result + Sync,
+    ) -> Result {
         let count = self.shards_per_partition;
         for morsel in self.first.lock().replace((Vec::new(), 0)).into_iter().flat_map(|(morsels, _)| morsels) {
             self.shards[morsel.partition as usize * count].lock().waiting.push(morsel.rows);
@@ -103,8 +115,7 @@ impl Merging {
         };
         driver.run(shards.filter(has_work).collect::<Vec<_>>().into_iter(), |(partition, mut shard), out| {
             shard.merge(recipe, out.place(partition))?;
-            let table = shard.table.expect("merging makes the table");
-            out.send(partition, table.into_results()?.select(&recipe.output))
+            take(partition, shard.table.expect("merging makes the table"), out)
         })
     }
 }

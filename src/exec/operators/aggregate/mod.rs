@@ -5,10 +5,10 @@
 //! folds the rows one morsel at a time. In a `persistent_aggregate`, `stored` starts each group from the state.
 
 mod in_order;
-mod merging;
-mod partial;
+pub mod merging;
+pub mod partial;
 mod stored;
-mod table;
+pub mod table;
 
 use std::ops::Range;
 

@@ -31,11 +31,16 @@ pub struct Recipe<'a> {
 
 impl<'a> Recipe<'a> {
     pub fn new(site: Site, aggregate: &'a Aggregate) -> Recipe<'a> {
+        Recipe { output: positions(&aggregate.outputs(), &site.node.fields), ..Recipe::without_output(site, aggregate) }
+    }
+
+    /// For an operator that gives out more than its tables hold.
+    pub fn without_output(site: Site, aggregate: &'a Aggregate) -> Recipe<'a> {
         let fields = &site.plan.fields;
         Recipe {
             aggregate,
             input: positions(site.input, &aggregate.reads()),
-            output: positions(&aggregate.outputs(), &site.node.fields),
+            output: Vec::new(),
             key_types: fields.types(&aggregate.keys),
             makers: aggregate
                 .calls
@@ -124,6 +129,11 @@ fn feed(calls: &mut [Running], groups: Groups, mut columns: &[ArrayRef], are_par
 impl Table {
     pub fn group_count(&self) -> usize {
         self.groups.len()
+    }
+
+    /// The group of each of the rows that were added last.
+    pub fn last_groups(&self) -> &[u32] {
+        &self.ids
     }
 
     pub fn add_rows(&mut self, rows: &Rows) -> Result {
