@@ -222,6 +222,30 @@ fn a_combiner_goes_on_from_a_state_in_the_next_run() {
 }
 
 #[test]
+fn a_combiner_works_in_windows() {
+    let timed = "from rows([{n: 1}, {n: 2}, {n: 30}, {n: 31}], batch: 1) | each at = from_unix(n)";
+    let results = "aggregate m = mean(n), low = lowest(n) | sort window_end | project m, low";
+    gives(
+        &engine(),
+        &[
+            (&format!("from range(6, batch: 3) | window sliding(4, 2) | {results}"), "0.5,0 / 1.5,0 / 3.5,2 / 4.5,4"),
+            (&format!("{timed} | window session(5s, on: at) | {results}"), "1.5,1 / 30.5,30"),
+        ],
+    );
+}
+
+#[test]
+fn a_combiners_open_windows_wait_for_the_next_run() {
+    let folder = Folder::new();
+    let program = "param end: int; param db; checkpoint sqlite($db);
+        from range($end) | window tumbling(4) | aggregate m = mean(n) | project m";
+    for (end, rows) in [(6, "1.5"), (8, "5.5")] {
+        let engine = engine().param("db", folder.path().join("windows.db").display()).param("end", end);
+        assert_eq!(run(&engine, program).unwrap(), rows);
+    }
+}
+
+#[test]
 fn a_partitioner_knows_the_next_stages_partitions() {
     let program =
         "from range(3) | parallelism_hint 2 | partition from_last(n) | parallelism_hint 5 | each p = partition_index()";

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::pages::{files, read};
+use super::pages::{all_pages, files, read};
 use crate::support::Folder;
 
 fn file_name(path: &Path) -> String {
@@ -35,4 +35,29 @@ fn every_page_and_example_is_listed() {
     for example in [files("examples", "trq"), files("examples", "rs")].concat().iter().map(|it| file_name(it)) {
         assert!(examples.contains(&format!("]({example}) |")), "examples/README.md lacks {example}");
     }
+}
+
+/// A heading's name in a link, as GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let kept = heading.trim_start_matches('#').trim().chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    let mut broken = Vec::new();
+    for page in all_pages() {
+        let text = read(&page);
+        let prose: String = text.split("```").step_by(2).collect();
+        let links = prose.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_heading = || read(&target).lines().any(|line| line.starts_with('#') && anchor(line) == heading);
+            if !target.exists() || !(heading.is_empty() || has_heading()) {
+                broken.push(format!("{link} in {}", file_name(&page)));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
