@@ -35,6 +35,7 @@
 // | --- | --- |
 // | `data`, `diagnostic`, `panics` | Types, values and rows; messages that point at the program; others' panics |
 // | `compute` | Kernels on Arrow arrays: functions, aggregates, grouping, ordering |
+// | `spill` | The memory limit, and rows that go to disk past it |
 // | `plan` | Expressions and operators, as plain data |
 // | `eval` | Computes a plan's expressions with those kernels |
 // | `syntax`, `bind`, `optimize`, `lower` | The stages of the compiler |
@@ -74,6 +75,7 @@ mod planner_tests;
 mod runtime;
 mod secrets;
 mod serve;
+mod spill;
 mod state;
 mod syntax;
 

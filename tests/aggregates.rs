@@ -129,3 +129,22 @@ fn an_aggregator_of_ones_own() {
         ],
     );
 }
+
+#[test]
+fn a_combiner_that_takes_the_shortcut_agrees_with_one_that_cannot() {
+    let program = |hide: &str| {
+        format!(
+            "fn h(x) = {hide};
+            combiner total(x) {{ init = x, combine(a, b) = h(b) + a, zero = 0 }};
+            combiner all_of(x) {{
+                init = {{low: x, high: string(x), cents: decimal(x ?? 0, 9, 2), every: x > 0, some: x > 30_000}},
+                combine(a, b) = {{low: least(a.low, h(b.low)), high: greatest(a.high, b.high), cents: a.cents + b.cents,
+                                 every: a.every and b.every, some: b.some or a.some}},
+                zero = {{low: null, high: null, cents: 0, every: true, some: false}} }};
+            from range(40_000) | each x = if n == 20_001 or n % 10_000 == 7 then null else n
+            | group_by k = if n % 10_000 == 7 then 9 else n % 3 + n // 39_000 * 3 | aggregate total(x), all_of(x) | sort k"
+        )
+    };
+    let folder = crate::support::Folder::new();
+    assert_eq!(folder.run(&program("x")).text(), folder.run(&program("x ?? x")).text());
+}

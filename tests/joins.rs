@@ -134,7 +134,7 @@ fn streams_that_do_not_fit_together_are_refused() {
         ("rows([{k: 'a'}]) | join b on k", &["`k` is string here", "no common type"]),
         ("rows([{id: 1}]) | join b on id", &["no field `id`", "looked for in `b`"]),
         ("rows([{k: 1, v: 'z'}]) | left_join b on k", &["two fields called `v`", "`rename`"]),
-        ("range(9, batch: 3) | join b on n == k", &["several batches", "`table`"]),
+        ("range(9, batch: 3) | join b on n == k", &["several batches", "`table t by key"]),
         ("range(9) | join c on n", &["`c`"]),
     ];
     for (rest, parts) in cases {

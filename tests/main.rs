@@ -16,6 +16,7 @@ mod operators;
 mod optimizer;
 mod order;
 mod partitions;
+mod spilling;
 mod state;
 mod support;
 mod windows;

@@ -155,7 +155,7 @@ impl Engine {
         let request = Request { query: name.to_owned(), arguments: arguments.iter().map(|&it| it.into()).collect() };
         let answer = |console: &dyn Console| {
             let (parsed, warn) = (self.parse(&context, registry)?, |warning: &Diagnostic| context.warn(warning));
-            runtime::answer_from_store(&parsed, &request, &context.rules(), console, &warn)
+            runtime::answer_from_store(&parsed, &request, &context.rules(), context.settings(), console, &warn)
         };
         let mut batches = Vec::new();
         delivery::deliver(&context, &Control::default(), answer, |_, batch| {
@@ -216,7 +216,7 @@ impl Context {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings::default()
+        Settings { memory_limit: crate::spill::default_limit(), ..Settings::default() }
     }
 
     pub fn error(&self, error: &runtime::Error) -> Error {

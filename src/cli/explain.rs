@@ -57,7 +57,10 @@ pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
         trace.iter_mut().for_each(|trace| trace.record(rule, plan));
     });
-    let profile = arguments.analyze.then(|| runtime::analyze(&program, &physical, &rules)).transpose()?;
+    let profile = arguments
+        .analyze
+        .then(|| runtime::analyze(&program, &physical, &rules, arguments.program.settings()))
+        .transpose()?;
     let view =
         View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };
     let side_plans: Vec<_> =

@@ -10,10 +10,14 @@ use clap::builder::PossibleValuesParser;
 use super::report;
 use crate::bind::Parsed;
 use crate::diagnostic::Diagnostic;
+use crate::exec::Settings;
 use crate::io::IoError;
-use crate::optimize;
 use crate::runtime::{self, Error, Program, Rules};
 use crate::syntax::MAX_PROGRAM_BYTES;
+use crate::{optimize, spill};
+
+/// Below this, spilling would only write smaller pieces: the process itself takes more.
+const LOWEST_MEMORY_LIMIT: usize = 16 << 20;
 
 #[derive(Args)]
 pub struct ProgramArguments {
@@ -29,6 +33,9 @@ pub struct ProgramArguments {
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), overrides_with = "threads")]
     pub threads: Option<u16>,
+    /// Past this much memory, such as 512MB or 2GiB, work spills to disk [default: 80% of what the process may use]
+    #[arg(long, value_name = "SIZE", value_parser = size, overrides_with = "memory_limit")]
+    memory_limit: Option<usize>,
     /// Apply no rule: the same results, more slowly
     #[arg(long, overrides_with = "no_optimize")]
     no_optimize: bool,
@@ -46,6 +53,19 @@ pub struct Text {
 
 fn name_and_value(argument: &str) -> Result<(String, String), &'static str> {
     argument.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+fn size(argument: &str) -> Result<usize, &'static str> {
+    let (number, unit) = argument.split_at(argument.find(char::is_alphabetic).unwrap_or(argument.len()));
+    let unit = unit.to_lowercase();
+    let power = unit.chars().next().and_then(|letter| "kmgt".find(letter)).map_or(0, |position| position + 1);
+    let base: Option<f64> = match &unit[power.min(1)..] {
+        "b" => Some(1000.0),
+        "" | "i" | "ib" => Some(1024.0),
+        _ => None,
+    };
+    let bytes = number.trim().parse::<f64>().ok().zip(base).map(|(number, base)| number * base.powi(power as i32));
+    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as usize).ok_or("write a size such as 512MB or 2GiB")
 }
 
 impl ProgramArguments {
@@ -86,6 +106,11 @@ impl ProgramArguments {
         let program = Program::compile(&self.parse(text)?)?;
         program.warnings.iter().for_each(|warning| report::warning(warning, text));
         Ok(program)
+    }
+
+    pub fn settings(&self) -> Settings {
+        let memory_limit = self.memory_limit.unwrap_or_else(spill::default_limit).max(LOWEST_MEMORY_LIMIT);
+        Settings { memory_limit, ..Settings::default() }
     }
 
     pub fn rules(&self) -> Rules {

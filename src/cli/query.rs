@@ -32,5 +32,12 @@ pub fn query(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     };
     let (program, request) = (&arguments.program, Request { query: query.clone(), arguments: rest.to_vec() });
     let warn = |warning: &Diagnostic| report::warning(warning, text);
-    runtime::answer_from_store(&program.parse(text)?, &request, &program.rules(), &arguments.format.chosen(), &warn)
+    runtime::answer_from_store(
+        &program.parse(text)?,
+        &request,
+        &program.rules(),
+        program.settings(),
+        &arguments.format.chosen(),
+        &warn,
+    )
 }

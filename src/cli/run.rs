@@ -11,7 +11,6 @@ use super::report;
 use super::signals::Interrupts;
 use crate::bind::Parsed;
 use crate::diagnostic::Diagnostic;
-use crate::exec::Settings;
 use crate::io::IoError;
 use crate::runtime::{self, Control, Error, Program, Request, RunOptions, Stores};
 use crate::serve::{self, Listener};
@@ -65,7 +64,7 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let options = RunOptions {
         rules: arguments.program.rules(),
         console: &arguments.format.chosen(),
-        settings: Settings::default(),
+        settings: arguments.program.settings(),
         drains: arguments.drain,
         accepts_change: arguments.accept_change,
         query: arguments.query.split_first().map(request),

@@ -5,6 +5,7 @@ pub mod calendar;
 pub mod functions;
 pub mod groups;
 pub mod hash;
+pub mod ipc;
 pub mod join;
 pub mod json;
 pub mod order;

@@ -7,7 +7,6 @@ use arrow::array::{Array, ArrayRef, AsArray, LargeListArray, StructArray, UInt32
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::row::{RowConverter, Rows as EncodedRows, SortField};
-use rayon::slice::ParallelSliceMut;
 
 use crate::data::{Type, Value};
 
@@ -81,35 +80,107 @@ impl KeyEncoder {
     }
 }
 
-/// The rows in the order of a stable sort by their keys. A caller that is one of several workers must not ask for
-/// `all_threads`: while it waited for them it could be given another worker's job.
-pub fn sorted_indices(keys: &EncodedRows, all_threads: bool) -> UInt32Array {
-    const PREFIX_BYTES: usize = 20;
-    const PARALLEL_FROM: usize = 1 << 16;
-    /// Most comparisons end in the first bytes, so those are kept beside the index rather than behind it.
-    #[derive(Clone, Copy)]
-    struct Entry {
-        prefix: (u64, u64, u32),
-        row: u32,
-    }
-    let entry = |(row, key): (u32, arrow::row::Row)| {
-        let (key, mut bytes) = (key.data(), [0u8; PREFIX_BYTES]);
-        let length = key.len().min(PREFIX_BYTES);
-        bytes[..length].copy_from_slice(&key[..length]);
-        let word = |start: usize| u64::from_be_bytes(std::array::from_fn(|byte| bytes[start + byte]));
-        Entry { prefix: (word(0), word(8), word(12) as u32), row }
+/// Most comparisons end in the first bytes of the keys, so those are compared as a number.
+#[inline]
+fn prefix(key: &[u8]) -> u128 {
+    key.first_chunk().map_or_else(
+        || {
+            key.iter()
+                .enumerate()
+                .fold(0, |prefix, (position, &byte)| prefix | u128::from(byte) << (120 - 8 * position))
+        },
+        |&bytes| u128::from_be_bytes(bytes),
+    )
+}
+
+/// How many bytes all these keys start with alike.
+fn shared_length<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
+    let first = keys.next().unwrap_or_default();
+    let alike = |length: usize, key: &[u8]| match key.get(..length) {
+        Some(start) if *start == first[..length] => length,
+        _ => first[..length].iter().zip(key).take_while(|(a, b)| a == b).count(),
     };
-    let mut entries: Vec<Entry> = (0u32..).zip(keys.iter()).map(entry).collect();
-    let prefix_is_whole = keys.lengths().all(|length| length <= PREFIX_BYTES);
-    let compare = |a: &Entry, b: &Entry| {
-        let rest =
-            || if prefix_is_whole { Ordering::Equal } else { keys.row(a.row as usize).cmp(&keys.row(b.row as usize)) };
-        a.prefix.cmp(&b.prefix).then_with(rest).then(a.row.cmp(&b.row))
-    };
-    if entries.len() < PARALLEL_FROM || !all_threads {
-        entries.sort_unstable_by(compare)
-    } else {
-        entries.par_sort_unstable_by(compare)
+    keys.fold(first.len(), alike)
+}
+
+/// The rows in the order of a stable sort by their keys.
+pub fn sorted_indices(keys: &EncodedRows) -> UInt32Array {
+    let mut entries: Vec<u128> = (0..keys.num_rows() as u128).collect();
+    let mut unsorted = vec![(0..entries.len(), 0)];
+    while let Some((range, depth)) = unsorted.pop() {
+        let (start, entries) = (range.start, &mut entries[range]);
+        let Some(depth) = sort_by_next_bytes(entries, keys, depth) else { continue };
+        let ties = entries.chunk_by(|a, b| a >> 32 == b >> 32).scan(start, |end, run| {
+            *end += run.len();
+            Some(*end - run.len()..*end)
+        });
+        unsorted.extend(ties.filter(|run| run.len() > 1).map(|run| (run, depth)));
     }
-    entries.iter().map(|entry| entry.row).collect::<Vec<_>>().into()
+    entries.iter().map(|&entry| entry as u32).collect::<Vec<_>>().into()
+}
+
+/// An entry is 12 bytes of a key and then its row, so sorting entries as numbers is stable. These keys are alike up to
+/// `depth`. Gives how far those that now tie are alike, unless they are equal.
+fn sort_by_next_bytes(entries: &mut [u128], keys: &EncodedRows, depth: usize) -> Option<usize> {
+    const ENTRY_BYTES: usize = 12;
+    let rest = |entry: u128, from: usize| keys.row(entry as u32 as usize).data().get(from..).unwrap_or_default();
+    let depth = depth + shared_length(entries.iter().map(|&entry| rest(entry, depth)));
+    let mut longest = 0;
+    for entry in entries.iter_mut() {
+        let key = rest(*entry, depth);
+        longest = longest.max(key.len());
+        *entry = prefix(key) >> 32 << 32 | u128::from(*entry as u32);
+    }
+    entries.sort_unstable();
+    (longest > ENTRY_BYTES).then_some(depth + ENTRY_BYTES)
+}
+
+/// Keys that cut all keys into ranges. Each is a range by itself, between two others.
+pub struct Bounds {
+    /// What they all start with.
+    start: Vec<u8>,
+    /// The rest of each, in order, and its prefix.
+    rests: Vec<Vec<u8>>,
+    prefixes: Vec<u128>,
+}
+
+impl Bounds {
+    /// About `count` ranges with as many of the sample's keys each. There is at least one bound.
+    pub fn of_sample(sample: &EncodedRows, count: usize) -> Bounds {
+        let order = sorted_indices(sample);
+        let at = |bound: usize| sample.row(order.value(bound * order.len() / count.max(2)) as usize).data();
+        let mut keys: Vec<&[u8]> = (1..count.max(2)).map(at).collect();
+        keys.dedup();
+        let shared = shared_length(keys.iter().copied());
+        let rests: Vec<Vec<u8>> = keys.iter().map(|key| key[shared..].to_vec()).collect();
+        Bounds { start: keys[0][..shared].to_vec(), prefixes: rests.iter().map(|rest| prefix(rest)).collect(), rests }
+    }
+
+    pub fn range_count(&self) -> usize {
+        2 * self.rests.len() + 1
+    }
+
+    pub fn has_one_key(range: usize) -> bool {
+        range % 2 == 1
+    }
+
+    pub fn ranges_of(&self, keys: &EncodedRows) -> Vec<u32> {
+        keys.iter().map(|key| self.range_of(key.data()) as u32).collect()
+    }
+
+    #[inline]
+    fn range_of(&self, key: &[u8]) -> usize {
+        let Some(rest) = key.strip_prefix(&self.start[..]) else {
+            return if key < &self.start[..] { 0 } else { self.range_count() - 1 };
+        };
+        let own = prefix(rest);
+        let below = self.prefixes.partition_point(|&bound| bound < own);
+        if self.prefixes.get(below) != Some(&own) {
+            return 2 * below;
+        }
+        match self.rests[below..].binary_search_by(|bound| bound[..].cmp(rest)) {
+            Ok(equal) => 2 * (below + equal) + 1,
+            Err(above) => 2 * (below + above),
+        }
+    }
 }

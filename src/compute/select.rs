@@ -108,11 +108,17 @@ fn choose_primitives<T: ArrowPrimitiveType>(
 
 /// Strings are views into whole chunks of input. Before rows are kept, this copies those that use little of theirs.
 pub fn compact(array: &ArrayRef) -> ArrayRef {
+    compact_beyond(array, 2)
+}
+
+/// Copies the strings that pin more than this many times their own size.
+fn compact_beyond(array: &ArrayRef, factor: usize) -> ArrayRef {
+    let compact = |array: &ArrayRef| compact_beyond(array, factor);
     match array.data_type() {
         DataType::Utf8View => {
             let strings = array.as_string_view();
             let pinned: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
-            let is_wasteful = pinned > 2 * strings.total_buffer_bytes_used() || strings.data_buffers().len() > 16;
+            let is_wasteful = pinned > factor * strings.total_buffer_bytes_used() || strings.data_buffers().len() > 16;
             if is_wasteful { Arc::new(strings.gc()) } else { array.clone() }
         }
         DataType::LargeList(_) => {
@@ -203,4 +209,15 @@ pub fn used_bytes(array: &ArrayRef) -> usize {
         DataType::Boolean => array.len().div_ceil(8),
         other => other.primitive_width().unwrap_or(0) * array.len(),
     }
+}
+
+/// [`used_bytes`] of every column, and what an array takes however few its rows are.
+pub fn bytes_of_rows(rows: &Rows) -> usize {
+    const PER_ARRAY: usize = 192;
+    rows.columns.iter().map(|column| PER_ARRAY + used_bytes(column)).sum()
+}
+
+/// A copy whose strings hold no bytes but their own, since Arrow IPC writes whole every buffer that they point into.
+pub fn tight(array: &ArrayRef) -> ArrayRef {
+    compact_beyond(array, 1)
 }

@@ -41,6 +41,11 @@ impl Value {
         matches!(self, Value::Null)
     }
 
+    /// The memory that it takes, with all that it points to.
+    pub fn bytes(&self) -> usize {
+        size_of::<Value>() + self.as_str().map_or(0, str::len) + self.parts().iter().map(Value::bytes).sum::<usize>()
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         if let Value::String(text) = self { Some(text) } else { None }
     }

@@ -1,14 +1,15 @@
 //! Runs a program's own `combiner` on whole arrays.
 //!
 //! Each round pairs up the values of every group and combines all the pairs in one call, so n rows take about log n
-//! calls. Values wait until there are enough to make the calls long.
+//! calls. Values wait until there are enough to make the calls long. The commonest kinds of `combine` take a `shortcut`.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 
+use super::shortcut::{Folding, Shortcut};
 use super::{Evaluator, Place};
-use crate::compute::aggregates::{Accumulator, Groups};
+use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
 use crate::compute::select;
 use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::Combiner;
@@ -21,6 +22,7 @@ pub struct Clauses {
     combine: Evaluator,
     zero: Evaluator,
     finish: Evaluator,
+    shortcut: Option<Shortcut>,
 }
 
 impl Clauses {
@@ -30,6 +32,7 @@ impl Clauses {
             combine: Evaluator::of_clause(&combiner.combine),
             zero: Evaluator::of_clause(&combiner.zero),
             finish: Evaluator::of_clause(&combiner.finish),
+            shortcut: Shortcut::of(&combiner.combine),
         }
     }
 }
@@ -37,6 +40,7 @@ impl Clauses {
 pub struct Combining {
     clauses: Arc<Clauses>,
     place: Place,
+    folding: Option<Folding>,
     /// The values that wait, and the group of each.
     values: Vec<ArrayRef>,
     groups: Vec<u32>,
@@ -44,10 +48,19 @@ pub struct Combining {
 
 impl Combining {
     pub fn new(clauses: Arc<Clauses>, place: Place) -> Combining {
-        Combining { clauses, place, values: Vec::new(), groups: Vec::new() }
+        Combining {
+            folding: clauses.shortcut.as_ref().map(Shortcut::start),
+            clauses,
+            place,
+            values: Vec::new(),
+            groups: Vec::new(),
+        }
     }
 
     fn add(&mut self, groups: Groups, values: ArrayRef) -> Result<(), Diagnostic> {
+        if self.folding.as_mut().map_or(Ok(false), |folding| folding.add(groups, &values))? {
+            return Ok(());
+        }
         self.values.push(values);
         self.groups.extend_from_slice(groups.ids);
         if self.groups.len() >= FEWEST_WAITING.max(2 * groups.count) { self.combine(groups.count) } else { Ok(()) }
@@ -91,6 +104,13 @@ impl Combining {
 
     /// Each group's accumulator. A group with no rows has `zero`.
     fn accumulators(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
+        if let Some(folded) = self.folding.take().map_or(Ok(None), |folding| folding.finish(group_count))? {
+            if self.values.is_empty() {
+                return Ok(folded);
+            }
+            self.values.push(folded);
+            self.groups.extend(0..group_count as u32);
+        }
         self.combine(group_count)?;
         let mut rows = vec![self.groups.len() as u32; group_count];
         (0u32..).zip(&self.groups).for_each(|(row, &group)| rows[group as usize] = row);
@@ -102,6 +122,12 @@ impl Combining {
 }
 
 impl Accumulator for Combining {
+    fn extra_bytes(&self) -> usize {
+        self.folding.as_ref().map_or(0, Folding::extra_bytes)
+            + sampled_bytes(&self.values, |values| values.get_array_memory_size())
+            + size_of::<u32>() * self.groups.capacity()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         let values = self.clauses.init.array(arguments, groups.ids.len(), self.place)?;
         self.add(groups, values)

@@ -6,6 +6,7 @@
 mod combiner;
 mod reducer;
 mod scalar;
+mod shortcut;
 mod term;
 mod vector;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 
 use super::{Evaluator, Place};
-use crate::compute::aggregates::{Accumulator, Groups};
+use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
 use crate::data::Value;
 use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::Reducer;
@@ -51,6 +51,10 @@ impl Reducing {
 }
 
 impl Accumulator for Reducing {
+    fn extra_bytes(&self) -> usize {
+        sampled_bytes(&self.accumulators, Value::bytes)
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         self.grow(groups.count)?;
         let mut inputs = vec![Value::Null; 1 + arguments.len()];

@@ -1,8 +1,11 @@
 //! Hands out tasks to workers, and carries each task's morsels from operator to operator.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::datatypes::UInt64Type;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::lanes::{Lane, LaneReport};
@@ -10,6 +13,7 @@ use super::turns::Turns;
 use super::{Morsel, Result, RunError, Settings, Slot, Waiting};
 use crate::data::Rows;
 use crate::eval::Place;
+use crate::spill::{Kept, Memory};
 
 /// A row's place in its partition. How two of them compare does not depend on threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +28,18 @@ impl Order {
     pub fn plus(self, rows: u32) -> Order {
         Order { row: self.row + u64::from(rows), ..self }
     }
+
+    /// As two columns, for rows that are spilled with their order.
+    pub fn to_columns(orders: &[Order]) -> [ArrayRef; 2] {
+        let column =
+            |part: fn(&Order) -> u64| Arc::new(UInt64Array::from_iter_values(orders.iter().map(part))) as ArrayRef;
+        [column(|order| order.task), column(|order| order.row)]
+    }
+
+    pub fn from_columns(columns: &[ArrayRef]) -> Vec<Order> {
+        let [tasks, rows] = [0, 1].map(|column| columns[column].as_primitive::<UInt64Type>().values());
+        tasks.iter().zip(rows).map(|(&task, &row)| Order { task, row }).collect()
+    }
 }
 
 pub struct Batch<'a> {
@@ -31,15 +47,16 @@ pub struct Batch<'a> {
     txid: u64,
     may_flush: bool,
     settings: Settings,
+    memory: &'a Memory,
     tasks: AtomicU64,
     rows: AtomicU64,
     lanes: Mutex<LaneReport>,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(slots: &'a [Slot<'a>], txid: u64, may_flush: bool, settings: Settings) -> Batch<'a> {
+    pub fn new(slots: &'a [Slot<'a>], txid: u64, may_flush: bool, settings: Settings, memory: &'a Memory) -> Batch<'a> {
         let (tasks, rows, lanes) = Default::default();
-        Batch { slots, txid, may_flush, settings, tasks, rows, lanes }
+        Batch { slots, txid, may_flush, settings, memory, tasks, rows, lanes }
     }
 
     /// Lets an operator run tasks.
@@ -76,6 +93,10 @@ impl Driver<'_> {
         self.batch.place(self.slot, partition)
     }
 
+    pub fn memory(&self) -> &Memory {
+        self.batch.memory
+    }
+
     /// Whether this batch must emit the windows still open. Only an operator that ends after every scan may ask.
     pub fn flushes_windows(&self) -> Result<bool> {
         Ok(self.batch.may_flush && !super::any_has_next_batch(self.batch.slots)?)
@@ -94,7 +115,7 @@ impl Driver<'_> {
             _ if self.batch.settings.is_serial => 1,
             most => rayon::current_num_threads().min(most.unwrap_or(usize::MAX)),
         };
-        let turns = Turns::new(self.batch.tasks.load(Relaxed));
+        let turns = Turns::new(self.batch.tasks.load(Relaxed), self.memory().waiting_bytes());
         let tasks = Mutex::new(tasks.fuse());
         let next = || {
             let mut tasks = tasks.lock();
@@ -127,13 +148,9 @@ impl Driver<'_> {
         turns.into_result()
     }
 
-    /// Sends rows that are ready, a morsel to a task.
-    pub fn send_all(&self, morsels: Vec<Morsel>) -> Result {
-        let size = self.batch.settings.morsel_rows;
-        let pieces = morsels
-            .into_iter()
-            .flat_map(|morsel| morsel.rows.chunks(size).map(|rows| (morsel.partition, rows)).collect::<Vec<_>>());
-        self.run(pieces.collect::<Vec<_>>().into_iter(), |(partition, rows), out| out.send(partition, rows))
+    /// Sends morsels that were held, each with its partition.
+    pub fn send_all(&self, morsels: Vec<(u32, Kept)>) -> Result {
+        self.run(morsels.into_iter(), |(partition, kept), out| out.send(partition, kept.load()?))
     }
 }
 
@@ -198,6 +215,10 @@ impl Output<'_> {
     fn check_in_time(&self) -> Result {
         let is_late = self.batch.settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
         if is_late { Err(RunError::TimedOut) } else { Ok(()) }
+    }
+
+    pub fn memory(&self) -> &Memory {
+        self.batch.memory
     }
 
     /// The order of the first row of the morsel in hand.

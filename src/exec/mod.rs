@@ -19,6 +19,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::compute::select;
 use crate::data::Rows;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
@@ -27,6 +28,7 @@ use crate::io::write::{Piece, Writer};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
 use crate::plan::{NodeId, Op, Plan};
+use crate::spill::Memory;
 use crate::state::{StateAccess, StateError};
 use driver::{Driver, Output};
 pub use generated::rows_read_of_generated;
@@ -42,6 +44,8 @@ pub struct Settings {
     pub trial_rows: usize,
     /// At how many groups a partial aggregate sends on what it has.
     pub partial_groups: usize,
+    /// Past this many bytes, work spills to disk.
+    pub memory_limit: usize,
     /// Whether to count rows, bytes and time, for [`Executor::profile`].
     pub measures: bool,
     /// Whether all work stays on the calling thread, so that a query takes none from a batch.
@@ -56,6 +60,7 @@ impl Default for Settings {
             chunk_bytes: 512 << 10,
             trial_rows: 100_000,
             partial_groups: 1 << 20,
+            memory_limit: usize::MAX,
             measures: false,
             is_serial: false,
             deadline: None,
@@ -95,6 +100,15 @@ struct Morsel {
 enum Waiting {
     Morsel(Morsel),
     Piece(Piece),
+}
+
+impl Waiting {
+    fn bytes(&self) -> usize {
+        match self {
+            Waiting::Piece(Piece::Text(text)) => text.capacity(),
+            Waiting::Piece(Piece::Rows(rows)) | Waiting::Morsel(Morsel { rows, .. }) => select::bytes_of_rows(rows),
+        }
+    }
 }
 
 /// One operator serves every batch and every thread.
@@ -177,12 +191,15 @@ pub struct Executor<'a> {
     /// Each comes after its inputs.
     slots: Vec<Slot<'a>>,
     settings: Settings,
+    memory: Memory,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
         let plan = &physical.plan;
-        let mut executor = Executor { slots: Vec::new(), settings };
+        let memory =
+            Memory::new(settings.memory_limit, if settings.is_serial { 1 } else { rayon::current_num_threads() });
+        let mut executor = Executor { slots: Vec::new(), settings, memory };
         let mut slot_of: HashMap<NodeId, usize> = HashMap::new();
         let watermarks = operators::Watermarks::default();
         for id in windows_last(plan) {
@@ -217,7 +234,7 @@ impl<'a> Executor<'a> {
     /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
     /// With `may_flush`, the batch emits the windows still open if it is the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let batch = driver::Batch::new(&self.slots, txid, may_flush, self.settings);
+        let batch = driver::Batch::new(&self.slots, txid, may_flush, self.settings, &self.memory);
         for (position, slot) in self.slots.iter().enumerate() {
             batch.drive(position, |driver| slot.operator.end_batch(driver))?;
             for &(reader, port) in &slot.readers {

@@ -19,6 +19,7 @@ pub struct Turns {
     state: Mutex<State>,
     has_room: Condvar,
     most_items: usize,
+    most_bytes: usize,
     /// The earliest task that has failed, or `u64::MAX`. Later ones are cancelled, and earlier ones go on.
     failed_task: AtomicU64,
 }
@@ -29,13 +30,15 @@ struct State {
     first: u64,
     tasks: VecDeque<Task>,
     items: usize,
+    bytes: usize,
     is_delivering: bool,
     error: Option<RunError>,
 }
 
 #[derive(Default)]
 struct Task {
-    items: VecDeque<(usize, Waiting)>,
+    /// Each with its slot and its size.
+    items: VecDeque<(usize, usize, Waiting)>,
     has_ended: bool,
 }
 
@@ -48,11 +51,12 @@ impl State {
 }
 
 impl Turns {
-    pub fn new(first_task: u64) -> Turns {
+    pub fn new(first_task: u64, most_bytes: usize) -> Turns {
         Turns {
             state: Mutex::new(State { first: first_task, ..State::default() }),
             has_room: Condvar::new(),
             most_items: ITEMS_PER_THREAD * rayon::current_num_threads(),
+            most_bytes,
             failed_task: AtomicU64::new(u64::MAX),
         }
     }
@@ -66,14 +70,16 @@ impl Turns {
     }
 
     pub fn wait(&self, task: u64, slot: usize, waiting: Waiting, deliver: Deliver) -> Result {
+        let bytes = waiting.bytes();
         let mut state = self.state.lock();
         if !self.has_failed_before(task + 1) {
-            state.task(task).items.push_back((slot, waiting));
+            state.task(task).items.push_back((slot, bytes, waiting));
             state.items += 1;
+            state.bytes += bytes;
             self.deliver_ready(&mut state, deliver);
         }
         // The first task waits only for a delivery that is under way, so some worker can always go on.
-        while state.items > self.most_items
+        while (state.items > self.most_items || state.bytes > self.most_bytes)
             && (task != state.first || state.is_delivering)
             && !self.has_failed_before(task + 1)
         {
@@ -99,8 +105,9 @@ impl Turns {
         while !self.has_failed_before(state.first) {
             let number = state.first;
             let task = state.task(number);
-            if let Some((slot, waiting)) = task.items.pop_front() {
+            if let Some((slot, bytes, waiting)) = task.items.pop_front() {
                 state.items -= 1;
+                state.bytes -= bytes;
                 self.has_room.notify_all();
                 // This item came before whatever else its task may have failed on.
                 if let Err(error) = MutexGuard::unlocked(state, || deliver(number, slot, waiting)) {

@@ -50,6 +50,7 @@ impl Mode {
             chunk_bytes: 64,
             trial_rows: dice.pick(&[1, 4, 1000]),
             partial_groups: dice.pick(&[1, 3, 1000]),
+            memory_limit: dice.pick(&[1, 20_000, 200_000, usize::MAX, usize::MAX]),
             ..Settings::default()
         };
         let subset = |percent| Mode {

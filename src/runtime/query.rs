@@ -113,12 +113,13 @@ pub fn print_answer(
     program: &Program,
     request: &Request,
     rules: &Rules,
+    settings: Settings,
     snapshot: &Snapshot,
     console: &dyn Console,
 ) -> Result<(), Error> {
     let prepared = Prepared::new(&program.parsed, &program.logical.states, &request.query, &request.arguments, rules)?;
     let writer = console.open(&Sink::Stdout, &prepared.fields())?;
-    prepared.run(snapshot, writer, &|lines| console.peek(lines), Settings::default())
+    prepared.run(snapshot, writer, &|lines| console.peek(lines), settings)
 }
 
 /// Answers from what is committed, whether or not another process is running the program.
@@ -126,6 +127,7 @@ pub fn answer_from_store(
     parsed: &Arc<Parsed>,
     request: &Request,
     rules: &Rules,
+    settings: Settings,
     console: &dyn Console,
     warn: &dyn Fn(&Diagnostic),
 ) -> Result<(), Error> {
@@ -142,15 +144,7 @@ pub fn answer_from_store(
     }
     let snapshot = committed::snapshot(program.checkpoint.as_ref(), states)?;
     for table in &program.tables {
-        fill_table(
-            &program,
-            table,
-            rules,
-            &snapshot.states,
-            Settings::default(),
-            &|lines| console.peek(lines),
-            &|_| {},
-        )?;
+        fill_table(&program, table, rules, &snapshot.states, settings, &|lines| console.peek(lines), &|_| {})?;
     }
-    print_answer(&program, request, rules, &snapshot, console)
+    print_answer(&program, request, rules, settings, &snapshot, console)
 }

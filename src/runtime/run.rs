@@ -83,7 +83,7 @@ fn run_once(
     let serves = listener.is_some();
     if let Some((listener, ledger)) = listener.zip(ledger.clone()) {
         let address = listener.address();
-        let service = LiveQueries::new(program, rules.clone(), ledger, session.metrics.clone());
+        let service = LiveQueries::new(program, rules.clone(), settings, ledger, session.metrics.clone());
         let failed = |source| IoError::System { action: "serve on", path: address.to_string(), source };
         listener.serve(Arc::new(service)).map_err(failed)?;
         notify(&format!("serving on http://{address}"));
@@ -94,7 +94,7 @@ fn run_once(
     }
     outputs.publish()?;
     if let Some((request, ledger)) = query.zip(ledger.as_ref()) {
-        query::print_answer(program, request, rules, &ledger.snapshot()?, console)?;
+        query::print_answer(program, request, rules, settings, &ledger.snapshot()?, console)?;
     }
     while serves && !session.control.is_stopping() {
         session.control.wait(None);
@@ -103,8 +103,13 @@ fn run_once(
 }
 
 /// Runs the plan from the start of its input, discarding all that it writes, and gives what was measured.
-pub fn analyze(program: &Program, physical: &PhysicalPlan, rules: &Rules) -> Result<Profile, Error> {
-    let settings = Settings { measures: true, ..Settings::default() };
+pub fn analyze(
+    program: &Program,
+    physical: &PhysicalPlan,
+    rules: &Rules,
+    settings: Settings,
+) -> Result<Profile, Error> {
+    let settings = Settings { measures: true, ..settings };
     rehearse(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings)
 }
 

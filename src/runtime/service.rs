@@ -23,23 +23,35 @@ use crate::state::Ledger;
 /// An answer is held whole, so that a slow client holds no snapshot.
 const MOST_ANSWER_BYTES: usize = 64 << 20;
 
+/// Each query may use this share of the run's memory limit.
+const QUERIES_PER_MEMORY_LIMIT: usize = 32;
+
 pub struct LiveQueries {
     parsed: Arc<Parsed>,
     states: Vec<State>,
     arguments: HashMap<String, Vec<Field>>,
     rules: Rules,
+    settings: Settings,
     ledger: Arc<Ledger>,
     metrics: Arc<Mutex<Metrics>>,
 }
 
 impl LiveQueries {
-    pub fn new(program: &Program, rules: Rules, ledger: Arc<Ledger>, metrics: Arc<Mutex<Metrics>>) -> LiveQueries {
+    pub fn new(
+        program: &Program,
+        rules: Rules,
+        run: Settings,
+        ledger: Arc<Ledger>,
+        metrics: Arc<Mutex<Metrics>>,
+    ) -> LiveQueries {
+        let settings = Settings { is_serial: true, memory_limit: run.memory_limit / QUERIES_PER_MEMORY_LIMIT, ..run };
         let arguments = program.queries.iter().map(|query| (query.name.clone(), query.arguments.clone())).collect();
         LiveQueries {
             parsed: program.parsed.clone(),
             states: program.logical.states.clone(),
             arguments,
             rules,
+            settings,
             ledger,
             metrics,
         }
@@ -48,7 +60,7 @@ impl LiveQueries {
     fn try_to_answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, Error> {
         let prepared = Prepared::new(&self.parsed, &self.states, query, arguments, &self.rules)?;
         let (snapshot, kept) = (self.ledger.snapshot()?, Arc::new(Mutex::new(Kept::default())));
-        let settings = Settings { is_serial: true, deadline: Some(deadline), ..Settings::default() };
+        let settings = Settings { deadline: Some(deadline), ..self.settings };
         let result = prepared.run(&snapshot, Box::new(Keeper(kept.clone())), &peek_on_stderr, settings);
         let Kept { rows, bytes } = std::mem::take(&mut *kept.lock());
         if bytes > MOST_ANSWER_BYTES {

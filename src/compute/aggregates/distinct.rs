@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef};
 
-use super::{Accumulator, Groups, elements_by_group, grown, int_array, ints, taken};
+use super::{Accumulator, Groups, elements_by_group, grown, int_array, ints, sampled_bytes, taken};
 use crate::compute::groups::GroupTable;
 use crate::compute::hash::hash_rows;
 use crate::compute::select;
@@ -37,6 +37,10 @@ impl Exact {
 }
 
 impl Accumulator for Exact {
+    fn extra_bytes(&self) -> usize {
+        self.pairs.bytes()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         match arguments[0].logical_nulls().filter(|nulls| nulls.null_count() > 0) {
             None => self.add(groups.ids, groups.count, arguments[0].clone()),
@@ -116,6 +120,10 @@ impl Sketch {
 pub struct Approximate(Vec<Sketch>);
 
 impl Accumulator for Approximate {
+    fn extra_bytes(&self) -> usize {
+        sampled_bytes(&self.0, |sketch| size_of::<u64>() * sketch.hashes.capacity() + sketch.registers.len())
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         let (sketches, nulls) = (grown(&mut self.0, groups.count), arguments[0].logical_nulls());
         for (row, hash) in hash_rows(arguments, groups.ids.len()).into_iter().enumerate() {

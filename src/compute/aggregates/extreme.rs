@@ -10,7 +10,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
-use super::{Accumulator, Groups, for_each_value, grown, taken};
+use super::{Accumulator, Groups, for_each_value, grown, sampled_bytes, taken};
 use crate::compute::order::{compare_values, float_rank};
 use crate::data::{Type, Value};
 use crate::diagnostic::Diagnostic;
@@ -42,9 +42,17 @@ pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
 trait Extreme: Send {
     fn offer(&mut self, groups: Groups, values: &ArrayRef);
     fn best(&mut self, group_count: usize) -> ArrayRef;
+
+    fn heap_bytes(&self) -> usize {
+        0
+    }
 }
 
 impl<E: Extreme> Accumulator for E {
+    fn extra_bytes(&self) -> usize {
+        self.heap_bytes()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         self.offer(groups, &arguments[0]);
         Ok(())
@@ -126,6 +134,10 @@ struct Strings {
 }
 
 impl Extreme for Strings {
+    fn heap_bytes(&self) -> usize {
+        sampled_bytes(&self.best, |best| best.as_ref().map_or(0, String::capacity))
+    }
+
     fn offer(&mut self, groups: Groups, values: &ArrayRef) {
         let best = grown(&mut self.best, groups.count);
         for (&group, value) in groups.ids.iter().zip(values.as_string_view()) {
@@ -150,6 +162,10 @@ struct Nested {
 }
 
 impl Extreme for Nested {
+    fn heap_bytes(&self) -> usize {
+        sampled_bytes(&self.best, Value::bytes)
+    }
+
     fn offer(&mut self, groups: Groups, values: &ArrayRef) {
         self.best.resize(groups.count, Value::Null);
         for (row, &group) in groups.ids.iter().enumerate() {

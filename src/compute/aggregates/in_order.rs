@@ -11,25 +11,32 @@ use crate::diagnostic::Diagnostic;
 pub struct Collect {
     ty: Type,
     values: Vec<ArrayRef>,
+    value_bytes: usize,
     groups: Vec<u32>,
 }
 
 impl Collect {
     pub fn new(ty: Type) -> Collect {
-        Collect { ty, values: Vec::new(), groups: Vec::new() }
+        Collect { ty, values: Vec::new(), value_bytes: 0, groups: Vec::new() }
     }
 
     fn push(&mut self, groups: &[u32], values: &ArrayRef) {
         self.values.push(select::compact(values));
+        self.value_bytes += select::used_bytes(values);
         self.groups.extend_from_slice(groups);
     }
 
     fn take(&mut self) -> (ArrayRef, Vec<u32>) {
+        self.value_bytes = 0;
         (select::concat(&std::mem::take(&mut self.values), &self.ty), std::mem::take(&mut self.groups))
     }
 }
 
 impl Accumulator for Collect {
+    fn extra_bytes(&self) -> usize {
+        self.value_bytes + size_of::<u32>() * self.groups.capacity()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         self.push(groups.ids, &arguments[0]);
         Ok(())
@@ -80,6 +87,10 @@ impl Edge {
 }
 
 impl Accumulator for Edge {
+    fn extra_bytes(&self) -> usize {
+        self.candidates.extra_bytes()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         const FEWEST_TO_THIN: usize = 1024;
         self.winners.resize(groups.count, None);

@@ -10,6 +10,8 @@ mod variance;
 
 use std::sync::Arc;
 
+pub use quantile::{between, quantile_position};
+
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
@@ -34,6 +36,18 @@ pub trait Accumulator: Send {
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic>;
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic>;
+
+    /// About how much memory it holds beyond a few numbers for each group. It is asked after every morsel.
+    fn extra_bytes(&self) -> usize {
+        0
+    }
+}
+
+/// The size of all the items, judged by a few.
+pub fn sampled_bytes<T>(items: &[T], bytes_of: impl Fn(&T) -> usize) -> usize {
+    const SAMPLES: usize = 32;
+    let step = items.len().div_ceil(SAMPLES).max(1);
+    items.iter().step_by(step).map(bytes_of).sum::<usize>() * step
 }
 
 /// `Variance` to `ApproxQuantile` take floats, `CountIf`, `Any` and `All` bools, and `Sum` and `Avg` a number or a duration.
@@ -213,7 +227,7 @@ fn float_array(values: Vec<f64>) -> ArrayRef {
 }
 
 /// The elements of partial results that are lists, and the group of each.
-fn elements_by_group(groups: Groups, lists: &ArrayRef) -> (ArrayRef, Vec<u32>) {
+pub fn elements_by_group(groups: Groups, lists: &ArrayRef) -> (ArrayRef, Vec<u32>) {
     let (elements, owners) = super::select::flatten(lists);
     (elements, owners.values().iter().map(|&row| groups.ids[row as usize]).collect())
 }

@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
 use super::{
-    Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, taken,
+    Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, sampled_bytes,
+    taken,
 };
 use crate::compute::order::{canonical, float_rank};
 use crate::compute::select;
@@ -14,7 +15,7 @@ use crate::data::Type;
 use crate::diagnostic::Diagnostic;
 
 /// The value that is `share` of the way from one to the other.
-fn between(low: f64, high: f64, share: f64) -> f64 {
+pub fn between(low: f64, high: f64, share: f64) -> f64 {
     match high - low {
         _ if share == 0.0 || low == high => low,
         width if width.is_finite() => low + width * share,
@@ -23,7 +24,7 @@ fn between(low: f64, high: f64, share: f64) -> f64 {
 }
 
 /// Where a quantile falls among sorted values: the rank at or below it, and how far it is towards the next.
-fn position(share: f64, count: usize) -> (usize, f64) {
+pub fn quantile_position(share: f64, count: usize) -> (usize, f64) {
     let position = share * (count - 1) as f64;
     (position as usize, position.fract())
 }
@@ -40,13 +41,17 @@ impl Exact {
     }
 
     fn quantile(&self, values: &mut [f64]) -> f64 {
-        let (rank, fraction) = position(self.share, values.len());
+        let (rank, fraction) = quantile_position(self.share, values.len());
         let (_, &mut low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
         between(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction)
     }
 }
 
 impl Accumulator for Exact {
+    fn extra_bytes(&self) -> usize {
+        (size_of::<f64>() + size_of::<u32>()) * self.values.capacity()
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {
             self.values.push(canonical(value));
@@ -133,7 +138,7 @@ impl Histogram {
     fn quantile(mut self, share: f64) -> Option<f64> {
         self.settle();
         let count = self.bins.iter().map(|bin| bin.count as usize).sum::<usize>();
-        let (rank, fraction) = position(share, count.max(1));
+        let (rank, fraction) = quantile_position(share, count.max(1));
         let low = self.value_at(rank as i64)?;
         Some(between(low, self.value_at(rank as i64 + 1).unwrap_or(low), fraction))
     }
@@ -151,6 +156,10 @@ impl Approximate {
 }
 
 impl Accumulator for Approximate {
+    fn extra_bytes(&self) -> usize {
+        sampled_bytes(&self.histograms, |histogram| size_of::<Bin>() * histogram.bins.capacity())
+    }
+
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         let histograms = grown(&mut self.histograms, groups.count);
         for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {

@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Float64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Float64Array};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
 
 use super::count::Count;
-use super::{Accumulator, Groups, float_array, for_each_value, grown, int_array, ints, taken};
+use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::diagnostic::Diagnostic;
 
@@ -92,13 +92,23 @@ fn float_means(totals: impl Iterator<Item = f64>, counts: &[i64]) -> ArrayRef {
     ))
 }
 
+/// Several running sums do not wait for each other, and fit a vector register.
+fn sum_in_lanes(values: &[f64]) -> f64 {
+    let (blocks, rest) = values.as_chunks::<8>();
+    let lanes = blocks.iter().fold([0.0; 8], |lanes, block| std::array::from_fn(|lane| lanes[lane] + block[lane]));
+    lanes.iter().chain(rest).sum()
+}
+
 #[derive(Default)]
 struct FloatTotals(Vec<f64>);
 
 impl Totals for FloatTotals {
     fn add(&mut self, groups: Groups, values: &ArrayRef) {
         let totals = grown(&mut self.0, groups.count);
-        for_each_value::<Float64Type>(groups, values, |group, value| totals[group] += value);
+        match totals {
+            [only] if values.null_count() == 0 => *only += sum_in_lanes(floats(values)),
+            _ => for_each_value::<Float64Type>(groups, values, |group, value| totals[group] += value),
+        }
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) {
@@ -133,6 +143,15 @@ impl<T> ExactTotals<T> {
 
     fn add_all<V: ArrowPrimitiveType<Native: Into<i128>>>(&mut self, groups: Groups, values: &ArrayRef) {
         let (totals, carries) = (grown(&mut self.totals, groups.count), &mut self.carries);
+        // No count of 64-bit values that a run can read makes 128 bits wrap.
+        if size_of::<V::Native>() < size_of::<i128>() {
+            return match totals {
+                [only] if values.null_count() == 0 => {
+                    *only += values.as_primitive::<V>().values().iter().map(|&it| it.into()).sum::<i128>()
+                }
+                _ => for_each_value::<V>(groups, values, |group, value| totals[group] += value.into()),
+            };
+        }
         for_each_value::<V>(groups, values, |group, value| {
             let value: i128 = value.into();
             let (total, wrapped) = totals[group].overflowing_add(value);

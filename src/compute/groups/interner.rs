@@ -61,6 +61,10 @@ impl Interner {
         entry
     }
 
+    pub fn bytes(&self) -> usize {
+        self.entries.allocation_size() + self.blocks.iter().map(Vec::capacity).sum::<usize>()
+    }
+
     /// The buffers that the views point into.
     pub fn buffers(&self) -> Vec<Buffer> {
         self.blocks.iter().map(Buffer::from_slice_ref).collect()

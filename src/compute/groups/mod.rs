@@ -12,27 +12,26 @@ use std::hash::BuildHasher;
 
 use arrow::array::ArrayRef;
 
-use super::hash::mix;
 use crate::data::Type;
 use words::KeyWords;
 
 const EMPTY: u64 = 0;
 const FIRST_SLOTS: usize = 64;
-/// A table with more slots than this is unlikely to be in the core's own cache.
-const PREFETCH_FROM_SLOTS: usize = 1 << 14;
-const PREFETCH_DISTANCE: usize = 16;
+/// Up to this many slots, a table is kept emptier, since that costs no room in the cache.
+const SPARSE_UP_TO_SLOTS: usize = 1 << 13;
+/// Rows are looked up this many at a time, so that what one pass has brought into the cache is there for the next.
+const BLOCK: usize = 256;
 
 pub struct GroupTable {
     layout: KeyWords,
-    /// Open addressing, at most half full. A slot is the high half of its key's hash, and then its id plus one.
+    /// Open addressing, at most half full. A slot is its key's hash, and then its id plus one.
     slots: Vec<u64>,
     /// The words of each group's key, by id.
     keys: Vec<u64>,
     len: usize,
     /// Random, so that no input can be made to collide.
-    seed: u64,
+    seeds: [u64; 2],
     row_words: Vec<u64>,
-    row_hashes: Vec<u32>,
 }
 
 impl GroupTable {
@@ -43,14 +42,18 @@ impl GroupTable {
             slots: Vec::new(),
             keys: Vec::new(),
             len: usize::from(types.is_empty()),
-            seed: foldhash::fast::RandomState::default().hash_one(0),
+            seeds: [0, 1].map(|number| foldhash::quality::RandomState::default().hash_one(number)),
             row_words: Vec::new(),
-            row_hashes: Vec::new(),
         }
     }
 
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// The memory that grows with its groups.
+    pub fn bytes(&self) -> usize {
+        size_of::<u64>() * (self.slots.len() + self.keys.capacity()) + self.layout.interned_bytes()
     }
 
     /// The key of each group, by id.
@@ -65,92 +68,84 @@ impl GroupTable {
         if keys.is_empty() {
             return;
         }
-        let mut words = std::mem::take(&mut self.row_words);
+        let mut encoded = std::mem::take(&mut self.row_words);
         let width = self.layout.width();
-        self.layout.encode(keys, rows, &mut words);
+        let words = self.layout.words(keys, rows, &mut encoded);
         if self.layout.width() != width {
             self.widen(width);
         }
         // Each constant width gets a loop of its own, in which hashing and comparing are unrolled.
         match self.layout.width() {
-            1 => self.look_up(&words, 1, ids),
-            2 => self.look_up(&words, 2, ids),
-            3 => self.look_up(&words, 3, ids),
-            4 => self.look_up(&words, 4, ids),
-            width => self.look_up(&words, width, ids),
+            1 => self.look_up(words, 1, ids),
+            2 => self.look_up(words, 2, ids),
+            3 => self.look_up(words, 3, ids),
+            4 => self.look_up(words, 4, ids),
+            width => self.look_up(words, width, ids),
         }
-        self.row_words = words;
+        self.row_words = encoded;
     }
 
+    /// Most keys are found in the first slot that they try. Those are settled by passes that have no branch to
+    /// mispredict, and so wait for many cache misses at once. The rest then go one by one, in their order.
     #[inline(always)]
     fn look_up(&mut self, words: &[u64], width: usize, ids: &mut [u32]) {
-        let mut hashes = std::mem::take(&mut self.row_hashes);
-        hashes.clear();
-        hashes.extend(words.chunks_exact(width).map(|key| hash_key(self.seed, key)));
-        let mut row = 0;
-        while row < ids.len() {
-            if 2 * self.len >= self.slots.len() {
-                self.grow();
+        let (mut hashes, mut missed) = ([0u32; BLOCK], [0u8; BLOCK]);
+        for (words, ids) in words.chunks(BLOCK * width).zip(ids.chunks_mut(BLOCK)) {
+            if self.len == 0 {
+                self.find_or_add(&words[..width], hash_key(self.seeds, &words[..width]));
             }
-            row = self.look_up_until_full(words, width, &hashes, row, ids);
+            let (slots, keys, mask) = (&self.slots[..], &self.keys[..], self.slots.len() - 1);
+            for ((key, hash), id) in words.chunks_exact(width).zip(&mut hashes).zip(&mut *ids) {
+                *hash = hash_key(self.seeds, key);
+                let slot = slots[*hash as usize & mask];
+                // Any other key will do as a guess, and the first is surely in the cache.
+                *id = std::hint::select_unpredictable((slot >> 32) as u32 == *hash, (slot as u32).saturating_sub(1), 0);
+            }
+            let mut misses = 0;
+            for (row, (key, &id)) in words.chunks_exact(width).zip(&*ids).enumerate() {
+                missed[misses % BLOCK] = row as u8;
+                misses += usize::from(!same(&keys[id as usize * width..][..width], key));
+            }
+            for row in missed[..misses].iter().map(|&row| usize::from(row)) {
+                ids[row] = self.find_or_add(&words[row * width..][..width], hashes[row]);
+            }
         }
-        self.row_hashes = hashes;
     }
 
-    /// Gives the row at which the table had no more room, or the end.
     #[inline(always)]
-    fn look_up_until_full(
-        &mut self,
-        words: &[u64],
-        width: usize,
-        hashes: &[u32],
-        first: usize,
-        ids: &mut [u32],
-    ) -> usize {
-        let slots = &mut self.slots[..];
-        let mask = slots.len() - 1;
-        let is_large = slots.len() > PREFETCH_FROM_SLOTS;
-        let rows = words[first * width..].chunks_exact(width).zip(&hashes[first..]).zip(&mut ids[first..]);
-        for (row, ((key, &hash), id)) in (first..).zip(rows) {
-            if is_large && let Some(&ahead) = hashes.get(row + PREFETCH_DISTANCE) {
-                prefetch(&slots[ahead as usize & mask]);
-            }
-            let mut index = hash as usize & mask;
-            *id = loop {
-                let slot = slots[index];
-                if slot == EMPTY {
-                    if 2 * self.len > mask {
-                        return row;
-                    }
-                    self.len += 1;
-                    slots[index] = u64::from(hash) << 32 | self.len as u64;
-                    self.keys.extend_from_slice(key);
-                    break self.len as u32 - 1;
-                }
-                let found = slot as u32 - 1;
-                if (slot >> 32) as u32 == hash && same(&self.keys[found as usize * width..][..width], key) {
-                    break found;
-                }
-                index = (index + 1) & mask;
-            };
+    fn find_or_add(&mut self, key: &[u64], hash: u32) -> u32 {
+        let slots_per_key = if self.slots.len() < SPARSE_UP_TO_SLOTS { 8 } else { 2 };
+        if slots_per_key * self.len >= self.slots.len() {
+            self.rebuild((2 * self.slots.len()).max(FIRST_SLOTS));
         }
-        ids.len()
-    }
-
-    #[cold]
-    fn grow(&mut self) {
-        let larger = vec![EMPTY; (2 * self.slots.len()).max(FIRST_SLOTS)];
-        let old = std::mem::replace(&mut self.slots, larger);
-        old.into_iter().filter(|&slot| slot != EMPTY).for_each(|slot| self.place(slot));
-    }
-
-    fn place(&mut self, slot: u64) {
-        let mask = self.slots.len() - 1;
-        let mut index = (slot >> 32) as usize & mask;
+        let (mask, width) = (self.slots.len() - 1, key.len());
+        let mut index = hash as usize & mask;
         while self.slots[index] != EMPTY {
+            let (slot, id) = (self.slots[index], self.slots[index] as u32 - 1);
+            if (slot >> 32) as u32 == hash && same(&self.keys[id as usize * width..][..width], key) {
+                return id;
+            }
             index = (index + 1) & mask;
         }
-        self.slots[index] = slot;
+        self.len += 1;
+        self.slots[index] = u64::from(hash) << 32 | self.len as u64;
+        self.keys.extend_from_slice(key);
+        self.len as u32 - 1
+    }
+
+    /// Keys go back in the order of their ids, so that the first seen, which are mostly the commonest, get their first slot.
+    #[cold]
+    fn rebuild(&mut self, slot_count: usize) {
+        self.slots = Vec::new();
+        self.slots.resize(slot_count, EMPTY);
+        for (number, key) in (1u64..).zip(self.keys.chunks_exact(self.layout.width())) {
+            let hash = hash_key(self.seeds, key);
+            let mut index = hash as usize & (slot_count - 1);
+            while self.slots[index] != EMPTY {
+                index = (index + 1) & (slot_count - 1);
+            }
+            self.slots[index] = u64::from(hash) << 32 | number;
+        }
     }
 
     /// The layout has met its first null, and added words for it. They are zero in every key so far.
@@ -162,17 +157,20 @@ impl GroupTable {
             .chunks_exact(old_width)
             .flat_map(|key| key.iter().copied().chain(std::iter::repeat_n(0, padding)));
         self.keys = padded.collect();
-        self.slots.fill(EMPTY);
-        for id in 0..self.len {
-            let width = self.layout.width();
-            self.place(u64::from(hash_key(self.seed, &self.keys[id * width..][..width])) << 32 | (id as u64 + 1));
-        }
+        self.rebuild(self.slots.len());
     }
 }
 
+/// One wide product takes in two words.
 #[inline(always)]
-fn hash_key(seed: u64, key: &[u64]) -> u32 {
-    let hash = key.iter().fold(seed, |hash, &word| mix(hash, word));
+fn hash_key(seeds: [u64; 2], key: &[u64]) -> u32 {
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        (product >> 64) as u64 ^ product as u64
+    };
+    let (pairs, odd) = key.as_chunks::<2>();
+    let hash = pairs.iter().fold(seeds[0], |hash, [a, b]| fold(hash ^ a, seeds[1] ^ b));
+    let hash = odd.iter().fold(hash, |hash, word| fold(hash ^ word, 0x9e37_79b9_7f4a_7c15));
     (hash.wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32
 }
 

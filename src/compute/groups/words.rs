@@ -56,8 +56,23 @@ impl KeyWords {
         self.value_words + self.null_words
     }
 
-    /// Replaces `words` with the key of each row. This may raise the width.
-    pub fn encode(&mut self, columns: &[ArrayRef], rows: usize, words: &mut Vec<u64>) {
+    pub fn interned_bytes(&self) -> usize {
+        self.interner.bytes()
+    }
+
+    /// The key of each row, in `buffer` unless a column already is that. This may raise the width.
+    pub fn words<'a>(&mut self, columns: &'a [ArrayRef], rows: usize, buffer: &'a mut Vec<u64>) -> &'a [u64] {
+        let as_it_is = match columns {
+            [column] if self.null_words == 0 && column.null_count() == 0 => own_words(column),
+            _ => None,
+        };
+        as_it_is.unwrap_or_else(|| {
+            self.encode(columns, rows, buffer);
+            buffer
+        })
+    }
+
+    fn encode(&mut self, columns: &[ArrayRef], rows: usize, words: &mut Vec<u64>) {
         if columns.iter().any(|column| column.null_count() > 0) {
             self.null_words = self.parts.len().div_ceil(64);
         }
@@ -89,6 +104,19 @@ impl KeyWords {
     }
 }
 
+/// The values of ints, and the views of strings that are all short.
+fn own_words(column: &ArrayRef) -> Option<&[u64]> {
+    match column.as_string_view_opt() {
+        Some(strings) => is_all_inline(strings).then(|| strings.views().inner().typed_data()),
+        None => Some(column.as_primitive_opt::<Int64Type>()?.values().inner().typed_data()),
+    }
+}
+
+fn is_all_inline(strings: &StringViewArray) -> bool {
+    strings.data_buffers().is_empty()
+        || strings.views().iter().fold(0, |longest, &view| longest.max(view as u32)) as usize <= INLINE_BYTES
+}
+
 impl Part {
     fn encode(&self, column: &ArrayRef, keys: std::slice::ChunksExactMut<u64>, interner: &mut Interner) {
         let offset = self.offset;
@@ -116,6 +144,9 @@ impl Part {
             (Type::Decimal { .. }, _) => {
                 keys.zip(column.as_primitive::<Decimal128Type>().values())
                     .for_each(|(key, &value)| put_wide(key, value as u128));
+            }
+            (Type::String, _) if is_all_inline(column.as_string_view()) => {
+                keys.zip(column.as_string_view().views()).for_each(|(key, &view)| put_wide(key, view));
             }
             (Type::String, _) => {
                 let strings = column.as_string_view();

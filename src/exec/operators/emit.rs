@@ -1,4 +1,6 @@
 //! Runs a program's own `aggregator`: a row at a time, in order, giving out rows as it goes.
+//!
+//! When its groups outgrow the memory, their states and all later rows are spilled, and it goes on a part at a time.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +10,7 @@ use parking_lot::Mutex;
 use super::Site;
 use super::aggregate::answering_partitions;
 use super::local::unpack;
+use crate::compute::aggregates::sampled_bytes;
 use crate::compute::groups::GroupTable;
 use crate::compute::select;
 use crate::data::{Rows, Type, Value};
@@ -15,20 +18,27 @@ use crate::eval::{Evaluator, Place};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result, Waiting};
 use crate::plan::{Unpack, aggregate, positions};
+use crate::spill::{self, Lease, Memory, Pile};
 
 pub struct Emit<'a> {
     plan: &'a aggregate::Emit,
     key_types: Vec<Type>,
-    keys: Vec<usize>,
-    arguments: Vec<usize>,
+    /// The columns of the keys, and then those of the arguments.
+    input: Vec<usize>,
     output: Vec<usize>,
     init: Evaluator,
     begin: Option<Evaluator>,
     aggregate: Evaluator,
     emit: Option<Evaluator>,
     complete: Option<Evaluator>,
-    partitions: Mutex<BTreeMap<u32, States>>,
+    partitions: Mutex<BTreeMap<u32, Partition>>,
     morsel_rows: usize,
+}
+
+enum Partition {
+    InMemory(Box<States>, Lease),
+    /// The keys and states of the groups so far, and the rows that came after.
+    Spilled([Pile; 2]),
 }
 
 struct States {
@@ -60,8 +70,7 @@ impl<'a> Emit<'a> {
         Emit {
             plan: emit,
             key_types: site.plan.fields.types(&emit.keys),
-            keys: positions(site.input, &emit.keys),
-            arguments: positions(site.input, &emit.arguments),
+            input: positions(site.input, &site.node.op.reads(0)),
             output: positions(&site.node.op.defines(), &site.node.fields),
             init: Evaluator::of_clause(&aggregator.init),
             begin: aggregator.begin.as_ref().map(Evaluator::of_clause),
@@ -83,24 +92,67 @@ impl<'a> Emit<'a> {
     }
 
     fn fold(&self, states: &mut States, rows: &Rows, place: Place, out: &Output) -> Result {
-        let (keys, mut groups, mut emitted) = (rows.select(&self.keys).columns, Vec::new(), Emitted::default());
-        states.table.assign(&keys, rows.len, &mut groups);
-        let mut inputs = vec![Value::Null; 1 + self.arguments.len()];
+        let (keys, arguments) = rows.columns.split_at(self.key_types.len());
+        let (mut groups, mut emitted) = (Vec::new(), Emitted::default());
+        states.table.assign(keys, rows.len, &mut groups);
+        let mut inputs = vec![Value::Null; 1 + arguments.len()];
         for (row, group) in groups.into_iter().map(|group| group as usize).enumerate() {
             if group == states.values.len() {
                 self.begin(states, &mut emitted, row, place)?;
             }
             std::mem::swap(&mut inputs[0], &mut states.values[group]);
-            inputs[1..]
-                .iter_mut()
-                .zip(&self.arguments)
-                .for_each(|(input, &column)| *input = Value::at(&rows.columns[column], row));
+            inputs[1..].iter_mut().zip(arguments).for_each(|(input, argument)| *input = Value::at(argument, row));
             inputs[0] = self.aggregate.value(&inputs, place)?;
             emitted.add(&self.emit, &inputs, row, place)?;
             std::mem::swap(&mut inputs[0], &mut states.values[group]);
-            self.send(&mut emitted, self.morsel_rows, &keys, place, out)?;
+            self.send(&mut emitted, self.morsel_rows, keys, place, out)?;
         }
-        self.send(&mut emitted, 1, &keys, place, out)
+        self.send(&mut emitted, 1, keys, place, out)
+    }
+
+    fn nothing_yet(&self, memory: &Memory) -> Partition {
+        Partition::InMemory(Box::new(self.no_states()), memory.lease())
+    }
+
+    fn add(&self, partition: &mut Partition, rows: &Rows, place: Place, out: &Output) -> Result {
+        match partition {
+            Partition::Spilled([_, later]) => later.push(out.memory().keep(rows)?),
+            Partition::InMemory(states, lease) => {
+                self.fold(states, rows, place, out)?;
+                if !self.key_types.is_empty()
+                    && !lease.resize(states.table.bytes() + sampled_bytes(&states.values, Value::bytes))
+                {
+                    *partition = Partition::Spilled([self.spill(states, out.memory())?, Pile::default()]);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn spill(&self, states: &States, memory: &Memory) -> Result<Pile> {
+        let keys = Rows::new(states.table.keys(), states.values.len());
+        let write = |(mut rows, values): (Rows, &[Value])| {
+            rows.columns.push(Value::array(values, self.init.ty()));
+            Ok(memory.write(&rows)?)
+        };
+        keys.chunks(self.morsel_rows).zip(states.values.chunks(self.morsel_rows)).map(write).collect()
+    }
+
+    /// The states after all of a partition's rows, or of a part's.
+    fn last_states(&self, partition: Partition, place: Place, out: &Output) -> Result<States> {
+        let [begun, later] = match partition {
+            Partition::InMemory(states, _) => return Ok(*states),
+            Partition::Spilled(piles) => piles,
+        };
+        let mut states = self.no_states();
+        for rows in begun.into_loaded() {
+            let Rows { columns, len } = rows?;
+            let (values, keys) = columns.split_last().expect("a state is spilled after its keys");
+            states.table.assign(keys, len, &mut Vec::new());
+            states.values.extend((0..len).map(|row| Value::at(values, row)));
+        }
+        later.into_loaded().try_for_each(|rows| self.fold(&mut states, &rows?, place, out))?;
+        Ok(states)
     }
 
     fn complete(&self, mut states: States, place: Place, out: &Output) -> Result {
@@ -131,24 +183,37 @@ impl<'a> Emit<'a> {
 
 impl Operator for Emit<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        out.wait_for_turn(Waiting::Morsel(morsel))
+        out.wait_for_turn(Waiting::Morsel(Morsel { rows: morsel.rows.select(&self.input), ..morsel }))
     }
 
     fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
         let Waiting::Morsel(Morsel { partition, rows }) = waiting else {
             unreachable!("an aggregator waits with morsels")
         };
-        let mut states = self.partitions.lock().remove(&partition).unwrap_or_else(|| self.no_states());
-        self.fold(&mut states, &rows, out.place(partition), out)?;
-        self.partitions.lock().insert(partition, states);
+        let mut own = self.partitions.lock().remove(&partition).unwrap_or_else(|| self.nothing_yet(out.memory()));
+        self.add(&mut own, &rows, out.place(partition), out)?;
+        self.partitions.lock().insert(partition, own);
         Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
         let mut partitions = std::mem::take(&mut *self.partitions.lock());
         for partition in answering_partitions(&self.plan.keys, self.plan.scope, driver) {
-            partitions.entry(partition).or_insert_with(|| self.no_states());
+            partitions.entry(partition).or_insert_with(|| self.nothing_yet(driver.memory()));
         }
-        driver.run(partitions.into_iter(), |(partition, states), out| self.complete(states, out.place(partition), out))
+        let mut tasks = Vec::new();
+        for (partition, own) in partitions {
+            let Partition::Spilled(piles) = own else {
+                tasks.push((partition, own));
+                continue;
+            };
+            let parts =
+                spill::split_by_key(piles, 0..self.key_types.len(), |[a, b]| a.bytes + b.bytes, driver.memory())?;
+            tasks.extend(parts.into_iter().map(|part| (partition, Partition::Spilled(part))));
+        }
+        driver.run(tasks.into_iter(), |(partition, own), out| {
+            let place = out.place(partition);
+            self.complete(self.last_states(own, place, out)?, place, out)
+        })
     }
 }

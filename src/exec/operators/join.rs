@@ -3,8 +3,11 @@
 //! The side that is expected to be smaller runs first. If it is no larger than the other is expected to be, the table
 //! is built on it and the other side streams through. Otherwise both are held, and it is built on the smaller.
 //!
-//! Equal keys are in one partition, so one table serves all partitions.
+//! Equal keys are in one partition, so one table serves all partitions. If there is no room for a table of even the
+//! smaller side, both are split by key, and each part is joined by itself.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -21,6 +24,10 @@ use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::{self, NodeId, positions};
+use crate::spill::{self, Kept, Lease, Pile};
+
+/// What a table takes for each row, beside the row.
+const TABLE_BYTES_PER_ROW: usize = 32;
 
 pub struct Join<'a> {
     plan: &'a plan::Join,
@@ -43,6 +50,7 @@ struct Side {
 struct State {
     ended_inputs: usize,
     built: Option<Arc<Built>>,
+    _lease: Option<Lease>,
 }
 
 struct Built {
@@ -83,31 +91,79 @@ impl<'a> Join<'a> {
         }
     }
 
-    fn build(&self, side: usize, driver: &Driver) -> Result {
-        let (morsels, types, key_count) = (self.sides[side].held.take(), &self.sides[side].types, self.plan.keys.len());
-        let runs: Vec<(u32, usize)> = morsels.iter().map(|morsel| (morsel.partition, morsel.rows.len)).collect();
-        let len = runs.iter().map(|(_, len)| len).sum();
-        if len > MAX_ROWS {
-            return Err(Diagnostic::at(self.span, "both sides of this join have over 4 billion rows").into());
+    /// Says whether there was room for the table.
+    fn build(&self, side: usize, driver: &Driver) -> Result<bool> {
+        let held = &self.sides[side].held;
+        let (mut lease, bytes) = (driver.memory().lease(), held.bytes() + TABLE_BYTES_PER_ROW * held.rows());
+        if held.rows() > MAX_ROWS || !(lease.resize(bytes) || bytes <= driver.memory().part_bytes()) {
+            return Ok(false);
         }
-        let column = |(position, ty): (usize, &Type)| {
-            select::concat(&morsels.iter().map(|morsel| morsel.rows.columns[position].clone()).collect::<Vec<_>>(), ty)
-        };
-        let at_once = if len > self.morsel_rows { 1 } else { usize::MAX };
-        let rows = Rows::new(types.par_iter().enumerate().with_min_len(at_once).map(column).collect(), len);
-        drop(morsels);
-
-        let table = JoinTable::new(rows.columns[..key_count].to_vec(), &types[..key_count]);
-        let step = 8 * self.morsel_rows;
+        let built = Arc::new(self.unfilled(side, &held.take(), true)?);
+        let (len, step) = (built.rows.len, 8 * self.morsel_rows);
         driver.run((0..len).step_by(step), |start, _| {
-            table.insert(start..len.min(start + step));
+            built.table.insert(start..len.min(start + step));
             Ok(())
         })?;
+        let mut state = self.state.lock();
+        (state.built, state._lease) = (Some(built.clone()), Some(lease));
+        drop(state);
+        driver.run(self.sides[1 - side].held.take().into_iter(), |(partition, kept), out| {
+            self.probe(&built, Morsel { partition, rows: kept.load()? }, out)
+        })?;
+        Ok(true)
+    }
+
+    /// A side's rows in one piece, with a table that they are not yet in. A task may not ask for `all_threads`.
+    fn unfilled(&self, side: usize, morsels: &[(u32, Kept)], all_threads: bool) -> Result<Built> {
+        let (types, key_count) = (&self.sides[side].types, self.plan.keys.len());
+        let runs: Vec<(u32, usize)> = morsels.iter().map(|(partition, kept)| (*partition, kept.len)).collect();
+        let len = runs.iter().map(|(_, len)| len).sum();
+        if len > MAX_ROWS {
+            return Err(
+                Diagnostic::at(self.span, "both sides of this join have over 4 billion rows with one key").into()
+            );
+        }
+        let pieces = morsels.iter().map(|(_, kept)| kept.load()).collect::<std::result::Result<Vec<_>, _>>()?;
+        let column = |(position, ty): (usize, &Type)| {
+            select::concat(&pieces.iter().map(|rows| rows.columns[position].clone()).collect::<Vec<_>>(), ty)
+        };
+        let columns: Vec<ArrayRef> = match all_threads && len > self.morsel_rows {
+            true => types.par_iter().enumerate().map(column).collect(),
+            false => types.iter().enumerate().map(column).collect(),
+        };
+        let table = JoinTable::new(columns[..key_count].to_vec(), &types[..key_count]);
         let tracked = if self.plan.keeps_unmatched[side] { len } else { 0 };
         let is_matched = std::iter::repeat_with(AtomicBool::default).take(tracked).collect();
-        let built = Arc::new(Built { side, rows, table, runs, is_matched });
-        self.state.lock().built = Some(built.clone());
-        driver.run(self.sides[1 - side].held.take().into_iter(), |morsel, out| self.probe(&built, morsel, out))
+        Ok(Built { side, rows: Rows::new(columns, len), table, runs, is_matched })
+    }
+
+    fn join_in_parts(&self, driver: &Driver) -> Result {
+        let mut partitions = BTreeMap::<u32, [Pile; 2]>::new();
+        for (port, side) in self.sides.iter().enumerate() {
+            side.held.take_piles().into_iter().for_each(|(at, pile)| partitions.entry(at).or_default()[port] = pile);
+        }
+        let mut tasks = Vec::new();
+        for (partition, sides) in partitions {
+            let smaller = |[left, right]: &[Pile; 2]| left.bytes.min(right.bytes);
+            let parts = spill::split_by_key(sides, 0..self.plan.keys.len(), smaller, driver.memory())?;
+            tasks.extend(parts.into_iter().map(|part| (partition, part)));
+        }
+        driver.run(tasks.into_iter(), |(partition, part), out| self.join_part(partition, part, out))
+    }
+
+    fn join_part(&self, partition: u32, mut part: [Pile; 2], out: &Output) -> Result {
+        let side = usize::from(part[1].bytes < part[0].bytes);
+        let morsels: Vec<_> = std::mem::take(&mut part[side]).into_pieces().map(|kept| (partition, kept)).collect();
+        let built = self.unfilled(side, &morsels, false)?;
+        drop(morsels);
+        built.table.insert(0..built.rows.len);
+        for chunk in std::mem::take(&mut part[1 - side]).into_chunks(out.memory().part_bytes()) {
+            chunk
+                .into_rows()?
+                .chunks(self.morsel_rows)
+                .try_for_each(|rows| self.probe(&built, Morsel { partition, rows }, out))?;
+        }
+        self.send_unmatched(&built, partition, 0..built.is_matched.len(), out)
     }
 
     fn probe(&self, built: &Built, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
@@ -144,15 +200,9 @@ impl<'a> Join<'a> {
         Rows::new(self.output.iter().map(column).collect(), len)
     }
 
-    fn send_unmatched(&self, built: &Built, driver: &Driver) -> Result {
-        let ranges = built.runs.iter().scan(0, |start, &(partition, len)| {
-            *start += len;
-            Some((partition, *start - len..*start))
-        });
-        driver.run(ranges, |(partition, range), out| {
-            let unmatched = range.filter(|&row| !built.is_matched[row].load(Relaxed)).map(|row| row as u32);
-            out.send(partition, self.rows(built.side, (&built.rows, &UInt32Array::from_iter_values(unmatched)), None))
-        })
+    fn send_unmatched(&self, built: &Built, partition: u32, rows: Range<usize>, out: &Output) -> Result {
+        let unmatched = rows.filter(|&row| !built.is_matched[row].load(Relaxed)).map(|row| row as u32);
+        out.send(partition, self.rows(built.side, (&built.rows, &UInt32Array::from_iter_values(unmatched)), None))
     }
 }
 
@@ -184,10 +234,7 @@ impl Operator for Join<'_> {
         let built = self.state.lock().built.clone();
         match built {
             Some(built) => self.probe(&built, morsel, out),
-            None => {
-                self.sides[port].held.add(morsel, out);
-                Ok(())
-            }
+            None => self.sides[port].held.add(morsel, out),
         }
     }
 
@@ -201,13 +248,19 @@ impl Operator for Join<'_> {
         match ended_inputs {
             _ if is_built => Ok(()),
             1 if own as u64 > expected.max(other.max(self.morsel_rows) as u64) => Ok(()),
-            1 => self.build(port, driver),
-            _ => self.build(if own <= other { port } else { 1 - port }, driver),
+            1 => self.build(port, driver).map(drop),
+            _ if self.build(if own <= other { port } else { 1 - port }, driver)? => Ok(()),
+            _ => self.join_in_parts(driver),
         }
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        let built = std::mem::take(&mut *self.state.lock()).built;
-        built.filter(|built| !built.is_matched.is_empty()).map_or(Ok(()), |built| self.send_unmatched(&built, driver))
+        let state = std::mem::take(&mut *self.state.lock());
+        let Some(built) = state.built.as_ref().filter(|built| !built.is_matched.is_empty()) else { return Ok(()) };
+        let ranges = built.runs.iter().scan(0, |start, &(partition, len)| {
+            *start += len;
+            Some((partition, *start - len..*start))
+        });
+        driver.run(ranges, |(partition, rows), out| self.send_unmatched(built, partition, rows, out))
     }
 }

@@ -39,8 +39,7 @@ impl Operator for Merge {
         let (columns, early) = &self.inputs[port];
         let rows = morsel.rows.select(columns);
         if self.keeps_order && port != self.progress.read().current {
-            early.add(Morsel { rows, ..morsel }, out);
-            return Ok(());
+            return early.add(Morsel { rows, ..morsel }, out);
         }
         out.send(morsel.partition, rows)
     }

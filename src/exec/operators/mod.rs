@@ -27,6 +27,9 @@ use crate::plan::source::SourceKind;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
 use crate::state::StateAccess;
 
+/// To keep more rows than this, a sort is quicker than thinning candidates, and it can spill.
+const MOST_TOP_MORSELS: u64 = 16;
+
 /// What an operator is built from.
 #[derive(Clone, Copy)]
 struct Site<'a> {
@@ -79,8 +82,11 @@ pub fn build<'a>(
         Op::Emit(emit) => Box::new(emit::Emit::new(site, emit)),
         Op::Stamp(stamp) => Box::new(window::Stamp::new(site, stamp, watermarks, endpoints.writers)),
         Op::Window(window) => Box::new(window::Window::new(site, window, watermarks)?),
-        Op::Sort(order) => Box::new(sort::Sort::new(site, order)),
+        Op::Sort(order) => Box::new(sort::Sort::new(site, order, u64::MAX)),
         Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
+        Op::Top(top) if top.groups.is_empty() && top.limit > MOST_TOP_MORSELS * settings.morsel_rows as u64 => {
+            Box::new(sort::Sort::new(site, &top.order, top.limit))
+        }
         Op::Top(top) => Box::new(top::Top::new(site, top)),
         Op::Merge(_) => Box::new(merge::Merge::new(site, &inputs)),
         Op::Join(join) => Box::new(join::Join::new(site, join, &inputs)),

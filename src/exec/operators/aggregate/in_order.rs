@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 
 use super::answering_partitions;
-use super::table::{Recipe, Table};
+use super::shard::Shard;
+use super::table::Recipe;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result, Waiting};
 
 pub struct InOrder<'a> {
     recipe: Recipe<'a>,
-    tables: Mutex<BTreeMap<u32, Table>>,
+    /// By partition.
+    shards: Mutex<BTreeMap<u32, Shard>>,
 }
 
 impl<'a> InOrder<'a> {
     pub fn new(recipe: Recipe<'a>) -> InOrder<'a> {
-        InOrder { recipe, tables: Mutex::default() }
+        InOrder { recipe, shards: Mutex::default() }
     }
 }
 
@@ -27,20 +29,22 @@ impl Operator for InOrder<'_> {
 
     fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
         let Waiting::Morsel(Morsel { partition, rows }) = waiting else { unreachable!("a reducer waits with morsels") };
-        self.tables
-            .lock()
-            .entry(partition)
-            .or_insert_with(|| self.recipe.final_table(out.place(partition)))
-            .add_rows(&rows)
+        let mut shards = self.shards.lock();
+        shards.entry(partition).or_default().add(&self.recipe, rows, |_, _| true, out.place(partition), out.memory())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        let (mut tables, aggregate) = (std::mem::take(&mut *self.tables.lock()), self.recipe.aggregate);
-        for partition in answering_partitions(&aggregate.keys, aggregate.scope, driver) {
-            tables.entry(partition).or_insert_with(|| self.recipe.final_table(driver.place(partition)));
+        let (mut shards, recipe) = (std::mem::take(&mut *self.shards.lock()), &self.recipe);
+        for partition in answering_partitions(&recipe.aggregate.keys, recipe.aggregate.scope, driver) {
+            shards.entry(partition).or_default();
         }
-        driver.run(tables.into_iter(), |(partition, table), out| {
-            out.send(partition, table.into_results()?.select(&self.recipe.output))
+        let mut tasks = Vec::new();
+        for (partition, shard) in shards {
+            tasks.extend(shard.into_parts(recipe, driver.memory())?.into_iter().map(|part| (partition, part)));
+        }
+        driver.run(tasks.into_iter(), |(partition, shard), out| {
+            let table = shard.into_table(recipe, out.place(partition), out.memory())?;
+            out.send(partition, table.into_results()?.select(&recipe.output))
         })
     }
 }

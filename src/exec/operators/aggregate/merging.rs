@@ -4,10 +4,9 @@
 use parking_lot::Mutex;
 
 use super::answering_partitions;
+use super::shard::Shard;
 use super::table::{Recipe, Table};
 use crate::compute::{hash, select};
-use crate::data::Rows;
-use crate::eval::Place;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::operators::Site;
 use crate::exec::{Morsel, Result};
@@ -17,7 +16,7 @@ const SHARDS: usize = 64;
 
 pub struct Merging {
     /// The first rows are not dealt to shards, since few rows are sooner merged in one table. `None` once they are.
-    first: Mutex<Option<(Vec<Morsel>, usize)>>,
+    first: Mutex<Option<First>>,
     shards_per_partition: usize,
     /// Those of partition 0 come first.
     shards: Vec<Mutex<Shard>>,
@@ -26,18 +25,10 @@ pub struct Merging {
 }
 
 #[derive(Default)]
-struct Shard {
-    waiting: Vec<Rows>,
-    waiting_rows: usize,
-    table: Option<Table>,
-}
-
-impl Shard {
-    fn merge(&mut self, recipe: &Recipe, place: Place) -> Result {
-        let table = self.table.get_or_insert_with(|| recipe.final_table(place));
-        self.waiting_rows = 0;
-        self.waiting.drain(..).try_for_each(|rows| table.add_partials(&rows))
-    }
+struct First {
+    morsels: Vec<Morsel>,
+    rows: usize,
+    bytes: usize,
 }
 
 impl Merging {
@@ -45,7 +36,7 @@ impl Merging {
         let partitions = site.node.partitions as usize;
         let shards_per_partition = if aggregate.keys.is_empty() { 1 } else { SHARDS.div_ceil(partitions) };
         Merging {
-            first: Mutex::new(Some((Vec::new(), 0))),
+            first: Mutex::new(Some(First::default())),
             shards_per_partition,
             shards: (0..partitions * shards_per_partition).map(|_| Mutex::default()).collect(),
             most_waiting: 4 * site.settings.morsel_rows,
@@ -53,15 +44,19 @@ impl Merging {
     }
 
     pub fn add(&self, recipe: &Recipe, partial: Morsel, out: &Output) -> Result {
-        let partial = Morsel { rows: select::compact_rows(&partial.rows), ..partial };
+        let bytes = select::bytes_of_rows(&partial.rows);
         let mut first = self.first.lock();
         let to_deal = match &mut *first {
-            Some((morsels, rows)) if *rows + partial.rows.len <= self.most_waiting => {
-                *rows += partial.rows.len;
-                morsels.push(partial);
+            Some(first)
+                if first.rows + partial.rows.len <= self.most_waiting
+                    && first.bytes + bytes <= out.memory().part_bytes() =>
+            {
+                first.rows += partial.rows.len;
+                first.bytes += bytes;
+                first.morsels.push(Morsel { rows: select::compact_rows(&partial.rows), ..partial });
                 return Ok(());
             }
-            _ => first.take().map_or_else(Vec::new, |(morsels, _)| morsels),
+            _ => first.take().unwrap_or_default().morsels,
         };
         drop(first);
         to_deal.into_iter().chain([partial]).try_for_each(|morsel| self.deal(recipe, morsel, out))
@@ -76,15 +71,13 @@ impl Merging {
             let hashes = hash::hash_rows(&rows.columns[..recipe.aggregate.keys.len()], rows.len).into_iter();
             select::split_rows(&rows, &hashes.map(|hash| hash::bucket(hash << 32, count)).collect::<Vec<_>>(), count)
         };
-        for (shard, rows) in pieces {
+        let is_due = |rows: usize, groups: usize| rows > self.most_waiting.max(groups / 2);
+        pieces.into_iter().try_for_each(|(shard, rows)| {
+            // Or a shard that waits long would keep the strings of all the others.
+            let rows = select::compact_rows(&rows);
             let mut shard = self.shards[partition as usize * count + shard as usize].lock();
-            shard.waiting_rows += rows.len;
-            shard.waiting.push(rows);
-            if shard.waiting_rows > self.most_waiting.max(2 * shard.table.as_ref().map_or(0, Table::group_count)) {
-                shard.merge(recipe, out.place(partition))?;
-            }
-        }
-        Ok(())
+            shard.add(recipe, rows, is_due, out.place(partition), out.memory())
+        })
     }
 
     pub fn finish(&self, recipe: &Recipe, driver: &Driver) -> Result {
@@ -93,7 +86,7 @@ impl Merging {
         })
     }
 
-    /// Hands over each shard's table, with its partition.
+    /// Merges each shard in a task, in the order of the partitions, and hands over its table.
     pub fn finish_with(
         &self,
         recipe: &Recipe,
@@ -101,21 +94,21 @@ impl Merging {
         take: impl Fn(u32, Table, &Output) -> Result + Sync,
     ) -> Result {
         let count = self.shards_per_partition;
-        for morsel in self.first.lock().replace((Vec::new(), 0)).into_iter().flat_map(|(morsels, _)| morsels) {
-            self.shards[morsel.partition as usize * count].lock().waiting.push(morsel.rows);
+        let first = self.first.lock().replace(First::default());
+        for morsel in first.unwrap_or_default().morsels {
+            self.shards[morsel.partition as usize * count].lock().push(morsel.rows);
         }
         let answering = answering_partitions(&recipe.aggregate.keys, recipe.aggregate.scope, driver);
-        let shards = self
-            .shards
-            .iter()
-            .enumerate()
-            .map(|(index, shard)| ((index / count) as u32, std::mem::take(&mut *shard.lock())));
-        let has_work = |(partition, shard): &(u32, Shard)| {
-            answering.contains(partition) || shard.table.is_some() || !shard.waiting.is_empty()
-        };
-        driver.run(shards.filter(has_work).collect::<Vec<_>>().into_iter(), |(partition, mut shard), out| {
-            shard.merge(recipe, out.place(partition))?;
-            take(partition, shard.table.expect("merging makes the table"), out)
+        let mut tasks = Vec::new();
+        for (index, shard) in self.shards.iter().enumerate() {
+            let (partition, shard) = ((index / count) as u32, &mut *shard.lock());
+            if answering.contains(&partition) || !shard.is_empty() {
+                let parts = std::mem::take(shard).into_parts(recipe, driver.memory())?;
+                tasks.extend(parts.into_iter().map(|part| (partition, part)));
+            }
+        }
+        driver.run(tasks.into_iter(), |(partition, shard), out| {
+            take(partition, shard.into_table(recipe, out.place(partition), out.memory())?, out)
         })
     }
 }

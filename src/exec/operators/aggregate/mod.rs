@@ -3,10 +3,14 @@
 //! Combiners take two steps: `partial` aggregates on each worker, and `merging` brings the partial results together.
 //! A split aggregate has an exchange between the two, and one that is not split does both. With a reducer, `in_order`
 //! folds the rows one morsel at a time. In a `persistent_aggregate`, `stored` starts each group from the state.
+//! Both ways end in a `shard`, which spills its groups when they outgrow the memory. `large_groups` is for a group that
+//! does so by itself.
 
 mod in_order;
+mod large_groups;
 pub mod merging;
 pub mod partial;
+mod shard;
 mod stored;
 pub mod table;
 

@@ -21,6 +21,7 @@ struct Worker {
     tables: BTreeMap<u32, Table>,
     rows: usize,
     groups: usize,
+    bytes: usize,
     failed_trials: u32,
     rows_to_skip: usize,
 }
@@ -38,19 +39,20 @@ impl Partials {
             return Ok(vec![Morsel { rows: recipe.ungrouped_partial(&morsel.rows, place)?, ..morsel }]);
         }
         let table = worker.tables.entry(morsel.partition).or_insert_with(|| recipe.table(place));
-        let before = table.group_count();
+        let before = (table.group_count(), table.bytes());
         table.add_rows(&morsel.rows)?;
-        worker.groups += table.group_count() - before;
+        worker.groups += table.group_count() - before.0;
+        worker.bytes = (worker.bytes + table.bytes()).saturating_sub(before.1);
         worker.rows += morsel.rows.len;
 
         let trial_rows = (self.settings.trial_rows << worker.failed_trials.min(16)).min(self.settings.partial_groups);
         if worker.rows >= trial_rows && worker.groups as f64 > MOST_NEW_GROUPS * worker.rows as f64 {
             worker.failed_trials += 1;
             worker.rows_to_skip = SKIPPED_PER_TRIAL_ROW * worker.rows;
-        } else if worker.groups < self.settings.partial_groups {
+        } else if worker.groups < self.settings.partial_groups && worker.bytes <= out.memory().working_bytes() / 2 {
             return Ok(Vec::new());
         }
-        (worker.rows, worker.groups) = (0, 0);
+        (worker.rows, worker.groups, worker.bytes) = (0, 0, 0);
         let tables = std::mem::take(&mut worker.tables).into_iter();
         tables.map(|(partition, table)| Ok(Morsel { partition, rows: table.into_partial()? })).collect()
     }

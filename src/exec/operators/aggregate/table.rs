@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 
+use super::large_groups::LargeGroups;
 use super::stored::Stored;
 use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
@@ -13,8 +14,12 @@ use crate::diagnostic::Diagnostic;
 use crate::eval::{AccumulatorMaker, Place, accumulator_maker};
 use crate::exec::Result;
 use crate::exec::operators::Site;
-use crate::plan::aggregate::{Aggregate, Call};
+use crate::plan::aggregate::{Aggregate, AggregateFunction, Call};
 use crate::plan::positions;
+use crate::spill::Memory;
+
+/// What an accumulator takes for each group and each part of its partial result, with room to grow.
+const BYTES_PER_PART: usize = 20;
 
 /// What all the tables of one operator share. Their rows have the keys first, and then each call's columns in turn.
 pub struct Recipe<'a> {
@@ -24,6 +29,7 @@ pub struct Recipe<'a> {
     /// The columns of such rows that the operator gives out.
     pub output: Vec<usize>,
     key_types: Vec<Type>,
+    argument_types: Vec<Vec<Type>>,
     makers: Vec<AccumulatorMaker>,
     partial_widths: Vec<usize>,
     stored: Option<Arc<Stored>>,
@@ -42,6 +48,7 @@ impl<'a> Recipe<'a> {
             input: positions(site.input, &aggregate.reads()),
             output: Vec::new(),
             key_types: fields.types(&aggregate.keys),
+            argument_types: aggregate.calls.iter().map(|call| fields.types(&call.arguments)).collect(),
             makers: aggregate
                 .calls
                 .iter()
@@ -134,6 +141,32 @@ impl Table {
     /// The group of each of the rows that were added last.
     pub fn last_groups(&self) -> &[u32] {
         &self.ids
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        let of_call =
+            |call: &Running| BYTES_PER_PART * call.partial_width * self.groups.len() + call.accumulator.extra_bytes();
+        self.groups.bytes() + self.calls.iter().map(of_call).sum::<usize>()
+    }
+
+    /// Before it has any row: makes the calls that keep every value keep them on disk.
+    pub fn expect_large_groups(&mut self, recipe: &Recipe, memory: &Memory) {
+        for ((running, call), types) in self.calls.iter_mut().zip(&recipe.aggregate.calls).zip(&recipe.argument_types) {
+            if let AggregateFunction::Builtin(builtin) = call.function
+                && let Some(on_disk) = LargeGroups::new(builtin, types, memory)
+            {
+                running.accumulator = Box::new(on_disk);
+            }
+        }
+    }
+
+    /// Before any other row: takes back what a final table gave as partial results, which include the state's.
+    pub fn add_started(&mut self, rows: &Rows) -> Result {
+        let resuming = self.resuming.take();
+        self.add_partials(rows)?;
+        self.resuming = resuming.map(|resuming| Resuming { groups: self.groups.len(), ..resuming });
+        Ok(())
     }
 
     pub fn add_rows(&mut self, rows: &Rows) -> Result {

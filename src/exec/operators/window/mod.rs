@@ -150,7 +150,10 @@ impl<'a> Window<'a> {
         let new = Mutex::new(BTreeMap::<u32, Vec<Rows>>::new());
         let add = |partition, rows| new.lock().entry(partition).or_default().push(rows);
         match &self.intake {
-            Intake::InOrder(buffer) => buffer.take().into_iter().for_each(|morsel| add(morsel.partition, morsel.rows)),
+            Intake::InOrder(buffer) => buffer
+                .take()
+                .into_iter()
+                .try_for_each(|(partition, kept)| kept.load().map(|rows| add(partition, rows)))?,
             Intake::Combiners(partials, merging) => {
                 let tables = partials.as_ref().map_or_else(Vec::new, Partials::take);
                 driver.run(tables.into_iter(), |(partition, table), out| {
@@ -212,10 +215,7 @@ impl Operator for Window<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         let morsel = Morsel { rows: morsel.rows.select(&self.recipe.input), ..morsel };
         match &self.intake {
-            Intake::InOrder(buffer) => {
-                buffer.add(morsel, out);
-                Ok(())
-            }
+            Intake::InOrder(buffer) => buffer.add(morsel, out),
             Intake::Combiners(None, merging) => merging.add(&self.recipe, morsel, out),
             Intake::Combiners(Some(partials), merging) => partials
                 .add(&self.recipe, morsel, out)?

@@ -130,7 +130,7 @@ impl<'a> Stamp<'a> {
         self.late.count.fetch_add(late.len() as u64, Relaxed);
         if self.late.writer.is_some() {
             let rows = select::take_rows(&morsel.rows.select(&self.late.columns), &late);
-            self.late.waiting.add(Morsel { rows, ..morsel }, out);
+            self.late.waiting.add(Morsel { rows, ..morsel }, out)?;
         }
         let kept = select::indices_of(&in_time);
         let times = kept.values().iter().map(|&row| times[row as usize]).collect();
@@ -157,8 +157,9 @@ impl<'a> Stamp<'a> {
     }
 
     fn write_late_rows(&self, writer: &dyn Writer, txid: u64) -> Result {
-        for morsel in self.late.waiting.take() {
-            writer.write(txid, writer.encode(morsel.rows)?)?;
+        for (_, kept) in self.late.waiting.take() {
+            let rows = kept.load()?;
+            writer.write(txid, writer.encode(rows)?)?;
         }
         Ok(writer.end_batch(txid)?)
     }

@@ -1,0 +1,34 @@
+//! Rows as bytes, in Arrow's IPC stream format, for a file or a socket that trq itself will read.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::buffer::Buffer;
+use arrow::datatypes::{Field, Schema};
+use arrow::error::ArrowError;
+use arrow::ipc::MetadataVersion;
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+
+use super::select;
+use crate::data::Rows;
+
+/// That of the widest value, so that reading copies nothing.
+const ALIGNMENT: usize = 16;
+
+pub fn encode(rows: &Rows) -> Result<Vec<u8>, ArrowError> {
+    let columns: Vec<_> = rows.columns.iter().map(select::tight).collect();
+    let fields: Vec<Field> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len));
+    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
+    let bytes = Vec::with_capacity(select::bytes_of_rows(rows) + rows.len * rows.columns.len() / 8 + 512);
+    let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
+    let mut writer = StreamWriter::try_new_with_options(bytes, batch.schema_ref(), options)?;
+    writer.write(&batch)?;
+    writer.into_inner()
+}
+
+pub fn decode(mut bytes: Buffer) -> Result<Rows, ArrowError> {
+    let batch = StreamDecoder::new().decode(&mut bytes)?.ok_or_else(|| ArrowError::IpcError("no rows".into()))?;
+    Ok(Rows::new(batch.columns().to_vec(), batch.num_rows()))
+}

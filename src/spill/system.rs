@@ -1,0 +1,38 @@
+//! How much memory this process may use.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+/// For a system that does not say.
+const ASSUMED_BYTES: u64 = 4 << 30;
+
+/// 80% of the machine's memory, or of the lowest limit of the process's control groups.
+pub fn default_limit() -> usize {
+    let machine = read_to_string("/proc/meminfo").ok().and_then(|text| machine_bytes(&text)).unwrap_or(ASSUMED_BYTES);
+    let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let least = group_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(machine, |group| group.min(machine));
+    usize::try_from(least / 5 * 4).unwrap_or(usize::MAX)
+}
+
+fn machine_bytes(meminfo: &str) -> Option<u64> {
+    let total = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(total.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+/// A line of `groups` is `ID:CONTROLLERS:PATH`, with no controllers for version 2. A group's parents limit it too, and
+/// in a container only the last few of them are mounted.
+pub(super) fn group_limit(groups: &str, mounted_at: &Path) -> Option<u64> {
+    let limit_of = |line: &str| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let (root, file) = match controllers {
+            "" => (mounted_at.to_owned(), "memory.max"),
+            _ if controllers.split(',').any(|name| name == "memory") => {
+                (mounted_at.join("memory"), "memory.limit_in_bytes")
+            }
+            _ => return None,
+        };
+        let limit = |group: &Path| read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok();
+        Path::new(path.trim_start_matches('/')).ancestors().filter_map(limit).min()
+    };
+    groups.lines().filter_map(limit_of).min()
+}

@@ -1,0 +1,85 @@
+//! Work that is larger than the memory limit gives the same rows, and leaves no file.
+
+use crate::support::{Folder, Outcome, trq};
+
+const ROWS: &str =
+    "from range(150_000) | each k = n * 7919 % 100_003, text = 'a text that is too long for a view, ' + string(k)";
+const LIMIT: [&str; 4] = ["--memory-limit", "16MiB", "--threads", "2"];
+
+fn spilling_to(directory: &str, folder: &Folder, program: &str) -> Outcome {
+    let mut command = trq(folder.path(), &[&["run", "-e", program], &LIMIT[..]].concat());
+    Outcome::of(command.env("TMPDIR", folder.path().join(directory)), b"")
+}
+
+#[track_caller]
+fn spills(program: &str) {
+    let folder = Folder::new();
+    spilling_to("missing", &folder, program).exits(1, &["cannot spill", "missing", "--memory-limit"]);
+    assert!(spilling_to("", &folder, program).text() == folder.run(program).text(), "from {program}");
+    assert_eq!(folder.names(""), [""; 0]);
+}
+
+#[test]
+fn a_sort_stays_stable() {
+    spills(&format!("{ROWS} | sort k % 3 == 0, if k % 3 == 0 then null else text desc"));
+}
+
+#[test]
+fn a_large_top_n() {
+    spills(&format!("{ROWS} | take 140_000 by k"));
+}
+
+#[test]
+fn rows_that_wait_for_their_order() {
+    spills(&format!("{ROWS} | partition k | parallelism_hint 3"));
+}
+
+#[test]
+fn groups_of_combiners_and_of_reducers() {
+    for items in ["count(), low = min(n)", "all = collect(n), last(n)"] {
+        spills(&format!(
+            "{ROWS} | group_by text | aggregate {items} | each t = to_json({{k: text}}) | take 9 by length(t) % 2, t"
+        ));
+    }
+}
+
+#[test]
+fn groups_that_go_on_from_a_state_count_it_once() {
+    let batched = ROWS.replace("150_000", "240_000, batch: 120_000");
+    spills(&format!(
+        "state s = memory(); {batched} | group_by key = text + text + text | persistent_aggregate count() into s | aggregate sum(count)"
+    ));
+}
+
+#[test]
+fn groups_of_an_aggregator_and_of_a_top() {
+    let running = "aggregator running(x) { init = 0, aggregate(s) = s * 3 + x, complete(s) = [s] };";
+    spills(&format!("{running} {ROWS} | group_by text | aggregate s in running(n) | aggregate count(), sum(s)"));
+    spills(&format!("{ROWS} | group_by text | max_by n % 2 | aggregate count(), sum(n), max(text)"));
+}
+
+#[test]
+fn one_group_with_more_values_than_fit() {
+    spills(
+        "from range(700_000) | each x = n * 7919 % 500_009 - 1000 | group_by few = n < 5
+        | aggregate count_distinct(x), median(x), q = quantile(x, 0.123) | sort few",
+    );
+}
+
+#[test]
+fn a_join_of_two_large_sides() {
+    spills(&format!(
+        "let b = {ROWS} | map k = k + 50_000, m = n, other = text;
+        {ROWS} | full_join b on k | aggregate count(), sum(n), sum(m), min(text), max(other)"
+    ));
+}
+
+#[test]
+fn a_limit_is_a_size() {
+    for size in ["1", "64kb", "256MB", "1.5 GiB", "2G"] {
+        Folder::new().run_with("from range(1)", &["--memory-limit", size]).has_rows("n / 0");
+    }
+    for size in ["0", "lots", "5 MX", "é"] {
+        Folder::new().run_with("from range(1)", &["--memory-limit", size]).exits(2, &["512MB"]);
+    }
+}
