@@ -142,3 +142,90 @@ fn an_option_settles_a_field_that_a_checkpoint_found_ambiguous() {
     folder.run("checkpoint sqlite('db'); from csv('in.csv')").exits(1, &["date_format"]);
     folder.run("checkpoint sqlite('db'); from csv('in.csv', date_format: '%d/%m/%Y')").has_rows("day,n / 2024-04-03,2");
 }
+
+#[test]
+fn a_guess_that_could_lose_something_is_said_once() {
+    let cases = [
+        ("Sales\n\na,b\n1,2\n", "skip: 2"),
+        ("1,2\n3,4\n", "header: false"),
+        ("a,b\n1,\"1,5\"\n", "decimal_comma: true"),
+        ("a;b\n1.234;1,5\n950;2\n", "decimal_comma: true"),
+        ("a,b\n1.234,\"1,5\"\n", "decimal_comma: false"),
+    ];
+    for (text, option) in cases {
+        let folder = Folder::with(&[("1.csv", text), ("2.csv", text)]);
+        let guessed = folder.run("from csv('*.csv')");
+        guessed.exits(0, &["1.csv (and 1 more)", &format!("`{option}` if that is right")]);
+        assert_eq!(guessed.stderr.matches("warning").count(), 1, "{text}");
+        let told = folder.run(&format!("from csv('*.csv', {option})"));
+        assert_eq!((told.text(), told.stderr.as_str()), (guessed.text(), ""));
+    }
+}
+
+#[test]
+fn names_that_differ_only_in_case_are_not_silently_mixed_up() {
+    let folder = Folder::with(&[("1.csv", "id,cost\n1,5\n"), ("2.csv", "Cost,ID\n7,2\n")]);
+    folder.run("from csv('*.csv') | aggregate sum(cost)").exits(0, &["letter case", "cost ?? Cost"]);
+    folder.prints(&[
+        ("from csv('*.csv') | each cost = cost ?? Cost | aggregate sum(cost)", "sum_cost / 12"),
+        ("let b = from csv('2.csv'); from csv('1.csv') | merge b", "id,cost / 1,5 / 2,7"),
+    ]);
+    let partly = "let b = from rows([{ID: 1, x: 2}]); from rows([{cost: 5, id: 1}]) | merge b";
+    folder.fails(2, &[(partly, &["two different positions"])]);
+}
+
+#[test]
+fn a_year_of_two_digits_needs_its_own_format() {
+    let folder = Folder::with(&[("in.csv", "day,n\n31/01/24,1\n")]);
+    folder.fails(
+        1,
+        &[
+            ("from csv('in.csv') | map d = date(day, '%d/%m/%Y')", &["`%y`"]),
+            ("from csv('in.csv') | map d = date(string(240130 + n), '%Y%m%d')", &["`%y`"]),
+            ("from csv('in.csv', date_format: '%d/%m/%Y')", &["31/01/24", "`%y`"]),
+        ],
+    );
+    folder.prints(&[("from range(1) | map d = date('31/01/0024', '%d/%m/%Y')", "d / 0024-01-31")]);
+}
+
+#[test]
+fn what_trq_writes_is_not_misread() {
+    for row in [
+        "a: 1.234, b: '1,5'",
+        "`1`: 3, `2`: 4",
+        "`true`: false",
+        "`2024-01-31`: date('2024-02-01')",
+        "`1`: null, b: 'x'",
+    ] {
+        let (folder, rows) = (Folder::new(), format!("from rows([{{{row}}}])"));
+        folder.run(&format!("{rows} | into csv('o.csv')")).text();
+        let json = |program: &str| folder.run_with(program, &["--format", "jsonl"]).text().to_owned();
+        assert_eq!(json("from csv('o.csv')"), json(&rows));
+    }
+}
+
+#[test]
+fn errors_name_the_real_cause() {
+    let folder = Folder::with(&[("bare", "1,2\n3,4\n"), ("book", "PK\x03\x04\x14\0"), ("json", "{\"a\":1,\"b\":2}\n")]);
+    folder.write("late", long("a,pad\n", "1,%", b"x,z\n"));
+    folder.run("from range(3) | into parquet('columns')").text();
+    folder.run("from range(3) | into arrow('arrays')").text();
+    folder.fails(
+        1,
+        &[
+            ("from csv('columns')", &["this is Parquet"]),
+            ("from csv('arrays')", &["this is Arrow"]),
+            ("from csv('book')", &["xlsx"]),
+            ("from csv('json')", &["`jsonl(…)`"]),
+            ("from csv('bare', schema: {a: int})", &["`header: true`"]),
+            ("from csv('late') | aggregate sum(a)", &["late:302", "`schema: {a: string}`", "`rejects:`"]),
+        ],
+    );
+    folder.fails(
+        2,
+        &[
+            ("from csv('bare') | project a", &["`header: true`"]),
+            ("let b = from rows([{id: 1}]); from rows([{k: 1}]) | join b on id == k", &["`k == id`"]),
+        ],
+    );
+}

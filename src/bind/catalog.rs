@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::BindError;
 use crate::data::Field;
+use crate::diagnostic::Diagnostic;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::state::{Checkpoint, State, StateSchema};
@@ -40,6 +41,7 @@ pub struct OpenedFiles {
     pub input: usize,
     pub fields: Vec<SourceField>,
     pub detected: Vec<String>,
+    pub warnings: Vec<Diagnostic>,
     pub estimated_rows: Option<u64>,
 }
 

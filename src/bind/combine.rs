@@ -6,7 +6,7 @@ use super::coerce::{conversion_help, widen};
 use super::pipeline::Stream;
 use super::row::Row;
 use super::{BindError, Binder};
-use crate::data::Type;
+use crate::data::{Type, quote_name};
 use crate::diagnostic::{Diagnostic, Span, counted, name_list};
 use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op};
 use crate::syntax::ast::{JoinKind, Name};
@@ -49,8 +49,7 @@ impl Binder<'_> {
                 counted(theirs.len(), "field")
             )));
         }
-        let positions: HashMap<&str, usize> = fields.names(theirs).zip(0..).collect();
-        let by_name: Vec<Option<usize>> = fields.names(own).map(|name| positions.get(name).copied()).collect();
+        let by_name = match_names(&fields.names(own).collect::<Vec<_>>(), fields.names(theirs));
         if by_name.iter().all(Option::is_some) {
             return Ok(by_name.into_iter().flatten().map(|position| theirs[position]).collect());
         }
@@ -121,8 +120,16 @@ impl Binder<'_> {
         stream.take_sources_of(&sides[1]);
         let (mut keys, mut types) = ([Vec::new(), Vec::new()], Vec::new());
         for (own, theirs) in names {
-            let own_key = sides[0].row.find(&own.text, own.span, &self.plan.fields)?;
-            let their_key = sides[1].row.find(&theirs.text, theirs.span, &self.plan.fields);
+            let find = |side: usize, name: &Name| sides[side].row.find(&name.text, name.span, &self.plan.fields);
+            let hint = |error: Diagnostic| {
+                let is_reversed = find(0, theirs).is_ok() && find(1, own).is_ok();
+                let (first, second) = (quote_name(&theirs.text), quote_name(&own.text));
+                error.maybe_help(
+                    is_reversed.then(|| format!("this stream's key comes first: write `{first} == {second}`")),
+                )
+            };
+            let own_key = find(0, own).map_err(hint)?;
+            let their_key = find(1, theirs).map_err(hint);
             let their_key = their_key.map_err(|error| error.label(format!("looked for in `{}`", other.text)))?;
             types.push(self.common_type_of(
                 &self.plan.fields[own_key].ty,
@@ -176,4 +183,15 @@ fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Di
         _ => return Ok(()),
     };
     Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
+}
+
+/// Where each name is among `theirs`. Those with no exact match may take the one left that differs only in letter case.
+fn match_names<'a>(own: &[&str], theirs: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
+    let mut left: HashMap<&str, usize> = theirs.zip(0..).collect();
+    let exact: Vec<Option<usize>> = own.iter().map(|name| left.remove(*name)).collect();
+    let mut alike: HashMap<String, Option<usize>> = HashMap::default();
+    for (name, position) in left {
+        alike.entry(name.to_lowercase()).and_modify(|sole| *sole = None).or_insert(Some(position));
+    }
+    own.iter().zip(exact).map(|(name, exact)| exact.or_else(|| alike.remove(&name.to_lowercase())?)).collect()
 }

@@ -33,12 +33,20 @@ impl Binder<'_> {
         let tracking = self.bind_tracking(endpoint)?;
         let progress_key = self.progress_key(endpoint, &label)?;
         let is_followed = tracking.follows && !self.is_side_plan;
-        let OpenedFiles { input, mut fields, detected, estimated_rows } = match is_followed || progress_key.is_some() {
+        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows } = match is_followed
+            || progress_key.is_some()
+        {
             true => {
                 self.catalog.open_tracked(&files, &tracking, self.checkpoint.as_ref().zip(progress_key.as_deref()))?
             }
             false => self.catalog.open(&files)?,
         };
+        for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
+            // A table or a query opens a `let`'s source again.
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
         let source = plain_source(SourceKind::Files(input, format), label, Vec::new(), estimated_rows);
         let filename = self.filename_field(endpoint, &fields)?;
         let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };

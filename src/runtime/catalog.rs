@@ -7,9 +7,11 @@ use super::resample::Samples;
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::Field;
+use crate::data::quote_name;
+use crate::diagnostic::{Diagnostic, name_list};
 use crate::io::IoError;
 use crate::io::read::{self, Opened, Progress};
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, Tracking};
+use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::state::committed;
@@ -37,10 +39,28 @@ impl World {
             Opened::Whole(input) => (input.fields().to_vec(), input.findings(), input.estimated_rows()),
             Opened::Tracked(input) => (input.fields().to_vec(), input.findings(), None),
         };
+        let has_one_header =
+            source.format != FileFormat::Jsonl && matches!(&opened, Opened::Whole(input) if input.files().len() < 2);
+        let split = split_by_case(&fields).filter(|_| !has_one_header);
         self.inputs.push(opened);
         self.samples.note(source, &fields, &findings);
-        Ok(OpenedFiles { input: self.inputs.len() - 1, fields, detected: findings.detected, estimated_rows })
+        let warnings = findings.warnings.into_iter().chain(split).collect();
+        Ok(OpenedFiles { input: self.inputs.len() - 1, fields, detected: findings.detected, warnings, estimated_rows })
     }
+}
+
+/// Files are lined up by exact names, so a total of `Cost` would leave out the files that have `cost`.
+fn split_by_case(fields: &[SourceField]) -> Option<Diagnostic> {
+    let mut firsts = std::collections::HashMap::new();
+    let mut pairs = Vec::new();
+    for name in fields.iter().map(|source| source.field.name.as_str()) {
+        let first = *firsts.entry(name.to_lowercase()).or_insert(name);
+        pairs.extend((first != name).then_some([first, name]));
+    }
+    let [first, second] = pairs.first()?.map(quote_name);
+    let message = format!("these fields differ only in letter case, and are read apart: {}", name_list(pairs.concat()));
+    let help = format!("a row that has one is null in the other; to join them: each {first} = {first} ?? {second}");
+    Some(Diagnostic::new(message).help(help))
 }
 
 impl Catalog for World {

@@ -10,6 +10,7 @@ use foldhash::HashSet;
 use super::catalog::World;
 use super::{Error, Program};
 use crate::bind::Parsed;
+use crate::diagnostic::Diagnostic;
 use crate::io::read::{Findings, Opened};
 use crate::io::{IoError, write};
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField};
@@ -58,6 +59,18 @@ impl Samples {
         (next.whole.len() > self.whole.len()).then_some(next)
     }
 
+    /// A field may be missing because its file's header was taken for data.
+    fn explain(&self, error: Error) -> Error {
+        let Error::Program(errors) = error else { return error };
+        let lacks_header = self.taken.iter().any(|taken| taken.findings.lacks_header);
+        let help = "a file's first row was taken for data; if it has the names, give the source `header: true`";
+        let explain = |error: Diagnostic| {
+            let help = (lacks_header && error.details().is_missing_field).then_some(help);
+            error.maybe_help(help)
+        };
+        Error::Program(errors.into_iter().map(explain).collect())
+    }
+
     /// Reading all of a source takes long, so it is done only for an error that it might cure.
     fn after_compile_error(&self, error: &Error, program_text: &str) -> Option<Samples> {
         let text = program_text.to_lowercase();
@@ -84,7 +97,10 @@ pub fn patiently<T>(
         let mut world = World { samples, ..World::default() };
         match compile(&mut world) {
             Ok(compiled) => return Ok((compiled, world)),
-            Err(error) => samples = world.samples.after_compile_error(&error, &parsed.text).ok_or(error)?,
+            Err(error) => match world.samples.after_compile_error(&error, &parsed.text) {
+                Some(larger) => samples = larger,
+                None => return Err(world.samples.explain(error)),
+            },
         }
     }
 }
@@ -98,7 +114,7 @@ impl Program {
             Opened::Tracked(_) => taken.findings.is_partial,
         };
         let samples = self.samples.extended(has_file).filter(|_| self.can_start_again())?;
-        Some(Program::compile_with(&self.parsed, samples))
+        Some(Program::compile_with(&self.parsed, samples).map_err(|failure| blame_the_data(failure, error)))
     }
 
     /// A server cannot start again. So a source that is one batch, of any size, is sampled whole beforehand.
@@ -117,6 +133,21 @@ impl Program {
             && !plans.any(shows_rows_as_they_come)
             && !write::has_streamed()
     }
+}
+
+/// The program compiled with the first rows' types, so it is the `surprise` that makes it fail with the wider ones.
+fn blame_the_data(failure: Error, surprise: &Error) -> Error {
+    let (Error::Program(errors), Error::Io(IoError::BadRow { help, .. })) = (&failure, surprise) else {
+        return failure;
+    };
+    let Some(first) = errors.first() else { return failure };
+    Error::Data(
+        first
+            .clone()
+            .help(format!("a type was widened because of {surprise}"))
+            .maybe_help(help.as_ref().map(|help| format!("{help}, and convert the field in the program")))
+            .help("or give the field its narrower type in `schema:`, with `rejects:` for the rows that do not fit"),
+    )
 }
 
 /// Judged by the plan, so that whether a run starts again does not depend on how far it happened to get.

@@ -47,7 +47,10 @@ pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
         let is_first_batch = !serves && metrics.lock().batches == 0;
         let Some(again) = is_first_batch.then(|| program.after_surprise(&error)).flatten() else { return Err(error) };
         (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
-        resampled = Some(again?);
+        let again = again?;
+        let new_warnings = again.warnings.iter().filter(|warning| !program.warnings.contains(warning));
+        new_warnings.for_each(|warning| (options.notify)(&warning.to_string()));
+        resampled = Some(again);
     }
 }
 

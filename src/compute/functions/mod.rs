@@ -36,7 +36,7 @@ pub use fallible::can_fail;
 pub use foreign::{Definition, Foreign, Refusal, Role};
 pub use function::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
 pub use searcher::capture_names;
-pub use time_text::{check_for_parsing as check_time_format, read_formatted_time};
+pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};
 
 use std::sync::Arc;
 

@@ -40,7 +40,9 @@ pub fn parse(clock: Clock) -> Body {
                 _ => parse_formatted(text, input.1).or_else(|| parse_formatted(text.trim(), input.1)),
             };
             previous = Some((input, parsed));
-            parsed.ok_or("not a time in this format")
+            parsed.ok_or_else(|| {
+                if has_short_year(text.trim(), input.1) { SHORT_YEAR } else { "not a time in this format" }
+            })
         };
         if *call.result == DataType::Date32 {
             call.try_numbers(|row| match parse_row(row)? {
@@ -62,12 +64,32 @@ fn parse_iso(text: &str) -> Option<Parsed> {
 }
 
 fn parse_formatted(text: &str, format: &str) -> Option<Parsed> {
-    resolve(BrokenDownTime::parse(format, text).ok()?)
+    resolve(parse_fields(text, format)?)
+}
+
+fn parse_fields(text: &str, format: &str) -> Option<BrokenDownTime> {
+    BrokenDownTime::parse(format, text).ok().filter(|fields| !is_year_short(fields, text))
+}
+
+pub const SHORT_YEAR: &str = "`%Y` needs a year of four digits; `%y` reads one of two";
+
+/// Whether a text that does not fit its format would fit with a year of two digits.
+pub fn has_short_year(text: &str, format: &str) -> bool {
+    match BrokenDownTime::parse(format, text) {
+        Ok(fields) => is_year_short(&fields, text),
+        Err(_) => format.contains("%Y") && BrokenDownTime::parse(format.replace("%Y", "%y"), text).is_ok(),
+    }
+}
+
+/// Jiff takes as many digits as there are, so that `24` is the year 24.
+fn is_year_short(fields: &BrokenDownTime, text: &str) -> bool {
+    let year = fields.year().or(fields.iso_week_year()).map(i16::abs);
+    year.is_some_and(|year| year < 1000 && !text.contains(&format!("{year:04}")))
 }
 
 /// The instant in UTC, and whether the text has a time of day.
 pub fn read_formatted_time(text: &str, format: &str) -> Option<(i64, bool)> {
-    let fields = BrokenDownTime::parse(format, text).ok()?;
+    let fields = parse_fields(text, format)?;
     let has_time = fields.hour().is_some() || fields.timestamp().is_some() || fields.offset().is_some();
     let (Parsed::Instant(micros) | Parsed::Reading(micros)) = resolve(fields)?;
     Some((in_range(micros).ok()?, has_time))

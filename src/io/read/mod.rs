@@ -16,10 +16,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use columnar::{convert, inspect_feed, language_type};
+pub use csv::could_be_value;
 pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
 
 use self::file::SourceFile;
 use crate::data::Rows;
+use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
 
@@ -80,6 +82,10 @@ pub struct Findings {
     pub is_partial: bool,
     /// The fields that are strings, wholly or in part, only because no value was seen.
     pub blank_fields: Vec<String>,
+    /// The guesses that would lose a row or change a value if they were wrong.
+    pub warnings: Vec<Diagnostic>,
+    /// Whether some file's first row was guessed to be data.
+    pub lacks_header: bool,
 }
 
 /// A field of a source whose files are opened one at a time, after its types were chosen.

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 
 use crate::compute::spell::Speller;
 use crate::data::{Field, Rows};
+use crate::io::read::could_be_value;
 
 pub struct Csv {
     names: Vec<String>,
@@ -25,7 +26,7 @@ impl Csv {
     pub fn header(&self) -> Vec<u8> {
         let mut out = Vec::new();
         for name in &self.names {
-            self.append_text(name, could_mislead(name), &mut out);
+            self.append_text(name, could_mislead(name) || could_be_value(name), &mut out);
             out.push(self.delimiter);
         }
         out.pop();

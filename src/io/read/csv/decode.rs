@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::new_null_array;
 
 use super::columns::{Cells, ColumnBuilder, builder};
-use super::dialect::Dialect;
+use super::dialect::{Dialect, without_end_mark};
 use super::faults;
 use super::infer::Column;
 use super::scan::Index;
@@ -62,22 +62,24 @@ impl TextFormat for CsvFormat {
     }
 
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
+        let (full_len, text) = (text.len(), without_end_mark(text));
         let mut index = Index::default();
         let (mut len, mut rows) = (0, 0);
         while len < text.len() && rows < limit {
             let rest = &text[len..];
             index.scan(rest, &self.dialect, (limit - rows) as usize);
             if index.open_quote.is_some() && index.records == 0 {
-                return (text.len(), rows + 1);
+                return (full_len, rows + 1);
             }
             let blanks = index.record_cells().filter(|cells| self.skips(&index, rest, cells));
             rows += (index.records - blanks.count()) as u64;
             len += index.len(rest);
         }
-        (len, rows)
+        (if len == text.len() { full_len } else { len }, rows)
     }
 
-    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
+    fn decode(self: Arc<Self>, mut chunk: Chunk) -> Morsels {
+        chunk.bytes = chunk.bytes.slice_with_length(0, without_end_mark(&chunk.bytes).len());
         let (index, rows, rejects) = Default::default();
         Box::new(Decoder { format: self, chunk, start: 0, index, rows, rejects, error: None })
     }

@@ -109,3 +109,8 @@ impl Dialect {
         }
     }
 }
+
+/// Drops the byte with which DOS programs end a file. Of whole records, only a file's last can end in it.
+pub fn without_end_mark(records: &[u8]) -> &[u8] {
+    records.strip_suffix(b"\x1a").unwrap_or(records)
+}

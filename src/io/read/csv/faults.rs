@@ -7,14 +7,39 @@ use super::decode::CsvFormat;
 use super::infer::{Column, Typing, widen};
 use super::settle::{MARK_HELP, order_help};
 use super::spelling::{Mark, Spelling};
+use crate::compute::functions::{SHORT_YEAR, has_short_year};
 use crate::compute::parse::parse_float;
 use crate::data::{Field, Type, quote_name};
-use crate::io::read::text::{Complaint, MAX_FIELDS};
+use crate::io::read::text::{BYTE_ORDER_MARK, Complaint, MAX_FIELDS};
+use crate::plan::endpoint::ReadOptions;
 
 pub const LONG_ROW_HELP: &str = "a quote that opens in this row may never close";
 
 const QUOTING_HELP: &str =
     "a cell that starts with a quote must end with one, and each quote within it is written twice";
+
+/// What a file is, if its start shows that it is not CSV. A layout option says that text is CSV after all.
+pub fn other_format(start: &[u8], options: &ReadOptions) -> Option<&'static str> {
+    let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
+    let object = text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start().strip_prefix(b"{");
+    let is_json = object.is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
+    let has_layout = options.delimiter.is_some() || options.header.is_some() || options.skip.is_some();
+    Some(match start {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => "this is Parquet, not CSV; read it with `parquet(…)`",
+        _ if start.starts_with(b"ARROW1\0") => "this is Arrow, not CSV; read it with `arrow(…)`",
+        [b'P', b'K', 3, 4, ..] => {
+            "this is a zip archive or a workbook such as .xlsx, not CSV; unpack it, or save it as CSV"
+        }
+        // Its first bytes, as they are decoded from Windows-1252.
+        _ if start.starts_with("ÐÏ\x11à".as_bytes()) => {
+            "this is an Office file such as .xls, not CSV; save it as CSV"
+        }
+        _ if is_json && !has_layout => {
+            "this is JSON, not CSV; read it with `jsonl(…)`, or give the source `delimiter:`"
+        }
+        _ => return None,
+    })
+}
 
 pub fn open_quote(text: &[u8], position: usize) -> Complaint {
     let message = format!("a quote opens and never closes: {}", excerpt(first_line(&text[position..])));
@@ -29,7 +54,9 @@ pub fn ragged(text: &[u8], position: usize, cells: usize, width: usize) -> Compl
     };
     let row = excerpt(first_line(&text[position..]));
     let help = match cells > width {
-        true => "a cell that holds the delimiter must be in quotes; `rejects:` can set such rows aside",
+        true => {
+            "a cell that holds the delimiter must be in quotes; `skip:` leaves out titles above the header, and `rejects:` can set such rows aside"
+        }
         false => "`rejects:` can set such rows aside",
     };
     Complaint::new(position, format!("the row has {count}, but the header has {width}: {row}"), Some(help.into()))
@@ -67,6 +94,10 @@ pub fn misfit(text: &str, span: Range<usize>, column: &Column, spelling: &Spelli
 fn spelling_help(value: &str, ty: &Type, spelling: &Spelling) -> Option<String> {
     let bytes = value.as_bytes();
     if matches!(ty, Type::Date | Type::Timestamp) {
+        let format = spelling.dates.format.as_deref();
+        if format.is_some_and(|format| has_short_year(value, format)) {
+            return Some(SHORT_YEAR.into());
+        }
         let is_other_time = spelling.dates.read(bytes).is_none() && Readings::of(bytes, None).0 != [None; 2];
         return is_other_time.then(|| order_help(value));
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::buffer::Buffer;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, without_end_mark};
 use super::faults;
 use super::layout::{self, Layout};
 use super::scan::Index;
@@ -31,7 +31,13 @@ pub fn read_head(
 ) -> Result<Head, IoError> {
     let detect = |bytes: &[u8], is_whole| layout::detect(file, bytes, is_whole, options, known);
     let (sample, layout) = loop {
-        let sample = file.sample(limit, |bytes| detect(bytes, false).has_data)?;
+        let mut sample = file.sample(limit, |bytes| detect(bytes, false).has_data)?;
+        if let Some(message) = faults::other_format(&sample.bytes, options) {
+            return Err(file.bad_file(message));
+        }
+        if sample.is_whole {
+            sample.bytes.truncate(without_end_mark(&sample.bytes).len());
+        }
         let layout = detect(&sample.bytes, sample.is_whole);
         if sample.is_whole || layout.has_data || limit > MAX_ROW_BYTES || is_too_wide(&sample.bytes, &layout) {
             break (sample, layout);

@@ -6,6 +6,7 @@ use super::dates::{Order, Readings};
 use super::dialect::Dialect;
 use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use super::spelling::{Mark, Spelling};
+use crate::compute::functions::has_short_year;
 use crate::compute::parse::{parse_bool, parse_date, parse_float};
 use crate::data::{Field, Type};
 
@@ -42,7 +43,41 @@ pub struct Evidence {
     pub has_spaced_number: bool,
     /// Whether some number could not be an IP address.
     pub has_non_address: bool,
+    /// Whether some number has neither a point nor a comma, and whether one has both groups and a decimal comma.
+    pub has_bare_number: bool,
+    pub has_grouped_comma: bool,
+    pub fractions: Fractions,
+    /// A date that would fit `date_format:` if that had `%y` for `%Y`.
+    pub short_year: Option<String>,
     pub signs: Signs,
+}
+
+/// The lengths of what follows the decimal commas of a column.
+#[derive(Clone, Copy, Default)]
+pub struct Fractions {
+    shortest: Option<usize>,
+    longest_with_last_zero: usize,
+}
+
+impl Fractions {
+    fn of(digits: &str) -> Fractions {
+        let longest_with_last_zero = if digits.ends_with('0') { digits.len() } else { 0 };
+        Fractions { shortest: Some(digits.len()), longest_with_last_zero }
+    }
+
+    fn add(&mut self, other: Fractions) {
+        self.shortest = self.shortest.into_iter().chain(other.shortest).min();
+        self.longest_with_last_zero = self.longest_with_last_zero.max(other.longest_with_last_zero);
+    }
+
+    pub fn is_any(self) -> bool {
+        self.shortest.is_some()
+    }
+
+    /// A program pads all of its fractions with zeros or none, so `3,10` beside `3,1` is no number.
+    pub fn are_uneven(self) -> bool {
+        self.shortest.is_some_and(|shortest| shortest < self.longest_with_last_zero)
+    }
 }
 
 /// How the cells decide between two ways to read them.
@@ -97,7 +132,10 @@ impl Evidence {
             (Some(Type::Date), _) => parse_date(cell).is_some(),
             (Some(Type::Timestamp), _) => lossless_timestamp(cell).is_some(),
             (None, _) => false,
-            _ if short_int(text.as_bytes(), span.clone()).is_some() => self.types[0] != Some(Type::Bool),
+            _ if short_int(text.as_bytes(), span.clone()).is_some() => {
+                self.has_bare_number = true;
+                self.types[0] != Some(Type::Bool)
+            }
             (_, [Some(Type::Float), Some(Type::String)]) if short_float(text.as_bytes(), span.clone()).is_some() => {
                 self.marks.add([true, false]);
                 true
@@ -147,6 +185,10 @@ impl Evidence {
         self.orders.merge(later.orders);
         self.has_spaced_number |= later.has_spaced_number;
         self.has_non_address |= later.has_non_address;
+        self.has_bare_number |= later.has_bare_number;
+        self.has_grouped_comma |= later.has_grouped_comma;
+        self.fractions.add(later.fractions);
+        self.short_year = self.short_year.take().or(later.short_year);
         self.signs.add(later.signs);
     }
 
@@ -155,6 +197,11 @@ impl Evidence {
         let mut readings = Readings::of(text.as_bytes(), format);
         if let Some(order) = format.and_then(Order::of_format) {
             readings = Readings([readings.in_order(Some(order)); 2]);
+        }
+        let is_number = || text.bytes().all(|byte| byte.is_ascii_digit());
+        if readings.0 == [None; 2] && format.is_some_and(|format| !is_number() && has_short_year(text, format)) {
+            self.short_year.get_or_insert_with(|| text.into());
+            return Some(Type::Date);
         }
         let moment = readings.0[0].or(readings.0[1])?;
         self.orders.add(readings.0.map(|moment| moment.is_some()));
@@ -174,6 +221,11 @@ impl Evidence {
         self.marks.add(fits);
         if fits == [true; 2] && text.contains(['.', ',']) {
             self.marks.add_either(text);
+        }
+        self.has_bare_number |= !text.contains(['.', ',']);
+        if let Some((whole, fraction)) = text.split_once(',').filter(|_| fits[Mark::Comma as usize]) {
+            self.has_grouped_comma |= whole.contains('.');
+            self.fractions.add(Fractions::of(fraction));
         }
         self.has_spaced_number |= text.contains(' ') && !text.contains(['.', ',']);
         self.has_non_address = self.has_non_address || text.parse::<std::net::Ipv4Addr>().is_err();

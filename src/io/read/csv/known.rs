@@ -54,7 +54,7 @@ pub(in crate::io::read) fn text_file(
         let (source, details) = (&known[position].source, Details::of(&known[position]));
         let place = cells[position].filter(|_| source.unreadable.is_none()).map(|cell| Place {
             cell,
-            spelling: settle(&evidence[cell], &csv.dialect, habits.or(details.habits)).spelling,
+            spelling: settle(&evidence[cell], &csv.dialect, habits.around(&evidence[cell], details.habits)).spelling,
         });
         FileColumn { column: Arc::new(Column { field: source.field.clone(), typing: details.typing }), place }
     };

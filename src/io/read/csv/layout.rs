@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::dialect::{Dialect, NO_QUOTE};
+use super::guesses::Guess;
 use super::spelling::Mark;
-use super::table::{Kind, Row, count_titles, first_rows, starts_with_data, titles_above};
+use super::table::{Kind, Row, first_rows, starts_with_data};
+use super::titles::{count_titles, titles_above};
 use crate::compute::parse::parse_float;
 use crate::io::read::file::SourceFile;
 use crate::io::read::text::{BYTE_ORDER_MARK, count_lines, line_ends};
@@ -24,6 +26,7 @@ pub struct Layout {
     pub has_data: bool,
     /// What was detected, and is not the default.
     pub facts: Vec<String>,
+    pub guesses: Vec<Guess>,
 }
 
 /// One way to read the file.
@@ -60,7 +63,7 @@ pub fn detect(file: &SourceFile, text: &[u8], is_whole: bool, options: &ReadOpti
     let is_known = titles_above(best.table(), known) == Some(0);
     let has_header = options.header.unwrap_or_else(|| is_known || !starts_with_data(best.table()));
     let first_row = best.table().first().map(|row| top + row.start);
-    let start = first_row.filter(|_| has_header).unwrap_or(top);
+    let start = first_row.filter(|_| has_header || best.titles > 0).unwrap_or(top);
     let has_data = best.table().len() > usize::from(has_header);
     let Attempt { mut dialect, titles, .. } = best;
     let first_line = &text[..line_ends(text).next().unwrap_or(0)];
@@ -71,13 +74,17 @@ pub fn detect(file: &SourceFile, text: &[u8], is_whole: bool, options: &ReadOpti
         || matches!(first_line, [.., b'\r'] | [.., b'\r', b'\n']);
 
     let option = |name, byte: u8| format!("{name}: {:?}", char::from(byte).to_string());
+    let title_lines = (titles > 0).then(|| count_lines(&text[..start]));
+    let lacks_header = !has_header && options.header.is_none();
+    let guesses = title_lines.map(|lines| Guess::Titles { lines }).into_iter();
+    let guesses = guesses.chain(lacks_header.then_some(Guess::NoHeader)).collect();
     let facts = [
         (dialect.delimiter != b',' && options.delimiter.is_none()).then(|| option("delimiter", dialect.delimiter)),
         (dialect.quote != quote).then(|| option("quote", dialect.quote)),
-        (titles > 0).then(|| format!("skip: {}", count_lines(&text[..start]))),
-        (!has_header && options.header.is_none()).then(|| "header: false".into()),
+        title_lines.map(|lines| format!("skip: {lines}")),
+        lacks_header.then(|| "header: false".into()),
     ];
-    Layout { dialect, first_row, start, has_header, has_data, facts: facts.into_iter().flatten().collect() }
+    Layout { dialect, first_row, start, has_header, has_data, facts: facts.into_iter().flatten().collect(), guesses }
 }
 
 /// The delimiter in a first line such as `sep=;`, and the length of that line.

@@ -58,16 +58,52 @@ fn what_only_looks_messy_is_kept() {
         ("a\n\nx\n1\n", "a: string / - / <x> / <1>"),
         ("Monthly sales\n\na\n1\n", "a: int / 1"),
         ("1,x\n2,y\n", "c1: int, c2: string / 1 <x> / 2 <y>"),
+        ("a,b\n1,\"3,10\"\n2,\"3,1\"\n", "a: int, b: string / 1 <3,10> / 2 <3,1>"),
+        ("a,b\n1,\"3,0\"\n2,\"3,25\"\n", "a: int, b: float / 1 3.0 / 2 3.25"),
+        ("\"1,5\",x\n2,y\n", "c1: float, c2: string / 1.5 <x> / 2.0 <y>"),
+        ("a,b\r\n1,2\r\n\x1a", "a: int, b: int / 1 2"),
+        ("a\n1\n2\n\x1a", "a: int / 1 / 2"),
+        ("a,b\n\x1a,1\nx,2\x1a", "a: string, b: int / <\x1a> 1 / <x> 2"),
         ("a\n1,5\n2,25\n", "a: float / 1.5 / 2.25"),
     ];
     cases.iter().for_each(|(text, expected)| assert_eq!(table(text), *expected, "{text}"));
 }
 
 #[test]
+fn titles_are_left_out() {
+    let titles = ["Sales, January\n\n", "Exported,2024-01-31\n\n", "Sales, May, 2024\n\n", "By:,Ann\n\n", "Sales\n"];
+    for title in titles {
+        assert_eq!(table(format!("{title}name,qty\nx,1\ny,2\n")), "name: string, qty: int / <x> 1 / <y> 2", "{title}");
+        assert_eq!(table(format!("{title}a,b\nx,p\ny,q\n")), "a: string, b: string / <x> <p> / <y> <q>", "{title}");
+    }
+    assert_eq!(table("Sales;2024;\r\na;b;c\r\nx;1;2\r\ny;2;3\r\n"), "a: string, b: int, c: int / <x> 1 2 / <y> 2 3");
+    assert!(
+        table("Customers;;\r\na;b;c\r\nBob;Lyon;x\r\nCy;Rome;y\r\n").starts_with("a: string, b: string, c: string /")
+    );
+}
+
+#[test]
+fn a_header_is_not_taken_for_a_title() {
+    let cases = [
+        ("name,,\nAnn,none,none\nBob,3,4\nCy,5,6\n", "name: string, c2: string, c3: string / <Ann>"),
+        ("name,,\nAnn,Oslo,x\nBob,Oslo,y\nCy,Rome,z\n", "name: string, c2: string, c3: string / <Ann>"),
+        ("name,qty\n\nAnn,many\nBob,3\nCy,5\n", "name: string, qty: string / <Ann>"),
+        ("name,qty\nAnn,Oslo,x\nBob,3,4\nCy,5,6\n", "in:2: the row has 3 cells"),
+        ("name,qty\nAnn,Oslo,x,y\nBob,3,4,5\n", "in:2: the row has 4 cells"),
+        ("name,qty\n\nAnn,Oslo,x\n\nBob,3,4\n", "in:3: the row has 3 cells"),
+        ("id,note\nA,hello, world\nB,3,4\n", "in:2: the row has 3 cells"),
+    ];
+    cases.iter().for_each(|(text, expected)| assert!(table(text).contains(expected), "{text}{}", table(text)));
+}
+
+#[test]
 fn an_ambiguous_field_is_unreadable_until_something_settles_it() {
     assert_eq!(table("a,b,c\n01/02/2024,\"1,234\",1\n"), "a?, b?, c: int / - - 1");
     assert_eq!(table("a;b\n1.234;x\n"), "a?, b: string / - <x>");
-    assert_eq!(table("a;b\n1.234;0,5\n"), "a: int, b: float / 1234 0.5");
+    assert_eq!(table("a;b\n48.123;1,2\n47.500;3,4\n"), "a?, b: float / - 1.2 / - 3.4");
+    assert_eq!(table("a;b\n1.234;1.000,5\n"), "a: int, b: float / 1234 1000.5");
+    assert_eq!(table("a;b\n1.234;0,5\n950;1\n"), "a: int, b: float / 1234 0.5 / 950 1.0");
+    assert_eq!(table("a,b\r\n1.234,\"1,5\"\r\n"), "a?, b: float / - 1.5");
     assert_eq!(table("a,b\n01/02/2024,31/01/2024\n"), "a: date, b: date / 2024-02-01 2024-01-31");
     let files = [("1", &b"a\n01/02/2024\n"[..]), ("2", b"a\n01/31/2024\n")];
     assert_eq!(table_with(&files, &[], &ReadOptions::default()), ["a: date", "2024-01-02", "2024-01-31"]);

@@ -1,8 +1,8 @@
 //! CSV files, as people save them.
 //!
-//! [`inspect`] makes a `survey` of each file. `layout` finds its dialect, and with `table` its `header`. `infer` notes
-//! what each column's values show, and from that `settle` chooses its `spelling` of numbers and `dates`. A field has
-//! one type, but each file has its own dialect and spellings.
+//! [`inspect`] makes a `survey` of each file. `layout` finds its dialect, and with `table` and `titles` its
+//! `header`. `infer` notes what each column's values show, and from that `settle` chooses its `spelling` of numbers and
+//! `dates`. A field has one type, but each file has its own dialect and spellings. `guesses` words the warnings.
 //!
 //! At run time `dialect` finds where a chunk may end, `scan` finds its cells with the vector instructions in `kernels`,
 //! `decode` checks its rows (or `sift` does, with `rejects:`), and `columns` turns the wanted cells into arrays. The
@@ -13,6 +13,7 @@ mod dates;
 mod decode;
 mod dialect;
 mod faults;
+mod guesses;
 mod header;
 mod infer;
 mod kernels;
@@ -29,6 +30,7 @@ mod survey;
 mod table;
 #[cfg(test)]
 mod tests;
+mod titles;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -36,7 +38,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+pub(super) use self::dialect::without_end_mark;
+pub use self::table::could_be_value;
+
 use self::decode::{FileColumn, Place};
+use self::guesses::Guess;
 use self::infer::{Column, Signs, Typing, common};
 use self::known::Details;
 use self::settle::{Habits, Settled, settle};
@@ -67,8 +73,13 @@ pub fn inspect(files: Vec<Arc<SourceFile>>, source: &FileSource) -> Result<Box<d
     let mut columns: Vec<Column> =
         totals.columns.into_iter().map(|total| total.signs.into_column(total.name, total.ty)).collect();
     match surveys.iter().find(|(positions, _)| !positions.is_empty()) {
-        Some((_, first)) => declare(&mut columns, &totals.positions, &source.schema)
-            .map_err(|message| first.csv.file.bad_file(message))?,
+        Some((_, first)) => declare(&mut columns, &totals.positions, &source.schema).map_err(|message| match first
+            .csv
+            .lacks_header()
+        {
+            true => first.csv.file.bad_file(format!("{message} If the first row has the names, give `header: true`")),
+            false => first.csv.file.bad_file(message),
+        })?,
         None => {
             columns.extend(source.schema.iter().map(|field| Column { field: field.clone(), typing: Typing::Declared }))
         }
@@ -128,7 +139,7 @@ impl Totals {
     fn settle(&mut self, survey: &Survey, positions: &[usize]) -> Vec<Settled> {
         let settle_column = |(seen, &position): (_, &usize)| {
             let total = &mut self.columns[position];
-            let settled = settle(seen, &survey.csv.dialect, survey.habits.or(total.habits));
+            let settled = settle(seen, &survey.csv.dialect, survey.habits.around(seen, total.habits));
             total.ty = settled.ty.clone().map(|own| common(total.ty.as_ref(), own)).or(total.ty.take());
             settled
         };
@@ -158,6 +169,8 @@ impl CsvInput {
             let fact =
                 settled.fact(&field.ty, &csv.dialect).filter(|fact| !csv.facts.iter().any(|other| other == fact));
             csv.facts.extend(fact.map(String::from));
+            let guess = settled.guess.filter(|_| field.ty.is_number());
+            csv.guesses.extend(guess.map(|guess| Guess::Number { field: field.name.clone(), guess }));
             self.habits[position].adopt(&settled.spelling);
             places.insert(position, Place { cell, spelling: settled.spelling });
         }
@@ -179,7 +192,10 @@ impl Input for CsvInput {
     }
 
     fn findings(&self) -> Findings {
+        let guesses = self.files.iter().flat_map(|(csv, _)| csv.guesses.iter().map(|guess| (&*csv.file.name, guess)));
         Findings {
+            warnings: guesses::warnings(guesses),
+            lacks_header: self.files.iter().any(|(csv, _)| csv.lacks_header()),
             detected: summarize(self.files.iter().map(|(csv, _)| (&*csv.file, &csv.facts[..]))),
             is_partial: self.files.iter().any(|(csv, _)| csv.is_partly_sampled && !csv.file.is_pipe()),
             blank_fields: self.blank_fields.clone(),

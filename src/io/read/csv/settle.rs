@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::dates::Order;
 use super::dialect::Dialect;
+use super::guesses::NumberGuess;
 use super::infer::Evidence;
 use super::spelling::{Dates, Mark, Numbers, Spelling};
+use crate::compute::functions::SHORT_YEAR;
 use crate::data::Type;
 
 /// The marks and orders that some columns leave no doubt about.
@@ -15,6 +17,12 @@ use crate::data::Type;
 pub struct Habits {
     marks: [bool; 2],
     orders: [bool; 2],
+    /// Whether the decimal commas are beyond doubt: they follow groups, or are in the same column of another file.
+    #[serde(skip)]
+    has_sure_commas: bool,
+    /// Whether some column has only numbers like `1.234`, which fit both marks.
+    #[serde(skip)]
+    has_open_points: bool,
 }
 
 impl Habits {
@@ -26,7 +34,9 @@ impl Habits {
         };
         if let Some(mark) = seen.marks.winner(Mark::BOTH).filter(is_firm) {
             self.marks[mark as usize] = true;
+            self.has_sure_commas |= mark == Mark::Comma && seen.has_grouped_comma;
         }
+        self.has_open_points |= holds(Mark::Point, Type::Float) && has_open_points(seen);
         if seen.is_declared || seen.time != Some(Type::String) {
             (0..2).for_each(|order| self.orders[order] |= seen.orders.only[order] > 0);
         }
@@ -43,10 +53,25 @@ impl Habits {
     }
 
     /// These habits, and the others where these have nothing to say.
-    pub fn or(self, others: Habits) -> Habits {
+    fn or(self, others: Habits) -> Habits {
         let or = |own: [bool; 2], others| if own == [false; 2] { others } else { own };
-        Habits { marks: or(self.marks, others.marks), orders: or(self.orders, others.orders) }
+        Habits { marks: or(self.marks, others.marks), orders: or(self.orders, others.orders), ..self }
     }
+
+    /// The habits that bear on one column of a file: the file's, and then the `column`'s in all files.
+    pub fn around(self, seen: &Evidence, column: Habits) -> Habits {
+        let has_commas_elsewhere = seen.marks.only == [0, 0] && column.marks == [false, true];
+        Habits { has_sure_commas: self.has_sure_commas || has_commas_elsewhere, ..self.or(column) }
+    }
+
+    /// Whether `1.234,"1,5"` is a float and a text, as it is when trq writes it.
+    fn has_points_beside_text(self, dialect: &Dialect) -> bool {
+        self.has_open_points && !self.has_sure_commas && dialect.delimiter == b',' && !dialect.is_from_spreadsheet
+    }
+}
+
+fn has_open_points(seen: &Evidence) -> bool {
+    seen.marks.only == [0, 0] && seen.marks.either.as_ref().is_some_and(|example| !example.contains(','))
 }
 
 fn sole<T: Copy>(seen: [bool; 2], ways: [T; 2]) -> Option<T> {
@@ -57,6 +82,7 @@ pub struct Settled {
     /// `None` if the sample has only nulls.
     pub ty: Option<Type>,
     pub spelling: Spelling,
+    pub guess: Option<NumberGuess>,
     /// Why the column cannot be read as numbers, and as times.
     number_doubt: Option<String>,
     time_doubt: Option<String>,
@@ -104,11 +130,29 @@ pub fn settle(seen: &Evidence, dialect: &Dialect, habits: Habits) -> Settled {
     let time_doubt = seen.orders.either.as_deref().filter(|_| order.is_none()).map(|example| {
         format!("every date, such as \"{example}\", fits both day-first and month-first; {}", order_help(example))
     });
+    let time_doubt = seen
+        .short_year
+        .as_ref()
+        .map(|date| format!("\"{date}\" does not fit `date_format:`: {SHORT_YEAR}"))
+        .or(time_doubt);
+    let guess = guess_in(numbers, seen, dialect, habits).filter(|_| dialect.mark.is_none());
     let number_doubt = chosen.err().map(|example| {
         let (whole, fraction) = (example.replace([',', '.'], ""), example.replace(',', "."));
         format!("\"{example}\" could be {whole} or {fraction}; {MARK_HELP}")
     });
-    Settled { ty, spelling, number_doubt, time_doubt }
+    Settled { ty, spelling, guess, number_doubt, time_doubt }
+}
+
+fn guess_in(numbers: Numbers, seen: &Evidence, dialect: &Dialect, habits: Habits) -> Option<NumberGuess> {
+    match numbers {
+        _ if habits.has_sure_commas => None,
+        Numbers::Marked(Mark::Comma) if has_open_points(seen) => Some(NumberGuess::GroupingPoint),
+        Numbers::Marked(Mark::Comma) if dialect.delimiter == b',' && seen.fractions.is_any() => {
+            Some(NumberGuess::DecimalComma)
+        }
+        Numbers::Plain if has_open_points(seen) && habits.marks == [false, true] => Some(NumberGuess::DecimalPoint),
+        _ => None,
+    }
 }
 
 pub const MARK_HELP: &str = "give the source `decimal_comma: true` or `decimal_comma: false`";
@@ -128,8 +172,13 @@ fn choose_numbers<'a>(seen: &'a Evidence, dialect: &Dialect, habits: Habits) -> 
     let example = seen.marks.either.as_deref();
     let has_comma = example.is_some_and(|example| example.contains(','));
     // A habit that goes against the delimiter's is not enough to make a number a thousand times larger.
+    // Nor is `1,2` in another column, which may be a list, if every number here has a point and three digits.
+    let may_be_grouped = example.is_none() || habits.has_sure_commas || seen.has_bare_number;
     match (habit, example) {
-        (Some(Mark::Comma), _) if has_comma || !dialect.expects_points() => Ok(Numbers::Marked(Mark::Comma)),
+        (Some(Mark::Comma), _) if has_comma || (!dialect.expects_points() && may_be_grouped) => {
+            Ok(Numbers::Marked(Mark::Comma))
+        }
+        (Some(Mark::Comma), _) if habits.has_points_beside_text(dialect) => Ok(Numbers::Plain),
         (Some(Mark::Point), _) if dialect.delimiter != b';' => Ok(Numbers::Marked(Mark::Point)),
         (Some(Mark::Point), _) if !has_comma => Ok(Numbers::Plain),
         (None, _) if dialect.delimiter != b';' && !has_comma => Ok(Numbers::Plain),
@@ -145,6 +194,10 @@ fn is_code(seen: &Evidence, ty: &Type, mark: Mark, dialect: &Dialect, habits: Ha
     match ty {
         Type::Int if has_own_commas && !seen.has_non_address => true,
         Type::Int => dialect.delimiter == b',' && (has_own_commas || seen.has_spaced_number),
+        _ if has_own_commas && habits.has_points_beside_text(dialect) => true,
+        _ if has_own_commas && dialect.delimiter == b',' && seen.fractions.are_uneven() && !habits.has_sure_commas => {
+            true
+        }
         _ => has_own_commas && habits.marks[Mark::Point as usize] && dialect.expects_points(),
     }
 }

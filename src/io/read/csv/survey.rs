@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::decode::{CsvFormat, FileColumn};
-use super::dialect::Dialect;
+use super::dialect::{Dialect, without_end_mark};
+use super::guesses::Guess;
 use super::header::{Head, read_head};
 use super::infer::Evidence;
 use super::scan::Index;
@@ -36,6 +37,7 @@ pub struct CsvFile {
     pub start: u64,
     pub width: usize,
     pub facts: Vec<String>,
+    pub guesses: Vec<Guess>,
     pub estimated_rows: Option<u64>,
     pub is_partly_sampled: bool,
 }
@@ -59,6 +61,7 @@ impl Surveyor<'_> {
             start: sample.offset,
             width: names.len(),
             facts: layout.facts,
+            guesses: layout.guesses,
             estimated_rows: None,
             is_partly_sampled: !is_whole && !reads_on,
         };
@@ -81,6 +84,11 @@ impl Surveyor<'_> {
 }
 
 impl CsvFile {
+    /// Whether that was a guess.
+    pub fn lacks_header(&self) -> bool {
+        self.guesses.iter().any(|guess| matches!(guess, Guess::NoHeader))
+    }
+
     pub fn format(&self, wanted: Vec<FileColumn>, checked: Option<Vec<FileColumn>>, morsel_rows: usize) -> CsvFormat {
         let (dialect, width, is_partly_sampled) = (self.dialect.clone(), self.width.max(1), self.is_partly_sampled);
         CsvFormat { dialect, width, wanted, checked, is_partly_sampled, morsel_rows }
@@ -93,7 +101,7 @@ fn examine(format: &CsvFormat, chunk: Chunk, is_declared: &[bool]) -> (Vec<Evide
         is_declared.iter().map(|&is_declared| Evidence { is_declared, ..Evidence::default() }).collect();
     let (mut index, mut rows) = (Index::default(), 0);
     for piece in split_at_bad_text(format, chunk).into_iter().flatten() {
-        let mut text = valid_utf8(&piece.bytes);
+        let mut text = valid_utf8(without_end_mark(&piece.bytes));
         loop {
             index.scan(text.as_bytes(), &format.dialect, usize::MAX);
             if index.records == 0 {

@@ -170,6 +170,7 @@ impl Input for JsonInput {
             detected: summarize(self.files.iter().map(|json| (&*json.file, &[][..]))),
             is_partial: self.files.iter().any(|json| json.is_partly_sampled),
             blank_fields: self.types.sample.as_deref().map_or_else(Vec::new, blank_fields),
+            ..Findings::default()
         }
     }
 

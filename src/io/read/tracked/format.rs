@@ -110,7 +110,11 @@ impl Format {
 
     /// Whether what follows a file's last whole record is no row, not even an unfinished one.
     pub fn is_padding(&self, rest: &[u8]) -> bool {
-        rest.is_empty() || self.kind == FileFormat::Jsonl && rest.trim_ascii().is_empty()
+        match self.kind {
+            FileFormat::Jsonl => rest.trim_ascii().is_empty(),
+            FileFormat::Csv => csv::without_end_mark(rest).is_empty(),
+            _ => rest.is_empty(),
+        }
     }
 
     /// As [`Format::probe`], but also looks at the end of a compressed file.

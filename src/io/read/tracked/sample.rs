@@ -61,6 +61,7 @@ pub fn choose_fields(declared: &FileSource, source: &Source, progress: &Progress
                 Sampler::new(&undeclared, source, false, remembered.has_late_encoding).sample(&new, &[])
             {
                 remembered.add_from(input.as_ref());
+                findings.warnings = input.findings().warnings;
             }
             remembered
         }
