@@ -1,7 +1,6 @@
 """The command line. The report goes to standard output, and progress to standard error."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from . import report, tpch
+from .binary import build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
 from .workloads import WORKLOADS, Workload
@@ -54,12 +54,6 @@ def select_workloads(names: list[str], scale: float) -> list[Workload]:
     known = WORKLOADS | tpch.workloads(scale)
     expanded = (part for name in names for part in (tpch.NAMES if name == tpch.ALL else [name]))
     return [known[name] for name in dict.fromkeys(expanded)]
-
-
-def build_trq() -> Path:
-    command = ["cargo", "build", "--release", "--bin", "trq", "--message-format", "json-render-diagnostics"]
-    messages = subprocess.run(command, cwd=BENCH.parent, stdout=subprocess.PIPE, check=True).stdout.splitlines()
-    return next(Path(path) for message in messages if (path := json.loads(message).get("executable")))
 
 
 def main() -> None:

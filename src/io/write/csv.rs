@@ -93,7 +93,7 @@ impl RowEncoder<'_> {
                 Kind::Json => {
                     let start = out.len();
                     speller.text(row, out);
-                    if self.csv.needs_quotes(&out[start..]) {
+                    if self.csv.needs_quotes(&out[start..]) || (is_alone && has_a_delimiter(&out[start..])) {
                         quote_from(start, out);
                     }
                 }
@@ -113,9 +113,13 @@ fn could_be_null(text: &str) -> bool {
 /// Whether a name, or the only cell of a row, could be trimmed or be taken for a comment or for several cells, by a
 /// reader that detects the dialect.
 fn could_mislead(text: &str) -> bool {
-    text.bytes().any(|byte| matches!(byte, b',' | b';' | b'\t' | b'|'))
+    has_a_delimiter(text.as_bytes())
         || text.starts_with(|c: char| c.is_whitespace() || c == '#' || c == '\u{feff}')
         || text.ends_with(char::is_whitespace)
+}
+
+fn has_a_delimiter(cell: &[u8]) -> bool {
+    cell.iter().any(|byte| matches!(byte, b',' | b';' | b'\t' | b'|'))
 }
 
 /// Puts the end of the buffer in quotes, and doubles the quotes in it.
