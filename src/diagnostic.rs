@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
+/// No more errors than this are shown, so a search for them can end with the next.
+pub const MOST_ERRORS: usize = 20;
+
 /// A range of bytes in the program's text.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
@@ -107,6 +110,13 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// In the order of the text, with none told twice.
+pub fn in_order(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    errors.sort_by_key(|error| error.0.span.map(|span| span.start));
+    errors.dedup_by(|a, b| (a.0.span, &a.0.message) == (b.0.span, &b.0.message));
+    errors
+}
 
 /// The candidate within a few edits of `name`, ignoring letter case.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

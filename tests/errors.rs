@@ -58,16 +58,24 @@ fn wrong_programs() {
 #[test]
 fn programs_past_the_limits_are_refused() {
     let doublings: String = (1..30).map(|n| format!("fn f{n}(x) = f{0}(x) + f{0}(x);", n - 1)).collect();
+    let fields = |count| (0..count).map(|n| format!("f{n}=1")).collect::<Vec<_>>().join(",");
     let cases = [
         (format!("from range(1) | each x = {}1{}", "[".repeat(201), "]".repeat(201)), "200"),
         (format!("from range(1) | each x = n{}", " + n".repeat(10_001)), "10000"),
         (format!("fn f0(x) = x; {doublings} from range(1) | each x = f29(n)"), "million"),
+        (format!("from range(1) | each x = {}1", "-".repeat(900_000)), "200"),
+        (format!("from range(1){}", " | aggregate n = collect(n)".repeat(300)), "200"),
+        (format!("from range(1) | each {}", fields(100_000)), "100000 fields"),
+        (format!("from range(1) | each {}{}", fields(50_000), "|shuffle".repeat(40_000)), "fields in all"),
+        (format!("fn f0(x) = x; {doublings} from range(1){}", " | filter f16(n) > 0".repeat(300)), "four million"),
+        (format!("from range(1) | filter {}", "x".repeat(1_000_000)), "no field"),
         (format!("from range(1) #{}", "x".repeat(1 << 20)), "1 MiB"),
     ];
     for (program, limit) in cases {
         let outcome = Folder::with(&[("p.trq", &program)]).trq(&["run", "p.trq"]);
         outcome.exits(2, &[]);
         assert!(outcome.stderr.lines().next().unwrap().contains(limit), "{}", outcome.stderr);
+        assert!(outcome.stderr.matches("error: ").count() == 1 && outcome.stderr.len() < 5000, "{}", outcome.stderr);
     }
 }
 

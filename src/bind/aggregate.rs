@@ -3,11 +3,10 @@
 
 use super::Binder;
 use super::aggregate_call::Collected;
-use super::definitions::{Callable, builtin_aggregate};
+use super::definitions::Callable;
 use super::expr::Scope;
 use super::local::{Assignments, needs_name};
 use super::pipeline::Stream;
-use super::registered::Registered;
 use super::row::Row;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::{self, Aggregate, Emit, Phase, Resume};
@@ -138,13 +137,9 @@ impl Binder<'_> {
     }
 
     /// `count()` is called `count`, and `sum(price)` is called `sum_price`.
-    fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
+    pub fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
         let ExprKind::Call(name, arguments) = &value.kind else { return None };
-        let is_aggregate = match (self.definitions.callable(name), self.definitions.registered(name)) {
-            (Some(callable), _) => matches!(callable, Callable::Aggregator(_)),
-            (_, Some(registered)) => matches!(registered, Registered::Combiner(_)),
-            _ => builtin_aggregate(&name.text).is_some(),
-        };
+        let is_aggregate = self.definitions.is_aggregate(name);
         let field = arguments.positional.first().and_then(ast::Expr::as_name);
         is_aggregate.then(|| field.map_or_else(|| name.text.clone(), |field| format!("{}_{}", name.text, field.text)))
     }

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::coerce::{expect, mistyped};
 use super::definitions::{Callable, builtin_aggregate};
-use super::expr::{ExprBinder, Scope, check_arguments};
+use super::expr::{ExprBinder, Scope, check_arguments, within_limits};
 use super::functions::constant;
 use super::local::Assignments;
 use super::registered::Registered;
@@ -61,7 +61,7 @@ impl ExprBinder<'_> {
             self.collected.calls.push(Call { function, arguments, partial: Vec::new(), output, span });
             output
         });
-        Ok(self.fields.read(output, span))
+        within_limits(self.fields.read(output, span))
     }
 
     fn bind_user_call(
@@ -164,10 +164,23 @@ impl ExprBinder<'_> {
 }
 
 fn misplaced(name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
-    let error = Diagnostic::at(span, format!("`{}` is an aggregate, and cannot stand here", name.text));
+    let help = "it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, and not inside another aggregate";
+    Diagnostic::at(span, format!("`{}` is an aggregate, and cannot stand here", name.text))
+        .help(scalar_twin(name, arguments).unwrap_or(help))
+}
+
+/// For a call in the body of a function, or in a clause of an aggregator.
+pub fn in_definition(owner: &Name, name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
+    let (owner, call) = (&owner.text, &name.text);
+    let help = format!("call `{call}` in an `aggregate` step, and pass its result to `{owner}`");
+    Diagnostic::at(span, format!("`{call}` is an aggregate, but `{owner}` sees one value at a time"))
+        .help(scalar_twin(name, arguments).map_or(help, str::to_owned))
+}
+
+fn scalar_twin(name: &Name, arguments: &Arguments) -> Option<&'static str> {
     match name.text.as_str() {
-        "min" if arguments.positional.len() > 1 => error.help("for the smaller of two values, use `least`"),
-        "max" if arguments.positional.len() > 1 => error.help("for the larger of two values, use `greatest`"),
-        _ => error.help("it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, and not inside another aggregate"),
+        "min" if arguments.positional.len() > 1 => Some("for the smaller of two values, use `least`"),
+        "max" if arguments.positional.len() > 1 => Some("for the larger of two values, use `greatest`"),
+        _ => None,
     }
 }

@@ -5,7 +5,7 @@ use super::definitions::check_distinct;
 use super::expr::{ExprBinder, Scope};
 use crate::compute::parse;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type, Value};
-use crate::diagnostic::{Diagnostic, Span, name_list};
+use crate::diagnostic::{Diagnostic, Span, name_list, nearest};
 use crate::plan::{Expr, describe};
 use crate::syntax::ast::{self, ExprKind, Literal, Name, Statement};
 use crate::{eval, syntax};
@@ -23,7 +23,9 @@ pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
         ExprKind::Name(name) => {
             let names = SIMPLE_TYPES.map(|ty| ty.to_string());
             let position = names.iter().position(|known| known == name);
-            let unknown = || wrong(format!("`{name}` is not a type")).suggest(name, names.iter().map(String::as_str));
+            let meant = usual_type(name).or_else(|| nearest(name, names.iter().map(String::as_str)));
+            let unknown =
+                || wrong(format!("`{name}` is not a type")).maybe_help(meant.map(|it| format!("did you mean `{it}`?")));
             position.map(|position| SIMPLE_TYPES[position].clone()).ok_or_else(unknown)
         }
         ExprKind::List(elements) if elements.len() == 1 => Ok(Type::list(type_of(&elements[0])?)),
@@ -43,6 +45,20 @@ pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
         }
         _ => Err(wrong("this is not a type".into())),
     }
+}
+
+/// The type that other languages mean by a name.
+fn usual_type(name: &str) -> Option<&'static str> {
+    Some(match name.to_lowercase().as_str() {
+        "text" | "varchar" | "str" | "utf8" => "string",
+        "integer" | "bigint" | "long" | "int32" | "int64" | "i64" => "int",
+        "double" | "real" | "number" | "float64" | "f64" => "float",
+        "decimal" | "numeric" => "decimal(18, 2)",
+        "boolean" => "bool",
+        "datetime" | "timestamptz" => "timestamp",
+        "interval" => "duration",
+        _ => return None,
+    })
 }
 
 pub fn decimal_type(precision: i64, scale: i64, span: Span) -> Result<Type, Diagnostic> {

@@ -1,9 +1,11 @@
 //! The params, functions and aggregators of a program. Each is visible in the text that comes after it.
 
+use std::cell::Cell;
+
 use foldhash::{HashMap, HashSet};
 
 use super::registered::{Registered, Registry};
-use super::{functions, user_aggregates};
+use super::{aggregate_call, functions, user_aggregates};
 use crate::compute::aggregates::Builtin;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::Expr;
@@ -15,6 +17,8 @@ pub struct Definitions<'a> {
     callables: HashMap<&'a str, Callable<'a>>,
     /// Those of the query in hand. They are visible from their names to the end of that query.
     arguments: HashMap<&'a str, (Expr, Span)>,
+    /// How many nodes the program's expressions have grown to, with these expanded.
+    nodes: Cell<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +64,7 @@ pub fn builtin_aggregate(name: &str) -> Option<Builtin> {
 impl<'a> Definitions<'a> {
     pub fn new(registry: &'a Registry) -> Self {
         Definitions {
+            nodes: Cell::new(0),
             registry,
             params: HashMap::default(),
             callables: HashMap::default(),
@@ -106,6 +111,12 @@ impl<'a> Definitions<'a> {
         })
     }
 
+    /// Gives the new total.
+    pub fn count_nodes(&self, more: usize) -> usize {
+        self.nodes.set(self.nodes.get() + more);
+        self.nodes.get()
+    }
+
     pub fn has_param(&self, name: &str) -> bool {
         self.params.contains_key(name) || self.arguments.contains_key(name)
     }
@@ -118,6 +129,14 @@ impl<'a> Definitions<'a> {
     /// What a name means if it is registered, and the program has not hidden it.
     pub fn registered(&self, name: &Name) -> Option<&'a Registered> {
         self.registry.callables.get(&name.text).filter(|_| self.callable(name).is_none())
+    }
+
+    pub fn is_aggregate(&self, name: &Name) -> bool {
+        match (self.callable(name), self.registered(name)) {
+            (Some(callable), _) => matches!(callable, Callable::Aggregator(_)),
+            (_, Some(registered)) => matches!(registered, Registered::Combiner(_)),
+            _ => builtin_aggregate(&name.text).is_some(),
+        }
     }
 
     pub fn unknown_function(&self, name: &Name) -> Diagnostic {
@@ -152,6 +171,9 @@ impl<'a> Definitions<'a> {
                         .help(format!("`{}` sees no fields: here it has only params{}", owner.text, also)));
                 }
                 ExprKind::Param(name) => drop(self.param(name, expr.span)?),
+                ExprKind::Call(name, arguments) if self.is_aggregate(name) => {
+                    return Err(aggregate_call::in_definition(owner, name, arguments, expr.span));
+                }
                 ExprKind::Call(name, _) if self.callables.contains_key(name.text.as_str()) => {}
                 ExprKind::Call(name, _) if self.registered(name).is_some() => {}
                 // Its second argument is a type.
@@ -163,9 +185,7 @@ impl<'a> Definitions<'a> {
                         format!("`{}` calls itself, and a function cannot recurse", name.text),
                     ));
                 }
-                ExprKind::Call(name, _) if builtin_aggregate(&name.text).is_none() => {
-                    return Err(self.unknown_function(name));
-                }
+                ExprKind::Call(name, _) => return Err(self.unknown_function(name)),
                 _ => {}
             }
             pending.extend(children.into_iter().rev());

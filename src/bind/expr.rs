@@ -12,6 +12,8 @@ use crate::plan::{Expr, Fields};
 use crate::syntax::ast::{self, Arguments, ExprKind, FunctionDefinition, Literal, MAX_HEIGHT, Name, UnaryOp};
 
 const MAX_NODES: usize = 1_000_000;
+/// A short program could otherwise fill the memory with expressions that are each just within the limit.
+const MAX_NODES_IN_ALL: usize = 4 * MAX_NODES;
 
 /// What the names in an expression mean.
 #[derive(Clone, Copy)]
@@ -64,13 +66,22 @@ impl<'a> ExprBinder<'a> {
     /// Accounts for a tree that is about to be made here.
     fn spend(&mut self, nodes: usize, height: u32, span: Span) -> Result<(), Diagnostic> {
         self.nodes += nodes;
+        let nodes_in_all = self.definitions.count_nodes(nodes);
         let problem = match () {
             _ if self.nodes > MAX_NODES => "has over a million nodes",
+            _ if nodes_in_all > MAX_NODES_IN_ALL => "takes the program past four million nodes",
             _ if self.depth + height > MAX_HEIGHT + 1 => "is nested too deeply",
             _ => return Ok(()),
         };
+        // One such error is enough, and looking for more would take as long each time.
+        self.definitions.count_nodes(MAX_NODES_IN_ALL);
         let error = Diagnostic::at(span, format!("this expression {problem} once its functions are expanded"));
         Err(error.help("compute a part of it first, with `each`"))
+    }
+
+    /// Whether so much has been bound that any further expression would be refused.
+    pub fn is_spent(&self) -> bool {
+        self.definitions.count_nodes(0) > MAX_NODES_IN_ALL
     }
 
     fn copy(&mut self, expr: &Expr, span: Span) -> Result<Expr, Diagnostic> {
@@ -102,7 +113,10 @@ impl<'a> ExprBinder<'a> {
             },
             ExprKind::Binary(op, left, right) => {
                 operators::check_spelling(*op, left, right, span)?;
-                let (left, right) = (self.bind(left, scope)?, self.bind(right, scope)?);
+                let left = self.bind(left, scope)?;
+                let right = self
+                    .bind(right, scope)
+                    .map_err(|error| error.maybe_help(operators::quotes_help(*op, &left, right)))?;
                 match self.unknown_among([&left, &right]).filter(|_| op.is_arithmetic()) {
                     Some(unknown) => Ok(unknown),
                     None => operators::binary(*op, left, right, span),
@@ -141,6 +155,7 @@ impl<'a> ExprBinder<'a> {
         let help = match name.to_lowercase().as_str() {
             _ if self.definitions.has_param(name) => Some(format!("the param is written `${name}`")),
             word @ ("null" | "true" | "false") => Some(format!("write `{word}` in small letters")),
+            "none" | "nil" => Some("a missing value is written `null`".into()),
             _ => None,
         };
         Ok(self.fields.read(found.map_err(|error| error.maybe_help(help))?, span))
@@ -216,7 +231,7 @@ pub fn check_count(
 }
 
 /// Wrapping a field again and again could otherwise make a type of any depth, or double its size each time.
-fn within_limits(expr: Expr) -> Result<Expr, Diagnostic> {
+pub fn within_limits(expr: Expr) -> Result<Expr, Diagnostic> {
     fn measure(ty: &Type, depth: usize, parts: &mut usize) -> bool {
         *parts += 1;
         let inside_fits = |parts: &mut usize| match ty {

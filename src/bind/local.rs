@@ -12,12 +12,20 @@ use super::row::Row;
 use crate::data::Type;
 use crate::diagnostic::{Diagnostic, Span, counted};
 use crate::plan::{Expr, FieldId, Op, Unpack};
-use crate::syntax::ast::{self, Item, Name};
+use crate::syntax::ast::{self, BinaryOp, ExprKind, Item, Literal, Name};
 
 pub type Assignments = Vec<(FieldId, Expr)>;
 
 pub fn needs_name(item: &Item, verb: &str) -> Diagnostic {
-    Diagnostic::at(item.value.span, "this needs a name").help(format!("write `{verb} name = …`"))
+    let help = match &item.value.kind {
+        ExprKind::Literal(Literal::String(_)) => {
+            "quotes make a string; a field stands bare, or between backticks".into()
+        }
+        ExprKind::Literal(Literal::Int(_)) => "a field is known by its name, and not by its position".into(),
+        ExprKind::Binary(BinaryOp::Equal, ..) => format!("a field is named with one `=`: `{verb} name = …`"),
+        _ => format!("write `{verb} name = …`"),
+    };
+    Diagnostic::at(item.value.span, "this needs a name").help(help)
 }
 
 impl Binder<'_> {

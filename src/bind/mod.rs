@@ -6,7 +6,7 @@
 //! binds expressions, with `operators`, `functions` and `coerce` for their types. Last, `stages` gives each operator its
 //! partition count, and `new_fields` tells each scan whether a field that turns up late would matter.
 //!
-//! `registered` binds what an embedding program adds to the language.
+//! `registered` binds what an embedding program adds to the language. After an error, `recovery` looks for more.
 
 mod aggregate;
 mod aggregate_call;
@@ -29,6 +29,7 @@ mod persistent;
 mod pipeline;
 mod program;
 mod read_options;
+mod recovery;
 mod registered;
 mod rejects;
 mod row;
@@ -99,6 +100,7 @@ pub struct Bound {
     pub tables: Vec<Table>,
     pub queries: Vec<Query>,
     pub warnings: Vec<Diagnostic>,
+    pub reads_standard_input: bool,
 }
 
 pub fn bind(program: &Parsed, catalog: &mut dyn Catalog) -> Result<Bound, BindError> {
@@ -144,6 +146,8 @@ struct Binder<'a> {
     source_names: Vec<(Span, Option<String>)>,
     catalog: &'a mut dyn Catalog,
     reads_standard_input: bool,
+    /// Summed over the steps so far.
+    fields_in_all: usize,
     errors: Vec<Diagnostic>,
     warnings: Vec<Diagnostic>,
 
@@ -160,7 +164,7 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, Diagnostic> {
+    fn new(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, BindError> {
         constants::check_param_names(&program.statements, &program.params)?;
         let mut binder = Binder {
             outline: Outline::new(&program.statements)?,
@@ -171,6 +175,7 @@ impl<'a> Binder<'a> {
             source_names: Vec::new(),
             catalog,
             reads_standard_input: false,
+            fields_in_all: 0,
             errors: Vec::new(),
             warnings: Vec::new(),
             plan: Plan::default(),
@@ -184,7 +189,7 @@ impl<'a> Binder<'a> {
         Ok(binder)
     }
 
-    fn with_checkpoint(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, Diagnostic> {
+    fn with_checkpoint(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, BindError> {
         let mut binder = Binder::new(program, catalog)?;
         binder.imply_checkpoint()?;
         Ok(binder)

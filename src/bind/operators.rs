@@ -73,6 +73,12 @@ pub fn check_spelling(op: BinaryOp, left: &ast::Expr, right: &ast::Expr, span: S
     }
 }
 
+/// For `city == Oslo`, where `Oslo` is no field.
+pub fn quotes_help(op: BinaryOp, left: &Expr, right: &ast::Expr) -> Option<String> {
+    let compares_text = matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) && left.ty == Type::String;
+    right.as_name().filter(|_| compares_text).map(|name| format!("if it is text, it needs quotes: {:?}", name.text))
+}
+
 pub fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
     let connect = |op, who, left, right| {
         Ok(Expr::new(op, vec![expect(left, &Type::Bool, who)?, expect(right, &Type::Bool, who)?], Type::Bool, span))

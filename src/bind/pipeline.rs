@@ -16,6 +16,9 @@ use crate::syntax::ast::{self, Endpoint, Item, Operator, Pipeline, Step};
 
 /// Every operator takes some stack while it runs.
 const MAX_OPERATORS: usize = 50_000;
+const MAX_FIELDS: usize = 100_000;
+/// Every operator lists the fields that it gives.
+const MAX_FIELDS_IN_ALL: usize = 200 * MAX_FIELDS;
 
 /// The end of a pipeline so far.
 #[derive(Clone)]
@@ -65,28 +68,49 @@ impl Binder<'_> {
     pub fn bind_stream(&mut self, source: &Endpoint, steps: &[Step]) -> Result<Stream, BindError> {
         let mut stream = self.bind_source(source)?;
         let mut steps = steps.iter();
-        while let Some(step) = steps.next() {
-            if self.plan.node_count() > MAX_OPERATORS {
-                return Err(
-                    Diagnostic::at(step.span, format!("the program has more than {MAX_OPERATORS} operators")).into()
-                );
+        while steps.len() > 0 {
+            let (rest, input) = (steps.as_slice(), stream.row.ids().to_vec());
+            if let Err(error) = self.bind_next(&mut stream, &mut steps) {
+                return Err(self.with_later_errors(error, input, rest));
             }
-            match &step.operator {
-                Operator::GroupBy(keys) => {
-                    let is_hint = |step: &&Step| matches!(step.operator, Operator::ParallelismHint(_));
-                    let (hints, rest) = steps.as_slice().split_at(steps.clone().take_while(is_hint).count());
-                    steps = rest.iter();
-                    self.bind_grouped(&mut stream, keys, step.span, steps.next())?;
-                    hints.iter().try_for_each(|hint| self.bind_step(&mut stream, hint))?;
-                }
-                Operator::Window(window) => self.bind_window(&mut stream, window, &mut steps)?,
-                Operator::StateQuery(state, keys) => self.bind_state_query(&mut stream, state, keys, step.span)?,
-                Operator::Merge(names) => self.bind_merge(&mut stream, names, step.span)?,
-                Operator::Join { kind, other, keys } => self.bind_join(&mut stream, *kind, other, keys, step.span)?,
-                _ => self.bind_step(&mut stream, step)?,
-            }
+            self.check_size(&stream.row, rest[0].span)?;
         }
         Ok(stream)
+    }
+
+    fn check_size(&mut self, row: &Row, span: Span) -> Result<(), Diagnostic> {
+        self.fields_in_all += row.ids().len();
+        let problem = match () {
+            _ if self.plan.node_count() > MAX_OPERATORS => {
+                format!("the program has more than {MAX_OPERATORS} operators")
+            }
+            _ if row.ids().len() > MAX_FIELDS => format!("this makes rows of more than {MAX_FIELDS} fields"),
+            _ if self.fields_in_all > MAX_FIELDS_IN_ALL => {
+                format!("the program's operators give more than {MAX_FIELDS_IN_ALL} fields in all; `project` sooner")
+            }
+            _ => return Ok(()),
+        };
+        Err(Diagnostic::at(span, problem))
+    }
+
+    /// Binds one step, or the few that are one operator together.
+    fn bind_next(&mut self, stream: &mut Stream, steps: &mut std::slice::Iter<Step>) -> Result<(), BindError> {
+        let Some(step) = steps.next() else { return Ok(()) };
+        match &step.operator {
+            Operator::GroupBy(keys) => {
+                let is_hint = |step: &&Step| matches!(step.operator, Operator::ParallelismHint(_));
+                let (hints, rest) = steps.as_slice().split_at(steps.clone().take_while(is_hint).count());
+                *steps = rest.iter();
+                self.bind_grouped(stream, keys, step.span, steps.next())?;
+                hints.iter().try_for_each(|hint| self.bind_step(stream, hint))?;
+            }
+            Operator::Window(window) => self.bind_window(stream, window, steps)?,
+            Operator::StateQuery(state, keys) => self.bind_state_query(stream, state, keys, step.span)?,
+            Operator::Merge(names) => self.bind_merge(stream, names, step.span)?,
+            Operator::Join { kind, other, keys } => self.bind_join(stream, *kind, other, keys, step.span)?,
+            _ => self.bind_step(stream, step)?,
+        }
+        Ok(())
     }
 
     fn bind_grouped(
@@ -247,6 +271,10 @@ impl Binder<'_> {
         keys: &[ast::SortKey],
         reversed: bool,
     ) -> Result<Vec<SortKey>, Diagnostic> {
+        for key in keys.iter().filter(|key| matches!(key.value.kind, ast::ExprKind::Literal(_))) {
+            let help = "a key is a field's name, bare or between backticks, and not its position or a string";
+            self.warnings.push(Diagnostic::at(key.value.span, "this key is the same for every row").help(help));
+        }
         let key = |key: &ast::SortKey| {
             Ok(SortKey { value: self.bind_on(stream, &key.value)?, descending: key.descending != reversed })
         };

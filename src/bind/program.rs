@@ -3,31 +3,50 @@
 use foldhash::HashSet;
 
 use super::definitions::check_distinct;
+use super::recovery::WrongNames;
 use super::{BindError, Binder, Bound, Query, Table, new_fields, stages};
-use crate::diagnostic::{Diagnostic, name_list};
+use crate::diagnostic::{Diagnostic, MOST_ERRORS, in_order, name_list};
 use crate::plan::Op;
 use crate::plan::endpoint::Sink;
 use crate::plan::state::Role;
 use crate::syntax::ast::{QueryDefinition, Statement};
 
 impl<'a> Binder<'a> {
-    /// Binds every statement that has no pipeline.
-    pub fn declare(&mut self, params: &[(String, String)]) -> Result<(), Diagnostic> {
+    /// Binds every statement that has no pipeline. It goes on after a wrong one, but skips those that use its name.
+    pub fn declare(&mut self, params: &[(String, String)]) -> Result<(), BindError> {
+        let (mut errors, mut wrong) = (Vec::new(), WrongNames::default());
         for (position, statement) in self.outline.statements.iter().enumerate() {
-            match statement {
-                Statement::Param { name, ty, default } => {
-                    let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
-                    let value = self.exprs().param(name, ty.as_ref(), default.as_ref(), given)?;
-                    self.definitions.add_param(name, value)?;
-                }
-                Statement::Function(function) => self.definitions.add_function(function)?,
-                Statement::Aggregator(aggregator) => self.definitions.add_aggregator(aggregator)?,
-                Statement::State(name, store) => self.declare_state(position, name, store)?,
-                Statement::Checkpoint { store, option } => self.declare_checkpoint(store, option.as_ref())?,
-                Statement::Pipeline(_) | Statement::Let(..) | Statement::Table { .. } | Statement::Query(_) => {}
+            if errors.len() > MOST_ERRORS || (!errors.is_empty() && self.exprs().is_spent()) {
+                break;
+            }
+            if wrong.are_used_by(statement) {
+                wrong.add(statement);
+            } else if let Err(error) = self.declare_one(position, statement, params) {
+                wrong.add(statement);
+                errors.push(error);
             }
         }
-        Ok(())
+        if errors.is_empty() { Ok(()) } else { Err(BindError::Program(errors)) }
+    }
+
+    fn declare_one(
+        &mut self,
+        position: usize,
+        statement: &'a Statement,
+        params: &[(String, String)],
+    ) -> Result<(), Diagnostic> {
+        match statement {
+            Statement::Param { name, ty, default } => {
+                let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
+                let value = self.exprs().param(name, ty.as_ref(), default.as_ref(), given)?;
+                self.definitions.add_param(name, value)
+            }
+            Statement::Function(function) => self.definitions.add_function(function),
+            Statement::Aggregator(aggregator) => self.definitions.add_aggregator(aggregator),
+            Statement::State(name, store) => self.declare_state(position, name, store),
+            Statement::Checkpoint { store, option } => self.declare_checkpoint(store, option.as_ref()),
+            Statement::Pipeline(_) | Statement::Let(..) | Statement::Table { .. } | Statement::Query(_) => Ok(()),
+        }
     }
 
     fn queries(&self) -> impl Iterator<Item = (usize, &'a QueryDefinition)> + use<'a> {
@@ -119,6 +138,9 @@ impl<'a> Binder<'a> {
         mut bind: impl FnMut(&mut Self, usize, &'a Statement) -> Result<(), BindError>,
     ) -> Result<(), BindError> {
         for position in positions {
+            if self.errors.len() > MOST_ERRORS || (!self.errors.is_empty() && self.exprs().is_spent()) {
+                break;
+            }
             match bind(self, position, &self.outline.statements[position]) {
                 Ok(()) => {}
                 Err(BindError::Program(found)) => self.errors.extend(found),
@@ -131,9 +153,7 @@ impl<'a> Binder<'a> {
 
     fn finish(mut self, tables: Vec<Table>, queries: Vec<Query>) -> Result<Bound, BindError> {
         if !self.errors.is_empty() {
-            self.errors.sort_by_key(|error| error.details().span.map(|span| span.start));
-            self.errors.dedup();
-            return Err(BindError::Program(self.errors));
+            return Err(BindError::Program(in_order(self.errors)));
         }
         self.end_unread_writers();
         self.check_feeds_are_read_once(&tables)?;
@@ -147,7 +167,14 @@ impl<'a> Binder<'a> {
             _ => None,
         });
         self.plan.combiners_on_ints = on_ints.collect();
-        Ok(Bound { plan: self.plan, checkpoint: self.checkpoint, tables, queries, warnings: self.warnings })
+        Ok(Bound {
+            plan: self.plan,
+            checkpoint: self.checkpoint,
+            tables,
+            queries,
+            warnings: self.warnings,
+            reads_standard_input: self.reads_standard_input,
+        })
     }
 
     /// A `let` that writes a state is run although nothing reads it.

@@ -1,9 +1,14 @@
-//! The `trq` command: one file for each subcommand, and `report` for what goes to standard error.
+//! The `trq` command: one file for each subcommand, `examples` for their help, and `report` and `progress` for what
+//! goes to standard error.
 
 mod check;
+mod completions;
+mod examples;
 mod explain;
+mod fmt;
 mod format;
 mod program;
+mod progress;
 mod query;
 mod report;
 mod reset;
@@ -18,15 +23,13 @@ use clap::{Parser, Subcommand};
 
 use crate::io::IoError;
 use crate::runtime::{self, Error};
+use program::ProgramArguments;
 pub use program::Text;
 pub use report::{failure_text, note_text, warning_text};
 
 #[derive(Parser)]
 #[command(name = "trq", version, about = "Count, group and reshape the rows of files, on every core")]
-#[command(after_help = r#"Examples:
-  trq run report.trq --param day=2024-01-31
-  trq run -e 'from csv("sales.csv") | group_by city | aggregate total = sum(amount)'
-  trq explain report.trq"#)]
+#[command(after_help = examples::TRQ)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,46 +38,58 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run every pipeline until its input ends
+    #[command(after_help = examples::RUN)]
     Run(run::Arguments),
     /// Print the plan, without running it
+    #[command(after_help = examples::EXPLAIN)]
     Explain(explain::Arguments),
     /// Compile the program, and print each output's fields and types
+    #[command(after_help = examples::CHECK)]
     Check(check::Arguments),
     /// Run a query against the committed state
+    #[command(after_help = examples::QUERY)]
     Query(query::Arguments),
     /// Print the last txid, each source's position and backlog, and each state's size
+    #[command(after_help = examples::STATUS)]
     Status(status::Arguments),
     /// Delete the program's checkpoint and states
+    #[command(after_help = examples::RESET)]
     Reset(reset::Arguments),
+    /// Format programs, keeping their comments
+    #[command(after_help = examples::FMT)]
+    Fmt(fmt::Arguments),
+    /// Print a script that lets a shell complete trq's commands and flags
+    #[command(after_help = examples::COMPLETIONS)]
+    Completions(completions::Arguments),
 }
 
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
-    let mut command = Cli::parse().command;
-    if let Command::Query(arguments) = &mut command {
-        arguments.sort_positionals();
-    }
-    let program = match &command {
-        Command::Run(arguments) => &arguments.program,
-        Command::Explain(arguments) => &arguments.program,
-        Command::Check(arguments) => &arguments.program,
-        Command::Query(arguments) => &arguments.program,
-        Command::Status(arguments) => &arguments.program,
-        Command::Reset(arguments) => &arguments.program,
-    };
-    let text = match program.read() {
-        Ok(text) => text,
-        Err(error) => return report::failure(&error, &Text::default()),
-    };
-    let outcome = runtime::on_threads(program.threads.map(usize::from), || match &command {
-        Command::Run(arguments) => run::run(arguments, &text),
-        Command::Explain(arguments) => explain::explain(arguments, &text),
-        Command::Check(arguments) => check::check(arguments, &text),
-        Command::Query(arguments) => query::query(arguments, &text),
-        Command::Status(arguments) => status::status(arguments, &text),
-        Command::Reset(arguments) => reset::reset(arguments, &text),
-    });
-    outcome.flatten().map_or_else(|error| report::failure(&error, &text), |()| ExitCode::SUCCESS)
+    ExitCode::from(match Cli::parse().command {
+        Command::Run(arguments) => on_program(&arguments.program, |text| run::run(&arguments, text)),
+        Command::Explain(arguments) => on_program(&arguments.program, |text| explain::explain(&arguments, text)),
+        Command::Check(arguments) => on_program(&arguments.program, |text| check::check(&arguments, text)),
+        Command::Query(mut arguments) => {
+            arguments.sort_positionals();
+            on_program(&arguments.program, |text| query::query(&arguments, text))
+        }
+        Command::Status(arguments) => on_program(&arguments.program, |text| status::status(&arguments, text)),
+        Command::Reset(arguments) => on_program(&arguments.program, |text| reset::reset(&arguments, text)),
+        Command::Fmt(arguments) => runtime::on_threads(Some(1), || fmt::fmt(&arguments)).unwrap_or_else(failure),
+        Command::Completions(arguments) => completions::completions(&arguments).map_or_else(failure, |()| 0),
+    })
+}
+
+fn on_program(program: &ProgramArguments, command: impl FnOnce(&Text) -> Result<(), Error> + Send) -> u8 {
+    program.read().map_or_else(failure, |text| {
+        let outcome = runtime::on_threads(program.threads.map(usize::from), || command(&text));
+        outcome.flatten().map_or_else(|error| report::failure(&error, &text), |()| 0)
+    })
+}
+
+/// Reports an error that points into no program.
+fn failure(error: Error) -> u8 {
+    report::failure(&error, &Text::default())
 }
 
 fn print(text: &str) -> Result<(), Error> {

@@ -1,7 +1,8 @@
 //! The arguments that name a program and say how to compile it, which all commands share.
 
+use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
@@ -22,7 +23,7 @@ const LOWEST_MEMORY_LIMIT: usize = 16 << 20;
 #[derive(Args)]
 pub struct ProgramArguments {
     /// A .trq file
-    #[arg(value_name = "PROGRAM", required_unless_present = "text")]
+    #[arg(value_name = "PROGRAM", required_unless_present = "text", value_hint = clap::ValueHint::FilePath)]
     file: Option<PathBuf>,
     /// The program itself, in place of a file
     #[arg(short = 'e', value_name = "TEXT", allow_hyphen_values = true)]
@@ -49,6 +50,30 @@ pub struct ProgramArguments {
 pub struct Text {
     pub name: String,
     pub content: String,
+}
+
+impl Text {
+    pub fn of_file(path: &Path) -> Result<Text, Error> {
+        let name = path.display().to_string();
+        Text::read(File::open(path).map_err(|source| IoError::reading(&name, source))?, name)
+    }
+
+    pub fn of_standard_input() -> Result<Text, Error> {
+        Text::read(std::io::stdin(), "<stdin>".into())
+    }
+
+    fn read(input: impl Read, name: String) -> Result<Text, Error> {
+        let mut bytes = Vec::new();
+        // One byte past the limit is enough for the parser to refuse it.
+        let read = input.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes);
+        read.map_err(|source| IoError::reading(&name, source))?;
+        if bytes.len() > MAX_PROGRAM_BYTES {
+            return Ok(Text { name, content: String::from_utf8_lossy(&bytes).into() });
+        }
+        let not_text = |_| Error::Program(vec![Diagnostic::new(format!("{name} is not UTF-8 text"))]);
+        let content = String::from_utf8(bytes).map_err(not_text)?;
+        Ok(Text { content: content.strip_prefix('\u{feff}').unwrap_or(&content).into(), name })
+    }
 }
 
 fn name_and_value(argument: &str) -> Result<(String, String), &'static str> {
@@ -81,21 +106,12 @@ impl ProgramArguments {
         let Some(path) = &self.file else {
             return Ok(Text { name: "-e".into(), content: self.text.clone().unwrap_or_default() });
         };
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        if name.starts_with("from ") && !path.exists() {
+        if path.to_string_lossy().starts_with("from ") && !path.exists() {
             return Err(Error::Program(vec![
                 Diagnostic::new("this is a program, not the name of a file").help("put `-e` before it"),
             ]));
         }
-        // One byte past the limit is enough for the parser to refuse it.
-        let read =
-            std::fs::File::open(path).and_then(|file| file.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes));
-        read.map_err(|source| IoError::reading(&name, source))?;
-        if bytes.len() <= MAX_PROGRAM_BYTES && std::str::from_utf8(&bytes).is_err() {
-            return Err(Error::Program(vec![Diagnostic::new(format!("{name} is not UTF-8 text"))]));
-        }
-        let content = String::from_utf8_lossy(&bytes);
-        Ok(Text { name, content: content.strip_prefix('\u{feff}').unwrap_or(&content).into() })
+        Text::of_file(path)
     }
 
     pub fn parse(&self, text: &Text) -> Result<Arc<Parsed>, Error> {

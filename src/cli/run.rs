@@ -1,5 +1,6 @@
 //! `trq run`.
 
+use std::io::IsTerminal;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use clap::Args;
 
 use super::format::FormatArgument;
 use super::program::{ProgramArguments, Text};
+use super::progress::Progress;
 use super::report;
 use super::signals::Interrupts;
 use crate::bind::Parsed;
@@ -61,6 +63,8 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     };
     let request =
         |(query, arguments): (&String, &[String])| Request { query: query.clone(), arguments: arguments.to_vec() };
+    let is_typed_in = program.reads_standard_input && std::io::stdin().is_terminal();
+    let _progress = (!is_typed_in).then(|| Progress::start(control.clone(), program.expected_rows()));
     let options = RunOptions {
         rules: arguments.program.rules(),
         console: &arguments.format.chosen(),

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::io::write;
+use crate::io::{screen, write};
 use crate::runtime::Control;
 
 /// Until [`Interrupts::finish_the_batch`] is called, a run has no whole answer. A signal then ends it at once, which
@@ -24,6 +24,7 @@ impl Interrupts {
             for signal in signals.forever() {
                 if !finishes_batch.load(SeqCst) || control.is_stopping() {
                     write::remove_staged_files();
+                    screen::end_progress();
                     std::process::exit(128 + signal);
                 }
                 control.stop();

@@ -17,6 +17,7 @@ mod turns;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
 use crate::compute::select;
@@ -181,6 +182,8 @@ pub struct Endpoints<'a> {
     pub states: &'a [Arc<dyn StateAccess>],
     pub writers: &'a HashMap<NodeId, Box<dyn Writer>>,
     pub peeks: Peeks<'a>,
+    /// The scans add to it as they go.
+    pub rows_read: Arc<AtomicU64>,
 }
 
 /// Takes whole lines of what `peek` shows.

@@ -1,10 +1,8 @@
 //! Where a run's printed rows and its `peek` lines go.
 
-use std::io::Write;
-
 use crate::data::Field;
-use crate::io::IoError;
 use crate::io::write::{self, StdoutFormat, Writer};
+use crate::io::{IoError, screen};
 use crate::plan::endpoint::Sink;
 
 pub trait Console: Sync {
@@ -27,6 +25,5 @@ impl Console for StdoutFormat {
 }
 
 pub fn peek_on_stderr(lines: &[u8]) {
-    // Nobody may be listening, and that is no reason to stop the run.
-    let _ = std::io::stderr().write_all(lines);
+    screen::tell(lines);
 }

@@ -1,6 +1,7 @@
-//! Lets other threads wake a run that waits, and ask it to stop.
+//! Lets other threads wake a run that waits, ask it to stop, and see how far it has got.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
@@ -10,6 +11,7 @@ pub struct Control {
     is_woken: Mutex<bool>,
     woken: Condvar,
     is_stopping: AtomicBool,
+    pub rows_read: Arc<AtomicU64>,
 }
 
 impl Control {

@@ -56,6 +56,7 @@ pub struct Program {
     pub tables: Vec<Table>,
     pub queries: Vec<Query>,
     pub warnings: Vec<Diagnostic>,
+    pub reads_standard_input: bool,
     pub(super) inputs: Vec<Opened>,
     pub(super) source_keys: SourceKeys,
     pub(super) samples: Samples,
@@ -86,7 +87,7 @@ impl Program {
             check_needed_fields_are_readable(&bound.plan)?;
             Ok(bound)
         })?;
-        let Bound { plan: logical, checkpoint, tables, queries, warnings } = bound;
+        let Bound { plan: logical, checkpoint, tables, queries, warnings, reads_standard_input } = bound;
         Ok(Program {
             parsed: parsed.clone(),
             logical,
@@ -94,6 +95,7 @@ impl Program {
             tables,
             queries,
             warnings,
+            reads_standard_input,
             inputs,
             source_keys,
             samples,
@@ -106,6 +108,12 @@ impl Program {
         let title =
             |query: &Query| query.title() + if query.arguments.is_empty() { "" } else { " · with sample arguments" };
         tables.chain(self.queries.iter().filter_map(move |query| Some((title(query), query.sample.as_ref()?))))
+    }
+
+    /// About how many rows a run will read, if that can be told of every source.
+    pub fn expected_rows(&self) -> Option<u64> {
+        let mut estimates = self.logical.sources().map(|source| source.estimated_rows.filter(|_| !source.is_tracked()));
+        estimates.try_fold(0u64, |sum, rows| sum.checked_add(rows?))
     }
 
     /// Whether it commits batch by batch, and so has a whole answer after each.

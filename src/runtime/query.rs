@@ -74,7 +74,8 @@ fn run_once(
     settings: Settings,
 ) -> Result<News, Error> {
     let resume = &|_: Option<&str>| unreachable!("a query or a table tracks no source");
-    let executor = Executor::new(physical, &Endpoints { inputs, resume, states, writers, peeks }, settings)?;
+    let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default() };
+    let executor = Executor::new(physical, &endpoints, settings)?;
     executor.next_batch()?;
     executor.run_batch(txid, true)?;
     Ok(executor.news())

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
@@ -47,6 +48,7 @@ pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
         let is_first_batch = !serves && metrics.lock().batches == 0;
         let Some(again) = is_first_batch.then(|| program.after_surprise(&error)).flatten() else { return Err(error) };
         (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
+        options.control.rows_read.store(0, Relaxed);
         let again = again?;
         let new_warnings = again.warnings.iter().filter(|warning| !program.warnings.contains(warning));
         new_warnings.for_each(|warning| (options.notify)(&warning.to_string()));
@@ -189,7 +191,14 @@ impl Session<'_> {
     ) -> Result<(Ending, Profile), Error> {
         let states = self.ledger.map_or_else(Vec::new, Ledger::states);
         let (inputs, peeks) = (&self.program.inputs[..], self.peeks);
-        let endpoints = Endpoints { inputs, resume: &|key| self.resume(key), states: &states, writers, peeks };
+        let endpoints = Endpoints {
+            inputs,
+            resume: &|key| self.resume(key),
+            states: &states,
+            writers,
+            peeks,
+            rows_read: self.control.rows_read.clone(),
+        };
         let executor = Executor::new(physical, &endpoints, self.settings)?;
         let new_sources = Some(self.program.source_keys.changes()).filter(|it| self.has_checkpoint && !it.is_empty());
         let batches = Batches {

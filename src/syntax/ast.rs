@@ -195,6 +195,10 @@ impl Arguments {
         }
         Ok(sorted)
     }
+
+    pub fn values(&self) -> impl Iterator<Item = &Expr> {
+        self.positional.iter().chain(self.named.iter().map(|(_, value)| value))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -313,6 +317,12 @@ impl Expr {
         Some(Endpoint { name: name.clone(), arguments: Some(arguments.clone()), span: self.span })
     }
 
+    /// Whether it, or any part of it, passes the test.
+    pub fn contains(&self, test: impl Fn(&Expr) -> bool) -> bool {
+        let mut pending = vec![self];
+        std::iter::from_fn(|| pending.pop().inspect(|expr| pending.extend(expr.kind.children()))).any(test)
+    }
+
     pub fn as_name(&self) -> Option<Name> {
         if let ExprKind::Name(text) = &self.kind { Some(Name { text: text.clone(), span: self.span }) } else { None }
     }
@@ -328,9 +338,7 @@ impl ExprKind {
             ExprKind::Literal(_) | ExprKind::Name(_) | ExprKind::Param(_) => Vec::new(),
             ExprKind::List(elements) => elements.iter().collect(),
             ExprKind::Record(fields) => fields.iter().map(|(_, value)| value).collect(),
-            ExprKind::Call(_, arguments) => {
-                arguments.positional.iter().chain(arguments.named.iter().map(|(_, value)| value)).collect()
-            }
+            ExprKind::Call(_, arguments) => arguments.values().collect(),
             ExprKind::Field(operand, _) | ExprKind::Unary(_, operand) => vec![operand],
             ExprKind::Index(left, right) | ExprKind::Binary(_, left, right) => vec![left, right],
             ExprKind::If(condition, then, otherwise) => vec![condition, then, otherwise],

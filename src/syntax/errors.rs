@@ -1,188 +1,227 @@
 //! Turns the parser's complaint into a message for a person, with no token names from the grammar.
 
-use lalrpop_util::ParseError;
-
 use super::keywords::{self, Keyword};
-use super::lexer::{Spanned, Token};
-use crate::diagnostic::{Diagnostic, Span};
+use super::lexer::{Spanned, Token, starts_line};
+use super::{habits, hints};
+use crate::diagnostic::{Diagnostic, Span, name_list, nearest};
 
-pub fn explain(text: &str, tokens: &[Spanned], error: ParseError<usize, Token, Diagnostic>) -> Diagnostic {
-    let (start, expected) = match error {
-        ParseError::User { error } => return error,
-        ParseError::UnrecognizedToken { token: (start, ..), expected } => (start, expected),
-        ParseError::ExtraToken { token: (start, ..) } | ParseError::InvalidToken { location: start } => (start, vec![]),
-        ParseError::UnrecognizedEof { expected, .. } => (text.len(), expected),
-    };
-    let (before, after) = tokens.split_at(tokens.partition_point(|token| (token.span.start as usize) < start));
-    let place = Place { text, before, after };
-    let wanted = wanted(&expected, &place);
-    let error = match after.first() {
-        Some(found) => Diagnostic::at(found.span, format!("expected {wanted}, but found `{}`", place.text_of(found))),
-        None => {
-            let last = before.last().map_or(Span::default(), |token| token.span);
-            Diagnostic::at(last, format!("expected {wanted} after this, but the statement ends"))
-        }
-    };
-    let error = match place.open_bracket() {
-        Some(open) if after.first().is_none_or(|found| found.token == Token::Pipe || found.token.closes()) => {
-            if Some(open.span) == error.details().span { error } else { error.related(open.span, "this is still open") }
-        }
-        _ => error,
-    };
-    error.maybe_help(place.hint(&expected))
+/// `stop` is the position of the token that the parser could not take, or the number of tokens if it needed another.
+pub fn explain(text: &str, tokens: &[Spanned], stop: usize, expected: &[String]) -> Diagnostic {
+    let (before, after) = tokens.split_at(stop);
+    let place = Place { text, before, after, expected };
+    if let Some(comment) = place.foreign_comment() {
+        return habits::foreign_comment(comment);
+    }
+    match (place.previous(), after.first()) {
+        (None, Some(Spanned { token: Token::Word(word), span })) => unknown_statement(word, *span),
+        (None, Some(Spanned { token: Token::Pipe, span })) => Diagnostic::at(*span, "this step belongs to no pipeline")
+            .help("a pipeline starts with `from`, and a `;` ends it"),
+        (Some(Token::Pipe), Some(Spanned { token: Token::Word(word), span })) => unknown_operator(word, *span),
+        _ => place.missing_separator().unwrap_or_else(|| place.unexpected()),
+    }
+}
+
+fn unknown_statement(word: &str, span: Span) -> Diagnostic {
+    let error = Diagnostic::at(span, format!("a statement cannot start with `{word}`"));
+    match habits::statement(word) {
+        Some(help) => error.help(help),
+        None if keywords::is_operator(word) => error
+            .help(format!("an operator follows a source and a `|`: from csv(\"file.csv\") | {word} …"))
+            .help("a `;` ends a pipeline, so none stands between its steps"),
+        None if nearest(word, keywords::statements()).is_some() => error.suggest(word, keywords::statements()),
+        None => error
+            .help(r#"a pipeline starts with its source: from csv("file.csv") | …"#)
+            .help(format!("a statement starts with one of {}", name_list(keywords::statements()))),
+    }
+}
+
+fn unknown_operator(word: &str, span: Span) -> Diagnostic {
+    let error = Diagnostic::at(span, format!("there is no operator `{word}`"));
+    match habits::operator(word) {
+        Some(help) => error.help(help),
+        None if keywords::starts_statement(word) => error.help("it starts a statement: put `;` in place of the `|`"),
+        None if nearest(word, keywords::operators()).is_some() => error.suggest(word, keywords::operators()),
+        None => error.help(format!("the operators are {}", keywords::operators().collect::<Vec<_>>().join(", "))),
+    }
 }
 
 /// A statement's tokens, cut where the parser stopped.
-struct Place<'a> {
+pub struct Place<'a> {
     text: &'a str,
-    before: &'a [Spanned],
-    after: &'a [Spanned],
-}
-
-fn expects(expected: &[String], terminal: &str) -> bool {
-    expected.iter().any(|name| name.trim_matches('"') == terminal)
-}
-
-fn wanted(expected: &[String], place: &Place) -> String {
-    let has = |terminal| expects(expected, terminal);
-    if !has("literal") && place.lacks_else() {
-        return "`else`".into();
-    }
-    if has("literal") {
-        return "a value".into();
-    }
-    if has("filter") {
-        return "an operator".into();
-    }
-    if has("let") {
-        return "a statement".into();
-    }
-    if has("word") {
-        return "a name".into();
-    }
-    let closer = place.open_bracket().map(|open| match open.token {
-        Token::OpenRound => ")",
-        Token::OpenSquare => "]",
-        _ => "}",
-    });
-    // After a value any binary operator could follow, and naming those would bury what is missing.
-    let notable = ["then", "else", "into", ",", closer.unwrap_or("|")];
-    let all = ["from", "=", ":", "(", "{", "null", "in", "by", "on", "into", ",", closer.unwrap_or("|")];
-    let candidates: &[&str] = if has("+") || has("or") { &notable } else { &all };
-    let named: Vec<String> = candidates.iter().filter(|name| has(name)).map(|name| format!("`{name}`")).collect();
-    if named.is_empty() { "the end of the statement".into() } else { named.join(" or ") }
+    pub before: &'a [Spanned],
+    pub after: &'a [Spanned],
+    /// The grammar's names of the tokens that could have come.
+    expected: &'a [String],
 }
 
 impl Place<'_> {
-    fn text_of(&self, token: &Spanned) -> &str {
-        let text = &self.text[token.span.range()];
+    fn unexpected(&self) -> Diagnostic {
+        let wanted = self.wanted();
+        let error = match self.after.first() {
+            Some(found) if found.token.closes() && self.open_bracket().is_none() && !self.expects("literal") => {
+                return Diagnostic::at(found.span, format!("this `{}` closes nothing", self.text_of(found)));
+            }
+            Some(found) => {
+                Diagnostic::at(found.span, format!("expected {wanted}, but found `{}`", self.text_of(found)))
+            }
+            None => {
+                let last = self.before.last().map_or(Span::default(), |token| token.span);
+                Diagnostic::at(last, format!("expected {wanted} after this, but the statement ends"))
+            }
+        };
+        let ends_something = self.found().is_none_or(|it| matches!(it, Token::Pipe | Token::Semicolon) || it.closes());
+        let open = self.open_bracket().filter(|open| {
+            ends_something
+                && !self.closes_later()
+                && open.token.closer().as_ref() != self.found()
+                && Some(open.span) != error.details().span
+        });
+        let error = open.into_iter().fold(error, |error, open| error.related(open.span, "this is still open"));
+        error.maybe_help(hints::hint(self))
+    }
+
+    /// A forgotten `|` or `;`.
+    fn missing_separator(&self) -> Option<Diagnostic> {
+        let (found, last) = (self.after.first()?, self.before.last()?);
+        // `peek` takes the next line's operator for its label, and so the parser stops one token late.
+        let is_late = self.follows(&[Token::Keyword(Keyword::Peek)], 1) && starts_line(self.text, last.span);
+        let (found, last) = if is_late { (last, &self.before[self.before.len() - 2]) } else { (found, last) };
+        let Token::Word(word) = &found.token else { return None };
+        let is_whole = self.open_bracket().is_none() && !self.expects("word") && !self.lacks_else();
+        let is_alone = starts_line(self.text, found.span);
+        let has_more = self.after.get(1).is_some_and(|next| !matches!(next.token, Token::Pipe | Token::Comma));
+        let (separator, help) = match () {
+            _ if !is_whole || !(is_alone || has_more) => return None,
+            _ if keywords::is_operator(word) && self.is_in_pipeline() => {
+                ("|", "each step of a pipeline starts with `|`")
+            }
+            _ if keywords::starts_statement(word) => (";", "statements are separated by `;`"),
+            _ => return None,
+        };
+        let error = match separator {
+            "|" => Diagnostic::at(found.span, format!("a `|` is missing before `{word}`")),
+            _ => Diagnostic::at(last.span, "a `;` is missing after this").related(found.span, "the next statement"),
+        };
+        Some(error.help(help))
+    }
+
+    /// `--` and `//` are operators too, so the parser stops only somewhere among the words after them.
+    fn foreign_comment(&self) -> Option<Span> {
+        let stop = self.after.first().or(self.before.last())?.span;
+        let line_start = self.text[..stop.start as usize].rfind(['\n', '\r']).map_or(0, |at| at as u32);
+        let on_line = self.before.iter().chain(self.after.first()).filter(|token| token.span.start >= line_start);
+        let mut marks = on_line.filter_map(|token| {
+            let rest = &self.text[token.span.start as usize..];
+            let is_prose = || matches!(self.found(), Some(Token::Word(_))) || token.span == stop;
+            let is_mark = match token.token {
+                Token::Minus => rest.starts_with("-- "),
+                Token::DoubleSlash => is_prose() && !self.after.is_empty(),
+                _ => false,
+            };
+            is_mark.then_some(Span { start: token.span.start, end: token.span.start + 2 })
+        });
+        marks.next()
+    }
+
+    fn wanted(&self) -> String {
+        let classes = [("literal", "a value"), ("filter", "an operator"), ("let", "a statement"), ("word", "a name")];
+        if let Some((_, class)) = classes.iter().find(|(terminal, _)| self.expects(terminal)) {
+            return (*class).into();
+        }
+        // The parser's tables merge contexts, so they allow more than could really come.
+        let closer = self.open_bracket().map(|open| match open.token {
+            Token::OpenRound => ")",
+            Token::OpenSquare => "]",
+            _ => "}",
+        });
+        let candidates: &[&str] = match () {
+            _ if self.lacks_then() && self.expects("then") => &["then"],
+            _ if self.lacks_else() && self.expects("else") => &["else"],
+            // After a value any binary operator could follow, and naming those would bury what is missing.
+            _ if self.expects("+") || self.expects("or") => &["into", ",", closer.unwrap_or("|")],
+            _ => &["from", "=", ":", "(", "{", "null", "in", "by", "on", "into", ",", closer.unwrap_or("|")],
+        };
+        let named: Vec<String> = candidates.iter().filter(|it| self.expects(it)).map(|it| format!("`{it}`")).collect();
+        match &named[..] {
+            [] => "the end of the statement".into(),
+            [only] if only == "`|`" => "the end of the step".into(),
+            _ => named.join(" or "),
+        }
+    }
+
+    pub fn expects(&self, terminal: &str) -> bool {
+        self.expected.iter().any(|name| name.trim_matches('"') == terminal)
+    }
+
+    pub fn previous(&self) -> Option<&Token> {
+        self.before.last().map(|token| &token.token)
+    }
+
+    pub fn found(&self) -> Option<&Token> {
+        self.after.first().map(|token| &token.token)
+    }
+
+    /// Whether these tokens come just before the last `skipped` ones.
+    pub fn follows(&self, tokens: &[Token], skipped: usize) -> bool {
+        self.before.iter().rev().skip(skipped).take(tokens.len()).map(|token| &token.token).eq(tokens.iter().rev())
+    }
+
+    /// Cut short if it is long.
+    pub fn text_of(&self, token: &Spanned) -> &str {
+        let text = self.text[token.span.range()].lines().next().unwrap_or_default();
         text.char_indices().nth(40).map_or(text, |(end, _)| &text[..end])
     }
 
-    fn open_bracket(&self) -> Option<&Spanned> {
-        let mut open = Vec::new();
-        for token in self.before {
-            if token.token.opens() {
-                open.push(token);
-            } else if token.token.closes() {
-                open.pop();
-            }
-        }
-        open.pop()
+    pub fn open_bracket(&self) -> Option<&Spanned> {
+        self.open_position().map(|position| &self.before[position])
     }
 
-    fn operator(&self) -> Option<Keyword> {
-        let after_pipe = self.before.windows(2).rev().find(|pair| pair[0].token == Token::Pipe)?;
-        if let Token::Keyword(keyword) = after_pipe[1].token { Some(keyword) } else { None }
+    /// The token before the innermost open bracket.
+    pub fn before_bracket(&self) -> Option<&Token> {
+        Some(&self.before[self.open_position()?.checked_sub(1)?].token)
     }
 
-    fn lacks_else(&self) -> bool {
-        let count = |wanted: Token| self.before.iter().filter(|token| token.token == wanted).count();
-        count(Token::Then) > count(Token::Else)
+    /// Whether the innermost open bracket has its partner further on.
+    pub fn closes_later(&self) -> bool {
+        let mut depth = 0;
+        let closing = self.after.iter().find(|token| {
+            depth += i32::from(token.token.opens()) - i32::from(token.token.closes());
+            depth < 0
+        });
+        closing
+            .zip(self.open_bracket())
+            .is_some_and(|(closing, open)| open.token.closer().as_ref() == Some(&closing.token))
     }
 
-    fn is_in_join_or_merge(&self) -> bool {
-        use Keyword::*;
-        matches!(self.operator(), Some(Merge | Join | LeftJoin | RightJoin | FullJoin))
-    }
-
-    fn hint(&self, expected: &[String]) -> Option<String> {
-        use Token::*;
-        let previous = self.before.last().map(|token| &token.token);
-        let Some(found) = self.after.first() else {
-            if self.operator() == Some(self::Keyword::PersistentAggregate) && expects(expected, "into") {
-                return Some(
-                    "name the state that keeps the results: `persistent_aggregate count() into counts`".into(),
-                );
-            }
-            return self.lacks_else().then(|| "an `if` needs an `else`; `else null` will do".into());
-        };
-        let next = self.after.get(1).map(|token| &token.token);
-        let hint = match (previous, &found.token) {
-            (Some(OpenRound), Star) if next == Some(&CloseRound) => "`count()` counts all rows",
-            (_, Assign)
-                if self.open_bracket().is_some_and(|open| open.token == OpenCurly) && expects(expected, ":") =>
-            {
-                "a record's fields are written `{name: value}`"
-            }
-            (_, Assign) if self.operator() == Some(self::Keyword::Project) => {
-                "`map` computes fields; `project` keeps them"
-            }
-            (_, Assign) if expects(expected, "==") && self.open_bracket().is_some() => {
-                "write `==` to compare, or `name: value` for an option"
-            }
-            (_, Assign) if expects(expected, "==") => "write `==` to compare",
-            (_, Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual) if expects(expected, "and") => {
-                "comparisons do not chain: write `a < b and b < c`"
-            }
-            (_, If | Not) if expects(expected, "literal") => "put round brackets around it",
-            (_, OpenRound | Dot | And | Less | Greater | NotEqual) if self.is_in_join_or_merge() => {
-                "name the other stream with `let`; a join's keys are plain fields: `join other on id, x == y`"
-            }
-            (Some(Keyword(_)), Star) => "every field is kept unless an operator removes it",
-            (Some(Keyword(self::Keyword::Distinct)), _) => "`distinct` compares whole rows: put `project` before it",
-            (Some(Keyword(_)), OpenRound) if !expects(expected, "(") => "an operator takes no round brackets",
-            (Some(Keyword(self::Keyword::From)), Literal(_)) => r#"name the file's format: from csv("file.csv")"#,
-            (Some(Keyword(self::Keyword::Into)), Literal(_)) => r#"name the file's format: into csv("file.csv")"#,
-            (_, Dot) if expects(expected, "|") => "operators are joined with `|`",
-            (_, Comma) if self.open_bracket().is_some_and(|open| open.token == OpenRound) => {
-                "a list is written `[1, 2]`"
-            }
-            _ if self.operator() == Some(self::Keyword::Project)
-                && !found.token.is_name()
-                && expects(expected, "|") =>
-            {
-                "`map` computes fields; `project` keeps them"
-            }
-            (_, DoubleSlash) => "a comment starts with `#`",
-            (_, Pipe) if self.lacks_else() => "an `if` needs an `else`; `else null` will do",
-            (_, Word(word)) => return self.hint_for_word(word, expected),
-            (_, And | Or | Not | In | Is | If | Then | Else | Null) if expects(expected, "word") => {
-                return Some(format!("this word is reserved; as a name it needs backticks: `{}`", self.text_of(found)));
-            }
-            _ => return None,
-        };
-        Some(hint.into())
-    }
-
-    fn hint_for_word(&self, word: &str, expected: &[String]) -> Option<String> {
-        let previous = self.before.last().map_or("", |token| self.text_of(token));
-        let lower = word.to_lowercase();
-        Some(match lower.as_str() {
-            _ if previous == "by" && self.operator() == Some(Keyword::Sort) => "write `sort KEY`, with no `by`".into(),
-            _ if previous.eq_ignore_ascii_case("distinct") => "write `count_distinct(x)`".into(),
-            _ if previous.eq_ignore_ascii_case("case") => "write `if C then A else B`".into(),
-            _ if keywords::is_operator(word) && expects(expected, "|") => format!("is a `|` missing before `{word}`?"),
-            _ if keywords::starts_statement(word) => format!("is a `;` missing before `{word}`?"),
-            "as" => "the name comes first: `name = value`".into(),
-            "like" | "ilike" => "use `contains`, `starts_with`, `ends_with` or `matches`".into(),
-            "between" => "write `x >= low and x <= high`".into(),
-            "and" | "or" | "not" | "in" | "is" | "null" | "asc" | "desc" => format!("write `{lower}` in small letters"),
-            _ => match keywords::habit(word) {
-                Some(habit) => format!("{habit}, after a `|`"),
-                None if self.before.last()?.token.is_name() => "a name with a space in it needs backticks".into(),
-                None => return None,
-            },
+    fn open_position(&self) -> Option<usize> {
+        let mut depth = 0;
+        self.before.iter().rposition(|token| {
+            depth += i32::from(token.token.closes()) - i32::from(token.token.opens());
+            depth < 0
         })
+    }
+
+    pub fn statement(&self) -> Option<Keyword> {
+        self.before.first()?.token.keyword()
+    }
+
+    pub fn operator(&self) -> Option<Keyword> {
+        self.before.windows(2).rev().find(|pair| pair[0].token == Token::Pipe)?[1].token.keyword()
+    }
+
+    fn is_in_pipeline(&self) -> bool {
+        self.count(Token::Keyword(Keyword::From)) > 0
+    }
+
+    fn count(&self, wanted: Token) -> usize {
+        self.before.iter().filter(|token| token.token == wanted).count()
+    }
+
+    pub fn lacks_then(&self) -> bool {
+        self.count(Token::If) > self.count(Token::Then)
+    }
+
+    pub fn lacks_else(&self) -> bool {
+        self.count(Token::Then) > self.count(Token::Else)
     }
 }

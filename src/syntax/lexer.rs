@@ -3,9 +3,10 @@
 use logos::{Lexer, Logos};
 
 use super::ast::{Literal, too_deep};
+use super::habits;
 use super::keywords::Keyword;
 use crate::data::{MAX_DECIMAL_DIGITS, MAX_NESTING, MICROS_PER_DAY, MICROS_PER_SECOND};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spanned {
@@ -109,9 +110,10 @@ pub enum Token {
     #[token("}")]
     CloseCurly,
 
-    /// An operator of another language, which gets a hint.
-    #[regex(r"&&|\|\||<>|===|!==|\*\*|=>|->|\|>")]
-    Foreign,
+    /// Stands for text that has had its error, so that the parser adds none. Other languages' signs are taken whole.
+    #[regex(r"&&|\|\||<>|===|!==|\*\*|=>|->|\|>|%>%|::|:=|\.\.|~=|=~")]
+    #[regex(r"[“„‘]([^“”‘’\n]*[“”’])?")]
+    Invalid,
 }
 
 impl Token {
@@ -121,6 +123,20 @@ impl Token {
 
     pub fn closes(&self) -> bool {
         matches!(self, Token::CloseRound | Token::CloseSquare | Token::CloseCurly)
+    }
+
+    /// The bracket that closes this one.
+    pub fn closer(&self) -> Option<Token> {
+        match self {
+            Token::OpenRound => Some(Token::CloseRound),
+            Token::OpenSquare => Some(Token::CloseSquare),
+            Token::OpenCurly => Some(Token::CloseCurly),
+            _ => None,
+        }
+    }
+
+    pub fn keyword(&self) -> Option<Keyword> {
+        if let Token::Keyword(keyword) = self { Some(*keyword) } else { None }
     }
 
     pub fn is_name(&self) -> bool {
@@ -133,44 +149,74 @@ impl Token {
     }
 }
 
-pub fn tokenize(text: &str) -> Result<Vec<Spanned>, Vec<Diagnostic>> {
-    const MOST_ERRORS: usize = 10;
-    let (mut tokens, mut errors, mut depth) = (Vec::new(), Vec::new(), 0usize);
-    for (token, range) in Token::lexer(text).spanned() {
-        let span = Span::new(range.start, range.end);
-        match token {
-            Ok(Token::Foreign) | Err(None) => errors.push(stray(text.get(range).unwrap_or("?"), span)),
-            Err(Some(error)) => errors.push(error.or_at(span)),
-            Ok(token) => {
-                depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
-                tokens.push(Spanned { token, span });
+/// Whether only white space comes before it on its line.
+pub fn starts_line(text: &str, span: Span) -> bool {
+    text[..span.start as usize].trim_end_matches([' ', '\t']).ends_with(['\n', '\r'])
+}
+
+/// The tokens, with an error for each that is [`Token::Invalid`]. It fails outright if none of them can be trusted.
+pub fn tokenize(text: &str) -> Result<(Vec<Spanned>, Vec<Diagnostic>), Diagnostic> {
+    let (mut tokens, mut errors) = (Vec::<Spanned>::new(), Vec::new());
+    let (mut depth, mut prefixes) = (0usize, 0);
+    let mut lexer = Token::lexer(text);
+    while let Some(token) = lexer.next() {
+        let span = Span::new(lexer.span().start, lexer.span().end);
+        let starts_statement = tokens.last().is_none_or(|last| last.token == Token::Semicolon);
+        let error = match (foreign_comment_length(&text[lexer.span().start..], starts_statement), token) {
+            (Some(length), _) => {
+                lexer.bump(length - lexer.slice().len());
+                habits::foreign_comment(Span { end: span.start + 2, ..span })
             }
-        }
-        if depth > MAX_NESTING {
-            return Err(vec![too_deep(span)]);
-        }
-        if errors.len() == MOST_ERRORS {
-            break;
+            (None, Ok(Token::Invalid) | Err(None)) => {
+                tokens.push(Spanned { token: Token::Invalid, span });
+                stray(lexer.slice(), span)
+            }
+            (None, Err(Some(error))) => {
+                if let Some(error) = runaway_string(text, &tokens).filter(|_| lexer.remainder().is_empty()) {
+                    return Err(error);
+                }
+                tokens.push(Spanned { token: Token::Invalid, span });
+                error.or_at(span)
+            }
+            (None, Ok(token)) => {
+                depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
+                // The parser would hold all of `- - - … x` before it could tell how deep that is.
+                prefixes = if matches!(token, Token::Minus | Token::Not | Token::If) { prefixes + 1 } else { 0 };
+                if depth > MAX_NESTING || prefixes > MAX_NESTING + 1 {
+                    return Err(too_deep(span));
+                }
+                tokens.push(Spanned { token, span });
+                continue;
+            }
+        };
+        if errors.len() <= MOST_ERRORS {
+            errors.push(error);
         }
     }
-    if errors.is_empty() { Ok(tokens) } else { Err(errors) }
+    Ok((tokens, errors))
+}
+
+/// The length of another language's comment that the text starts with, where it cannot be operators.
+fn foreign_comment_length(text: &str, starts_statement: bool) -> Option<usize> {
+    if let Some(inside) = text.strip_prefix("/*") {
+        return Some(inside.find("*/").map_or(text.len(), |end| end + 4));
+    }
+    let is_comment = starts_statement && (text.starts_with("--") || text.starts_with("//"));
+    is_comment.then(|| text.find(['\n', '\r']).unwrap_or(text.len()))
+}
+
+/// A string that lacks its closing quote ends at the next one, and turns all later strings inside out.
+fn runaway_string(text: &str, tokens: &[Spanned]) -> Option<Diagnostic> {
+    let span = tokens.iter().map(|token| token.span).find(|span| text[span.range()].contains('\n'))?;
+    let first_line = Span::new(span.start as usize, span.start as usize + text[span.range()].lines().next()?.len());
+    let error = Diagnostic::at(first_line, "this is not closed on its line, and a later quote is left over");
+    Some(error.help("is its closing quote missing?"))
 }
 
 fn stray(text: &str, span: Span) -> Diagnostic {
-    let help = match text {
-        "&&" | "&" => Some("write `and`"),
-        "||" => Some("write `or`, or `+` to join strings"),
-        "!" => Some("write `not`"),
-        "<>" | "!==" => Some("write `!=`"),
-        "===" => Some("write `==`"),
-        "**" | "^" => Some("write `pow(x, y)`"),
-        "?" => Some("write `if C then A else B`, or `A ?? B` for a default"),
-        "|>" => Some("operators are joined with `|`"),
-        "=>" | "->" => Some("there are no lambdas: an expression names the row's fields directly"),
-        "“" | "”" | "‘" | "’" => Some("use straight quotes: \" or '"),
-        _ => None,
-    };
-    Diagnostic::at(span, format!("`{}` is not part of the language", text.escape_debug())).maybe_help(help)
+    let shown: String = text.chars().take(40).collect();
+    let shown = if shown == "\\" { shown } else { shown.escape_debug().to_string() };
+    Diagnostic::at(span, format!("`{shown}` is not part of the language")).maybe_help(habits::sign(text))
 }
 
 fn quoted_name(lexer: &mut Lexer<Token>) -> Result<String, LexError> {

@@ -1,4 +1,7 @@
+use std::collections::BTreeSet;
+
 use super::ast::*;
+use super::keywords::{AFTER_A_VALUE, Keyword, OPERATORS, STATEMENTS, TRIDENT_SPELLINGS};
 use super::{parse, parse_expression};
 
 fn literal(text: &str) -> Literal {
@@ -43,4 +46,23 @@ fn deep_nesting_is_refused_and_long_chains_are_not() {
     assert!(first_error(&format!("from a | filter {}x", "(".repeat(100_000))).contains("nested"));
     assert!(first_error(&format!("from a | filter {}x", "not ".repeat(100_000))).contains("nested"));
     assert!(parse(&format!("from a | filter x{}", " or x".repeat(1000))).is_ok());
+}
+
+#[test]
+fn the_textmate_grammar_has_the_lexers_keywords() {
+    let grammar: serde_json::Value =
+        serde_json::from_str(include_str!("../../editors/vscode/trq.tmLanguage.json")).unwrap();
+    let word_list = regex::Regex::new(r"\(([\w|]+)\)\\b").unwrap();
+    let highlighted = |rules: &[&str]| -> BTreeSet<&str> {
+        let patterns = rules.iter().map(|rule| grammar["repository"][rule]["match"].as_str().unwrap());
+        patterns.flat_map(|pattern| word_list.captures(pattern).unwrap().get(1).unwrap().as_str().split('|')).collect()
+    };
+    let words = |tables: &[&[(&'static str, Keyword)]]| tables.concat().into_iter().map(|(word, _)| word).collect();
+    assert_eq!(highlighted(&["statement"]), words(&[STATEMENTS]));
+    assert_eq!(highlighted(&["operator"]), words(&[OPERATORS, TRIDENT_SPELLINGS]));
+    assert_eq!(highlighted(&["after-value"]), words(&[AFTER_A_VALUE, &[("into", Keyword::Into)]]));
+
+    let reserved = regex::Regex::new(r#"#\[token\("(\w+)""#).unwrap();
+    let reserved = reserved.captures_iter(include_str!("lexer.rs")).map(|found| found.get(1).unwrap().as_str());
+    assert_eq!(highlighted(&["reserved", "constant"]), reserved.collect());
 }

@@ -1,5 +1,6 @@
 //! Reads a source.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -24,6 +25,7 @@ pub struct Scan<'a> {
     morsel_rows: usize,
     rows: AtomicU64,
     rejected_rows: AtomicU64,
+    rows_of_run: Arc<AtomicU64>,
     /// A batch of no more than a morsel is done sooner than another thread can be woken.
     is_small: bool,
 }
@@ -73,6 +75,7 @@ impl<'a> Scan<'a> {
             morsel_rows,
             rows: AtomicU64::new(0),
             rejected_rows: AtomicU64::new(0),
+            rows_of_run: endpoints.rows_read.clone(),
             is_small,
         })
     }
@@ -88,6 +91,7 @@ impl<'a> Scan<'a> {
             }
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
+            self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
             out.in_lane(lane).send(partition, rows)
         })
     }

@@ -20,7 +20,7 @@ mod text;
 mod txid_names;
 mod until_closed;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 
 use self::csv::Csv;
@@ -39,7 +39,7 @@ pub use until_closed::until_closed;
 
 use crate::data::{Field, Rows};
 use crate::io::IoError;
-use crate::plan::endpoint::{FileFormat, FileSink, Sink};
+use crate::plan::endpoint::{FileFormat, FileSink, STANDARD_STREAM, Sink};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StdoutFormat {
@@ -60,6 +60,21 @@ pub fn open(sink: &Sink, fields: &[Field], stdout_format: StdoutFormat) -> Resul
         }
         Sink::File(file) => open_file(file, fields).map_err(|error| failure(&file.path, error)),
     }
+}
+
+/// Replaces a file's content at once, or not at all. As for a sink, `-` is standard output.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<(), IoError> {
+    let replace = || match Target::of(path)? {
+        Target::Staged(mut staged) => {
+            let mut file = staged.take_file()?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            staged.publish()
+        }
+        mut stream => stream.open().and_then(|mut out| out.write_all(content).and_then(|()| out.flush())),
+    };
+    let name = if path == Path::new(STANDARD_STREAM) { STDOUT_NAME.into() } else { path.to_string_lossy() };
+    replace().map_err(|error| failure(&name, error))
 }
 
 fn open_file(sink: &FileSink, fields: &[Field]) -> io::Result<Box<dyn Writer>> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::staging::StagedFile;
+use crate::io::screen;
 use crate::plan::endpoint::STANDARD_STREAM;
 
 pub type Output = BufWriter<Box<dyn Write + Send>>;
@@ -75,9 +76,9 @@ impl Target {
         let is_void = matches!(self, Target::InPlace(path) if path == Path::new("/dev/null"));
         HAS_STREAMED.fetch_or(!is_void && !matches!(self, Target::Staged(_)), Relaxed);
         let out: Box<dyn Write + Send> = match self {
-            Target::Stdout => Box::new(io::stdout()),
+            Target::Stdout => screen::shared(io::stdout()),
             // Appending keeps what is in a file that the shell opened with `>>`.
-            Target::InPlace(path) => Box::new(File::options().append(true).open(path)?),
+            Target::InPlace(path) => screen::shared(File::options().append(true).open(path)?),
             Target::Staged(staged) => Box::new(staged.take_file()?),
         };
         Ok(buffered(out))

@@ -1,0 +1,48 @@
+//! The examples at the end of each command's `--help`.
+
+pub const TRQ: &str = r#"Examples:
+  trq run report.trq --param day=2024-01-31
+  trq run -e 'from csv("sales.csv") | group_by city | aggregate total = sum(amount)'
+  trq explain report.trq
+
+`trq COMMAND --help` has the flags of a command, and more examples."#;
+
+pub const RUN: &str = r#"Examples:
+  trq run report.trq --param day=2024-01-31
+  trq run -e 'from csv("sales.csv") | group_by city | aggregate total = sum(amount)'
+  trq run -e 'from jsonl("-") | filter status >= 500' --format jsonl < log.jsonl
+  trq run -e 'from csv("logs/*.csv.gz") | into parquet("logs.parquet")'
+  trq run words.trq --query top 10
+  trq run words.trq --serve 8080"#;
+
+pub const EXPLAIN: &str = "Examples:
+  trq explain report.trq
+  trq explain report.trq --trace
+  trq explain report.trq --analyze
+  trq explain report.trq --format dot > plan.dot";
+
+pub const CHECK: &str = r#"Examples:
+  trq check report.trq
+  trq check -e 'from csv("sales.csv")'"#;
+
+pub const QUERY: &str = "Examples:
+  trq query words.trq top 10
+  trq query words.trq total 'cat dog' --format jsonl";
+
+pub const STATUS: &str = "Examples:
+  trq status words.trq
+  trq status words.trq --param store=other.db";
+
+pub const RESET: &str = "Examples:
+  trq reset words.trq
+  trq reset words.trq --yes";
+
+pub const FMT: &str = "Examples:
+  trq fmt report.trq
+  trq fmt --check *.trq
+  trq fmt - < report.trq";
+
+pub const COMPLETIONS: &str = "Examples:
+  trq completions bash > ~/.local/share/bash-completion/completions/trq
+  trq completions zsh > ~/.zfunc/_trq
+  trq completions fish > ~/.config/fish/completions/trq.fish";

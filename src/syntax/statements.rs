@@ -1,0 +1,115 @@
+//! Parses statement after statement, and goes on after an error from the next step or statement.
+
+use lalrpop_util::ParseError;
+
+use super::ast::Statement;
+use super::lexer::{Spanned, Token, starts_line};
+use super::{errors, grammar, habits, keywords, triples};
+use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+
+/// Where parsing can start.
+#[derive(Clone, Copy, PartialEq)]
+enum Start {
+    Statement,
+    /// At the `|` of a step.
+    Pipe,
+    /// At a step whose `|` was forgotten.
+    Operator,
+}
+
+pub fn parse_all(text: &str, tokens: &[Spanned], errors: &mut Vec<Diagnostic>) -> Vec<Statement> {
+    let parser = Parser { text, tokens, is_enclosed: enclosed(tokens) };
+    let mut statements = Vec::new();
+    let mut next = Some((0, Start::Statement));
+    while let Some((first, start)) = next.filter(|_| errors.len() <= MOST_ERRORS) {
+        let end = (first..tokens.len()).find(|&at| parser.ends_statement(at)).unwrap_or(tokens.len());
+        next = (end < tokens.len()).then_some((end + 1, Start::Statement));
+        if first == end {
+            continue;
+        }
+        match parser.parse(&tokens[first..end], start) {
+            Ok(statement) => statements.push(statement),
+            Err((place, error)) => {
+                errors.extend(error);
+                let failed = tokens.partition_point(|token| token.span.start < place).max(first + 1);
+                // The rest of a statement of SQL is SQL too, and one error says enough about it.
+                if matches!(&tokens[first].token, Token::Word(word) if habits::starts_sql(word)) {
+                    continue;
+                }
+                next = (failed..end).find_map(|at| Some((at, parser.start_at(at)?))).or(next);
+            }
+        }
+    }
+    statements
+}
+
+struct Parser<'a> {
+    text: &'a str,
+    tokens: &'a [Spanned],
+    is_enclosed: Vec<bool>,
+}
+
+impl Parser<'_> {
+    fn ends_statement(&self, at: usize) -> bool {
+        self.tokens[at].token == Token::Semicolon && !self.is_enclosed[at]
+    }
+
+    /// A failure has its offset in the text, and a message unless the lexer has given one.
+    fn parse(&self, tokens: &[Spanned], start: Start) -> Result<Statement, (u32, Option<Diagnostic>)> {
+        // Steps are checked as those of a made-up pipeline.
+        let head = [Token::Word("from".into()), Token::Word("_".into()), Token::Pipe];
+        let missing = match start {
+            Start::Statement => 0,
+            Start::Pipe => 2,
+            Start::Operator => 3,
+        };
+        let span = Span { start: tokens[0].span.start, end: tokens[0].span.start };
+        let head = head.into_iter().take(missing).map(|token| Spanned { token, span });
+        let tokens = keywords::classify(&head.chain(tokens.iter().cloned()).collect::<Vec<_>>());
+        grammar::StatementParser::new().parse(triples(&tokens)).map_err(|error| match error {
+            ParseError::User { error } => (error.details().span.map_or(u32::MAX, |span| span.end), Some(error)),
+            ParseError::UnrecognizedToken { token: (place, Token::Invalid, _), .. } => (place as u32, None),
+            ParseError::UnrecognizedToken { token: (place, _, end), expected } => {
+                let found = tokens.iter().rposition(|token| token.span == Span::new(place, end)).unwrap_or(0);
+                (place as u32, Some(errors::explain(self.text, &tokens, found, &expected)))
+            }
+            ParseError::UnrecognizedEof { expected, .. } => {
+                (u32::MAX, Some(errors::explain(self.text, &tokens, tokens.len(), &expected)))
+            }
+            ParseError::ExtraToken { .. } | ParseError::InvalidToken { .. } => {
+                unreachable!("the grammar takes all of its input, and the lexer is ours")
+            }
+        })
+    }
+
+    /// Without a `|`, a word is taken to start something only at the start of a line that follows a whole one.
+    fn start_at(&self, at: usize) -> Option<Start> {
+        let (previous, token) = (&self.tokens[at - 1], &self.tokens[at]);
+        match &token.token {
+            _ if self.is_enclosed[at] => None,
+            Token::Pipe => Some(Start::Pipe),
+            _ if !previous.token.ends_value() || !starts_line(self.text, token.span) => None,
+            Token::Word(word) if keywords::is_operator(word) => Some(Start::Operator),
+            Token::Word(word) if keywords::starts_statement(word) => Some(Start::Statement),
+            _ => None,
+        }
+    }
+}
+
+/// For each token, whether it is between brackets that match.
+fn enclosed(tokens: &[Spanned]) -> Vec<bool> {
+    let (mut open, mut changes) = (Vec::<usize>::new(), vec![0i32; tokens.len()]);
+    for (at, Spanned { token, .. }) in tokens.iter().enumerate() {
+        if token.opens() {
+            open.push(at);
+        } else if let Some(opening) = open.pop_if(|opening| tokens[*opening].token.closer().as_ref() == Some(token)) {
+            changes[opening] += 1;
+            changes[at] -= 1;
+        }
+    }
+    let depths = changes.into_iter().scan(0, |depth, change| {
+        *depth += change;
+        Some(*depth)
+    });
+    depths.map(|depth| depth > 0).collect()
+}
