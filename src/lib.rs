@@ -62,6 +62,8 @@ mod eval;
 mod exec;
 mod explain;
 #[cfg(test)]
+mod fuzz_tests;
+#[cfg(test)]
 mod generated_tests;
 mod io;
 mod laws;

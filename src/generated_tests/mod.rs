@@ -39,8 +39,13 @@ use crate::runtime::Error;
 use dice::Dice;
 use program::Case;
 use run::Mode;
+pub use run::rows_in_chunks_of;
 
-fn setting(variable: &str, default: u64) -> u64 {
+pub fn program_text(seed: u64) -> String {
+    program::generate(&Dice::new(seed)).text
+}
+
+pub fn setting(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
 }
 

@@ -125,6 +125,13 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
     })
 }
 
+/// What a program prints when its text files are cut into chunks of this size.
+pub fn rows_in_chunks_of(program: &Program, chunk_bytes: usize) -> Result<Vec<Vec<Value>>, Error> {
+    let settings = Settings { chunk_bytes, ..Settings::default() };
+    let seen = run(program, &Mode { rules: rule_names(), is_parallel: false, settings })?;
+    Ok(seen.into_values().flatten().map(|row| row.values).collect())
+}
+
 /// Each value is kept as its JSON text.
 fn keep_peeked(lines: &[u8], seen: &mut Seen) {
     for line in serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>() {
