@@ -2,13 +2,20 @@
 
 mod aggregates;
 mod api;
+mod background;
 mod checkpoints;
 mod commands;
+// Only a debug build can be told where to die.
+#[cfg(debug_assertions)]
+mod crashes;
 mod diagnostics;
 mod errors;
 mod explain;
 mod expressions;
+mod failures;
 mod files;
+mod following;
+mod format_versions;
 mod joins;
 mod laws;
 mod manual;
@@ -16,7 +23,9 @@ mod messy_files;
 mod operators;
 mod optimizer;
 mod order;
+mod outside;
 mod partitions;
+mod serving;
 mod spilling;
 mod state;
 mod support;

@@ -79,6 +79,12 @@ impl Folder {
         folder
     }
 
+    pub fn copy_of(directory: &Path) -> Folder {
+        let folder = Folder::new();
+        files_under(directory).iter().for_each(|name| folder.write(name, fs::read(directory.join(name)).unwrap()));
+        folder
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }
@@ -157,4 +163,13 @@ pub fn entries(directory: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     paths
+}
+
+/// Their paths from that directory, hidden ones too.
+pub fn files_under(directory: &Path) -> Vec<String> {
+    let files = |path: PathBuf| match path.file_name().unwrap().display().to_string() {
+        name if path.is_dir() => files_under(&path).iter().map(|below| format!("{name}/{below}")).collect(),
+        name => vec![name],
+    };
+    entries(directory).into_iter().flat_map(files).collect()
 }

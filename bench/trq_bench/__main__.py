@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import report, tpch
-from .binary import build_trq
+from . import report, state, tpch
+from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
 from .workloads import WORKLOADS, Workload
 
-BENCH = Path(__file__).resolve().parent.parent
+PARTS = report.PARTS | state.PARTS
 
 
 def positive(text: str) -> int:
@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(flag, nargs="+", choices=[*names, *also], default=names, metavar="NAME", help=text)
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    choose("--parts", report.PARTS, "what to measure; memory makes a 4 GB file")
+    choose("--parts", PARTS, "what to measure; memory makes a 4 GB file, and restart needs 10 GB")
     choose(
         "--workloads", [*WORKLOADS, tpch.ALL], "the queries of times and scaling (tpch-q3 is one of tpch)", tpch.NAMES
     )
@@ -69,7 +69,7 @@ def main() -> None:
     )
     print(report.setup(settings), flush=True)
     for part in arguments.parts:
-        print(f"\n## {part.capitalize()}\n\n{report.PARTS[part](settings)}", flush=True)
+        print(f"\n## {part.capitalize()}\n\n{PARTS[part](settings)}", flush=True)
 
 
 if __name__ == "__main__":

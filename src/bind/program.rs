@@ -99,7 +99,7 @@ impl<'a> Binder<'a> {
             _ => Ok(()),
         })?;
         // What the rest reads may well be written by the run.
-        let sinks_checked = self.check_sinks_are_not_inputs();
+        let sinks_checked = self.check_sinks_are_not_inputs().and_then(|()| self.check_stores_are_apart());
         let mut queries = Vec::new();
         self.each_of(with_pipelines, |binder, position, statement| match statement {
             Statement::Let(name, pipeline) if !used.contains(&position) => binder.check_unread(name, pipeline),

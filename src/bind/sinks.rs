@@ -1,4 +1,4 @@
-//! Binds sinks, and keeps them apart from each other and from the sources.
+//! Binds sinks, and keeps them apart from each other, from the sources and from the stores.
 
 use super::Binder;
 use super::options::{checked, unknown};
@@ -7,6 +7,7 @@ use crate::data::Type;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::Destination;
 use crate::plan::endpoint::{FileFormat, FileSink, STANDARD_STREAM, Sink};
+use crate::plan::state::StoreAddress;
 use crate::syntax::ast::Endpoint;
 
 pub fn sink_is_input(path: &str, span: Span) -> Diagnostic {
@@ -70,5 +71,23 @@ impl Binder<'_> {
             }
             _ => Ok(()),
         })
+    }
+
+    /// A database that is also opened as a plain file is garbage to a source, and loses its locks or its contents.
+    pub fn check_stores_are_apart(&self) -> Result<(), Diagnostic> {
+        let declared = self.declarations.values().map(|it| (&it.store, Some(it.span)));
+        for (store, span) in declared.chain(self.checkpoint.iter().map(|it| (&it.store, None))) {
+            let StoreAddress::Sqlite(path) = store else { continue };
+            if let Some(sink) = self.sink_at(path) {
+                let message = format!("\"{path}\" is both a store and an output of this program");
+                return Err(Diagnostic::at(sink, message).help("write to another path"));
+            }
+            if self.catalog.is_input(path) {
+                let message = format!("the store \"{path}\" is among the files that this program reads");
+                let error = span.map_or_else(|| Diagnostic::new(&message), |span| Diagnostic::at(span, &message));
+                return Err(error.help("keep it in another directory, or narrow the source's path, as in \"*.csv\""));
+            }
+        }
+        Ok(())
     }
 }

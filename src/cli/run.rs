@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clap::Args;
 
@@ -10,7 +10,7 @@ use super::format::FormatArgument;
 use super::program::{ProgramArguments, Text};
 use super::progress::Progress;
 use super::report;
-use super::signals::Interrupts;
+use super::signals::{Interrupts, Response};
 use crate::bind::Parsed;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
@@ -45,14 +45,12 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let interrupts = Interrupts::handle(control.clone());
     let parsed = arguments.program.parse(text)?;
     if arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some()) {
-        interrupts.finish_the_batch();
+        interrupts.respond(Response::Succeed);
     }
-    let Some(program) = compile_when_there_is_data(&parsed, arguments.drain, &control, &interrupts)? else {
-        return Ok(());
-    };
+    let program = compile_when_there_is_data(&parsed, arguments.drain, &interrupts)?;
     program.warnings.iter().for_each(|warning| report::warning(warning, text));
-    if program.is_live() {
-        interrupts.finish_the_batch();
+    if program.is_live() || arguments.serve.is_some() {
+        interrupts.respond(Response::FinishTheBatch);
     }
     if program.logical.sinks.is_empty() && arguments.query.is_empty() && arguments.serve.is_none() {
         let help = "ask one of its queries with `trq query PROGRAM NAME`, or answer them with `--serve PORT`";
@@ -79,25 +77,18 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     runtime::run(&program, options)
 }
 
-/// `None` if the run was stopped while it waited.
-fn compile_when_there_is_data(
-    parsed: &Arc<Parsed>,
-    drains: bool,
-    control: &Control,
-    interrupts: &Interrupts,
-) -> Result<Option<Program>, Error> {
+fn compile_when_there_is_data(parsed: &Arc<Parsed>, drains: bool, interrupts: &Interrupts) -> Result<Program, Error> {
     let mut has_told = false;
-    while !control.is_stopping() {
+    loop {
         match Program::compile(parsed) {
             Err(Error::Io(error @ IoError::NoDataYet(_))) if !drains => {
-                interrupts.finish_the_batch();
+                interrupts.respond(Response::Succeed);
                 if !std::mem::replace(&mut has_told, true) {
                     report::note(&format!("waiting: {error}"));
                 }
-                control.wait(Some(Instant::now() + DATA_POLL));
+                std::thread::sleep(DATA_POLL);
             }
-            compiled => return compiled.map(Some),
+            compiled => return compiled,
         }
     }
-    Ok(None)
 }

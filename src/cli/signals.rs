@@ -1,40 +1,54 @@
-//! What SIGINT and SIGTERM do to a run.
+//! What signals do to a run.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use parking_lot::Mutex;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::io::{screen, write};
 use crate::runtime::Control;
 
-/// Until [`Interrupts::finish_the_batch`] is called, a run has no whole answer. A signal then ends it at once, which
-/// leaves the old output files and nothing beside them.
-pub struct Interrupts {
-    finishes_batch: Arc<AtomicBool>,
+/// A write past `ulimit -f` then fails as on a full disk, with a message, where it would kill the process.
+pub fn outlive_file_size_limit() {
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
 }
+
+/// What the first SIGINT or SIGTERM does. A second always aborts.
+#[derive(Clone, Copy, Default)]
+pub enum Response {
+    /// The run has no whole answer yet. It ends at once, which leaves the old output files and nothing beside them.
+    #[default]
+    Abort,
+    /// It would commit batch by batch, but has not begun, and may be waiting for its first input.
+    Succeed,
+    FinishTheBatch,
+}
+
+pub struct Interrupts(Arc<Mutex<Response>>);
 
 impl Interrupts {
     pub fn handle(control: Arc<Control>) -> Interrupts {
-        let interrupts = Interrupts { finishes_batch: Arc::default() };
+        let interrupts = Interrupts(Arc::default());
         let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return interrupts };
-        let finishes_batch = interrupts.finishes_batch.clone();
+        let response = interrupts.0.clone();
         std::thread::spawn(move || {
             for signal in signals.forever() {
-                if !finishes_batch.load(SeqCst) || control.is_stopping() {
-                    write::remove_staged_files();
-                    screen::end_progress();
-                    std::process::exit(128 + signal);
+                match *response.lock() {
+                    Response::FinishTheBatch if !control.is_stopping() => control.stop(),
+                    Response::Succeed => std::process::exit(0),
+                    _ => {
+                        write::remove_staged_files();
+                        screen::end_progress();
+                        std::process::exit(128 + signal);
+                    }
                 }
-                control.stop();
             }
         });
         interrupts
     }
 
-    /// From now on, only a second signal ends the run at once.
-    pub fn finish_the_batch(&self) {
-        self.finishes_batch.store(true, SeqCst);
+    pub fn respond(&self, response: Response) {
+        *self.0.lock() = response;
     }
 }

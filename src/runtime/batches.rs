@@ -42,7 +42,8 @@ impl Batches<'_> {
         if flushed.is_ok() {
             self.tell_of_rows_set_aside(metrics.late_rows, metrics.rejected_rows, " in all");
         }
-        let ending = flushed.and(ending)?;
+        // After a commit has failed, a flush can only say so.
+        let ending = ending.and_then(|ending| flushed.map(|()| ending))?;
         if metrics.batches == 0 && ending == Ending::InputEnded && self.has_checkpoint {
             (self.notify)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
         }

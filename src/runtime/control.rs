@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 pub struct Control {
     is_woken: Mutex<bool>,
     woken: Condvar,
-    is_stopping: AtomicBool,
+    is_stopping: Arc<AtomicBool>,
     pub rows_read: Arc<AtomicU64>,
 }
 
@@ -28,6 +28,11 @@ impl Control {
 
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
+    }
+
+    /// For the sources, which cannot ask this module.
+    pub fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.is_stopping.clone()
     }
 
     /// Returns at once if it was woken since the last wait.

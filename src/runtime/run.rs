@@ -180,6 +180,7 @@ impl Session<'_> {
             progress: kept.map_or_else(Progress::new, |(ledger, key)| ledger.progress(key)),
             drains: self.drains,
             accepts_change: self.accepts_change,
+            is_stopping: control.stop_flag(),
             wake: Arc::new(move || control.wake()),
         }
     }

@@ -90,8 +90,11 @@ impl Service for LiveQueries {
         let sizes = self.states.iter().zip(self.ledger.sizes().unwrap_or_default());
         let state_sizes =
             sizes.filter(|(state, _)| state.role != Role::Window).map(|(it, rows)| (it.name.clone(), rows));
+        let time = self.ledger.commit_time();
         Metrics {
             txid: self.ledger.committed_txid(),
+            commits: time.commits,
+            commit_time: time.total,
             state_sizes: state_sizes.collect(),
             ..self.metrics.lock().clone()
         }

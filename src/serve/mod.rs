@@ -51,6 +51,8 @@ pub struct Metrics {
     pub txid: u64,
     pub batches: u64,
     pub batch_time: Duration,
+    pub commits: u64,
+    pub commit_time: Duration,
     pub rows: u64,
     pub late_rows: u64,
     pub rejected_rows: u64,

@@ -13,6 +13,8 @@ pub fn reply(metrics: &Metrics) -> Reply {
         counter("rows_total", "Rows read in this run.", &metrics.rows),
         counter("batches_total", "Batches in this run.", &metrics.batches),
         counter("batch_seconds_total", "Time spent on those batches.", &metrics.batch_time.as_secs_f64()),
+        counter("commits_total", "Batches that have reached every store and sink.", &metrics.commits),
+        counter("commit_seconds_total", "Time spent on those commits.", &metrics.commit_time.as_secs_f64()),
         counter("late_rows_total", "Rows that came too late for their windows.", &metrics.late_rows),
         counter("rejected_rows_total", "Rows that could not be read.", &metrics.rejected_rows),
         gauges("backlog_bytes", "Bytes that wait to be read.", "source", &metrics.backlogs),

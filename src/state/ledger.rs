@@ -47,8 +47,8 @@ enum Turn {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CommitTime {
+    pub commits: u64,
     pub total: Duration,
-    pub last: Duration,
 }
 
 impl Ledger {
@@ -129,8 +129,8 @@ impl Ledger {
         let commit = move || {
             let start = Instant::now();
             committer.commit(Batch { txid, changes, progress }, || versions.accept())?;
-            let (last, mut time) = (start.elapsed(), time.lock());
-            *time = CommitTime { total: time.total + last, last };
+            let mut time = time.lock();
+            *time = CommitTime { commits: time.commits + 1, total: time.total + start.elapsed() };
             Ok(committer)
         };
         let thread = std::thread::Builder::new().name("commit".into()).spawn(commit);
@@ -149,6 +149,7 @@ impl Ledger {
 
     /// For a query in this process, from any thread. Holding it, however long, holds up no commit.
     pub fn snapshot(&self) -> Result<Snapshot> {
+        self.versions.admit_query();
         let (txid, stored) = self.versions.freeze(&self.states)?;
         let frozen = |(state, stored): (&Arc<Working>, _)| Arc::new(Frozen { shape: state.shape.clone(), stored }) as _;
         Ok(Snapshot { txid, states: self.states.iter().zip(stored).map(frozen).collect() })

@@ -59,6 +59,10 @@ impl Versions {
         *committed = next.take().expect("a version was proposed");
     }
 
+    pub fn admit_query(&self) {
+        self.places.stores.iter().for_each(|store| store.admit_query());
+    }
+
     /// The committed txid, and each state as it was then.
     pub fn freeze(&self, states: &[Arc<Working>]) -> Result<(u64, Vec<Option<Stored>>)> {
         for _ in 0..MOST_TRIES {

@@ -1,8 +1,10 @@
 //! The examples, and the programs in the README and the manual, print what is shown beside them.
 //!
-//! `sessions` runs the pages that are followed step by step, and `coverage` finds what the manual leaves out.
+//! `sessions` runs the pages that are followed step by step, `examples` runs those with a state again, and `coverage`
+//! finds what the manual leaves out.
 
 mod coverage;
+mod examples;
 mod pages;
 mod sessions;
 

@@ -50,6 +50,9 @@ pub trait Store: Send + Sync {
     /// It takes no lock and creates nothing. A store that does not exist is empty. One in a newer format is refused.
     fn view(&self) -> Result<Arc<dyn View>>;
 
+    /// A query calls this before it opens any view. It may wait a little, if the store needs a moment with no readers.
+    fn admit_query(&self) {}
+
     /// The sole right to write under this checkpoint name. It is refused while a live run has it.
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>>;
 }

@@ -52,7 +52,7 @@ fn a_batch_sees_only_earlier_batches_and_its_last_put_wins() {
     check(ledger.states());
     ledger.flush().unwrap();
     check(world.committed().unwrap().states);
-    assert!(ledger.commit_time().last > std::time::Duration::ZERO);
+    assert!(ledger.commit_time().total > std::time::Duration::ZERO);
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
@@ -96,6 +97,8 @@ pub struct Resume {
     /// The input is complete: unfinished last lines are read, and nothing is waited for.
     pub drains: bool,
     pub accepts_change: bool,
+    /// Once it is set, a pipe ends with what has come, so that the batch in hand can.
+    pub is_stopping: Arc<AtomicBool>,
     /// A followed source calls this, from any thread, when [`Reader::next_batch`] is worth calling again.
     pub wake: Wake,
 }

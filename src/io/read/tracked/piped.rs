@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 use std::{iter, thread};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Wake;
 use super::cursor::{Room, Run};
 use super::format::Format;
 use super::text_rows::{take_rows, text_run};
+use super::{Resume, Wake};
 use crate::data::Rows;
 use crate::io::read::columnar::known::OneTable;
 use crate::io::read::file::SourceFile;
@@ -21,12 +23,15 @@ use crate::io::{IoError, Rejection};
 const MAX_WAITING_BYTES: u64 = 16 << 20;
 /// What a piece costs besides its bytes.
 const PIECE_BYTES: u64 = 256;
+/// How often a batch that waits for rows asks whether the run is stopping.
+const STOP_POLL: Duration = Duration::from_millis(100);
 
 pub struct Piped {
     name: String,
     shared: Arc<Shared>,
     /// It has a row.
     pending: Option<Piece>,
+    is_stopping: Arc<AtomicBool>,
 }
 
 enum Piece {
@@ -68,30 +73,31 @@ impl Piece {
 }
 
 impl Piped {
-    pub fn start(file: Arc<SourceFile>, format: Arc<Format>, wake: Wake) -> Result<Piped, IoError> {
+    pub fn start(file: Arc<SourceFile>, format: Arc<Format>, resume: &Resume) -> Result<Piped, IoError> {
         let shared = Arc::new(Shared::default());
-        let (name, pump) = (file.name.clone(), Pump { shared: shared.clone(), wake });
+        let (name, pump) = (file.name.clone(), Pump { shared: shared.clone(), wake: resume.wake.clone() });
         let run = move || {
             let ending = if format.is_columnar() { pump.tables(file, &format) } else { pump.text(file, &format) };
             pump.shared.queue.lock().ending = Some(ending);
             pump.announce();
         };
         thread::Builder::new().name("follow-pipe".into()).spawn(run).map_err(|error| IoError::reading(&name, error))?;
-        Ok(Piped { name, shared, pending: None })
+        Ok(Piped { name, shared, pending: None, is_stopping: resume.is_stopping.clone() })
     }
 
     /// Says whether a row is ready for [`Piped::take`].
     pub fn find_row(&mut self, waits: bool) -> Result<bool, IoError> {
         let mut queue = self.shared.queue.lock();
         while self.pending.is_none() {
+            queue.is_abandoned |= self.is_stopping.load(Relaxed);
             if let Some(piece) = queue.pieces.pop_front() {
                 queue.bytes -= piece.bytes() + PIECE_BYTES;
                 self.pending = Some(piece);
                 self.shared.changed.notify_all();
             } else if let Some(ending) = &mut queue.ending {
                 return std::mem::replace(ending, Ok(())).map(|()| false);
-            } else if waits {
-                self.shared.changed.wait(&mut queue);
+            } else if waits && !queue.is_abandoned {
+                self.shared.changed.wait_for(&mut queue, STOP_POLL);
             } else {
                 return Ok(false);
             }

@@ -56,7 +56,7 @@ enum Origin {
 impl TrackedReader {
     pub fn new(source: Arc<Source>, format: Format, fields: String, resume: Resume) -> Result<TrackedReader, IoError> {
         let format = Arc::new(format);
-        let start = |pipe: &Arc<_>| Piped::start(Arc::clone(pipe), format.clone(), resume.wake.clone());
+        let start = |pipe: &Arc<_>| Piped::start(Arc::clone(pipe), format.clone(), &resume);
         let follows = source.tracking.follows && !resume.drains;
         Ok(TrackedReader {
             files: Files::new(source.clone(), format.clone(), &resume)?,

@@ -16,7 +16,7 @@ use crate::state::store::{Lease, StoredState, Transaction};
 use crate::state::{Result, StateError, refusals};
 
 /// `fullfsync` makes a sync reach the disk on macOS. A negative cache size is in KiB.
-const SETTINGS: &str = "
+pub const SETTINGS: &str = "
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = OFF; PRAGMA temp_store = MEMORY;
     PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;";
 
@@ -74,7 +74,9 @@ impl SqliteLease {
             catalog::add_to_size(&open, state.id, (written - writer.replaced.load(Relaxed)) / tables)?;
         }
         catalog::write_notes(&open, owner, transaction)?;
-        Ok(open.commit()?)
+        open.commit()?;
+        database.measure_log();
+        Ok(())
     }
 }
 

@@ -1,13 +1,14 @@
 //! A store in an SQLite database, in WAL mode, so that readers and the writer never wait for each other.
 //!
 //! `file` finds the database and locks it, `view` reads and `lease` writes. `catalog` has the bookkeeping tables,
-//! `layout` the tables of one state, and `cells` the form of each type in a column.
+//! `layout` the tables of one state, and `cells` the form of each type in a column. `log` bounds the `-wal` file.
 
 mod catalog;
 mod cells;
 mod file;
 mod layout;
 mod lease;
+mod log;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -21,6 +22,7 @@ use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::layout::Layout;
+use self::log::Log;
 use super::{Id, Lease, MemoryStore, Store, StoredState, View};
 use crate::state::{Result, StateError, refusals};
 
@@ -36,6 +38,7 @@ struct Database {
     identity: String,
     idle_readers: Mutex<Vec<Connection>>,
     layouts: RwLock<HashMap<Id, Arc<Layout>>>,
+    log: Log,
 }
 
 /// What goes wrong in here, before [`Database::explain`] puts it in the user's terms.
@@ -74,6 +77,7 @@ impl SqliteStore {
             identity,
             idle_readers: Mutex::default(),
             layouts: RwLock::default(),
+            log: Log::default(),
         })))
     }
 }
@@ -92,6 +96,10 @@ impl Store for SqliteStore {
             Some(view) => Ok(Arc::new(view)),
             None => MemoryStore::default().view(),
         }
+    }
+
+    fn admit_query(&self) {
+        self.0.wait_for_short_log();
     }
 
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>> {

@@ -8,10 +8,11 @@ use tempfile::TempDir;
 
 use super::SqliteStore;
 use super::lease::SqliteLease;
+use super::log::LONG_BYTES;
 use crate::data::{Field, Type, Value};
 use crate::plan::state::StateSchema;
 use crate::state::store::tests::{creating, head, state};
-use crate::state::store::{Lease, Store, Transaction};
+use crate::state::store::{Lease, Note, Store, Transaction};
 use crate::state::tests::{assert_refused, counts_schema};
 
 fn store_at(path: impl AsRef<Path>) -> SqliteStore {
@@ -66,6 +67,27 @@ fn commits_are_synced() {
     let (_folder, _store, lease, _) = begun();
     let connection = &lease.writer.as_ref().unwrap().connection;
     assert_eq!(connection.query_row("PRAGMA synchronous", [], |row| row.get::<_, i64>(0)).unwrap(), 2);
+}
+
+#[test]
+fn queries_that_overlap_do_not_make_the_log_grow_for_ever() {
+    let (_folder, store, mut lease, _) = begun();
+    let mut commit = |times: u8| {
+        for time in 0..times {
+            let notes = vec![Note::new("filler", "", vec![time; LONG_BYTES as usize / 2])];
+            lease.commit(&Transaction { notes, ..Transaction::default() }).unwrap();
+        }
+    };
+    let reader = store.view().unwrap();
+    commit(4);
+    // A reader that outlasts the wait stops neither queries nor commits.
+    store.admit_query();
+    commit(6);
+    assert!(store.0.log_bytes() > 4 * LONG_BYTES);
+    drop(reader);
+    store.admit_query();
+    assert_eq!(store.0.log_bytes(), 0);
+    assert_eq!(store.view().unwrap().notes("main", "filler").unwrap()[0].value[0], 5);
 }
 
 #[test]

@@ -160,7 +160,7 @@ impl Bench {
     fn resume(&self, input: &dyn TrackedInput, wake: Wake) -> Result<Box<dyn Reader>, IoError> {
         let request = ReadRequest { columns: (0..input.fields().len()).collect(), ..self.request.clone() };
         let (progress, drains, accepts_change) = (self.progress.clone(), self.drains, self.accepts_change);
-        input.resume(request, Resume { progress, drains, accepts_change, wake })
+        input.resume(request, Resume { progress, drains, accepts_change, is_stopping: Arc::default(), wake })
     }
 
     fn start(&self) -> Result<Box<dyn Reader>, IoError> {
