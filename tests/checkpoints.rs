@@ -142,3 +142,37 @@ fn what_a_checkpoint_cannot_keep_is_a_compile_error() {
         ],
     );
 }
+
+#[test]
+fn a_source_that_may_be_an_old_one_edited_is_refused() {
+    let folder = Folder::with(&[("a.txt", "{}\n")]);
+    let program = |source: &str| format!("checkpoint sqlite('c.db'); from {source} | aggregate count()");
+    folder.run(&program("lines('a.txt', name: 'a')")).has_rows("count / 1");
+    folder.run(&program("lines('a*', name: 'b')")).exits(1, &["counted again", "--accept-change"]);
+    folder.run(&program("jsonl('a.txt', name: 'a')")).exits(1, &["counted again"]);
+    folder.run(&program("lines('a*', name: 'a')")).exits(0, &["nothing new"]);
+    folder.run_with(&program("lines('a.*', name: 'b')"), &["--accept-change"]).has_rows("count / 1");
+    folder.run(&program("lines('a.*', name: 'b')")).exits(0, &["nothing new"]);
+}
+
+#[test]
+fn open_windows_stay_with_their_source_when_another_pipeline_is_removed() {
+    let pipeline = |name: &str, rows: u32| {
+        format!(
+            "from range({rows}, name: '{name}') | window tumbling(100) | aggregate count() | into csv('{name}.csv');"
+        )
+    };
+    let folder = Folder::new();
+    folder.run(&format!("checkpoint sqlite('c.db'); {} {}", pipeline("a", 3), pipeline("b", 7))).exits(0, &[]);
+    folder.run_with(&format!("checkpoint sqlite('c.db'); {}", pipeline("b", 7)), &["--drain"]).exits(0, &[]);
+    assert_eq!(folder.read("b.csv"), "window_start,window_end,count\n0,100,7\n");
+}
+
+#[test]
+fn reading_a_whole_state_under_a_checkpoint_draws_a_warning() {
+    let folder = Folder::with(&[("in/a.txt", "a\n")]);
+    folder.run(WORDS).exits(0, &[]);
+    folder
+        .run("checkpoint sqlite('c.db'); state counts = sqlite('w.db'); from counts")
+        .exits(0, &["every run reads all"]);
+}

@@ -179,3 +179,13 @@ fn a_signal_ends_a_run_whose_pipe_has_given_nothing_yet() {
     let _writer = fs::File::options().write(true).open(folder.path().join("pipe")).unwrap();
     run.stop();
 }
+
+#[test]
+fn a_run_that_is_stopped_counts_what_it_has_taken_from_a_pipe() {
+    let folder = Folder::new();
+    let mut run = Running::start(&folder, &counting("lines('-', follow: true, batch: 2, every: 1h) | peek"), &[]);
+    run.child.stdin.as_mut().unwrap().write_all("a\n".repeat(101).as_bytes()).unwrap();
+    run.says(r#""line":"a""#);
+    run.stop();
+    assert_eq!(counts(&folder)(), "a,101\n");
+}

@@ -61,6 +61,11 @@ impl Binder<'_> {
             return Err(Diagnostic::at(name.span, message).help(help).into());
         }
         let id = self.readable_state(name)?;
+        if self.checkpoint.is_some() && !self.is_side_plan {
+            let message =
+                format!("every run reads all of `{}` again: the checkpoint keeps no position in a state", name.text);
+            self.warnings.push(Diagnostic::at(name.span, message).help("to look rows up in it, use `state_query`"));
+        }
         let schema = &self.plan.states[id].schema;
         let label = format!("state {}", quote_name(&name.text));
         Ok(plain_source(SourceKind::State(id), label, [&schema.keys[..], &schema.values].concat(), None))

@@ -15,7 +15,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Scope};
 use crate::plan::state::{Role, State, StateId, StateSchema, StoreAddress};
 use crate::plan::window::{Late, Measure, Shape, Stamp, Window, Windowing};
-use crate::plan::{ExprOp, Op, Plan, describe};
+use crate::plan::{ExprOp, NodeId, Op, Plan, describe};
 use crate::syntax::ast::{self, Aggregates, Item, Operator, Step};
 
 /// The steps that belong to a `window`.
@@ -76,7 +76,7 @@ impl Binder<'_> {
         let mut window = Window { windowing: stamp.windowing, aggregate, time: stamp.time, start, end, state: None };
         if self.checkpoint.is_some() && !self.is_side_plan {
             let definition = spelling::window(&self.definitions, &written, keys, items);
-            window.state = Some(self.add_window_state(&window, definition));
+            window.state = Some(self.add_window_state(&window, definition, stream.node));
         }
 
         let fields = if results.is_empty() { output.clone() } else { window.outputs() };
@@ -147,8 +147,22 @@ impl Binder<'_> {
         }
     }
 
+    /// Those of the sources whose rows reach this operator, sorted.
+    fn progress_keys_before(&self, node: NodeId) -> Vec<String> {
+        let (mut keys, mut seen, mut unvisited) = (Vec::new(), foldhash::HashSet::default(), vec![node]);
+        while let Some(node) = unvisited.pop() {
+            if let Op::Scan(scan) = &self.plan[node].op {
+                keys.extend(scan.source.progress_key.clone());
+            }
+            unvisited.extend(self.plan.inputs(node).into_iter().filter(|&input| seen.insert(input)));
+        }
+        keys.sort();
+        keys
+    }
+
     /// The names here are part of the stored format. They leave out the program's own, which may therefore change.
-    fn add_window_state(&mut self, window: &Window, definition: String) -> StateId {
+    /// A window is known by the sources that feed it, so that removing one pipeline gives no other its open windows.
+    fn add_window_state(&mut self, window: &Window, definition: String, input: NodeId) -> StateId {
         let kept =
             (1..).zip(window.entry_types(&self.plan.fields)).map(|(number, ty)| Field::new(format!("c{number}"), ty));
         let schema = StateSchema {
@@ -157,8 +171,9 @@ impl Binder<'_> {
             hidden: Vec::new(),
             definition,
         };
-        let number = 1 + self.plan.states.iter().filter(|state| state.role == Role::Window).count();
-        let name = format!("_trq_window_{number}");
+        let prefix = format!("_trq_window_{}_", self.progress_keys_before(input).join("+"));
+        let number = 1 + self.plan.states.iter().filter(|state| state.name.starts_with(&prefix)).count();
+        let name = format!("{prefix}{number}");
         self.plan.states.push(State { name, store: StoreAddress::Memory, role: Role::Window, schema });
         self.plan.states.len() - 1
     }

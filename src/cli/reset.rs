@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::program::{ProgramArguments, Text};
 use super::report;
-use crate::diagnostic::{Diagnostic, name_list};
+use crate::diagnostic::Diagnostic;
 use crate::runtime::{Error, Stores};
 use crate::secrets::hide;
 
@@ -23,16 +23,13 @@ pub fn reset(arguments: &Arguments, text: &Text) -> Result<(), Error> {
         report::note("the program has no checkpoint, so there is nothing to delete");
         return Ok(());
     };
-    let states = match &stores.states[..] {
-        [] => String::new(),
-        states => format!(" with its states ({})", name_list(states.iter().map(|state| state.name.as_str()))),
-    };
-    let what = format!("the checkpoint {checkpoint}{states}");
+    // Those of an earlier version of the program go too, so this program's own list would not be the whole truth.
+    let what = format!("the checkpoint {checkpoint} and every state that was written under it");
     if !arguments.yes && !is_confirmed(&hide(&format!("Delete {what}?"))) {
         return Err(Error::Data(Diagnostic::new("nothing was deleted").help("answer `y`, or add --yes")));
     }
     stores.reset()?;
-    report::note(&format!("deleted {what}; files that it wrote are left, and must be moved before the next run"));
+    report::note(&format!("deleted {what}; any output files are left, and a new run will not append to them"));
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! What signals do to a run.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
@@ -8,6 +9,9 @@ use signal_hook::iterator::Signals;
 
 use crate::io::{screen, write};
 use crate::runtime::Control;
+
+/// `timeout` signals a process and then its group. The same signal again within this time is not a second one.
+const ECHO: Duration = Duration::from_millis(25);
 
 /// A write past `ulimit -f` then fails as on a full disk, with a message, where it would kill the process.
 pub fn outlive_file_size_limit() {
@@ -33,7 +37,12 @@ impl Interrupts {
         let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return interrupts };
         let response = interrupts.0.clone();
         std::thread::spawn(move || {
+            let mut first: Option<(i32, Instant)> = None;
             for signal in signals.forever() {
+                if first.is_some_and(|(kind, at)| kind == signal && at.elapsed() < ECHO) {
+                    continue;
+                }
+                first.get_or_insert((signal, Instant::now()));
                 match *response.lock() {
                     Response::FinishTheBatch if !control.is_stopping() => control.stop(),
                     Response::Succeed => std::process::exit(0),

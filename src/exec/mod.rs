@@ -157,6 +157,7 @@ pub struct News {
     pub backlogs: Vec<(String, u64)>,
     /// Whether a source may have rows later, although it has none now.
     pub is_followed: bool,
+    pub holds_piped_rows: bool,
     pub has_open_windows: bool,
     /// When the clock closes a window.
     pub deadline: Option<Instant>,

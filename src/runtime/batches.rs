@@ -53,7 +53,8 @@ impl Batches<'_> {
     fn run_until_the_end(&mut self) -> Result<Ending, Error> {
         let mut txid = self.ledger.map_or(0, Ledger::committed_txid);
         self.metrics.lock().txid = txid;
-        while !self.control.is_stopping() {
+        // What was taken from a pipe cannot be read again, so even a run that is stopping counts it.
+        while !self.control.is_stopping() || self.hear().holds_piped_rows {
             let has_rows = self.executor.next_batch()?;
             let news = self.hear();
             let may_flush = !news.is_followed && (self.drains || !self.has_checkpoint);
@@ -76,7 +77,11 @@ impl Batches<'_> {
             self.flush()?;
             self.control.wait(news.deadline);
         }
-        if !self.has_checkpoint && self.hear().has_open_windows {
+        let news = self.hear();
+        if !self.has_checkpoint && !news.is_followed && txid > 0 && !self.executor.next_batch()? {
+            return Ok(Ending::InputEnded);
+        }
+        if !self.has_checkpoint && news.has_open_windows {
             (self.notify)("the windows that were still open are lost, since there is no checkpoint");
         }
         Ok(Ending::Stopped)

@@ -72,6 +72,9 @@ fn run_once(
     let open =
         || Ledger::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change).map(Arc::new);
     let ledger = keeps_something.then(open).transpose()?;
+    if !accepts_change && ledger.as_ref().is_some_and(|ledger| ledger.committed_txid() > 0) {
+        program.source_keys.refuse_replacement().map_err(Error::Data)?;
+    }
     let session = Session {
         program,
         ledger: ledger.as_deref(),
@@ -95,6 +98,7 @@ fn run_once(
     }
     let (ending, _) = session.run_batches(&physical, &outputs.writers)?;
     if ending == Ending::Stopped && !program.is_live() {
+        notify("stopped before the input ended, so the old output files are kept");
         return Ok(());
     }
     outputs.publish()?;

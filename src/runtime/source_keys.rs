@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::bind::NamedSource;
+use crate::diagnostic::Diagnostic;
 use crate::io::read::{Progress, ProgressChanges};
 use crate::plan::state::Checkpoint;
 use crate::state::{StateError, committed};
@@ -37,6 +38,23 @@ impl SourceKeys {
         let key = known.map(|(key, _)| key.clone()).or_else(unused).expect("some number is unused");
         self.given.insert(key.clone(), source);
         Ok(key)
+    }
+
+    /// A source that is new while another is gone may well be that one, edited. Its rows would then be counted again.
+    pub fn refuse_replacement(&self) -> Result<(), Diagnostic> {
+        let Some(stored) = &self.stored else { return Ok(()) };
+        let new = self.given.iter().find(|(key, _)| !stored.contains_key(*key));
+        let gone = stored.iter().find(|(key, _)| !self.given.contains_key(*key));
+        let Some(((_, new), (_, gone))) = new.zip(gone) else { return Ok(()) };
+        let message = format!(
+            "the source {} is new, and {} is gone: if they have the same rows, those would be counted again",
+            new.label, gone.label
+        );
+        let error = Diagnostic::new(message);
+        let keep = "to keep a source's progress, change its name in one run and its path in another";
+        Err(error
+            .maybe_help((new.kind == gone.kind).then_some(keep))
+            .help("`--accept-change` reads the new one from its start"))
     }
 
     /// What the stored list lacks.

@@ -153,6 +153,7 @@ impl Operator for Scan<'_> {
             return;
         }
         news.is_followed |= reader.is_followed();
+        news.holds_piped_rows |= reader.holds_piped_rows();
         news.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
         let mut progress = std::mem::take(progress);
         if !*has_batch {

@@ -145,6 +145,11 @@ pub trait Reader: Send {
         false
     }
 
+    /// Whether it has taken rows from a pipe that it has not given out.
+    fn holds_piped_rows(&self) -> bool {
+        false
+    }
+
     /// The file of the task that was last given out, as a number that stays the same through the run.
     fn lane(&self) -> u32 {
         0

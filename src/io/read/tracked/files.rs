@@ -59,6 +59,8 @@ impl Files {
         let is_partial = survey.is_partial;
         let outcome = identify(survey, &self.format, &mut self.ledger, self.accepts_change)?;
         self.has_undecided = outcome.has_undecided || is_partial;
+        // The user has accepted what was there at the start, and not what a followed run meets days later.
+        self.accepts_change &= self.has_undecided;
         // A file that has been deleted can still be read to its end through its handle.
         self.current.take_if(|(id, cursor)| {
             let is_its_file =

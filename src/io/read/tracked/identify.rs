@@ -64,6 +64,7 @@ pub fn identify(
             Verdict::New(start) | Verdict::Replaces(_, start) => {
                 if let Verdict::Replaces(id, _) = verdict {
                     ledger.forget(id);
+                    outcome.notices.push(format!("{} was edited, and is read as a new file", file.seen.path));
                 }
                 ledger.add(new_file(file, start));
                 added += 1;

@@ -132,6 +132,10 @@ impl Piped {
         queue.bytes - queue.pieces.len() as u64 * PIECE_BYTES + self.pending.as_ref().map_or(0, Piece::bytes)
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
+    }
+
     pub fn is_full(&self) -> bool {
         self.shared.queue.lock().bytes >= MAX_WAITING_BYTES
     }

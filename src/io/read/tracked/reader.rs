@@ -100,7 +100,8 @@ impl TrackedReader {
 
     fn must_wait(&self) -> bool {
         let full_batch = self.format.request.batch_rows.unwrap_or(u64::MAX).saturating_mul(self.row_bytes);
-        let is_ending = self.source.wanted.is_empty() && self.pipes.iter().all(Piped::is_closed);
+        let is_closed = self.source.wanted.is_empty() && self.pipes.iter().all(Piped::is_closed);
+        let is_ending = is_closed || self.pipes.iter().any(Piped::is_stopping);
         let is_early = self.due.is_some_and(|due| Instant::now() < due);
         is_early && !is_ending && self.backlog().bytes < full_batch && !self.pipes.iter().any(Piped::is_full)
     }
@@ -224,6 +225,10 @@ impl Reader for TrackedReader {
 
     fn is_followed(&self) -> bool {
         self.watch.is_some() && !(self.source.wanted.is_empty() && self.pipes.iter().all(Piped::has_ended))
+    }
+
+    fn holds_piped_rows(&self) -> bool {
+        self.pipes.iter().any(|pipe| pipe.waiting_bytes() > 0)
     }
 
     fn lane(&self) -> u32 {
