@@ -130,6 +130,53 @@ def write_huge_orders_csv(out: BinaryIO) -> None:
         out.write(body)
 
 
+def write_orders_parquet(out: BinaryIO) -> None:
+    """The rows of the CSV file, with their times as timestamps."""
+    frame = orders(np.random.default_rng(SEED), 0, 4_500_000)
+    frame.with_columns(pl.col("placed").str.to_datetime(time_zone="UTC")).write_parquet(out, compression="snappy")
+
+
+def write_events(out: BinaryIO) -> None:
+    """20 million rows, whose 4 million users come in no order."""
+    random = np.random.default_rng(SEED)
+    count = 20_000_000
+    users = random.integers(0, 2**40, 4_000_000)
+    columns = {"user_id": random.choice(users, count), "amount": random.integers(1, 100_000, count)}
+    pl.DataFrame(columns | {"kind": random.integers(0, 8, count)}).write_parquet(out, compression="snappy")
+
+
+def write_access_log(out: BinaryIO) -> None:
+    """250 MB in the combined log format. One request in eight fails."""
+    random = np.random.default_rng(SEED)
+    count = 25_000
+
+    def pick(values: list[str]) -> pl.Series:
+        return pl.Series(values).gather((len(values) * random.random(count) ** 3).astype(int))
+
+    words = vocabulary(random, 5000).to_list()
+    paths = [f"/{words[number % 40]}/{word}{['', '.html', '?page=2'][number % 3]}" for number, word in enumerate(words)]
+    addresses = [".".join(map(str, random.integers(1, 255, 4))) for _ in range(50_000)]
+    browser = "Mozilla/5.0 ({}) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/{}.0.0.0 Safari/537.36"
+    agents = [browser.format(system, 120 + n) for n in range(9) for system in ["Windows NT 10.0", "X11; Linux x86_64"]]
+    while out.tell() < 250 * MB:
+        times = pl.Series(1_704_067_200_000 + 1000 * random.integers(0, 86_400, count)).cast(pl.Datetime("ms"))
+        line = pl.format(
+            '{} - - [{} +0000] "{} {} HTTP/1.1" {} {} "{}" "{}"',
+            pick(addresses),
+            times.dt.strftime("%d/%b/%Y:%H:%M:%S"),
+            pick(["GET", "GET", "POST", "PUT"]),
+            pick(paths),
+            pick(["200", "200", "304", "301", "404", "500"]),
+            pl.Series(random.integers(0, 90_000, count)),
+            pick(["-", *[f"https://example.com{path}" for path in paths[:50]]]),
+            pick([*agents, "curl/8.5.0"]),
+        )
+        pl.select(line).write_csv(out, include_header=False, quote_style="never")
+
+
+ACCESS_LOG = Dataset("access.log", write_access_log)
+EVENTS = Dataset("events.parquet", write_events)
+ORDERS_PARQUET = Dataset("orders.parquet", write_orders_parquet)
 WORDS = Dataset("words.txt", write_words)
 ORDERS_CSV = Dataset("orders.csv", write_orders_csv)
 ORDERS_JSONL = Dataset("orders.jsonl", write_orders_jsonl)

@@ -62,9 +62,9 @@ def times(settings: Settings) -> str:
         for group in rivals.values():
             theirs = [seconds[peer] for peer in group if peer in seconds]
             row.append(f"{min(theirs) / seconds[TRQ]:.2f}" if theirs else "")
-        rows.append(row)
+        rows.append([*row, f"{workload.target:.1f}"])
     caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
-    return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals], rows)}"
+    return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals, 'target'], rows)}"
 
 
 def scaling(settings: Settings) -> str:

@@ -102,6 +102,7 @@ def workload(name: str, number: int, scale: float) -> Workload:
         polars=POLARS.get(number),
         params={"scale": scale} if "$scale" in sql else {},
         is_ordered=True,
+        target=1.0 if number in (1, 3, 6) else 0.7,
     )
 
 

@@ -7,9 +7,10 @@ sent to each peer's process, so its functions cannot be lambdas.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 import polars as pl
-from datafusion import SessionContext
+from datafusion import CsvReadOptions, SessionContext
 
 from . import datasets
 from .datasets import Dataset, TpchTables
@@ -29,6 +30,10 @@ class Workload:
     params: dict[str, float] = field(default_factory=dict)
     # Whether the rows must also agree in order.
     is_ordered: bool = False
+    # With a format, every engine writes its rows to a file, which is `$out` in trq, and the files are compared.
+    writes: Literal["csv", "parquet"] | None = None
+    # How many times as fast as the fastest peer trq is meant to be.
+    target: float = 0.7
 
 
 ORDERS_TRQ = "filter quantity > 3 | group_by country | aggregate orders = count(), revenue = sum(amount)"
@@ -68,6 +73,7 @@ WORD_COUNT = Workload(
     datafusion="""
         SELECT word, count(*) FROM (SELECT unnest(string_to_array(column_1, ' ')) AS word FROM text) GROUP BY word""",
     polars=word_count_polars,
+    target=2.0,
 )
 
 CSV_GROUP = Workload(
@@ -78,6 +84,7 @@ CSV_GROUP = Workload(
     datafusion_table=register_orders_csv,
     datafusion=ORDERS_SQL.format("orders"),
     polars=partial(orders_polars, pl.scan_csv),
+    target=1.2,
 )
 
 JSONL_GROUP = Workload(
@@ -88,6 +95,113 @@ JSONL_GROUP = Workload(
     datafusion_table=register_orders_jsonl,
     datafusion=ORDERS_SQL.format("orders"),
     polars=partial(orders_polars, pl.scan_ndjson),
+    target=2.0,
 )
 
-WORKLOADS = {workload.name: workload for workload in [WORD_COUNT, CSV_GROUP, JSONL_GROUP]}
+LOG_LINE = r'^\S+ \S+ \S+ \[[^\]]+\] "(?P<method>\S+) (?P<path>\S+) [^"]*" (?P<status>\d+) (?P<size>\d+)'
+LOG_SQL = """
+    SELECT path, count(*) AS hits, sum(size)::BIGINT AS bytes FROM ({}) WHERE status >= 400
+    GROUP BY path ORDER BY hits DESC, path LIMIT 10"""
+
+
+def log_polars(path: str) -> pl.LazyFrame:
+    return (
+        pl.scan_lines(path)
+        .select(pl.col("line").str.extract_groups(LOG_LINE).struct.unnest())
+        .filter(pl.col("status").cast(pl.Int64) >= 400)
+        .group_by("path")
+        .agg(hits=pl.len(), bytes=pl.col("size").cast(pl.Int64).sum())
+        .top_k(10, by=["hits", "path"], reverse=[False, True])
+    )
+
+
+def register_log(context: SessionContext, path: str) -> None:
+    options = CsvReadOptions(has_header=False, delimiter="\x01", quote="\x02", file_extension=".log")
+    context.register_csv("log", path, options=options)
+
+
+def register_parquet(context: SessionContext, path: str) -> None:
+    context.register_parquet("input", path)
+
+
+LOG_REGEX = Workload(
+    name="log-regex",
+    dataset=datasets.ACCESS_LOG,
+    trq=f"""param path; from lines($path) | each m = captures(line, r'{LOG_LINE}') | filter int(m.status) >= 400
+        | group_by path = m.path | aggregate hits = count(), bytes = sum(int(m.size)) | take 10 by hits desc, path""",
+    duckdb=LOG_SQL.format(f"""
+        SELECT m.path AS path, m.status::INT AS status, m.size::INT AS size FROM (
+            SELECT regexp_extract(line, '{LOG_LINE}', ['method', 'path', 'status', 'size']) AS m
+            FROM read_csv($path, columns = {{'line': 'VARCHAR'}}, header = false, quote = '', auto_detect = false,
+                delim = E'\\x01'))"""),
+    datafusion_table=register_log,
+    datafusion=LOG_SQL.format(f"""
+        SELECT m[2] AS path, m[3]::INT AS status, m[4]::INT AS size
+        FROM (SELECT regexp_match(column_1, '{LOG_LINE}') AS m FROM log)"""),
+    polars=log_polars,
+    target=1.2,
+)
+
+MANY_KEYS_SQL = """
+    SELECT user_id, count(*) AS events, sum(amount)::BIGINT AS total FROM {}
+    GROUP BY user_id ORDER BY total DESC, user_id LIMIT 10"""
+
+
+def many_keys_polars(path: str) -> pl.LazyFrame:
+    totals = pl.scan_parquet(path).group_by("user_id").agg(events=pl.len(), total=pl.sum("amount"))
+    return totals.top_k(10, by=["total", "user_id"], reverse=[False, True])
+
+
+MANY_KEYS = Workload(
+    name="many-keys",
+    dataset=datasets.EVENTS,
+    trq="""param path; from parquet($path) | group_by user_id | aggregate events = count(), total = sum(amount)
+        | take 10 by total desc, user_id""",
+    duckdb=MANY_KEYS_SQL.format("read_parquet($path)"),
+    datafusion_table=register_parquet,
+    datafusion=MANY_KEYS_SQL.format("input"),
+    polars=many_keys_polars,
+    target=1.2,
+)
+
+
+def sort_polars(path: str) -> pl.LazyFrame:
+    return pl.scan_parquet(path).sort("customer", "id")
+
+
+SORT = Workload(
+    name="sort",
+    dataset=datasets.ORDERS_PARQUET,
+    trq="param path; param out; from parquet($path) | sort customer, id | into parquet($out)",
+    duckdb="SELECT * FROM read_parquet($path) ORDER BY customer, id",
+    datafusion_table=register_parquet,
+    datafusion="SELECT * FROM input ORDER BY customer, id",
+    polars=sort_polars,
+    is_ordered=True,
+    writes="parquet",
+)
+
+CSV_TO_PARQUET = Workload(
+    name="csv-to-parquet",
+    dataset=datasets.ORDERS_CSV,
+    trq="param path; param out; from csv($path) | into parquet($out)",
+    duckdb="SELECT * FROM read_csv($path)",
+    datafusion_table=register_orders_csv,
+    datafusion="SELECT * FROM orders",
+    polars=partial(pl.scan_csv, try_parse_dates=True),
+    writes="parquet",
+)
+
+PARQUET_TO_CSV = Workload(
+    name="parquet-to-csv",
+    dataset=datasets.ORDERS_PARQUET,
+    trq="param path; param out; from parquet($path) | into csv($out)",
+    duckdb="SELECT * FROM read_parquet($path)",
+    datafusion_table=register_parquet,
+    datafusion="SELECT * FROM input",
+    polars=pl.scan_parquet,
+    writes="csv",
+)
+
+ALL = [WORD_COUNT, CSV_GROUP, JSONL_GROUP, LOG_REGEX, MANY_KEYS, SORT, CSV_TO_PARQUET, PARQUET_TO_CSV]
+WORKLOADS = {workload.name: workload for workload in ALL}
