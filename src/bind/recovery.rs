@@ -116,7 +116,9 @@ impl Search<'_, '_> {
 
     fn items(&mut self, mut row: Row, items: &[Item], keys: Option<&Row>) -> Option<Row> {
         let fields: Vec<Option<FieldId>> = items.iter().map(|item| self.item(item, keys)).collect();
-        fields.into_iter().try_for_each(|field| Some(row.set(field?, &self.binder.plan.fields)))?;
+        for field in fields {
+            row.set(field?, &self.binder.plan.fields);
+        }
         Some(row)
     }
 

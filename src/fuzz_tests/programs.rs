@@ -110,7 +110,13 @@ impl Catalog for Pretence {
             ],
         };
         let fields = fields.into_iter().map(|(name, ty)| SourceField { field: Field::new(name, ty), unreadable: None });
-        Ok(OpenedFiles { input: 0, fields: fields.collect(), detected: Vec::new(), estimated_rows: Some(8) })
+        Ok(OpenedFiles {
+            warnings: Vec::new(),
+            input: 0,
+            fields: fields.collect(),
+            detected: Vec::new(),
+            estimated_rows: Some(8),
+        })
     }
 
     fn open_feed(&mut self, _: &Arc<Feed>, _: &[Field]) -> Result<OpenedFiles, BindError> {
