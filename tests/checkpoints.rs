@@ -84,7 +84,8 @@ fn sources_without_files_are_resumed_too() {
     run("range(2)", &[]).has_rows("n / 0 / 1");
     run("range(3)", &[]).has_rows("n / 2");
     run("range(1)", &[]).exits(0, &["nothing new"]);
-    run("batches([[{n: 1}], []]) | aggregate count()", &[]).has_rows("count / 1 / 0");
+    run("batches([[{n: 1}], []])", &[]).exits(1, &["is gone"]);
+    run("batches([[{n: 1}], []]) | aggregate count()", &["--accept-change"]).has_rows("count / 1 / 0");
     run("batches([[{n: 1}], [], [], [{n: 2}]]) | aggregate count()", &[]).has_rows("count / 0 / 1");
     run("batches([[{n: 1}], [{n: 3}]])", &[]).exits(1, &["edited", "--accept-change"]);
     run("batches([[{n: 1}], [{n: 3}]])", &["--accept-change"]).has_rows("n / 1 / 3");

@@ -19,7 +19,8 @@ MAIN_RULES = ["push_projection", "split_combiner", "fuse_local"]
 READ_BYTES = 256 << 10
 
 FILTERS = """param path; from parquet($path) | each total = amount * quantity | filter quantity > 1
-    | filter status != 'returned' | filter total < 4000 | group_by country | aggregate n = count(), total = sum(total)"""
+    | filter status != 'returned' | filter total < 4000
+    | group_by country | aggregate n = count(), total = sum(total)"""
 COMBINERS = """param path;
     combiner total(x) { init = x ?? 0, combine(a, b) = a + b, zero = 0 };
     combiner mean(x) { init = {sum: x ?? 0, n: 1}, combine(a, b) = {sum: a.sum + b.sum, n: a.n + b.n},

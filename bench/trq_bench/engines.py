@@ -1,8 +1,8 @@
 """Runs a workload once on one engine.
 
 trq is timed as a whole process, until its answer is in a file. A peer lives in a process of its own, and is timed after
-import, from opening the file until its answer is in memory as columns. A workload that writes a file is timed until that
-is written, with Snappy if it is Parquet, and its answer is a digest of the file.
+import, from opening the file until its answer is in memory as columns. A workload that writes a file is timed until
+that is written, with Snappy if it is Parquet, and its answer is a digest of the file.
 """
 
 import json
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from string import Template
-from typing import Literal
+from typing import Any, Literal
 
 import duckdb
 import polars as pl
@@ -93,10 +93,10 @@ def run_trq(workload: Workload, command: list[str]) -> Outcome:
         return Outcome(seconds, digest(workload, out) if workload.writes else parse_rows(output))
 
 
-def timed(workload: Workload, collect: Callable[[], object], write: Callable[[str], object]) -> Outcome:
+def timed(workload: Workload, collect: Callable[[], Any], write: Callable[[str], object]) -> Outcome:
     with output_path(workload) as out:
         start = time.perf_counter()
-        table = write(out) if workload.writes else collect()
+        table: Any = write(out) if workload.writes else collect()
         seconds = time.perf_counter() - start
         return Outcome(seconds, digest(workload, out) if workload.writes else pl.DataFrame(table).rows())
 

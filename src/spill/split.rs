@@ -89,10 +89,10 @@ pub fn split_by_key<const N: usize>(
             let hashes = hash::hash_rows(&rows.columns[keys.clone()], rows.len).into_iter();
             hashes.map(|hash| hash::bucket(hash::mix(hash, level), count)).collect()
         };
-        let dealt = piles.into_iter().map(|pile| deal(pile, count, memory, parts_of));
+        let dealt = piles.into_iter().map(|pile| deal(pile, count, memory, parts_of).map(Vec::into_iter));
         let mut dealt = dealt.collect::<Result<Vec<_>>>()?;
-        for position in 0..count {
-            let part: [Pile; N] = std::array::from_fn(|pile| std::mem::take(&mut dealt[pile][position]));
+        for _ in 0..count {
+            let part: [Pile; N] = std::array::from_fn(|pile| dealt[pile].next().unwrap_or_default());
             match size(&part) {
                 _ if part.iter().all(|pile| pile.len == 0) => {}
                 bytes if bytes > memory.part_bytes() && bytes < whole / 10 * 9 => unsplit.push((part, level + 1)),

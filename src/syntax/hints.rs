@@ -102,7 +102,7 @@ fn for_operator(place: &Place) -> Option<&'static str> {
         (_, _, Some(Less | Greater | LessOrEqual | GreaterOrEqual | NotEqual)) if is_join => {
             "a join matches equal keys; test the rest with `filter` after it"
         }
-        _ if is_join && !place.expects("word") || is_join && place.found() == Some(&OpenRound) => {
+        _ if is_join && (!place.expects("word") || place.found() == Some(&OpenRound)) => {
             "name the other stream with `let`, and write `join other on id, x == y`"
         }
         (Some(K::Merge), _, Some(OpenRound)) => "name the other stream with `let`, and write `merge other`",

@@ -71,7 +71,7 @@ impl Merging {
             let hashes = hash::hash_rows(&rows.columns[..recipe.aggregate.keys.len()], rows.len).into_iter();
             select::split_rows(&rows, &hashes.map(|hash| hash::bucket(hash << 32, count)).collect::<Vec<_>>(), count)
         };
-        let is_due = |rows: usize, groups: usize| rows > self.most_waiting.max(groups / 2);
+        let is_due = |rows: usize, groups: usize| rows > self.most_waiting.max(2 * groups);
         pieces.into_iter().try_for_each(|(shard, rows)| {
             // Or a shard that waits long would keep the strings of all the others.
             let rows = select::compact_rows(&rows);
