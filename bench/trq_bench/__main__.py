@@ -7,13 +7,13 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import costs, report, spilling, state, storm, tpch
+from . import costs, report, spilling, state, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
 from .workloads import WORKLOADS, Workload
 
-PARTS = report.PARTS | costs.PARTS | state.PARTS | {"spilling": spilling.spilling, "storm": storm.storm}
+PARTS = report.PARTS | costs.PARTS | state.PARTS | {"spilling": spilling.spilling}
 
 
 def positive(text: str) -> int:

@@ -18,7 +18,7 @@ from .measure import Entrant, Settings, check_agreement, peak_private_memory, ra
 from .workloads import CSV_GROUP
 
 STARTUP_TURNS = 50
-LONGER = 4
+LONGER = 3
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:

@@ -187,7 +187,8 @@ CSV_TO_PARQUET = Workload(
     trq="param path; param out; from csv($path) | into parquet($out)",
     duckdb="SELECT * FROM read_csv($path)",
     datafusion_table=register_orders_csv,
-    datafusion="SELECT * FROM orders",
+    # It reads these times as seconds, which its Parquet writer would store as plain integers.
+    datafusion="SELECT * REPLACE (to_timestamp_micros(placed) AS placed) FROM orders",
     polars=partial(pl.scan_csv, try_parse_dates=True),
     writes="parquet",
 )
