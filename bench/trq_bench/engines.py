@@ -49,10 +49,6 @@ def fill_in(sql: str, workload: Workload, path: str) -> str:
     return Template(sql).substitute(workload.params, path=duckdb.ConstantExpression(path))
 
 
-def can_run(engine: str, workload: Workload) -> bool:
-    return workload.polars is not None or not engine.startswith("polars")
-
-
 def parse_rows(jsonl: bytes) -> list[Row]:
     return [tuple(json.loads(line).values()) for line in jsonl.splitlines()]
 
@@ -114,7 +110,6 @@ def run_duckdb(workload: Workload, path: str, threads: int) -> Outcome:
 
 def run_polars(engine: Literal["in-memory", "streaming"], workload: Workload, path: str, _threads: int) -> Outcome:
     query = workload.polars
-    assert query is not None
 
     def write(out: str) -> None:
         if workload.writes == "csv":

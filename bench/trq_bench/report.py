@@ -55,13 +55,11 @@ def times(settings: Settings) -> str:
         rivals["fastest peer ÷ trq"] = peers
     rows = []
     for workload in settings.workloads:
-        able = [Entrant(engine, settings.threads) for engine in settings.engines if engines.can_run(engine, workload)]
-        seconds = {entrant.engine: time for entrant, time in race(settings, workload, able).items()}
+        entrants = [Entrant(engine, settings.threads) for engine in settings.engines]
+        seconds = {entrant.engine: time for entrant, time in race(settings, workload, entrants).items()}
         row = [workload.name, f"{size(workload.dataset.ensure(settings.data)) / MB:.0f} MB"]
-        row += [f"{seconds[engine]:.3f} s" if engine in seconds else "" for engine in settings.engines]
-        for group in rivals.values():
-            theirs = [seconds[peer] for peer in group if peer in seconds]
-            row.append(f"{min(theirs) / seconds[TRQ]:.2f}" if theirs else "")
+        row += [f"{seconds[engine]:.3f} s" for engine in settings.engines]
+        row += [f"{min(seconds[peer] for peer in group) / seconds[TRQ]:.2f}" for group in rivals.values()]
         rows.append([*row, f"{workload.target:.1f}"])
     caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
     return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals, 'target'], rows)}"

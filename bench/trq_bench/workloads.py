@@ -25,7 +25,7 @@ class Workload:
     duckdb: str
     datafusion_table: Callable[[SessionContext, str], None]
     datafusion: str
-    polars: Callable[[str], pl.LazyFrame] | None
+    polars: Callable[[str], pl.LazyFrame]
     # More values that the queries name with `$`.
     params: dict[str, float] = field(default_factory=dict)
     # Whether the rows must also agree in order.
