@@ -34,10 +34,12 @@ Row = tuple[object, ...]
 @dataclass(frozen=True)
 class Outcome:
     seconds: float
+    # Empty unless they were asked for, since reading them can take longer than the run.
     rows: list[Row]
 
 
-Runner = Callable[[], Outcome]
+# Its argument says whether the rows are wanted.
+Runner = Callable[[bool], Outcome]
 
 
 def trq_command(binary: Path, workload: Workload, path: Path, threads: int) -> list[str]:
@@ -50,7 +52,8 @@ def fill_in(sql: str, workload: Workload, path: str) -> str:
 
 
 def parse_rows(jsonl: bytes) -> list[Row]:
-    return [tuple(json.loads(line).values()) for line in jsonl.splitlines()]
+    # One call for all the lines is several times as fast as one for each.
+    return [tuple(row.values()) for row in json.loads(b"[" + b",".join(jsonl.splitlines()) + b"]")]
 
 
 def run_process(command: list[str]) -> tuple[float, bytes]:
@@ -69,35 +72,42 @@ def output_path(workload: Workload) -> Iterator[str]:
         yield f"{directory}/out.{workload.writes}"
 
 
+def comparable(name: str, kind: str) -> str:
+    """SQL for a column, in the one type of its family, since engines choose their own widths and units."""
+    if "TIMESTAMP" in kind:
+        return f'epoch_us("{name}")'
+    return f'"{name}"::BIGINT' if "INT" in kind else f'"{name}"'
+
+
 def digest(workload: Workload, out: str) -> list[Row]:
     """The count of rows and a hash of them all, which depends on their order if the workload's answer does."""
     with duckdb.connect() as connection:
-        connection.execute("SET TimeZone = 'UTC'")
+        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
         table = connection.sql(f"FROM '{out}'")
-        spelled = [
-            f'"{name}"::{"TIMESTAMP" if "TIMESTAMP" in str(kind) else kind}::VARCHAR'
-            for name, kind in zip(table.columns, table.types, strict=True)
-        ]
+        columns = [comparable(name, str(kind)) for name, kind in zip(table.columns, table.types, strict=True)]
         order = ["row_number() OVER ()"] if workload.is_ordered else []
-        hashes = f"SELECT hash({', '.join(spelled + order)}) AS row FROM '{out}'"
-        return connection.sql(f"SELECT count(*), sum(row) FROM ({hashes})").fetchall()
+        return table.select(f"hash({', '.join(columns + order)}) AS row").aggregate("count(*), sum(row)").fetchall()
 
 
-def run_trq(workload: Workload, command: list[str]) -> Outcome:
+def run_trq(workload: Workload, command: list[str], wants_rows: bool) -> Outcome:
     with output_path(workload) as out:
         seconds, output = run_process([*command, f"--param=out={out}"] if workload.writes else command)
+        if not wants_rows:
+            return Outcome(seconds, [])
         return Outcome(seconds, digest(workload, out) if workload.writes else parse_rows(output))
 
 
-def timed(workload: Workload, collect: Callable[[], Any], write: Callable[[str], object]) -> Outcome:
+def timed(workload: Workload, collect: Callable[[], Any], write: Callable[[str], object], wants_rows: bool) -> Outcome:
     with output_path(workload) as out:
         start = time.perf_counter()
         table: Any = write(out) if workload.writes else collect()
         seconds = time.perf_counter() - start
+        if not wants_rows:
+            return Outcome(seconds, [])
         return Outcome(seconds, digest(workload, out) if workload.writes else pl.DataFrame(table).rows())
 
 
-def run_duckdb(workload: Workload, path: str, threads: int) -> Outcome:
+def run_duckdb(workload: Workload, path: str, threads: int, wants_rows: bool = True) -> Outcome:
     with duckdb.connect(config={"threads": threads, "preserve_insertion_order": False}) as connection:
         connection.execute("SET enable_progress_bar = false")
         sql = fill_in(workload.duckdb, workload, path)
@@ -105,10 +115,13 @@ def run_duckdb(workload: Workload, path: str, threads: int) -> Outcome:
             workload,
             lambda: connection.sql(sql).to_arrow_table(),
             lambda out: connection.execute(f"COPY ({sql}) TO '{out}'"),
+            wants_rows,
         )
 
 
-def run_polars(engine: Literal["in-memory", "streaming"], workload: Workload, path: str, _threads: int) -> Outcome:
+def run_polars(
+    engine: Literal["in-memory", "streaming"], workload: Workload, path: str, _threads: int, wants_rows: bool = True
+) -> Outcome:
     query = workload.polars
 
     def write(out: str) -> None:
@@ -117,10 +130,10 @@ def run_polars(engine: Literal["in-memory", "streaming"], workload: Workload, pa
         else:
             query(path).sink_parquet(out, compression="snappy", engine=engine)
 
-    return timed(workload, lambda: query(path).collect(engine=engine), write)
+    return timed(workload, lambda: query(path).collect(engine=engine), write, wants_rows)
 
 
-def run_datafusion(workload: Workload, path: str, threads: int) -> Outcome:
+def run_datafusion(workload: Workload, path: str, threads: int, wants_rows: bool = True) -> Outcome:
     context = SessionContext(SessionConfig().with_target_partitions(threads))
 
     def frame() -> DataFrame:
@@ -133,10 +146,10 @@ def run_datafusion(workload: Workload, path: str, threads: int) -> Outcome:
         else:
             frame().write_parquet(out, compression="snappy")
 
-    return timed(workload, lambda: frame().to_arrow_table(), write)
+    return timed(workload, lambda: frame().to_arrow_table(), write, wants_rows)
 
 
-PEERS: dict[str, Callable[[Workload, str, int], Outcome]] = {
+PEERS: dict[str, Callable[[Workload, str, int, bool], Outcome]] = {
     "duckdb": run_duckdb,
     "polars": partial(run_polars, "in-memory"),
     "polars-streaming": partial(run_polars, "streaming"),
@@ -152,9 +165,9 @@ def start(engine: str, binary: Path, workload: Workload, path: Path, threads: in
         return
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
-        def run() -> Outcome:
+        def run(wants_rows: bool) -> Outcome:
             # The first call starts the process. Polars and DataFusion size their thread pools by its environment.
             os.environ["POLARS_MAX_THREADS"] = os.environ["TOKIO_WORKER_THREADS"] = str(threads)
-            return process.submit(PEERS[engine], workload, str(path), threads).result()
+            return process.submit(PEERS[engine], workload, str(path), threads, wants_rows).result()
 
         yield run

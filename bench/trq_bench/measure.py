@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
@@ -39,7 +40,10 @@ class DisagreementError(Exception):
 
 
 def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dict[Entrant, float]:
-    """Each entrant's median time. The first turn warms the caches, and does not count."""
+    """Each entrant's median time. The first turn warms the caches, and does not count.
+
+    Every answer of that turn is compared, and so is each later one of trq's unless it is a file.
+    """
     path = workload.dataset.ensure(settings.data)
     print(f"running {workload.name}", file=sys.stderr)
     times: dict[Entrant, list[float]] = {entrant: [] for entrant in entrants}
@@ -49,13 +53,15 @@ def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dic
             entrant: stack.enter_context(engines.start(entrant.engine, settings.trq, workload, path, entrant.threads))
             for entrant in entrants
         }
-        for _ in range(1 + settings.turns):
+        for turn in range(1 + settings.turns):
             for entrant, run in runners.items():
-                outcome = run()
-                expected = outcome.rows if expected is None else expected
-                who = f"{workload.name}: {entrants[0].engine} and {entrant.engine}"
-                check_agreement(who, expected, outcome.rows, workload.is_ordered)
+                is_checked = turn == 0 or (entrant.engine == engines.TRQ and not workload.writes)
+                outcome = run(is_checked)
                 times[entrant].append(outcome.seconds)
+                if is_checked:
+                    expected = outcome.rows if expected is None else expected
+                    who = f"{workload.name}: {entrants[0].engine} and {entrant.engine}"
+                    check_agreement(who, expected, outcome.rows, workload.is_ordered)
     return {entrant: median(seconds[1:]) for entrant, seconds in times.items()}
 
 
@@ -64,6 +70,9 @@ def check_agreement(who: str, left: list[Row], right: list[Row], is_ordered: boo
     if len(left) != len(right) or not left:
         raise DisagreementError(f"{who} give {len(left)} and {len(right)} rows")
     if not is_ordered:
+        # Sorting is slow, and only rows that are not exactly equal need it. A Counter's own == loops in Python.
+        if Counter(left).items() == Counter(right).items():
+            return
         left, right = sorted(left, key=sort_key), sorted(right, key=sort_key)
     for a, b in zip(left, right, strict=True):
         if a != b and not (len(a) == len(b) and all(map(is_close, a, b))):
