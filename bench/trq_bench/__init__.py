@@ -1,7 +1,7 @@
 """Races trq against DuckDB, Polars and DataFusion.
 
-`workloads` and `tpch` list the queries, and `datasets` makes their files. `long_programs` writes the programs that time
-the compiler. `engines` runs a query once, `measure` takes turns and compares the answers, and `report` has a function
-for each part of the output. More parts are in `costs`, `spilling` and `state`. `round_trip` is a check of its
-own, and `soak` is `bench/soak`.
+`workloads`, `tpch` and `tpch_polars` list the queries, and `datasets` makes their files. `long_programs` writes the
+programs that time the compiler. `engines` runs a query once, `measure` takes turns and compares the answers, and
+`report` has a function for each part of the output. More parts are in `costs`, `spilling`, `state` and `storm`.
+`round_trip` is a check of its own, and `soak` is `bench/soak`.
 """
