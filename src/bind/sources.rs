@@ -84,8 +84,13 @@ impl Binder<'_> {
             (source.has_several_batches().then_some(span), source.is_tracked().then_some(span));
         let is_followed = source.is_followed;
         let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
-        let scan =
-            Scan { source: Arc::new(source), offered: ids[..].into(), conditions: Vec::new(), minds_new_fields: false };
+        let scan = Scan {
+            source: Arc::new(source),
+            offered: ids[..].into(),
+            conditions: Vec::new(),
+            joined: Vec::new(),
+            minds_new_fields: false,
+        };
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
         let row = Row::new(ids[..named].to_vec(), &self.plan.fields, span)?;

@@ -1,6 +1,7 @@
 //! The table of a hash join. Any number of threads fill it at once, and then any number probe it.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
@@ -8,9 +9,10 @@ use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Date32Type, Int64Type};
 
 use super::functions::{Argument, Comparison, Failures, Function, Kernel};
-use super::groups::prefetch;
 use super::hash::{hash_rows, mix};
+use super::int_set::IntSet;
 use super::select;
+use super::vector::prefetch;
 use crate::data::{Column, Type};
 
 /// Rows are numbered from 1 in the table, so that 0 can end a chain.
@@ -27,6 +29,8 @@ pub struct JoinTable {
     buckets: Vec<Bucket>,
     /// For each row, the one that was put in its bucket before it.
     previous: Vec<AtomicU32>,
+    /// The keys, if they are ints in a narrow range.
+    pub present: Option<Arc<IntSet>>,
 }
 
 #[derive(Default)]
@@ -68,9 +72,11 @@ impl JoinTable {
         let equal =
             |ty| Kernel::new(&Function::Compare(Comparison::Equal), &[Argument { ty, constant: None }; 2], &Type::Bool);
         let (rows, is_exact) = (keys[0].len(), matches!(types, [Type::Int | Type::Date]));
+        let tags = tags(&keys);
         JoinTable {
+            present: is_exact.then(|| IntSet::of(&tags)).flatten().map(Arc::new),
             equals: types.iter().filter(|_| !is_exact).map(equal).collect(),
-            tags: tags(&keys),
+            tags,
             is_valid: validity(&keys),
             buckets: std::iter::repeat_with(Bucket::default).take(rows.next_power_of_two()).collect(),
             previous: std::iter::repeat_with(AtomicU32::default).take(rows).collect(),
@@ -130,11 +136,17 @@ impl JoinTable {
 
     /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to mispredict.
     fn candidates(&self, tags: &[i64], is_valid: Option<NullBuffer>) -> Vec<(u32, u32)> {
-        let (mut candidates, mut count) = (vec![(0, 0); tags.len()], 0);
-        let places: Vec<(&Bucket, u32)> = tags.iter().map(|&tag| self.locate(tag)).collect();
-        for (row, &(bucket, bits)) in places.iter().enumerate() {
-            prefetch(places[(row + 2 * PREFETCH_DISTANCE).min(places.len() - 1)].0);
-            candidates[count] = (row as u32, bucket.last.load(Relaxed));
+        let every = || UInt32Array::from_iter_values(0..tags.len() as u32);
+        let rows = self
+            .present
+            .as_ref()
+            .filter(|present| present.has_gaps)
+            .map_or_else(every, |it| select::indices_of_bytes(&it.contains(tags)));
+        let (mut candidates, mut count) = (vec![(0, 0); rows.len()], 0);
+        let places: Vec<(&Bucket, u32)> = rows.values().iter().map(|&row| self.locate(tags[row as usize])).collect();
+        for (position, (&row, &(bucket, bits))) in rows.values().iter().zip(&places).enumerate() {
+            prefetch(places[(position + 2 * PREFETCH_DISTANCE).min(places.len() - 1)].0);
+            candidates[count] = (row, bucket.last.load(Relaxed));
             count += usize::from(bucket.filter.load(Relaxed) & bits == bits);
         }
         candidates.truncate(count);

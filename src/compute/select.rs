@@ -20,6 +20,36 @@ pub fn indices_of(mask: &BooleanBuffer) -> UInt32Array {
     UInt32Array::from(indices)
 }
 
+/// The places of the ones among zeros and ones. No branch depends on them.
+pub fn indices_of_bytes(bits: &[u8]) -> UInt32Array {
+    /// For each eight bits, the places of those that are set.
+    static PLACES: [[u32; 8]; 256] = {
+        let mut places = [[0; 8]; 256];
+        let mut byte = 0;
+        while byte < 256 {
+            let (mut bit, mut count) = (0, 0);
+            while bit < 8 {
+                places[byte][count] = bit;
+                count += byte >> bit & 1;
+                bit += 1;
+            }
+            byte += 1;
+        }
+        places
+    };
+    let (mut indices, mut count) = (vec![0u32; bits.len() + 8], 0);
+    let (eights, rest) = bits.as_chunks::<8>();
+    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+    for (first, eight) in (0u32..).step_by(8).zip(eights.iter().chain([&last])) {
+        let word = u64::from_le_bytes(*eight);
+        let places = PLACES[(word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize];
+        indices[count..count + 8].copy_from_slice(&places.map(|place| first + place));
+        count += (word.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
+    }
+    indices.truncate(count);
+    indices.into()
+}
+
 /// A null index gives a null.
 pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
     if array.is_empty() {
@@ -45,7 +75,7 @@ pub fn concat(arrays: &[ArrayRef], ty: &Type) -> ArrayRef {
     if arrays.is_empty() { new_empty_array(&ty.to_arrow()) } else { concat_some(arrays.iter()) }
 }
 
-fn concat_some<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> ArrayRef {
+pub fn concat_some<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> ArrayRef {
     arrow::compute::concat(&arrays.map(|array| array.as_ref()).collect::<Vec<_>>()).expect(KNOWN_TYPE)
 }
 

@@ -205,7 +205,7 @@ impl<'a> Executor<'a> {
             Memory::new(settings.memory_limit, if settings.is_serial { 1 } else { rayon::current_num_threads() });
         let mut executor = Executor { slots: Vec::new(), settings, memory };
         let mut slot_of: HashMap<NodeId, usize> = HashMap::new();
-        let watermarks = operators::Watermarks::default();
+        let links = operators::Links::default();
         for id in windows_last(plan) {
             let mut inputs: Vec<usize> = plan.inputs(id).iter().map(|input| slot_of[input]).collect();
             if physical.holds.contains(&id) {
@@ -216,7 +216,7 @@ impl<'a> Executor<'a> {
                     &inputs,
                 )];
             }
-            let operator = operators::build(physical, id, endpoints, &watermarks, settings)?;
+            let operator = operators::build(physical, id, endpoints, &links, settings)?;
             slot_of.insert(id, executor.add(id, operator, plan[id].partitions, &inputs));
         }
         Ok(executor)

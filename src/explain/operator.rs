@@ -146,6 +146,10 @@ impl Describer<'_> {
         if !scan.conditions.is_empty() {
             line += &format!(" · skips row groups unless {}", self.conditions(scan, &scan.conditions, " and "));
         }
+        let joined: Vec<FieldId> = scan.joined.iter().map(|joined| scan.offered[joined.column]).collect();
+        if !joined.is_empty() {
+            line += &format!(" · drops rows with no match for {}", self.list(&joined));
+        }
         line += if source.is_followed { " · follows" } else { "" };
         line += if source.progress_key.is_some() { " · from the checkpoint on" } else { "" };
         line + &source.batch_rows.map_or(String::new(), |rows| format!(" · batches of {rows}"))

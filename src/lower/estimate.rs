@@ -44,3 +44,18 @@ fn rows_after(op: &Op, rows: f64, partitions: f64) -> f64 {
         _ => rows,
     }
 }
+
+/// A scan that runs before a join's table is built can learn nothing from it.
+pub fn keep_joins_built_first(plan: &mut Plan) {
+    let ids = plan.upstream_first();
+    let first_side = |&id: &NodeId| match &plan[id].op {
+        Op::Join(join) => Some((join.keys.first()?.field, join.first)),
+        _ => None,
+    };
+    let first_sides: HashMap<_, _> = ids.iter().filter_map(first_side).collect();
+    for id in ids {
+        if let Op::Scan(scan) = &mut plan[id].op {
+            scan.joined.retain(|joined| first_sides.get(&joined.key) == Some(&(1 - joined.port)));
+        }
+    }
+}

@@ -19,6 +19,7 @@ use crate::plan::{NodeId, Op, Plan};
 
 pub fn lower(mut plan: Plan) -> PhysicalPlan {
     estimate::order_joins(&mut plan);
+    estimate::keep_joins_built_first(&mut plan);
     let groups = senders_first(&plan, plan.stages());
     let stage_of = stage_positions(&groups);
     let is_exchange = |node: &NodeId| matches!(plan[*node].op, Op::Repartition(_));

@@ -14,8 +14,20 @@ pub struct Scan {
     pub offered: Arc<[FieldId]>,
     /// What a later filter will ask, so that the reader can skip what cannot pass.
     pub conditions: Vec<Condition>,
+    /// The joins that will drop a row unless their table has its key.
+    pub joined: Vec<JoinedKey>,
     /// Whether the program would use a field that the source is not known to have.
     pub minds_new_fields: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct JoinedKey {
+    /// Among the fields offered.
+    pub column: usize,
+    /// The join's own field for the key, by which it is known.
+    pub key: FieldId,
+    /// The side of the join that the scan is on.
+    pub port: usize,
 }
 
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use hashbrown::HashTable;
 
 use super::packed::{Changes, Entries, Entry};
-use crate::compute::groups::prefetch;
+use crate::compute::vector::prefetch;
 
 /// A large map is split into this many, so that growing, tidying or copying one is never a long pause.
 pub const SHARDS: usize = 64;

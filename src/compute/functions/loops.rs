@@ -5,6 +5,7 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::ArrowNativeType;
 
 use super::call::{Call, Values};
+use crate::compute::vector::{low_bits, widest};
 
 /// Maps the only argument.
 #[inline]
@@ -54,7 +55,7 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     quick: impl Fn(A, B) -> (O, bool),
     redo: impl Fn(A, B) -> Result<O, &'static str>,
 ) -> ArrayRef {
-    let mut values = vec![O::default(); call.rows];
+    let mut values = Vec::with_capacity(call.rows);
     let any_wrong = match (left.0, right.0) {
         (left, &[b]) => fill(&mut values, left.iter().map(|&a| quick(a, b))),
         (&[a], right) => fill(&mut values, right.iter().map(|&b| quick(a, b))),
@@ -74,37 +75,42 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     call.numbers(values)
 }
 
-#[inline]
-fn fill<O>(values: &mut [O], computed: impl Iterator<Item = (O, bool)>) -> bool {
+#[inline(always)]
+fn fill<O>(values: &mut Vec<O>, computed: impl Iterator<Item = (O, bool)>) -> bool {
     let mut any_wrong = 0u64;
-    for (slot, (value, is_wrong)) in values.iter_mut().zip(computed) {
-        *slot = value;
+    values.extend(computed.map(|(value, is_wrong)| {
         any_wrong |= is_wrong as u64;
-    }
+        value
+    }));
     any_wrong != 0
 }
 
 /// Tests each pair of values.
 #[inline]
-pub fn test<T: Copy>(left: Values<T>, right: Values<T>, holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
-    let words: Vec<u64> = match (left.0, right.0) {
-        (left, &[b]) => left.chunks(64).map(|left| pack(left.iter().map(|&a| holds(a, b)))).collect(),
-        (&[a], right) => right.chunks(64).map(|right| pack(right.iter().map(|&b| holds(a, b)))).collect(),
-        (left, right) => (left.chunks(64).zip(right.chunks(64)))
-            .map(|(left, right)| pack(left.iter().zip(right).map(|(&a, &b)| holds(a, b))))
-            .collect(),
-    };
+pub fn test<'a, T: Copy>(left: Values<'a, T>, right: Values<'a, T>, holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
+    let mut words = vec![0; left.0.len().max(right.0.len()).div_ceil(64)];
+    widest(
+        #[inline(always)]
+        || {
+            for (block, word) in words.iter_mut().enumerate() {
+                let rest = |values: &'a [T]| &values[64 * block..values.len().min(64 * block + 64)];
+                *word = match (left.0, right.0) {
+                    (left, &[b]) => pack(rest(left).iter().map(|&a| holds(a, b))),
+                    (&[a], right) => pack(rest(right).iter().map(|&b| holds(a, b))),
+                    (left, right) => pack(rest(left).iter().zip(rest(right)).map(|(&a, &b)| holds(a, b))),
+                };
+            }
+        },
+    );
     BooleanBuffer::new(Buffer::from_vec(words), 0, left.0.len().max(right.0.len()))
 }
 
 /// Up to 64 bools as bits, the first one lowest. They go by way of bytes, since a loop that shifts is not vectorised.
 #[inline(always)]
 pub fn pack(bools: impl Iterator<Item = bool>) -> u64 {
-    const GATHER_LOW_BITS: u64 = 0x0102_0408_1020_4080;
     let mut bytes = [0u8; 64];
     bytes.iter_mut().zip(bools).for_each(|(byte, bool)| *byte = bool as u8);
-    let eights = bytes.as_chunks::<8>().0.iter();
-    eights.rfold(0, |bits, eight| bits << 8 | u64::from_le_bytes(*eight).wrapping_mul(GATHER_LOW_BITS) >> 56)
+    low_bits(&bytes)
 }
 
 /// Division by one positive number, done as a multiplication.

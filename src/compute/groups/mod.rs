@@ -12,20 +12,22 @@ use std::hash::BuildHasher;
 
 use arrow::array::ArrayRef;
 
+use super::vector::prefetch;
 use crate::data::Type;
 use words::KeyWords;
 
-const EMPTY: u64 = 0;
+const EMPTY: u32 = 0;
 const FIRST_SLOTS: usize = 64;
 /// Up to this many slots, a table is kept emptier, since that costs no room in the cache.
-const SPARSE_UP_TO_SLOTS: usize = 1 << 13;
+const SPARSE_UP_TO_SLOTS: usize = 1 << 14;
 /// Rows are looked up this many at a time, so that what one pass has brought into the cache is there for the next.
 const BLOCK: usize = 256;
 
 pub struct GroupTable {
     layout: KeyWords,
-    /// Open addressing, at most half full. A slot is its key's hash, and then its id plus one.
-    slots: Vec<u64>,
+    /// Open addressing, at most half full. A slot has its key's id plus one in as many low bits as number the slots, and
+    /// more of the key's hash in the others.
+    slots: Vec<u32>,
     /// The words of each group's key, by id.
     keys: Vec<u64>,
     len: usize,
@@ -53,7 +55,7 @@ impl GroupTable {
 
     /// The memory that grows with its groups.
     pub fn bytes(&self) -> usize {
-        size_of::<u64>() * (self.slots.len() + self.keys.capacity()) + self.layout.interned_bytes()
+        size_of_val(&self.slots[..]) + size_of::<u64>() * self.keys.capacity() + self.layout.interned_bytes()
     }
 
     /// The key of each group, by id.
@@ -76,38 +78,45 @@ impl GroupTable {
         }
         // Each constant width gets a loop of its own, in which hashing and comparing are unrolled.
         match self.layout.width() {
-            1 => self.look_up(words, 1, ids),
-            2 => self.look_up(words, 2, ids),
-            3 => self.look_up(words, 3, ids),
-            4 => self.look_up(words, 4, ids),
-            width => self.look_up(words, width, ids),
+            1 => self.look_up::<1>(words, ids),
+            2 => self.look_up::<2>(words, ids),
+            3 => self.look_up::<3>(words, ids),
+            4 => self.look_up::<4>(words, ids),
+            _ => self.look_up::<0>(words, ids),
         }
         self.row_words = encoded;
     }
 
     /// Most keys are found in the first slot that they try. Those are settled by passes that have no branch to
-    /// mispredict, and so wait for many cache misses at once. The rest then go one by one, in their order.
-    #[inline(always)]
-    fn look_up(&mut self, words: &[u64], width: usize, ids: &mut [u32]) {
+    /// mispredict, each of which asks for what the next will read. The rest then go one by one, in their order.
+    /// A `WIDTH` of 0 stands for any.
+    #[inline(never)]
+    fn look_up<const WIDTH: usize>(&mut self, words: &[u64], ids: &mut [u32]) {
+        let width = if WIDTH == 0 { self.layout.width() } else { WIDTH };
         let (mut hashes, mut missed) = ([0u32; BLOCK], [0u8; BLOCK]);
         for (words, ids) in words.chunks(BLOCK * width).zip(ids.chunks_mut(BLOCK)) {
             if self.len == 0 {
                 self.find_or_add(&words[..width], hash_key(self.seeds, &words[..width]));
             }
-            let (slots, keys, mask) = (&self.slots[..], &self.keys[..], self.slots.len() - 1);
-            for ((key, hash), id) in words.chunks_exact(width).zip(&mut hashes).zip(&mut *ids) {
-                *hash = hash_key(self.seeds, key);
-                let slot = slots[*hash as usize & mask];
+            let (slots, keys, mask) = (&self.slots[..], &self.keys[..], self.slots.len() as u32 - 1);
+            let (seeds, key_at) = (self.seeds, |row: usize| &words[row * width..][..width]);
+            for (row, hash) in hashes[..ids.len()].iter_mut().enumerate() {
+                *hash = hash_key(seeds, key_at(row));
+                prefetch(slots.as_ptr().wrapping_add((*hash & mask) as usize));
+            }
+            for (&hash, id) in hashes.iter().zip(&mut *ids) {
+                let number = slots[(hash & mask) as usize] ^ (hash & !mask);
                 // Any other key will do as a guess, and the first is surely in the cache.
-                *id = std::hint::select_unpredictable((slot >> 32) as u32 == *hash, (slot as u32).saturating_sub(1), 0);
+                *id = std::hint::select_unpredictable(number.wrapping_sub(1) < mask, number.wrapping_sub(1), 0);
+                prefetch(keys.as_ptr().wrapping_add(*id as usize * width));
             }
             let mut misses = 0;
-            for (row, (key, &id)) in words.chunks_exact(width).zip(&*ids).enumerate() {
+            for (row, &id) in ids.iter().enumerate() {
                 missed[misses % BLOCK] = row as u8;
-                misses += usize::from(!same(&keys[id as usize * width..][..width], key));
+                misses += usize::from(!same(&keys[id as usize * width..][..width], key_at(row)));
             }
             for row in missed[..misses].iter().map(|&row| usize::from(row)) {
-                ids[row] = self.find_or_add(&words[row * width..][..width], hashes[row]);
+                ids[row] = self.find_or_add(key_at(row), hashes[row]);
             }
         }
     }
@@ -118,17 +127,17 @@ impl GroupTable {
         if slots_per_key * self.len >= self.slots.len() {
             self.rebuild((2 * self.slots.len()).max(FIRST_SLOTS));
         }
-        let (mask, width) = (self.slots.len() - 1, key.len());
-        let mut index = hash as usize & mask;
-        while self.slots[index] != EMPTY {
-            let (slot, id) = (self.slots[index], self.slots[index] as u32 - 1);
-            if (slot >> 32) as u32 == hash && same(&self.keys[id as usize * width..][..width], key) {
+        let (mask, width) = (self.slots.len() as u32 - 1, key.len());
+        let mut index = hash & mask;
+        while self.slots[index as usize] != EMPTY {
+            let id = (self.slots[index as usize] ^ (hash & !mask)) - 1;
+            if id < mask && same(&self.keys[id as usize * width..][..width], key) {
                 return id;
             }
             index = (index + 1) & mask;
         }
         self.len += 1;
-        self.slots[index] = u64::from(hash) << 32 | self.len as u64;
+        self.slots[index as usize] = hash & !mask | self.len as u32;
         self.keys.extend_from_slice(key);
         self.len as u32 - 1
     }
@@ -138,13 +147,14 @@ impl GroupTable {
     fn rebuild(&mut self, slot_count: usize) {
         self.slots = Vec::new();
         self.slots.resize(slot_count, EMPTY);
-        for (number, key) in (1u64..).zip(self.keys.chunks_exact(self.layout.width())) {
+        let mask = slot_count as u32 - 1;
+        for (number, key) in (1u32..).zip(self.keys.chunks_exact(self.layout.width())) {
             let hash = hash_key(self.seeds, key);
-            let mut index = hash as usize & (slot_count - 1);
-            while self.slots[index] != EMPTY {
-                index = (index + 1) & (slot_count - 1);
+            let mut index = hash & mask;
+            while self.slots[index as usize] != EMPTY {
+                index = (index + 1) & mask;
             }
-            self.slots[index] = u64::from(hash) << 32 | number;
+            self.slots[index as usize] = hash & !mask | number;
         }
     }
 
@@ -177,17 +187,5 @@ fn hash_key(seeds: [u64; 2], key: &[u64]) -> u32 {
 /// Unlike `==` on slices, this never becomes a call to `memcmp`.
 #[inline(always)]
 fn same(a: &[u64], b: &[u64]) -> bool {
-    a.iter().zip(b).fold(0, |difference, (a, b)| difference | (a ^ b)) == 0
-}
-
-/// Asks for a value to be brought into the cache, so that several misses are waited for at once.
-#[inline(always)]
-pub fn prefetch<T>(value: &T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has SSE, and a prefetch reads and writes nothing.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(value).cast(), std::arch::x86_64::_MM_HINT_T0);
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = value;
+    (0..a.len()).fold(0, |difference, word| difference | (a[word] ^ b[word])) == 0
 }

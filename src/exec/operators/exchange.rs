@@ -28,7 +28,7 @@ pub struct Exchange<'a> {
 }
 
 impl<'a> Exchange<'a> {
-    pub fn new(site: Site<'a>, repartition: &'a Repartition, senders: u32) -> Exchange<'a> {
+    pub fn new(site: Site, repartition: &'a Repartition, senders: u32) -> Exchange<'a> {
         let keys = site
             .node
             .op

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Site;
+use crate::compute::int_set::SharedIntSet;
 use crate::compute::join::{JoinTable, MAX_ROWS, Matches};
 use crate::compute::select;
 use crate::data::{Column, Rows, Type};
@@ -37,6 +38,8 @@ pub struct Join<'a> {
     morsel_rows: usize,
     span: Span,
     state: Mutex<State>,
+    /// For the scans of the side that runs second.
+    shown_keys: SharedIntSet,
 }
 
 /// Its rows have the keys first.
@@ -88,6 +91,7 @@ impl<'a> Join<'a> {
             morsel_rows: site.settings.morsel_rows,
             span: site.node.span,
             state: Mutex::default(),
+            shown_keys: plan.keys.first().map(|key| site.links.join_keys.of(key.field)).unwrap_or_default(),
         }
     }
 
@@ -104,6 +108,7 @@ impl<'a> Join<'a> {
             built.table.insert(start..len.min(start + step));
             Ok(())
         })?;
+        *self.shown_keys.write() = built.table.present.clone().filter(|_| side == self.plan.first);
         let mut state = self.state.lock();
         (state.built, state._lease) = (Some(built.clone()), Some(lease));
         drop(state);
@@ -255,6 +260,7 @@ impl Operator for Join<'_> {
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
+        *self.shown_keys.write() = None;
         let state = std::mem::take(&mut *self.state.lock());
         let Some(built) = state.built.as_ref().filter(|built| !built.is_matched.is_empty()) else { return Ok(()) };
         let ranges = built.runs.iter().scan(0, |start, &(partition, len)| {

@@ -17,11 +17,14 @@ mod take;
 mod top;
 mod window;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use window::Watermarks;
+use parking_lot::Mutex;
+use window::SharedProgress;
 
 use super::{Endpoints, Operator, Result, Settings};
+use crate::compute::int_set::SharedIntSet;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::source::SourceKind;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
@@ -29,6 +32,24 @@ use crate::state::StateAccess;
 
 /// To keep more rows than this, a sort is quicker than thinning candidates, and it can spill.
 const MOST_TOP_MORSELS: u64 = 16;
+
+/// Brings together, while they are built, the operators that share something other than rows.
+#[derive(Default)]
+pub struct Links {
+    /// A window is known by the field that has its rows' times, and a join by that of its first key.
+    watermarks: ByField<SharedProgress>,
+    join_keys: ByField<SharedIntSet>,
+}
+
+/// A shared value for each field, made when it is first asked for.
+#[derive(Default)]
+struct ByField<T>(Mutex<BTreeMap<FieldId, T>>);
+
+impl<T: Clone + Default> ByField<T> {
+    fn of(&self, field: FieldId) -> T {
+        self.0.lock().entry(field).or_default().clone()
+    }
+}
 
 /// What an operator is built from.
 #[derive(Clone, Copy)]
@@ -41,6 +62,7 @@ struct Site<'a> {
     /// Whether a result can tell the order of its input.
     needs_order: bool,
     states: &'a [Arc<dyn StateAccess>],
+    links: &'a Links,
     settings: Settings,
 }
 
@@ -55,14 +77,14 @@ pub fn build<'a>(
     physical: &'a PhysicalPlan,
     id: NodeId,
     endpoints: &Endpoints<'a>,
-    watermarks: &Watermarks,
+    links: &Links,
     settings: Settings,
 ) -> Result<Box<dyn Operator + 'a>> {
     let (plan, inputs) = (&physical.plan, physical.plan.inputs(id));
     let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
     let needs_order = physical.needs_order.contains(&id);
-    let site = Site { plan, id, node: &plan[id], input, needs_order, states: endpoints.states, settings };
-    Ok(match &site.node.op {
+    let site = Site { plan, id, node: &plan[id], input, needs_order, states: endpoints.states, links, settings };
+    Ok(match &plan[id].op {
         Op::Scan(scan) => match scan.source.kind {
             SourceKind::State(state) => Box::new(scan_state::ScanState::new(site, scan, state)),
             _ => Box::new(scan::Scan::new(site, scan, endpoints)?),
@@ -80,8 +102,8 @@ pub fn build<'a>(
         }
         Op::Aggregate(aggregate) => aggregate::build(site, aggregate),
         Op::Emit(emit) => Box::new(emit::Emit::new(site, emit)),
-        Op::Stamp(stamp) => Box::new(window::Stamp::new(site, stamp, watermarks, endpoints.writers)),
-        Op::Window(window) => Box::new(window::Window::new(site, window, watermarks)?),
+        Op::Stamp(stamp) => Box::new(window::Stamp::new(site, stamp, endpoints.writers)),
+        Op::Window(window) => Box::new(window::Window::new(site, window)?),
         Op::Sort(order) => Box::new(sort::Sort::new(site, order, u64::MAX)),
         Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
         Op::Top(top) if top.groups.is_empty() && top.limit > MOST_TOP_MORSELS * settings.morsel_rows as u64 => {

@@ -47,6 +47,7 @@ impl<'a> Scan<'a> {
             columns: extras.decoded.clone(),
             minds_new_fields: scan.minds_new_fields,
             conditions: scan.conditions.clone(),
+            joined: scan.joined.iter().map(|joined| (joined.column, site.links.join_keys.of(joined.key))).collect(),
             batch_rows: source.batch_rows,
             partitions: site.node.partitions,
             morsel_rows,

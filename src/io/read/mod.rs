@@ -20,6 +20,7 @@ pub use csv::could_be_value;
 pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
 
 use self::file::SourceFile;
+use crate::compute::int_set::SharedIntSet;
 use crate::data::Rows;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
@@ -105,6 +106,8 @@ pub struct ReadRequest {
     /// All must hold of a row that is wanted. Positions are among [`Input::fields`], and need not be in `columns`.
     /// A row that is skipped still takes its place in its batch and partition.
     pub conditions: Vec<Condition>,
+    /// Fields of ints, each with the only values that are wanted of it while the set is there.
+    pub joined: Vec<(usize, SharedIntSet)>,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
     pub minds_new_fields: bool,
     /// The most rows in a batch. Without it the whole source is one batch.

@@ -166,6 +166,7 @@ fn csv_reads_back_the_same() {
             minds_new_fields: true,
             columns,
             conditions: Vec::new(),
+            joined: Vec::new(),
             batch_rows: None,
             partitions: 1,
             morsel_rows: 64,

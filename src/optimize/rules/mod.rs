@@ -6,6 +6,7 @@ mod fold_constants;
 mod fuse_local;
 mod prune_row_groups;
 pub mod push_filter;
+mod push_join_keys;
 pub mod push_projection;
 mod share_subexpressions;
 mod split_combiner;
@@ -20,7 +21,7 @@ pub const PHASES: &[&[&Rule]] = &[
     // Filters move while each aggregation is still one operator.
     &[&fold_constants::RULE, &push_filter::RULE, &top_n::RULE, &push_projection::RULE, &drop_dead_operators::RULE],
     // An exchange that is dropped needs no partial step before it.
-    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE],
+    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE],
     &[
         &split_combiner::RULE,
         &split_distinct::RULE,

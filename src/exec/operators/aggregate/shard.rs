@@ -16,6 +16,7 @@ const SPILLED_GROUPS_PER_PIECE: usize = 8192;
 /// Its rows are partial results, unless the aggregation has a reducer.
 #[derive(Default)]
 pub struct Shard {
+    /// They may be narrowed.
     waiting: Vec<Rows>,
     waiting_rows: usize,
     waiting_bytes: usize,
@@ -50,7 +51,7 @@ impl Shard {
         if self.spilled.is_some() {
             let is_full =
                 self.waiting_bytes > LARGEST_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
-            return if is_full || !self.has_room(memory) { self.put_waiting_aside(memory) } else { Ok(()) };
+            return if is_full || !self.has_room(memory) { self.put_waiting_aside(recipe, memory) } else { Ok(()) };
         }
         // Rows that wait may take much more room than their groups would.
         if is_due(self.waiting_rows, self.table.as_ref().map_or(0, Table::group_count)) || !self.has_room(memory) {
@@ -66,15 +67,15 @@ impl Shard {
         self.lease.get_or_insert_with(|| memory.lease()).resize(bytes) || is_tiny
     }
 
-    fn take_waiting(&mut self) -> Vec<Rows> {
+    fn take_waiting<'a>(&mut self, recipe: &'a Recipe<'a>) -> impl Iterator<Item = Rows> + use<'a> {
         (self.waiting_rows, self.waiting_bytes) = (0, 0);
-        std::mem::take(&mut self.waiting)
+        std::mem::take(&mut self.waiting).into_iter().map(|rows| recipe.widened(rows))
     }
 
     fn add_waiting(&mut self, recipe: &Recipe, place: Place) -> Result {
-        let waiting = self.take_waiting();
+        let mut waiting = self.take_waiting(recipe);
         let table = self.table.get_or_insert_with(|| recipe.final_table(place));
-        waiting.into_iter().try_for_each(|rows| add_to(table, recipe, &rows))
+        waiting.try_for_each(|rows| add_to(table, recipe, &rows))
     }
 
     fn spill(&mut self, memory: &Memory) -> Result {
@@ -85,8 +86,8 @@ impl Shard {
         Ok(())
     }
 
-    fn put_waiting_aside(&mut self, memory: &Memory) -> Result {
-        let waiting = self.take_waiting();
+    fn put_waiting_aside(&mut self, recipe: &Recipe, memory: &Memory) -> Result {
+        let waiting: Vec<Rows> = self.take_waiting(recipe).collect();
         if let Some([_, later]) = self.spilled.as_mut().filter(|_| !waiting.is_empty()) {
             later.push(memory.write(&select::concat_rows(&waiting))?);
         }
@@ -98,7 +99,7 @@ impl Shard {
         if self.spilled.is_none() {
             return Ok(vec![self]);
         }
-        self.put_waiting_aside(memory)?;
+        self.put_waiting_aside(recipe, memory)?;
         let (piles, keys) = (self.spilled.unwrap_or_default(), 0..recipe.aggregate.keys.len());
         let parts = spill::split_by_key(piles, keys, |[started, later]| started.bytes + later.bytes, memory)?;
         Ok(parts.into_iter().map(|part| Shard { spilled: Some(part), ..Shard::default() }).collect())

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
+use arrow::datatypes::DataType;
 
 use super::large_groups::LargeGroups;
 use super::stored::Stored;
 use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
-use crate::compute::select;
+use crate::compute::{narrow, select};
 use crate::data::{Rows, Type};
 use crate::diagnostic::Diagnostic;
 use crate::eval::{AccumulatorMaker, Place, accumulator_maker};
@@ -32,6 +33,8 @@ pub struct Recipe<'a> {
     argument_types: Vec<Vec<Type>>,
     makers: Vec<AccumulatorMaker>,
     partial_widths: Vec<usize>,
+    /// Of all the calls in turn.
+    partial_types: Vec<DataType>,
     stored: Option<Arc<Stored>>,
 }
 
@@ -55,6 +58,12 @@ impl<'a> Recipe<'a> {
                 .map(|call| accumulator_maker(&call.function, fields.types(&call.arguments)))
                 .collect(),
             partial_widths: aggregate.calls.iter().map(|call| call.partial_parts(fields).len()).collect(),
+            partial_types: aggregate
+                .calls
+                .iter()
+                .flat_map(|call| call.partial_parts(fields))
+                .map(|part| part.ty.to_arrow())
+                .collect(),
             stored: aggregate.resumes.as_ref().map(|resume| Arc::new(Stored::new(site, resume, &aggregate.calls))),
         }
     }
@@ -83,6 +92,18 @@ impl<'a> Recipe<'a> {
             Resuming { spares: self.makers.iter().enumerate().map(spare).collect(), stored, groups: 0 }
         });
         Table { resuming, ..self.table(place) }
+    }
+
+    /// Partial results in less memory, until they are [`Recipe::widened`] again.
+    pub fn narrowed(&self, mut rows: Rows) -> Rows {
+        rows.columns[self.key_types.len()..].iter_mut().for_each(|column| *column = narrow::narrow(column));
+        rows
+    }
+
+    pub fn widened(&self, mut rows: Rows) -> Rows {
+        let columns = rows.columns[self.key_types.len()..].iter_mut().zip(&self.partial_types);
+        columns.for_each(|(column, data_type)| *column = narrow::widen(column, data_type));
+        rows
     }
 
     /// Each row as a partial result of its own, with no look-up.

@@ -14,7 +14,7 @@ mod stamp;
 mod watermark;
 
 pub use stamp::Stamp;
-pub use watermark::Watermarks;
+pub use watermark::SharedProgress;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -38,7 +38,7 @@ use closed::Closed;
 use entries::{Saved, Tools};
 use panes::Panes;
 use sessions::Sessions;
-use watermark::{Progress, SharedProgress};
+use watermark::Progress;
 
 /// Microseconds since 1970.
 fn clock() -> i64 {
@@ -90,7 +90,7 @@ impl Open {
 }
 
 impl<'a> Window<'a> {
-    pub fn new(site: Site, plan: &'a window::Window, watermarks: &Watermarks) -> Result<Window<'a>> {
+    pub fn new(site: Site, plan: &'a window::Window) -> Result<Window<'a>> {
         let (aggregate, fields) = (&plan.aggregate, &site.plan.fields);
         let partials = (aggregate.phase == Phase::Whole).then(|| Partials::new(site.settings));
         let (saved, progress, entries) = match plan.state {
@@ -108,7 +108,7 @@ impl<'a> Window<'a> {
                 true => Intake::InOrder(Buffer::default()),
                 false => Intake::Combiners(partials, Merging::new(site, aggregate)),
             },
-            progress: watermarks.of(plan.time),
+            progress: site.links.watermarks.of(plan.time),
             saved,
             before: Mutex::new(progress),
             open: Mutex::default(),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::admission::Admission;
 use super::clock;
 use super::entries::int_array;
-use super::watermark::{Lanes, SharedProgress, Watermarks};
+use super::watermark::{Lanes, SharedProgress};
 use crate::compute::select;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::exec::buffer::Buffer;
@@ -70,12 +70,7 @@ fn panes(shape: Shape, times: &[i64]) -> ArrayRef {
 }
 
 impl<'a> Stamp<'a> {
-    pub fn new(
-        site: Site,
-        plan: &'a window::Stamp,
-        watermarks: &Watermarks,
-        writers: &'a HashMap<NodeId, Box<dyn Writer>>,
-    ) -> Stamp<'a> {
+    pub fn new(site: Site, plan: &'a window::Stamp, writers: &'a HashMap<NodeId, Box<dyn Writer>>) -> Stamp<'a> {
         let kept = plan.kept_late();
         let on = if let Measure::Event(on) = plan.windowing.measure { Some(on) } else { None };
         Stamp {
@@ -83,7 +78,7 @@ impl<'a> Stamp<'a> {
             span: site.node.span,
             on: on.map(|on| positions(site.input, &[on])[0]),
             output: positions(&[site.input, &[plan.time, plan.pane]].concat(), &site.node.fields),
-            progress: watermarks.of(plan.time),
+            progress: site.links.watermarks.of(plan.time),
             now: Mutex::default(),
             scans: scans_before(site.plan, site.id),
             lanes: Mutex::default(),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::exec::lanes::{Lane, LaneReport};
-use crate::plan::FieldId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
@@ -24,17 +23,6 @@ impl Default for Progress {
 
 /// The stamp moves it. The window operator follows it, and saves it.
 pub type SharedProgress = Arc<Mutex<Progress>>;
-
-/// Brings the two operators of each window together while they are built.
-#[derive(Default)]
-pub struct Watermarks(Mutex<BTreeMap<FieldId, SharedProgress>>);
-
-impl Watermarks {
-    /// A window is known by the field that has its rows' times.
-    pub(super) fn of(&self, time: FieldId) -> SharedProgress {
-        self.0.lock().entry(time).or_default().clone()
-    }
-}
 
 /// Keeps the watermark from passing a file that still has rows waiting.
 #[derive(Default)]

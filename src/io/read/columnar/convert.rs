@@ -130,6 +130,10 @@ fn convert_date(array: &ArrayRef) -> Converted {
         return convert_date(&(Arc::new(days?) as ArrayRef));
     }
     let days = array.as_primitive::<Date32Type>();
+    // This loop is vectorised. It also looks at what lies under nulls, so it cannot blame a row.
+    if days.values().iter().fold(true, |all, days| all & DATES.contains(days)) {
+        return Ok(array.clone());
+    }
     match min(days).into_iter().chain(max(days)).find(|days| !DATES.contains(days)) {
         Some(days) => Err(out_of_range(days.into())),
         None => Ok(array.clone()),

@@ -12,7 +12,7 @@ use arrow::ipc::{Block, MetadataVersion, root_as_footer, root_as_message};
 use parquet::file::reader::Length;
 
 use super::storage::{Location, Storage};
-use super::{Batches, Failure, Part, Parts, Table};
+use super::{Batches, Failure, Part, Parts, Sieve, Table};
 use crate::io::read::file::SourceFile;
 
 const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -132,9 +132,9 @@ impl Part for StoredBatch {
         true
     }
 
-    fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure> {
+    fn decode(&self, start: usize, len: usize, morsel_rows: usize, sieve: &Arc<Sieve>) -> Result<Batches, Failure> {
         let batch = self.decoded.get_or_init(|| self.read().map_err(|failure| failure.to_string()));
-        batch.clone()?.decode(start, len, morsel_rows)
+        batch.clone()?.decode(start, len, morsel_rows, sieve)
     }
 }
 
@@ -147,9 +147,9 @@ impl Part for RecordBatch {
         true
     }
 
-    fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure> {
+    fn decode(&self, start: usize, len: usize, morsel_rows: usize, _: &Arc<Sieve>) -> Result<Batches, Failure> {
         let batch = self.slice(start, len);
-        Ok(Box::new((0..len).step_by(morsel_rows).map(move |at| Ok(batch.slice(at, morsel_rows.min(len - at))))))
+        Ok(Box::new((0..len).step_by(morsel_rows).map(move |at| Ok(batch.slice(at, morsel_rows.min(len - at)).into()))))
     }
 }
 

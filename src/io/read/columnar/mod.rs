@@ -2,11 +2,12 @@
 //!
 //! A format is a [`Table`]. `types` says what each Arrow type is in the language, `convert` makes it so, and `reader`
 //! deals the parts to batches, partitions and tasks, for `scan` to decode.
-//! `prune` passes over the parts that `statistics` show to be unwanted.
+//! `prune` passes over the parts that `statistics` show to be unwanted, and `flat` over the rows that `sieve` does.
 //! `fed` reads the batches of an embedding program by the same rules.
 
 mod convert;
 mod fed;
+mod flat;
 mod guard;
 mod ipc;
 pub(super) mod known;
@@ -14,6 +15,7 @@ mod parquet;
 mod prune;
 mod reader;
 mod scan;
+mod sieve;
 mod statistics;
 mod storage;
 #[cfg(test)]
@@ -28,17 +30,31 @@ use arrow::datatypes::SchemaRef;
 
 pub use self::convert::convert;
 pub use self::fed::inspect_feed;
+use self::sieve::Sieve;
 pub use self::types::language_type;
 use super::file::SourceFile;
 use super::{Input, ReadRequest, Reader};
-use crate::data::Field;
+use crate::data::{Field, Rows};
 use crate::io::IoError;
 use crate::plan::endpoint::{FileSource, SourceField};
 
 /// What a format's library reports. [`TableFile::guarded`] names the file in it.
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Parts = Box<dyn Iterator<Item = Result<Arc<dyn Part>, Failure>> + Send>;
-type Batches = Box<dyn Iterator<Item = Result<RecordBatch, Failure>> + Send>;
+type Batches = Box<dyn Iterator<Item = Result<Decoded, Failure>> + Send>;
+
+/// Rows in the file's own types.
+struct Decoded {
+    /// How many rows were gone through, with those that the sieve has dropped.
+    passed: usize,
+    rows: Rows,
+}
+
+impl From<RecordBatch> for Decoded {
+    fn from(batch: RecordBatch) -> Decoded {
+        Decoded { passed: batch.num_rows(), rows: Rows::new(batch.columns().to_vec(), batch.num_rows()) }
+    }
+}
 
 /// One file, with its types known.
 trait Table: Send + Sync {
@@ -58,8 +74,8 @@ trait Part: Send + Sync {
     /// Whether decoding may start in the middle without much waste.
     fn is_cheap_to_split(&self) -> bool;
 
-    /// Decodes `len` rows from `start` on, at most `morsel_rows` at a time.
-    fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure>;
+    /// Decodes `len` rows from `start` on, at most `morsel_rows` at a time. It may drop those that fail the sieve.
+    fn decode(&self, start: usize, len: usize, morsel_rows: usize, sieve: &Arc<Sieve>) -> Result<Batches, Failure>;
 
     /// What the file says of the column at this position, which need not be one that is decoded.
     fn statistics(&self, _column: usize) -> Option<Statistics> {

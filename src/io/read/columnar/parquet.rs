@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type as PhysicalType;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{Encoding, Type as PhysicalType};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::flat::{ColumnWalk, FlatColumns, Form, Sifted};
 use super::storage::{Location, Storage};
-use super::{Batches, Failure, Part, Parts, Statistics, Table, statistics};
+use super::{Batches, Decoded, Failure, Part, Parts, Sieve, Statistics, Table, statistics};
+use crate::compute::select;
+use crate::data::Rows;
 use crate::io::read::file::SourceFile;
 
 pub fn open(file: &Arc<SourceFile>) -> Result<Box<dyn Table>, Failure> {
@@ -85,7 +92,7 @@ impl Table for ParquetFile {
         let scan = Arc::new(Scan {
             storage: self.location.open()?,
             metadata: self.metadata.clone(),
-            columns: ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()),
+            columns: columns.iter().map(|&column| (column, flat_form(&self.metadata, column))).collect(),
             is_flat: columns.iter().all(|&column| !self.metadata.schema().field(column).data_type().is_nested()),
         });
         let part = |(position, group): (usize, &RowGroupMetaData)| -> Result<Arc<dyn Part>, Failure> {
@@ -98,10 +105,12 @@ impl Table for ParquetFile {
 struct Scan {
     storage: Storage,
     metadata: ArrowReaderMetadata,
-    columns: ProjectionMask,
+    /// The position of each, and its leaf and form if `flat` can decode it.
+    columns: Vec<(usize, Option<(usize, Form)>)>,
     is_flat: bool,
 }
 
+#[derive(Clone)]
 struct RowGroup {
     scan: Arc<Scan>,
     position: usize,
@@ -118,19 +127,100 @@ impl Part for RowGroup {
         self.scan.is_flat
     }
 
-    fn decode(&self, start: usize, len: usize, morsel_rows: usize) -> Result<Batches, Failure> {
-        let Scan { storage, metadata, columns, .. } = &*self.scan;
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(storage.clone(), metadata.clone())
-            .with_row_groups(vec![self.position])
-            .with_projection(columns.clone())
-            .with_batch_size(morsel_rows.min(len));
-        if len < self.rows {
-            builder = builder.with_offset(start).with_limit(len);
-        }
-        Ok(Box::new(builder.build()?.map(|batch| Ok(batch?))))
+    fn decode(&self, start: usize, len: usize, morsel_rows: usize, sieve: &Arc<Sieve>) -> Result<Batches, Failure> {
+        let (group, end) = (self.clone(), start + len);
+        let all: Vec<usize> = self.scan.columns.iter().map(|(column, _)| *column).collect();
+        let mut mixed = self.mixed(start, len, morsel_rows, sieve);
+        let (mut at, mut by_library) = (start, None);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let rows = Some(morsel_rows.min(end - at)).filter(|&rows| rows > 0)?;
+            if let Some(decoded) = mixed.as_mut().and_then(|mixed| mixed.read(rows)) {
+                at += rows;
+                return Some(Ok(decoded));
+            }
+            mixed = None;
+            match by_library.get_or_insert_with(|| group.by_library(&all, at, end - at, morsel_rows)) {
+                Ok(batches) => batches.next().map(|batch| Ok(batch?.into())),
+                Err(error) => Some(Err(error.to_string().into())),
+            }
+        })))
     }
 
     fn statistics(&self, column: usize) -> Option<Statistics> {
         statistics::read(&self.scan.metadata, self.position, column)
+    }
+}
+
+fn flat_form(metadata: &ArrowReaderMetadata, column: usize) -> Option<(usize, Form)> {
+    let leaf = statistics::only_leaf(metadata, column)?;
+    let descriptor = metadata.parquet_schema().column(leaf);
+    let is_flat = descriptor.max_rep_level() == 0 && descriptor.max_def_level() <= 1;
+    Form::of(&descriptor, metadata.schema().field(column).data_type()).filter(|_| is_flat).map(|form| (leaf, form))
+}
+
+impl RowGroup {
+    fn by_library(
+        &self,
+        columns: &[usize],
+        start: usize,
+        len: usize,
+        morsel_rows: usize,
+    ) -> parquet::errors::Result<ParquetRecordBatchReader> {
+        let Scan { storage, metadata, .. } = &*self.scan;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(storage.clone(), metadata.clone())
+            .with_row_groups(vec![self.position])
+            .with_projection(ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied()))
+            .with_batch_size(morsel_rows.min(len));
+        if len < self.rows {
+            builder = builder.with_offset(start).with_limit(len);
+        }
+        builder.build()
+    }
+
+    fn walk(&self, leaf: usize, form: &Form) -> Option<ColumnWalk> {
+        use Encoding::*;
+        let chunk = self.scan.metadata.metadata().row_group(self.position).columns().get(leaf)?;
+        #[expect(deprecated, reason = "old files list it for the levels that they do not have")]
+        let is_known = |encoding| matches!(encoding, PLAIN | RLE | BIT_PACKED | PLAIN_DICTIONARY | RLE_DICTIONARY);
+        let pages = SerializedPageReader::new(Arc::new(self.scan.storage.clone()), chunk, self.rows, None).ok()?;
+        let is_nullable = chunk.column_descr().max_def_level() > 0;
+        chunk.encodings().all(is_known).then(|| ColumnWalk::new(Box::new(pages), form.clone(), is_nullable))
+    }
+
+    fn mixed(&self, start: usize, len: usize, morsel_rows: usize, sieve: &Arc<Sieve>) -> Option<Mixed> {
+        let (mut walks, mut others, mut is_flat) = (Vec::new(), Vec::new(), Vec::new());
+        for (column, form) in &self.scan.columns {
+            let walk = form.as_ref().and_then(|(leaf, form)| self.walk(*leaf, form));
+            is_flat.push(walk.is_some());
+            match walk {
+                Some(walk) => walks.push((*column, walk)),
+                None => others.push(*column),
+            }
+        }
+        let others =
+            (!others.is_empty()).then(|| self.by_library(&others, start, len, morsel_rows)).transpose().ok()?;
+        Some(Mixed { flat: FlatColumns::new(walks, start, len, sieve.clone())?, others, is_flat })
+    }
+}
+
+/// Decodes the flat columns itself, and has the library decode the others.
+struct Mixed {
+    flat: FlatColumns,
+    others: Option<ParquetRecordBatchReader>,
+    is_flat: Vec<bool>,
+}
+
+impl Mixed {
+    fn read(&mut self, rows: usize) -> Option<Decoded> {
+        let Sifted { kept, columns } = self.flat.read(rows)?;
+        let others = match &mut self.others {
+            Some(batches) => batches.next()?.ok().filter(|batch| batch.num_rows() == rows)?.columns().to_vec(),
+            None => Vec::new(),
+        };
+        let sift = |column: ArrayRef| kept.as_ref().map_or(column.clone(), |kept| select::take(&column, kept));
+        let (mut flat, mut others) = (columns.into_iter(), others.into_iter().map(sift));
+        let columns = self.is_flat.iter().map(|&is_flat| if is_flat { flat.next() } else { others.next() });
+        let len = kept.as_ref().map_or(rows, |kept| kept.len());
+        Some(Decoded { passed: rows, rows: Rows::new(columns.collect::<Option<_>>()?, len) })
     }
 }

@@ -131,13 +131,14 @@ impl OpenPart {
             return Ok((left.min(limit), Box::new(iter::empty())));
         }
         if self.in_order.is_none() && has_short_runs && limit < left {
-            self.in_order = Some((scan.morsels(&self.part, self.rows_before, start, left), Rows::default()));
+            self.in_order =
+                Some((scan.morsels(&self.part, self.rows_before, start..start + left, false), Rows::default()));
         }
         let Some((morsels, rest)) = &mut self.in_order else {
             let tasks = if self.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
             let len = left.div_ceil(tasks).min(limit);
             self.rows_dealt += len;
-            return Ok((len, scan.morsels(&self.part, self.rows_before, start, len)));
+            return Ok((len, scan.morsels(&self.part, self.rows_before, start..start + len, true)));
         };
         if rest.len == 0 {
             *rest = morsels.next().unwrap_or_else(|| Err(scan.wrong_row_count()))?;

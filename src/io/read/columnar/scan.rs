@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
-use arrow::compute::filter_record_batch;
+use arrow::array::{ArrayRef, new_null_array};
 use hashbrown::HashMap;
 
 use super::convert::convert;
 use super::prune::Pruner;
-use super::{Batches, Column, Part, TableFile, Tables};
+use super::{Batches, Column, Decoded, Part, Sieve, TableFile, Tables};
+use crate::compute::select;
 use crate::compute::spell::json_objects;
 use crate::data::{Rows, Type, quote_name};
 use crate::io::read::{Morsels, ReadRequest};
@@ -24,6 +25,7 @@ pub struct Scan {
     columns: Vec<Column>,
     checked: Vec<Column>,
     pub pruner: Pruner,
+    sieve: Arc<Sieve>,
     morsel_rows: usize,
     /// Whether its rows may go to several partitions.
     pub may_split: bool,
@@ -46,21 +48,32 @@ impl Scan {
         stored.sort_unstable();
         stored.dedup();
         let may_split = file.file.plain_path().is_some() && file.table.rows().is_some();
-        let pruner = Pruner::new(if checked.is_empty() { &request.conditions } else { &[] }, &|at| column(&at));
+        let conditions = if checked.is_empty() { &request.conditions[..] } else { &[] };
+        let pruner = Pruner::new(conditions, &|at| column(&at));
+        let sieve = if checked.is_empty() { Sieve::new(request, &|at| column(&at)) } else { Sieve::default() };
         Scan {
             file: file.clone(),
             stored,
             columns,
             checked,
             pruner,
+            sieve: Arc::new(sieve),
             morsel_rows: request.morsel_rows.max(1),
             may_split,
         }
     }
 
-    /// Exactly `len` rows of a part, rejected ones included, or an error and then nothing. No work is done until they
-    /// are asked for.
-    pub fn morsels(self: &Arc<Self>, part: &Arc<dyn Part>, rows_before: u64, start: usize, len: usize) -> Morsels {
+    /// `len` rows of a part, rejected ones included, or an error and then nothing. With `may_drop`, it may leave out some
+    /// that fail the conditions. No work is done until they are asked for.
+    pub fn morsels(
+        self: &Arc<Self>,
+        part: &Arc<dyn Part>,
+        rows_before: u64,
+        rows: Range<usize>,
+        may_drop: bool,
+    ) -> Morsels {
+        let (start, len) = (rows.start, rows.len());
+        let sieve = if may_drop { self.sieve.clone() } else { Arc::default() };
         let (scan, part) = (self.clone(), part.clone());
         let mut batches: Option<Batches> = None;
         let (mut left, mut rejections) = (len, Vec::new());
@@ -73,17 +86,17 @@ impl Scan {
                     let batch = scan.file.guarded(|| {
                         let batches = match &mut batches {
                             Some(batches) => batches,
-                            None => batches.insert(part.decode(start, len, scan.morsel_rows)?),
+                            None => batches.insert(part.decode(start, len, scan.morsel_rows, &sieve)?),
                         };
                         batches.next().transpose()
                     })?;
-                    let batch = batch.filter(|batch| (1..=left).contains(&batch.num_rows()));
-                    let batch = batch.ok_or_else(|| scan.wrong_row_count())?;
+                    let batch = batch.filter(|batch| (1..=left).contains(&batch.passed));
+                    let Decoded { passed, rows: batch } = batch.ok_or_else(|| scan.wrong_row_count())?;
                     scan.file.guarded(|| {
                         let rows_before = rows_before + (start + len - left) as u64;
                         rejections = scan.rejections(&batch, rows_before);
-                        let sound = without(&batch, &rejections, rows_before)?;
-                        Ok((batch.num_rows(), scan.rows(Some(&sound), sound.num_rows())?))
+                        let sound = without(&batch, &rejections, rows_before);
+                        Ok((passed, scan.rows(Some(&sound), sound.len)?))
                     })
                 };
                 let decoded = decode();
@@ -96,11 +109,11 @@ impl Scan {
         }))
     }
 
-    fn decoded<'a>(&self, batch: &'a RecordBatch, column: &Column) -> Option<&'a ArrayRef> {
-        Some(batch.column(self.stored.binary_search(&column.stored?).ok()?))
+    fn decoded<'a>(&self, batch: &'a Rows, column: &Column) -> Option<&'a ArrayRef> {
+        batch.columns.get(self.stored.binary_search(&column.stored?).ok()?)
     }
 
-    fn rows(&self, batch: Option<&RecordBatch>, len: usize) -> Result<Rows, IoError> {
+    fn rows(&self, batch: Option<&Rows>, len: usize) -> Result<Rows, IoError> {
         let array = |column: &Column| match batch.and_then(|batch| self.decoded(batch, column)) {
             Some(array) => column.convert(array).map_err(|message| self.file.file.bad_file(message)),
             None => Ok(new_null_array(&column.field.ty.to_arrow(), len)),
@@ -109,7 +122,7 @@ impl Scan {
     }
 
     /// A row's line is its number in the file, and its text is the value that does not fit, as JSON.
-    fn rejections(&self, batch: &RecordBatch, rows_before: u64) -> Vec<Rejection> {
+    fn rejections(&self, batch: &Rows, rows_before: u64) -> Vec<Rejection> {
         let mut found = BTreeMap::new();
         for column in &self.checked {
             let Some(array) = self.decoded(batch, column) else { continue };
@@ -129,13 +142,13 @@ impl Scan {
     }
 }
 
-fn without(batch: &RecordBatch, rejections: &[Rejection], rows_before: u64) -> Result<RecordBatch, super::Failure> {
+fn without(batch: &Rows, rejections: &[Rejection], rows_before: u64) -> Rows {
     if rejections.is_empty() {
-        return Ok(batch.clone());
+        return batch.clone();
     }
-    let mut is_kept = vec![true; batch.num_rows()];
-    rejections.iter().for_each(|rejection| is_kept[(rejection.line - 1 - rows_before) as usize] = false);
-    Ok(filter_record_batch(batch, &BooleanArray::from(is_kept))?)
+    let mut is_kept = vec![1; batch.len];
+    rejections.iter().for_each(|rejection| is_kept[(rejection.line - 1 - rows_before) as usize] = 0);
+    select::take_rows(batch, &select::indices_of_bytes(&is_kept))
 }
 
 impl Column {

@@ -14,14 +14,20 @@ use parquet::file::statistics::{Statistics as Stored, ValueStatistics};
 
 use super::Statistics;
 
-pub fn read(metadata: &ArrowReaderMetadata, row_group: usize, column: usize) -> Option<Statistics> {
-    let data_type = Some(metadata.schema().field(column).data_type()).filter(|data_type| !data_type.is_nested())?;
+/// The position among the stored columns of one that is not nested.
+pub fn only_leaf(metadata: &ArrowReaderMetadata, column: usize) -> Option<usize> {
     let schema = metadata.parquet_schema();
     // A group with no columns has no Arrow field, and moves those after it.
-    if schema.root_schema().get_fields().len() != metadata.schema().fields().len() {
+    let is_aligned = schema.root_schema().get_fields().len() == metadata.schema().fields().len();
+    if !is_aligned || metadata.schema().field(column).data_type().is_nested() {
         return None;
     }
-    let leaf = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == column)?;
+    // No column has fewer leaves before it than columns.
+    (column..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == column)
+}
+
+pub fn read(metadata: &ArrowReaderMetadata, row_group: usize, column: usize) -> Option<Statistics> {
+    let (leaf, data_type) = (only_leaf(metadata, column)?, metadata.schema().field(column).data_type());
     let chunk = metadata.metadata().row_group(row_group).columns().get(leaf)?;
     let stored = chunk.statistics()?;
     let is_trusted = has_known_order(metadata.metadata().file_metadata(), leaf, stored, data_type);

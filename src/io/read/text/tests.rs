@@ -45,6 +45,7 @@ pub fn request(input: &dyn Input, chunk_bytes: usize) -> ReadRequest {
         columns,
         minds_new_fields: true,
         conditions: Vec::new(),
+        joined: Vec::new(),
         batch_rows: None,
         partitions: 1,
         morsel_rows: 8192,

@@ -200,6 +200,7 @@ fn request_of(columns: Vec<usize>) -> ReadRequest {
         columns,
         minds_new_fields: false,
         conditions: Vec::new(),
+        joined: Vec::new(),
         batch_rows: None,
         partitions: 1,
         morsel_rows: 1,

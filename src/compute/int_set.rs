@@ -1,0 +1,66 @@
+//! A set of ints, as a bit for each from the least to the greatest. It is exact, needs no hash, and is read in order when
+//! the ints that are looked up are sorted, as keys often are.
+
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::vector::widest;
+
+/// Where a join shows the keys of its table to a scan, for as long as it has one.
+pub type SharedIntSet = Arc<RwLock<Option<Arc<IntSet>>>>;
+
+#[derive(Debug)]
+pub struct IntSet {
+    least: i64,
+    /// The last word is zero, and stands for every int outside the range.
+    words: Vec<u64>,
+    pub has_gaps: bool,
+}
+
+impl IntSet {
+    /// `None` if it would be larger than the ints themselves, unless it fits a cache and is quick to clear.
+    pub fn of(ints: &[i64]) -> Option<IntSet> {
+        const SMALL_WORDS: usize = 1 << 17;
+        let (least, greatest) = (*ints.iter().min()?, *ints.iter().max()?);
+        let span = greatest.abs_diff(least);
+        if span / 64 > ints.len().max(SMALL_WORDS.min(1024 * ints.len())) as u64 {
+            return None;
+        }
+        let mut words = vec![0; (span / 64) as usize + 2];
+        ints.iter().map(|int| int.abs_diff(least)).for_each(|bit| words[(bit / 64) as usize] |= 1 << (bit % 64));
+        Some(IntSet { least, words, has_gaps: ints.len() as u64 <= span })
+    }
+
+    /// 1 for each of these that is in the set, and 0 for the others.
+    pub fn contains(&self, ints: &[i64]) -> Vec<u8> {
+        let (words, least, mut found) = (&self.words[..], self.least, vec![0; ints.len()]);
+        widest(
+            #[inline(always)]
+            || {
+                for (found, int) in found.iter_mut().zip(ints) {
+                    let bit = int.wrapping_sub(least) as u64;
+                    *found = (words[((bit / 64) as usize).min(words.len() - 1)] >> (bit % 64) & 1) as u8;
+                }
+            },
+        );
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::IntSet;
+
+    #[test]
+    fn it_holds_just_its_ints_also_at_the_ends_of_the_range() {
+        for least in [i64::MIN, -70, 0, i64::MAX - 200] {
+            let ints = [least, least + 63, least + 64, least + 200];
+            let asked: Vec<i64> =
+                (-300..300).map(|step| least.wrapping_add(step)).chain([i64::MIN, 0, i64::MAX]).collect();
+            let expected: Vec<u8> = asked.iter().map(|int| ints.contains(int).into()).collect();
+            assert_eq!(IntSet::of(&ints).unwrap().contains(&asked), expected);
+        }
+        assert!(IntSet::of(&[i64::MIN, i64::MAX]).is_none());
+    }
+}

@@ -1,0 +1,202 @@
+//! Walks through the pages of one column chunk, giving each row's place among the values, and not yet the value.
+
+use std::sync::Arc;
+
+use arrow::array::{NullBufferBuilder, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use bytes::Bytes;
+use parquet::basic::Encoding;
+use parquet::column::page::{Page, PageReader};
+
+use super::hybrid::Hybrid;
+use super::values::{Form, Picks, Values};
+
+/// Consecutive rows whose values are all in one dictionary, or in one plain page.
+pub struct Stretch {
+    pub values: Arc<Values>,
+    pub picks: Picks,
+    pub is_coded: bool,
+}
+
+/// Each method gives `None` for a page that is damaged, or in an encoding that only the library knows.
+pub struct ColumnWalk {
+    pages: Box<dyn PageReader>,
+    form: Form,
+    is_nullable: bool,
+    dictionary: Option<Arc<Values>>,
+    page: Option<OpenPage>,
+}
+
+struct OpenPage {
+    rows_left: usize,
+    /// 1 for a row that has a value.
+    levels: Option<Hybrid>,
+    values: Arc<Values>,
+    /// Without codes, values come in their order, from `next` on.
+    codes: Option<Hybrid>,
+    next: usize,
+}
+
+impl ColumnWalk {
+    pub fn new(pages: Box<dyn PageReader>, form: Form, is_nullable: bool) -> ColumnWalk {
+        ColumnWalk { pages, form, is_nullable, dictionary: None, page: None }
+    }
+
+    /// Before any row is read: passes over this many, and over whole pages without decompressing them.
+    pub fn skip(&mut self, mut rows: usize) -> Option<()> {
+        while rows > 0 {
+            let next = self.pages.peek_next_page().ok()??;
+            match next.num_levels.or(next.num_rows) {
+                _ if next.is_dict => self.open_page()?,
+                Some(len) if len <= rows => {
+                    self.pages.skip_next_page().ok()?;
+                    rows -= len;
+                }
+                _ => return self.read(rows).map(drop),
+            }
+        }
+        Some(())
+    }
+
+    pub fn read(&mut self, mut rows: usize) -> Option<Vec<Stretch>> {
+        let mut stretches = Vec::new();
+        while rows > 0 {
+            let page = self.page_with_rows()?;
+            let (values, is_coded) = (page.values.clone(), page.codes.is_some());
+            let picks = if is_coded { self.read_coded(rows)? } else { page.read_plain(rows.min(page.rows_left))? };
+            rows -= picks.len();
+            stretches.push(Stretch { values, picks, is_coded });
+        }
+        Some(stretches)
+    }
+
+    /// Goes on from page to page, for as long as they use the dictionary.
+    fn read_coded(&mut self, most: usize) -> Option<Picks> {
+        let (mut codes, mut nulls) = (Vec::with_capacity(most + 8), NullBufferBuilder::new(most));
+        while codes.len() < most {
+            let page = self.page_with_rows()?;
+            let (rows, start) = (page.rows_left.min(most - codes.len()), codes.len());
+            if page.codes.is_none() {
+                break;
+            }
+            let present = page.read_levels(rows)?;
+            page.codes.as_mut()?.read(present.as_ref().map_or(rows, BooleanBuffer::count_set_bits), &mut codes)?;
+            if exceeds(&codes[start..], page.values.len) {
+                return None;
+            }
+            match present {
+                None => nulls.append_n_non_nulls(rows),
+                Some(present) => {
+                    let spread = spread(codes.drain(start..), &present);
+                    codes.extend(spread);
+                    nulls.append_buffer(&present.into());
+                }
+            }
+        }
+        Some(Picks::Listed(UInt32Array::new(codes.into(), nulls.finish())))
+    }
+
+    fn page_with_rows(&mut self) -> Option<&mut OpenPage> {
+        while self.page.as_ref().is_none_or(|page| page.rows_left == 0) {
+            self.open_page()?;
+        }
+        self.page.as_mut()
+    }
+
+    fn open_page(&mut self) -> Option<()> {
+        self.page = None;
+        let (levels, data, rows, encoding) = match self.pages.get_next_page().ok()?? {
+            Page::DictionaryPage {
+                buf, num_values, encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY, ..
+            } => {
+                let earlier = self.dictionary.replace(Arc::new(self.form.values(buf, num_values as usize)?));
+                return earlier.is_none().then_some(());
+            }
+            Page::DataPage { buf, num_values, encoding, .. } if !self.is_nullable => (None, buf, num_values, encoding),
+            Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => {
+                let (levels, data) = split(&buf, 4, u32::from_le_bytes(*buf.first_chunk()?))?;
+                (Some(levels), data, num_values, encoding)
+            }
+            Page::DataPageV2 { buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. } => {
+                let (levels, data) = split(&buf, rep_levels_byte_len, def_levels_byte_len)?;
+                (self.is_nullable.then_some(levels), data, num_values, encoding)
+            }
+            _ => return None,
+        };
+        let rows = rows as usize;
+        let (values, codes) = match encoding {
+            Encoding::PLAIN => (Arc::new(self.form.values(data, count_present(levels.clone(), rows)?)?), None),
+            Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => {
+                let width = *data.first()?;
+                (self.dictionary.clone()?, Some(Hybrid::new(data.slice(1..), width)?))
+            }
+            _ => return None,
+        };
+        let levels = levels.and_then(|levels| Hybrid::new(levels, 1));
+        self.page = Some(OpenPage { rows_left: rows, levels, values, codes, next: 0 });
+        Some(())
+    }
+}
+
+impl OpenPage {
+    /// Which of the next rows have a value, unless all do.
+    fn read_levels(&mut self, rows: usize) -> Option<Option<BooleanBuffer>> {
+        self.rows_left -= rows;
+        self.levels.as_mut().map_or(Some(None), |levels| read_present(levels, rows))
+    }
+
+    fn read_plain(&mut self, rows: usize) -> Option<Picks> {
+        let (present, start) = (self.read_levels(rows)?, self.next);
+        self.next += present.as_ref().map_or(rows, BooleanBuffer::count_set_bits);
+        Some(match present {
+            None => Picks::Consecutive(start..self.next),
+            Some(present) => {
+                let places = spread(start as u32..self.next as u32, &present);
+                Picks::Listed(UInt32Array::new(places.into(), Some(present.into())))
+            }
+        })
+    }
+}
+
+fn read_present(levels: &mut Hybrid, rows: usize) -> Option<Option<BooleanBuffer>> {
+    if levels.skip_repeats(1, rows)? {
+        return Some(None);
+    }
+    let mut read = Vec::with_capacity(rows + 8);
+    levels.read(rows, &mut read)?;
+    let present = BooleanBuffer::collect_bool(rows, |row| read[row] == 1);
+    (!exceeds(&read, 2)).then(|| Some(present).filter(|present| present.count_set_bits() < rows))
+}
+
+fn count_present(levels: Option<Bytes>, rows: usize) -> Option<usize> {
+    /// A damaged count of rows must not decide how much is allocated.
+    const AT_ONCE: usize = 1 << 16;
+    let Some(levels) = levels else { return Some(rows) };
+    let mut levels = Hybrid::new(levels, 1)?;
+    let count = |start: usize| {
+        let rows = AT_ONCE.min(rows - start);
+        Some(read_present(&mut levels, rows)?.map_or(rows, |present| present.count_set_bits()))
+    };
+    (0..rows).step_by(AT_ONCE).map(count).sum()
+}
+
+fn exceeds(numbers: &[u32], limit: usize) -> bool {
+    let greatest = crate::compute::vector::widest(
+        #[inline(always)]
+        || numbers.iter().fold(0, |greatest, &number| number.max(greatest)),
+    );
+    !numbers.is_empty() && greatest as usize >= limit
+}
+
+/// A number for each row: these for the rows that are present, and 0 for the others.
+fn spread(numbers: impl Iterator<Item = u32>, present: &BooleanBuffer) -> Vec<u32> {
+    let mut spread = vec![0; present.len()];
+    present.set_indices().zip(numbers).for_each(|(row, number)| spread[row] = number);
+    spread
+}
+
+/// `len` bytes from `start` on, and all after those.
+fn split(bytes: &Bytes, start: u32, len: u32) -> Option<(Bytes, Bytes)> {
+    let (start, end) = (start as usize, start as usize + len as usize);
+    (end <= bytes.len()).then(|| (bytes.slice(start..end), bytes.slice(end..)))
+}

@@ -1,0 +1,165 @@
+//! The plain values of a page or a dictionary, left as they are stored until some of them are picked.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Decimal128Array, PrimitiveArray, UInt32Array, new_null_array};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+    TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
+};
+use bytes::Bytes;
+use parquet::basic::Type as PhysicalType;
+use parquet::schema::types::ColumnDescriptor;
+
+use crate::compute::select;
+use crate::compute::views::ViewBuilder;
+
+/// Which values to pick.
+#[derive(Clone)]
+pub enum Picks {
+    Consecutive(Range<usize>),
+    /// Each is below the number of values, or is a null whose value is 0.
+    Listed(UInt32Array),
+}
+
+impl Picks {
+    pub fn len(&self) -> usize {
+        match self {
+            Picks::Consecutive(range) => range.len(),
+            Picks::Listed(codes) => codes.len(),
+        }
+    }
+}
+
+type Pick = fn(&[u8], &Picks, &DataType) -> ArrayRef;
+
+/// How a column's values are stored, and what they become.
+#[derive(Clone)]
+pub struct Form {
+    pub data_type: DataType,
+    storage: Storage,
+}
+
+#[derive(Clone, Copy)]
+enum Storage {
+    Numbers { width: usize, pick: Pick },
+    BigEndianDecimals { width: usize },
+    Strings,
+}
+
+impl Form {
+    /// `None` for a type that is left to the library.
+    pub fn of(column: &ColumnDescriptor, stated: &DataType) -> Option<Form> {
+        use {DataType::*, PhysicalType::*, TimeUnit::*};
+        macro_rules! numbers {
+            ($stored:ty => $arrow:ty) => {
+                Storage::Numbers {
+                    width: size_of::<$stored>(),
+                    pick: |bytes, picks, data_type| {
+                        pick::<_, $arrow>(bytes, picks, data_type, |bytes| <$stored>::from_le_bytes(bytes).into())
+                    },
+                }
+            };
+        }
+        let data_type = match stated {
+            Int32 => Int64,
+            Float32 => Float64,
+            other => other.clone(),
+        };
+        let storage = match (column.physical_type(), stated) {
+            (INT32, Int32) => numbers!(i32 => Int64Type),
+            (INT32, Date32) => numbers!(i32 => Date32Type),
+            (INT32, Decimal128(..)) => numbers!(i32 => Decimal128Type),
+            (INT64, Int64) => numbers!(i64 => Int64Type),
+            (INT64, Decimal128(..)) => numbers!(i64 => Decimal128Type),
+            (INT64, Timestamp(Millisecond, _)) => numbers!(i64 => TimestampMillisecondType),
+            (INT64, Timestamp(Microsecond, _)) => numbers!(i64 => TimestampMicrosecondType),
+            (INT64, Timestamp(Nanosecond, _)) => numbers!(i64 => TimestampNanosecondType),
+            (FLOAT, Float32) => numbers!(f32 => Float64Type),
+            (DOUBLE, Float64) => numbers!(f64 => Float64Type),
+            (FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
+                Storage::BigEndianDecimals { width: column.type_length() as usize }
+            }
+            (BYTE_ARRAY, Utf8View) => Storage::Strings,
+            _ => return None,
+        };
+        Some(Form { data_type, storage })
+    }
+
+    /// `None` unless the bytes hold so many values.
+    pub fn values(&self, bytes: Bytes, len: usize) -> Option<Values> {
+        let held = match self.storage {
+            Storage::Numbers { width, pick } => (bytes.len() / width >= len).then_some(Held::Bytes(bytes, pick))?,
+            Storage::BigEndianDecimals { width } => {
+                let values = bytes.get(..len.checked_mul(width)?)?.chunks_exact(width).map(big_endian);
+                Held::Array(Arc::new(Decimal128Array::from_iter_values(values).with_data_type(self.data_type.clone())))
+            }
+            Storage::Strings => Held::Array(strings(bytes.into(), len)?),
+        };
+        Some(Values { len, held, data_type: self.data_type.clone() })
+    }
+}
+
+pub struct Values {
+    pub len: usize,
+    held: Held,
+    data_type: DataType,
+}
+
+enum Held {
+    Bytes(Bytes, Pick),
+    Array(ArrayRef),
+}
+
+impl Values {
+    pub fn pick(&self, picks: &Picks) -> ArrayRef {
+        match (&self.held, picks) {
+            _ if self.len == 0 => new_null_array(&self.data_type, picks.len()),
+            (Held::Bytes(bytes, pick), _) => pick(bytes, picks, &self.data_type),
+            (Held::Array(array), Picks::Consecutive(range)) => array.slice(range.start, range.len()),
+            (Held::Array(array), Picks::Listed(codes)) => select::take(array, codes),
+        }
+    }
+}
+
+#[inline(always)]
+fn pick<const WIDTH: usize, T: ArrowPrimitiveType>(
+    bytes: &[u8],
+    picks: &Picks,
+    data_type: &DataType,
+    read: impl Fn([u8; WIDTH]) -> T::Native,
+) -> ArrayRef {
+    let stored = bytes.as_chunks::<WIDTH>().0;
+    let (values, nulls): (Vec<_>, Option<NullBuffer>) = match picks {
+        Picks::Consecutive(range) => (stored[range.clone()].iter().map(|&value| read(value)).collect(), None),
+        Picks::Listed(codes) => {
+            let values = codes.values().iter().map(|&code| read(stored[code as usize])).collect();
+            (values, arrow::array::Array::nulls(codes).cloned())
+        }
+    };
+    Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(data_type.clone()))
+}
+
+fn big_endian(bytes: &[u8]) -> i128 {
+    bytes[1..].iter().fold(i128::from(bytes[0] as i8), |value, &byte| value << 8 | i128::from(byte))
+}
+
+/// Each string follows its length. Those under 128 are ASCII, so that mostly the whole page is UTF-8, and is checked once.
+fn strings(page: Buffer, len: usize) -> Option<ArrayRef> {
+    let whole = simdutf8::basic::from_utf8(&page).ok();
+    let (mut strings, mut at) = (ViewBuilder::with_capacity(len.min(page.len() / 4)), 0);
+    strings.share(page.clone());
+    for _ in 0..len {
+        let start = at + 4;
+        at = start + u32::from_le_bytes(*page.get(at..)?.first_chunk()?) as usize;
+        strings.push(match whole {
+            Some(whole) => whole.get(start..at)?,
+            None => simdutf8::basic::from_utf8(page.get(start..at)?).ok()?,
+        });
+    }
+    let strings = strings.finish();
+    // With no buffer, an array is known to hold only short strings.
+    Some(Arc::new(if strings.total_buffer_bytes_used() == 0 { strings.gc() } else { strings }))
+}
