@@ -27,7 +27,7 @@ pub struct Generator<'a> {
     pub is_batched: bool,
     pub files: Vec<ParquetFile>,
     named: Vec<(String, Stream)>,
-    statements: Vec<String>,
+    pub statements: Vec<String>,
     promises: BTreeMap<String, Promise>,
     names: Cell<usize>,
     depth: usize,

@@ -25,6 +25,7 @@ const TRAPS: &[(usize, Trap)] = &[
     (1, sort_key_that_reads_its_stage),
     (1, grouping_by_other_keys),
     (3, filter_after_scan),
+    (3, join_after_scan),
 ];
 
 pub fn start(generator: &mut Generator) -> Stream {
@@ -126,4 +127,18 @@ fn filter_after_scan(generator: &mut Generator, Counted { stream, counter, key }
     let other = if dice.percent(50) { comparison() } else { format!("{key} % 2 == 1") };
     let (negation, connective) = (dice.pick(&["", "", "not "]), dice.pick(&["and", "or"]));
     stream.push(format!("filter {negation}({} {connective} {other})", comparison()));
+}
+
+/// The scan may drop the rows that have no partner, unless they are kept or counted on the way.
+fn join_after_scan(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
+    let (dice, other, partner) = (generator.dice, generator.name("few"), generator.field(Kind::Int));
+    let partners: Vec<String> = dice.several(1..=3, || format!("{{{}: {}}}", partner.name, dice.below(6)));
+    generator.statements.push(format!("let {other} = from rows([{}])", partners.join(", ")));
+    if dice.percent(15) {
+        stream.push("take 7".to_owned());
+    }
+    let (verb, own) = (dice.pick(&["join", "join", "join", "left_join", "right_join"]), dice.pick(&[&*counter, &*key]));
+    stream.push(format!("{verb} {other} on {own} == {} | project {counter}, {key}", partner.name));
+    stream.repartition(!generator.has_hints, None);
+    stream.promise.order = false;
 }
