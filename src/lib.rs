@@ -34,6 +34,7 @@
 // | Module | Job |
 // | --- | --- |
 // | `data`, `diagnostic`, `panics` | Types, values and rows; messages that point at the program; others' panics |
+// | `secrets`, `outage` | What no message may show; waiting for a service that has gone away |
 // | `compute` | Kernels on Arrow arrays: functions, aggregates, grouping, ordering |
 // | `spill` | The memory limit, and rows that go to disk past it |
 // | `plan` | Expressions and operators, as plain data |
@@ -69,6 +70,7 @@ mod io;
 mod laws;
 mod lower;
 mod optimize;
+mod outage;
 mod panics;
 mod plan;
 #[cfg(test)]

@@ -1,8 +1,12 @@
-//! The values that `env(…)` has given, so that no message or plan shows one, wherever it has flowed.
+//! Keeps secrets out of messages and plans: the values that `env(…)` has given, wherever they have flowed, and the
+//! passwords that a program spells out.
 
+use std::borrow::Cow;
 use std::env::VarError;
+use std::sync::LazyLock;
 
 use parking_lot::Mutex;
+use regex::Regex;
 
 /// Hiding every `1` or `on` would garble a message, and give such a value away as surely as showing it.
 const SHORTEST_HIDDEN: usize = 3;
@@ -26,5 +30,42 @@ pub fn are_in_use() -> bool {
 }
 
 pub fn hide(text: &str) -> String {
-    SECRETS.lock().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "(secret)"))
+    let text = SECRETS.lock().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "(secret)"));
+    mask_passwords(&text).into_owned()
+}
+
+/// Stars out the passwords of URLs and of Kafka's options, byte for byte, so that places in the text stay right. They are
+/// known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
+pub fn mask_passwords(text: &str) -> Cow<'_, str> {
+    const PLACES: [&str; 3] = [
+        r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\s"']+)@"#,
+        r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,
+        r#"(?:sasl|ssl)[._][\w.]*(?:password|secret|passphrase|pem|config)`?\s*:\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
+    ];
+    static ANY: LazyLock<Regex> = LazyLock::new(|| Regex::new(&PLACES.join("|")).expect("the patterns are sound"));
+    if !["://", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
+        return text.into();
+    }
+    ANY.replace_all(text, |found: &regex::Captures| {
+        let (whole, secret) = (found.get_match(), found.iter().skip(1).flatten().next().expect("each has a group"));
+        let stars: String = secret.as_str().bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+        format!("{}{stars}{}", &text[whole.start()..secret.start()], &text[secret.end()..whole.end()])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::mask_passwords;
+
+    #[test]
+    fn passwords_are_starred_where_they_stand() {
+        for (text, masked) in [
+            (r#"postgres("postgres://me:p@s/é@db/postgres")"#, r#"postgres("postgres://me:******@db/postgres")"#),
+            ("rediss://:abc@host postgres://h/d?password=xy&a=b", "rediss://:***@host postgres://h/d?password=**&a=b"),
+            (r#"{`sasl.password`: "a\"b", sasl_password: 'c'}"#, r#"{`sasl.password`: "****", sasl_password: '*'}"#),
+            (r#"{password: string} redis://host:6379"#, r#"{password: string} redis://host:6379"#),
+        ] {
+            assert_eq!(mask_passwords(text), masked);
+        }
+    }
 }

@@ -7,6 +7,7 @@ use crate::data::Field;
 use crate::diagnostic::Diagnostic;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
+use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 
 pub trait Catalog {
@@ -21,6 +22,12 @@ pub trait Catalog {
         tracking: &Tracking,
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError>;
+
+    fn open_topic(&mut self, source: &TopicSource, kept: Option<(&Checkpoint, &str)>)
+    -> Result<OpenedFiles, BindError>;
+
+    /// The error says what is wrong with this setting of the client.
+    fn check_kafka_setting(&self, name: &str, value: &str) -> Result<(), String>;
 
     /// The key of a source's progress. `all` names the program's sources.
     fn progress_key(&mut self, checkpoint: &Checkpoint, source: NamedSource, all: &[&str])

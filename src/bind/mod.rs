@@ -20,6 +20,7 @@ mod documented;
 mod expr;
 mod files;
 mod functions;
+mod kafka;
 mod local;
 mod new_fields;
 mod operators;

@@ -12,13 +12,7 @@ use crate::eval;
 use crate::plan::Expr;
 use crate::syntax::ast::{self, Arguments, Endpoint, Name};
 
-/// Names that later releases will give a meaning.
-const NOT_BUILT: &[&str] = &["kafka", "postgres", "redis"];
-
 pub fn unknown(name: &Name, message: String, known: &[&str]) -> Diagnostic {
-    if NOT_BUILT.contains(&name.text.as_str()) {
-        return Diagnostic::at(name.span, format!("`{}` is not supported by this release", name.text));
-    }
     let choices = (!known.is_empty()).then(|| format!("the choices are {}", name_list(known.iter().copied())));
     Diagnostic::at(name.span, message).suggest(&name.text, known.iter().copied()).maybe_help(choices)
 }

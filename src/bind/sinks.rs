@@ -12,7 +12,7 @@ use crate::syntax::ast::Endpoint;
 
 pub fn sink_is_input(path: &str, span: Span) -> Diagnostic {
     Diagnostic::at(span, format!("\"{path}\" is both an input and an output of this program"))
-        .help("write to another path")
+        .help("write somewhere else")
 }
 
 impl Binder<'_> {
@@ -20,10 +20,11 @@ impl Binder<'_> {
         let name = endpoint.name.text.as_str();
         let format = match (name, FileFormat::named(name)) {
             (_, Some(format)) => format,
+            ("kafka", _) => return self.bind_topic_sink(endpoint, row),
             ("stdout", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Stdout),
             ("discard", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Discard),
             _ => {
-                let known = [&FileFormat::ALL.map(FileFormat::name)[..], &["stdout", "discard"]].concat();
+                let known = [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "stdout", "discard"]].concat();
                 return Err(unknown(&endpoint.name, format!("there is no sink `{name}`"), &known));
             }
         };
@@ -68,6 +69,9 @@ impl Binder<'_> {
         self.plan.destinations().try_for_each(|Destination { node, sink, .. }| match sink {
             Sink::File(file) if self.catalog.is_input(&file.path) => {
                 Err(sink_is_input(&file.path, self.plan[node].span))
+            }
+            Sink::Kafka(sink) if self.reads_topic(&sink.topic) => {
+                Err(sink_is_input(&sink.topic.name, self.plan[node].span))
             }
             _ => Ok(()),
         })

@@ -49,12 +49,14 @@ impl Binder<'_> {
             }
             (_, Some(format)) => self.open_files(endpoint, format)?,
             ("rows" | "batches", _) => self.open_literal(endpoint)?,
+            ("kafka", _) => self.open_topic(endpoint)?,
             ("range", _) => self.open_range(endpoint)?,
             ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
             ("request", _) if is_bare => self.open_request(endpoint.span)?,
             _ if is_bare => return self.read_stream(&endpoint.name),
             _ => {
-                let known = [&FileFormat::ALL.map(FileFormat::name)[..], &["rows", "batches", "range"]].concat();
+                let known =
+                    [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "rows", "batches", "range"]].concat();
                 return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &known).into());
             }
         };
@@ -80,8 +82,11 @@ impl Binder<'_> {
             .iter()
             .map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone()))
             .collect();
-        let (batched_by, tracked_by) =
-            (source.has_several_batches().then_some(span), source.is_tracked().then_some(span));
+        let is_kafka = matches!(source.kind, SourceKind::Kafka(..)) && !self.is_side_plan;
+        let (batched_by, tracked_by) = (
+            (source.has_several_batches() || is_kafka).then_some(span),
+            (source.is_tracked() || is_kafka).then_some(span),
+        );
         let is_followed = source.is_followed;
         let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
         let scan = Scan {

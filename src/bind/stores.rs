@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::options::{checked, fields_option, unknown};
 use super::{BindError, Binder, NamedSource};
 use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::server_url::ServerUrl;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
 use crate::syntax::ast::{self, Endpoint, Name, Statement};
 
@@ -43,8 +44,34 @@ impl Binder<'_> {
                 }
                 Ok(StoreAddress::Sqlite(path))
             }
-            name => Err(unknown(&endpoint.name, format!("there is no store `{name}`"), &["memory", "sqlite"])),
+            "postgres" => {
+                self.bind_url(endpoint, options, &["postgres", "postgresql"], 5432).map(StoreAddress::Postgres)
+            }
+            "redis" => self.bind_url(endpoint, options, &["redis", "rediss"], 6379).map(StoreAddress::Redis),
+            name => Err(unknown(
+                &endpoint.name,
+                format!("there is no store `{name}`"),
+                &["memory", "sqlite", "postgres", "redis"],
+            )),
         }
+    }
+
+    fn bind_url(
+        &mut self,
+        endpoint: &Endpoint,
+        options: &[&str],
+        schemes: &[&str],
+        port: u16,
+    ) -> Result<ServerUrl, Diagnostic> {
+        let written = &checked(endpoint, 1..=1, options)?.positional[0];
+        ServerUrl::parse(&self.bind_text(written, "a URL")?, schemes, port).map_err(|reason| {
+            Diagnostic::at(written.span, format!("this is no URL for `{}`: {reason}", endpoint.name.text)).help(
+                format!(
+                    "its form is {}://USER@HOST:PORT/DATABASE, with any password after USER and a colon",
+                    schemes[0]
+                ),
+            )
+        })
     }
 
     pub fn declare_state(&mut self, position: usize, name: &Name, endpoint: &Endpoint) -> Result<(), Diagnostic> {
@@ -91,7 +118,9 @@ impl Binder<'_> {
         let Some(first) = durable.next().filter(|_| self.checkpoint.is_none()) else { return Ok(()) };
         let is_same = |store: &StoreAddress| match (store, &first.store) {
             (StoreAddress::Sqlite(a), StoreAddress::Sqlite(b)) => self.catalog.is_same_file(a, b),
-            (a, b) => a == b,
+            (StoreAddress::Postgres(a), StoreAddress::Postgres(b))
+            | (StoreAddress::Redis(a), StoreAddress::Redis(b)) => a.identity() == b.identity(),
+            _ => false,
         };
         if let Some(other) = durable.find(|other| !is_same(&other.store)) {
             return Err(Diagnostic::at(

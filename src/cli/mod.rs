@@ -66,6 +66,7 @@ enum Command {
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
     signals::outlive_file_size_limit();
+    crate::outage::tell_through(report::note);
     ExitCode::from(match Cli::parse().command {
         Command::Run(arguments) => on_program(&arguments.program, |text| run::run(&arguments, text)),
         Command::Explain(arguments) => on_program(&arguments.program, |text| explain::explain(&arguments, text)),

@@ -8,7 +8,7 @@ use super::program::Text;
 use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 use crate::io::{IoError, screen};
 use crate::runtime::Error;
-use crate::secrets::hide;
+use crate::secrets::{hide, mask_passwords};
 
 const FAILURE: u8 = 1;
 const WRONG_PROGRAM: u8 = 2;
@@ -37,10 +37,7 @@ fn diagnostics(error: &Error) -> Vec<Diagnostic> {
         Error::Program(errors) => errors.iter().take(MOST_ERRORS).cloned().collect(),
         Error::Data(error) => vec![error.clone()],
         Error::OverLimit(message) => vec![Diagnostic::new(message)],
-        Error::Io(error) => {
-            let help = if let IoError::BadRow { help, .. } = error { help.clone() } else { None };
-            vec![Diagnostic::new(error.to_string()).maybe_help(help)]
-        }
+        Error::Io(error) => vec![Diagnostic::new(error.to_string()).maybe_help(error.help())],
     }
 }
 
@@ -80,7 +77,9 @@ fn draw(level: Level, diagnostic: &Diagnostic, text: &Text, renderer: &Renderer)
             .iter()
             .filter(|(other, _)| can_show_both(span, *other, text))
             .map(|(span, label)| AnnotationKind::Context.span(span.range()).label(hide(label)));
-        group = group.element(Snippet::source(&text.content).path(&text.name).annotation(primary).annotations(related));
+        group = group.element(
+            Snippet::source(mask_passwords(&text.content)).path(&text.name).annotation(primary).annotations(related),
+        );
     }
     renderer.render(&[group.elements(details.help.iter().map(|help| Level::HELP.message(harmless(&hide(help)))))])
 }

@@ -39,6 +39,7 @@ pub fn sink_name(sink: &Sink) -> String {
     match sink {
         Sink::Stdout => "stdout".into(),
         Sink::Discard => "discard".into(),
+        Sink::Kafka(sink) => format!("{:?}", sink.topic),
         Sink::File(file) => format!("{} {:?}", file.format.name(), file.path),
     }
 }
@@ -136,7 +137,9 @@ impl Describer<'_> {
     fn scan(&self, scan: &Scan) -> String {
         let source = &scan.source;
         let mut line = format!("scan {} · {}", source.label, self.list(&self.node.fields));
-        if matches!(source.kind, SourceKind::Files(..)) || self.node.fields.len() < scan.offered.len() {
+        if matches!(source.kind, SourceKind::Files(..) | SourceKind::Kafka(..))
+            || self.node.fields.len() < scan.offered.len()
+        {
             line += &format!(
                 " ({} of {})",
                 self.node.fields.len(),

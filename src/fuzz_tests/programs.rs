@@ -12,6 +12,7 @@ use crate::explain::{self, View};
 use crate::generated_tests::program_text;
 use crate::plan::endpoint::{FileFormat, FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
+use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::runtime::{Rules, on_threads};
 use crate::syntax::{self, checked_format, scattered};
@@ -130,6 +131,19 @@ impl Catalog for Pretence {
         _: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         self.open(source)
+    }
+
+    fn open_topic(&mut self, _: &TopicSource, _: Option<(&Checkpoint, &str)>) -> Result<OpenedFiles, BindError> {
+        self.open(&FileSource {
+            format: FileFormat::Jsonl,
+            paths: Vec::new(),
+            schema: Vec::new(),
+            options: Default::default(),
+        })
+    }
+
+    fn check_kafka_setting(&self, _: &str, _: &str) -> Result<(), String> {
+        Ok(())
     }
 
     fn progress_key(&mut self, _: &Checkpoint, source: NamedSource, _: &[&str]) -> Result<String, BindError> {

@@ -1,4 +1,4 @@
-//! What can go wrong with a file.
+//! What can go wrong with a file or a topic.
 
 #[derive(Debug, thiserror::Error)]
 pub enum IoError {
@@ -28,6 +28,9 @@ pub enum IoError {
         is_unforeseen: bool,
     },
 
+    #[error("{message}")]
+    Kafka { message: String, help: Option<String> },
+
     /// Rows that a source with `rejects:` has passed over. Unlike any other error, more rows may follow it.
     #[error("some rows cannot be read")]
     Rejected(Vec<Rejection>),
@@ -46,6 +49,10 @@ pub struct Rejection {
 }
 
 impl IoError {
+    pub fn help(&self) -> Option<&str> {
+        if let IoError::BadRow { help, .. } | IoError::Kafka { help, .. } = self { help.as_deref() } else { None }
+    }
+
     pub fn reading(path: impl ToString, source: std::io::Error) -> IoError {
         IoError::System { action: "read", path: path.to_string(), source }
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::kafka::TopicSink;
 use crate::compute::functions::Comparison;
 use crate::data::{Field, Value};
 
@@ -104,6 +105,7 @@ pub enum Sink {
     Stdout,
     Discard,
     File(FileSink),
+    Kafka(TopicSink),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
+use super::kafka::Topic;
 use super::state::StateId;
 use crate::data::{Field, Rows, Type};
 
@@ -82,6 +83,8 @@ pub enum SourceKind {
     },
     /// The number that the binder's catalog gave it.
     Files(usize, FileFormat),
+    /// It too has a number from the catalog.
+    Kafka(usize, Topic),
     /// The committed rows of a state.
     State(StateId),
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::FieldId;
+use super::server_url::ServerUrl;
 use crate::data::Field;
 
 /// A state's position among those of its program.
@@ -12,6 +13,8 @@ pub type StateId = usize;
 pub enum StoreAddress {
     Memory,
     Sqlite(String),
+    Postgres(ServerUrl),
+    Redis(ServerUrl),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +30,8 @@ impl fmt::Display for StoreAddress {
         match self {
             StoreAddress::Memory => write!(f, "memory()"),
             StoreAddress::Sqlite(path) => write!(f, "sqlite({path:?})"),
+            StoreAddress::Postgres(url) => write!(f, "postgres({url:?})"),
+            StoreAddress::Redis(url) => write!(f, "redis({url:?})"),
         }
     }
 }

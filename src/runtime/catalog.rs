@@ -9,10 +9,11 @@ use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::Field;
 use crate::data::quote_name;
 use crate::diagnostic::{Diagnostic, name_list};
-use crate::io::IoError;
 use crate::io::read::{self, Opened, Progress};
+use crate::io::{IoError, kafka};
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
+use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::state::committed;
 
@@ -63,16 +64,19 @@ fn split_by_case(fields: &[SourceField]) -> Option<Diagnostic> {
     Some(Diagnostic::new(message).help(help))
 }
 
+/// Stands for a source that is no file. Like standard input, it cannot be read again for a new start.
+fn unsampled() -> FileSource {
+    let paths = vec![STANDARD_STREAM.into()];
+    FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() }
+}
+
 impl Catalog for World {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
         self.keep(source, |source| read::inspect(source).map(Opened::Whole))
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
-        // Like standard input, it cannot be read again for a new start.
-        let paths = vec![STANDARD_STREAM.into()];
-        let source = FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() };
-        self.keep(&source, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
+        self.keep(&unsampled(), |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
     }
 
     fn open_tracked(
@@ -83,6 +87,19 @@ impl Catalog for World {
     ) -> Result<OpenedFiles, BindError> {
         let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
         self.keep(source, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
+    }
+
+    fn open_topic(
+        &mut self,
+        source: &TopicSource,
+        kept: Option<(&Checkpoint, &str)>,
+    ) -> Result<OpenedFiles, BindError> {
+        let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
+        self.keep(&unsampled(), |_| read::inspect_topic(source, &progress).map(Opened::Tracked))
+    }
+
+    fn check_kafka_setting(&self, name: &str, value: &str) -> Result<(), String> {
+        kafka::check_setting(name, value)
     }
 
     fn progress_key(

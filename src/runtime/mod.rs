@@ -65,6 +65,7 @@ impl From<StateError> for Error {
             StateError::Store { message, help } => {
                 Error::Data(help.into_iter().fold(Diagnostic::new(message), Diagnostic::help))
             }
+            StateError::Unreachable(message) => Error::Data(Diagnostic::new(message)),
             StateError::Io(error) => Error::Io(error),
         }
     }

@@ -36,6 +36,11 @@ impl Outputs {
                     outputs.publishers.push(publisher);
                     writer
                 }
+                (Sink::Kafka(topic), _) if program.is_live() => {
+                    let (writer, publisher) = write::open_live_topic(topic, &fields)?;
+                    outputs.publishers.push(publisher);
+                    writer
+                }
                 _ => write::open(sink, &fields, StdoutFormat::Csv)?,
             };
             outputs.add(node, writer);

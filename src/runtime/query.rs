@@ -11,7 +11,7 @@ use crate::bind::{self, Parsed, Table};
 use crate::data::Field;
 use crate::diagnostic::{Diagnostic, counted};
 use crate::exec::{Endpoints, Executor, News, Peeks, Settings};
-use crate::io::read::Opened;
+use crate::io::read::{Opened, Resume};
 use crate::io::write::Writer;
 use crate::plan::NodeId;
 use crate::plan::endpoint::Sink;
@@ -73,7 +73,8 @@ fn run_once(
     txid: u64,
     settings: Settings,
 ) -> Result<News, Error> {
-    let resume = &|_: Option<&str>| unreachable!("a query or a table tracks no source");
+    // Of the sources that a query or a table reads whole, only Kafka asks.
+    let resume = &|_: Option<&str>| Resume::from_the_start();
     let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default() };
     let executor = Executor::new(physical, &endpoints, settings)?;
     executor.next_batch()?;

@@ -42,7 +42,7 @@ fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> 
     let Some(key) = &source.progress_key else { return Ok(Vec::new()) };
     let progress = committed::progress(checkpoint, key)?;
     let details = match &source.kind {
-        SourceKind::Files(input, _) => match &program.inputs[*input] {
+        SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &program.inputs[*input] {
             Opened::Tracked(input) => input.status(&progress)?,
             Opened::Whole(_) => Vec::new(),
         },

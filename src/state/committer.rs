@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::packed::Changes;
 use super::places::CHECKPOINT;
 use super::store::{Head, Id, Lease, Store, StoredState, Transaction};
-use super::{Result, notes};
+use super::{Result, StateError, notes, patiently};
 use crate::crash;
 use crate::io::read::ProgressChanges;
 use crate::io::write::Publisher;
@@ -24,7 +24,7 @@ pub struct Writer {
 impl Writer {
     pub fn lock(store: &Arc<dyn Store>, owner: &str) -> Result<Writer> {
         let lease = store.lock(owner)?;
-        Ok(Writer { head: store.view()?.head(owner)?, store: store.clone(), owner: owner.into(), lease })
+        Ok(Writer { head: store.glimpse()?.head(owner)?, store: store.clone(), owner: owner.into(), lease })
     }
 
     pub fn commit(&mut self, checkpoint_id: Id, txid: u64, transaction: Transaction) -> Result<()> {
@@ -32,13 +32,18 @@ impl Writer {
     }
 
     pub fn move_to(&mut self, to: Option<Head>, transaction: Transaction) -> Result<()> {
-        if let Err(error) = self.lease.commit(&Transaction { from: self.head, to, ..transaction }) {
-            // It may be only the answer that was lost. No other transaction has this stamp.
-            let head = self.store.view().and_then(|view| view.head(&self.owner));
-            if to.is_none() || head.ok() != Some(to) {
-                return Err(error);
+        let Writer { store, owner, lease, head: from } = self;
+        let (transaction, mut was_cut_off) = (Transaction { from: *from, to, ..transaction }, false);
+        patiently(&**store, || {
+            let Err(error) = lease.commit(&transaction) else { return Ok(()) };
+            was_cut_off |= matches!(error, StateError::Unreachable(_));
+            // It may be only the answer that was lost, of this try or an earlier one. No other transaction has this stamp.
+            match store.glimpse().and_then(|view| view.head(owner)) {
+                Ok(head) if head == to && (to.is_some() || was_cut_off) => Ok(()),
+                Err(unknown @ StateError::Unreachable(_)) if was_cut_off => Err(unknown),
+                _ => Err(error),
             }
-        }
+        })?;
         self.head = to;
         Ok(())
     }
@@ -85,7 +90,10 @@ impl Committer {
         if !self.writers.is_empty() {
             let mut transaction = notes::after_pending();
             transaction.changes = self.changes_in(CHECKPOINT, &batch.changes);
-            transaction.notes.extend(staged.iter().flat_map(|(sink, record)| notes::staged_sink(sink.name(), record)));
+            for (sink, record) in &staged {
+                transaction.notes.extend(notes::staged_sink(sink.name(), record));
+                transaction.notes.extend(notes::carried_rows(sink.name(), sink.carried()?));
+            }
             for (target, changes) in self.targets.iter().zip(&batch.changes) {
                 if let Some(target) = target.as_ref().filter(|target| target.place != CHECKPOINT) {
                     transaction.notes.extend(notes::pending_state(target.state.id, changes));

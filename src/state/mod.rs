@@ -3,7 +3,7 @@
 //! | Files | Job |
 //! | --- | --- |
 //! | `packed`, `keymap`, `cache` | Rows as bytes; a map of those; the recently used keys of a stored state |
-//! | `store` | What a store must do, and the memory and SQLite stores |
+//! | `store` | What a store must do, and the four stores |
 //! | `frozen`, `working` | A state as a query sees it, and as a batch does |
 //! | `notes`, `places` | What a checkpoint writes down; which stores a program's states are in |
 //! | `survey`, `recovery`, `refusals` | Whether the stores allow this run; getting them ready for it; the messages |
@@ -40,12 +40,16 @@ pub use self::ledger::Ledger;
 pub use self::reset::reset;
 use crate::data::Rows;
 use crate::io::IoError;
+use crate::outage::Outage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     /// A store failed, or what it holds does not allow this run.
     #[error("{message}")]
     Store { message: String, help: Vec<String> },
+    /// A store's server cannot be reached for now. A run that has started tries again.
+    #[error("{0}")]
+    Unreachable(String),
     #[error(transparent)]
     Io(#[from] IoError),
 }
@@ -70,6 +74,17 @@ impl StateError {
 }
 
 type Result<T> = std::result::Result<T, StateError>;
+
+/// Tries for as long as the store's server is away.
+fn patiently<T>(store: &dyn store::Store, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut outage = Outage::default();
+    loop {
+        match attempt() {
+            Err(StateError::Unreachable(trouble)) => outage.wait(&trouble),
+            outcome => return outcome.inspect(|_| outage.end(&store.label())),
+        }
+    }
+}
 
 pub type Scan = Box<dyn Iterator<Item = Result<Rows>> + Send>;
 

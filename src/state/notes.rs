@@ -22,6 +22,8 @@ const HOME: &str = "home";
 const PENDING: &str = "pending/";
 /// By the sink's name, and empty.
 const PENDING_SINK: &str = "pending/sink";
+/// And then the name of a sink that cannot stage its own rows. The notes are numbered parts of them.
+const PENDING_ROWS: &str = "pending/rows/";
 /// And then the state's id. The notes are numbered parts of its changes, and there is at least one.
 const PENDING_STATE: &str = "pending/state/";
 
@@ -88,6 +90,12 @@ impl Notes<'_> {
         self.parse(PENDING_SINK, |note| Some(note.name))
     }
 
+    pub fn carried_rows(self, sink: &str) -> Result<Vec<Vec<u8>>> {
+        let topic = format!("{PENDING_ROWS}{sink}/");
+        let parts: BTreeMap<u64, _> = self.parse(&topic, |note| Some((note.name.parse().ok()?, note.value)))?;
+        Ok(parts.into_values().collect())
+    }
+
     pub fn pending_states(self) -> Result<BTreeMap<Id, Changes>> {
         let parse = |note: Note| Some((Id::parse(&note.topic[PENDING_STATE.len()..])?, read_part(&note.value)?));
         let mut states = BTreeMap::<Id, Vec<Entries>>::new();
@@ -129,6 +137,10 @@ pub fn after_pending() -> Transaction {
 
 pub fn staged_sink(name: &str, record: &str) -> [Note; 2] {
     [Note::new(SINK, name, record), Note::new(PENDING_SINK, name, "")]
+}
+
+pub fn carried_rows(sink: &str, parts: Vec<Vec<u8>>) -> impl Iterator<Item = Note> {
+    (0u64..).zip(parts).map(move |(number, part)| Note::new(format!("{PENDING_ROWS}{sink}/"), number.to_string(), part))
 }
 
 pub fn pending_state(id: Id, changes: &Changes) -> impl Iterator<Item = Note> + use<> {

@@ -13,6 +13,7 @@ use super::survey::{Survey, Wanted, survey};
 use super::{Result, StateError};
 use crate::crash;
 use crate::io::read::Progress;
+use crate::io::write::Membership;
 use crate::plan::state::{Checkpoint, State};
 
 /// Also gives each source's progress.
@@ -41,15 +42,17 @@ pub fn recover(
         committer.writers[CHECKPOINT].head.map_or(committer.checkpoint_id, |head| head.checkpoint_id);
     committer.targets = survey.findings.iter().map(|finding| finding.as_ref().map(|it| it.target.clone())).collect();
 
-    finish_commit(&mut committer, &mut survey)?;
+    finish_commit(&mut committer, &mut survey, wanted.accepts_change)?;
     prepare_other_stores(&mut committer, &survey)?;
     prepare_checkpoint(&mut committer, &survey, wanted.states)?;
     Ok((committer, survey.progress))
 }
 
-fn finish_commit(committer: &mut Committer, survey: &mut Survey) -> Result<()> {
-    if survey.has_record {
-        // The run before may have died between writing the record and syncing it. Nothing may get ahead of it.
+fn finish_commit(committer: &mut Committer, survey: &mut Survey, accepts_change: bool) -> Result<()> {
+    let checkpoint = &committer.writers[CHECKPOINT];
+    if survey.has_record || (checkpoint.store.can_lose_lock() && checkpoint.head.is_some()) {
+        // The run before may have died between writing the record and syncing it. Nothing may get ahead of it. Or it may
+        // be alive without its lock. With a new stamp, it can never commit the sinks' files that are now removed.
         committer.writers[CHECKPOINT].commit(committer.checkpoint_id, survey.txid, Transaction::default())?;
         crash::point("after recovery has synced the checkpoint");
     }
@@ -64,6 +67,8 @@ fn finish_commit(committer: &mut Committer, survey: &mut Survey) -> Result<()> {
         }
     }
     for sink in &committer.sinks {
+        let carried = survey.carried_rows.remove(sink.name()).unwrap_or_default();
+        sink.join(Membership { id: committer.checkpoint_id.to_string(), carried, accepts_change });
         sink.recover(survey.sink_records.get(sink.name()).map(String::as_str))?;
         crash::point("after a sink has recovered");
     }

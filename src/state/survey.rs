@@ -22,6 +22,8 @@ pub struct Survey {
     pub pending_states: BTreeMap<Id, Changes>,
     pub has_record: bool,
     pub sink_records: BTreeMap<String, String>,
+    /// By the name of their sink.
+    pub carried_rows: BTreeMap<String, Vec<Vec<u8>>>,
     pub progress: BTreeMap<String, Progress>,
 }
 
@@ -81,6 +83,10 @@ pub fn survey(writers: &[Writer], places: &Places, wanted: &Wanted) -> Result<Su
         pending_states,
         has_record,
         sink_records: notes.sinks()?,
+        carried_rows: pending_sinks
+            .into_iter()
+            .map(|sink| notes.carried_rows(&sink).map(|rows| (sink, rows)))
+            .collect::<Result<_>>()?,
         progress: notes.progress("")?,
     })
 }

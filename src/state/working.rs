@@ -9,7 +9,7 @@ use super::frozen::{Shape, Stored, get_or_absent};
 use super::packed::{Changes, Entries};
 use super::places::find_stored;
 use super::store::{Id, Lease, MemoryStore, Store, StoredState, Transaction, View};
-use super::{Found, Result, Scan, StateAccess};
+use super::{Found, Result, Scan, StateAccess, patiently};
 use crate::data::Rows;
 use crate::plan::state::State;
 
@@ -142,12 +142,23 @@ impl Working {
             Backing::Read { store, state, .. } => store.find(store.view()?, state),
         }
     }
+
+    fn fetch(&self, keys: &Entries) -> Result<Entries> {
+        match &self.backing {
+            Backing::Memory(memory) => memory.latest().get(keys),
+            // The cache has every key that the commit under way may change, so any moment will do.
+            Backing::Own { store, state, .. } => patiently(&**store, || store.glimpse()?.get(state, keys)),
+            Backing::Read { store, .. } => patiently(&*store.store, || {
+                let found = self.stored().and_then(|stored| get_or_absent(stored.as_ref(), keys));
+                found.inspect_err(|_| *store.view.lock() = None)
+            }),
+        }
+    }
 }
 
 impl StateAccess for Working {
     fn get(&self, keys: &Rows) -> Result<Found> {
-        let (keys, fetch) =
-            (self.shape.codec.pack_keys(keys), |keys: &Entries| get_or_absent(self.stored()?.as_ref(), keys));
+        let (keys, fetch) = (self.shape.codec.pack_keys(keys), |keys: &Entries| self.fetch(keys));
         self.shape.found(&match &self.backing {
             Backing::Memory(_) => fetch(&keys)?,
             Backing::Own { cache, .. } | Backing::Read { cache, .. } => cache.get(&keys, fetch)?,

@@ -89,10 +89,9 @@ def test_a_second_run_is_refused_until_the_first_is_killed(trq, store):
     add_words(trq, "a")
     first = trq.start(program, FOLLOW)
     wait_for_counts(first, store, {"a": 1})
-    # Even a paused run keeps its lock, while it is connected.
+    assert "another run" in trq.start(program).exits(1, within=10).stderr
     first.process.send_signal(signal.SIGSTOP)
     add_words(trq, "b")
-    assert trq.start(program).exits(1, within=20).stderr
     assert trq.run(program, "all_counts", command="query").stdout == "word,count\na,1\n"
     first.process.send_signal(signal.SIGCONT)
     wait_for_counts(first, store, {"a": 1, "b": 1})
@@ -214,8 +213,8 @@ def test_awkward_keys_are_kept_apart_or_refused(trq, store, keys):
         assert {row["word"]: row["count"] for row in map(json.loads, lines)} == dict.fromkeys(keys, 2)
 
 
-def test_a_name_that_postgres_would_shorten_is_kept_or_refused(trq, postgres):
+def test_a_column_that_postgres_shortens_is_found_by_its_whole_name(trq, postgres):
     store, name = PostgresStore(postgres), "n" * 70
     program = f"state s = postgres({text(store.url())}); from rows([{{k: 1, {name}: 2}}]) | partition_persist s by k"
-    run = trq.start(program).exits(0, 1, 2)
-    assert run.process.returncode != 0 or store.rows("s") == [{"k": 1, name: 2}]
+    trq.run(program)
+    assert store.psql(f"SELECT {name} FROM s").strip() == "2"

@@ -61,7 +61,7 @@ impl<'a> Scan<'a> {
         let (reader, has_batch) = match &source.kind {
             SourceKind::Literal(batches) => (generated(Generated::literal(batches, request))?, false),
             SourceKind::Range { start, end } => (generated(Generated::range(*start, *end, request))?, false),
-            SourceKind::Files(input, _) => match &endpoints.inputs[*input] {
+            SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &endpoints.inputs[*input] {
                 Opened::Whole(input) => (input.reader(request)?, true),
                 Opened::Tracked(input) => (input.resume(request, resume())?, false),
             },
@@ -130,7 +130,9 @@ impl Operator for Scan<'_> {
                 }
             }
         }
-        if let Some(reading) = slot.as_ref().filter(|_| self.source.is_followed) {
+        if let Some(reading) =
+            slot.as_ref().filter(|_| self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..)))
+        {
             let waiting = reading.reader.backlog().lanes.into_iter();
             driver.lanes().waiting.extend(waiting.map(|file| Lane { scan: self.id, file }));
         }

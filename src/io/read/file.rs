@@ -72,6 +72,11 @@ impl SourceFile {
         Ok(SourceFile { name, path: Some(path), size, access, charset: None, handle: Some(handle), cut_at: None })
     }
 
+    /// For text that comes from no file. It has only a name, and cannot be opened.
+    pub fn named(name: String) -> SourceFile {
+        SourceFile { name, path: None, size: 0, access: Access::Sequential, charset: None, handle: None, cut_at: None }
+    }
+
     pub fn standard_input() -> SourceFile {
         // Shared, so that a second source that reads it is refused and does not get half of it.
         static PIPE: LazyLock<Arc<Mutex<Pipe>>> =

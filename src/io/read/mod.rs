@@ -6,6 +6,7 @@ mod detected;
 mod encoding;
 mod file;
 mod jsonl;
+mod kafka;
 mod lines;
 mod paths;
 mod pipe;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use columnar::{convert, inspect_feed, language_type};
 pub use csv::could_be_value;
+pub use kafka::inspect_topic;
 pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
 
 use self::file::SourceFile;

@@ -3,11 +3,13 @@
 //! A [`format::Format`] turns rows into bytes: `text` (with `csv`), `parquet`, `ipc` and `table`. A writer in `sink`
 //! says which file they go to, `output` what kind of file a path names, and `staging` keeps new files hidden until
 //! the run has succeeded. In a run that commits batch by batch, `live` takes the place of `sink` and `staging`.
+//! `kafka` writes to a topic.
 
 pub mod columnar;
 mod csv;
 mod format;
 mod ipc;
+mod kafka;
 mod live;
 mod output;
 mod parquet;
@@ -26,6 +28,7 @@ use std::path::Path;
 use self::csv::Csv;
 use self::format::Format;
 use self::ipc::Ipc;
+pub use self::kafka::open_live_topic;
 pub use self::live::open_live;
 use self::output::Target;
 pub use self::output::has_streamed;
@@ -58,6 +61,7 @@ pub fn open(sink: &Sink, fields: &[Field], stdout_format: StdoutFormat) -> Resul
             let format = format_of_stdout(stdout_format, fields).map_err(|error| failure(STDOUT_NAME, error))?;
             Ok(Box::new(FileWriter::new(STDOUT_NAME, format, Target::Stdout)))
         }
+        Sink::Kafka(sink) => kafka::open_topic(sink, fields),
         Sink::File(file) => open_file(file, fields).map_err(|error| failure(&file.path, error)),
     }
 }
@@ -155,6 +159,15 @@ pub trait Writer: Send + Sync {
     fn publish(&self) -> Result<(), IoError>;
 }
 
+/// What a sink is told of its checkpoint.
+pub struct Membership {
+    /// The same in every run, until the checkpoint is reset.
+    pub id: String,
+    /// What [`Publisher::carried`] gave, if the last batch may not have been published.
+    pub carried: Vec<Vec<u8>>,
+    pub accepts_change: bool,
+}
+
 /// A sink's part in a commit. It is called from the committing thread, while the next batch is being written.
 pub trait Publisher: Send + Sync {
     /// What the checkpoint calls it.
@@ -167,6 +180,15 @@ pub trait Publisher: Send + Sync {
     /// Syncs what the batch wrote. The record holds only names and lengths, and is all that `recover` needs to know.
     /// `None` if the batch wrote nothing, and the record before still stands.
     fn stage(&self, txid: u64) -> Result<Option<String>, IoError>;
+
+    /// The rows of the batch just staged, from a sink that has no place of its own to stage them. The checkpoint keeps them
+    /// until they are published.
+    fn carried(&self) -> Result<Vec<Vec<u8>>, IoError> {
+        Ok(Vec::new())
+    }
+
+    /// Comes before `recover`, if there is a checkpoint.
+    fn join(&self, _checkpoint: Membership) {}
 
     /// Makes a committed record's rows visible, and syncs them. Doing so again changes nothing.
     fn publish(&self, record: &str) -> Result<(), IoError>;

@@ -1,10 +1,15 @@
 //! What a store must do. It knows nothing of batches, sinks or recovery.
 //!
 //! A store holds, for each checkpoint name, a [`Head`] and some [`Note`]s, and any number of states. A [`View`] reads
-//! them as of one moment, and a [`Lease`] changes them atomically. `memory` and `sqlite` implement this, and `tests` is
-//! one suite for any store. `schema` and `text` have the spellings that stores share.
+//! them as of one moment, and a [`Lease`] changes them atomically. `memory`, `sqlite`, `postgres` and `redis`
+//! implement this, and `tests` is one suite for all. `schema`, `names` and `text` have the spellings that stores share,
+//! and `remote` what the two servers do.
 
 mod memory;
+mod names;
+mod postgres;
+mod redis;
+mod remote;
 mod schema;
 mod sqlite;
 #[cfg(test)]
@@ -24,6 +29,8 @@ pub fn connect(address: &StoreAddress) -> Result<Arc<dyn Store>> {
     Ok(match address {
         StoreAddress::Memory => Arc::new(MemoryStore::default()),
         StoreAddress::Sqlite(path) => Arc::new(sqlite::SqliteStore::new(path)?),
+        StoreAddress::Postgres(url) => Arc::new(postgres::PostgresStore::new(url)?),
+        StoreAddress::Redis(url) => Arc::new(redis::RedisStore::new(url)?),
     })
 }
 
@@ -32,6 +39,7 @@ pub fn spell_address(address: &StoreAddress) -> String {
     match address {
         StoreAddress::Memory => "memory".into(),
         StoreAddress::Sqlite(path) => format!("sqlite:{path}"),
+        StoreAddress::Postgres(url) | StoreAddress::Redis(url) => url.identity(),
     }
 }
 
@@ -49,6 +57,16 @@ pub trait Store: Send + Sync {
 
     /// It takes no lock and creates nothing. A store that does not exist is empty. One in a newer format is refused.
     fn view(&self) -> Result<Arc<dyn View>>;
+
+    /// A view in which each read may see a later moment than the one before. It can be much cheaper.
+    fn glimpse(&self) -> Result<Arc<dyn View>> {
+        self.view()
+    }
+
+    /// Whether a run that is alive can lose its lock, as with a connection.
+    fn can_lose_lock(&self) -> bool {
+        false
+    }
 
     /// A query calls this before it opens any view. It may wait a little, if the store needs a moment with no readers.
     fn admit_query(&self) {}
@@ -101,6 +119,20 @@ pub struct Head {
     pub txid: u64,
     /// Random, and new in every transaction, so that a writer can tell its own from any other.
     pub stamp: Id,
+}
+
+impl Head {
+    /// Reads what `Display` writes.
+    fn parse(text: &str) -> Option<Head> {
+        let [txid, checkpoint_id, stamp] = text.split(' ').collect::<Vec<_>>().try_into().ok()?;
+        Some(Head { checkpoint_id: Id::parse(checkpoint_id)?, txid: txid.parse().ok()?, stamp: Id::parse(stamp)? })
+    }
+}
+
+impl std::fmt::Display for Head {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} {} {}", self.txid, self.checkpoint_id, self.stamp)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Head, Id, Lease, MemoryStore, Note, Store, StoredState, Transaction, View, connect};
-use crate::data::{Field, Type, Value};
+use crate::data::{Field, MICROS_PER_DAY, Type, Value};
+use crate::plan::server_url::ServerUrl;
 use crate::plan::state::{StateSchema, StoreAddress};
 use crate::state::packed::{Changes, Codec, Entries};
 use crate::state::tests::samples::{every_type, in_any_order};
@@ -12,23 +13,42 @@ use crate::state::tests::{assert_refused, counts_schema, rows_of, values_of};
 
 /// Each test is given an empty store, and whatever keeps that alive.
 macro_rules! suites {
-    ($($store:ident: $make:expr,)*) => {$(
+    ($($(#[$mark:meta])? $store:ident: $make:expr,)*) => {$(
         mod $store {
             use super::*;
-            suites!(@tests $make;
+            suites!(@tests [$(#[$mark])?] $make;
                 every_type_comes_back_as_key_and_as_value, equal_floats_are_one_key, any_names_will_do,
                 states_may_lack_keys_or_values, views_keep_their_moment, a_commit_needs_the_head_before,
                 a_commit_that_fails_does_nothing, one_lock_for_each_name, notes_belong_to_their_owner,
-                a_dropped_state_is_gone);
+                a_dropped_state_is_gone, keys_may_be_long, a_time_is_kept_exactly_or_refused);
         }
     )*};
-    (@tests $make:expr; $($test:ident),*) => {$(
+    (@tests $marks:tt $make:expr; $($test:ident),*) => {$(suites!(@test $marks $make; $test);)*};
+    (@test [$($mark:tt)*] $make:expr; $test:ident) => {
         #[test]
+        $($mark)*
         fn $test() {
             let (store, _kept) = $make;
             super::$test(&*store);
         }
-    )*};
+    };
+}
+
+/// A schema of its own, in the database of `.ci/services`.
+fn new_postgres_store() -> Arc<dyn Store> {
+    let (url, schema) = (std::env::var("TRQ_TEST_POSTGRES").unwrap(), format!("suite_{}", Id::random()));
+    let mut client = ::postgres::Client::connect(&url, ::postgres::NoTls).unwrap();
+    client.batch_execute(&format!("CREATE SCHEMA {schema}")).unwrap();
+    let url = format!("{url}{}options=-csearch_path%3D{schema}", if url.contains('?') { '&' } else { '?' });
+    connect(&StoreAddress::Postgres(ServerUrl::parse(&url, &["postgres", "postgresql"], 5432).unwrap())).unwrap()
+}
+
+/// Empties the database of `.ci/services`, and keeps other tests from it.
+fn new_redis_store() -> (Arc<dyn Store>, impl Drop) {
+    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let (turn, url) = (TURN.lock(), std::env::var("TRQ_TEST_REDIS").unwrap());
+    ::redis::cmd("FLUSHDB").exec(&mut ::redis::Client::open(&*url).unwrap()).unwrap();
+    (connect(&StoreAddress::Redis(ServerUrl::parse(&url, &["redis"], 6379).unwrap())).unwrap(), turn)
 }
 
 suites! {
@@ -37,6 +57,10 @@ suites! {
         let folder = tempfile::tempdir().unwrap();
         (connect(&StoreAddress::Sqlite(folder.path().join("s.db").to_str().unwrap().into())).unwrap(), folder)
     },
+    #[ignore = "needs the server of .ci/services"]
+    postgres: (new_postgres_store(), ()),
+    #[ignore = "needs the server of .ci/services"]
+    redis: new_redis_store(),
 }
 
 type Table = Vec<Vec<Value>>;
@@ -113,7 +137,8 @@ fn create_all(store: &dyn Store, lease: &mut dyn Lease, states: &[(Arc<StoredSta
 
 fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
     let mut states = Vec::new();
-    for (number, (ty, keys, values)) in every_type().into_iter().enumerate() {
+    for (number, (ty, mut keys, mut values)) in every_type().into_iter().enumerate() {
+        [&mut keys, &mut values].into_iter().for_each(|all| all.retain(|value| !is_remote_time(value)));
         let as_key: Table = (0..)
             .zip(keys)
             .flat_map(|(n, key)| [0, 1].map(|k| vec![key.clone(), Value::Int(k), Value::Int(n)]))
@@ -127,6 +152,49 @@ fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
         }
     }
     create_all(store, &mut *store.lock("main").unwrap(), &states);
+}
+
+/// Whether it is before 4713 BC, where PostgreSQL's calendar starts, or far beyond the year 9999.
+fn is_remote_time(value: &Value) -> bool {
+    match *value {
+        Value::Date(days) => days < -2_440_588,
+        Value::Timestamp(micros) => !(-2_440_588 * MICROS_PER_DAY..i64::MAX / 2).contains(&micros),
+        _ => false,
+    }
+}
+
+fn a_time_is_kept_exactly_or_refused(store: &dyn Store) {
+    let mut lease = store.lock("main").unwrap();
+    for (ty, values, _) in every_type() {
+        for value in values.into_iter().filter(is_remote_time) {
+            let state = state(&format!("{value:?}"), true, schema(&[("k", &ty)], &[("v", &ty)], &[]));
+            let rows = [vec![value.clone(), value]];
+            match lease.commit(&creating(&state, &rows)) {
+                Ok(()) => assert_holds(&*store.view().unwrap(), &state, &rows),
+                refused if store.identity().starts_with("postgres") => assert_refused(refused, &["out of range"]),
+                Err(error) => panic!("{error}"),
+            }
+        }
+    }
+}
+
+fn keys_may_be_long(store: &dyn Store) {
+    let (mut random, mut lease) = (fastrand::Rng::with_seed(1), store.lock("main").unwrap());
+    let long: String = (0..20_000).map(|_| random.alphanumeric()).collect();
+    for is_public in [true, false] {
+        let state = state("s", is_public, counts_schema());
+        lease.commit(&creating(&state, &[count("a", 1)])).unwrap();
+        for n in [2, 3] {
+            let rows = [
+                count("a", n),
+                count(&long, n),
+                count(&format!("{long}\u{ffff}0"), n),
+                vec![Value::Null, Value::Int(n)],
+            ];
+            lease.commit(&changing(&state, vec![pack(&state, &rows)])).unwrap();
+            assert_holds(&*store.view().unwrap(), &state, &rows);
+        }
+    }
 }
 
 fn equal_floats_are_one_key(store: &dyn Store) {

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use crate::compute::calendar::DATES;
 use crate::compute::parse::{parse_date, parse_decimal, parse_int, parse_timestamp};
 use crate::compute::spell::scalar;
-use crate::data::{MAX_DECIMAL_DIGITS, MICROS_PER_DAY, Type};
+use crate::data::{Field, MAX_DECIMAL_DIGITS, MICROS_PER_DAY, Type};
 use crate::state::packed::{END, NULL, PRESENT, Unpacker, pack_bool, pack_decimal, pack_float, pack_int, pack_string};
 
 /// Spells a value whose tag has been taken, and is not null.
@@ -45,6 +45,27 @@ pub fn spell(ty: &Type, bytes: &mut Unpacker, out: &mut Vec<u8>) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// Values of these fields, one after another, as a JSON array.
+pub fn spell_tuple(fields: &[Field], bytes: &mut Unpacker, out: &mut Vec<u8>) -> Option<()> {
+    out.push(b'[');
+    for field in fields {
+        spell_json(&field.ty, bytes, out)?;
+        out.push(b',');
+    }
+    close(b']', out);
+    Some(())
+}
+
+pub fn pack_tuple(fields: &[Field], text: &str, out: &mut Vec<u8>) -> Option<()> {
+    let mut json = Json(text);
+    json.skip("[")?;
+    for field in fields {
+        json.pack(&field.ty, out)?;
+        json.skip(",");
+    }
+    (json.0 == "]").then_some(())
 }
 
 fn close(bracket: u8, out: &mut Vec<u8>) {

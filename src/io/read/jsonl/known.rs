@@ -7,7 +7,7 @@ use super::layout::Layout;
 use super::without_mark;
 use crate::io::IoError;
 use crate::io::read::file::SourceFile;
-use crate::io::read::text::{TextFile, with_rejects};
+use crate::io::read::text::{TextFile, TextFormat, with_rejects};
 use crate::io::read::{KnownField, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
 
@@ -21,10 +21,30 @@ pub(in crate::io::read) fn text_file(
 ) -> Result<TextFile, IoError> {
     const START_BYTES: usize = 4096;
     let start = file.sample(START_BYTES, |bytes| !without_mark(bytes).trim_ascii().is_empty())?;
+    let format = format_of(Layout::of(without_mark(&start.bytes)), known, options, request, reads_all);
+    Ok(TextFile { file, start: 0, format })
+}
+
+/// For objects that come one to a line, from no file.
+pub(in crate::io::read) fn lines_format(
+    known: &[KnownField],
+    options: &ReadOptions,
+    request: &ReadRequest,
+    reads_all: bool,
+) -> Arc<dyn TextFormat> {
+    format_of(Layout::Lines, known, options, request, reads_all)
+}
+
+fn format_of(
+    layout: Layout,
+    known: &[KnownField],
+    options: &ReadOptions,
+    request: &ReadRequest,
+    reads_all: bool,
+) -> Arc<dyn TextFormat> {
     let field = |known: &KnownField| known.source.field.clone();
     let schema = known.iter().filter(|known| known.is_declared).map(field).collect();
     let types = Types { fields: known.iter().map(field).collect(), schema, sample: None };
     let scan = Arc::new(Scan::new(&types, request, reads_all, options.has_rejects));
-    let format = JsonFormat { layout: Layout::of(without_mark(&start.bytes)), scan };
-    Ok(TextFile { file, start: 0, format: with_rejects(format, options) })
+    with_rejects(JsonFormat { layout, scan }, options)
 }

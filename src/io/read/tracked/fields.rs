@@ -55,6 +55,11 @@ impl Fields {
         }))
     }
 
+    /// The entry of a source's progress that remembers them.
+    pub fn to_entry(&self) -> (String, String) {
+        (FIELDS_KEY.into(), self.to_text())
+    }
+
     pub fn to_text(&self) -> String {
         let stored = |known: &KnownField| {
             let KnownField { source: SourceField { field, unreadable }, is_declared, details } = known.clone();

@@ -10,7 +10,7 @@
 
 mod cursor;
 mod examine;
-mod fields;
+pub(super) mod fields;
 mod files;
 mod fingerprint;
 mod format;
@@ -101,6 +101,19 @@ pub struct Resume {
     pub is_stopping: Arc<AtomicBool>,
     /// A followed source calls this, from any thread, when [`Reader::next_batch`] is worth calling again.
     pub wake: Wake,
+}
+
+impl Resume {
+    /// For reading all that there is now, once.
+    pub fn from_the_start() -> Resume {
+        Resume {
+            progress: Progress::new(),
+            drains: true,
+            accepts_change: false,
+            is_stopping: Arc::default(),
+            wake: Arc::new(|| {}),
+        }
+    }
 }
 
 type Wake = Arc<dyn Fn() + Send + Sync>;

@@ -3,12 +3,10 @@
 //! A public state has a table with a column for each key and value. Its hidden fields are in a packed table beside that,
 //! so that `SELECT *` shows none. A state that is not public has only the packed table.
 
-use foldhash::HashSet;
-
 use super::cells::column_type;
 use crate::data::Field;
 use crate::plan::state::StateSchema;
-use crate::state::store::StoredState;
+use crate::state::store::{StoredState, names};
 
 /// An SQL function that is always true. An upsert calls it for each row that it replaces, which gives the state's size.
 pub const COUNT_REPLACED: &str = "_trq_replaced";
@@ -59,25 +57,11 @@ impl Layout {
 
 fn public_table(name: &str, schema: &StateSchema) -> Table {
     let fields: Vec<&Field> = schema.keys.iter().chain(&schema.values).collect();
-    let own: HashSet<String> = fields.iter().map(|field| field.name.to_ascii_lowercase()).collect();
-    let mut taken = HashSet::default();
-    let mut column = |field: &Field| {
-        let is_free = |name: &String| {
-            let folded = name.to_ascii_lowercase();
-            (*name == field.name || !own.contains(&folded)) && taken.insert(folded)
-        };
-        let name = candidates(&field.name).find(is_free).expect("there is no end of candidates");
-        (quote(&name), column_type(&field.ty))
-    };
-    let columns: Vec<Column> = fields.into_iter().map(&mut column).collect();
+    let names = names::of_columns(&fields, usize::MAX, str::to_ascii_lowercase, &[]);
+    let columns: Vec<Column> =
+        names.iter().zip(fields).map(|(name, field)| (quote(name), column_type(&field.ty))).collect();
     let (keys, values) = columns.split_at(schema.keys.len());
     Table::new(name, keys, values)
-}
-
-/// The name itself, and then `NAME_2`, `NAME_3`… for when SQLite takes it for one that is in use.
-pub fn candidates(name: &str) -> impl Iterator<Item = String> + use<> {
-    let name = name.replace('\0', "_");
-    (1..).map(move |number| if number == 1 { name.clone() } else { format!("{name}_{number}") })
 }
 
 /// SQLite keeps the names that start with `sqlite_` for itself.

@@ -8,11 +8,11 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, TransactionBehavior}
 
 use super::cells::Binder;
 use super::file::{FileId, Lock};
-use super::layout::{COUNT_REPLACED, Layout, Table, candidates, table_name};
+use super::layout::{COUNT_REPLACED, Layout, Table, table_name};
 use super::{Database, Outcome, catalog, pause_before_retry};
 use crate::plan::state::StateSchema;
 use crate::state::packed::{Entries, Entry};
-use crate::state::store::{Lease, StoredState, Transaction};
+use crate::state::store::{Lease, StoredState, Transaction, names};
 use crate::state::{Result, StateError, refusals};
 
 /// `fullfsync` makes a sync reach the disk on macOS. A negative cache size is in KiB.
@@ -121,7 +121,7 @@ fn switch_to_wal(connection: &mut Connection) -> rusqlite::Result<String> {
 
 fn create_state(connection: &Connection, state: &StoredState) -> Outcome<()> {
     let mut table = None;
-    for name in candidates(&table_name(&state.name)).take_while(|_| state.is_public) {
+    for name in names::candidates(&table_name(&state.name), usize::MAX).take_while(|_| state.is_public) {
         if !catalog::is_state_table(connection, &name)? {
             table = Some(name);
             break;

@@ -1,0 +1,53 @@
+//! Kafka topics, as a program reads and writes them.
+
+use std::fmt;
+
+use crate::data::Field;
+
+#[derive(Clone, PartialEq)]
+pub struct Topic {
+    /// `HOST:PORT`, with commas between.
+    pub brokers: String,
+    pub name: String,
+    pub format: MessageFormat,
+    /// Settings of librdkafka, some of them secret.
+    pub options: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MessageFormat {
+    /// An object in each message.
+    Json,
+    /// The whole message is one string.
+    Lines,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicSource {
+    pub topic: Topic,
+    pub schema: Vec<Field>,
+    pub starts_at_latest: bool,
+    pub follows: bool,
+    pub has_metadata: bool,
+    pub has_rejects: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicSink {
+    pub topic: Topic,
+    /// The position of the field that is each message's key.
+    pub key: Option<usize>,
+}
+
+impl Topic {
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+    }
+}
+
+/// As `explain` shows it.
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "kafka {:?} at {}", self.name, self.brokers)
+    }
+}

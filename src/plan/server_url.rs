@@ -1,0 +1,118 @@
+//! The URL of a database server. It is shown and stored only without its user, password and options.
+
+use std::fmt;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ServerUrl {
+    pub scheme: String,
+    user: String,
+    password: Option<String>,
+    /// `HOST:PORT`, or for PostgreSQL several with commas between. It is empty if an option names a socket.
+    hosts: String,
+    database: String,
+    options: Vec<(String, String)>,
+}
+
+impl ServerUrl {
+    /// An error never quotes the text, any part of which may be a misplaced password.
+    pub fn parse(text: &str, schemes: &[&str], default_port: u16) -> Result<ServerUrl, String> {
+        let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+        if !schemes.contains(&scheme) {
+            return Err(format!("it must start with {}://", schemes.join(":// or ")));
+        }
+        let (rest, options) = rest.split_once('?').unwrap_or((rest, ""));
+        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (user, password) = credentials.split_once(':').map_or((credentials, None), |(user, it)| (user, Some(it)));
+        let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
+        let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(|host| with_port(host, default_port));
+        let option = |option: &str| option.split_once('=').map(|(name, value)| (decode(name), decode(value)));
+        let options = options.split('&').filter(|option| !option.is_empty()).map(option);
+        let (Some(hosts), Some(options)) = (hosts.collect::<Option<Vec<_>>>(), options.collect()) else {
+            return Err("its host, port or options are malformed; in a password, write `?` as %3F".into());
+        };
+        Ok(ServerUrl {
+            scheme: scheme.into(),
+            user: decode(user),
+            password: password.map(decode),
+            hosts: hosts.join(","),
+            database: decode(database),
+            options,
+        })
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.iter().rev().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn option_names(&self) -> impl Iterator<Item = &str> {
+        self.options.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// All of it, with the password, and with the options that `keeps` accepts.
+    pub fn for_client(&self, keeps: impl Fn(&str) -> bool) -> String {
+        let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+        let credentials = match &self.password {
+            Some(password) => format!("{}:{}@", encode(&self.user), encode(password)),
+            None if self.user.is_empty() => String::new(),
+            None => format!("{}@", encode(&self.user)),
+        };
+        let options = self.options.iter().filter(|(name, _)| keeps(name));
+        let options: Vec<String> = options.map(|(name, value)| format!("{}={}", encode(name), encode(value))).collect();
+        format!("{}://{credentials}{}/{}?{}", self.scheme, self.hosts, encode(&self.database), options.join("&"))
+    }
+
+    /// The same for the usual spellings of one database. It is stored.
+    pub fn identity(&self) -> String {
+        let is_redis = self.scheme.starts_with("redis");
+        let unnamed = if is_redis { "0" } else { &self.user };
+        let database = if self.database.is_empty() { unnamed } else { &self.database };
+        let hosts = self.hosts.replace("127.0.0.1:", "localhost:").replace("[::1]:", "localhost:");
+        let places = ["host", "port", "dbname", "options"].map(|name| Some(format!(" {name}={}", self.option(name)?)));
+        let places: String = places.into_iter().flatten().collect();
+        format!("{}://{hosts}/{database}{places}", if is_redis { "redis" } else { "postgres" })
+    }
+}
+
+fn with_port(host: &str, default_port: u16) -> Option<String> {
+    let (name, port) = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
+        Some((name, port)) => (name, port.parse().ok()?),
+        None => (host, default_port),
+    };
+    let is_sound = name.chars().all(|letter| letter.is_alphanumeric() || "._-%[]:".contains(letter));
+    // A socket's path is written as a host, and its letter case matters.
+    let name = if name.starts_with('%') { name.into() } else { name.to_lowercase() };
+    is_sound.then(|| format!("{name}:{port}"))
+}
+
+impl fmt::Display for ServerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let slash = if self.database.is_empty() { "" } else { "/" };
+        write!(f, "{}://{}{slash}{}", self.scheme, self.hosts, self.database)
+    }
+}
+
+impl fmt::Debug for ServerUrl {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?}", self.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ServerUrl;
+
+    #[test]
+    fn only_the_client_sees_the_password() {
+        let parse = |text| ServerUrl::parse(text, &["postgres"], 5432);
+        let url = parse("postgres://me:p@s/s%3F@127.0.0.1/db?sslmode=require&password=x").unwrap();
+        assert_eq!(format!("{url} {url:?}"), r#"postgres://127.0.0.1:5432/db "postgres://127.0.0.1:5432/db""#);
+        assert_eq!(url.for_client(|name| name != "sslmode"), "postgres://me:p%40s%2Fs%3F@127.0.0.1:5432/db?password=x");
+        assert_eq!(url.identity(), parse("postgres://db@LocalHost:5432").unwrap().identity());
+        for wrong in ["postgres://me:hunter?2@host/db", "mysql://me:hunter@host", "host=x password=hunter"] {
+            assert!(!parse(wrong).unwrap_err().contains("hunter"));
+        }
+    }
+}
