@@ -44,6 +44,7 @@
 // | `explain` | Shows a plan |
 // | `io` | Readers and writers, one module to a format |
 // | `state` | States, their stores, and the commit protocol |
+// | `cluster` | Connects processes, and carries rows between them on timely dataflow |
 // | `exec` | Runs one batch of a physical plan |
 // | `serve` | Answers queries over HTTP |
 // | `runtime` | Compiles against real files and stores, and runs the batches and the queries |
@@ -55,6 +56,7 @@
 mod api;
 mod bind;
 mod cli;
+mod cluster;
 mod compute;
 mod crash;
 mod data;

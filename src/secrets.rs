@@ -25,6 +25,11 @@ pub fn remember(value: &str) {
     }
 }
 
+/// The same in two processes that have read the same secrets.
+pub fn digest() -> u64 {
+    xxhash_rust::xxh3::xxh3_64(SECRETS.lock().join("\0").as_bytes())
+}
+
 pub fn are_in_use() -> bool {
     !SECRETS.lock().is_empty()
 }

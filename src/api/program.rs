@@ -133,6 +133,7 @@ impl Program {
         }
         let run = |console: &dyn Console| {
             let options = RunOptions {
+                link: None,
                 rules: self.context.rules(),
                 console,
                 settings: self.context.settings(),

@@ -34,7 +34,11 @@ pub trait Catalog {
     -> Result<String, BindError>;
 
     /// `None` if the state is not stored yet.
-    fn stored_schema(&self, checkpoint: Option<&Checkpoint>, state: &State) -> Result<Option<StateSchema>, BindError>;
+    fn stored_schema(
+        &mut self,
+        checkpoint: Option<&Checkpoint>,
+        state: &State,
+    ) -> Result<Option<StateSchema>, BindError>;
 
     /// Whether writing to this path would replace or feed a source that has been opened.
     fn is_input(&self, path: &str) -> bool;
@@ -50,6 +54,7 @@ pub struct OpenedFiles {
     pub detected: Vec<String>,
     pub warnings: Vec<Diagnostic>,
     pub estimated_rows: Option<u64>,
+    pub is_shareable: bool,
 }
 
 /// What a checkpoint knows a source by. It is stored.

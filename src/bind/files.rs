@@ -33,7 +33,7 @@ impl Binder<'_> {
         let tracking = self.bind_tracking(endpoint)?;
         let progress_key = self.progress_key(endpoint, &label)?;
         let is_followed = tracking.follows && !self.is_side_plan;
-        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows } = match is_followed
+        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows, is_shareable } = match is_followed
             || progress_key.is_some()
         {
             true => {
@@ -52,7 +52,7 @@ impl Binder<'_> {
         let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
         let added = filename.into_iter().chain(rejection_fields()).take(extras.count());
         fields.extend(added.map(|field| SourceField { field, unreadable: None }));
-        Ok(Source { fields, extras, detected, progress_key, is_followed, ..source })
+        Ok(Source { fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
     }
 
     fn filename_field(&mut self, endpoint: &Endpoint, own: &[SourceField]) -> Result<Option<Field>, Diagnostic> {

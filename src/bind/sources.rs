@@ -24,6 +24,7 @@ const FOLLOWED_BATCH_ROWS: u64 = 100_000;
 /// A source of one batch, before its common options are read.
 pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimated_rows: Option<u64>) -> Source {
     Source {
+        is_shareable: matches!(kind, SourceKind::Literal(_) | SourceKind::Range { .. } | SourceKind::Kafka(..)),
         kind,
         label,
         name: None,

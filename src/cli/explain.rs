@@ -2,9 +2,12 @@
 
 use clap::{Args, ValueEnum};
 
+use super::cluster::{ClusterArguments, Work};
 use super::program::{ProgramArguments, Text};
+use crate::cluster::Link;
 use crate::diagnostic::Diagnostic;
 use crate::explain::{self, Trace, View};
+use crate::lower;
 use crate::plan::Plan;
 use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Error};
@@ -13,6 +16,8 @@ use crate::runtime::{self, Error};
 pub struct Arguments {
     #[command(flatten)]
     pub program: ProgramArguments,
+    #[command(flatten)]
+    pub cluster: ClusterArguments,
     /// Which plan to show
     #[arg(long, default_value = "physical")]
     plan: Which,
@@ -51,15 +56,25 @@ pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
             error.help("to measure the plan as it is written, add --no-optimize instead"),
         ]));
     }
+    if !arguments.analyze {
+        return show(arguments, text, None);
+    }
+    let (parsed, control) = (&*arguments.program.parse(text)?, &Default::default());
+    let work = Work { name: "explain", program: &arguments.program, parsed, control };
+    arguments.cluster.share(&work, text, |link| show(arguments, text, link))
+}
+
+fn show(arguments: &Arguments, text: &Text, link: Option<&Link>) -> Result<(), Error> {
     let program = arguments.program.compile(text)?;
     let mut trace = arguments.trace.then(|| Trace::new(&program.logical));
     let rules = arguments.program.rules();
     let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
         trace.iter_mut().for_each(|trace| trace.record(rule, plan));
     });
+    let physical = lower::spread(physical, arguments.cluster.count()?);
     let profile = arguments
         .analyze
-        .then(|| runtime::analyze(&program, &physical, &rules, arguments.program.settings()))
+        .then(|| runtime::analyze(&program, &physical, &rules, arguments.cluster.settings(&arguments.program), link))
         .transpose()?;
     let view =
         View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };

@@ -2,11 +2,13 @@
 //! goes to standard error.
 
 mod check;
+mod cluster;
 mod completions;
 mod examples;
 mod explain;
 mod fmt;
 mod format;
+mod launch;
 mod program;
 mod progress;
 mod query;
@@ -68,8 +70,10 @@ pub fn main() -> ExitCode {
     signals::outlive_file_size_limit();
     crate::outage::tell_through(report::note);
     ExitCode::from(match Cli::parse().command {
-        Command::Run(arguments) => on_program(&arguments.program, |text| run::run(&arguments, text)),
-        Command::Explain(arguments) => on_program(&arguments.program, |text| explain::explain(&arguments, text)),
+        Command::Run(arguments) => cluster::as_child("run", &arguments.program, &arguments.cluster)
+            .unwrap_or_else(|| on_program(&arguments.program, |text| run::run(&arguments, text))),
+        Command::Explain(arguments) => cluster::as_child("explain", &arguments.program, &arguments.cluster)
+            .unwrap_or_else(|| on_program(&arguments.program, |text| explain::explain(&arguments, text))),
         Command::Check(arguments) => on_program(&arguments.program, |text| check::check(&arguments, text)),
         Command::Query(mut arguments) => {
             arguments.sort_positionals();

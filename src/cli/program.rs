@@ -125,7 +125,13 @@ impl ProgramArguments {
     }
 
     pub fn settings(&self) -> Settings {
-        let memory_limit = self.memory_limit.unwrap_or_else(spill::default_limit).max(LOWEST_MEMORY_LIMIT);
+        self.settings_among(1)
+    }
+
+    /// For one of several processes on this machine.
+    pub fn settings_among(&self, processes: usize) -> Settings {
+        let memory_limit =
+            self.memory_limit.unwrap_or_else(|| spill::default_limit() / processes).max(LOWEST_MEMORY_LIMIT);
         Settings { memory_limit, ..Settings::default() }
     }
 

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::cluster::{ClusterArguments, Work};
 use super::format::FormatArgument;
 use super::program::{ProgramArguments, Text};
 use super::progress::Progress;
 use super::report;
 use super::signals::{Interrupts, Response};
 use crate::bind::Parsed;
+use crate::cluster::Link;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::runtime::{self, Control, Error, Program, Request, RunOptions, Stores};
@@ -26,6 +28,8 @@ pub struct Arguments {
     pub program: ProgramArguments,
     #[command(flatten)]
     format: FormatArgument,
+    #[command(flatten)]
+    pub cluster: ClusterArguments,
     /// The input is complete: read unfinished last lines, and emit the open windows
     #[arg(long, overrides_with = "drain")]
     drain: bool,
@@ -44,10 +48,26 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let control = Arc::new(Control::default());
     let interrupts = Interrupts::handle(control.clone());
     let parsed = arguments.program.parse(text)?;
-    if arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some()) {
+    let is_live = arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some());
+    if is_live {
         interrupts.respond(Response::Succeed);
     }
-    let program = compile_when_there_is_data(&parsed, arguments.drain, &interrupts)?;
+    if is_live && arguments.cluster.is_follower() {
+        interrupts.respond(Response::FinishTheBatch);
+    }
+    let work = Work { name: "run", program: &arguments.program, parsed: &parsed, control: &control };
+    arguments.cluster.share(&work, text, |link| lead(arguments, text, &parsed, &interrupts, control.clone(), link))
+}
+
+fn lead(
+    arguments: &Arguments,
+    text: &Text,
+    parsed: &Arc<Parsed>,
+    interrupts: &Interrupts,
+    control: Arc<Control>,
+    link: Option<&Link>,
+) -> Result<(), Error> {
+    let program = compile_when_there_is_data(parsed, arguments.drain, interrupts)?;
     program.warnings.iter().for_each(|warning| report::warning(warning, text));
     if program.is_live() || arguments.serve.is_some() {
         interrupts.respond(Response::FinishTheBatch);
@@ -66,7 +86,8 @@ pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
     let options = RunOptions {
         rules: arguments.program.rules(),
         console: &arguments.format.chosen(),
-        settings: arguments.program.settings(),
+        settings: arguments.cluster.settings(&arguments.program),
+        link,
         drains: arguments.drain,
         accepts_change: arguments.accept_change,
         query: arguments.query.split_first().map(request),

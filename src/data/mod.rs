@@ -3,11 +3,13 @@
 //! Every other module builds on this one, and it imports none of them.
 
 mod rows;
+mod share;
 mod types;
 mod value;
 mod words;
 
 pub use rows::{Column, Rows};
+pub use share::Share;
 pub use types::{Field, MAX_DECIMAL_DIGITS, Type, quote_name};
 pub use value::Value;
 

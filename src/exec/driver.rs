@@ -1,5 +1,6 @@
 //! Hands out tasks to workers, and carries each task's morsels from operator to operator.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -8,11 +9,13 @@ use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::crew::Crew;
 use super::lanes::{Lane, LaneReport};
 use super::turns::Turns;
-use super::{Morsel, Result, RunError, Settings, Slot, Waiting};
+use super::{Executor, Morsel, Result, RunError, Settings, Slot, Waiting};
 use crate::data::Rows;
 use crate::eval::Place;
+use crate::plan::spread::Placement;
 use crate::spill::{Kept, Memory};
 
 /// A row's place in its partition. How two of them compare does not depend on threads.
@@ -27,6 +30,10 @@ impl Order {
     /// That of a later row of the same morsel.
     pub fn plus(self, rows: u32) -> Order {
         Order { row: self.row + u64::from(rows), ..self }
+    }
+
+    pub fn to_words(self) -> [u64; 2] {
+        [self.task, self.row]
     }
 
     /// As two columns, for rows that are spilled with their order.
@@ -50,13 +57,18 @@ pub struct Batch<'a> {
     memory: &'a Memory,
     tasks: AtomicU64,
     rows: AtomicU64,
-    lanes: Mutex<LaneReport>,
+    pub lanes: Mutex<LaneReport>,
+    crew: Option<&'a Crew<'a>>,
 }
 
 impl<'a> Batch<'a> {
-    pub fn new(slots: &'a [Slot<'a>], txid: u64, may_flush: bool, settings: Settings, memory: &'a Memory) -> Batch<'a> {
+    pub fn new(
+        Executor { slots, settings, memory, crew, .. }: &'a Executor<'a>,
+        txid: u64,
+        may_flush: bool,
+    ) -> Batch<'a> {
         let (tasks, rows, lanes) = Default::default();
-        Batch { slots, txid, may_flush, settings, memory, tasks, rows, lanes }
+        Batch { slots, txid, may_flush, settings: *settings, memory, tasks, rows, lanes, crew: crew.as_ref() }
     }
 
     /// Lets an operator run tasks.
@@ -99,7 +111,20 @@ impl Driver<'_> {
 
     /// Whether this batch must emit the windows still open. Only an operator that ends after every scan may ask.
     pub fn flushes_windows(&self) -> Result<bool> {
-        Ok(self.batch.may_flush && !super::any_has_next_batch(self.batch.slots)?)
+        let others_go_on = self.batch.crew.is_some_and(|crew| crew.others_have_next_batch.load(Relaxed));
+        Ok(self.batch.may_flush && !others_go_on && !super::any_has_next_batch(self.batch.slots.iter())?)
+    }
+
+    pub fn crew(&self) -> &Crew<'_> {
+        self.batch.crew.expect("only a plan that is spread asks for the other processes")
+    }
+
+    /// Those that this process answers for, unless it shares them with the others.
+    pub fn own_partitions(&self) -> Range<u32> {
+        let Slot { placement, partitions, .. } = self.batch.slots[self.slot];
+        let Some(crew) = self.batch.crew.filter(|_| placement == Placement::ByPartition) else { return 0..partitions };
+        let own = crew.link.share.owned(partitions.into());
+        own.start as u32..own.end as u32
     }
 
     /// What the scans that have ended have to tell of their files.
@@ -169,8 +194,8 @@ pub struct Output<'a> {
 }
 
 impl Output<'_> {
-    pub fn in_lane(&self, lane: Lane) -> Self {
-        Output { lane: Some(lane), ..*self }
+    pub fn in_lane(&self, lane: Option<Lane>) -> Self {
+        Output { lane, ..*self }
     }
 
     pub fn send(&self, partition: u32, rows: Rows) -> Result {

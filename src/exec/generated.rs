@@ -154,14 +154,17 @@ impl Generated {
 
 impl Reader for Generated {
     fn next_task(&mut self) -> Result<Option<Task>, IoError> {
-        if self.next_row == self.batch.end {
+        let own = self.request.share.owned(self.batch.end - self.batch.start);
+        let (start, size) = (self.next_row.max(self.batch.start + own.start), self.request.morsel_rows as u64);
+        if start >= self.batch.start + own.end {
+            self.next_row = self.batch.end;
             return Ok(None);
         }
-        if self.next_row == self.end_of_partition() {
+        while start >= self.end_of_partition() {
             self.partition += 1;
         }
-        let (start, size) = (self.next_row, self.request.morsel_rows as u64);
-        let end = self.end_of_partition().min(start.saturating_add(MORSELS_PER_TASK * size));
+        let end =
+            self.end_of_partition().min(start.saturating_add(MORSELS_PER_TASK * size)).min(self.batch.start + own.end);
         self.next_row = end;
         let make_rows = self.make_rows.clone();
         let morsels = (start..end)

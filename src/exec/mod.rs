@@ -6,34 +6,42 @@
 //!
 //! `driver` hands out the tasks, in order. `turns` lets an operator that needs that order see morsels one at a time,
 //! and `buffer` holds those that must wait for the end of their input. `lanes` tells windows which files have a backlog.
+//!
+//! Each process of a cluster has an executor of the same plan, with transfers among its `slots`. They act as one
+//! (`together`), kept in step by their `crew`.
 
 mod buffer;
+mod crew;
 mod driver;
 mod generated;
 mod lanes;
 mod operators;
 mod profile;
+mod slots;
+mod together;
 mod turns;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use crate::cluster::Link;
 use crate::compute::select;
 use crate::data::Rows;
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::io::read::{Opened, ProgressChanges, Resume};
 use crate::io::write::{Piece, Writer};
+use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
-use crate::plan::{NodeId, Op, Plan};
 use crate::spill::Memory;
 use crate::state::{StateAccess, StateError};
+pub use crew::{Crew, Order};
 use driver::{Driver, Output};
 pub use generated::rows_read_of_generated;
-use profile::Meter;
+use slots::Slot;
 
 /// Sizes that change no result. Tests make them tiny, to reach every path with a few rows.
 #[derive(Clone, Copy, Debug)]
@@ -163,17 +171,6 @@ pub struct News {
     pub deadline: Option<Instant>,
 }
 
-/// An operator, and where its rows go.
-struct Slot<'a> {
-    operator: Box<dyn Operator + 'a>,
-    partitions: u32,
-    /// Each reader's slot and port.
-    readers: Vec<(usize, usize)>,
-    /// The operator of the plan that it runs, or holds rows for.
-    node: NodeId,
-    meter: Option<Meter>,
-}
-
 /// What a plan reads and writes.
 pub struct Endpoints<'a> {
     pub inputs: &'a [Opened],
@@ -185,6 +182,8 @@ pub struct Endpoints<'a> {
     pub peeks: Peeks<'a>,
     /// The scans add to it as they go.
     pub rows_read: Arc<AtomicU64>,
+    /// The other processes, if the plan is spread.
+    pub link: Option<&'a Link>,
 }
 
 /// Takes whole lines of what `peek` shows.
@@ -196,51 +195,35 @@ pub struct Executor<'a> {
     slots: Vec<Slot<'a>>,
     settings: Settings,
     memory: Memory,
+    crew: Option<Crew<'a>>,
+    rows_read: Arc<AtomicU64>,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
-        let plan = &physical.plan;
         let memory =
             Memory::new(settings.memory_limit, if settings.is_serial { 1 } else { rayon::current_num_threads() });
-        let mut executor = Executor { slots: Vec::new(), settings, memory };
-        let mut slot_of: HashMap<NodeId, usize> = HashMap::new();
-        let links = operators::Links::default();
-        for id in windows_last(plan) {
-            let mut inputs: Vec<usize> = plan.inputs(id).iter().map(|input| slot_of[input]).collect();
-            if physical.holds.contains(&id) {
-                inputs = vec![executor.add(
-                    id,
-                    Box::new(buffer::Buffer::default()),
-                    plan[plan.input(id)].partitions,
-                    &inputs,
-                )];
-            }
-            let operator = operators::build(physical, id, endpoints, &links, settings)?;
-            slot_of.insert(id, executor.add(id, operator, plan[id].partitions, &inputs));
-        }
-        Ok(executor)
+        endpoints.link.inspect(|link| link.keep_rows_in(&memory));
+        let (slots, crew) = (slots::build(physical, endpoints, settings)?, endpoints.link.map(Crew::new));
+        Ok(Executor { slots, settings, memory, crew, rows_read: endpoints.rows_read.clone() })
     }
 
-    fn add(&mut self, node: NodeId, operator: Box<dyn Operator + 'a>, partitions: u32, inputs: &[usize]) -> usize {
-        let slot = self.slots.len();
-        inputs.iter().enumerate().for_each(|(port, &input)| self.slots[input].readers.push((slot, port)));
-        self.slots.push(Slot {
-            operator,
-            partitions,
-            readers: Vec::new(),
-            node,
-            meter: self.settings.measures.then(Meter::default),
-        });
-        slot
+    /// With `may_flush`, the batch emits the windows still open if it is the last.
+    pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
+        let Some(crew) = &self.crew else { return self.run_own_part(txid, may_flush) };
+        crew.give(&Order::Run { txid, may_flush });
+        self.run_together(crew, txid, may_flush)
     }
 
     /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
-    /// With `may_flush`, the batch emits the windows still open if it is the last.
-    pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let batch = driver::Batch::new(&self.slots, txid, may_flush, self.settings, &self.memory);
+    fn run_own_part(&self, txid: u64, may_flush: bool) -> Result {
+        let batch = driver::Batch::new(self, txid, may_flush);
         for (position, slot) in self.slots.iter().enumerate() {
+            self.crew.as_ref().inspect(|crew| crew.step.store(position, Relaxed));
             batch.drive(position, |driver| slot.operator.end_batch(driver))?;
+            if let Some(crew) = self.crew.as_ref().filter(|_| slot.reads_own_partitions) {
+                self.pool_lanes(crew, &batch, may_flush)?;
+            }
             for &(reader, port) in &slot.readers {
                 batch.drive(reader, |driver| self.slots[reader].operator.end_input(port, driver))?;
             }
@@ -249,40 +232,33 @@ impl<'a> Executor<'a> {
     }
 
     /// What was measured in all batches so far.
-    pub fn profile(&self) -> Profile {
+    pub fn profile(&self) -> Result<Profile> {
+        let Some(crew) = self.crew.as_ref().filter(|_| self.settings.measures) else { return Ok(self.own_profile()) };
+        crew.give(&Order::Measure);
+        self.measure_together(crew)
+    }
+
+    fn own_profile(&self) -> Profile {
         let mut profile = Profile::default();
-        for (slot, meter) in self.slots.iter().filter_map(|slot| Some((slot, slot.meter.as_ref()?))) {
-            let measured = profile.entry(slot.node).or_default();
-            meter.report(measured, slot.readers.is_empty());
-            slot.operator.report(measured);
-        }
+        self.slots.iter().for_each(|slot| slot.report(&mut profile));
         profile
     }
 
     /// Moves every source to its next batch, and says whether any has one. It comes before every batch.
     pub fn next_batch(&self) -> Result<bool> {
-        any_has_next_batch(&self.slots)
+        let Some(crew) = &self.crew else { return any_has_next_batch(self.slots.iter()) };
+        crew.give(&Order::Look);
+        self.look_together(crew)
     }
 
     pub fn news(&self) -> News {
         let mut news = News::default();
         self.slots.iter().for_each(|slot| slot.operator.tell(&mut news));
+        self.crew.as_ref().map(|crew| self.rows_read.fetch_add(crew.add_news(&mut news), Relaxed));
         news
     }
 }
 
-/// Each operator after its inputs, and windows after every scan: only then can they know that a batch is the last.
-fn windows_last(plan: &Plan) -> Vec<NodeId> {
-    let (mut order, mut waiting) = (plan.upstream_first(), HashSet::new());
-    for &id in &order {
-        if matches!(plan[id].op, Op::Window(_)) || plan.inputs(id).iter().any(|input| waiting.contains(input)) {
-            waiting.insert(id);
-        }
-    }
-    order.sort_by_key(|id| waiting.contains(id));
-    order
-}
-
-fn any_has_next_batch(slots: &[Slot]) -> Result<bool> {
-    slots.iter().try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
+fn any_has_next_batch<'a>(mut slots: impl Iterator<Item = &'a Slot<'a>>) -> Result<bool> {
+    slots.try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
 }

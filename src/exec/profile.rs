@@ -45,7 +45,10 @@ impl Meter {
         (measured.rows, measured.bytes) =
             if is_sink { *self.received.lock() } else { (by_partition.values().sum(), bytes) };
         measured.rows_by_partition = by_partition;
-        measured.time += Duration::from_nanos(self.nanos.load(Relaxed).max(0) as u64);
+    }
+
+    pub fn time(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(Relaxed).max(0) as u64)
     }
 }
 

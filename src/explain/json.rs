@@ -59,7 +59,11 @@ fn operator(view: &View, id: NodeId) -> Value {
     with(
         object,
         measured.map_or(Value::Null, |measured| {
-            with(timed(measured.rows, measured.time), json!({"bytes": measured.bytes}))
+            let crossed = measured.crossed.map(|(rows, bytes)| json!({"crossed_rows": rows, "crossed_bytes": bytes}));
+            with(
+                with(timed(measured.rows, measured.time), json!({"bytes": measured.bytes})),
+                crossed.unwrap_or_default(),
+            )
         }),
     )
 }

@@ -6,6 +6,7 @@ use crate::optimize::{Obstacle, obstacle};
 use crate::plan::aggregate::{Aggregate, Phase, Scope};
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
+use crate::plan::spread::{Move, Sharing, Spread};
 use crate::plan::window::Window;
 use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
 use crate::secrets;
@@ -29,10 +30,34 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         }
         _ => staying_filters(plan, id),
     };
+    notes.extend(physical.spread.iter().flat_map(|spread| among_processes(plan, spread, id)));
     if physical.holds.contains(&id) {
         notes.push("waits for its whole input, to keep the partitions in order".into());
     }
     notes.iter().map(|note| secrets::hide(note)).collect()
+}
+
+fn among_processes(plan: &Plan, spread: &Spread, id: NodeId) -> Vec<String> {
+    if let Op::Scan(_) = plan[id].op {
+        return vec![
+            match spread.sharings.get(&id) {
+                None => "process 0 reads it all",
+                Some(Sharing::Runs) => "each process reads a run of it",
+                Some(Sharing::Pieces) => "process 0 deals out pieces of its large text files",
+                Some(Sharing::Partitions) => "each process reads some of its partitions",
+            }
+            .into(),
+        ];
+    }
+    let note = |moved: &Move| match moved {
+        Move::Home => "its rows come to process 0".into(),
+        Move::ByPartition => "its rows come to the process that has their partition".into(),
+        Move::ByKey(keys) => format!("its rows come to a process by {}", field_list(keys, &plan.fields)),
+    };
+    let mut notes: Vec<String> =
+        (0..plan.inputs(id).len()).filter_map(|port| spread.moves.get(&(id, port))).map(note).collect();
+    notes.dedup();
+    notes
 }
 
 pub fn detected(source: &Source) -> Option<String> {

@@ -138,13 +138,24 @@ impl Links {
 }
 
 pub fn measurements(measured: &Measured) -> String {
-    let bytes = match measured.bytes as f64 {
+    let crossed =
+        measured.crossed.map(|(count, size)| format!("; between processes: {}, {}", rows(count), bytes(size)));
+    format!(
+        "{}, {}, {}{}",
+        rows(measured.rows),
+        bytes(measured.bytes),
+        milliseconds(measured.time),
+        crossed.unwrap_or_default()
+    )
+}
+
+fn bytes(count: u64) -> String {
+    match count as f64 {
         bytes @ ..1e3 => format!("{bytes} B"),
         bytes @ ..1e6 => format!("{:.1} kB", bytes / 1e3),
         bytes @ ..1e9 => format!("{:.1} MB", bytes / 1e6),
         bytes => format!("{:.1} GB", bytes / 1e9),
-    };
-    format!("{}, {bytes}, {}", rows(measured.rows), milliseconds(measured.time))
+    }
 }
 
 fn rows(count: u64) -> String {

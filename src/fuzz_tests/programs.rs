@@ -117,6 +117,7 @@ impl Catalog for Pretence {
             fields: fields.collect(),
             detected: Vec::new(),
             estimated_rows: Some(8),
+            is_shareable: true,
         })
     }
 
@@ -150,7 +151,7 @@ impl Catalog for Pretence {
         Ok(source.name)
     }
 
-    fn stored_schema(&self, _: Option<&Checkpoint>, _: &State) -> Result<Option<StateSchema>, BindError> {
+    fn stored_schema(&mut self, _: Option<&Checkpoint>, _: &State) -> Result<Option<StateSchema>, BindError> {
         Ok(None)
     }
 

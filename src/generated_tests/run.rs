@@ -15,6 +15,9 @@ use super::compare::{Row, Seen};
 use super::dice::Dice;
 use super::program::Case;
 use super::sources::{DIRECTORY, ParquetFile};
+use crate::bind::Parsed;
+use crate::cluster::Link;
+use crate::cluster::tests::in_cluster;
 use crate::data::{Field, Rows, Value};
 use crate::exec::Settings;
 use crate::io::IoError;
@@ -23,7 +26,7 @@ use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
 use crate::plan::{Destination, NodeId, Op};
-use crate::runtime::{Error, Program, Rules, RunOptions, parse, rehearse};
+use crate::runtime::{Error, Program, Rules, RunOptions, dismiss_others, follow, parse, rehearse};
 
 static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
 static FOUR_THREADS: LazyLock<ThreadPool> = LazyLock::new(|| pool(4));
@@ -36,15 +39,16 @@ fn pool(threads: usize) -> ThreadPool {
 pub struct Mode {
     rules: Vec<&'static str>,
     is_parallel: bool,
+    processes: usize,
     settings: Settings,
 }
 
 impl Mode {
     pub fn reference() -> Mode {
-        Mode { rules: Vec::new(), is_parallel: false, settings: Settings::default() }
+        Mode { rules: Vec::new(), is_parallel: false, processes: 1, settings: Settings::default() }
     }
 
-    pub fn others(dice: &Dice) -> [Mode; 5] {
+    pub fn others(dice: &Dice) -> [Mode; 7] {
         let tiny = || Settings {
             morsel_rows: dice.pick(&[1, 2, 3, 7]),
             chunk_bytes: 64,
@@ -56,15 +60,41 @@ impl Mode {
         let subset = |percent| Mode {
             rules: rule_names().into_iter().filter(|_| dice.percent(percent)).collect(),
             is_parallel: dice.percent(50),
+            processes: 1,
             settings: if dice.percent(50) { tiny() } else { Settings::default() },
         };
         [
-            Mode { rules: rule_names(), is_parallel: dice.percent(30), settings: Settings::default() },
-            Mode { rules: rule_names(), is_parallel: dice.percent(70), settings: tiny() },
-            Mode { rules: Vec::new(), is_parallel: true, settings: tiny() },
+            Mode { rules: rule_names(), is_parallel: dice.percent(30), processes: 1, settings: Settings::default() },
+            Mode { rules: rule_names(), is_parallel: dice.percent(70), processes: 1, settings: tiny() },
+            Mode { rules: Vec::new(), is_parallel: true, processes: 1, settings: tiny() },
             subset(40),
             subset(80),
+            Mode { rules: rule_names(), is_parallel: dice.percent(30), processes: 3, settings: tiny() },
+            Mode { processes: dice.pick(&[2, 3, 5]), ..subset(50) },
         ]
+    }
+
+    /// Does the work as process 0. The others are threads, with pools of their own, since each waits for the others.
+    fn lead(
+        &self,
+        parsed: &Parsed,
+        rules: &Rules,
+        work: impl Fn(Option<&Link>) -> Result<(), Error> + Sync,
+    ) -> Result<(), Error> {
+        if self.processes == 1 {
+            return if self.is_parallel { &FOUR_THREADS } else { &ONE_THREAD }.install(|| work(None));
+        }
+        let process = |link: &Link| {
+            if link.share.index > 0 {
+                follow(link, parsed, rules, self.settings, &Arc::default());
+                return Ok(());
+            }
+            let outcome = work(Some(link));
+            dismiss_others(link, outcome.is_ok());
+            outcome
+        };
+        in_cluster(self.processes, |link| pool(if self.is_parallel { 3 } else { 1 }).install(|| process(link)))
+            .remove(0)
     }
 }
 
@@ -92,26 +122,35 @@ fn write_parquet(file: &ParquetFile, directory: &Path) -> Result<(), Error> {
 
 pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
     let seen = Arc::new(Mutex::new(Seen::new()));
-    let pool = if mode.is_parallel { &FOUR_THREADS } else { &ONE_THREAD };
-    pool.install(|| {
-        let rules = Rules::matching(|rule| mode.rules.contains(&rule));
-        let physical = rules.physical(program.logical.clone());
+    let rules = Rules::matching(|rule| mode.rules.contains(&rule));
+    mode.lead(&program.parsed, &rules, |link| {
+        let physical = crate::lower::spread(rules.physical(program.logical.clone()), mode.processes);
         let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn Writer>) {
             let name = if let Sink::File(file) = sink { &file.path } else { "" };
             (node, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
         };
         let writers: HashMap<_, _> = physical.plan.destinations().map(writer).collect();
-        rehearse(program, &physical, &rules, &writers, &|lines| keep_peeked(lines, &mut seen.lock()), mode.settings)
+        rehearse(
+            program,
+            &physical,
+            &rules,
+            &writers,
+            &|lines| keep_peeked(lines, &mut seen.lock()),
+            mode.settings,
+            link,
+        )
+        .map(drop)
     })?;
     Ok(std::mem::take(&mut seen.lock()))
 }
 
 /// Runs a program as the command does, with its own checkpoint and sinks.
 pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
-    let pool = if mode.is_parallel { &FOUR_THREADS } else { &ONE_THREAD };
-    pool.install(|| {
+    let (parsed, rules) = (parse(text, &[])?, Rules::matching(|rule| mode.rules.contains(&rule)));
+    mode.lead(&parsed, &rules, |link| {
         let options = RunOptions {
-            rules: Rules::matching(|rule| mode.rules.contains(&rule)),
+            rules: rules.clone(),
+            link,
             console: &StdoutFormat::Csv,
             settings: mode.settings,
             drains,
@@ -121,14 +160,14 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
             control: Arc::default(),
             notify: &|_| {},
         };
-        crate::runtime::run(&Program::compile(&parse(text, &[])?)?, options)
+        crate::runtime::run(&Program::compile(&parsed)?, options)
     })
 }
 
 /// What a program prints when its text files are cut into chunks of this size.
 pub fn rows_in_chunks_of(program: &Program, chunk_bytes: usize) -> Result<Vec<Vec<Value>>, Error> {
     let settings = Settings { chunk_bytes, ..Settings::default() };
-    let seen = run(program, &Mode { rules: rule_names(), is_parallel: false, settings })?;
+    let seen = run(program, &Mode { rules: rule_names(), is_parallel: false, processes: 1, settings })?;
     Ok(seen.into_values().flatten().map(|row| row.values).collect())
 }
 

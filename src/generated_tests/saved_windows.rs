@@ -114,6 +114,7 @@ fn what_is_saved_follows_the_rows_and_not_the_open_windows() {
         let states: [Arc<dyn StateAccess>; 1] = [state.clone()];
         let discard = write::open(&Sink::Discard, &[], StdoutFormat::Csv).unwrap();
         let endpoints = Endpoints {
+            link: None,
             rows_read: Default::default(),
             inputs: &[],
             resume: &|_| Resume {

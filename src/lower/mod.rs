@@ -6,11 +6,13 @@
 //! sequential already, are rows held.
 
 mod estimate;
+mod spread;
 
 use foldhash::{HashMap, HashSet};
 use petgraph::graphmap::DiGraphMap;
 use petgraph::visit::DfsPostOrder;
 
+pub use self::spread::spread;
 use crate::plan::aggregate::Scope;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
@@ -35,6 +37,7 @@ pub fn lower(mut plan: Plan) -> PhysicalPlan {
         exchanges,
         holds: holds(&plan, &needs_order),
         needs_order,
+        spread: None,
         plan,
     }
 }

@@ -13,6 +13,7 @@ pub mod physical;
 pub mod profile;
 pub mod server_url;
 pub mod source;
+pub mod spread;
 pub mod state;
 pub mod window;
 

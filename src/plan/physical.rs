@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::spread::Spread;
 use super::{NodeId, Plan};
 
 #[derive(Debug)]
@@ -15,6 +16,8 @@ pub struct PhysicalPlan {
     /// The operators that must see a whole partition before any row of the next, and whose input does not arrive so.
     /// That input is held until it is complete.
     pub holds: HashSet<NodeId>,
+    /// Present if it is for several processes.
+    pub spread: Option<Spread>,
 }
 
 #[derive(Debug)]

@@ -41,6 +41,8 @@ pub struct Source {
     /// Under which the checkpoint keeps how far it has been read, if there is one.
     pub progress_key: Option<String>,
     pub is_followed: bool,
+    /// Whether another process could read it too.
+    pub is_shareable: bool,
     /// Those of its rows, and then those of `extras`.
     pub fields: Vec<SourceField>,
     pub extras: Extras,

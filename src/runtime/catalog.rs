@@ -4,12 +4,13 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::resample::Samples;
+use super::script::{Access, Opening, Schema, Script};
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::Field;
 use crate::data::quote_name;
 use crate::diagnostic::{Diagnostic, name_list};
-use crate::io::read::{self, Opened, Progress};
+use crate::io::read::{self, Files, Opened, Progress};
 use crate::io::{IoError, kafka};
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
@@ -22,12 +23,14 @@ pub struct World {
     pub inputs: Vec<Opened>,
     pub source_keys: SourceKeys,
     pub samples: Samples,
+    pub script: Script,
 }
 
 impl World {
     fn keep(
         &mut self,
         source: &FileSource,
+        listing: Option<Vec<(String, u64)>>,
         inspect: impl Fn(&FileSource) -> Result<Opened, IoError>,
     ) -> Result<OpenedFiles, BindError> {
         let opened = match inspect(&self.samples.as_sampled(source)) {
@@ -39,14 +42,25 @@ impl World {
         let (fields, findings, estimated_rows) = match &opened {
             Opened::Whole(input) => (input.fields().to_vec(), input.findings(), input.estimated_rows()),
             Opened::Tracked(input) => (input.fields().to_vec(), input.findings(), None),
+            Opened::Dealt(_) | Opened::Elsewhere => unreachable!("only a script gives those"),
         };
         let has_one_header =
             source.format != FileFormat::Jsonl && matches!(&opened, Opened::Whole(input) if input.files().len() < 2);
         let split = split_by_case(&fields).filter(|_| !has_one_header);
+        let access = match (&opened, listing) {
+            (Opened::Tracked(input), _) => Access::Remembered(input.remembered()),
+            (_, Some(files)) => {
+                Access::Listed { files, samples_all: self.samples.as_sampled(source).options.samples_all }
+            }
+            (_, None) => Access::None,
+        };
         self.inputs.push(opened);
         self.samples.note(source, &fields, &findings);
         let warnings = findings.warnings.into_iter().chain(split).collect();
-        Ok(OpenedFiles { input: self.inputs.len() - 1, fields, detected: findings.detected, warnings, estimated_rows })
+        let (input, is_shareable) = (self.inputs.len() - 1, !matches!(access, Access::None));
+        let opened = OpenedFiles { input, fields, detected: findings.detected, warnings, estimated_rows, is_shareable };
+        self.script.openings.push(Opening::new(&opened, access));
+        Ok(opened)
     }
 }
 
@@ -72,11 +86,12 @@ fn unsampled() -> FileSource {
 
 impl Catalog for World {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
-        self.keep(source, |source| read::inspect(source).map(Opened::Whole))
+        let files = Files::find(source)?;
+        self.keep(source, files.listing(), |source| files.inspect(source).map(Opened::Whole))
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
-        self.keep(&unsampled(), |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
+        self.keep(&unsampled(), None, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
     }
 
     fn open_tracked(
@@ -86,7 +101,7 @@ impl Catalog for World {
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
-        self.keep(source, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
+        self.keep(source, None, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
     }
 
     fn open_topic(
@@ -95,7 +110,7 @@ impl Catalog for World {
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
-        self.keep(&unsampled(), |_| read::inspect_topic(source, &progress).map(Opened::Tracked))
+        self.keep(&unsampled(), None, |_| read::inspect_topic(source, &progress, false).map(Opened::Tracked))
     }
 
     fn check_kafka_setting(&self, name: &str, value: &str) -> Result<(), String> {
@@ -108,11 +123,20 @@ impl Catalog for World {
         source: NamedSource,
         all: &[&str],
     ) -> Result<String, BindError> {
-        Ok(self.source_keys.key_of(checkpoint, source, all)?)
+        Ok(self
+            .source_keys
+            .key_of(checkpoint, source, all)
+            .inspect(|key| self.script.progress_keys.push(key.clone()))?)
     }
 
-    fn stored_schema(&self, checkpoint: Option<&Checkpoint>, state: &State) -> Result<Option<StateSchema>, BindError> {
-        Ok(committed::schema(checkpoint, state)?)
+    fn stored_schema(
+        &mut self,
+        checkpoint: Option<&Checkpoint>,
+        state: &State,
+    ) -> Result<Option<StateSchema>, BindError> {
+        let schema = committed::schema(checkpoint, state)?;
+        self.script.schemas.push(schema.as_ref().map(Schema::new));
+        Ok(schema)
     }
 
     fn is_input(&self, path: &str) -> bool {
@@ -124,14 +148,19 @@ impl Catalog for World {
         let reads_it = |opened: &Opened| match opened {
             Opened::Whole(input) => input.files().iter().filter_map(|file| file.canonicalize().ok()).any(is_target),
             Opened::Tracked(input) => input.would_read(path),
+            Opened::Dealt(_) | Opened::Elsewhere => false,
         };
         path != STANDARD_STREAM && self.inputs.iter().any(reads_it)
     }
 
     fn is_same_file(&self, a: &str, b: &str) -> bool {
-        let is_device = Path::new(a).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
-        !is_device && resolve(Path::new(a)) == resolve(Path::new(b))
+        is_same_file(a, b)
     }
+}
+
+pub fn is_same_file(a: &str, b: &str) -> bool {
+    let is_device = Path::new(a).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
+    !is_device && resolve(Path::new(a)) == resolve(Path::new(b))
 }
 
 /// Follows links in as much of the path as exists.

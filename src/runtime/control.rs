@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::io::read::{Progress, Resume};
+
 #[derive(Default)]
 pub struct Control {
     is_woken: Mutex<bool>,
@@ -30,9 +32,10 @@ impl Control {
         self.is_stopping.load(SeqCst)
     }
 
-    /// For the sources, which cannot ask this module.
-    pub fn stop_flag(&self) -> Arc<AtomicBool> {
-        self.is_stopping.clone()
+    /// For a source, which cannot ask this module.
+    pub fn resume(self: &Arc<Self>, progress: Progress, drains: bool, accepts_change: bool) -> Resume {
+        let (control, is_stopping) = (self.clone(), self.is_stopping.clone());
+        Resume { progress, drains, accepts_change, is_stopping, wake: Arc::new(move || control.wake()) }
     }
 
     /// Returns at once if it was woken since the last wait.

@@ -3,23 +3,27 @@
 //! `program` compiles, with `catalog` and `source_keys` to answer the binder. `run` opens what a run needs, `outputs`
 //! among it, and `batches` is its loop, which `control` wakes and stops. `query` answers one query, and `service` does
 //! so for the server. `resample` decides when to compile or start again, with all of a source as its sample.
-//! `status` tells what is committed. What is printed goes to a `console`.
+//! `status` tells what is committed. What is printed goes to a `console`. Further `processes` compile from process 0's
+//! `script`.
 
 mod batches;
 mod catalog;
 mod console;
 mod control;
 mod outputs;
+mod processes;
 mod program;
 mod query;
 mod resample;
 mod run;
+mod script;
 mod service;
 mod source_keys;
 mod status;
 
 pub use console::Console;
 pub use control::Control;
+pub use processes::{dismiss_others, follow};
 pub use program::{Program, Rules, parse, parse_with};
 pub use query::{Request, answer_from_store};
 #[cfg(test)]

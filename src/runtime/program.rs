@@ -14,6 +14,7 @@ use crate::plan::{Op, Plan, positions};
 use crate::{lower, optimize, syntax};
 
 use super::resample::{Samples, patiently};
+use super::script::Script;
 use super::source_keys::SourceKeys;
 
 pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
@@ -30,7 +31,7 @@ pub fn parse_with(text: &str, params: &[(String, String)], registry: Registry) -
 }
 
 /// The rules that may fire.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Rules(Vec<&'static str>);
 
 impl Rules {
@@ -60,6 +61,7 @@ pub struct Program {
     pub(super) inputs: Vec<Opened>,
     pub(super) source_keys: SourceKeys,
     pub(super) samples: Samples,
+    pub(super) script: Script,
 }
 
 impl Program {
@@ -81,7 +83,7 @@ impl Program {
         samples: Samples,
         bind: impl Fn(&mut World) -> Result<Bound, BindError>,
     ) -> Result<Program, Error> {
-        let (bound, World { inputs, source_keys, samples }) = patiently(parsed, samples, |world| {
+        let (bound, World { inputs, source_keys, samples, script }) = patiently(parsed, samples, |world| {
             let bound = bind(world)?;
             bound.tables.iter().try_for_each(|table| check_needed_fields_are_readable(&table.plan))?;
             check_needed_fields_are_readable(&bound.plan)?;
@@ -99,6 +101,7 @@ impl Program {
             inputs,
             source_keys,
             samples,
+            script,
         })
     }
 

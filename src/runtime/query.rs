@@ -75,7 +75,7 @@ fn run_once(
 ) -> Result<News, Error> {
     // Of the sources that a query or a table reads whole, only Kafka asks.
     let resume = &|_: Option<&str>| Resume::from_the_start();
-    let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default() };
+    let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default(), link: None };
     let executor = Executor::new(physical, &endpoints, settings)?;
     executor.next_batch()?;
     executor.run_batch(txid, true)?;

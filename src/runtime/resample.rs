@@ -111,7 +111,7 @@ impl Program {
         let Error::Io(IoError::BadRow { path, is_unforeseen: true, .. }) = error else { return None };
         let has_file = |input: usize, taken: &Taken| match &self.inputs[input] {
             Opened::Whole(input) => input.files().iter().any(|file| file.display().to_string() == *path),
-            Opened::Tracked(_) => taken.findings.is_partial,
+            _ => taken.findings.is_partial,
         };
         let samples = self.samples.extended(has_file).filter(|_| self.can_start_again())?;
         Some(Program::compile_with(&self.parsed, samples).map_err(|failure| blame_the_data(failure, error)))

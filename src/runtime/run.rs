@@ -9,14 +9,17 @@ use parking_lot::Mutex;
 use super::batches::{Batches, Ending};
 use super::console::peek_on_stderr;
 use super::outputs::Outputs;
+use super::processes;
 use super::query::{self, Request};
 use super::service::LiveQueries;
 use super::source_keys::LIST_KEY;
 use super::{Console, Control, Error, Program, Rules};
+use crate::cluster::Link;
 use crate::exec::{Endpoints, Executor, Peeks, Settings};
 use crate::io::IoError;
 use crate::io::read::{Progress, Resume};
 use crate::io::write::Writer;
+use crate::lower;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::state::{Role, State, StoreAddress};
@@ -36,6 +39,8 @@ pub struct RunOptions<'a> {
     pub control: Arc<Control>,
     /// Tells the user what is no error.
     pub notify: &'a dyn Fn(&str),
+    /// The other processes, if there are any.
+    pub link: Option<&'a Link>,
 }
 
 pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
@@ -62,10 +67,10 @@ fn run_once(
     listener: Option<Listener>,
     metrics: Arc<Mutex<Metrics>>,
 ) -> Result<(), Error> {
-    let RunOptions { console, settings, drains, accepts_change, notify, .. } = *options;
+    let RunOptions { console, settings, drains, accepts_change, notify, link, .. } = *options;
     let (rules, query, control) = (&options.rules, options.query.as_ref(), options.control.clone());
     query.map_or(Ok(()), |request| query::check_request(program, request))?;
-    let physical = rules.physical(program.logical.clone());
+    let physical = lower::spread(rules.physical(program.logical.clone()), link.map_or(1, |link| link.share.count));
     let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
     let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(console))?;
     let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
@@ -86,6 +91,7 @@ fn run_once(
         has_checkpoint: checkpoint.is_some(),
         drains,
         accepts_change,
+        link,
     };
     session.fill_tables(rules)?;
     let serves = listener.is_some();
@@ -117,9 +123,10 @@ pub fn analyze(
     physical: &PhysicalPlan,
     rules: &Rules,
     settings: Settings,
+    link: Option<&Link>,
 ) -> Result<Profile, Error> {
     let settings = Settings { measures: true, ..settings };
-    rehearse(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings)
+    rehearse(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings, link)
 }
 
 /// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
@@ -130,6 +137,7 @@ pub fn rehearse(
     writers: &HashMap<NodeId, Box<dyn Writer>>,
     peeks: Peeks,
     settings: Settings,
+    link: Option<&Link>,
 ) -> Result<Profile, Error> {
     let in_memory = |state: &State| match state.role {
         Role::Read => state.clone(),
@@ -148,6 +156,7 @@ pub fn rehearse(
         has_checkpoint: false,
         drains: true,
         accepts_change: false,
+        link,
     };
     session.fill_tables(rules)?;
     Ok(session.run_batches(physical, writers)?.1)
@@ -165,6 +174,7 @@ struct Session<'a> {
     has_checkpoint: bool,
     drains: bool,
     accepts_change: bool,
+    link: Option<&'a Link>,
 }
 
 impl Session<'_> {
@@ -179,14 +189,8 @@ impl Session<'_> {
 
     fn resume(&self, key: Option<&str>) -> Resume {
         let kept = self.ledger.zip(key).filter(|_| self.has_checkpoint);
-        let control = self.control.clone();
-        Resume {
-            progress: kept.map_or_else(Progress::new, |(ledger, key)| ledger.progress(key)),
-            drains: self.drains,
-            accepts_change: self.accepts_change,
-            is_stopping: control.stop_flag(),
-            wake: Arc::new(move || control.wake()),
-        }
+        let progress = kept.map_or_else(Progress::new, |(ledger, key)| ledger.progress(key));
+        self.control.resume(progress, self.drains, self.accepts_change)
     }
 
     fn run_batches(
@@ -203,8 +207,12 @@ impl Session<'_> {
             writers,
             peeks,
             rows_read: self.control.rows_read.clone(),
+            link: self.link,
         };
         let executor = Executor::new(physical, &endpoints, self.settings)?;
+        if let Some(link) = self.link {
+            processes::start_others(link, self.program, physical, endpoints.resume, self.settings.measures)?;
+        }
         let new_sources = Some(self.program.source_keys.changes()).filter(|it| self.has_checkpoint && !it.is_empty());
         let batches = Batches {
             executor: &executor,
@@ -217,7 +225,7 @@ impl Session<'_> {
             shows_rows: shows_rows(&physical.plan),
             unsaved: new_sources.map(|changes| (LIST_KEY.to_owned(), changes)).into_iter().collect(),
         };
-        Ok((batches.run()?, executor.profile()))
+        Ok((batches.run()?, executor.profile()?))
     }
 }
 

@@ -44,7 +44,7 @@ fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> 
     let details = match &source.kind {
         SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &program.inputs[*input] {
             Opened::Tracked(input) => input.status(&progress)?,
-            Opened::Whole(_) => Vec::new(),
+            _ => Vec::new(),
         },
         _ => {
             let read = rows_read_of_generated(&progress);

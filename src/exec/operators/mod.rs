@@ -1,6 +1,7 @@
 //! What runs each operator of a plan.
 
 mod aggregate;
+mod dealing;
 mod emit;
 mod exchange;
 mod extras;
@@ -15,12 +16,14 @@ mod sink;
 mod sort;
 mod take;
 mod top;
+mod transfer;
 mod window;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+pub use transfer::{Absent, Transfer};
 use window::SharedProgress;
 
 use super::{Endpoints, Operator, Result, Settings};
@@ -87,7 +90,10 @@ pub fn build<'a>(
     Ok(match &plan[id].op {
         Op::Scan(scan) => match scan.source.kind {
             SourceKind::State(state) => Box::new(scan_state::ScanState::new(site, scan, state)),
-            _ => Box::new(scan::Scan::new(site, scan, endpoints)?),
+            _ => {
+                let sharing = physical.spread.as_ref().and_then(|spread| spread.sharings.get(&id)).copied();
+                Box::new(scan::Scan::new(site, scan, sharing, endpoints)?)
+            }
         },
         Op::Persist(persist) => Box::new(persist::Persist::new(site, persist)),
         Op::Each(_)

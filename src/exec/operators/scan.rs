@@ -6,14 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Site;
+use super::dealing::{self, LaneTask};
 use super::extras::ExtraColumns;
+use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::generated::Generated;
 use crate::exec::lanes::Lane;
 use crate::exec::{Endpoints, Morsel, News, Operator, Result, RunError};
 use crate::io::IoError;
-use crate::io::read::{Opened, ProgressChanges, ReadRequest, Reader, Task};
+use crate::io::read::{Opened, PieceReader, ProgressChanges, ReadRequest, Reader, Task};
 use crate::plan::source::{self, Source, SourceKind};
+use crate::plan::spread::Sharing;
 use crate::plan::{NodeId, positions};
 
 pub struct Scan<'a> {
@@ -21,6 +24,9 @@ pub struct Scan<'a> {
     source: &'a Source,
     /// `None` once it has been stopped.
     reading: Mutex<Option<Reading>>,
+    sharing: Option<Sharing>,
+    /// In a process that is dealt pieces, which has no reader.
+    dealt: Option<(PieceReader, ReadRequest)>,
     extras: ExtraColumns,
     morsel_rows: usize,
     rows: AtomicU64,
@@ -39,8 +45,16 @@ struct Reading {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(site: Site, scan: &'a source::Scan, endpoints: &Endpoints) -> Result<Scan<'a>> {
+    pub fn new(
+        site: Site,
+        scan: &'a source::Scan,
+        sharing: Option<Sharing>,
+        endpoints: &Endpoints,
+    ) -> Result<Scan<'a>> {
         let source = &*scan.source;
+        let share = endpoints.link.filter(|_| sharing.is_some()).map_or(Share::ALL, |link| link.share);
+        let own_rows =
+            |rows| if sharing == Some(Sharing::Partitions) { share.owned(rows).count() as u64 } else { rows };
         let morsel_rows = site.settings.morsel_rows;
         let extras = ExtraColumns::new(source, &positions(&scan.offered, &site.node.fields), morsel_rows);
         let request = ReadRequest {
@@ -48,7 +62,8 @@ impl<'a> Scan<'a> {
             minds_new_fields: scan.minds_new_fields,
             conditions: scan.conditions.clone(),
             joined: scan.joined.iter().map(|joined| (joined.column, site.links.join_keys.of(joined.key))).collect(),
-            batch_rows: source.batch_rows,
+            batch_rows: source.batch_rows.map(own_rows),
+            share,
             partitions: site.node.partitions,
             morsel_rows,
             chunk_bytes: site.settings.chunk_bytes,
@@ -58,20 +73,32 @@ impl<'a> Scan<'a> {
         let generated = |generated: Generated| -> Result<Box<dyn Reader>> {
             Ok(Box::new(if source.is_tracked() { generated.resumed(&resume(), source.title())? } else { generated }))
         };
-        let (reader, has_batch) = match &source.kind {
-            SourceKind::Literal(batches) => (generated(Generated::literal(batches, request))?, false),
-            SourceKind::Range { start, end } => (generated(Generated::range(*start, *end, request))?, false),
+        let mut dealt = None;
+        let reading = match &source.kind {
+            SourceKind::Literal(batches) => Some((generated(Generated::literal(batches, request))?, false)),
+            SourceKind::Range { start, end } => Some((generated(Generated::range(*start, *end, request))?, false)),
             SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &endpoints.inputs[*input] {
-                Opened::Whole(input) => (input.reader(request)?, true),
-                Opened::Tracked(input) => (input.resume(request, resume())?, false),
+                Opened::Whole(input) => Some((input.reader(request)?, true)),
+                Opened::Tracked(input) => Some((input.resume(request, resume())?, false)),
+                Opened::Dealt(reader) => {
+                    dealt = Some((reader.clone(), request));
+                    None
+                }
+                Opened::Elsewhere => unreachable!("its scan is not shared"),
             },
             SourceKind::State(_) => unreachable!("a state has an operator of its own"),
         };
-        let reading = Mutex::new(Some(Reading { reader, has_batch, progress: ProgressChanges::new() }));
+        let reading = Mutex::new(reading.map(|(reader, has_batch)| Reading {
+            reader,
+            has_batch,
+            progress: ProgressChanges::new(),
+        }));
         Ok(Scan {
             id: site.id,
             source,
             reading,
+            sharing,
+            dealt,
             extras,
             morsel_rows,
             rows: AtomicU64::new(0),
@@ -81,7 +108,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn decode(&self, (task, lane): (std::result::Result<Task, IoError>, Lane), out: &Output) -> Result {
+    fn decode(&self, (task, lane): LaneTask, out: &Output) -> Result {
         let Task { partition, path, mut morsels } = task?;
         morsels.try_for_each(|rows| {
             out.check_wanted()?;
@@ -93,7 +120,7 @@ impl<'a> Scan<'a> {
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
-            out.in_lane(lane).send(partition, rows)
+            out.in_lane(Some(lane)).send(partition, rows)
         })
     }
 
@@ -102,10 +129,14 @@ impl<'a> Scan<'a> {
         let tasks = std::iter::from_fn(|| {
             let task = if has_failed { None } else { reader.next_task().transpose() }?;
             has_failed |= task.is_err();
-            let lane = Lane { scan: self.id, file: reader.lane() };
+            let lane = Lane::new(self.id, reader.lane());
             driver.lanes().read.insert(lane);
-            Some((task, lane))
+            Some(((task, lane), reader.piece()))
         });
+        if self.sharing == Some(Sharing::Pieces) {
+            return dealing::deal(tasks.fuse(), driver, |task, out| self.decode(task, out));
+        }
+        let tasks = tasks.map(|(task, _)| task);
         match self.is_small {
             true => driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|it| self.decode(it, out))),
             false => driver.run(tasks, |task, out| self.decode(task, out)),
@@ -119,6 +150,9 @@ impl Operator for Scan<'_> {
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
+        if let Some((reader, request)) = &self.dealt {
+            return dealing::take_deals(reader, request, driver, |task, out| self.decode(task, out));
+        }
         let mut slot = self.reading.lock();
         if let Some(reading) = slot.as_mut().filter(|reading| reading.has_batch) {
             match self.read_batch(reading.reader.as_mut(), driver) {
@@ -129,12 +163,14 @@ impl Operator for Scan<'_> {
                     reading.progress.extend(reading.reader.take_progress());
                 }
             }
+        } else if self.sharing == Some(Sharing::Pieces) {
+            dealing::deal(std::iter::empty(), driver, |task, out| self.decode(task, out))?;
         }
         if let Some(reading) =
             slot.as_ref().filter(|_| self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..)))
         {
             let waiting = reading.reader.backlog().lanes.into_iter();
-            driver.lanes().waiting.extend(waiting.map(|file| Lane { scan: self.id, file }));
+            driver.lanes().waiting.extend(waiting.map(|file| Lane::new(self.id, file)));
         }
         Ok(())
     }

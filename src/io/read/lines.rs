@@ -78,6 +78,10 @@ impl TextFormat for Lines {
         whole_lines(text)
     }
 
+    fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        Some(whole_lines(text)).filter(|&len| len > 0)
+    }
+
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
         line_ends(text).take(limit as usize).fold((0, 0), |(_, rows), end| (end, rows + 1))
     }

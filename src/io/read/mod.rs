@@ -19,18 +19,55 @@ use std::sync::Arc;
 pub use columnar::{convert, inspect_feed, language_type};
 pub use csv::could_be_value;
 pub use kafka::inspect_topic;
-pub use tracked::{Backlog, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
+pub use tracked::{Backlog, FilePiece, PieceReader, Progress, ProgressChanges, Resume, TrackedInput, inspect_tracked};
 
 use self::file::SourceFile;
 use crate::compute::int_set::SharedIntSet;
-use crate::data::Rows;
+use crate::data::{Rows, Share};
 use crate::diagnostic::Diagnostic;
 use crate::io::IoError;
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
 
-/// Finds a source's files and learns their fields from a sample of each.
+/// The files of a source that is read whole.
+pub struct Files(Vec<Arc<SourceFile>>);
+
+impl Files {
+    pub fn find(source: &FileSource) -> Result<Files, IoError> {
+        paths::find_files(&source.paths).map(Files)
+    }
+
+    /// Each path with its size, unless some file would not be the same to another process.
+    pub fn listing(&self) -> Option<Vec<(String, u64)>> {
+        let listed = |file: &Arc<SourceFile>| {
+            let is_own = |path: &&PathBuf| {
+                file.is_pipe() || ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it))
+            };
+            Some((file.path.as_ref().filter(|path| !is_own(path))?.to_str()?.into(), file.size))
+        };
+        self.0.iter().map(listed).collect()
+    }
+
+    /// The files as another process has listed them. What they have grown by since is left out, as it is there.
+    pub fn listed(listing: &[(String, u64)]) -> Result<Files, IoError> {
+        let open = |(path, size): &(String, u64)| {
+            let mut file = SourceFile::new(path.into())?;
+            if std::mem::replace(&mut file.size, *size) < *size {
+                return Err(file.bad_file("the file is shorter than process 0 finds it"));
+            }
+            Ok(Arc::new(file))
+        };
+        listing.iter().map(open).collect::<Result<_, _>>().map(Files)
+    }
+
+    /// Learns their fields from a sample of each.
+    pub fn inspect(&self, source: &FileSource) -> Result<Box<dyn Input>, IoError> {
+        inspect_files(source, self.0.clone())
+    }
+}
+
+#[cfg(test)]
 pub fn inspect(source: &FileSource) -> Result<Box<dyn Input>, IoError> {
-    inspect_files(source, paths::find_files(&source.paths)?)
+    Files::find(source)?.inspect(source)
 }
 
 fn inspect_files(source: &FileSource, files: Vec<Arc<SourceFile>>) -> Result<Box<dyn Input>, IoError> {
@@ -52,6 +89,10 @@ pub enum Opened {
     /// Read from its start to its end.
     Whole(Box<dyn Input>),
     Tracked(Box<dyn TrackedInput>),
+    /// Process 0 keeps track of it, and may deal pieces to this one.
+    Dealt(PieceReader),
+    /// Only process 0 reads it.
+    Elsewhere,
 }
 
 /// A source whose files and fields are known.
@@ -116,6 +157,8 @@ pub struct ReadRequest {
     pub batch_rows: Option<u64>,
     /// How many partitions each batch is dealt to, in consecutive runs.
     pub partitions: u32,
+    /// Of a source that several processes read, the part that is this one's.
+    pub share: Share,
     /// The most rows that a task gives out at once.
     pub morsel_rows: usize,
     /// About how much text goes into one task. It may be as little as 1, and no row depends on it.
@@ -153,6 +196,11 @@ pub trait Reader: Send {
     /// Whether it has taken rows from a pipe that it has not given out.
     fn holds_piped_rows(&self) -> bool {
         false
+    }
+
+    /// What another process could read in place of the task that was last given out.
+    fn piece(&mut self) -> Option<FilePiece> {
+        None
     }
 
     /// The file of the task that was last given out, as a number that stays the same through the run.

@@ -167,6 +167,7 @@ fn csv_reads_back_the_same() {
             columns,
             conditions: Vec::new(),
             joined: Vec::new(),
+            share: crate::data::Share::ALL,
             batch_rows: None,
             partitions: 1,
             morsel_rows: 64,

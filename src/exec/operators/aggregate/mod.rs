@@ -35,16 +35,18 @@ pub fn build<'a>(site: Site, aggregate: &'a Aggregate) -> Box<dyn Operator + 'a>
     Box::new(Combiners { recipe, partials, merging })
 }
 
-/// The partitions that give a row even if they got none.
+/// The partitions that give a row here even if they got none.
 pub fn answering_partitions(keys: &[FieldId], scope: Scope, driver: &Driver) -> Range<u32> {
     let place = driver.place(0);
     let of_batch = (place.txid % u64::from(place.partitions)) as u32;
-    match scope {
+    let all = match scope {
         _ if !keys.is_empty() => 0..0,
         Scope::Batch => of_batch..of_batch + 1,
         Scope::Global => 0..1,
         Scope::Partition => 0..place.partitions,
-    }
+    };
+    let own = driver.own_partitions();
+    all.start.max(own.start)..all.end.min(own.end)
 }
 
 struct Combiners<'a> {

@@ -5,7 +5,7 @@ use std::{iter, vec};
 
 use super::scan::Scan;
 use super::{Part, Parts, Tables};
-use crate::data::Rows;
+use crate::data::{Rows, Share};
 use crate::io::IoError;
 use crate::io::read::{Morsels, ReadRequest, Reader, Task};
 
@@ -24,6 +24,9 @@ pub struct TableReader {
     last_partition: u64,
     has_short_runs: bool,
     rows_dealt: u64,
+    share: Share,
+    /// How many rows a batch is expected to have, for sharing it.
+    shared_rows: u64,
 }
 
 struct OpenFile {
@@ -60,6 +63,8 @@ impl TableReader {
             // Decoding in order counts on getting every row.
             has_short_runs: tables.checked.is_empty() && request.batch_rows.is_some() && partition_rows < MIN_SEEK_ROWS,
             rows_dealt: 0,
+            share: request.share,
+            shared_rows: request.batch_rows.unwrap_or(u64::MAX).min(known_rows),
         }
     }
 
@@ -95,8 +100,8 @@ impl TableReader {
     }
 }
 
-impl Reader for TableReader {
-    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+impl TableReader {
+    fn next_of_any_process(&mut self) -> Result<Option<Task>, IoError> {
         if self.rows_dealt == self.batch_rows || !self.find_row()? {
             return Ok(None);
         }
@@ -111,6 +116,18 @@ impl Reader for TableReader {
         let (len, morsels) = open.deal(scan, usize::try_from(limit).unwrap_or(usize::MAX), self.has_short_runs)?;
         self.rows_dealt += len as u64;
         Ok(Some(Task { partition: partition as u32, path: scan.file.file.name.clone(), morsels }))
+    }
+}
+
+impl Reader for TableReader {
+    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+        loop {
+            let is_own = self.share.owns(self.rows_dealt, self.shared_rows);
+            match self.next_of_any_process()? {
+                Some(_) if !is_own => {}
+                task => return Ok(task),
+            }
+        }
     }
 
     fn next_batch(&mut self) -> Result<bool, IoError> {

@@ -61,6 +61,10 @@ impl TextFormat for CsvFormat {
         self.dialect.whole_records(text)
     }
 
+    fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        self.dialect.sure_record_end(text)
+    }
+
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
         let (full_len, text) = (text.len(), without_end_mark(text));
         let mut index = Index::default();

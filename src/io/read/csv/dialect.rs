@@ -80,11 +80,22 @@ impl Dialect {
     }
 
     /// The position after the last line end that is outside quotes, or 0.
+    pub fn whole_records(&self, text: &[u8]) -> usize {
+        self.last_record_end(text).0
+    }
+
+    /// The same, if it is so wherever in a record the text starts.
+    pub fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        let (end, is_sure) = self.last_record_end(text);
+        Some(end).filter(|&end| end > 0 && (is_sure || self.quote == NO_QUOTE))
+    }
+
+    /// Also says whether the search has stopped before the start of the text.
     ///
     /// This goes backwards, and seldom far. A run of an even number of quotes changes nothing. An odd run after a
     /// delimiter or line end opens or closes. Any other odd run either closes or is text, so what follows it is outside
     /// quotes whatever came before, and there the search can stop.
-    pub fn whole_records(&self, text: &[u8]) -> usize {
+    fn last_record_end(&self, text: &[u8]) -> (usize, bool) {
         let text = without_open_line_end(text);
         // The last line end that is outside quotes, supposing that `end` is outside or inside them.
         let (mut if_outside, mut if_inside) = (None, None);
@@ -93,7 +104,7 @@ impl Dialect {
             let run_end = memrchr(self.quote, &text[..end]).map_or(0, |quote| quote + 1);
             if_outside = if_outside.or_else(|| memrchr2(b'\n', b'\r', &text[run_end..end]).map(|at| run_end + at + 1));
             if run_end == 0 {
-                return if_outside.unwrap_or(0);
+                return (if_outside.unwrap_or(0), false);
             }
             end = text[..run_end].iter().rposition(|&byte| byte != self.quote).map_or(0, |before| before + 1);
             if (run_end - end).is_multiple_of(2) {
@@ -102,7 +113,7 @@ impl Dialect {
             if end == 0 || text[end - 1] == self.delimiter || matches!(text[end - 1], b'\n' | b'\r') {
                 mem::swap(&mut if_outside, &mut if_inside);
             } else if let Some(line_end) = if_outside {
-                return line_end;
+                return (line_end, true);
             } else {
                 if_inside = None;
             }

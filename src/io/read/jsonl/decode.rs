@@ -135,6 +135,10 @@ impl TextFormat for JsonFormat {
         self.layout.whole_records(text)
     }
 
+    fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        (self.layout == Layout::Lines).then(|| self.layout.whole_records(text)).filter(|&len| len > 0)
+    }
+
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
         self.layout.first_rows(text, limit)
     }

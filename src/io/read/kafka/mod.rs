@@ -22,9 +22,17 @@ use crate::io::kafka::{Cluster, failure};
 use crate::plan::endpoint::SourceField;
 use crate::plan::kafka::TopicSource;
 
-pub fn inspect_topic(source: &TopicSource, progress: &Progress) -> Result<Box<dyn TrackedInput>, IoError> {
+/// With `is_settled`, the fields are just those that `progress` remembers.
+pub fn inspect_topic(
+    source: &TopicSource,
+    progress: &Progress,
+    is_settled: bool,
+) -> Result<Box<dyn TrackedInput>, IoError> {
     let cluster = Arc::new(Cluster::new(&source.topic, false)?);
-    let own = sample::choose_fields(source, &cluster, progress)?;
+    let own = match Fields::remembered(progress)? {
+        Some(fields) if is_settled => fields,
+        remembered => sample::choose_fields(source, &cluster, remembered)?,
+    };
     let metadata = decode::metadata_fields().into_iter().filter(|_| source.has_metadata);
     let mut fields: Vec<SourceField> = own.known.iter().map(|known| known.source.clone()).collect();
     for field in metadata {
@@ -57,13 +65,17 @@ impl TrackedInput for Inspected {
         Findings::default()
     }
 
+    fn remembered(&self) -> Progress {
+        [self.own.to_entry()].into()
+    }
+
     fn would_read(&self, _: &str) -> bool {
         false
     }
 
     fn resume(&self, request: ReadRequest, resume: Resume) -> Result<Box<dyn Reader>, IoError> {
         let decoder = Decoder::new(&self.source, &self.own, &request);
-        let offsets = Offsets::resume(&self.source, &self.cluster, &resume)?;
+        let offsets = Offsets::resume(&self.source, &self.cluster, &resume, request.share)?;
         let unsaved = Some(self.own.to_entry()).filter(|(key, text)| resume.progress.get(key) != Some(text));
         let follows = self.source.follows && !resume.drains;
         Ok(Box::new(TopicReader::new(

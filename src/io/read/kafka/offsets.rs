@@ -1,5 +1,6 @@
 //! How far each partition has been read. In the checkpoint, the entry `TOPIC/PARTITION` is the next offset to read.
 
+use crate::data::Share;
 use crate::io::IoError;
 use crate::io::kafka::{Cluster, failure, refusal};
 use crate::io::read::{Progress, ProgressChanges, Resume};
@@ -10,12 +11,15 @@ const CLUSTER: &str = "cluster";
 
 pub struct Offsets {
     topic: Topic,
+    share: Share,
     pub partitions: Vec<Partition>,
     changes: ProgressChanges,
     pub notices: Vec<String>,
 }
 
 pub struct Partition {
+    /// If not, another process reads it.
+    pub is_own: bool,
     /// After all that has been given out, or passed over as no row.
     pub next: i64,
     saved: Option<i64>,
@@ -28,12 +32,8 @@ pub struct Partition {
 }
 
 impl Partition {
-    fn new(next: i64, saved: Option<i64>, end: i64) -> Partition {
-        Partition { next, saved, end, has_run_dry: false, empty_until: 0 }
-    }
-
     pub fn backlog(&self) -> i64 {
-        (self.end - self.next.max(self.empty_until)).max(0)
+        if self.is_own { (self.end - self.next.max(self.empty_until)).max(0) } else { 0 }
     }
 }
 
@@ -48,10 +48,11 @@ pub fn stored(topic: &Topic, partition: usize, progress: &Progress) -> Result<Op
 }
 
 impl Offsets {
-    pub fn resume(source: &TopicSource, cluster: &Cluster, resume: &Resume) -> Result<Offsets, IoError> {
+    pub fn resume(source: &TopicSource, cluster: &Cluster, resume: &Resume, share: Share) -> Result<Offsets, IoError> {
         let (topic, progress, (earliest, ends)) = (&source.topic, &resume.progress, cluster.extent()?);
         let mut offsets = Offsets {
             topic: topic.clone(),
+            share,
             partitions: Vec::new(),
             changes: ProgressChanges::new(),
             notices: Vec::new(),
@@ -69,11 +70,13 @@ impl Offsets {
                 "from its earliest messages",
             )?;
             let own = progress.keys().filter(|key| key.starts_with(&format!("{}/", topic.name)));
-            offsets.changes.extend(own.map(|key| (key.clone(), None)));
+            let is_gone = |key: &&String| !(0..ends.len()).any(|partition| **key == self::key(topic, partition));
+            offsets.changes.extend(own.filter(is_gone).map(|key| (key.clone(), None)));
         }
         // A partition that is added later has only new messages, wherever the others started.
         let skips_to_end =
             source.starts_at_latest && !progress.keys().any(|key| key.starts_with(&format!("{}/", topic.name)));
+        let mut starts = Vec::new();
         for (partition, (earliest, end)) in earliest.into_iter().zip(ends).enumerate() {
             let saved = stored(topic, partition, progress)?.filter(|_| !has_moved && !has_shrunk);
             let next = match saved {
@@ -92,19 +95,25 @@ impl Offsets {
                 None if skips_to_end => end,
                 None => earliest,
             };
-            offsets.partitions.push(Partition::new(next, saved, end));
+            starts.push((next, saved, end));
         }
+        starts.into_iter().for_each(|(next, saved, end)| offsets.push(next, saved, end));
         offsets.changes.extend(id.filter(|id| progress.get(CLUSTER) != Some(id)).map(|id| (CLUSTER.into(), Some(id))));
         Ok(offsets)
     }
 
     pub fn add_partition(&mut self, earliest: i64) {
-        self.partitions.push(Partition::new(earliest, None, earliest));
+        self.push(earliest, None, earliest);
+    }
+
+    fn push(&mut self, next: i64, saved: Option<i64>, end: i64) {
+        let is_own = self.partitions.len() % self.share.count == self.share.index;
+        self.partitions.push(Partition { is_own, next, saved, end, has_run_dry: false, empty_until: 0 });
     }
 
     pub fn take_changes(&mut self) -> ProgressChanges {
         for (number, partition) in self.partitions.iter_mut().enumerate() {
-            if partition.saved.replace(partition.next) != Some(partition.next) {
+            if partition.is_own && partition.saved.replace(partition.next) != Some(partition.next) {
                 self.changes.insert(key(&self.topic, number), Some(partition.next.to_string()));
             }
         }

@@ -133,7 +133,7 @@ impl TopicReader {
         self.is_assigned.resize(partitions.len(), false);
         self.open.resize_with(partitions.len(), Block::default);
         let mut due: Vec<usize> = (0..partitions.len())
-            .filter(|&it| !self.is_assigned[it] && (follows || partitions[it].backlog() > 0))
+            .filter(|&it| partitions[it].is_own && !self.is_assigned[it] && (follows || partitions[it].backlog() > 0))
             .collect();
         if self.request.batch_rows.is_none() {
             let first = due.iter().map(|&partition| self.place_of(partition)).min();

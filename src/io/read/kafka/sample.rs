@@ -8,9 +8,9 @@ use crate::compute::json::{Shape, Text};
 use crate::data::{Field, Type};
 use crate::io::IoError;
 use crate::io::kafka::{Cluster, Consumer, failure};
+use crate::io::read::KnownField;
 use crate::io::read::text::MAX_FIELDS;
 use crate::io::read::tracked::fields::Fields;
-use crate::io::read::{KnownField, Progress};
 use crate::plan::endpoint::{FileFormat, SourceField};
 use crate::plan::kafka::{MessageFormat, TopicSource};
 
@@ -23,12 +23,11 @@ fn inferred(field: Field) -> KnownField {
     KnownField { source: SourceField { field, unreadable: None }, is_declared: false, details: serde_json::Value::Null }
 }
 
-pub fn choose_fields(source: &TopicSource, cluster: &Cluster, progress: &Progress) -> Result<Fields, IoError> {
+pub fn choose_fields(source: &TopicSource, cluster: &Cluster, remembered: Option<Fields>) -> Result<Fields, IoError> {
     let extent = cluster.extent()?;
     if source.topic.format == MessageFormat::Lines {
         return Ok(Fields { known: vec![inferred(Field::new("line", Type::String))], ..Fields::default() });
     }
-    let remembered = Fields::remembered(progress)?;
     let sampled = if remembered.as_ref().is_some_and(|it| it.is_only_schema) { None } else { sample(source, extent)? };
     let mut fields = match (remembered, &sampled) {
         (None, None) if source.schema.is_empty() && source.follows => {

@@ -44,6 +44,11 @@ pub trait TextFormat: Send + Sync {
     /// Only one thread at a time can do this, so it should look at as little as it can.
     fn whole_records(&self, text: &[u8]) -> usize;
 
+    /// As `whole_records`, for text that starts anywhere. `None` if the answer depends on what came before it.
+    fn sure_record_end(&self, _text: &[u8]) -> Option<usize> {
+        None
+    }
+
     /// The length of the first `limit` rows and their number, or all of `text` and its rows if it has fewer.
     ///
     /// `text` is whole records, though the last of a file may lack its end. What gives no row is not counted.

@@ -20,6 +20,8 @@ use crate::io::IoError;
 use crate::io::read::Morsels;
 use crate::io::read::file::SourceFile;
 
+const LOOK_BACK_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 20 };
+
 /// Where the bytes come from.
 pub trait Feed: Send + Sync {
     /// Fills `bytes`, or says that the file has changed. No row is then given from this range on.
@@ -58,9 +60,23 @@ enum Progress {
 }
 
 impl RangedFile {
-    pub fn open(text: &TextFile, path: &Path) -> Result<Arc<RangedFile>, IoError> {
-        let handle = Arc::new(File::open(path).map_err(|error| text.file.failed(error))?);
-        Ok(RangedFile::new(handle, text.file.clone(), text.format.clone(), Cutter::new(text, None)))
+    /// For ranges from `offset` on, which may be in the middle of a record.
+    pub fn open(text: &TextFile, path: &Path, offset: u64, chunk_bytes: usize) -> Result<Arc<RangedFile>, IoError> {
+        let failed = |error| text.file.failed(error);
+        let handle = Arc::new(File::open(path).map_err(failed)?);
+        let mut before = vec![0; (offset - text.start).min(LOOK_BACK_BYTES) as usize];
+        let back = offset - before.len() as u64;
+        handle.read_exact_at(&mut before, back).map_err(failed)?;
+        // If what comes just before does not tell where a record starts, all that comes before must be cut.
+        let start = text.format.sure_record_end(&before).map_or(text.start, |end| offset - (before.len() - end) as u64);
+        let from_start = TextFile { file: text.file.clone(), start, format: text.format.clone() };
+        let file = RangedFile::new(handle, text.file.clone(), text.format.clone(), Cutter::new(&from_start, None));
+        for skipped in (start..offset).step_by(chunk_bytes) {
+            let len = (offset - skipped).min(chunk_bytes as u64);
+            let next = if skipped + len == offset { Next::Partition } else { Next::Block };
+            drop(file.morsels(skipped, len as usize, next));
+        }
+        Ok(file)
     }
 
     pub fn new(feed: Arc<dyn Feed>, file: Arc<SourceFile>, format: Arc<dyn TextFormat>, cutter: Cutter) -> Arc<Self> {

@@ -9,6 +9,7 @@ use super::chunk::skip_lines;
 use super::cutter::{Cutter, Next};
 use super::ranges::RangedFile;
 use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat};
+use crate::data::Share;
 use crate::io::IoError;
 use crate::io::read::file::Stream;
 use crate::io::read::{ReadRequest, Reader, Task};
@@ -22,7 +23,17 @@ pub fn text_reader(files: Vec<TextFile>, request: &ReadRequest) -> Box<dyn Reade
             let total_bytes: u64 = files.iter().map(|text| text.file.size).sum();
             let partition_bytes = total_bytes / partitions + 1;
             let files = files.into_iter();
-            Box::new(OneBatch { files, current: None, file_start: 0, file_end: 0, partition_bytes, chunk_bytes })
+            let (share, current) = (request.share, None);
+            Box::new(OneBatch {
+                files,
+                current,
+                file_start: 0,
+                file_end: 0,
+                partition_bytes,
+                chunk_bytes,
+                share,
+                total_bytes,
+            })
         }
         Some(batch_rows) => Box::new(Batches {
             files: files.into_iter(),
@@ -33,6 +44,7 @@ pub fn text_reader(files: Vec<TextFile>, request: &ReadRequest) -> Box<dyn Reade
             partition_rows: batch_rows.max(1).div_ceil(partitions),
             rows_dealt: 0,
             file_partition: None,
+            share: request.share,
         }),
     }
 }
@@ -40,6 +52,7 @@ pub fn text_reader(files: Vec<TextFile>, request: &ReadRequest) -> Box<dyn Reade
 /// Lays the files end to end and gives each partition an equal share of the bytes.
 ///
 /// A row goes where its last byte falls. A file that must be read in order goes where its first byte falls.
+/// Processes share the bytes in the same way.
 struct OneBatch {
     files: vec::IntoIter<TextFile>,
     current: Option<OpenFile>,
@@ -48,24 +61,31 @@ struct OneBatch {
     file_end: u64,
     partition_bytes: u64,
     chunk_bytes: usize,
+    share: Share,
+    total_bytes: u64,
 }
 
 enum OpenFile {
-    Ranged { file: Arc<RangedFile>, offset: u64 },
+    /// It is read up to `end`, where it or this process's share ends.
+    Ranged {
+        file: Arc<RangedFile>,
+        offset: u64,
+        end: u64,
+    },
     InOrder(InOrder),
 }
 
 impl OneBatch {
     fn next_in_file(&mut self) -> Result<Option<Task>, IoError> {
         match &mut self.current {
-            Some(OpenFile::Ranged { file, offset }) if self.file_start + *offset < self.file_end => {
+            Some(OpenFile::Ranged { file, offset, end: share_end }) if *offset < *share_end => {
                 let start = self.file_start + *offset;
                 let partition = start / self.partition_bytes;
-                let partition_end = (partition + 1) * self.partition_bytes;
-                let end = (start + self.chunk_bytes as u64).min(partition_end).min(self.file_end);
+                let boundary = ((partition + 1) * self.partition_bytes).min(self.file_start + *share_end);
+                let end = (start + self.chunk_bytes as u64).min(boundary);
                 let next = match end {
                     _ if end == self.file_end => Next::EndOfFile,
-                    _ if end == partition_end => Next::Partition,
+                    _ if end == boundary => Next::Partition,
                     _ => Next::Block,
                 };
                 let morsels = file.morsels(*offset, (end - start) as usize, next);
@@ -79,6 +99,21 @@ impl OneBatch {
             _ => Ok(None),
         }
     }
+
+    /// `None` if nothing of it is this process's.
+    fn open(&self, text: TextFile) -> Result<Option<OpenFile>, IoError> {
+        let Some(path) = text.file.plain_path() else {
+            let is_own = self.share.owns(self.file_start, self.total_bytes);
+            return is_own.then(|| InOrder::open(text).map(OpenFile::InOrder)).transpose();
+        };
+        let own = self.share.owned(self.total_bytes);
+        let [start, end] = [own.start, own.end]
+            .map(|at| at.saturating_sub(self.file_start).clamp(text.start.min(text.file.size), text.file.size));
+        let open = || {
+            Ok(OpenFile::Ranged { file: RangedFile::open(&text, path, start, self.chunk_bytes)?, offset: start, end })
+        };
+        (start < end).then(open).transpose()
+    }
 }
 
 impl Reader for OneBatch {
@@ -90,10 +125,7 @@ impl Reader for OneBatch {
             self.current = None;
             let Some(text) = self.files.next() else { return Ok(None) };
             (self.file_start, self.file_end) = (self.file_end, self.file_end + text.file.size);
-            self.current = Some(match text.file.plain_path() {
-                Some(path) => OpenFile::Ranged { file: RangedFile::open(&text, path)?, offset: text.start },
-                None => OpenFile::InOrder(InOrder::open(text)?),
-            });
+            self.current = self.open(text)?;
         }
     }
 
@@ -114,6 +146,7 @@ struct Batches {
     rows_dealt: u64,
     /// Where this batch's part of the current file goes, if that file may not be split.
     file_partition: Option<u64>,
+    share: Share,
 }
 
 impl Batches {
@@ -137,8 +170,8 @@ impl Batches {
     }
 }
 
-impl Reader for Batches {
-    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+impl Batches {
+    fn next_of_any_process(&mut self) -> Result<Option<Task>, IoError> {
         if self.rows_dealt == self.batch_rows || !self.find_row()? {
             return Ok(None);
         }
@@ -153,6 +186,18 @@ impl Reader for Batches {
         let (len, rows) = text.format.first_rows(&pending.bytes, limit);
         self.rows_dealt += rows;
         Ok(Some(task(&text.format, pending.split_off_front(len), partition)))
+    }
+}
+
+impl Reader for Batches {
+    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
+        loop {
+            let is_own = self.share.owns(self.rows_dealt, self.batch_rows);
+            match self.next_of_any_process()? {
+                Some(_) if !is_own => {}
+                task => return Ok(task),
+            }
+        }
     }
 
     fn next_batch(&mut self) -> Result<bool, IoError> {

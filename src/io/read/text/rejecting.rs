@@ -39,6 +39,10 @@ impl TextFormat for Rejecting {
         self.0.whole_records(text)
     }
 
+    fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        self.0.sure_record_end(text)
+    }
+
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
         self.0.first_rows(text, limit)
     }

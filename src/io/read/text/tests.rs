@@ -46,6 +46,7 @@ pub fn request(input: &dyn Input, chunk_bytes: usize) -> ReadRequest {
         minds_new_fields: true,
         conditions: Vec::new(),
         joined: Vec::new(),
+        share: crate::data::Share::ALL,
         batch_rows: None,
         partitions: 1,
         morsel_rows: 8192,

@@ -7,6 +7,7 @@ use super::fingerprint::{Digest, END_BYTES, Fingerprint};
 use super::format::{Body, Content, Format, Probe};
 use super::ledger::{Known, State};
 use super::opened::Opened;
+use super::piece::FilePiece;
 use super::text_rows::TextRows;
 use crate::io::IoError;
 use crate::io::read::Morsels;
@@ -23,6 +24,7 @@ pub struct Run {
     pub bytes: u64,
     pub path: String,
     pub morsels: Morsels,
+    pub piece: Option<FilePiece>,
 }
 
 /// How much a run may hold.
@@ -165,6 +167,6 @@ impl TableRows {
             (!opened.is_intact()).then(|| Err(opened.file.bad_file(message)))
         });
         let bytes = (rows as f64 * self.row_bytes).ceil() as u64;
-        Ok(Run { rows: rows as u64, bytes, path, morsels: Box::new(morsels.chain(check.flatten())) })
+        Ok(Run { rows: rows as u64, bytes, path, morsels: Box::new(morsels.chain(check.flatten())), piece: None })
     }
 }

@@ -10,7 +10,7 @@ use super::fingerprint::{END_BYTES, FirstRow};
 use super::ledger::is_recent;
 use super::opened::Opened;
 use crate::compute::spell::json_objects;
-use crate::data::{Field, quote_name};
+use crate::data::{Field, Share, quote_name};
 use crate::io::IoError;
 use crate::io::read::columnar::known::{OneTable, TableReader};
 use crate::io::read::file::SourceFile;
@@ -201,6 +201,7 @@ fn request_of(columns: Vec<usize>) -> ReadRequest {
         minds_new_fields: false,
         conditions: Vec::new(),
         joined: Vec::new(),
+        share: Share::ALL,
         batch_rows: None,
         partitions: 1,
         morsel_rows: 1,

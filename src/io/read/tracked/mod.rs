@@ -6,7 +6,8 @@
 //! those of any pipe (`piped`), to batches. For a followed source, `watch` says when to look again.
 //!
 //! Every read goes through `opened`, which notices truncation, and all that depends on the format is in `format`.
-//! `sample` chooses the source's `fields`, and `status` words what the user is told.
+//! `sample` chooses the source's `fields`, and `status` words what the user is told. In a cluster, another process may be
+//! dealt a `piece` of a file.
 
 mod cursor;
 mod examine;
@@ -18,6 +19,7 @@ mod identify;
 mod ledger;
 mod listing;
 mod opened;
+mod piece;
 mod piped;
 mod reader;
 mod sample;
@@ -37,6 +39,7 @@ use parking_lot::Mutex;
 use self::format::Format;
 use self::ledger::{Ledger, Place};
 use self::listing::{Seen, Wanted};
+pub use self::piece::{FilePiece, PieceReader};
 use self::reader::TrackedReader;
 use self::sample::Choice;
 use super::file::SourceFile;
@@ -78,6 +81,9 @@ pub trait TrackedInput: Send + Sync {
     fn fields(&self) -> &[SourceField];
 
     fn findings(&self) -> Findings;
+
+    /// Progress that holds just its fields, for another process to take them from.
+    fn remembered(&self) -> Progress;
 
     /// Whether a file written at this path, or into this directory, would be read now or later.
     /// No is a promise: the file is then never taken for a rotated one, however alike they are.
@@ -158,6 +164,10 @@ impl TrackedInput for Inspected {
 
     fn findings(&self) -> Findings {
         self.choice.findings.clone()
+    }
+
+    fn remembered(&self) -> Progress {
+        [self.choice.fields.to_entry()].into()
     }
 
     fn would_read(&self, path: &str) -> bool {

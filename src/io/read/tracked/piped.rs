@@ -115,12 +115,18 @@ impl Piped {
                 let len = room.rows.map_or(pending.len, |limit| limit.min(pending.len as u64) as usize);
                 let rows = pending.slice(0, len);
                 *pending = pending.slice(len, pending.len - len);
-                Run { rows: len as u64, bytes: 0, path: self.name.clone(), morsels: Box::new(iter::once(Ok(rows))) }
+                Run {
+                    rows: len as u64,
+                    bytes: 0,
+                    path: self.name.clone(),
+                    piece: None,
+                    morsels: Box::new(iter::once(Ok(rows))),
+                }
             }
             Piece::Rejected(pending) => {
                 let len = room.rows.map_or(pending.len(), |limit| limit.min(pending.len() as u64) as usize);
                 let morsels = Box::new(iter::once(Err(IoError::Rejected(pending.drain(..len).collect()))));
-                Run { rows: len as u64, bytes: 0, path: self.name.clone(), morsels }
+                Run { rows: len as u64, bytes: 0, path: self.name.clone(), piece: None, morsels }
             }
         };
         self.pending.take_if(|rest| !rest.has_row());

@@ -10,7 +10,7 @@ use super::ledger::FIELDS_KEY;
 use super::listing::Seen;
 use super::piped::Piped;
 use super::watch::Watch;
-use super::{Backlog, ProgressChanges, Resume, Source};
+use super::{Backlog, FilePiece, ProgressChanges, Resume, Source};
 use crate::io::IoError;
 use crate::io::read::{Reader, Task};
 
@@ -25,6 +25,7 @@ pub struct TrackedReader {
     /// `None` between batches.
     batch: Option<Batch>,
     lane: u32,
+    piece: Option<FilePiece>,
     /// The entry of the fields, if the checkpoint lacks it. Types are binding only once a row was read with them.
     unsaved_fields: Option<String>,
     /// With `every:`, a batch that is not full waits until then.
@@ -68,6 +69,7 @@ impl TrackedReader {
             has_started: false,
             batch: None,
             lane: 0,
+            piece: None,
             due: None,
             row_bytes: 1,
             survey_time: Duration::ZERO,
@@ -156,6 +158,7 @@ impl TrackedReader {
         if let Some(fields) = self.unsaved_fields.take() {
             self.files.ledger.set(FIELDS_KEY, fields);
         }
+        self.piece = run.piece;
         Ok(Task { partition: batch.partition as u32, path: run.path, morsels: run.morsels })
     }
 
@@ -229,6 +232,10 @@ impl Reader for TrackedReader {
 
     fn holds_piped_rows(&self) -> bool {
         self.pipes.iter().any(|pipe| pipe.waiting_bytes() > 0)
+    }
+
+    fn piece(&mut self) -> Option<FilePiece> {
+        self.piece.take()
     }
 
     fn lane(&self) -> u32 {

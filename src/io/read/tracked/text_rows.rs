@@ -16,6 +16,7 @@ use super::fingerprint::Digest;
 use super::format::Format;
 use super::ledger::{Known, State};
 use super::opened::{Opened, is_early_end};
+use super::piece::FilePiece;
 use crate::io::IoError;
 use crate::io::read::file::{Stream, before_system_call};
 use crate::io::read::text::{Block, Chunk, Cutter, Feed, Next, RangedFile, TextFile, TextFormat};
@@ -158,10 +159,15 @@ impl TextRows {
         let bytes = dealt.saturating_sub(self.dealt);
         self.dealt += bytes;
         // No partition may end within what is read and not dealt, since tasks would not know of it.
-        if room.rows.is_none() && self.offset < share_end {
+        let is_dealt_out = self.format.request.share.count > 1;
+        if room.rows.is_none() && self.offset < share_end && !is_dealt_out {
             self.try_parallel();
         }
-        Run { bytes, ..text_run(chunk, rows, &self.layout) }
+        Run {
+            bytes,
+            piece: is_dealt_out.then(|| FilePiece::of(&chunk)).flatten(),
+            ..text_run(chunk, rows, &self.layout)
+        }
     }
 
     fn try_parallel(&mut self) {
@@ -183,7 +189,7 @@ impl TextRows {
         let morsels = ranges.morsels(self.offset, len as usize, next);
         self.offset += len;
         let bytes = self.offset - mem::replace(&mut self.dealt, self.offset);
-        Run { rows: 0, bytes, path: ranges.name().into(), morsels }
+        Run { rows: 0, bytes, path: ranges.name().into(), morsels, piece: None }
     }
 
     /// While tasks are reading, this covers only those that have run.
@@ -217,7 +223,7 @@ pub fn take_rows(pending: &mut Chunk, layout: &Arc<dyn TextFormat>, room: Room) 
 
 pub fn text_run(chunk: Chunk, rows: u64, layout: &Arc<dyn TextFormat>) -> Run {
     let (layout, bytes, path) = (layout.clone(), chunk.bytes.len() as u64, chunk.file.name.clone());
-    Run { rows, bytes, path, morsels: Box::new(iter::once_with(move || layout.decode(chunk)).flatten()) }
+    Run { rows, bytes, path, piece: None, morsels: Box::new(iter::once_with(move || layout.decode(chunk)).flatten()) }
 }
 
 /// The block is cut short only where the stream ends.

@@ -132,6 +132,8 @@ impl Bench {
             request: ReadRequest {
                 columns,
                 conditions,
+                joined: Vec::new(),
+                share: crate::data::Share::ALL,
                 minds_new_fields: true,
                 batch_rows: None,
                 partitions: 1,

@@ -1,0 +1,98 @@
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+
+use arrow::array::Int64Array;
+
+use super::{Audience, Hosts, Label, Link, Membership, join};
+use crate::data::Rows;
+use crate::spill::Memory;
+
+fn memberships(count: usize) -> Vec<Membership> {
+    let listeners: Vec<TcpListener> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
+    let hosts = Hosts::on_loopback(&listeners.iter().map(|it| it.local_addr().unwrap().port()).collect::<Vec<_>>());
+    let membership = |(index, listener)| Membership {
+        hosts: hosts.clone(),
+        index,
+        listener,
+        secret: "secret".into(),
+        plan: "plan".into(),
+        on_loss: Box::new(|loss| {
+            eprintln!("{loss}");
+            std::process::exit(1)
+        }),
+        on_nudge: Box::new(|_| {}),
+    };
+    listeners.into_iter().enumerate().map(membership).collect()
+}
+
+fn on_each<T: Send>(memberships: Vec<Membership>, work: impl Fn(&Link) -> T + Sync) -> Vec<T> {
+    let member = |membership| {
+        let link = join(membership).unwrap();
+        let outcome = work(&link);
+        link.barrier(None);
+        outcome
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = memberships.into_iter().map(|membership| scope.spawn(|| member(membership))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// Runs the work once for each process of a cluster whose processes are threads.
+pub fn in_cluster<T: Send>(count: usize, work: impl Fn(&Link) -> T + Sync) -> Vec<T> {
+    on_each(memberships(count), work)
+}
+
+#[test]
+fn a_barrier_brings_all_that_was_sent_before_it_also_past_the_window_and_the_memory() {
+    let rows = Rows::new(vec![Arc::new(Int64Array::from_iter_values(0..100_000))], 100_000);
+    in_cluster(3, |link| {
+        let (index, next) = (link.share.index, (link.share.index + 1) % 3);
+        link.keep_rows_in(&Memory::new(4 << 20, 1));
+        link.barrier(None);
+        for round in 0..2 {
+            for task in 0..20 {
+                link.send(next, Label { slot: round, partition: 7, process: 0, order: [task, 1], origin: 9 }, &rows)
+                    .unwrap();
+            }
+            let notes = link.barrier(Some((Audience::All, vec![index as u8, round as u8])));
+            let others = (0..3).filter(|&other| other != index);
+            assert_eq!(notes, others.map(|other| (other, vec![other as u8, round as u8])).collect::<Vec<_>>());
+            let came = link.take(round).unwrap();
+            assert_eq!(came.iter().map(|(label, _)| label.order[0]).collect::<Vec<_>>(), (0..20).collect::<Vec<_>>());
+            assert_eq!(came[19].0.process as usize, (index + 2) % 3);
+            assert_eq!(came[19].1.load().unwrap().columns, rows.columns);
+        }
+    });
+}
+
+#[test]
+fn strangers_and_impostors_are_turned_away_and_the_start_goes_on() {
+    let mut members = memberships(2);
+    let (second, first) = (members.pop().unwrap(), members.pop().unwrap());
+    let hosts = first.hosts.clone();
+    let mut strangers: Vec<TcpStream> = (0..100).map(|_| TcpStream::connect(hosts.address(0)).unwrap()).collect();
+    strangers[99].write_all(&[7; 500]).unwrap();
+    let first = std::thread::spawn(|| on_each(vec![first], |link| link.barrier(None)));
+    let impostor = |change: fn(&mut Membership)| {
+        let mut impostor = Membership { hosts: hosts.clone(), ..memberships(2).remove(1) };
+        change(&mut impostor);
+        join(impostor).err().unwrap().to_string()
+    };
+    assert!(impostor(|it| it.secret = "guess".into()).contains("TRQ_TOKEN"));
+    assert!(impostor(|it| it.plan = "other".into()).contains("different plans"));
+    on_each(vec![second], |link| link.barrier(Some((Audience::ProcessZero, vec![5]))));
+    assert_eq!(first.join().unwrap(), [[(1, vec![5])]]);
+}
+
+#[test]
+fn a_hosts_file_is_checked() {
+    let hosts = Hosts::parse("\u{feff}# two\r\nlocalhost:1 # first\r\n\r\n [::1]:2", "h").unwrap();
+    assert_eq!((hosts.len(), hosts.address(1), hosts.are_all_on_loopback()), (2, "[::1]:2", true));
+    assert!(!Hosts::parse("127.0.0.1:1\nnode:1", "h").unwrap().are_all_on_loopback());
+    for (text, problem) in [("", "no process"), ("a:1\nb", "h:2"), ("a:1\na:1", "two processes"), ("a:0", "HOST:PORT")]
+    {
+        assert!(Hosts::parse(text, "h").err().unwrap().to_string().contains(problem));
+    }
+}

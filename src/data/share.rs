@@ -1,0 +1,29 @@
+//! One process's part of the work.
+
+use std::ops::Range;
+
+/// Each process owns one consecutive run of whatever is shared out, and process 0 the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Share {
+    pub const ALL: Share = Share { index: 0, count: 1 };
+
+    /// The process that owns this one of `total` things. With no total, that is process 0.
+    pub fn owner(self, position: u64, total: u64) -> usize {
+        let owner = (u128::from(position) * self.count as u128).checked_div(total.into()).unwrap_or(0);
+        owner.min(self.count as u128 - 1) as usize
+    }
+
+    pub fn owns(self, position: u64, total: u64) -> bool {
+        self.owner(position, total) == self.index
+    }
+
+    pub fn owned(self, total: u64) -> Range<u64> {
+        let start = |index: usize| (index as u128 * u128::from(total)).div_ceil(self.count as u128) as u64;
+        start(self.index)..start(self.index + 1)
+    }
+}
