@@ -35,6 +35,9 @@ fn every_page_and_example_is_listed() {
     for example in [files("examples", "trq"), files("examples", "rs")].concat().iter().map(|it| file_name(it)) {
         assert!(examples.contains(&format!("]({example}) |")), "examples/README.md lacks {example}");
     }
+    for example in files("examples/services", "trq").iter().map(|it| file_name(it)) {
+        assert!(examples.contains(&format!("](services/{example}) |")), "examples/README.md lacks services/{example}");
+    }
 }
 
 /// A heading's name in a link, as GitHub makes it.

@@ -1,7 +1,7 @@
 //! The examples, and the programs in the README and the manual, print what is shown beside them.
 //!
 //! `sessions` runs the pages that are followed step by step, `examples` runs those with a state again, and `coverage`
-//! finds what the manual leaves out.
+//! finds what the manual leaves out. Programs that need a service are left to `tests/services/test_manual.py`.
 
 mod coverage;
 mod examples;
@@ -87,6 +87,27 @@ fn compiles_and_runs(program: &str) {
     }
 }
 
+fn needs_a_service(program: &str) -> bool {
+    ["kafka(", "postgres(", "redis("].iter().any(|call| program.contains(call))
+}
+
+/// Even `check` would connect to the service.
+fn parses(program: &str) {
+    Folder::with(&[("program.trq", program)]).trq(&["fmt", "program.trq"]).exits(0, &[]);
+}
+
+#[test]
+fn the_examples_that_need_a_service_are_formatted() {
+    for program in files("examples/services", "trq") {
+        Folder::new().trq(&["fmt", "--check", program.to_str().unwrap()]).exits(0, &[]);
+    }
+}
+
+#[test]
+fn the_port_from_trident_is_the_example() {
+    assert!(read("docs/trident.md").contains(&read("examples/services/word_count.trq")));
+}
+
 #[test]
 fn every_program_in_the_manual_runs_and_prints_what_is_shown() {
     let mut checked = 0;
@@ -94,6 +115,7 @@ fn every_program_in_the_manual_runs_and_prints_what_is_shown() {
         for (program, shown) in programs(&read(&page)) {
             match shown {
                 Some(it) => assert_eq!(output_of(program, it.kind), it.text, "in {}:\n{program}", page.display()),
+                None if needs_a_service(program) => parses(program),
                 None => compiles_and_runs(program),
             }
             checked += 1;
