@@ -7,13 +7,16 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import costs, report, spilling, state, storm, tpch
+from trq_services import HarnessError
+
+from . import costs, processes, report, services, spilling, state, storm, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
 from .workloads import WORKLOADS, Workload
 
-PARTS = report.PARTS | costs.PARTS | state.PARTS | {"spilling": spilling.spilling, "storm": storm.storm}
+PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
+PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
 
 
 def positive(text: str) -> int:
@@ -37,7 +40,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.add_argument(flag, nargs="+", choices=[*names, *also], default=names, metavar="NAME", help=text)
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    choose("--parts", PARTS, "what to measure; memory makes a 4 GB file, restart needs 10 GB, and storm needs Maven")
+    choose(
+        "--parts", PARTS, "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka and storm need Maven"
+    )
     choose(
         "--workloads", [*WORKLOADS, tpch.ALL], "the queries of times and scaling (tpch-q3 is one of tpch)", tpch.NAMES
     )
@@ -75,5 +80,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (DisagreementError, OSError, subprocess.SubprocessError) as error:
+    except (DisagreementError, HarnessError, OSError, subprocess.SubprocessError) as error:
         sys.exit(f"error: {error}")
