@@ -2,6 +2,7 @@
 //! passwords that a program spells out.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::env::VarError;
 use std::sync::LazyLock;
 
@@ -12,9 +13,13 @@ use regex::Regex;
 const SHORTEST_HIDDEN: usize = 3;
 
 static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static VARIABLES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 pub fn read(name: &str) -> Result<String, VarError> {
-    std::env::var(name).inspect(|value| remember(value))
+    let value = std::env::var(name)?;
+    remember(&value);
+    VARIABLES.lock().insert(name.into(), value.clone());
+    Ok(value)
 }
 
 pub fn remember(value: &str) {
@@ -25,9 +30,9 @@ pub fn remember(value: &str) {
     }
 }
 
-/// The same in two processes that have read the same secrets.
+/// The same in two processes that have read the same variables.
 pub fn digest() -> u64 {
-    xxhash_rust::xxh3::xxh3_64(SECRETS.lock().join("\0").as_bytes())
+    xxhash_rust::xxh3::xxh3_64(format!("{:?}", VARIABLES.lock()).as_bytes())
 }
 
 pub fn are_in_use() -> bool {
@@ -42,10 +47,12 @@ pub fn hide(text: &str) -> String {
 /// Stars out the passwords of URLs and of Kafka's options, byte for byte, so that places in the text stay right. They are
 /// known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
 pub fn mask_passwords(text: &str) -> Cow<'_, str> {
-    const PLACES: [&str; 3] = [
-        r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\s"']+)@"#,
+    const PLACES: [&str; 5] = [
+        r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\n"]+)@"#,
+        r#"(?i:redis|rediss)://([^:/\s"]+)@"#,
+        r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
         r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,
-        r#"(?:sasl|ssl)[._][\w.]*(?:password|secret|passphrase|pem|config)`?\s*:\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
+        r#"(?:sasl|ssl)[._][\w.]*(?:password|secret|passphrase|pem|config)[`"']?\s*[:=]\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
     ];
     static ANY: LazyLock<Regex> = LazyLock::new(|| Regex::new(&PLACES.join("|")).expect("the patterns are sound"));
     if !["://", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
@@ -68,6 +75,8 @@ mod tests {
             (r#"postgres("postgres://me:p@s/é@db/postgres")"#, r#"postgres("postgres://me:******@db/postgres")"#),
             ("rediss://:abc@host postgres://h/d?password=xy&a=b", "rediss://:***@host postgres://h/d?password=**&a=b"),
             (r#"{`sasl.password`: "a\"b", sasl_password: 'c'}"#, r#"{`sasl.password`: "****", sasl_password: '*'}"#),
+            (r#""postgres://me:a' b@h" "redis://abc@h""#, r#""postgres://me:****@h" "redis://***@h""#),
+            (r#"{"sasl.password": "x"} "host=h password='a b'""#, r#"{"sasl.password": "*"} "host=h password='***'""#),
             (r#"{password: string} redis://host:6379"#, r#"{password: string} redis://host:6379"#),
         ] {
             assert_eq!(mask_passwords(text), masked);

@@ -150,3 +150,11 @@ fn text_is_kept_from_a_spreadsheets_formulas() {
     folder.run("from rows([{s: '=1+1', n: -1}]) | into csv('out.csv', spreadsheet: true)").exits(0, &[]);
     assert_eq!(folder.read("out.csv"), "s,n\n'=1+1,-1\n");
 }
+
+#[test]
+fn a_parquet_source_can_be_filtered_by_its_file_name() {
+    let folder = Folder::new();
+    folder.run("from range(2) | into parquet('a.parquet'); from range(3) | into parquet('b.parquet')").exits(0, &[]);
+    let program = "from parquet('*.parquet', filename: 'f') | filter f == 'b.parquet' and n > 0 | aggregate count()";
+    assert_eq!(folder.run_with(program, &["--format", "csv"]).text(), "count\n2\n");
+}

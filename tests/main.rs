@@ -25,6 +25,7 @@ mod optimizer;
 mod order;
 mod outside;
 mod partitions;
+mod processes;
 mod serving;
 mod spilling;
 mod state;

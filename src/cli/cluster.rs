@@ -143,6 +143,7 @@ impl Work<'_> {
 /// All that a process does if `--processes` has started it. It prints nothing, since the one that did so reports for it.
 pub fn as_child(name: &str, program: &ProgramArguments, cluster: &ClusterArguments) -> Option<u8> {
     let (place, text) = launch::take_place()?;
+    super::signals::ignore_interrupts();
     let take_part = || {
         let work = Work { name, program, parsed: &*program.parse(&text).ok()?, control: &Arc::default() };
         // It stays until it is ended, so that it is not taken for the one that was lost.

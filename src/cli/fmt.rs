@@ -47,7 +47,9 @@ fn format_file(path: &Path, text: &Text, only_checks: bool) -> Result<u8, Error>
     if only_checks && differs {
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&text.content, &formatted);
         // The status must tell, also when nobody reads to the end.
-        let _ = super::print(&diff.unified_diff().header(&text.name, &text.name).to_string());
+        let _ = super::print(&crate::secrets::mask_passwords(
+            &diff.unified_diff().header(&text.name, &text.name).to_string(),
+        ));
         return Ok(1);
     }
     if !only_checks && (differs || path == Path::new("-")) {

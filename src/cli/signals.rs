@@ -61,3 +61,10 @@ impl Interrupts {
         *self.0.lock() = response;
     }
 }
+
+/// For a process whose launcher gets the same signals, and decides how the run ends.
+pub fn ignore_interrupts() {
+    for signal in [SIGINT, SIGTERM] {
+        let _ = signal_hook::flag::register(signal, Arc::default());
+    }
+}

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::Instant;
 
 use timely::WorkerConfig;
 use timely::communication::Hooks;
@@ -37,7 +38,9 @@ pub fn run(index: usize, streams: Streams, commands: &Receiver<Command>, recipie
     let hooks = Hooks::default();
     let local = ProcessBuilder::new_typed_vector(1, hooks.refill.clone(), None);
     let (mut builders, _threads) = initialize_networking_from_sockets(local, streams, index, 1, hooks)?;
-    let mut worker = Worker::new(WorkerConfig::default(), Allocator::Tcp(builders.remove(0).build()), None);
+    // Without a clock it would never park.
+    let mut worker =
+        Worker::new(WorkerConfig::default(), Allocator::Tcp(builders.remove(0).build()), Some(Instant::now()));
     let answers = Rc::new(RefCell::new(Vec::new()));
     let answered = answers.clone();
     let mut input = worker.dataflow::<u64, _, _>(|scope| {

@@ -29,3 +29,23 @@ pub fn widen(array: &ArrayRef, data_type: &DataType) -> ArrayRef {
         (Some(small), _) => Arc::new(small.unary::<_, Decimal128Type>(i128::from).with_data_type(data_type.clone())),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Decimal128Array, Int64Array};
+
+    use super::*;
+
+    #[test]
+    fn widening_gives_back_what_was_narrowed() {
+        let (least, most) = (i64::from(i32::MIN), i64::from(i32::MAX));
+        for (value, fits) in [(least - 1, false), (least, true), (most, true), (most + 1, false)] {
+            let decimals =
+                Decimal128Array::from(vec![None, Some(value.into())]).with_precision_and_scale(38, 2).unwrap();
+            for array in [Arc::new(Int64Array::from(vec![Some(value), None])) as ArrayRef, Arc::new(decimals)] {
+                assert_eq!(narrow(&array).data_type() == &DataType::Int32, fits);
+                assert_eq!(&widen(&narrow(&array), array.data_type()), &array);
+            }
+        }
+    }
+}

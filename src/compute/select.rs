@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, LargeListArray, PrimitiveArray, Scalar, StructArray, UInt32Array,
-    downcast_primitive_array, new_empty_array, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, LargeListArray, PrimitiveArray, Scalar, StringViewArray, StructArray,
+    UInt32Array, downcast_primitive_array, new_empty_array, new_null_array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::zip::zip;
@@ -55,7 +55,18 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
     if array.is_empty() {
         return new_null_array(array.data_type(), indices.len());
     }
-    arrow::compute::take(array, indices, None).expect(KNOWN_TYPE)
+    let taken = arrow::compute::take(array, indices, None).expect(KNOWN_TYPE);
+    match taken.as_string_view_opt().filter(|strings| indices.null_count() > 0 && !strings.data_buffers().is_empty()) {
+        Some(strings) => Arc::new(with_empty_nulls(strings)),
+        None => taken,
+    }
+}
+
+/// A null would otherwise be counted, and copied, as the string that lies under it.
+fn with_empty_nulls(strings: &StringViewArray) -> StringViewArray {
+    let view = |(row, &view): (usize, &u128)| if strings.is_valid(row) { view } else { 0 };
+    let views = strings.views().iter().enumerate().map(view).collect();
+    StringViewArray::new(views, strings.data_buffers().to_vec(), strings.nulls().cloned())
 }
 
 pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {

@@ -97,9 +97,10 @@ pub fn build<'a>(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings
                 feeders.insert((reader, port), slot);
                 continue;
             };
-            let keeps_order = physical.needs_order.contains(&reader);
+            let (keeps_order, must_hold) = (physical.needs_order.contains(&reader), physical.holds.contains(&reader));
             let shown_at = if matches!(plan[id].op, Op::Repartition(_)) { id } else { reader };
-            let mut transfer = |slot| Ok(Box::new(Transfer::new(link, slot, how, &plan[id], keeps_order)) as _);
+            let mut transfer =
+                |slot| Ok(Box::new(Transfer::new(link, slot, how, &plan[id], keeps_order, must_hold)) as _);
             feeders.insert((reader, port), add(&mut transfer, shown_at, plan[id].partitions, false, &[slot])?);
         }
     }

@@ -27,7 +27,8 @@ impl Executor<'_> {
     pub(super) fn look_together(&self, crew: &Crew) -> Result<bool> {
         let own = any_has_next_batch(self.slots.iter());
         let has_own = own.as_ref().is_ok_and(|has_next| *has_next);
-        crew.file(crew.conclude(own.map(|has_next| self.report(crew, has_next)))?);
+        let in_topics = own.and_then(|_| self.topics_have_next_batch());
+        crew.file(crew.conclude(in_topics.map(|has_next| self.report(crew, has_next)))?);
         Ok(has_own || crew.others_have_next_batch.load(Relaxed))
     }
 
@@ -47,7 +48,7 @@ impl Executor<'_> {
 
     /// After a topic is read: a window needs to know which of all its partitions have a backlog, and whether they go on.
     pub(super) fn pool_lanes(&self, crew: &Crew, batch: &Batch, may_flush: bool) -> Result {
-        let has_next = may_flush && any_has_next_batch(self.slots.iter().filter(|slot| slot.reads_own_partitions))?;
+        let has_next = may_flush && self.topics_have_next_batch()?;
         let mut lanes = batch.lanes.lock();
         let (read, waiting) = (lanes.read.iter().copied().collect(), lanes.waiting.iter().copied().collect());
         let reports =
@@ -56,6 +57,11 @@ impl Executor<'_> {
         lanes.waiting.extend(reports.iter().flat_map(|report| &report.waiting));
         crew.file(reports);
         Ok(())
+    }
+
+    /// Of any other source, process 0 knows as much as this one.
+    fn topics_have_next_batch(&self) -> Result<bool> {
+        any_has_next_batch(self.slots.iter().filter(|slot| slot.reads_own_partitions))
     }
 
     fn report(&self, crew: &Crew, has_next_batch: bool) -> Report {

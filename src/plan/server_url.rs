@@ -7,7 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ServerUrl {
     pub scheme: String,
-    user: String,
+    pub user: String,
     password: Option<String>,
     /// `HOST:PORT`, or for PostgreSQL several with commas between. It is empty if an option names a socket.
     hosts: String,

@@ -21,6 +21,13 @@ pub struct Scan {
     pub minds_new_fields: bool,
 }
 
+impl Scan {
+    /// Those of `offered` that the files have, without the [`Extras`].
+    pub fn stored(&self) -> &[FieldId] {
+        &self.offered[..self.offered.len() - self.source.extras.count()]
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct JoinedKey {
     /// Among the fields offered.

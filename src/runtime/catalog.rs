@@ -27,6 +27,12 @@ pub struct World {
 }
 
 impl World {
+    fn answer<T>(&mut self, find: impl FnOnce(&mut World) -> Result<T, BindError>) -> Result<T, BindError> {
+        let answer = find(self);
+        self.script.is_answered.push(answer.is_ok());
+        answer
+    }
+
     fn keep(
         &mut self,
         source: &FileSource,
@@ -84,14 +90,20 @@ fn unsampled() -> FileSource {
     FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() }
 }
 
+fn progress_of(kept: Option<(&Checkpoint, &str)>) -> Result<Progress, BindError> {
+    Ok(kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?)
+}
+
 impl Catalog for World {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
-        let files = Files::find(source)?;
-        self.keep(source, files.listing(), |source| files.inspect(source).map(Opened::Whole))
+        self.answer(|world| {
+            let files = Files::find(source)?;
+            world.keep(source, files.listing(), |source| files.inspect(source).map(Opened::Whole))
+        })
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
-        self.keep(&unsampled(), None, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema))))
+        self.answer(|world| world.keep(&unsampled(), None, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema)))))
     }
 
     fn open_tracked(
@@ -100,8 +112,10 @@ impl Catalog for World {
         tracking: &Tracking,
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
-        let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
-        self.keep(source, None, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
+        self.answer(|world| {
+            let progress = progress_of(kept)?;
+            world.keep(source, None, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
+        })
     }
 
     fn open_topic(
@@ -109,8 +123,10 @@ impl Catalog for World {
         source: &TopicSource,
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
-        let progress = kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?;
-        self.keep(&unsampled(), None, |_| read::inspect_topic(source, &progress, false).map(Opened::Tracked))
+        self.answer(|world| {
+            let progress = progress_of(kept)?;
+            world.keep(&unsampled(), None, |_| read::inspect_topic(source, &progress, false).map(Opened::Tracked))
+        })
     }
 
     fn check_kafka_setting(&self, name: &str, value: &str) -> Result<(), String> {
@@ -123,10 +139,9 @@ impl Catalog for World {
         source: NamedSource,
         all: &[&str],
     ) -> Result<String, BindError> {
-        Ok(self
-            .source_keys
-            .key_of(checkpoint, source, all)
-            .inspect(|key| self.script.progress_keys.push(key.clone()))?)
+        let key = self.answer(|world| Ok(world.source_keys.key_of(checkpoint, source, all)?))?;
+        self.script.progress_keys.push(key.clone());
+        Ok(key)
     }
 
     fn stored_schema(
@@ -134,7 +149,7 @@ impl Catalog for World {
         checkpoint: Option<&Checkpoint>,
         state: &State,
     ) -> Result<Option<StateSchema>, BindError> {
-        let schema = committed::schema(checkpoint, state)?;
+        let schema = self.answer(|_| Ok(committed::schema(checkpoint, state)?))?;
         self.script.schemas.push(schema.as_ref().map(Schema::new));
         Ok(schema)
     }

@@ -1,6 +1,7 @@
 //! A run on several processes: how process 0 starts and dismisses the others, and all that those do.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -67,7 +68,7 @@ pub fn dismiss_others(link: &Link, has_succeeded: bool) {
 
 /// All that a process other than 0 does. It says whether the run has succeeded.
 pub fn follow(link: &Link, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
-    let (crew, has_ended) = (Crew::new(link), Control::default());
+    let has_ended = Control::default();
     std::thread::scope(|scope| {
         // Its sources and its signals wake this process, but it is process 0 that must act.
         scope.spawn(|| {
@@ -77,18 +78,24 @@ pub fn follow(link: &Link, parsed: &Parsed, rules: &Rules, settings: Settings, c
                 control.wait(None);
             }
         });
-        let mut order = crew.await_order();
-        while let Order::Start(start) = order {
-            let start = serde_json::from_value(start).expect("process 0 is of the same release");
-            order = take_part(&crew, start, parsed, rules, settings, control).unwrap_or_else(|error| {
-                drop(crew.conclude::<()>(Err(explain_to_process_zero(error, link.share.index))));
-                crew.await_order()
-            });
-        }
+        // A panic must get out of the scope, or this process would live on and the others wait for it.
+        let outcome = catch_unwind(AssertUnwindSafe(|| obey(&Crew::new(link), parsed, rules, settings, control)));
         has_ended.stop();
         control.wake();
-        matches!(order, Order::Exit { has_succeeded: true })
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     })
+}
+
+fn obey(crew: &Crew, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
+    let mut order = crew.await_order();
+    while let Order::Start(start) = order {
+        let start = serde_json::from_value(start).expect("process 0 is of the same release");
+        order = take_part(crew, start, parsed, rules, settings, control).unwrap_or_else(|error| {
+            drop(crew.conclude::<()>(Err(explain_to_process_zero(error, crew.link.share.index))));
+            crew.await_order()
+        });
+    }
+    matches!(order, Order::Exit { has_succeeded: true })
 }
 
 /// Gives the order that ends this executor.

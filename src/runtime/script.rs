@@ -14,10 +14,13 @@ use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
+use crate::state::StateError;
 
 /// Each list is in the order of the questions.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Script {
+    /// Whether each question got an answer. The binder goes on without some, such as the files of a query.
+    pub is_answered: Vec<bool>,
     pub openings: Vec<Opening>,
     pub progress_keys: Vec<String>,
     pub schemas: Vec<Option<Schema>>,
@@ -71,13 +74,20 @@ const SAME_QUESTIONS: &str = "the same program asks the same questions";
 
 impl Replay {
     pub fn new(mut script: Script) -> Replay {
+        script.is_answered.reverse();
         script.openings.reverse();
         script.progress_keys.reverse();
         script.schemas.reverse();
         Replay { script, inputs: Vec::new() }
     }
 
+    fn next_question(&mut self) -> Result<(), BindError> {
+        let is_answered = self.script.is_answered.pop().expect(SAME_QUESTIONS);
+        is_answered.then_some(()).ok_or_else(|| StateError::Unreachable("process 0 could not open this".into()).into())
+    }
+
     fn open_by(&mut self, open: impl FnOnce(Access) -> Result<Opened, IoError>) -> Result<OpenedFiles, BindError> {
+        self.next_question()?;
         let Opening { fields, detected, estimated_rows, access } = self.script.openings.pop().expect(SAME_QUESTIONS);
         let fields: Vec<_> =
             fields.into_iter().map(|(words, unreadable)| SourceField { field: field_of(words), unreadable }).collect();
@@ -144,10 +154,12 @@ impl Catalog for Replay {
     }
 
     fn progress_key(&mut self, _: &Checkpoint, _: NamedSource, _: &[&str]) -> Result<String, BindError> {
+        self.next_question()?;
         Ok(self.script.progress_keys.pop().expect(SAME_QUESTIONS))
     }
 
     fn stored_schema(&mut self, _: Option<&Checkpoint>, _: &State) -> Result<Option<StateSchema>, BindError> {
+        self.next_question()?;
         Ok(self.script.schemas.pop().expect(SAME_QUESTIONS).map(|Schema(fields, definition)| {
             let [keys, values, hidden] = fields.map(|fields| fields.into_iter().map(field_of).collect());
             StateSchema { keys, values, hidden, definition }

@@ -24,6 +24,7 @@ pub struct Places {
 
 impl Places {
     pub fn find(connect: Connect, checkpoint: Option<&Checkpoint>, states: &[State]) -> Result<Places> {
+        check_one_user_each(checkpoint.map(|it| &it.store).into_iter().chain(states.iter().map(|it| &it.store)))?;
         let mut places = Places::default();
         let written = states.iter().filter(|state| is_durable(state) && is_written(state)).map(|state| &state.store);
         for address in checkpoint.map(|checkpoint| &checkpoint.store).into_iter().chain(written) {
@@ -53,6 +54,21 @@ impl Places {
     pub fn views(&self) -> Result<Vec<Arc<dyn View>>> {
         self.stores.iter().map(|store| store.view()).collect()
     }
+}
+
+/// A database gets one connection, and its user decides which schema that sees.
+fn check_one_user_each<'a>(addresses: impl Iterator<Item = &'a StoreAddress>) -> Result<()> {
+    let mut users = std::collections::HashMap::new();
+    for address in addresses {
+        if let StoreAddress::Postgres(url) = address
+            && *users.entry(url.identity()).or_insert(&url.user) != &url.user
+        {
+            return Err(super::StateError::new(format!(
+                "{url} is named with two users, and a program can use only one"
+            )));
+        }
+    }
+    Ok(())
 }
 
 pub fn is_durable(state: &State) -> bool {

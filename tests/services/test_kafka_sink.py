@@ -105,3 +105,15 @@ def test_a_broker_that_goes_away_is_retried(trq, kafka):
         writing.stop()
         assert reader.read("out.jsonl") == numbered(20)
     check_holds(sink, numbered(10, 30))
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [({"max.message.bytes": "2000"}, "too large"), ({"cleanup.policy": "compact"}, "without a key")],
+)
+def test_what_the_topic_would_refuse_is_not_committed(trq, kafka, settings, said):
+    topic = Topic(kafka, settings=settings)
+    trq.append("in.jsonl", [{"n": n, "text": "x" * 3000} for n in range(500)])
+    assert said in trq.start(send_file(kafka_of(topic))).exits(1).stderr
+    trq.run(f'{CHECKPOINT} from jsonl("in.jsonl") | project n | into {kafka_of(topic, "key: n")}')
+    check_holds(topic, [{"n": n} for n in range(500)])

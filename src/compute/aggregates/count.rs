@@ -4,7 +4,20 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::{Accumulator, Groups, grown, int_array, ints, taken};
+use crate::compute::vector::widest;
 use crate::diagnostic::Diagnostic;
+
+/// Up to so many, a pass of vector comparisons for each group is sooner done than one that adds in memory.
+const FEW_GROUPS: usize = 8;
+
+fn count_each(ids: &[u32], counts: &mut [i64]) {
+    for (group, count) in (0u32..).zip(counts) {
+        *count += i64::from(widest(
+            #[inline(always)]
+            || ids.iter().map(|&id| u32::from(id == group)).sum::<u32>(),
+        ));
+    }
+}
 
 #[derive(Default)]
 pub struct Count {
@@ -37,6 +50,7 @@ impl Accumulator for Count {
         let counted = arguments.first().and_then(|argument| self.counted(argument));
         match (grown(&mut self.counts, groups.count), counted) {
             ([only], counted) => *only += counted.map_or(groups.ids.len(), |rows| rows.count_set_bits()) as i64,
+            (counts, None) if counts.len() <= FEW_GROUPS => count_each(groups.ids, counts),
             (counts, None) => groups.ids.iter().for_each(|&group| counts[group as usize] += 1),
             (counts, Some(rows)) => rows.set_indices().for_each(|row| counts[groups.ids[row] as usize] += 1),
         }

@@ -167,7 +167,7 @@ impl GroupTable {
             .chunks_exact(old_width)
             .flat_map(|key| key.iter().copied().chain(std::iter::repeat_n(0, padding)));
         self.keys = padded.collect();
-        self.rebuild(self.slots.len());
+        self.rebuild(self.slots.len().max(FIRST_SLOTS));
     }
 }
 

@@ -20,22 +20,31 @@ pub struct Transfer<'a> {
     how: &'a Move,
     keys: Vec<usize>,
     partitions: u32,
-    /// Then this process's own rows wait too, and all go on by partition and in order.
-    keeps_order: bool,
+    /// Otherwise this process's own rows wait too, and all go on by partition and in order.
+    lets_own_pass: bool,
     own: Mutex<Vec<(Label, Kept)>>,
     crossed: [AtomicU64; 2],
 }
 
 impl<'a> Transfer<'a> {
-    pub fn new(link: &'a Link, slot: usize, how: &'a Move, input: &Node, keeps_order: bool) -> Transfer<'a> {
+    /// `must_hold` is for a reader whose rows would be out of order even in one process.
+    pub fn new(
+        link: &'a Link,
+        slot: usize,
+        how: &'a Move,
+        input: &Node,
+        keeps_order: bool,
+        must_hold: bool,
+    ) -> Transfer<'a> {
+        let lets_own_pass = !keeps_order || (!must_hold && link.share.index == 0 && input.partitions == 1);
         let keys = if let Move::ByKey(keys) = how { positions(&input.fields, keys) } else { Vec::new() };
         let (own, crossed) = Default::default();
-        Transfer { link, slot: slot as u32, how, keys, partitions: input.partitions, keeps_order, own, crossed }
+        Transfer { link, slot: slot as u32, how, keys, partitions: input.partitions, lets_own_pass, own, crossed }
     }
 
     fn send_to(&self, process: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
         let is_own = process == self.link.share.index;
-        if is_own && !self.keeps_order {
+        if is_own && self.lets_own_pass {
             return out.send(partition, rows);
         }
         let (order, origin) = (out.order(rows.len).to_words(), Lane::to_word(out.lane));

@@ -134,7 +134,10 @@ impl SourceFile {
         let stream = match (&self.access, &self.handle, &self.path) {
             (Access::Once(pipe), ..) => pipe.lock().take_stream(),
             (_, Some(handle), _) => decompress(Span::new(handle, 0, self.size)),
-            (_, _, Some(path)) => File::open(path).and_then(decompress),
+            // Those of the kernel have no size.
+            (_, _, Some(path)) if self.size == 0 => File::open(path).and_then(decompress),
+            // What is appended meanwhile is left out, so that every process finds the same end.
+            (_, _, Some(path)) => File::open(path).and_then(|file| decompress(file.take(self.size))),
             (_, _, None) => unreachable!("only a pipe has no path"),
         };
         let stream = stream.map_err(|error| self.failed(error))?;

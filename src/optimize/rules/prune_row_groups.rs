@@ -35,7 +35,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 
 /// A condition that holds for every row for which the expression is true.
 fn condition(scan: &Scan, expr: &Expr) -> Option<Condition> {
-    let column = |expr: &Expr| scan.offered.iter().position(|&field| Some(field) == expr.as_field());
+    let column = |expr: &Expr| scan.stored().iter().position(|&field| Some(field) == expr.as_field());
     let args = &expr.args;
     match &expr.op {
         ExprOp::And => Some(Condition::All(args.iter().filter_map(|side| condition(scan, side)).collect()))

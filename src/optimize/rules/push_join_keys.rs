@@ -35,7 +35,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
     let is_int = |(_, field): &(usize, FieldId)| plan.fields[*field].ty == Type::Int;
     // Each column of the scan, with the field that it has become.
-    let mut traced: Vec<(usize, FieldId)> = scan.offered.iter().copied().enumerate().filter(is_int).collect();
+    let mut traced: Vec<(usize, FieldId)> = scan.stored().iter().copied().enumerate().filter(is_int).collect();
     let mut joined = Vec::new();
     for _ in 0..MOST_STEPS {
         let [(reader, port)] = plan.readers(id)[..] else { break };

@@ -266,10 +266,22 @@ impl TopicReader {
             self.pass_markers();
             return Ok(held_back_by.iter().any(|&lane| self.offsets.partitions[lane as usize].backlog() == 0));
         }
-        if let Ok(ends) = self.cluster.offsets(self.offsets.partitions.len(), Edge::End) {
-            self.offsets.partitions.iter_mut().zip(ends).for_each(|(partition, end)| partition.end = end);
-        }
+        self.learn_ends();
         Ok(true)
+    }
+
+    /// A batch cannot go on without them, since a partition whose backlog is unknown would not hold windows back.
+    fn learn_ends(&mut self) {
+        let ends = loop {
+            match self.cluster.offsets(self.offsets.partitions.len(), Edge::End) {
+                Ok(ends) => break ends,
+                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.cluster.topic)),
+            }
+        };
+        for (partition, end) in self.offsets.partitions.iter_mut().zip(ends) {
+            partition.has_run_dry &= end <= partition.end;
+            partition.end = end;
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl RangedFile {
         for skipped in (start..offset).step_by(chunk_bytes) {
             let len = (offset - skipped).min(chunk_bytes as u64);
             let next = if skipped + len == offset { Next::Partition } else { Next::Block };
-            drop(file.morsels(skipped, len as usize, next));
+            file.chunk(&file.enqueue(skipped, len as usize, next))?;
         }
         Ok(file)
     }
@@ -89,9 +89,7 @@ impl RangedFile {
 
     /// The rows that end in a range, which must follow on from the one before.
     pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: Next) -> Morsels {
-        let range = Arc::new(Range { offset, len, next, progress: Mutex::new(Progress::Unread) });
-        self.uncut.lock().push_back(range.clone());
-        let file = self.clone();
+        let (range, file) = (self.enqueue(offset, len, next), self.clone());
         let decode = move || -> Morsels {
             match file.chunk(&range) {
                 Ok(Some(chunk)) => file.format.clone().decode(chunk),
@@ -100,6 +98,12 @@ impl RangedFile {
             }
         };
         Box::new(iter::once_with(decode).flatten())
+    }
+
+    fn enqueue(&self, offset: u64, len: usize, next: Next) -> Arc<Range> {
+        let range = Arc::new(Range { offset, len, next, progress: Mutex::new(Progress::Unread) });
+        self.uncut.lock().push_back(range.clone());
+        range
     }
 
     /// Cuts the ranges whose tasks have not, and gives the cutter back unless one of them stopped it.

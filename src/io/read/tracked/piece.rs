@@ -92,7 +92,9 @@ impl PieceReader {
             .ok()
             .filter(|()| xxh3_64(&bytes) == piece.hash)?;
         let (bytes, file) = (Buffer::from_vec(bytes), text.file.clone());
-        let chunk = Chunk { bytes, file, offset: piece.offset, lines_before: None, uncounted: None, ends_file: false };
+        // No line is counted, since a piece with a bad row goes back to process 0.
+        let chunk =
+            Chunk { bytes, file, offset: piece.offset, lines_before: Some(0), uncounted: None, ends_file: false };
         Some(text.format.clone().decode(chunk))
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use tempfile::SpooledTempFile;
 
+use super::limits::Limits;
 use crate::compute::spell::{ObjectSpeller, Speller};
 use crate::data::{Field, Rows};
 use crate::io::IoError;
@@ -12,8 +13,7 @@ use crate::plan::kafka::{MessageFormat, TopicSink};
 
 /// In place of a length.
 const NULL: u32 = u32::MAX;
-/// The client's default for `message.max.bytes`, and the most that it adds to a message.
-const MOST_BYTES: usize = 1_000_000;
+/// The most that the client adds to a message.
 const OVERHEAD_BYTES: usize = 128;
 /// More than this goes to a temporary file.
 const MOST_HELD_BYTES: usize = 32 << 20;
@@ -21,16 +21,15 @@ const MOST_HELD_BYTES: usize = 32 << 20;
 pub struct Encoder {
     sink: TopicSink,
     names: Vec<String>,
-    most_bytes: usize,
+    limits: Limits,
 }
 
 impl Encoder {
-    pub fn new(sink: &TopicSink, fields: &[Field]) -> Encoder {
-        let most_bytes = sink.topic.option("message.max.bytes").and_then(|it| it.parse().ok()).unwrap_or(MOST_BYTES);
-        Encoder { sink: sink.clone(), names: fields.iter().map(|field| field.name.clone()).collect(), most_bytes }
+    pub fn new(sink: &TopicSink, fields: &[Field], limits: Limits) -> Encoder {
+        Encoder { sink: sink.clone(), names: fields.iter().map(|field| field.name.clone()).collect(), limits }
     }
 
-    /// A message that is too large is refused here, before its batch is committed.
+    /// A message that the topic would not take is refused here, before its batch is committed.
     pub fn encode(&self, rows: &Rows) -> Result<Vec<u8>, IoError> {
         let TopicSink { topic, key } = &self.sink;
         let objects = ObjectSpeller::new(self.names.iter().map(String::as_str), &rows.columns);
@@ -43,12 +42,16 @@ impl Encoder {
         };
         for row in 0..rows.len {
             let start = part.len();
+            if self.limits.needs_keys && key.as_ref().is_none_or(|key| key.is_null(row)) {
+                let message = format!("{topic:?} is compacted, and takes no message without a key");
+                return Err(refusal(message, "name a field that is never null with `key:`"));
+            }
             text(key.as_ref(), row, &mut part);
             match &line {
                 Some(line) => text(Some(line), row, &mut part),
                 None => with_length(&mut part, |out| objects.json(row, out)),
             }
-            if part.len() - start + OVERHEAD_BYTES > self.most_bytes {
+            if part.len() - start + OVERHEAD_BYTES > self.limits.most_bytes {
                 let message = format!("a message of {} bytes is too large for {topic:?}", part.len() - start - 8);
                 return Err(refusal(
                     message,

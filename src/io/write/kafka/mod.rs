@@ -5,6 +5,7 @@
 //! earlier transactions, reads that txid, and sends again only if it is behind.
 
 mod commits;
+mod limits;
 mod messages;
 mod sender;
 
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::limits::Limits;
 use self::messages::{Encoder, Spool};
 use self::sender::Sender;
 use super::live::LiveSink;
@@ -62,7 +64,9 @@ struct Publishing {
 impl TopicWriter {
     fn new(sink: &TopicSink, fields: &[Field], is_live: bool) -> Result<Arc<TopicWriter>, IoError> {
         Cluster::new(&sink.topic, false)?.partitions()?;
-        let (topic, encoder) = (sink.topic.clone(), Encoder::new(sink, fields));
+        let limits = Limits::of(&sink.topic);
+        let (mut topic, encoder) = (sink.topic.clone(), Encoder::new(sink, fields, limits));
+        topic.options.push(("message.max.bytes".into(), limits.most_bytes.to_string()));
         let (spools, publishing) = Default::default();
         Ok(Arc::new(TopicWriter { name: format!("kafka:{}", topic.name), topic, encoder, is_live, spools, publishing }))
     }

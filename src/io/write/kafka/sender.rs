@@ -13,7 +13,7 @@ use super::commits;
 use super::messages::{self, Spool};
 use crate::crash;
 use crate::io::IoError;
-use crate::io::kafka::{Complaints, config, failure, is_lasting};
+use crate::io::kafka::{Complaints, config, failure, is_lasting, refusal};
 use crate::outage::{CONNECT_TIME, Outage};
 use crate::plan::kafka::Topic;
 
@@ -23,6 +23,10 @@ const DEFAULTS: [(&str, &str); 3] =
 const POLL: Duration = Duration::from_millis(1);
 /// After how long a silence the user is told.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// The client's default for `transaction.timeout.ms`.
+const TRANSACTION_MILLIS: u128 = 60_000;
+/// A new cluster takes a while to choose who coordinates transactions, and an old transaction to be ended.
+const TRIES_AT_START: usize = 4;
 
 pub struct Sender {
     topic: Topic,
@@ -80,7 +84,7 @@ impl Sender {
         if sender.is_recorded {
             commits::create_if_missing(topic)?;
         }
-        let sent = sender.fence()?;
+        let sent = sender.fence(TRIES_AT_START)?;
         Ok((sender, sent))
     }
 
@@ -89,8 +93,8 @@ impl Sender {
     }
 
     /// Starts a new producer, which ends any transaction that is open under its id.
-    fn fence(&mut self) -> Result<u64, IoError> {
-        loop {
+    fn fence(&mut self, tries: usize) -> Result<u64, IoError> {
+        for _ in 0..tries {
             self.producer = None;
             let producer = config(&self.topic, &DEFAULTS)
                 .set("transactional.id", &self.id)
@@ -111,9 +115,22 @@ impl Sender {
             };
             self.outage.wait(&trouble);
         }
+        let help = "there must be at least as many brokers as their `transaction.state.log.replication.factor` says";
+        Err(refusal(self.cannot(&"no broker coordinates its transactions"), help))
+    }
+
+    /// With brokers that have answered all along, another try would take as long.
+    fn check_time(&self, start: Instant) -> Result<(), IoError> {
+        let limit = self.topic.option("transaction.timeout.ms").and_then(|it| it.parse().ok());
+        if self.outage.is_going_on() || start.elapsed().as_millis() < limit.unwrap_or(TRANSACTION_MILLIS) {
+            return Ok(());
+        }
+        let help = "raise `transaction.timeout.ms` in `options:`; with a checkpoint, `batch:` makes later ones smaller";
+        Err(refusal(self.cannot(&"a batch takes longer to send than a transaction may last"), help))
     }
 
     pub fn send(&mut self, txid: u64, spool: &mut Spool) -> Result<(), IoError> {
+        let start = Instant::now();
         while let Err(failed) = self.transact(txid, spool) {
             let error = match failed {
                 Failure::Other(error) => return Err(error),
@@ -129,9 +146,10 @@ impl Sender {
                 self.producer.take().map(|producer| producer.abort_transaction(PATIENCE));
                 return Err(failure(self.cannot(&error)));
             }
+            self.check_time(start)?;
             let trouble = self.cannot(&error);
             self.outage.wait(&trouble);
-            if self.fence()? >= txid && self.is_recorded {
+            if self.fence(usize::MAX)? >= txid && self.is_recorded {
                 break;
             }
         }

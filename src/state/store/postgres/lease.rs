@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use postgres::error::SqlState;
 use postgres::types::Type as Sql;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::table::Layout;
-use super::{Database, Outcome, Session, catalog};
+use super::{Database, Fault, Outcome, Session, catalog};
 use crate::outage::Ticker;
 use crate::state::packed::{Entries, Entry};
 use crate::state::store::remote::{self, HEARTBEAT};
@@ -49,6 +50,10 @@ impl PostgresLease {
 
     fn connect_and_lock(&mut self) -> Result<Session> {
         let mut session = self.database.connect()?;
+        let is_read_only = session.client.query_typed_one("SELECT current_setting('transaction_read_only')::bool", &[]);
+        if is_read_only.map_err(|error| self.database.explain("lock", error.into()))?.get(0) {
+            return Err(StateError::Unreachable(format!("cannot write {}: it is read-only", self.database.label)));
+        }
         let key = (xxh3_64(format!("trq {} {}", session.schema, self.owner).as_bytes()) >> 1) as i64;
         let mut attempt = || -> Outcome<Option<String>> {
             let is_taken: bool =
@@ -104,7 +109,11 @@ impl Lease for PostgresLease {
         let mut slot = shared.lock();
         let mut session = slot.take().map_or_else(|| self.connect_and_lock(), Ok)?;
         let written = self.write(&mut session, transaction);
-        *slot = (written.is_ok() || session.client.batch_execute("ROLLBACK").is_ok()).then_some(session);
+        // A new connection may find the new primary.
+        let is_demoted =
+            matches!(&written, Err(Fault::Postgres(it)) if it.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
+        *slot =
+            (written.is_ok() || (!is_demoted && session.client.batch_execute("ROLLBACK").is_ok())).then_some(session);
         written.map_err(|fault| self.database.explain("write", fault))
     }
 }

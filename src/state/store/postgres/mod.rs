@@ -14,6 +14,7 @@ mod view;
 use std::error::Error;
 use std::sync::Arc;
 
+use postgres::config::TargetSessionAttrs;
 use postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -67,7 +68,16 @@ impl PostgresStore {
         let mut config: Config =
             url.for_client(|name| !tls::OPTIONS.contains(&name)).parse().map_err(|error| wrong(with_causes(&error)))?;
         let (mode, tls) = tls::of(url).map_err(wrong)?;
-        config.ssl_mode(mode).connect_timeout(CONNECT_TIME).tcp_user_timeout(LOCK_LIFE).keepalives_idle(LOCK_LIFE / 2);
+        let hosts = config.get_hosts().len().max(1) as u32;
+        if hosts > 1 {
+            // What a standby has may be behind the commits.
+            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
+        }
+        config
+            .ssl_mode(mode)
+            .connect_timeout(CONNECT_TIME / hosts)
+            .tcp_user_timeout(LOCK_LIFE)
+            .keepalives_idle(LOCK_LIFE / 2);
         config.keepalives_interval(LOCK_LIFE / 6).keepalives_retries(3);
         if config.get_application_name().is_none() {
             config.application_name("trq");
@@ -113,6 +123,8 @@ impl Database {
                 life / 2,
                 life / 6,
             ))?;
+            // So does a server that can, when a run was killed in the middle of a statement.
+            drop(client.batch_execute("SET client_connection_check_interval = '1s'"));
             let schema: Option<String> = client.query_typed_one("SELECT quote_ident(current_schema())", &[])?.get(0);
             Ok(schema.map(|schema| Session { client, schema }))
         };

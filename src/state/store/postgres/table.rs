@@ -132,8 +132,9 @@ impl Table {
         let Table { name, index, .. } = self;
         if client.query_typed_one("SELECT to_regclass($1) IS NOT NULL", &[(index, Sql::TEXT)])?.get(0) {
             let column = &self.columns[column].name;
+            // New readers queue behind this while it waits for old ones, so it soon gives up, and is tried again.
             client.batch_execute(&format!(
-                "DROP INDEX {index}; CREATE INDEX {index}_hash ON {name} USING hash ({column})"
+                "SET LOCAL lock_timeout = '1s'; DROP INDEX {index}; CREATE INDEX {index}_hash ON {name} USING hash ({column})"
             ))?;
         }
         Ok(())

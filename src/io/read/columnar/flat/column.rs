@@ -11,6 +11,9 @@ use parquet::column::page::{Page, PageReader};
 use super::hybrid::Hybrid;
 use super::values::{Form, Picks, Values};
 
+/// A page's count of rows, which may be huge or damaged, must not decide how much is allocated.
+const AT_ONCE: usize = 1 << 16;
+
 /// Consecutive rows whose values are all in one dictionary, or in one plain page.
 pub struct Stretch {
     pub values: Arc<Values>,
@@ -52,7 +55,7 @@ impl ColumnWalk {
                     self.pages.skip_next_page().ok()?;
                     rows -= len;
                 }
-                _ => return self.read(rows).map(drop),
+                _ => return (0..rows).step_by(AT_ONCE).try_for_each(|at| self.read(AT_ONCE.min(rows - at)).map(drop)),
             }
         }
         Some(())
@@ -169,8 +172,6 @@ fn read_present(levels: &mut Hybrid, rows: usize) -> Option<Option<BooleanBuffer
 }
 
 fn count_present(levels: Option<Bytes>, rows: usize) -> Option<usize> {
-    /// A damaged count of rows must not decide how much is allocated.
-    const AT_ONCE: usize = 1 << 16;
     let Some(levels) = levels else { return Some(rows) };
     let mut levels = Hybrid::new(levels, 1)?;
     let count = |start: usize| {

@@ -61,7 +61,9 @@ impl Hybrid {
                     if wanted.min(taken * GROUP) * self.width > 8 * bytes.len() {
                         return None;
                     }
+                    let stored_end = (8 * bytes.len()).checked_div(self.width).map_or(usize::MAX, |it| out.len() + it);
                     unpack(bytes, self.width, taken, out);
+                    out.truncate(stored_end);
                     (*groups, self.at) = (*groups - taken, self.at + taken * self.width);
                     self.spare.extend(out.drain(end.min(out.len())..).rev());
                 }

@@ -31,7 +31,7 @@ fn random_columns(random: &mut fastrand::Rng, rows: usize) -> Vec<(String, Array
         Arc::new(Decimal128Array::from_iter(values).with_precision_and_scale(digits, 2).unwrap()) as ArrayRef
     };
     let text = |number: i64| format!("{number}{}", "é".repeat(number as usize % 70));
-    let arrays: [ArrayRef; 11] = [
+    let arrays: [ArrayRef; 12] = [
         Arc::new(Int64Array::from(numbers())),
         Arc::new(Int32Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as i32)))),
         Arc::new(Date32Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as i32)))),
@@ -39,6 +39,7 @@ fn random_columns(random: &mut fastrand::Rng, rows: usize) -> Vec<(String, Array
         Arc::new(Float64Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as f64 / 3.0)))),
         Arc::new(BooleanArray::from_iter(numbers().into_iter().map(|it| it.map(|it| it % 2 == 0)))),
         Arc::new(TimestampMillisecondArray::from(numbers())),
+        Arc::new(TimestampMicrosecondArray::from(numbers())),
         Arc::new(StringArray::from_iter(numbers().into_iter().map(|it| it.map(text)))),
         decimals(numbers(), 9),
         decimals(numbers(), 18),
