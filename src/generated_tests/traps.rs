@@ -135,7 +135,7 @@ fn join_after_scan(generator: &mut Generator, Counted { stream, counter, key }: 
     let partners: Vec<String> = dice.several(1..=3, || format!("{{{}: {}}}", partner.name, dice.below(6)));
     generator.statements.push(format!("let {other} = from rows([{}])", partners.join(", ")));
     if dice.percent(15) {
-        stream.push("take 7".to_owned());
+        stream.push("take 7");
     }
     let (verb, own) = (dice.pick(&["join", "join", "join", "left_join", "right_join"]), dice.pick(&[&*counter, &*key]));
     stream.push(format!("{verb} {other} on {own} == {} | project {counter}, {key}", partner.name));

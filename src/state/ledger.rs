@@ -209,7 +209,7 @@ fn open_states(
         }
         (None, Some(place)) => Ok(Backing::Read {
             store: read_stores[place].clone(),
-            state: state.clone(),
+            state: Box::new(state.clone()),
             cache: Cache::new(cache_bytes, false),
         }),
         (None, None) => InMemory::new(state).map(Backing::Memory),

@@ -34,7 +34,7 @@ pub enum Backing {
     /// Another program may be writing it, so what is cached lasts for one batch.
     Read {
         store: Arc<ReadStore>,
-        state: State,
+        state: Box<State>,
         cache: Cache,
     },
 }

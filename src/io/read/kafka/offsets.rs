@@ -58,7 +58,10 @@ impl Offsets {
             notices: Vec::new(),
         };
         let mut accept = |problem: String, instead: &str| match resume.accepts_change {
-            true => Ok(offsets.notices.push(format!("{problem}; going on {instead}"))),
+            true => {
+                offsets.notices.push(format!("{problem}; going on {instead}"));
+                Ok(())
+            }
             false => Err(refusal(problem, &format!("`--accept-change` goes on {instead}"))),
         };
         let (id, has_shrunk) = (cluster.id(), stored(topic, ends.len(), progress)?.is_some());

@@ -69,7 +69,7 @@ impl PieceReader {
 
     fn open(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Arc<TextFile>> {
         let mut latest = self.latest.lock();
-        if !latest.as_ref().is_some_and(|text| (&text.file.name, text.file.size) == (&piece.path, piece.file_size)) {
+        if latest.as_ref().is_none_or(|text| (&text.file.name, text.file.size) != (&piece.path, piece.file_size)) {
             let format =
                 Format { request: request.clone(), ..Format::without_columns(&self.source, self.fields.clone()) };
             let file = SourceFile::held_open(
