@@ -47,15 +47,16 @@ pub fn hide(text: &str) -> String {
 /// Stars out the passwords of URLs and of Kafka's options, byte for byte, so that places in the text stay right. They are
 /// known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
 pub fn mask_passwords(text: &str) -> Cow<'_, str> {
-    const PLACES: [&str; 5] = [
+    const PLACES: [&str; 6] = [
+        r#"(?:postgres|redis|kafka)\(\s*["'](?:\w+:/+[^:/"'\n]*:([^"\n]+)|[^:/"'\n]*:([^/"\n][^"\n]*))@"#,
         r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\n"]+)@"#,
         r#"(?i:redis|rediss)://([^:/\s"]+)@"#,
         r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
         r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,
-        r#"(?:sasl|ssl)[._][\w.]*(?:password|secret|passphrase|pem|config)[`"']?\s*[:=]\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
+        r#"(?:sasl|ssl)[._][\w.]*(?:pas\w*|pwd|secret|pem|config)[`"']?\s*[:=]\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
     ];
     static ANY: LazyLock<Regex> = LazyLock::new(|| Regex::new(&PLACES.join("|")).expect("the patterns are sound"));
-    if !["://", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
+    if !["@", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
         return text.into();
     }
     ANY.replace_all(text, |found: &regex::Captures| {
@@ -77,6 +78,10 @@ mod tests {
             (r#"{`sasl.password`: "a\"b", sasl_password: 'c'}"#, r#"{`sasl.password`: "****", sasl_password: '*'}"#),
             (r#""postgres://me:a' b@h" "redis://abc@h""#, r#""postgres://me:****@h" "redis://***@h""#),
             (r#"{"sasl.password": "x"} "host=h password='a b'""#, r#"{"sasl.password": "*"} "host=h password='***'""#),
+            (
+                r#"kafka("u:pw@h") redis("redis:/:pw@h") postgres("postgres://me@h")"#,
+                r#"kafka("u:**@h") redis("redis:/:**@h") postgres("postgres://me@h")"#,
+            ),
             (r#"{password: string} redis://host:6379"#, r#"{password: string} redis://host:6379"#),
         ] {
             assert_eq!(mask_passwords(text), masked);

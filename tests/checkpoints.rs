@@ -177,3 +177,12 @@ fn reading_a_whole_state_under_a_checkpoint_draws_a_warning() {
         .run("checkpoint sqlite('c.db'); state counts = sqlite('w.db'); from counts")
         .exits(0, &["every run reads all"]);
 }
+
+#[test]
+fn a_program_that_shares_no_state_with_its_checkpoint_is_told() {
+    let folder = Folder::with(&[("a.txt", "x\n")]);
+    let counting = "state counts = sqlite('s.db'); from lines('a.txt') | persistent_aggregate count() into counts";
+    folder.run(counting).exits(0, &[]);
+    let other = "checkpoint sqlite('s.db'); from lines('a.txt') | into jsonl('copy.jsonl')";
+    folder.run(other).exits(0, &["counts", "if this is another program"]);
+}

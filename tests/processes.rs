@@ -71,3 +71,9 @@ fn only_partial_results_cross_with_no_hint() {
     assert!((1..100).contains(&crossed(&[])));
     assert!(crossed(&["--disable-rule", "split_combiner"]) > 10_000);
 }
+
+#[test]
+fn a_failure_stops_the_others_in_the_middle_of_their_shares() {
+    let endless = "from range(1_000_000_000_000_000) | aggregate sum(100 % (n - 5))";
+    Folder::new().run_with(endless, &THREE).exits(1, &["division by zero"]);
+}

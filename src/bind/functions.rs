@@ -130,9 +130,10 @@ pub fn constant(expr: &Expr, ty: &Type, what: &str) -> Result<Value, Diagnostic>
     if !expr.is_constant() {
         return Err(Diagnostic::at(expr.span, format!("{what} must be a constant")));
     }
-    Some(eval::constant(&expr)?)
-        .filter(|value| !value.is_null())
-        .ok_or_else(|| Diagnostic::at(expr.span, format!("{what} cannot be null")))
+    Some(eval::constant(&expr)?).filter(|value| !value.is_null()).ok_or_else(|| {
+        Diagnostic::at(expr.span, format!("{what} cannot be null"))
+            .maybe_help(expr.has_secret().then_some("`env` gives null for a variable that is not set"))
+    })
 }
 
 pub fn constant_text(expr: &Expr, what: &str) -> Result<String, Diagnostic> {

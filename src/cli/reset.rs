@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::program::{ProgramArguments, Text};
 use super::report;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, name_list};
 use crate::runtime::{Error, Stores};
 use crate::secrets::hide;
 
@@ -24,7 +24,13 @@ pub fn reset(arguments: &Arguments, text: &Text) -> Result<(), Error> {
         return Ok(());
     };
     // Those of an earlier version of the program go too, so this program's own list would not be the whole truth.
-    let what = format!("the checkpoint {checkpoint} and every state that was written under it");
+    let written = stores.written_states()?;
+    let latest = if written.is_empty() {
+        String::new()
+    } else {
+        format!(" (last {})", name_list(written.iter().map(String::as_str)))
+    };
+    let what = format!("the checkpoint {checkpoint} and every state that was written under it{latest}");
     if !arguments.yes && !is_confirmed(&hide(&format!("Delete {what}?"))) {
         return Err(Error::Data(Diagnostic::new("nothing was deleted").help("answer `y`, or add --yes")));
     }

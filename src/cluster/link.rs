@@ -55,6 +55,8 @@ struct State {
     barriers: u64,
     /// By barrier and sender.
     notes: BTreeMap<(u64, usize), Vec<u8>>,
+    /// By barrier: the earliest step in which a process has failed on its way there, and that process.
+    alarms: BTreeMap<u64, (u64, usize)>,
     /// By slot.
     rows: BTreeMap<u32, Vec<(Label, Kept)>>,
     /// Why some could not be kept.
@@ -95,6 +97,11 @@ impl Recipient for Arc<Inbox> {
                 self.state.lock().unsigned[from] -= bytes;
                 self.changed.notify_all();
             }
+            (from, Kind::Alarm { barrier, step }, _) => {
+                let mut state = self.state.lock();
+                let earliest = state.alarms.entry(barrier).or_insert((step, from));
+                *earliest = (step, from).min(*earliest);
+            }
             (_, Kind::Nudge(stops), _) => (self.on_nudge)(stops),
         }
         None
@@ -116,7 +123,16 @@ impl Link {
     ) -> io::Result<Link> {
         let (share, none) = (Share { index, count: streams.len() }, vec![0; streams.len()]);
         let (notes, rows, memory) = (BTreeMap::new(), BTreeMap::new(), Memory::new(usize::MAX, 1));
-        let state = State { barriers: 0, notes, rows, failure: None, memory, unsigned: none.clone(), owed: none };
+        let state = State {
+            barriers: 0,
+            notes,
+            alarms: BTreeMap::new(),
+            rows,
+            failure: None,
+            memory,
+            unsigned: none.clone(),
+            owed: none,
+        };
         let inbox = Arc::new(Inbox { share, state: Mutex::new(state), changed: Condvar::new(), on_nudge });
         let ((commands, given), (is_running, has_ended), recipient) = (channel(), channel::<()>(), inbox.clone());
         let work = move || {
@@ -175,8 +191,21 @@ impl Link {
         self.command(Command::Advance);
         let mut state = self.inbox.state.lock();
         self.inbox.changed.wait_while(&mut state, |state| state.barriers <= number);
+        state.alarms.remove(&number);
         let later = state.notes.split_off(&(number + 1, 0));
         std::mem::replace(&mut state.notes, later).into_iter().map(|((_, from), note)| (from, note)).collect()
+    }
+
+    /// Tells the others that this process has failed, before they come to the next barrier.
+    pub fn raise_alarm(&self, step: usize) {
+        let alarm = Kind::Alarm { barrier: self.barriers.load(Relaxed), step: step as u64 };
+        (0..self.share.count).filter(|&to| to != self.share.index).for_each(|to| self.post(to, &alarm, Vec::new()));
+    }
+
+    /// Whether another has failed in an earlier step, or in this one with earlier rows.
+    pub fn has_alarm_before(&self, step: usize) -> bool {
+        let state = self.inbox.state.lock();
+        state.alarms.get(&self.barriers.load(Relaxed)).is_some_and(|&alarm| alarm < (step as u64, self.share.index))
     }
 
     /// All that was sent to this slot before the last barrier.

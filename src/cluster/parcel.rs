@@ -32,6 +32,8 @@ pub enum Kind {
     Receipt(u64),
     /// Whether it asks the run to stop, and not only to wake.
     Nudge(bool),
+    /// Its sender has failed in this step, on the way to this barrier.
+    Alarm { barrier: u64, step: u64 },
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +51,7 @@ impl Parcel {
             Kind::Note(barrier) => [1, barrier, 0, 0, 0, 0],
             Kind::Receipt(bytes) => [2, bytes, 0, 0, 0, 0],
             Kind::Nudge(stops) => [3, stops.into(), 0, 0, 0, 0],
+            Kind::Alarm { barrier, step } => [4, barrier, step, 0, 0, 0],
         };
         bytes.extend_from_slice([from as u64, tag, a, b, c, d, e].map(u64::to_le_bytes).as_flattened());
         Parcel { to, bytes }
@@ -62,7 +65,8 @@ impl Parcel {
             0 => Kind::Rows(Label { slot: a as u32, partition: b as u32, process: from as u32, order: [c, d], origin }),
             1 => Kind::Note(a),
             2 => Kind::Receipt(a),
-            _ => Kind::Nudge(a != 0),
+            3 => Kind::Nudge(a != 0),
+            _ => Kind::Alarm { barrier: a, step: b },
         };
         (from as usize, kind, self.bytes)
     }

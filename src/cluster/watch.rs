@@ -87,7 +87,7 @@ impl Watched {
             match read.map(|()| u32::from_le_bytes(word)).map_err(|error| error.kind()) {
                 Ok(ALIVE) => patience = SILENCE,
                 Ok(blamed) if blamed as usize == self.index => {
-                    return self.lose(self.index, "is this one, and the others have lost touch with it");
+                    return self.lose(self.index, "is this one: it was paused or cut off, and the others gave it up");
                 }
                 Ok(blamed) => {
                     return self.lose(

@@ -141,12 +141,21 @@ impl<'a> Crew<'a> {
         self.hear(self.link.barrier(said), None)
     }
 
+    /// Fails once the work in hand is in vain. This error is never the one that counts.
+    pub fn check_others(&self) -> Result {
+        match self.link.has_alarm_before(self.step.load(Relaxed)) {
+            true => Err(Diagnostic::new("another process has failed").into()),
+            false => Ok(()),
+        }
+    }
+
     /// Ends what was ordered, with a last meeting unless one has already stopped it.
     pub fn conclude<T: Serialize + DeserializeOwned>(&self, outcome: Result<T>) -> Result<Vec<T>> {
         let concluded = match outcome {
             Ok(said) => self.meet(Some((Audience::ProcessZero, &said))),
             Err(error) if self.has_stopped.load(Relaxed) => Err(error),
             Err(error) => {
+                self.link.raise_alarm(self.step.load(Relaxed));
                 let failed =
                     Note::Failed { step: self.step.load(Relaxed), failure: Failure::of(&error, self.link.share.index) };
                 self.hear(self.link.barrier(Some((Audience::All, to_bytes(&failed)))), Some(error))

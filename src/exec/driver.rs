@@ -159,7 +159,8 @@ impl Driver<'_> {
                     has_turn: false,
                     lane: None,
                 };
-                let result = self.batch.timed(None, Some(self.slot), || work(task, &out));
+                let result = self.batch.crew.map_or(Ok(()), Crew::check_others);
+                let result = result.and_then(|()| self.batch.timed(None, Some(self.slot), || work(task, &out)));
                 turns.end_task(number, result, &|task, slot, waiting| out.give_turn(task, slot, waiting));
             }
         };

@@ -81,7 +81,9 @@ fn with_port(host: &str, default_port: u16) -> Option<String> {
         Some((name, port)) => (name, port.parse().ok()?),
         None => (host, default_port),
     };
-    let is_sound = name.chars().all(|letter| letter.is_alphanumeric() || "._-%[]:".contains(letter));
+    // Elsewhere than in an IPv6 address, a colon is that of a password whose `@` is missing.
+    let marks = if name.starts_with('[') { ".%[]:" } else { "._-%" };
+    let is_sound = name.chars().all(|letter| letter.is_alphanumeric() || marks.contains(letter));
     // A socket's path is written as a host, and its letter case matters.
     let name = if name.starts_with('%') { name.into() } else { name.to_lowercase() };
     is_sound.then(|| format!("{name}:{port}"))
@@ -111,7 +113,12 @@ mod tests {
         assert_eq!(format!("{url} {url:?}"), r#"postgres://127.0.0.1:5432/db "postgres://127.0.0.1:5432/db""#);
         assert_eq!(url.for_client(|name| name != "sslmode"), "postgres://me:p%40s%2Fs%3F@127.0.0.1:5432/db?password=x");
         assert_eq!(url.identity(), parse("postgres://db@LocalHost:5432").unwrap().identity());
-        for wrong in ["postgres://me:hunter?2@host/db", "mysql://me:hunter@host", "host=x password=hunter"] {
+        for wrong in [
+            "postgres://me:hunter?2@host/db",
+            "mysql://me:hunter@host",
+            "host=x password=hunter",
+            "postgres://me:hunterhost:1/db",
+        ] {
             assert!(!parse(wrong).unwrap_err().contains("hunter"));
         }
     }

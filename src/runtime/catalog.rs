@@ -36,7 +36,7 @@ impl World {
     fn keep(
         &mut self,
         source: &FileSource,
-        listing: Option<Vec<(String, u64)>>,
+        listing: Option<Vec<read::ListedFile>>,
         inspect: impl Fn(&FileSource) -> Result<Opened, IoError>,
     ) -> Result<OpenedFiles, BindError> {
         let opened = match inspect(&self.samples.as_sampled(source)) {

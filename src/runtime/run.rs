@@ -74,6 +74,9 @@ fn run_once(
     let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
     let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(console))?;
     let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
+    if let Some(checkpoint) = checkpoint {
+        crate::state::committed::doubt_owner(checkpoint, states)?.inspect(|doubt| notify(doubt));
+    }
     let open =
         || Ledger::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change).map(Arc::new);
     let ledger = keeps_something.then(open).transpose()?;

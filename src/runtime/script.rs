@@ -39,7 +39,7 @@ pub struct Opening {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Access {
     None,
-    Listed { files: Vec<(String, u64)>, samples_all: bool },
+    Listed { files: Vec<read::ListedFile>, samples_all: bool },
     Remembered(Progress),
 }
 

@@ -69,6 +69,10 @@ impl Stores {
         Ok(Stores { checkpoint, states })
     }
 
+    pub fn written_states(&self) -> Result<Vec<String>, Error> {
+        Ok(self.checkpoint.as_ref().map_or(Ok(Vec::new()), state::committed::written_states)?)
+    }
+
     pub fn reset(&self) -> Result<(), Error> {
         Ok(self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| state::reset(checkpoint, &self.states))?)
     }

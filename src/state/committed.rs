@@ -28,6 +28,25 @@ pub fn progress(checkpoint: &Checkpoint, source: &str) -> Result<Progress> {
     Ok(notes.progress(source)?.remove(source).unwrap_or_default())
 }
 
+/// The names of the states that the checkpoint's last run wrote, without those of windows.
+pub fn written_states(checkpoint: &Checkpoint) -> Result<Vec<String>> {
+    let store = store::connect(&checkpoint.store)?;
+    let members = Notes { view: &*store.view()?, owner: &checkpoint.name, label: store.label() }.members()?;
+    let current = members.into_values().filter(|it| it.left_at.is_none() && !it.name.starts_with("_trq_"));
+    Ok(current.map(|member| member.name).collect())
+}
+
+/// A program that shares no state with its checkpoint may well be another, which would go on from that one's rows.
+pub fn doubt_owner(checkpoint: &Checkpoint, states: &[State]) -> Result<Option<String>> {
+    let written = written_states(checkpoint)?;
+    let is_shared = states.iter().any(|state| is_written(state) && written.contains(&state.name));
+    Ok((!written.is_empty() && !is_shared).then(|| {
+        let (names, hint) =
+            (crate::diagnostic::name_list(written.iter().map(String::as_str)), super::refusals::IF_ANOTHER_PROGRAM);
+        format!("this checkpoint's last run wrote {names}, which this program does not; {hint}")
+    }))
+}
+
 /// A state that is not stored is empty in it. So is a table, but what is put into that is seen at once.
 pub fn snapshot(checkpoint: Option<&Checkpoint>, states: &[State]) -> Result<Snapshot> {
     snapshot_with(&store::connect, checkpoint, states)

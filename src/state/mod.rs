@@ -66,8 +66,11 @@ impl StateError {
     }
 
     fn help(mut self, line: impl Into<String>) -> StateError {
-        if let StateError::Store { help, .. } = &mut self {
-            help.push(line.into());
+        let line = line.into();
+        if let StateError::Store { help, .. } = &mut self
+            && !help.contains(&line)
+        {
+            help.push(line);
         }
         self
     }

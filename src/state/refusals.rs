@@ -5,11 +5,13 @@ use crate::data::{Field, Type};
 use crate::plan::state::{Role, State, StateSchema};
 
 pub const START_AGAIN: &str = "`trq reset` deletes the checkpoint and its states, so that the next run starts again";
+pub const IF_ANOTHER_PROGRAM: &str =
+    "if this is another program, give it a checkpoint of its own, or a `name:` in this one";
 
 pub fn already_running(store: &str, owner: &str) -> StateError {
     StateError::new(format!("another run is using the checkpoint \"{owner}\" in {store}, and holds its lock"))
         .help("wait for it to end; `trq query` and `trq status` work meanwhile")
-        .help("if this is another program, give it a checkpoint of its own, or a `name:` in this one")
+        .help(IF_ANOTHER_PROGRAM)
 }
 
 pub fn overtaken(store: &str) -> StateError {
@@ -105,5 +107,8 @@ pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
             "{subject} was left out of the program after txid {since}, and has missed the rows up to txid {txid}"
         ),
     };
-    StateError::new(message).help("`--accept-change` goes on from here without those rows").help(START_AGAIN)
+    StateError::new(message)
+        .help("`--accept-change` goes on from here without those rows")
+        .help(IF_ANOTHER_PROGRAM)
+        .help(START_AGAIN)
 }

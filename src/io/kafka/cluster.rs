@@ -52,7 +52,9 @@ impl Cluster {
                 || complaint.or(error.rdkafka_error_code()).is_some_and(is_final)
             {
                 let reason = self.client.context().explain(&error);
-                return Err(failure(format!("cannot reach Kafka at {}: {reason}", self.topic.brokers)));
+                let help =
+                    "check the address, and that `security.protocol` and `sasl.*` in `options:` suit its listener";
+                return Err(refusal(format!("cannot reach Kafka at {}: {reason}", self.topic.brokers), help));
             }
             std::thread::sleep(ANSWER_TIME / 20);
         }

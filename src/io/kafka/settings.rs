@@ -54,7 +54,7 @@ pub fn check_setting(name: &str, value: &str) -> Result<(), String> {
 pub fn config(topic: &Topic, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     // Each line of the log would be an event to poll for.
-    config.set_log_level(RDKafkaLogLevel::Emerg);
+    config.set_log_level(RDKafkaLogLevel::Emerg).set("log_level", "0");
     let own = topic.options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(own) {
         config.set(name, value);

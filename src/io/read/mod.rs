@@ -31,28 +31,50 @@ use crate::plan::endpoint::{Condition, FileFormat, FileSource, SourceField};
 /// The files of a source that is read whole.
 pub struct Files(Vec<Arc<SourceFile>>);
 
+/// By these another process knows that it has the same file.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct ListedFile {
+    path: String,
+    size: u64,
+    ends: Option<u64>,
+}
+
+/// A hash of the first and the last bytes of a file of this size.
+fn hash_ends(path: &str, size: u64) -> Option<u64> {
+    use std::os::unix::fs::FileExt;
+    const END_BYTES: u64 = 4096;
+    let (file, len) = (std::fs::File::open(path).ok()?, size.min(END_BYTES));
+    let mut ends = vec![0; 2 * len as usize];
+    let (first, last) = ends.split_at_mut(len as usize);
+    file.read_exact_at(first, 0).and_then(|()| file.read_exact_at(last, size - len)).ok()?;
+    Some(xxhash_rust::xxh3::xxh3_64(&ends))
+}
+
 impl Files {
     pub fn find(source: &FileSource) -> Result<Files, IoError> {
         paths::find_files(&source.paths).map(Files)
     }
 
-    /// Each path with its size, unless some file would not be the same to another process.
-    pub fn listing(&self) -> Option<Vec<(String, u64)>> {
+    /// `None` if some file would not be the same to another process.
+    pub fn listing(&self) -> Option<Vec<ListedFile>> {
         let listed = |file: &Arc<SourceFile>| {
             let is_own = |path: &&PathBuf| {
                 file.is_pipe() || ["/dev/stdin", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it))
             };
-            Some((file.path.as_ref().filter(|path| !is_own(path))?.to_str()?.into(), file.size))
+            let path = file.path.as_ref().filter(|path| !is_own(path))?.to_str()?;
+            Some(ListedFile { path: path.into(), size: file.size, ends: hash_ends(path, file.size) })
         };
         self.0.iter().map(listed).collect()
     }
 
     /// The files as another process has listed them. What they have grown by since is left out, as it is there.
-    pub fn listed(listing: &[(String, u64)]) -> Result<Files, IoError> {
-        let open = |(path, size): &(String, u64)| {
+    pub fn listed(listing: &[ListedFile]) -> Result<Files, IoError> {
+        let open = |ListedFile { path, size, ends }: &ListedFile| {
             let mut file = SourceFile::new(path.into())?;
             if std::mem::replace(&mut file.size, *size) < *size {
                 return Err(file.bad_file("the file is shorter than process 0 finds it"));
+            } else if hash_ends(path, *size) != *ends {
+                return Err(file.bad_file("the file is not the same as process 0 finds it"));
             }
             Ok(Arc::new(file))
         };

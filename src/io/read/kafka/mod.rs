@@ -16,7 +16,7 @@ use self::offsets::Offsets;
 use self::reader::TopicReader;
 use super::tracked::fields::Fields;
 use super::{Findings, Progress, ReadRequest, Reader, Resume, TrackedInput};
-use crate::diagnostic::counted;
+use crate::diagnostic::{Diagnostic, counted};
 use crate::io::IoError;
 use crate::io::kafka::{Cluster, failure};
 use crate::plan::endpoint::SourceField;
@@ -62,7 +62,9 @@ impl TrackedInput for Inspected {
     }
 
     fn findings(&self) -> Findings {
-        Findings::default()
+        let message = format!("{:?} has no messages to learn its fields from", self.source.topic);
+        let warning = self.own.known.is_empty().then(|| Diagnostic::new(message).help("`schema:` can give them"));
+        Findings { warnings: warning.into_iter().collect(), ..Findings::default() }
     }
 
     fn remembered(&self) -> Progress {

@@ -64,9 +64,13 @@ struct Following {
 impl Following {
     fn start(cluster: Arc<Cluster>, mut known: usize, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Following, IoError> {
         let grown = Arc::new(Mutex::new(Vec::new()));
-        let shared = grown.clone();
+        let (shared, mut absence) = (grown.clone(), Outage::default());
         let look = move || {
-            let partitions = cluster.count().map_or(0, |(_, partitions)| partitions);
+            let partitions = cluster.count().map(|(_, partitions)| partitions);
+            if let Ok(0) = partitions {
+                absence.note(&format_args!("{:?} no longer exists", cluster.topic));
+            }
+            let partitions = partitions.unwrap_or(0);
             if let Some(Ok(earliest)) = (partitions > known).then(|| cluster.offsets(partitions, Edge::Earliest)) {
                 (known, *shared.lock()) = (partitions, earliest);
             }

@@ -30,6 +30,11 @@ pub fn choose_fields(source: &TopicSource, cluster: &Cluster, remembered: Option
     }
     let sampled = if remembered.as_ref().is_some_and(|it| it.is_only_schema) { None } else { sample(source, extent)? };
     let mut fields = match (remembered, &sampled) {
+        // Waiting for them would put its first messages before the start.
+        (None, None) if source.schema.is_empty() && source.follows && source.starts_at_latest => {
+            let message = format!("{:?} has no messages to learn its fields from", source.topic);
+            return Err(crate::io::kafka::refusal(message, "give them with `schema:`, or leave out `start:`"));
+        }
         (None, None) if source.schema.is_empty() && source.follows => {
             return Err(IoError::NoDataYet(source.topic.name.clone()));
         }

@@ -7,9 +7,9 @@ use postgres::Client;
 
 use super::table::Layout;
 use super::{Database, Fault, Outcome, Session, catalog};
-use crate::state::Result;
 use crate::state::packed::Entries;
 use crate::state::store::{Head, Id, Note, Page, StoredState, View};
+use crate::state::{Result, refusals};
 
 pub struct PostgresView {
     database: Arc<Database>,
@@ -98,6 +98,9 @@ impl View for PostgresView {
                 client.batch_execute(&format!("DECLARE {name} NO SCROLL CURSOR FOR {}", table.select_all()))?;
             }
             let entries = table.entries(&client.query_typed(&format!("FETCH {rows} FROM {name}"), &[])?)?;
+            if cursor.is_none() && entries.is_empty() && catalog::size(client, state.id)? > 0 {
+                return Err(refusals::state_gone(&self.database.label, &state.name).into());
+            }
             let next = (entries.len() >= rows).then(|| name.into_bytes());
             Ok(Page { entries: with_hidden(client, state, &layout, &entries.clone(), entries)?, next })
         })
