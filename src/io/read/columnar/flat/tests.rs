@@ -87,10 +87,16 @@ fn every_layout_gives_the_rows_written_and_drops_only_unwanted_ones() {
         let (column, row) = (random.usize(..types.len()), random.usize(..rows));
         let wanted = written[row][column].clone();
         if !wanted.is_null() {
-            let conditions = vec![Condition::Compare(column, Comparison::Equal, wanted.clone())];
+            let is_equal = random.bool();
+            let comparison = if is_equal { Comparison::Equal } else { Comparison::NotEqual };
+            let conditions = vec![Condition::Compare(column, comparison, wanted.clone())];
             let sifted = read(&*input, ReadRequest { conditions, ..plain }).rows();
-            let passing =
-                |rows: &[Vec<Value>]| rows.iter().filter(|row| row[column] == wanted).cloned().collect::<Vec<_>>();
+            let passing = |rows: &[Vec<Value>]| {
+                rows.iter()
+                    .filter(|row| !row[column].is_null() && (row[column] == wanted) == is_equal)
+                    .cloned()
+                    .collect::<Vec<_>>()
+            };
             assert_eq!(passing(&sifted), passing(&written), "seed {seed}");
             dropped += rows - sifted.len();
         }
