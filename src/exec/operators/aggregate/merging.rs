@@ -127,16 +127,24 @@ impl Merging {
             self.shards[morsel.partition as usize * count].lock().push(morsel.rows);
         }
         let answering = answering_partitions(&recipe.aggregate.keys, recipe.aggregate.scope, driver);
+        let run = |tasks: Vec<(u32, Shard)>| {
+            driver.run(tasks.into_iter(), |(partition, shard), out| {
+                take(partition, shard.into_table(recipe, out.place(partition), out.memory())?, out)
+            })
+        };
         let mut tasks = Vec::new();
         for (index, shard) in self.shards.iter().enumerate() {
-            let (partition, shard) = ((index / count) as u32, &mut *shard.lock());
+            let (partition, shard) = ((index / count) as u32, std::mem::take(&mut *shard.lock()));
             if answering.contains(&partition) || !shard.is_empty() {
-                let parts = std::mem::take(shard).into_parts(recipe, driver.memory())?;
+                let parts = shard.into_parts(recipe, driver.memory())?;
+                let was_split = parts.len() > 1;
                 tasks.extend(parts.into_iter().map(|part| (partition, part)));
+                // The parts of one shard may fit in memory, where those of all would be written out again.
+                if was_split {
+                    run(std::mem::take(&mut tasks))?;
+                }
             }
         }
-        driver.run(tasks.into_iter(), |(partition, shard), out| {
-            take(partition, shard.into_table(recipe, out.place(partition), out.memory())?, out)
-        })
+        run(tasks)
     }
 }

@@ -61,8 +61,8 @@ impl Shard {
     }
 
     fn has_room(&mut self, memory: &Memory) -> bool {
-        // A table that grows leaves its old vectors with the allocator, which keeps them for a while.
-        let bytes = self.waiting_bytes + 2 * self.table.as_ref().map_or(0, Table::bytes);
+        // Rows that are merged, and a table that grows, leave their memory with the allocator, which keeps it for a while.
+        let bytes = 2 * (self.waiting_bytes + self.table.as_ref().map_or(0, Table::bytes));
         let is_tiny = bytes <= SMALLEST_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
         self.lease.get_or_insert_with(|| memory.lease()).resize(bytes) || is_tiny
     }
