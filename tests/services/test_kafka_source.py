@@ -309,3 +309,7 @@ def test_two_processes_share_a_topic(trq, kafka):
         topic.write(numbered(3000 + number, 3001 + number), number)
         trq.run(program, "--processes", processes)
     assert by_n(trq.read("out.jsonl")) == numbered(3003)
+
+
+def test_latest_on_an_empty_topic_needs_a_schema(trq, kafka):
+    assert "`schema:`" in trq.start(copy(Topic(kafka), 'start: "latest"')).exits(1).stderr

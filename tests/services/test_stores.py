@@ -218,3 +218,12 @@ def test_a_column_that_postgres_shortens_is_found_by_its_whole_name(trq, postgre
     program = f"state s = postgres({text(store.url())}); from rows([{{k: 1, {name}: 2}}]) | partition_persist s by k"
     trq.run(program)
     assert store.psql(f"SELECT {name} FROM s").strip() == "2"
+
+
+def test_a_table_that_was_emptied_is_refused(trq, postgres):
+    store = PostgresStore(postgres)
+    program = word_count(store_at(store.url()))
+    add_words(trq, "a")
+    trq.run(program)
+    store.psql("TRUNCATE counts")
+    assert "emptied" in trq.start(program).exits(1).stderr
