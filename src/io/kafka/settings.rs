@@ -52,6 +52,9 @@ pub fn check_setting(name: &str, value: &str) -> Result<(), String> {
 
 /// `defaults` are for this kind of client, and the program may override them.
 pub fn config(topic: &Topic, defaults: &[(&str, &str)]) -> ClientConfig {
+    // Started this way, OpenSSL does not clean up at exit. That would race with threads that have used it and are ending.
+    #[cfg(feature = "kafka-tls")]
+    openssl_sys::init();
     let mut config = ClientConfig::new();
     // Each line of the log would be an event to poll for.
     config.set_log_level(RDKafkaLogLevel::Emerg).set("log_level", "0");
