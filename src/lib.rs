@@ -55,34 +55,35 @@
 
 mod api;
 mod bind;
+mod checkpoint;
 mod cli;
 mod cluster;
 mod compute;
-mod crash;
 mod data;
-mod diagnostic;
 mod eval;
 mod exec;
 mod explain;
+mod formats;
 #[cfg(test)]
 mod fuzz_tests;
 #[cfg(test)]
 mod generated_tests;
-mod io;
+mod kafka;
 mod laws;
 mod lower;
 mod optimize;
-mod outage;
-mod panics;
 mod plan;
 #[cfg(test)]
 #[path = "../planner-tests/runner.rs"]
 mod planner_tests;
 mod runtime;
-mod secrets;
 mod serve;
+mod sinks;
+mod sources;
 mod spill;
 mod state;
+mod storage;
+mod support;
 mod syntax;
 
 pub use api::{BoxError, Combiner, Engine, Error, ErrorKind, Program, Stopper};

@@ -13,10 +13,10 @@ use arrow::datatypes::SchemaRef;
 use super::engine::Context;
 use super::{BoxError, Error};
 use crate::data::{Field, Rows};
-use crate::io::IoError;
-use crate::io::write::{Piece, Writer, columnar};
 use crate::plan::endpoint::Sink;
 use crate::runtime::{self, Console, Control};
+use crate::sinks::{Piece, Writer, columnar};
+use crate::support::IoError;
 
 type Parcel = Option<(u64, RecordBatch)>;
 

@@ -11,10 +11,10 @@ use super::extensions::{self, Registration};
 use super::{BoxError, Combiner, Error, Program, delivery};
 use crate::bind::{Parsed, Registry};
 use crate::cli::{Text, note_text, warning_text};
-use crate::diagnostic::Diagnostic;
 use crate::exec::Settings;
 use crate::plan::feed::Feed;
 use crate::runtime::{self, Console, Control, Request, Rules};
+use crate::support::diagnostic::Diagnostic;
 
 const MOST_THREADS: usize = 1024;
 

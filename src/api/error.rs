@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::cli::{Text, failure_text};
-use crate::diagnostic::Diagnostic;
 use crate::runtime;
+use crate::support::diagnostic::Diagnostic;
 
 /// Any error from your own code. `?` makes one from most errors, and `.into()` from a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

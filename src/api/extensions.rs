@@ -11,8 +11,8 @@ use super::BoxError;
 use crate::bind::{ForeignCombiner, Registered};
 use crate::compute::functions::{Definition, Foreign, Refusal, Role};
 use crate::data::{Type, Value};
-use crate::io::read::{convert, language_type};
-use crate::panics;
+use crate::sources::{convert, language_type};
+use crate::support::panics;
 
 /// An aggregate that may be computed in parts, in any order: Trident's `CombinerAggregator`, on whole arrays.
 ///

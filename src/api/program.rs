@@ -9,11 +9,11 @@ use arrow::error::ArrowError;
 
 use super::engine::Context;
 use super::{BoxError, Error, delivery};
-use crate::diagnostic::Diagnostic;
 use crate::explain::{self, View};
-use crate::io::write::columnar;
 use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Console, Control, RunOptions};
+use crate::sinks::columnar;
+use crate::support::diagnostic::Diagnostic;
 
 /// A program that [`Engine::compile`](crate::Engine::compile) has checked.
 ///

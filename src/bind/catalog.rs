@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::BindError;
 use crate::data::Field;
-use crate::diagnostic::Diagnostic;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
+use crate::support::diagnostic::Diagnostic;
 
 pub trait Catalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError>;

@@ -8,62 +8,31 @@
 //!
 //! `registered` binds what an embedding program adds to the language. After an error, `recovery` looks for more.
 
-mod aggregate;
-mod aggregate_call;
 mod catalog;
-mod coerce;
-mod combine;
-mod constants;
-mod definitions;
-#[cfg(test)]
-mod documented;
-mod expr;
-mod files;
-mod functions;
-mod kafka;
-mod local;
-mod new_fields;
+mod endpoints;
+mod expressions;
 mod operators;
-mod options;
-mod outline;
-mod persistent;
-mod pipeline;
 mod program;
-mod read_options;
-mod recovery;
-mod registered;
-mod rejects;
-mod row;
-mod side_plans;
-mod sinks;
-mod sources;
-mod spelling;
-mod stages;
-mod state_reads;
-mod stores;
-mod user_aggregates;
-mod window;
-mod windowing;
 
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
+pub use self::expressions::registered::{ForeignCombiner, Registered, Registry};
+pub use self::program::side_plans::{Query, Table};
 pub use catalog::{Catalog, NamedSource, OpenedFiles};
-pub use registered::{ForeignCombiner, Registered, Registry};
-pub use side_plans::{Query, Table};
 
+use self::expressions::definitions::Definitions;
+use self::operators::pipeline::Stream;
+use self::program::outline::Outline;
+use self::program::stages::Hint;
 use crate::data::{Field, Rows};
-use crate::diagnostic::{Diagnostic, Span};
-use crate::io::IoError;
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, State, StateId};
 use crate::state::StateError;
+use crate::support::IoError;
+use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::Statement;
-use definitions::Definitions;
-use outline::Outline;
-use pipeline::Stream;
-use stages::Hint;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
@@ -139,7 +108,7 @@ pub fn bind_stores(program: &Parsed, catalog: &mut dyn Catalog) -> Result<(Optio
 struct Binder<'a> {
     outline: Outline<'a>,
     definitions: Definitions<'a>,
-    declarations: BTreeMap<usize, stores::Declaration>,
+    declarations: BTreeMap<usize, endpoints::stores::Declaration>,
     checkpoint: Option<Checkpoint>,
     /// The states whose fields are not known yet.
     unsettled: HashSet<StateId>,
@@ -166,7 +135,7 @@ struct Binder<'a> {
 
 impl<'a> Binder<'a> {
     fn new(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, BindError> {
-        constants::check_param_names(&program.statements, &program.params)?;
+        expressions::constants::check_param_names(&program.statements, &program.params)?;
         let mut binder = Binder {
             outline: Outline::new(&program.statements)?,
             definitions: Definitions::new(&program.registry),
@@ -196,7 +165,7 @@ impl<'a> Binder<'a> {
         Ok(binder)
     }
 
-    fn exprs(&mut self) -> expr::ExprBinder<'_> {
-        expr::ExprBinder::new(&self.definitions, &mut self.plan.fields)
+    fn exprs(&mut self) -> expressions::expr::ExprBinder<'_> {
+        expressions::expr::ExprBinder::new(&self.definitions, &mut self.plan.fields)
     }
 }

@@ -10,10 +10,11 @@ use super::program::{ProgramArguments, Text};
 use super::report;
 use crate::bind::Parsed;
 use crate::cluster::{self, Hosts, Link, Membership};
-use crate::diagnostic::Diagnostic;
 use crate::exec::Settings;
-use crate::io::{IoError, screen, write};
 use crate::runtime::{self, Control, Error};
+use crate::sinks as write;
+use crate::support::diagnostic::Diagnostic;
+use crate::support::{IoError, screen};
 
 #[derive(Args)]
 pub struct ClusterArguments {

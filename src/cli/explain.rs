@@ -5,12 +5,12 @@ use clap::{Args, ValueEnum};
 use super::cluster::{ClusterArguments, Work};
 use super::program::{ProgramArguments, Text};
 use crate::cluster::Link;
-use crate::diagnostic::Diagnostic;
 use crate::explain::{self, Trace, View};
 use crate::lower;
 use crate::plan::Plan;
 use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Error};
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -71,7 +71,7 @@ fn show(arguments: &Arguments, text: &Text, link: Option<&Link>) -> Result<(), E
     let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
         trace.iter_mut().for_each(|trace| trace.record(rule, plan));
     });
-    let physical = lower::spread(physical, arguments.cluster.count()?);
+    let physical = lower::distribute(physical, arguments.cluster.count()?);
     let profile = arguments
         .analyze
         .then(|| runtime::analyze(&program, &physical, &rules, arguments.cluster.settings(&arguments.program), link))

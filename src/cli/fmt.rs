@@ -8,9 +8,9 @@ use similar::TextDiff;
 
 use super::program::Text;
 use super::report;
-use crate::diagnostic::Diagnostic;
-use crate::io::write;
 use crate::runtime::Error;
+use crate::sinks as write;
+use crate::support::diagnostic::Diagnostic;
 use crate::syntax;
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ fn format_file(path: &Path, text: &Text, only_checks: bool) -> Result<u8, Error>
     if only_checks && differs {
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&text.content, &formatted);
         // The status must tell, also when nobody reads to the end.
-        let _ = super::print(&crate::secrets::mask_passwords(
+        let _ = super::print(&crate::support::secrets::mask_passwords(
             &diff.unified_diff().header(&text.name, &text.name).to_string(),
         ));
         return Ok(1);

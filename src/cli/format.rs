@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use clap::{Args, ValueEnum};
 
-use crate::io::write::StdoutFormat;
+use crate::sinks::StdoutFormat;
 
 #[derive(Args)]
 pub struct FormatArgument {

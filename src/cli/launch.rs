@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::Place;
 use super::program::Text;
 use crate::cluster::{Hosts, random_secret};
-use crate::io::IoError;
+use crate::support::IoError;
 
 /// Is set in a child.
 const MARK: &str = "TRQ_LAUNCHED";

@@ -23,8 +23,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::io::IoError;
 use crate::runtime::{self, Error};
+use crate::support::IoError;
 use program::ProgramArguments;
 pub use program::Text;
 pub use report::{failure_text, note_text, warning_text};
@@ -68,7 +68,7 @@ enum Command {
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
     signals::outlive_file_size_limit();
-    crate::outage::tell_through(report::note);
+    crate::support::outage::tell_through(report::note);
     ExitCode::from(match Cli::parse().command {
         Command::Run(arguments) => cluster::as_child("run", &arguments.program, &arguments.cluster)
             .unwrap_or_else(|| on_program(&arguments.program, |text| run::run(&arguments, text))),

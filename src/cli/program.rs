@@ -10,10 +10,10 @@ use clap::builder::PossibleValuesParser;
 
 use super::report;
 use crate::bind::Parsed;
-use crate::diagnostic::Diagnostic;
 use crate::exec::Settings;
-use crate::io::IoError;
 use crate::runtime::{self, Error, Program, Rules};
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 use crate::syntax::MAX_PROGRAM_BYTES;
 use crate::{optimize, spill};
 

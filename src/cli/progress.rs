@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use crate::io::screen;
 use crate::runtime::Control;
+use crate::support::screen;
 
 const TICK: Duration = Duration::from_millis(200);
 /// The rate is that of the last few seconds.

@@ -5,8 +5,8 @@ use clap::Args;
 use super::format::FormatArgument;
 use super::program::{ProgramArguments, Text};
 use super::report;
-use crate::diagnostic::Diagnostic;
 use crate::runtime::{self, Error, Request};
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Args)]
 pub struct Arguments {

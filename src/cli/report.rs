@@ -5,10 +5,10 @@ use std::io::IsTerminal;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::program::Text;
-use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
-use crate::io::{IoError, screen};
 use crate::runtime::Error;
-use crate::secrets::{hide, mask_passwords};
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::secrets::{hide, mask_passwords};
+use crate::support::{IoError, screen};
 
 const FAILURE: u8 = 1;
 const WRONG_PROGRAM: u8 = 2;

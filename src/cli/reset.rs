@@ -4,9 +4,9 @@ use clap::Args;
 
 use super::program::{ProgramArguments, Text};
 use super::report;
-use crate::diagnostic::{Diagnostic, name_list};
 use crate::runtime::{Error, Stores};
-use crate::secrets::hide;
+use crate::support::diagnostic::{Diagnostic, name_list};
+use crate::support::secrets::hide;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -14,10 +14,10 @@ use super::report;
 use super::signals::{Interrupts, Response};
 use crate::bind::Parsed;
 use crate::cluster::Link;
-use crate::diagnostic::Diagnostic;
-use crate::io::IoError;
 use crate::runtime::{self, Control, Error, Program, Request, RunOptions, Stores};
 use crate::serve::{self, Listener};
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 /// How often a followed source with no rows to learn its fields from is looked at again.
 const DATA_POLL: Duration = Duration::from_millis(100);

@@ -7,8 +7,9 @@ use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::io::{screen, write};
 use crate::runtime::Control;
+use crate::sinks as write;
+use crate::support::screen;
 
 /// `timeout` signals a process and then its group. The same signal again within this time is not a second one.
 const ECHO: Duration = Duration::from_millis(25);

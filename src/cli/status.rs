@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::program::{ProgramArguments, Text};
 use crate::runtime::{self, Error, Program};
-use crate::secrets::hide;
+use crate::support::secrets::hide;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, TcpListener};
 
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Clone)]
 pub struct Hosts(Vec<String>);

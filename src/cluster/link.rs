@@ -12,13 +12,13 @@ use arrow::buffer::Buffer;
 use parking_lot::{Condvar, Mutex};
 
 use super::mesh::Streams;
-use super::parcel::{Kind, Label, Parcel};
+use super::message::{Kind, Label, Message};
 use super::watch::Watch;
 use super::worker::{self, Command, Recipient};
 use crate::compute::ipc;
 use crate::data::{Rows, Share};
-use crate::diagnostic::Diagnostic;
 use crate::spill::{Kept, Memory};
+use crate::support::diagnostic::Diagnostic;
 
 /// Timely has no backpressure. So a sender waits while this much is on its way, to all others together, and a receiver
 /// signs for rows only once they are within its memory limit or on its disk.
@@ -72,7 +72,7 @@ impl Inbox {
         (WINDOW_BYTES / self.share.count as u64).max(LEAST_WINDOW_BYTES)
     }
 
-    fn keep(&self, from: usize, label: Label, bytes: Vec<u8>) -> Option<Parcel> {
+    fn keep(&self, from: usize, label: Label, bytes: Vec<u8>) -> Option<Message> {
         let (len, memory) = (bytes.len() as u64, self.state.lock().memory.clone());
         let damaged = |error| Diagnostic::new(format!("the rows from process {from} are damaged: {error}"));
         let kept = ipc::decode(Buffer::from_vec(bytes)).map_err(damaged).and_then(|rows| memory.keep(&rows));
@@ -84,12 +84,12 @@ impl Inbox {
         state.owed[from] += len;
         let receipt =
             (state.owed[from] > self.window() / 4).then(|| Kind::Receipt(std::mem::take(&mut state.owed[from])))?;
-        Some(Parcel::new(self.share.index, from, &receipt, Vec::new()))
+        Some(Message::new(self.share.index, from, &receipt, Vec::new()))
     }
 }
 
 impl Recipient for Arc<Inbox> {
-    fn receive(&self, parcel: Parcel) -> Option<Parcel> {
+    fn receive(&self, parcel: Message) -> Option<Message> {
         match parcel.open() {
             (from, Kind::Rows(label), bytes) => return self.keep(from, label, bytes),
             (from, Kind::Note(barrier), bytes) => _ = self.state.lock().notes.insert((barrier, from), bytes),
@@ -158,7 +158,7 @@ impl Link {
     }
 
     fn post(&self, to: usize, kind: &Kind, bytes: Vec<u8>) {
-        self.command(Command::Send(Parcel::new(self.share.index, to, kind, bytes)));
+        self.command(Command::Send(Message::new(self.share.index, to, kind, bytes)));
     }
 
     /// From now on, the rows that come count against this memory. Any that a failed batch has left are dropped.

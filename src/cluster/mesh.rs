@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::Hosts;
 use super::handshake::{Credentials, Refusal};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// How long the processes may take to start.
 pub const START_TIME: Duration = Duration::from_secs(30);

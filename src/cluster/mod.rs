@@ -8,7 +8,7 @@ mod handshake;
 mod hosts;
 mod link;
 mod mesh;
-mod parcel;
+mod message;
 #[cfg(test)]
 pub mod tests;
 mod watch;
@@ -20,8 +20,8 @@ use std::sync::Arc;
 pub use self::handshake::random_secret;
 pub use self::hosts::Hosts;
 pub use self::link::{Audience, Link};
-pub use self::parcel::Label;
-use crate::diagnostic::Diagnostic;
+pub use self::message::Label;
+use crate::support::diagnostic::Diagnostic;
 
 /// What a process needs in order to take its place.
 pub struct Membership {

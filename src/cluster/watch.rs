@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::Hosts;
 use super::mesh::Streams;
-use crate::outage::Ticker;
+use crate::support::outage::Ticker;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const SILENCE: Duration = Duration::from_secs(8);

@@ -17,17 +17,17 @@ use timely::dataflow::operators::generic::Operator;
 use timely::worker::Worker;
 
 use super::mesh::Streams;
-use super::parcel::{Addressed, Parcel};
+use super::message::{Addressed, Message};
 
 pub enum Command {
-    Send(Parcel),
+    Send(Message),
     /// This process has sent all that comes before the next barrier.
     Advance,
 }
 
 pub trait Recipient: 'static {
     /// It may give a parcel to send in answer.
-    fn receive(&self, parcel: Parcel) -> Option<Parcel>;
+    fn receive(&self, parcel: Message) -> Option<Message>;
 
     /// So many barriers are behind all the processes.
     fn passed(&self, barriers: u64);
@@ -44,7 +44,7 @@ pub fn run(index: usize, streams: Streams, commands: &Receiver<Command>, recipie
     let answers = Rc::new(RefCell::new(Vec::new()));
     let answered = answers.clone();
     let mut input = worker.dataflow::<u64, _, _>(|scope| {
-        let (input, parcels) = scope.new_input::<Parcel>();
+        let (input, parcels) = scope.new_input::<Message>();
         parcels.sink(DistributorPact(|_| Addressed), "Inbox", move |(parcels, frontier)| {
             parcels.for_each(|_, parcel| answered.borrow_mut().extend(recipient.receive(std::mem::take(parcel))));
             recipient.passed(frontier.frontier().first().copied().unwrap_or(u64::MAX));

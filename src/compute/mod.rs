@@ -2,6 +2,7 @@
 
 pub mod aggregates;
 pub mod calendar;
+pub mod format;
 pub mod functions;
 pub mod groups;
 pub mod hash;
@@ -13,6 +14,5 @@ pub mod narrow;
 pub mod order;
 pub mod parse;
 pub mod select;
-pub mod spell;
 pub mod vector;
 pub mod views;

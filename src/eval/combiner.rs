@@ -11,8 +11,8 @@ use super::shortcut::{Folding, Shortcut};
 use super::{Evaluator, Place};
 use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
 use crate::compute::select;
-use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::Combiner;
+use crate::support::diagnostic::Diagnostic;
 
 const FEWEST_WAITING: usize = 4096;
 const NONE: u32 = u32::MAX;

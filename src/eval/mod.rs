@@ -16,9 +16,9 @@ use std::sync::Arc;
 
 use crate::compute::aggregates::Accumulator;
 use crate::data::{Type, Value};
-use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::AggregateFunction;
 use crate::plan::{Context, Expr};
+use crate::support::diagnostic::Diagnostic;
 
 /// Where an expression stands: what `txid()`, `partition_index()` and `partition_count()` give.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,8 +7,8 @@ use arrow::array::ArrayRef;
 use super::{Evaluator, Place};
 use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
 use crate::data::Value;
-use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::Reducer;
+use crate::support::diagnostic::Diagnostic;
 
 pub struct Clauses {
     init: Evaluator,

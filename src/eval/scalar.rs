@@ -9,7 +9,7 @@ use super::vector::call_on_values;
 use crate::compute::functions::{Arithmetic, Comparison, Function};
 use crate::compute::order::compare_values;
 use crate::data::{Type, Value};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 impl Evaluator {
     pub fn value(&self, inputs: &[Value], place: Place) -> Result<Value, Diagnostic> {

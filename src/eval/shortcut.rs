@@ -10,9 +10,9 @@ use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use crate::compute::aggregates::{Accumulator, Builtin, Groups};
 use crate::compute::functions::{Arithmetic, Function};
 use crate::data::{Field, Type};
-use crate::diagnostic::Diagnostic;
 use crate::plan::aggregate::Clause;
 use crate::plan::{Expr, ExprOp, FieldId};
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Clone)]
 pub struct Shortcut {

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use crate::compute::functions::{Function, Kernel, Reason, Role};
 use crate::data::{Type, Value};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::aggregate::Clause;
 use crate::plan::{Context, Expr, ExprOp, FieldId, Fields, describe};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Evaluator {
     pub(super) root: Term,

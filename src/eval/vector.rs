@@ -14,7 +14,7 @@ use super::term::{Evaluator, Kind, Term};
 use crate::compute::functions::{Failures, Function, Reason};
 use crate::compute::select;
 use crate::data::{Column, Type, Value};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// A costly side of a guard runs only on the rows that need it, when they are less than this share.
 const SELECT_BELOW: f64 = 0.75;

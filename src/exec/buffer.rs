@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::driver::{Driver, Order, Output};
 use super::{Morsel, Operator, Result};
-use crate::spill::{Kept, Pile};
+use crate::spill::{Kept, SpillBuffer};
 
 /// Takes morsels in any order, and gives them back by partition and then in order.
 #[derive(Default)]
@@ -35,8 +35,8 @@ impl Buffer {
     }
 
     /// A pile for each partition that has rows.
-    pub fn take_piles(&self) -> BTreeMap<u32, Pile> {
-        let mut piles = BTreeMap::<u32, Pile>::new();
+    pub fn take_piles(&self) -> BTreeMap<u32, SpillBuffer> {
+        let mut piles = BTreeMap::<u32, SpillBuffer>::new();
         self.take().into_iter().for_each(|(partition, kept)| piles.entry(partition).or_default().push(kept));
         piles
     }

@@ -9,13 +9,13 @@ use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::crew::Crew;
-use super::lanes::{Lane, LaneReport};
-use super::turns::Turns;
+use super::coordinator::Coordinator;
+use super::lanes::{LaneReport, SplitId};
+use super::turns::ReorderBuffer;
 use super::{Executor, Morsel, Result, RunError, Settings, Slot, Waiting};
 use crate::data::Rows;
 use crate::eval::Place;
-use crate::plan::spread::Placement;
+use crate::plan::distribution::Placement;
 use crate::spill::{Kept, Memory};
 
 /// A row's place in its partition. How two of them compare does not depend on threads.
@@ -58,17 +58,27 @@ pub struct Batch<'a> {
     tasks: AtomicU64,
     rows: AtomicU64,
     pub lanes: Mutex<LaneReport>,
-    crew: Option<&'a Crew<'a>>,
+    coordinator: Option<&'a Coordinator<'a>>,
 }
 
 impl<'a> Batch<'a> {
     pub fn new(
-        Executor { slots, settings, memory, crew, .. }: &'a Executor<'a>,
+        Executor { slots, settings, memory, coordinator, .. }: &'a Executor<'a>,
         txid: u64,
         may_flush: bool,
     ) -> Batch<'a> {
         let (tasks, rows, lanes) = Default::default();
-        Batch { slots, txid, may_flush, settings: *settings, memory, tasks, rows, lanes, crew: crew.as_ref() }
+        Batch {
+            slots,
+            txid,
+            may_flush,
+            settings: *settings,
+            memory,
+            tasks,
+            rows,
+            lanes,
+            coordinator: coordinator.as_ref(),
+        }
     }
 
     /// Lets an operator run tasks.
@@ -111,19 +121,22 @@ impl Driver<'_> {
 
     /// Whether this batch must emit the windows still open. Only an operator that ends after every scan may ask.
     pub fn flushes_windows(&self) -> Result<bool> {
-        let others_go_on = self.batch.crew.is_some_and(|crew| crew.others_have_next_batch.load(Relaxed));
+        let others_go_on =
+            self.batch.coordinator.is_some_and(|coordinator| coordinator.others_have_next_batch.load(Relaxed));
         Ok(self.batch.may_flush && !others_go_on && !super::any_has_next_batch(self.batch.slots.iter())?)
     }
 
-    pub fn crew(&self) -> &Crew<'_> {
-        self.batch.crew.expect("only a plan that is spread asks for the other processes")
+    pub fn coordinator(&self) -> &Coordinator<'_> {
+        self.batch.coordinator.expect("only a plan that is spread asks for the other processes")
     }
 
     /// Those that this process answers for, unless it shares them with the others.
     pub fn own_partitions(&self) -> Range<u32> {
         let Slot { placement, partitions, .. } = self.batch.slots[self.slot];
-        let Some(crew) = self.batch.crew.filter(|_| placement == Placement::ByPartition) else { return 0..partitions };
-        let own = crew.link.share.owned(partitions.into());
+        let Some(coordinator) = self.batch.coordinator.filter(|_| placement == Placement::ByPartition) else {
+            return 0..partitions;
+        };
+        let own = coordinator.link.share.owned(partitions.into());
         own.start as u32..own.end as u32
     }
 
@@ -140,7 +153,7 @@ impl Driver<'_> {
             _ if self.batch.settings.is_serial => 1,
             most => rayon::current_num_threads().min(most.unwrap_or(usize::MAX)),
         };
-        let turns = Turns::new(self.batch.tasks.load(Relaxed), self.memory().waiting_bytes());
+        let turns = ReorderBuffer::new(self.batch.tasks.load(Relaxed), self.memory().waiting_bytes());
         let tasks = Mutex::new(tasks.fuse());
         let next = || {
             let mut tasks = tasks.lock();
@@ -159,7 +172,7 @@ impl Driver<'_> {
                     has_turn: false,
                     lane: None,
                 };
-                let result = self.batch.crew.map_or(Ok(()), Crew::check_others);
+                let result = self.batch.coordinator.map_or(Ok(()), Coordinator::check_others);
                 let result = result.and_then(|()| self.batch.timed(None, Some(self.slot), || work(task, &out)));
                 turns.end_task(number, result, &|task, slot, waiting| out.give_turn(task, slot, waiting));
             }
@@ -184,18 +197,18 @@ impl Driver<'_> {
 #[derive(Clone, Copy)]
 pub struct Output<'a> {
     batch: &'a Batch<'a>,
-    turns: &'a Turns,
+    turns: &'a ReorderBuffer,
     slot: usize,
     worker: usize,
     task: u64,
     /// Whether all that comes before this morsel has had its turn.
     has_turn: bool,
     /// The file that this morsel's rows come from, unless they have waited anywhere.
-    pub lane: Option<Lane>,
+    pub lane: Option<SplitId>,
 }
 
 impl Output<'_> {
-    pub fn in_lane(&self, lane: Option<Lane>) -> Self {
+    pub fn in_lane(&self, lane: Option<SplitId>) -> Self {
         Output { lane, ..*self }
     }
 

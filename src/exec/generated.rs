@@ -11,11 +11,11 @@ use arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::compute::{select, spell};
+use crate::compute::{format, select};
 use crate::data::Rows;
-use crate::diagnostic::Diagnostic;
-use crate::io::IoError;
-use crate::io::read::{Progress, ProgressChanges, ReadRequest, Reader, Resume, Task};
+use crate::sources::{Progress, ProgressChanges, ReadRequest, Reader, Resume, Task};
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 const MORSELS_PER_TASK: u64 = 4;
 
@@ -54,7 +54,7 @@ impl Content {
             Content::Range { start } => start.to_string(),
             Content::Literal(all) => {
                 let names: Vec<String> = (0..all.columns.len()).map(|column| column.to_string()).collect();
-                spell::json_objects(&names, &all.slice(0, all.len.min(rows as usize))).concat()
+                format::json_objects(&names, &all.slice(0, all.len.min(rows as usize))).concat()
             }
         };
         xxh3_64(text.as_bytes())

@@ -8,10 +8,10 @@
 //! and `buffer` holds those that must wait for the end of their input. `lanes` tells windows which files have a backlog.
 //!
 //! Each process of a cluster has an executor of the same plan, with transfers among its `slots`. They act as one
-//! (`together`), kept in step by their `crew`.
+//! (`together`), kept in step by their `coordinator`.
 
 mod buffer;
-mod crew;
+mod coordinator;
 mod driver;
 mod generated;
 mod lanes;
@@ -26,19 +26,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+pub use self::coordinator::{Coordinator, Order};
 use crate::cluster::Link;
 use crate::compute::select;
 use crate::data::Rows;
-use crate::diagnostic::Diagnostic;
-use crate::io::IoError;
-use crate::io::read::{Opened, ProgressChanges, Resume};
-use crate::io::write::{Piece, Writer};
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
+use crate::sinks::{Piece, Writer};
+use crate::sources::{Opened, ProgressChanges, Resume};
 use crate::spill::Memory;
 use crate::state::{StateAccess, StateError};
-pub use crew::{Crew, Order};
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 use driver::{Driver, Output};
 pub use generated::rows_read_of_generated;
 use slots::Slot;
@@ -149,12 +149,12 @@ trait Operator: Send + Sync {
     }
 
     /// Adds what it has to say between batches.
-    fn tell(&self, _news: &mut News) {}
+    fn report_batch(&self, _report: &mut BatchReport) {}
 }
 
 /// What the operators have to say between batches. Changes and counts are those since they were last asked.
 #[derive(Default)]
-pub struct News {
+pub struct BatchReport {
     /// By the key of each source.
     pub progress: BTreeMap<String, ProgressChanges>,
     pub notices: Vec<String>,
@@ -195,7 +195,7 @@ pub struct Executor<'a> {
     slots: Vec<Slot<'a>>,
     settings: Settings,
     memory: Memory,
-    crew: Option<Crew<'a>>,
+    coordinator: Option<Coordinator<'a>>,
     rows_read: Arc<AtomicU64>,
 }
 
@@ -204,25 +204,25 @@ impl<'a> Executor<'a> {
         let memory =
             Memory::new(settings.memory_limit, if settings.is_serial { 1 } else { rayon::current_num_threads() });
         endpoints.link.inspect(|link| link.keep_rows_in(&memory));
-        let (slots, crew) = (slots::build(physical, endpoints, settings)?, endpoints.link.map(Crew::new));
-        Ok(Executor { slots, settings, memory, crew, rows_read: endpoints.rows_read.clone() })
+        let (slots, coordinator) = (slots::build(physical, endpoints, settings)?, endpoints.link.map(Coordinator::new));
+        Ok(Executor { slots, settings, memory, coordinator, rows_read: endpoints.rows_read.clone() })
     }
 
     /// With `may_flush`, the batch emits the windows still open if it is the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let Some(crew) = &self.crew else { return self.run_own_part(txid, may_flush) };
-        crew.give(&Order::Run { txid, may_flush });
-        self.run_together(crew, txid, may_flush)
+        let Some(coordinator) = &self.coordinator else { return self.run_own_part(txid, may_flush) };
+        coordinator.give(&Order::Run { txid, may_flush });
+        self.run_together(coordinator, txid, may_flush)
     }
 
     /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
     fn run_own_part(&self, txid: u64, may_flush: bool) -> Result {
         let batch = driver::Batch::new(self, txid, may_flush);
         for (position, slot) in self.slots.iter().enumerate() {
-            self.crew.as_ref().inspect(|crew| crew.step.store(position, Relaxed));
+            self.coordinator.as_ref().inspect(|coordinator| coordinator.step.store(position, Relaxed));
             batch.drive(position, |driver| slot.operator.end_batch(driver))?;
-            if let Some(crew) = self.crew.as_ref().filter(|_| slot.reads_own_partitions) {
-                self.pool_lanes(crew, &batch, may_flush)?;
+            if let Some(coordinator) = self.coordinator.as_ref().filter(|_| slot.reads_own_partitions) {
+                self.pool_lanes(coordinator, &batch, may_flush)?;
             }
             for &(reader, port) in &slot.readers {
                 batch.drive(reader, |driver| self.slots[reader].operator.end_input(port, driver))?;
@@ -233,9 +233,11 @@ impl<'a> Executor<'a> {
 
     /// What was measured in all batches so far.
     pub fn profile(&self) -> Result<Profile> {
-        let Some(crew) = self.crew.as_ref().filter(|_| self.settings.measures) else { return Ok(self.own_profile()) };
-        crew.give(&Order::Measure);
-        self.measure_together(crew)
+        let Some(coordinator) = self.coordinator.as_ref().filter(|_| self.settings.measures) else {
+            return Ok(self.own_profile());
+        };
+        coordinator.give(&Order::Measure);
+        self.measure_together(coordinator)
     }
 
     fn own_profile(&self) -> Profile {
@@ -246,16 +248,18 @@ impl<'a> Executor<'a> {
 
     /// Moves every source to its next batch, and says whether any has one. It comes before every batch.
     pub fn next_batch(&self) -> Result<bool> {
-        let Some(crew) = &self.crew else { return any_has_next_batch(self.slots.iter()) };
-        crew.give(&Order::Look);
-        self.look_together(crew)
+        let Some(coordinator) = &self.coordinator else { return any_has_next_batch(self.slots.iter()) };
+        coordinator.give(&Order::Look);
+        self.look_together(coordinator)
     }
 
-    pub fn news(&self) -> News {
-        let mut news = News::default();
-        self.slots.iter().for_each(|slot| slot.operator.tell(&mut news));
-        self.crew.as_ref().map(|crew| self.rows_read.fetch_add(crew.add_news(&mut news), Relaxed));
-        news
+    pub fn batch_report(&self) -> BatchReport {
+        let mut report = BatchReport::default();
+        self.slots.iter().for_each(|slot| slot.operator.report_batch(&mut report));
+        self.coordinator
+            .as_ref()
+            .map(|coordinator| self.rows_read.fetch_add(coordinator.add_news(&mut report), Relaxed));
+        report
     }
 }
 

@@ -6,9 +6,9 @@ use super::buffer::Buffer;
 use super::operators::{self, Absent, Links, Transfer};
 use super::profile::Meter;
 use super::{Endpoints, Operator, Result, Settings};
+use crate::plan::distribution::{Placement, Sharing};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
-use crate::plan::spread::{Placement, Sharing};
 use crate::plan::{NodeId, Op, Plan};
 
 /// An operator, and where its rows go.

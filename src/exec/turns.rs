@@ -15,7 +15,7 @@ const ITEMS_PER_THREAD: usize = 32;
 /// Gives an item, with its task and the slot of its operator, its turn.
 type Deliver<'a> = &'a dyn Fn(u64, usize, Waiting) -> Result;
 
-pub struct Turns {
+pub struct ReorderBuffer {
     state: Mutex<State>,
     has_room: Condvar,
     most_items: usize,
@@ -50,9 +50,9 @@ impl State {
     }
 }
 
-impl Turns {
-    pub fn new(first_task: u64, most_bytes: usize) -> Turns {
-        Turns {
+impl ReorderBuffer {
+    pub fn new(first_task: u64, most_bytes: usize) -> ReorderBuffer {
+        ReorderBuffer {
             state: Mutex::new(State { first: first_task, ..State::default() }),
             has_room: Condvar::new(),
             most_items: ITEMS_PER_THREAD * rayon::current_num_threads(),
@@ -133,7 +133,7 @@ impl Turns {
 
     /// Keeps the other workers from waiting for ever on one that has panicked.
     pub fn fail_on_panic(&self) -> impl Drop + '_ {
-        struct Guard<'a>(&'a Turns);
+        struct Guard<'a>(&'a ReorderBuffer);
         impl Drop for Guard<'_> {
             fn drop(&mut self) {
                 if std::thread::panicking() {

@@ -4,8 +4,8 @@ use super::View;
 use super::notes::notes;
 use super::operator::{field_list, line};
 use super::text::measurements;
-use crate::diagnostic::counted;
 use crate::plan::{NodeId, Op};
+use crate::support::diagnostic::counted;
 
 pub fn dot(view: &View) -> String {
     let escape = |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ") + "\\l";

@@ -4,12 +4,12 @@ use super::View;
 use super::operator::field_list;
 use crate::optimize::{Obstacle, obstacle};
 use crate::plan::aggregate::{Aggregate, Phase, Scope};
+use crate::plan::distribution::{Move, Sharing, Spread};
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
-use crate::plan::spread::{Move, Sharing, Spread};
 use crate::plan::window::Window;
 use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
-use crate::secrets;
+use crate::support::secrets;
 
 /// A partition with this many times its even share holds up the rest.
 const SKEWED: f64 = 1.6;

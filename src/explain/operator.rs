@@ -9,7 +9,7 @@ use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
 use crate::plan::window::{Measure, Stamp, Window};
 use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, describe};
-use crate::secrets;
+use crate::support::secrets;
 
 /// Its `op` in JSON.
 pub fn name(node: &Node) -> String {
@@ -143,7 +143,7 @@ impl Describer<'_> {
             line += &format!(
                 " ({} of {})",
                 self.node.fields.len(),
-                crate::diagnostic::counted(scan.offered.len(), "field")
+                crate::support::diagnostic::counted(scan.offered.len(), "field")
             );
         }
         if !scan.conditions.is_empty() {

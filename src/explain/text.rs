@@ -8,13 +8,13 @@ use super::View;
 use super::notes::notes;
 use super::operator::{field_list, line, sink_name};
 use crate::data::{Field, quote_name};
-use crate::diagnostic::counted;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
 use crate::plan::state::{Role, State};
 use crate::plan::{NodeId, Op, Plan};
-use crate::secrets::hide;
+use crate::support::diagnostic::counted;
+use crate::support::secrets::hide;
 
 /// `sides` are the plans of tables and queries, with their titles.
 pub fn text(view: &View, sides: &[(&str, View)]) -> String {

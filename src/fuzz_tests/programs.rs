@@ -7,7 +7,6 @@ use super::fuzz;
 use super::mutate::mutate;
 use crate::bind::{self, BindError, Catalog, NamedSource, OpenedFiles, Parsed, Registry};
 use crate::data::{Field, Type};
-use crate::diagnostic::Diagnostic;
 use crate::explain::{self, View};
 use crate::generated_tests::program_text;
 use crate::plan::endpoint::{FileFormat, FileSource, SourceField, Tracking};
@@ -15,6 +14,7 @@ use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::runtime::{Rules, on_threads};
+use crate::support::diagnostic::Diagnostic;
 use crate::syntax::{self, checked_format, scattered};
 
 const WORDS: &str = r#"( ) [ ] { } , ; | = == : . $ - ?? // % * ` ' " \ # && -- /* “ é 東 null true not in is if then else

@@ -20,13 +20,13 @@ use crate::cluster::Link;
 use crate::cluster::tests::in_cluster;
 use crate::data::{Field, Rows, Value};
 use crate::exec::Settings;
-use crate::io::IoError;
-use crate::io::write::{Piece, StdoutFormat, Writer};
 use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
 use crate::plan::{Destination, NodeId, Op};
-use crate::runtime::{Error, Program, Rules, RunOptions, dismiss_others, follow, parse, rehearse};
+use crate::runtime::{Error, Program, Rules, RunOptions, dismiss_others, dry_run, follow, parse};
+use crate::sinks::{Piece, StdoutFormat, Writer};
+use crate::support::IoError;
 
 static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
 static FOUR_THREADS: LazyLock<ThreadPool> = LazyLock::new(|| pool(4));
@@ -124,13 +124,13 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
     let seen = Arc::new(Mutex::new(Seen::new()));
     let rules = Rules::matching(|rule| mode.rules.contains(&rule));
     mode.lead(&program.parsed, &rules, |link| {
-        let physical = crate::lower::spread(rules.physical(program.logical.clone()), mode.processes);
+        let physical = crate::lower::distribute(rules.physical(program.logical.clone()), mode.processes);
         let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn Writer>) {
             let name = if let Sink::File(file) = sink { &file.path } else { "" };
             (node, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
         };
         let writers: HashMap<_, _> = physical.plan.destinations().map(writer).collect();
-        rehearse(
+        dry_run(
             program,
             &physical,
             &rules,

@@ -12,10 +12,11 @@ use super::run::{Mode, run_live};
 use super::windows::{Case, Output};
 use crate::data::{Rows, Value};
 use crate::exec::{Endpoints, Executor, Settings};
-use crate::io::read::Resume;
-use crate::io::write::{self, StdoutFormat};
 use crate::plan::endpoint::Sink;
 use crate::runtime::{Program, Rules, parse};
+use crate::sinks as write;
+use crate::sinks::StdoutFormat;
+use crate::sources::Resume;
 use crate::state::{Found, StateAccess, StateError};
 
 const CASES: u64 = 40;

@@ -6,10 +6,10 @@
 mod samples;
 
 use crate::data::{Type, Value};
-use crate::diagnostic::Diagnostic;
 use crate::eval::{Evaluator, Place};
 use crate::plan::aggregate::{AggregateFunction, Combiner};
 use crate::plan::{Op, Plan, describe};
+use crate::support::diagnostic::Diagnostic;
 
 const PLACE: Place = Place { txid: 1, partition: 0, partitions: 1 };
 /// Every three of the accumulators are tried.

@@ -5,14 +5,14 @@
 //! exchange whose receivers must get sender 0's rows before sender 1's. Only there, and only if the stream is not
 //! sequential already, are rows held.
 
+mod distribute;
 mod estimate;
-mod spread;
 
 use foldhash::{HashMap, HashSet};
 use petgraph::graphmap::DiGraphMap;
 use petgraph::visit::DfsPostOrder;
 
-pub use self::spread::spread;
+pub use self::distribute::distribute;
 use crate::plan::aggregate::Scope;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};

@@ -6,7 +6,7 @@ use super::state::StateId;
 use super::{Expr, FieldId, Fields, Unpack};
 use crate::compute::aggregates::Builtin;
 use crate::data::{Field, Type};
-use crate::diagnostic::Span;
+use crate::support::diagnostic::Span;
 
 /// One row for each key of each partition. With no calls it is `distinct`.
 #[derive(Clone, Debug)]

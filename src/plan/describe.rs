@@ -3,8 +3,8 @@
 use arrow::array::AsArray;
 
 use super::{Context, Expr, ExprOp, FieldId, Fields};
+use crate::compute::format;
 use crate::compute::functions::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
-use crate::compute::spell;
 use crate::data::{Type, Value, quote_name};
 
 /// How tightly an operator binds.
@@ -43,7 +43,7 @@ pub fn field(id: FieldId, fields: &Fields) -> String {
 pub fn value(value: &Value, ty: &Type) -> String {
     const LONGEST_TEXT: usize = 200;
     const MOST_ELEMENTS: usize = 20;
-    let spelled = || spell::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
+    let spelled = || format::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
     match (value, ty) {
         (Value::Null, _) => "null".into(),
         (Value::String(text), _) => match text.char_indices().nth(LONGEST_TEXT) {

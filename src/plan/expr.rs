@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::FieldId;
 use crate::compute::functions::{self, Argument, Function};
 use crate::data::{Type, Value};
-use crate::diagnostic::Span;
+use crate::support::diagnostic::Span;
 
 /// Two expressions are equal when they compute the same, wherever they were written.
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ use super::source::Source;
 use super::state::State;
 use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, Type};
-use crate::diagnostic::Span;
+use crate::support::diagnostic::Span;
 
 pub type NodeId = NodeIndex;
 

@@ -2,6 +2,7 @@
 
 pub mod aggregate;
 pub mod describe;
+pub mod distribution;
 pub mod endpoint;
 mod expr;
 pub mod feed;
@@ -13,7 +14,6 @@ pub mod physical;
 pub mod profile;
 pub mod server_url;
 pub mod source;
-pub mod spread;
 pub mod state;
 pub mod window;
 

@@ -6,7 +6,7 @@ use super::source::Scan;
 use super::state::{Lookup, Persist};
 use super::window::{Stamp, Window};
 use super::{Expr, FieldId};
-use crate::diagnostic::Span;
+use crate::support::diagnostic::Span;
 
 #[derive(Clone, Debug)]
 pub struct Node {

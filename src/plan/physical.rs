@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::spread::Spread;
+use super::distribution::Spread;
 use super::{NodeId, Plan};
 
 #[derive(Debug)]

@@ -6,16 +6,16 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::{Control, Error};
-use crate::diagnostic::counted;
-use crate::exec::{Executor, News};
-use crate::io::read::ProgressChanges;
+use crate::exec::{BatchReport, Executor};
 use crate::serve::Metrics;
-use crate::state::Ledger;
+use crate::sources::ProgressChanges;
+use crate::state::CheckpointCoordinator;
+use crate::support::diagnostic::counted;
 
 pub struct Batches<'a> {
     pub executor: &'a Executor<'a>,
     /// A run that keeps nothing from batch to batch has none.
-    pub ledger: Option<&'a Ledger>,
+    pub ledger: Option<&'a CheckpointCoordinator>,
     pub control: &'a Control,
     pub metrics: &'a Mutex<Metrics>,
     pub notify: &'a dyn Fn(&str),
@@ -51,37 +51,37 @@ impl Batches<'_> {
     }
 
     fn run_until_the_end(&mut self) -> Result<Ending, Error> {
-        let mut txid = self.ledger.map_or(0, Ledger::committed_txid);
+        let mut txid = self.ledger.map_or(0, CheckpointCoordinator::committed_txid);
         self.metrics.lock().txid = txid;
         // What was taken from a pipe cannot be read again, so even a run that is stopping counts it.
         while !self.control.is_stopping() || self.hear().holds_piped_rows {
             let has_rows = self.executor.next_batch()?;
-            let news = self.hear();
-            let may_flush = !news.is_followed && (self.drains || !self.has_checkpoint);
+            let report = self.hear();
+            let may_flush = !report.is_followed && (self.drains || !self.has_checkpoint);
             // An input with no rows still gives one batch, unless more of it may come.
-            let is_only_batch = txid == 0 && !self.has_checkpoint && !news.is_followed;
-            let is_due = news.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if has_rows || is_only_batch || is_due || (may_flush && news.has_open_windows) {
+            let is_only_batch = txid == 0 && !self.has_checkpoint && !report.is_followed;
+            let is_due = report.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if has_rows || is_only_batch || is_due || (may_flush && report.has_open_windows) {
                 txid += 1;
                 self.run_batch(txid, may_flush)?;
                 continue;
             }
             self.save_progress()?;
-            if !news.is_followed {
-                if news.has_open_windows {
+            if !report.is_followed {
+                if report.has_open_windows {
                     (self.notify)("some windows are still open; they wait for the next run, or for `--drain`");
                 }
                 return Ok(Ending::InputEnded);
             }
             // A commit that fails must not go unnoticed until the next row comes.
             self.flush()?;
-            self.control.wait(news.deadline);
+            self.control.wait(report.deadline);
         }
-        let news = self.hear();
-        if !self.has_checkpoint && !news.is_followed && txid > 0 && !self.executor.next_batch()? {
+        let report = self.hear();
+        if !self.has_checkpoint && !report.is_followed && txid > 0 && !self.executor.next_batch()? {
             return Ok(Ending::InputEnded);
         }
-        if !self.has_checkpoint && news.has_open_windows {
+        if !self.has_checkpoint && report.has_open_windows {
             (self.notify)("the windows that were still open are lost, since there is no checkpoint");
         }
         Ok(Ending::Stopped)
@@ -93,9 +93,9 @@ impl Batches<'_> {
         }
         let start = Instant::now();
         self.executor.run_batch(txid, may_flush)?;
-        let news = self.hear();
-        if news.is_followed {
-            self.tell_of_rows_set_aside(news.late_rows, news.rejected_rows, &format!(" in batch {txid}"));
+        let report = self.hear();
+        if report.is_followed {
+            self.tell_of_rows_set_aside(report.late_rows, report.rejected_rows, &format!(" in batch {txid}"));
         }
         self.ledger.map_or(Ok(()), |ledger| ledger.commit(txid, std::mem::take(&mut self.unsaved)))?;
         let metrics = &mut *self.metrics.lock();
@@ -105,18 +105,18 @@ impl Batches<'_> {
     }
 
     /// Takes in what the operators have to say, and gives the rest of it.
-    fn hear(&mut self) -> News {
-        let mut news = self.executor.news();
-        news.notices.drain(..).for_each(|notice| (self.notify)(&notice));
-        for (key, changes) in std::mem::take(&mut news.progress) {
+    fn hear(&mut self) -> BatchReport {
+        let mut report = self.executor.batch_report();
+        report.notices.drain(..).for_each(|notice| (self.notify)(&notice));
+        for (key, changes) in std::mem::take(&mut report.progress) {
             self.unsaved.entry(key).or_default().extend(changes);
         }
         let metrics = &mut *self.metrics.lock();
-        metrics.rows += news.rows;
-        metrics.late_rows += news.late_rows;
-        metrics.rejected_rows += news.rejected_rows;
-        metrics.backlogs = std::mem::take(&mut news.backlogs);
-        news
+        metrics.rows += report.rows;
+        metrics.late_rows += report.late_rows;
+        metrics.rejected_rows += report.rejected_rows;
+        metrics.backlogs = std::mem::take(&mut report.backlogs);
+        report
     }
 
     fn tell_of_rows_set_aside(&self, late: u64, rejected: u64, when: &str) {
@@ -133,6 +133,6 @@ impl Batches<'_> {
     }
 
     fn flush(&self) -> Result<(), Error> {
-        Ok(self.ledger.map_or(Ok(()), Ledger::flush)?)
+        Ok(self.ledger.map_or(Ok(()), CheckpointCoordinator::flush)?)
     }
 }

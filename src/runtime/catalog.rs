@@ -4,26 +4,28 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::resample::Samples;
-use super::script::{Access, Opening, Schema, Script};
+use super::script::{Access, CatalogRecording, Opening, Schema};
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::Field;
 use crate::data::quote_name;
-use crate::diagnostic::{Diagnostic, name_list};
-use crate::io::read::{self, Files, Opened, Progress};
-use crate::io::{IoError, kafka};
+use crate::kafka;
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
+use crate::sources as read;
+use crate::sources::{Files, Opened, Progress};
 use crate::state::committed;
+use crate::support::IoError;
+use crate::support::diagnostic::{Diagnostic, name_list};
 
 #[derive(Default)]
 pub struct World {
     pub inputs: Vec<Opened>,
     pub source_keys: SourceKeys,
     pub samples: Samples,
-    pub script: Script,
+    pub script: CatalogRecording,
 }
 
 impl World {

@@ -1,9 +1,10 @@
 //! Where a run's printed rows and its `peek` lines go.
 
 use crate::data::Field;
-use crate::io::write::{self, StdoutFormat, Writer};
-use crate::io::{IoError, screen};
 use crate::plan::endpoint::Sink;
+use crate::sinks as write;
+use crate::sinks::{StdoutFormat, Writer};
+use crate::support::{IoError, screen};
 
 pub trait Console: Sync {
     /// Opens a sink that prints.

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::io::read::{Progress, Resume};
+use crate::sources::{Progress, Resume};
 
 #[derive(Default)]
 pub struct Control {

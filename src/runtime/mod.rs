@@ -27,16 +27,16 @@ pub use processes::{dismiss_others, follow};
 pub use program::{Program, Rules, parse, parse_with};
 pub use query::{Request, answer_from_store};
 #[cfg(test)]
-pub use run::rehearse;
+pub use run::dry_run;
 pub use run::{RunOptions, analyze, run};
 pub use status::{Stores, status};
 
 use crate::bind::BindError;
-use crate::diagnostic::Diagnostic;
 use crate::exec::RunError;
-use crate::io::IoError;
 use crate::plan::STACK_BYTES;
 use crate::state::StateError;
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Console, Program};
-use crate::io::IoError;
-use crate::io::write::{self, Publisher, StdoutFormat, Writer};
 use crate::plan::endpoint::Sink;
 use crate::plan::{Destination, NodeId, Plan};
+use crate::sinks as write;
+use crate::sinks::{Publisher, StdoutFormat, Writer};
+use crate::support::IoError;
 
 #[derive(Default)]
 pub struct Outputs {

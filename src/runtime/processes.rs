@@ -8,21 +8,22 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::outputs::Outputs;
-use super::script::{Replay, Script};
+use super::script::{CatalogRecording, Replay};
 use super::{Control, Error, Program, Rules};
 use crate::bind::{self, Parsed};
 use crate::cluster::Link;
-use crate::diagnostic::Diagnostic;
-use crate::exec::{Crew, Endpoints, Executor, Order, RunError, Settings};
-use crate::io::read::{Opened, Progress, Resume};
+use crate::exec::{Coordinator, Endpoints, Executor, Order, RunError, Settings};
+use crate::plan::distribution::Sharing;
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::spread::Sharing;
 use crate::plan::{NodeId, Op};
-use crate::{explain, lower, secrets};
+use crate::sources::{Opened, Progress, Resume};
+use crate::support::diagnostic::Diagnostic;
+use crate::support::secrets;
+use crate::{explain, lower};
 
 #[derive(Serialize, Deserialize)]
 struct Start {
-    script: Script,
+    script: CatalogRecording,
     fingerprint: u64,
     /// Of the sources that the others have readers for, by key.
     progress: BTreeMap<String, Progress>,
@@ -56,14 +57,14 @@ pub fn start_others(
     let progress = physical.spread.iter().flat_map(|spread| &spread.sharings).filter_map(progress_of).collect();
     let (Resume { drains, accepts_change, .. }, script) = (resume(None), program.script.clone());
     let start = Start { script, fingerprint: fingerprint(physical), progress, drains, accepts_change, measures };
-    let crew = Crew::new(link);
+    let crew = Coordinator::new(link);
     crew.give(&Order::Start(serde_json::to_value(start).expect("it is plain data")));
     Ok(crew.conclude(Ok(())).map(drop)?)
 }
 
 /// In process 0, as the last thing that it does with the link.
 pub fn dismiss_others(link: &Link, has_succeeded: bool) {
-    Crew::new(link).give(&Order::Exit { has_succeeded });
+    Coordinator::new(link).give(&Order::Exit { has_succeeded });
 }
 
 /// All that a process other than 0 does. It says whether the run has succeeded.
@@ -79,14 +80,15 @@ pub fn follow(link: &Link, parsed: &Parsed, rules: &Rules, settings: Settings, c
             }
         });
         // A panic must get out of the scope, or this process would live on and the others wait for it.
-        let outcome = catch_unwind(AssertUnwindSafe(|| obey(&Crew::new(link), parsed, rules, settings, control)));
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| obey(&Coordinator::new(link), parsed, rules, settings, control)));
         has_ended.stop();
         control.wake();
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }
 
-fn obey(crew: &Crew, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
+fn obey(crew: &Coordinator, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
     let mut order = crew.await_order();
     while let Order::Start(start) = order {
         let start = serde_json::from_value(start).expect("process 0 is of the same release");
@@ -100,7 +102,7 @@ fn obey(crew: &Crew, parsed: &Parsed, rules: &Rules, settings: Settings, control
 
 /// Gives the order that ends this executor.
 fn take_part(
-    crew: &Crew,
+    crew: &Coordinator,
     start: Start,
     parsed: &Parsed,
     rules: &Rules,
@@ -133,13 +135,13 @@ fn take_part(
 
 fn compile(
     parsed: &Parsed,
-    script: Script,
+    script: CatalogRecording,
     rules: &Rules,
     processes: usize,
 ) -> Result<(PhysicalPlan, Vec<Opened>), Error> {
     let mut replay = Replay::new(script);
     let plan = bind::bind(parsed, &mut replay)?.plan;
-    Ok((lower::spread(rules.physical(plan), processes), replay.inputs))
+    Ok((lower::distribute(rules.physical(plan), processes), replay.inputs))
 }
 
 fn explain_to_process_zero(error: Error, process: usize) -> RunError {

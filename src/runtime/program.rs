@@ -6,15 +6,15 @@ use super::Error;
 use super::catalog::World;
 use crate::bind::{self, BindError, Bound, Parsed, Query, Registry, Table};
 use crate::data::quote_name;
-use crate::diagnostic::Diagnostic;
-use crate::io::read::Opened;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::Checkpoint;
 use crate::plan::{Op, Plan, positions};
+use crate::sources::Opened;
+use crate::support::diagnostic::Diagnostic;
 use crate::{lower, optimize, syntax};
 
 use super::resample::{Samples, patiently};
-use super::script::Script;
+use super::script::CatalogRecording;
 use super::source_keys::SourceKeys;
 
 pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
@@ -61,7 +61,7 @@ pub struct Program {
     pub(super) inputs: Vec<Opened>,
     pub(super) source_keys: SourceKeys,
     pub(super) samples: Samples,
-    pub(super) script: Script,
+    pub(super) script: CatalogRecording,
 }
 
 impl Program {

@@ -9,15 +9,15 @@ use super::resample::{Samples, patiently};
 use super::{Console, Error, Program, Rules};
 use crate::bind::{self, Parsed, Table};
 use crate::data::Field;
-use crate::diagnostic::{Diagnostic, counted};
-use crate::exec::{Endpoints, Executor, News, Peeks, Settings};
-use crate::io::read::{Opened, Resume};
-use crate::io::write::Writer;
+use crate::exec::{BatchReport, Endpoints, Executor, Peeks, Settings};
 use crate::plan::NodeId;
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::{Role, State, StoreAddress};
+use crate::sinks::Writer;
+use crate::sources::{Opened, Resume};
 use crate::state::{Snapshot, StateAccess, committed};
+use crate::support::diagnostic::{Diagnostic, counted};
 
 /// A query's name, and its arguments as text.
 pub struct Request {
@@ -72,14 +72,14 @@ fn run_once(
     peeks: Peeks,
     txid: u64,
     settings: Settings,
-) -> Result<News, Error> {
+) -> Result<BatchReport, Error> {
     // Of the sources that a query or a table reads whole, only Kafka asks.
     let resume = &|_: Option<&str>| Resume::from_the_start();
     let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default(), link: None };
     let executor = Executor::new(physical, &endpoints, settings)?;
     executor.next_batch()?;
     executor.run_batch(txid, true)?;
-    Ok(executor.news())
+    Ok(executor.batch_report())
 }
 
 pub fn fill_table(
@@ -93,10 +93,10 @@ pub fn fill_table(
 ) -> Result<(), Error> {
     let physical = rules.physical(table.plan.clone());
     let outputs = super::outputs::Outputs::discarding(&physical.plan)?;
-    let news = run_once(&physical, &program.inputs, states, &outputs.writers, peeks, 0, settings)?;
-    news.notices.iter().for_each(|notice| notify(notice));
-    if news.late_rows > 0 {
-        notify(&format!("{} in the table `{}`", counted(news.late_rows as usize, "late row"), table.name));
+    let report = run_once(&physical, &program.inputs, states, &outputs.writers, peeks, 0, settings)?;
+    report.notices.iter().for_each(|notice| notify(notice));
+    if report.late_rows > 0 {
+        notify(&format!("{} in the table `{}`", counted(report.late_rows as usize, "late row"), table.name));
     }
     Ok(())
 }

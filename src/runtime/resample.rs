@@ -10,11 +10,12 @@ use foldhash::HashSet;
 use super::catalog::World;
 use super::{Error, Program};
 use crate::bind::Parsed;
-use crate::diagnostic::Diagnostic;
-use crate::io::read::{Findings, Opened};
-use crate::io::{IoError, write};
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField};
 use crate::plan::{NodeId, Op, Plan};
+use crate::sinks as write;
+use crate::sources::{Findings, Opened};
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 #[derive(Clone, Default)]
 pub struct Samples {

@@ -16,16 +16,16 @@ use super::source_keys::LIST_KEY;
 use super::{Console, Control, Error, Program, Rules};
 use crate::cluster::Link;
 use crate::exec::{Endpoints, Executor, Peeks, Settings};
-use crate::io::IoError;
-use crate::io::read::{Progress, Resume};
-use crate::io::write::Writer;
 use crate::lower;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::state::{Role, State, StoreAddress};
 use crate::plan::{NodeId, Op, Plan};
 use crate::serve::{Listener, Metrics};
-use crate::state::Ledger;
+use crate::sinks::Writer;
+use crate::sources::{Progress, Resume};
+use crate::state::CheckpointCoordinator;
+use crate::support::IoError;
 
 pub struct RunOptions<'a> {
     pub rules: Rules,
@@ -70,15 +70,17 @@ fn run_once(
     let RunOptions { console, settings, drains, accepts_change, notify, link, .. } = *options;
     let (rules, query, control) = (&options.rules, options.query.as_ref(), options.control.clone());
     query.map_or(Ok(()), |request| query::check_request(program, request))?;
-    let physical = lower::spread(rules.physical(program.logical.clone()), link.map_or(1, |link| link.share.count));
+    let physical = lower::distribute(rules.physical(program.logical.clone()), link.map_or(1, |link| link.share.count));
     let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
     let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(console))?;
     let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
     if let Some(checkpoint) = checkpoint {
         crate::state::committed::doubt_owner(checkpoint, states)?.inspect(|doubt| notify(doubt));
     }
-    let open =
-        || Ledger::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change).map(Arc::new);
+    let open = || {
+        CheckpointCoordinator::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change)
+            .map(Arc::new)
+    };
     let ledger = keeps_something.then(open).transpose()?;
     if !accepts_change && ledger.as_ref().is_some_and(|ledger| ledger.committed_txid() > 0) {
         program.source_keys.refuse_replacement().map_err(Error::Data)?;
@@ -129,11 +131,11 @@ pub fn analyze(
     link: Option<&Link>,
 ) -> Result<Profile, Error> {
     let settings = Settings { measures: true, ..settings };
-    rehearse(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings, link)
+    dry_run(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings, link)
 }
 
 /// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
-pub fn rehearse(
+pub fn dry_run(
     program: &Program,
     physical: &PhysicalPlan,
     rules: &Rules,
@@ -147,7 +149,8 @@ pub fn rehearse(
         _ => State { store: StoreAddress::Memory, ..state.clone() },
     };
     let states: Vec<State> = physical.plan.states.iter().map(in_memory).collect();
-    let ledger = (!states.is_empty()).then(|| Ledger::open(None, &states, Vec::new(), false)).transpose()?;
+    let ledger =
+        (!states.is_empty()).then(|| CheckpointCoordinator::open(None, &states, Vec::new(), false)).transpose()?;
     let session = Session {
         program,
         ledger: ledger.as_ref(),
@@ -168,7 +171,7 @@ pub fn rehearse(
 /// What the tables and the batches of one run share.
 struct Session<'a> {
     program: &'a Program,
-    ledger: Option<&'a Ledger>,
+    ledger: Option<&'a CheckpointCoordinator>,
     control: Arc<Control>,
     metrics: Arc<Mutex<Metrics>>,
     notify: &'a dyn Fn(&str),
@@ -201,7 +204,7 @@ impl Session<'_> {
         physical: &PhysicalPlan,
         writers: &HashMap<NodeId, Box<dyn Writer>>,
     ) -> Result<(Ending, Profile), Error> {
-        let states = self.ledger.map_or_else(Vec::new, Ledger::states);
+        let states = self.ledger.map_or_else(Vec::new, CheckpointCoordinator::states);
         let (inputs, peeks) = (&self.program.inputs[..], self.peeks);
         let endpoints = Endpoints {
             inputs,

@@ -8,17 +8,19 @@ use serde::{Deserialize, Serialize};
 use super::catalog::is_same_file;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::Field;
-use crate::io::read::{self, Files, Opened, PieceReader, Progress};
-use crate::io::{IoError, kafka};
+use crate::kafka;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
+use crate::sources as read;
+use crate::sources::{Files, Opened, PieceReader, Progress};
 use crate::state::StateError;
+use crate::support::IoError;
 
 /// Each list is in the order of the questions.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Script {
+pub struct CatalogRecording {
     /// Whether each question got an answer. The binder goes on without some, such as the files of a query.
     pub is_answered: Vec<bool>,
     pub openings: Vec<Opening>,
@@ -66,14 +68,14 @@ impl Schema {
 /// Answers from a script.
 pub struct Replay {
     /// Reversed, so that the next answer is the last.
-    script: Script,
+    script: CatalogRecording,
     pub inputs: Vec<Opened>,
 }
 
 const SAME_QUESTIONS: &str = "the same program asks the same questions";
 
 impl Replay {
-    pub fn new(mut script: Script) -> Replay {
+    pub fn new(mut script: CatalogRecording) -> Replay {
         script.is_answered.reverse();
         script.openings.reverse();
         script.progress_keys.reverse();

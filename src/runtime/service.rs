@@ -13,12 +13,12 @@ use crate::bind::Parsed;
 use crate::compute::select;
 use crate::data::{Field, Rows};
 use crate::exec::Settings;
-use crate::io::IoError;
-use crate::io::write::{Piece, Writer};
 use crate::plan::state::{Role, State};
-use crate::secrets::hide;
 use crate::serve::{Answer, Metrics, QueryFailure, Service};
-use crate::state::Ledger;
+use crate::sinks::{Piece, Writer};
+use crate::state::CheckpointCoordinator;
+use crate::support::IoError;
+use crate::support::secrets::hide;
 
 /// An answer is held whole, so that a slow client holds no snapshot.
 const MOST_ANSWER_BYTES: usize = 64 << 20;
@@ -32,7 +32,7 @@ pub struct LiveQueries {
     arguments: HashMap<String, Vec<Field>>,
     rules: Rules,
     settings: Settings,
-    ledger: Arc<Ledger>,
+    ledger: Arc<CheckpointCoordinator>,
     metrics: Arc<Mutex<Metrics>>,
 }
 
@@ -41,7 +41,7 @@ impl LiveQueries {
         program: &Program,
         rules: Rules,
         run: Settings,
-        ledger: Arc<Ledger>,
+        ledger: Arc<CheckpointCoordinator>,
         metrics: Arc<Mutex<Metrics>>,
     ) -> LiveQueries {
         let settings = Settings { is_serial: true, memory_limit: run.memory_limit / QUERIES_PER_MEMORY_LIMIT, ..run };

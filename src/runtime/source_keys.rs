@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use crate::bind::NamedSource;
-use crate::diagnostic::Diagnostic;
-use crate::io::read::{Progress, ProgressChanges};
 use crate::plan::state::Checkpoint;
+use crate::sources::{Progress, ProgressChanges};
 use crate::state::{StateError, committed};
+use crate::support::diagnostic::Diagnostic;
 
 /// The list is stored as if it were the progress of a source with this key.
 pub const LIST_KEY: &str = "_trq_sources";

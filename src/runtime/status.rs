@@ -4,12 +4,12 @@ use super::catalog::World;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
 use crate::data::quote_name;
-use crate::diagnostic::counted;
 use crate::exec::rows_read_of_generated;
-use crate::io::read::Opened;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
+use crate::sources::Opened;
 use crate::state::{self, committed};
+use crate::support::diagnostic::counted;
 
 /// The last txid, each source's position and backlog, and each state's size.
 pub fn status(program: &Program) -> Result<String, Error> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use super::Metrics;
 use super::reply::{self, Reply};
-use crate::secrets;
+use crate::support::secrets;
 
 pub fn reply(metrics: &Metrics) -> Reply {
     let counter = |name, help, value: &dyn Display| family(name, "counter", help) + &format!("trq_{name} {value}\n");

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 
 use super::reply::{self, Refusal, Reply};
 use super::{Answer, QueryFailure, Service, json_object};
-use crate::compute::spell::{ObjectSpeller, Speller};
+use crate::compute::format::{ObjectFormatter, ValueFormatter};
 use crate::data::Field;
 
 #[derive(Clone, Copy)]
@@ -120,7 +120,7 @@ fn drpc_argument(query: &str, wanted: &[Field], in_path: &str, body: &str) -> Re
 fn as_objects(answer: &Answer) -> Vec<u8> {
     let mut out = format!(r#"{{"txid":{},"rows":["#, answer.txid).into_bytes();
     for rows in &answer.rows {
-        let speller = ObjectSpeller::new(answer.fields.iter().map(|field| field.name.as_str()), &rows.columns);
+        let speller = ObjectFormatter::new(answer.fields.iter().map(|field| field.name.as_str()), &rows.columns);
         for row in 0..rows.len {
             speller.json(row, &mut out);
             out.push(b',');
@@ -134,7 +134,7 @@ fn as_objects(answer: &Answer) -> Vec<u8> {
 fn as_arrays(answer: &Answer) -> Vec<u8> {
     let mut out = vec![b'['];
     for rows in &answer.rows {
-        let spellers: Vec<Speller> = rows.columns.iter().map(|column| Speller::new(column)).collect();
+        let spellers: Vec<ValueFormatter> = rows.columns.iter().map(|column| ValueFormatter::new(column)).collect();
         for row in 0..rows.len {
             out.push(b'[');
             for speller in &spellers {

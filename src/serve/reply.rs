@@ -5,7 +5,7 @@ use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use crate::secrets;
+use crate::support::secrets;
 
 pub type Reply = Response<Full<Bytes>>;
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Result;
 use crate::compute::ipc;
 use crate::data::Rows;
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// A file's space is freed when all of it has been read, so small files free it sooner. They grow with the total, so
 /// that few are open.

@@ -5,8 +5,8 @@
 //! the rest is left for morsels on their way. An operator whose input is too large to work on at once puts it in a
 //! `pile`, which `split` deals into parts that are small enough. `system` finds the default limit.
 
+mod buffer;
 mod file;
-mod pile;
 mod split;
 mod system;
 #[cfg(test)]
@@ -15,11 +15,11 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use pile::{Kept, Pile};
+pub use self::buffer::{Kept, SpillBuffer};
 pub use split::{deal, deal_alone, part_count, split_by_key};
 pub use system::default_limit;
 
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Kept, Memory, Pile, Result};
+use super::{Kept, Memory, Result, SpillBuffer};
 use crate::compute::{hash, select};
 use crate::data::Rows;
 
@@ -24,32 +24,32 @@ pub fn part_count(bytes: usize, memory: &Memory) -> usize {
 
 /// Each part keeps the order of its rows.
 pub fn deal(
-    pile: Pile,
+    pile: SpillBuffer,
     count: usize,
     memory: &Memory,
     parts_of: impl Fn(&Rows) -> Vec<u32> + Sync,
-) -> Result<Vec<Pile>> {
+) -> Result<Vec<SpillBuffer>> {
     let chunks = chunks(pile, memory).into_par_iter().with_max_len(1);
     Ok(gather(chunks.map(|chunk| deal_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?, count))
 }
 
 /// The same on the calling thread, and so the only function here that a task may call.
 pub fn deal_alone(
-    pile: Pile,
+    pile: SpillBuffer,
     count: usize,
     memory: &Memory,
     parts_of: impl Fn(&Rows) -> Vec<u32>,
-) -> Result<Vec<Pile>> {
+) -> Result<Vec<SpillBuffer>> {
     let chunks = chunks(pile, memory).into_iter();
     Ok(gather(chunks.map(|chunk| deal_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?, count))
 }
 
-fn chunks(pile: Pile, memory: &Memory) -> Vec<Pile> {
+fn chunks(pile: SpillBuffer, memory: &Memory) -> Vec<SpillBuffer> {
     pile.into_chunks(LARGEST_CHUNK_BYTES.min(memory.working_bytes() / 2))
 }
 
 fn deal_chunk(
-    chunk: Pile,
+    chunk: SpillBuffer,
     count: usize,
     memory: &Memory,
     parts_of: &impl Fn(&Rows) -> Vec<u32>,
@@ -61,8 +61,8 @@ fn deal_chunk(
     filled.map(|(part, range)| Ok((part, piece(range)?))).collect()
 }
 
-fn gather(dealt: Vec<Vec<(usize, Kept)>>, count: usize) -> Vec<Pile> {
-    let mut parts: Vec<Pile> = std::iter::repeat_with(Pile::default).take(count).collect();
+fn gather(dealt: Vec<Vec<(usize, Kept)>>, count: usize) -> Vec<SpillBuffer> {
+    let mut parts: Vec<SpillBuffer> = std::iter::repeat_with(SpillBuffer::default).take(count).collect();
     dealt.into_iter().flatten().for_each(|(part, piece)| parts[part].push(piece));
     parts
 }
@@ -70,11 +70,11 @@ fn gather(dealt: Vec<Vec<(usize, Kept)>>, count: usize) -> Vec<Pile> {
 /// Deals several piles alike, so that all rows with one key are in one part. `size` says how much of a part must be in
 /// memory at once. A part is left larger than [`Memory::part_bytes`] only if nearly all of it has one key.
 pub fn split_by_key<const N: usize>(
-    piles: [Pile; N],
+    piles: [SpillBuffer; N],
     keys: Range<usize>,
-    size: fn(&[Pile; N]) -> usize,
+    size: fn(&[SpillBuffer; N]) -> usize,
     memory: &Memory,
-) -> Result<Vec<[Pile; N]>> {
+) -> Result<Vec<[SpillBuffer; N]>> {
     const FEWEST_PARTS: usize = 8;
     let (mut parts, mut unsplit) = (Vec::new(), vec![(piles, 1)]);
     while let Some((piles, level)) = unsplit.pop() {
@@ -92,7 +92,7 @@ pub fn split_by_key<const N: usize>(
         let dealt = piles.into_iter().map(|pile| deal(pile, count, memory, parts_of).map(Vec::into_iter));
         let mut dealt = dealt.collect::<Result<Vec<_>>>()?;
         for _ in 0..count {
-            let part: [Pile; N] = std::array::from_fn(|pile| dealt[pile].next().unwrap_or_default());
+            let part: [SpillBuffer; N] = std::array::from_fn(|pile| dealt[pile].next().unwrap_or_default());
             match size(&part) {
                 _ if part.iter().all(|pile| pile.len == 0) => {}
                 bytes if bytes > memory.part_bytes() && bytes < whole / 10 * 9 => unsplit.push((part, level + 1)),

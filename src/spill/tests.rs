@@ -25,7 +25,7 @@ fn a_split_keeps_each_key_together_and_in_order_and_makes_parts_fit() {
     let memory = Memory::new(400_000, 1);
     let key = |row: i64| if row % 3 == 0 { -1 } else { row * row % 5003 };
     let piece = |start: i64| Rows::new(vec![ints((start..start + 500).map(key)), ints(start..start + 500)], 500);
-    let pile: Pile = (0..40_000).step_by(500).map(|start| memory.keep(&piece(start)).unwrap()).collect();
+    let pile: SpillBuffer = (0..40_000).step_by(500).map(|start| memory.keep(&piece(start)).unwrap()).collect();
     let (mut part_of, mut count) = (HashMap::new(), 0);
     for (number, [part]) in split_by_key([pile], 0..1, |[pile]| pile.bytes, &memory).unwrap().into_iter().enumerate() {
         let (bytes, rows) = (part.bytes, part.into_rows().unwrap());

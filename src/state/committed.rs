@@ -11,8 +11,8 @@ use super::store::{self, Head, Id, StoredState, View};
 use super::working::InMemory;
 use super::{Found, Result, Scan, Snapshot, StateAccess, refusals};
 use crate::data::Rows;
-use crate::io::read::Progress;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema};
+use crate::sources::Progress;
 
 /// `None` if the state is not stored yet. One in `memory()` is looked for in the checkpoint.
 pub fn schema(checkpoint: Option<&Checkpoint>, state: &State) -> Result<Option<StateSchema>> {
@@ -41,8 +41,10 @@ pub fn doubt_owner(checkpoint: &Checkpoint, states: &[State]) -> Result<Option<S
     let written = written_states(checkpoint)?;
     let is_shared = states.iter().any(|state| is_written(state) && written.contains(&state.name));
     Ok((!written.is_empty() && !is_shared).then(|| {
-        let (names, hint) =
-            (crate::diagnostic::name_list(written.iter().map(String::as_str)), super::refusals::IF_ANOTHER_PROGRAM);
+        let (names, hint) = (
+            crate::support::diagnostic::name_list(written.iter().map(String::as_str)),
+            super::refusals::IF_ANOTHER_PROGRAM,
+        );
         format!("this checkpoint's last run wrote {names}, which this program does not; {hint}")
     }))
 }

@@ -9,9 +9,9 @@ use super::packed::Changes;
 use super::places::CHECKPOINT;
 use super::store::{Head, Id, Lease, Store, StoredState, Transaction};
 use super::{Result, StateError, notes, patiently};
-use crate::crash;
-use crate::io::read::ProgressChanges;
-use crate::io::write::Publisher;
+use crate::sinks::Publisher;
+use crate::sources::ProgressChanges;
+use crate::support::crash;
 
 /// A store whose lock this run holds.
 pub struct Writer {

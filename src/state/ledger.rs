@@ -16,9 +16,9 @@ use super::survey::Wanted;
 use super::versions::{Version, Versions};
 use super::working::{Backing, InMemory, ReadStore, Working};
 use super::{Result, Snapshot, StateAccess, StateError, recovery, store};
-use crate::io::read::{Progress, ProgressChanges};
-use crate::io::write::Publisher;
 use crate::plan::state::{Checkpoint, State};
+use crate::sinks::Publisher;
+use crate::sources::{Progress, ProgressChanges};
 
 /// For all the stored states of a run together.
 const CACHE_BYTES: usize = 256 << 20;
@@ -27,7 +27,7 @@ const CACHE_BYTES: usize = 256 << 20;
 const LOADED_ROWS: usize = 1 << 16;
 
 /// Without a checkpoint, it has only memory states, and sinks that are published after each batch.
-pub struct Ledger {
+pub struct CheckpointCoordinator {
     states: Vec<Arc<Working>>,
     /// The states that are not written by batches.
     unwritten: Vec<Arc<Working>>,
@@ -51,16 +51,16 @@ pub struct CommitTime {
     pub total: Duration,
 }
 
-impl Ledger {
+impl CheckpointCoordinator {
     /// Takes the lock, finishes a commit that was cut short, refuses a changed program, and creates what is new.
     pub fn open(
         checkpoint: Option<&Checkpoint>,
         states: &[State],
         sinks: Vec<Arc<dyn Publisher>>,
         accept_change: bool,
-    ) -> Result<Ledger> {
+    ) -> Result<CheckpointCoordinator> {
         let wanted = Wanted { states, sinks: &sinks, accepts_change: accept_change };
-        Ledger::open_with(&store::connect, CACHE_BYTES, checkpoint, &wanted)
+        CheckpointCoordinator::open_with(&store::connect, CACHE_BYTES, checkpoint, &wanted)
     }
 
     pub(super) fn open_with(
@@ -68,13 +68,13 @@ impl Ledger {
         cache_bytes: usize,
         checkpoint: Option<&Checkpoint>,
         wanted: &Wanted,
-    ) -> Result<Ledger> {
+    ) -> Result<CheckpointCoordinator> {
         let places = Places::find(connect, checkpoint, wanted.states)?;
         let (committer, progress) = recovery::recover(checkpoint, &places, wanted)?;
         let states = open_states(wanted.states, &places, &committer.targets, cache_bytes)?;
         let unwritten = states.iter().zip(wanted.states).filter(|(_, state)| !is_written(state));
         let committed = Version::new(committer.txid(), &states, Vec::new());
-        Ok(Ledger {
+        Ok(CheckpointCoordinator {
             unwritten: unwritten.map(|(working, _)| working.clone()).collect(),
             versions: Arc::new(Versions::new(committed, places, checkpoint.map_or("", |it| &it.name))),
             states,
@@ -168,7 +168,7 @@ impl Ledger {
 }
 
 /// A run that fails still finishes the commit that it has begun.
-impl Drop for Ledger {
+impl Drop for CheckpointCoordinator {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             let _ = self.flush();

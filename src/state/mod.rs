@@ -36,11 +36,11 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 
-pub use self::ledger::Ledger;
+pub use self::ledger::CheckpointCoordinator;
 pub use self::reset::reset;
 use crate::data::Rows;
-use crate::io::IoError;
-use crate::outage::Outage;
+use crate::support::IoError;
+use crate::support::outage::Outage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {

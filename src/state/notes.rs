@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::packed::{Changes, Entries};
 use super::store::{Id, Note, Transaction, View, spell_address};
 use super::{Result, refusals};
-use crate::io::read::{Progress, ProgressChanges};
 use crate::plan::state::State;
+use crate::sources::{Progress, ProgressChanges};
 
 /// And then the source's name. The notes are its reader's.
 const SOURCE: &str = "source/";

@@ -11,10 +11,10 @@ use super::places::{CHECKPOINT, Places};
 use super::store::{Id, Transaction};
 use super::survey::{Survey, Wanted, survey};
 use super::{Result, StateError};
-use crate::crash;
-use crate::io::read::Progress;
-use crate::io::write::Membership;
 use crate::plan::state::{Checkpoint, State};
+use crate::sinks::Membership;
+use crate::sources::Progress;
+use crate::support::crash;
 
 /// Also gives each source's progress.
 pub fn recover(

@@ -7,8 +7,8 @@ use super::notes::Notes;
 use super::places::{CHECKPOINT, Connect, Places};
 use super::store::{self, Transaction, parse_address};
 use super::{Result, refusals};
-use crate::crash;
 use crate::plan::state::{Checkpoint, State};
+use crate::support::crash;
 
 /// Deletes the checkpoint and every state that it owns, and nothing else in their stores. It is refused during a run.
 /// The states' schemas are not looked at.

@@ -9,9 +9,9 @@ use super::packed::Changes;
 use super::places::{CHECKPOINT, Places, find_stored, is_durable, is_written};
 use super::store::{Id, StoredState, View};
 use super::{Result, refusals};
-use crate::io::read::Progress;
-use crate::io::write::Publisher;
 use crate::plan::state::{Role, State};
+use crate::sinks::Publisher;
+use crate::sources::Progress;
 
 pub struct Survey {
     pub txid: u64,

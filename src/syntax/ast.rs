@@ -1,7 +1,7 @@
 //! The syntax tree: what was written, with no name resolved and no type known.
 
 use crate::data::MAX_NESTING;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 /// The tallest expression. A chain such as `a or b or …` is as tall as it is long, though it does not nest.
 pub const MAX_HEIGHT: u32 = 10_000;

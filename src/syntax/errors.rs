@@ -3,7 +3,7 @@
 use super::keywords::{self, Keyword};
 use super::lexer::{Spanned, Token, starts_line};
 use super::{habits, hints};
-use crate::diagnostic::{Diagnostic, Span, name_list, nearest};
+use crate::support::diagnostic::{Diagnostic, Span, name_list, nearest};
 
 /// `stop` is the position of the token that the parser could not take, or the number of tokens if it needed another.
 pub fn explain(text: &str, tokens: &[Spanned], stop: usize, expected: &[String]) -> Diagnostic {

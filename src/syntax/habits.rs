@@ -1,6 +1,6 @@
 //! What to write for the words and signs of SQL, PRQL, data frame libraries and Trident's Java.
 
-use crate::diagnostic::{Diagnostic, Span};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 /// `orderBy`, `ORDER_BY` and `order_by` are one habit.
 fn plain(word: &str) -> String {

@@ -6,7 +6,7 @@ use super::ast::{Literal, too_deep};
 use super::habits;
 use super::keywords::Keyword;
 use crate::data::{MAX_DECIMAL_DIGITS, MAX_NESTING, MICROS_PER_DAY, MICROS_PER_SECOND};
-use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spanned {

@@ -25,7 +25,7 @@ pub use format::format;
 #[cfg(test)]
 pub use format::tests::{checked_format, scattered};
 
-use crate::diagnostic::{Diagnostic, in_order};
+use crate::support::diagnostic::{Diagnostic, in_order};
 use lexer::Spanned;
 
 pub const MAX_PROGRAM_BYTES: usize = 1 << 20;

@@ -5,7 +5,7 @@ use lalrpop_util::ParseError;
 use super::ast::Statement;
 use super::lexer::{Spanned, Token, starts_line};
 use super::{errors, grammar, habits, keywords, triples};
-use crate::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 
 /// Where parsing can start.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,7 +5,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::{Accumulator, Groups, grown, int_array, ints, taken};
 use crate::compute::vector::widest;
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// Up to so many, a pass of vector comparisons for each group is sooner done than one that adds in memory.
 const FEW_GROUPS: usize = 8;

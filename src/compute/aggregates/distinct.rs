@@ -7,7 +7,7 @@ use crate::compute::groups::GroupTable;
 use crate::compute::hash::hash_rows;
 use crate::compute::select;
 use crate::data::Type;
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// Keeps each pair of a group and a value once.
 pub struct Exact {

@@ -13,7 +13,7 @@ use arrow::datatypes::{
 use super::{Accumulator, Groups, for_each_value, grown, sampled_bytes, taken};
 use crate::compute::order::{compare_values, float_rank};
 use crate::data::{Type, Value};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
     fn numbers<T: ArrowPrimitiveType, R: Ord + 'static>(

@@ -5,7 +5,7 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 use super::{Accumulator, Groups, elements_by_group};
 use crate::compute::select;
 use crate::data::{MAX_LIST_LENGTH, Type};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// Values of any type in their order, with the group of each.
 pub struct Collect {

@@ -16,7 +16,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
 use crate::data::{Field, Type};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// The group of each row, and how many groups there are.
 #[derive(Clone, Copy)]

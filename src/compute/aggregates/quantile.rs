@@ -12,7 +12,7 @@ use super::{
 use crate::compute::order::{canonical, float_rank};
 use crate::compute::select;
 use crate::data::Type;
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// The value that is `share` of the way from one to the other.
 pub fn between(low: f64, high: f64, share: f64) -> f64 {

@@ -9,7 +9,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMic
 use super::count::Count;
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 pub fn parts(argument: &Type) -> Vec<Field> {
     match argument {

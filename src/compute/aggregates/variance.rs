@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 pub struct Variance {
     takes_root: bool,

@@ -9,7 +9,7 @@ use super::decimal::{Digits, power_of_ten, to_float};
 use super::loops::{map, map_checked, test};
 use super::{Argument, Failures, Function, Kernel, lists, time};
 use crate::compute::parse::{parse_bool, parse_float, parse_int, parse_rounded_decimal};
-use crate::compute::{json, spell};
+use crate::compute::{format, json};
 use crate::data::{Column, Field, Type};
 
 pub fn convert(from: &Type, to: &Type) -> Body {
@@ -17,7 +17,7 @@ pub fn convert(from: &Type, to: &Type) -> Body {
     let (source, target) = (Digits::of(from), Digits::of(to));
     match (from, to) {
         _ if from == to => body(|call| call.array(0)),
-        (_, String) => body(|call| spell::to_text(&call.array(0))),
+        (_, String) => body(|call| format::to_text(&call.array(0))),
         (String, _) => from_text(to),
         (Bool, _) => from_bool(to),
         (Int, Bool) => body(|call| bools(test(call.values(0), Values(&[0i64]), |a, b| a != b))),
@@ -139,5 +139,5 @@ pub fn parse_json(ty: Type) -> Body {
 }
 
 pub fn to_json(call: &mut Call) -> ArrayRef {
-    spell::to_json(&call.array(0))
+    format::to_json(&call.array(0))
 }

@@ -13,7 +13,7 @@ use super::Reason;
 use super::call::{Body, Call, body};
 use crate::compute::select;
 use crate::data::Type;
-use crate::panics;
+use crate::support::panics;
 
 /// Two are equal only if they are the same registration.
 #[derive(Clone)]

@@ -1,7 +1,7 @@
 use serde_json::{Value as Json, json};
 
 use super::*;
-use crate::compute::spell::to_json;
+use crate::compute::format::to_json;
 use crate::data::{Field, Value};
 
 /// Each text as the type, spelled as JSON again, or why it failed.

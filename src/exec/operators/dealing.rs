@@ -9,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Audience;
 use crate::exec::Result;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::lanes::Lane;
-use crate::io::IoError;
-use crate::io::read::{FilePiece, PieceReader, ReadRequest, Task};
+use crate::exec::lanes::SplitId;
+use crate::sources::{FilePiece, PieceReader, ReadRequest, Task};
+use crate::support::IoError;
 
 const TASKS_PER_PROCESS: usize = 24;
 /// Bounds what process 0 holds.
 const MOST_TASKS: usize = 512;
 
-pub type LaneTask = (std::result::Result<Task, IoError>, Lane);
+pub type SplitTask = (std::result::Result<Task, IoError>, SplitId);
 
 #[derive(Serialize, Deserialize)]
 struct Round {
@@ -31,17 +31,17 @@ struct Deal {
     number: usize,
     process: usize,
     partition: u32,
-    lane: Lane,
+    lane: SplitId,
     piece: FilePiece,
 }
 
 /// In process 0.
 pub fn deal(
-    mut tasks: impl Iterator<Item = (LaneTask, Option<FilePiece>)>,
+    mut tasks: impl Iterator<Item = (SplitTask, Option<FilePiece>)>,
     driver: &Driver,
-    decode: impl Fn(LaneTask, &Output) -> Result + Sync,
+    decode: impl Fn(SplitTask, &Output) -> Result + Sync,
 ) -> Result {
-    let (crew, processes) = (driver.crew(), driver.crew().link.share.count);
+    let (coordinator, processes) = (driver.coordinator(), driver.coordinator().link.share.count);
     let size = (TASKS_PER_PROCESS * processes).min(MOST_TASKS);
     loop {
         let (mut own, mut held, mut deals) = (Vec::new(), Vec::new(), Vec::new());
@@ -62,13 +62,13 @@ pub fn deal(
             held.push(Some(task));
         }
         let round = Round { is_last: own.len() + held.len() < size, deals };
-        crew.meet(Some((Audience::All, &round)))?;
+        coordinator.meet(Some((Audience::All, &round)))?;
         let outcome = driver.run(own.into_iter(), &decode);
         // Even after a failure, since a piece that is given back may have an earlier one.
-        let given_back: Vec<Vec<usize>> = if held.is_empty() { Vec::new() } else { crew.meet(None)? };
+        let given_back: Vec<Vec<usize>> = if held.is_empty() { Vec::new() } else { coordinator.meet(None)? };
         let mut numbers = given_back.concat();
         numbers.sort_unstable();
-        let again: Vec<LaneTask> = numbers.into_iter().filter_map(|number| held[number].take()).collect();
+        let again: Vec<SplitTask> = numbers.into_iter().filter_map(|number| held[number].take()).collect();
         if outcome.is_err() {
             return Err(earlier(outcome, driver.run(again.into_iter(), &decode)));
         }
@@ -95,13 +95,13 @@ pub fn take_deals(
     reader: &PieceReader,
     request: &ReadRequest,
     driver: &Driver,
-    decode: impl Fn(LaneTask, &Output) -> Result + Sync,
+    decode: impl Fn(SplitTask, &Output) -> Result + Sync,
 ) -> Result {
-    let crew = driver.crew();
+    let coordinator = driver.coordinator();
     loop {
-        let Round { mut deals, is_last } = crew.meet(None)?.pop().expect("process 0 has dealt");
+        let Round { mut deals, is_last } = coordinator.meet(None)?.pop().expect("process 0 has dealt");
         if !deals.is_empty() {
-            deals.retain(|deal| deal.process == crew.link.share.index);
+            deals.retain(|deal| deal.process == coordinator.link.share.index);
             let given_back = Mutex::new(Vec::new());
             driver.run(deals.into_iter(), |Deal { number, partition, lane, piece, .. }, out| {
                 // A piece with a bad row goes back whole, and process 0 reports it as it would any other.
@@ -116,7 +116,7 @@ pub fn take_deals(
                     out,
                 )
             })?;
-            crew.meet(Some((Audience::ProcessZero, &given_back.into_inner())))?;
+            coordinator.meet(Some((Audience::ProcessZero, &given_back.into_inner())))?;
         }
         if is_last {
             reader.close();

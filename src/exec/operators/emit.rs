@@ -18,7 +18,7 @@ use crate::eval::{Evaluator, Place};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result, Waiting};
 use crate::plan::{Unpack, aggregate, positions};
-use crate::spill::{self, Lease, Memory, Pile};
+use crate::spill::{self, Lease, Memory, SpillBuffer};
 
 pub struct Emit<'a> {
     plan: &'a aggregate::Emit,
@@ -38,7 +38,7 @@ pub struct Emit<'a> {
 enum Partition {
     InMemory(Box<States>, Lease),
     /// The keys and states of the groups so far, and the rows that came after.
-    Spilled([Pile; 2]),
+    Spilled([SpillBuffer; 2]),
 }
 
 struct States {
@@ -122,14 +122,14 @@ impl<'a> Emit<'a> {
                 if !self.key_types.is_empty()
                     && !lease.resize(states.table.bytes() + sampled_bytes(&states.values, Value::bytes))
                 {
-                    *partition = Partition::Spilled([self.spill(states, out.memory())?, Pile::default()]);
+                    *partition = Partition::Spilled([self.spill(states, out.memory())?, SpillBuffer::default()]);
                 }
             }
         }
         Ok(())
     }
 
-    fn spill(&self, states: &States, memory: &Memory) -> Result<Pile> {
+    fn spill(&self, states: &States, memory: &Memory) -> Result<SpillBuffer> {
         let keys = Rows::new(states.table.keys(), states.values.len());
         let write = |(mut rows, values): (Rows, &[Value])| {
             rows.columns.push(Value::array(values, self.init.ty()));

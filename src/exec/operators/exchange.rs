@@ -8,13 +8,13 @@ use arrow::datatypes::{DataType, Int64Type};
 use super::Site;
 use crate::compute::{hash, select};
 use crate::data::Rows;
-use crate::diagnostic::{Diagnostic, Span};
 use crate::eval::{Evaluator, Place};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::profile::KeySample;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, Repartition};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Exchange<'a> {
     repartition: &'a Repartition,

@@ -3,8 +3,8 @@
 use arrow::array::{ArrayRef, new_null_array};
 
 use crate::data::{Column, Rows, Type, Value};
-use crate::io::Rejection;
 use crate::plan::source::Source;
+use crate::support::Rejection;
 
 pub struct ExtraColumns {
     /// The positions of the wanted fields that are in the files, and their types.

@@ -20,12 +20,12 @@ use crate::compute::int_set::SharedIntSet;
 use crate::compute::join::{JoinTable, MAX_ROWS, Matches};
 use crate::compute::select;
 use crate::data::{Column, Rows, Type};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::{self, NodeId, positions};
-use crate::spill::{self, Kept, Lease, Pile};
+use crate::spill::{self, Kept, Lease, SpillBuffer};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 /// What a table takes for each row, beside the row.
 const TABLE_BYTES_PER_ROW: usize = 32;
@@ -143,20 +143,20 @@ impl<'a> Join<'a> {
     }
 
     fn join_in_parts(&self, driver: &Driver) -> Result {
-        let mut partitions = BTreeMap::<u32, [Pile; 2]>::new();
+        let mut partitions = BTreeMap::<u32, [SpillBuffer; 2]>::new();
         for (port, side) in self.sides.iter().enumerate() {
             side.held.take_piles().into_iter().for_each(|(at, pile)| partitions.entry(at).or_default()[port] = pile);
         }
         let mut tasks = Vec::new();
         for (partition, sides) in partitions {
-            let smaller = |[left, right]: &[Pile; 2]| left.bytes.min(right.bytes);
+            let smaller = |[left, right]: &[SpillBuffer; 2]| left.bytes.min(right.bytes);
             let parts = spill::split_by_key(sides, 0..self.plan.keys.len(), smaller, driver.memory())?;
             tasks.extend(parts.into_iter().map(|part| (partition, part)));
         }
         driver.run(tasks.into_iter(), |(partition, part), out| self.join_part(partition, part, out))
     }
 
-    fn join_part(&self, partition: u32, mut part: [Pile; 2], out: &Output) -> Result {
+    fn join_part(&self, partition: u32, mut part: [SpillBuffer; 2], out: &Output) -> Result {
         let side = usize::from(part[1].bytes < part[0].bytes);
         let morsels: Vec<_> = std::mem::take(&mut part[side]).into_pieces().map(|kept| (partition, kept)).collect();
         let built = self.unfilled(side, &morsels, false)?;

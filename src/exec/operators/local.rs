@@ -9,15 +9,15 @@ use foldhash::{HashMap, HashSet};
 
 use super::Site;
 use super::frame::Frame;
-use crate::compute::{select, spell};
+use crate::compute::{format, select};
 use crate::data::Rows;
 use crate::eval::{Evaluator, Place};
 use crate::exec::driver::Output;
 use crate::exec::profile::{Lap, StepMeter};
 use crate::exec::{Morsel, Operator, Peeks, Result, Waiting};
-use crate::io::write::Piece;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
+use crate::sinks::Piece;
 use crate::state::StateAccess;
 
 /// A cheap filter looks at rows that the one before has dropped, rather than wait for a copy, while it drops fewer than this.
@@ -239,7 +239,7 @@ pub fn unpack(elements: &ArrayRef, unpacks: bool, width: usize) -> Vec<ArrayRef>
 fn peek_lines(label: &str, names: &[String], rows: &Rows, place: Place) -> Vec<u8> {
     let Place { txid, partition, .. } = place;
     let line = |row: String| format!("{{\"peek\":{label},\"txid\":{txid},\"partition\":{partition},\"row\":{row}}}\n");
-    spell::json_objects(names, rows).into_iter().map(line).collect::<String>().into_bytes()
+    format::json_objects(names, rows).into_iter().map(line).collect::<String>().into_bytes()
 }
 
 impl Operator for Local<'_> {

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Site;
+use crate::compute::format;
 use crate::compute::groups::GroupTable;
-use crate::compute::spell;
 use crate::data::Rows;
-use crate::diagnostic::{Diagnostic, Span};
 use crate::exec::driver::Output;
 use crate::exec::{Morsel, Operator, Result, Waiting};
 use crate::plan::positions;
 use crate::plan::state::{self, Repeats};
 use crate::state::StateAccess;
+use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Persist {
     state: Arc<dyn StateAccess>,
@@ -73,7 +73,7 @@ struct TableKeys {
 impl TableKeys {
     fn add(&mut self, rows: &Rows) -> std::result::Result<(), Diagnostic> {
         let (keys, mut ids) = (Rows::new(rows.columns[..self.names.len()].to_vec(), rows.len), Vec::new());
-        let spelled = |row| spell::json_objects(&self.names, &keys.slice(row, 1)).concat();
+        let spelled = |row| format::json_objects(&self.names, &keys.slice(row, 1)).concat();
         let first_null = |key: &arrow::array::ArrayRef| key.logical_nulls()?.iter().position(|is_valid| !is_valid);
         if let Some(row) = keys.columns.iter().filter_map(first_null).min() {
             let message = format!("the table `{}` has a row with a null key: {}", self.table, spelled(row));

@@ -6,18 +6,18 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Site;
-use super::dealing::{self, LaneTask};
+use super::dealing::{self, SplitTask};
 use super::extras::ExtraColumns;
 use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::generated::Generated;
-use crate::exec::lanes::Lane;
-use crate::exec::{Endpoints, Morsel, News, Operator, Result, RunError};
-use crate::io::IoError;
-use crate::io::read::{Opened, PieceReader, ProgressChanges, ReadRequest, Reader, Task};
+use crate::exec::lanes::SplitId;
+use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
+use crate::plan::distribution::Sharing;
 use crate::plan::source::{self, Source, SourceKind};
-use crate::plan::spread::Sharing;
 use crate::plan::{NodeId, positions};
+use crate::sources::{Opened, PieceReader, ProgressChanges, ReadRequest, Reader, Task};
+use crate::support::IoError;
 
 pub struct Scan<'a> {
     id: NodeId,
@@ -108,7 +108,7 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn decode(&self, (task, lane): LaneTask, out: &Output) -> Result {
+    fn decode(&self, (task, lane): SplitTask, out: &Output) -> Result {
         let Task { partition, path, mut morsels } = task?;
         morsels.try_for_each(|rows| {
             out.check_wanted()?;
@@ -129,7 +129,7 @@ impl<'a> Scan<'a> {
         let tasks = std::iter::from_fn(|| {
             let task = if has_failed { None } else { reader.next_task().transpose() }?;
             has_failed |= task.is_err();
-            let lane = Lane::new(self.id, reader.lane());
+            let lane = SplitId::new(self.id, reader.lane());
             driver.lanes().read.insert(lane);
             Some(((task, lane), reader.piece()))
         });
@@ -170,7 +170,7 @@ impl Operator for Scan<'_> {
             slot.as_ref().filter(|_| self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..)))
         {
             let waiting = reading.reader.backlog().lanes.into_iter();
-            driver.lanes().waiting.extend(waiting.map(|file| Lane::new(self.id, file)));
+            driver.lanes().waiting.extend(waiting.map(|file| SplitId::new(self.id, file)));
         }
         Ok(())
     }
@@ -182,22 +182,22 @@ impl Operator for Scan<'_> {
         Ok(reading.has_batch)
     }
 
-    fn tell(&self, news: &mut News) {
-        news.rows += self.rows.swap(0, Relaxed);
-        news.rejected_rows += self.rejected_rows.swap(0, Relaxed);
+    fn report_batch(&self, report: &mut BatchReport) {
+        report.rows += self.rows.swap(0, Relaxed);
+        report.rejected_rows += self.rejected_rows.swap(0, Relaxed);
         let mut slot = self.reading.lock();
         let Some(Reading { reader, has_batch, progress }) = slot.as_mut() else { return };
-        news.notices.extend(reader.take_notices());
+        report.notices.extend(reader.take_notices());
         if !self.source.is_tracked() {
             return;
         }
-        news.is_followed |= reader.is_followed();
-        news.holds_piped_rows |= reader.holds_piped_rows();
-        news.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
+        report.is_followed |= reader.is_followed();
+        report.holds_piped_rows |= reader.holds_piped_rows();
+        report.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
         let mut progress = std::mem::take(progress);
         if !*has_batch {
             progress.extend(reader.take_progress());
         }
-        news.progress.extend(self.source.progress_key.clone().filter(|_| !progress.is_empty()).zip(Some(progress)));
+        report.progress.extend(self.source.progress_key.clone().filter(|_| !progress.is_empty()).zip(Some(progress)));
     }
 }

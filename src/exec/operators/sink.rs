@@ -3,8 +3,8 @@
 use super::Site;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result, Waiting};
-use crate::io::write::Writer;
 use crate::plan::endpoint;
+use crate::sinks::Writer;
 
 pub struct Sink<'a> {
     writer: &'a dyn Writer,

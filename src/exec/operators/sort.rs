@@ -15,7 +15,7 @@ use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::SortKey;
-use crate::spill::{self, Memory, Pile};
+use crate::spill::{self, Memory, SpillBuffer};
 
 /// How many keys are sampled for each range, and from at most how many pieces.
 const SAMPLES_PER_RANGE: usize = 32;
@@ -55,7 +55,7 @@ pub struct Sort {
 
 /// Some rows, all of which come after those of the range before.
 struct Range {
-    pile: Pile,
+    pile: SpillBuffer,
     is_sorted: bool,
 }
 
@@ -78,7 +78,7 @@ impl Sort {
     }
 
     /// Adds the pile's ranges, in order.
-    fn cut(&self, pile: Pile, is_whole: bool, memory: &Memory, ranges: &mut Vec<Range>) -> Result {
+    fn cut(&self, pile: SpillBuffer, is_whole: bool, memory: &Memory, ranges: &mut Vec<Range>) -> Result {
         let count = spill::part_count(pile.bytes, memory).min(pile.len);
         if count <= 1 || (!is_whole && pile.bytes <= memory.part_bytes()) {
             ranges.extend((pile.len > 0).then_some(Range { pile, is_sorted: false }));
@@ -98,7 +98,7 @@ impl Sort {
     }
 
     /// Keys from all over the pile.
-    fn sample(&self, pile: &Pile, ranges: usize) -> Result<Rows> {
+    fn sample(&self, pile: &SpillBuffer, ranges: usize) -> Result<Rows> {
         let step = pile.pieces().len().div_ceil(MOST_SAMPLED_PIECES.min(2 * ranges));
         let stride = (pile.len / step / (SAMPLES_PER_RANGE * ranges)).max(1);
         let sample = |piece: &spill::Kept| {

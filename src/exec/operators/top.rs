@@ -19,7 +19,7 @@ use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Order, Output, PerWorker};
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::{self, positions};
-use crate::spill::{self, Memory, Pile};
+use crate::spill::{self, Memory, SpillBuffer};
 
 pub struct Top {
     limit: u64,
@@ -31,7 +31,7 @@ pub struct Top {
     morsel_rows: usize,
     workers: PerWorker<Worker>,
     /// By partition. A row there has two more columns, for its order.
-    set_aside: Mutex<BTreeMap<u32, Pile>>,
+    set_aside: Mutex<BTreeMap<u32, SpillBuffer>>,
 }
 
 #[derive(Default)]

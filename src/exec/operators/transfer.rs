@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use crate::cluster::{Label, Link};
 use crate::compute::{hash, select};
 use crate::exec::driver::{Driver, Output};
-use crate::exec::lanes::Lane;
+use crate::exec::lanes::SplitId;
 use crate::exec::{Morsel, Operator, Result};
+use crate::plan::distribution::Move;
 use crate::plan::profile::Measured;
-use crate::plan::spread::Move;
 use crate::plan::{Node, positions};
 use crate::spill::Kept;
 
@@ -47,7 +47,7 @@ impl<'a> Transfer<'a> {
         if is_own && self.lets_own_pass {
             return out.send(partition, rows);
         }
-        let (order, origin) = (out.order(rows.len).to_words(), Lane::to_word(out.lane));
+        let (order, origin) = (out.order(rows.len).to_words(), SplitId::to_word(out.lane));
         let label = Label { slot: self.slot, partition, process: self.link.share.index as u32, order, origin };
         if is_own {
             let kept = out.memory().keep(&rows)?;
@@ -80,11 +80,11 @@ impl Operator for Transfer<'_> {
 
     fn end_batch(&self, driver: &Driver) -> Result {
         let mut morsels = std::mem::take(&mut *self.own.lock());
-        driver.crew().meet::<()>(None)?;
+        driver.coordinator().meet::<()>(None)?;
         morsels.extend(self.link.take(self.slot)?);
         morsels.sort_unstable_by_key(|(label, _)| *label);
         driver.run(morsels.into_iter(), |(label, kept), out| {
-            out.in_lane(Lane::from_word(label.origin)).send(label.partition, kept.load()?)
+            out.in_lane(SplitId::from_word(label.origin)).send(label.partition, kept.load()?)
         })
     }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::outage::CONNECT_TIME;
 use crate::state::{Result, StateError};
+use crate::support::outage::CONNECT_TIME;
 
 /// How often a run that holds a lock shows that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_millis(500);

@@ -5,8 +5,8 @@
 use std::borrow::Cow;
 
 use crate::compute::calendar::DATES;
+use crate::compute::format::scalar;
 use crate::compute::parse::{parse_date, parse_decimal, parse_int, parse_timestamp};
-use crate::compute::spell::scalar;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, MICROS_PER_DAY, Type};
 use crate::state::packed::{END, NULL, PRESENT, Unpacker, pack_bool, pack_decimal, pack_float, pack_int, pack_string};
 

@@ -139,8 +139,10 @@ fn without_a_checkpoint_sinks_are_still_published_and_tables_filled() {
     let world = World::new(&["memory"], 1);
     let table = State { role: Role::Table, ..world.folder.counts("t", "memory") };
     let states = [world.states[0].clone(), table];
-    let (ledger, rows) =
-        (Ledger::open(None, &states, world.sinks(&Fuse::never()), false).unwrap(), counts_of(&[("a", 1)]));
+    let (ledger, rows) = (
+        CheckpointCoordinator::open(None, &states, world.sinks(&Fuse::never()), false).unwrap(),
+        counts_of(&[("a", 1)]),
+    );
     ledger.states()[1].put(count_rows(&rows));
     ledger.seal_tables();
     assert_eq!(everything(&*ledger.states()[1]), rows);
@@ -158,7 +160,7 @@ fn without_a_checkpoint_sinks_are_still_published_and_tables_filled() {
 fn another_programs_state_stays_still_for_a_batch() {
     let folder = Folder::new();
     let read = [State { role: Role::Read, ..folder.counts("s", "c.db") }];
-    let reader = Ledger::open(None, &read, Vec::new(), false).unwrap();
+    let reader = CheckpointCoordinator::open(None, &read, Vec::new(), false).unwrap();
     let see = |word| look_up(&*reader.states()[0], &words([word])).unwrap()[0];
     assert_eq!(see("a"), None);
     for n in 1..3 {

@@ -6,17 +6,22 @@ use super::*;
 use crate::state::{committed, reset};
 
 impl Folder {
-    fn accepting(&self, states: &[State]) -> Result<Ledger> {
-        Ledger::open(Some(&self.checkpoint("c.db")), states, Vec::new(), true)
+    fn accepting(&self, states: &[State]) -> Result<CheckpointCoordinator> {
+        CheckpointCoordinator::open(Some(&self.checkpoint("c.db")), states, Vec::new(), true)
     }
 
-    fn named(&self, name: &str, store: &str, states: &[State]) -> Result<Ledger> {
-        Ledger::open(Some(&Checkpoint { name: name.into(), ..self.checkpoint(store) }), states, Vec::new(), false)
+    fn named(&self, name: &str, store: &str, states: &[State]) -> Result<CheckpointCoordinator> {
+        CheckpointCoordinator::open(
+            Some(&Checkpoint { name: name.into(), ..self.checkpoint(store) }),
+            states,
+            Vec::new(),
+            false,
+        )
     }
 
     /// Also checks that no database has changed.
     #[track_caller]
-    fn refuses(&self, open: impl FnOnce() -> Result<Ledger>, expected: &[&str]) {
+    fn refuses(&self, open: impl FnOnce() -> Result<CheckpointCoordinator>, expected: &[&str]) {
         let databases = || self.files().into_iter().filter(|(name, _)| !name.ends_with(".lock")).collect::<Vec<_>>();
         let before = databases();
         assert_refused(open(), expected);
@@ -24,7 +29,7 @@ impl Folder {
     }
 }
 
-fn contents(ledger: Result<Ledger>) -> Vec<Counts> {
+fn contents(ledger: Result<CheckpointCoordinator>) -> Vec<Counts> {
     ledger.unwrap().states().iter().map(|state| everything(&**state)).collect()
 }
 

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use super::*;
-use crate::io::IoError;
-use crate::io::write::Publisher;
+use crate::sinks::Publisher;
 use crate::state::store::{self, Lease, MemoryStore, Store, Transaction, View};
 use crate::state::survey::Wanted;
 use crate::state::{committed, reset};
+use crate::support::IoError;
 
 /// Lets some steps pass. All fail from then on, as if the process had died, unless the fault `passes`.
 #[derive(Default)]
@@ -163,10 +163,15 @@ impl World {
             .collect()
     }
 
-    pub fn open(&self, fuse: &Arc<Fuse>) -> Result<Ledger> {
+    pub fn open(&self, fuse: &Arc<Fuse>) -> Result<CheckpointCoordinator> {
         let wanted = Wanted { states: &self.states, sinks: &self.sinks(fuse), accepts_change: false };
         let checkpoint = self.folder.checkpoint("c.db");
-        Ledger::open_with(&|address| self.connect(address, fuse), self.cache_bytes, Some(&checkpoint), &wanted)
+        CheckpointCoordinator::open_with(
+            &|address| self.connect(address, fuse),
+            self.cache_bytes,
+            Some(&checkpoint),
+            &wanted,
+        )
     }
 
     pub fn committed(&self) -> Result<Snapshot> {
@@ -290,7 +295,7 @@ fn targets_may_change_only_when_no_record_is_pending() {
     let mut world = with_a_pending_record();
     let checkpoint = world.folder.checkpoint("c.db");
     assert_eq!(committed::sizes(Some(&checkpoint), &world.states).unwrap(), (1, vec![5, 5]));
-    let accepting = |states: &[State], sinks| Ledger::open(Some(&checkpoint), states, sinks, true);
+    let accepting = |states: &[State], sinks| CheckpointCoordinator::open(Some(&checkpoint), states, sinks, true);
     assert_refused(accepting(&world.states, Vec::new()), &["pending", "out0"]);
     assert_refused(accepting(&world.states[..1], world.sinks(&Fuse::never())), &["pending", "`s1`", "s.db"]);
     let moved = [world.states[0].clone(), world.folder.counts("s1", "t.db")];

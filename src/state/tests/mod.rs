@@ -11,10 +11,10 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{Ledger, Result, Snapshot, StateAccess, StateError};
+use super::{CheckpointCoordinator, Result, Snapshot, StateAccess, StateError};
 use crate::data::{Field, Rows, Type, Value};
-use crate::io::read::ProgressChanges;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
+use crate::sources::ProgressChanges;
 
 type Counts = BTreeMap<String, i64>;
 
@@ -52,8 +52,8 @@ impl Folder {
         paths.map(|path| (path.display().to_string(), std::fs::read(&path).unwrap_or_default())).collect()
     }
 
-    fn open(&self, states: &[State]) -> Result<Ledger> {
-        Ledger::open(Some(&self.checkpoint("c.db")), states, Vec::new(), false)
+    fn open(&self, states: &[State]) -> Result<CheckpointCoordinator> {
+        CheckpointCoordinator::open(Some(&self.checkpoint("c.db")), states, Vec::new(), false)
     }
 }
 
@@ -105,7 +105,7 @@ fn everything(state: &dyn StateAccess) -> Counts {
 }
 
 /// Runs one batch, which adds its words to every state. A word that starts with `-` is removed.
-fn count(ledger: &Ledger, txid: u64, text: &str) -> Result<()> {
+fn count(ledger: &CheckpointCoordinator, txid: u64, text: &str) -> Result<()> {
     let (removed, added): (Vec<&str>, Vec<&str>) = text.split_whitespace().partition(|word| word.starts_with('-'));
     for state in ledger.states() {
         let mut counts = Counts::new();
@@ -122,7 +122,7 @@ fn position(txid: u64) -> BTreeMap<String, ProgressChanges> {
     [("input".into(), [("at".into(), Some(txid.to_string()))].into())].into()
 }
 
-fn run(ledger: Result<Ledger>, batches: &[&str]) {
+fn run(ledger: Result<CheckpointCoordinator>, batches: &[&str]) {
     let ledger = ledger.unwrap();
     (ledger.committed_txid() + 1..).zip(batches).for_each(|(txid, text)| count(&ledger, txid, text).unwrap());
     ledger.flush().unwrap();

@@ -10,7 +10,7 @@ mod page;
 pub mod tests;
 
 use super::{MAX_PROGRAM_BYTES, lexer, parse};
-use crate::diagnostic::Diagnostic;
+use crate::support::diagnostic::Diagnostic;
 
 /// Refuses a program that does not parse.
 pub fn format(text: &str) -> Result<String, Vec<Diagnostic>> {

@@ -9,8 +9,8 @@ use crate::compute::aggregates::{Accumulator, Builtin, Groups, between, elements
 use crate::compute::hash;
 use crate::compute::order::{canonical, float_rank};
 use crate::data::{Rows, Type};
-use crate::diagnostic::Diagnostic;
-use crate::spill::{self, Memory, Pile};
+use crate::spill::{self, Memory, SpillBuffer};
+use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
 
@@ -22,7 +22,7 @@ pub struct LargeGroups {
     builtin: Builtin,
     ty: Type,
     /// Rows of a group's id and a value.
-    values: Pile,
+    values: SpillBuffer,
     memory: Memory,
 }
 
@@ -32,7 +32,7 @@ impl LargeGroups {
         matches!(builtin, Builtin::CountDistinct | Builtin::Median | Builtin::Quantile(_)).then(|| LargeGroups {
             builtin,
             ty: arguments[0].clone(),
-            values: Pile::default(),
+            values: SpillBuffer::default(),
             memory: memory.clone(),
         })
     }
@@ -42,7 +42,7 @@ impl LargeGroups {
         rows.chunks(PIECE_ROWS).try_for_each(|rows| self.memory.write(&rows).map(|piece| self.values.push(piece)))
     }
 
-    fn in_memory(&self, values: Pile, count: usize) -> Result<Box<dyn Accumulator>> {
+    fn in_memory(&self, values: SpillBuffer, count: usize) -> Result<Box<dyn Accumulator>> {
         let mut accumulator = self.builtin.accumulator(std::slice::from_ref(&self.ty));
         for rows in values.into_loaded() {
             let rows = rows?;
@@ -52,7 +52,7 @@ impl LargeGroups {
     }
 
     /// Equal values are dealt to one part, so the counts of the parts add up.
-    fn add_distinct(&self, values: Pile, level: u64, counts: &mut [i64]) -> Result {
+    fn add_distinct(&self, values: SpillBuffer, level: u64, counts: &mut [i64]) -> Result {
         let (whole, count) = (values.len, spill::part_count(values.bytes, &self.memory).min(values.len).max(1));
         let parts_of = |rows: &Rows| {
             let hashes = hash::hash_rows(&rows.columns[1..], rows.len).into_iter();
@@ -71,14 +71,14 @@ impl LargeGroups {
 
     /// A quantile from disk takes several passes, which only a large group is worth. Says which are, and gives the
     /// values of the rest.
-    fn take_small_groups(&mut self, group_count: usize) -> Result<(Vec<bool>, Pile)> {
+    fn take_small_groups(&mut self, group_count: usize) -> Result<(Vec<bool>, SpillBuffer)> {
         let mut sizes = vec![0; group_count];
         for piece in self.values.pieces() {
             ids(&piece.load()?).iter().for_each(|&group| sizes[group as usize] += size_of::<f64>());
         }
         let is_large: Vec<bool> = sizes.iter().map(|&bytes| bytes > self.memory.part_bytes() / 2).collect();
         if is_large.iter().all(|&is_large| is_large) {
-            return Ok((is_large, Pile::default()));
+            return Ok((is_large, SpillBuffer::default()));
         }
         let parts_of = |rows: &Rows| ids(rows).iter().map(|&group| is_large[group as usize].into()).collect();
         let mut parts = spill::deal_alone(std::mem::take(&mut self.values), 2, &self.memory, parts_of)?;

@@ -5,7 +5,7 @@ use crate::compute::select;
 use crate::data::Rows;
 use crate::eval::Place;
 use crate::exec::Result;
-use crate::spill::{self, Lease, Memory, Pile};
+use crate::spill::{self, Lease, Memory, SpillBuffer};
 
 /// Once it has spilled, a shard writes its rows whenever they take this share of a thread's working memory.
 const PIECES_PER_WORKING_MEMORY: usize = 128;
@@ -23,7 +23,7 @@ pub struct Shard {
     table: Option<Table>,
     lease: Option<Lease>,
     /// The partial results that the table had when it was spilled, and the rows that came after.
-    spilled: Option<[Pile; 2]>,
+    spilled: Option<[SpillBuffer; 2]>,
 }
 
 impl Shard {
@@ -81,7 +81,7 @@ impl Shard {
     fn spill(&mut self, memory: &Memory) -> Result {
         let partial = self.table.take().map_or(Ok(Rows::default()), Table::into_partial)?;
         let started = partial.chunks(SPILLED_GROUPS_PER_PIECE).map(|rows| memory.write(&rows));
-        self.spilled = Some([started.collect::<std::result::Result<_, _>>()?, Pile::default()]);
+        self.spilled = Some([started.collect::<std::result::Result<_, _>>()?, SpillBuffer::default()]);
         self.lease = None;
         Ok(())
     }

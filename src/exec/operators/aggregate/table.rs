@@ -11,13 +11,13 @@ use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
 use crate::compute::{narrow, select};
 use crate::data::{Rows, Type};
-use crate::diagnostic::Diagnostic;
 use crate::eval::{AccumulatorMaker, Place, accumulator_maker};
 use crate::exec::Result;
 use crate::exec::operators::Site;
 use crate::plan::aggregate::{Aggregate, AggregateFunction, Call};
 use crate::plan::positions;
 use crate::spill::Memory;
+use crate::support::diagnostic::Diagnostic;
 
 /// What an accumulator takes for each group and each part of its partial result, with room to grow.
 const BYTES_PER_PART: usize = 20;
@@ -138,7 +138,7 @@ struct Running {
     accumulator: Box<dyn Accumulator>,
     arguments: usize,
     partial_width: usize,
-    span: crate::diagnostic::Span,
+    span: crate::support::diagnostic::Span,
 }
 
 type Columns = Vec<ArrayRef>;

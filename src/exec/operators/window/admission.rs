@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use crate::compute::calendar::TIMESTAMPS;
 use crate::data::{Type, Value};
-use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::describe;
 use crate::plan::window::{Shape, Stamp};
+use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Admission {
     /// The times that are not late.

@@ -30,7 +30,7 @@ use crate::data::{Rows, Type};
 use crate::eval::Place;
 use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::{Morsel, News, Operator, Result};
+use crate::exec::{BatchReport, Morsel, Operator, Result};
 use crate::plan::aggregate::Phase;
 use crate::plan::positions;
 use crate::plan::window::{self, Measure, Shape};
@@ -241,8 +241,8 @@ impl Operator for Window<'_> {
         self.emit(closed, driver)
     }
 
-    fn tell(&self, news: &mut News) {
-        news.has_open_windows |= !self.open.lock().is_empty();
-        news.deadline = news.deadline.into_iter().chain(self.deadline()).min();
+    fn report_batch(&self, report: &mut BatchReport) {
+        report.has_open_windows |= !self.open.lock().is_empty();
+        report.deadline = report.deadline.into_iter().chain(self.deadline()).min();
     }
 }

@@ -13,14 +13,14 @@ use super::clock;
 use super::entries::int_array;
 use super::watermark::{Lanes, SharedProgress};
 use crate::compute::select;
-use crate::diagnostic::{Diagnostic, Span};
 use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::operators::Site;
-use crate::exec::{Morsel, News, Operator, Result, Waiting};
-use crate::io::write::Writer;
+use crate::exec::{BatchReport, Morsel, Operator, Result, Waiting};
 use crate::plan::window::{self, Measure, Shape};
 use crate::plan::{NodeId, Op, Plan, positions};
+use crate::sinks::Writer;
+use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Stamp<'a> {
     plan: &'a window::Stamp,
@@ -189,7 +189,7 @@ impl Operator for Stamp<'_> {
         self.late.writer.map_or(Ok(()), |writer| self.write_late_rows(writer, driver.place(0).txid))
     }
 
-    fn tell(&self, news: &mut News) {
-        news.late_rows += self.late.count.swap(0, Relaxed);
+    fn report_batch(&self, report: &mut BatchReport) {
+        report.late_rows += self.late.count.swap(0, Relaxed);
     }
 }

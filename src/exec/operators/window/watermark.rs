@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::exec::lanes::{Lane, LaneReport};
+use crate::exec::lanes::{LaneReport, SplitId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
@@ -27,13 +27,13 @@ pub type SharedProgress = Arc<Mutex<Progress>>;
 /// Keeps the watermark from passing a file that still has rows waiting.
 #[derive(Default)]
 pub struct Lanes {
-    latest: BTreeMap<Lane, i64>,
+    latest: BTreeMap<SplitId, i64>,
     /// The least and greatest time of this batch's rows whose file is not known, since they were held or aggregated.
     untraced: Option<(i64, i64)>,
 }
 
 impl Lanes {
-    pub fn saw(&mut self, lane: Option<Lane>, least: i64, greatest: i64) {
+    pub fn saw(&mut self, lane: Option<SplitId>, least: i64, greatest: i64) {
         match lane {
             Some(lane) => self.reach(lane, greatest),
             None => {
@@ -43,7 +43,7 @@ impl Lanes {
         }
     }
 
-    fn reach(&mut self, lane: Lane, time: i64) {
+    fn reach(&mut self, lane: SplitId, time: i64) {
         let latest = self.latest.entry(lane).or_insert(time);
         *latest = time.max(*latest);
     }
@@ -63,8 +63,8 @@ impl Lanes {
 mod tests {
     use super::*;
 
-    fn lane(file: u32) -> Lane {
-        Lane { scan: Default::default(), file }
+    fn lane(file: u32) -> SplitId {
+        SplitId { scan: Default::default(), file }
     }
 
     fn report(read: &[u32], waiting: &[u32]) -> LaneReport {

@@ -9,11 +9,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::table::Layout;
 use super::{Database, Fault, Outcome, Session, catalog};
-use crate::outage::Ticker;
 use crate::state::packed::{Entries, Entry};
 use crate::state::store::remote::{self, HEARTBEAT};
 use crate::state::store::{Lease, Transaction};
 use crate::state::{Result, StateError, refusals};
+use crate::support::outage::Ticker;
 
 /// The session that holds the advisory lock `$1`. Its `backend` names it among all that the server ever had.
 const HOLDER: &str = "SELECT pid, concat(pid, ' ', extract(epoch FROM backend_start)) AS backend, query_start

@@ -20,9 +20,10 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::remote::{self, LOCK_LIFE, Pool};
 use super::{Lease, Store, View};
-use crate::outage::{self, CONNECT_TIME};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, refusals};
+use crate::support::outage;
+use crate::support::outage::CONNECT_TIME;
 
 pub struct PostgresStore(Arc<Database>);
 

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use redis::Connection;
 
 use super::{Database, script};
-use crate::outage::Ticker;
 use crate::state::store::Id;
 use crate::state::store::remote::{self, HEARTBEAT, LOCK_LIFE};
 use crate::state::{Result, StateError, refusals};
+use crate::support::outage::Ticker;
 
 /// Gives nothing if it has taken the lock, and otherwise the holder's latest heartbeat.
 const TAKE: &str = "

@@ -17,9 +17,10 @@ use redis::{Client, ClientTlsConfig, Connection, RedisError, TlsCertificates};
 
 use super::remote::{self, Pool};
 use super::{Lease, Store, View};
-use crate::outage::{self, CONNECT_TIME};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError};
+use crate::support::outage;
+use crate::support::outage::CONNECT_TIME;
 
 /// A server that takes longer is given up for lost, and is connected to anew.
 const ANSWER_TIME: Duration = Duration::from_secs(60);

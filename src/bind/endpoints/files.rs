@@ -1,0 +1,108 @@
+//! Binds a source that reads files, with its options.
+
+use std::time::Duration;
+
+use super::options::{checked, fields_option, option};
+use super::read_options;
+use super::sinks::sink_is_input;
+use super::sources::{COMMON_OPTIONS, plain_source};
+use crate::bind::expressions::functions::{constant, constant_text};
+use crate::bind::{BindError, Binder, OpenedFiles};
+use crate::data::{Field, Type, Value};
+use crate::eval;
+use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
+use crate::plan::{Expr, describe};
+use crate::support::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::Endpoint;
+
+const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity", "filename", "rejects"];
+
+impl Binder<'_> {
+    pub fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Source, BindError> {
+        let written = &checked(endpoint, 1..=1, &[FILE_OPTIONS, read_options::names(format), COMMON_OPTIONS].concat())?
+            .positional[0];
+        let written = self.bind_constant(written)?;
+        let (paths, span) = (paths_of(&written)?, written.span);
+        paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
+        let schema = fields_option(endpoint, "schema")?.unwrap_or_default();
+        let files = FileSource { format, paths, schema, options: self.bind_read_options(endpoint)? };
+
+        let shown =
+            if written.has_secret() { written } else { Expr::literal(eval::constant(&written)?, written.ty, span) };
+        let label = format!("{} {}", format.name(), describe::expression(&shown, &self.plan.fields));
+        let tracking = self.bind_tracking(endpoint)?;
+        let progress_key = self.progress_key(endpoint, &label)?;
+        let is_followed = tracking.follows && !self.is_side_plan;
+        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows, is_shareable } = match is_followed
+            || progress_key.is_some()
+        {
+            true => {
+                self.catalog.open_tracked(&files, &tracking, self.checkpoint.as_ref().zip(progress_key.as_deref()))?
+            }
+            false => self.catalog.open(&files)?,
+        };
+        for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
+            // A table or a query opens a `let`'s source again.
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
+        let source = plain_source(SourceKind::Files(input, format), label, Vec::new(), estimated_rows);
+        let filename = self.filename_field(endpoint, &fields)?;
+        let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
+        let added = filename.into_iter().chain(rejection_fields()).take(extras.count());
+        fields.extend(added.map(|field| SourceField { field, unreadable: None }));
+        Ok(Source { fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
+    }
+
+    fn filename_field(&mut self, endpoint: &Endpoint, own: &[SourceField]) -> Result<Option<Field>, Diagnostic> {
+        let Some(written) = option(endpoint, "filename") else { return Ok(None) };
+        let name = self.bind_text(written, "`filename:`")?;
+        if own.iter().any(|source| source.field.name == name) {
+            let error = Diagnostic::at(written.span, format!("the source already has a field `{name}`"));
+            return Err(error.help("give `filename:` another name"));
+        }
+        Ok(Some(Field::new(name, Type::String)))
+    }
+
+    fn bind_tracking(&mut self, endpoint: &Endpoint) -> Result<Tracking, Diagnostic> {
+        let wrong =
+            |name, message: &str| Diagnostic::at(option(endpoint, name).map_or(endpoint.span, |it| it.span), message);
+        let follows = self.flag_option(endpoint, "follow")?;
+        let every = match self.value_option(endpoint, "every", &Type::Duration)? {
+            None => None,
+            Some(_) if follows.is_none() => return Err(wrong("every", "`every:` needs `follow: true`")),
+            Some(Value::Duration(micros @ 0..)) => Some(Duration::from_micros(micros as u64)),
+            Some(_) => return Err(wrong("every", "`every:` cannot be negative")),
+        };
+        let by_path = match self.text_option(endpoint, "identity")?.as_deref() {
+            None | Some("content") => false,
+            Some("path") => true,
+            Some(_) => return Err(wrong("identity", r#"`identity:` is "content" or "path""#)),
+        };
+        Ok(Tracking { follows: follows.unwrap_or(false), every, by_path })
+    }
+
+    fn check_path_is_free(&mut self, path: &str, span: Span) -> Result<(), Diagnostic> {
+        if path == STANDARD_STREAM && self.request.is_some() {
+            return Err(Diagnostic::at(span, "a query cannot read standard input"));
+        }
+        if path == STANDARD_STREAM && std::mem::replace(&mut self.reads_standard_input, true) {
+            return Err(Diagnostic::at(span, "standard input can be read only once")
+                .help("name it with `let`, and read that twice"));
+        }
+        self.sink_at(path).map_or(Ok(()), |sink| Err(sink_is_input(path, sink).related(span, "read here")))
+    }
+}
+
+fn paths_of(written: &Expr) -> Result<Vec<String>, Diagnostic> {
+    if !matches!(written.ty, Type::List(_)) {
+        return Ok(vec![constant_text(written, "a path")?]);
+    }
+    let list = constant(written, &Type::list(Type::String), "a list of paths")?;
+    let paths: Option<Vec<String>> = list.parts().iter().map(|path| path.as_str().map(str::to_owned)).collect();
+    paths
+        .filter(|paths| !paths.is_empty())
+        .ok_or_else(|| Diagnostic::at(written.span, "a list of paths cannot be empty or hold a null"))
+}

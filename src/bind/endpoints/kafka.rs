@@ -1,0 +1,130 @@
+//! Binds `kafka(…)`, as a source and as a sink.
+
+use super::options::{checked, fields_option, option};
+use super::sources::{COMMON_OPTIONS, plain_source};
+use crate::bind::expressions::row::Row;
+use crate::bind::{BindError, Binder, OpenedFiles};
+use crate::data::{Type, Value};
+use crate::eval;
+use crate::plan::Destination;
+use crate::plan::endpoint::{Sink, SourceField};
+use crate::plan::kafka::{MessageFormat, Topic, TopicSink, TopicSource};
+use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
+use crate::support::diagnostic::Diagnostic;
+use crate::syntax::ast::{Endpoint, ExprKind, Name};
+
+const SOURCE_OPTIONS: &[&str] = &["format", "options", "schema", "start", "follow", "rejects", "metadata"];
+
+fn wrong(endpoint: &Endpoint, name: &str, message: &str) -> Diagnostic {
+    Diagnostic::at(option(endpoint, name).map_or(endpoint.span, |it| it.span), message)
+}
+
+fn is_topic_name(name: &str) -> bool {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
+    (1..250).contains(&name.len()) && name.chars().all(is_allowed) && !name.starts_with("_trq_")
+}
+
+impl Binder<'_> {
+    fn bind_topic(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<Topic, Diagnostic> {
+        let written = &checked(endpoint, 2..=2, options)?.positional;
+        let (brokers, name) = (self.bind_text(&written[0], "the brokers")?, self.bind_text(&written[1], "a topic")?);
+        if brokers.trim().is_empty() || brokers.contains(['@', '\0']) {
+            return Err(Diagnostic::at(written[0].span, r#"the brokers are written as in "one:9092,two:9092""#)
+                .help("a user and a password go in `options:`"));
+        }
+        if !is_topic_name(&name) {
+            let message =
+                "a topic's name has up to 249 ASCII letters, digits, `.`, `_` and `-`, and `_trq_` is trq's own";
+            return Err(Diagnostic::at(written[1].span, message));
+        }
+        let format = match self.text_option(endpoint, "format")?.as_deref() {
+            None | Some("json") => MessageFormat::Json,
+            Some("lines") => MessageFormat::Lines,
+            Some(_) => return Err(wrong(endpoint, "format", r#"`format:` is "json" or "lines""#)),
+        };
+        let settings = match option(endpoint, "options").map(|options| &options.kind) {
+            None => &[][..],
+            Some(ExprKind::Record(settings)) => settings,
+            Some(_) => {
+                return Err(wrong(endpoint, "options", r#"`options:` is a record: {`security.protocol`: "ssl"}"#));
+            }
+        };
+        let options = settings.iter().map(|(name, value)| self.bind_setting(name, value)).collect::<Result<_, _>>()?;
+        Ok(Topic { brokers, name, format, options })
+    }
+
+    fn bind_setting(&mut self, name: &Name, value: &crate::syntax::ast::Expr) -> Result<(String, String), Diagnostic> {
+        let text = match eval::constant(&self.bind_constant(value)?)? {
+            Value::String(text) => text.to_string(),
+            Value::Int(number) => number.to_string(),
+            Value::Bool(flag) => flag.to_string(),
+            _ => return Err(Diagnostic::at(value.span, "a setting is a string, an int or a bool")),
+        };
+        let dotted = if name.text.contains('.') { name.text.clone() } else { name.text.replace('_', ".") };
+        self.catalog.check_kafka_setting(&dotted, &text).map_err(|reason| Diagnostic::at(name.span, reason))?;
+        Ok((dotted, text))
+    }
+
+    pub fn open_topic(&mut self, endpoint: &Endpoint) -> Result<Source, BindError> {
+        let topic = self.bind_topic(endpoint, &[SOURCE_OPTIONS, COMMON_OPTIONS].concat())?;
+        let schema = fields_option(endpoint, "schema")?;
+        if schema.is_some() && topic.format == MessageFormat::Lines {
+            return Err(wrong(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
+        }
+        let source = TopicSource {
+            starts_at_latest: match self.text_option(endpoint, "start")?.as_deref() {
+                None | Some("earliest") => false,
+                Some("latest") => true,
+                Some(_) => return Err(wrong(endpoint, "start", r#"`start:` is "earliest" or "latest""#).into()),
+            },
+            follows: self.flag_option(endpoint, "follow")?.unwrap_or(true) && !self.is_side_plan,
+            has_metadata: self.flag_option(endpoint, "metadata")?.unwrap_or(false),
+            has_rejects: option(endpoint, "rejects").is_some(),
+            schema: schema.unwrap_or_default(),
+            topic,
+        };
+        // The brokers are left out of what the checkpoint knows it by, since their addresses come and go.
+        let progress_key = self.progress_key(endpoint, &format!("kafka {:?}", source.topic.name))?;
+        let OpenedFiles { input, mut fields, .. } =
+            self.catalog.open_topic(&source, self.checkpoint.as_ref().zip(progress_key.as_deref()))?;
+        let extras = Extras { has_filename: false, has_rejects: source.has_rejects };
+        let added = rejection_fields().into_iter().take(extras.count());
+        fields.extend(added.map(|field| SourceField { field, unreadable: None }));
+        let label = format!("{:?}", source.topic);
+        let plain = plain_source(SourceKind::Kafka(input, source.topic), label, Vec::new(), None);
+        Ok(Source { fields, extras, progress_key, is_followed: source.follows, ..plain })
+    }
+
+    pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
+        let topic = self.bind_topic(endpoint, &["format", "options", "key"])?;
+        let key = option(endpoint, "key").map(|written| {
+            let name = match &written.kind {
+                ExprKind::Name(name) => name.clone(),
+                _ => self.bind_text(written, "`key:`, which names a field,")?,
+            };
+            row.find(&name, written.span, &self.plan.fields)
+        });
+        let key = key.transpose()?.and_then(|key| row.ids().iter().position(|&field| field == key));
+        let mut types = self.plan.fields.types(row.ids());
+        key.filter(|_| types.len() == 2).map(|key| types.remove(key));
+        if topic.format == MessageFormat::Lines && types != [Type::String] {
+            return Err(Diagnostic::at(
+                endpoint.span,
+                "lines are rows that have one field, a string, beside their key",
+            )
+            .help("put `map line = string(…)` before it"));
+        }
+        let is_same = |other: &Destination| matches!(other.sink, Sink::Kafka(other) if other.topic.name == topic.name);
+        if let Some(first) = self.plan.destinations().find(is_same) {
+            return Err(Diagnostic::at(endpoint.span, "two sinks write to a topic of this name")
+                .related(self.plan[first.node].span, "the other one")
+                .help("`merge` their rows into one"));
+        }
+        Ok(Sink::Kafka(TopicSink { topic, key }))
+    }
+
+    pub fn reads_topic(&self, topic: &Topic) -> bool {
+        let is_it = |read: &Topic| (&read.brokers, &read.name) == (&topic.brokers, &topic.name);
+        self.plan.sources().any(|source| matches!(&source.kind, SourceKind::Kafka(_, read) if is_it(read)))
+    }
+}

@@ -1,0 +1,85 @@
+//! Binds the options that say how a source's files are read.
+
+use std::sync::Arc;
+
+use encoding_rs::Encoding;
+
+use super::options::option;
+use crate::bind::Binder;
+use crate::bind::expressions::functions::{constant, constant_text};
+use crate::compute::functions::check_time_format;
+use crate::data::{Type, Value};
+use crate::plan::endpoint::{FileFormat, ReadOptions};
+use crate::support::diagnostic::Diagnostic;
+use crate::syntax::ast::{Endpoint, Expr};
+
+pub fn names(format: FileFormat) -> &'static [&'static str] {
+    match format {
+        FileFormat::Csv => {
+            &["delimiter", "quote", "header", "skip", "nulls", "decimal_comma", "date_format", "encoding"]
+        }
+        FileFormat::Jsonl | FileFormat::Lines => &["encoding"],
+        FileFormat::Parquet | FileFormat::Arrow => &[],
+    }
+}
+
+impl Binder<'_> {
+    pub fn bind_read_options(&mut self, endpoint: &Endpoint) -> Result<ReadOptions, Diagnostic> {
+        let skip = option(endpoint, "skip").map(|lines| self.bind_count(lines, "`skip:`", 0..=i64::MAX));
+        let options = ReadOptions {
+            encoding: self.parsed_option(endpoint, "encoding", encoding)?,
+            delimiter: self.parsed_option(endpoint, "delimiter", character)?,
+            quote: self
+                .parsed_option(endpoint, "quote", |text| (!text.is_empty()).then(|| character(text)).transpose())?,
+            header: self.flag_option(endpoint, "header")?,
+            skip: skip.transpose()?.map(|lines| lines as usize),
+            nulls: option(endpoint, "nulls").map(|nulls| self.bind_nulls(nulls)).transpose()?,
+            decimal_comma: self.flag_option(endpoint, "decimal_comma")?,
+            date_format: self.parsed_option(endpoint, "date_format", |it| check_time_format(it).map(|()| it.into()))?,
+            has_rejects: option(endpoint, "rejects").is_some(),
+            samples_all: false,
+        };
+        match option(endpoint, "delimiter") {
+            Some(written) if options.delimiter == options.quote.unwrap_or(Some(b'"')) => {
+                Err(Diagnostic::at(written.span, "the delimiter cannot also be the quote"))
+            }
+            _ => Ok(options),
+        }
+    }
+
+    fn parsed_option<T>(
+        &mut self,
+        endpoint: &Endpoint,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Diagnostic> {
+        let Some(written) = option(endpoint, name) else { return Ok(None) };
+        let text = self.bind_text(written, &format!("`{name}:`"))?;
+        parse(&text).map(Some).map_err(|reason| Diagnostic::at(written.span, format!("`{name}:` is wrong: {reason}")))
+    }
+
+    fn bind_nulls(&mut self, written: &Expr) -> Result<Arc<[String]>, Diagnostic> {
+        let written = self.bind_constant(written)?;
+        if !matches!(written.ty, Type::List(_)) {
+            return Ok([constant_text(&written, "`nulls:`")?].into());
+        }
+        let list = constant(&written, &Type::list(Type::String), "`nulls:`")?;
+        Ok(list.parts().iter().filter_map(Value::as_str).map(String::from).collect())
+    }
+}
+
+fn character(text: &str) -> Result<u8, String> {
+    match text.as_bytes() {
+        [byte] if !matches!(byte, b'\n' | b'\r' | 0) => Ok(*byte),
+        _ => Err(r#"it must be one ASCII character other than a line end, such as ";" or "\t""#.into()),
+    }
+}
+
+/// Takes the names of the Encoding Standard, and their spellings in Python, such as `latin-1` and `utf-8-sig`.
+fn encoding(name: &str) -> Result<&'static Encoding, String> {
+    let dashed = name.to_lowercase().replace('_', "-").replace("-sig", "");
+    let spellings =
+        [name.into(), dashed.replace('-', ""), dashed.replace("utf16", "utf-16").replace("16-", "16"), dashed];
+    let found = spellings.iter().find_map(|label: &String| Encoding::for_label_no_replacement(label.as_bytes()));
+    found.ok_or_else(|| format!(r#"{name:?} is unknown; usual ones are "utf-8", "utf-16" and "windows-1252""#))
+}

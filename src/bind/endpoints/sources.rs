@@ -1,0 +1,180 @@
+//! Binds what a pipeline starts from: a source, a named stream or a state.
+
+use std::sync::Arc;
+
+use super::options::{checked, unknown};
+use crate::bind::expressions::coerce::mistyped;
+use crate::bind::expressions::functions::constant;
+use crate::bind::expressions::row::Row;
+use crate::bind::operators::pipeline::Stream;
+use crate::bind::{BindError, Binder};
+use crate::compute::select;
+use crate::data::{Field, Rows, Type, Value};
+use crate::plan::endpoint::{FileFormat, SourceField};
+use crate::plan::source::{Extras, Scan, Source, SourceKind};
+use crate::plan::{FieldId, Node, Op};
+use crate::support::diagnostic::{Diagnostic, Span, counted};
+use crate::syntax::ast::{Endpoint, Name, Statement};
+
+pub const COMMON_OPTIONS: &[&str] = &["batch", "max_parallelism", "name"];
+
+/// The most rows in a batch of a followed source that has no `batch:`.
+const FOLLOWED_BATCH_ROWS: u64 = 100_000;
+
+/// A source of one batch, before its common options are read.
+pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimated_rows: Option<u64>) -> Source {
+    Source {
+        is_shareable: matches!(kind, SourceKind::Literal(_) | SourceKind::Range { .. } | SourceKind::Kafka(..)),
+        kind,
+        label,
+        name: None,
+        progress_key: None,
+        is_followed: false,
+        fields: fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect(),
+        extras: Extras::default(),
+        detected: Vec::new(),
+        batch_rows: None,
+        is_written_in_batches: false,
+        max_parallelism: None,
+        estimated_rows,
+    }
+}
+
+impl Binder<'_> {
+    pub fn bind_source(&mut self, endpoint: &Endpoint) -> Result<Stream, BindError> {
+        let name = endpoint.name.text.as_str();
+        let is_bare = endpoint.arguments.is_none();
+        let mut source = match (name, FileFormat::named(name)) {
+            _ if is_bare && self.outline.defined_before(&endpoint.name).is_some() => {
+                return self.read_named(&endpoint.name);
+            }
+            (_, Some(format)) => self.open_files(endpoint, format)?,
+            ("rows" | "batches", _) => self.open_literal(endpoint)?,
+            ("kafka", _) => self.open_topic(endpoint)?,
+            ("range", _) => self.open_range(endpoint)?,
+            ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
+            ("request", _) if is_bare => self.open_request(endpoint.span)?,
+            _ if is_bare => return self.read_stream(&endpoint.name),
+            _ => {
+                let known =
+                    [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "rows", "batches", "range"]].concat();
+                return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &known).into());
+            }
+        };
+        let batch_rows = self.count_option(endpoint, "batch")?;
+        source.max_parallelism =
+            self.count_option(endpoint, "max_parallelism")?.map(|most| u32::try_from(most).unwrap_or(u32::MAX));
+        if !self.is_side_plan {
+            source.batch_rows = batch_rows.or(source.is_followed.then_some(FOLLOWED_BATCH_ROWS));
+            source.is_written_in_batches = name == "batches";
+            source.name = self.source_name(endpoint).map(str::to_owned);
+            if source.progress_key.is_none() {
+                source.progress_key = self.progress_key(endpoint, &source.label)?;
+            }
+        }
+        let mut stream = self.push_scan(source, endpoint.span)?;
+        self.bind_rejects(&mut stream, endpoint)?;
+        Ok(stream)
+    }
+
+    fn push_scan(&mut self, source: Source, span: Span) -> Result<Stream, Diagnostic> {
+        let ids: Vec<FieldId> = source
+            .fields
+            .iter()
+            .map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone()))
+            .collect();
+        let is_kafka = matches!(source.kind, SourceKind::Kafka(..)) && !self.is_side_plan;
+        let (batched_by, tracked_by) = (
+            (source.has_several_batches() || is_kafka).then_some(span),
+            (source.is_tracked() || is_kafka).then_some(span),
+        );
+        let is_followed = source.is_followed;
+        let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
+        let scan = Scan {
+            source: Arc::new(source),
+            offered: ids[..].into(),
+            conditions: Vec::new(),
+            joined: Vec::new(),
+            minds_new_fields: false,
+        };
+        let node =
+            self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
+        let row = Row::new(ids[..named].to_vec(), &self.plan.fields, span)?;
+        Ok(Stream { node, row, batched_by, tracked_by, is_followed, sole_source: Some(node) })
+    }
+
+    fn read_named(&mut self, name: &Name) -> Result<Stream, BindError> {
+        if let Some((_, Statement::Let(..))) = self.outline.defined_before(name) {
+            return self.read_stream(name);
+        }
+        let source = self.open_state(name)?;
+        Ok(self.push_scan(source, name.span)?)
+    }
+
+    pub fn read_stream(&mut self, name: &Name) -> Result<Stream, BindError> {
+        let (position, pipeline) = match self.outline.defined_before(name) {
+            Some((position, Statement::Let(_, pipeline))) => (position, pipeline),
+            Some(_) => {
+                let error = Diagnostic::at(name.span, format!("`{}` is a state, and not a stream", name.text));
+                return Err(error.help(format!("look rows up in it with `state_query {} by KEY`", name.text)).into());
+            }
+            None => {
+                let help = format!("define it first: let {} = from csv(\"file.csv\");", name.text);
+                return Err(self.outline.unknown(name, "stream").help(help).into());
+            }
+        };
+        // A table or a query reads the stream's sources anew, and whole.
+        if self.is_side_plan && !self.streams.contains_key(&position) {
+            let stream = self.bind_stream(&pipeline.source, &pipeline.steps)?;
+            self.streams.insert(position, stream);
+        }
+        self.streams.get(&position).cloned().ok_or(BindError::REPORTED)
+    }
+
+    fn open_range(&mut self, endpoint: &Endpoint) -> Result<Source, Diagnostic> {
+        let bounds = &checked(endpoint, 1..=2, COMMON_OPTIONS)?.positional;
+        let mut bound = |bound| self.bind_count(bound, "a bound of `range`", i64::MIN..=i64::MAX);
+        let (start, end) =
+            if let [start, end] = &bounds[..] { (bound(start)?, bound(end)?) } else { (0, bound(&bounds[0])?) };
+        let (label, rows) = (format!("range({start}, {end})"), end.max(start).abs_diff(start));
+        Ok(plain_source(SourceKind::Range { start, end }, label, vec![Field::new("n", Type::Int)], Some(rows)))
+    }
+
+    /// `rows` and `batches`.
+    fn open_literal(&mut self, endpoint: &Endpoint) -> Result<Source, Diagnostic> {
+        let is_rows = endpoint.name.text == "rows";
+        let options: &[&str] = if is_rows { COMMON_OPTIONS } else { &["max_parallelism", "name"] };
+        let written = self.bind_constant(&checked(endpoint, 1..=1, options)?.positional[0])?;
+        let element_of = |ty: &Type| if let Type::List(element) = ty { Some((**element).clone()) } else { None };
+        let record = element_of(&written.ty)
+            .and_then(|inner| if is_rows || inner == Type::Null { Some(inner) } else { element_of(&inner) });
+        let fields = match &record {
+            Some(Type::Record(fields)) => fields.to_vec(),
+            Some(Type::Null) => Vec::new(),
+            _ if is_rows => {
+                return Err(mistyped(&written, "`rows`", "list of records").help("write `rows([{a: 1}, {a: 2}])`"));
+            }
+            _ => {
+                return Err(
+                    mistyped(&written, "`batches`", "list of lists of records").help("write `batches([[{a: 1}], []])`")
+                );
+            }
+        };
+        let value = constant(&written, &written.ty, "the list")?;
+        let batches = if is_rows { std::slice::from_ref(&value) } else { value.parts() };
+        if batches.iter().flat_map(Value::parts).any(Value::is_null) {
+            return Err(Diagnostic::at(written.span, "a row must be a record, and cannot be null"));
+        }
+        let record = Type::record(fields.clone());
+        let to_rows =
+            |batch: &Value| Rows::new(select::record_parts(&Value::array(batch.parts(), &record)), batch.parts().len());
+        let label =
+            if is_rows { counted(value.parts().len(), "row") } else { format!("batches, {} of them", batches.len()) };
+        let mut batches: Vec<Rows> = batches.iter().map(to_rows).collect();
+        if self.is_side_plan && batches.len() > 1 {
+            batches = vec![select::concat_rows(&batches)];
+        }
+        let rows = batches.iter().map(|batch| batch.len as u64).sum();
+        Ok(plain_source(SourceKind::Literal(batches), label, fields, Some(rows)))
+    }
+}

@@ -1,0 +1,197 @@
+//! Binds the operators that have several inputs: `merge` and the joins.
+
+use foldhash::{HashMap, HashSet};
+
+use super::pipeline::Stream;
+use crate::bind::expressions::coerce::{conversion_help, widen};
+use crate::bind::expressions::row::Row;
+use crate::bind::{BindError, Binder};
+use crate::data::{Type, quote_name};
+use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op};
+use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
+use crate::syntax::ast::{JoinKind, Name};
+
+impl Binder<'_> {
+    pub fn bind_merge(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), BindError> {
+        let own = stream.row.ids().to_vec();
+        let (mut types, mut inputs) = (self.plan.fields.types(&own), vec![(stream.clone(), own.clone())]);
+        for name in names {
+            let other = self.read_stream(name)?;
+            let matched = self.match_fields(&own, other.row.ids(), name)?;
+            for ((ty, &own), &theirs) in types.iter_mut().zip(&own).zip(&matched) {
+                *ty = self.common_type_of(ty, own, theirs, name.span)?;
+            }
+            stream.take_sources_of(&other);
+            inputs.push((other, matched));
+        }
+        inputs.iter_mut().for_each(|(input, fields)| self.widen_fields(input, fields, &types, span));
+        let column = |(position, ty): (usize, Type)| Combined {
+            field: self.plan.fields.add(self.plan.fields[own[position]].name.clone(), ty),
+            sources: inputs.iter().map(|(_, fields)| Some(fields[position])).collect(),
+        };
+        let op = Op::Merge(types.into_iter().enumerate().map(column).collect());
+        let inputs: Vec<NodeId> = inputs.iter().map(|(input, _)| input.node).collect();
+        Ok(self.push_combining(stream, op, &inputs, "merge", span)?)
+    }
+
+    /// The other stream's field for each of this one's: by name if both have the same names, or else by position.
+    fn match_fields(&self, own: &[FieldId], theirs: &[FieldId], other: &Name) -> Result<Vec<FieldId>, Diagnostic> {
+        let fields = &self.plan.fields;
+        let mismatch = |message: String| {
+            Diagnostic::at(other.span, message)
+                .help(format!("this stream has {}", name_list(fields.names(own))))
+                .help(format!("`{}` has {}", other.text, name_list(fields.names(theirs))))
+        };
+        if own.len() != theirs.len() {
+            return Err(mismatch(format!(
+                "cannot merge {} with {}",
+                counted(own.len(), "field"),
+                counted(theirs.len(), "field")
+            )));
+        }
+        let by_name = match_names(&fields.names(own).collect::<Vec<_>>(), fields.names(theirs));
+        if by_name.iter().all(Option::is_some) {
+            return Ok(by_name.into_iter().flatten().map(|position| theirs[position]).collect());
+        }
+        match (0..own.len()).find(|&position| by_name[position].is_some_and(|theirs| theirs != position)) {
+            Some(moved) => {
+                let name = &fields[own[moved]].name;
+                Err(mismatch(format!(
+                    "the names differ, so fields match by position, but `{name}` is at two different positions"
+                )))
+            }
+            None => Ok(theirs.to_vec()),
+        }
+    }
+
+    fn common_type_of(&self, ty: &Type, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {
+        let (own, theirs) = (&self.plan.fields[own].name, &self.plan.fields[theirs]);
+        ty.common(&theirs.ty).ok_or_else(|| {
+            let message = format!(
+                "`{own}` is {ty} here, but `{}` is {} in the other stream, and they have no common type",
+                theirs.name, theirs.ty
+            );
+            Diagnostic::at(span, message).maybe_help(conversion_help(ty, &theirs.ty))
+        })
+    }
+
+    /// Replaces those of `fields` that do not have their type yet.
+    pub fn widen_fields(&mut self, stream: &mut Stream, fields: &mut [FieldId], types: &[Type], span: Span) {
+        let mut assignments = Vec::new();
+        for (field, ty) in fields.iter_mut().zip(types) {
+            if self.plan.fields[*field].ty != *ty {
+                let name = self.plan.fields[*field].name.clone();
+                *field = self.assign(&name, widen(self.plan.fields.read(*field, span), ty), &mut assignments);
+            }
+        }
+        self.push_computed(stream, assignments, "widen", span);
+    }
+
+    fn push_combining(
+        &mut self,
+        stream: &mut Stream,
+        op: Op,
+        inputs: &[NodeId],
+        verb: &'static str,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let fields = op.defines();
+        stream.row = Row::new(fields.clone(), &self.plan.fields, span)?;
+        stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, inputs);
+        Ok(())
+    }
+
+    pub fn bind_join(
+        &mut self,
+        stream: &mut Stream,
+        kind: JoinKind,
+        other: &Name,
+        names: &[(Name, Name)],
+        span: Span,
+    ) -> Result<(), BindError> {
+        let (verb, keeps_unmatched) = match kind {
+            JoinKind::Inner => ("join", [false, false]),
+            JoinKind::Left => ("left_join", [true, false]),
+            JoinKind::Right => ("right_join", [false, true]),
+            JoinKind::Full => ("full_join", [true, true]),
+        };
+        let mut sides = [stream.clone(), self.read_stream(other)?];
+        check_batches_match(&sides, span)?;
+        stream.take_sources_of(&sides[1]);
+        let (mut keys, mut types) = ([Vec::new(), Vec::new()], Vec::new());
+        for (own, theirs) in names {
+            let find = |side: usize, name: &Name| sides[side].row.find(&name.text, name.span, &self.plan.fields);
+            let hint = |error: Diagnostic| {
+                let is_reversed = find(0, theirs).is_ok() && find(1, own).is_ok();
+                let (first, second) = (quote_name(&theirs.text), quote_name(&own.text));
+                error.maybe_help(
+                    is_reversed.then(|| format!("this stream's key comes first: write `{first} == {second}`")),
+                )
+            };
+            let own_key = find(0, own).map_err(hint)?;
+            let their_key = find(1, theirs).map_err(hint);
+            let their_key = their_key.map_err(|error| error.label(format!("looked for in `{}`", other.text)))?;
+            types.push(self.common_type_of(
+                &self.plan.fields[own_key].ty,
+                own_key,
+                their_key,
+                own.span.to(theirs.span),
+            )?);
+            keys[0].push(own_key);
+            keys[1].push(their_key);
+        }
+        let others = [0, 1].map(|port| self.other_fields(&sides[port], &keys[port], port)).concat();
+        for (side, keys) in sides.iter_mut().zip(&mut keys) {
+            self.widen_fields(side, keys, &types, span);
+            self.push_partition_by(side, keys, verb, span);
+        }
+        let key = |(&own, &theirs): (&FieldId, &FieldId)| self.combined(own, vec![Some(own), Some(theirs)]);
+        let keys = keys[0].iter().zip(&keys[1]).map(key).collect();
+        let join = Join { keys, others, keeps_unmatched, first: 0, second_rows: u64::MAX };
+        let result = self.push_combining(stream, Op::Join(join), &sides.map(|side| side.node), verb, span);
+        Ok(result.map_err(|error| error.help("`rename` or `drop` it on one side, before the join"))?)
+    }
+
+    fn other_fields(&mut self, side: &Stream, keys: &[FieldId], port: usize) -> Vec<Combined> {
+        let keys: HashSet<&FieldId> = keys.iter().collect();
+        let others = side.row.ids().iter().filter(|field| !keys.contains(field));
+        others
+            .map(|&field| self.combined(field, (0..2).map(|side| (side == port).then_some(field)).collect()))
+            .collect()
+    }
+
+    fn combined(&mut self, like: FieldId, sources: Vec<Option<FieldId>>) -> Combined {
+        let like = self.plan.fields[like].clone();
+        Combined { field: self.plan.fields.add(like.name, like.ty), sources }
+    }
+}
+
+/// A join works within a batch, so both sides must be cut into batches in a way that the program can count on.
+fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Diagnostic> {
+    let is_one_source = left.sole_source.is_some() && left.sole_source == right.sole_source;
+    let error = match (left.tracked_by.or(right.tracked_by), left.batched_by, right.batched_by) {
+        (Some(tracked), ..) if !is_one_source => Diagnostic::at(
+            span,
+            "a join works within each batch, so rows would match only if they happened to arrive together",
+        )
+        .related(tracked, "this is followed or checkpointed"),
+        (_, Some(batched), None) | (_, None, Some(batched)) => Diagnostic::at(
+            span,
+            "one side of this join has several batches and the other has one, so only the first batch could match",
+        )
+        .related(batched, "this has several batches"),
+        _ => return Ok(()),
+    };
+    Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
+}
+
+/// Where each name is among `theirs`. Those with no exact match may take the one left that differs only in letter case.
+fn match_names<'a>(own: &[&str], theirs: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
+    let mut left: HashMap<&str, usize> = theirs.zip(0..).collect();
+    let exact: Vec<Option<usize>> = own.iter().map(|name| left.remove(*name)).collect();
+    let mut alike: HashMap<String, Option<usize>> = HashMap::default();
+    for (name, position) in left {
+        alike.entry(name.to_lowercase()).and_modify(|sole| *sole = None).or_insert(Some(position));
+    }
+    own.iter().zip(exact).map(|(name, exact)| exact.or_else(|| alike.remove(&name.to_lowercase())?)).collect()
+}

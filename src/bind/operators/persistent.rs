@@ -1,0 +1,157 @@
+//! Binds the operators that write a state, which also give it its fields.
+//!
+//! `persistent_aggregate` becomes an aggregation whose groups go on from the state, and then an operator that stores
+//! its rows. A call whose result does not tell how to go on, such as a mean, keeps its partial result in hidden fields.
+
+use super::aggregate::Aggregation;
+use super::pipeline::Stream;
+use super::spelling;
+use crate::bind::Binder;
+use crate::bind::endpoints::stores::check_not_reserved;
+use crate::data::{Field, Type};
+use crate::plan::aggregate::{Kept, Resume, Scope};
+use crate::plan::state::{Persist, Repeats, Role, StateId, StateSchema};
+use crate::plan::{FieldId, Op};
+use crate::support::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{Aggregates, Item, Name};
+
+impl Binder<'_> {
+    fn writable_state(&self, name: &Name) -> Result<StateId, Diagnostic> {
+        if self.is_side_plan && self.outline.defined_before(name).is_some() {
+            let error =
+                Diagnostic::at(name.span, "a query or a table cannot write a state, or read a stream that does");
+            return Err(error.help(format!("read the state itself, with `from {0}` or `state_query {0}`", name.text)));
+        }
+        let id = self.find_state(name)?;
+        match self.plan.states[id].role {
+            Role::Table => {
+                Err(Diagnostic::at(name.span, format!("`{}` is a table, which cannot be written", name.text)))
+            }
+            _ => Ok(id),
+        }
+    }
+
+    pub fn bind_persistent_aggregate(
+        &mut self,
+        stream: &mut Stream,
+        keys: &[Item],
+        items: &Aggregates,
+        name: &Name,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let state = self.writable_state(name)?;
+        let Aggregates::Items(items) = items else {
+            return Err(Diagnostic::at(span, "`persistent_aggregate` takes combiners and reducers, and no aggregator"));
+        };
+        let grouping =
+            self.bind_grouping(stream, keys, if keys.is_empty() { Scope::Global } else { Scope::Batch }, span)?;
+        let mut aggregation = self.bind_aggregation(stream, grouping, items)?;
+        let (key_fields, values) = aggregation.output.split_at(keys.len());
+        let (key_fields, values) = (key_fields.to_vec(), values.to_vec());
+        let values = self.settle(state, &key_fields, values, true, span)?;
+        let resume = self.plan_resume(state, &aggregation, &values);
+        let hidden: Vec<FieldId> = resume.hidden().copied().collect();
+        let schema = &mut self.plan.states[state].schema;
+        schema.hidden = self.plan.fields.list(&hidden);
+        schema.definition = spelling::aggregation(&self.definitions, keys, items);
+        aggregation.aggregate.resumes = Some(resume);
+        self.push_aggregation(stream, aggregation, "aggregate", span)?;
+        let columns = [key_fields, values, hidden].concat();
+        self.push_persist(stream, Persist { state, columns, repeats: Repeats::Impossible }, "persist", span);
+        Ok(())
+    }
+
+    fn plan_resume(&mut self, state: StateId, aggregation: &Aggregation, values: &[FieldId]) -> Resume {
+        let (stored, fields) = (&self.plan.states[state].schema.values, &mut self.plan.fields);
+        let (mut kept, mut next_hidden) = (Vec::new(), values.len());
+        for (number, call) in (1..).zip(&aggregation.aggregate.calls) {
+            let is_its_result =
+                |&position: &usize| values[position] == call.output && stored[position].ty == fields[call.output].ty;
+            kept.push(match (0..values.len()).find(is_its_result).filter(|_| call.function.result_is_partial()) {
+                Some(position) => Kept::AsResult(position),
+                None => {
+                    let parts = call.partial_parts(fields).into_iter();
+                    let parts: Vec<FieldId> =
+                        parts.map(|it| fields.add_unnamed(format!("_trq_{number}_{}", it.name), it.ty)).collect();
+                    next_hidden += parts.len();
+                    Kept::Hidden(next_hidden - parts.len(), parts)
+                }
+            });
+        }
+        Resume { state, kept }
+    }
+
+    pub fn bind_partition_persist(
+        &mut self,
+        stream: &mut Stream,
+        name: &Name,
+        keys: &[Item],
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let state = self.writable_state(name)?;
+        self.store_rows(stream, state, keys, Repeats::LastWins, span)
+    }
+
+    /// Stores each row's other fields under its keys.
+    pub fn store_rows(
+        &mut self,
+        stream: &mut Stream,
+        state: StateId,
+        keys: &[Item],
+        repeats: Repeats,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let keys = self.append_keys(stream, keys, span)?;
+        let values = stream.row.ids().iter().copied().filter(|field| !keys.contains(field)).collect();
+        let values = self.settle(state, &keys, values, false, span)?;
+        let verb = if repeats == Repeats::Refused { "table" } else { "partition_persist" };
+        self.push_persist(stream, Persist { state, columns: [keys, values].concat(), repeats }, verb, span);
+        Ok(())
+    }
+
+    /// Gives the state these fields, or checks them against those it declares. Gives the values in the state's order.
+    fn settle(
+        &mut self,
+        state: StateId,
+        keys: &[FieldId],
+        values: Vec<FieldId>,
+        groups: bool,
+        span: Span,
+    ) -> Result<Vec<FieldId>, Diagnostic> {
+        let (fields, state_name) = (&self.plan.fields, self.plan.states[state].name.clone());
+        if self.plan.states[state].role != Role::Table {
+            fields.names(keys).chain(fields.names(&values)).try_for_each(|name| check_not_reserved(name, span))?;
+        }
+        let schema = &mut self.plan.states[state].schema;
+        if self.unsettled.remove(&state) {
+            *schema = StateSchema { keys: fields.list(keys), values: fields.list(&values), ..StateSchema::default() };
+            return Ok(values);
+        }
+        let fits = |given: FieldId, declared: &Field| {
+            fields[given].name == declared.name && fields[given].ty.common(&declared.ty).as_ref() == Some(&declared.ty)
+        };
+        // Groups are looked up by their own keys, so those cannot be widened.
+        let keys_fit = keys.len() == schema.keys.len()
+            && keys
+                .iter()
+                .zip(&schema.keys)
+                .all(|(&key, declared)| if groups { fields[key] == *declared } else { fits(key, declared) });
+        let ordered: Option<Vec<FieldId>> =
+            schema.values.iter().map(|declared| values.iter().copied().find(|&value| fits(value, declared))).collect();
+        ordered.filter(|ordered| keys_fit && ordered.len() == values.len()).ok_or_else(|| {
+            let shape = |keys: &[Field], values: &[Field]| {
+                format!("key: {}, value: {}", Type::record(keys.to_vec()), Type::record(values.to_vec()))
+            };
+            Diagnostic::at(span, format!("this writes other fields than `{state_name}` declares"))
+                .help(format!("it declares {}", shape(&schema.keys, &schema.values)))
+                .help(format!("this writes {}", shape(&fields.list(keys), &fields.list(&values))))
+        })
+    }
+
+    fn push_persist(&mut self, stream: &mut Stream, mut persist: Persist, verb: &'static str, span: Span) {
+        let StateSchema { keys, values, .. } = &self.plan.states[persist.state].schema;
+        let types: Vec<Type> = keys.iter().chain(values).map(|field| field.ty.clone()).collect();
+        self.widen_fields(stream, &mut persist.columns, &types, span);
+        self.push(stream, Op::Persist(persist), verb, span);
+    }
+}

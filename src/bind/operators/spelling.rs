@@ -1,0 +1,158 @@
+//! Spells an aggregation or a window for the checkpoint, which refuses a program that spells it otherwise.
+//!
+//! The words are part of the stored format, so they may never change. Layout, comments, quotes and needless brackets
+//! make no difference to them. A param stays its name, and the definitions that are called are spelled too.
+
+use std::collections::BTreeMap;
+
+use super::windowing::Written;
+use crate::bind::expressions::definitions::{Callable, Definitions};
+use crate::data::quote_name;
+use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Literal, Name, UnaryOp};
+
+/// As in `min(x), max(x) by city`. The names of the results are in the state's fields.
+pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> String {
+    let mut speller = Speller { definitions, called: BTreeMap::new() };
+    let text = speller.aggregation(keys, items);
+    speller.with_definitions(text)
+}
+
+/// As in `tumbling(1m, on: at): count() by page`. Its sizes are spelled by their values, also those of params.
+pub fn window(definitions: &Definitions, window: &Written, keys: &[Item], items: &[Item]) -> String {
+    let mut speller = Speller { definitions, called: BTreeMap::new() };
+    let label = window.label(window.on.as_ref().map(|(on, _)| speller.expr(on)));
+    let text = format!("{label}: {}", speller.aggregation(keys, items));
+    speller.with_definitions(text)
+}
+
+/// In the largest unit that it is a whole number of.
+pub fn duration(micros: i64) -> String {
+    let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000)];
+    let (unit, size) = units.into_iter().find(|(_, size)| micros % size == 0).unwrap_or(("us", 1));
+    format!("{}{unit}", micros / size)
+}
+
+struct Speller<'a> {
+    definitions: &'a Definitions<'a>,
+    called: BTreeMap<String, String>,
+}
+
+fn names(names: &[Name]) -> String {
+    names.iter().map(|name| quote_name(&name.text)).collect::<Vec<_>>().join(", ")
+}
+
+impl Speller<'_> {
+    fn aggregation(&mut self, keys: &[Item], items: &[Item]) -> String {
+        let text = self.list(items.iter().map(|item| &item.value));
+        if keys.is_empty() { text } else { format!("{text} by {}", self.list(keys.iter().map(|key| &key.value))) }
+    }
+
+    fn with_definitions(self, text: String) -> String {
+        self.called.into_values().fold(text, |text, definition| format!("{text}; {definition}"))
+    }
+
+    fn list<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>) -> String {
+        exprs.into_iter().map(|expr| self.expr(expr)).collect::<Vec<_>>().join(", ")
+    }
+
+    fn named(&mut self, pairs: &[(Name, Expr)]) -> Vec<String> {
+        pairs.iter().map(|(name, value)| format!("{}: {}", quote_name(&name.text), self.expr(value))).collect()
+    }
+
+    fn operand(&mut self, expr: &Expr) -> String {
+        let needs_brackets = matches!(expr.kind, ExprKind::Unary(..) | ExprKind::Binary(..) | ExprKind::If(..));
+        if needs_brackets { format!("({})", self.expr(expr)) } else { self.expr(expr) }
+    }
+
+    fn expr(&mut self, expr: &Expr) -> String {
+        match &expr.kind {
+            ExprKind::Literal(value) => literal(value),
+            ExprKind::Name(name) => quote_name(name).into(),
+            ExprKind::Param(name) => format!("${}", quote_name(name)),
+            ExprKind::List(elements) => format!("[{}]", self.list(elements)),
+            ExprKind::Record(fields) => format!("{{{}}}", self.named(fields).join(", ")),
+            ExprKind::Call(name, arguments) => {
+                self.note_call(name);
+                let positional: Vec<String> = arguments.positional.iter().map(|argument| self.expr(argument)).collect();
+                format!(
+                    "{}({})",
+                    quote_name(&name.text),
+                    [positional, self.named(&arguments.named)].concat().join(", ")
+                )
+            }
+            ExprKind::Field(record, name) => format!("{}.{}", self.operand(record), quote_name(&name.text)),
+            ExprKind::Index(list, position) => format!("{}[{}]", self.operand(list), self.expr(position)),
+            ExprKind::Unary(UnaryOp::Not, operand) => format!("not {}", self.operand(operand)),
+            ExprKind::Unary(UnaryOp::Negate, operand) => format!("-{}", self.operand(operand)),
+            ExprKind::Unary(UnaryOp::IsNull, operand) => format!("{} is null", self.operand(operand)),
+            ExprKind::Unary(UnaryOp::IsNotNull, operand) => format!("{} is not null", self.operand(operand)),
+            ExprKind::Binary(op, left, right) => {
+                format!("{} {} {}", self.operand(left), symbol(*op), self.operand(right))
+            }
+            ExprKind::If(condition, then, otherwise) => {
+                format!("if {} then {} else {}", self.operand(condition), self.operand(then), self.operand(otherwise))
+            }
+        }
+    }
+
+    fn note_call(&mut self, name: &Name) {
+        let definition = match self.definitions.callable(name).filter(|_| !self.called.contains_key(&name.text)) {
+            None => return,
+            Some(Callable::Function(function)) => format!("fn {}", self.function(function)),
+            Some(Callable::Aggregator(it)) => {
+                let mut clauses: Vec<String> = it.clauses.iter().map(|clause| self.function(clause)).collect();
+                clauses.sort();
+                format!(
+                    "{} {}({}) {{{}}}",
+                    it.kind.name(),
+                    quote_name(&name.text),
+                    names(&it.parameters),
+                    clauses.join(", ")
+                )
+            }
+        };
+        self.called.insert(name.text.clone(), definition);
+    }
+
+    fn function(&mut self, function: &FunctionDefinition) -> String {
+        format!("{}({}) = {}", quote_name(&function.name.text), names(&function.parameters), self.expr(&function.body))
+    }
+}
+
+fn literal(literal: &Literal) -> String {
+    match literal {
+        Literal::Null => "null".into(),
+        Literal::Bool(value) => value.to_string(),
+        Literal::Int(value) => value.to_string(),
+        Literal::Exact { digits, scale } => {
+            let digits = format!("{digits:0width$}", width = usize::from(*scale) + 1);
+            let (whole, fraction) = digits.split_at(digits.len() - usize::from(*scale));
+            format!("{whole}.{fraction}")
+        }
+        Literal::Float(value) => format!("{value:e}"),
+        Literal::String(text) => serde_json::json!(text).to_string(),
+        Literal::Duration(micros) => format!("{micros}us"),
+    }
+}
+
+fn symbol(op: BinaryOp) -> &'static str {
+    match op {
+        BinaryOp::Or => "or",
+        BinaryOp::And => "and",
+        BinaryOp::Equal => "==",
+        BinaryOp::NotEqual => "!=",
+        BinaryOp::Less => "<",
+        BinaryOp::LessOrEqual => "<=",
+        BinaryOp::Greater => ">",
+        BinaryOp::GreaterOrEqual => ">=",
+        BinaryOp::In => "in",
+        BinaryOp::NotIn => "not in",
+        BinaryOp::Coalesce => "??",
+        BinaryOp::Add => "+",
+        BinaryOp::Subtract => "-",
+        BinaryOp::Multiply => "*",
+        BinaryOp::Divide => "/",
+        BinaryOp::FloorDivide => "//",
+        BinaryOp::Modulo => "%",
+    }
+}

@@ -1,0 +1,212 @@
+//! Looks for more errors after the first, and gives only those that do not follow from it.
+//!
+//! The steps after a wrong one cannot be bound, but the names of their fields can still be followed. A field whose
+//! expression was wrong has no type, so nothing that reads it is judged. At a step whose fields are not plain from its
+//! text, the search ends.
+
+use foldhash::HashSet;
+
+use crate::bind::expressions::coerce::expect;
+use crate::bind::expressions::expr::Scope;
+use crate::bind::expressions::row::Row;
+use crate::bind::{BindError, Binder};
+use crate::data::Type;
+use crate::plan::{Expr, FieldId};
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::syntax::ast::{self, Aggregates, Arguments, ExprKind, Item, Literal, Name, Operator, Statement, Step};
+
+/// Each level of an expression that is searched binds its parts once more.
+const SEARCHED_LEVELS: u32 = 8;
+
+impl Binder<'_> {
+    /// `steps` starts with the one that failed, and `input` is what that was given.
+    pub fn with_later_errors(&mut self, first: BindError, input: Vec<FieldId>, steps: &[Step]) -> BindError {
+        let BindError::Program(errors) = first else { return first };
+        let row = Row::new(input, &self.plan.fields, Span::default()).unwrap_or_default();
+        let mut search = Search { binder: self, row, keys: None, untyped: HashSet::default(), errors };
+        steps.iter().try_for_each(|step| search.step(&step.operator));
+        BindError::Program(search.errors)
+    }
+}
+
+struct Search<'s, 'a> {
+    binder: &'s mut Binder<'a>,
+    row: Row,
+    /// Those of a `group_by` that waits for its operator.
+    keys: Option<Row>,
+    untyped: HashSet<FieldId>,
+    errors: Vec<Diagnostic>,
+}
+
+impl Search<'_, '_> {
+    /// `None` ends the search.
+    fn step(&mut self, operator: &Operator) -> Option<()> {
+        use Operator::*;
+        let keys = if matches!(operator, ParallelismHint(_)) { None } else { self.keys.take() };
+        if let (Some(keys), MinBy(_) | MaxBy(_) | Take(..)) = (&keys, operator) {
+            keys.ids().iter().for_each(|&key| self.row.set(key, &self.binder.plan.fields));
+        }
+        // Rows that were meant to be grouped, and are not, have other fields than the next step expects.
+        if keys.is_some() && !matches!(operator, MinBy(_) | MaxBy(_) | Take(..) | Aggregate(_) | PartitionAggregate(_))
+        {
+            return None;
+        }
+        match operator {
+            Filter(condition) => {
+                if let Some(Err(error)) = self.check(condition, None, 0).map(|it| expect(it, &Type::Bool, "`filter`")) {
+                    self.note(error);
+                }
+            }
+            Sort(order) | MinBy(order) | MaxBy(order) | Take(_, order) => {
+                order.iter().for_each(|key| drop(self.check(&key.value, None, 0)));
+            }
+            PartitionBy(values) => values.iter().for_each(|value| drop(self.check(value, None, 0))),
+            Peek(_) | Shuffle | Broadcast | Global | BatchGlobal | Partition(_) | ParallelismHint(_) | Distinct => {}
+            Each(items) => {
+                for item in items {
+                    item.name.as_ref()?;
+                    let field = self.item(item, None)?;
+                    self.row.set(field, &self.binder.plan.fields);
+                }
+            }
+            EachIn(names, list) | FlatMap(names, list) if !names.is_empty() => {
+                self.check(list, None, 0);
+                if matches!(operator, FlatMap(..)) {
+                    self.row = Row::default();
+                }
+                for name in names {
+                    let field = self.field(&name.text, None);
+                    self.row.set(field, &self.binder.plan.fields);
+                }
+            }
+            Map(items) => self.row = self.items(Row::default(), items, None)?,
+            GroupBy(items) => self.keys = Some(self.items(Row::default(), items, None)?),
+            Aggregate(Aggregates::Items(items)) | PartitionAggregate(Aggregates::Items(items)) => {
+                let keys = keys.unwrap_or_default();
+                self.row = self.items(keys.clone(), items, Some(&keys))?;
+            }
+            Project(names) => {
+                // What a misspelt name was meant to keep cannot be told.
+                let kept: Vec<Option<FieldId>> = names.iter().map(|name| self.find(name)).collect();
+                let kept = kept.into_iter().collect::<Option<_>>()?;
+                self.row = Row::new(kept, &self.binder.plan.fields, Span::default()).ok()?;
+            }
+            Drop(names) => {
+                let dropped: HashSet<FieldId> = names.iter().filter_map(|name| self.find(name)).collect();
+                let kept = self.row.ids().iter().copied().filter(|field| !dropped.contains(field)).collect();
+                self.row = Row::new(kept, &self.binder.plan.fields, Span::default()).ok()?;
+            }
+            _ => return None,
+        }
+        (self.errors.len() <= MOST_ERRORS).then_some(())
+    }
+
+    fn field(&mut self, name: &str, ty: Option<Type>) -> FieldId {
+        let field = self.binder.plan.fields.add(name, ty.clone().unwrap_or(Type::Null));
+        self.untyped.extend(ty.is_none().then_some(field));
+        field
+    }
+
+    fn find(&mut self, name: &Name) -> Option<FieldId> {
+        if self.errors.len() > MOST_ERRORS {
+            return None;
+        }
+        self.row.find(&name.text, name.span, &self.binder.plan.fields).map_err(|error| self.note(error)).ok()
+    }
+
+    fn items(&mut self, mut row: Row, items: &[Item], keys: Option<&Row>) -> Option<Row> {
+        let fields: Vec<Option<FieldId>> = items.iter().map(|item| self.item(item, keys)).collect();
+        for field in fields {
+            row.set(field?, &self.binder.plan.fields);
+        }
+        Some(row)
+    }
+
+    /// `None` if its name cannot be told.
+    fn item(&mut self, item: &Item, keys: Option<&Row>) -> Option<FieldId> {
+        let ty = self.check(&item.value, keys, 0).map(|value| value.ty);
+        let implied = || item.value.as_name().map(|name| name.text).or(self.binder.name_of_lone_call(&item.value));
+        let name = item.name.as_ref().map(|name| name.text.clone()).or_else(|| implied().filter(|_| ty.is_some()))?;
+        Some(self.field(&name, ty))
+    }
+
+    /// Notes the errors of an expression, which is an item of an aggregate if there are `keys`.
+    fn check(&mut self, expr: &ast::Expr, keys: Option<&Row>, level: u32) -> Option<Expr> {
+        if self.errors.len() > MOST_ERRORS || self.binder.exprs().is_spent() {
+            return None;
+        }
+        if !self.reads_untyped(expr, keys) {
+            let scope = keys.map_or(Scope::Row(&self.row), |keys| Scope::Group { keys, input: &self.row });
+            let mut exprs = self.binder.exprs();
+            match exprs.bind(expr, scope) {
+                Ok(bound) => return Some(bound),
+                Err(_) if exprs.is_spent() => return None,
+                Err(error) => self.note(error),
+            }
+        }
+        let is_aggregate = matches!(&expr.kind, ExprKind::Call(name, _) if self.binder.definitions.is_aggregate(name));
+        for part in parts(expr).into_iter().filter(|_| level < SEARCHED_LEVELS) {
+            self.check(part, keys.filter(|_| !is_aggregate), level + 1);
+        }
+        None
+    }
+
+    fn note(&mut self, error: Diagnostic) {
+        if !self.errors.iter().any(|told| told.details().span == error.details().span) {
+            self.errors.push(error);
+        }
+    }
+
+    fn reads_untyped(&self, expr: &ast::Expr, keys: Option<&Row>) -> bool {
+        let fields = &self.binder.plan.fields;
+        let is_untyped = |name: &str| {
+            let mut found = keys.into_iter().chain([&self.row]).flat_map(|row| row.find(name, expr.span, fields));
+            found.any(|field| self.untyped.contains(&field))
+        };
+        !self.untyped.is_empty() && expr.contains(|part| matches!(&part.kind, ExprKind::Name(name) if is_untyped(name)))
+    }
+}
+
+/// The parts of an expression that must each be right by themselves.
+fn parts(expr: &ast::Expr) -> Vec<&ast::Expr> {
+    let mut parts = expr.kind.children();
+    match &expr.kind {
+        // Its second argument is a type.
+        ExprKind::Call(name, _) if name.text == "parse_json" => parts.truncate(1),
+        // The least int is one only with its sign.
+        _ => parts.retain(|part| !matches!(part.kind, ExprKind::Literal(Literal::Int(_)))),
+    }
+    parts
+}
+
+/// The params, functions and aggregators that could not be declared.
+#[derive(Default)]
+pub struct WrongNames<'a>(HashSet<&'a str>);
+
+impl<'a> WrongNames<'a> {
+    pub fn add(&mut self, statement: &'a Statement) {
+        match statement {
+            Statement::Param { name, .. } => self.0.insert(&name.text),
+            Statement::Function(function) => self.0.insert(&function.name.text),
+            Statement::Aggregator(aggregator) => self.0.insert(&aggregator.name.text),
+            _ => false,
+        };
+    }
+
+    pub fn are_used_by(&self, statement: &'a Statement) -> bool {
+        let given = |store: &'a ast::Endpoint| store.arguments.iter().flat_map(Arguments::values);
+        let exprs: Vec<&ast::Expr> = match statement {
+            Statement::Param { default, .. } => default.iter().collect(),
+            Statement::Function(function) => vec![&function.body],
+            Statement::Aggregator(aggregator) => aggregator.clauses.iter().map(|clause| &clause.body).collect(),
+            Statement::State(_, store) => given(store).collect(),
+            Statement::Checkpoint { store, option } => given(store).chain(option.iter().map(|(_, it)| it)).collect(),
+            _ => Vec::new(),
+        };
+        let is_wrong = |part: &ast::Expr| match &part.kind {
+            ExprKind::Param(name) | ExprKind::Call(Name { text: name, .. }, _) => self.0.contains(name.as_str()),
+            _ => false,
+        };
+        !self.0.is_empty() && exprs.into_iter().any(|expr| expr.contains(is_wrong))
+    }
+}

@@ -1,0 +1,32 @@
+//! Gives every operator the partition count of its stage.
+
+use foldhash::HashMap;
+
+use crate::plan::{NodeId, Op, Plan};
+
+pub const MAX_PARTITIONS: i64 = 4096;
+
+pub struct Hint {
+    /// The operator that it follows.
+    pub node: NodeId,
+    pub partitions: u32,
+}
+
+/// The largest hint of a stage wins, up to the least `max_parallelism` of its sources.
+pub fn count_partitions(plan: &mut Plan, hints: &[Hint]) {
+    let stages = plan.stages();
+    let mut hinted: HashMap<NodeId, u32> = HashMap::default();
+    for hint in hints {
+        let largest = hinted.entry(hint.node).or_default();
+        *largest = hint.partitions.max(*largest);
+    }
+    for stage in stages {
+        let wanted = stage.iter().filter_map(|node| hinted.get(node).copied()).max().unwrap_or(1);
+        let caps = stage
+            .iter()
+            .filter_map(|&node| if let Op::Scan(scan) = &plan[node].op { scan.source.max_parallelism } else { None });
+        let partitions = caps.fold(wanted, u32::min);
+        stage.into_iter().for_each(|node| plan[node].partitions = partitions);
+    }
+    crate::bind::expressions::registered::tell_partitioners(plan);
+}

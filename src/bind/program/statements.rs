@@ -1,0 +1,195 @@
+//! Binds the statements of a program, in the order that their fields depend on each other.
+
+use foldhash::HashSet;
+
+use super::recovery::WrongNames;
+use super::{new_fields, stages};
+use crate::bind::expressions::definitions::check_distinct;
+use crate::bind::{BindError, Binder, Bound, Query, Table};
+use crate::plan::Op;
+use crate::plan::endpoint::Sink;
+use crate::plan::state::Role;
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, in_order, name_list};
+use crate::syntax::ast::{QueryDefinition, Statement};
+
+impl<'a> Binder<'a> {
+    /// Binds every statement that has no pipeline. It goes on after a wrong one, but skips those that use its name.
+    pub fn declare(&mut self, params: &[(String, String)]) -> Result<(), BindError> {
+        let (mut errors, mut wrong) = (Vec::new(), WrongNames::default());
+        for (position, statement) in self.outline.statements.iter().enumerate() {
+            if errors.len() > MOST_ERRORS || (!errors.is_empty() && self.exprs().is_spent()) {
+                break;
+            }
+            if wrong.are_used_by(statement) {
+                wrong.add(statement);
+            } else if let Err(error) = self.declare_one(position, statement, params) {
+                wrong.add(statement);
+                errors.push(error);
+            }
+        }
+        if errors.is_empty() { Ok(()) } else { Err(BindError::Program(errors)) }
+    }
+
+    fn declare_one(
+        &mut self,
+        position: usize,
+        statement: &'a Statement,
+        params: &[(String, String)],
+    ) -> Result<(), Diagnostic> {
+        match statement {
+            Statement::Param { name, ty, default } => {
+                let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
+                let value = self.exprs().param(name, ty.as_ref(), default.as_ref(), given)?;
+                self.definitions.add_param(name, value)
+            }
+            Statement::Function(function) => self.definitions.add_function(function),
+            Statement::Aggregator(aggregator) => self.definitions.add_aggregator(aggregator),
+            Statement::State(name, store) => self.declare_state(position, name, store),
+            Statement::Checkpoint { store, option } => self.declare_checkpoint(store, option.as_ref()),
+            Statement::Pipeline(_) | Statement::Let(..) | Statement::Table { .. } | Statement::Query(_) => Ok(()),
+        }
+    }
+
+    fn queries(&self) -> impl Iterator<Item = (usize, &'a QueryDefinition)> + use<'a> {
+        let statements = self.outline.statements.iter().enumerate();
+        statements
+            .filter_map(|(position, it)| if let Statement::Query(query) = it { Some((position, query)) } else { None })
+    }
+
+    pub fn find_query(&self, name: &str) -> Result<(usize, &'a QueryDefinition), Diagnostic> {
+        let names = || self.queries().map(|(_, query)| query.name.text.as_str());
+        self.queries().find(|(_, query)| query.name.text == name).ok_or_else(|| {
+            let known = names().next().map(|_| format!("its queries are {}", name_list(names())));
+            Diagnostic::new(format!("the program has no query `{name}`")).suggest(name, names()).maybe_help(known)
+        })
+    }
+
+    pub fn written_states(&self) -> HashSet<usize> {
+        self.outline.positions(|position, _| self.outline.writer(position).is_some()).into_iter().collect()
+    }
+
+    /// Goes on after a wrong statement, so that one pass finds an error in each.
+    pub fn bind_all(mut self) -> Result<Bound, BindError> {
+        let with_pipelines = self.outline.positions(|_, statement| statement.pipeline().is_some());
+        if with_pipelines.is_empty() {
+            let help = r#"a pipeline looks like: from csv("file.csv") | filter x > 0"#;
+            return Err(Diagnostic::new("the program has no pipeline").help(help).into());
+        }
+        check_distinct(self.queries().map(|(_, query)| &query.name))?;
+        let running = self.outline.running();
+        let used = self
+            .outline
+            .positions(|at, it| running.contains(&at) || matches!(it, Statement::Table { .. } | Statement::Query(_)));
+        let used = self.outline.needed_by(&used);
+        self.list_states(&(&self.outline.needed_by(&with_pipelines) | &self.written_states()));
+        self.settle_from_stores(Role::Read)?;
+        self.name_sources(&running)?;
+
+        let mut tables = Vec::new();
+        let order = self.outline.binding_order(|state| self.declarations[&state].schema.is_some());
+        self.each_of(order, |binder, position, statement| match statement {
+            Statement::Pipeline(pipeline) => binder.bind_output(pipeline),
+            Statement::Let(_, pipeline) if running.contains(&position) => {
+                let stream = binder.bind_stream(&pipeline.source, &pipeline.steps)?;
+                binder.streams.insert(position, stream);
+                Ok(())
+            }
+            Statement::Table { name, keys, pipeline } => {
+                binder.bind_table(name, keys, pipeline).map(|it| tables.push(it))
+            }
+            _ => Ok(()),
+        })?;
+        // What the rest reads may well be written by the run.
+        let sinks_checked = self.check_sinks_are_not_inputs().and_then(|()| self.check_stores_are_apart());
+        let mut queries = Vec::new();
+        self.each_of(with_pipelines, |binder, position, statement| match statement {
+            Statement::Let(name, pipeline) if !used.contains(&position) => binder.check_unread(name, pipeline),
+            Statement::Query(query) => binder.check_query(query).map(|it| queries.push(it)),
+            _ => Ok(()),
+        })?;
+        self.errors.extend(sinks_checked.err());
+        self.finish(tables, queries)
+    }
+
+    /// Binds only what one query needs, which opens no other source. `None` if a state that it reads is not stored yet.
+    pub fn bind_for_query(mut self, name: &str) -> Result<Option<Bound>, BindError> {
+        let needed = self.outline.needed_by(&[self.find_query(name)?.0]);
+        self.list_states(&needed);
+        self.settle_from_stores(Role::Read)?;
+        self.settle_from_stores(Role::Written)?;
+        if self.unsettled.iter().any(|&state| self.plan.states[state].role == Role::Written) {
+            return Ok(None);
+        }
+        let mut tables = Vec::new();
+        self.each_of(self.outline.positions(|position, _| needed.contains(&position)), |binder, _, statement| {
+            match statement {
+                Statement::Table { name, keys, pipeline } => {
+                    binder.bind_table(name, keys, pipeline).map(|it| tables.push(it))
+                }
+                _ => Ok(()),
+            }
+        })?;
+        self.finish(tables, Vec::new()).map(Some)
+    }
+
+    /// Keeps the errors in the program. Any other ends the work, and is given only if it is the first.
+    fn each_of(
+        &mut self,
+        positions: Vec<usize>,
+        mut bind: impl FnMut(&mut Self, usize, &'a Statement) -> Result<(), BindError>,
+    ) -> Result<(), BindError> {
+        for position in positions {
+            if self.errors.len() > MOST_ERRORS || (!self.errors.is_empty() && self.exprs().is_spent()) {
+                break;
+            }
+            match bind(self, position, &self.outline.statements[position]) {
+                Ok(()) => {}
+                Err(BindError::Program(found)) => self.errors.extend(found),
+                Err(error) if self.errors.is_empty() => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, tables: Vec<Table>, queries: Vec<Query>) -> Result<Bound, BindError> {
+        if !self.errors.is_empty() {
+            return Err(BindError::Program(in_order(self.errors)));
+        }
+        self.end_unread_writers();
+        self.check_feeds_are_read_once(&tables)?;
+        let mut sinks = std::mem::take(&mut self.plan.sinks);
+        sinks.sort_by_key(|&sink| self.plan[sink].span.start);
+        self.plan.sinks = sinks;
+        stages::count_partitions(&mut self.plan, &self.hints);
+        new_fields::mark_scans(&mut self.plan);
+        let on_ints = self.outline.statements.iter().filter_map(|statement| match statement {
+            Statement::Aggregator(definition) => self.exprs().combiner_on_ints(definition).map(Into::into),
+            _ => None,
+        });
+        self.plan.combiners_on_ints = on_ints.collect();
+        Ok(Bound {
+            plan: self.plan,
+            checkpoint: self.checkpoint,
+            tables,
+            queries,
+            warnings: self.warnings,
+            reads_standard_input: self.reads_standard_input,
+        })
+    }
+
+    /// A `let` that writes a state is run although nothing reads it.
+    fn end_unread_writers(&mut self) {
+        for position in self.outline.positions(|position, _| self.outline.writes(position)) {
+            let Some(mut stream) = self.streams.remove(&position).filter(|it| self.plan.readers(it.node).is_empty())
+            else {
+                continue;
+            };
+            if !matches!(self.plan[stream.node].op, Op::Persist(_)) {
+                let span = self.plan[stream.node].span;
+                self.push_giving(&mut stream, Op::Sink(Sink::Discard), Vec::new(), "sink", span);
+            }
+            self.plan.sinks.push(stream.node);
+        }
+    }
+}
