@@ -157,6 +157,12 @@ pub trait Writer: Send + Sync {
 
     /// Puts the new files in place of the old.
     fn publish(&self) -> Result<(), IoError>;
+
+    /// Whether this writer has opened standard output, a pipe or a device, where rows cannot be taken back.
+    #[allow(dead_code)] // BORDER: remove this line once the runtime calls the method.
+    fn has_streamed(&self) -> bool {
+        false
+    }
 }
 
 /// What a sink is told of its checkpoint.

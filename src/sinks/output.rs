@@ -19,6 +19,7 @@ const MAX_LINKS: usize = 40;
 static HAS_STREAMED: AtomicBool = AtomicBool::new(false);
 
 /// Whether this process has begun to write where nothing can be taken back: to standard output, a pipe or a device.
+// BORDER: runtime/resample.rs should ask `Writer::has_streamed`; then delete this and `HAS_STREAMED`.
 pub fn has_streamed() -> bool {
     HAS_STREAMED.load(Relaxed)
 }
@@ -71,10 +72,18 @@ impl Target {
         })
     }
 
+    /// Whether someone may see the bytes as they are written.
+    pub fn is_stream(&self) -> bool {
+        match self {
+            Target::Stdout => true,
+            Target::InPlace(path) => path != Path::new("/dev/null"),
+            Target::Staged(_) => false,
+        }
+    }
+
     /// Called once.
     pub fn open(&mut self) -> io::Result<Output> {
-        let is_void = matches!(self, Target::InPlace(path) if path == Path::new("/dev/null"));
-        HAS_STREAMED.fetch_or(!is_void && !matches!(self, Target::Staged(_)), Relaxed);
+        HAS_STREAMED.fetch_or(self.is_stream(), Relaxed);
         let out: Box<dyn Write + Send> = match self {
             Target::Stdout => screen::shared(io::stdout()),
             // Appending keeps what is in a file that the shell opened with `>>`.

@@ -46,14 +46,16 @@ pub fn encode(format: &dyn Format, rows: Rows) -> io::Result<Piece> {
 struct LazyFile {
     open: Option<Box<dyn OpenFile>>,
     target: Target,
+    has_streamed: bool,
 }
 
 impl LazyFile {
     fn new(target: Target) -> Self {
-        LazyFile { open: None, target }
+        LazyFile { open: None, target, has_streamed: false }
     }
 
     fn take_started(&mut self, format: &dyn Format) -> io::Result<Box<dyn OpenFile>> {
+        self.has_streamed = self.target.is_stream();
         self.open.take().map_or_else(|| format.start(self.target.open()?), Ok)
     }
 
@@ -106,6 +108,10 @@ impl Writer for FileWriter {
 
     fn publish(&self) -> Result<(), IoError> {
         self.with_file(|file| file.target.publish())
+    }
+
+    fn has_streamed(&self) -> bool {
+        self.file.lock().has_streamed
     }
 }
 

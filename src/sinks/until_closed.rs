@@ -47,4 +47,8 @@ impl Writer for UntilClosed {
     fn publish(&self) -> Result<(), IoError> {
         self.unless_closed(|| self.writer.publish())
     }
+
+    fn has_streamed(&self) -> bool {
+        self.writer.has_streamed()
+    }
 }
