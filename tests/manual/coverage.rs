@@ -1,4 +1,4 @@
-//! The manual leaves out no command, flag, page or example. `src/bind/documented.rs` does the same for functions.
+//! The manual leaves out no command, flag, page or example. A unit test does the same for functions and aggregates.
 
 use std::path::Path;
 
@@ -32,18 +32,19 @@ fn every_page_and_example_is_listed() {
     for page in files("docs", "md").iter().map(|page| file_name(page)) {
         assert!(readme.contains(&format!("](docs/{page}) |")), "the README's table lacks {page}");
     }
-    for example in [files("examples", "trq"), files("examples", "rs")].concat().iter().map(|it| file_name(it)) {
+    for example in [files("examples", "trq"), files("examples", "rs")].concat().iter().map(|path| file_name(path)) {
         assert!(examples.contains(&format!("]({example}) |")), "examples/README.md lacks {example}");
     }
-    for example in files("examples/services", "trq").iter().map(|it| file_name(it)) {
+    for example in files("examples/services", "trq").iter().map(|path| file_name(path)) {
         assert!(examples.contains(&format!("](services/{example}) |")), "examples/README.md lacks services/{example}");
     }
 }
 
 /// A heading's name in a link, as GitHub makes it.
 fn anchor(heading: &str) -> String {
-    let kept = heading.trim_start_matches('#').trim().chars().filter(|it| it.is_alphanumeric() || " -_".contains(*it));
-    kept.collect::<String>().to_lowercase().replace(' ', "-")
+    let title = heading.trim_start_matches('#').trim();
+    let kept: String = title.chars().filter(|letter| letter.is_alphanumeric() || " -_".contains(*letter)).collect();
+    kept.to_lowercase().replace(' ', "-")
 }
 
 #[test]

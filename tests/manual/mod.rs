@@ -1,11 +1,14 @@
 //! The examples, and the programs in the README and the manual, print what is shown beside them.
 //!
-//! `sessions` runs the pages that are followed step by step, `examples` runs those with a state again, and `coverage`
-//! finds what the manual leaves out. Programs that need a service are left to `tests/services/test_manual.py`.
+//! A page shows a program in a `trq` block. If another block comes straight after it, that block is the expected
+//! output, and its kind says which command gives it: `csv` for `trq run`, `text explain` for `trq explain`, and so on.
+//! A program with no output shown must still run. One that needs a service is only parsed here, and
+//! `tests/services/test_manual.py` runs it.
 
 mod coverage;
 mod examples;
 mod pages;
+mod readme;
 mod sessions;
 
 use std::fs;
@@ -14,13 +17,13 @@ use std::path::Path;
 use crate::support::{Folder, MODES, entries};
 use pages::{ROOT, all_pages, files, programs, read};
 
-/// With a rule's name, the kind of a block that shows what the rule does.
-const RULE: &str = "text rule ";
+/// A block of the kind `text rule NAME` shows the plans before and after that optimizer rule.
+const RULE_KIND_PREFIX: &str = "text rule ";
 
 /// The files that the manual's programs read, besides those under `examples/`.
 const IMAGINED_FILES: &[(&str, &str)] = &[("logs/monday.txt", "The cow jumped\nover the moon\n")];
 
-/// Like the checkout's root, but a program may write in it.
+/// A temporary folder with the examples' data. It stands in for the checkout's root, so that programs may write in it.
 fn workplace() -> Folder {
     let folder = Folder::with(IMAGINED_FILES);
     for file in entries(&Path::new(ROOT).join("examples/data")) {
@@ -41,7 +44,7 @@ fn every_example_prints_the_csv_file_beside_it() {
     }
 }
 
-/// Every rule has a folder of planner tests.
+/// The names of the optimizer's rules, taken from their folders of planner tests.
 fn rules() -> Vec<String> {
     let mut folders = entries(&Path::new(ROOT).join("planner-tests"));
     folders.retain(|path| path.is_dir() && !path.ends_with("data"));
@@ -58,11 +61,15 @@ fn before_and_after(folder: &Folder, program: &str, rule: &str) -> String {
     format!("before:\n{}after:\n{}", plan("logical"), plan("optimized"))
 }
 
+/// What a block of this kind must show after the program.
 fn output_of(program: &str, kind: &str) -> String {
     let folder = workplace();
     // The one rule that needs a Parquet file is shown on the planner tests' own.
     let parquet = "planner-tests/data/sales.parquet";
     folder.write(parquet, fs::read(Path::new(ROOT).join(parquet)).unwrap());
+    if let Some(rule) = kind.strip_prefix(RULE_KIND_PREFIX) {
+        return before_and_after(&folder, program, rule);
+    }
     let trq = |arguments: &[&str]| folder.trq(&[arguments, &["-e", program]].concat());
     match kind {
         "csv" | "jsonl" => trq(&["run", "--format", kind]).text().into(),
@@ -72,12 +79,11 @@ fn output_of(program: &str, kind: &str) -> String {
         "text error" => trq(&["run"]).stderr,
         "mermaid" => trq(&["explain", "--format", "mermaid"]).text().into(),
         "text trace" => trq(&["explain", "--trace"]).text().into(),
-        _ if kind.starts_with(RULE) => before_and_after(&folder, program, &kind[RULE.len()..]),
         _ => panic!("`{kind}` is not a kind of output, after:\n{program}"),
     }
 }
 
-/// `--drain` ends a program that follows its source. One that has only queries can only be compiled.
+/// `--drain` ends a program that follows its source. A program that has only queries can only be compiled.
 fn compiles_and_runs(program: &str) {
     let folder = workplace();
     folder.trq(&["check", "-e", program]).exits(0, &[]);
@@ -91,7 +97,7 @@ fn needs_a_service(program: &str) -> bool {
     ["kafka(", "postgres(", "redis("].iter().any(|call| program.contains(call))
 }
 
-/// Even `check` would connect to the service.
+/// Parses with `trq fmt`, since even `trq check` would connect to the program's service.
 fn parses(program: &str) {
     Folder::with(&[("program.trq", program)]).trq(&["fmt", "program.trq"]).exits(0, &[]);
 }
@@ -114,7 +120,9 @@ fn every_program_in_the_manual_runs_and_prints_what_is_shown() {
     for page in all_pages() {
         for (program, shown) in programs(&read(&page)) {
             match shown {
-                Some(it) => assert_eq!(output_of(program, it.kind), it.text, "in {}:\n{program}", page.display()),
+                Some(shown) => {
+                    assert_eq!(output_of(program, shown.kind), shown.text, "in {}:\n{program}", page.display())
+                }
                 None if needs_a_service(program) => parses(program),
                 None => compiles_and_runs(program),
             }
@@ -127,7 +135,8 @@ fn every_program_in_the_manual_runs_and_prints_what_is_shown() {
 #[test]
 fn the_manual_shows_every_rule() {
     let page = read("docs/optimizer.md");
-    let mut shown: Vec<&str> = programs(&page).iter().filter_map(|(_, it)| (*it)?.kind.strip_prefix(RULE)).collect();
+    let outputs = programs(&page).into_iter().filter_map(|(_, output)| output);
+    let mut shown: Vec<&str> = outputs.filter_map(|output| output.kind.strip_prefix(RULE_KIND_PREFIX)).collect();
     shown.sort_unstable();
     assert_eq!(shown, rules());
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use super::pages::{blocks, read};
 use crate::support::Folder;
 
+/// Runs a shell command with the built `trq` on its path, and gives all that it printed.
 fn shell(folder: &Folder, command: &str) -> String {
     let binaries = Path::new(env!("CARGO_BIN_EXE_trq")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
@@ -23,7 +24,9 @@ fn follow(page: &str) {
     for block in blocks(&text) {
         if let Some((language, name)) = block.kind.split_once(" file=") {
             folder.write(name, block.text);
-            unused_programs.extend((language == "trq").then_some(name));
+            if language == "trq" {
+                unused_programs.push(name);
+            }
         } else if block.kind == "console" {
             let mut transcript = String::new();
             for command in block.text.lines().filter_map(|line| line.strip_prefix("$ ")) {
