@@ -1,9 +1,8 @@
-//! Names of files that hold one batch each.
+//! Names of files that hold one batch each, such as `00000000000000000007.csv`.
 
-use std::path::Path;
-use std::{fs, io};
+use std::io;
 
-use crate::plan::endpoint::FileFormat;
+use crate::storage::output::OutputStore;
 
 /// Enough for any txid, so that the order of names is the order of batches.
 const TXID_DIGITS: usize = 20;
@@ -16,27 +15,18 @@ pub struct TxidNames {
 }
 
 impl TxidNames {
-    /// The files of a directory sink.
-    pub fn of_batches(format: FileFormat) -> TxidNames {
-        let extension = if format == FileFormat::Lines { "txt" } else { format.name() };
-        TxidNames { prefix: String::new(), suffix: format!(".{extension}") }
-    }
-
-    pub fn of(&self, txid: u64) -> String {
+    pub fn name_of(&self, txid: u64) -> String {
         format!("{}{txid:0TXID_DIGITS$}{}", self.prefix, self.suffix)
     }
 
     pub fn txid_of(&self, name: &str) -> Option<u64> {
         let txid = name.strip_prefix(&self.prefix)?.strip_suffix(&self.suffix)?.parse().ok()?;
-        (self.of(txid) == name).then_some(txid)
+        if self.name_of(txid) == name { Some(txid) } else { None }
     }
 
-    /// The txids that have a file in the directory, in order.
-    pub fn find_in(&self, directory: &Path) -> io::Result<Vec<u64>> {
-        let mut txids = Vec::new();
-        for entry in fs::read_dir(directory)? {
-            txids.extend(entry?.file_name().to_str().and_then(|name| self.txid_of(name)));
-        }
+    /// The txids that have a file in the store, in order.
+    pub fn find_in(&self, store: &dyn OutputStore) -> io::Result<Vec<u64>> {
+        let mut txids: Vec<u64> = store.list()?.iter().filter_map(|name| self.txid_of(name)).collect();
         txids.sort_unstable();
         Ok(txids)
     }

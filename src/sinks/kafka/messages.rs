@@ -4,9 +4,10 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 
 use tempfile::SpooledTempFile;
 
-use super::limits::Limits;
-use crate::compute::format::{ObjectFormatter, ValueFormatter};
+use super::admin::TopicLimits;
+use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
+use crate::formats::write::jsonl;
 use crate::kafka::refusal;
 use crate::plan::kafka::{MessageFormat, TopicSink};
 use crate::support::IoError;
@@ -15,56 +16,57 @@ use crate::support::IoError;
 const NULL: u32 = u32::MAX;
 /// The most that the client adds to a message.
 const OVERHEAD_BYTES: usize = 128;
-/// More than this goes to a temporary file.
-const MOST_HELD_BYTES: usize = 32 << 20;
+/// A batch's messages beyond this go to a temporary file.
+const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
 
-pub struct Encoder {
-    sink: TopicSink,
-    names: Vec<String>,
-    limits: Limits,
+pub struct MessageEncoder {
+    pub sink: TopicSink,
+    pub fields: Vec<Field>,
+    pub limits: TopicLimits,
 }
 
-impl Encoder {
-    pub fn new(sink: &TopicSink, fields: &[Field], limits: Limits) -> Encoder {
-        Encoder { sink: sink.clone(), names: fields.iter().map(|field| field.name.clone()).collect(), limits }
-    }
-
-    /// A message that the topic would not take is refused here, before its batch is committed.
+impl MessageEncoder {
+    /// Gives one part. A message that the topic would not take is refused here, before its batch is committed.
     pub fn encode(&self, rows: &Rows) -> Result<Vec<u8>, IoError> {
         let TopicSink { topic, key } = &self.sink;
-        let objects = ObjectFormatter::new(self.names.iter().map(String::as_str), &rows.columns);
-        let line = usize::from(rows.columns.len() == 2 && *key == Some(0));
-        let line = (topic.format == MessageFormat::Lines).then(|| ValueFormatter::new(&rows.columns[line]));
-        let (key, mut part) = (key.map(|key| ValueFormatter::new(&rows.columns[key])), Vec::new());
-        let text =
-            |speller: Option<&ValueFormatter>, row, part: &mut Vec<u8>| match speller.filter(|it| !it.is_null(row)) {
-                Some(speller) => with_length(part, |out| speller.text(row, out)),
-                None => part.extend(NULL.to_le_bytes()),
-            };
+        let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
+        let objects = jsonl::object_formatter(&self.fields, rows);
+        // Of two fields, the line is the one that is not the key. Unlike a file's, it may be null or hold line breaks.
+        let line_field = if rows.columns.len() == 2 && *key == Some(0) { 1 } else { 0 };
+        let lines = match topic.format {
+            MessageFormat::Json => None,
+            MessageFormat::Lines => Some(ValueFormatter::new(&rows.columns[line_field])),
+        };
+        let mut part = Vec::new();
         for row in 0..rows.len {
             let start = part.len();
-            if self.limits.needs_keys && key.as_ref().is_none_or(|key| key.is_null(row)) {
+            if self.limits.needs_keys && keys.as_ref().is_none_or(|keys| keys.is_null(row)) {
                 let message = format!("{topic:?} is compacted, and takes no message without a key");
                 return Err(refusal(message, "name a field that is never null with `key:`"));
             }
-            text(key.as_ref(), row, &mut part);
-            match &line {
-                Some(line) => text(Some(line), row, &mut part),
-                None => with_length(&mut part, |out| objects.json(row, out)),
+            append_text(keys.as_ref(), row, &mut part);
+            match topic.format {
+                MessageFormat::Json => append_with_length(&mut part, |out| objects.json(row, out)),
+                MessageFormat::Lines => append_text(lines.as_ref(), row, &mut part),
             }
-            if part.len() - start + OVERHEAD_BYTES > self.limits.most_bytes {
-                let message = format!("a message of {} bytes is too large for {topic:?}", part.len() - start - 8);
-                return Err(refusal(
-                    message,
-                    "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic",
-                ));
+            if part.len() - start + OVERHEAD_BYTES > self.limits.max_bytes {
+                let bytes = part.len() - start - 2 * size_of::<u32>();
+                let help = "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic";
+                return Err(refusal(format!("a message of {bytes} bytes is too large for {topic:?}"), help));
             }
         }
         Ok(part)
     }
 }
 
-fn with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+fn append_text(column: Option<&ValueFormatter>, row: usize, part: &mut Vec<u8>) {
+    match column {
+        Some(column) if !column.is_null(row) => append_with_length(part, |out| column.text(row, out)),
+        _ => part.extend(NULL.to_le_bytes()),
+    }
+}
+
+fn append_with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
     let start = part.len() + 4;
     part.extend([0; 4]);
     write(part);
@@ -74,49 +76,50 @@ fn with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
 
 /// The key and the value of each message, or `None` if the part is damaged.
 pub fn parse(mut part: &[u8]) -> Option<Vec<[Option<&[u8]>; 2]>> {
-    fn piece<'a>(part: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    fn take_bytes<'a>(part: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
         let len = u32::from_le_bytes(part.split_off(..4)?.try_into().ok()?);
         if len == NULL { Some(None) } else { part.split_off(..len as usize).map(Some) }
     }
     let mut messages = Vec::new();
     while !part.is_empty() {
-        messages.push([piece(&mut part)?, piece(&mut part)?]);
+        messages.push([take_bytes(&mut part)?, take_bytes(&mut part)?]);
     }
     Some(messages)
 }
 
-/// The parts of a batch.
-pub struct Spool {
+/// The parts of a batch, in memory or in a temporary file.
+pub struct MessageSpool {
     file: SpooledTempFile,
     lengths: Vec<usize>,
 }
 
-impl Default for Spool {
-    fn default() -> Spool {
-        Spool { file: SpooledTempFile::new(MOST_HELD_BYTES), lengths: Vec::new() }
+impl Default for MessageSpool {
+    fn default() -> MessageSpool {
+        MessageSpool { file: SpooledTempFile::new(MAX_BYTES_IN_MEMORY), lengths: Vec::new() }
     }
 }
 
-fn failed(source: io::Error) -> IoError {
+fn spool_error(source: io::Error) -> IoError {
     IoError::System { action: "keep messages in", path: std::env::temp_dir().display().to_string(), source }
 }
 
-impl Spool {
+impl MessageSpool {
+    /// Small parts are joined, since each is stored and read on its own.
     pub fn push(&mut self, part: &[u8]) -> Result<(), IoError> {
         const JOINED_UP_TO_BYTES: usize = 1 << 20;
-        match self.lengths.last_mut().filter(|len| **len < JOINED_UP_TO_BYTES) {
-            Some(len) => *len += part.len(),
-            None => self.lengths.push(part.len()),
+        match self.lengths.last_mut() {
+            Some(len) if *len < JOINED_UP_TO_BYTES => *len += part.len(),
+            _ => self.lengths.push(part.len()),
         }
-        self.file.write_all(part).map_err(failed)
+        self.file.write_all(part).map_err(spool_error)
     }
 
-    /// From the first, each time.
+    /// Starts at the first part each time, so that a batch can be sent again.
     pub fn parts(&mut self) -> impl Iterator<Item = Result<Vec<u8>, IoError>> {
-        let (Spool { file, lengths }, mut start) = (self, 0);
+        let (MessageSpool { file, lengths }, mut start) = (self, 0);
         lengths.iter().map(move |&len| {
             let mut part = vec![0; len];
-            file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(&mut part)).map_err(failed)?;
+            file.seek(SeekFrom::Start(start)).and_then(|_| file.read_exact(&mut part)).map_err(spool_error)?;
             start += len as u64;
             Ok(part)
         })

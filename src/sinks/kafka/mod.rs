@@ -1,11 +1,15 @@
 //! A Kafka topic as a sink, which a consumer of committed records sees each row of once.
 //!
-//! A batch's `messages` are set aside until it commits, and a checkpoint carries them in its record. The `sender` then
-//! produces them in one transaction, which also writes the txid to the topic of `commits`. After any doubt it fences all
-//! earlier transactions, reads that txid, and sends again only if it is behind.
+//! A batch's messages are spooled until it commits, and a checkpoint carries them in its record. They are then produced
+//! in one transaction, which also writes the txid to the topic `_trq_commits`. After a crash or a lost answer, the sink
+//! fences all earlier transactions, reads that txid, and sends the batch again only if the topic lacks it:
+//!
+//! ```text
+//! checkpoint: txid 7, previous 5     _trq_commits: 7 → done    5 → send 7 again    3 → refuse
+//! ```
 
+mod admin;
 mod commits;
-mod limits;
 mod messages;
 mod sender;
 
@@ -15,63 +19,65 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use self::limits::Limits;
-use self::messages::{Encoder, Spool};
-use self::sender::Sender;
-use super::live::LiveSink;
-use super::{Membership, Piece, Publisher, Writer};
+use self::admin::TopicLimits;
+use self::messages::{MessageEncoder, MessageSpool};
+use self::sender::TransactionalSender;
+use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::{Field, Rows};
+use crate::formats::write::EncodedRows;
 use crate::kafka::{Cluster, failure, refusal};
 use crate::plan::kafka::{Topic, TopicSink};
 use crate::support::IoError;
 
-/// For a run that ends and has no checkpoint. Like its files, all its messages appear at once, if it succeeds.
-pub fn open_topic(sink: &TopicSink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError> {
-    Ok(Box::new(TopicWriter::new(sink, fields, false)?))
-}
+/// A run that commits at its end sends all its rows as one batch, with this txid.
+const WHOLE_RUN: u64 = 1;
 
-pub fn open_live_topic(sink: &TopicSink, fields: &[Field]) -> Result<LiveSink, IoError> {
-    let writer = TopicWriter::new(sink, fields, true)?;
-    Ok((Box::new(writer.clone()), writer))
+pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<OpenSink, IoError> {
+    // Refuses a topic that does not exist.
+    Cluster::new(&sink.topic, false)?.partitions()?;
+    let limits = TopicLimits::of(&sink.topic);
+    let mut topic = sink.topic.clone();
+    topic.options.push(("message.max.bytes".into(), limits.max_bytes.to_string()));
+    let sink = Arc::new(KafkaSink {
+        name: format!("kafka:{}", topic.name),
+        topic,
+        encoder: MessageEncoder { sink: sink.clone(), fields: fields.to_vec(), limits },
+        commits_at_end: mode == CommitMode::AtEnd,
+        spools: Mutex::default(),
+        publishing: Mutex::default(),
+    });
+    Ok(OpenSink { writer: Box::new(sink.clone()), publisher: if sink.commits_at_end { None } else { Some(sink) } })
 }
 
 /// What the checkpoint keeps of the last batch that had rows. It is a stored format.
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct TopicRecord {
     txid: u64,
-    /// That of the batch before it that had rows, or 0.
+    /// The txid of the last batch before this one that had rows, or 0.
     previous: u64,
 }
 
-struct TopicWriter {
+struct KafkaSink {
     name: String,
     topic: Topic,
-    encoder: Encoder,
-    is_live: bool,
-    /// By txid, or all under 0 unless it is live.
-    spools: Mutex<BTreeMap<u64, Spool>>,
+    encoder: MessageEncoder,
+    commits_at_end: bool,
+    /// By txid.
+    spools: Mutex<BTreeMap<u64, MessageSpool>>,
     publishing: Mutex<Publishing>,
 }
 
+/// What only the committing thread uses.
 #[derive(Default)]
 struct Publishing {
-    checkpoint: Option<Membership>,
-    sender: Option<Sender>,
-    staged: Spool,
+    checkpoint: Option<SinkCheckpoint>,
+    sender: Option<TransactionalSender>,
+    staged: MessageSpool,
     last_txid: u64,
 }
 
-impl TopicWriter {
-    fn new(sink: &TopicSink, fields: &[Field], is_live: bool) -> Result<Arc<TopicWriter>, IoError> {
-        Cluster::new(&sink.topic, false)?.partitions()?;
-        let limits = Limits::of(&sink.topic);
-        let (mut topic, encoder) = (sink.topic.clone(), Encoder::new(sink, fields, limits));
-        topic.options.push(("message.max.bytes".into(), limits.most_bytes.to_string()));
-        let (spools, publishing) = Default::default();
-        Ok(Arc::new(TopicWriter { name: format!("kafka:{}", topic.name), topic, encoder, is_live, spools, publishing }))
-    }
-
-    fn parse(&self, record: &str) -> Result<Record, IoError> {
+impl KafkaSink {
+    fn parse(&self, record: &str) -> Result<TopicRecord, IoError> {
         serde_json::from_str(record)
             .map_err(|_| failure(format!("the checkpoint's record of {:?} is damaged", self.topic)))
     }
@@ -83,7 +89,7 @@ impl TopicWriter {
         Ok(())
     }
 
-    fn out_of_step(&self, sent: u64, committed: u64) -> IoError {
+    fn txid_mismatch(&self, sent: u64, committed: u64) -> IoError {
         let message = format!(
             "by the topic `{}`, {:?} has the batches up to txid {sent}, but by the checkpoint up to txid {committed}",
             commits::TOPIC,
@@ -94,48 +100,51 @@ impl TopicWriter {
     }
 }
 
-impl Writer for Arc<TopicWriter> {
-    fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
-        self.encoder.encode(&rows).map(Piece::Text)
+impl SinkWriter for Arc<KafkaSink> {
+    fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
+        self.encoder.encode(&rows).map(EncodedRows::Text)
     }
 
-    fn write(&self, txid: u64, piece: Piece) -> Result<(), IoError> {
-        let Piece::Text(part) = piece else { unreachable!("messages are bytes") };
-        self.spools.lock().entry(if self.is_live { txid } else { 0 }).or_default().push(&part)
+    fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
+        let txid = if self.commits_at_end { WHOLE_RUN } else { txid };
+        self.spools.lock().entry(txid).or_default().push(&encoded.into_text())
     }
 
-    fn end_batch(&self, _: u64) -> Result<(), IoError> {
-        Ok(())
-    }
-
+    /// Connects now, so that brokers that take no transactions fail the run before any other sink is published.
     fn finish(&self) -> Result<(), IoError> {
-        if self.is_live { Ok(()) } else { self.recover(None) }
+        if self.commits_at_end { self.recover(None) } else { Ok(()) }
     }
 
     fn publish(&self) -> Result<(), IoError> {
-        if !self.is_live && self.stage(0)?.is_some() { self.send_staged(1) } else { Ok(()) }
+        if self.commits_at_end && self.stage(WHOLE_RUN)?.is_some() { self.send_staged(WHOLE_RUN) } else { Ok(()) }
     }
 }
 
-impl Publisher for TopicWriter {
+impl Publisher for KafkaSink {
     fn name(&self) -> &str {
         &self.name
     }
 
-    fn join(&self, checkpoint: Membership) {
+    fn join(&self, checkpoint: SinkCheckpoint) {
         self.publishing.lock().checkpoint = Some(checkpoint);
     }
 
     fn recover(&self, committed: Option<&str>) -> Result<(), IoError> {
         let publishing = &mut *self.publishing.lock();
         let checkpoint = publishing.checkpoint.take();
-        let (mut sender, sent) = Sender::start(&self.topic, checkpoint.as_ref().map(|it| it.id.as_str()))?;
-        let Record { txid, previous } = committed.map_or(Ok(Record { txid: 0, previous: 0 }), |it| self.parse(it))?;
-        if let Some(Membership { carried, accepts_change, .. }) = checkpoint.filter(|_| sent != txid) {
+        let checkpoint_id = checkpoint.as_ref().map(|checkpoint| checkpoint.id.as_str());
+        let (mut sender, sent) = TransactionalSender::start(&self.topic, checkpoint_id)?;
+        let TopicRecord { txid, previous } = match committed {
+            Some(record) => self.parse(record)?,
+            None => TopicRecord { txid: 0, previous: 0 },
+        };
+        if let Some(SinkCheckpoint { carried, accepts_change, .. }) = checkpoint
+            && sent != txid
+        {
             if !accepts_change && (carried.is_empty() || sent != previous) {
-                return Err(self.out_of_step(sent, txid));
+                return Err(self.txid_mismatch(sent, txid));
             }
-            let mut spool = Spool::default();
+            let mut spool = MessageSpool::default();
             carried.iter().try_for_each(|part| spool.push(part))?;
             sender.send(txid, &mut spool)?;
         }
@@ -147,7 +156,7 @@ impl Publisher for TopicWriter {
         let Some(spool) = self.spools.lock().remove(&txid) else { return Ok(None) };
         let publishing = &mut *self.publishing.lock();
         publishing.staged = spool;
-        Ok(serde_json::to_string(&Record { txid, previous: publishing.last_txid }).ok())
+        Ok(serde_json::to_string(&TopicRecord { txid, previous: publishing.last_txid }).ok())
     }
 
     fn carried(&self) -> Result<Vec<Vec<u8>>, IoError> {

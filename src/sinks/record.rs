@@ -1,23 +1,24 @@
 //! What a checkpoint stores of a sink's last batch. This is a stored format: every later release must read it.
 
 use std::io;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::storage::output::is_object_name;
+
 /// Names are those of files in the sink's own directory, and lengths are in bytes.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct SinkRecord {
     pub txid: u64,
     pub staged: String,
     pub length: u64,
     #[serde(flatten)]
-    pub action: Action,
+    pub action: PublishAction,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
-pub enum Action {
+pub enum PublishAction {
     Rename { to: String },
     Append(Append),
 }
@@ -31,22 +32,30 @@ pub struct Append {
     pub header: u64,
 }
 
-impl Record {
-    pub fn parse(json: &str) -> io::Result<Record> {
-        serde_json::from_str(json).ok().filter(Record::is_sound).ok_or_else(damaged)
+impl Append {
+    /// How much of the staged file is left out if it is appended at this offset.
+    pub fn skipped_bytes(&self, at: u64) -> u64 {
+        if at == 0 { 0 } else { self.header }
+    }
+}
+
+impl SinkRecord {
+    pub fn parse(json: &str) -> io::Result<SinkRecord> {
+        serde_json::from_str(json).ok().filter(SinkRecord::is_valid).ok_or_else(damaged)
     }
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("names and numbers are valid JSON")
     }
 
-    fn is_sound(&self) -> bool {
-        let is_name = |name: &str| Path::new(name).file_name().is_some_and(|last| last == name);
-        is_name(&self.staged)
-            && match &self.action {
-                Action::Rename { to } => is_name(to),
-                Action::Append(append) => append.header <= self.length && append.at.checked_add(self.length).is_some(),
+    fn is_valid(&self) -> bool {
+        let is_action_valid = match &self.action {
+            PublishAction::Rename { to } => is_object_name(to),
+            PublishAction::Append(append) => {
+                append.header <= self.length && append.at.checked_add(self.length).is_some()
             }
+        };
+        is_action_valid && is_object_name(&self.staged)
     }
 }
 

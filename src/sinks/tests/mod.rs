@@ -1,98 +1,44 @@
-use std::fs::{self, File};
+//! Sinks in a run that commits at its end. Those that commit each batch are in `recovery`.
+
+pub mod recovery;
+
+use std::fs;
 use std::io::Read;
 use std::path::Path;
 
-use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use arrow::array::RecordBatch;
-use arrow::compute::{cast, concat_batches};
-use arrow::ipc::reader::{FileReader, StreamReader};
+use arrow::ipc::reader::FileReader;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use tempfile::tempdir;
 
 use super::*;
 use crate::data::{Type, Value};
-use crate::plan::endpoint::FileSource;
+use crate::formats::write::tests::{Data, data, numbers, random_value, texts};
+use crate::plan::endpoint::{FileFormat, FileSource};
 use crate::sources::{ReadRequest, inspect};
-
-struct Data {
-    fields: Vec<Field>,
-    rows: Rows,
-}
-
-fn data(columns: &[(&str, Type, Vec<Value>)]) -> Data {
-    let fields = columns.iter().map(|(name, ty, _)| Field::new(*name, ty.clone())).collect();
-    let arrays = columns.iter().map(|(_, ty, values)| Value::array(values, ty)).collect();
-    Data { fields, rows: Rows::new(arrays, columns[0].2.len()) }
-}
-
-fn texts(texts: &[&str]) -> Vec<Value> {
-    texts.iter().map(|&text| Value::String(text.into())).collect()
-}
-
-fn numbers(count: i64) -> Data {
-    data(&[("n", Type::Int, (0..count).map(Value::Int).collect())])
-}
-
-fn random_value(ty: &Type, random: &mut fastrand::Rng) -> Value {
-    match ty {
-        _ if random.u8(..6) == 0 => Value::Null,
-        Type::Null => Value::Null,
-        Type::Bool => Value::Bool(random.bool()),
-        Type::Int => Value::Int(random.i64(..)),
-        Type::Float => Value::Float(random.choice([f64::NAN, f64::INFINITY, 1e-9, 2.5, -1.0]).unwrap()),
-        Type::Decimal { .. } => Value::Decimal(random.i128(-99_999..99_999)),
-        Type::String => Value::String("é,\"\n".repeat(random.usize(..5)).into()),
-        Type::Date => Value::Date(random.i32(-9000..30_000)),
-        Type::Timestamp => Value::Timestamp(random.i64(0..1 << 51)),
-        Type::Duration => Value::Duration(random.i64(-1 << 40..1 << 40)),
-        Type::List(element) => Value::List((0..random.u8(..3)).map(|_| random_value(element, random)).collect()),
-        Type::Record(fields) => Value::Record(fields.iter().map(|field| random_value(&field.ty, random)).collect()),
-    }
-}
-
-fn every_type(rows: usize) -> Data {
-    let record = Type::record([Field::new("s", Type::list(Type::String)), Field::new("z", Type::Null)]);
-    let types = [
-        ("null", Type::Null),
-        ("bool", Type::Bool),
-        ("int", Type::Int),
-        ("float", Type::Float),
-        ("narrow", Type::Decimal { precision: 5, scale: 2 }),
-        ("wide", Type::wide_decimal(3)),
-        ("string", Type::String),
-        ("date", Type::Date),
-        ("timestamp", Type::Timestamp),
-        ("duration", Type::Duration),
-        ("nulls", Type::list(Type::Null)),
-        ("records", Type::list(record.clone())),
-        ("record", record),
-    ];
-    let mut random = fastrand::Rng::with_seed(1);
-    data(&types.map(|(name, ty)| (name, ty.clone(), (0..rows).map(|_| random_value(&ty, &mut random)).collect())))
-}
 
 fn sink(format: FileFormat, path: &Path) -> FileSink {
     FileSink { format, path: path.to_str().unwrap().to_owned(), spreadsheet: false }
 }
 
-fn open_sink(sink: FileSink, data: &Data) -> Result<Box<dyn Writer>, IoError> {
-    open(&Sink::File(sink), &data.fields, StdoutFormat::Csv)
+fn open_writer(sink: FileSink, data: &Data) -> Result<Box<dyn SinkWriter>, IoError> {
+    Ok(open_sink(&Sink::File(sink), &data.fields, CommitMode::AtEnd, StdoutFormat::Csv)?.writer)
 }
 
-fn write_batch(writer: &dyn Writer, txid: u64, rows: &Rows) -> Result<(), IoError> {
+fn write_batch(writer: &dyn SinkWriter, txid: u64, rows: &Rows) -> Result<(), IoError> {
     for piece in rows.chunks(70).chain([rows.slice(0, 0)]) {
         writer.write(txid, writer.encode(piece)?)?;
     }
     writer.end_batch(txid)
 }
 
-fn write_all(writer: &dyn Writer, rows: &Rows) -> Result<(), IoError> {
+fn write_all(writer: &dyn SinkWriter, rows: &Rows) -> Result<(), IoError> {
     write_batch(writer, 1, rows)?;
     writer.finish()?;
     writer.publish()
 }
 
 fn save(format: FileFormat, path: &Path, data: &Data) -> Result<(), IoError> {
-    write_all(&*open_sink(sink(format, path), data)?, &data.rows)
+    write_all(&*open_writer(sink(format, path), data)?, &data.rows)
 }
 
 fn saved(format: FileFormat, name: &str, data: &Data) -> Result<Vec<u8>, String> {
@@ -112,15 +58,6 @@ fn listing(directory: &Path) -> Vec<String> {
     let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
-}
-
-fn assert_holds<E: std::fmt::Debug>(batches: impl Iterator<Item = Result<RecordBatch, E>>, data: &Data) {
-    let batches: Vec<RecordBatch> = batches.map(Result::unwrap).collect();
-    let batch = concat_batches(&batches[0].schema(), &batches).unwrap();
-    assert_eq!(batch.schema().fields(), columnar::schema(&data.fields).fields());
-    for (read, written) in batch.columns().iter().zip(&data.rows.columns) {
-        assert_eq!(&cast(read, written.data_type()).unwrap(), written);
-    }
 }
 
 #[test]
@@ -189,7 +126,7 @@ fn a_spreadsheet_gets_no_formulas() {
     let directory = tempdir().unwrap();
     let path = directory.path().join("out.csv");
     let data = data(&[("@s", Type::String, texts(&["=1+1", "-a,b"])), ("n", Type::Int, vec![Value::Int(-5); 2])]);
-    let writer = open_sink(FileSink { spreadsheet: true, ..sink(FileFormat::Csv, &path) }, &data).unwrap();
+    let writer = open_writer(FileSink { spreadsheet: true, ..sink(FileFormat::Csv, &path) }, &data).unwrap();
     write_all(&*writer, &data.rows).unwrap();
     assert_eq!(fs::read_to_string(path).unwrap(), "'@s,n\n'=1+1,-5\n\"'-a,b\",-5\n");
 }
@@ -226,50 +163,12 @@ fn lines_refuse_what_would_not_read_back() {
 }
 
 #[test]
-fn arrow_holds_every_type() {
-    let data = every_type(300);
-    let bytes = saved(FileFormat::Arrow, "out", &data).unwrap();
-    assert_holds(FileReader::try_new(io::Cursor::new(bytes), None).unwrap(), &data);
-
-    let directory = tempdir().unwrap();
-    let path = directory.path().join("out");
-    let writer = FileWriter::new("out", Box::new(Ipc::stream(&data.fields)), Target::of(&path).unwrap());
-    write_all(&writer, &data.rows).unwrap();
-    assert_holds(StreamReader::try_new(File::open(path).unwrap(), None).unwrap(), &data);
-}
-
-#[test]
-fn parquet_holds_every_type_in_bounded_row_groups() {
-    let data = every_type(3000);
-    let row_groups = |rows, bytes| -> Vec<i64> {
-        let directory = tempdir().unwrap();
-        let path = directory.path().join("out");
-        let format = Parquet::new(&data.fields, parquet::Size { rows, bytes }).unwrap();
-        write_all(&FileWriter::new("out", Box::new(format), Target::of(&path).unwrap()), &data.rows).unwrap();
-        let reader = ParquetRecordBatchReaderBuilder::try_new(File::open(path).unwrap()).unwrap();
-        let sizes = reader.metadata().row_groups().iter().map(|group| group.num_rows()).collect();
-        assert_holds(reader.build().unwrap(), &data);
-        sizes
-    };
-    assert_eq!(row_groups(2500, usize::MAX), [2500, 500]);
-    assert!(row_groups(2500, 50_000).iter().all(|&rows| rows < 500));
-}
-
-#[test]
-fn parquet_refuses_an_empty_record_by_name() {
-    let data = data(&[("r", Type::record([]), vec![Value::Record([].into())])]);
-    assert!(saved(FileFormat::Parquet, "out", &data).unwrap_err().contains("`r: {}`"));
-    let bytes = saved(FileFormat::Arrow, "out", &data).unwrap();
-    assert_holds(FileReader::try_new(io::Cursor::new(bytes), None).unwrap(), &data);
-}
-
-#[test]
 fn a_dropped_writer_leaves_everything_as_it_was() {
     let directory = tempdir().unwrap();
     let old = directory.path().join("old.csv");
     fs::write(&old, "old").unwrap();
     let writers = ["old.csv", "new/a/out.csv", "new/b/", "new/out.csv"].map(|name| {
-        let writer = open_sink(sink(FileFormat::Csv, &directory.path().join(name)), &numbers(3)).unwrap();
+        let writer = open_writer(sink(FileFormat::Csv, &directory.path().join(name)), &numbers(3)).unwrap();
         write_batch(&*writer, 1, &numbers(3).rows).unwrap();
         writer.finish().unwrap();
         writer
@@ -280,6 +179,17 @@ fn a_dropped_writer_leaves_everything_as_it_was() {
 }
 
 #[test]
+fn a_failed_sink_leaves_a_new_directory_to_another_that_uses_it() {
+    let root = tempdir().unwrap();
+    let open = |name| open_writer(sink(FileFormat::Csv, &root.path().join(name)), &numbers(0)).unwrap();
+    let (first, second) = (open("new/"), open("new/out.csv"));
+    drop(second);
+    assert_eq!(listing(root.path()), ["new"]);
+    drop(first);
+    assert!(listing(root.path()).is_empty());
+}
+
+#[test]
 fn a_directory_gets_a_file_for_each_batch_with_rows() {
     let root = tempdir().unwrap();
     let directory = root.path().join("a/out/");
@@ -287,7 +197,7 @@ fn a_directory_gets_a_file_for_each_batch_with_rows() {
     let old = ["00000000000000000002.csv", "00000000000000000003.csv", "2.csv"];
     old.iter().for_each(|name| fs::write(directory.join(name), "old").unwrap());
 
-    let writer = open_sink(sink(FileFormat::Csv, &directory), &numbers(0)).unwrap();
+    let writer = open_writer(sink(FileFormat::Csv, &directory), &numbers(0)).unwrap();
     for (txid, count) in [(1, 1), (2, 0), (3, 2)] {
         write_batch(&*writer, txid, &numbers(count).rows).unwrap();
     }
@@ -309,8 +219,8 @@ fn a_directory_and_a_file_are_not_mistaken_for_each_other() {
 
 #[test]
 fn only_a_closed_standard_output_is_quiet() {
-    assert!(matches!(failure(STDOUT_NAME, io::ErrorKind::BrokenPipe.into()), IoError::ClosedPipe));
-    assert!(matches!(failure("fifo", io::ErrorKind::BrokenPipe.into()), IoError::System { .. }));
+    assert!(matches!(write_error(STDOUT_NAME, io::ErrorKind::BrokenPipe.into()), IoError::ClosedPipe));
+    assert!(matches!(write_error("fifo", io::ErrorKind::BrokenPipe.into()), IoError::System { .. }));
 }
 
 #[cfg(unix)]
@@ -337,28 +247,13 @@ mod unix {
 
     #[test]
     fn devices_and_descriptors_are_written_in_place() {
-        assert!(matches!(Target::of(Path::new("/dev/null")), Ok(Target::InPlace(_))));
-        assert!(matches!(Target::of(Path::new("/dev/stdout")), Ok(Target::Stdout)));
+        assert!(matches!(output::for_path("/dev/null"), Ok(OutputLocation::Stream(OutputStream::Device(_)))));
+        assert!(matches!(output::for_path("/dev/stdout"), Ok(OutputLocation::Stream(OutputStream::Stdout))));
         let (mut reader, writer) = io::pipe().unwrap();
         save(FileFormat::Csv, Path::new(&format!("/dev/fd/{}", writer.as_raw_fd())), &numbers(1)).unwrap();
         let mut text = [0; 4];
         reader.read_exact(&mut text).unwrap();
         assert_eq!(&text, b"n\n0\n");
-    }
-
-    #[test]
-    fn every_format_reports_a_closed_pipe_as_such() {
-        for format in [FileFormat::Csv, FileFormat::Jsonl, FileFormat::Parquet, FileFormat::Arrow] {
-            for data in [numbers(1), numbers(30_000)] {
-                let format = format_of_file(&sink(format, Path::new("-")), &data.fields, true).unwrap();
-                let out = output::Output::new(Box::new(io::pipe().unwrap().1));
-                let outcome = format.start(out).and_then(|mut file| {
-                    file.write(format.encode(data.rows)?)?;
-                    file.finish()
-                });
-                assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
-            }
-        }
     }
 }
 
@@ -367,11 +262,13 @@ fn every_format_of_standard_output_shows_a_batch_as_it_ends() {
     use StdoutFormat::{Arrow, Csv, Jsonl, Table, Tsv};
     for format in [Table, Csv, Tsv, Jsonl, Arrow] {
         let (screen, fields) = (tempfile::NamedTempFile::new().unwrap(), [Field::new("s", Type::String)]);
-        let target = Target::InPlace(screen.path().to_owned());
-        let writer = FileWriter::new(STDOUT_NAME, format_of_stdout(format, &fields).unwrap(), target);
+        let stream = OutputStream::Device(screen.path().to_owned());
+        let writer = StreamSink::open(STDOUT_NAME, SinkEncoding::for_stdout(format, &fields).unwrap(), stream).writer;
+        assert!(!writer.has_streamed());
         for (txid, word) in [(1, "first"), (2, "second")] {
-            write_batch(&writer, txid, &data(&[("s", Type::String, texts(&[word]))]).rows).unwrap();
+            write_batch(&*writer, txid, &data(&[("s", Type::String, texts(&[word]))]).rows).unwrap();
             assert!(String::from_utf8_lossy(&fs::read(screen.path()).unwrap()).contains(word), "{format:?}");
         }
+        assert!(writer.has_streamed());
     }
 }

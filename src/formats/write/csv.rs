@@ -5,27 +5,55 @@ use std::io;
 use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::DataType;
 
+use super::{EncodedRows, Encoder, WriteOptions, encode_lines};
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
+// BORDER: `formats` should not import `sources`; take this from the CSV reader once that is in `formats`.
 use crate::sources::could_be_value;
 
-pub struct Csv {
-    names: Vec<String>,
+pub fn encoder(fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
+    if fields.is_empty() {
+        return Err(io::Error::other("CSV cannot hold rows that have no fields"));
+    }
+    let delimiter = if options.tabs { b'\t' } else { b',' };
+    Ok(Box::new(CsvEncoder { fields: fields.to_vec(), delimiter, spreadsheet: options.spreadsheet }))
+}
+
+struct CsvEncoder {
+    fields: Vec<Field>,
     delimiter: u8,
     spreadsheet: bool,
 }
 
-impl Csv {
-    pub fn new(fields: &[Field], delimiter: u8, spreadsheet: bool) -> io::Result<Csv> {
-        if fields.is_empty() {
-            return Err(io::Error::other("CSV cannot hold rows that have no fields"));
+/// How the cells of a column are quoted.
+enum Quoting<'a> {
+    /// Numbers, times and the like.
+    Never,
+    Text(&'a StringViewArray),
+    /// Lists and records.
+    Json,
+}
+
+impl Quoting<'_> {
+    fn of(array: &ArrayRef) -> Quoting<'_> {
+        match array.data_type() {
+            DataType::Utf8View => Quoting::Text(array.as_string_view()),
+            DataType::LargeList(_) | DataType::Struct(_) => Quoting::Json,
+            _ => Quoting::Never,
         }
-        Ok(Csv { names: fields.iter().map(|field| field.name.clone()).collect(), delimiter, spreadsheet })
+    }
+}
+
+impl Encoder for CsvEncoder {
+    fn encode(&self, rows: Rows) -> io::Result<EncodedRows> {
+        let columns: Vec<_> =
+            rows.columns.iter().map(|array| (Quoting::of(array), ValueFormatter::new(array))).collect();
+        Ok(encode_lines(rows.len, |row, out| self.append_row(&columns, row, out)))
     }
 
-    pub fn header(&self) -> Vec<u8> {
+    fn header(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        for name in &self.names {
+        for Field { name, .. } in &self.fields {
             self.append_text(name, could_mislead(name) || could_be_value(name), &mut out);
             out.push(self.delimiter);
         }
@@ -33,17 +61,31 @@ impl Csv {
         out.push(b'\n');
         out
     }
+}
 
-    pub fn encoder<'a>(&'a self, rows: &'a Rows) -> RowEncoder<'a> {
-        let column = |array: &'a ArrayRef| {
-            let kind = match array.data_type() {
-                DataType::Utf8View => Kind::Text(array.as_string_view()),
-                DataType::LargeList(_) | DataType::Struct(_) => Kind::Json,
-                _ => Kind::Plain,
-            };
-            (kind, ValueFormatter::new(array))
-        };
-        RowEncoder { csv: self, columns: rows.columns.iter().map(column).collect() }
+impl CsvEncoder {
+    /// A row of one null is an empty line, since `""` would read back as text.
+    fn append_row(&self, columns: &[(Quoting, ValueFormatter)], row: usize, out: &mut Vec<u8>) {
+        let is_only_cell = columns.len() == 1;
+        for (quoting, formatter) in columns {
+            match quoting {
+                Quoting::Never => formatter.text(row, out),
+                Quoting::Text(_) if formatter.is_null(row) => {}
+                Quoting::Text(strings) => {
+                    let text = strings.value(row);
+                    self.append_text(text, is_only_cell && could_mislead(text), out);
+                }
+                Quoting::Json => {
+                    let start = out.len();
+                    formatter.text(row, out);
+                    if self.needs_quotes(&out[start..]) || (is_only_cell && has_a_delimiter(&out[start..])) {
+                        quote_from(start, out);
+                    }
+                }
+            }
+            out.push(self.delimiter);
+        }
+        out.pop();
     }
 
     #[inline]
@@ -63,44 +105,6 @@ impl Csv {
         // With no early exit, the compiler makes vector code of this test.
         let is_special = |byte: u8| (byte == self.delimiter) | (byte == b'"') | (byte == b'\n') | (byte == b'\r');
         cell.iter().fold(false, |found, &byte| found | is_special(byte))
-    }
-}
-
-enum Kind<'a> {
-    /// Numbers, times and the like, which never need quotes.
-    Plain,
-    Text(&'a StringViewArray),
-    Json,
-}
-
-pub struct RowEncoder<'a> {
-    csv: &'a Csv,
-    columns: Vec<(Kind<'a>, ValueFormatter<'a>)>,
-}
-
-impl RowEncoder<'_> {
-    /// Appends a row without its line end. A row of one null is an empty line, since `""` would read back as text.
-    pub fn append(&self, row: usize, out: &mut Vec<u8>) {
-        let is_alone = self.columns.len() == 1;
-        for (kind, speller) in &self.columns {
-            match kind {
-                Kind::Plain => speller.text(row, out),
-                Kind::Text(_) if speller.is_null(row) => {}
-                Kind::Text(strings) => {
-                    let text = strings.value(row);
-                    self.csv.append_text(text, is_alone && could_mislead(text), out);
-                }
-                Kind::Json => {
-                    let start = out.len();
-                    speller.text(row, out);
-                    if self.csv.needs_quotes(&out[start..]) || (is_alone && has_a_delimiter(&out[start..])) {
-                        quote_from(start, out);
-                    }
-                }
-            }
-            out.push(self.csv.delimiter);
-        }
-        out.pop();
     }
 }
 

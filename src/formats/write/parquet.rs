@@ -1,4 +1,4 @@
-//! Parquet, with Snappy and statistics. Rows are held until they fill a row group, whose columns are then encoded in
+//! Parquet, with Snappy and statistics. Rows are buffered until they fill a row group, whose columns are then encoded in
 //! parallel.
 
 use std::io::{self, Write};
@@ -16,20 +16,18 @@ use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 
-use super::format::{Format, OpenFile};
-use super::output::Output;
-use super::{Piece, columnar};
+use super::{EncodedRows, Encoder, FormatWriter, WriteOptions, columnar};
 use crate::data::{Field, Rows, Type, quote_name};
 
 #[derive(Clone, Copy, Default)]
-pub struct Size {
+pub struct RowGroupSize {
     pub rows: usize,
     /// In memory, before encoding.
     pub bytes: usize,
 }
 
-/// A row group ends when it reaches either.
-pub const ROW_GROUP: Size = Size { rows: 128 << 10, bytes: 64 << 20 };
+/// A row group ends when it reaches either limit.
+const MAX_ROW_GROUP: RowGroupSize = RowGroupSize { rows: 128 << 10, bytes: 64 << 20 };
 
 /// A smaller row group is encoded sooner than threads are started.
 const MIN_PARALLEL_BYTES: usize = 256 << 10;
@@ -37,71 +35,69 @@ const MIN_PARALLEL_BYTES: usize = 256 << 10;
 /// A column with more distinct values than fit here gains little from a dictionary, and is quicker to write without.
 const MAX_DICTIONARY_BYTES: usize = 256 << 10;
 
-pub struct Parquet {
-    schema: SchemaRef,
-    row_group: Size,
-    /// Parquet has no durations. They are stored as microseconds, and only an Arrow schema in the file can say so.
-    has_durations: bool,
+pub fn encoder(fields: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
+    if fields.is_empty() {
+        return Err(io::Error::other("Parquet cannot hold rows that have no fields"));
+    }
+    let is_empty_record = |ty: &Type| matches!(ty, Type::Record(fields) if fields.is_empty());
+    if let Some(field) = fields.iter().find(|field| field.ty.contains(&is_empty_record)) {
+        let name = quote_name(&field.name);
+        return Err(io::Error::other(format!(
+            "Parquet cannot hold a record with no fields, as in `{field}`; drop it, or write `to_json({name})`"
+        )));
+    }
+    Ok(Box::new(ParquetEncoder { fields: fields.to_vec(), limit: MAX_ROW_GROUP }))
 }
 
-impl Parquet {
-    pub fn new(fields: &[Field], row_group: Size) -> io::Result<Parquet> {
-        if fields.is_empty() {
-            return Err(io::Error::other("Parquet cannot hold rows that have no fields"));
-        }
-        let is_empty_record = |ty: &Type| matches!(ty, Type::Record(fields) if fields.is_empty());
-        if let Some(field) = fields.iter().find(|field| field.ty.contains(&is_empty_record)) {
-            let name = quote_name(&field.name);
-            return Err(io::Error::other(format!(
-                "Parquet cannot hold a record with no fields, as in `{field}`; drop it, or write `to_json({name})`"
-            )));
-        }
-        let has_durations = fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::Duration));
-        Ok(Parquet { schema: columnar::schema(fields), row_group, has_durations })
-    }
+pub struct ParquetEncoder {
+    pub fields: Vec<Field>,
+    pub limit: RowGroupSize,
 }
 
-impl Format for Parquet {
-    fn encode(&self, rows: Rows) -> io::Result<Piece> {
-        columnar::compact(&rows).map(Piece::Rows)
+impl Encoder for ParquetEncoder {
+    fn encode(&self, rows: Rows) -> io::Result<EncodedRows> {
+        columnar::compact(&rows).map(EncodedRows::Rows)
     }
 
-    fn start(&self, out: Output) -> io::Result<Box<dyn OpenFile>> {
+    fn start(&self, out: Box<dyn Write + Send>) -> io::Result<Box<dyn FormatWriter>> {
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
             .build();
-        let options =
-            ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(!self.has_durations);
-        let (file, factory) = ArrowWriter::try_new_with_options(out, self.schema.clone(), options)
+        // Parquet has no durations. They are stored as microseconds, and only an Arrow schema in the file can say so.
+        let has_durations = self.fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::Duration));
+        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(!has_durations);
+        let (schema, limit) = (columnar::schema(&self.fields), self.limit);
+        let (file, factory) = ArrowWriter::try_new_with_options(out, schema.clone(), options)
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(io_error)?;
-        let (schema, limit) = (self.schema.clone(), self.row_group);
-        Ok(Box::new(ParquetFile { file, factory, schema, limit, held: Vec::new(), held_size: Size::default() }))
+        let buffered_size = RowGroupSize::default();
+        Ok(Box::new(ParquetWriter { file, factory, schema, limit, buffered: Vec::new(), buffered_size }))
     }
 }
 
-struct ParquetFile {
-    file: SerializedFileWriter<Output>,
+struct ParquetWriter {
+    file: SerializedFileWriter<Box<dyn Write + Send>>,
     factory: ArrowRowGroupWriterFactory,
     schema: SchemaRef,
-    limit: Size,
+    limit: RowGroupSize,
     /// The rows of the next row group.
-    held: Vec<Rows>,
-    held_size: Size,
+    buffered: Vec<Rows>,
+    buffered_size: RowGroupSize,
 }
 
-impl OpenFile for ParquetFile {
-    fn write(&mut self, piece: Piece) -> io::Result<()> {
-        let mut rest = piece.into_rows();
-        let bytes_per_row = rest.columns.iter().map(bytes_held).sum::<usize>().div_ceil(rest.len);
+impl FormatWriter for ParquetWriter {
+    fn write(&mut self, encoded: EncodedRows) -> io::Result<()> {
+        let mut rest = encoded.into_rows();
+        let bytes_per_row = rest.columns.iter().map(memory_size).sum::<usize>().div_ceil(rest.len);
         while rest.len > 0 {
-            let room_by_bytes = (self.limit.bytes - self.held_size.bytes).div_ceil(bytes_per_row);
-            let taken = rest.len.min(self.limit.rows - self.held_size.rows).min(room_by_bytes);
-            self.held.push(rest.slice(0, taken));
-            self.held_size.rows += taken;
-            self.held_size.bytes += taken * bytes_per_row;
-            if self.held_size.rows >= self.limit.rows || self.held_size.bytes >= self.limit.bytes {
+            let size = &mut self.buffered_size;
+            let room_by_bytes = (self.limit.bytes - size.bytes).div_ceil(bytes_per_row);
+            let taken = rest.len.min(self.limit.rows - size.rows).min(room_by_bytes);
+            self.buffered.push(rest.slice(0, taken));
+            size.rows += taken;
+            size.bytes += taken * bytes_per_row;
+            if size.rows >= self.limit.rows || size.bytes >= self.limit.bytes {
                 self.write_row_group().map_err(io_error)?;
             }
             rest = rest.slice(taken, rest.len - taken);
@@ -110,12 +106,12 @@ impl OpenFile for ParquetFile {
     }
 
     /// Nothing can be read before the footer is there.
-    fn end_batch(&mut self) -> io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 
     fn finish(mut self: Box<Self>) -> io::Result<()> {
-        if !self.held.is_empty() {
+        if !self.buffered.is_empty() {
             self.write_row_group().map_err(io_error)?;
         }
         self.file.finish().map_err(io_error)?;
@@ -123,9 +119,9 @@ impl OpenFile for ParquetFile {
     }
 }
 
-impl ParquetFile {
+impl ParquetWriter {
     fn write_row_group(&mut self) -> Result<(), ParquetError> {
-        let (pieces, size) = (mem::take(&mut self.held), mem::take(&mut self.held_size));
+        let (buffered, size) = (mem::take(&mut self.buffered), mem::take(&mut self.buffered_size));
         // A list or a record has a writer for each of its leaves.
         let mut writers_by_field: Vec<Vec<_>> = self.schema.fields().iter().map(|_| Vec::new()).collect();
         let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
@@ -135,7 +131,7 @@ impl ParquetFile {
         let threads = if size.bytes < MIN_PARALLEL_BYTES { 1 } else { rayon::current_num_threads() };
         let fields = self.schema.fields();
         let encoded = map_on_own_threads(writers_by_field, threads, |index, writers| {
-            encode_field(&fields[index], pieces.iter().map(|rows| &rows.columns[index]), writers)
+            encode_field(&fields[index], buffered.iter().map(|rows| &rows.columns[index]), writers)
         });
         let mut row_group = self.file.next_row_group()?;
         for chunks in encoded {
@@ -158,8 +154,8 @@ fn encode_field<'a>(
     writers.into_iter().map(ArrowColumnWriter::close).collect()
 }
 
-/// The array's own part of its buffers, and an allowance for the array itself, which counts when pieces are tiny.
-fn bytes_held(array: &ArrayRef) -> usize {
+/// The array's own part of its buffers, and an allowance for the array itself, which counts when rows come few at a time.
+fn memory_size(array: &ArrayRef) -> usize {
     const ARRAY_BYTES: usize = 128;
     ARRAY_BYTES + array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_buffer_memory_size())
 }

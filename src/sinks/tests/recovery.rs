@@ -1,13 +1,24 @@
+//! Sinks in a run that commits each batch, and what they make of a crash at any step.
+
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use tempfile::{TempDir, tempdir};
 
-use super::*;
-use crate::data::{Rows, Type, Value};
-use crate::plan::endpoint::FileFormat;
-use crate::sinks::text::Compression;
+use crate::data::{Field, Rows, Type, Value};
+use crate::plan::endpoint::{FileFormat, FileSink, Sink};
+use crate::sinks::staging::crash_point;
+use crate::sinks::{CommitMode, Publisher, SinkWriter, StdoutFormat, open_sink};
+use crate::storage::output::{OutputCompression, write_error};
+use crate::support::IoError;
+
+struct Run {
+    writer: Box<dyn SinkWriter>,
+    publisher: Arc<dyn Publisher>,
+}
 
 thread_local! {
     static STEPS_LEFT: Cell<Option<u32>> = const { Cell::new(None) };
@@ -37,9 +48,12 @@ impl Case {
         Case { root, sink, field: "n", has_checkpoint: true, txid: 0, record: None }
     }
 
-    fn start(&self) -> Result<LiveSink, IoError> {
-        let run = open_live(&self.sink, &[Field::new(self.field, Type::Int)], self.has_checkpoint)?;
-        run.1.recover(self.record.as_deref())?;
+    fn start(&self) -> Result<Run, IoError> {
+        let mode = if self.has_checkpoint { CommitMode::Checkpointed } else { CommitMode::EachBatch };
+        let fields = [Field::new(self.field, Type::Int)];
+        let opened = open_sink(&Sink::File(self.sink.clone()), &fields, mode, StdoutFormat::Csv)?;
+        let run = Run { writer: opened.writer, publisher: opened.publisher.unwrap() };
+        run.publisher.recover(self.record.as_deref())?;
         Ok(run)
     }
 
@@ -48,20 +62,20 @@ impl Case {
     }
 
     /// Commits the next batch, which is already written, without publishing it.
-    fn commit(&mut self, run: &LiveSink) -> Result<(), IoError> {
-        let record = run.1.stage(self.txid + 1)?;
+    fn commit(&mut self, run: &Run) -> Result<(), IoError> {
+        let record = run.publisher.stage(self.txid + 1)?;
         self.record = record.or(self.record.take());
         self.txid += 1;
-        folder::step("committed").map_err(|error| failure("the checkpoint", error))
+        crash_point("committed").map_err(|error| write_error("the checkpoint", error))
     }
 
-    fn commit_next(&mut self, run: &LiveSink) {
+    fn commit_next(&mut self, run: &Run) {
         write(run, self.txid + 1);
         self.commit(run).unwrap();
     }
 
-    fn publish(&self, run: &LiveSink) -> Result<(), IoError> {
-        run.1.publish(self.record.as_ref().unwrap())
+    fn publish(&self, run: &Run) -> Result<(), IoError> {
+        run.publisher.publish(self.record.as_ref().unwrap())
     }
 
     /// Writes each batch before the one before it commits. What is staged stays behind, as after a kill.
@@ -91,7 +105,7 @@ impl Case {
     }
 
     fn folder(&self) -> PathBuf {
-        if is_directory(&self.sink) { self.sink.path.clone().into() } else { self.root.path().to_owned() }
+        if self.sink.is_directory() { self.sink.path.clone().into() } else { self.root.path().to_owned() }
     }
 
     /// Every file beside or in the sink, hidden ones too.
@@ -99,7 +113,7 @@ impl Case {
         let read = |entry: io::Result<fs::DirEntry>| {
             let name = entry.unwrap().file_name().into_string().unwrap();
             let (file, mut text) = (File::open(self.folder().join(&name)).unwrap(), String::new());
-            Compression::split_extension(&name).1.decompress(file).unwrap().read_to_string(&mut text).unwrap();
+            OutputCompression::split_extension(&name).1.decompress(file).unwrap().read_to_string(&mut text).unwrap();
             (name, text)
         };
         let mut files: Vec<_> = fs::read_dir(self.folder()).unwrap().map(read).collect();
@@ -132,12 +146,12 @@ impl Case {
 }
 
 /// Batch N has the rows N0 and N1, but batch 3 has none.
-fn write(run: &LiveSink, txid: u64) {
+fn write(run: &Run, txid: u64) {
     for n in [txid * 10, txid * 10 + 1] {
         let rows = Rows::new(vec![Value::array(&[Value::Int(n as i64)], &Type::Int)], 1);
-        run.0.write(txid, run.0.encode(rows.slice(0, usize::from(txid != 3))).unwrap()).unwrap();
+        run.writer.write(txid, run.writer.encode(rows.slice(0, usize::from(txid != 3))).unwrap()).unwrap();
     }
-    run.0.end_batch(txid).unwrap();
+    run.writer.end_batch(txid).unwrap();
 }
 
 #[test]
