@@ -5,18 +5,59 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 /// Flags that must never change a result.
 pub const MODES: [&[&str]; 3] = [&["--threads", "4"], &["--threads", "1"], &["--no-optimize"]];
 
+/// How long one run may take. It is long enough for a loaded machine, so only a run that hangs reaches it.
+pub const RUN_TIMEOUT: Duration = Duration::from_secs(300);
+
 pub fn trq(directory: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_trq"));
     command.current_dir(directory).args(arguments);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+/// A command's arguments, for the message of a test that fails.
+pub fn describe(command: &Command) -> String {
+    format!("{:?}", command.get_args().collect::<Vec<_>>())
+}
+
+/// Sends a signal, named as in `TERM`, and says whether the process was there to get it.
+pub fn send_signal(process_id: u32, name: &str) -> bool {
+    let kill = format!("kill -s {name} {process_id}");
+    Command::new("sh").args(["-c", &kill]).status().unwrap().success()
+}
+
+/// Kills a child that outlives its timeout. That closes the child's pipes, so a test that is reading them goes on.
+pub struct Watchdog {
+    cancel: mpsc::Sender<()>,
+    thread: JoinHandle<bool>,
+}
+
+impl Watchdog {
+    pub fn start(child: &Child, timeout: Duration) -> Watchdog {
+        let process_id = child.id();
+        let (cancel, cancelled) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            let has_timed_out = cancelled.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout);
+            has_timed_out && send_signal(process_id, "KILL")
+        });
+        Watchdog { cancel, thread }
+    }
+
+    /// Stops watching, and says whether the child had to be killed.
+    pub fn finish(self) -> bool {
+        drop(self.cancel);
+        self.thread.join().unwrap()
+    }
 }
 
 pub struct Outcome {
@@ -27,16 +68,31 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    #[track_caller]
     pub fn of(command: &mut Command, input: &[u8]) -> Outcome {
+        Outcome::within(RUN_TIMEOUT, command, input)
+    }
+
+    #[track_caller]
+    fn within(timeout: Duration, command: &mut Command, input: &[u8]) -> Outcome {
         let mut child = command.spawn().unwrap();
+        let watchdog = Watchdog::start(&child, timeout);
         let mut stdin = child.stdin.take().unwrap();
-        let output = std::thread::scope(|scope| {
+        let output = thread::scope(|scope| {
             // A run may end without reading all of its input.
             scope.spawn(move || stdin.write_all(input).ok());
             child.wait_with_output().unwrap()
         });
+        let was_killed = watchdog.finish();
+        assert!(
+            !was_killed,
+            "{} was killed after {timeout:?}. It printed:\n{}\nand said:\n{}",
+            describe(command),
+            last_part(&output.stdout),
+            last_part(&output.stderr)
+        );
         Outcome {
-            command: format!("{:?}", command.get_args().collect::<Vec<_>>()),
+            command: describe(command),
             status: output.status.code(),
             stdout: output.stdout,
             stderr: String::from_utf8(output.stderr).unwrap(),
@@ -63,6 +119,11 @@ impl Outcome {
             assert!(self.stderr.contains(part), "{} did not say {part:?}, but:\n{}", self.command, self.stderr);
         }
     }
+}
+
+/// The end of some output, since a run that never ends may have printed a great deal.
+fn last_part(output: &[u8]) -> String {
+    String::from_utf8_lossy(&output[output.len().saturating_sub(4000)..]).into_owned()
 }
 
 /// A working directory that is removed afterwards.
@@ -172,4 +233,12 @@ pub fn files_under(directory: &Path) -> Vec<String> {
         name => vec![name],
     };
     entries(directory).into_iter().flat_map(files).collect()
+}
+
+#[test]
+#[should_panic(expected = r#"follow: true)"] was killed after 200ms"#)]
+fn a_run_that_never_ends_is_killed_and_fails_its_test() {
+    let folder = Folder::with(&[("log", "a\n")]);
+    let mut command = trq(folder.path(), &["run", "-e", "from lines('log', follow: true)"]);
+    Outcome::within(Duration::from_millis(200), &mut command, b"");
 }
