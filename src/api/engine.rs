@@ -1,4 +1,4 @@
-//! What programs are compiled with.
+//! The engine: the params, inputs and Rust code that programs are compiled with.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,16 +7,15 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, SchemaRef};
 
+use super::context::{EngineOptions, ProgramContext};
 use super::extensions::{self, Registration};
 use super::{BoxError, Combiner, Error, Program, delivery};
-use crate::bind::{Parsed, Registry};
-use crate::cli::{Text, note_text, warning_text};
-use crate::exec::Settings;
+use crate::bind::Registry;
 use crate::plan::feed::Feed;
-use crate::runtime::{self, Console, Control, Request, Rules};
+use crate::runtime::{self, Console, QueryRequest, RunControl};
 use crate::support::diagnostic::Diagnostic;
 
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 
 /// Compiles programs, with the params, inputs and Rust code that it has been given. It is cheap to clone.
 ///
@@ -27,19 +26,11 @@ pub struct Engine {
     params: Vec<(String, String)>,
     inputs: BTreeMap<String, SchemaRef>,
     callables: BTreeMap<String, Registration>,
-    options: Options,
-}
-
-type Listener = Arc<dyn Fn(&str) + Send + Sync>;
-
-#[derive(Clone, Default)]
-struct Options {
-    threads: Option<usize>,
-    listener: Option<Listener>,
+    options: EngineOptions,
 }
 
 impl Engine {
-    /// One with nothing registered, which uses every core.
+    /// An engine with nothing registered, which uses every core.
     pub fn new() -> Engine {
         Engine::default()
     }
@@ -94,12 +85,12 @@ impl Engine {
         result: DataType,
         compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
     ) -> Engine {
-        self.with(name, extensions::function(name, arguments, &result, compute))
+        self.register(name, extensions::function(name, arguments, &result, compute))
     }
 
     /// Registers a [`Combiner`], which programs call as they would a built-in aggregate.
     pub fn combiner(self, name: &str, arguments: &[DataType], result: DataType, combiner: impl Combiner) -> Engine {
-        self.with(name, extensions::combiner(name, arguments, &result, combiner))
+        self.register(name, extensions::combiner(name, arguments, &result, combiner))
     }
 
     /// Registers a partitioner, which programs use as `partition NAME(…)`: Trident's `CustomStreamGrouping`.
@@ -125,16 +116,16 @@ impl Engine {
         arguments: &[DataType],
         choose: impl Fn(&[ArrayRef], u32) -> Result<UInt32Array, BoxError> + Send + Sync + 'static,
     ) -> Engine {
-        self.with(name, extensions::partitioner(name, arguments, choose))
+        self.register(name, extensions::partitioner(name, arguments, choose))
     }
 
     /// How many threads a run uses, from 1 to 1024. The default is one for each core.
     pub fn threads(mut self, count: usize) -> Engine {
-        self.options.threads = Some(count.clamp(1, MOST_THREADS));
+        self.options.threads = Some(count.clamp(1, MAX_THREADS));
         self
     }
 
-    /// Hears each warning, note and `peek` line that the command would write to standard error, from any thread.
+    /// Sets a listener for each warning, note and `peek` line that the command would write to standard error, from any thread.
     /// Without a listener they are dropped.
     pub fn on_message(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Engine {
         self.options.listener = Some(Arc::new(listener));
@@ -143,52 +134,57 @@ impl Engine {
 
     /// Checks a program's names and types. It samples the files that the program reads, and writes nothing.
     pub fn compile(&self, text: &str) -> Result<Program, Error> {
-        let (context, registry) = (self.context(text), self.registry()?);
-        let compiled = context.on_threads(|| runtime::Program::compile(&self.parse(&context, registry)?))?;
-        compiled.warnings.iter().for_each(|warning| context.warn(warning));
+        let context = ProgramContext::new(text, self.options.clone());
+        let registry = self.registry(&context)?;
+        let compiled = context.on_threads(|| {
+            let parsed = runtime::parse_with(&context.text, &self.params, registry)?;
+            runtime::Program::compile(&parsed)
+        })?;
+        for warning in &compiled.warnings {
+            context.warn(warning);
+        }
         Ok(Program::new(compiled, context))
     }
 
     /// Answers one of a program's queries from its committed states, as `trq query` does, also while it is running.
     pub fn query(&self, text: &str, name: &str, arguments: &[&str]) -> Result<Vec<RecordBatch>, Error> {
-        let (context, registry) = (self.context(text), self.registry()?);
-        let request = Request { query: name.to_owned(), arguments: arguments.iter().map(|&it| it.into()).collect() };
+        let context = ProgramContext::new(text, self.options.clone());
+        let registry = self.registry(&context)?;
+        let arguments = arguments.iter().map(ToString::to_string).collect();
+        let request = QueryRequest { name: name.to_owned(), arguments };
         let answer = |console: &dyn Console| {
-            let (parsed, warn) = (self.parse(&context, registry)?, |warning: &Diagnostic| context.warn(warning));
+            let parsed = runtime::parse_with(&context.text, &self.params, registry)?;
+            let warn = |warning: &Diagnostic| context.warn(warning);
             runtime::answer_from_store(&parsed, &request, &context.rules(), context.settings(), console, &warn)
         };
         let mut batches = Vec::new();
-        delivery::deliver(&context, &Control::default(), answer, |_, batch| {
+        delivery::deliver(&context, &RunControl::default(), answer, |_, batch| {
             batches.push(batch);
             Ok(())
         })?;
         Ok(batches)
     }
 
-    fn with(mut self, name: &str, registration: Registration) -> Engine {
+    fn register(mut self, name: &str, registration: Registration) -> Engine {
         self.callables.insert(name.to_owned(), registration);
         self
     }
 
-    fn context(&self, text: &str) -> Context {
-        let content = text.strip_prefix('\u{feff}').unwrap_or(text).to_owned();
-        Context { text: Text { name: "program".into(), content }, options: self.options.clone() }
-    }
-
-    fn registry(&self) -> Result<Registry, Error> {
-        let callable = |(name, registration): (&String, &Registration)| match registration {
-            Ok(registered) => Ok((name.clone(), registered.clone())),
-            Err(reason) => Err(Error::of_misuse(Diagnostic::new(format!("cannot register `{name}`: {reason}")))),
-        };
-        let feed = |(name, schema): (&String, &SchemaRef)| {
-            Arc::new(Feed { name: name.clone(), schema: schema.clone(), batches: None.into() })
-        };
-        let callables = self.callables.iter().map(callable).collect::<Result<_, _>>()?;
-        Ok(Registry { callables, feeds: self.inputs.iter().map(feed).collect() })
-    }
-
-    fn parse(&self, context: &Context, registry: Registry) -> Result<Arc<Parsed>, runtime::Error> {
-        runtime::parse_with(&context.text.content, &self.params, registry)
+    /// Each program gets feeds of its own, which have no rows yet.
+    fn registry(&self, context: &ProgramContext) -> Result<Registry, Error> {
+        let mut registry = Registry::default();
+        for (name, registration) in &self.callables {
+            match registration {
+                Ok(registered) => registry.callables.insert(name.clone(), registered.clone()),
+                Err(reason) => {
+                    return Err(context.misuse(Diagnostic::new(format!("cannot register `{name}`: {reason}"))));
+                }
+            };
+        }
+        for (name, schema) in &self.inputs {
+            registry.feeds.push(Arc::new(Feed { name: name.clone(), schema: schema.clone(), batches: None.into() }));
+        }
+        Ok(registry)
     }
 }
 
@@ -196,42 +192,5 @@ impl fmt::Debug for Engine {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (inputs, registered) = (self.inputs.keys(), self.callables.keys());
         out.debug_struct("Engine").field("inputs", &inputs).field("registered", &registered).finish_non_exhaustive()
-    }
-}
-
-/// One program's text, and the options that it is compiled and run with.
-pub struct Context {
-    text: Text,
-    options: Options,
-}
-
-impl Context {
-    /// The caller's own stack may be too small for a deep program.
-    pub fn on_threads<T: Send>(&self, work: impl FnOnce() -> Result<T, runtime::Error> + Send) -> Result<T, Error> {
-        runtime::on_threads(self.options.threads, work).flatten().map_err(|error| self.error(&error))
-    }
-
-    pub fn rules(&self) -> Rules {
-        Rules::matching(|_| true)
-    }
-
-    pub fn settings(&self) -> Settings {
-        Settings { memory_limit: crate::spill::default_limit(), ..Settings::default() }
-    }
-
-    pub fn error(&self, error: &runtime::Error) -> Error {
-        Error::of_runtime(error, &self.text)
-    }
-
-    pub fn tell(&self, message: &str) {
-        self.options.listener.iter().for_each(|listener| listener(message));
-    }
-
-    pub fn note(&self, message: &str) {
-        self.tell(&note_text(message));
-    }
-
-    fn warn(&self, warning: &Diagnostic) {
-        self.tell(&warning_text(warning, &self.text));
     }
 }

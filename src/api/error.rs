@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use crate::cli::{Text, failure_text};
-use crate::runtime;
-use crate::support::diagnostic::Diagnostic;
+use crate::runtime::{self, MessageRenderer, ProgramText};
 
 /// Any error from your own code. `?` makes one from most errors, and `.into()` from a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -43,16 +41,12 @@ impl Error {
         self.kind
     }
 
-    pub(super) fn of_runtime(error: &runtime::Error, program: &Text) -> Error {
+    pub(super) fn from_runtime(error: &runtime::Error, program: &ProgramText) -> Error {
         let kind = if matches!(error, runtime::Error::Program(_)) { ErrorKind::Program } else { ErrorKind::Run };
-        Error { kind, text: failure_text(error, program), source: None }
+        Error { kind, text: MessageRenderer::plain(program).error(error), source: None }
     }
 
-    pub(super) fn of_misuse(error: Diagnostic) -> Error {
-        Error::of_runtime(&runtime::Error::Program(vec![error]), &Text::default())
-    }
-
-    pub(super) fn of_callback(source: BoxError) -> Error {
+    pub(super) fn from_callback(source: BoxError) -> Error {
         let text = format!("error: the rows were not taken: {source}");
         Error { kind: ErrorKind::Callback, text, source: Some(source) }
     }

@@ -82,8 +82,9 @@ pub fn partitioner(
     choose: impl Fn(&[ArrayRef], u32) -> Result<UInt32Array, BoxError> + Send + Sync + 'static,
 ) -> Registration {
     let compute = move |arrays: &[ArrayRef]| {
-        let (count, arguments) = arrays.split_last().expect("the binder adds the number of partitions");
-        Ok(Arc::new(choose(arguments, count.as_primitive::<Int64Type>().value(0) as u32)?) as ArrayRef)
+        let (counts, arguments) = arrays.split_last().expect("the binder adds the number of partitions");
+        let partitions = counts.as_primitive::<Int64Type>().value(0) as u32;
+        Ok(Arc::new(choose(arguments, partitions)?) as ArrayRef)
     };
     let arguments = [arguments, &[DataType::Int64]].concat();
     foreign(name, Role::Partitioner, &arguments, &DataType::UInt32, compute).map(Registered::Partitioner)
@@ -94,21 +95,24 @@ pub fn combiner(name: &str, arguments: &[DataType], result: &DataType, combiner:
     if zero.len() != 1 {
         return Err(format!("its `zero` must be an array of length 1, and not {}", zero.len()));
     }
-    let (held, combiner) = (zero.data_type().clone(), Arc::new(combiner));
-    let zero = convert(&zero, &argument_type(&held)?, false).map_err(|reason| format!("in its `zero`, {reason}"))?;
+    let accumulator = zero.data_type().clone();
+    let combiner = Arc::new(combiner);
+    let zero =
+        convert(&zero, &argument_type(&accumulator)?, false).map_err(|reason| format!("in its `zero`, {reason}"))?;
     let clause = |part: &str, arguments: &[DataType], result, compute: fn(&dyn Combiner, &[ArrayRef]) -> _| {
         let combiner = combiner.clone();
         foreign(&format!("{name}.{part}"), Role::Clause, arguments, result, move |arrays| compute(&*combiner, arrays))
     };
-    let pair = [held.clone(), held.clone()];
+    let pair = [accumulator.clone(), accumulator.clone()];
     Ok(Registered::Combiner(ForeignCombiner {
-        init: clause("init", arguments, &held, |it, arguments| it.init(arguments))?,
-        combine: clause("combine", &pair, &held, |it, sides| it.combine(&sides[0], &sides[1]))?,
-        finish: clause("finish", &pair[..1], result, |it, accumulators| it.finish(&accumulators[0]))?,
+        init: clause("init", arguments, &accumulator, |combiner, arguments| combiner.init(arguments))?,
+        combine: clause("combine", &pair, &accumulator, |combiner, sides| combiner.combine(&sides[0], &sides[1]))?,
+        finish: clause("finish", &pair[..1], result, |combiner, accumulators| combiner.finish(&accumulators[0]))?,
         zero: Value::at(&zero, 0),
     }))
 }
 
+/// Wraps the caller's code in the casts of its arguments, and the check and conversion of its result.
 fn foreign(
     name: &str,
     role: Role,
@@ -118,19 +122,22 @@ fn foreign(
 ) -> Result<Foreign, String> {
     let arguments = declared.iter().map(argument_type).collect::<Result<_, _>>()?;
     let result = type_of(declared_result)?;
-    let (declared, declared_result, ty) = (declared.to_vec(), declared_result.clone(), result.clone());
+    let declared = declared.to_vec();
+    let declared_result = declared_result.clone();
+    let result_type = result.clone();
     let compute = move |arrays: &[ArrayRef]| {
-        let arrays = arrays.iter().zip(&declared).map(|(array, wanted)| narrowed(array, wanted));
-        let values = compute(&arrays.collect::<Result<Vec<_>, _>>()?).map_err(|why| Refusal::Value(why.to_string()))?;
-        if !values.data_type().is_null() && language_type(values.data_type()).as_ref() != Some(&ty) {
+        let casts = arrays.iter().zip(&declared).map(|(array, wanted)| cast_argument(array, wanted));
+        let arrays = casts.collect::<Result<Vec<_>, _>>()?;
+        let values = compute(&arrays).map_err(|error| Refusal::Value(error.to_string()))?;
+        if !values.data_type().is_null() && language_type(values.data_type()).as_ref() != Some(&result_type) {
             return Err(Refusal::Defect(format!("gave {}, but must give {declared_result}", values.data_type())));
         }
-        convert(&values, &ty, false).map_err(Refusal::Value)
+        convert(&values, &result_type, false).map_err(Refusal::Value)
     };
     Ok(Foreign(Arc::new(Definition { name: name.to_owned(), role, arguments, result, compute: Box::new(compute) })))
 }
 
-fn narrowed(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Refusal> {
+fn cast_argument(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Refusal> {
     if array.data_type() == wanted {
         return Ok(array.clone());
     }
@@ -139,9 +146,10 @@ fn narrowed(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Refusal> {
 }
 
 fn type_of(declared: &DataType) -> Result<Type, String> {
-    language_type(declared)
-        .filter(|ty| !ty.contains(&|part| *part == Type::Null))
-        .ok_or_else(|| format!("trq has no type for {declared}"))
+    match language_type(declared) {
+        Some(ty) if !ty.contains(&|part| *part == Type::Null) => Ok(ty),
+        _ => Err(format!("trq has no type for {declared}")),
+    }
 }
 
 fn argument_type(declared: &DataType) -> Result<Type, String> {
@@ -152,7 +160,7 @@ fn argument_type(declared: &DataType) -> Result<Type, String> {
     Ok(ty)
 }
 
-/// Whether a cast to it changes some values, and does not fail.
+/// Whether a cast to this type would silently change some values.
 fn would_round(declared: &DataType) -> bool {
     use DataType::*;
     match declared {

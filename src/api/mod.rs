@@ -1,8 +1,11 @@
-//! The public API, which may never change in a way that breaks a caller. Its types are opaque for that reason.
+//! The public API: a thin front on `runtime`, as the command line is. It may never change in a way that breaks a
+//! caller, which is why its types are opaque.
 //!
-//! `engine` collects what is registered and compiles, and `program` runs. `extensions` fits the caller's Rust code to
-//! the language's types, `delivery` brings a run's rows to the caller's thread, and `error` is what can go wrong.
+//! An [`Engine`] is only settings and registrations. `compile` makes a [`Program`] from them, and `run` consumes that.
+//! Where the command would print, the API hands things to its caller: rows to a closure, messages to a listener, and a
+//! failure as an [`Error`] with the same text. It prints nothing, handles no signal and never ends the process.
 
+mod context;
 mod delivery;
 mod engine;
 mod error;

@@ -7,11 +7,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
-use super::engine::Context;
+use super::context::ProgramContext;
 use super::{BoxError, Error, delivery};
 use crate::explain::{self, View};
 use crate::plan::physical::PhysicalPlan;
-use crate::runtime::{self, Console, Control, RunOptions};
+use crate::runtime::{self, Console, RunControl, RunOptions};
 use crate::sinks::columnar;
 use crate::support::diagnostic::Diagnostic;
 
@@ -21,21 +21,21 @@ use crate::support::diagnostic::Diagnostic;
 /// rows that the command would print.
 #[must_use]
 pub struct Program {
-    /// Present until it is dropped.
+    /// `None` only in `drop`.
     compiled: Option<runtime::Program>,
-    context: Context,
-    control: Arc<Control>,
+    context: ProgramContext,
+    control: Arc<RunControl>,
     drains: bool,
     accepts_change: bool,
 }
 
 impl Program {
-    pub(super) fn new(compiled: runtime::Program, context: Context) -> Program {
+    pub(super) fn new(compiled: runtime::Program, context: ProgramContext) -> Program {
         Program { compiled: Some(compiled), context, control: Arc::default(), drains: false, accepts_change: false }
     }
 
     fn compiled(&self) -> &runtime::Program {
-        self.compiled.as_ref().expect("it has not been dropped")
+        self.compiled.as_ref().expect("the program has not been dropped")
     }
 
     /// The fields of its output, if it has one. Strings are `LargeUtf8`, and lists are `LargeList`.
@@ -57,9 +57,12 @@ impl Program {
         }
         self.context.on_threads(|| {
             let (program, rules) = (self.compiled(), self.context.rules());
-            let sides: Vec<_> = program.side_plans().map(|(title, it)| (title, rules.physical(it.clone()))).collect();
-            let sides: Vec<_> = sides.iter().map(|(title, physical)| (title.as_str(), view(physical))).collect();
-            Ok(explain::text(&view(&rules.physical(program.logical.clone())), &sides))
+            let physical = rules.physical(program.logical.clone());
+            let side_plans: Vec<_> =
+                program.side_plans().map(|(title, logical)| (title, rules.physical(logical.clone()))).collect();
+            let side_views: Vec<_> =
+                side_plans.iter().map(|(title, physical)| (title.as_str(), view(physical))).collect();
+            Ok(explain::text(&view(&physical), &side_views))
         })
     }
 
@@ -76,11 +79,12 @@ impl Program {
         let Some(feed) = feeds.iter().find(|feed| feed.name == name) else {
             let error = Diagnostic::new(format!("there is no input `{name}`"))
                 .suggest(name, feeds.iter().map(|feed| feed.name.as_str()));
-            return Err(Error::of_misuse(error.help("declare it with `Engine::input`")));
+            return Err(self.context.misuse(error.help("declare it with `Engine::input`")));
         };
-        if feed.batches.lock().replace(Box::new(batches.into_iter())).is_some() {
+        let earlier = feed.batches.lock().replace(Box::new(batches.into_iter()));
+        if earlier.is_some() {
             let error = Diagnostic::new(format!("the input `{name}` is fed twice"));
-            return Err(Error::of_misuse(error.help("chain the two iterators")));
+            return Err(self.context.misuse(error.help("chain the two iterators")));
         }
         Ok(self)
     }
@@ -99,7 +103,7 @@ impl Program {
 
     /// A way to end the run from another thread, or from the closure of [`Program::run_with`].
     pub fn stopper(&self) -> Stopper {
-        Stopper(self.compiled().is_live().then(|| self.control.clone()))
+        if self.compiled().is_live() { Stopper(Some(self.control.clone())) } else { Stopper(None) }
     }
 
     /// Runs every pipeline until its input ends, and gives the whole output, in order. No record batch is empty.
@@ -129,7 +133,7 @@ impl Program {
     pub fn run_with(self, take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>) -> Result<(), Error> {
         if self.compiled().logical.sinks.is_empty() {
             let error = Diagnostic::new("the program has no pipeline to run");
-            return Err(Error::of_misuse(error.help("ask one of its queries with `Engine::query`")));
+            return Err(self.context.misuse(error.help("ask one of its queries with `Engine::query`")));
         }
         let run = |console: &dyn Console| {
             let options = RunOptions {
@@ -166,13 +170,15 @@ impl fmt::Debug for Program {
 
 /// Ends a run that has a checkpoint or follows a source. Any other has no whole answer until it ends, and goes on.
 #[derive(Clone)]
-pub struct Stopper(Option<Arc<Control>>);
+pub struct Stopper(Option<Arc<RunControl>>);
 
 impl Stopper {
-    /// Asks the run to commit the batch in hand and return `Ok`. It does not wait for that, and cannot interrupt an
+    /// Asks the run to commit the current batch and return `Ok`. It does not wait for that, and cannot interrupt an
     /// iterator that was given to [`Program::feed`].
     pub fn stop(&self) {
-        self.0.iter().for_each(|control| control.stop());
+        if let Some(control) = &self.0 {
+            control.stop();
+        }
     }
 }
 

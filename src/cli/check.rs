@@ -2,10 +2,9 @@
 
 use clap::Args;
 
-use super::program::{ProgramArguments, Text};
+use super::program::ProgramArguments;
 use super::report;
-use crate::bind::Query;
-use crate::runtime::Error;
+use crate::runtime::{Error, ProgramText};
 use crate::{explain, laws};
 
 #[derive(Args)]
@@ -14,13 +13,17 @@ pub struct Arguments {
     pub program: ProgramArguments,
 }
 
-pub fn check(arguments: &Arguments, text: &Text) -> Result<(), Error> {
+pub fn check(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     let program = arguments.program.compile(text)?;
-    laws::warnings(&program.logical).iter().for_each(|warning| report::warning(warning, text));
-    let query = |query: &Query| explain::fields_text(&query.title(), query.sample.as_ref());
-    let plans = program.tables.iter().map(|table| &table.plan).chain([&program.logical]);
-    let sources: String = plans.map(explain::sources_text).collect();
-    super::print(
-        &(sources + &explain::outputs_text(&program.logical) + &program.queries.iter().map(query).collect::<String>()),
-    )
+    report::warnings(&laws::warnings(&program.logical), text);
+    let mut output = String::new();
+    for table in &program.tables {
+        output += &explain::sources_text(&table.plan);
+    }
+    output += &explain::sources_text(&program.logical);
+    output += &explain::outputs_text(&program.logical);
+    for query in &program.queries {
+        output += &explain::fields_text(&query.title(), query.sample.as_ref());
+    }
+    super::print(&output)
 }

@@ -1,15 +1,17 @@
 //! `trq explain`.
 
+use std::sync::Arc;
+
 use clap::{Args, ValueEnum};
 
-use super::cluster::{ClusterArguments, Work};
-use super::program::{ProgramArguments, Text};
+use super::cluster::{ClusterArguments, DistributedCommand};
+use super::program::ProgramArguments;
 use crate::cluster::Link;
 use crate::explain::{self, Trace, View};
 use crate::lower;
 use crate::plan::Plan;
 use crate::plan::physical::PhysicalPlan;
-use crate::runtime::{self, Error};
+use crate::runtime::{self, Error, ProgramText};
 use crate::support::diagnostic::Diagnostic;
 
 #[derive(Args)]
@@ -20,7 +22,7 @@ pub struct Arguments {
     pub cluster: ClusterArguments,
     /// Which plan to show
     #[arg(long, default_value = "physical")]
-    plan: Which,
+    plan: PlanKind,
     #[arg(long, default_value = "text")]
     format: Format,
     /// Show each rule that fired, with the change that it made
@@ -32,7 +34,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Which {
+enum PlanKind {
     /// As the program is written
     Logical,
     /// After the rules
@@ -49,55 +51,66 @@ enum Format {
     Mermaid,
 }
 
-pub fn explain(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    if arguments.analyze && arguments.plan == Which::Logical {
-        let error = Diagnostic::new("--analyze measures the plan that runs, which the logical plan is not");
-        return Err(Error::Program(vec![
-            error.help("to measure the plan as it is written, add --no-optimize instead"),
-        ]));
-    }
+pub fn explain(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     if !arguments.analyze {
-        return show(arguments, text, None);
+        return print_plans(arguments, text, None);
     }
-    let (parsed, control) = (&*arguments.program.parse(text)?, &Default::default());
-    let work = Work { name: "explain", program: &arguments.program, parsed, control };
-    arguments.cluster.share(&work, text, |link| show(arguments, text, link))
+    if arguments.plan == PlanKind::Logical {
+        let error = Diagnostic::new("--analyze measures the plan that runs, which the logical plan is not");
+        return Err(Error::wrong_program(
+            error.help("to measure the plan as it is written, add --no-optimize instead"),
+        ));
+    }
+    let parsed = arguments.program.parse(text)?;
+    let command = DistributedCommand {
+        name: "explain",
+        program: &arguments.program,
+        cluster: &arguments.cluster,
+        parsed: &parsed,
+        control: &Arc::default(),
+    };
+    command.run(text, |link| print_plans(arguments, text, link))
 }
 
-fn show(arguments: &Arguments, text: &Text, link: Option<&Link>) -> Result<(), Error> {
+fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -> Result<(), Error> {
     let program = arguments.program.compile(text)?;
-    let mut trace = arguments.trace.then(|| Trace::new(&program.logical));
     let rules = arguments.program.rules();
+    let mut trace = if arguments.trace { Some(Trace::new(&program.logical)) } else { None };
     let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
-        trace.iter_mut().for_each(|trace| trace.record(rule, plan));
+        if let Some(trace) = &mut trace {
+            trace.record(rule, plan);
+        }
     });
-    let physical = lower::distribute(physical, arguments.cluster.count()?);
-    let profile = arguments
-        .analyze
-        .then(|| runtime::analyze(&program, &physical, &rules, arguments.cluster.settings(&arguments.program), link))
-        .transpose()?;
+    let physical = lower::distribute(physical, arguments.cluster.process_count()?);
+    let profile = if arguments.analyze {
+        let settings = arguments.cluster.settings(&arguments.program);
+        Some(runtime::analyze(&program, &physical, &rules, settings, link)?)
+    } else {
+        None
+    };
     let view =
         View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };
+
     let side_plans: Vec<_> =
-        program.side_plans().map(|(title, plan)| (title, plan, rules.physical(plan.clone()))).collect();
-    let sides: Vec<(&str, View)> = side_plans
+        program.side_plans().map(|(title, logical)| (title, logical, rules.physical(logical.clone()))).collect();
+    let side_views: Vec<(&str, View)> = side_plans
         .iter()
         .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
         .collect();
     super::print(&match arguments.format {
-        Format::Text => explain::text(&view, &sides),
-        Format::Json => explain::json(&view, &sides),
+        Format::Text => explain::text(&view, &side_views),
+        Format::Json => explain::json(&view, &side_views),
         Format::Dot => explain::dot(&view),
         Format::Mermaid => explain::mermaid(&view),
     })
 }
 
-impl Which {
+impl PlanKind {
     fn view<'a>(self, logical: &'a Plan, physical: &'a PhysicalPlan) -> View<'a> {
         match self {
-            Which::Logical => View::of(logical),
-            Which::Optimized => View::of(&physical.plan),
-            Which::Physical => View { physical: Some(physical), ..View::of(&physical.plan) },
+            PlanKind::Logical => View::of(logical),
+            PlanKind::Optimized => View::of(&physical.plan),
+            PlanKind::Physical => View { physical: Some(physical), ..View::of(&physical.plan) },
         }
     }
 }

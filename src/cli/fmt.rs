@@ -6,12 +6,11 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use similar::TextDiff;
 
-use super::program::Text;
-use super::report;
-use crate::runtime::Error;
-use crate::sinks as write;
+use super::{program, report};
+use crate::runtime::{Error, ProgramText};
 use crate::support::diagnostic::Diagnostic;
-use crate::syntax;
+use crate::support::secrets::mask_passwords;
+use crate::{sinks, syntax};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,37 +22,50 @@ pub struct Arguments {
     check: bool,
 }
 
-/// Goes on after a file that fails, and gives the highest status.
+/// Goes on after a file that fails, and returns the highest exit status.
 pub fn fmt(arguments: &Arguments) -> u8 {
-    let status_of =
-        |path: &PathBuf| match if path == Path::new("-") { Text::of_standard_input() } else { Text::of_file(path) } {
-            Ok(text) => {
-                format_file(path, &text, arguments.check).unwrap_or_else(|error| report::failure(&error, &text))
-            }
-            Err(error) => super::failure(error),
-        };
-    arguments.files.iter().map(status_of).max().unwrap_or(0)
+    arguments.files.iter().map(|path| format_file(path, arguments.check)).max().unwrap_or(report::SUCCESS)
 }
 
-fn format_file(path: &Path, text: &Text, only_checks: bool) -> Result<u8, Error> {
-    let formatted = syntax::format(&text.content).map_err(|errors| {
-        let place = |error: Diagnostic| match error.details().span {
-            Some(_) => error,
-            None => error.help(format!("it is {}", text.name)),
-        };
-        Error::Program(errors.into_iter().map(place).collect())
-    })?;
-    let differs = formatted != text.content;
-    if only_checks && differs {
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&text.content, &formatted);
-        // The status must tell, also when nobody reads to the end.
-        let _ = super::print(&crate::support::secrets::mask_passwords(
-            &diff.unified_diff().header(&text.name, &text.name).to_string(),
-        ));
-        return Ok(1);
+fn format_file(path: &Path, only_checks: bool) -> u8 {
+    let read = if is_standard_input(path) { program::read_standard_input() } else { program::read_file(path) };
+    let text = match read {
+        Ok(text) => text,
+        Err(error) => return report::failure_without_program(&error),
+    };
+    let outcome = if only_checks { check(&text) } else { rewrite(path, &text) };
+    outcome.unwrap_or_else(|error| report::failure(&error, &text))
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn check(text: &ProgramText) -> Result<u8, Error> {
+    let formatted = format_text(text)?;
+    if formatted == text.content {
+        return Ok(report::SUCCESS);
     }
-    if !only_checks && (differs || path == Path::new("-")) {
-        write::replace_file(path, formatted.as_bytes())?;
+    let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&text.content, &formatted);
+    let diff = diff.unified_diff().header(&text.name, &text.name).to_string();
+    // The status must show the difference, also when nobody reads the diff to its end.
+    let _ = super::print(&mask_passwords(&diff));
+    Ok(report::FAILURE)
+}
+
+fn rewrite(path: &Path, text: &ProgramText) -> Result<u8, Error> {
+    let formatted = format_text(text)?;
+    if formatted != text.content || is_standard_input(path) {
+        sinks::replace_file(path, formatted.as_bytes())?;
     }
-    Ok(0)
+    Ok(report::SUCCESS)
+}
+
+fn format_text(text: &ProgramText) -> Result<String, Error> {
+    // An error without a span would not say which of the files it is about.
+    let name_file = |error: Diagnostic| match error.details().span {
+        Some(_) => error,
+        None => error.help(format!("it is {}", text.name)),
+    };
+    syntax::format(&text.content).map_err(|errors| Error::Program(errors.into_iter().map(name_file).collect()))
 }

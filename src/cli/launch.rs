@@ -1,7 +1,7 @@
-//! `--processes`: starts the other processes on this machine, with the same command line.
+//! `--processes`: starts the followers on this machine, as child processes with the same command line.
 //!
-//! Each child listens on a free port and prints it, and is then told all the ports, a new secret and the program on its
-//! standard input. It ends when that is closed, so none outlives its parent, however that dies.
+//! Each child listens on a free port and prints it. It then reads all the ports, a new secret and the program from its
+//! standard input. It ends when that is closed, so none outlives its parent, however the parent dies.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -11,16 +11,26 @@ use std::process::{Child, Command, Stdio};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::cluster::Place;
-use super::program::Text;
+use super::report::FAILURE;
 use crate::cluster::{Hosts, random_secret};
+use crate::runtime::ProgramText;
 use crate::support::IoError;
 
-/// Is set in a child.
-const MARK: &str = "TRQ_LAUNCHED";
+/// The environment variable that is set in a child.
+const CHILD_VARIABLE: &str = "TRQ_LAUNCHED";
 
+/// What one process needs to join the others.
+pub struct ProcessConfig {
+    pub hosts: Hosts,
+    /// Which of the hosts it is.
+    pub index: usize,
+    pub listener: TcpListener,
+    pub secret: String,
+}
+
+/// The line of JSON that a child reads from its parent.
 #[derive(Serialize, Deserialize)]
-struct Briefing {
+struct ChildMessage {
     index: usize,
     ports: Vec<u16>,
     secret: String,
@@ -30,68 +40,76 @@ struct Briefing {
 #[derive(Default)]
 pub struct Children(Mutex<Vec<Child>>);
 
-fn listen() -> io::Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind("127.0.0.1:0")?;
-    listener.local_addr().map(|address| (listener, address.port()))
-}
-
 impl Children {
-    /// Gives the place of process 0.
-    pub fn launch(&self, count: usize, text: &Text) -> Result<Place, IoError> {
-        let failed = |source| IoError::System { action: "start", path: format!("{count} processes"), source };
-        self.try_to_launch(count, text).inspect_err(|_| self.end()).map_err(failed)
+    /// Starts all but one of `count` processes, and returns the configuration of this one, which is process 0.
+    pub fn launch(&self, count: usize, text: &ProgramText) -> Result<ProcessConfig, IoError> {
+        self.try_launch(count, text).map_err(|source| {
+            self.kill();
+            IoError::System { action: "start", path: format!("{count} processes"), source }
+        })
     }
 
-    fn try_to_launch(&self, count: usize, text: &Text) -> io::Result<Place> {
-        let ((listener, port), children) = (listen()?, &mut *self.0.lock());
+    fn try_launch(&self, count: usize, text: &ProgramText) -> io::Result<ProcessConfig> {
+        let (listener, own_port) = listen_on_free_port()?;
         let mut command = Command::new(std::env::current_exe()?);
+        command.args(std::env::args_os().skip(1)).env(CHILD_VARIABLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
         // In a group of their own, they do not get a terminal's Ctrl-C. It is for process 0 to decide what that does.
-        command
-            .args(std::env::args_os().skip(1))
-            .env(MARK, "1")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .process_group(0);
-        (1..count).try_for_each(|_| command.spawn().map(|child| children.push(child)))?;
-        let mut briefing =
-            Briefing { index: 0, ports: vec![port], secret: random_secret(), program: text.content.clone() };
+        command.process_group(0);
+        let mut children = self.0.lock();
+        for _ in 1..count {
+            children.push(command.spawn()?);
+        }
+
+        let mut ports = vec![own_port];
         for child in children.iter_mut() {
             let mut line = String::new();
-            BufReader::new(child.stdout.take().expect("it is piped")).read_line(&mut line)?;
-            let silent = |_| io::Error::other(format!("process {} has ended at once", briefing.ports.len()));
-            briefing.ports.push(line.trim().parse().map_err(silent)?);
+            BufReader::new(child.stdout.take().expect("standard output is piped")).read_line(&mut line)?;
+            let Ok(port) = line.trim().parse() else {
+                return Err(io::Error::other(format!("process {} has ended at once", ports.len())));
+            };
+            ports.push(port);
         }
-        for child in children {
-            briefing.index += 1;
-            writeln!(child.stdin.as_mut().expect("it is piped"), "{}", serde_json::to_string(&briefing)?)?;
+
+        let mut message = ChildMessage { index: 0, ports, secret: random_secret(), program: text.content.clone() };
+        for child in children.iter_mut() {
+            message.index += 1;
+            writeln!(child.stdin.as_mut().expect("standard input is piped"), "{}", serde_json::to_string(&message)?)?;
         }
-        Ok(Place { hosts: Hosts::on_loopback(&briefing.ports), index: 0, listener, secret: briefing.secret })
+        Ok(ProcessConfig { hosts: Hosts::on_loopback(&message.ports), index: 0, listener, secret: message.secret })
     }
 
-    /// They hold nothing that would be lost.
-    pub fn end(&self) {
+    /// Followers hold nothing that would be lost.
+    pub fn kill(&self) {
         let mut children = std::mem::take(&mut *self.0.lock());
-        children.iter_mut().for_each(|child| _ = child.kill());
-        children.iter_mut().for_each(|child| _ = child.wait());
+        for child in &mut children {
+            let _ = child.kill();
+        }
+        for child in &mut children {
+            let _ = child.wait();
+        }
     }
 }
 
-/// `None` unless this process is a child.
-pub fn take_place() -> Option<(Place, Text)> {
-    std::env::var_os(MARK)?;
-    let brief = || -> io::Result<_> {
-        let ((listener, port), mut line) = (listen()?, String::new());
-        writeln!(io::stdout(), "{port}")?;
-        io::stdin().read_line(&mut line)?;
-        let Briefing { index, ports, secret, program } = serde_json::from_str(&line)?;
-        std::thread::Builder::new().spawn(|| {
-            let _ = io::copy(&mut io::stdin(), &mut io::sink());
-            std::process::exit(1);
-        })?;
-        Ok((
-            Place { hosts: Hosts::on_loopback(&ports), index, listener, secret },
-            Text { name: String::new(), content: program },
-        ))
-    };
-    Some(brief().unwrap_or_else(|_| std::process::exit(1)))
+pub fn is_child() -> bool {
+    std::env::var_os(CHILD_VARIABLE).is_some()
+}
+
+/// A child's side of [`Children::launch`]. From then on the child exits as soon as its parent is gone.
+pub fn connect_to_parent() -> io::Result<(ProcessConfig, ProgramText)> {
+    let (listener, port) = listen_on_free_port()?;
+    writeln!(io::stdout(), "{port}")?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let ChildMessage { index, ports, secret, program } = serde_json::from_str(&line)?;
+    std::thread::Builder::new().spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(FAILURE.into());
+    })?;
+    Ok((ProcessConfig { hosts: Hosts::on_loopback(&ports), index, listener, secret }, ProgramText::new("", program)))
+}
+
+fn listen_on_free_port() -> io::Result<(TcpListener, u16)> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let port = listener.local_addr()?.port();
+    Ok((listener, port))
 }

@@ -1,5 +1,10 @@
-//! The `trq` command: one file for each subcommand, `examples` for their help, and `report` and `progress` for what
-//! goes to standard error.
+//! The `trq` command: a thin front on `runtime`, with a file for each subcommand.
+//!
+//! A subcommand is a clap `Arguments` struct and one function, which gets the program's text and returns a `Result`.
+//! This module reads the text, starts the threads, and turns an error into a message and an exit status.
+//!
+//! All that belongs to the process as a whole is here and nowhere below: the terminal, signals, child processes and
+//! exiting. A doc comment on a flag is its `--help`.
 
 mod check;
 mod cluster;
@@ -7,7 +12,6 @@ mod completions;
 mod examples;
 mod explain;
 mod fmt;
-mod format;
 mod launch;
 mod program;
 mod progress;
@@ -17,17 +21,16 @@ mod reset;
 mod run;
 mod signals;
 mod status;
+mod stdout_format;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::runtime::{self, Error};
+use crate::runtime::{self, Error, ProgramText};
 use crate::support::IoError;
 use program::ProgramArguments;
-pub use program::Text;
-pub use report::{failure_text, note_text, warning_text};
 
 #[derive(Parser)]
 #[command(name = "trq", version, about = "Count, group and reshape the rows of files, on every core")]
@@ -67,35 +70,46 @@ enum Command {
 
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
-    signals::outlive_file_size_limit();
-    crate::support::outage::tell_through(report::note);
-    ExitCode::from(match Cli::parse().command {
-        Command::Run(arguments) => cluster::as_child("run", &arguments.program, &arguments.cluster)
-            .unwrap_or_else(|| on_program(&arguments.program, |text| run::run(&arguments, text))),
-        Command::Explain(arguments) => cluster::as_child("explain", &arguments.program, &arguments.cluster)
-            .unwrap_or_else(|| on_program(&arguments.program, |text| explain::explain(&arguments, text))),
-        Command::Check(arguments) => on_program(&arguments.program, |text| check::check(&arguments, text)),
-        Command::Query(mut arguments) => {
-            arguments.sort_positionals();
-            on_program(&arguments.program, |text| query::query(&arguments, text))
+    signals::ignore_file_size_signal();
+    let status = match Cli::parse().command {
+        Command::Run(arguments) if launch::is_child() => {
+            cluster::run_as_child("run", &arguments.program, &arguments.cluster)
         }
-        Command::Status(arguments) => on_program(&arguments.program, |text| status::status(&arguments, text)),
-        Command::Reset(arguments) => on_program(&arguments.program, |text| reset::reset(&arguments, text)),
-        Command::Fmt(arguments) => runtime::on_threads(Some(1), || fmt::fmt(&arguments)).unwrap_or_else(failure),
-        Command::Completions(arguments) => completions::completions(&arguments).map_or_else(failure, |()| 0),
-    })
+        Command::Explain(arguments) if launch::is_child() => {
+            cluster::run_as_child("explain", &arguments.program, &arguments.cluster)
+        }
+        Command::Run(arguments) => with_program(&arguments.program, |text| run::run(&arguments, text)),
+        Command::Explain(arguments) => with_program(&arguments.program, |text| explain::explain(&arguments, text)),
+        Command::Check(arguments) => with_program(&arguments.program, |text| check::check(&arguments, text)),
+        Command::Query(mut arguments) => {
+            arguments.reassign_positionals();
+            with_program(&arguments.program, |text| query::query(&arguments, text))
+        }
+        Command::Status(arguments) => with_program(&arguments.program, |text| status::status(&arguments, text)),
+        Command::Reset(arguments) => with_program(&arguments.program, |text| reset::reset(&arguments, text)),
+        Command::Fmt(arguments) => match runtime::on_threads(Some(1), || fmt::fmt(&arguments)) {
+            Ok(status) => status,
+            Err(error) => report::failure_without_program(&error),
+        },
+        Command::Completions(arguments) => match completions::completions(&arguments) {
+            Ok(()) => report::SUCCESS,
+            Err(error) => report::failure_without_program(&error),
+        },
+    };
+    ExitCode::from(status)
 }
 
-fn on_program(program: &ProgramArguments, command: impl FnOnce(&Text) -> Result<(), Error> + Send) -> u8 {
-    program.read().map_or_else(failure, |text| {
-        let outcome = runtime::on_threads(program.threads.map(usize::from), || command(&text));
-        outcome.flatten().map_or_else(|error| report::failure(&error, &text), |()| 0)
-    })
-}
-
-/// Reports an error that points into no program.
-fn failure(error: Error) -> u8 {
-    report::failure(&error, &Text::default())
+/// Reads the program, runs the command on the threads that were asked for, and returns the exit status.
+fn with_program(program: &ProgramArguments, command: impl FnOnce(&ProgramText) -> Result<(), Error> + Send) -> u8 {
+    let text = match program.read() {
+        Ok(text) => text,
+        Err(error) => return report::failure_without_program(&error),
+    };
+    report::note_outages(&text);
+    match runtime::on_threads(program.threads(), || command(&text)).flatten() {
+        Ok(()) => report::SUCCESS,
+        Err(error) => report::failure(&error, &text),
+    }
 }
 
 fn print(text: &str) -> Result<(), Error> {

@@ -1,78 +1,88 @@
-//! The line that shows how far a run has got. `io::screen` keeps it out of the way of all else.
+//! The line that shows how far a run has got. `indicatif` draws it, and `support::screen` says when it may.
 
 use std::collections::VecDeque;
-use std::io::IsTerminal;
+use std::fmt::Debug;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::runtime::Control;
-use crate::support::screen;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
+use parking_lot::Mutex;
+
+use crate::runtime::RunControl;
+use crate::support::{Ticker, screen};
 
 const TICK: Duration = Duration::from_millis(200);
-/// The rate is that of the last few seconds.
+/// The rate is that of the last five seconds. `indicatif`'s own estimate never comes down to 0 on an idle source.
 const RATE_TICKS: usize = 25;
 const BAR_WIDTH: usize = 20;
+const DEFAULT_COLUMNS: u16 = 80;
 
 /// The line is shown until this is dropped.
-pub struct Progress {
-    _stops_thread: mpsc::Sender<()>,
+pub struct ProgressLine {
+    _ticker: Ticker,
 }
 
-impl Progress {
-    /// `None` if there is no terminal to draw on. `expected_rows` may be a guess.
-    pub fn start(control: Arc<Control>, expected_rows: Option<u64>) -> Option<Progress> {
-        if !std::io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
+impl ProgressLine {
+    /// `None` if there is no terminal to draw on, or no thread to draw with. `expected_rows` may be a guess.
+    pub fn start(control: Arc<RunControl>, expected_rows: Option<u64>) -> Option<ProgressLine> {
+        if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
             return None;
         }
-        screen::start_progress();
-        let (sender, stopped) = mpsc::channel();
-        let draw = move || {
-            let mut counts = VecDeque::from([(Instant::now(), 0)]);
-            while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                let (rows, (since, earlier_rows)) = (control.rows_read.load(Relaxed), counts[0]);
-                let rate = rows.saturating_sub(earlier_rows) as f64 / since.elapsed().as_secs_f64();
-                counts.push_back((Instant::now(), rows));
-                counts.drain(..counts.len().saturating_sub(RATE_TICKS));
-                let width = terminal_size::terminal_size_of(std::io::stderr()).map_or(80, |(width, _)| width.0.into());
-                screen::draw_progress(&line(rows, expected_rows, rate, width));
+        let terminal = LineTerminal::new(BufWriter::new(io::stderr()));
+        let bar = terminal.new_bar(expected_rows);
+        let mut history = VecDeque::from([(Instant::now(), 0)]);
+        let tick = move || {
+            let rows = control.rows_read.load(Relaxed);
+            let (since, earlier_rows) = history[0];
+            let rate = rows.saturating_sub(earlier_rows) as f64 / since.elapsed().as_secs_f64();
+            history.push_back((Instant::now(), rows));
+            if history.len() > RATE_TICKS {
+                history.pop_front();
             }
+            let columns = terminal_size::terminal_size_of(io::stderr()).map_or(DEFAULT_COLUMNS, |(width, _)| width.0);
+            screen::draw_progress(|bar| {
+                terminal.set_columns(columns);
+                draw(bar, rows, rate, terminal.width().into());
+            });
         };
-        // If the system refuses a thread, the run goes on without the line.
-        let _ = std::thread::Builder::new().spawn(draw);
-        Some(Progress { _stops_thread: sender })
+        let ticker = Ticker::start(TICK, tick).ok()?;
+        screen::start_progress(bar);
+        Some(ProgressLine { _ticker: ticker })
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         screen::end_progress();
     }
 }
 
-/// It never fills the terminal's width, even with `^C` after it, since a line that wraps cannot be wiped.
-fn line(rows: u64, expected_rows: Option<u64>, rate: f64, width: usize) -> String {
-    let room = width.saturating_sub("^C ".len());
-    let mut text = format!("{} rows read", amount(rows as f64));
+/// The share, the bar and the time left are shown only while the estimate of the rows holds.
+fn draw(bar: &ProgressBar, rows: u64, rate: f64, width: usize) {
+    let expected_rows = bar.length().filter(|&expected| rows < expected);
+    let mut parts = Vec::new();
+    if let Some(expected) = expected_rows {
+        let percent = (rows as f64 / expected as f64 * 100.0) as u32;
+        parts.push(format!("{:2}%", percent.min(99)));
+    }
+    parts.push(format!("{} rows read", format_count(rows as f64)));
     if rate > 0.0 {
-        text += &format!(" · {} rows/s", amount(rate));
-    }
-    if let Some(expected) = expected_rows.filter(|&expected| rows < expected) {
-        let share = rows as f64 / expected as f64;
-        text = format!("{:2}% · {text}", ((share * 100.0) as u32).min(99));
-        if rate > 0.0 {
-            text += &format!(" · {} left", time((expected - rows) as f64 / rate));
-        }
-        if BAR_WIDTH + 1 + text.chars().count() <= room {
-            let done = (share * BAR_WIDTH as f64) as usize;
-            text = format!("{}{} {text}", "█".repeat(done), "░".repeat(BAR_WIDTH - done));
+        parts.push(format!("{} rows/s", format_count(rate)));
+        if let Some(expected) = expected_rows {
+            parts.push(format!("{} left", format_seconds((expected - rows) as f64 / rate)));
         }
     }
-    text.chars().take(room).collect()
+    let message = parts.join(" · ");
+    let has_bar = expected_rows.is_some() && BAR_WIDTH + 1 + message.chars().count() <= width;
+    let template = if has_bar { &format!("{{bar:{BAR_WIDTH}}} {{wide_msg}}") } else { "{wide_msg}" };
+    bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+    // Unlike `set_position`, `with_position` does not draw, so the line is drawn once and whole.
+    bar.clone().with_position(rows).set_message(message);
 }
 
-fn amount(count: f64) -> String {
+fn format_count(count: f64) -> String {
     match [(1e9, "G"), (1e6, "M"), (1e3, "k")].into_iter().find(|(unit, _)| count >= *unit) {
         Some((unit, prefix)) => format!("{:.1}{prefix}", count / unit),
         None if count.fract() == 0.0 => format!("{count}"),
@@ -80,7 +90,7 @@ fn amount(count: f64) -> String {
     }
 }
 
-fn time(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     match seconds.ceil() as u64 {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
@@ -88,9 +98,83 @@ fn time(seconds: f64) -> String {
     }
 }
 
+/// One line of a terminal, less the room for a `^C`.
+///
+/// On its own targets `indicatif` pads the line to the right edge. The `^C` that the terminal echoes would then wrap,
+/// and the wrong line would be cleared.
+#[derive(Debug)]
+struct LineTerminal<W> {
+    width: Arc<AtomicU16>,
+    out: Arc<Mutex<W>>,
+}
+
+impl<W: Write + Debug + Send + 'static> LineTerminal<W> {
+    fn new(out: W) -> LineTerminal<W> {
+        LineTerminal { width: Arc::default(), out: Arc::new(Mutex::new(out)) }
+    }
+
+    fn new_bar(&self, expected_rows: Option<u64>) -> ProgressBar {
+        let target = LineTerminal { width: self.width.clone(), out: self.out.clone() };
+        ProgressBar::with_draw_target(expected_rows, ProgressDrawTarget::term_like(Box::new(target)))
+    }
+
+    fn set_columns(&self, columns: u16) {
+        self.width.store(columns.saturating_sub("^C ".len() as u16), Relaxed);
+    }
+}
+
+impl<W: Write + Debug + Send> TermLike for LineTerminal<W> {
+    fn width(&self) -> u16 {
+        self.width.load(Relaxed)
+    }
+
+    /// Drops the padding, so that the cursor stays beside the text.
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        self.out.lock().write_all(text.trim_end_matches(' ').as_bytes())
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.write_str("\r\x1b[K")
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        self.out.lock().flush()
+    }
+
+    // The rest is needed only for more than one line.
+
+    fn write_line(&self, _: &str) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_up(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_down(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_right(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn move_cursor_left(&self, _: usize) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::line;
+    use super::*;
+
+    fn line(rows: u64, expected_rows: Option<u64>, rate: f64, columns: usize) -> String {
+        let terminal = LineTerminal::new(Vec::new());
+        terminal.set_columns(columns as u16);
+        let bar = terminal.new_bar(expected_rows);
+        draw(&bar, rows, rate, terminal.width().into());
+        String::from_utf8(terminal.out.lock().clone()).unwrap()
+    }
 
     #[test]
     fn the_line_says_what_is_known() {

@@ -2,10 +2,10 @@
 
 use clap::Args;
 
-use super::format::FormatArgument;
-use super::program::{ProgramArguments, Text};
+use super::program::ProgramArguments;
 use super::report;
-use crate::runtime::{self, Error, Request};
+use super::stdout_format::StdoutFormatArgument;
+use crate::runtime::{self, Error, ProgramText, QueryRequest};
 use crate::support::diagnostic::Diagnostic;
 
 #[derive(Args)]
@@ -16,28 +16,28 @@ pub struct Arguments {
     #[arg(value_name = "NAME [ARG]", allow_negative_numbers = true)]
     words: Vec<String>,
     #[command(flatten)]
-    format: FormatArgument,
+    format: StdoutFormatArgument,
 }
 
 impl Arguments {
     /// With `-e`, what stands where the file would is the query's name.
-    pub fn sort_positionals(&mut self) {
-        self.words.splice(..0, self.program.take_spare_positional());
+    pub fn reassign_positionals(&mut self) {
+        if let Some(name) = self.program.take_spare_positional() {
+            self.words.insert(0, name);
+        }
     }
 }
 
-pub fn query(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    let Some((query, rest)) = arguments.words.split_first() else {
-        return Err(Error::Program(vec![Diagnostic::new("say which query to run: trq query PROGRAM NAME [ARG…]")]));
+pub fn query(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
+    let Some(request) = QueryRequest::from_words(&arguments.words) else {
+        return Err(Error::wrong_program(Diagnostic::new("say which query to run: trq query PROGRAM NAME [ARG…]")));
     };
-    let (program, request) = (&arguments.program, Request { query: query.clone(), arguments: rest.to_vec() });
-    let warn = |warning: &Diagnostic| report::warning(warning, text);
     runtime::answer_from_store(
-        &program.parse(text)?,
+        &arguments.program.parse(text)?,
         &request,
-        &program.rules(),
-        program.settings(),
+        &arguments.program.rules(),
+        arguments.program.settings(1),
         &arguments.format.chosen(),
-        &warn,
+        &|warning| report::warning(warning, text),
     )
 }

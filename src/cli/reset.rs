@@ -2,11 +2,10 @@
 
 use clap::Args;
 
-use super::program::{ProgramArguments, Text};
+use super::program::ProgramArguments;
 use super::report;
-use crate::runtime::{Error, Stores};
+use crate::runtime::{Error, ProgramText, Stores};
 use crate::support::diagnostic::{Diagnostic, name_list};
-use crate::support::secrets::hide;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -17,13 +16,14 @@ pub struct Arguments {
     yes: bool,
 }
 
-pub fn reset(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    let stores = Stores::of(&*arguments.program.parse(text)?)?;
+pub fn reset(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
+    let parsed = arguments.program.parse(text)?;
+    let stores = Stores::of(&parsed)?;
     let Some(checkpoint) = &stores.checkpoint else {
-        report::note("the program has no checkpoint, so there is nothing to delete");
+        report::note("the program has no checkpoint, so there is nothing to delete", text);
         return Ok(());
     };
-    // Those of an earlier version of the program go too, so this program's own list would not be the whole truth.
+    // The states of an earlier version of the program are deleted too, so the checkpoint is asked, and not the program.
     let written = stores.written_states()?;
     let latest = if written.is_empty() {
         String::new()
@@ -31,11 +31,11 @@ pub fn reset(arguments: &Arguments, text: &Text) -> Result<(), Error> {
         format!(" (last {})", name_list(written.iter().map(String::as_str)))
     };
     let what = format!("the checkpoint {checkpoint} and every state that was written under it{latest}");
-    if !arguments.yes && !is_confirmed(&hide(&format!("Delete {what}?"))) {
+    if !arguments.yes && !is_confirmed(&text.secrets.hide(&format!("Delete {what}?"))) {
         return Err(Error::Data(Diagnostic::new("nothing was deleted").help("answer `y`, or add --yes")));
     }
     stores.reset()?;
-    report::note(&format!("deleted {what}; any output files are left, and a new run will not append to them"));
+    report::note(&format!("deleted {what}; any output files are left, and a new run will not append to them"), text);
     Ok(())
 }
 

@@ -6,28 +6,28 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::cluster::{ClusterArguments, Work};
-use super::format::FormatArgument;
-use super::program::{ProgramArguments, Text};
-use super::progress::Progress;
+use super::cluster::{ClusterArguments, DistributedCommand};
+use super::program::ProgramArguments;
+use super::progress::ProgressLine;
 use super::report;
-use super::signals::{Interrupts, Response};
+use super::signals::{InterruptHandler, OnInterrupt};
+use super::stdout_format::StdoutFormatArgument;
 use crate::bind::Parsed;
 use crate::cluster::Link;
-use crate::runtime::{self, Control, Error, Program, Request, RunOptions, Stores};
+use crate::runtime::{self, Error, Program, ProgramText, QueryRequest, RunControl, RunOptions, Stores};
 use crate::serve::{self, Listener};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
 /// How often a followed source with no rows to learn its fields from is looked at again.
-const DATA_POLL: Duration = Duration::from_millis(100);
+const DATA_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
     pub program: ProgramArguments,
     #[command(flatten)]
-    format: FormatArgument,
+    format: StdoutFormatArgument,
     #[command(flatten)]
     pub cluster: ClusterArguments,
     /// The input is complete: read unfinished last lines, and emit the open windows
@@ -40,49 +40,54 @@ pub struct Arguments {
     #[arg(long, overrides_with = "accept_change")]
     accept_change: bool,
     /// Answer queries over HTTP while running, and after the input ends
-    #[arg(long, value_name = "[HOST:]PORT", value_parser = |text: &str| serve::check_address(text).map(|()| text.to_owned()))]
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = parse_address)]
     serve: Option<String>,
 }
 
-pub fn run(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    let control = Arc::new(Control::default());
-    let interrupts = Interrupts::handle(control.clone());
-    let parsed = arguments.program.parse(text)?;
-    let is_live = arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some());
-    if is_live {
-        interrupts.respond(Response::Succeed);
-    }
-    if is_live && arguments.cluster.is_follower() {
-        interrupts.respond(Response::FinishTheBatch);
-    }
-    let work = Work { name: "run", program: &arguments.program, parsed: &parsed, control: &control };
-    arguments.cluster.share(&work, text, |link| lead(arguments, text, &parsed, &interrupts, control.clone(), link))
+fn parse_address(address: &str) -> Result<String, String> {
+    serve::check_address(address)?;
+    Ok(address.to_owned())
 }
 
-fn lead(
+pub fn run(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
+    let control = Arc::new(RunControl::default());
+    let interrupts = InterruptHandler::install(control.clone());
+    let parsed = arguments.program.parse(text)?;
+    // Compiling may wait long for a source or a store, and an interrupt meanwhile must already end a live run cleanly.
+    let is_live = arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some());
+    if is_live {
+        let is_follower = arguments.cluster.is_follower();
+        interrupts.set(if is_follower { OnInterrupt::FinishBatch } else { OnInterrupt::ExitWithSuccess });
+    }
+    let command = DistributedCommand {
+        name: "run",
+        program: &arguments.program,
+        cluster: &arguments.cluster,
+        parsed: &parsed,
+        control: &control,
+    };
+    command.run(text, |link| run_as_leader(arguments, text, &parsed, &interrupts, control.clone(), link))
+}
+
+fn run_as_leader(
     arguments: &Arguments,
-    text: &Text,
+    text: &ProgramText,
     parsed: &Arc<Parsed>,
-    interrupts: &Interrupts,
-    control: Arc<Control>,
+    interrupts: &InterruptHandler,
+    control: Arc<RunControl>,
     link: Option<&Link>,
 ) -> Result<(), Error> {
-    let program = compile_when_there_is_data(parsed, arguments.drain, interrupts)?;
-    program.warnings.iter().for_each(|warning| report::warning(warning, text));
+    let program = compile_when_there_is_data(parsed, text, arguments.drain, interrupts)?;
+    report::warnings(&program.warnings, text);
     if program.is_live() || arguments.serve.is_some() {
-        interrupts.respond(Response::FinishTheBatch);
+        interrupts.set(OnInterrupt::FinishBatch);
     }
     if program.logical.sinks.is_empty() && arguments.query.is_empty() && arguments.serve.is_none() {
         let help = "ask one of its queries with `trq query PROGRAM NAME`, or answer them with `--serve PORT`";
-        return Err(Error::Program(vec![Diagnostic::new("the program has no pipeline to run").help(help)]));
+        return Err(Error::wrong_program(Diagnostic::new("the program has no pipeline to run").help(help)));
     }
-    let bind = |address: &String| {
-        Listener::bind(address).map_err(|source| IoError::System { action: "listen on", path: address.clone(), source })
-    };
-    let request =
-        |(query, arguments): (&String, &[String])| Request { query: query.clone(), arguments: arguments.to_vec() };
     let is_typed_in = program.reads_standard_input && std::io::stdin().is_terminal();
-    let _progress = (!is_typed_in).then(|| Progress::start(control.clone(), program.expected_rows()));
+    let _progress = if is_typed_in { None } else { ProgressLine::start(control.clone(), program.expected_rows()) };
     let options = RunOptions {
         rules: arguments.program.rules(),
         console: &arguments.format.chosen(),
@@ -90,24 +95,34 @@ fn lead(
         link,
         drains: arguments.drain,
         accepts_change: arguments.accept_change,
-        query: arguments.query.split_first().map(request),
-        listener: arguments.serve.as_ref().map(bind).transpose()?,
+        query: QueryRequest::from_words(&arguments.query),
+        listener: arguments.serve.as_deref().map(listen).transpose()?,
         control,
-        notify: &report::note,
+        notify: &|message| report::note(message, text),
     };
     runtime::run(&program, options)
 }
 
-fn compile_when_there_is_data(parsed: &Arc<Parsed>, drains: bool, interrupts: &Interrupts) -> Result<Program, Error> {
-    let mut has_told = false;
+fn listen(address: &str) -> Result<Listener, IoError> {
+    Listener::bind(address).map_err(|source| IoError::System { action: "listen on", path: address.into(), source })
+}
+
+fn compile_when_there_is_data(
+    parsed: &Arc<Parsed>,
+    text: &ProgramText,
+    drains: bool,
+    interrupts: &InterruptHandler,
+) -> Result<Program, Error> {
+    let mut is_waiting = false;
     loop {
         match Program::compile(parsed) {
             Err(Error::Io(error @ IoError::NoDataYet(_))) if !drains => {
-                interrupts.respond(Response::Succeed);
-                if !std::mem::replace(&mut has_told, true) {
-                    report::note(&format!("waiting: {error}"));
+                if !is_waiting {
+                    is_waiting = true;
+                    interrupts.set(OnInterrupt::ExitWithSuccess);
+                    report::note(&format!("waiting: {error}"), text);
                 }
-                std::thread::sleep(DATA_POLL);
+                std::thread::sleep(DATA_POLL_INTERVAL);
             }
             compiled => return compiled,
         }

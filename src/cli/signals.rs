@@ -7,65 +7,82 @@ use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
-use crate::runtime::Control;
-use crate::sinks as write;
+use crate::runtime::RunControl;
+use crate::sinks;
 use crate::support::screen;
 
 /// `timeout` signals a process and then its group. The same signal again within this time is not a second one.
-const ECHO: Duration = Duration::from_millis(25);
+const DUPLICATE_TIME: Duration = Duration::from_millis(25);
 
 /// A write past `ulimit -f` then fails as on a full disk, with a message, where it would kill the process.
-pub fn outlive_file_size_limit() {
-    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
+pub fn ignore_file_size_signal() {
+    ignore(SIGXFSZ);
+}
+
+/// For a child process, whose parent gets the same signals and decides how the run ends.
+pub fn ignore_interrupts() {
+    ignore(SIGINT);
+    ignore(SIGTERM);
+}
+
+/// Has the signal set a flag that nothing reads.
+fn ignore(signal: i32) {
+    let _ = signal_hook::flag::register(signal, Arc::default());
+}
+
+/// Does what dropping the run would have done, since `process::exit` drops nothing.
+pub fn clean_up_before_exit() {
+    sinks::remove_staged_files();
+    screen::end_progress();
 }
 
 /// What the first SIGINT or SIGTERM does. A second always aborts.
 #[derive(Clone, Copy, Default)]
-pub enum Response {
-    /// The run has no whole answer yet. It ends at once, which leaves the old output files and nothing beside them.
+pub enum OnInterrupt {
+    /// For a run that has no whole answer until it ends. It leaves the old output files, and nothing beside them.
     #[default]
     Abort,
-    /// It would commit batch by batch, but has not begun, and may be waiting for its first input.
-    Succeed,
-    FinishTheBatch,
+    /// For a run that would commit batch by batch, but has not begun, and may be waiting for its first input.
+    ExitWithSuccess,
+    /// For a run that commits batch by batch.
+    FinishBatch,
 }
 
-pub struct Interrupts(Arc<Mutex<Response>>);
+pub struct InterruptHandler {
+    action: Arc<Mutex<OnInterrupt>>,
+}
 
-impl Interrupts {
-    pub fn handle(control: Arc<Control>) -> Interrupts {
-        let interrupts = Interrupts(Arc::default());
-        let Ok(mut signals) = Signals::new([SIGINT, SIGTERM]) else { return interrupts };
-        let response = interrupts.0.clone();
-        std::thread::spawn(move || {
-            let mut first: Option<(i32, Instant)> = None;
-            for signal in signals.forever() {
-                if first.is_some_and(|(kind, at)| kind == signal && at.elapsed() < ECHO) {
-                    continue;
-                }
-                first.get_or_insert((signal, Instant::now()));
-                match *response.lock() {
-                    Response::FinishTheBatch if !control.is_stopping() => control.stop(),
-                    Response::Succeed => std::process::exit(0),
-                    _ => {
-                        write::remove_staged_files();
-                        screen::end_progress();
-                        std::process::exit(128 + signal);
-                    }
-                }
+impl InterruptHandler {
+    /// Handles SIGINT and SIGTERM on a thread of its own, until the process ends.
+    pub fn install(control: Arc<RunControl>) -> InterruptHandler {
+        let handler = InterruptHandler { action: Arc::default() };
+        if let Ok(signals) = Signals::new([SIGINT, SIGTERM]) {
+            let action = handler.action.clone();
+            std::thread::spawn(move || handle_interrupts(signals, &action, &control));
+        }
+        handler
+    }
+
+    pub fn set(&self, action: OnInterrupt) {
+        *self.action.lock() = action;
+    }
+}
+
+fn handle_interrupts(mut signals: Signals, action: &Mutex<OnInterrupt>, control: &RunControl) {
+    let mut first: Option<(i32, Instant)> = None;
+    for signal in signals.forever() {
+        match first {
+            None => first = Some((signal, Instant::now())),
+            Some((first_signal, at)) if first_signal == signal && at.elapsed() < DUPLICATE_TIME => continue,
+            Some(_) => {}
+        }
+        match *action.lock() {
+            OnInterrupt::FinishBatch if !control.is_stopping() => control.stop(),
+            OnInterrupt::ExitWithSuccess => std::process::exit(0),
+            OnInterrupt::FinishBatch | OnInterrupt::Abort => {
+                clean_up_before_exit();
+                std::process::exit(128 + signal);
             }
-        });
-        interrupts
-    }
-
-    pub fn respond(&self, response: Response) {
-        *self.0.lock() = response;
-    }
-}
-
-/// For a process whose launcher gets the same signals, and decides how the run ends.
-pub fn ignore_interrupts() {
-    for signal in [SIGINT, SIGTERM] {
-        let _ = signal_hook::flag::register(signal, Arc::default());
+        }
     }
 }

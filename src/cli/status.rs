@@ -2,9 +2,8 @@
 
 use clap::Args;
 
-use super::program::{ProgramArguments, Text};
-use crate::runtime::{self, Error, Program};
-use crate::support::secrets::hide;
+use super::program::ProgramArguments;
+use crate::runtime::{self, Error, Program, ProgramText};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -12,6 +11,8 @@ pub struct Arguments {
     pub program: ProgramArguments,
 }
 
-pub fn status(arguments: &Arguments, text: &Text) -> Result<(), Error> {
-    super::print(&hide(&runtime::status(&Program::compile(&arguments.program.parse(text)?)?)?))
+pub fn status(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
+    let program = Program::compile(&arguments.program.parse(text)?)?;
+    let status = runtime::status(&program)?;
+    super::print(&text.secrets.hide(&status))
 }

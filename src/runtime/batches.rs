@@ -1,30 +1,32 @@
 //! The loop of a run: a batch when there are rows, a commit after it, and a wait when a followed source has none.
+//!
+//! A commit goes on in the background while the next batch runs.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Control, Error};
+use super::{Error, RunControl};
 use crate::exec::{BatchReport, Executor};
 use crate::serve::Metrics;
 use crate::sources::ProgressChanges;
 use crate::state::CheckpointCoordinator;
 use crate::support::diagnostic::counted;
 
-pub struct Batches<'a> {
+pub struct BatchLoop<'a> {
     pub executor: &'a Executor<'a>,
     /// A run that keeps nothing from batch to batch has none.
-    pub ledger: Option<&'a CheckpointCoordinator>,
-    pub control: &'a Control,
+    pub coordinator: Option<&'a CheckpointCoordinator>,
+    pub control: &'a RunControl,
     pub metrics: &'a Mutex<Metrics>,
     pub notify: &'a dyn Fn(&str),
     pub has_checkpoint: bool,
     pub drains: bool,
-    /// Whether a batch shows rows before it commits. A crash may repeat one such batch, and no more.
-    pub shows_rows: bool,
-    /// What goes into the next commit, beside what the sources tell.
-    pub unsaved: BTreeMap<String, ProgressChanges>,
+    /// Whether a batch prints or peeks at rows, which the user then sees before the batch commits.
+    pub prints_rows: bool,
+    /// The changes of the sources' positions that go into the next commit, by progress key.
+    pub unsaved_progress: BTreeMap<String, ProgressChanges>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,37 +35,39 @@ pub enum Ending {
     Stopped,
 }
 
-impl Batches<'_> {
+impl BatchLoop<'_> {
     /// Every batch that succeeded is committed when this returns, also if a later one failed.
     pub fn run(mut self) -> Result<Ending, Error> {
-        let ending = self.run_until_the_end();
-        let flushed = self.flush();
+        let ending = self.run_batches();
+        let committed = self.wait_for_commit();
         let metrics = self.metrics.lock().clone();
-        if flushed.is_ok() {
-            self.tell_of_rows_set_aside(metrics.late_rows, metrics.rejected_rows, " in all");
+        if committed.is_ok() {
+            self.notify_skipped_rows(metrics.late_rows, metrics.rejected_rows, "in all");
         }
-        // After a commit has failed, a flush can only say so.
-        let ending = ending.and_then(|ending| flushed.map(|()| ending))?;
+        // The loop's error comes first: if it is that of a commit, waiting could only repeat that a commit has failed.
+        let ending = ending?;
+        committed?;
         if metrics.batches == 0 && ending == Ending::InputEnded && self.has_checkpoint {
             (self.notify)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
         }
         Ok(ending)
     }
 
-    fn run_until_the_end(&mut self) -> Result<Ending, Error> {
-        let mut txid = self.ledger.map_or(0, CheckpointCoordinator::committed_txid);
+    fn run_batches(&mut self) -> Result<Ending, Error> {
+        let mut txid = self.coordinator.map_or(0, CheckpointCoordinator::committed_txid);
         self.metrics.lock().txid = txid;
-        // What was taken from a pipe cannot be read again, so even a run that is stopping counts it.
-        while !self.control.is_stopping() || self.hear().holds_piped_rows {
+        // Rows that were taken from a pipe cannot be read again, so even a run that is stopping processes them.
+        while !self.control.is_stopping() || self.collect_report().holds_piped_rows {
             let has_rows = self.executor.next_batch()?;
-            let report = self.hear();
-            let may_flush = !report.is_followed && (self.drains || !self.has_checkpoint);
+            let report = self.collect_report();
+            // Open windows are emitted only if no more rows can come, in this run or a later one.
+            let may_flush_windows = !report.is_followed && (self.drains || !self.has_checkpoint);
             // An input with no rows still gives one batch, unless more of it may come.
             let is_only_batch = txid == 0 && !self.has_checkpoint && !report.is_followed;
-            let is_due = report.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if has_rows || is_only_batch || is_due || (may_flush && report.has_open_windows) {
+            let is_window_due = report.deadline.is_some_and(|deadline| deadline <= Instant::now());
+            if has_rows || is_only_batch || is_window_due || (may_flush_windows && report.has_open_windows) {
                 txid += 1;
-                self.run_batch(txid, may_flush)?;
+                self.run_batch(txid, may_flush_windows)?;
                 continue;
             }
             self.save_progress()?;
@@ -74,44 +78,59 @@ impl Batches<'_> {
                 return Ok(Ending::InputEnded);
             }
             // A commit that fails must not go unnoticed until the next row comes.
-            self.flush()?;
+            self.wait_for_commit()?;
             self.control.wait(report.deadline);
         }
-        let report = self.hear();
-        if !self.has_checkpoint && !report.is_followed && txid > 0 && !self.executor.next_batch()? {
+        self.ending_after_stop(txid)
+    }
+
+    /// A run that was stopped during its last batch has still read all of its input.
+    fn ending_after_stop(&mut self, txid: u64) -> Result<Ending, Error> {
+        let report = self.collect_report();
+        if self.has_checkpoint {
+            return Ok(Ending::Stopped);
+        }
+        if !report.is_followed && txid > 0 && !self.executor.next_batch()? {
             return Ok(Ending::InputEnded);
         }
-        if !self.has_checkpoint && report.has_open_windows {
+        if report.has_open_windows {
             (self.notify)("the windows that were still open are lost, since there is no checkpoint");
         }
         Ok(Ending::Stopped)
     }
 
-    fn run_batch(&mut self, txid: u64, may_flush: bool) -> Result<(), Error> {
-        if self.shows_rows && self.has_checkpoint {
-            self.flush()?;
+    fn run_batch(&mut self, txid: u64, may_flush_windows: bool) -> Result<(), Error> {
+        // After a crash, the printed rows of every uncommitted batch are printed again. This keeps that to one batch.
+        if self.prints_rows && self.has_checkpoint {
+            self.wait_for_commit()?;
         }
         let start = Instant::now();
-        self.executor.run_batch(txid, may_flush)?;
-        let report = self.hear();
+        self.executor.run_batch(txid, may_flush_windows)?;
+        let report = self.collect_report();
         if report.is_followed {
-            self.tell_of_rows_set_aside(report.late_rows, report.rejected_rows, &format!(" in batch {txid}"));
+            self.notify_skipped_rows(report.late_rows, report.rejected_rows, &format!("in batch {txid}"));
         }
-        self.ledger.map_or(Ok(()), |ledger| ledger.commit(txid, std::mem::take(&mut self.unsaved)))?;
-        let metrics = &mut *self.metrics.lock();
-        (metrics.txid, metrics.batches) = (txid, metrics.batches + 1);
+        if let Some(coordinator) = self.coordinator {
+            coordinator.commit(txid, std::mem::take(&mut self.unsaved_progress))?;
+        }
+        let mut metrics = self.metrics.lock();
+        metrics.txid = txid;
+        metrics.batches += 1;
         metrics.batch_time += start.elapsed();
         Ok(())
     }
 
-    /// Takes in what the operators have to say, and gives the rest of it.
-    fn hear(&mut self) -> BatchReport {
+    /// Asks the operators for their report. Shows its notices, keeps its progress for the next commit, adds its counts
+    /// to the metrics, and returns the rest.
+    fn collect_report(&mut self) -> BatchReport {
         let mut report = self.executor.batch_report();
-        report.notices.drain(..).for_each(|notice| (self.notify)(&notice));
-        for (key, changes) in std::mem::take(&mut report.progress) {
-            self.unsaved.entry(key).or_default().extend(changes);
+        for notice in report.notices.drain(..) {
+            (self.notify)(&notice);
         }
-        let metrics = &mut *self.metrics.lock();
+        for (key, changes) in std::mem::take(&mut report.progress) {
+            self.unsaved_progress.entry(key).or_default().extend(changes);
+        }
+        let mut metrics = self.metrics.lock();
         metrics.rows += report.rows;
         metrics.late_rows += report.late_rows;
         metrics.rejected_rows += report.rejected_rows;
@@ -119,20 +138,29 @@ impl Batches<'_> {
         report
     }
 
-    fn tell_of_rows_set_aside(&self, late: u64, rejected: u64, when: &str) {
+    fn notify_skipped_rows(&self, late: u64, rejected: u64, when: &str) {
         for (count, noun) in [(late, "late row"), (rejected, "rejected row")] {
             if count > 0 {
-                (self.notify)(&format!("{}{when}", counted(count as usize, noun)));
+                (self.notify)(&format!("{} {when}", counted(count as usize, noun)));
             }
         }
     }
 
+    /// Commits positions that have changed without a batch, as when a file was renamed.
     fn save_progress(&mut self) -> Result<(), Error> {
-        let ledger = self.ledger.filter(|_| self.has_checkpoint && !self.unsaved.is_empty());
-        Ok(ledger.map_or(Ok(()), |ledger| ledger.save_progress(std::mem::take(&mut self.unsaved)))?)
+        if self.has_checkpoint
+            && !self.unsaved_progress.is_empty()
+            && let Some(coordinator) = self.coordinator
+        {
+            coordinator.save_progress(std::mem::take(&mut self.unsaved_progress))?;
+        }
+        Ok(())
     }
 
-    fn flush(&self) -> Result<(), Error> {
-        Ok(self.ledger.map_or(Ok(()), CheckpointCoordinator::flush)?)
+    fn wait_for_commit(&self) -> Result<(), Error> {
+        if let Some(coordinator) = self.coordinator {
+            coordinator.flush()?;
+        }
+        Ok(())
     }
 }

@@ -1,23 +1,22 @@
-//! Where a run's printed rows and its `peek` lines go.
+//! Where a run's printed rows and its `peek` lines go: to the process's own streams, or to a caller of the Rust API.
 
 use crate::data::Field;
 use crate::plan::endpoint::Sink;
-use crate::sinks as write;
-use crate::sinks::{StdoutFormat, Writer};
+use crate::sinks::{self, StdoutFormat, Writer};
 use crate::support::{IoError, screen};
 
 pub trait Console: Sync {
     /// Opens a sink that prints.
     fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError>;
 
-    /// Takes whole lines.
+    /// Shows whole lines of what a `peek` has seen.
     fn peek(&self, lines: &[u8]);
 }
 
-/// This process's standard output, in that format, and its standard error.
+/// Rows go to this process's standard output in this format, and `peek` lines to its standard error.
 impl Console for StdoutFormat {
     fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError> {
-        write::open(sink, fields, *self)
+        sinks::open(sink, fields, *self)
     }
 
     fn peek(&self, lines: &[u8]) {
@@ -26,5 +25,5 @@ impl Console for StdoutFormat {
 }
 
 pub fn peek_on_stderr(lines: &[u8]) {
-    screen::tell(lines);
+    screen::write_stderr(lines);
 }

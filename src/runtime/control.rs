@@ -6,23 +6,22 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::sources::{Progress, Resume};
-
 #[derive(Default)]
-pub struct Control {
+pub struct RunControl {
     is_woken: Mutex<bool>,
     woken: Condvar,
     is_stopping: Arc<AtomicBool>,
+    /// The scans add to it as they go.
     pub rows_read: Arc<AtomicU64>,
 }
 
-impl Control {
+impl RunControl {
     pub fn wake(&self) {
         *self.is_woken.lock() = true;
         self.woken.notify_all();
     }
 
-    /// The run finishes the batch in hand, and starts no other.
+    /// Asks the run to finish the current batch, and to start no other.
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake();
@@ -32,17 +31,16 @@ impl Control {
         self.is_stopping.load(SeqCst)
     }
 
-    /// For a source, which cannot ask this module.
-    pub fn resume(self: &Arc<Self>, progress: Progress, drains: bool, accepts_change: bool) -> Resume {
-        let (control, is_stopping) = (self.clone(), self.is_stopping.clone());
-        Resume { progress, drains, accepts_change, is_stopping, wake: Arc::new(move || control.wake()) }
+    /// The flag behind [`RunControl::is_stopping`], for the sources, which do not import this module.
+    pub(super) fn stop_flag(&self) -> Arc<AtomicBool> {
+        self.is_stopping.clone()
     }
 
-    /// Returns at once if it was woken since the last wait.
-    pub fn wait(&self, until: Option<Instant>) {
+    /// Blocks until a wake or the deadline. A wake since the last wait counts, so none is lost.
+    pub fn wait(&self, deadline: Option<Instant>) {
         let mut is_woken = self.is_woken.lock();
-        match until {
-            Some(until) => _ = self.woken.wait_while_until(&mut is_woken, |is_woken| !*is_woken, until),
+        match deadline {
+            Some(deadline) => _ = self.woken.wait_while_until(&mut is_woken, |is_woken| !*is_woken, deadline),
             None => self.woken.wait_while(&mut is_woken, |is_woken| !*is_woken),
         }
         *is_woken = false;

@@ -1,15 +1,32 @@
-//! Joins the parts: compiles a program against real files and stores, and runs its batches.
+//! Compiles a program against real files and stores, and runs it. The command line and the Rust API are both thin
+//! fronts on this module.
 //!
-//! `program` compiles, with `catalog` and `source_keys` to answer the binder. `run` opens what a run needs, `outputs`
-//! among it, and `batches` is its loop, which `control` wakes and stops. `query` answers one query, and `service` does
-//! so for the server. `resample` decides when to compile or start again, with all of a source as its sample.
-//! `status` tells what is committed. What is printed goes to a `console`. Further `processes` compile from process 0's
-//! `script`.
+//! The compiler touches no file, and the executor knows only one batch. The runtime supplies what both lack. Take
+//!
+//! ```text
+//! checkpoint sqlite("db"); from csv("log.csv") | filter status >= 500 | into csv("errors.csv")
+//! ```
+//!
+//! 1. [`Program::compile`] binds it, and samples `log.csv` when the binder asks for that file's fields.
+//! 2. [`run`] optimizes the plan, opens `errors.csv`, and recovers the last committed position in `log.csv` from `db`.
+//! 3. The batch loop then runs a batch, commits its output together with the new position, and goes on until the
+//!    input ends or a [`RunControl`] stops it.
+//!
+//! Types that come from a sample can be wrong. The runtime then samples the whole source and compiles again.
+//!
+//! Tables and queries have plans of their own, which are one batch and commit nothing. With several processes, only
+//! the leader does all of the above. Each follower has just an executor, which the leader drives.
 
 mod batches;
 mod catalog;
 mod console;
 mod control;
+mod error;
+mod executor;
+// BORDER: declare `pub mod names;` in src/syntax/mod.rs, delete this, and import `crate::syntax::names` in resample.rs.
+mod messages;
+#[path = "../syntax/names.rs"]
+mod names;
 mod outputs;
 mod processes;
 mod program;
@@ -18,80 +35,40 @@ mod resample;
 mod run;
 mod script;
 mod service;
+mod session;
 mod source_keys;
 mod status;
 
 pub use console::Console;
-pub use control::Control;
-pub use processes::{dismiss_others, follow};
-pub use program::{Program, Rules, parse, parse_with};
-pub use query::{Request, answer_from_store};
+pub use control::RunControl;
+pub use error::Error;
+pub use messages::{MessageRenderer, ProgramText};
+// BORDER: use `run_follower` and `stop_followers` in src/generated_tests/run.rs, and delete these two aliases.
 #[cfg(test)]
-pub use run::dry_run;
-pub use run::{RunOptions, analyze, run};
+pub use processes::{run_follower as follow, stop_followers as dismiss_others};
+pub use processes::{run_follower, stop_followers};
+#[cfg(test)]
+pub use program::parse;
+pub use program::{Program, Rules, parse_with};
+pub use query::{QueryRequest, answer_from_store};
+pub use run::{RunOptions, run};
+pub use session::analyze;
+#[cfg(test)]
+pub use session::dry_run;
 pub use status::{Stores, status};
 
-use crate::bind::BindError;
-use crate::exec::RunError;
+// BORDER: rename `World` to `LiveCatalog` in catalog.rs and status.rs (src/state/tests has another `World`).
+use self::catalog::World as LiveCatalog;
 use crate::plan::STACK_BYTES;
-use crate::state::StateError;
-use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// Found before any row is read.
-    #[error("the program is wrong")]
-    Program(Vec<Diagnostic>),
-    /// The program cannot be run on this data.
-    #[error(transparent)]
-    Data(Diagnostic),
-    #[error(transparent)]
-    Io(#[from] IoError),
-    /// A query has run past its deadline, or its answer is too large.
-    #[error("{0}")]
-    OverLimit(String),
-}
-
-impl From<BindError> for Error {
-    fn from(error: BindError) -> Error {
-        match error {
-            BindError::Program(errors) => Error::Program(errors),
-            BindError::Input(error) => Error::Io(error),
-            BindError::Store(error) => error.into(),
-        }
-    }
-}
-
-impl From<StateError> for Error {
-    fn from(error: StateError) -> Error {
-        match error {
-            StateError::Store { message, help } => {
-                Error::Data(help.into_iter().fold(Diagnostic::new(message), Diagnostic::help))
-            }
-            StateError::Unreachable(message) => Error::Data(Diagnostic::new(message)),
-            StateError::Io(error) => Error::Io(error),
-        }
-    }
-}
-
-impl From<RunError> for Error {
-    fn from(error: RunError) -> Error {
-        match error {
-            RunError::Value(error) => Error::Data(error),
-            RunError::Io(error) => Error::Io(error),
-            RunError::State(error) => error.into(),
-            RunError::TimedOut => Error::OverLimit(error.to_string()),
-            RunError::Cancelled | RunError::Satisfied => Error::Data(Diagnostic::new(error.to_string())),
-        }
-    }
-}
-
-/// Does the work on a pool of this many threads, or of one for each core. All else here must be called within it.
+/// Does the work on a new pool of this many threads, or of one for each core.
+///
+/// Compiling and running must happen inside it: the executor uses the current pool, and deep programs need its stacks.
 pub fn on_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
     let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build();
-    Ok(pool
-        .map_err(|error| Error::Data(Diagnostic::new(format!("cannot start {threads} threads: {error}"))))?
-        .install(work))
+    match rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build() {
+        Ok(pool) => Ok(pool.install(work)),
+        Err(error) => Err(Error::Data(Diagnostic::new(format!("cannot start {threads} threads: {error}")))),
+    }
 }

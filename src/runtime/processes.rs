@@ -1,4 +1,7 @@
-//! A run on several processes: how process 0 starts and dismisses the others, and all that those do.
+//! A run on several processes. The **leader**, process 0, starts and stops the **followers**.
+//!
+//! No plan is sent. A follower compiles the same text against the leader's recording of the catalog, checks that it has
+//! come to the same plan, and then runs each batch that the leader orders.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -7,150 +10,159 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
 use super::script::{CatalogRecording, Replay};
-use super::{Control, Error, Program, Rules};
+use super::{Error, Program, Rules, RunControl};
 use crate::bind::{self, Parsed};
 use crate::cluster::Link;
-use crate::exec::{Coordinator, Endpoints, Executor, Order, RunError, Settings};
+use crate::exec::{Coordinator, Order, RunError, Settings};
 use crate::plan::distribution::Sharing;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::{NodeId, Op};
-use crate::sources::{Opened, Progress, Resume};
 use crate::support::diagnostic::Diagnostic;
-use crate::support::secrets;
+use crate::support::secrets::Secrets;
 use crate::{explain, lower};
 
+/// What a follower needs to set up its executor.
 #[derive(Serialize, Deserialize)]
-struct Start {
-    script: CatalogRecording,
+struct StartMessage {
+    recording: CatalogRecording,
     fingerprint: u64,
-    /// Of the sources that the others have readers for, by key.
-    progress: BTreeMap<String, Progress>,
-    drains: bool,
-    accepts_change: bool,
+    sources: SourceStart,
     measures: bool,
 }
 
-/// A plan's text leaves out what `env` has given, which may differ between machines.
-fn fingerprint(physical: &PhysicalPlan) -> u64 {
-    let (plan, mut text) = (&physical.plan, explain::logical_text(&physical.plan));
-    if plan.upstream_first().into_iter().any(|id| plan[id].op.expressions().iter().any(|expr| expr.has_secret())) {
-        text += &secrets::digest().to_string();
+/// Equal in processes that have the same plan.
+fn fingerprint(physical: &PhysicalPlan, secrets: &Secrets) -> u64 {
+    let plan = &physical.plan;
+    let mut text = explain::logical_text(plan);
+    // The text leaves out the values that `env` has given, and those may differ between machines.
+    let uses_secret = |id: NodeId| plan[id].op.expressions().iter().any(|expr| expr.has_secret());
+    if plan.upstream_first().into_iter().any(uses_secret) {
+        text += &secrets.digest().to_string();
     }
     xxh3_64(text.as_bytes())
 }
 
-/// In process 0, once it has an executor of its own.
-pub fn start_others(
+/// The leader calls this once it has its own executor. It returns when every follower has one too.
+pub fn start_followers(
     link: &Link,
     program: &Program,
     physical: &PhysicalPlan,
-    resume: &dyn Fn(Option<&str>) -> Resume,
+    sources: &SourceStart,
     measures: bool,
 ) -> Result<(), Error> {
-    let progress_of = |(&id, &sharing): (&NodeId, &Sharing)| {
-        let Op::Scan(scan) = &physical.plan[id].op else { return None };
-        let key = scan.source.progress_key.as_ref().filter(|_| sharing != Sharing::Pieces)?;
-        Some((key.clone(), resume(Some(key)).progress))
+    let message = StartMessage {
+        recording: program.recording.clone(),
+        fingerprint: fingerprint(physical, &program.parsed.secrets()),
+        sources: sources_of_followers(physical, sources),
+        measures,
     };
-    let progress = physical.spread.iter().flat_map(|spread| &spread.sharings).filter_map(progress_of).collect();
-    let (Resume { drains, accepts_change, .. }, script) = (resume(None), program.script.clone());
-    let start = Start { script, fingerprint: fingerprint(physical), progress, drains, accepts_change, measures };
-    let crew = Coordinator::new(link);
-    crew.give(&Order::Start(serde_json::to_value(start).expect("it is plain data")));
-    Ok(crew.conclude(Ok(())).map(drop)?)
+    let coordinator = Coordinator::new(link);
+    coordinator.give(&Order::Start(serde_json::to_value(message).expect("the message is plain data")));
+    coordinator.conclude(Ok(()))?;
+    Ok(())
 }
 
-/// In process 0, as the last thing that it does with the link.
-pub fn dismiss_others(link: &Link, has_succeeded: bool) {
+/// Keeps the progress of only those sources in which followers find their own way. In the others, the leader does.
+fn sources_of_followers(physical: &PhysicalPlan, all: &SourceStart) -> SourceStart {
+    let mut progress = BTreeMap::new();
+    for (&id, &sharing) in physical.spread.iter().flat_map(|spread| &spread.sharings) {
+        if sharing != Sharing::Pieces
+            && let Op::Scan(scan) = &physical.plan[id].op
+            && let Some(key) = &scan.source.progress_key
+            && let Some(committed) = all.progress.get(key)
+        {
+            progress.insert(key.clone(), committed.clone());
+        }
+    }
+    SourceStart { progress, ..*all }
+}
+
+/// The last thing that the leader does with the link.
+pub fn stop_followers(link: &Link, has_succeeded: bool) {
     Coordinator::new(link).give(&Order::Exit { has_succeeded });
 }
 
-/// All that a process other than 0 does. It says whether the run has succeeded.
-pub fn follow(link: &Link, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
-    let has_ended = Control::default();
+/// The whole life of a follower. Returns whether the leader's run has succeeded.
+pub fn run_follower(
+    link: &Link,
+    parsed: &Parsed,
+    rules: &Rules,
+    settings: Settings,
+    control: &Arc<RunControl>,
+) -> bool {
+    let follower = Follower { link, coordinator: Coordinator::new(link), parsed, rules, settings, control };
+    let forwarding = RunControl::default();
     std::thread::scope(|scope| {
-        // Its sources and its signals wake this process, but it is process 0 that must act.
+        // Sources and signals wake this process, but only the leader can start a batch or stop the run.
         scope.spawn(|| {
             control.wait(None);
-            while !has_ended.is_stopping() {
+            while !forwarding.is_stopping() {
                 link.nudge(control.is_stopping());
                 control.wait(None);
             }
         });
-        // A panic must get out of the scope, or this process would live on and the others wait for it.
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| obey(&Coordinator::new(link), parsed, rules, settings, control)));
-        has_ended.stop();
+        // The scope waits for that thread, so after a panic this process would live on, and the others wait for it.
+        let outcome = catch_unwind(AssertUnwindSafe(|| follower.run()));
+        forwarding.stop();
         control.wake();
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     })
 }
 
-fn obey(crew: &Coordinator, parsed: &Parsed, rules: &Rules, settings: Settings, control: &Arc<Control>) -> bool {
-    let mut order = crew.await_order();
-    while let Order::Start(start) = order {
-        let start = serde_json::from_value(start).expect("process 0 is of the same release");
-        order = take_part(crew, start, parsed, rules, settings, control).unwrap_or_else(|error| {
-            drop(crew.conclude::<()>(Err(explain_to_process_zero(error, crew.link.share.index))));
-            crew.await_order()
-        });
-    }
-    matches!(order, Order::Exit { has_succeeded: true })
-}
-
-/// Gives the order that ends this executor.
-fn take_part(
-    crew: &Coordinator,
-    start: Start,
-    parsed: &Parsed,
-    rules: &Rules,
+struct Follower<'a> {
+    link: &'a Link,
+    coordinator: Coordinator<'a>,
+    parsed: &'a Parsed,
+    rules: &'a Rules,
     settings: Settings,
-    control: &Arc<Control>,
-) -> Result<Order, Error> {
-    let (physical, inputs) = compile(parsed, start.script, rules, crew.link.share.count)?;
-    if fingerprint(&physical) != start.fingerprint {
-        let error = Diagnostic::new("its plan is not that of process 0");
-        return Err(Error::Data(error.help("the variables that `env` reads must be the same for all")));
+    control: &'a Arc<RunControl>,
+}
+
+impl Follower<'_> {
+    /// The leader orders a second start if it restarts with wider types.
+    fn run(&self) -> bool {
+        let mut order = self.coordinator.await_order();
+        while let Order::Start(message) = order {
+            let message = serde_json::from_value(message).expect("the leader is of the same release");
+            order = match self.execute(message) {
+                Ok(next_order) => next_order,
+                Err(error) => {
+                    // The leader reports the failure.
+                    let _ = self.coordinator.conclude::<()>(Err(self.start_failure(&error)));
+                    self.coordinator.await_order()
+                }
+            };
+        }
+        matches!(order, Order::Exit { has_succeeded: true })
     }
-    let resume = |key: Option<&str>| {
-        let progress = key.and_then(|key| start.progress.get(key)).cloned().unwrap_or_default();
-        control.resume(progress, start.drains, start.accepts_change)
-    };
-    let (writers, link) = (&Outputs::discarding(&physical.plan)?.writers, Some(crew.link));
-    let endpoints = Endpoints {
-        inputs: &inputs,
-        resume: &resume,
-        states: &[],
-        writers,
-        peeks: &|_| {},
-        rows_read: Arc::default(),
-        link,
-    };
-    let executor = Executor::new(&physical, &endpoints, Settings { measures: start.measures, ..settings })?;
-    drop(crew.conclude(Ok(())));
-    Ok(executor.obey())
-}
 
-fn compile(
-    parsed: &Parsed,
-    script: CatalogRecording,
-    rules: &Rules,
-    processes: usize,
-) -> Result<(PhysicalPlan, Vec<Opened>), Error> {
-    let mut replay = Replay::new(script);
-    let plan = bind::bind(parsed, &mut replay)?.plan;
-    Ok((lower::distribute(rules.physical(plan), processes), replay.inputs))
-}
+    /// Compiles the program and runs its batches. Returns the first order that is not for this executor.
+    fn execute(&self, message: StartMessage) -> Result<Order, Error> {
+        let mut catalog = Replay::new(message.recording);
+        let logical = bind::bind(self.parsed, &mut catalog)?.plan;
+        let physical = lower::distribute(self.rules.physical(logical), self.link.share.count);
+        if fingerprint(&physical, &self.parsed.secrets()) != message.fingerprint {
+            let error = Diagnostic::new("its plan is not that of process 0");
+            return Err(Error::Data(error.help("the variables that `env` reads must be the same for all")));
+        }
+        // Only the leader has states, writes to sinks and prints.
+        let outputs = Outputs::discarding(&physical.plan)?;
+        let settings = Settings { measures: message.measures, ..self.settings };
+        let context = ExecutionContext { inputs: &catalog.inputs, states: &[], peeks: &|_| {}, settings };
+        let pipelines = PipelineContext { start: &message.sources, control: self.control, link: Some(self.link) };
+        context.with_executor(&physical, &outputs.writers, Some(pipelines), |executor| {
+            // If another follower cannot start, the leader reports that, and its next order ends this executor.
+            let _ = self.coordinator.conclude(Ok(()));
+            Ok(executor.obey())
+        })
+    }
 
-fn explain_to_process_zero(error: Error, process: usize) -> RunError {
-    let cause = match error {
-        Error::Program(mut errors) => errors.remove(0),
-        Error::Data(error) => error,
-        Error::Io(error) => Diagnostic::new(error.to_string()).maybe_help(error.help()),
-        Error::OverLimit(message) => Diagnostic::new(message),
-    };
-    let error = Diagnostic::new(format!("process {process} cannot start: {}", cause.details().message));
-    RunError::Value(cause.details().help.iter().fold(error, Diagnostic::help))
+    fn start_failure(&self, error: &Error) -> RunError {
+        let cause = error.diagnostics().remove(0);
+        let failure = Diagnostic::new(format!("process {} cannot start: {cause}", self.link.share.index));
+        RunError::Value(cause.details().help.iter().fold(failure, Diagnostic::help))
+    }
 }

@@ -2,35 +2,38 @@
 
 use std::sync::Arc;
 
-use super::Error;
-use super::catalog::World;
+use super::resample::{Samples, bind_with_resampling};
+use super::script::CatalogRecording;
+use super::source_keys::SourceKeys;
+use super::{Error, LiveCatalog, ProgramText};
 use crate::bind::{self, BindError, Bound, Parsed, Query, Registry, Table};
 use crate::data::quote_name;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::Checkpoint;
-use crate::plan::{Op, Plan, positions};
+use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sources::Opened;
 use crate::support::diagnostic::Diagnostic;
+use crate::support::secrets::Secrets;
 use crate::{lower, optimize, syntax};
 
-use super::resample::{Samples, patiently};
-use super::script::CatalogRecording;
-use super::source_keys::SourceKeys;
-
+#[cfg(test)]
 pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Error> {
-    parse_with(text, params, Registry::default())
+    parse_with(&ProgramText::new("program", text), params, Registry::default())
 }
 
-pub fn parse_with(text: &str, params: &[(String, String)], registry: Registry) -> Result<Arc<Parsed>, Error> {
-    Ok(Arc::new(Parsed {
-        text: text.into(),
-        statements: syntax::parse(text).map_err(Error::Program)?,
-        params: params.to_vec(),
-        registry,
-    }))
+pub fn parse_with(text: &ProgramText, params: &[(String, String)], registry: Registry) -> Result<Arc<Parsed>, Error> {
+    let statements = syntax::parse(&text.content).map_err(Error::Program)?;
+    Ok(Arc::new(Parsed { text: text.content.clone(), statements, params: params.to_vec(), registry }))
 }
 
-/// The rules that may fire.
+// BORDER: stands for the field `Parsed::secrets`. See the note in src/support/secrets.rs.
+impl Parsed {
+    pub fn secrets(&self) -> Secrets {
+        Secrets::default()
+    }
+}
+
+/// The optimizer rules that may fire.
 #[derive(Clone, Debug)]
 pub struct Rules(Vec<&'static str>);
 
@@ -39,12 +42,14 @@ impl Rules {
         Rules(optimize::rule_names().into_iter().filter(|rule| is_enabled(rule)).collect())
     }
 
+    /// Optimizes and lowers a logical plan.
     pub fn physical(&self, logical: Plan) -> PhysicalPlan {
         self.physical_traced(logical, &mut |_, _| {})
     }
 
-    pub fn physical_traced(&self, mut plan: Plan, fired: &mut dyn FnMut(&'static str, &Plan)) -> PhysicalPlan {
-        optimize::optimize(&mut plan, &|rule| self.0.contains(&rule), fired);
+    /// Calls `on_fired` with the name of each rule that fires, and the plan after it.
+    pub fn physical_traced(&self, mut plan: Plan, on_fired: &mut dyn FnMut(&'static str, &Plan)) -> PhysicalPlan {
+        optimize::optimize(&mut plan, &|rule| self.0.contains(&rule), on_fired);
         lower::lower(plan)
     }
 }
@@ -52,90 +57,110 @@ impl Rules {
 /// A program whose names and types are checked, with the sources that it has opened.
 pub struct Program {
     pub parsed: Arc<Parsed>,
+    /// The plan of all its pipelines, before any rule.
     pub logical: Plan,
     pub checkpoint: Option<Checkpoint>,
     pub tables: Vec<Table>,
     pub queries: Vec<Query>,
     pub warnings: Vec<Diagnostic>,
     pub reads_standard_input: bool,
+    /// The opened sources. A scan names its own by position.
     pub(super) inputs: Vec<Opened>,
     pub(super) source_keys: SourceKeys,
     pub(super) samples: Samples,
-    pub(super) script: CatalogRecording,
+    /// What the catalog answered, from which followers compile.
+    pub(super) recording: CatalogRecording,
 }
 
 impl Program {
     pub fn compile(parsed: &Arc<Parsed>) -> Result<Program, Error> {
-        Program::compile_with(parsed, Samples::default())
+        Program::compile_with_samples(parsed, Samples::default())
     }
 
-    pub(super) fn compile_with(parsed: &Arc<Parsed>, samples: Samples) -> Result<Program, Error> {
-        Program::of(parsed, samples, |world| bind::bind(parsed, world))
+    pub(super) fn compile_with_samples(parsed: &Arc<Parsed>, samples: Samples) -> Result<Program, Error> {
+        Program::bind(parsed, samples, |catalog| bind::bind(parsed, catalog))
     }
 
-    /// Only the states and tables that one query needs.
+    /// Compiles only the states and tables that one query needs.
     pub(super) fn compile_for_query(parsed: &Arc<Parsed>, query: &str) -> Result<Program, Error> {
-        Program::of(parsed, Samples::default(), |world| bind::bind_for_query(parsed, query, world))
+        Program::bind(parsed, Samples::default(), |catalog| bind::bind_for_query(parsed, query, catalog))
     }
 
-    fn of(
+    fn bind(
         parsed: &Arc<Parsed>,
         samples: Samples,
-        bind: impl Fn(&mut World) -> Result<Bound, BindError>,
+        bind: impl Fn(&mut LiveCatalog) -> Result<Bound, BindError>,
     ) -> Result<Program, Error> {
-        let (bound, World { inputs, source_keys, samples, script }) = patiently(parsed, samples, |world| {
-            let bound = bind(world)?;
-            bound.tables.iter().try_for_each(|table| check_needed_fields_are_readable(&table.plan))?;
+        let (bound, catalog) = bind_with_resampling(parsed, samples, |catalog| {
+            let bound = bind(catalog)?;
+            for table in &bound.tables {
+                check_needed_fields_are_readable(&table.plan)?;
+            }
             check_needed_fields_are_readable(&bound.plan)?;
             Ok(bound)
         })?;
-        let Bound { plan: logical, checkpoint, tables, queries, warnings, reads_standard_input } = bound;
         Ok(Program {
             parsed: parsed.clone(),
-            logical,
-            checkpoint,
-            tables,
-            queries,
-            warnings,
-            reads_standard_input,
-            inputs,
-            source_keys,
-            samples,
-            script,
+            logical: bound.plan,
+            checkpoint: bound.checkpoint,
+            tables: bound.tables,
+            queries: bound.queries,
+            warnings: bound.warnings,
+            reads_standard_input: bound.reads_standard_input,
+            inputs: catalog.inputs,
+            source_keys: catalog.source_keys,
+            samples: catalog.samples,
+            recording: catalog.script,
         })
     }
 
     /// The plans of the tables and the queries, with their titles.
     pub fn side_plans(&self) -> impl Iterator<Item = (String, &Plan)> {
         let tables = self.tables.iter().map(|table| (format!("table {}", quote_name(&table.name)), &table.plan));
-        let title =
-            |query: &Query| query.title() + if query.arguments.is_empty() { "" } else { " · with sample arguments" };
-        tables.chain(self.queries.iter().filter_map(move |query| Some((title(query), query.sample.as_ref()?))))
+        let queries = self.queries.iter().filter_map(|query| {
+            let plan = query.sample.as_ref()?;
+            let suffix = if query.arguments.is_empty() { "" } else { " · with sample arguments" };
+            Some((query.title() + suffix, plan))
+        });
+        tables.chain(queries)
     }
 
-    /// About how many rows a run will read, if that can be told of every source.
+    /// About how many rows a run will read, if that is known of every source.
     pub fn expected_rows(&self) -> Option<u64> {
-        let mut estimates = self.logical.sources().map(|source| source.estimated_rows.filter(|_| !source.is_tracked()));
-        estimates.try_fold(0u64, |sum, rows| sum.checked_add(rows?))
+        let mut total = 0u64;
+        for source in self.logical.sources() {
+            if source.is_tracked() {
+                return None;
+            }
+            total = total.checked_add(source.estimated_rows?)?;
+        }
+        Some(total)
     }
 
-    /// Whether it commits batch by batch, and so has a whole answer after each.
+    /// Whether the program commits batch by batch, and so has a whole answer after each.
     pub fn is_live(&self) -> bool {
         self.checkpoint.is_some() || self.logical.sources().any(|source| source.is_followed)
     }
 }
 
-/// Whether a field is needed is judged as the optimizer would, so that turning it off adds no error.
+/// Refuses a plan that needs a field which its source cannot decode, such as a binary column.
+///
+/// Whether a field is needed is decided as the optimizer would, so that turning the optimizer off adds no error.
 pub(super) fn check_needed_fields_are_readable(plan: &Plan) -> Result<(), Error> {
-    let has_unreadable = |&id: &_| matches!(&plan[id].op, Op::Scan(scan) if scan.source.fields.iter().any(|field| field.unreadable.is_some()));
-    let scans: Vec<_> = plan.upstream_first().into_iter().filter(has_unreadable).collect();
+    let has_unreadable_field = |id: &NodeId| match &plan[*id].op {
+        Op::Scan(scan) => scan.source.fields.iter().any(|field| field.unreadable.is_some()),
+        _ => false,
+    };
+    let scans: Vec<NodeId> = plan.upstream_first().into_iter().filter(has_unreadable_field).collect();
     if scans.is_empty() {
         return Ok(());
     }
     let pruned = optimize::needed_fields_only(plan);
-    for node in scans.into_iter().map(|id| &pruned[id]) {
+    for id in scans {
+        let node = &pruned[id];
         let Op::Scan(scan) = &node.op else { continue };
-        for needed in positions(&scan.offered, &node.fields).into_iter().map(|position| &scan.source.fields[position]) {
+        for position in positions(&scan.offered, &node.fields) {
+            let needed = &scan.source.fields[position];
             if let Some(reason) = &needed.unreadable {
                 let message = format!("the field `{}` cannot be read: {reason}", needed.field.name);
                 return Err(Error::Data(Diagnostic::at(node.span, message)));

@@ -1,51 +1,59 @@
 //! Runs the plans that are one batch and outside the checkpoint: those of queries and tables.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::catalog::World;
+use super::executor::ExecutionContext;
+use super::outputs::Outputs;
 use super::program::check_needed_fields_are_readable;
-use super::resample::{Samples, patiently};
+use super::resample::{Samples, bind_with_resampling};
 use super::{Console, Error, Program, Rules};
 use crate::bind::{self, Parsed, Table};
 use crate::data::Field;
-use crate::exec::{BatchReport, Endpoints, Executor, Peeks, Settings};
-use crate::plan::NodeId;
+use crate::exec::{Peeks, Settings};
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::{Role, State, StoreAddress};
 use crate::sinks::Writer;
-use crate::sources::{Opened, Resume};
-use crate::state::{Snapshot, StateAccess, committed};
+use crate::sources::Opened;
+use crate::state::{Snapshot, committed};
 use crate::support::diagnostic::{Diagnostic, counted};
 
 /// A query's name, and its arguments as text.
-pub struct Request {
-    pub query: String,
+pub struct QueryRequest {
+    pub name: String,
     pub arguments: Vec<String>,
 }
 
+impl QueryRequest {
+    /// The first word is the name. `None` if there is no word.
+    pub fn from_words(words: &[String]) -> Option<QueryRequest> {
+        let (name, arguments) = words.split_first()?;
+        Some(QueryRequest { name: name.clone(), arguments: arguments.to_vec() })
+    }
+}
+
 /// The plan that answers one request, with the files that it has opened.
-pub struct Prepared {
+pub struct PreparedQuery {
     physical: PhysicalPlan,
     inputs: Vec<Opened>,
 }
 
-impl Prepared {
+impl PreparedQuery {
     pub fn new(
         parsed: &Parsed,
         states: &[State],
-        query: &str,
-        arguments: &[String],
+        request: &QueryRequest,
         rules: &Rules,
-    ) -> Result<Prepared, Error> {
-        let (plan, world) = patiently(parsed, Samples::default(), |world| {
-            let plan = bind::bind_request(parsed, states, query, arguments, world)?;
-            check_needed_fields_are_readable(&plan).map(|()| plan)
+    ) -> Result<PreparedQuery, Error> {
+        let (plan, catalog) = bind_with_resampling(parsed, Samples::default(), |catalog| {
+            let plan = bind::bind_request(parsed, states, &request.name, &request.arguments, catalog)?;
+            check_needed_fields_are_readable(&plan)?;
+            Ok(plan)
         })?;
-        Ok(Prepared { physical: rules.physical(plan), inputs: world.inputs })
+        Ok(PreparedQuery { physical: rules.physical(plan), inputs: catalog.inputs })
     }
 
+    /// The fields of the answer.
     pub fn fields(&self) -> Vec<Field> {
         let plan = &self.physical.plan;
         plan.fields.list(&plan[plan.sinks[0]].fields)
@@ -58,95 +66,82 @@ impl Prepared {
         peeks: Peeks,
         settings: Settings,
     ) -> Result<(), Error> {
-        let writers = HashMap::from([(self.physical.plan.sinks[0], writer)]);
-        run_once(&self.physical, &self.inputs, &snapshot.states, &writers, peeks, snapshot.txid, settings)?;
-        Ok(writers.values().try_for_each(|writer| writer.finish().and_then(|()| writer.publish()))?)
+        let outputs = Outputs::single(self.physical.plan.sinks[0], writer);
+        let context = ExecutionContext { inputs: &self.inputs, states: &snapshot.states, peeks, settings };
+        context.run_single_batch(&self.physical, &outputs, snapshot.txid)?;
+        Ok(())
+    }
+
+    pub fn print(&self, snapshot: &Snapshot, console: &dyn Console, settings: Settings) -> Result<(), Error> {
+        let writer = console.open(&Sink::Stdout, &self.fields())?;
+        self.run(snapshot, writer, &|lines| console.peek(lines), settings)
     }
 }
 
-fn run_once(
-    physical: &PhysicalPlan,
-    inputs: &[Opened],
-    states: &[Arc<dyn StateAccess>],
-    writers: &HashMap<NodeId, Box<dyn Writer>>,
-    peeks: Peeks,
-    txid: u64,
-    settings: Settings,
-) -> Result<BatchReport, Error> {
-    // Of the sources that a query or a table reads whole, only Kafka asks.
-    let resume = &|_: Option<&str>| Resume::from_the_start();
-    let endpoints = Endpoints { inputs, resume, states, writers, peeks, rows_read: Arc::default(), link: None };
-    let executor = Executor::new(physical, &endpoints, settings)?;
-    executor.next_batch()?;
-    executor.run_batch(txid, true)?;
-    Ok(executor.batch_report())
-}
-
+/// Runs the table's plan, which puts its rows into one of the context's states.
 pub fn fill_table(
-    program: &Program,
     table: &Table,
     rules: &Rules,
-    states: &[Arc<dyn StateAccess>],
-    settings: Settings,
-    peeks: Peeks,
+    context: &ExecutionContext,
     notify: &dyn Fn(&str),
 ) -> Result<(), Error> {
     let physical = rules.physical(table.plan.clone());
-    let outputs = super::outputs::Outputs::discarding(&physical.plan)?;
-    let report = run_once(&physical, &program.inputs, states, &outputs.writers, peeks, 0, settings)?;
-    report.notices.iter().for_each(|notice| notify(notice));
+    let report = context.run_single_batch(&physical, &Outputs::discarding(&physical.plan)?, 0)?;
+    for notice in &report.notices {
+        notify(notice);
+    }
     if report.late_rows > 0 {
         notify(&format!("{} in the table `{}`", counted(report.late_rows as usize, "late row"), table.name));
     }
     Ok(())
 }
 
-/// Refuses a wrong request before the run. The files that it reads may be the run's own, and not there yet.
-pub fn check_request(program: &Program, Request { query, arguments }: &Request) -> Result<(), Error> {
-    let bind =
-        |world: &mut World| Ok(bind::bind_request(&program.parsed, &program.logical.states, query, arguments, world)?);
-    match patiently(&program.parsed, Samples::default(), bind) {
+/// Refuses a wrong request before a run. It cannot be prepared yet, since it may read files that the run will write.
+pub fn check_request(program: &Program, request: &QueryRequest) -> Result<(), Error> {
+    let (parsed, states) = (&program.parsed, &program.logical.states);
+    let bound = bind_with_resampling(parsed, Samples::default(), |catalog| {
+        Ok(bind::bind_request(parsed, states, &request.name, &request.arguments, catalog)?)
+    });
+    match bound {
         Err(error @ Error::Program(_)) => Err(error),
         _ => Ok(()),
     }
 }
 
-pub fn print_answer(
-    program: &Program,
-    request: &Request,
-    rules: &Rules,
-    settings: Settings,
-    snapshot: &Snapshot,
-    console: &dyn Console,
-) -> Result<(), Error> {
-    let prepared = Prepared::new(&program.parsed, &program.logical.states, &request.query, &request.arguments, rules)?;
-    let writer = console.open(&Sink::Stdout, &prepared.fields())?;
-    prepared.run(snapshot, writer, &|lines| console.peek(lines), settings)
-}
-
 /// Answers from what is committed, whether or not another process is running the program.
 pub fn answer_from_store(
     parsed: &Arc<Parsed>,
-    request: &Request,
+    request: &QueryRequest,
     rules: &Rules,
     settings: Settings,
     console: &dyn Console,
     warn: &dyn Fn(&Diagnostic),
 ) -> Result<(), Error> {
-    let program = Program::compile_for_query(parsed, &request.query)?;
-    check_request(&program, request)?;
+    let program = Program::compile_for_query(parsed, &request.name)?;
     let states = &program.logical.states;
-    let is_lost = |state: &&State| state.role == Role::Written && state.store == StoreAddress::Memory;
-    if let Some(state) = states.iter().find(is_lost).filter(|_| program.checkpoint.is_none()) {
-        let warning = Diagnostic::new(format!(
-            "`{}` is in memory and has no checkpoint, so it is empty outside a run",
-            state.name
-        ));
-        warn(&warning.help(format!("ask at the end of one: trq run PROGRAM --query {}", request.query)));
+    // A wrong request is refused at once. A failure of the query's own files waits for those of the stores and tables.
+    let prepared = match PreparedQuery::new(parsed, states, request, rules) {
+        Err(error @ Error::Program(_)) => return Err(error),
+        prepared => prepared,
+    };
+    if let Some(warning) = empty_state_warning(&program, request) {
+        warn(&warning);
     }
     let snapshot = committed::snapshot(program.checkpoint.as_ref(), states)?;
+    let peeks = &|lines: &[u8]| console.peek(lines);
+    let context = ExecutionContext { inputs: &program.inputs, states: &snapshot.states, peeks, settings };
     for table in &program.tables {
-        fill_table(&program, table, rules, &snapshot.states, settings, &|lines| console.peek(lines), &|_| {})?;
+        fill_table(table, rules, &context, &|_| {})?;
     }
-    print_answer(&program, request, rules, settings, &snapshot, console)
+    prepared?.print(&snapshot, console, settings)
+}
+
+fn empty_state_warning(program: &Program, request: &QueryRequest) -> Option<Diagnostic> {
+    if program.checkpoint.is_some() {
+        return None;
+    }
+    let states = &program.logical.states;
+    let state = states.iter().find(|state| state.role == Role::Written && state.store == StoreAddress::Memory)?;
+    let message = format!("`{}` is in memory and has no checkpoint, so it is empty outside a run", state.name);
+    Some(Diagnostic::new(message).help(format!("ask at the end of one: trq run PROGRAM --query {}", request.name)))
 }

@@ -1,170 +1,261 @@
-//! When the start of a source's files has misled, all of them become its sample, and the program is compiled again.
+//! Decides when to **resample**: to infer a source's types from all of its files, and compile again.
 //!
-//! That settles every field at once, so a source is the cause of one new start at most, and it then has the types that
-//! it would have had in a small file.
+//! Types come from the start of each file, which can mislead in two ways. Take `from csv("a.csv") | aggregate sum(n)`.
+//!
+//! - If `n` is empty in the sample, it is a string, and the program does not compile.
+//! - If `n` has only ints in the sample, and `0.5` further on, the first batch fails with a sample mismatch.
+//!
+//! Resampling cures both. It settles every field of the source at once, so no source is resampled twice, and the source
+//! then has the types that it would have had in a small file. It also reads everything, so it is done only for an error
+//! that it might cure.
 
 use std::fs;
 
 use foldhash::HashSet;
 
-use super::catalog::World;
-use super::{Error, Program};
+use super::names::FieldUses;
+use super::{Error, LiveCatalog, Program};
 use crate::bind::Parsed;
 use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField};
 use crate::plan::{NodeId, Op, Plan};
-use crate::sinks as write;
 use crate::sources::{Findings, Opened};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
+/// Which sources to sample in full, and what the samples of one compilation showed.
 #[derive(Clone, Default)]
 pub struct Samples {
-    /// The sources of which all is sampled.
-    whole: Vec<FileSource>,
-    /// One for each of the program's inputs.
-    taken: Vec<Taken>,
+    fully_sampled: Vec<FileSource>,
+    /// One for each of the program's inputs, in the same order.
+    inputs: Vec<SampledInput>,
 }
 
 #[derive(Clone)]
-struct Taken {
+struct SampledInput {
     source: FileSource,
     findings: Findings,
     has_unreadable_field: bool,
 }
 
 impl Samples {
+    /// The source, with the option that says how much of it to sample.
     pub fn as_sampled(&self, source: &FileSource) -> FileSource {
         let mut sampled = source.clone();
-        sampled.options.samples_all = self.whole.contains(source);
+        sampled.options.samples_all = self.fully_sampled.contains(source);
         sampled
     }
 
-    /// Says whether that is a change.
+    /// Has the source sampled in full from now on. Returns false if it already was.
+    pub fn sample_fully(&mut self, source: &FileSource) -> bool {
+        if self.fully_sampled.contains(source) {
+            return false;
+        }
+        self.fully_sampled.push(source.clone());
+        true
+    }
+
+    /// Records what the sample of the next input showed.
+    pub fn record(&mut self, source: &FileSource, fields: &[SourceField], findings: &Findings) {
+        let has_unreadable_field = fields.iter().any(|field| field.unreadable.is_some());
+        self.inputs.push(SampledInput { source: source.clone(), findings: findings.clone(), has_unreadable_field });
+    }
+
+    // BORDER: call `sample_fully` and `record` in src/runtime/catalog.rs, and delete these two.
     pub fn extend(&mut self, source: &FileSource) -> bool {
-        let is_new = !self.whole.contains(source);
-        self.whole.extend(is_new.then(|| source.clone()));
-        is_new
+        self.sample_fully(source)
     }
 
     pub fn note(&mut self, source: &FileSource, fields: &[SourceField], findings: &Findings) {
-        let has_unreadable_field = fields.iter().any(|field| field.unreadable.is_some());
-        self.taken.push(Taken { source: source.clone(), findings: findings.clone(), has_unreadable_field });
+        self.record(source, fields, findings);
     }
 
-    /// The samples for another try, if some input is to blame and has more to show.
-    fn extended(&self, is_to_blame: impl Fn(usize, &Taken) -> bool) -> Option<Samples> {
-        let mut next = Samples { whole: self.whole.clone(), taken: Vec::new() };
-        for (_, taken) in self.taken.iter().enumerate().filter(|(input, taken)| is_to_blame(*input, taken)) {
-            next.extend(&taken.source);
+    /// The samples for another compilation, in which the chosen inputs are sampled in full. `None` if they all were.
+    fn enlarged(&self, is_chosen: impl Fn(usize, &SampledInput) -> bool) -> Option<Samples> {
+        let mut next = Samples { fully_sampled: self.fully_sampled.clone(), inputs: Vec::new() };
+        let mut has_grown = false;
+        for (position, input) in self.inputs.iter().enumerate() {
+            if is_chosen(position, input) {
+                has_grown |= next.sample_fully(&input.source);
+            }
         }
-        (next.whole.len() > self.whole.len()).then_some(next)
+        if has_grown { Some(next) } else { None }
+    }
+
+    fn enlarged_for_compile_error(&self, error: &Error, parsed: &Parsed) -> Option<Samples> {
+        match error {
+            Error::Program(errors) => {
+                let uses = FieldUses::of(&parsed.statements);
+                self.enlarged(|_, input| input.findings.is_partial && input.may_have_caused(errors, &uses))
+            }
+            // A needed field is unreadable, maybe only because the sample leaves it ambiguous.
+            Error::Data(_) => self.enlarged(|_, input| input.findings.is_partial && input.has_unreadable_field),
+            Error::Io(_) | Error::TimedOut => None,
+        }
     }
 
     /// A field may be missing because its file's header was taken for data.
-    fn explain(&self, error: Error) -> Error {
-        let Error::Program(errors) = error else { return error };
-        let lacks_header = self.taken.iter().any(|taken| taken.findings.lacks_header);
-        let help = "a file's first row was taken for data; if it has the names, give the source `header: true`";
-        let explain = |error: Diagnostic| {
-            let help = (lacks_header && error.details().is_missing_field).then_some(help);
-            error.maybe_help(help)
-        };
-        Error::Program(errors.into_iter().map(explain).collect())
-    }
-
-    /// Reading all of a source takes long, so it is done only for an error that it might cure.
-    fn after_compile_error(&self, error: &Error, program_text: &str) -> Option<Samples> {
-        let text = program_text.to_lowercase();
-        let might_cure = |Taken { source, findings, has_unreadable_field }: &Taken| match error {
-            Error::Program(errors) => {
-                let lacks_field = errors.iter().any(|error| error.details().is_missing_field);
-                (lacks_field && source.format == FileFormat::Jsonl)
-                    || findings.blank_fields.iter().any(|name| text.contains(&name.to_lowercase()))
-            }
-            Error::Data(_) => *has_unreadable_field,
-            _ => false,
-        };
-        self.extended(|_, taken| taken.findings.is_partial && might_cure(taken))
+    fn add_header_help(&self, error: Error) -> Error {
+        const HELP: &str = "a file's first row was taken for data; if it has the names, give the source `header: true`";
+        let lacks_header = self.inputs.iter().any(|input| input.findings.lacks_header);
+        let add_help = |error: Diagnostic| if error.details().is_missing_field { error.help(HELP) } else { error };
+        match error {
+            Error::Program(errors) if lacks_header => Error::Program(errors.into_iter().map(add_help).collect()),
+            error => error,
+        }
     }
 }
 
-/// Compiles, and does so again with larger samples for as long as those might help.
-pub fn patiently<T>(
+impl SampledInput {
+    /// Whether the errors may be due to a JSON key that the sample lacks, or to a field that it has only nulls of.
+    fn may_have_caused(&self, errors: &[Diagnostic], uses: &FieldUses) -> bool {
+        let is_missing_field = |error: &Diagnostic| error.details().is_missing_field;
+        if self.source.format == FileFormat::Jsonl && errors.iter().any(is_missing_field) {
+            return true;
+        }
+        let may_be_type_of_any_field = uses.constrains_whole_rows && !errors.iter().all(is_missing_field);
+        self.findings.blank_fields.iter().any(|field| may_be_type_of_any_field || uses.has_name(field))
+    }
+}
+
+/// Calls `bind` with a new catalog, and again with larger samples for as long as those might cure its error.
+pub fn bind_with_resampling<T>(
     parsed: &Parsed,
     mut samples: Samples,
-    compile: impl Fn(&mut World) -> Result<T, Error>,
-) -> Result<(T, World), Error> {
+    bind: impl Fn(&mut LiveCatalog) -> Result<T, Error>,
+) -> Result<(T, LiveCatalog), Error> {
     loop {
-        let mut world = World { samples, ..World::default() };
-        match compile(&mut world) {
-            Ok(compiled) => return Ok((compiled, world)),
-            Err(error) => match world.samples.after_compile_error(&error, &parsed.text) {
-                Some(larger) => samples = larger,
-                None => return Err(world.samples.explain(error)),
-            },
+        let mut catalog = LiveCatalog { samples, ..LiveCatalog::default() };
+        let error = match bind(&mut catalog) {
+            Ok(bound) => return Ok((bound, catalog)),
+            Err(error) => error,
+        };
+        match catalog.samples.enlarged_for_compile_error(&error, parsed) {
+            Some(larger) => samples = larger,
+            None => return Err(catalog.samples.add_header_help(error)),
         }
     }
 }
 
 impl Program {
-    /// The program for a new start, if a row that failed the first batch was only unlike the sample.
-    pub(super) fn after_surprise(&self, error: &Error) -> Option<Result<Program, Error>> {
+    /// The samples to restart with, if `error` is a sample mismatch and the program can be run a second time.
+    pub(super) fn samples_for_restart(&self, error: &Error) -> Option<Samples> {
         let Error::Io(IoError::BadRow { path, is_unforeseen: true, .. }) = error else { return None };
-        let has_file = |input: usize, taken: &Taken| match &self.inputs[input] {
+        if !self.is_restartable() {
+            return None;
+        }
+        self.samples.enlarged(|position, sampled| match &self.inputs[position] {
             Opened::Whole(input) => input.files().iter().any(|file| file.display().to_string() == *path),
-            _ => taken.findings.is_partial,
-        };
-        let samples = self.samples.extended(has_file).filter(|_| self.can_start_again())?;
-        Some(Program::compile_with(&self.parsed, samples).map_err(|failure| blame_the_data(failure, error)))
+            _ => sampled.findings.is_partial,
+        })
     }
 
-    /// A server cannot start again. So a source that is one batch, of any size, is sampled whole beforehand.
-    pub(super) fn before_serving(&self) -> Option<Result<Program, Error>> {
+    /// The program compiled with the narrower types, so if it does not with the wider ones, the data is at fault.
+    pub(super) fn recompile_after_mismatch(&self, samples: Samples, mismatch: &Error) -> Result<Program, Error> {
+        let errors = match Program::compile_with_samples(&self.parsed, samples) {
+            Err(Error::Program(errors)) if !errors.is_empty() => errors,
+            outcome => return outcome,
+        };
+        let mut error = errors[0].clone().help(format!("a type was widened because of {mismatch}"));
+        if let Error::Io(IoError::BadRow { help: Some(help), .. }) = mismatch {
+            error = error.help(format!("{help}, and convert the field in the program"));
+        }
+        let narrow = "or give the field its narrower type in `schema:`, with `rejects:` for the rows that do not fit";
+        Err(Error::Data(error.help(narrow)))
+    }
+
+    /// A server cannot restart. So where any other run could, at any row, it samples its sources in full beforehand.
+    pub(super) fn recompile_for_serving(&self) -> Result<Option<Program>, Error> {
         let is_one_batch = self.logical.sources().all(|source| source.batch_rows.is_none());
-        let samples = self.samples.extended(|_, taken| taken.findings.is_partial);
-        Some(Program::compile_with(&self.parsed, samples.filter(|_| is_one_batch && self.can_start_again())?))
+        if !is_one_batch || !self.is_restartable() {
+            return Ok(None);
+        }
+        let Some(samples) = self.samples.enlarged(|_, input| input.findings.is_partial) else { return Ok(None) };
+        Ok(Some(Program::compile_with_samples(&self.parsed, samples)?))
     }
 
-    fn can_start_again(&self) -> bool {
-        let is_pipe = |path: &String| {
-            path == STANDARD_STREAM || fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir())
-        };
+    /// Whether every source can be read again, and no row is shown before all of them have been read.
+    fn is_restartable(&self) -> bool {
+        let mut paths = self.samples.inputs.iter().flat_map(|input| &input.source.paths);
         let mut plans = self.tables.iter().map(|table| &table.plan).chain([&self.logical]);
-        !self.samples.taken.iter().flat_map(|taken| &taken.source.paths).any(is_pipe)
-            && !plans.any(shows_rows_as_they_come)
-            && !write::has_streamed()
+        !paths.any(|path| is_pipe(path)) && !plans.any(prints_while_reading)
     }
 }
 
-/// The program compiled with the first rows' types, so it is the `surprise` that makes it fail with the wider ones.
-fn blame_the_data(failure: Error, surprise: &Error) -> Error {
-    let (Error::Program(errors), Error::Io(IoError::BadRow { help, .. })) = (&failure, surprise) else {
-        return failure;
-    };
-    let Some(first) = errors.first() else { return failure };
-    Error::Data(
-        first
-            .clone()
-            .help(format!("a type was widened because of {surprise}"))
-            .maybe_help(help.as_ref().map(|help| format!("{help}, and convert the field in the program")))
-            .help("or give the field its narrower type in `schema:`, with `rejects:` for the rows that do not fit"),
-    )
+fn is_pipe(path: &str) -> bool {
+    path == STANDARD_STREAM || fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir())
 }
 
-/// Judged by the plan, so that whether a run starts again does not depend on how far it happened to get.
-fn shows_rows_as_they_come(plan: &Plan) -> bool {
-    let mut streaming: HashSet<NodeId> = HashSet::default();
+/// Decided from the plan, so that whether a run restarts does not depend on how far it happened to get.
+fn prints_while_reading(plan: &Plan) -> bool {
+    // The operators that give out rows before their sources have ended.
+    let mut pipelined: HashSet<NodeId> = HashSet::default();
     for id in plan.upstream_first() {
-        let is_fed = plan.inputs(id).iter().any(|input| streaming.contains(input));
-        let streams = match &plan[id].op {
+        let has_pipelined_input = plan.inputs(id).iter().any(|input| pipelined.contains(input));
+        let is_pipelined = match &plan[id].op {
             Op::Peek { .. } => return true,
-            Op::Sink(sink) if is_fed && sink.prints() => return true,
+            Op::Sink(sink) if has_pipelined_input && sink.prints() => return true,
             Op::Scan(_) => true,
             Op::Aggregate(_) | Op::Window(_) | Op::Sort(_) => false,
-            Op::Top(top) => is_fed && top.is_prefix(),
-            _ => is_fed,
+            Op::Top(top) => has_pipelined_input && top.is_prefix(),
+            _ => has_pipelined_input,
         };
-        streaming.extend(streams.then_some(id));
+        if is_pipelined {
+            pipelined.insert(id);
+        }
     }
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+    use crate::bind;
+    use crate::runtime::parse;
+
+    /// Whether the program compiles, and after how many tries. `IN` is a file in which `late` is blank in the sample.
+    fn compile(text: &str) -> (bool, usize) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("in.csv");
+        let row = format!("1,,{}\n", "x".repeat(4000));
+        fs::write(&path, format!("id,late,pad\n{}2,5,x\n", row.repeat(300))).unwrap();
+        let parsed = parse(&text.replace("IN", &format!("csv({path:?})")), &[]).unwrap();
+        let tries = Cell::new(0);
+        let outcome = bind_with_resampling(&parsed, Samples::default(), |catalog| {
+            tries.set(tries.get() + 1);
+            Ok(bind::bind(&parsed, catalog)?)
+        });
+        (outcome.is_ok(), tries.get())
+    }
+
+    #[test]
+    fn a_blank_field_that_is_used_is_resampled() {
+        for text in [
+            "from IN | aggregate sum(late)",
+            "from IN | filter `LATE` > 1",
+            "from IN | rename n = late | map m = -n",
+            "fn double(x) = 2 * x; from IN | map n = double(late)",
+            "let other = from rows([{k: 5}]); from IN | join other on late == k",
+            "table t by late = from IN; from range(9) | state_query t by n",
+            "table t by id = from IN; query q() = from t | aggregate sum(late)",
+            "let other = from rows([{a: 1, b: 2, c: 'x'}]); from IN | merge other",
+            "state s = memory(key: {id: int}, value: {late: int, pad: string}); from IN | partition_persist s by id",
+        ] {
+            assert_eq!(compile(text), (true, 2), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_blank_field_that_is_only_mentioned_is_not() {
+        for text in [
+            "from IN | aggregate sum(pad) # late",
+            "from IN | filter id == 'late'",
+            "from IN | map later = -pad",
+            "fn double(late) = 2 * late; from IN | map n = double(pad)",
+            "let other = from IN; from IN | merge other | project typo",
+        ] {
+            assert_eq!(compile(text), (false, 1), "{text}");
+        }
+    }
 }

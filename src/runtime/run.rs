@@ -1,241 +1,197 @@
-//! Runs a program: opens its sinks and its ledger, fills its tables, starts its server, and runs its batches.
+//! Runs a program from start to end: opens its sinks and its checkpoint, starts its server, runs its batches, and
+//! publishes its outputs. If the first batch shows that inferred types were wrong, it compiles and starts again.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 
-use super::batches::{Batches, Ending};
-use super::console::peek_on_stderr;
+use super::batches::Ending;
 use super::outputs::Outputs;
-use super::processes;
-use super::query::{self, Request};
-use super::service::LiveQueries;
-use super::source_keys::LIST_KEY;
-use super::{Console, Control, Error, Program, Rules};
+use super::query::{self, PreparedQuery, QueryRequest};
+use super::service::QueryService;
+use super::session::Session;
+use super::{Console, Error, Program, Rules, RunControl};
 use crate::cluster::Link;
-use crate::exec::{Endpoints, Executor, Peeks, Settings};
+use crate::exec::Settings;
 use crate::lower;
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::profile::Profile;
-use crate::plan::state::{Role, State, StoreAddress};
-use crate::plan::{NodeId, Op, Plan};
 use crate::serve::{Listener, Metrics};
-use crate::sinks::Writer;
-use crate::sources::{Progress, Resume};
-use crate::state::CheckpointCoordinator;
+use crate::state::{CheckpointCoordinator, committed};
 use crate::support::IoError;
 
 pub struct RunOptions<'a> {
     pub rules: Rules,
     pub console: &'a dyn Console,
     pub settings: Settings,
+    /// `--drain`: the input is complete.
     pub drains: bool,
+    /// `--accept-change`: go on after a change that the checkpoint would refuse.
     pub accepts_change: bool,
-    /// Answered after the run, in place of the pipeline that prints.
-    pub query: Option<Request>,
+    /// A query to answer after the run, in place of the pipeline that prints.
+    pub query: Option<QueryRequest>,
+    /// Where to answer queries over HTTP.
     pub listener: Option<Listener>,
-    pub control: Arc<Control>,
-    /// Tells the user what is no error.
+    pub control: Arc<RunControl>,
+    /// Shows the user a note.
     pub notify: &'a dyn Fn(&str),
-    /// The other processes, if there are any.
+    /// The link to the followers, if there are any.
     pub link: Option<&'a Link>,
 }
 
 pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
-    let mut listener = options.listener.take();
-    let serves = listener.is_some();
-    let mut resampled = serves.then(|| program.before_serving()).flatten().transpose()?;
-    loop {
-        let (program, metrics) = (resampled.as_ref().unwrap_or(program), Arc::<Mutex<Metrics>>::default());
-        let Err(error) = run_once(program, &options, listener.take(), metrics.clone()) else { return Ok(()) };
-        let is_first_batch = !serves && metrics.lock().batches == 0;
-        let Some(again) = is_first_batch.then(|| program.after_surprise(&error)).flatten() else { return Err(error) };
-        (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
-        options.control.rows_read.store(0, Relaxed);
-        let again = again?;
-        let new_warnings = again.warnings.iter().filter(|warning| !program.warnings.contains(warning));
-        new_warnings.for_each(|warning| (options.notify)(&warning.to_string()));
-        resampled = Some(again);
+    match options.listener.take() {
+        Some(listener) => run_and_serve(program, &options, listener),
+        None => run_with_restarts(program, &options),
     }
 }
 
-fn run_once(
-    program: &Program,
-    options: &RunOptions,
-    listener: Option<Listener>,
-    metrics: Arc<Mutex<Metrics>>,
-) -> Result<(), Error> {
-    let RunOptions { console, settings, drains, accepts_change, notify, link, .. } = *options;
-    let (rules, query, control) = (&options.rules, options.query.as_ref(), options.control.clone());
-    query.map_or(Ok(()), |request| query::check_request(program, request))?;
-    let physical = lower::distribute(rules.physical(program.logical.clone()), link.map_or(1, |link| link.share.count));
-    let (states, checkpoint) = (&physical.plan.states, program.checkpoint.as_ref());
-    let mut outputs = Outputs::open(program, &physical.plan, query.is_none().then_some(console))?;
-    let keeps_something = program.is_live() || !states.is_empty() || query.is_some() || listener.is_some();
-    if let Some(checkpoint) = checkpoint {
-        crate::state::committed::doubt_owner(checkpoint, states)?.inspect(|doubt| notify(doubt));
+fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Error> {
+    let mut recompiled = None;
+    loop {
+        let program = recompiled.as_ref().unwrap_or(program);
+        let mut attempt = Attempt::open(program, options)?;
+        let error = match attempt.run_pipelines(None) {
+            Ok(ending) => return attempt.finish(ending),
+            Err(error) => error,
+        };
+        if !attempt.can_restart() {
+            return Err(error);
+        }
+        drop(attempt);
+        let Some(samples) = program.samples_for_restart(&error) else { return Err(error) };
+
+        (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
+        options.control.rows_read.store(0, Relaxed);
+        let widened = program.recompile_after_mismatch(samples, &error)?;
+        for warning in &widened.warnings {
+            if !program.warnings.contains(warning) {
+                (options.notify)(&warning.to_string());
+            }
+        }
+        recompiled = Some(widened);
     }
-    let open = || {
-        CheckpointCoordinator::open(checkpoint, states, std::mem::take(&mut outputs.publishers), accepts_change)
-            .map(Arc::new)
-    };
-    let ledger = keeps_something.then(open).transpose()?;
-    if !accepts_change && ledger.as_ref().is_some_and(|ledger| ledger.committed_txid() > 0) {
-        program.source_keys.refuse_replacement().map_err(Error::Data)?;
-    }
-    let session = Session {
-        program,
-        ledger: ledger.as_deref(),
-        control,
-        metrics,
-        notify,
-        peeks: &|lines| console.peek(lines),
-        settings,
-        has_checkpoint: checkpoint.is_some(),
-        drains,
-        accepts_change,
-        link,
-    };
-    session.fill_tables(rules)?;
-    let serves = listener.is_some();
-    if let Some((listener, ledger)) = listener.zip(ledger.clone()) {
-        let address = listener.address();
-        let service = LiveQueries::new(program, rules.clone(), settings, ledger, session.metrics.clone());
-        let failed = |source| IoError::System { action: "serve on", path: address.to_string(), source };
-        listener.serve(Arc::new(service)).map_err(failed)?;
-        notify(&format!("serving on http://{address}"));
-    }
-    let (ending, _) = session.run_batches(&physical, &outputs.writers)?;
-    if ending == Ending::Stopped && !program.is_live() {
-        notify("stopped before the input ended, so the old output files are kept");
-        return Ok(());
-    }
-    outputs.publish()?;
-    if let Some((request, ledger)) = query.zip(ledger.as_ref()) {
-        query::print_answer(program, request, rules, settings, &ledger.snapshot()?, console)?;
-    }
-    while serves && !session.control.is_stopping() {
-        session.control.wait(None);
+}
+
+/// A server never restarts, since its clients may have seen the types. It goes on answering after the input ends.
+fn run_and_serve(program: &Program, options: &RunOptions, listener: Listener) -> Result<(), Error> {
+    let recompiled = program.recompile_for_serving()?;
+    let program = recompiled.as_ref().unwrap_or(program);
+    let mut attempt = Attempt::open(program, options)?;
+    let ending = attempt.run_pipelines(Some(listener))?;
+    attempt.finish(ending)?;
+    while !options.control.is_stopping() {
+        options.control.wait(None);
     }
     Ok(())
 }
 
-/// Runs the plan from the start of its input, discarding all that it writes, and gives what was measured.
-pub fn analyze(
-    program: &Program,
-    physical: &PhysicalPlan,
-    rules: &Rules,
-    settings: Settings,
-    link: Option<&Link>,
-) -> Result<Profile, Error> {
-    let settings = Settings { measures: true, ..settings };
-    dry_run(program, physical, rules, &Outputs::discarding(&physical.plan)?.writers, &peek_on_stderr, settings, link)
-}
-
-/// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
-pub fn dry_run(
-    program: &Program,
-    physical: &PhysicalPlan,
-    rules: &Rules,
-    writers: &HashMap<NodeId, Box<dyn Writer>>,
-    peeks: Peeks,
-    settings: Settings,
-    link: Option<&Link>,
-) -> Result<Profile, Error> {
-    let in_memory = |state: &State| match state.role {
-        Role::Read => state.clone(),
-        _ => State { store: StoreAddress::Memory, ..state.clone() },
-    };
-    let states: Vec<State> = physical.plan.states.iter().map(in_memory).collect();
-    let ledger =
-        (!states.is_empty()).then(|| CheckpointCoordinator::open(None, &states, Vec::new(), false)).transpose()?;
-    let session = Session {
-        program,
-        ledger: ledger.as_ref(),
-        control: Arc::default(),
-        metrics: Arc::default(),
-        notify: &|_| {},
-        peeks,
-        settings,
-        has_checkpoint: false,
-        drains: true,
-        accepts_change: false,
-        link,
-    };
-    session.fill_tables(rules)?;
-    Ok(session.run_batches(physical, writers)?.1)
-}
-
-/// What the tables and the batches of one run share.
-struct Session<'a> {
+/// One try at running a program. Dropping it releases the checkpoint, and then removes the unpublished output.
+struct Attempt<'a> {
     program: &'a Program,
-    ledger: Option<&'a CheckpointCoordinator>,
-    control: Arc<Control>,
+    options: &'a RunOptions<'a>,
+    physical: PhysicalPlan,
+    /// A run that keeps nothing from batch to batch, and answers no query, has none.
+    coordinator: Option<Arc<CheckpointCoordinator>>,
+    outputs: Outputs,
     metrics: Arc<Mutex<Metrics>>,
-    notify: &'a dyn Fn(&str),
-    peeks: Peeks<'a>,
-    settings: Settings,
-    has_checkpoint: bool,
-    drains: bool,
-    accepts_change: bool,
-    link: Option<&'a Link>,
 }
 
-impl Session<'_> {
-    fn fill_tables(&self, rules: &Rules) -> Result<(), Error> {
-        let Some(ledger) = self.ledger else { return Ok(()) };
-        for table in &self.program.tables {
-            query::fill_table(self.program, table, rules, &ledger.states(), self.settings, self.peeks, self.notify)?;
-            ledger.seal_tables();
+impl<'a> Attempt<'a> {
+    fn open(program: &'a Program, options: &'a RunOptions<'a>) -> Result<Attempt<'a>, Error> {
+        let console = match &options.query {
+            Some(request) => {
+                query::check_request(program, request)?;
+                None
+            }
+            None => Some(options.console),
+        };
+        let processes = options.link.map_or(1, |link| link.share.count);
+        let physical = lower::distribute(options.rules.physical(program.logical.clone()), processes);
+        let outputs = Outputs::open(program, &physical.plan, console)?;
+        Ok(Attempt { program, options, physical, coordinator: None, outputs, metrics: Arc::default() })
+    }
+
+    fn run_pipelines(&mut self, listener: Option<Listener>) -> Result<Ending, Error> {
+        let (program, options) = (self.program, self.options);
+        let answers_queries = options.query.is_some() || listener.is_some();
+        if program.is_live() || !self.physical.plan.states.is_empty() || answers_queries {
+            self.coordinator = Some(Arc::new(self.open_coordinator()?));
         }
+        let session = Session {
+            program,
+            rules: &options.rules,
+            coordinator: self.coordinator.as_deref(),
+            control: &options.control,
+            metrics: &self.metrics,
+            notify: options.notify,
+            peeks: &|lines| options.console.peek(lines),
+            settings: options.settings,
+            has_checkpoint: program.checkpoint.is_some(),
+            drains: options.drains,
+            accepts_change: options.accepts_change,
+            link: options.link,
+        };
+        session.fill_tables()?;
+        if let Some(listener) = listener {
+            self.start_server(listener)?;
+        }
+        let (ending, _profile) = session.run_batches(&self.physical, &self.outputs.writers)?;
+        Ok(ending)
+    }
+
+    /// Locks the checkpoint and the stores, and recovers them and the sinks.
+    fn open_coordinator(&mut self) -> Result<CheckpointCoordinator, Error> {
+        let (checkpoint, states) = (self.program.checkpoint.as_ref(), &self.physical.plan.states);
+        if let Some(checkpoint) = checkpoint
+            && let Some(note) = committed::doubt_owner(checkpoint, states)?
+        {
+            (self.options.notify)(&note);
+        }
+        let publishers = std::mem::take(&mut self.outputs.publishers);
+        let coordinator = CheckpointCoordinator::open(checkpoint, states, publishers, self.options.accepts_change)?;
+        if coordinator.committed_txid() > 0 && !self.options.accepts_change {
+            self.program.source_keys.refuse_replacement().map_err(Error::Data)?;
+        }
+        Ok(coordinator)
+    }
+
+    fn coordinator(&self) -> &Arc<CheckpointCoordinator> {
+        self.coordinator.as_ref().expect("a run that answers queries has a checkpoint coordinator")
+    }
+
+    fn start_server(&self, listener: Listener) -> Result<(), Error> {
+        let RunOptions { rules, settings, notify, .. } = self.options;
+        let service =
+            QueryService::new(self.program, rules.clone(), *settings, self.coordinator().clone(), self.metrics.clone());
+        let address = listener.address();
+        listener.serve(Arc::new(service), self.program.parsed.secrets()).map_err(|source| IoError::System {
+            action: "serve on",
+            path: address.to_string(),
+            source,
+        })?;
+        notify(&format!("serving on http://{address}"));
         Ok(())
     }
 
-    fn resume(&self, key: Option<&str>) -> Resume {
-        let kept = self.ledger.zip(key).filter(|_| self.has_checkpoint);
-        let progress = kept.map_or_else(Progress::new, |(ledger, key)| ledger.progress(key));
-        self.control.resume(progress, self.drains, self.accepts_change)
+    /// Inferred types may still be widened while no batch has finished and no row has left the process.
+    fn can_restart(&self) -> bool {
+        self.metrics.lock().batches == 0 && !self.outputs.has_streamed()
     }
 
-    fn run_batches(
-        &self,
-        physical: &PhysicalPlan,
-        writers: &HashMap<NodeId, Box<dyn Writer>>,
-    ) -> Result<(Ending, Profile), Error> {
-        let states = self.ledger.map_or_else(Vec::new, CheckpointCoordinator::states);
-        let (inputs, peeks) = (&self.program.inputs[..], self.peeks);
-        let endpoints = Endpoints {
-            inputs,
-            resume: &|key| self.resume(key),
-            states: &states,
-            writers,
-            peeks,
-            rows_read: self.control.rows_read.clone(),
-            link: self.link,
-        };
-        let executor = Executor::new(physical, &endpoints, self.settings)?;
-        if let Some(link) = self.link {
-            processes::start_others(link, self.program, physical, endpoints.resume, self.settings.measures)?;
+    /// Publishes the outputs, and answers the query if there is one.
+    fn finish(&self, ending: Ending) -> Result<(), Error> {
+        let RunOptions { rules, console, settings, query, notify, .. } = self.options;
+        if ending == Ending::Stopped && !self.program.is_live() {
+            notify("stopped before the input ended, so the old output files are kept");
+            return Ok(());
         }
-        let new_sources = Some(self.program.source_keys.changes()).filter(|it| self.has_checkpoint && !it.is_empty());
-        let batches = Batches {
-            executor: &executor,
-            ledger: self.ledger,
-            control: &self.control,
-            metrics: &self.metrics,
-            notify: self.notify,
-            has_checkpoint: self.has_checkpoint,
-            drains: self.drains,
-            shows_rows: shows_rows(&physical.plan),
-            unsaved: new_sources.map(|changes| (LIST_KEY.to_owned(), changes)).into_iter().collect(),
-        };
-        Ok((batches.run()?, executor.profile()?))
+        self.outputs.publish()?;
+        if let Some(request) = query {
+            let snapshot = self.coordinator().snapshot()?;
+            let prepared = PreparedQuery::new(&self.program.parsed, &self.program.logical.states, request, rules)?;
+            prepared.print(&snapshot, *console, *settings)?;
+        }
+        Ok(())
     }
-}
-
-fn shows_rows(plan: &Plan) -> bool {
-    let peeks = |id: NodeId| plan[id].steps().iter().any(|step| matches!(step.op, Op::Peek { .. }));
-    plan.destinations().any(|destination| destination.sink.prints()) || plan.upstream_first().into_iter().any(peeks)
 }

@@ -1,4 +1,4 @@
-//! Answers the server's queries from the ledger of a run.
+//! Answers the HTTP server's queries from the committed states of a run.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::console::peek_on_stderr;
-use super::query::Prepared;
+use super::query::{PreparedQuery, QueryRequest};
 use super::{Error, Program, Rules};
 use crate::bind::Parsed;
 use crate::compute::select;
@@ -18,111 +18,117 @@ use crate::serve::{Answer, Metrics, QueryFailure, Service};
 use crate::sinks::{Piece, Writer};
 use crate::state::CheckpointCoordinator;
 use crate::support::IoError;
-use crate::support::secrets::hide;
 
 /// An answer is held whole, so that a slow client holds no snapshot.
-const MOST_ANSWER_BYTES: usize = 64 << 20;
+const MAX_ANSWER_BYTES: usize = 64 << 20;
 
-/// Each query may use this share of the run's memory limit.
+/// A query may use the run's memory limit divided by this.
 const QUERIES_PER_MEMORY_LIMIT: usize = 32;
 
-pub struct LiveQueries {
+pub struct QueryService {
     parsed: Arc<Parsed>,
     states: Vec<State>,
+    /// By the name of each query.
     arguments: HashMap<String, Vec<Field>>,
     rules: Rules,
     settings: Settings,
-    ledger: Arc<CheckpointCoordinator>,
+    coordinator: Arc<CheckpointCoordinator>,
     metrics: Arc<Mutex<Metrics>>,
 }
 
-impl LiveQueries {
+impl QueryService {
     pub fn new(
         program: &Program,
         rules: Rules,
-        run: Settings,
-        ledger: Arc<CheckpointCoordinator>,
+        run_settings: Settings,
+        coordinator: Arc<CheckpointCoordinator>,
         metrics: Arc<Mutex<Metrics>>,
-    ) -> LiveQueries {
-        let settings = Settings { is_serial: true, memory_limit: run.memory_limit / QUERIES_PER_MEMORY_LIMIT, ..run };
-        let arguments = program.queries.iter().map(|query| (query.name.clone(), query.arguments.clone())).collect();
-        LiveQueries {
+    ) -> QueryService {
+        let memory_limit = run_settings.memory_limit / QUERIES_PER_MEMORY_LIMIT;
+        QueryService {
             parsed: program.parsed.clone(),
             states: program.logical.states.clone(),
-            arguments,
+            arguments: program.queries.iter().map(|query| (query.name.clone(), query.arguments.clone())).collect(),
             rules,
-            settings,
-            ledger,
+            settings: Settings { is_serial: true, memory_limit, ..run_settings },
+            coordinator,
             metrics,
         }
     }
 
-    fn try_to_answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, Error> {
-        let prepared = Prepared::new(&self.parsed, &self.states, query, arguments, &self.rules)?;
-        let (snapshot, kept) = (self.ledger.snapshot()?, Arc::new(Mutex::new(Kept::default())));
+    fn run_query(&self, request: &QueryRequest, deadline: Instant) -> Result<Answer, Error> {
+        let prepared = PreparedQuery::new(&self.parsed, &self.states, request, &self.rules)?;
+        let snapshot = self.coordinator.snapshot()?;
+        let buffer = Arc::new(Mutex::new(AnswerBuffer::default()));
         let settings = Settings { deadline: Some(deadline), ..self.settings };
-        let result = prepared.run(&snapshot, Box::new(Keeper(kept.clone())), &peek_on_stderr, settings);
-        let Kept { rows, bytes } = std::mem::take(&mut *kept.lock());
-        if bytes > MOST_ANSWER_BYTES {
-            return Err(Error::OverLimit(format!("the answer is larger than {} MiB", MOST_ANSWER_BYTES >> 20)));
-        }
-        result.map(|()| Answer { txid: snapshot.txid, fields: prepared.fields(), rows })
+        prepared.run(&snapshot, Box::new(AnswerWriter(buffer.clone())), &peek_on_stderr, settings)?;
+        let rows = std::mem::take(&mut buffer.lock().rows);
+        Ok(Answer { txid: snapshot.txid, fields: prepared.fields(), rows })
     }
 }
 
-impl Service for LiveQueries {
+impl Service for QueryService {
     fn arguments(&self, query: &str) -> Option<Vec<Field>> {
         self.arguments.get(query).cloned()
     }
 
     fn answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, QueryFailure> {
-        self.try_to_answer(query, arguments, deadline).map_err(|error| match error {
+        let request = QueryRequest { name: query.to_owned(), arguments: arguments.to_vec() };
+        self.run_query(&request, deadline).map_err(|error| match error {
             // The query compiled with other arguments, so these are at fault.
-            Error::Program(errors) => QueryFailure::BadArgument(
-                errors.first().map_or_else(String::new, |error| hide(&error.details().message)),
-            ),
-            Error::OverLimit(message) => QueryFailure::OverLimit(message),
-            error => QueryFailure::Failed(hide(&error.to_string())),
+            Error::Program(errors) => {
+                QueryFailure::BadArgument(errors.first().map(ToString::to_string).unwrap_or_default())
+            }
+            Error::TimedOut | Error::Io(IoError::AnswerTooLarge { .. }) => QueryFailure::OverLimit(error.to_string()),
+            Error::Data(_) | Error::Io(_) => QueryFailure::Failed(error.to_string()),
         })
     }
 
     fn metrics(&self) -> Metrics {
-        let sizes = self.states.iter().zip(self.ledger.sizes().unwrap_or_default());
-        let state_sizes =
-            sizes.filter(|(state, _)| state.role != Role::Window).map(|(it, rows)| (it.name.clone(), rows));
-        let time = self.ledger.commit_time();
+        let mut state_sizes = Vec::new();
+        for (state, rows) in self.states.iter().zip(self.coordinator.sizes().unwrap_or_default()) {
+            if state.role != Role::Window {
+                state_sizes.push((state.name.clone(), rows));
+            }
+        }
+        let commit_time = self.coordinator.commit_time();
         Metrics {
-            txid: self.ledger.committed_txid(),
-            commits: time.commits,
-            commit_time: time.total,
-            state_sizes: state_sizes.collect(),
+            txid: self.coordinator.committed_txid(),
+            commits: commit_time.commits,
+            commit_time: commit_time.total,
+            state_sizes,
             ..self.metrics.lock().clone()
         }
     }
 }
 
 #[derive(Default)]
-struct Kept {
+struct AnswerBuffer {
     rows: Vec<Rows>,
     bytes: usize,
 }
 
-/// Keeps an answer's rows, and ends the query when they are too many.
-struct Keeper(Arc<Mutex<Kept>>);
+/// Collects an answer's rows, and fails the query when they take more than [`MAX_ANSWER_BYTES`].
+struct AnswerWriter(Arc<Mutex<AnswerBuffer>>);
 
-impl Writer for Keeper {
+impl Writer for AnswerWriter {
     fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
         Ok(Piece::Rows(select::compact_rows(&rows)))
     }
 
-    fn write(&self, _: u64, piece: Piece) -> Result<(), IoError> {
-        let (Piece::Rows(rows), kept) = (piece, &mut *self.0.lock()) else { unreachable!("it encodes rows as rows") };
-        kept.bytes += rows.len + rows.columns.iter().map(select::used_bytes).sum::<usize>();
-        kept.rows.push(rows);
-        if kept.bytes > MOST_ANSWER_BYTES { Err(IoError::ClosedPipe) } else { Ok(()) }
+    fn write(&self, _txid: u64, piece: Piece) -> Result<(), IoError> {
+        let Piece::Rows(rows) = piece else { unreachable!("`encode` gives rows") };
+        let mut buffer = self.0.lock();
+        // Each row counts for a byte, so that rows without fields are limited too.
+        buffer.bytes += rows.len + rows.columns.iter().map(select::used_bytes).sum::<usize>();
+        if buffer.bytes > MAX_ANSWER_BYTES {
+            return Err(IoError::AnswerTooLarge { limit_mib: MAX_ANSWER_BYTES >> 20 });
+        }
+        buffer.rows.push(rows);
+        Ok(())
     }
 
-    fn end_batch(&self, _: u64) -> Result<(), IoError> {
+    fn end_batch(&self, _txid: u64) -> Result<(), IoError> {
         Ok(())
     }
 

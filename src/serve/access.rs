@@ -7,11 +7,12 @@ use std::net::IpAddr;
 const TOKEN_VARIABLE: &str = "TRQ_TOKEN";
 const DEFAULT_HOST: &str = "127.0.0.1";
 
-/// Takes `[HOST:]PORT`. The message says what is wrong with it, or that such a host needs `TRQ_TOKEN`.
+/// Checks `[HOST:]PORT`. The error says what is wrong with it, or that such a host needs `TRQ_TOKEN`.
 pub fn check_address(address: &str) -> Result<(), String> {
     allowed_address(address, Token::from_environment()?.as_ref()).map(drop)
 }
 
+/// The host and the port. Without a token, only a loopback host is allowed.
 pub fn allowed_address<'a>(address: &'a str, token: Option<&Token>) -> Result<(&'a str, u16), String> {
     let (host, port) = split_address(address).ok_or_else(|| {
         format!("{address:?} is not an address; write a port from 0 to 65535, as in 8080, 0.0.0.0:8080 or [::1]:8080")
@@ -31,7 +32,8 @@ fn split_address(address: &str) -> Option<(&str, u16)> {
     let host = match host.strip_prefix('[') {
         Some(bracketed) => bracketed.strip_suffix(']').filter(|host| host.parse::<IpAddr>().is_ok())?,
         None if host.is_empty() => DEFAULT_HOST,
-        None => is_name(host).then_some(host)?,
+        None if is_name(host) => host,
+        None => return None,
     };
     Some((host, port.parse().ok()?))
 }
@@ -40,6 +42,7 @@ fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
+/// The bearer token that clients must send.
 pub struct Token(String);
 
 impl Token {
@@ -47,21 +50,21 @@ impl Token {
         match env::var(TOKEN_VARIABLE) {
             Ok(text) => Token::new(&text),
             Err(VarError::NotPresent) => Ok(None),
-            Err(VarError::NotUnicode(_)) => Err(unsendable()),
+            Err(VarError::NotUnicode(_)) => Err(unsendable_token_message()),
         }
     }
 
-    /// Space around it is dropped, as it is in a header. An empty token is none.
+    /// Space around the token is dropped, as it is in a header. An empty token is none.
     pub fn new(text: &str) -> Result<Option<Token>, String> {
         match text.trim() {
             "" => Ok(None),
-            text if text.chars().any(char::is_control) => Err(unsendable()),
+            text if text.chars().any(char::is_control) => Err(unsendable_token_message()),
             text => Ok(Some(Token(text.to_owned()))),
         }
     }
 
-    /// Takes an `Authorization` header. The time taken does not tell how much of a guess was right.
-    pub fn admits(&self, authorization: &[u8]) -> bool {
+    /// Whether an `Authorization` header has this token. The time taken does not tell how much of a guess was right.
+    pub fn matches_header(&self, authorization: &[u8]) -> bool {
         const SCHEME: &[u8] = b"Bearer ";
         let Some((scheme, given)) = authorization.split_at_checked(SCHEME.len()) else { return false };
         let (given, token) = (given.trim_ascii(), self.0.as_bytes());
@@ -70,6 +73,6 @@ impl Token {
     }
 }
 
-fn unsendable() -> String {
+fn unsendable_token_message() -> String {
     format!("{TOKEN_VARIABLE} cannot be sent in a header; use printable text on one line")
 }

@@ -30,7 +30,7 @@ fn next_value<'a>(rest: &mut &'a str) -> &'a str {
     let text = rest.trim_start_matches([',', ':', ' ', '\t', '\r', '\n']);
     let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
     values.next();
-    let value;
-    (value, *rest) = text.split_at(values.byte_offset());
+    let (value, after) = text.split_at(values.byte_offset());
+    *rest = after;
     value
 }

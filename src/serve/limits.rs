@@ -12,8 +12,9 @@ pub struct Limits {
     pub read_time: Duration,
     /// The least time that a client has to take an answer.
     pub send_time: Duration,
+    /// How many queries run at once.
     pub queries: usize,
-    /// How long a query waits for its turn.
+    /// How long a query waits for one of those to end.
     pub queue_time: Duration,
     pub query_time: Duration,
 }

@@ -20,6 +20,7 @@ use super::access::{Token, allowed_address};
 use super::limits::{LIMITS, Limits};
 use super::routes::Routes;
 use crate::plan::STACK_BYTES;
+use crate::support::secrets::Secrets;
 
 /// Connections over the limit that are still accepted, for one request: to be told so, or to ask for `/healthz`.
 /// Any more wait in the system's queue.
@@ -41,7 +42,8 @@ impl Listener {
     }
 
     pub(super) fn bind_with(address: &str, token: Option<Token>, limits: Limits) -> io::Result<Listener> {
-        let socket = net::TcpListener::bind(allowed_address(address, token.as_ref()).map_err(io::Error::other)?)?;
+        let address = allowed_address(address, token.as_ref()).map_err(io::Error::other)?;
+        let socket = net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
         Ok(Listener { address: socket.local_addr()?, socket, token, limits })
     }
@@ -50,8 +52,8 @@ impl Listener {
         self.address
     }
 
-    /// Answers on threads of its own, until the process ends.
-    pub fn serve(self, service: Arc<dyn Service>) -> io::Result<()> {
+    /// Answers on threads of its own, until the process ends. The secrets are hidden in errors and in metrics.
+    pub fn serve(self, service: Arc<dyn Service>, secrets: Secrets) -> io::Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_io()
             .enable_time()
@@ -59,38 +61,41 @@ impl Listener {
             .thread_stack_size(STACK_BYTES)
             .build()?;
         let socket = runtime.block_on(async { TcpListener::from_std(self.socket) })?;
-        let routes = Arc::new(Routes::new(service, self.token, self.limits));
+        let routes = Arc::new(Routes::new(service, secrets, self.token, self.limits));
         let thread = thread::Builder::new().name("trq-serve".to_owned());
-        thread.spawn(move || runtime.block_on(accept(socket, routes, self.limits))).map(drop)
+        thread.spawn(move || runtime.block_on(accept(socket, routes, self.limits)))?;
+        Ok(())
     }
 }
 
 async fn accept(socket: TcpListener, routes: Arc<Routes>, limits: Limits) {
-    let places = Arc::new(Semaphore::new(limits.connections));
-    let spares = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
+    let regular = Arc::new(Semaphore::new(limits.connections));
+    let spare = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
     loop {
-        // With no place or no descriptor left, only a connection that closes will help.
-        let has_room = places.available_permits() + spares.available_permits() > 0;
-        let Some((stream, _)) = (if has_room { socket.accept().await.ok() } else { None }) else {
+        let has_permit = regular.available_permits() + spare.available_permits() > 0;
+        let accepted = if has_permit { socket.accept().await.ok() } else { None };
+        let Some((stream, _)) = accepted else {
+            // With no permit or no file descriptor left, only a connection that closes will help.
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let is_spare = places.available_permits() == 0;
-        let place = (if is_spare { &spares } else { &places }).clone().try_acquire_owned();
+        let is_spare = regular.available_permits() == 0;
+        let permits = if is_spare { &spare } else { &regular };
+        let permit = permits.clone().try_acquire_owned();
         let routes = routes.clone();
         tokio::spawn(async move {
-            converse(stream, &routes, limits, is_spare).await;
-            drop(place);
+            serve_connection(stream, &routes, limits, is_spare).await;
+            drop(permit);
         });
     }
 }
 
 /// A connection's errors are its client's business, and are not reported here.
-async fn converse(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: bool) {
+async fn serve_connection(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: bool) {
     let _ = stream.set_nodelay(true);
-    let has_asked = AtomicBool::new(false);
+    let has_new_request = AtomicBool::new(false);
     let answer = service_fn(|request| {
-        has_asked.store(true, Relaxed);
+        has_new_request.store(true, Relaxed);
         async move { Ok::<_, Infallible>(routes.respond(request, is_spare).await) }
     });
     let connection = http1::Builder::new()
@@ -101,6 +106,12 @@ async fn converse(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: 
         .half_close(true)
         .serve_connection(TokioIo::new(stream), answer);
     let mut connection = pin!(connection);
-    // hyper would wait for ever on a client that does not take its answer.
-    while timeout(limits.request_time(), &mut connection).await.is_err() && has_asked.swap(false, Relaxed) {}
+    // hyper would wait for ever on a client that does not take its answer. So a connection is dropped when it has lasted
+    // as long as one request may, and no new request has come meanwhile.
+    loop {
+        let has_closed = timeout(limits.request_time(), &mut connection).await.is_ok();
+        if has_closed || !has_new_request.swap(false, Relaxed) {
+            return;
+        }
+    }
 }

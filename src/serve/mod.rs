@@ -1,8 +1,8 @@
-//! Answers queries over HTTP while a program runs.
+//! Answers queries over HTTP while a program runs. It knows nothing of plans or states: the run is a [`Service`] to it.
 //!
-//! One thread tends every connection, and never waits for the [`Service`]: queries run on a pool beside it. `access`
-//! says who may connect, `listener` accepts them, `routes` answers a request within the `limits`, `query` makes it a
-//! call of the service, and `reply` and `prometheus` spell the answers.
+//! One thread handles every connection, and never waits for the service. For `GET /query/top?n=3`, it checks the token,
+//! waits for one of a limited number of query permits, and has a pool thread call `answer("top", ["3"], deadline)` and
+//! format the rows as JSON. So a slow query holds up no other request, and `/healthz` always answers.
 
 mod access;
 mod json_object;
@@ -26,13 +26,14 @@ pub trait Service: Send + Sync {
     /// A query's arguments, or `None` if there is no such query.
     fn arguments(&self, query: &str) -> Option<Vec<Field>>;
 
-    /// Takes each argument's value as text, in order, as `--param` would. It runs on the calling thread.
+    /// Takes each argument's value as text, in order, as `--param` would. The query runs on the calling thread.
     fn answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, QueryFailure>;
 
     fn metrics(&self) -> Metrics;
 }
 
 pub struct Answer {
+    /// The last batch that the answer reflects.
     pub txid: u64,
     pub fields: Vec<Field>,
     pub rows: Vec<Rows>,
@@ -40,7 +41,7 @@ pub struct Answer {
 
 pub enum QueryFailure {
     BadArgument(String),
-    /// It ran past its deadline, or its answer is too large to hold.
+    /// The query ran past its deadline, or its answer is too large to hold.
     OverLimit(String),
     Failed(String),
 }

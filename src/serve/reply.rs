@@ -1,52 +1,54 @@
-//! Responses, and refusals with their `{"error": "…"}`.
+//! Responses, and errors with their `{"error": "…"}`.
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 
-use crate::support::secrets;
+use crate::support::secrets::Secrets;
 
 pub type Reply = Response<Full<Bytes>>;
 
-pub fn typed(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+pub fn with_content_type(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
     let mut reply = Response::new(Full::new(body.into()));
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     reply
 }
 
 pub fn json(body: impl Into<Bytes>) -> Reply {
-    typed("application/json", body)
+    with_content_type("application/json", body)
 }
 
-pub struct Refusal {
+pub struct HttpError {
     status: StatusCode,
     message: String,
     header: Option<(HeaderName, &'static str)>,
 }
 
-impl Refusal {
-    pub fn new(status: StatusCode, message: impl Into<String>) -> Refusal {
-        Refusal { status, message: message.into(), header: None }
+impl HttpError {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> HttpError {
+        HttpError { status, message: message.into(), header: None }
     }
 
-    pub fn bad_request(message: impl Into<String>) -> Refusal {
-        Refusal::new(StatusCode::BAD_REQUEST, message)
+    pub fn bad_request(message: impl Into<String>) -> HttpError {
+        HttpError::new(StatusCode::BAD_REQUEST, message)
     }
 
-    pub fn busy(what: &str) -> Refusal {
-        Refusal::new(StatusCode::SERVICE_UNAVAILABLE, format!("too many {what} at once; try again"))
+    pub fn busy(what: &str) -> HttpError {
+        HttpError::new(StatusCode::SERVICE_UNAVAILABLE, format!("too many {what} at once; try again"))
             .with_header(header::RETRY_AFTER, "1")
     }
 
-    pub fn with_header(self, name: HeaderName, value: &'static str) -> Refusal {
-        Refusal { header: Some((name, value)), ..self }
+    pub fn with_header(self, name: HeaderName, value: &'static str) -> HttpError {
+        HttpError { header: Some((name, value)), ..self }
     }
 
-    pub fn into_reply(self) -> Reply {
-        let mut reply = json(serde_json::json!({ "error": secrets::hide(&self.message) }).to_string());
+    pub fn into_reply(self, secrets: &Secrets) -> Reply {
+        let mut reply = json(serde_json::json!({ "error": secrets.hide(&self.message) }).to_string());
         *reply.status_mut() = self.status;
-        reply.headers_mut().extend(self.header.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        if let Some((name, value)) = self.header {
+            reply.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         reply
     }
 }

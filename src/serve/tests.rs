@@ -49,7 +49,7 @@ impl Service for Fake {
 fn start(token: &str, limits: Limits) -> (SocketAddr, Arc<Fake>) {
     let listener = Listener::bind_with("0", Token::new(token).unwrap(), limits).unwrap();
     let (address, fake) = (listener.address(), Arc::new(Fake(Barrier::new(2))));
-    listener.serve(fake.clone()).unwrap();
+    listener.serve(fake.clone(), Default::default()).unwrap();
     (address, fake)
 }
 

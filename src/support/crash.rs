@@ -9,7 +9,9 @@ pub fn point(step: &str) {
 
         static CHOSEN: LazyLock<Option<u64>> = LazyLock::new(|| std::env::var("TRQ_CRASH_AT").ok()?.parse().ok());
         static REACHED: AtomicU64 = AtomicU64::new(0);
-        if CHOSEN.is_some_and(|chosen| REACHED.fetch_add(1, Relaxed) + 1 == chosen) {
+        if let Some(chosen) = *CHOSEN
+            && REACHED.fetch_add(1, Relaxed) + 1 == chosen
+        {
             eprintln!("crashing at: {step}");
             let _ = signal_hook::low_level::raise(signal_hook::consts::SIGKILL);
         }

@@ -1,11 +1,11 @@
-//! A message that points at a place in the program. It is data: `cli` draws it.
+//! A message that points at a place in the program. It is data, which `runtime` renders.
 
 use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// No more errors than this are shown, so a search for them can end with the next.
+/// No more errors than this are shown, so the search for errors can stop at one more.
 pub const MOST_ERRORS: usize = 20;
 
 /// A range of bytes in the program's text.
@@ -20,6 +20,7 @@ impl Span {
         Span { start: start as u32, end: end as u32 }
     }
 
+    /// The smallest span that covers both.
     pub fn to(self, last: Span) -> Span {
         Span { start: self.start.min(last.start), end: self.end.max(last.end) }
     }
@@ -29,7 +30,7 @@ impl Span {
     }
 }
 
-/// Boxed, so that a `Result` which may hold one stays small.
+/// An error or a warning. Its details are boxed, so that a `Result` which may hold one stays small.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnostic(Box<Details>);
 
@@ -41,10 +42,10 @@ pub struct Details {
     pub span: Option<Span>,
     /// A few words beside the underlined text.
     pub label: Option<String>,
-    /// Other places that bear on it.
+    /// Other places that bear on the message, each with its label.
     pub related: Vec<(Span, String)>,
     pub help: Vec<String>,
-    /// Whether it is about a field that is not there, which more of the data might yet show.
+    /// Whether the message is about a field that is not there, which a larger sample might yet show.
     pub is_missing_field: bool,
 }
 
@@ -57,7 +58,7 @@ impl Diagnostic {
         Diagnostic::new(message).or_at(span)
     }
 
-    /// Gives it a place, unless it has one.
+    /// Sets the span, unless there is one.
     pub fn or_at(mut self, span: Span) -> Diagnostic {
         self.0.span.get_or_insert(span);
         self
@@ -113,7 +114,7 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// In the order of the text, with none told twice.
+/// Sorts errors by their place in the text, and drops duplicates.
 pub fn in_order(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
     errors.sort_by_key(|error| error.0.span.map(|span| span.start));
     errors.dedup_by(|a, b| (a.0.span, &a.0.message) == (b.0.span, &b.0.message));
@@ -122,23 +123,23 @@ pub fn in_order(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
 
 /// The candidate within a few edits of `name`, ignoring letter case.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    const LONGEST_COMPARED: usize = 200;
+    const MAX_COMPARED_BYTES: usize = 200;
     let name = name.to_lowercase();
-    let allowed = name.chars().count().div_ceil(3);
+    let max_edits = name.chars().count().div_ceil(3);
     candidates
         .into_iter()
-        .filter(|candidate| name.len().max(candidate.len()) <= LONGEST_COMPARED)
+        .filter(|candidate| name.len().max(candidate.len()) <= MAX_COMPARED_BYTES)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed && *distance < name.chars().count())
+        .filter(|(distance, _)| *distance <= max_edits && *distance < name.chars().count())
         .min()
         .map(|(_, candidate)| candidate)
 }
 
 /// Names for a message: "`a`, `b`, `c`", cut short when there are very many.
 pub fn name_list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    const MOST: usize = 24;
+    const MAX_SHOWN: usize = 24;
     let mut names = names.into_iter();
-    let shown: Vec<String> = names.by_ref().take(MOST).map(|name| format!("`{name}`")).collect();
+    let shown: Vec<String> = names.by_ref().take(MAX_SHOWN).map(|name| format!("`{name}`")).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

@@ -1,4 +1,4 @@
-//! What can go wrong with a file or a topic.
+//! What can go wrong in reading from a source or writing to a sink.
 
 #[derive(Debug, thiserror::Error)]
 pub enum IoError {
@@ -24,7 +24,7 @@ pub enum IoError {
         line: u64,
         message: String,
         help: Option<String>,
-        /// Whether the row may be sound, and only unlike those that were sampled.
+        /// Whether the row may be sound, and only unlike those that were sampled, so that resampling may cure it.
         is_unforeseen: bool,
     },
 
@@ -38,8 +38,13 @@ pub enum IoError {
     /// Whatever reads standard output has stopped, as `head` does.
     #[error("standard output was closed")]
     ClosedPipe,
+
+    /// The server holds an answer whole, and this one has passed its limit.
+    #[error("the answer is larger than {limit_mib} MiB")]
+    AnswerTooLarge { limit_mib: usize },
 }
 
+/// A row that cannot be read, as it goes to the `rejects:` sink.
 #[derive(Debug)]
 pub struct Rejection {
     /// Where the row starts.
@@ -50,7 +55,10 @@ pub struct Rejection {
 
 impl IoError {
     pub fn help(&self) -> Option<&str> {
-        if let IoError::BadRow { help, .. } | IoError::Kafka { help, .. } = self { help.as_deref() } else { None }
+        match self {
+            IoError::BadRow { help, .. } | IoError::Kafka { help, .. } => help.as_deref(),
+            _ => None,
+        }
     }
 
     pub fn reading(path: impl ToString, source: std::io::Error) -> IoError {

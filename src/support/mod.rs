@@ -1,4 +1,12 @@
-//! What every other module may use: messages, secrets, retries and crash points.
+//! What every other module may use. It imports none of them.
+//!
+//! Most of it serves what a user is shown. An error is data, a [`diagnostic::Diagnostic`] or an [`IoError`], from
+//! wherever it is found until `runtime` renders it. Only then are a program's [`secrets`] taken out of it, so the code
+//! that makes a message may quote any value. The command prints the text through [`screen`], which keeps it clear of
+//! the progress line.
+//!
+//! Several engines may run in one process, so a `static` here is only for what the process has one of, such as its
+//! terminal or its panic hook.
 
 pub mod crash;
 pub mod diagnostic;
@@ -7,5 +15,7 @@ pub mod outage;
 pub mod panics;
 pub mod screen;
 pub mod secrets;
+mod ticker;
 
 pub use io_error::{IoError, Rejection};
+pub use ticker::Ticker;

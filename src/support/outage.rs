@@ -1,80 +1,80 @@
-//! Waiting for a service that has gone away, and telling the user so, from whichever thread finds it gone.
+//! Retrying a service that has gone away, with backoff, and notifying the user from whichever thread finds it gone.
 
+use std::fmt::Display;
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
+
+// BORDER: import `support::Ticker` in cluster, sources and state, and delete this line.
+pub use super::Ticker;
+
+// BORDER: call `connect_with_timeout` in src/state/store/{postgres,redis}, and delete this line.
+pub use connect_with_timeout as in_time;
 
 /// How long a service may take to answer at all.
 pub const CONNECT_TIME: Duration = Duration::from_secs(7);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
-const TOLD_EVERY: Duration = Duration::from_secs(15);
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const NOTIFY_EVERY: Duration = Duration::from_secs(15);
 
-static LISTENER: OnceLock<fn(&str)> = OnceLock::new();
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
-/// Without this nothing is told, as befits a library.
-pub fn tell_through(listener: fn(&str)) {
-    LISTENER.get_or_init(|| listener);
+/// Process-wide, because it stands for the process's one standard error. Only the command line sets it, for its one
+/// program. Under the Rust API it stays empty, so nothing passes through it from one engine to another.
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+/// Has notes about outages shown. Only the first call counts.
+pub fn set_listener(listener: impl Fn(&str) + Send + Sync + 'static) {
+    LISTENER.get_or_init(|| Box::new(listener));
 }
 
-fn tell(message: &str) {
-    LISTENER.get().inspect(|listener| listener(message));
+fn notify(message: &str) {
+    if let Some(listener) = LISTENER.get() {
+        listener(message);
+    }
 }
 
+/// The state of one client's retries. The default is that the service is up.
 #[derive(Default)]
 pub struct Outage {
-    pause: Duration,
-    told_at: Option<Instant>,
+    backoff: Duration,
+    notified_at: Option<Instant>,
 }
 
 impl Outage {
-    /// For a client that retries by itself.
-    pub fn note(&mut self, trouble: &dyn std::fmt::Display) {
-        if self.told_at.is_none_or(|at| at.elapsed() > TOLD_EVERY) {
-            self.told_at = Some(Instant::now());
-            tell(&format!("{trouble}; retrying"));
+    /// Notifies the user, unless that was done lately. It does not wait, and so suits a client that retries by itself.
+    pub fn note(&mut self, cause: &dyn Display) {
+        if self.notified_at.is_none_or(|at| at.elapsed() > NOTIFY_EVERY) {
+            self.notified_at = Some(Instant::now());
+            notify(&format!("{cause}; retrying"));
         }
     }
 
-    /// Pauses before the next try, for twice as long each time.
-    pub fn wait(&mut self, trouble: &dyn std::fmt::Display) {
-        self.note(trouble);
-        self.pause = (2 * self.pause).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        std::thread::sleep(self.pause);
+    /// Notes the cause, and sleeps before the next try, for twice as long each time.
+    pub fn wait(&mut self, cause: &dyn Display) {
+        self.note(cause);
+        self.backoff = (2 * self.backoff).clamp(FIRST_BACKOFF, MAX_BACKOFF);
+        std::thread::sleep(self.backoff);
     }
 
     pub fn is_going_on(&self) -> bool {
-        self.told_at.is_some()
+        self.notified_at.is_some()
     }
 
-    /// Does nothing unless there was trouble.
-    pub fn end(&mut self, service: &dyn std::fmt::Display) {
-        if std::mem::take(self).told_at.is_some() {
-            tell(&format!("{service} answers again"));
+    /// Notifies the user that the service is back, if it had gone.
+    pub fn end(&mut self, service: &dyn Display) {
+        if self.is_going_on() {
+            notify(&format!("{service} answers again"));
         }
+        *self = Outage::default();
     }
 }
 
-/// `None` after [`CONNECT_TIME`]. The clients' own limits leave out looking up a name, or a server that stays silent.
-pub fn in_time<T: Send + 'static>(connect: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (sender, answer) = mpsc::channel();
+/// Connects on another thread, and gives up with `None` after [`CONNECT_TIME`].
+///
+/// The clients' own timeouts cover neither looking up a name nor a server that accepts and then stays silent.
+pub fn connect_with_timeout<T: Send + 'static>(connect: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("connect".into()).spawn(move || sender.send(connect()).ok()).ok()?;
-    answer.recv_timeout(CONNECT_TIME).ok()
-}
-
-/// Calls a function now and then on a thread of its own, until it is dropped.
-pub struct Ticker {
-    _alive: mpsc::Sender<()>,
-}
-
-impl Ticker {
-    pub fn start(period: Duration, mut tick: impl FnMut() + Send + 'static) -> std::io::Result<Ticker> {
-        let (alive, dropped) = mpsc::channel();
-        std::thread::Builder::new().name("ticker".into()).spawn(move || {
-            while dropped.recv_timeout(period) == Err(mpsc::RecvTimeoutError::Timeout) {
-                tick();
-            }
-        })?;
-        Ok(Ticker { _alive: alive })
-    }
+    receiver.recv_timeout(CONNECT_TIME).ok()
 }

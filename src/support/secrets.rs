@@ -1,66 +1,138 @@
 //! Keeps secrets out of messages and plans: the values that `env(…)` has given, wherever they have flowed, and the
-//! passwords that a program spells out.
+//! passwords that are written in a program.
+//!
+//! With `KEY=hunter2`, the failure of `int(env("KEY"))` quotes `"(secret)"`. The URL `postgres://me:hunter2@db` is
+//! shown as `postgres://me:*******@db`.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::env::VarError;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 use regex::Regex;
 
 /// Hiding every `1` or `on` would garble a message, and give such a value away as surely as showing it.
-const SHORTEST_HIDDEN: usize = 3;
+const MIN_SECRET_BYTES: usize = 3;
 
-static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
-static VARIABLES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+/// The secrets of one program. The binder adds to them, and whatever shows text hides them. Clones share them.
+#[derive(Clone)]
+pub struct Secrets(Arc<Mutex<KnownSecrets>>);
+
+#[derive(Default)]
+struct KnownSecrets {
+    /// Longest first, so that a secret which contains another is hidden whole.
+    values: Vec<String>,
+    /// The environment variables that were read, by name.
+    variables: BTreeMap<String, String>,
+}
+
+// BORDER: every `Secrets` is still this one global, until the binder and `explain` are given their program's own.
+//  1. src/bind/mod.rs: add `pub secrets: Secrets` to `Parsed`. Set it to `text.secrets.clone()` in `parse_with`
+//     (src/runtime/program.rs), and to `Secrets::default()` in src/fuzz_tests/programs.rs. Delete the method
+//     `Parsed::secrets` there, and write `.secrets` for `.secrets()` in src/runtime/{processes,run}.rs (`.clone()` in run.rs).
+//  2. `Binder::new`: hand `program.secrets.clone()` to `Definitions`, which expressions are bound with. In
+//     src/bind/expressions, `secrets::read` becomes `read_variable`, `remember` `add`, and `are_in_use()` `!is_empty()`.
+//  3. Add `pub secrets: Secrets` to `Plan`, and set it in `Binder::new` and `Binder::side_plan`. In src/explain,
+//     `hide(…)` becomes `plan.secrets.hide(…)`, and `are_in_use()` `!plan.secrets.is_empty()`.
+//  4. Delete from here to "end of BORDER", derive `Default` for `Secrets`, and take `#[ignore]` off the test in
+//     tests/api/isolation.rs.
+static GLOBAL: LazyLock<Secrets> = LazyLock::new(|| Secrets(Arc::default()));
+
+impl Default for Secrets {
+    fn default() -> Secrets {
+        GLOBAL.clone()
+    }
+}
 
 pub fn read(name: &str) -> Result<String, VarError> {
-    let value = std::env::var(name)?;
-    remember(&value);
-    VARIABLES.lock().insert(name.into(), value.clone());
-    Ok(value)
+    GLOBAL.read_variable(name)
 }
 
 pub fn remember(value: &str) {
-    let mut secrets = SECRETS.lock();
-    if value.len() >= SHORTEST_HIDDEN && !secrets.iter().any(|known| known == value) {
-        secrets.extend([value.to_owned(), value.escape_debug().to_string()]);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    }
-}
-
-/// The same in two processes that have read the same variables.
-pub fn digest() -> u64 {
-    xxhash_rust::xxh3::xxh3_64(format!("{:?}", VARIABLES.lock()).as_bytes())
+    GLOBAL.add(value);
 }
 
 pub fn are_in_use() -> bool {
-    !SECRETS.lock().is_empty()
+    !GLOBAL.is_empty()
 }
 
 pub fn hide(text: &str) -> String {
-    let text = SECRETS.lock().iter().fold(text.to_owned(), |text, secret| text.replace(secret, "(secret)"));
-    mask_passwords(&text).into_owned()
+    GLOBAL.hide(text)
+}
+// end of BORDER
+
+impl Secrets {
+    /// Reads an environment variable, whose value is a secret from then on.
+    pub fn read_variable(&self, name: &str) -> Result<String, VarError> {
+        let value = std::env::var(name)?;
+        self.add(&value);
+        self.0.lock().variables.insert(name.into(), value.clone());
+        Ok(value)
+    }
+
+    pub fn add(&self, value: &str) {
+        let values = &mut self.0.lock().values;
+        if value.len() >= MIN_SECRET_BYTES && !values.iter().any(|known| known == value) {
+            // A message may quote the value with escapes.
+            values.extend([value.to_owned(), value.escape_debug().to_string()]);
+            values.sort_by_key(|secret| Reverse(secret.len()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().values.is_empty()
+    }
+
+    /// The same in two processes that have read the same values from the same variables.
+    pub fn digest(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(format!("{:?}", self.0.lock().variables).as_bytes())
+    }
+
+    /// The text without these secrets, and without any password.
+    pub fn hide(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        for secret in &self.0.lock().values {
+            text = text.replace(secret, "(secret)");
+        }
+        mask_passwords(&text).into_owned()
+    }
 }
 
-/// Stars out the passwords of URLs and of Kafka's options, byte for byte, so that places in the text stay right. They are
-/// known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
+/// Shows none of them.
+impl std::fmt::Debug for Secrets {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+/// Stars out the passwords of URLs and of Kafka's options, byte for byte, so that spans in the text stay right.
+///
+/// They are known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
 pub fn mask_passwords(text: &str) -> Cow<'_, str> {
-    const PLACES: [&str; 6] = [
+    // The one group that takes part in a match is the password.
+    const PATTERNS: [&str; 6] = [
+        // The address of a store or a broker, even with its scheme missing or misspelt.
         r#"(?:postgres|redis|kafka)\(\s*["'](?:\w+:/+[^:/"'\n]*:([^"\n]+)|[^:/"'\n]*:([^/"\n][^"\n]*))@"#,
+        // `scheme://user:password@` and `redis://password@`, anywhere.
         r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\n"]+)@"#,
         r#"(?i:redis|rediss)://([^:/\s"]+)@"#,
+        // PostgreSQL's `password=`, with quotes and without.
         r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
         r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,
+        // Kafka's options, such as `sasl.password` and `ssl.key.pem`.
         r#"(?:sasl|ssl)[._][\w.]*(?:pas\w*|pwd|secret|pem|config)[`"']?\s*[:=]\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
     ];
-    static ANY: LazyLock<Regex> = LazyLock::new(|| Regex::new(&PLACES.join("|")).expect("the patterns are sound"));
+    static PASSWORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&PATTERNS.join("|")).expect("the patterns are valid"));
+    // Most texts have no password, and this saves compiling the patterns for them.
     if !["@", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
         return text.into();
     }
-    ANY.replace_all(text, |found: &regex::Captures| {
-        let (whole, secret) = (found.get_match(), found.iter().skip(1).flatten().next().expect("each has a group"));
+    PASSWORD.replace_all(text, |found: &regex::Captures| {
+        let whole = found.get_match();
+        let secret = found.iter().skip(1).flatten().next().expect("each pattern has a group");
         let stars: String = secret.as_str().bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
         format!("{}{stars}{}", &text[whole.start()..secret.start()], &text[secret.end()..whole.end()])
     })

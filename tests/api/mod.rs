@@ -3,6 +3,7 @@
 #[path = "../../examples/embedding.rs"]
 #[expect(dead_code, reason = "its `main` only prints the report")]
 mod example;
+mod isolation;
 mod registered;
 mod running;
 
@@ -11,7 +12,7 @@ use trq::arrow::util::display::array_value_to_string;
 use trq::{Engine, Error, ErrorKind};
 
 /// Rows with ` / ` between them, and no header.
-fn spelled(batches: &[RecordBatch]) -> String {
+fn formatted(batches: &[RecordBatch]) -> String {
     let line = |batch: &RecordBatch, row| {
         batch.columns().iter().map(|column| array_value_to_string(column, row).unwrap()).collect::<Vec<_>>().join(",")
     };
@@ -20,7 +21,7 @@ fn spelled(batches: &[RecordBatch]) -> String {
 }
 
 fn run(engine: &Engine, program: &str) -> Result<String, Error> {
-    Ok(spelled(&engine.compile(program)?.run()?))
+    Ok(formatted(&engine.compile(program)?.run()?))
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ use trq::arrow::datatypes::DataType::{self, Float64, Int8, Int64, UInt32, Utf8};
 use trq::arrow::datatypes::{Field, Int64Type, UInt32Type};
 use trq::{BoxError, Combiner, Engine};
 
-use super::{gives, is_error, run, spelled};
+use super::{formatted, gives, is_error, run};
 use crate::support::Folder;
 
 type Computed = Result<ArrayRef, BoxError>;
@@ -217,7 +217,7 @@ fn a_combiner_goes_on_from_a_state_in_the_next_run() {
     for (end, answer) in [(4, "1,2.0,1"), (10, "1,5.0,1")] {
         let engine = engine().param("db", folder.path().join("means.db").display()).param("end", end);
         assert_eq!(run(&engine, program).unwrap(), "");
-        assert_eq!(spelled(&engine.query(program, "of", &["1"]).unwrap()), answer);
+        assert_eq!(formatted(&engine.query(program, "of", &["1"]).unwrap()), answer);
     }
 }
 

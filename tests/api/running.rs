@@ -11,7 +11,7 @@ use trq::arrow::datatypes::{DataType, Int8Type, Int16Type};
 use trq::arrow::error::ArrowError;
 use trq::{Engine, Error, ErrorKind};
 
-use super::{gives, is_error, run, spelled};
+use super::{formatted, gives, is_error, run};
 use crate::support::Folder;
 
 fn column(name: &str, array: impl trq::arrow::array::Array + 'static) -> RecordBatch {
@@ -29,7 +29,7 @@ fn with_numbers() -> Engine {
 /// The input `in` has the fields of the first batch.
 fn fed(program: &str, batches: Vec<RecordBatch>) -> Result<String, Error> {
     let program = Engine::new().input("in", batches[0].schema()).compile(program)?;
-    Ok(spelled(&program.feed("in", batches.into_iter().map(Ok))?.run()?))
+    Ok(formatted(&program.feed("in", batches.into_iter().map(Ok))?.run()?))
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_full_batch_comes_out_before_more_is_fed() {
         Ok(sender.take().map_or(Ok(()), |sender| sender.send(Ok(numbers(5..6))))?)
     };
     program.feed("in", receiver).unwrap().run_with(take).unwrap();
-    assert_eq!(spelled(&sums), "1 / 5");
+    assert_eq!(formatted(&sums), "1 / 5");
 }
 
 #[test]
@@ -151,7 +151,7 @@ fn fed_rows_are_always_new_to_a_checkpoint() {
     let text = r#"param db; state s = sqlite($db); from input("in") | persistent_aggregate count() into s | map count"#;
     for total in ["3", "6"] {
         let program = engine.compile(text).unwrap().feed("in", [Ok(numbers(0..3))]).unwrap();
-        assert_eq!(spelled(&program.run().unwrap()), total);
+        assert_eq!(formatted(&program.run().unwrap()), total);
     }
 }
 
@@ -181,7 +181,7 @@ fn a_followed_run_ends_when_it_is_stopped_and_drain_reads_the_rest() {
     };
     program.run_with(take).unwrap();
     lines.extend(engine.compile(text).unwrap().drain().run().unwrap());
-    assert_eq!(spelled(&lines), "a / b");
+    assert_eq!(formatted(&lines), "a / b");
 }
 
 #[test]
@@ -196,5 +196,5 @@ fn the_public_types_cross_threads() {
     fn crosses<T: Send + Sync + 'static>() {}
     crosses::<(Engine, trq::Program, trq::Stopper, Error)>();
     let program = Engine::new().compile("from range(1)").unwrap();
-    assert_eq!(std::thread::spawn(|| spelled(&program.run().unwrap())).join().unwrap(), "0");
+    assert_eq!(std::thread::spawn(|| formatted(&program.run().unwrap())).join().unwrap(), "0");
 }

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use crate::sinks::StdoutFormat;
 
 #[derive(Args)]
-pub struct FormatArgument {
+pub struct StdoutFormatArgument {
     /// The format of standard output [default: table on a terminal, else csv]
     #[arg(long, overrides_with = "format")]
     format: Option<Format>,
@@ -22,7 +22,7 @@ enum Format {
     Arrow,
 }
 
-impl FormatArgument {
+impl StdoutFormatArgument {
     pub fn chosen(&self) -> StdoutFormat {
         match self.format {
             None if std::io::stdout().is_terminal() => StdoutFormat::Table,

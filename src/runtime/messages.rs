@@ -1,0 +1,104 @@
+//! Renders errors, warnings and notes as text. The command prints that text, and the Rust API hands it to its caller.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::Error;
+use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::secrets::{Secrets, mask_passwords};
+
+const WIDTH_OFF_TERMINAL: usize = 200;
+
+/// A program as messages need it: to name it, to quote it, and to hide its secrets.
+///
+/// The default is empty, and serves messages that are about no program.
+#[derive(Clone, Default)]
+pub struct ProgramText {
+    pub name: String,
+    pub content: String,
+    /// Binding the program adds to them. They are here so that they outlive a compilation that fails.
+    pub secrets: Secrets,
+}
+
+impl ProgramText {
+    pub fn new(name: impl Into<String>, content: impl Into<String>) -> ProgramText {
+        ProgramText { name: name.into(), content: content.into(), secrets: Secrets::default() }
+    }
+}
+
+/// Renders the messages about one program. None of them ends in a newline.
+pub struct MessageRenderer<'a> {
+    program: &'a ProgramText,
+    renderer: Renderer,
+}
+
+impl<'a> MessageRenderer<'a> {
+    /// Renders as for a standard error that is no terminal.
+    pub fn plain(program: &'a ProgramText) -> MessageRenderer<'a> {
+        MessageRenderer::new(program, false, None)
+    }
+
+    pub fn new(program: &'a ProgramText, has_color: bool, terminal_width: Option<usize>) -> MessageRenderer<'a> {
+        let renderer = if has_color { Renderer::styled() } else { Renderer::plain() };
+        MessageRenderer { program, renderer: renderer.term_width(terminal_width.unwrap_or(WIDTH_OFF_TERMINAL)) }
+    }
+
+    /// The first [`MOST_ERRORS`] diagnostics of the error, with empty lines between them.
+    pub fn error(&self, error: &Error) -> String {
+        let diagnostics = error.diagnostics();
+        let rendered: Vec<String> =
+            diagnostics.iter().take(MOST_ERRORS).map(|diagnostic| self.render(Level::ERROR, diagnostic)).collect();
+        rendered.join("\n\n")
+    }
+
+    pub fn warning(&self, warning: &Diagnostic) -> String {
+        self.render(Level::WARNING, warning)
+    }
+
+    pub fn note(&self, message: &str) -> String {
+        self.render(Level::NOTE, &Diagnostic::new(message))
+    }
+
+    fn render(&self, level: Level, diagnostic: &Diagnostic) -> String {
+        let ProgramText { name, content, secrets } = self.program;
+        let details = diagnostic.details();
+        let mut group = Group::with_title(level.primary_title(elide_middle(secrets.hide(&details.message))));
+        if let Some(span) = details.span {
+            let label = details.label.as_deref().map(|label| secrets.hide(label));
+            let primary = AnnotationKind::Primary.span(span.range()).label(label);
+            let mut snippet = Snippet::source(mask_passwords(content)).path(name).annotation(primary);
+            for (related, label) in &details.related {
+                if can_show_both(span, *related, content) {
+                    snippet =
+                        snippet.annotation(AnnotationKind::Context.span(related.range()).label(secrets.hide(label)));
+                }
+            }
+            group = group.element(snippet);
+        }
+        for help in &details.help {
+            group = group.element(Level::HELP.message(replace_control_characters(&secrets.hide(help))));
+        }
+        self.renderer.render(&[group])
+    }
+}
+
+/// The renderer cuts a long line only outside what it underlines, so it would print all that lies between two spans.
+fn can_show_both(a: Span, b: Span, content: &str) -> bool {
+    const MAX_BYTES_ON_ONE_LINE: usize = 400;
+    content.get(a.to(b).range()).is_some_and(|both| both.len() <= MAX_BYTES_ON_ONE_LINE || both.contains('\n'))
+}
+
+/// A message quotes names and values, which can be of any length.
+fn elide_middle(message: String) -> String {
+    const CHARS_AT_EACH_END: usize = 1000;
+    let head_end = message.char_indices().nth(CHARS_AT_EACH_END);
+    let tail_start = message.char_indices().nth_back(CHARS_AT_EACH_END);
+    match (head_end, tail_start) {
+        (Some((head, _)), Some((tail, _))) if head < tail => format!("{} … {}", &message[..head], &message[tail..]),
+        _ => message,
+    }
+}
+
+/// Help quotes names from files, and the renderer would pass their escape sequences on to the terminal.
+fn replace_control_characters(help: &str) -> String {
+    help.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}

@@ -1,0 +1,162 @@
+//! Fills a program's tables and runs its batches, once its sinks and states are open. A real run and a dry run differ
+//! only in what they open.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::batches::{BatchLoop, Ending};
+use super::console::peek_on_stderr;
+use super::executor::{ExecutionContext, PipelineContext, SourceStart};
+use super::outputs::Outputs;
+use super::source_keys::LIST_KEY;
+use super::{Error, Program, Rules, RunControl, processes, query};
+use crate::cluster::Link;
+use crate::exec::{Peeks, Settings};
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::Profile;
+use crate::plan::state::{Role, StoreAddress};
+use crate::plan::{NodeId, Op, Plan};
+use crate::serve::Metrics;
+use crate::sinks::Writer;
+use crate::sources::ProgressChanges;
+use crate::state::{CheckpointCoordinator, StateAccess};
+
+/// Runs the plan from the start of its input, discarding all that it writes, and gives what was measured.
+pub fn analyze(
+    program: &Program,
+    physical: &PhysicalPlan,
+    rules: &Rules,
+    settings: Settings,
+    link: Option<&Link>,
+) -> Result<Profile, Error> {
+    let outputs = Outputs::discarding(&physical.plan)?;
+    let settings = Settings { measures: true, ..settings };
+    dry_run(program, physical, rules, &outputs.writers, &peek_on_stderr, settings, link)
+}
+
+/// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
+pub fn dry_run(
+    program: &Program,
+    physical: &PhysicalPlan,
+    rules: &Rules,
+    writers: &HashMap<NodeId, Box<dyn Writer>>,
+    peeks: Peeks,
+    settings: Settings,
+    link: Option<&Link>,
+) -> Result<Profile, Error> {
+    let mut states = physical.plan.states.clone();
+    for state in &mut states {
+        if state.role != Role::Read {
+            state.store = StoreAddress::Memory;
+        }
+    }
+    let coordinator =
+        if states.is_empty() { None } else { Some(CheckpointCoordinator::open(None, &states, Vec::new(), false)?) };
+    let session = Session {
+        program,
+        rules,
+        coordinator: coordinator.as_ref(),
+        control: &Arc::default(),
+        metrics: &Mutex::default(),
+        notify: &|_| {},
+        peeks,
+        settings,
+        has_checkpoint: false,
+        drains: true,
+        accepts_change: false,
+        link,
+    };
+    session.fill_tables()?;
+    let (_ending, profile) = session.run_batches(physical, writers)?;
+    Ok(profile)
+}
+
+/// What the tables and the batches of one run share.
+pub struct Session<'a> {
+    pub program: &'a Program,
+    pub rules: &'a Rules,
+    /// A run that keeps nothing from batch to batch has none.
+    pub coordinator: Option<&'a CheckpointCoordinator>,
+    pub control: &'a Arc<RunControl>,
+    pub metrics: &'a Mutex<Metrics>,
+    pub notify: &'a dyn Fn(&str),
+    pub peeks: Peeks<'a>,
+    pub settings: Settings,
+    /// Whether the coordinator stores the sources' positions. In a dry run it does not, whatever the program says.
+    pub has_checkpoint: bool,
+    pub drains: bool,
+    pub accepts_change: bool,
+    pub link: Option<&'a Link>,
+}
+
+impl Session<'_> {
+    pub fn fill_tables(&self) -> Result<(), Error> {
+        let Some(coordinator) = self.coordinator else { return Ok(()) };
+        let states = coordinator.states();
+        for table in &self.program.tables {
+            query::fill_table(table, self.rules, &self.context(&states), self.notify)?;
+            coordinator.seal_tables();
+        }
+        Ok(())
+    }
+
+    pub fn run_batches(
+        &self,
+        physical: &PhysicalPlan,
+        writers: &HashMap<NodeId, Box<dyn Writer>>,
+    ) -> Result<(Ending, Profile), Error> {
+        let states = self.coordinator.map_or_else(Vec::new, CheckpointCoordinator::states);
+        let start = self.source_start(&physical.plan);
+        let pipelines = PipelineContext { start: &start, control: self.control, link: self.link };
+        self.context(&states).with_executor(physical, writers, Some(pipelines), |executor| {
+            if let Some(link) = self.link {
+                processes::start_followers(link, self.program, physical, &start, self.settings.measures)?;
+            }
+            let batches = BatchLoop {
+                executor,
+                coordinator: self.coordinator,
+                control: self.control,
+                metrics: self.metrics,
+                notify: self.notify,
+                has_checkpoint: self.has_checkpoint,
+                drains: self.drains,
+                prints_rows: prints_rows(&physical.plan),
+                unsaved_progress: self.source_list_changes(),
+            };
+            let ending = batches.run()?;
+            Ok((ending, executor.profile()?))
+        })
+    }
+
+    fn context<'a>(&'a self, states: &'a [Arc<dyn StateAccess>]) -> ExecutionContext<'a> {
+        ExecutionContext { inputs: &self.program.inputs, states, peeks: self.peeks, settings: self.settings }
+    }
+
+    fn source_start(&self, plan: &Plan) -> SourceStart {
+        let mut progress = BTreeMap::new();
+        if self.has_checkpoint
+            && let Some(coordinator) = self.coordinator
+        {
+            for key in plan.sources().filter_map(|source| source.progress_key.as_ref()) {
+                progress.insert(key.clone(), coordinator.progress(key));
+            }
+        }
+        SourceStart { progress, drains: self.drains, accepts_change: self.accepts_change }
+    }
+
+    /// The checkpoint's list of sources is stored as one more source's progress, so it changes with the first commit.
+    fn source_list_changes(&self) -> BTreeMap<String, ProgressChanges> {
+        let changes = self.program.source_keys.changes();
+        if !self.has_checkpoint || changes.is_empty() {
+            return BTreeMap::new();
+        }
+        BTreeMap::from([(LIST_KEY.to_owned(), changes)])
+    }
+}
+
+fn prints_rows(plan: &Plan) -> bool {
+    let has_peek = |id: NodeId| plan[id].steps().iter().any(|step| matches!(step.op, Op::Peek { .. }));
+    plan.destinations().any(|destination| destination.sink.prints()) || plan.upstream_first().into_iter().any(has_peek)
+}

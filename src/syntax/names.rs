@@ -1,0 +1,118 @@
+//! Finds the fields that a program uses, from its syntax tree alone, for when it does not compile and so has no plan.
+//!
+//! In `from csv("a") | each b = c + 1 | filter d == "e"`, those are `c` and `d`. The name `b` is defined, not used, and
+//! `a` and `e` are strings.
+
+use foldhash::HashSet;
+
+use crate::syntax::ast::{Aggregates, Expr, ExprKind, Item, Name, Operator, SortKey, Statement};
+
+#[derive(Default)]
+pub struct FieldUses {
+    /// In lower case, since a name may refer to a field that differs from it in letter case.
+    names: HashSet<String>,
+    /// Whether some operator needs the fields that it does not name to be of certain types, as `merge` does.
+    pub constrains_whole_rows: bool,
+}
+
+impl FieldUses {
+    /// The bodies of functions and aggregators are passed over, since they see only their parameters.
+    pub fn of(statements: &[Statement]) -> FieldUses {
+        let mut uses = FieldUses::default();
+        for statement in statements {
+            if let Statement::Table { keys, .. } = statement {
+                uses.add_names(keys);
+            }
+            if let Some(pipeline) = statement.pipeline() {
+                for step in &pipeline.steps {
+                    uses.add_operator(&step.operator);
+                }
+            }
+        }
+        uses
+    }
+
+    /// Whether some expression or operator refers to a field of this name, in any stream.
+    pub fn has_name(&self, field: &str) -> bool {
+        self.names.contains(&field.to_lowercase())
+    }
+
+    fn add_operator(&mut self, operator: &Operator) {
+        match operator {
+            Operator::Each(items) | Operator::Map(items) | Operator::GroupBy(items) => self.add_items(items),
+            Operator::EachIn(_, expr)
+            | Operator::FlatMap(_, expr)
+            | Operator::Filter(expr)
+            | Operator::Partition(expr)
+            | Operator::Window(expr) => self.add_exprs([expr]),
+            Operator::PartitionBy(keys) | Operator::StateQuery(_, keys) => self.add_exprs(keys),
+            Operator::Project(names) | Operator::Drop(names) => self.add_names(names),
+            Operator::Rename(pairs) => self.add_names(pairs.iter().map(|(_new, old)| old)),
+            Operator::Join { keys, .. } => self.add_names(keys.iter().flat_map(|(own, other)| [own, other])),
+            Operator::MinBy(keys) | Operator::MaxBy(keys) | Operator::Sort(keys) | Operator::Take(_, keys) => {
+                self.add_exprs(keys.iter().map(|SortKey { value, .. }| value));
+            }
+            Operator::Aggregate(aggregates)
+            | Operator::PartitionAggregate(aggregates)
+            | Operator::PersistentAggregate(aggregates, _) => match aggregates {
+                Aggregates::Items(items) => self.add_items(items),
+                Aggregates::Emitted(_, call) => self.add_exprs([call]),
+            },
+            // The other fields must have the types of the state's values.
+            Operator::PartitionPersist(_, keys) => {
+                self.add_items(keys);
+                self.constrains_whole_rows = true;
+            }
+            Operator::Merge(_) => self.constrains_whole_rows = true,
+            // Kafka's `key:` is a field.
+            Operator::Into(sink) => self.add_exprs(sink.arguments.iter().flat_map(|arguments| arguments.values())),
+            Operator::Peek(_)
+            | Operator::ParallelismHint(_)
+            | Operator::Shuffle
+            | Operator::Broadcast
+            | Operator::Global
+            | Operator::BatchGlobal
+            | Operator::Distinct => {}
+        }
+    }
+
+    fn add_names<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) {
+        self.names.extend(names.into_iter().map(|name| name.text.to_lowercase()));
+    }
+
+    fn add_items(&mut self, items: &[Item]) {
+        self.add_exprs(items.iter().map(|item| &item.value));
+    }
+
+    fn add_exprs<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
+        let mut pending: Vec<&Expr> = exprs.into_iter().collect();
+        while let Some(expr) = pending.pop() {
+            if let ExprKind::Name(name) = &expr.kind {
+                self.names.insert(name.to_lowercase());
+            }
+            pending.extend(expr.kind.children());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FieldUses;
+
+    #[test]
+    fn only_references_to_fields_count() {
+        for (text, expected) in [
+            (r#"from csv("a") | each b = c + 1 | filter D == "e" # f"#, "c d"),
+            ("param p; fn f(x) = x; from s | map y = f({k: a}.k), z = b[$p]", "a b"),
+            ("from s | each x in a | flat_map y in b | project c | drop d | rename z = e", "a b c d e"),
+            ("from s | min_by a | sort b desc | take 1 by c | partition_by d | partition e", "a b c d e"),
+            ("from s | group_by k = a | window tumbling(1m, time: b) | aggregate x in f(c)", "a b c"),
+            ("table t by a = from s; query q() = from t | join u on b == c | state_query t by d", "a b c d"),
+            ("from s | partition_persist t by a | into kafka('h', 't', key: b)", "a b"),
+        ] {
+            let mut names = Vec::from_iter(FieldUses::of(&crate::syntax::parse(text).unwrap()).names);
+            names.sort();
+            assert_eq!(names.join(" "), expected, "{text}");
+        }
+    }
+}
