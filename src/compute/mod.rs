@@ -14,5 +14,6 @@ pub mod narrow;
 pub mod order;
 pub mod parse;
 pub mod select;
+pub mod signature;
 pub mod vector;
 pub mod views;

@@ -74,7 +74,7 @@ pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {
 }
 
 /// The reverse of `take`: puts the values at these places among `len` rows, with nulls between.
-pub fn spread(values: &ArrayRef, places: &UInt32Array, len: usize) -> ArrayRef {
+pub fn scatter(values: &ArrayRef, places: &UInt32Array, len: usize) -> ArrayRef {
     let (mut sources, mut is_filled) = (vec![0u32; len], vec![false; len]);
     for (source, &place) in (0u32..).zip(places.values()) {
         (sources[place as usize], is_filled[place as usize]) = (source, true);

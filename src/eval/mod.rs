@@ -1,16 +1,23 @@
 //! Computes a plan's expressions with the kernels of `compute`.
 //!
-//! `vector` does so for whole arrays, and is what nearly everything uses. `scalar` goes a row at a time, for reducers
-//! and aggregators, whose every step needs the one before. `combiner` and `reducer` run a program's own aggregates.
+//! An [`Evaluator`] is an expression made ready to run. It has two ways to do so, which must give the same values and
+//! the same errors (`bind/expressions/tests/evaluators.rs` compares them on random expressions):
+//!
+//! - [`Evaluator::array`] computes each operation for all rows before the next. Nearly everything uses it.
+//! - [`Evaluator::value`] computes one row. It is for reducers and aggregators, whose every step needs the one before.
+//!
+//! They differ most at a guard. For `if n == 0 then 0 else 6 // n`, `value` simply skips the branch not taken. `array`
+//! divides every row, gets back a list of the rows that failed, and drops from that list those that took the other
+//! branch. Only a failure that is left at the end stops the run.
+//!
+//! A program's own combiners and reducers are made of such expressions, so their accumulators are here too.
 
+mod builtin_combine;
 mod combiner;
 mod reducer;
 mod scalar;
-mod shortcut;
 mod term;
 mod vector;
-
-pub use term::Evaluator;
 
 use std::sync::Arc;
 
@@ -19,16 +26,22 @@ use crate::data::{Type, Value};
 use crate::plan::aggregate::AggregateFunction;
 use crate::plan::{Context, Expr};
 use crate::support::diagnostic::Diagnostic;
+use combiner::{CombinerAccumulator, CombinerClauses};
+use reducer::{ReducerAccumulator, ReducerClauses};
 
-/// Where an expression stands: what `txid()`, `partition_index()` and `partition_count()` give.
+pub use term::Evaluator;
+// BORDER: in exec, say `EvalContext`.
+pub use self::EvalContext as Place;
+
+/// Where an expression runs: what `txid()`, `partition_index()` and `partition_count()` give.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Place {
+pub struct EvalContext {
     pub txid: u64,
     pub partition: u32,
     pub partitions: u32,
 }
 
-impl Place {
+impl EvalContext {
     fn value(self, context: Context) -> Value {
         Value::Int(match context {
             Context::Txid => self.txid as i64,
@@ -42,26 +55,26 @@ impl Place {
 pub fn constant(expr: &Expr) -> Result<Value, Diagnostic> {
     match expr.leaf_value() {
         Some(value) => Ok(value),
-        None => Evaluator::new(expr).value(&[], Place::default()),
+        None => Evaluator::new(expr).value(&[], EvalContext::default()),
     }
 }
 
 /// An aggregate function, made ready to give any number of accumulators.
-pub type AccumulatorMaker = Box<dyn Fn(Place) -> Box<dyn Accumulator> + Send + Sync>;
+pub type AccumulatorMaker = Box<dyn Fn(EvalContext) -> Box<dyn Accumulator> + Send + Sync>;
 
 pub fn accumulator_maker(function: &AggregateFunction, arguments: Vec<Type>) -> AccumulatorMaker {
     match function {
         AggregateFunction::Builtin(builtin) => {
-            let builtin = *builtin;
+            let builtin = builtin.resolve();
             Box::new(move |_| builtin.accumulator(&arguments))
         }
         AggregateFunction::Combiner(definition) => {
-            let clauses = Arc::new(combiner::Clauses::new(definition));
-            Box::new(move |place| Box::new(combiner::Combining::new(clauses.clone(), place)))
+            let clauses = Arc::new(CombinerClauses::new(definition));
+            Box::new(move |context| Box::new(CombinerAccumulator::new(clauses.clone(), context)))
         }
         AggregateFunction::Reducer(definition) => {
-            let clauses = Arc::new(reducer::Clauses::new(definition));
-            Box::new(move |place| Box::new(reducer::Reducing::new(clauses.clone(), place)))
+            let clauses = Arc::new(ReducerClauses::new(definition));
+            Box::new(move |context| Box::new(ReducerAccumulator::new(clauses.clone(), context)))
         }
     }
 }

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use super::{Evaluator, Place};
+use super::{EvalContext, Evaluator};
 use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
 use crate::data::Value;
 use crate::plan::aggregate::Reducer;
 use crate::support::diagnostic::Diagnostic;
 
-pub struct Clauses {
+pub struct ReducerClauses {
     init: Evaluator,
     reduce: Evaluator,
     finish: Evaluator,
 }
 
-impl Clauses {
-    pub fn new(reducer: &Reducer) -> Clauses {
-        Clauses {
+impl ReducerClauses {
+    pub fn new(reducer: &Reducer) -> ReducerClauses {
+        ReducerClauses {
             init: Evaluator::of_clause(&reducer.init),
             reduce: Evaluator::of_clause(&reducer.reduce),
             finish: Evaluator::of_clause(&reducer.finish),
@@ -26,20 +26,21 @@ impl Clauses {
     }
 }
 
-pub struct Reducing {
-    clauses: Arc<Clauses>,
-    place: Place,
+pub struct ReducerAccumulator {
+    clauses: Arc<ReducerClauses>,
+    context: EvalContext,
     accumulators: Vec<Value>,
 }
 
-impl Reducing {
-    pub fn new(clauses: Arc<Clauses>, place: Place) -> Reducing {
-        Reducing { clauses, place, accumulators: Vec::new() }
+impl ReducerAccumulator {
+    pub fn new(clauses: Arc<ReducerClauses>, context: EvalContext) -> ReducerAccumulator {
+        ReducerAccumulator { clauses, context, accumulators: Vec::new() }
     }
 
+    /// Starts each new group at `init`.
     fn grow(&mut self, group_count: usize) -> Result<(), Diagnostic> {
         if self.accumulators.len() < group_count {
-            self.accumulators.resize(group_count, self.clauses.init.value(&[], self.place)?);
+            self.accumulators.resize(group_count, self.clauses.init.value(&[], self.context)?);
         }
         Ok(())
     }
@@ -50,7 +51,7 @@ impl Reducing {
     }
 }
 
-impl Accumulator for Reducing {
+impl Accumulator for ReducerAccumulator {
     fn extra_bytes(&self) -> usize {
         sampled_bytes(&self.accumulators, Value::bytes)
     }
@@ -61,8 +62,10 @@ impl Accumulator for Reducing {
         for (row, &group) in groups.ids.iter().enumerate() {
             let accumulator = &mut self.accumulators[group as usize];
             std::mem::swap(&mut inputs[0], accumulator);
-            inputs[1..].iter_mut().zip(arguments).for_each(|(input, array)| *input = Value::at(array, row));
-            *accumulator = self.clauses.reduce.value(&inputs, self.place)?;
+            for (input, array) in inputs[1..].iter_mut().zip(arguments) {
+                *input = Value::at(array, row);
+            }
+            *accumulator = self.clauses.reduce.value(&inputs, self.context)?;
         }
         Ok(())
     }
@@ -81,6 +84,6 @@ impl Accumulator for Reducing {
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
         let accumulators = self.array(group_count)?;
-        self.clauses.finish.array(&[accumulators], group_count, self.place)
+        self.clauses.finish.array(&[accumulators], group_count, self.context)
     }
 }

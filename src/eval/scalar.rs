@@ -3,56 +3,70 @@
 
 use std::cmp::Ordering;
 
-use super::Place;
-use super::term::{Evaluator, Kind, Term};
-use super::vector::call_on_values;
-use crate::compute::functions::{Arithmetic, Comparison, Function};
+use super::EvalContext;
+use super::term::{Evaluator, PreparedCall, Term, TermKind};
+use crate::compute::functions::{Arithmetic, Comparison, Failures, Function, Intrinsic};
 use crate::compute::order::compare_values;
-use crate::data::{Type, Value};
+use crate::data::{Column, Type, Value};
 use crate::support::diagnostic::Diagnostic;
 
 impl Evaluator {
-    pub fn value(&self, inputs: &[Value], place: Place) -> Result<Value, Diagnostic> {
-        Row { inputs, place }.eval(&self.root)
+    pub fn value(&self, inputs: &[Value], context: EvalContext) -> Result<Value, Diagnostic> {
+        ScalarEval { inputs, context }.eval(&self.root)
     }
 }
 
-struct Row<'a> {
+struct ScalarEval<'a> {
     inputs: &'a [Value],
-    place: Place,
+    context: EvalContext,
 }
 
-impl Row<'_> {
+impl ScalarEval<'_> {
     fn eval(&self, term: &Term) -> Result<Value, Diagnostic> {
         let args = &term.args;
         match &term.kind {
-            Kind::Constant(value, _) => Ok(value.clone()),
-            Kind::Input(position) => Ok(self.inputs[*position].clone()),
-            Kind::Context(context) => Ok(self.place.value(*context)),
-            Kind::If => self.eval(if matches!(self.eval(&args[0])?, Value::Bool(true)) { &args[1] } else { &args[2] }),
-            Kind::Coalesce => match self.eval(&args[0])? {
+            TermKind::Constant(value, _) => Ok(value.clone()),
+            TermKind::Input(position) => Ok(self.inputs[*position].clone()),
+            TermKind::Context(wanted) => Ok(self.context.value(*wanted)),
+            TermKind::If => {
+                self.eval(if matches!(self.eval(&args[0])?, Value::Bool(true)) { &args[1] } else { &args[2] })
+            }
+            TermKind::Coalesce => match self.eval(&args[0])? {
                 Value::Null => self.eval(&args[1]),
                 value => Ok(value),
             },
-            Kind::And => self.connect(args, false),
-            Kind::Or => self.connect(args, true),
-            Kind::Try => self
-                .eval(&args[0])
-                .or_else(|error| if error.details().is_defect { Err(error) } else { Ok(Value::Null) }),
-            Kind::Call(Function::MakeList, _) => Ok(Value::List(self.eval_all(args)?.into())),
-            Kind::Call(Function::MakeRecord, _) => Ok(Value::Record(self.eval_all(args)?.into())),
-            Kind::Call(function, _) => match &args[..] {
-                [only] => {
-                    let value = self.eval(only)?;
-                    unary(function, &value, &term.ty).map_or_else(|| call_on_values(term, vec![value]), Ok)
-                }
-                [left, right] => {
-                    let (a, b) = (self.eval(left)?, self.eval(right)?);
-                    let quick = if left.ty == right.ty { binary(function, &a, &b) } else { None };
-                    quick.map_or_else(|| call_on_values(term, vec![a, b]), Ok)
-                }
-                _ => call_on_values(term, self.eval_all(args)?),
+            TermKind::And => self.and_or(args, false),
+            TermKind::Or => self.and_or(args, true),
+            TermKind::Try => match self.eval(&args[0]) {
+                Err(error) if !error.details().is_defect => Ok(Value::Null),
+                outcome => outcome,
             },
+            TermKind::Call(call) => self.call(term, call),
+        }
+    }
+
+    #[inline]
+    fn call(&self, term: &Term, call: &PreparedCall) -> Result<Value, Diagnostic> {
+        match (&call.function, &term.args[..]) {
+            (Function::MakeList, args) => Ok(Value::List(self.eval_all(args)?.into())),
+            (Function::MakeRecord, args) => Ok(Value::Record(self.eval_all(args)?.into())),
+            (_, [only]) => {
+                let value = self.eval(only)?;
+                match unary(call, &value, &term.ty) {
+                    Some(result) => Ok(result),
+                    None => call_kernel(term, call, vec![value]),
+                }
+            }
+            (_, [left, right]) => {
+                let (a, b) = (self.eval(left)?, self.eval(right)?);
+                if left.ty == right.ty
+                    && let Some(result) = binary(call, &a, &b)
+                {
+                    return Ok(result);
+                }
+                call_kernel(term, call, vec![a, b])
+            }
+            (_, args) => call_kernel(term, call, self.eval_all(args)?),
         }
     }
 
@@ -60,8 +74,8 @@ impl Row<'_> {
         terms.iter().map(|term| self.eval(term)).collect()
     }
 
-    /// `and` or `or`. When either side is `decisive`, the other may fail.
-    fn connect(&self, args: &[Term], decisive: bool) -> Result<Value, Diagnostic> {
+    /// `or` if `decisive` is true, and `and` if it is false. When either side has that value, the other may fail.
+    fn and_or(&self, args: &[Term], decisive: bool) -> Result<Value, Diagnostic> {
         let decides = |side: &Result<Value, Diagnostic>| matches!(side, Ok(Value::Bool(value)) if *value == decisive);
         let left = self.eval(&args[0]);
         if decides(&left) {
@@ -76,27 +90,41 @@ impl Row<'_> {
     }
 }
 
-fn unary(function: &Function, value: &Value, result: &Type) -> Option<Value> {
-    Some(match (function, value) {
-        (Function::IsNull, _) => Value::Bool(value.is_null()),
-        (Function::Not, Value::Bool(value)) => Value::Bool(!value),
-        (Function::Negate, Value::Int(value)) => Value::Int(value.checked_neg()?),
-        (Function::Negate, Value::Float(value)) => Value::Float(-value),
-        (Function::Abs, Value::Int(value)) => Value::Int(value.checked_abs()?),
-        (Function::Abs, Value::Float(value)) => Value::Float(value.abs()),
-        (Function::RecordField(position), Value::Record(parts)) => parts[*position].clone(),
-        (Function::Length, Value::List(elements)) => Value::Int(elements.len() as i64),
-        (Function::Widen, Value::Null) => Value::Null,
-        (Function::Widen | Function::Convert, Value::Int(value)) if *result == Type::Float => {
-            Value::Float(*value as f64)
-        }
+/// Runs a call's kernel on one row of values.
+fn call_kernel(term: &Term, call: &PreparedCall, values: Vec<Value>) -> Result<Value, Diagnostic> {
+    if call.is_strict && values.iter().any(Value::is_null) {
+        return Ok(Value::Null);
+    }
+    let arguments: Vec<Column> = term.args.iter().zip(&values).map(|(arg, value)| arg.column_of(value)).collect();
+    let mut failures = Failures::default();
+    let array = term.kernel(call).call(&arguments, 1, &mut failures);
+    match failures.0.first() {
+        Some((_, reason)) => Err(term.failure(reason, values)),
+        None => Ok(Value::at(&array, 0)),
+    }
+}
+
+/// `None` leaves the call to its kernel.
+fn unary(call: &PreparedCall, value: &Value, result: &Type) -> Option<Value> {
+    Some(match (&call.function, call.intrinsic, value) {
+        (Function::IsNull, ..) => Value::Bool(value.is_null()),
+        (Function::Not, _, Value::Bool(value)) => Value::Bool(!value),
+        (Function::Negate, _, Value::Int(value)) => Value::Int(value.checked_neg()?),
+        (Function::Negate, _, Value::Float(value)) => Value::Float(-value),
+        (Function::RecordField(position), _, Value::Record(parts)) => parts[*position].clone(),
+        (Function::Widen, _, Value::Null) => Value::Null,
+        (Function::Widen, _, Value::Int(value)) if *result == Type::Float => Value::Float(*value as f64),
+        (_, Some(Intrinsic::ToFloat), Value::Int(value)) => Value::Float(*value as f64),
+        (_, Some(Intrinsic::Abs), Value::Int(value)) => Value::Int(value.checked_abs()?),
+        (_, Some(Intrinsic::Abs), Value::Float(value)) => Value::Float(value.abs()),
+        (_, Some(Intrinsic::Length), Value::List(elements)) => Value::Int(elements.len() as i64),
         _ => return None,
     })
 }
 
-/// For two values of one type.
-fn binary(function: &Function, a: &Value, b: &Value) -> Option<Value> {
-    Some(match (function, a, b) {
+/// For two values of one type. `None` leaves the call to its kernel.
+fn binary(call: &PreparedCall, a: &Value, b: &Value) -> Option<Value> {
+    Some(match (&call.function, a, b) {
         (_, Value::Null, _) | (_, _, Value::Null) => return None,
         (Function::Arithmetic(op), Value::Int(a), Value::Int(b)) => Value::Int(match op {
             Arithmetic::Add => a.checked_add(*b)?,
@@ -114,26 +142,32 @@ fn binary(function: &Function, a: &Value, b: &Value) -> Option<Value> {
                 Arithmetic::Divide => a / b,
                 _ => return None,
             };
-            result.is_finite().then_some(Value::Float(result))?
+            // It may be a division by zero.
+            if !result.is_finite() {
+                return None;
+            }
+            Value::Float(result)
         }
         (Function::Compare(comparison), ..) => Value::Bool(holds(*comparison, compare_values(a, b))),
-        (Function::Least | Function::Greatest, ..) => match (compare_values(a, b), function) {
-            (Ordering::Equal, _) if a != b => return None,
-            (Ordering::Less, Function::Least) | (Ordering::Greater, Function::Greatest) => a.clone(),
-            _ => b.clone(),
-        },
-        (Function::Concat, Value::String(a), Value::String(b)) if a.len() + b.len() < SHORT => {
+        _ if call.intrinsic == Some(Intrinsic::Least) => extreme(a, b, Ordering::Less),
+        _ if call.intrinsic == Some(Intrinsic::Greatest) => extreme(a, b, Ordering::Greater),
+        (Function::Concat, Value::String(a), Value::String(b)) if a.len() + b.len() < MAX_QUICK_CONCAT => {
             Value::String([&a[..], &b[..]].concat().into())
         }
-        (Function::Concat, Value::List(a), Value::List(b)) if a.len() + b.len() < SHORT => {
+        (Function::Concat, Value::List(a), Value::List(b)) if a.len() + b.len() < MAX_QUICK_CONCAT => {
             Value::List(a.iter().chain(b.iter()).cloned().collect())
         }
         _ => return None,
     })
 }
 
+/// Of equal values, such as `0.0` and `-0.0`, the first wins.
+fn extreme(first: &Value, second: &Value, wanted: Ordering) -> Value {
+    if compare_values(second, first) == wanted { second.clone() } else { first.clone() }
+}
+
 /// Longer strings and lists are left to the kernels, which know the limits.
-const SHORT: usize = 1 << 20;
+const MAX_QUICK_CONCAT: usize = 1 << 20;
 
 fn holds(comparison: Comparison, ordering: Ordering) -> bool {
     match comparison {

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 use arrow::array::ArrayRef;
 use foldhash::HashMap;
 
-use crate::compute::functions::{Function, Kernel, Reason, Role};
-use crate::data::{Type, Value};
+use crate::compute::functions::{Argument, FailureReason, ForeignRole, Function, Intrinsic, Kernel};
+use crate::data::{Column, Type, Value};
 use crate::plan::aggregate::Clause;
 use crate::plan::{Context, Expr, ExprOp, FieldId, Fields, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -27,7 +27,7 @@ impl Evaluator {
         Evaluator::over(clause.variables.clone(), &clause.body)
     }
 
-    /// Takes a column for each field of the layout.
+    /// Takes these fields as its inputs, in this order.
     pub fn over(inputs: Vec<FieldId>, expr: &Expr) -> Evaluator {
         let positions = inputs.iter().enumerate().map(|(position, &field)| (field, position)).collect();
         Evaluator { root: Term::new(expr, &positions), inputs }
@@ -42,8 +42,9 @@ impl Evaluator {
     }
 }
 
+/// One node of an evaluator's expression.
 pub struct Term {
-    pub kind: Kind,
+    pub kind: TermKind,
     pub args: Vec<Term>,
     pub ty: Type,
     /// Whether it is worth setting aside the rows that do not need it.
@@ -55,11 +56,12 @@ pub struct Term {
     span: Span,
 }
 
-pub enum Kind {
+pub enum TermKind {
+    /// With the value as an array of one row, which is made when first needed.
     Constant(Value, OnceLock<ArrayRef>),
     Input(usize),
     Context(Context),
-    Call(Function, OnceLock<Kernel>),
+    Call(PreparedCall),
     If,
     And,
     Or,
@@ -67,20 +69,40 @@ pub enum Kind {
     Try,
 }
 
+/// A function, with those of its properties that are asked for every row.
+pub struct PreparedCall {
+    pub function: Function,
+    pub is_strict: bool,
+    pub intrinsic: Option<Intrinsic>,
+    kernel: OnceLock<Kernel>,
+}
+
+impl PreparedCall {
+    fn new(function: &Function) -> PreparedCall {
+        let properties = function.properties();
+        PreparedCall {
+            function: function.clone(),
+            is_strict: properties.is_strict,
+            intrinsic: properties.intrinsic,
+            kernel: OnceLock::new(),
+        }
+    }
+}
+
 impl Term {
     fn new(expr: &Expr, positions: &HashMap<FieldId, usize>) -> Term {
         let args: Vec<Term> = expr.args.iter().map(|arg| Term::new(arg, positions)).collect();
         let kind = match &expr.op {
-            ExprOp::Field(field) => Kind::Input(positions[field]),
-            ExprOp::Context(context) => Kind::Context(*context),
-            ExprOp::Call(function) => Kind::Call(function.clone(), OnceLock::new()),
-            ExprOp::If => Kind::If,
-            ExprOp::And => Kind::And,
-            ExprOp::Or => Kind::Or,
-            ExprOp::Coalesce => Kind::Coalesce,
-            ExprOp::Try => Kind::Try,
+            ExprOp::Field(field) => TermKind::Input(positions[field]),
+            ExprOp::Context(context) => TermKind::Context(*context),
+            ExprOp::Call(function) => TermKind::Call(PreparedCall::new(function)),
+            ExprOp::If => TermKind::If,
+            ExprOp::And => TermKind::And,
+            ExprOp::Or => TermKind::Or,
+            ExprOp::Coalesce => TermKind::Coalesce,
+            ExprOp::Try => TermKind::Try,
             ExprOp::Literal(_) | ExprOp::Exact { .. } | ExprOp::Secret { .. } => {
-                Kind::Constant(expr.leaf_value().unwrap_or(Value::Null), OnceLock::new())
+                TermKind::Constant(expr.leaf_value().unwrap_or(Value::Null), OnceLock::new())
             }
         };
         Term {
@@ -95,29 +117,43 @@ impl Term {
     }
 
     /// The kernel of a call. It is made when first needed, since the constants of a large `rows([…])` never need one.
-    pub fn kernel<'a>(&self, function: &Function, kernel: &'a OnceLock<Kernel>) -> &'a Kernel {
-        kernel.get_or_init(|| {
-            let arguments = self.args.iter().map(|arg| crate::compute::functions::Argument {
+    pub fn kernel<'a>(&self, call: &'a PreparedCall) -> &'a Kernel {
+        call.kernel.get_or_init(|| {
+            let arguments = self.args.iter().map(|arg| Argument {
                 ty: &arg.ty,
-                constant: if let Kind::Constant(value, _) = &arg.kind { Some(value) } else { None },
+                constant: if let TermKind::Constant(value, _) = &arg.kind { Some(value) } else { None },
             });
-            Kernel::new(function, &arguments.collect::<Vec<_>>(), &self.ty)
+            Kernel::new(&call.function, &arguments.collect::<Vec<_>>(), &self.ty)
         })
     }
 
-    pub fn inputs(&self, visit: &mut impl FnMut(usize)) {
-        if let Kind::Input(position) = self.kind {
+    /// A value of this term as an argument of a kernel.
+    pub fn column_of(&self, value: &Value) -> Column {
+        Column::Constant(match &self.kind {
+            TermKind::Constant(_, array) => array.get_or_init(|| value.to_array(&self.ty)).clone(),
+            _ => value.to_array(&self.ty),
+        })
+    }
+
+    /// Calls `visit` with the position of each input that it reads.
+    pub fn visit_inputs(&self, visit: &mut impl FnMut(usize)) {
+        if let TermKind::Input(position) = self.kind {
             visit(position);
         }
-        self.args.iter().for_each(|arg| arg.inputs(visit));
+        self.args.iter().for_each(|arg| arg.visit_inputs(visit));
     }
 
     /// The message for a call that failed on these values.
-    pub fn failure(&self, reason: &Reason, values: Vec<Value>) -> Diagnostic {
-        let Kind::Call(function, _) = &self.kind else { return Diagnostic::at(self.span, reason.text()) };
-        let shown = |(arg, value): (&Term, Value)| match arg.is_secret {
-            true => Expr::literal(Value::String("(secret)".into()), Type::String, arg.span),
-            false => Expr::literal(value, arg.ty.clone(), arg.span),
+    pub fn failure(&self, reason: &FailureReason, values: Vec<Value>) -> Diagnostic {
+        let TermKind::Call(PreparedCall { function, .. }) = &self.kind else {
+            return Diagnostic::at(self.span, reason.text());
+        };
+        let shown = |(arg, value): (&Term, Value)| {
+            if arg.is_secret {
+                Expr::literal(Value::String("(secret)".into()), Type::String, arg.span)
+            } else {
+                Expr::literal(value, arg.ty.clone(), arg.span)
+            }
         };
         let call =
             Expr::call(function.clone(), self.args.iter().zip(values).map(shown).collect(), self.ty.clone(), self.span);
@@ -125,8 +161,11 @@ impl Term {
         if reason.is_defect() {
             return Diagnostic::at(self.span, reason.text()).label(format!("in {call}")).of_defect();
         }
-        let can_be_tried = !matches!(function, Function::Foreign(it) if it.0.role != Role::Function);
-        Diagnostic::at(self.span, format!("{}: {call}", reason.text()))
-            .maybe_help(can_be_tried.then_some("`try(…)` gives null for the rows where this fails"))
+        let error = Diagnostic::at(self.span, format!("{}: {call}", reason.text()));
+        match function {
+            // A program cannot write `try` around a registered combiner's clause, or around a partitioner.
+            Function::Foreign(foreign) if foreign.0.role != ForeignRole::Function => error,
+            _ => error.help("`try(…)` gives null for the rows where this fails"),
+        }
     }
 }

@@ -6,12 +6,12 @@
 mod samples;
 
 use crate::data::{Type, Value};
-use crate::eval::{Evaluator, Place};
+use crate::eval::{EvalContext, Evaluator};
 use crate::plan::aggregate::{AggregateFunction, Combiner};
 use crate::plan::{Op, Plan, describe};
 use crate::support::diagnostic::Diagnostic;
 
-const PLACE: Place = Place { txid: 1, partition: 0, partitions: 1 };
+const CONTEXT: EvalContext = EvalContext { txid: 1, partition: 0, partitions: 1 };
 /// Every three of the accumulators are tried.
 const MOST_ACCUMULATORS: usize = 20;
 /// Floats that differ by less than this share differ only by rounding.
@@ -64,7 +64,7 @@ impl<'a> Trial<'a> {
         let [init, combine, finish] = [&combiner.init, &combiner.combine, &combiner.finish].map(Evaluator::of_clause);
         let mut trial = Trial { combiner, combine, finish, accumulators: Vec::new() };
         for row in samples::arguments(arguments) {
-            trial.add(init.value(&row, PLACE).ok());
+            trial.add(init.value(&row, CONTEXT).ok());
         }
         // Some laws break only for an accumulator that stands for several rows.
         for pair in trial.accumulators.clone().windows(2) {
@@ -79,7 +79,7 @@ impl<'a> Trial<'a> {
     }
 
     fn combined(&self, a: &Value, b: &Value) -> Option<Value> {
-        self.combine.value(&[a.clone(), b.clone()], PLACE).ok()
+        self.combine.value(&[a.clone(), b.clone()], CONTEXT).ok()
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&Value, &Value)> {
@@ -111,7 +111,7 @@ impl<'a> Trial<'a> {
     }
 
     fn identity(&self) -> Option<Diagnostic> {
-        let zero = Evaluator::of_clause(&self.combiner.zero).value(&[], PLACE).ok()?;
+        let zero = Evaluator::of_clause(&self.combiner.zero).value(&[], CONTEXT).ok()?;
         let mut sides = self.accumulators.iter().flat_map(|it| [(&zero, it, it), (it, &zero, it)]);
         let example = sides.find_map(|(a, b, expected)| {
             let found = self.combined(a, b)?;
@@ -133,7 +133,7 @@ impl<'a> Trial<'a> {
     /// Two accumulators may differ in a way that no answer shows, as two orders of a list that is only counted. So they
     /// must also finish differently, as they are or after one more step.
     fn differ(&self, a: &Value, b: &Value) -> bool {
-        let finished = |accumulator: &Value| self.finish.value(std::slice::from_ref(accumulator), PLACE).ok();
+        let finished = |accumulator: &Value| self.finish.value(std::slice::from_ref(accumulator), CONTEXT).ok();
         let finish_apart = |a: &Value, b: &Value| finished(a).zip(finished(b)).is_some_and(|(a, b)| !is_close(&a, &b));
         let go_on_apart =
             |next| self.combined(a, next).zip(self.combined(b, next)).is_some_and(|(a, b)| finish_apart(&a, &b));

@@ -8,13 +8,16 @@ use crate::compute::aggregates::Builtin;
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
 
+// BORDER: wherever these are imported from `plan::aggregate`, say `AggregateCall`, `AggregateScope` and `StoredAs`.
+pub use self::{AggregateCall as Call, AggregateScope as Scope, StoredAs as Kept};
+
 /// One row for each key of each partition. With no calls it is `distinct`.
 #[derive(Clone, Debug)]
 pub struct Aggregate {
     pub keys: Vec<FieldId>,
-    pub calls: Vec<Call>,
+    pub calls: Vec<AggregateCall>,
     pub phase: Phase,
-    pub scope: Scope,
+    pub scope: AggregateScope,
     pub resumes: Option<Resume>,
 }
 
@@ -23,21 +26,22 @@ pub struct Aggregate {
 pub struct Resume {
     pub state: StateId,
     /// One for each call.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<StoredAs>,
 }
 
 /// Where a state keeps what a call needs in order to go on. Positions count the fields after the state's keys.
 #[derive(Clone, Debug)]
-pub enum Kept {
-    /// Its result says it all, as a count does.
+pub enum StoredAs {
+    /// Its partial result can be recovered from its result, which is at this position. That is so for a count.
     AsResult(usize),
     /// Its partial result is in hidden fields, from this position on. The aggregate gives those out too.
     Hidden(usize, Vec<FieldId>),
 }
 
 impl Resume {
+    /// The fields that hold partial results.
     pub fn hidden(&self) -> impl Iterator<Item = &FieldId> {
-        self.kept.iter().flat_map(|kept| if let Kept::Hidden(_, fields) = kept { &fields[..] } else { &[] })
+        self.kept.iter().flat_map(|kept| if let StoredAs::Hidden(_, fields) = kept { &fields[..] } else { &[] })
     }
 }
 
@@ -53,7 +57,7 @@ pub enum Phase {
 
 /// Which partitions answer when there are no keys, even if they got no rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum AggregateScope {
     /// The one that `batch_global` sends to.
     Batch,
     /// The first, to which `global` sends.
@@ -63,7 +67,7 @@ pub enum Scope {
 }
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct AggregateCall {
     pub function: AggregateFunction,
     pub arguments: Vec<FieldId>,
     /// The fields of its partial result, once it is split.
@@ -125,7 +129,7 @@ pub struct Emit {
     pub aggregator: Arc<Aggregator>,
     pub arguments: Vec<FieldId>,
     pub into: Unpack,
-    pub scope: Scope,
+    pub scope: AggregateScope,
 }
 
 impl Aggregate {
@@ -153,15 +157,16 @@ impl Aggregate {
 impl AggregateFunction {
     pub fn name(&self) -> &str {
         match self {
-            AggregateFunction::Builtin(builtin) => builtin.name(),
+            AggregateFunction::Builtin(builtin) => builtin.resolve().definition.name,
             AggregateFunction::Combiner(combiner) => &combiner.name,
             AggregateFunction::Reducer(reducer) => &reducer.name,
         }
     }
 
+    /// Whether it can take its rows in any order, and so be split around an exchange.
     pub fn is_combiner(&self) -> bool {
         match self {
-            AggregateFunction::Builtin(builtin) => builtin.is_combiner(),
+            AggregateFunction::Builtin(builtin) => !builtin.resolve().definition.depends_on_order,
             AggregateFunction::Combiner(_) => true,
             AggregateFunction::Reducer(_) => false,
         }
@@ -170,7 +175,7 @@ impl AggregateFunction {
     /// Whether its partial result can be told from its result.
     pub fn result_is_partial(&self) -> bool {
         match self {
-            AggregateFunction::Builtin(builtin) => builtin.result_is_partial(),
+            AggregateFunction::Builtin(builtin) => builtin.resolve().definition.partial_from_result.is_some(),
             AggregateFunction::Combiner(combiner) => combiner.finish.body.as_field().is_some(),
             AggregateFunction::Reducer(reducer) => reducer.finish.body.as_field().is_some(),
         }
@@ -180,10 +185,13 @@ impl AggregateFunction {
     pub fn reads_placement(&self, in_any_clause: bool) -> bool {
         let (folding, finishing) = match self {
             AggregateFunction::Builtin(_) => return false,
-            AggregateFunction::Combiner(it) => ([&it.init, &it.combine], [&it.zero, &it.finish]),
-            AggregateFunction::Reducer(it) => ([&it.init, &it.reduce], [&it.finish; 2]),
+            AggregateFunction::Combiner(combiner) => {
+                ([&combiner.init, &combiner.combine], vec![&combiner.zero, &combiner.finish])
+            }
+            AggregateFunction::Reducer(reducer) => ([&reducer.init, &reducer.reduce], vec![&reducer.finish]),
         };
-        folding.iter().chain(finishing.iter().filter(|_| in_any_clause)).any(|clause| clause.body.reads_placement())
+        let any_reads = |clauses: &[&Clause]| clauses.iter().any(|clause| clause.body.reads_placement());
+        any_reads(&folding) || (in_any_clause && any_reads(&finishing))
     }
 }
 
@@ -194,11 +202,13 @@ impl Aggregator {
     }
 }
 
-impl Call {
-    /// The parts of a combiner's partial result.
+impl AggregateCall {
+    /// The names and types of the fields of its partial result.
     pub fn partial_parts(&self, fields: &Fields) -> Vec<Field> {
         match &self.function {
-            AggregateFunction::Builtin(builtin) => builtin.partial_parts(&fields.types(&self.arguments)),
+            AggregateFunction::Builtin(builtin) => {
+                (builtin.resolve().definition.partial_fields)(&fields.types(&self.arguments))
+            }
             AggregateFunction::Combiner(combiner) => vec![Field::new("acc", combiner.zero.body.ty.clone())],
             AggregateFunction::Reducer(reducer) => vec![Field::new("acc", reducer.init.body.ty.clone())],
         }

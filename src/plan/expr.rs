@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::FieldId;
-use crate::compute::functions::{self, Argument, Function};
+use crate::compute::functions::{Argument, Function};
 use crate::data::{Type, Value};
 use crate::support::diagnostic::Span;
 
@@ -32,8 +32,9 @@ pub enum ExprOp {
     },
     Field(FieldId),
     Context(Context),
-    /// Computes all of its arguments. The rest are guards: an argument that a row does not need cannot fail it.
+    /// Computes all of its arguments.
     Call(Function),
+    /// This and those below are guards: an argument that a row does not need cannot fail that row.
     If,
     And,
     Or,
@@ -44,15 +45,19 @@ pub enum ExprOp {
 impl ExprOp {
     /// Whether computing it for a row costs much more than copying that row would.
     pub fn is_costly(&self) -> bool {
-        use Function::*;
         match self {
-            ExprOp::Call(Arithmetic(_) | Negate | Compare(_) | Not | IsNull | RecordField(_) | Widen) => false,
-            ExprOp::Call(_) => true,
-            _ => false,
+            ExprOp::Call(function) => !function.properties().is_cheap,
+            ExprOp::Literal(_)
+            | ExprOp::Exact { .. }
+            | ExprOp::Secret { .. }
+            | ExprOp::Field(_)
+            | ExprOp::Context(_) => false,
+            ExprOp::If | ExprOp::And | ExprOp::Or | ExprOp::Coalesce | ExprOp::Try => false,
         }
     }
 }
 
+/// A value that comes from where the expression runs, and not from the row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Context {
     Txid,
@@ -140,21 +145,22 @@ impl Expr {
         self.any(&|part| matches!(part.op, ExprOp::Context(Context::PartitionIndex | Context::PartitionCount)))
     }
 
+    /// Whether computing it could stop the run, for any row.
     pub fn can_fail(&self) -> bool {
         match &self.op {
-            // It does not forgive a defect in foreign code.
+            // `try` does not forgive a defect in foreign code.
             ExprOp::Try => self.any(&|part| matches!(part.op, ExprOp::Call(Function::Foreign(_)))),
-            ExprOp::Call(function) if self.with_arguments(|args| functions::can_fail(function, args, &self.ty)) => true,
+            ExprOp::Call(function) if self.with_arguments(|args| function.can_fail(args, &self.ty)) => true,
             _ => self.args.iter().any(Expr::can_fail),
         }
     }
 
-    /// Lends what a kernel may know of the arguments in advance.
-    pub fn with_arguments<T>(&self, use_them: impl FnOnce(&[Argument]) -> T) -> T {
+    /// Calls `inspect` with what is known of the arguments before any row is read.
+    pub fn with_arguments<T>(&self, inspect: impl FnOnce(&[Argument]) -> T) -> T {
         let values: Vec<Option<Value>> = self.args.iter().map(Expr::leaf_value).collect();
         let arguments =
             self.args.iter().zip(&values).map(|(arg, value)| Argument { ty: &arg.ty, constant: value.as_ref() });
-        use_them(&arguments.collect::<Vec<_>>())
+        inspect(&arguments.collect::<Vec<_>>())
     }
 }
 

@@ -2,16 +2,15 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::coerce::{expect, mistyped};
-use super::definitions::{Callable, builtin_aggregate};
+use super::definitions::Callable;
 use super::expr::{ExprBinder, Scope, check_arguments, within_limits};
-use super::functions::constant;
 use super::registered::Registered;
 use super::row::Row;
+use super::signature::BuiltinCall;
 use crate::bind::operators::local::Assignments;
-use crate::compute::aggregates::Builtin;
-use crate::data::{Type, Value};
-use crate::plan::aggregate::{AggregateFunction, Call};
+use crate::compute::aggregates::{AggregateDef, Builtin, BuiltinAggregate};
+use crate::data::Type;
+use crate::plan::aggregate::{AggregateCall, AggregateFunction};
 use crate::plan::{Expr, FieldId, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{AggregatorDefinition, AggregatorKind, Arguments, Name};
@@ -19,10 +18,11 @@ use crate::syntax::ast::{AggregatorDefinition, AggregatorKind, Arguments, Name};
 /// The calls of one operator. A call or an argument that is written twice is computed once.
 #[derive(Default)]
 pub struct Collected {
-    pub calls: Vec<Call>,
+    pub calls: Vec<AggregateCall>,
     /// The arguments that are not plain fields.
     pub arguments: Assignments,
     argument_fields: HashMap<Expr, FieldId>,
+    /// By the aggregate's name, with any parameter, and its arguments.
     call_outputs: HashMap<(String, Vec<FieldId>), FieldId>,
     claimed: HashSet<FieldId>,
 }
@@ -35,7 +35,7 @@ impl Collected {
 }
 
 impl ExprBinder<'_> {
-    pub fn bind_aggregate_call(
+    pub(super) fn bind_aggregate_call(
         &mut self,
         name: &Name,
         arguments: &Arguments,
@@ -45,11 +45,12 @@ impl ExprBinder<'_> {
         let Scope::Group { input, .. } = scope else { return Err(misplaced(name, arguments, span)) };
         let (function, arguments, ty) = match (self.definitions.callable(name), self.definitions.registered(name)) {
             (Some(Callable::Aggregator(definition)), _) => self.bind_user_call(definition, arguments, span, input)?,
-            (_, Some(Registered::Combiner(it))) => {
-                let values = self.bind_typed(&name.text, &it.init.0.arguments, arguments, span, Scope::Row(input))?;
+            (_, Some(Registered::Combiner(foreign))) => {
+                let values =
+                    self.bind_typed(&name.text, &foreign.init.0.arguments, arguments, span, Scope::Row(input))?;
                 let arguments = values.into_iter().map(|value| self.argument_field(value)).collect();
-                let combiner = self.instantiate_foreign_combiner(&name.text, it, span);
-                (AggregateFunction::Combiner(combiner.into()), arguments, it.finish.0.result.clone())
+                let combiner = self.instantiate_foreign_combiner(&name.text, foreign, span);
+                (AggregateFunction::Combiner(combiner.into()), arguments, foreign.finish.0.result.clone())
             }
             _ => self.bind_builtin_aggregate(name, arguments, span, input)?,
         };
@@ -58,7 +59,7 @@ impl ExprBinder<'_> {
         let output = *self.collected.call_outputs.entry((identity, arguments.clone())).or_insert_with(|| {
             let text = format!("{}({})", name.text, self.fields.names(&arguments).collect::<Vec<_>>().join(", "));
             let output = self.fields.add_unnamed(text, ty);
-            self.collected.calls.push(Call { function, arguments, partial: Vec::new(), output, span });
+            self.collected.calls.push(AggregateCall { function, arguments, partial: Vec::new(), output, span });
             output
         });
         within_limits(self.fields.read(output, span))
@@ -113,41 +114,17 @@ impl ExprBinder<'_> {
         span: Span,
         input: &Row,
     ) -> Result<(AggregateFunction, Vec<FieldId>, Type), Diagnostic> {
-        use Builtin::*;
-        let mut builtin = builtin_aggregate(&name.text).expect("the caller has looked it up");
-        let counts = match builtin {
-            Count => 0..=1,
-            Quantile(_) | ApproxQuantile(_) => 2..=2,
-            _ => 1..=1,
-        };
-        check_arguments(&name.text, arguments, counts, span)?;
-        let mut values = self.bind_all(&arguments.positional, Scope::Row(input))?;
-        if let Quantile(share) | ApproxQuantile(share) = &mut builtin {
-            let given = values.remove(1);
-            *share = match constant(&given, &Type::Float, "a quantile")? {
-                Value::Float(share) if (0.0..=1.0).contains(&share) => share,
-                _ => return Err(Diagnostic::at(given.span, "a quantile must be from 0 to 1")),
-            };
+        let definition = AggregateDef::named(&name.text).expect("the caller has looked it up");
+        check_arguments(&name.text, arguments, definition.arity.clone(), span)?;
+        let mut call = BuiltinCall::new(&name.text, self.bind_all(&arguments.positional, Scope::Row(input))?, span);
+        let mut builtin = BuiltinAggregate::new(definition);
+        if let Some(read_parameter) = definition.properties.parameter {
+            builtin.parameter = Some(read_parameter(&call)?);
+            call.arguments.pop();
         }
-        let who = format!("`{}`", name.text);
-        let typed = |value: Expr| match (builtin, &value.ty) {
-            (CountIf | Any | All, _) => expect(value, &Type::Bool, &who),
-            (Variance | Stddev | Median | Quantile(_) | ApproxQuantile(_), _) => expect(value, &Type::Float, &who),
-            (Sum | Avg, Type::Null) => expect(value, &Type::Int, &who),
-            (Sum | Avg, ty) if !ty.is_number() && *ty != Type::Duration => {
-                let help = match ty {
-                    Type::Bool => Some("to count the true ones, use `count_if`"),
-                    Type::String => Some("text is never converted by itself: use `int(…)` or `float(…)`"),
-                    _ => None,
-                };
-                Err(mistyped(&value, &who, "number or a duration").maybe_help(help))
-            }
-            _ => Ok(value),
-        };
-        let values = values.into_iter().map(typed).collect::<Result<Vec<_>, _>>()?;
-        let arguments: Vec<FieldId> = values.into_iter().map(|value| self.argument_field(value)).collect();
-        let ty = builtin.result_type(&self.fields.types(&arguments));
-        Ok((AggregateFunction::Builtin(builtin), arguments, ty))
+        let ty = (definition.signature)(&mut call)?;
+        let arguments = call.arguments.into_iter().map(|value| self.argument_field(value)).collect();
+        Ok((AggregateFunction::Builtin(Builtin::from(builtin)), arguments, ty))
     }
 
     /// The field that holds an argument before the repartition.
@@ -166,21 +143,21 @@ impl ExprBinder<'_> {
 fn misplaced(name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
     let help = "it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, and not inside another aggregate";
     Diagnostic::at(span, format!("`{}` is an aggregate, and cannot stand here", name.text))
-        .help(scalar_twin(name, arguments).unwrap_or(help))
+        .help(scalar_help(name, arguments).unwrap_or(help))
 }
 
 /// For a call in the body of a function, or in a clause of an aggregator.
-pub fn in_definition(owner: &Name, name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
+pub(super) fn in_definition(owner: &Name, name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
     let (owner, call) = (&owner.text, &name.text);
     let help = format!("call `{call}` in an `aggregate` step, and pass its result to `{owner}`");
     Diagnostic::at(span, format!("`{call}` is an aggregate, but `{owner}` sees one value at a time"))
-        .help(scalar_twin(name, arguments).map_or(help, str::to_owned))
+        .help(scalar_help(name, arguments).map_or(help, str::to_owned))
 }
 
-fn scalar_twin(name: &Name, arguments: &Arguments) -> Option<&'static str> {
-    match name.text.as_str() {
-        "min" if arguments.positional.len() > 1 => Some("for the smaller of two values, use `least`"),
-        "max" if arguments.positional.len() > 1 => Some("for the larger of two values, use `greatest`"),
-        _ => None,
+/// For `min(a, b)`, which in many languages is a function of one row.
+fn scalar_help(name: &Name, arguments: &Arguments) -> Option<&'static str> {
+    if arguments.positional.len() <= 1 {
+        return None;
     }
+    AggregateDef::named(&name.text)?.properties.scalar_help
 }

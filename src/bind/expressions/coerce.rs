@@ -7,7 +7,7 @@ use crate::plan::{Expr, ExprOp};
 use crate::support::diagnostic::Diagnostic;
 
 /// The digits and scale of an int literal, or of one with a point.
-pub fn exact_digits(expr: &Expr) -> Option<(i128, u8)> {
+pub(super) fn exact_digits(expr: &Expr) -> Option<(i128, u8)> {
     match expr.op {
         ExprOp::Exact { digits, scale } => Some((digits, scale)),
         ExprOp::Literal(Value::Int(value)) => Some((value.into(), 0)),
@@ -18,26 +18,30 @@ pub fn exact_digits(expr: &Expr) -> Option<(i128, u8)> {
 }
 
 /// The same number with a larger scale, if a decimal can hold it.
-pub fn rescale((digits, scale): (i128, u8), new_scale: u8) -> Option<i128> {
+pub(super) fn rescale((digits, scale): (i128, u8), new_scale: u8) -> Option<i128> {
     let digits = digits.checked_mul(10i128.checked_pow(new_scale.checked_sub(scale)?.into())?)?;
-    (digits.unsigned_abs() < 10u128.pow(MAX_DECIMAL_DIGITS.into()) && new_scale <= MAX_DECIMAL_DIGITS).then_some(digits)
+    let fits = digits.unsigned_abs() < 10u128.pow(MAX_DECIMAL_DIGITS.into()) && new_scale <= MAX_DECIMAL_DIGITS;
+    if fits { Some(digits) } else { None }
 }
 
 /// An expression's type when it stands beside `other`: its exact literals are decimals where that has decimals.
-pub fn type_beside(expr: &Expr, other: &Type) -> Type {
+///
+/// `1.19` is a float, but beside a decimal it is a `decimal(3, 2)`.
+pub(super) fn type_beside(expr: &Expr, other: &Type) -> Type {
     match (&expr.op, &expr.ty, other) {
-        (_, Type::Float, Type::Decimal { .. }) => exact_digits(expr).map_or(Type::Float, |(digits, scale)| {
+        (_, Type::Float, Type::Decimal { .. }) => {
+            let Some((digits, scale)) = exact_digits(expr) else { return Type::Float };
             let length = digits.unsigned_abs().checked_ilog10().map_or(1, |log| log as u8 + 1);
             Type::Decimal { precision: length.max(scale), scale }
-        }),
+        }
         (ExprOp::Call(Function::MakeList), _, Type::List(element)) => {
             let common = expr.args.iter().try_fold(Type::Null, |common, arg| common.common(&type_beside(arg, element)));
             common.map_or_else(|| expr.ty.clone(), Type::list)
         }
         (ExprOp::Call(Function::MakeRecord), Type::Record(own), Type::Record(others)) => {
             Type::record(own.iter().zip(&expr.args).map(|(field, arg)| {
-                let twin = others.iter().find(|other| other.name == field.name).unwrap_or(field);
-                Field::new(&field.name, type_beside(arg, &twin.ty))
+                let namesake = others.iter().find(|other| other.name == field.name).unwrap_or(field);
+                Field::new(&field.name, type_beside(arg, &namesake.ty))
             }))
         }
         _ => expr.ty.clone(),
@@ -49,8 +53,8 @@ fn decimals_of_both(a: &Type, b: &Type) -> Type {
     match (a, b) {
         (Type::List(a), Type::List(b)) => Type::list(decimals_of_both(a, b)),
         (Type::Record(own), Type::Record(others)) => Type::record(own.iter().map(|field| {
-            let twin = others.iter().find(|other| other.name == field.name).unwrap_or(field);
-            Field::new(&field.name, decimals_of_both(&field.ty, &twin.ty))
+            let namesake = others.iter().find(|other| other.name == field.name).unwrap_or(field);
+            Field::new(&field.name, decimals_of_both(&field.ty, &namesake.ty))
         })),
         (Type::Decimal { .. } | Type::List(_) | Type::Record(_), _) => a.clone(),
         _ => b.clone(),
@@ -58,30 +62,38 @@ fn decimals_of_both(a: &Type, b: &Type) -> Type {
 }
 
 /// The common type. `what` names the expressions in a message, as in "the elements of a list".
-pub fn common_type(exprs: &[&Expr], what: &str) -> Result<Type, Diagnostic> {
+pub(super) fn common_type(exprs: &[&Expr], what: &str) -> Result<Type, Diagnostic> {
+    let has_decimal = |ty: &&Type| ty.contains(&|part| matches!(part, Type::Decimal { .. }));
     let decimals =
-        exprs.iter().map(|expr| &expr.ty).filter(|ty| ty.contains(&|part| matches!(part, Type::Decimal { .. })));
-    let decimal = decimals.cloned().reduce(|a, b| decimals_of_both(&a, &b));
-    exprs.iter().try_fold(Type::Null, |common, expr| {
-        let ty = decimal.as_ref().map_or_else(|| expr.ty.clone(), |decimal| type_beside(expr, decimal));
-        common.common(&ty).ok_or_else(|| {
-            let error =
-                Diagnostic::at(expr.span, format!("{what} must have a common type, but {common} and {ty} have none"));
+        exprs.iter().map(|expr| &expr.ty).filter(has_decimal).cloned().reduce(|a, b| decimals_of_both(&a, &b));
+    let mut common = Type::Null;
+    for expr in exprs {
+        let ty = match &decimals {
+            Some(decimals) => type_beside(expr, decimals),
+            None => expr.ty.clone(),
+        };
+        let Some(wider) = common.common(&ty) else {
             let first = exprs.iter().find(|first| first.ty != Type::Null).unwrap_or(expr);
-            error
-                .label(format!("this is {ty}"))
-                .related(first.span, format!("this is {}", first.ty))
-                .maybe_help(conversion_help(&common, &ty))
-        })
-    })
+            return Err(Diagnostic::at(
+                expr.span,
+                format!("{what} must have a common type, but {common} and {ty} have none"),
+            )
+            .label(format!("this is {ty}"))
+            .related(first.span, format!("this is {}", first.ty))
+            .maybe_help(conversion_help(&common, &ty)));
+        };
+        common = wider;
+    }
+    Ok(common)
 }
 
 /// Widens all to their common type.
-pub fn unify(exprs: Vec<Expr>, what: &str) -> Result<(Vec<Expr>, Type), Diagnostic> {
+pub(super) fn unify(exprs: Vec<Expr>, what: &str) -> Result<(Vec<Expr>, Type), Diagnostic> {
     let ty = common_type(&exprs.iter().collect::<Vec<_>>(), what)?;
     Ok((exprs.into_iter().map(|expr| widen(expr, &ty)).collect(), ty))
 }
 
+/// Advice for two types that have no common type.
 pub fn conversion_help(a: &Type, b: &Type) -> Option<String> {
     let other = match (a, b) {
         (Type::String, other) | (other, Type::String) => other,
@@ -95,10 +107,14 @@ pub fn conversion_help(a: &Type, b: &Type) -> Option<String> {
         _ => return None,
     };
     let converts = matches!(other, Type::Int | Type::Float | Type::Bool | Type::Date | Type::Timestamp);
-    converts.then(|| format!("text is never converted by itself: use `{other}(…)` or `string(…)`"))
+    if converts {
+        Some(format!("text is never converted by itself: use `{other}(…)` or `string(…)`"))
+    } else {
+        None
+    }
 }
 
-/// To a type that [`common_type`] could have given.
+/// Widens to a type that [`common_type`] could have given. Literals are rewritten, so that they keep their digits.
 pub fn widen(expr: Expr, ty: &Type) -> Expr {
     if expr.ty == *ty {
         return expr;
@@ -132,28 +148,32 @@ pub fn widen(expr: Expr, ty: &Type) -> Expr {
     Expr::call(Function::MakeRecord, parts.collect(), ty.clone(), span)
 }
 
-/// An expression that must have this type, or widen to it. `who` needs it, as in "`filter`".
-pub fn expect(expr: Expr, ty: &Type, who: &str) -> Result<Expr, Diagnostic> {
+/// An expression that must have this type, or widen to it. `needed_by` is what needs it, as in "`filter`".
+pub fn expect(expr: Expr, ty: &Type, needed_by: &str) -> Result<Expr, Diagnostic> {
     if expr.ty.common(ty).as_ref() == Some(ty) {
         return Ok(widen(expr, ty));
     }
-    Err(mistyped(&expr, who, &ty.to_string()).maybe_help(conversion_help(&expr.ty, ty)))
+    Err(mistyped(&expr, needed_by, &ty.to_string()).maybe_help(conversion_help(&expr.ty, ty)))
 }
 
-pub fn mistyped(expr: &Expr, who: &str, wanted: &str) -> Diagnostic {
+pub fn mistyped(expr: &Expr, needed_by: &str, wanted: &str) -> Diagnostic {
     let article = if wanted.starts_with('i') { "an" } else { "a" };
-    Diagnostic::at(expr.span, format!("{who} needs {article} {wanted} here, but this is {}", expr.ty))
+    Diagnostic::at(expr.span, format!("{needed_by} needs {article} {wanted} here, but this is {}", expr.ty))
 }
 
 /// A string literal that is compared with a date or a timestamp is read as one.
-pub fn literal_as_time(expr: Expr, other: &Type) -> Result<Expr, Diagnostic> {
+pub(super) fn literal_as_time(expr: Expr, other: &Type) -> Result<Expr, Diagnostic> {
     let (Some(text), Type::Date | Type::Timestamp) = (expr.as_literal().and_then(Value::as_str), other) else {
         return Ok(expr);
     };
-    let date = parse_date(text.as_bytes()).filter(|_| *other == Type::Date).map(|days| (Value::Date(days), Type::Date));
-    let time = date.or_else(|| Some((Value::Timestamp(parse_timestamp(text.as_bytes())?), Type::Timestamp)));
-    time.map(|(value, ty)| Expr::literal(value, ty, expr.span)).ok_or_else(|| {
-        Diagnostic::at(expr.span, format!("{text:?} is compared with a {other}, but is not one"))
-            .help(r#"write it as "2024-01-31" or "2024-01-31T08:00:00Z""#)
-    })
+    if *other == Type::Date
+        && let Some(days) = parse_date(text.as_bytes())
+    {
+        return Ok(Expr::literal(Value::Date(days), Type::Date, expr.span));
+    }
+    match parse_timestamp(text.as_bytes()) {
+        Some(micros) => Ok(Expr::literal(Value::Timestamp(micros), Type::Timestamp, expr.span)),
+        None => Err(Diagnostic::at(expr.span, format!("{text:?} is compared with a {other}, but is not one"))
+            .help(r#"write it as "2024-01-31" or "2024-01-31T08:00:00Z""#)),
+    }
 }

@@ -1,10 +1,12 @@
-//! What is settled before any row is read: types as a program writes them, and the values of params.
+//! What is known before any row is read: constant arguments, types as a program writes them, and the values of params.
 
-use super::coerce::{type_beside, widen};
+use super::coerce::{expect, type_beside, widen};
 use super::definitions::check_distinct;
 use super::expr::{ExprBinder, Scope};
+use super::hints;
 use crate::compute::parse;
-use crate::data::{Field, MAX_DECIMAL_DIGITS, Type, Value};
+use crate::compute::signature::decimal_type;
+use crate::data::{Field, MICROS_PER_DAY, Type, Value};
 use crate::plan::{Expr, describe};
 use crate::support::diagnostic::{Diagnostic, Span, name_list, nearest};
 use crate::syntax::ast::{self, ExprKind, Literal, Name, Statement};
@@ -12,6 +14,28 @@ use crate::{eval, syntax};
 
 const SIMPLE_TYPES: [Type; 7] =
     [Type::Bool, Type::Int, Type::Float, Type::String, Type::Date, Type::Timestamp, Type::Duration];
+
+/// The value of an argument that must be known before any row is read. `what` it is, as in "a zone".
+pub fn constant(expr: &Expr, ty: &Type, what: &str) -> Result<Value, Diagnostic> {
+    let expr = expect(expr.clone(), ty, what)?;
+    if !expr.is_constant() {
+        return Err(Diagnostic::at(expr.span, format!("{what} must be a constant")));
+    }
+    let value = eval::constant(&expr)?;
+    if !value.is_null() {
+        return Ok(value);
+    }
+    let error = Diagnostic::at(expr.span, format!("{what} cannot be null"));
+    Err(if expr.has_secret() { error.help("`env` gives null for a variable that is not set") } else { error })
+}
+
+pub fn constant_text(expr: &Expr, what: &str) -> Result<String, Diagnostic> {
+    Ok(constant(expr, &Type::String, what)?.as_str().unwrap_or_default().to_owned())
+}
+
+pub fn constant_int(expr: &Expr, what: &str) -> Result<i64, Diagnostic> {
+    Ok(constant(expr, &Type::Int, what)?.as_int().unwrap_or_default())
+}
 
 /// A type is parsed as an expression, since it stands where one could: `{tags: [string]}`.
 pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
@@ -22,11 +46,12 @@ pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
     match &expr.kind {
         ExprKind::Name(name) => {
             let names = SIMPLE_TYPES.map(|ty| ty.to_string());
-            let position = names.iter().position(|known| known == name);
-            let meant = usual_type(name).or_else(|| nearest(name, names.iter().map(String::as_str)));
-            let unknown =
-                || wrong(format!("`{name}` is not a type")).maybe_help(meant.map(|it| format!("did you mean `{it}`?")));
-            position.map(|position| SIMPLE_TYPES[position].clone()).ok_or_else(unknown)
+            if let Some(position) = names.iter().position(|known| known == name) {
+                return Ok(SIMPLE_TYPES[position].clone());
+            }
+            let meant = hints::for_type(name).or_else(|| nearest(name, names.iter().map(String::as_str)));
+            Err(wrong(format!("`{name}` is not a type"))
+                .maybe_help(meant.map(|meant| format!("did you mean `{meant}`?"))))
         }
         ExprKind::List(elements) if elements.len() == 1 => Ok(Type::list(type_of(&elements[0])?)),
         ExprKind::Record(fields) => {
@@ -47,38 +72,19 @@ pub fn type_of(expr: &ast::Expr) -> Result<Type, Diagnostic> {
     }
 }
 
-/// The type that other languages mean by a name.
-fn usual_type(name: &str) -> Option<&'static str> {
-    Some(match name.to_lowercase().as_str() {
-        "text" | "varchar" | "str" | "utf8" => "string",
-        "integer" | "bigint" | "long" | "int32" | "int64" | "i64" => "int",
-        "double" | "real" | "number" | "float64" | "f64" => "float",
-        "decimal" | "numeric" => "decimal(18, 2)",
-        "boolean" => "bool",
-        "datetime" | "timestamptz" => "timestamp",
-        "interval" => "duration",
-        _ => return None,
-    })
-}
-
-pub fn decimal_type(precision: i64, scale: i64, span: Span) -> Result<Type, Diagnostic> {
-    if (1..=MAX_DECIMAL_DIGITS.into()).contains(&precision) && (0..=precision).contains(&scale) {
-        return Ok(Type::Decimal { precision: precision as u8, scale: scale as u8 });
-    }
-    Err(Diagnostic::at(span, format!("in `decimal(P, S)`, P is from 1 to {MAX_DECIMAL_DIGITS} and S from 0 to P")))
-}
-
+/// Refuses a `--param` that the program does not declare.
 pub fn check_param_names(statements: &[Statement], params: &[(String, String)]) -> Result<(), Diagnostic> {
-    let declared = || {
-        statements.iter().filter_map(|statement| {
-            if let Statement::Param { name, .. } = statement { Some(name.text.as_str()) } else { None }
-        })
-    };
-    let Some((unknown, _)) = params.iter().find(|(given, _)| !declared().any(|name| name == given)) else {
+    let mut declared = Vec::new();
+    for statement in statements {
+        if let Statement::Param { name, .. } = statement {
+            declared.push(name.text.as_str());
+        }
+    }
+    let Some((unknown, _)) = params.iter().find(|(given, _)| !declared.contains(&given.as_str())) else {
         return Ok(());
     };
-    let known = declared().next().map(|_| format!("its params are {}", name_list(declared())));
-    Err(Diagnostic::new(format!("the program has no param `{unknown}`")).suggest(unknown, declared()).maybe_help(known))
+    let error = Diagnostic::new(format!("the program has no param `{unknown}`")).suggest(unknown, declared.clone());
+    Err(if declared.is_empty() { error } else { error.help(format!("its params are {}", name_list(declared))) })
 }
 
 impl ExprBinder<'_> {
@@ -96,37 +102,46 @@ impl ExprBinder<'_> {
             (None, Some(default)) if default.ty != Type::Null => default.ty.clone(),
             (None, _) => Type::String,
         };
-        let default = default.map(|default| {
-            let error =
-                Diagnostic::at(default.span, format!("the default of `{}` must be a constant of type {ty}", name.text));
-            settle(default, &ty)?.ok_or(error)
-        });
+        // A wrong default is an error even if a value is given.
+        let default = default.map(|default| typed_default(name, default, &ty)).transpose()?;
         let Some(text) = given else {
-            let help = format!("give it one with --param {}=VALUE", name.text);
-            return default.unwrap_or_else(|| {
-                Err(Diagnostic::at(name.span, format!("the param `{}` has no value", name.text)).help(help))
+            return default.ok_or_else(|| {
+                Diagnostic::at(name.span, format!("the param `{}` has no value", name.text))
+                    .help(format!("give it one with --param {}=VALUE", name.text))
             });
         };
-        default.transpose()?;
         self.read_param(text, &ty, name.span).ok_or_else(|| {
             Diagnostic::at(name.span, format!("the param `{}` is of type {ty}, which {text:?} is not", name.text))
         })
     }
 
+    /// Reads text that is given from outside the program. A list or a record is written as in a program.
     pub fn read_param(&mut self, text: &str, ty: &Type, span: Span) -> Option<Expr> {
         if !matches!(ty, Type::List(_) | Type::Record(_)) {
             return Some(Expr::literal(read_scalar(text, ty)?, ty.clone(), span));
         }
-        let written =
-            self.bind(&syntax::parse_expression(text)?, Scope::Constant).ok().filter(|expr| !expr.has_secret())?;
-        Some(Expr { span, ..settle(written, ty).ok()?? })
+        let written = self.bind(&syntax::parse_expression(text)?, Scope::Constant).ok()?;
+        if written.has_secret() {
+            return None;
+        }
+        let Ok(Some(literal)) = constant_of_type(written, ty) else { return None };
+        Some(Expr { span, ..literal })
     }
 }
 
-/// A constant as a literal of this type, if it can be one.
-fn settle(expr: Expr, ty: &Type) -> Result<Option<Expr>, Diagnostic> {
-    if !expr.is_constant() || expr.has_secret() {
-        return Ok(Some(expr).filter(|expr| expr.is_constant() && expr.ty == *ty));
+fn typed_default(name: &Name, default: Expr, ty: &Type) -> Result<Expr, Diagnostic> {
+    let span = default.span;
+    constant_of_type(default, ty)?
+        .ok_or_else(|| Diagnostic::at(span, format!("the default of `{}` must be a constant of type {ty}", name.text)))
+}
+
+/// A constant as a literal of this type, if it can be one. A secret stays as it is written, so that plans hide it.
+fn constant_of_type(expr: Expr, ty: &Type) -> Result<Option<Expr>, Diagnostic> {
+    if !expr.is_constant() {
+        return Ok(None);
+    }
+    if expr.has_secret() {
+        return Ok(if expr.ty == *ty { Some(expr) } else { None });
     }
     let (exact, span) = (type_beside(&expr, ty), expr.span);
     let value = eval::constant(&widen(expr, &exact))?;
@@ -138,9 +153,7 @@ fn convert(value: &Value, from: &Type, to: &Type) -> Option<Value> {
     match (value, from, to) {
         _ if from == to || value.is_null() => Some(value.clone()),
         (Value::String(text), _, Type::Date | Type::Timestamp) => read_scalar(text, to),
-        (Value::Date(days), _, Type::Timestamp) => {
-            Some(Value::Timestamp(i64::from(*days) * crate::data::MICROS_PER_DAY))
-        }
+        (Value::Date(days), _, Type::Timestamp) => Some(Value::Timestamp(i64::from(*days) * MICROS_PER_DAY)),
         (Value::Int(_) | Value::Decimal(_), _, Type::Float | Type::Decimal { .. }) => {
             read_scalar(&describe::value(value, from), to)
         }

@@ -4,9 +4,10 @@ use std::cell::Cell;
 
 use foldhash::{HashMap, HashSet};
 
+use super::functions::BuiltinFunction;
 use super::registered::{Registered, Registry};
-use super::{aggregate_call, functions, user_aggregates};
-use crate::compute::aggregates::Builtin;
+use super::{aggregate_call, hints, user_aggregates};
+use crate::compute::aggregates::AggregateDef;
 use crate::plan::Expr;
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinition, Name};
@@ -15,7 +16,7 @@ pub struct Definitions<'a> {
     pub registry: &'a Registry,
     params: HashMap<&'a str, (Expr, Span)>,
     callables: HashMap<&'a str, Callable<'a>>,
-    /// Those of the query in hand. They are visible from their names to the end of that query.
+    /// The arguments of the query that is being bound. They are visible from their names to the end of that query.
     arguments: HashMap<&'a str, (Expr, Span)>,
     /// How many nodes the program's expressions have grown to, with these expanded.
     nodes: Cell<usize>,
@@ -35,6 +36,7 @@ impl<'a> Callable<'a> {
         }
     }
 
+    /// Where its text ends. Only after that can it be called, so nothing can recurse.
     fn end(self) -> u32 {
         match self {
             Callable::Function(function) => function.body.span.end,
@@ -49,16 +51,14 @@ pub fn defined_twice(name: &Name, first: Span) -> Diagnostic {
 
 pub fn check_distinct<'n>(names: impl IntoIterator<Item = &'n Name>) -> Result<(), Diagnostic> {
     let mut seen = HashMap::default();
-    names.into_iter().try_for_each(|name| match seen.insert(&name.text, name.span) {
-        Some(first) => {
-            Err(Diagnostic::at(name.span, format!("`{}` is named twice", name.text)).related(first, "first here"))
+    for name in names {
+        if let Some(first) = seen.insert(&name.text, name.span) {
+            return Err(
+                Diagnostic::at(name.span, format!("`{}` is named twice", name.text)).related(first, "first here")
+            );
         }
-        None => Ok(()),
-    })
-}
-
-pub fn builtin_aggregate(name: &str) -> Option<Builtin> {
-    Builtin::ALL.into_iter().find(|builtin| builtin.name() == name)
+    }
+    Ok(())
 }
 
 impl<'a> Definitions<'a> {
@@ -73,7 +73,10 @@ impl<'a> Definitions<'a> {
     }
 
     pub fn add_param(&mut self, name: &'a Name, value: Expr) -> Result<(), Diagnostic> {
-        self.params.insert(&name.text, (value, name.span)).map_or(Ok(()), |(_, first)| Err(defined_twice(name, first)))
+        match self.params.insert(&name.text, (value, name.span)) {
+            Some((_, first)) => Err(defined_twice(name, first)),
+            None => Ok(()),
+        }
     }
 
     pub fn add_function(&mut self, function: &'a FunctionDefinition) -> Result<(), Diagnostic> {
@@ -94,7 +97,10 @@ impl<'a> Definitions<'a> {
 
     fn add(&mut self, callable: Callable<'a>) -> Result<(), Diagnostic> {
         let name = callable.name();
-        self.callables.insert(&name.text, callable).map_or(Ok(()), |first| Err(defined_twice(name, first.name().span)))
+        match self.callables.insert(&name.text, callable) {
+            Some(first) => Err(defined_twice(name, first.name().span)),
+            None => Ok(()),
+        }
     }
 
     /// A query reads only what is defined before it, so nothing after its names is bound while they are set.
@@ -102,22 +108,27 @@ impl<'a> Definitions<'a> {
         self.arguments = arguments.into_iter().map(|(name, value)| (name.text.as_str(), (value, name.span))).collect();
     }
 
-    pub fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
-        let mut known = [&self.arguments, &self.params].into_iter().filter_map(|known| known.get(name));
-        known.find(|(_, defined)| defined.start < span.start).map(|(value, _)| value).ok_or_else(|| {
-            Diagnostic::at(span, format!("there is no param `{name}`"))
-                .suggest(name, self.params.keys().chain(self.arguments.keys()).copied().filter(|known| *known != name))
-                .help(format!("declare it first: param {name} = …;"))
-        })
+    pub(super) fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
+        for known in [&self.arguments, &self.params] {
+            if let Some((value, defined)) = known.get(name)
+                && defined.start < span.start
+            {
+                return Ok(value);
+            }
+        }
+        let others = self.params.keys().chain(self.arguments.keys()).copied().filter(|known| *known != name);
+        Err(Diagnostic::at(span, format!("there is no param `{name}`"))
+            .suggest(name, others)
+            .help(format!("declare it first: param {name} = …;")))
     }
 
-    /// Gives the new total.
-    pub fn count_nodes(&self, more: usize) -> usize {
+    /// Adds to the count of the program's expression nodes, and gives the new total.
+    pub(super) fn count_nodes(&self, more: usize) -> usize {
         self.nodes.set(self.nodes.get() + more);
         self.nodes.get()
     }
 
-    pub fn has_param(&self, name: &str) -> bool {
+    pub(super) fn has_param(&self, name: &str) -> bool {
         self.params.contains_key(name) || self.arguments.contains_key(name)
     }
 
@@ -127,31 +138,34 @@ impl<'a> Definitions<'a> {
     }
 
     /// What a name means if it is registered, and the program has not hidden it.
-    pub fn registered(&self, name: &Name) -> Option<&'a Registered> {
-        self.registry.callables.get(&name.text).filter(|_| self.callable(name).is_none())
+    pub(super) fn registered(&self, name: &Name) -> Option<&'a Registered> {
+        if self.callable(name).is_some() {
+            return None;
+        }
+        self.registry.callables.get(&name.text)
     }
 
     pub fn is_aggregate(&self, name: &Name) -> bool {
         match (self.callable(name), self.registered(name)) {
             (Some(callable), _) => matches!(callable, Callable::Aggregator(_)),
             (_, Some(registered)) => matches!(registered, Registered::Combiner(_)),
-            _ => builtin_aggregate(&name.text).is_some(),
+            _ => AggregateDef::named(&name.text).is_some(),
         }
     }
 
-    pub fn unknown_function(&self, name: &Name) -> Diagnostic {
+    pub(super) fn unknown_function(&self, name: &Name) -> Diagnostic {
         let error = Diagnostic::at(name.span, format!("there is no function `{}`", name.text));
         let known = self
             .callables
             .keys()
             .copied()
             .chain(self.registry.callables.keys().map(String::as_str))
-            .chain(functions::NAMES.iter().copied())
-            .chain(Builtin::ALL.map(Builtin::name));
+            .chain(BuiltinFunction::all().map(|function| function.name()))
+            .chain(AggregateDef::all().map(|aggregate| aggregate.name));
         if let Some(later) = self.callables.get(name.text.as_str()) {
             return error.related(later.name().span, "it is defined only here").help("define it before it is used");
         }
-        match functions::habit(&name.text) {
+        match hints::for_function(&name.text) {
             Some(help) => error.help(help),
             None => error.suggest(&name.text, known),
         }
@@ -176,16 +190,15 @@ impl<'a> Definitions<'a> {
                 }
                 ExprKind::Call(name, _) if self.callables.contains_key(name.text.as_str()) => {}
                 ExprKind::Call(name, _) if self.registered(name).is_some() => {}
-                // Its second argument is a type.
-                ExprKind::Call(name, _) if name.text == "parse_json" => children.truncate(1),
-                ExprKind::Call(name, _) if functions::NAMES.contains(&name.text.as_str()) => {}
-                ExprKind::Call(name, _) if name.text == owner.text => {
-                    return Err(Diagnostic::at(
-                        name.span,
-                        format!("`{}` calls itself, and a function cannot recurse", name.text),
-                    ));
-                }
-                ExprKind::Call(name, _) => return Err(self.unknown_function(name)),
+                ExprKind::Call(name, _) => match BuiltinFunction::named(&name.text) {
+                    // The names in a type are not variables.
+                    Some(function) => children.truncate(function.values_before_type().unwrap_or(usize::MAX)),
+                    None if name.text == owner.text => {
+                        let message = format!("`{}` calls itself, and a function cannot recurse", name.text);
+                        return Err(Diagnostic::at(name.span, message));
+                    }
+                    None => return Err(self.unknown_function(name)),
+                },
                 _ => {}
             }
             pending.extend(children.into_iter().rev());

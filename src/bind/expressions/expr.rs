@@ -1,10 +1,14 @@
 //! Binds an expression: looks up its names, expands its `fn` calls, and keeps it within the limits.
 
+use std::ops::RangeInclusive;
+
 use super::aggregate_call::Collected;
-use super::definitions::{Callable, Definitions, builtin_aggregate, check_distinct};
+use super::definitions::{Callable, Definitions, check_distinct};
+use super::functions::BuiltinFunction;
+use super::operators;
 use super::registered::{Registered, misplaced_partitioner};
 use super::row::Row;
-use super::{functions, operators};
+use crate::compute::aggregates::AggregateDef;
 use crate::compute::functions::Function;
 use crate::data::{Field, MAX_NESTING, Type};
 use crate::plan::{Expr, Fields};
@@ -36,8 +40,10 @@ pub struct ExprBinder<'a> {
     /// The aggregate calls met under [`Scope::Group`].
     pub collected: Collected,
     /// While an accumulator's type is being found, `null + 1s` must not be guessed to be a duration.
-    pub null_is_unknown: bool,
+    pub(super) null_is_unknown: bool,
+    /// How many nodes this binder has made.
     nodes: usize,
+    /// How deep the node that is being bound lies, with functions expanded.
     depth: u32,
 }
 
@@ -47,7 +53,7 @@ impl<'a> ExprBinder<'a> {
     }
 
     pub fn bind(&mut self, expr: &ast::Expr, scope: Scope) -> Result<Expr, Diagnostic> {
-        self.spend(1, 1, expr.span)?;
+        self.check_size(1, 1, expr.span)?;
         self.depth += 1;
         let bound = self.bind_kind(&expr.kind, expr.span, scope);
         self.depth -= 1;
@@ -59,19 +65,22 @@ impl<'a> ExprBinder<'a> {
     }
 
     /// The argument that leaves a call's type unknown for now.
-    pub fn unknown_among<'e>(&self, arguments: impl IntoIterator<Item = &'e Expr>) -> Option<Expr> {
+    pub(super) fn unknown_among<'e>(&self, arguments: impl IntoIterator<Item = &'e Expr>) -> Option<Expr> {
         arguments.into_iter().find(|argument| self.null_is_unknown && argument.ty == Type::Null).cloned()
     }
 
-    /// Accounts for a tree that is about to be made here.
-    fn spend(&mut self, nodes: usize, height: u32, span: Span) -> Result<(), Diagnostic> {
+    /// Counts a tree that is about to be made here against the limits on size and depth.
+    fn check_size(&mut self, nodes: usize, height: u32, span: Span) -> Result<(), Diagnostic> {
         self.nodes += nodes;
         let nodes_in_all = self.definitions.count_nodes(nodes);
-        let problem = match () {
-            _ if self.nodes > MAX_NODES => "has over a million nodes",
-            _ if nodes_in_all > MAX_NODES_IN_ALL => "takes the program past four million nodes",
-            _ if self.depth + height > MAX_HEIGHT + 1 => "is nested too deeply",
-            _ => return Ok(()),
+        let problem = if self.nodes > MAX_NODES {
+            "has over a million nodes"
+        } else if nodes_in_all > MAX_NODES_IN_ALL {
+            "takes the program past four million nodes"
+        } else if self.depth + height > MAX_HEIGHT + 1 {
+            "is nested too deeply"
+        } else {
+            return Ok(());
         };
         // One such error is enough, and looking for more would take as long each time.
         self.definitions.count_nodes(MAX_NODES_IN_ALL);
@@ -84,12 +93,19 @@ impl<'a> ExprBinder<'a> {
         self.definitions.count_nodes(0) > MAX_NODES_IN_ALL
     }
 
+    /// A copy of a param or of an argument, counted against the limits.
     fn copy(&mut self, expr: &Expr, span: Span) -> Result<Expr, Diagnostic> {
+        /// The number of nodes, and the height.
         fn measure(expr: &Expr) -> (usize, u32) {
-            expr.args.iter().map(measure).fold((1, 0), |(nodes, height), part| (nodes + part.0, height.max(part.1 + 1)))
+            let (mut nodes, mut height) = (1, 0);
+            for (arg_nodes, arg_height) in expr.args.iter().map(measure) {
+                nodes += arg_nodes;
+                height = height.max(arg_height + 1);
+            }
+            (nodes, height)
         }
         let (nodes, height) = measure(expr);
-        self.spend(nodes - 1, height, span)?;
+        self.check_size(nodes - 1, height, span)?;
         Ok(expr.clone())
     }
 
@@ -112,15 +128,17 @@ impl<'a> ExprBinder<'a> {
                 _ => operators::unary(*op, self.bind(operand, scope)?, span),
             },
             ExprKind::Binary(op, left, right) => {
-                operators::check_spelling(*op, left, right, span)?;
+                operators::check_misleading(*op, left, right, span)?;
                 let left = self.bind(left, scope)?;
                 let right = self
                     .bind(right, scope)
                     .map_err(|error| error.maybe_help(operators::quotes_help(*op, &left, right)))?;
-                match self.unknown_among([&left, &right]).filter(|_| op.is_arithmetic()) {
-                    Some(unknown) => Ok(unknown),
-                    None => operators::binary(*op, left, right, span),
+                if op.is_arithmetic()
+                    && let Some(unknown) = self.unknown_among([&left, &right])
+                {
+                    return Ok(unknown);
                 }
+                operators::binary(*op, left, right, span)
             }
             ExprKind::If(condition, then, otherwise) => operators::conditional(
                 self.bind(condition, scope)?,
@@ -138,8 +156,10 @@ impl<'a> ExprBinder<'a> {
                 keys.find(name, span, self.fields).map_err(|_| match input.find(name, span, self.fields) {
                     Ok(_) => Diagnostic::at(span, format!("`{name}` is neither a key nor inside an aggregate call"))
                         .help(format!("add it to `group_by`, or aggregate it, as in `max({name})`")),
-                    Err(unknown) => unknown
-                        .maybe_help(builtin_aggregate(name).map(|_| format!("a call needs brackets: `{name}(…)`"))),
+                    Err(unknown) if AggregateDef::named(name).is_some() => {
+                        unknown.help(format!("a call needs brackets: `{name}(…)`"))
+                    }
+                    Err(unknown) => unknown,
                 })
             }
             Scope::Body(variables) => {
@@ -179,9 +199,11 @@ impl<'a> ExprBinder<'a> {
         match self.definitions.callable(name) {
             Some(Callable::Function(function)) => self.expand(function, arguments, span, scope),
             Some(Callable::Aggregator(_)) => self.bind_aggregate_call(name, arguments, span, scope),
-            None if builtin_aggregate(&name.text).is_some() => self.bind_aggregate_call(name, arguments, span, scope),
-            None if functions::NAMES.contains(&name.text.as_str()) => self.bind_builtin(name, arguments, span, scope),
-            None => Err(self.definitions.unknown_function(name)),
+            None if AggregateDef::named(&name.text).is_some() => self.bind_aggregate_call(name, arguments, span, scope),
+            None => match BuiltinFunction::named(&name.text) {
+                Some(function) => self.bind_builtin(function, arguments, span, scope),
+                None => Err(self.definitions.unknown_function(name)),
+            },
         }
     }
 
@@ -202,11 +224,11 @@ impl<'a> ExprBinder<'a> {
     }
 }
 
-/// For a call that takes no named argument.
-pub fn check_arguments(
+/// Checks the number of arguments of a call that takes no option.
+pub(super) fn check_arguments(
     name: &str,
     arguments: &Arguments,
-    counts: std::ops::RangeInclusive<usize>,
+    counts: RangeInclusive<usize>,
     span: Span,
 ) -> Result<(), Diagnostic> {
     match arguments.named.first() {
@@ -215,14 +237,11 @@ pub fn check_arguments(
     }
 }
 
-pub fn check_count(
-    name: &str,
-    given: usize,
-    counts: std::ops::RangeInclusive<usize>,
-    span: Span,
-) -> Result<(), Diagnostic> {
+pub fn check_count(name: &str, given: usize, counts: RangeInclusive<usize>, span: Span) -> Result<(), Diagnostic> {
+    if counts.contains(&given) {
+        return Ok(());
+    }
     let wanted = match (*counts.start(), *counts.end()) {
-        _ if counts.contains(&given) => return Ok(()),
         (least, usize::MAX) => format!("at least {}", counted(least, "argument")),
         (least, most) if least == most => counted(least, "argument"),
         (least, most) => format!("{least} or {most} arguments"),
@@ -230,19 +249,22 @@ pub fn check_count(
     Err(Diagnostic::at(span, format!("`{name}` takes {wanted}, but is given {given}")))
 }
 
-/// Wrapping a field again and again could otherwise make a type of any depth, or double its size each time.
-pub fn within_limits(expr: Expr) -> Result<Expr, Diagnostic> {
-    fn measure(ty: &Type, depth: usize, parts: &mut usize) -> bool {
-        *parts += 1;
-        let inside_fits = |parts: &mut usize| match ty {
-            Type::List(element) => measure(element, depth + 1, parts),
-            Type::Record(fields) => fields.iter().all(|field| measure(&field.ty, depth + 1, parts)),
-            _ => true,
-        };
-        depth <= MAX_NESTING && *parts <= MAX_TYPE_PARTS && inside_fits(parts)
-    }
+/// Refuses a type that is too deep or too large. Wrapping a field again and again could otherwise make a type of any
+/// depth, or double its size each time.
+pub(super) fn within_limits(expr: Expr) -> Result<Expr, Diagnostic> {
     const MAX_TYPE_PARTS: usize = 100_002;
-    if measure(&expr.ty, 0, &mut 0) {
+    fn fits(ty: &Type, depth: usize, parts: &mut usize) -> bool {
+        *parts += 1;
+        if depth > MAX_NESTING || *parts > MAX_TYPE_PARTS {
+            return false;
+        }
+        match ty {
+            Type::List(element) => fits(element, depth + 1, parts),
+            Type::Record(fields) => fields.iter().all(|field| fits(&field.ty, depth + 1, parts)),
+            _ => true,
+        }
+    }
+    if fits(&expr.ty, 0, &mut 0) {
         return Ok(expr);
     }
     Err(Diagnostic::at(

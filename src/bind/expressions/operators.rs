@@ -8,7 +8,7 @@ use crate::plan::{Expr, ExprOp};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, BinaryOp, ExprKind, Literal, Name, UnaryOp};
 
-pub fn literal(literal: &Literal, span: Span) -> Result<Expr, Diagnostic> {
+pub(super) fn literal(literal: &Literal, span: Span) -> Result<Expr, Diagnostic> {
     let (value, ty) = match literal {
         Literal::Null => (Value::Null, Type::Null),
         Literal::Bool(value) => (Value::Bool(*value), Type::Bool),
@@ -31,7 +31,7 @@ fn exact(digits: i128, scale: u8, span: Span) -> Expr {
     Expr::new(ExprOp::Exact { digits, scale }, Vec::new(), Type::Float, span)
 }
 
-pub fn unary(op: UnaryOp, operand: Expr, span: Span) -> Result<Expr, Diagnostic> {
+pub(super) fn unary(op: UnaryOp, operand: Expr, span: Span) -> Result<Expr, Diagnostic> {
     let test = |function, operand| Expr::call(function, vec![operand], Type::Bool, span);
     Ok(match op {
         UnaryOp::Not => test(Function::Not, expect(operand, &Type::Bool, "`not`")?),
@@ -51,8 +51,13 @@ pub fn unary(op: UnaryOp, operand: Expr, span: Span) -> Result<Expr, Diagnostic>
     })
 }
 
-/// Refuses the two things that parse, but that readers would misread.
-pub fn check_spelling(op: BinaryOp, left: &ast::Expr, right: &ast::Expr, span: Span) -> Result<(), Diagnostic> {
+/// Refuses `x == null` and `a ?? 0 + 1`, which parse but do not mean what they seem to.
+pub(super) fn check_misleading(
+    op: BinaryOp,
+    left: &ast::Expr,
+    right: &ast::Expr,
+    span: Span,
+) -> Result<(), Diagnostic> {
     let is_null = |side: &ast::Expr| matches!(side.kind, ExprKind::Literal(Literal::Null));
     let is_bare_arithmetic =
         |side: &ast::Expr| !side.bracketed && matches!(side.kind, ExprKind::Binary(op, ..) if op.is_arithmetic());
@@ -74,14 +79,22 @@ pub fn check_spelling(op: BinaryOp, left: &ast::Expr, right: &ast::Expr, span: S
 }
 
 /// For `city == Oslo`, where `Oslo` is no field.
-pub fn quotes_help(op: BinaryOp, left: &Expr, right: &ast::Expr) -> Option<String> {
+pub(super) fn quotes_help(op: BinaryOp, left: &Expr, right: &ast::Expr) -> Option<String> {
     let compares_text = matches!(op, BinaryOp::Equal | BinaryOp::NotEqual) && left.ty == Type::String;
-    right.as_name().filter(|_| compares_text).map(|name| format!("if it is text, it needs quotes: {:?}", name.text))
+    if !compares_text {
+        return None;
+    }
+    Some(format!("if it is text, it needs quotes: {:?}", right.as_name()?.text))
 }
 
-pub fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
-    let connect = |op, who, left, right| {
-        Ok(Expr::new(op, vec![expect(left, &Type::Bool, who)?, expect(right, &Type::Bool, who)?], Type::Bool, span))
+pub(super) fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
+    let connect = |op, needed_by, left, right| {
+        Ok(Expr::new(
+            op,
+            vec![expect(left, &Type::Bool, needed_by)?, expect(right, &Type::Bool, needed_by)?],
+            Type::Bool,
+            span,
+        ))
     };
     match op {
         BinaryOp::Or => connect(ExprOp::Or, "`or`", left, right),
@@ -110,45 +123,52 @@ pub fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr,
     }
 }
 
-pub fn conditional(condition: Expr, then: Expr, otherwise: Expr, span: Span) -> Result<Expr, Diagnostic> {
+pub(super) fn conditional(condition: Expr, then: Expr, otherwise: Expr, span: Span) -> Result<Expr, Diagnostic> {
     let condition = expect(condition, &Type::Bool, "`if`")?;
     let (mut args, ty) = unify(vec![then, otherwise], "the branches of `if`")?;
     args.insert(0, condition);
     Ok(Expr::new(ExprOp::If, args, ty, span))
 }
 
-pub fn record_field(record: Expr, name: &Name, span: Span) -> Result<Expr, Diagnostic> {
+pub(super) fn record_field(record: Expr, name: &Name, span: Span) -> Result<Expr, Diagnostic> {
     let Type::Record(fields) = record.ty.clone() else {
         if record.ty == Type::Null {
             return Ok(Expr { span, ..record });
         }
-        let help = (record.ty == Type::String).then_some("to read JSON text, use `parse_json(text, {name: type})`");
-        return Err(mistyped(&record, &format!("`.{}`", name.text), "record").maybe_help(help));
+        let error = mistyped(&record, &format!("`.{}`", name.text), "record");
+        return Err(match record.ty {
+            Type::String => error.help("to read JSON text, use `parse_json(text, {name: type})`"),
+            _ => error,
+        });
     };
     let position =
         find_name(&name.text, name.span, &fields.iter().map(|field| field.name.as_str()).collect::<Vec<_>>())?;
     Ok(Expr::call(Function::RecordField(position), vec![record], fields[position].ty.clone(), span))
 }
 
-pub fn index(list: Expr, position: Expr, span: Span) -> Result<Expr, Diagnostic> {
-    let help = (list.ty == Type::String).then_some("for a part of a string, use `substring(s, start, length)`");
-    let (list, element) = expect_list(list, "an index").map_err(|error| error.maybe_help(help))?;
+pub(super) fn index(list: Expr, position: Expr, span: Span) -> Result<Expr, Diagnostic> {
+    if list.ty == Type::String {
+        let help = "for a part of a string, use `substring(s, start, length)`";
+        return Err(mistyped(&list, "an index", "list").help(help));
+    }
+    let (list, element) = expect_list(list, "an index")?;
     Ok(Expr::call(Function::Index, vec![list, expect(position, &Type::Int, "an index")?], element, span))
 }
 
 /// A list, with the type of its elements.
-pub fn expect_list(list: Expr, who: &str) -> Result<(Expr, Type), Diagnostic> {
+pub fn expect_list(list: Expr, needed_by: &str) -> Result<(Expr, Type), Diagnostic> {
     match list.ty.clone() {
         Type::List(element) => Ok((list, (*element).clone())),
         Type::Null => Ok((widen(list, &Type::list(Type::Null)), Type::Null)),
-        _ => Err(mistyped(&list, who, "list")),
+        _ => Err(mistyped(&list, needed_by, "list")),
     }
 }
 
 /// Brings a value and the elements of a list to one type.
-pub fn value_and_list(value: Expr, list: Expr, who: &str) -> Result<(Expr, Expr), Diagnostic> {
-    let (mut list, element) = expect_list(list, who).map_err(|error| error.help("a list is written `[1, 2]`"))?;
+pub(super) fn value_and_list(value: Expr, list: Expr, needed_by: &str) -> Result<(Expr, Expr), Diagnostic> {
+    let (mut list, element) = expect_list(list, needed_by).map_err(|error| error.help("a list is written `[1, 2]`"))?;
     let value = coerce::literal_as_time(value, &element)?;
+    // As in `day in ["2024-01-31", "2024-02-29"]`.
     if list.op == ExprOp::Call(Function::MakeList) && element == Type::String && value.ty != Type::String {
         let times = list.args.into_iter().map(|element| match element.as_literal() {
             Some(Value::Null) => Ok(Expr { ty: Type::Null, ..element }),
@@ -163,7 +183,7 @@ pub fn value_and_list(value: Expr, list: Expr, who: &str) -> Result<(Expr, Expr)
     Ok((widen(value, &element), widen(list, &Type::List(element))))
 }
 
-pub fn make_list(elements: Vec<Expr>, span: Span) -> Result<Expr, Diagnostic> {
+pub(super) fn make_list(elements: Vec<Expr>, span: Span) -> Result<Expr, Diagnostic> {
     let (elements, ty) = unify(elements, "the elements of a list")?;
     Ok(Expr::call(Function::MakeList, elements, Type::list(ty), span))
 }
@@ -198,7 +218,7 @@ fn compare(comparison: Comparison, left: Expr, right: Expr, span: Span) -> Resul
 fn arithmetic(op: Arithmetic, symbol: &str, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
     use Arithmetic::*;
     use Type::{Date, Duration, Float, Int, Null, Timestamp};
-    if let Some(exact) = on_literals(op, &left, &right, span) {
+    if let Some(exact) = fold_exact_literals(op, &left, &right, span) {
         return Ok(exact);
     }
     let common = coerce::common_type(&[&left, &right], "").ok();
@@ -206,7 +226,9 @@ fn arithmetic(op: Arithmetic, symbol: &str, left: Expr, right: Expr, span: Span)
         (FloorDivide | Modulo, .., Some(Int | Null)) | (Add | Subtract | Multiply, .., Some(Int)) => (Int, Int, Int),
         (Divide, .., Some(Int | Float | Type::Decimal { .. } | Null)) => (Float, Float, Float),
         (Divide, .., Some(Duration)) => (Duration, Duration, Float),
-        (Add | Subtract | Multiply, .., Some(Type::Decimal { .. })) => return on_decimals(op, left, right, span),
+        (Add | Subtract | Multiply, .., Some(Type::Decimal { .. })) => {
+            return decimal_arithmetic(op, left, right, span);
+        }
         (Add | Subtract | Multiply, .., Some(ty @ (Float | Null))) | (Add | Subtract, .., Some(ty @ Duration)) => {
             (ty.clone(), ty.clone(), ty)
         }
@@ -220,13 +242,14 @@ fn arithmetic(op: Arithmetic, symbol: &str, left: Expr, right: Expr, span: Span)
         (Multiply, Int | Null, Duration, _) => (Int, Duration, Duration),
         _ => {
             let error = mismatch(&format!("apply `{symbol}` to {} and {}", left.ty, right.ty), &left, &right);
-            return Err(error.maybe_help(matches!(op, FloorDivide | Modulo).then(|| format!("`{symbol}` takes ints"))));
+            let takes_only_ints = matches!(op, FloorDivide | Modulo);
+            return Err(if takes_only_ints { error.help(format!("`{symbol}` takes ints")) } else { error });
         }
     };
     Ok(Expr::call(Function::Arithmetic(op), vec![widen(left, &left_type), widen(right, &right_type)], result, span))
 }
 
-fn on_decimals(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
+fn decimal_arithmetic(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
     let sides = vec![as_decimal(left), as_decimal(right)];
     let scales = sides.iter().map(|side| if let Type::Decimal { scale, .. } = side.ty { scale } else { 0 });
     let scale = if op == Arithmetic::Multiply { scales.sum() } else { scales.max().unwrap_or(0) };
@@ -239,7 +262,7 @@ fn on_decimals(op: Arithmetic, left: Expr, right: Expr, span: Span) -> Result<Ex
 }
 
 /// `+ - *` on literals alone give a literal, as long as its digits fit.
-fn on_literals(op: Arithmetic, left: &Expr, right: &Expr, span: Span) -> Option<Expr> {
+fn fold_exact_literals(op: Arithmetic, left: &Expr, right: &Expr, span: Span) -> Option<Expr> {
     let (a, b) = (exact_digits(left)?, exact_digits(right)?);
     let wider = a.1.max(b.1);
     let (digits, scale) = match op {

@@ -10,7 +10,7 @@ use super::expr::{ExprBinder, Scope, check_arguments};
 use crate::bind::endpoints::options::{checked, fields_option};
 use crate::bind::endpoints::sources::{COMMON_OPTIONS, plain_source};
 use crate::bind::{BindError, Binder, Table};
-use crate::compute::functions::{Foreign, Function, Role};
+use crate::compute::functions::{Foreign, ForeignRole, Function};
 use crate::data::{Type, Value};
 use crate::plan::aggregate::{Clause, Combiner};
 use crate::plan::endpoint::FileFormat;
@@ -20,7 +20,7 @@ use crate::plan::{Expr, ExprOp, Op, Plan, Repartition};
 use crate::support::diagnostic::{Diagnostic, Span, name_list};
 use crate::syntax::ast::{self, Arguments, Endpoint, ExprKind};
 
-/// Its names hide the built-in ones, and a program's own hide them.
+/// What an embedding program has registered. These names hide the built-in ones, and a program's own hide these.
 #[derive(Default)]
 pub struct Registry {
     pub callables: BTreeMap<String, Registered>,
@@ -46,13 +46,13 @@ fn call(function: &Foreign, arguments: Vec<Expr>, span: Span) -> Expr {
     Expr::call(Function::Foreign(function.clone()), arguments, function.0.result.clone(), span)
 }
 
-pub fn misplaced_partitioner(name: &ast::Name, span: Span) -> Diagnostic {
+pub(super) fn misplaced_partitioner(name: &ast::Name, span: Span) -> Diagnostic {
     Diagnostic::at(span, format!("`{}` is a partitioner, and cannot stand here", name.text))
         .help(format!("it must be all that follows `partition`, as in `partition {}(…)`", name.text))
 }
 
 impl ExprBinder<'_> {
-    pub fn bind_foreign_call(
+    pub(super) fn bind_foreign_call(
         &mut self,
         function: &Foreign,
         arguments: &Arguments,
@@ -63,7 +63,7 @@ impl ExprBinder<'_> {
     }
 
     /// The arguments of a call, widened to the types that were registered.
-    pub fn bind_typed(
+    pub(super) fn bind_typed(
         &mut self,
         name: &str,
         types: &[Type],
@@ -93,17 +93,23 @@ impl ExprBinder<'_> {
     }
 
     /// A row with a null argument counts as `zero`, and a null accumulator as no value.
-    pub fn instantiate_foreign_combiner(&mut self, name: &str, combiner: &ForeignCombiner, span: Span) -> Combiner {
+    pub(super) fn instantiate_foreign_combiner(
+        &mut self,
+        name: &str,
+        combiner: &ForeignCombiner,
+        span: Span,
+    ) -> Combiner {
         let ty = &combiner.init.0.result;
         let zero = Expr::literal(combiner.zero.clone(), ty.clone(), span);
         let unless_null = |value: &Expr, instead: &Expr, otherwise: Expr| {
             let is_null = Expr::call(Function::IsNull, vec![value.clone()], Type::Bool, span);
             Expr::new(ExprOp::If, vec![is_null, instead.clone(), otherwise], ty.clone(), span)
         };
-        let mut clause = |function: &Foreign, around: &dyn Fn(&[Expr], Expr) -> Expr| {
+        // `wrap` is given the clause's variables and the call of `function` on them, and gives the clause's body.
+        let mut clause = |function: &Foreign, wrap: &dyn Fn(&[Expr], Expr) -> Expr| {
             let variables: Vec<_> = function.0.arguments.iter().map(|ty| self.fields.add("x", ty.clone())).collect();
             let values: Vec<Expr> = variables.iter().map(|&variable| self.fields.read(variable, span)).collect();
-            Clause { variables, body: around(&values, call(function, values.clone(), span)) }
+            Clause { variables, body: wrap(&values, call(function, values.clone(), span)) }
         };
         Combiner {
             name: name.to_owned(),
@@ -124,7 +130,7 @@ pub fn tell_partitioners(plan: &mut Plan) {
     for id in plan.upstream_first() {
         let partitions = plan[id].partitions;
         if let Op::Repartition(Repartition::Custom(target)) = &mut plan[id].op
-            && matches!(&target.op, ExprOp::Call(Function::Foreign(it)) if it.0.role == Role::Partitioner)
+            && matches!(&target.op, ExprOp::Call(Function::Foreign(function)) if function.0.role == ForeignRole::Partitioner)
             && let Some(count) = target.args.last_mut()
         {
             count.op = ExprOp::Literal(Value::Int(partitions.into()));
@@ -156,7 +162,7 @@ impl Binder<'_> {
             let plans = tables.iter().map(|table| &table.plan).chain([&self.plan]);
             let nodes = plans.flat_map(|plan| plan.upstream_first().into_iter().map(move |id| &plan[id]));
             let mut scans = nodes.filter(|node| matches!(&node.op, Op::Scan(scan) if scan.source.label == label));
-            if let Some((first, second)) = scans.next().zip(scans.next()) {
+            if let (Some(first), Some(second)) = (scans.next(), scans.next()) {
                 return Err(Diagnostic::at(second.span, format!("the {label} can be read only once"))
                     .related(first.span, "it is also read here")
                     .help("pipelines can share it through a `let`, but a table needs an input of its own"));

@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use crate::plan::{FieldId, Fields};
 use crate::support::diagnostic::{Diagnostic, Span, name_list};
 
+/// The fields that an expression can name, in the order of the columns.
 #[derive(Clone, Default)]
 pub struct Row {
     ids: Vec<FieldId>,
@@ -30,9 +31,11 @@ impl Row {
 
     /// Replaces the field that has exactly this one's name, or else appends it.
     pub fn set(&mut self, id: FieldId, fields: &Fields) {
-        match *self.positions.entry(fields[id].name.clone()).or_insert(self.ids.len()) {
-            position if position == self.ids.len() => self.ids.push(id),
-            position => self.ids[position] = id,
+        let position = *self.positions.entry(fields[id].name.clone()).or_insert(self.ids.len());
+        if position == self.ids.len() {
+            self.ids.push(id);
+        } else {
+            self.ids[position] = id;
         }
     }
 
@@ -45,7 +48,7 @@ impl Row {
 }
 
 /// The position of the name, or else of the one name that differs from it only in letter case.
-pub fn find_name(name: &str, span: Span, names: &[&str]) -> Result<usize, Diagnostic> {
+pub(super) fn find_name(name: &str, span: Span, names: &[&str]) -> Result<usize, Diagnostic> {
     if let Some(position) = names.iter().position(|known| *known == name) {
         return Ok(position);
     }

@@ -1,6 +1,6 @@
 //! Checks a program's own combiners, reducers and aggregators, and types them for the arguments of one call.
 
-use super::coerce::{type_beside, widen};
+use super::coerce::{common_type, type_beside, widen};
 use super::definitions::check_distinct;
 use super::expr::{ExprBinder, Scope};
 use super::operators::expect_list;
@@ -11,45 +11,55 @@ use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
 use crate::syntax::ast::{AggregatorDefinition, AggregatorKind, FunctionDefinition, Name};
 
 /// A type that still widens after this many rounds never settles: `reduce(acc) = [acc]`.
-const MOST_ROUNDS: usize = 12;
+const MAX_ROUNDS: usize = 12;
 
-struct Shape {
+/// A clause that a kind of definition may have.
+struct ClauseSpec {
     name: &'static str,
     /// How it is written, for a message.
     usage: &'static str,
+    /// How many parameters it has. Each is an accumulator.
     accumulators: usize,
     sees_arguments: bool,
     is_required: bool,
 }
 
-const fn shape(
-    name: &'static str,
-    usage: &'static str,
-    accumulators: usize,
-    sees_arguments: bool,
-    is_required: bool,
-) -> Shape {
-    Shape { name, usage, accumulators, sees_arguments, is_required }
-}
-
-const FINISH: Shape = shape("finish", "finish(acc)", 1, false, false);
-const START: Shape = shape("init", "init", 0, false, true);
-const COMBINER: &[Shape] = &[
-    shape("init", "init", 0, true, true),
-    shape("combine", "combine(a, b)", 2, false, true),
-    shape("zero", "zero", 0, false, true),
+const FINISH: ClauseSpec =
+    ClauseSpec { name: "finish", usage: "finish(acc)", accumulators: 1, sees_arguments: false, is_required: false };
+const INITIAL_STATE: ClauseSpec =
+    ClauseSpec { name: "init", usage: "init", accumulators: 0, sees_arguments: false, is_required: true };
+const COMBINER: &[ClauseSpec] = &[
+    ClauseSpec { name: "init", usage: "init", accumulators: 0, sees_arguments: true, is_required: true },
+    ClauseSpec { name: "combine", usage: "combine(a, b)", accumulators: 2, sees_arguments: false, is_required: true },
+    ClauseSpec { name: "zero", usage: "zero", accumulators: 0, sees_arguments: false, is_required: true },
     FINISH,
 ];
-const REDUCER: &[Shape] = &[START, shape("reduce", "reduce(acc)", 1, true, true), FINISH];
-const AGGREGATOR: &[Shape] = &[
-    START,
-    shape("begin", "begin(state)", 1, false, false),
-    shape("aggregate", "aggregate(state)", 1, true, true),
-    shape("emit", "emit(state)", 1, true, false),
-    shape("complete", "complete(state)", 1, false, false),
+const REDUCER: &[ClauseSpec] = &[
+    INITIAL_STATE,
+    ClauseSpec { name: "reduce", usage: "reduce(acc)", accumulators: 1, sees_arguments: true, is_required: true },
+    FINISH,
+];
+const AGGREGATOR: &[ClauseSpec] = &[
+    INITIAL_STATE,
+    ClauseSpec { name: "begin", usage: "begin(state)", accumulators: 1, sees_arguments: false, is_required: false },
+    ClauseSpec {
+        name: "aggregate",
+        usage: "aggregate(state)",
+        accumulators: 1,
+        sees_arguments: true,
+        is_required: true,
+    },
+    ClauseSpec { name: "emit", usage: "emit(state)", accumulators: 1, sees_arguments: true, is_required: false },
+    ClauseSpec {
+        name: "complete",
+        usage: "complete(state)",
+        accumulators: 1,
+        sees_arguments: false,
+        is_required: false,
+    },
 ];
 
-fn shapes(kind: AggregatorKind) -> &'static [Shape] {
+fn clause_specs(kind: AggregatorKind) -> &'static [ClauseSpec] {
     match kind {
         AggregatorKind::Combiner => COMBINER,
         AggregatorKind::Reducer => REDUCER,
@@ -60,17 +70,17 @@ fn shapes(kind: AggregatorKind) -> &'static [Shape] {
 pub fn check_clauses(definition: &AggregatorDefinition) -> Result<(), Diagnostic> {
     check_distinct(&definition.parameters)?;
     check_distinct(definition.clauses.iter().map(|clause| &clause.name))?;
-    let (kind, shapes) = (definition.kind.name(), shapes(definition.kind));
-    let usage = format!("the clauses of this kind are {}", name_list(shapes.iter().map(|shape| shape.usage)));
+    let (kind, specs) = (definition.kind.name(), clause_specs(definition.kind));
+    let usage = format!("the clauses of this kind are {}", name_list(specs.iter().map(|spec| spec.usage)));
     for FunctionDefinition { name, parameters, .. } in &definition.clauses {
-        let message = match shapes.iter().find(|shape| shape.name == name.text) {
-            Some(shape) if shape.accumulators == parameters.len() => continue,
-            Some(shape) => format!("`{}` takes {}", name.text, counted(shape.accumulators, "parameter")),
+        let message = match specs.iter().find(|spec| spec.name == name.text) {
+            Some(spec) if spec.accumulators == parameters.len() => continue,
+            Some(spec) => format!("`{}` takes {}", name.text, counted(spec.accumulators, "parameter")),
             None => format!("no {kind} has a clause `{}`", name.text),
         };
         return Err(Diagnostic::at(name.span, message).help(usage));
     }
-    match shapes.iter().find(|shape| shape.is_required && clause(definition, shape.name).is_none()) {
+    match specs.iter().find(|spec| spec.is_required && clause(definition, spec.name).is_none()) {
         Some(missing) => {
             Err(Diagnostic::at(definition.name.span, format!("this {kind} lacks its `{}`", missing.usage)).help(usage))
         }
@@ -81,8 +91,12 @@ pub fn check_clauses(definition: &AggregatorDefinition) -> Result<(), Diagnostic
 /// A clause's own parameters, and then the arguments if it sees them.
 pub fn variables_of<'a>(definition: &'a AggregatorDefinition, clause: &'a FunctionDefinition) -> Vec<&'a Name> {
     let sees_arguments =
-        shapes(definition.kind).iter().any(|shape| shape.name == clause.name.text && shape.sees_arguments);
-    clause.parameters.iter().chain(definition.parameters.iter().filter(|_| sees_arguments)).collect()
+        clause_specs(definition.kind).iter().any(|spec| spec.name == clause.name.text && spec.sees_arguments);
+    let mut variables: Vec<&Name> = clause.parameters.iter().collect();
+    if sees_arguments {
+        variables.extend(&definition.parameters);
+    }
+    variables
 }
 
 fn clause<'a>(definition: &'a AggregatorDefinition, name: &str) -> Option<&'a FunctionDefinition> {
@@ -97,14 +111,14 @@ struct Instance<'a> {
 }
 
 impl ExprBinder<'_> {
-    pub fn instantiate_combiner(
+    pub(super) fn instantiate_combiner(
         &mut self,
         definition: &AggregatorDefinition,
         arguments: &[FieldId],
         span: Span,
     ) -> Result<Combiner, Diagnostic> {
         let instance = Instance { definition, arguments: self.fields.types(arguments), span };
-        let [init, zero, combine] = self.settle_accumulator(&instance, ["init", "zero", "combine"])?;
+        let [init, zero, combine] = self.infer_accumulator_type(&instance, ["init", "zero", "combine"])?;
         let finish = self.bind_finish(&instance, &zero.body.ty)?;
         Ok(Combiner { name: definition.name.text.clone(), init, combine, zero, finish })
     }
@@ -119,14 +133,14 @@ impl ExprBinder<'_> {
         self.instantiate_combiner(definition, &arguments, definition.name.span).ok()
     }
 
-    pub fn instantiate_reducer(
+    pub(super) fn instantiate_reducer(
         &mut self,
         definition: &AggregatorDefinition,
         arguments: &[FieldId],
         span: Span,
     ) -> Result<Reducer, Diagnostic> {
         let instance = Instance { definition, arguments: self.fields.types(arguments), span };
-        let [init, reduce] = self.settle_accumulator(&instance, ["init", "reduce"])?;
+        let [init, reduce] = self.infer_accumulator_type(&instance, ["init", "reduce"])?;
         let finish = self.bind_finish(&instance, &init.body.ty)?;
         Ok(Reducer { name: definition.name.text.clone(), init, reduce, finish })
     }
@@ -138,7 +152,7 @@ impl ExprBinder<'_> {
         span: Span,
     ) -> Result<Aggregator, Diagnostic> {
         let instance = Instance { definition, arguments: self.fields.types(arguments), span };
-        let [init, aggregate] = self.settle_accumulator(&instance, ["init", "aggregate"])?;
+        let [init, aggregate] = self.infer_accumulator_type(&instance, ["init", "aggregate"])?;
         let mut outputs = [None, None, None];
         for (output, name) in outputs.iter_mut().zip(["begin", "emit", "complete"]) {
             if let Some(Clause { variables, body }) = self.bind_clause(&instance, name, &init.body.ty)? {
@@ -146,21 +160,23 @@ impl ExprBinder<'_> {
             }
         }
         let lists: Vec<&Expr> = outputs.iter().flatten().map(|clause| &clause.body).collect();
-        let ty = super::coerce::common_type(&lists, "the lists that an aggregator gives")?;
+        let ty = common_type(&lists, "the lists that an aggregator gives")?;
         let element = if let Type::List(element) = &ty { (**element).clone() } else { Type::Null };
         let [begin, emit, complete] = outputs.map(|output| output.map(|clause| widened(clause, &ty)));
         Ok(Aggregator { name: definition.name.text.clone(), init, begin, aggregate, emit, complete, element })
     }
 
-    /// Binds the clauses that assign to the accumulator, until its type is common to all of them.
-    fn settle_accumulator<const N: usize>(
+    /// Binds the clauses that assign to the accumulator, again and again, until its type stops widening.
+    ///
+    /// For `init = 0` and `reduce(acc) = acc + x` with `x` a float, the type goes from null to int to float.
+    fn infer_accumulator_type<const N: usize>(
         &mut self,
         instance: &Instance,
         names: [&str; N],
     ) -> Result<[Clause; N], Diagnostic> {
         let mut ty = Type::Null;
         self.null_is_unknown = true;
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let before = ty.clone();
             let mut clauses: Vec<Clause> = Vec::new();
             for name in names {
@@ -172,7 +188,13 @@ impl ExprBinder<'_> {
                 })?;
                 clauses.push(clause);
             }
-            if ty == before && !std::mem::take(&mut self.null_is_unknown) {
+            if ty != before {
+                continue;
+            }
+            if self.null_is_unknown {
+                // What is still null now is null for good, so one more round types it as such.
+                self.null_is_unknown = false;
+            } else {
                 let mut clauses = clauses.into_iter().map(|clause| widened(clause, &ty));
                 return Ok(std::array::from_fn(|_| clauses.next().expect("there is a clause for each name")));
             }
@@ -184,10 +206,12 @@ impl ExprBinder<'_> {
     }
 
     fn bind_finish(&mut self, instance: &Instance, accumulator: &Type) -> Result<Clause, Diagnostic> {
-        Ok(self.bind_clause(instance, "finish", accumulator)?.unwrap_or_else(|| {
-            let variable = self.fields.add("acc", accumulator.clone());
-            Clause { variables: vec![variable], body: self.fields.read(variable, instance.span) }
-        }))
+        if let Some(finish) = self.bind_clause(instance, "finish", accumulator)? {
+            return Ok(finish);
+        }
+        // Without a `finish`, the accumulator is the result.
+        let variable = self.fields.add("acc", accumulator.clone());
+        Ok(Clause { variables: vec![variable], body: self.fields.read(variable, instance.span) })
     }
 
     fn bind_clause(

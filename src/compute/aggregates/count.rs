@@ -3,9 +3,44 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
+use super::definition::{AggregateDef, AggregateProperties, same_as_result};
 use super::{Accumulator, Groups, grown, int_array, ints, taken};
 use crate::compute::vector::widest;
+use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
+
+pub static AGGREGATES: &[&AggregateDef] = &[&COUNT, &COUNT_IF];
+
+static COUNT: AggregateDef = AggregateDef {
+    name: "count",
+    usage: &["count()", "count(x)"],
+    help: "The number of rows, or of values that are not null.",
+    arity: 0..=1,
+    signature: |_| Ok(Type::Int),
+    depends_on_order: false,
+    partial_fields: |_| vec![count_field()],
+    partial_from_result: Some(same_as_result),
+    accumulator: |_, _| Box::new(Count::default()),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static COUNT_IF: AggregateDef = AggregateDef {
+    name: "count_if",
+    usage: &["count_if(b)"],
+    help: "The number of values that are true.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Bool], Type::Int),
+    depends_on_order: false,
+    partial_fields: |_| vec![count_field()],
+    partial_from_result: Some(same_as_result),
+    accumulator: |_, _| Box::new(Count { only_true: true, counts: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+/// The field of a partial result that holds a count.
+pub fn count_field() -> Field {
+    Field::new("n", Type::Int)
+}
 
 /// Up to so many, a pass of vector comparisons for each group is sooner done than one that adds in memory.
 const FEW_GROUPS: usize = 8;
@@ -26,10 +61,6 @@ pub struct Count {
 }
 
 impl Count {
-    pub fn new(only_true: bool) -> Count {
-        Count { only_true, counts: Vec::new() }
-    }
-
     pub fn take(&mut self, group_count: usize) -> Vec<i64> {
         taken(&mut self.counts, group_count)
     }

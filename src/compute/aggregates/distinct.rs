@@ -2,24 +2,55 @@
 
 use arrow::array::{Array, ArrayRef};
 
+use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
 use super::{Accumulator, Groups, elements_by_group, grown, int_array, ints, sampled_bytes, taken};
 use crate::compute::groups::GroupTable;
 use crate::compute::hash::hash_rows;
 use crate::compute::select;
-use crate::data::Type;
+use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
 
+pub static AGGREGATES: &[&AggregateDef] = &[&COUNT_DISTINCT, &APPROX_DISTINCT];
+
+static COUNT_DISTINCT: AggregateDef = AggregateDef {
+    name: "count_distinct",
+    usage: &["count_distinct(x)"],
+    help: "The number of different values.",
+    arity: 1..=1,
+    signature: |_| Ok(Type::Int),
+    depends_on_order: false,
+    partial_fields: list_of_values,
+    partial_from_result: None,
+    accumulator: |arguments, _| Box::new(CountDistinct::new(arguments[0].clone())),
+    properties: AggregateProperties { holistic: Some(Holistic::CountDistinct), ..AggregateProperties::DEFAULT },
+};
+
+static APPROX_DISTINCT: AggregateDef = AggregateDef {
+    name: "approx_distinct",
+    usage: &["approx_distinct(x)"],
+    help: "An estimate of the number of different values, with a standard error of 0.8%, in bounded memory.",
+    arity: 1..=1,
+    signature: |_| Ok(Type::Int),
+    depends_on_order: false,
+    partial_fields: |_| {
+        vec![Field::new("hashes", Type::list(Type::Int)), Field::new("registers", Type::list(Type::Int))]
+    },
+    partial_from_result: None,
+    accumulator: |_, _| Box::new(ApproxDistinct::default()),
+    properties: AggregateProperties::DEFAULT,
+};
+
 /// Keeps each pair of a group and a value once.
-pub struct Exact {
+struct CountDistinct {
     ty: Type,
     pairs: GroupTable,
     counts: Vec<i64>,
     pair_ids: Vec<u32>,
 }
 
-impl Exact {
-    pub fn new(ty: Type) -> Exact {
-        Exact { pairs: GroupTable::new(&[Type::Int, ty.clone()]), ty, counts: Vec::new(), pair_ids: Vec::new() }
+impl CountDistinct {
+    fn new(ty: Type) -> CountDistinct {
+        CountDistinct { pairs: GroupTable::new(&[Type::Int, ty.clone()]), ty, counts: Vec::new(), pair_ids: Vec::new() }
     }
 
     fn add(&mut self, groups: &[u32], group_count: usize, values: ArrayRef) {
@@ -36,7 +67,7 @@ impl Exact {
     }
 }
 
-impl Accumulator for Exact {
+impl Accumulator for CountDistinct {
     fn extra_bytes(&self) -> usize {
         self.pairs.bytes()
     }
@@ -78,13 +109,13 @@ const MOST_HASHES: usize = 512;
 
 /// It depends only on the set of values seen, so threads and partitions do not change the estimate.
 #[derive(Clone, Default)]
-struct Sketch {
+struct HyperLogLog {
     /// Sorted. Empty once there are registers.
     hashes: Vec<u64>,
     registers: Vec<u8>,
 }
 
-impl Sketch {
+impl HyperLogLog {
     fn add(&mut self, hash: u64) {
         if !self.registers.is_empty() {
             let rank = (hash << INDEX_BITS).leading_zeros().min(RANK_BITS as u32) as u8 + 1;
@@ -117,9 +148,9 @@ impl Sketch {
 }
 
 #[derive(Default)]
-pub struct Approximate(Vec<Sketch>);
+struct ApproxDistinct(Vec<HyperLogLog>);
 
-impl Accumulator for Approximate {
+impl Accumulator for ApproxDistinct {
     fn extra_bytes(&self) -> usize {
         sampled_bytes(&self.0, |sketch| size_of::<u64>() * sketch.hashes.capacity() + sketch.registers.len())
     }
@@ -150,7 +181,7 @@ impl Accumulator for Approximate {
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let sketches = taken(&mut self.0, group_count);
-        let lists = |words_of: fn(&Sketch) -> Vec<i64>| {
+        let lists = |words_of: fn(&HyperLogLog) -> Vec<i64>| {
             let words = (0u32..)
                 .zip(&sketches)
                 .flat_map(|(group, sketch)| words_of(sketch).into_iter().map(move |word| (word, group)));
@@ -164,6 +195,6 @@ impl Accumulator for Approximate {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        Ok(int_array(taken(&mut self.0, group_count).iter().map(Sketch::estimate).collect()))
+        Ok(int_array(taken(&mut self.0, group_count).iter().map(HyperLogLog::estimate).collect()))
     }
 }

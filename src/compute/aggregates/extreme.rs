@@ -10,12 +10,78 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
+use super::definition::{AggregateDef, AggregateProperties, same_as_result};
 use super::{Accumulator, Groups, for_each_value, grown, sampled_bytes, taken};
 use crate::compute::order::{compare_values, float_rank};
-use crate::data::{Type, Value};
+use crate::data::{Field, Type, Value};
 use crate::support::diagnostic::Diagnostic;
 
-pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
+pub static AGGREGATES: &[&AggregateDef] = &[&MIN, &MAX, &ANY, &ALL];
+
+pub static MIN: AggregateDef = AggregateDef {
+    name: "min",
+    usage: &["min(x)"],
+    help: "The lowest value.",
+    arity: 1..=1,
+    signature: |call| Ok(call.ty(0)),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: Some(same_as_result),
+    accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Less),
+    properties: AggregateProperties {
+        scalar_help: Some("for the smaller of two values, use `least`"),
+        ..AggregateProperties::DEFAULT
+    },
+};
+
+pub static MAX: AggregateDef = AggregateDef {
+    name: "max",
+    usage: &["max(x)"],
+    help: "The highest value.",
+    arity: 1..=1,
+    signature: |call| Ok(call.ty(0)),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: Some(same_as_result),
+    accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Greater),
+    properties: AggregateProperties {
+        scalar_help: Some("for the larger of two values, use `greatest`"),
+        ..AggregateProperties::DEFAULT
+    },
+};
+
+pub static ANY: AggregateDef = AggregateDef {
+    name: "any",
+    usage: &["any(b)"],
+    help: "Whether some value is true.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Bool], Type::Bool),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: Some(same_as_result),
+    accumulator: |_, _| Box::new(Bools { winner: true, when_empty: Some(false), best: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+pub static ALL: AggregateDef = AggregateDef {
+    name: "all",
+    usage: &["all(b)"],
+    help: "Whether no value is false.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Bool], Type::Bool),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: Some(same_as_result),
+    accumulator: |_, _| Box::new(Bools { winner: false, when_empty: Some(true), best: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+fn partial_fields(arguments: &[Type]) -> Vec<Field> {
+    vec![Field::new("value", arguments[0].clone())]
+}
+
+/// A new value replaces the best so far if it compares with it as `better`.
+fn accumulator(ty: Type, better: Ordering) -> Box<dyn Accumulator> {
     fn numbers<T: ArrowPrimitiveType, R: Ord + 'static>(
         ty: Type,
         is_max: bool,
@@ -23,9 +89,9 @@ pub fn accumulator(ty: Type, is_max: bool) -> Box<dyn Accumulator> {
     ) -> Box<dyn Accumulator> {
         Box::new(Numbers::<T, _> { ty, is_max, rank, best: Vec::new(), is_set: Vec::new() })
     }
-    let better = if is_max { Ordering::Greater } else { Ordering::Less };
+    let is_max = better == Ordering::Greater;
     match ty {
-        Type::Bool => Box::new(Bools::new(is_max, None)),
+        Type::Bool => Box::new(Bools { winner: is_max, when_empty: None, best: Vec::new() }),
         Type::Int => numbers::<Int64Type, _>(ty, is_max, |value| value),
         // The zeros are equal, but one must win whichever comes first.
         Type::Float => numbers::<Float64Type, _>(ty, is_max, |value| (float_rank(value), value.is_sign_positive())),
@@ -99,16 +165,12 @@ impl<T: ArrowPrimitiveType, R: Ord, F: Fn(T::Native) -> R + Send> Extreme for Nu
     }
 }
 
-pub struct Bools {
+struct Bools {
+    /// The value that, once seen, stays.
     winner: bool,
+    /// The result for a group with no values.
     when_empty: Option<bool>,
     best: Vec<Option<bool>>,
-}
-
-impl Bools {
-    pub fn new(winner: bool, when_empty: Option<bool>) -> Bools {
-        Bools { winner, when_empty, best: Vec::new() }
-    }
 }
 
 impl Extreme for Bools {

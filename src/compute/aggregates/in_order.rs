@@ -2,13 +2,55 @@
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 
+use super::definition::{AggregateDef, AggregateProperties, list_of_values, same_as_result};
 use super::{Accumulator, Groups, elements_by_group};
 use crate::compute::select;
 use crate::data::{MAX_LIST_LENGTH, Type};
 use crate::support::diagnostic::Diagnostic;
 
+pub static AGGREGATES: &[&AggregateDef] = &[&FIRST, &LAST, &COLLECT];
+
+static FIRST: AggregateDef = AggregateDef {
+    name: "first",
+    usage: &["first(x)"],
+    help: "The value in the first row, even if it is null.",
+    arity: 1..=1,
+    signature: |call| Ok(call.ty(0)),
+    depends_on_order: true,
+    partial_fields: list_of_values,
+    partial_from_result: None,
+    accumulator: |arguments, _| Box::new(FirstOrLast::first(&arguments[0])),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static LAST: AggregateDef = AggregateDef {
+    name: "last",
+    usage: &["last(x)"],
+    help: "The value in the last row, even if it is null.",
+    arity: 1..=1,
+    signature: |call| Ok(call.ty(0)),
+    depends_on_order: true,
+    partial_fields: list_of_values,
+    partial_from_result: None,
+    accumulator: |arguments, _| Box::new(FirstOrLast::last(&arguments[0])),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static COLLECT: AggregateDef = AggregateDef {
+    name: "collect",
+    usage: &["collect(x)"],
+    help: "A list of the values in order, with their nulls.",
+    arity: 1..=1,
+    signature: |call| Ok(Type::list(call.ty(0))),
+    depends_on_order: true,
+    partial_fields: list_of_values,
+    partial_from_result: Some(same_as_result),
+    accumulator: |arguments, _| Box::new(Collect::new(arguments[0].clone())),
+    properties: AggregateProperties::DEFAULT,
+};
+
 /// Values of any type in their order, with the group of each.
-pub struct Collect {
+struct Collect {
     ty: Type,
     values: Vec<ArrayRef>,
     value_bytes: usize,
@@ -16,7 +58,7 @@ pub struct Collect {
 }
 
 impl Collect {
-    pub fn new(ty: Type) -> Collect {
+    fn new(ty: Type) -> Collect {
         Collect { ty, values: Vec::new(), value_bytes: 0, groups: Vec::new() }
     }
 
@@ -65,19 +107,23 @@ impl Accumulator for Collect {
 }
 
 /// `first` or `last`. It keeps candidates, and thins them to one for each group when they have doubled.
-pub struct Edge {
+struct FirstOrLast {
     is_last: bool,
     candidates: Collect,
     /// For each group, the position of its winning candidate.
     winners: Vec<Option<u32>>,
 }
 
-impl Edge {
-    pub fn new(ty: Type, is_last: bool) -> Edge {
-        Edge { is_last, candidates: Collect::new(ty), winners: Vec::new() }
+impl FirstOrLast {
+    fn first(ty: &Type) -> FirstOrLast {
+        FirstOrLast { is_last: false, candidates: Collect::new(ty.clone()), winners: Vec::new() }
     }
 
-    fn thin(&mut self) {
+    fn last(ty: &Type) -> FirstOrLast {
+        FirstOrLast { is_last: true, ..FirstOrLast::first(ty) }
+    }
+
+    fn drop_losers(&mut self) {
         let (values, groups) = self.candidates.take();
         let kept: Vec<u32> = self.winners.iter().flatten().copied().collect();
         let groups: Vec<u32> = kept.iter().map(|&position| groups[position as usize]).collect();
@@ -86,7 +132,7 @@ impl Edge {
     }
 }
 
-impl Accumulator for Edge {
+impl Accumulator for FirstOrLast {
     fn extra_bytes(&self) -> usize {
         self.candidates.extra_bytes()
     }
@@ -111,7 +157,7 @@ impl Accumulator for Edge {
             self.candidates.push(&ids, &select::take(&arguments[0], &rows.into()));
         }
         if self.candidates.groups.len() > FEWEST_TO_THIN.max(2 * groups.count) {
-            self.thin();
+            self.drop_losers();
         }
         Ok(())
     }
@@ -123,7 +169,7 @@ impl Accumulator for Edge {
 
     /// A list of one value, or of none for a group that has had no row.
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
-        self.thin();
+        self.drop_losers();
         self.candidates.partial(group_count)
     }
 

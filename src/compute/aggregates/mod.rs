@@ -1,6 +1,17 @@
-//! The built-in aggregates. Each keeps flat vectors that are indexed by group id.
+//! The built-in aggregates.
+//!
+//! An [`Accumulator`] runs one aggregate for all groups at once, in flat vectors that are indexed by group id. For
+//! `avg(x)` on the values 4, 10, 6 with the group ids 0, 1, 0, it holds the sums `[10, 10]` and the counts `[2, 1]`.
+//! Those are its **partial result**, which another accumulator can merge, after an exchange or a restart. `finish`
+//! turns them into the result, `[5.0, 10.0]`.
+//!
+//! An aggregate is one [`AggregateDef`], in the file that has its accumulator. To add one, write that entry, list it in
+//! the file's `AGGREGATES`, and give it a row in `docs/language.md`. The tests in `bind/expressions/tests` then try it
+//! on arguments of every type.
 
+mod border;
 mod count;
+mod definition;
 mod distinct;
 mod extreme;
 mod in_order;
@@ -10,13 +21,39 @@ mod variance;
 
 use std::sync::Arc;
 
-pub use quantile::{between, quantile_position};
-
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
-use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
+
+pub use border::Builtin;
+pub use definition::{AggregateDef, BuiltinAggregate};
+pub use extreme::{ALL, ANY, MAX, MIN};
+// BORDER: in exec/operators/aggregate/large_groups.rs, say `interpolate`.
+pub use quantile::interpolate as between;
+pub use quantile::quantile_position;
+pub use sum::SUM;
+
+/// Every built-in aggregate, by the file that defines it.
+static FAMILIES: [&[&AggregateDef]; 7] = [
+    count::AGGREGATES,
+    distinct::AGGREGATES,
+    extreme::AGGREGATES,
+    in_order::AGGREGATES,
+    quantile::AGGREGATES,
+    sum::AGGREGATES,
+    variance::AGGREGATES,
+];
+
+impl AggregateDef {
+    pub fn all() -> impl Iterator<Item = &'static AggregateDef> {
+        FAMILIES.into_iter().flatten().copied()
+    }
+
+    pub fn named(name: &str) -> Option<&'static AggregateDef> {
+        AggregateDef::all().find(|definition| definition.name == name)
+    }
+}
 
 /// The group of each row, and how many groups there are.
 #[derive(Clone, Copy)]
@@ -48,144 +85,6 @@ pub fn sampled_bytes<T>(items: &[T], bytes_of: impl Fn(&T) -> usize) -> usize {
     const SAMPLES: usize = 32;
     let step = items.len().div_ceil(SAMPLES).max(1);
     items.iter().step_by(step).map(bytes_of).sum::<usize>() * step
-}
-
-/// `Variance` to `ApproxQuantile` take floats, `CountIf`, `Any` and `All` bools, and `Sum` and `Avg` a number or a duration.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Builtin {
-    /// Of all rows when it has no argument.
-    Count,
-    CountIf,
-    CountDistinct,
-    ApproxDistinct,
-    Sum,
-    Avg,
-    Min,
-    Max,
-    Any,
-    All,
-    Variance,
-    Stddev,
-    Median,
-    Quantile(f64),
-    ApproxQuantile(f64),
-    First,
-    Last,
-    Collect,
-}
-
-impl Builtin {
-    pub const ALL: [Builtin; 18] = {
-        use Builtin::*;
-        [
-            Count,
-            CountIf,
-            CountDistinct,
-            ApproxDistinct,
-            Sum,
-            Avg,
-            Min,
-            Max,
-            Any,
-            All,
-            Variance,
-            Stddev,
-            Median,
-            Quantile(0.5),
-            ApproxQuantile(0.5),
-            First,
-            Last,
-            Collect,
-        ]
-    };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Builtin::Count => "count",
-            Builtin::CountIf => "count_if",
-            Builtin::CountDistinct => "count_distinct",
-            Builtin::ApproxDistinct => "approx_distinct",
-            Builtin::Sum => "sum",
-            Builtin::Avg => "avg",
-            Builtin::Min => "min",
-            Builtin::Max => "max",
-            Builtin::Any => "any",
-            Builtin::All => "all",
-            Builtin::Variance => "variance",
-            Builtin::Stddev => "stddev",
-            Builtin::Median => "median",
-            Builtin::Quantile(_) => "quantile",
-            Builtin::ApproxQuantile(_) => "approx_quantile",
-            Builtin::First => "first",
-            Builtin::Last => "last",
-            Builtin::Collect => "collect",
-        }
-    }
-
-    pub fn is_combiner(self) -> bool {
-        !matches!(self, Builtin::First | Builtin::Last | Builtin::Collect)
-    }
-
-    pub fn result_type(self, arguments: &[Type]) -> Type {
-        use Builtin::*;
-        match (self, arguments.first().unwrap_or(&Type::Null)) {
-            (Count | CountIf | CountDistinct | ApproxDistinct, _) => Type::Int,
-            (Sum, Type::Decimal { scale, .. }) => Type::wide_decimal(*scale),
-            (Sum | Min | Max | Any | All | First | Last, ty) | (Avg, ty @ Type::Duration) => ty.clone(),
-            (Avg | Variance | Stddev | Median | Quantile(_) | ApproxQuantile(_), _) => Type::Float,
-            (Collect, ty) => Type::list(ty.clone()),
-        }
-    }
-
-    /// The names and types of the arrays that [`Accumulator::partial`] gives. States store those, so they and their
-    /// meaning are part of the checkpoint format.
-    pub fn partial_parts(self, arguments: &[Type]) -> Vec<Field> {
-        use Builtin::*;
-        let argument = arguments.first().cloned().unwrap_or(Type::Null);
-        let (count, ints, floats) = (Field::new("n", Type::Int), Type::list(Type::Int), Type::list(Type::Float));
-        match self {
-            Count | CountIf => vec![count],
-            Sum => sum::parts(&argument),
-            Avg => [sum::parts(&argument), vec![count]].concat(),
-            Min | Max | Any | All => vec![Field::new("value", argument)],
-            Variance | Stddev => vec![count, Field::new("mean", Type::Float), Field::new("squares", Type::Float)],
-            CountDistinct | Collect | First | Last => vec![Field::new("values", Type::list(argument))],
-            ApproxDistinct => vec![Field::new("hashes", ints.clone()), Field::new("registers", ints)],
-            Median | Quantile(_) => vec![Field::new("values", floats)],
-            ApproxQuantile(_) => {
-                vec![Field::new("lows", floats.clone()), Field::new("highs", floats), Field::new("counts", ints)]
-            }
-        }
-    }
-
-    pub fn result_is_partial(self) -> bool {
-        use Builtin::*;
-        matches!(self, Count | CountIf | Sum | Min | Max | Any | All | Collect)
-    }
-
-    /// The partial result that gives this result, if [`Builtin::result_is_partial`].
-    pub fn partial_from_result(self, result: ArrayRef) -> Vec<ArrayRef> {
-        if self == Builtin::Sum { sum::partial_from_sums(result) } else { vec![result] }
-    }
-
-    pub fn accumulator(self, arguments: &[Type]) -> Box<dyn Accumulator> {
-        use Builtin::*;
-        let argument = arguments.first().cloned().unwrap_or(Type::Null);
-        match self {
-            Count | CountIf => Box::new(count::Count::new(self == CountIf)),
-            CountDistinct => Box::new(distinct::Exact::new(argument)),
-            ApproxDistinct => Box::new(distinct::Approximate::default()),
-            Sum | Avg => sum::accumulator(argument, self == Avg),
-            Min | Max => extreme::accumulator(argument, self == Max),
-            Any | All => Box::new(extreme::Bools::new(self == Any, Some(self == All))),
-            Variance | Stddev => Box::new(variance::Variance::new(self == Stddev)),
-            Median => Box::new(quantile::Exact::new(0.5)),
-            Quantile(share) => Box::new(quantile::Exact::new(share)),
-            ApproxQuantile(share) => Box::new(quantile::Approximate::new(share)),
-            First | Last => Box::new(in_order::Edge::new(argument, self == Last)),
-            Collect => Box::new(in_order::Collect::new(argument)),
-        }
-    }
 }
 
 /// Visits the group and value of each row that is not null.

@@ -5,17 +5,85 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
+use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
 use super::{
     Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, sampled_bytes,
     taken,
 };
 use crate::compute::order::{canonical, float_rank};
 use crate::compute::select;
-use crate::data::Type;
+use crate::compute::signature::UncheckedCall;
+use crate::data::{Field, Type, Value};
 use crate::support::diagnostic::Diagnostic;
 
+pub static AGGREGATES: &[&AggregateDef] = &[&MEDIAN, &QUANTILE, &APPROX_QUANTILE];
+
+static MEDIAN: AggregateDef = AggregateDef {
+    name: "median",
+    usage: &["median(x)"],
+    help: "The exact middle value as a float, interpolated between neighbours.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: list_of_values,
+    partial_from_result: None,
+    accumulator: exact,
+    properties: AggregateProperties { holistic: Some(Holistic::Quantile), ..AggregateProperties::DEFAULT },
+};
+
+static QUANTILE: AggregateDef = AggregateDef {
+    name: "quantile",
+    usage: &["quantile(x, q)"],
+    help: "The exact quantile as a float, interpolated between neighbours. `q` is a constant from 0 to 1.",
+    arity: 2..=2,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: list_of_values,
+    partial_from_result: None,
+    accumulator: exact,
+    properties: AggregateProperties {
+        parameter: Some(read_share),
+        holistic: Some(Holistic::Quantile),
+        ..AggregateProperties::DEFAULT
+    },
+};
+
+static APPROX_QUANTILE: AggregateDef = AggregateDef {
+    name: "approx_quantile",
+    usage: &["approx_quantile(x, q)"],
+    help: "An estimate of the quantile, from at most 4,096 bins for each group.",
+    arity: 2..=2,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: histogram_fields,
+    partial_from_result: None,
+    accumulator: |_, share| Box::new(ApproxQuantile::new(share.unwrap_or(MIDDLE))),
+    properties: AggregateProperties { parameter: Some(read_share), ..AggregateProperties::DEFAULT },
+};
+
+const MIDDLE: f64 = 0.5;
+
+fn read_share(call: &dyn UncheckedCall) -> Result<f64, Diagnostic> {
+    match call.constant(1, &Type::Float, "a quantile")? {
+        Value::Float(share) if (0.0..=1.0).contains(&share) => Ok(share),
+        _ => Err(Diagnostic::at(call.argument_span(1), "a quantile must be from 0 to 1")),
+    }
+}
+
+fn exact(_: &[Type], share: Option<f64>) -> Box<dyn Accumulator> {
+    Box::new(ExactQuantile::new(share.unwrap_or(MIDDLE)))
+}
+
+fn histogram_fields(_: &[Type]) -> Vec<Field> {
+    vec![
+        Field::new("lows", Type::list(Type::Float)),
+        Field::new("highs", Type::list(Type::Float)),
+        Field::new("counts", Type::list(Type::Int)),
+    ]
+}
+
 /// The value that is `share` of the way from one to the other.
-pub fn between(low: f64, high: f64, share: f64) -> f64 {
+pub fn interpolate(low: f64, high: f64, share: f64) -> f64 {
     match high - low {
         _ if share == 0.0 || low == high => low,
         width if width.is_finite() => low + width * share,
@@ -29,25 +97,25 @@ pub fn quantile_position(share: f64, count: usize) -> (usize, f64) {
     (position as usize, position.fract())
 }
 
-pub struct Exact {
+struct ExactQuantile {
     share: f64,
     values: Vec<f64>,
     groups: Vec<u32>,
 }
 
-impl Exact {
-    pub fn new(share: f64) -> Exact {
-        Exact { share, values: Vec::new(), groups: Vec::new() }
+impl ExactQuantile {
+    fn new(share: f64) -> ExactQuantile {
+        ExactQuantile { share, values: Vec::new(), groups: Vec::new() }
     }
 
     fn quantile(&self, values: &mut [f64]) -> f64 {
         let (rank, fraction) = quantile_position(self.share, values.len());
         let (_, &mut low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
-        between(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction)
+        interpolate(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction)
     }
 }
 
-impl Accumulator for Exact {
+impl Accumulator for ExactQuantile {
     fn extra_bytes(&self) -> usize {
         (size_of::<f64>() + size_of::<u32>()) * self.values.capacity()
     }
@@ -102,11 +170,11 @@ impl Histogram {
         }
         self.bins.push(bin);
         if self.bins.len() > 4 * MOST_BINS {
-            self.settle();
+            self.merge_bins();
         }
     }
 
-    fn settle(&mut self) {
+    fn merge_bins(&mut self) {
         self.bins.sort_by(|a, b| a.low.total_cmp(&b.low));
         loop {
             self.bins.dedup_by(|next, kept| {
@@ -128,7 +196,7 @@ impl Histogram {
     fn value_at(&self, mut rank: i64) -> Option<f64> {
         for bin in &self.bins {
             if rank < bin.count {
-                return Some(between(bin.low, bin.high, rank as f64 / (bin.count - 1).max(1) as f64));
+                return Some(interpolate(bin.low, bin.high, rank as f64 / (bin.count - 1).max(1) as f64));
             }
             rank -= bin.count;
         }
@@ -136,26 +204,26 @@ impl Histogram {
     }
 
     fn quantile(mut self, share: f64) -> Option<f64> {
-        self.settle();
+        self.merge_bins();
         let count = self.bins.iter().map(|bin| bin.count as usize).sum::<usize>();
         let (rank, fraction) = quantile_position(share, count.max(1));
         let low = self.value_at(rank as i64)?;
-        Some(between(low, self.value_at(rank as i64 + 1).unwrap_or(low), fraction))
+        Some(interpolate(low, self.value_at(rank as i64 + 1).unwrap_or(low), fraction))
     }
 }
 
-pub struct Approximate {
+struct ApproxQuantile {
     share: f64,
     histograms: Vec<Histogram>,
 }
 
-impl Approximate {
-    pub fn new(share: f64) -> Approximate {
-        Approximate { share, histograms: Vec::new() }
+impl ApproxQuantile {
+    fn new(share: f64) -> ApproxQuantile {
+        ApproxQuantile { share, histograms: Vec::new() }
     }
 }
 
-impl Accumulator for Approximate {
+impl Accumulator for ApproxQuantile {
     fn extra_bytes(&self) -> usize {
         sampled_bytes(&self.histograms, |histogram| size_of::<Bin>() * histogram.bins.capacity())
     }
@@ -182,7 +250,7 @@ impl Accumulator for Approximate {
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let (mut bins, mut ids) = (Vec::new(), Vec::new());
         for (group, mut histogram) in (0u32..).zip(taken(&mut self.histograms, group_count)) {
-            histogram.settle();
+            histogram.merge_bins();
             bins.append(&mut histogram.bins);
             ids.resize(bins.len(), group);
         }

@@ -6,13 +6,63 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, DurationMicrosecondArray, Float64Array};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
 
-use super::count::Count;
+use super::count::{Count, count_field};
+use super::definition::{AggregateDef, AggregateProperties};
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use crate::compute::signature::UncheckedCall;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::support::diagnostic::Diagnostic;
 
-pub fn parts(argument: &Type) -> Vec<Field> {
-    match argument {
+pub static AGGREGATES: &[&AggregateDef] = &[&SUM, &AVG];
+
+pub static SUM: AggregateDef = AggregateDef {
+    name: "sum",
+    usage: &["sum(x)"],
+    help: "The total of numbers or durations. Only the final total can overflow.",
+    arity: 1..=1,
+    signature: sum_signature,
+    depends_on_order: false,
+    partial_fields: total_fields,
+    partial_from_result: Some(partial_from_sums),
+    accumulator: |arguments, _| accumulator(arguments[0].clone(), None),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static AVG: AggregateDef = AggregateDef {
+    name: "avg",
+    usage: &["avg(x)"],
+    help: "The mean: a float, or a duration for durations.",
+    arity: 1..=1,
+    signature: avg_signature,
+    depends_on_order: false,
+    partial_fields: |arguments| [total_fields(arguments), vec![count_field()]].concat(),
+    partial_from_result: None,
+    accumulator: |arguments, _| accumulator(arguments[0].clone(), Some(Count::default())),
+    properties: AggregateProperties::DEFAULT,
+};
+
+fn sum_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let ty = call.ty(0);
+    let mistyped = || call.mistyped(0, "number or a duration");
+    match ty {
+        Type::Int | Type::Float | Type::Duration => Ok(ty),
+        Type::Decimal { scale, .. } => Ok(Type::wide_decimal(scale)),
+        Type::Null => call.fixed(&[Type::Int], Type::Int),
+        Type::Bool => Err(mistyped().help("to count the true ones, use `count_if`")),
+        Type::String => Err(mistyped().help("text is never converted by itself: use `int(…)` or `float(…)`")),
+        Type::Date | Type::Timestamp | Type::List(_) | Type::Record(_) => Err(mistyped()),
+    }
+}
+
+fn avg_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    match sum_signature(call)? {
+        Type::Duration => Ok(Type::Duration),
+        _ => Ok(Type::Float),
+    }
+}
+
+fn total_fields(arguments: &[Type]) -> Vec<Field> {
+    match &arguments[0] {
         Type::Float => vec![Field::new("sum", Type::Float)],
         Type::Decimal { scale, .. } => {
             vec![Field::new("sum", Type::wide_decimal(*scale)), Field::new("carry", Type::Int)]
@@ -21,7 +71,7 @@ pub fn parts(argument: &Type) -> Vec<Field> {
     }
 }
 
-pub fn partial_from_sums(sums: ArrayRef) -> Vec<ArrayRef> {
+fn partial_from_sums(sums: ArrayRef) -> Vec<ArrayRef> {
     let wide = |sums: &[i64]| -> Vec<ArrayRef> {
         let totals = Decimal128Array::from_iter_values(sums.iter().map(|&sum| sum.into()));
         vec![Arc::new(totals.with_data_type(Type::wide_decimal(0).to_arrow()))]
@@ -34,15 +84,16 @@ pub fn partial_from_sums(sums: ArrayRef) -> Vec<ArrayRef> {
     }
 }
 
-pub fn accumulator(argument: Type, is_mean: bool) -> Box<dyn Accumulator> {
-    fn boxed(totals: impl Totals + 'static, is_mean: bool) -> Box<dyn Accumulator> {
-        Box::new(Sum { totals, counts: is_mean.then(Count::default) })
+/// With `counts` it gives the mean, and without them the sum.
+fn accumulator(argument: Type, counts: Option<Count>) -> Box<dyn Accumulator> {
+    fn boxed(totals: impl Totals + 'static, counts: Option<Count>) -> Box<dyn Accumulator> {
+        Box::new(Sum { totals, counts })
     }
     match argument {
-        Type::Float => boxed(FloatTotals::default(), is_mean),
-        Type::Int => boxed(ExactTotals::<Int64Type>::new(argument), is_mean),
-        Type::Duration => boxed(ExactTotals::<DurationMicrosecondType>::new(argument), is_mean),
-        _ => boxed(ExactTotals::<Decimal128Type>::new(argument), is_mean),
+        Type::Float => boxed(FloatTotals::default(), counts),
+        Type::Int => boxed(ExactTotals::<Int64Type>::new(argument), counts),
+        Type::Duration => boxed(ExactTotals::<DurationMicrosecondType>::new(argument), counts),
+        _ => boxed(ExactTotals::<Decimal128Type>::new(argument), counts),
     }
 }
 

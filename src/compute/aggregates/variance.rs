@@ -5,10 +5,45 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
+use super::count::count_field;
+use super::definition::{AggregateDef, AggregateProperties};
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
 
-pub struct Variance {
+pub static AGGREGATES: &[&AggregateDef] = &[&VARIANCE, &STDDEV];
+
+static VARIANCE: AggregateDef = AggregateDef {
+    name: "variance",
+    usage: &["variance(x)"],
+    help: "The variance of a sample, so null for a single value.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: None,
+    accumulator: |_, _| Box::new(Variance { takes_root: false, moments: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static STDDEV: AggregateDef = AggregateDef {
+    name: "stddev",
+    usage: &["stddev(x)"],
+    help: "The standard deviation of a sample, so null for a single value.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: partial_fields,
+    partial_from_result: None,
+    accumulator: |_, _| Box::new(Variance { takes_root: true, moments: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+fn partial_fields(_: &[Type]) -> Vec<Field> {
+    vec![count_field(), Field::new("mean", Type::Float), Field::new("squares", Type::Float)]
+}
+
+struct Variance {
     takes_root: bool,
     moments: Vec<Moments>,
 }
@@ -23,7 +58,7 @@ struct Moments {
 
 impl Moments {
     #[inline]
-    fn absorb(&mut self, other: Moments) {
+    fn merge(&mut self, other: Moments) {
         if other.count == 0 {
             return;
         }
@@ -35,17 +70,11 @@ impl Moments {
     }
 }
 
-impl Variance {
-    pub fn new(takes_root: bool) -> Variance {
-        Variance { takes_root, moments: Vec::new() }
-    }
-}
-
 impl Accumulator for Variance {
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         let moments = grown(&mut self.moments, groups.count);
         for_each_value::<Float64Type>(groups, &arguments[0], |group, mean| {
-            moments[group].absorb(Moments { count: 1, mean, squares: 0.0 });
+            moments[group].merge(Moments { count: 1, mean, squares: 0.0 });
         });
         Ok(())
     }
@@ -54,7 +83,7 @@ impl Accumulator for Variance {
         let moments = grown(&mut self.moments, groups.count);
         let (counts, means, squares) = (ints(&partial[0]), floats(&partial[1]), floats(&partial[2]));
         for (row, &group) in groups.ids.iter().enumerate() {
-            moments[group as usize].absorb(Moments { count: counts[row], mean: means[row], squares: squares[row] });
+            moments[group as usize].merge(Moments { count: counts[row], mean: means[row], squares: squares[row] });
         }
         Ok(())
     }
@@ -62,9 +91,9 @@ impl Accumulator for Variance {
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let moments = taken(&mut self.moments, group_count);
         Ok(vec![
-            int_array(moments.iter().map(|it| it.count).collect()),
-            float_array(moments.iter().map(|it| it.mean).collect()),
-            float_array(moments.iter().map(|it| it.squares).collect()),
+            int_array(moments.iter().map(|group| group.count).collect()),
+            float_array(moments.iter().map(|group| group.mean).collect()),
+            float_array(moments.iter().map(|group| group.squares).collect()),
         ])
     }
 

@@ -3,11 +3,13 @@
 use arrow::array::ArrayRef;
 
 use super::call::{Body, Call, OVERFLOW, body};
+use super::decimal::Digits;
+use super::definition::CallSite;
 use super::loops::{Divisor, map, map_checked, zip, zip_checked};
 use super::time::OUT_OF_RANGE;
 use super::{Arithmetic, decimal};
 use crate::compute::calendar::TIMESTAMPS;
-use crate::data::Type;
+use crate::data::{Type, Value};
 
 const DIVISION_BY_ZERO: &str = "division by zero";
 
@@ -31,6 +33,29 @@ pub fn binary(operator: Arithmetic, left: &Type, right: &Type, result: &Type) ->
         (Add, _) => body(|call| zip_checked(call, OVERFLOW, add)),
         (Subtract, _) => body(|call| zip_checked(call, OVERFLOW, subtract)),
         (Multiply, _) => body(|call| zip_checked(call, OVERFLOW, i64::overflowing_mul)),
+    }
+}
+
+pub fn binary_can_fail(operator: Arithmetic, site: &CallSite) -> bool {
+    use Arithmetic::*;
+    let (left, right) = (Digits::of(site.ty(0)), Digits::of(site.ty(1)));
+    let result = site.result;
+    match (operator, result) {
+        (Divide | FloorDivide | Modulo, _) => match site.constant(1) {
+            Some(&Value::Float(divisor)) => divisor == 0.0,
+            Some(&Value::Int(divisor) | &Value::Duration(divisor)) => {
+                divisor == 0 || (divisor == -1 && operator == FloorDivide)
+            }
+            _ => true,
+        },
+        (_, Type::Float) => false,
+        (Multiply, &Type::Decimal { scale, .. }) => {
+            scale != left.scale + right.scale || left.whole() + right.whole() > Digits::of(result).whole()
+        }
+        (_, Type::Decimal { .. }) => left.whole().max(right.whole()) >= Digits::of(result).whole(),
+        // Two timestamps are never further apart than a duration can say.
+        (Subtract, Type::Duration) => *site.ty(0) != Type::Timestamp,
+        _ => true,
     }
 }
 
@@ -77,6 +102,11 @@ fn modulo(call: &mut Call) -> ArrayRef {
         let remainder = a.wrapping_rem(b);
         Ok(if remainder != 0 && (remainder ^ b) < 0 { remainder + b } else { remainder })
     })
+}
+
+/// For negation and `abs`. The least 64-bit number has no opposite.
+pub fn sign_change_can_fail(site: &CallSite) -> bool {
+    matches!(site.ty(0), Type::Int | Type::Duration)
 }
 
 pub fn negate(ty: &Type) -> Body {

@@ -12,7 +12,7 @@ use arrow::datatypes::{
     Int64Type, TimestampMicrosecondType,
 };
 
-use super::{Failures, Reason};
+use super::{FailureReason, Failures};
 use crate::data::Column;
 
 pub const OVERFLOW: &str = "overflow";
@@ -55,7 +55,7 @@ impl<'a> Call<'a> {
 
     /// Does nothing for a row that is null anyway.
     #[cold]
-    pub fn fail(&mut self, row: usize, reason: impl Into<Reason>) {
+    pub fn fail(&mut self, row: usize, reason: impl Into<FailureReason>) {
         if !self.is_null(row) {
             self.failed.push(row, reason.into());
         }

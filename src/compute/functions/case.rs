@@ -3,12 +3,37 @@
 use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
 
-use super::call::{Call, Texts};
+use super::call::{Call, Texts, body};
+use super::definition::{FunctionDef, FunctionProperties, never};
 use super::span::Span;
 use super::writer::TextWriter;
 use crate::compute::views::ViewBuilder;
+use crate::data::Type;
 
-pub fn lower(call: &mut Call) -> ArrayRef {
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "lower",
+        usage: &["lower(s)"],
+        help: "The string in lower case, by Unicode's rules.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::String),
+        can_fail: never,
+        kernel: |_| body(lower),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "upper",
+        usage: &["upper(s)"],
+        help: "The string in upper case, by Unicode's rules.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::String),
+        can_fail: never,
+        kernel: |_| body(upper),
+        properties: FunctionProperties::DEFAULT,
+    },
+];
+
+fn lower(call: &mut Call) -> ArrayRef {
     change_case(call, str::make_ascii_lowercase, |writer, text| {
         // The only letter whose lower case depends on its neighbours.
         if text.contains('Σ') {
@@ -19,7 +44,7 @@ pub fn lower(call: &mut Call) -> ArrayRef {
     })
 }
 
-pub fn upper(call: &mut Call) -> ArrayRef {
+fn upper(call: &mut Call) -> ArrayRef {
     change_case(call, str::make_ascii_uppercase, |writer, text| change_all_but_ascii(writer, text, char::to_uppercase))
 }
 

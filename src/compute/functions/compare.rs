@@ -7,11 +7,35 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{ArrowNativeType, DataType};
 
 use super::Comparison;
-use super::call::{Call, Texts, Values, bools};
+use super::call::{Call, Texts, Values, body, bools};
 use super::decimal::scale_up;
+use super::definition::{FunctionDef, FunctionProperties, Intrinsic, never};
 use super::loops::{test, zip};
 use crate::compute::views::INLINE_BYTES;
 use crate::data::Column;
+
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "least",
+        usage: &["least(a, b, …)"],
+        help: "The lowest of the arguments that are not null.",
+        arity: 1..=usize::MAX,
+        signature: |call| call.coerce_to_common_type(),
+        can_fail: never,
+        kernel: |_| body(|call| extreme(call, Ordering::Less)),
+        properties: FunctionProperties { is_strict: false, ..FunctionProperties::intrinsic(Intrinsic::Least) },
+    },
+    FunctionDef {
+        name: "greatest",
+        usage: &["greatest(a, b, …)"],
+        help: "The highest of the arguments that are not null.",
+        arity: 1..=usize::MAX,
+        signature: |call| call.coerce_to_common_type(),
+        can_fail: never,
+        kernel: |_| body(|call| extreme(call, Ordering::Greater)),
+        properties: FunctionProperties { is_strict: false, ..FunctionProperties::intrinsic(Intrinsic::Greatest) },
+    },
+];
 
 pub fn not(call: &mut Call) -> ArrayRef {
     bools(!call.array(0).as_boolean().values())
@@ -165,7 +189,7 @@ fn order_of_values<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
 }
 
 /// `least` when `wanted` is `Less`, and `greatest` when it is `Greater`. Of equal values the first wins.
-pub fn extreme(call: &mut Call, wanted: Ordering) -> ArrayRef {
+fn extreme(call: &mut Call, wanted: Ordering) -> ArrayRef {
     let is_plain_pair = call.arguments.len() == 2 && call.arguments.iter().all(|side| side.stored().null_count() == 0);
     match (call.result, wanted) {
         (DataType::Null, _) => call.array(0),

@@ -6,14 +6,153 @@ use arrow::datatypes::ArrowNativeType;
 
 use super::call::{Body, Call, OVERFLOW, Values, body, bools};
 use super::decimal::{Digits, power_of_ten, to_float};
+use super::definition::{CallSite, FunctionDef, FunctionProperties, Intrinsic, always, never};
 use super::loops::{map, map_checked, test};
 use super::{Argument, Failures, Function, Kernel, lists, time};
 use crate::compute::parse::{parse_bool, parse_float, parse_int, parse_rounded_decimal};
+use crate::compute::signature::{UncheckedCall, decimal_type};
 use crate::compute::{format, json};
 use crate::data::{Column, Field, Type};
+use crate::support::diagnostic::Diagnostic;
 
-pub fn convert(from: &Type, to: &Type) -> Body {
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "int",
+        usage: &["int(x)"],
+        help: "An int from a number (dropping its fraction), a bool, or a string of digits.",
+        arity: 1..=1,
+        signature: |call| number_signature(call, Type::Int),
+        can_fail: can_fail,
+        kernel: kernel,
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "float",
+        usage: &["float(x)"],
+        help: "A float from a number, a bool or a string.",
+        arity: 1..=1,
+        signature: |call| number_signature(call, Type::Float),
+        can_fail: can_fail,
+        kernel: kernel,
+        properties: FunctionProperties::intrinsic(Intrinsic::ToFloat),
+    },
+    FunctionDef {
+        name: "decimal",
+        usage: &["decimal(x, P, S)"],
+        help: "A decimal of P digits, S of them after the point, from a number, a bool or a string.",
+        arity: 3..=3,
+        signature: decimal_signature,
+        can_fail: can_fail,
+        kernel: kernel,
+        properties: FunctionProperties {
+            arity_help: Some("write `decimal(x, digits, digits after the point)`"),
+            ..FunctionProperties::DEFAULT
+        },
+    },
+    FunctionDef {
+        name: "bool",
+        usage: &["bool(x)"],
+        help: "A bool from the text `true` or `false` in any case, or from an int, where only 0 is false.",
+        arity: 1..=1,
+        signature: bool_signature,
+        can_fail: can_fail,
+        kernel: kernel,
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "string",
+        usage: &["string(x)"],
+        help: "Any value as text, as it is written to files.",
+        arity: 1..=1,
+        signature: |_| Ok(Type::String),
+        can_fail: never,
+        kernel: kernel,
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "parse_json",
+        usage: &["parse_json(s, TYPE)"],
+        help: "JSON text as a value of the type. Missing keys are null and other keys are ignored.",
+        arity: 2..=2,
+        signature: parse_json_signature,
+        can_fail: always,
+        kernel: |site| parse_json(site.result.clone()),
+        properties: FunctionProperties { takes_type: true, ..FunctionProperties::DEFAULT },
+    },
+    FunctionDef {
+        name: "to_json",
+        usage: &["to_json(x)"],
+        help: "Any value as compact JSON text.",
+        arity: 1..=1,
+        signature: |_| Ok(Type::String),
+        can_fail: never,
+        kernel: |_| body(to_json),
+        properties: FunctionProperties::DEFAULT,
+    },
+];
+
+fn number_signature(call: &mut dyn UncheckedCall, result: Type) -> Result<Type, Diagnostic> {
+    let from = call.ty(0);
+    if !from.is_number() && !matches!(from, Type::Null | Type::Bool | Type::String) {
+        return Err(inconvertible(call, "number, a bool or a string"));
+    }
+    // A literal's own digits are converted, not the float nearest to them.
+    call.keep_exact_digits(0, &result);
+    Ok(result)
+}
+
+fn decimal_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let precision = call.fold_constant(1, Type::Int, "a precision")?.as_int().unwrap_or_default();
+    let scale = call.fold_constant(2, Type::Int, "a scale")?.as_int().unwrap_or_default();
+    let result = decimal_type(precision, scale, call.span())?;
+    number_signature(call, result)
+}
+
+fn bool_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    match call.ty(0) {
+        Type::Null | Type::Bool | Type::Int | Type::String => Ok(Type::Bool),
+        _ => Err(inconvertible(call, "string or an int")),
+    }
+}
+
+fn inconvertible(call: &dyn UncheckedCall, wanted: &str) -> Diagnostic {
+    let error = call.mistyped(0, wanted);
+    match call.ty(0) {
+        Type::Date | Type::Timestamp | Type::Duration => error.help("for seconds, use `to_unix(t)` or `d / 1s`"),
+        _ => error,
+    }
+}
+
+fn parse_json_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    call.coerce(0, &Type::String)?;
+    call.type_argument()
+}
+
+pub fn can_fail(site: &CallSite) -> bool {
+    conversion_can_fail(site.ty(0), site.result)
+}
+
+fn conversion_can_fail(from: &Type, to: &Type) -> bool {
     use Type::*;
+    let (source, target) = (Digits::of(from), Digits::of(to));
+    match (from, to) {
+        _ if from == to => false,
+        (Null, _) | (_, String) | (Date, Timestamp) | (Int, Bool) | (Bool, Int) => false,
+        (Bool | Int | Decimal { .. }, Float) => false,
+        (Decimal { .. }, Int) => source.whole() >= Digits::INT.whole(),
+        (Int | Decimal { .. }, Decimal { .. }) => source.whole() + (source.scale > target.scale) as u8 > target.whole(),
+        (List(from), List(to)) => conversion_can_fail(from, to),
+        (Record(from), Record(to)) => to.iter().any(|field| {
+            from.iter().find(|twin| twin.name == field.name).is_none_or(|twin| conversion_can_fail(&twin.ty, &field.ty))
+        }),
+        _ => true,
+    }
+}
+
+/// Converts the first argument to the type of the result.
+pub fn kernel(site: &CallSite) -> Body {
+    use Type::*;
+    let (from, to) = (site.ty(0), site.result);
     let (source, target) = (Digits::of(from), Digits::of(to));
     match (from, to) {
         _ if from == to => body(|call| call.array(0)),
@@ -134,10 +273,10 @@ fn widen_record(from: &[Field], to: &[Field]) -> Body {
     })
 }
 
-pub fn parse_json(ty: Type) -> Body {
+fn parse_json(ty: Type) -> Body {
     body(move |call| json::parse_column(call.texts(0).array, &ty, &mut |row, reason| call.fail(row, reason)))
 }
 
-pub fn to_json(call: &mut Call) -> ArrayRef {
+fn to_json(call: &mut Call) -> ArrayRef {
     format::to_json(&call.array(0))
 }

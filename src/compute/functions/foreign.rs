@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 
-use super::Reason;
+use super::FailureReason;
 use super::call::{Body, Call, body};
 use crate::compute::select;
 use crate::data::Type;
@@ -17,21 +17,21 @@ use crate::support::panics;
 
 /// Two are equal only if they are the same registration.
 #[derive(Clone)]
-pub struct Foreign(pub Arc<Definition>);
+pub struct Foreign(pub Arc<ForeignDef>);
 
-pub struct Definition {
+pub struct ForeignDef {
     pub name: String,
-    pub role: Role,
+    pub role: ForeignRole,
     pub arguments: Vec<Type>,
     pub result: Type,
     pub compute: Compute,
 }
 
 /// Takes arrays of the argument types, with at least one row and no null, and gives an array of the result type.
-pub type Compute = Box<dyn Fn(&[ArrayRef]) -> Result<ArrayRef, Refusal> + Send + Sync>;
+pub type Compute = Box<dyn Fn(&[ArrayRef]) -> Result<ArrayRef, ForeignError> + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum ForeignRole {
     Function,
     /// A part of a combiner.
     Clause,
@@ -39,7 +39,7 @@ pub enum Role {
     Partitioner,
 }
 
-pub enum Refusal {
+pub enum ForeignError {
     /// Some row has no result.
     Value(String),
     /// The function has broken its contract. The text follows its name.
@@ -78,7 +78,7 @@ pub fn kernel(function: Foreign) -> Body {
         }
         let arguments: Vec<ArrayRef> = arguments.map(|array| select::take(&array, &present)).collect();
         let values = function.compute_rows(&arguments, present.len(), call, |row| present.value(row) as usize);
-        select::spread(&values, &present, call.rows)
+        select::scatter(&values, &present, call.rows)
     })
 }
 
@@ -86,7 +86,7 @@ pub fn kernel(function: Foreign) -> Body {
 #[derive(Default)]
 struct Outcome {
     pieces: Vec<ArrayRef>,
-    failed: Vec<(usize, Reason)>,
+    failed: Vec<(usize, FailureReason)>,
 }
 
 impl Foreign {
@@ -105,13 +105,13 @@ impl Foreign {
 
     fn compute_run(&self, arguments: &[ArrayRef], start: usize, rows: usize, outcome: &mut Outcome) {
         let run: Vec<ArrayRef> = arguments.iter().map(|array| array.slice(start, rows)).collect();
-        let defect = |what: String| Reason::Defect(format!("`{}` {what}", self.0.name).into());
+        let defect = |what: String| FailureReason::Defect(format!("`{}` {what}", self.0.name).into());
         // Halving would hide a wrong length: one value is right for one row.
         let (reason, depends_on_rows) = match panics::catch(|| (self.0.compute)(&run)) {
             Ok(Ok(values)) if values.len() == rows => return outcome.pieces.push(values),
             Ok(Ok(values)) => (defect(format!("gave an array of length {} for {rows} rows", values.len())), false),
-            Ok(Err(Refusal::Defect(what))) => (defect(what), false),
-            Ok(Err(Refusal::Value(why))) => (Reason::Refused(why.into()), true),
+            Ok(Err(ForeignError::Defect(what))) => (defect(what), false),
+            Ok(Err(ForeignError::Value(why))) => (FailureReason::Refused(why.into()), true),
             Err(panic) => (defect(panic), true),
         };
         if rows > 1 && depends_on_rows {

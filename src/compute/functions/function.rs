@@ -1,15 +1,22 @@
-//! The list of functions, with the argument types that each one's kernel takes.
+//! What an expression can call: an operator, a built-in function, or a function that an embedding program registered.
 
 use std::sync::Arc;
 
-use super::Foreign;
+use super::call::{Body, body};
+use super::clock::Clock;
+use super::definition::{Argument, CallSite, FunctionDef, FunctionProperties, InvalidConstant};
+use super::{Foreign, arithmetic, compare, convert, foreign, lists, membership, text};
+use crate::data::Type;
 
 /// An IANA time zone's name. `None` is UTC.
 pub type Zone = Option<Arc<str>>;
 
-/// The binder has widened the arguments to the types given here. `T` is any one type, and a time is a date or a
-/// timestamp. Unless it is said otherwise, a null argument gives null.
+/// The operators are variants, since each has its own syntax and the optimizer reasons about them one by one.
+///
+/// The binder has widened their operands to the types given here, where `T` is any one type. Unless it is said
+/// otherwise, a null operand gives null.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(dead_code)] // BORDER: see border.rs.
 pub enum Function {
     /// Two ints, two floats, or two decimals of any scales. `Add` and `Subtract` also take timestamps and durations.
     /// `Multiply` also takes (duration, int) in either order. `Divide` takes two floats or two durations, and
@@ -36,74 +43,93 @@ pub enum Function {
     Index,
     /// (T) to a result type that `Type::common` could have given.
     Widen,
-
-    /// `int`, `float`, `decimal`, `bool` or `string`, as the result type says. The first three take a number, bool
-    /// or string; `bool` takes an int or a string; `string` takes anything.
-    Convert,
-    /// (time), (string) or (string, format).
-    ToDate(Zone),
-    /// (time), (string) or (string, format).
-    ToTimestamp(Zone),
-    /// (string) to the result type.
-    ParseJson,
-    ToJson,
-
-    Lower,
-    Upper,
-    Trim,
-    /// A string or a list.
-    Length,
-    /// (string, int) or (string, int, int).
-    Substring,
-    /// (string, string) or ([T], T).
-    Contains,
-    StartsWith,
-    EndsWith,
-    Replace,
-    /// (string) or (string, string).
-    Split,
-    /// ([string], string).
-    Join,
-
-    Matches,
-    Extract,
-    ExtractAll,
-    /// The only one whose regex is always a constant.
-    Captures,
-    ReplaceAll,
-
-    /// A number or a duration.
-    Abs,
-    /// (number) or (number, int).
-    Round,
-    Floor,
-    Ceil,
-    Sqrt,
-    Ln,
-    Exp,
-    Pow,
-    /// One or more T. Skips nulls.
-    Least,
-    /// One or more T. Skips nulls.
-    Greatest,
-    /// (int, int).
-    Range,
-
-    /// (time).
-    TimePart(TimePart, Zone),
-    /// (time, duration).
-    Truncate(Zone),
-    /// (time).
-    TruncateTo(CalendarUnit, Zone),
-    /// (time, format).
-    FormatTime(Zone),
-    /// (number).
-    FromUnix,
-    /// (timestamp).
-    ToUnix,
-
+    /// A function that is called by name, with the value of its option `zone:`.
+    Builtin(&'static FunctionDef, Zone),
     /// The types that it was registered with.
     Foreign(Foreign),
+
+    // BORDER: see border.rs.
+    TimePart(&'static FunctionDef, Zone),
+    ParseJson,
+    Join,
+    Range,
+    Replace,
+    ReplaceAll,
+    Convert,
+    ToDate(Zone),
+    ToTimestamp(Zone),
+    Truncate(Zone),
+    TruncateTo((), Zone),
+    FormatTime(Zone),
+}
+
+impl Function {
+    pub fn properties(&self) -> FunctionProperties {
+        use Function::*;
+        match self {
+            Arithmetic(_) | Negate | Compare(_) | Not | RecordField(_) | Widen => FunctionProperties::CHEAP,
+            IsNull => FunctionProperties { is_strict: false, ..FunctionProperties::CHEAP },
+            MakeList | MakeRecord => FunctionProperties { is_strict: false, ..FunctionProperties::DEFAULT },
+            Concat => FunctionProperties::HUGE,
+            In | Index | Foreign(_) => FunctionProperties::DEFAULT,
+            Builtin(definition, _) => definition.properties,
+            old => old.as_builtin().properties(),
+        }
+    }
+
+    /// Whether any row could make this call fail. See [`FunctionDef::can_fail`].
+    pub fn can_fail(&self, arguments: &[Argument], result: &Type) -> bool {
+        use Function::*;
+        let site = self.call_site(arguments, result);
+        match self {
+            Arithmetic(operator) => arithmetic::binary_can_fail(*operator, &site),
+            Negate => arithmetic::sign_change_can_fail(&site),
+            Widen => convert::can_fail(&site),
+            Concat | Foreign(_) => true,
+            Compare(_) | Not | IsNull | In | MakeList | MakeRecord | RecordField(_) | Index => false,
+            Builtin(definition, _) => (definition.can_fail)(&site),
+            old => old.as_builtin().can_fail(arguments, result),
+        }
+    }
+
+    /// Refuses constants that no row could work with: a bad zone, regex or format.
+    pub fn check_constants(&self, arguments: &[Argument], result: &Type) -> Result<(), InvalidConstant> {
+        let site = self.call_site(arguments, result);
+        if let Err(message) = Clock::new(site.zone) {
+            return Err(InvalidConstant { position: None, message });
+        }
+        (self.properties().check_constants)(&site)
+    }
+
+    /// The loop that computes this call.
+    pub(super) fn body(&self, arguments: &[Argument], result: &Type) -> Body {
+        use Function::*;
+        let site = self.call_site(arguments, result);
+        match self {
+            Arithmetic(operator) => arithmetic::binary(*operator, site.ty(0), site.ty(1), result),
+            Negate => arithmetic::negate(site.ty(0)),
+            Concat if *result == Type::String => body(text::concat),
+            Concat => body(lists::concat),
+            &Compare(comparison) => body(move |call| compare::compare(call, comparison)),
+            Not => body(compare::not),
+            IsNull => body(compare::is_null),
+            In => membership::is_in(arguments, 0, 1),
+            MakeList => body(lists::make_list),
+            MakeRecord => body(lists::make_record),
+            &RecordField(position) => body(move |call| lists::record_field(call, position)),
+            Index => body(lists::index),
+            Widen => convert::kernel(&site),
+            Builtin(definition, _) => (definition.kernel)(&site),
+            Foreign(function) => foreign::kernel(function.clone()),
+            old => old.as_builtin().body(arguments, result),
+        }
+    }
+
+    fn call_site<'a>(&'a self, arguments: &'a [Argument<'a>], result: &'a Type) -> CallSite<'a> {
+        let zone =
+            if let Function::Builtin(_, zone) | Function::TimePart(_, zone) = self { zone.as_deref() } else { None };
+        CallSite { arguments, result, zone }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -137,23 +163,4 @@ impl Comparison {
             Comparison::Equal | Comparison::NotEqual => self,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum TimePart {
-    Year,
-    Month,
-    Day,
-    Hour,
-    Minute,
-    Second,
-    Weekday,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum CalendarUnit {
-    Week,
-    Month,
-    Quarter,
-    Year,
 }

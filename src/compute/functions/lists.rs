@@ -9,9 +9,30 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
-use super::call::Call;
+use super::call::{Call, body};
+use super::definition::{FunctionDef, FunctionProperties, always};
 use super::writer::MAX_RESULT_BYTES;
-use crate::data::MAX_LIST_LENGTH;
+use crate::compute::signature::UncheckedCall;
+use crate::data::{MAX_LIST_LENGTH, Type, Value};
+use crate::support::diagnostic::Diagnostic;
+
+pub const FUNCTIONS: &[FunctionDef] = &[FunctionDef {
+    name: "range",
+    usage: &["range(end)", "range(start, end)"],
+    help: "The list of the ints from `start`, or from 0, up to but without `end`.",
+    arity: 1..=2,
+    signature: range_signature,
+    can_fail: always,
+    kernel: |_| body(range),
+    properties: FunctionProperties::HUGE,
+}];
+
+fn range_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    if call.argument_count() == 1 {
+        call.insert_literal(0, Value::Int(0), Type::Int);
+    }
+    call.fixed(&[Type::Int, Type::Int], Type::list(Type::Int))
+}
 
 pub fn make_list(call: &mut Call) -> ArrayRef {
     let elements = match call.arguments {
@@ -80,7 +101,7 @@ fn plan_lists(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i6
     }))
 }
 
-pub fn range(call: &mut Call) -> ArrayRef {
+fn range(call: &mut Call) -> ArrayRef {
     let (starts, ends) = (call.values::<i64>(0), call.values::<i64>(1));
     let offsets = plan_lists(call, |row| ends.get(row).saturating_sub(starts.get(row)).max(0) as u64);
     let mut elements = Vec::with_capacity(offsets[call.rows] as usize);

@@ -1,26 +1,139 @@
-//! Rounding, and the functions of floats.
+//! `abs`, rounding, and the functions of floats.
 
 use arrow::array::ArrayRef;
 
+use super::arithmetic;
 use super::call::{Body, Call, OVERFLOW, Values, body};
 use super::decimal::{Digits, divide_rounding, power_of_ten};
+use super::definition::{CallSite, FunctionDef, FunctionProperties, Intrinsic, never};
 use super::loops::{map, zip};
 use crate::compute::parse::parse_rounded_decimal;
-use crate::data::{MAX_DECIMAL_DIGITS, Type};
+use crate::compute::signature::UncheckedCall;
+use crate::data::{MAX_DECIMAL_DIGITS, Type, Value};
+use crate::support::diagnostic::Diagnostic;
 
-pub fn of_float(compute: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Body {
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "abs",
+        usage: &["abs(x)"],
+        help: "A number or a duration without its sign.",
+        arity: 1..=1,
+        signature: abs_signature,
+        can_fail: arithmetic::sign_change_can_fail,
+        kernel: |site| arithmetic::abs(site.ty(0)),
+        properties: FunctionProperties::intrinsic(Intrinsic::Abs),
+    },
+    FunctionDef {
+        name: "round",
+        usage: &["round(x)", "round(x, digits)"],
+        help: "The number rounded to so many digits after the point, or to none. Halves go away from zero.",
+        arity: 1..=2,
+        signature: number_signature,
+        can_fail: rounding_can_fail,
+        kernel: |site| round(site.ty(0)),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "floor",
+        usage: &["floor(x)"],
+        help: "The greatest whole number that is not above x, in the type of x.",
+        arity: 1..=1,
+        signature: number_signature,
+        can_fail: rounding_can_fail,
+        kernel: |site| floor(site.ty(0)),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "ceil",
+        usage: &["ceil(x)"],
+        help: "The least whole number that is not below x, in the type of x.",
+        arity: 1..=1,
+        signature: number_signature,
+        can_fail: rounding_can_fail,
+        kernel: |site| ceil(site.ty(0)),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "sqrt",
+        usage: &["sqrt(x)"],
+        help: "The square root, or NaN for a negative number.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| of_float(f64::sqrt),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "ln",
+        usage: &["ln(x)"],
+        help: "The natural logarithm.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| of_float(f64::ln),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "exp",
+        usage: &["exp(x)"],
+        help: "The number e to the power of x.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| of_float(f64::exp),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "pow",
+        usage: &["pow(x, y)"],
+        help: "The number x to the power of y, as a float.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::Float, Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| body(pow),
+        properties: FunctionProperties::DEFAULT,
+    },
+];
+
+fn abs_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    if call.ty(0) == Type::Duration { Ok(Type::Duration) } else { number_signature(call) }
+}
+
+/// Takes a number, and perhaps a count of digits. The result keeps the number's type.
+fn number_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let ty = call.ty(0);
+    let result = match ty {
+        // Rounding up can add a digit, and every computed decimal has room for it.
+        Type::Decimal { scale, .. } => Type::wide_decimal(scale),
+        Type::Int | Type::Float | Type::Null => ty.clone(),
+        _ => return Err(call.mistyped(0, "number")),
+    };
+    call.fixed(&[ty, Type::Int], result)
+}
+
+/// Rounding up can add a digit, for which an int or a decimal may have no room.
+fn rounding_can_fail(site: &CallSite) -> bool {
+    let has_digits = site.arguments.len() == 2;
+    match site.ty(0) {
+        Type::Int => has_digits && !matches!(site.constant(1), Some(Value::Int(0..))),
+        decimal @ Type::Decimal { .. } => has_digits || Digits::of(site.result).whole() <= Digits::of(decimal).whole(),
+        _ => false,
+    }
+}
+
+fn of_float(compute: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Body {
     body(move |call| map(call, &compute))
 }
 
-pub fn pow(call: &mut Call) -> ArrayRef {
+fn pow(call: &mut Call) -> ArrayRef {
     zip(call, f64::powf)
 }
 
-pub fn floor(ty: &Type) -> Body {
+fn floor(ty: &Type) -> Body {
     to_whole(ty, f64::floor, |value, one| value.div_euclid(one))
 }
 
-pub fn ceil(ty: &Type) -> Body {
+fn ceil(ty: &Type) -> Body {
     to_whole(ty, f64::ceil, |value, one| -(-value).div_euclid(one))
 }
 
@@ -42,7 +155,7 @@ fn result_digits(call: &Call) -> Digits {
     }
 }
 
-pub fn round(ty: &Type) -> Body {
+fn round(ty: &Type) -> Body {
     fn places<'a>(call: &Call<'a>) -> Values<'a, i64> {
         if call.arguments.len() == 2 { call.values(1) } else { Values(&[0]) }
     }

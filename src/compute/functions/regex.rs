@@ -5,25 +5,113 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use parking_lot::Mutex;
 
 use super::call::{Body, Call, Texts, body, bools};
-use super::searcher::{Searcher, Searchers};
+use super::definition::{CallSite, FunctionDef, FunctionProperties, InvalidConstant, always};
+use super::lists;
+use super::searcher::{Searcher, Searchers, capture_names};
 use super::split::lists_of_pieces;
 use super::writer::TextWriter;
-use super::{Function, lists};
+use crate::compute::signature::UncheckedCall;
 use crate::compute::views::ViewBuilder;
+use crate::data::{Field, Type};
+use crate::support::diagnostic::Diagnostic;
+
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "matches",
+        usage: &["matches(s, re)"],
+        help: "Whether the regular expression matches anywhere in the string.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::String, Type::String], Type::Bool),
+        can_fail: pattern_can_fail,
+        kernel: |_| with_searchers(matches),
+        properties: FunctionProperties { check_constants: check_pattern, ..FunctionProperties::DEFAULT },
+    },
+    FunctionDef {
+        name: "extract",
+        usage: &["extract(s, re)"],
+        help: "The first match's group 1, or all of it if the pattern has no group. Null without a match.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::String, Type::String], Type::String),
+        can_fail: pattern_can_fail,
+        kernel: |_| with_searchers(extract),
+        properties: FunctionProperties { check_constants: check_pattern, ..FunctionProperties::DEFAULT },
+    },
+    FunctionDef {
+        name: "extract_all",
+        usage: &["extract_all(s, re)"],
+        help: "A list of every match's group 1, or of the whole matches if the pattern has no group.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::String, Type::String], Type::list(Type::String)),
+        can_fail: pattern_can_fail,
+        kernel: |_| with_searchers(extract_all),
+        properties: FunctionProperties { check_constants: check_pattern, ..FunctionProperties::DEFAULT },
+    },
+    FunctionDef {
+        name: "captures",
+        usage: &["captures(s, re)"],
+        help: "A record of strings, one for each named group of a constant pattern. Null without a match.",
+        arity: 2..=2,
+        signature: captures_signature,
+        can_fail: pattern_can_fail,
+        kernel: |_| with_searchers(captures),
+        properties: FunctionProperties { check_constants: check_named_groups, ..FunctionProperties::DEFAULT },
+    },
+    FunctionDef {
+        name: "replace_all",
+        usage: &["replace_all(s, re, new)"],
+        help: "The string with every match replaced by `new`, in which `$1` and `$name` stand for groups.",
+        arity: 3..=3,
+        signature: |call| call.fixed(&[Type::String, Type::String, Type::String], Type::String),
+        can_fail: always,
+        kernel: |_| with_searchers(replace_all),
+        properties: FunctionProperties { check_constants: check_replacement, ..FunctionProperties::HUGE },
+    },
+];
 
 const UNKNOWN_GROUP: &str = "the replacement names a group that the regular expression lacks (write $$ for a $)";
 
-pub fn check(function: &Function, pattern: &str, replacement: Option<&str>) -> Result<(), (Option<usize>, String)> {
-    let searcher = Searcher::new(pattern).map_err(|message| (Some(1), message))?;
-    if *function == Function::Captures && searcher.named_groups().next().is_none() {
-        return Err((Some(1), "the regular expression has no named group, such as (?P<name>\\w+)".into()));
+fn captures_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let pattern = call.constant(1, &Type::String, "the regex of `captures`")?;
+    let names = capture_names(pattern.as_str().unwrap_or_default());
+    if !call.has_secret(1) {
+        call.replace_with_literal(1, pattern, Type::String);
     }
-    let Some(replacement) = replacement else { return Ok(()) };
-    parse_replacement(replacement, &searcher, &mut Vec::new()).map_err(|reason| (Some(2), reason.into()))
+    let fields = names.into_iter().map(|name| Field::new(name, Type::String));
+    call.fixed(&[Type::String, Type::String], Type::record(fields))
+}
+
+/// Only a bad pattern fails. The optimizer may have folded one into a constant since the binder checked the call.
+fn pattern_can_fail(site: &CallSite) -> bool {
+    site.constant(1).is_none() || check_pattern(site).is_err()
+}
+
+/// The compiled pattern, if it is a constant.
+fn constant_pattern(site: &CallSite) -> Result<Option<Searcher>, InvalidConstant> {
+    let Some(pattern) = site.constant_text(1) else { return Ok(None) };
+    Searcher::new(pattern).map(Some).map_err(|message| InvalidConstant::at(1, message))
+}
+
+fn check_pattern(site: &CallSite) -> Result<(), InvalidConstant> {
+    constant_pattern(site)?;
+    Ok(())
+}
+
+fn check_named_groups(site: &CallSite) -> Result<(), InvalidConstant> {
+    if let Some(searcher) = constant_pattern(site)?
+        && searcher.named_groups().next().is_none()
+    {
+        return Err(InvalidConstant::at(1, "the regular expression has no named group, such as (?P<name>\\w+)"));
+    }
+    Ok(())
+}
+
+fn check_replacement(site: &CallSite) -> Result<(), InvalidConstant> {
+    let (Some(searcher), Some(replacement)) = (constant_pattern(site)?, site.constant_text(2)) else { return Ok(()) };
+    parse_replacement(replacement, &searcher, &mut Vec::new()).map_err(|reason| InvalidConstant::at(2, reason))
 }
 
 /// Lends each call a set of searchers. They outlive it, since a regex builds its automaton as it goes.
-pub fn with_searchers(compute: fn(&mut Call, &mut Searchers) -> ArrayRef) -> Body {
+fn with_searchers(compute: fn(&mut Call, &mut Searchers) -> ArrayRef) -> Body {
     let idle = Mutex::new(Vec::<Searchers>::new());
     body(move |call| {
         let mut searchers = idle.lock().pop().unwrap_or_default();
@@ -48,7 +136,7 @@ fn searcher_for<'s>(
     searchers.get(patterns, row).map_err(|reason| call.fail(row, reason)).ok()
 }
 
-pub fn matches(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn matches(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     let (texts, patterns) = (call.texts(0), call.texts(1));
     bools(BooleanBuffer::collect_bool(call.rows, |row| {
         searcher_for(call, searchers, patterns, row).is_some_and(|searcher| searcher.is_match(texts.get(row)))
@@ -61,7 +149,7 @@ fn extracted<'a>(searcher: &Searcher, text: &'a str) -> Option<&'a str> {
     searcher.group((searcher.groups() > 1) as usize).map(|range| &text[range])
 }
 
-pub fn extract(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn extract(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     let (texts, patterns) = (call.texts(0), call.texts(1));
     let mut views = ViewBuilder::sharing(texts.array, call.rows);
     for row in 0..call.rows {
@@ -72,7 +160,7 @@ pub fn extract(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     views.finish_ref()
 }
 
-pub fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     let patterns = call.texts(1);
     lists_of_pieces(call, call.rows, |pieces, text, row| {
         searchers.get(patterns, row)?.find_all(text, |searcher| pieces.push_option(extracted(searcher, text)));
@@ -80,7 +168,7 @@ pub fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     })
 }
 
-pub fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     let texts = call.texts(0);
     let searcher = searchers.get(call.texts(1), 0).expect("the regex is a constant and has been checked");
     let field = |(group, _)| (group, ViewBuilder::sharing(texts.array, call.rows));
@@ -97,7 +185,7 @@ pub fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     lists::record(call, columns, Some(NullBuffer::new(matched)).filter(|nulls| nulls.null_count() > 0))
 }
 
-pub fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     let (texts, patterns, replacements) = (call.texts(0), call.texts(1), call.texts(2));
     let is_constant = patterns.constant().and(replacements.constant()).is_some();
     let (mut parts, mut is_parsed) = (Vec::new(), false);

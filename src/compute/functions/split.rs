@@ -3,10 +3,23 @@
 use arrow::array::ArrayRef;
 use arrow::buffer::OffsetBuffer;
 
-use super::call::Call;
+use super::call::{Call, body};
+use super::definition::{FunctionDef, FunctionProperties, never};
 use super::loops::pack;
 use super::text::{Needles, for_each_piece};
 use crate::compute::views::ViewBuilder;
+use crate::data::Type;
+
+pub const FUNCTIONS: &[FunctionDef] = &[FunctionDef {
+    name: "split",
+    usage: &["split(s)", "split(s, separator)"],
+    help: "The words between white space, or all the pieces between separators, empty ones too.",
+    arity: 1..=2,
+    signature: |call| call.fixed(&[Type::String, Type::String], Type::list(Type::String)),
+    can_fail: never,
+    kernel: |site| if site.arguments.len() == 1 { body(on_white_space) } else { body(on_separator) },
+    properties: FunctionProperties::DEFAULT,
+}];
 
 /// A list for each string of the first argument. `push_pieces` adds the elements of one that is not null.
 #[inline]
@@ -30,7 +43,7 @@ pub fn lists_of_pieces(
 }
 
 /// An empty separator splits between all code points.
-pub fn on_separator(call: &mut Call) -> ArrayRef {
+fn on_separator(call: &mut Call) -> ArrayRef {
     let mut separators = Needles::new(call.texts(1));
     lists_of_pieces(call, 4 * call.rows, |pieces, text, row| {
         match separators.finder(row) {
@@ -41,7 +54,7 @@ pub fn on_separator(call: &mut Call) -> ArrayRef {
     })
 }
 
-pub fn on_white_space(call: &mut Call) -> ArrayRef {
+fn on_white_space(call: &mut Call) -> ArrayRef {
     // Prose has a word for every five or six bytes.
     let capacity = call.texts(0).array.total_bytes_len() / 5 + call.rows;
     lists_of_pieces(call, capacity, |words, text, _| {

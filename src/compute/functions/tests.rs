@@ -7,11 +7,20 @@ mod time;
 
 use arrow::array::{Array, BooleanArray};
 
+use super::searcher::capture_names;
 use super::*;
 use crate::compute::parse::{parse_date, parse_decimal, parse_duration, parse_timestamp};
-use crate::data::Field;
+use crate::data::{Column, Field, Type, Value};
 
 type Typed = (Value, Type);
+
+fn named(name: &str) -> Function {
+    zoned(name, None)
+}
+
+fn zoned(name: &str, zone: Zone) -> Function {
+    Function::Builtin(FunctionDef::named(name).unwrap(), zone)
+}
 
 fn int(value: i64) -> Typed {
     (Value::Int(value), Type::Int)
@@ -94,11 +103,16 @@ fn check(function: &Function, values: &[Typed], (expected, result): &Typed, reas
         for position in (0..values.len()).filter(|position| arrays >> position & 1 == 1) {
             (arguments[position].constant, columns[position]) = (None, sliced(&values[position]));
         }
-        if check_constants(function, &arguments).is_err() {
+        if function.check_constants(&arguments, result).is_err() {
             assert!(reason.is_some(), "{function:?} refuses {values:?}");
             continue;
         }
-        if *function == Function::Captures && arguments[1].constant.is_none() {
+        // The signatures see to it that these are constants.
+        let needs_constant = match function {
+            Function::Builtin(definition, _) if definition.name == "truncate" => values[1].1 == Type::String,
+            _ => *function == named("captures"),
+        };
+        if needs_constant && arguments[1].constant.is_none() {
             continue;
         }
         let (kernel, mut failures) = (Kernel::new(function, &arguments, result), Failures::default());
@@ -114,7 +128,7 @@ fn check(function: &Function, values: &[Typed], (expected, result): &Typed, reas
         assert_eq!(failed, if reason.is_some() { rows } else { &[] }, "{function:?} of {values:?}");
         if let Some(reason) = reason {
             assert!(failures.0[0].1.text().contains(reason), "{failures:?}");
-            assert!(can_fail(function, &arguments, result), "{function:?} of {values:?} is said not to fail");
+            assert!(function.can_fail(&arguments, result), "{function:?} of {values:?} is said not to fail");
         }
     }
 }
@@ -144,27 +158,29 @@ fn no_rows_give_an_empty_array_and_no_failure() {
 
 #[test]
 fn safe_calls_are_known_to_be_safe() {
-    let is_safe = |function, ty: Type, constant: Typed, result: Type| {
+    let is_safe = |function: Function, ty: Type, constant: Typed, result: Type| {
         let arguments =
             [Argument { ty: &ty, constant: None }, Argument { ty: &constant.1, constant: Some(&constant.0) }];
-        !can_fail(&function, &arguments, &result)
+        !function.can_fail(&arguments, &result)
     };
     let money = Type::Decimal { precision: 15, scale: 2 };
     assert!(is_safe(Function::Arithmetic(Arithmetic::Divide), Type::Float, float(60.0), Type::Float));
     assert!(is_safe(Function::Arithmetic(Arithmetic::Modulo), Type::Int, int(-1), Type::Int));
     assert!(is_safe(Function::Arithmetic(Arithmetic::Multiply), money, decimal("1.5", 2, 1), Type::wide_decimal(3)));
-    assert!(is_safe(Function::Matches, Type::String, text("a+"), Type::Bool));
-    assert!(is_safe(Function::Truncate(None), Type::Timestamp, duration("1h"), Type::Timestamp));
-    assert!(!can_fail(&Function::Widen, &[Argument { ty: &Type::Int, constant: None }], &Type::wide_decimal(2)));
+    assert!(is_safe(named("matches"), Type::String, text("a+"), Type::Bool));
+    assert!(is_safe(named("truncate"), Type::Timestamp, duration("1h"), Type::Timestamp));
+    assert!(!Function::Widen.can_fail(&[Argument { ty: &Type::Int, constant: None }], &Type::wide_decimal(2)));
 }
 
 #[test]
 fn bad_constants_are_refused_with_their_position() {
-    let position = |function, values: &[Typed]| check_constants(&function, &constants(values)).unwrap_err().0;
-    assert_eq!(position(Function::Matches, &[text(""), text("(")]), Some(1));
-    assert_eq!(position(Function::Captures, &[text(""), text("(a)")]), Some(1));
-    assert_eq!(position(Function::ReplaceAll, &[text(""), text("(a)"), text("$2")]), Some(2));
-    assert_eq!(position(Function::FormatTime(None), &[date("2024-01-01"), text("%!")]), Some(1));
-    assert_eq!(position(Function::ToDate(None), &[text(""), text("%H:%M")]), Some(1));
-    assert_eq!(position(Function::ToDate(Some("Mars/Olympus".into())), &[text("")]), None);
+    let position = |function: Function, values: &[Typed]| {
+        function.check_constants(&constants(values), &Type::Null).unwrap_err().position
+    };
+    assert_eq!(position(named("matches"), &[text(""), text("(")]), Some(1));
+    assert_eq!(position(named("captures"), &[text(""), text("(a)")]), Some(1));
+    assert_eq!(position(named("replace_all"), &[text(""), text("(a)"), text("$2")]), Some(2));
+    assert_eq!(position(named("format_time"), &[date("2024-01-01"), text("%!")]), Some(1));
+    assert_eq!(position(named("date"), &[text(""), text("%H:%M")]), Some(1));
+    assert_eq!(position(zoned("date", Some("Mars/Olympus".into())), &[text("")]), None);
 }

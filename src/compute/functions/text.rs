@@ -4,10 +4,121 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
 
-use super::call::{Call, Texts, Values, bools};
+use super::call::{Call, Texts, Values, body, bools};
+use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, never};
 use super::span::Span;
 use super::writer::{STRING_TOO_LONG, TextWriter};
+use super::{lists, membership};
+use crate::compute::signature::UncheckedCall;
 use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
+use crate::data::Type;
+use crate::support::diagnostic::Diagnostic;
+
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "trim",
+        usage: &["trim(s)"],
+        help: "The string without the white space at its ends.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::String),
+        can_fail: never,
+        kernel: |_| body(trim),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "length",
+        usage: &["length(x)"],
+        help: "The number of code points in a string, or of elements in a list.",
+        arity: 1..=1,
+        signature: length_signature,
+        can_fail: never,
+        kernel: |site| if *site.ty(0) == Type::String { body(length) } else { body(lists::length) },
+        properties: FunctionProperties::intrinsic(Intrinsic::Length),
+    },
+    FunctionDef {
+        name: "substring",
+        usage: &["substring(s, start)", "substring(s, start, length)"],
+        help: "A part of the string, in code points from 0. A negative start counts from the end.",
+        arity: 2..=3,
+        signature: |call| call.fixed(&[Type::String, Type::Int, Type::Int], Type::String),
+        can_fail: never,
+        kernel: |_| body(substring),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "contains",
+        usage: &["contains(s, part)", "contains(list, x)"],
+        help: "Whether the string has this part, or the list this element.",
+        arity: 2..=2,
+        signature: contains_signature,
+        can_fail: never,
+        kernel: |site| match site.ty(0) {
+            Type::String => body(contains),
+            _ => membership::is_in(site.arguments, 1, 0),
+        },
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "starts_with",
+        usage: &["starts_with(s, part)"],
+        help: "Whether the string starts with this part.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::String, Type::String], Type::Bool),
+        can_fail: never,
+        kernel: |_| body(starts_with),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "ends_with",
+        usage: &["ends_with(s, part)"],
+        help: "Whether the string ends with this part.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::String, Type::String], Type::Bool),
+        can_fail: never,
+        kernel: |_| body(ends_with),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "replace",
+        usage: &["replace(s, old, new)"],
+        help: "The string with every `old` replaced by `new`. An empty `old` changes nothing.",
+        arity: 3..=3,
+        signature: |call| call.fixed(&[Type::String, Type::String, Type::String], Type::String),
+        can_fail: always,
+        kernel: |_| body(replace),
+        properties: FunctionProperties::HUGE,
+    },
+    FunctionDef {
+        name: "join",
+        usage: &["join(list, separator)"],
+        help: "The strings of the list with the separator between them, leaving out null elements.",
+        arity: 2..=2,
+        signature: |call| call.fixed(&[Type::list(Type::String), Type::String], Type::String),
+        can_fail: always,
+        kernel: |_| body(join),
+        properties: FunctionProperties::HUGE,
+    },
+];
+
+fn length_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    match call.ty(0) {
+        Type::List(_) => Ok(Type::Int),
+        _ => call.fixed(&[Type::String], Type::Int),
+    }
+}
+
+fn contains_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let searches_list = match call.ty(0) {
+        Type::List(_) => true,
+        Type::Null => call.ty(1) != Type::String,
+        _ => false,
+    };
+    if !searches_list {
+        return call.fixed(&[Type::String, Type::String], Type::Bool);
+    }
+    call.coerce_value_and_list(1, 0)?;
+    Ok(Type::Bool)
+}
 
 /// Searches for the strings of an argument. One that is a constant is prepared only once.
 pub struct Needles<'a> {
@@ -51,12 +162,12 @@ fn parts(call: &Call, part: impl Fn(&str, usize) -> &str) -> ArrayRef {
     views.finish_ref()
 }
 
-pub fn trim(call: &mut Call) -> ArrayRef {
+fn trim(call: &mut Call) -> ArrayRef {
     parts(call, |text, _| text.trim())
 }
 
 /// A negative start counts from the end, as a list's index does. Whatever lies outside the string is left out.
-pub fn substring(call: &mut Call) -> ArrayRef {
+fn substring(call: &mut Call) -> ArrayRef {
     let starts = call.values::<i64>(1);
     let lengths = if call.arguments.len() == 3 { call.values(2) } else { Values(&[i64::MAX]) };
     parts(call, |text, row| {
@@ -79,13 +190,13 @@ fn skip_chars(text: &str, count: usize) -> usize {
     }
 }
 
-pub fn length(call: &mut Call) -> ArrayRef {
+fn length(call: &mut Call) -> ArrayRef {
     let texts = call.texts(0);
     let count = |text: &str| if text.is_ascii() { text.len() } else { text.chars().count() } as i64;
     call.numbers((0..call.rows).map(|row| count(texts.get(row))).collect())
 }
 
-pub fn contains(call: &mut Call) -> ArrayRef {
+fn contains(call: &mut Call) -> ArrayRef {
     let (texts, mut needles) = (call.texts(0), Needles::new(call.texts(1)));
     let span = call.texts(1).constant().and_then(|_| Span::of(texts.array));
     // One search in a span passes over all the rows up to the next match.
@@ -102,7 +213,7 @@ pub fn contains(call: &mut Call) -> ArrayRef {
     }))
 }
 
-pub fn starts_with(call: &mut Call) -> ArrayRef {
+fn starts_with(call: &mut Call) -> ArrayRef {
     let (texts, prefixes) = (call.texts(0), call.texts(1));
     bools(BooleanBuffer::collect_bool(call.rows, |row| {
         // A view holds its length and first four bytes, which settle most rows without a look at the buffers.
@@ -113,7 +224,7 @@ pub fn starts_with(call: &mut Call) -> ArrayRef {
     }))
 }
 
-pub fn ends_with(call: &mut Call) -> ArrayRef {
+fn ends_with(call: &mut Call) -> ArrayRef {
     let (texts, suffixes) = (call.texts(0), call.texts(1));
     bools(BooleanBuffer::collect_bool(call.rows, |row| texts.get(row).ends_with(suffixes.get(row))))
 }
@@ -131,7 +242,7 @@ pub fn concat(call: &mut Call) -> ArrayRef {
 }
 
 /// An empty string is found nowhere.
-pub fn replace(call: &mut Call) -> ArrayRef {
+fn replace(call: &mut Call) -> ArrayRef {
     let (texts, mut needles, replacements) = (call.texts(0), Needles::new(call.texts(1)), call.texts(2));
     let write = |writer: &mut TextWriter, row| {
         let (text, finder, new) = (texts.get(row), needles.finder(row), replacements.get(row));
@@ -154,7 +265,7 @@ pub fn replace(call: &mut Call) -> ArrayRef {
     TextWriter::write_rows(call, texts.array.total_bytes_len(), write).finish()
 }
 
-pub fn join(call: &mut Call) -> ArrayRef {
+fn join(call: &mut Call) -> ArrayRef {
     let (lists, separators) = (call.lists(0), call.texts(1));
     let elements = lists.elements.as_string_view_opt();
     let write = |writer: &mut TextWriter, row| {

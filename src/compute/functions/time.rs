@@ -7,10 +7,173 @@ use super::call::{Body, Call, body};
 use super::clock::Clock;
 use super::convert::{float_to_decimal, try_map};
 use super::decimal::{Digits, to_float};
+use super::definition::{CallSite, FunctionDef, FunctionProperties, always, never};
 use super::loops::{Divisor, map};
-use super::{CalendarUnit, TimePart};
 use crate::compute::calendar::{TIMESTAMPS, civil_from_days, days_from_civil};
-use crate::data::{MICROS_PER_DAY, MICROS_PER_SECOND, Type};
+use crate::compute::signature::UncheckedCall;
+use crate::data::{MICROS_PER_DAY, MICROS_PER_SECOND, Type, Value};
+use crate::support::diagnostic::Diagnostic;
+
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "year",
+        usage: &["year(t)"],
+        help: "The year of a date or a timestamp.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), |date| civil_from_days(date).0 as i64),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "month",
+        usage: &["month(t)"],
+        help: "The month, from 1 to 12.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), |date| civil_from_days(date).1 as i64),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "day",
+        usage: &["day(t)"],
+        help: "The day of the month, from 1 to 31.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), |date| civil_from_days(date).2 as i64),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "weekday",
+        usage: &["weekday(t)"],
+        help: "The day of the week, from 1 for Monday to 7 for Sunday.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), |date| days_since_monday(date) as i64 + 1),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "hour",
+        usage: &["hour(t)"],
+        help: "The hour, from 0 to 23.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_day(site.clock(), |seconds| seconds / 3600),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "minute",
+        usage: &["minute(t)"],
+        help: "The minute, from 0 to 59.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_day(site.clock(), |seconds| seconds / 60 % 60),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "second",
+        usage: &["second(t)"],
+        help: "The second, from 0 to 59, without its fraction.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_day(site.clock(), |seconds| seconds % 60),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "truncate",
+        usage: &["truncate(t, 15m)", "truncate(t, \"week\")"],
+        help: "The time taken back to a multiple of a duration, or to the start of a week, month, quarter or year.",
+        arity: 2..=2,
+        signature: truncate_signature,
+        can_fail: truncate_can_fail,
+        kernel: truncate,
+        properties: FunctionProperties { guesses_type_of_null: true, ..FunctionProperties::ZONED },
+    },
+    FunctionDef {
+        name: "from_unix",
+        usage: &["from_unix(seconds)"],
+        help: "The timestamp that is so many seconds after the start of 1970.",
+        arity: 1..=1,
+        signature: from_unix_signature,
+        can_fail: always,
+        kernel: |site| from_unix(site.ty(0)),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "to_unix",
+        usage: &["to_unix(t)"],
+        help: "The seconds since the start of 1970, as a float.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Timestamp], Type::Float),
+        can_fail: never,
+        kernel: |_| body(to_unix),
+        properties: FunctionProperties::DEFAULT,
+    },
+];
+
+/// The type to widen a first argument to that must be a date or a timestamp.
+pub fn time_type(call: &dyn UncheckedCall) -> Type {
+    if call.ty(0) == Type::Date { Type::Date } else { Type::Timestamp }
+}
+
+fn part_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let time = time_type(call);
+    call.fixed(&[time], Type::Int)
+}
+
+fn truncate_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let time = time_type(call);
+    if call.ty(1) != Type::String {
+        return call.fixed(&[time.clone(), Type::Duration], time);
+    }
+    let unit = call.fold_constant(1, Type::String, "a named unit")?;
+    if unit.as_str().and_then(CalendarUnit::named).is_none() {
+        let help = r#"a unit is a duration, such as `1d` or `15m`, or "week", "month", "quarter" or "year""#;
+        return Err(Diagnostic::at(call.argument_span(1), "this is not a unit of time").help(help));
+    }
+    call.coerce(0, &time)?;
+    Ok(time)
+}
+
+/// A zone, or a unit that does not divide a day, can take a time back past the first day of the year -9999.
+fn truncate_can_fail(site: &CallSite) -> bool {
+    match (site.ty(0), site.constant(1)) {
+        (time, Some(Value::String(_))) => site.zone.is_some() && *time != Type::Date,
+        (Type::Date, Some(&Value::Duration(unit))) => unit != MICROS_PER_DAY,
+        (_, Some(&Value::Duration(unit @ 1..))) => site.zone.is_some() || MICROS_PER_DAY % unit != 0,
+        _ => true,
+    }
+}
+
+fn from_unix_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    if call.ty(0).is_number() { Ok(Type::Timestamp) } else { call.fixed(&[Type::Float], Type::Timestamp) }
+}
+
+#[derive(Clone, Copy)]
+enum CalendarUnit {
+    Week,
+    Month,
+    Quarter,
+    Year,
+}
+
+impl CalendarUnit {
+    fn named(name: &str) -> Option<CalendarUnit> {
+        match name {
+            "week" => Some(CalendarUnit::Week),
+            "month" => Some(CalendarUnit::Month),
+            "quarter" => Some(CalendarUnit::Quarter),
+            "year" => Some(CalendarUnit::Year),
+            _ => None,
+        }
+    }
+}
 
 pub const OUT_OF_RANGE: &str = "overflow: the time is outside the years -9999 to 9999";
 
@@ -50,29 +213,29 @@ pub fn convert(from: &Type, to: &Type, clock: Clock) -> Body {
     }
 }
 
-pub fn part(part: TimePart, clock: Clock) -> Body {
-    let seconds = |reading: i64| reading.rem_euclid(MICROS_PER_DAY) / MICROS_PER_SECOND;
-    match part {
-        TimePart::Year => part_of_date(clock, |date| civil_from_days(date).0 as i64),
-        TimePart::Month => part_of_date(clock, |date| civil_from_days(date).1 as i64),
-        TimePart::Day => part_of_date(clock, |date| civil_from_days(date).2 as i64),
-        TimePart::Weekday => part_of_date(clock, |date| days_since_monday(date) as i64 + 1),
-        TimePart::Hour => part_of_day(clock, move |reading| seconds(reading) / 3600),
-        TimePart::Minute => part_of_day(clock, move |reading| seconds(reading) / 60 % 60),
-        TimePart::Second => part_of_day(clock, move |reading| seconds(reading) % 60),
-    }
-}
-
 fn part_of_date(clock: Clock, part: impl Fn(i32) -> i64 + Send + Sync + 'static) -> Body {
     body(move |call| if is_date(call) { map(call, &part) } else { map(call, |at| part(day_of(clock.reading(at)))) })
 }
 
+/// `part` is given the whole seconds since midnight.
 fn part_of_day(clock: Clock, part: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Body {
-    body(move |call| if is_date(call) { map(call, |_: i32| 0i64) } else { map(call, |at| part(clock.reading(at))) })
+    body(move |call| {
+        if is_date(call) {
+            return map(call, |_: i32| 0i64);
+        }
+        map(call, |at| part(clock.reading(at).rem_euclid(MICROS_PER_DAY) / MICROS_PER_SECOND))
+    })
+}
+
+fn truncate(site: &CallSite) -> Body {
+    match site.constant_text(1).and_then(CalendarUnit::named) {
+        Some(unit) => truncate_to_unit(unit, site.clock()),
+        None => truncate_to_multiple(site.clock()),
+    }
 }
 
 /// To a multiple of a duration, counted from 1970 on the zone's clock.
-pub fn truncate(clock: Clock) -> Body {
+fn truncate_to_multiple(clock: Clock) -> Body {
     body(move |call| {
         let units = call.values::<i64>(1);
         let divisor = units.constant().and_then(Divisor::new);
@@ -104,7 +267,7 @@ pub fn truncate(clock: Clock) -> Body {
     })
 }
 
-pub fn truncate_to(unit: CalendarUnit, clock: Clock) -> Body {
+fn truncate_to_unit(unit: CalendarUnit, clock: Clock) -> Body {
     body(move |call| {
         if is_date(call) {
             return map(call, |date| first_day(unit, date));
@@ -129,7 +292,7 @@ fn first_day(unit: CalendarUnit, date: i32) -> i32 {
 }
 
 /// Rounds to the microsecond.
-pub fn from_unix(ty: &Type) -> Body {
+fn from_unix(ty: &Type) -> Body {
     const MICROS: Digits = Digits { precision: 18, scale: 6 };
     let checked = |micros: Result<i128, _>| in_range(micros.or(Err(OUT_OF_RANGE))? as i64);
     match *ty {
@@ -139,6 +302,6 @@ pub fn from_unix(ty: &Type) -> Body {
     }
 }
 
-pub fn to_unix(call: &mut Call) -> ArrayRef {
+fn to_unix(call: &mut Call) -> ArrayRef {
     map(call, |micros: i64| to_float(micros as i128, 6))
 }

@@ -8,10 +8,86 @@ use jiff::tz::Offset;
 
 use super::call::{Body, body};
 use super::clock::{Clock, from_civil, micros_of, to_civil};
-use super::time::{OUT_OF_RANGE, day_of, in_range, is_date, midnight};
+use super::definition::{CallSite, FunctionDef, FunctionProperties, InvalidConstant, always};
+use super::time::{self, OUT_OF_RANGE, day_of, in_range, is_date, midnight, time_type};
 use super::writer::TextWriter;
 use crate::compute::parse::parse_clock_and_offset;
-use crate::data::MICROS_PER_SECOND;
+use crate::compute::signature::UncheckedCall;
+use crate::data::{MICROS_PER_SECOND, Type};
+use crate::support::diagnostic::Diagnostic;
+
+pub const FUNCTIONS: &[FunctionDef] = &[
+    FunctionDef {
+        name: "date",
+        usage: &["date(x)", "date(s, format)"],
+        help: "A date from a time, from ISO 8601 text, or from text by a strftime format.",
+        arity: 1..=2,
+        signature: |call| to_time_signature(call, Type::Date),
+        can_fail: to_time_can_fail,
+        kernel: to_time,
+        properties: FunctionProperties {
+            check_constants: |site| check_format(site, check_for_parsing),
+            ..FunctionProperties::ZONED
+        },
+    },
+    FunctionDef {
+        name: "timestamp",
+        usage: &["timestamp(x)", "timestamp(s, format)"],
+        help: "A timestamp from a time, from ISO 8601 text, or from text by a strftime format.",
+        arity: 1..=2,
+        signature: |call| to_time_signature(call, Type::Timestamp),
+        can_fail: to_time_can_fail,
+        kernel: to_time,
+        properties: FunctionProperties {
+            check_constants: |site| check_format(site, check_for_parsing),
+            ..FunctionProperties::ZONED
+        },
+    },
+    FunctionDef {
+        name: "format_time",
+        usage: &["format_time(t, format)"],
+        help: "The time as text, by a strftime format such as `%F %T`.",
+        arity: 2..=2,
+        signature: format_signature,
+        can_fail: always,
+        kernel: |site| format(site.clock()),
+        properties: FunctionProperties {
+            check_constants: |site| check_format(site, check_for_writing),
+            ..FunctionProperties::ZONED
+        },
+    },
+];
+
+fn to_time_signature(call: &mut dyn UncheckedCall, result: Type) -> Result<Type, Diagnostic> {
+    match call.ty(0) {
+        Type::Date | Type::Timestamp if call.argument_count() == 1 => Ok(result),
+        ty if ty.is_number() => Err(call.mistyped(0, "string").help("for seconds since 1970, use `from_unix`")),
+        _ => call.fixed(&[Type::String, Type::String], result),
+    }
+}
+
+/// Text may be no time, and a zone's offset can take a time out of range.
+fn to_time_can_fail(site: &CallSite) -> bool {
+    *site.ty(0) == Type::String || (site.zone.is_some() && site.ty(0) != site.result)
+}
+
+fn to_time(site: &CallSite) -> Body {
+    match site.ty(0) {
+        Type::String => parse(site.clock()),
+        from => time::convert(from, site.result, site.clock()),
+    }
+}
+
+fn format_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    let time = time_type(call);
+    call.fixed(&[time, Type::String], Type::String)
+}
+
+/// Checks the format, if it is given and is a constant.
+fn check_format(site: &CallSite, check: fn(&str) -> Result<(), String>) -> Result<(), InvalidConstant> {
+    let Some(format) = site.constant_text(1) else { return Ok(()) };
+    check(format).map_err(|message| InvalidConstant::at(1, message))
+}
 
 /// 2001-11-22T13:44:55.123456Z, whose every field fills its width.
 const SAMPLE: i64 = 1_006_436_695_123_456;
@@ -25,7 +101,7 @@ enum Parsed {
 }
 
 /// `date` or `timestamp` of a string, with or without a format.
-pub fn parse(clock: Clock) -> Body {
+fn parse(clock: Clock) -> Body {
     body(move |call| {
         let texts = call.texts(0);
         let formats = (call.arguments.len() == 2).then(|| call.texts(1));
@@ -116,7 +192,7 @@ fn resolve(mut fields: BrokenDownTime) -> Option<Parsed> {
 }
 
 /// `format_time`. A date is written as its first instant.
-pub fn format(clock: Clock) -> Body {
+fn format(clock: Clock) -> Body {
     body(move |call| {
         let formats = call.texts(1);
         let (dates, instants) = if is_date(call) { (Some(call.values(0)), None) } else { (None, Some(call.values(0))) };
@@ -156,7 +232,7 @@ fn write_sample(format: &str) -> Result<String, String> {
     Ok(text)
 }
 
-pub fn check_for_writing(format: &str) -> Result<(), String> {
+fn check_for_writing(format: &str) -> Result<(), String> {
     write_sample(format).map(drop)
 }
 

@@ -15,7 +15,7 @@ fn ints_overflow_and_divide_downwards() {
         fails(Arithmetic(operator), &[int(i64::MIN), int(b)], Type::Int, "overflow");
     }
     fails(Negate, &[int(i64::MIN)], Type::Int, "overflow");
-    fails(Abs, &[int(i64::MIN)], Type::Int, "overflow");
+    fails(named("abs"), &[int(i64::MIN)], Type::Int, "overflow");
     fails(Arithmetic(Modulo), &[int(1), int(0)], Type::Int, "division by zero");
     fails(Arithmetic(Divide), &[float(1.0), float(-0.0)], Type::Float, "division by zero");
 }
@@ -54,40 +54,40 @@ fn rounding_takes_halves_away_from_zero() {
     let cases = [(-2.5, 0, -3.0), (2.675, 2, 2.68), (1.005, 2, 1.01), (1.0049, 2, 1.0), (1250.0, -2, 1300.0)];
     let extremes = [(1e300, 2, 1e300), (1.25e-30, 31, 1.3e-30), (0.1, i64::MAX, 0.1), (5.0, i64::MIN, 0.0)];
     for (value, places, rounded) in cases.into_iter().chain(extremes) {
-        gives(Round, &[float(value), int(places)], float(rounded));
+        gives(named("round"), &[float(value), int(places)], float(rounded));
     }
-    gives(Round, &[float(f64::INFINITY), int(2)], float(f64::INFINITY));
-    gives(Round, &[int(-1250), int(-2)], int(-1300));
-    gives(Round, &[int(7), int(i64::MIN)], int(0));
-    fails(Round, &[int(i64::MAX), int(-1)], Type::Int, "overflow");
-    gives(Round, &[decimal("-1.25", 5, 2), int(1)], decimal("-1.3", 5, 2));
-    fails(Round, &[decimal("9.99", 3, 2)], Type::Decimal { precision: 3, scale: 2 }, "overflow");
-    gives(Floor, &[decimal("-1.25", 5, 2)], decimal("-2", 5, 2));
-    gives(Ceil, &[decimal("-1.25", 5, 2)], decimal("-1", 5, 2));
-    gives(Ceil, &[float(1.25)], float(2.0));
-    gives(Ln, &[float(0.0)], float(f64::NEG_INFINITY));
-    gives(Pow, &[float(2.0), float(10.0)], float(1024.0));
+    gives(named("round"), &[float(f64::INFINITY), int(2)], float(f64::INFINITY));
+    gives(named("round"), &[int(-1250), int(-2)], int(-1300));
+    gives(named("round"), &[int(7), int(i64::MIN)], int(0));
+    fails(named("round"), &[int(i64::MAX), int(-1)], Type::Int, "overflow");
+    gives(named("round"), &[decimal("-1.25", 5, 2), int(1)], decimal("-1.3", 5, 2));
+    fails(named("round"), &[decimal("9.99", 3, 2)], Type::Decimal { precision: 3, scale: 2 }, "overflow");
+    gives(named("floor"), &[decimal("-1.25", 5, 2)], decimal("-2", 5, 2));
+    gives(named("ceil"), &[decimal("-1.25", 5, 2)], decimal("-1", 5, 2));
+    gives(named("ceil"), &[float(1.25)], float(2.0));
+    gives(named("ln"), &[float(0.0)], float(f64::NEG_INFINITY));
+    gives(named("pow"), &[float(2.0), float(10.0)], float(1024.0));
 }
 
 #[test]
 fn conversions() {
-    gives(Convert, &[float(-2.9)], int(-2));
-    gives(Convert, &[decimal("-2.9", 2, 1)], int(-2));
-    gives(Convert, &[text(" 42\n")], int(42));
-    gives(Convert, &[text(" True ")], boolean(true));
-    gives(Convert, &[int(-1)], boolean(true));
-    gives(Convert, &[boolean(true)], decimal("1", 3, 2));
-    gives(Convert, &[text("-1.005")], decimal("-1.01", 3, 2));
-    gives(Convert, &[float(1.005)], decimal("1.01", 3, 2));
-    gives(Convert, &[decimal("1.005", 9, 3)], decimal("1.01", 3, 2));
-    gives(Convert, &[decimal("1.5", 9, 3)], text("1.500"));
+    gives(named("int"), &[float(-2.9)], int(-2));
+    gives(named("int"), &[decimal("-2.9", 2, 1)], int(-2));
+    gives(named("int"), &[text(" 42\n")], int(42));
+    gives(named("bool"), &[text(" True ")], boolean(true));
+    gives(named("bool"), &[int(-1)], boolean(true));
+    gives(named("decimal"), &[boolean(true)], decimal("1", 3, 2));
+    gives(named("decimal"), &[text("-1.005")], decimal("-1.01", 3, 2));
+    gives(named("decimal"), &[float(1.005)], decimal("1.01", 3, 2));
+    gives(named("decimal"), &[decimal("1.005", 9, 3)], decimal("1.01", 3, 2));
+    gives(named("string"), &[decimal("1.5", 9, 3)], text("1.500"));
     gives(Widen, &[decimal("0.1", 38, 30)], float(0.1));
     gives(Widen, &[decimal("0.07", 15, 2)], float(0.07));
-    fails(Convert, &[text("twelve")], Type::Int, "not an int");
-    fails(Convert, &[text("yes")], Type::Bool, "true or false");
-    fails(Convert, &[float(f64::NAN)], Type::Int, "overflow");
-    fails(Convert, &[float(2f64.powi(63))], Type::Int, "overflow");
-    fails(Convert, &[decimal("9.995", 4, 3)], Type::Decimal { precision: 3, scale: 2 }, "overflow");
+    fails(named("int"), &[text("twelve")], Type::Int, "not an int");
+    fails(named("bool"), &[text("yes")], Type::Bool, "true or false");
+    fails(named("int"), &[float(f64::NAN)], Type::Int, "overflow");
+    fails(named("int"), &[float(2f64.powi(63))], Type::Int, "overflow");
+    fails(named("decimal"), &[decimal("9.995", 4, 3)], Type::Decimal { precision: 3, scale: 2 }, "overflow");
     fails(Widen, &[int(i64::MAX)], Type::wide_decimal(20), "overflow");
 }
 
@@ -111,8 +111,8 @@ fn comparisons_follow_one_total_order() {
             {
                 gives(Compare(*comparison), &pair, boolean(holds));
             }
-            gives(Least, &pair, pair[(y < x) as usize].clone());
-            gives(Greatest, &pair, pair[(y > x) as usize].clone());
+            gives(named("least"), &pair, pair[(y < x) as usize].clone());
+            gives(named("greatest"), &pair, pair[(y > x) as usize].clone());
             for copies in [1, 20] {
                 gives(In, &[a.clone(), list(b.1.clone(), vec![b.clone(); copies])], boolean(x == y));
             }

@@ -9,13 +9,13 @@ fn lists_and_records_hold_any_type() {
         for count in 0..3 {
             gives(MakeList, &vec![value.clone(); count], repeated(count));
             gives(Concat, &[repeated(count), repeated(1)], repeated(count + 1));
-            gives(Length, &[repeated(count)], int(count as i64));
+            gives(named("length"), &[repeated(count)], int(count as i64));
             gives(Index, &[repeated(count), int(1)], if count > 1 { value.clone() } else { null(value.1.clone()) });
         }
         gives(MakeRecord, std::slice::from_ref(&value), record(&[("x", value.clone())]));
         gives(RecordField(1), &[record(&[("w", int(0)), ("x", value.clone())])], value.clone());
         gives(IsNull, std::slice::from_ref(&value), boolean(value.0.is_null()));
-        gives(Greatest, &[null(value.1.clone()), value.clone(), null(value.1.clone())], value.clone());
+        gives(named("greatest"), &[null(value.1.clone()), value.clone(), null(value.1.clone())], value.clone());
     }
     gives(MakeRecord, &[], record(&[]));
 }
@@ -34,15 +34,15 @@ fn null_elements_match_nothing() {
     gives(In, &[int(0), some.clone()], boolean(false));
     gives(In, &[null(Type::Int), some.clone()], null(Type::Bool));
     gives(In, &[int(0), ints(&[])], boolean(false));
-    gives(Contains, &[some, int(1)], boolean(true));
+    gives(named("contains"), &[some, int(1)], boolean(true));
 }
 
 #[test]
 fn ranges_are_bounded() {
-    gives(Range, &[int(-1), int(2)], ints(&[-1, 0, 1]));
-    gives(Range, &[int(i64::MAX), int(i64::MIN)], ints(&[]));
-    fails(Range, &[int(i64::MIN), int(i64::MAX)], Type::list(Type::Int), "list");
-    fails(Range, &[int(0), int(100_000_001)], Type::list(Type::Int), "list");
+    gives(named("range"), &[int(-1), int(2)], ints(&[-1, 0, 1]));
+    gives(named("range"), &[int(i64::MAX), int(i64::MIN)], ints(&[]));
+    fails(named("range"), &[int(i64::MIN), int(i64::MAX)], Type::list(Type::Int), "list");
+    fails(named("range"), &[int(0), int(100_000_001)], Type::list(Type::Int), "list");
 }
 
 #[test]
@@ -56,7 +56,7 @@ fn widening_goes_by_parts() {
 
 #[test]
 fn json() {
-    gives(ToJson, &[record(&[("a", ints(&[1, 2]))])], text(r#"{"a":[1,2]}"#));
-    gives(ParseJson, &[text("[1, 2]")], ints(&[1, 2]));
-    fails(ParseJson, &[text("[1,")], Type::list(Type::Int), "");
+    gives(named("to_json"), &[record(&[("a", ints(&[1, 2]))])], text(r#"{"a":[1,2]}"#));
+    gives(named("parse_json"), &[text("[1, 2]")], ints(&[1, 2]));
+    fails(named("parse_json"), &[text("[1,")], Type::list(Type::Int), "");
 }

@@ -15,9 +15,9 @@ fn words_and_case_agree_with_the_standard_library() {
     let column = [lines.iter().map(|line| text(line)).collect()];
     let expect = |of: fn(&str) -> Typed| lines.iter().map(|line| of(line).0).collect::<Vec<_>>();
     let words = expect(|line| texts(&line.split_whitespace().collect::<Vec<_>>()));
-    assert_eq!(over_rows(Split, &column, &Type::list(Type::String)), words);
-    assert_eq!(over_rows(Lower, &column, &Type::String), expect(|line| text(&line.to_lowercase())));
-    assert_eq!(over_rows(Upper, &column, &Type::String), expect(|line| text(&line.to_uppercase())));
+    assert_eq!(over_rows(named("split"), &column, &Type::list(Type::String)), words);
+    assert_eq!(over_rows(named("lower"), &column, &Type::String), expect(|line| text(&line.to_lowercase())));
+    assert_eq!(over_rows(named("upper"), &column, &Type::String), expect(|line| text(&line.to_uppercase())));
 }
 
 #[test]
@@ -27,10 +27,10 @@ fn searches_with_a_needle_for_each_row() {
     let expect = |test: fn(&str, &str) -> bool| -> Vec<_> {
         haystacks.iter().zip(&needles).map(|(a, b)| Value::Bool(test(a, b))).collect()
     };
-    assert_eq!(over_rows(StartsWith, &columns, &Type::Bool), expect(|a, b| a.starts_with(b)));
-    assert_eq!(over_rows(EndsWith, &columns, &Type::Bool), expect(|a, b| a.ends_with(b)));
-    assert_eq!(over_rows(Contains, &columns, &Type::Bool), expect(|a, b| a.contains(b)));
-    assert_eq!(over_rows(Matches, &columns, &Type::Bool), expect(|a, b| a.contains(b)));
+    assert_eq!(over_rows(named("starts_with"), &columns, &Type::Bool), expect(|a, b| a.starts_with(b)));
+    assert_eq!(over_rows(named("ends_with"), &columns, &Type::Bool), expect(|a, b| a.ends_with(b)));
+    assert_eq!(over_rows(named("contains"), &columns, &Type::Bool), expect(|a, b| a.contains(b)));
+    assert_eq!(over_rows(named("matches"), &columns, &Type::Bool), expect(|a, b| a.contains(b)));
 }
 
 #[test]
@@ -41,54 +41,54 @@ fn rows_that_lie_together_keep_their_bounds() {
         assert!(span::Span::of(&arrow::array::StringViewArray::from_iter_values(lines)).is_some());
         for needle in ["", "B", "aBBa", "aaaaaaaaaaaaaaaaaaaa", "x"] {
             let expected: Vec<_> = lines.iter().map(|line| Value::Bool(line.contains(needle))).collect();
-            assert_eq!(over_rows(Contains, &[column.clone(), vec![text(needle)]], &Type::Bool), expected);
+            assert_eq!(over_rows(named("contains"), &[column.clone(), vec![text(needle)]], &Type::Bool), expected);
         }
         let expected: Vec<_> = lines.iter().map(|line| text(&line.to_uppercase()).0).collect();
-        assert_eq!(over_rows(Upper, &[column], &Type::String), expected);
+        assert_eq!(over_rows(named("upper"), &[column], &Type::String), expected);
     }
 }
 
 #[test]
 fn parts_count_code_points() {
     let line = text("Né à Köln, am Rhein");
-    gives(Length, std::slice::from_ref(&line), int(19));
-    gives(Substring, &[line.clone(), int(1), int(3)], text("é à"));
-    gives(Substring, &[line.clone(), int(3)], text("à Köln, am Rhein"));
-    gives(Substring, &[line.clone(), int(-5), int(2)], text("Rh"));
-    gives(Substring, &[line.clone(), int(i64::MIN), int(i64::MAX)], line.clone());
-    gives(Substring, &[line.clone(), int(i64::MAX)], text(""));
-    gives(Substring, &[line, int(0), int(-1)], text(""));
-    gives(Trim, &[text("\u{a0} a b\n")], text("a b"));
+    gives(named("length"), std::slice::from_ref(&line), int(19));
+    gives(named("substring"), &[line.clone(), int(1), int(3)], text("é à"));
+    gives(named("substring"), &[line.clone(), int(3)], text("à Köln, am Rhein"));
+    gives(named("substring"), &[line.clone(), int(-5), int(2)], text("Rh"));
+    gives(named("substring"), &[line.clone(), int(i64::MIN), int(i64::MAX)], line.clone());
+    gives(named("substring"), &[line.clone(), int(i64::MAX)], text(""));
+    gives(named("substring"), &[line, int(0), int(-1)], text(""));
+    gives(named("trim"), &[text("\u{a0} a b\n")], text("a b"));
 }
 
 #[test]
 fn splitting_joining_and_replacing() {
-    gives(Split, &[text(",a,,b"), text(",")], texts(&["", "a", "", "b"]));
-    gives(Split, &[text(""), text(",")], texts(&[""]));
-    gives(Split, &[text("né"), text("")], texts(&["n", "é"]));
-    gives(Join, &[list(Type::String, [null(Type::String), text("a"), text("")]), text("--")], text("a--"));
-    gives(Join, &[list(Type::Null, []), text(",")], text(""));
+    gives(named("split"), &[text(",a,,b"), text(",")], texts(&["", "a", "", "b"]));
+    gives(named("split"), &[text(""), text(",")], texts(&[""]));
+    gives(named("split"), &[text("né"), text("")], texts(&["n", "é"]));
+    gives(named("join"), &[list(Type::String, [null(Type::String), text("a"), text("")]), text("--")], text("a--"));
+    gives(named("join"), &[list(Type::Null, []), text(",")], text(""));
     gives(Concat, &[text("a long first part, "), text("é")], text("a long first part, é"));
-    gives(Replace, &[text("aaa"), text("aa"), text("b")], text("ba"));
-    gives(Replace, &[text("abc"), text(""), text("-")], text("abc"));
+    gives(named("replace"), &[text("aaa"), text("aa"), text("b")], text("ba"));
+    gives(named("replace"), &[text("abc"), text(""), text("-")], text("abc"));
     let long = text(&"a".repeat(50_000));
-    fails(Replace, &[long.clone(), text("a"), long], Type::String, "too long");
+    fails(named("replace"), &[long.clone(), text("a"), long], Type::String, "too long");
 }
 
 #[test]
 fn regular_expressions() {
-    gives(Extract, &[text("à Köln"), text(r"K(\w+)")], text("öln"));
-    gives(Extract, &[text("a 12 b"), text(r"\d+")], text("12"));
-    gives(Extract, &[text("ab"), text(r"\d+")], null(Type::String));
-    gives(ExtractAll, &[text("a=1 b=22"), text(r"=(\d+)")], texts(&["1", "22"]));
+    gives(named("extract"), &[text("à Köln"), text(r"K(\w+)")], text("öln"));
+    gives(named("extract"), &[text("a 12 b"), text(r"\d+")], text("12"));
+    gives(named("extract"), &[text("ab"), text(r"\d+")], null(Type::String));
+    gives(named("extract_all"), &[text("a=1 b=22"), text(r"=(\d+)")], texts(&["1", "22"]));
     let (pattern, fields) = (r"(?P<k>\w+)(=(?P<v>\d+))?", record(&[("k", text("id")), ("v", null(Type::String))]));
     assert_eq!(capture_names(pattern), ["k", "v"]);
-    gives(Captures, &[text(" id=x"), text(pattern)], fields.clone());
-    gives(Captures, &[text("?"), text(pattern)], null(fields.1));
-    gives(ReplaceAll, &[text("a=1 b"), text(pattern), text("${v}$1st$$ $")], text("1ast$ $ bst$ $"));
-    gives(ReplaceAll, &[text("né"), text(""), text("-")], text("-n-é-"));
-    fails(Matches, &[text("a"), text("(")], Type::Bool, "regular expression");
-    fails(ReplaceAll, &[text("a"), text("a"), text("$x")], Type::String, "group");
+    gives(named("captures"), &[text(" id=x"), text(pattern)], fields.clone());
+    gives(named("captures"), &[text("?"), text(pattern)], null(fields.1));
+    gives(named("replace_all"), &[text("a=1 b"), text(pattern), text("${v}$1st$$ $")], text("1ast$ $ bst$ $"));
+    gives(named("replace_all"), &[text("né"), text(""), text("-")], text("-n-é-"));
+    fails(named("matches"), &[text("a"), text("(")], Type::Bool, "regular expression");
+    fails(named("replace_all"), &[text("a"), text("a"), text("$x")], Type::String, "group");
 }
 
 #[test]
