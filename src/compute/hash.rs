@@ -1,4 +1,5 @@
-//! The hash that places rows. Equal values hash alike in every batch, run and process, so it has no random seed.
+//! The hash that assigns rows to partitions. Equal values hash alike in every batch, run and process, so it has no
+//! random seed.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{
@@ -39,8 +40,11 @@ pub fn bucket(hash: u64, count: usize) -> u32 {
 
 fn add_column(hashes: &mut [u64], column: &ArrayRef) {
     let nulls = column.logical_nulls().filter(|nulls| nulls.null_count() > 0);
-    let null_rows =
-        nulls.map_or_else(Vec::new, |nulls| (!nulls.inner()).set_indices().map(|row| (row, hashes[row])).collect());
+    // The loops below also hash whatever lies under a null, so the hashes of those rows are saved, and redone after.
+    let null_rows: Vec<(usize, u64)> = match nulls {
+        Some(nulls) => (!nulls.inner()).set_indices().map(|row| (row, hashes[row])).collect(),
+        None => Vec::new(),
+    };
     match column.data_type() {
         DataType::Boolean => add(hashes, column.as_boolean().values().iter(), |hash, value| mix(hash, value.into())),
         DataType::Int64 => add_ints(hashes, column.as_primitive::<Int64Type>().values()),
@@ -75,7 +79,9 @@ fn add_column(hashes: &mut [u64], column: &ArrayRef) {
         DataType::Struct(_) => column.as_struct().columns().iter().for_each(|part| add_column(hashes, part)),
         _ => {}
     }
-    null_rows.into_iter().for_each(|(row, before)| hashes[row] = mix(before, NULL));
+    for (row, before) in null_rows {
+        hashes[row] = mix(before, NULL);
+    }
 }
 
 #[inline(always)]

@@ -1,13 +1,13 @@
-//! A set of ints, as a bit for each from the least to the greatest. It is exact, needs no hash, and is read in order when
-//! the ints that are looked up are sorted, as keys often are.
+//! A set of ints, as a bit for each from the least to the greatest. It is exact, needs no hash, and is read in order
+//! when the ints that are looked up are sorted, as keys often are.
 
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::vector::widest;
+use super::simd::with_simd;
 
-/// Where a join shows the keys of its table to a scan, for as long as it has one.
+/// Where a join publishes the keys of its build side for a scan to filter by. It is `None` while the join has no table.
 pub type SharedIntSet = Arc<RwLock<Option<Arc<IntSet>>>>;
 
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub struct IntSet {
     least: i64,
     /// The last word is zero, and stands for every int outside the range.
     words: Vec<u64>,
+    /// Whether some int between the least and the greatest is surely missing.
     pub has_gaps: bool,
 }
 
@@ -24,18 +25,21 @@ impl IntSet {
         const SMALL_WORDS: usize = 1 << 17;
         let (least, greatest) = (*ints.iter().min()?, *ints.iter().max()?);
         let span = greatest.abs_diff(least);
-        if span / 64 > ints.len().max(SMALL_WORDS.min(1024 * ints.len())) as u64 {
+        let max_words = ints.len().max(SMALL_WORDS.min(1024 * ints.len()));
+        if span / 64 > max_words as u64 {
             return None;
         }
         let mut words = vec![0; (span / 64) as usize + 2];
-        ints.iter().map(|int| int.abs_diff(least)).for_each(|bit| words[(bit / 64) as usize] |= 1 << (bit % 64));
+        for bit in ints.iter().map(|int| int.abs_diff(least)) {
+            words[(bit / 64) as usize] |= 1 << (bit % 64);
+        }
         Some(IntSet { least, words, has_gaps: ints.len() as u64 <= span })
     }
 
     /// 1 for each of these that is in the set, and 0 for the others.
     pub fn contains(&self, ints: &[i64]) -> Vec<u8> {
         let (words, least, mut found) = (&self.words[..], self.least, vec![0; ints.len()]);
-        widest(
+        with_simd(
             #[inline(always)]
             || {
                 for (found, int) in found.iter_mut().zip(ints) {

@@ -13,11 +13,11 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use super::select;
 use crate::data::Rows;
 
-/// That of the widest value, so that reading copies nothing.
+/// The alignment of the widest value, so that reading copies nothing.
 const ALIGNMENT: usize = 16;
 
 pub fn encode(rows: &Rows) -> Result<Vec<u8>, ArrowError> {
-    let columns: Vec<_> = rows.columns.iter().map(select::tight).collect();
+    let columns: Vec<_> = rows.columns.iter().map(select::compact_fully).collect();
     let fields: Vec<Field> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len));
     let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;

@@ -12,7 +12,7 @@ use super::functions::{Argument, Comparison, Failures, Function, Kernel};
 use super::hash::{hash_rows, mix};
 use super::int_set::IntSet;
 use super::select;
-use super::vector::prefetch;
+use super::simd::prefetch;
 use crate::data::{Column, Type};
 
 /// Rows are numbered from 1 in the table, so that 0 can end a chain.
@@ -21,11 +21,12 @@ const PREFETCH_DISTANCE: usize = 16;
 
 pub struct JoinTable {
     keys: Vec<ArrayRef>,
+    /// The `==` of each key, or none if equal tags mean equal keys.
     equals: Vec<Kernel>,
     /// A word for each row that is equal for equal keys.
     tags: ScalarBuffer<i64>,
     is_valid: Option<NullBuffer>,
-    /// The last row put in each bucket, with a filter of the bucket's tags, so that most misses end here.
+    /// The last row put in each bucket, with a Bloom filter of the bucket's tags, so that most misses end here.
     buckets: Vec<Bucket>,
     /// For each row, the one that was put in its bucket before it.
     previous: Vec<AtomicU32>,
@@ -73,9 +74,14 @@ impl JoinTable {
             |ty| Kernel::new(&Function::Compare(Comparison::Equal), &[Argument { ty, constant: None }; 2], &Type::Bool);
         let (rows, is_exact) = (keys[0].len(), matches!(types, [Type::Int | Type::Date]));
         let tags = tags(&keys);
+        let (present, equals) = if is_exact {
+            (IntSet::of(&tags).map(Arc::new), Vec::new())
+        } else {
+            (None, types.iter().map(equal).collect())
+        };
         JoinTable {
-            present: is_exact.then(|| IntSet::of(&tags)).flatten().map(Arc::new),
-            equals: types.iter().filter(|_| !is_exact).map(equal).collect(),
+            present,
+            equals,
             tags,
             is_valid: validity(&keys),
             buckets: std::iter::repeat_with(Bucket::default).take(rows.next_power_of_two()).collect(),
@@ -104,13 +110,13 @@ impl JoinTable {
         }
     }
 
-    /// Gives the matches in the order of the probing rows, about `most` at a time, each time with the number of probing
-    /// rows whose matches have all been given.
+    /// Gives the matches in the order of the probing rows, about `max_matches` at a time, each time with the number of
+    /// probing rows whose matches have all been given.
     pub fn probe<E>(
         &self,
         keys: &[ArrayRef],
-        most: usize,
-        mut give: impl FnMut(Matches, usize) -> Result<(), E>,
+        max_matches: usize,
+        mut emit: impl FnMut(Matches, usize) -> Result<(), E>,
     ) -> Result<(), E> {
         let (tags, mut matches) = (tags(keys), Matches::default());
         let candidates = self.candidates(&tags, validity(keys));
@@ -122,8 +128,8 @@ impl JoinTable {
             while next != 0 {
                 let built = next as usize - 1;
                 if self.tags[built] == tags[row as usize] {
-                    if matches.probed.len() == most {
-                        give(self.verified(std::mem::take(&mut matches), keys), row as usize)?;
+                    if matches.probed.len() == max_matches {
+                        emit(self.verified(std::mem::take(&mut matches), keys), row as usize)?;
                     }
                     matches.probed.push(row);
                     matches.built.push(built as u32);
@@ -131,21 +137,20 @@ impl JoinTable {
                 next = self.previous[built].load(Relaxed);
             }
         }
-        give(self.verified(matches, keys), tags.len())
+        emit(self.verified(matches, keys), tags.len())
     }
 
-    /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to mispredict.
+    /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to
+    /// mispredict.
     fn candidates(&self, tags: &[i64], is_valid: Option<NullBuffer>) -> Vec<(u32, u32)> {
-        let every = || UInt32Array::from_iter_values(0..tags.len() as u32);
-        let rows = self
-            .present
-            .as_ref()
-            .filter(|present| present.has_gaps)
-            .map_or_else(every, |it| select::indices_of_bytes(&it.contains(tags)));
+        let rows = match &self.present {
+            Some(present) if present.has_gaps => select::indices_of_bytes(&present.contains(tags)),
+            _ => UInt32Array::from_iter_values(0..tags.len() as u32),
+        };
         let (mut candidates, mut count) = (vec![(0, 0); rows.len()], 0);
-        let places: Vec<(&Bucket, u32)> = rows.values().iter().map(|&row| self.locate(tags[row as usize])).collect();
-        for (position, (&row, &(bucket, bits))) in rows.values().iter().zip(&places).enumerate() {
-            prefetch(places[(position + 2 * PREFETCH_DISTANCE).min(places.len() - 1)].0);
+        let located: Vec<(&Bucket, u32)> = rows.values().iter().map(|&row| self.locate(tags[row as usize])).collect();
+        for (position, (&row, &(bucket, bits))) in rows.values().iter().zip(&located).enumerate() {
+            prefetch(located[(position + 2 * PREFETCH_DISTANCE).min(located.len() - 1)].0);
             candidates[count] = (row, bucket.last.load(Relaxed));
             count += usize::from(bucket.filter.load(Relaxed) & bits == bits);
         }

@@ -1,4 +1,16 @@
 //! Kernels on Arrow arrays. Nothing here knows of plans, files or threads.
+//!
+//! A kernel looks at an array's type once, and then runs one tight loop over thousands of rows. Operators are put
+//! together from such steps. `group_by city | aggregate sum(units)` is two of them:
+//!
+//! ```text
+//! city  ["Oslo", "Lyon", "Oslo"]  ─ groups ──────→  group ids  [0, 1, 0]
+//! units [2, 1, 6], with the ids   ─ aggregates ──→  sums       [8, 1]
+//! ```
+//!
+//! Two rules hold throughout. Each type of the language is held as exactly one Arrow type
+//! ([`Type::to_arrow`](crate::data::Type::to_arrow)), so a kernel may assume it. And comparing, sorting, hashing and
+//! grouping all agree on which values are equal: see [`order`].
 
 pub mod aggregates;
 pub mod calendar;
@@ -15,5 +27,8 @@ pub mod order;
 pub mod parse;
 pub mod select;
 pub mod signature;
-pub mod vector;
+pub mod simd;
 pub mod views;
+
+// BORDER: outside `compute`, say `simd` for `vector`.
+pub use simd as vector;

@@ -1,17 +1,19 @@
-//! Keeps counts and sums in 32 bits while they fit, for rows that wait in great numbers.
+//! Keeps counts and sums in 32 bits while they fit, so that rows that are held for long take less memory.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Int32Type, Int64Type};
 
-/// The array itself, unless it is of ints or decimals that are all small.
+/// As 32-bit ints, if the array is of ints or decimals that all fit. Otherwise the array itself.
 pub fn narrow(array: &ArrayRef) -> ArrayRef {
     fn narrowed<T: ArrowPrimitiveType<Native: Into<i128>>>(array: &ArrayRef) -> Option<ArrayRef> {
         let values = array.as_primitive::<T>().values().iter().map(|&value| value.into());
         let all_fit = values.clone().fold(true, |all, value: i128| all & (i128::from(value as i32) == value));
-        all_fit
-            .then(|| Arc::new(Int32Array::new(values.map(|value| value as i32).collect(), array.nulls().cloned())) as _)
+        if !all_fit {
+            return None;
+        }
+        Some(Arc::new(Int32Array::new(values.map(|value| value as i32).collect(), array.nulls().cloned())))
     }
     let narrowed = match array.data_type() {
         DataType::Int64 => narrowed::<Int64Type>(array),

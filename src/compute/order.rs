@@ -83,14 +83,13 @@ impl KeyEncoder {
 /// Most comparisons end in the first bytes of the keys, so those are compared as a number.
 #[inline]
 fn prefix(key: &[u8]) -> u128 {
-    key.first_chunk().map_or_else(
-        || {
-            key.iter()
-                .enumerate()
-                .fold(0, |prefix, (position, &byte)| prefix | u128::from(byte) << (120 - 8 * position))
-        },
-        |&bytes| u128::from_be_bytes(bytes),
-    )
+    match key.first_chunk() {
+        Some(&bytes) => u128::from_be_bytes(bytes),
+        None => key
+            .iter()
+            .enumerate()
+            .fold(0, |prefix, (position, &byte)| prefix | u128::from(byte) << (120 - 8 * position)),
+    }
 }
 
 /// How many bytes all these keys start with alike.
@@ -104,17 +103,21 @@ fn shared_length<'a>(mut keys: impl Iterator<Item = &'a [u8]>) -> usize {
 }
 
 /// The rows in the order of a stable sort by their keys.
+///
+/// It sorts by the first bytes in which the keys differ, and then each run of ties by the bytes after those.
 pub fn sorted_indices(keys: &EncodedRows) -> UInt32Array {
     let mut entries: Vec<u128> = (0..keys.num_rows() as u128).collect();
     let mut unsorted = vec![(0..entries.len(), 0)];
     while let Some((range, depth)) = unsorted.pop() {
         let (start, entries) = (range.start, &mut entries[range]);
         let Some(depth) = sort_by_next_bytes(entries, keys, depth) else { continue };
-        let ties = entries.chunk_by(|a, b| a >> 32 == b >> 32).scan(start, |end, run| {
-            *end += run.len();
-            Some(*end - run.len()..*end)
-        });
-        unsorted.extend(ties.filter(|run| run.len() > 1).map(|run| (run, depth)));
+        let mut run_start = start;
+        for ties in entries.chunk_by(|a, b| a >> 32 == b >> 32) {
+            if ties.len() > 1 {
+                unsorted.push((run_start..run_start + ties.len(), depth));
+            }
+            run_start += ties.len();
+        }
     }
     entries.iter().map(|&entry| entry as u32).collect::<Vec<_>>().into()
 }
@@ -132,11 +135,15 @@ fn sort_by_next_bytes(entries: &mut [u128], keys: &EncodedRows, depth: usize) ->
         *entry = prefix(key) >> 32 << 32 | u128::from(*entry as u32);
     }
     entries.sort_unstable();
-    (longest > ENTRY_BYTES).then_some(depth + ENTRY_BYTES)
+    if longest > ENTRY_BYTES { Some(depth + ENTRY_BYTES) } else { None }
 }
 
-/// Keys that cut all keys into ranges. Each is a range by itself, between two others.
-pub struct Bounds {
+// BORDER: in exec/operators, say `SplitPoints`.
+pub use self::SplitPoints as Bounds;
+
+/// Keys that cut all keys into numbered ranges. Each split point is also a range by itself, so a key that is very
+/// common needs no sorting: the points 10 and 20 give the five ranges `..10`, `10`, `11..20`, `20` and `21..`.
+pub struct SplitPoints {
     /// What they all start with.
     start: Vec<u8>,
     /// The rest of each, in order, and its prefix.
@@ -144,16 +151,20 @@ pub struct Bounds {
     prefixes: Vec<u128>,
 }
 
-impl Bounds {
+impl SplitPoints {
     /// About `count` ranges with as many of the sample's keys each. There is at least one bound.
-    pub fn of_sample(sample: &EncodedRows, count: usize) -> Bounds {
+    pub fn of_sample(sample: &EncodedRows, count: usize) -> SplitPoints {
         let order = sorted_indices(sample);
         let at = |bound: usize| sample.row(order.value(bound * order.len() / count.max(2)) as usize).data();
         let mut keys: Vec<&[u8]> = (1..count.max(2)).map(at).collect();
         keys.dedup();
         let shared = shared_length(keys.iter().copied());
         let rests: Vec<Vec<u8>> = keys.iter().map(|key| key[shared..].to_vec()).collect();
-        Bounds { start: keys[0][..shared].to_vec(), prefixes: rests.iter().map(|rest| prefix(rest)).collect(), rests }
+        SplitPoints {
+            start: keys[0][..shared].to_vec(),
+            prefixes: rests.iter().map(|rest| prefix(rest)).collect(),
+            rests,
+        }
     }
 
     pub fn range_count(&self) -> usize {

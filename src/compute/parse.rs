@@ -54,14 +54,20 @@ pub fn parse_float(text: &[u8]) -> Option<f64> {
 /// `true` or `false` in any case.
 #[inline]
 pub fn parse_bool(text: &[u8]) -> Option<bool> {
-    if text.eq_ignore_ascii_case(b"true") { Some(true) } else { text.eq_ignore_ascii_case(b"false").then_some(false) }
+    if text.eq_ignore_ascii_case(b"true") {
+        Some(true)
+    } else if text.eq_ignore_ascii_case(b"false") {
+        Some(false)
+    } else {
+        None
+    }
 }
 
 /// A number with an optional point and exponent, unless it has digits that the type cannot hold.
 #[inline]
 pub fn parse_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i128> {
     let number = Scaled::parse(text, scale)?;
-    number.within(precision, 0).filter(|_| number.is_exact)
+    if number.is_exact { number.within(precision, 0) } else { None }
 }
 
 /// As [`parse_decimal`], but digits past the scale are rounded, with halves away from zero.
@@ -70,7 +76,7 @@ pub fn parse_rounded_decimal(text: &[u8], precision: u8, scale: u8) -> Option<i1
     number.within(precision, number.rounds_up as u128)
 }
 
-/// A number cut off after some places.
+/// A number cut off after some places: at scale 2, `-1.257` has the magnitude 125, is not exact, and rounds up.
 struct Scaled {
     negative: bool,
     magnitude: u128,
@@ -93,6 +99,7 @@ impl Scaled {
         if count == 0 {
             return None;
         }
+        // How many digits stand before the cut. If that is all of them, and they fit 64 bits, no check is needed.
         let kept = exponent.saturating_add(whole.len() as i64 + scale as i64);
         let mut number = Scaled { negative, magnitude: 0, is_exact: true, rounds_up: false };
         if (count as i64..=19).contains(&kept) {
@@ -118,7 +125,10 @@ impl Scaled {
     #[inline]
     fn within(&self, precision: u8, carry: u128) -> Option<i128> {
         let magnitude = i128::try_from(self.magnitude.checked_add(carry)?).ok()?;
-        (magnitude < POWERS_OF_TEN[precision as usize]).then_some(if self.negative { -magnitude } else { magnitude })
+        if magnitude >= POWERS_OF_TEN[precision as usize] {
+            return None;
+        }
+        Some(if self.negative { -magnitude } else { magnitude })
     }
 }
 
@@ -137,7 +147,7 @@ pub static POWERS_OF_TEN: [i128; 39] = {
 #[inline]
 pub fn parse_date(text: &[u8]) -> Option<i32> {
     let (days, rest) = split_date(text)?;
-    rest.is_empty().then_some(days)
+    if rest.is_empty() { Some(days) } else { None }
 }
 
 #[inline]
@@ -151,7 +161,7 @@ fn split_date(text: &[u8]) -> Option<(i32, &[u8])> {
     let year = sign * digits(&date[..4])? as i32;
     let (month, day) = (digits(&date[5..7])? as u32, digits(&date[8..])? as u32);
     let exists = (1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day);
-    exists.then(|| (days_from_civil(year, month, day), rest))
+    if exists { Some((days_from_civil(year, month, day), rest)) } else { None }
 }
 
 /// An ISO 8601 date, with or without a time, as microseconds since 1970. It is in UTC if it has no offset.
@@ -224,7 +234,7 @@ pub fn parse_duration(text: &[u8]) -> Option<i64> {
     };
     let scaled = parse_decimal(number, 38, PLACES)?.checked_mul(unit as i128)?;
     let one = POWERS_OF_TEN[PLACES as usize];
-    i64::try_from(scaled / one).ok().filter(|_| scaled % one == 0)
+    if scaled % one == 0 { i64::try_from(scaled / one).ok() } else { None }
 }
 
 #[cfg(test)]

@@ -20,30 +20,31 @@ pub fn indices_of(mask: &BooleanBuffer) -> UInt32Array {
     UInt32Array::from(indices)
 }
 
-/// The places of the ones among zeros and ones. No branch depends on them.
+/// The positions of the ones among zeros and ones. No branch depends on them.
 pub fn indices_of_bytes(bits: &[u8]) -> UInt32Array {
-    /// For each eight bits, the places of those that are set.
-    static PLACES: [[u32; 8]; 256] = {
-        let mut places = [[0; 8]; 256];
+    /// For each eight bits, the positions of those that are set.
+    static POSITIONS: [[u32; 8]; 256] = {
+        let mut positions = [[0; 8]; 256];
         let mut byte = 0;
         while byte < 256 {
             let (mut bit, mut count) = (0, 0);
             while bit < 8 {
-                places[byte][count] = bit;
+                positions[byte][count] = bit;
                 count += byte >> bit & 1;
                 bit += 1;
             }
             byte += 1;
         }
-        places
+        positions
     };
     let (mut indices, mut count) = (vec![0u32; bits.len() + 8], 0);
     let (eights, rest) = bits.as_chunks::<8>();
     let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
     for (first, eight) in (0u32..).step_by(8).zip(eights.iter().chain([&last])) {
         let word = u64::from_le_bytes(*eight);
-        let places = PLACES[(word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize];
-        indices[count..count + 8].copy_from_slice(&places.map(|place| first + place));
+        // The first product gathers the eight bytes as the bits of its top byte, and the second adds them up there.
+        let positions = POSITIONS[(word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize];
+        indices[count..count + 8].copy_from_slice(&positions.map(|position| first + position));
         count += (word.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
     }
     indices.truncate(count);
@@ -56,9 +57,11 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
         return new_null_array(array.data_type(), indices.len());
     }
     let taken = arrow::compute::take(array, indices, None).expect(KNOWN_TYPE);
-    match taken.as_string_view_opt().filter(|strings| indices.null_count() > 0 && !strings.data_buffers().is_empty()) {
-        Some(strings) => Arc::new(with_empty_nulls(strings)),
-        None => taken,
+    match taken.as_string_view_opt() {
+        Some(strings) if indices.null_count() > 0 && !strings.data_buffers().is_empty() => {
+            Arc::new(with_empty_nulls(strings))
+        }
+        _ => taken,
     }
 }
 
@@ -73,11 +76,11 @@ pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {
     Rows::new(rows.columns.iter().map(|column| take(column, indices)).collect(), indices.len())
 }
 
-/// The reverse of `take`: puts the values at these places among `len` rows, with nulls between.
-pub fn scatter(values: &ArrayRef, places: &UInt32Array, len: usize) -> ArrayRef {
+/// The reverse of `take`: puts the values at these positions among `len` rows, with nulls between.
+pub fn scatter(values: &ArrayRef, positions: &UInt32Array, len: usize) -> ArrayRef {
     let (mut sources, mut is_filled) = (vec![0u32; len], vec![false; len]);
-    for (source, &place) in (0u32..).zip(places.values()) {
-        (sources[place as usize], is_filled[place as usize]) = (source, true);
+    for (source, &position) in (0u32..).zip(positions.values()) {
+        (sources[position as usize], is_filled[position as usize]) = (source, true);
     }
     take(values, &UInt32Array::new(sources.into(), Some(NullBuffer::from(is_filled))))
 }
@@ -90,11 +93,11 @@ pub fn concat_some<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> ArrayRef {
     arrow::compute::concat(&arrays.map(|array| array.as_ref()).collect::<Vec<_>>()).expect(KNOWN_TYPE)
 }
 
-/// With no pieces, the result has no columns.
-pub fn concat_rows(pieces: &[Rows]) -> Rows {
-    let width = pieces.first().map_or(0, |rows| rows.columns.len());
-    let columns = (0..width).map(|column| concat_some(pieces.iter().map(|rows| &rows.columns[column])));
-    Rows::new(columns.collect(), pieces.iter().map(|rows| rows.len).sum())
+/// With no input, the result has no columns.
+pub fn concat_rows(inputs: &[Rows]) -> Rows {
+    let width = inputs.first().map_or(0, |rows| rows.columns.len());
+    let columns = (0..width).map(|column| concat_some(inputs.iter().map(|rows| &rows.columns[column])));
+    Rows::new(columns.collect(), inputs.iter().map(|rows| rows.len).sum())
 }
 
 /// For each row, `then` where the mask is set and `otherwise` where it is not.
@@ -110,7 +113,9 @@ pub fn choose(mask: &BooleanBuffer, then: &Column, otherwise: &Column) -> Column
         _ => {
             let mask = BooleanArray::new(mask.clone(), None);
             match (then, otherwise) {
-                (Column::Constant(a), Column::Constant(b)) => zip(&mask, &Scalar::new(a), &Scalar::new(b)).expect(KNOWN_TYPE),
+                (Column::Constant(a), Column::Constant(b)) => {
+                    zip(&mask, &Scalar::new(a), &Scalar::new(b)).expect(KNOWN_TYPE)
+                }
                 _ => {
                     let pick = |(row, is_set)| if is_set { (0, then.index(row)) } else { (1, otherwise.index(row)) };
                     let picks: Vec<_> = mask.values().iter().enumerate().map(pick).collect();
@@ -211,8 +216,14 @@ pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
 /// A stable counting sort: the rows of each bucket in turn, and where each bucket starts (with the end last).
 pub fn bucket_order(buckets: &[u32], bucket_count: usize) -> (UInt32Array, Vec<usize>) {
     let mut starts = vec![0usize; bucket_count + 2];
-    buckets.iter().for_each(|&bucket| starts[bucket as usize + 2] += 1);
-    (2..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
+    // Counts go two slots on, so that after summing, slot `bucket + 1` is the bucket's start. Placing the rows then
+    // moves that slot to the bucket's end, which is the start of the next.
+    for &bucket in buckets {
+        starts[bucket as usize + 2] += 1;
+    }
+    for slot in 2..starts.len() {
+        starts[slot] += starts[slot - 1];
+    }
     let mut order = vec![0u32; buckets.len()];
     for (row, &bucket) in (0u32..).zip(buckets) {
         let next = &mut starts[bucket as usize + 1];
@@ -259,6 +270,6 @@ pub fn bytes_of_rows(rows: &Rows) -> usize {
 }
 
 /// A copy whose strings hold no bytes but their own, since Arrow IPC writes whole every buffer that they point into.
-pub fn tight(array: &ArrayRef) -> ArrayRef {
+pub fn compact_fully(array: &ArrayRef) -> ArrayRef {
     compact_beyond(array, 1)
 }

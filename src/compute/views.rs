@@ -1,4 +1,8 @@
 //! Builds string arrays that point into the buffers their text came from, and copy only what is not there.
+//!
+//! Arrow holds each string as a **view** of 128 bits. The lowest 32 are its length. A string of up to 12 bytes follows
+//! inline. A longer one has its first 4 bytes there, and then the number of a buffer and an offset in it. So `trim` or
+//! `split` needs only to make new views of the same buffers.
 
 use std::sync::Arc;
 
@@ -128,12 +132,15 @@ impl ViewBuilder {
 
     pub fn finish(mut self) -> StringViewArray {
         self.seal_copied();
-        let nulls = (!self.null_rows.is_empty()).then(|| {
+        let mut nulls = None;
+        if !self.null_rows.is_empty() {
             let mut valid = BooleanBufferBuilder::new(self.views.len());
             valid.append_n(self.views.len(), true);
-            self.null_rows.iter().for_each(|&row| valid.set_bit(row, false));
-            NullBuffer::new(valid.finish())
-        });
+            for &row in &self.null_rows {
+                valid.set_bit(row, false);
+            }
+            nulls = Some(NullBuffer::new(valid.finish()));
+        }
         // SAFETY: every view was made from a `&str`, and holds its bytes or points to them in `buffers`.
         unsafe { StringViewArray::new_unchecked(self.views.into(), self.buffers.into(), nulls) }
     }

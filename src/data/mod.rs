@@ -1,12 +1,15 @@
-//! The values that flow through a program: their types, one value, and rows of them in Arrow arrays.
+//! The values that flow through a program. Every other module builds on this one, and it imports none of them.
 //!
-//! Every other module builds on this one, and it imports none of them.
+//! Values and their types are kept apart. The plan knows each field's [`Type`], so [`Rows`] is only Arrow arrays and a
+//! length, and a single [`Value`] carries no names and no scale: `Value::Decimal(1990)` is 19.90 because the type
+//! beside it is `decimal(6, 2)`. Nearly all work is done on arrays. A `Value` is for literals, and for the few
+//! operators that must go a row at a time.
 
 mod rows;
 mod share;
+mod stored_types;
 mod types;
 mod value;
-mod words;
 
 pub use rows::{Column, Rows};
 pub use share::Share;

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-/// Each process owns one consecutive run of whatever is shared out, and process 0 the first.
+/// Process `index` of `count`. Each process owns one consecutive range of whatever is divided among them: of 10 row
+/// groups, three processes own `0..4`, `4..7` and `7..10`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Share {
     pub index: usize,
@@ -12,7 +13,7 @@ pub struct Share {
 impl Share {
     pub const ALL: Share = Share { index: 0, count: 1 };
 
-    /// The process that owns this one of `total` things. With no total, that is process 0.
+    /// The process that owns this one of `total` things. If `total` is 0, that is process 0.
     pub fn owner(self, position: u64, total: u64) -> usize {
         let owner = (u128::from(position) * self.count as u128).checked_div(total.into()).unwrap_or(0);
         owner.min(self.count as u128 - 1) as usize
@@ -22,6 +23,7 @@ impl Share {
         self.owner(position, total) == self.index
     }
 
+    /// The positions that this process owns.
     pub fn owned(self, total: u64) -> Range<u64> {
         let start = |index: usize| (index as u128 * u128::from(total)).div_ceil(self.count as u128) as u64;
         start(self.index)..start(self.index + 1)

@@ -64,12 +64,14 @@ impl Type {
 
     /// Whether this type, or any part of it, passes the test.
     pub fn contains(&self, test: &impl Fn(&Type) -> bool) -> bool {
-        test(self)
-            || match self {
-                Type::List(element) => element.contains(test),
-                Type::Record(fields) => fields.iter().any(|field| field.ty.contains(test)),
-                _ => false,
-            }
+        if test(self) {
+            return true;
+        }
+        match self {
+            Type::List(element) => element.contains(test),
+            Type::Record(fields) => fields.iter().any(|field| field.ty.contains(test)),
+            _ => false,
+        }
     }
 
     /// The narrowest type that both widen to. Records match by field name and keep this side's order.
@@ -89,8 +91,8 @@ impl Type {
             (List(a), List(b)) => Type::list(a.common(b)?),
             (Record(a), Record(b)) if a.len() == b.len() => {
                 let widen = |field: &Field| {
-                    let twin = b.iter().find(|other| other.name == field.name)?;
-                    Some(Field::new(&field.name, field.ty.common(&twin.ty)?))
+                    let namesake = b.iter().find(|other| other.name == field.name)?;
+                    Some(Field::new(&field.name, field.ty.common(&namesake.ty)?))
                 };
                 Record(a.iter().map(widen).collect::<Option<_>>()?)
             }
@@ -147,7 +149,7 @@ impl fmt::Display for Field {
     }
 }
 
-/// A name as a program must spell it: in backticks unless it is a plain word.
+/// A name as a program must write it: in backticks unless it is a plain word.
 pub fn quote_name(name: &str) -> Cow<'_, str> {
     const RESERVED: [&str; 11] = ["and", "or", "not", "in", "is", "if", "then", "else", "true", "false", "null"];
     let is_word = name.starts_with(|c: char| c.is_alphabetic() || c == '_')

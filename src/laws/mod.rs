@@ -2,6 +2,8 @@
 //!
 //! The engine combines in any order and grouping, and gives `zero` for a partition with no rows. Samples can show that
 //! a law is broken, but not that it holds.
+//!
+//! `combine(a, b) = a - b` is caught by the samples 1 and 2, since `combine(1, 2)` is -1 but `combine(2, 1)` is 1.
 
 mod samples;
 
@@ -12,12 +14,12 @@ use crate::plan::{Op, Plan, describe};
 use crate::support::diagnostic::Diagnostic;
 
 const CONTEXT: EvalContext = EvalContext { txid: 1, partition: 0, partitions: 1 };
-/// Every three of the accumulators are tried.
-const MOST_ACCUMULATORS: usize = 20;
+/// Associativity is tried on every triple, so there must be few.
+const MAX_ACCUMULATORS: usize = 20;
 /// Floats that differ by less than this share differ only by rounding.
 const ROUNDING: f64 = 1e-9;
 
-/// At most one for each law of each definition.
+/// At most one warning for each law of each definition.
 pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
     let mut tried: Vec<(&str, Vec<Type>)> = Vec::new();
     let mut warnings: Vec<Diagnostic> = Vec::new();
@@ -26,8 +28,8 @@ pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
         if tried.contains(&usage) {
             continue;
         }
-        let trial = Trial::new(combiner, &usage.1);
-        for warning in [trial.associativity(), trial.commutativity(), trial.identity()].into_iter().flatten() {
+        let check = LawCheck::new(combiner, &usage.1);
+        for warning in [check.associativity(), check.commutativity(), check.identity()].into_iter().flatten() {
             if !warnings.iter().any(|earlier| earlier.details().message == warning.details().message) {
                 warnings.push(warning);
             }
@@ -37,45 +39,56 @@ pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
     warnings
 }
 
-/// Those of each call, and then those that nothing calls.
+/// The combiner of each call, and then those that nothing calls.
 fn combiners(plan: &Plan) -> Vec<&Combiner> {
     let calls = plan.upstream_first().into_iter().flat_map(|node| match &plan[node].op {
         Op::Aggregate(aggregate) => &aggregate.calls[..],
         Op::Window(window) => &window.aggregate.calls[..],
         _ => &[],
     });
-    let used: Vec<&Combiner> = calls
-        .filter_map(|call| if let AggregateFunction::Combiner(it) = &call.function { Some(&**it) } else { None })
-        .collect();
-    let unused = plan.combiners_on_ints.iter().filter(|it| used.iter().all(|used| used.name != it.name));
-    used.iter().copied().chain(unused.map(|it| &**it)).collect()
+    let mut combiners: Vec<&Combiner> = Vec::new();
+    for call in calls {
+        if let AggregateFunction::Combiner(combiner) = &call.function {
+            combiners.push(combiner);
+        }
+    }
+    for combiner in &plan.combiners_on_ints {
+        if combiners.iter().all(|called| called.name != combiner.name) {
+            combiners.push(combiner);
+        }
+    }
+    combiners
 }
 
 /// A combiner for one list of argument types. A sample on which a clause fails is passed over.
-struct Trial<'a> {
+struct LawCheck<'a> {
     combiner: &'a Combiner,
     combine: Evaluator,
     finish: Evaluator,
     accumulators: Vec<Value>,
 }
 
-impl<'a> Trial<'a> {
-    fn new(combiner: &'a Combiner, arguments: &[Type]) -> Trial<'a> {
+impl<'a> LawCheck<'a> {
+    fn new(combiner: &'a Combiner, arguments: &[Type]) -> LawCheck<'a> {
         let [init, combine, finish] = [&combiner.init, &combiner.combine, &combiner.finish].map(Evaluator::of_clause);
-        let mut trial = Trial { combiner, combine, finish, accumulators: Vec::new() };
+        let mut check = LawCheck { combiner, combine, finish, accumulators: Vec::new() };
         for row in samples::arguments(arguments) {
-            trial.add(init.value(&row, CONTEXT).ok());
+            check.add(init.value(&row, CONTEXT).ok());
         }
         // Some laws break only for an accumulator that stands for several rows.
-        for pair in trial.accumulators.clone().windows(2) {
-            trial.add(trial.combined(&pair[0], &pair[1]));
+        for pair in check.accumulators.clone().windows(2) {
+            check.add(check.combined(&pair[0], &pair[1]));
         }
-        trial
+        check
     }
 
     fn add(&mut self, accumulator: Option<Value>) {
-        let is_wanted = |it: &Value| self.accumulators.len() < MOST_ACCUMULATORS && !self.accumulators.contains(it);
-        self.accumulators.extend(accumulator.filter(is_wanted));
+        if let Some(accumulator) = accumulator
+            && self.accumulators.len() < MAX_ACCUMULATORS
+            && !self.accumulators.contains(&accumulator)
+        {
+            self.accumulators.push(accumulator);
+        }
     }
 
     fn combined(&self, a: &Value, b: &Value) -> Option<Value> {
@@ -90,10 +103,11 @@ impl<'a> Trial<'a> {
         let mut triples = self.pairs().flat_map(|(a, b)| self.accumulators.iter().map(move |c| (a, b, c)));
         let example = triples.find_map(|(a, b, c)| {
             let (left, right) = (self.combined(&self.combined(a, b)?, c)?, self.combined(a, &self.combined(b, c)?)?);
-            self.differ(&left, &right).then(|| {
-                let [a, b, c, left, right] = [a, b, c, &left, &right].map(|it| self.shown(it));
-                format!("combine(combine({a}, {b}), {c}) is {left}, but combine({a}, combine({b}, {c})) is {right}")
-            })
+            if !self.differ(&left, &right) {
+                return None;
+            }
+            let [a, b, c, left, right] = [a, b, c, &left, &right].map(|value| self.shown(value));
+            Some(format!("combine(combine({a}, {b}), {c}) is {left}, but combine({a}, combine({b}, {c})) is {right}"))
         })?;
         let remedy = "keep totals that can be merged, such as a sum and a count, and work the result out in `finish`";
         Some(self.broken_combine("associative", example).help(remedy))
@@ -102,23 +116,25 @@ impl<'a> Trial<'a> {
     fn commutativity(&self) -> Option<Diagnostic> {
         let example = self.pairs().find_map(|(a, b)| {
             let (forward, backward) = (self.combined(a, b)?, self.combined(b, a)?);
-            self.differ(&forward, &backward).then(|| {
-                let [a, b, forward, backward] = [a, b, &forward, &backward].map(|it| self.shown(it));
-                format!("combine({a}, {b}) is {forward}, but combine({b}, {a}) is {backward}")
-            })
+            if !self.differ(&forward, &backward) {
+                return None;
+            }
+            let [a, b, forward, backward] = [a, b, &forward, &backward].map(|value| self.shown(value));
+            Some(format!("combine({a}, {b}) is {forward}, but combine({b}, {a}) is {backward}"))
         })?;
         Some(self.broken_combine("commutative", example).help("if the order of the rows matters, write a `reducer`"))
     }
 
     fn identity(&self) -> Option<Diagnostic> {
         let zero = Evaluator::of_clause(&self.combiner.zero).value(&[], CONTEXT).ok()?;
-        let mut sides = self.accumulators.iter().flat_map(|it| [(&zero, it, it), (it, &zero, it)]);
+        let mut sides = self.accumulators.iter().flat_map(|other| [(&zero, other, other), (other, &zero, other)]);
         let example = sides.find_map(|(a, b, expected)| {
             let found = self.combined(a, b)?;
-            self.differ(&found, expected).then(|| {
-                let [a, b, found, expected] = [a, b, &found, expected].map(|it| self.shown(it));
-                format!("combine({a}, {b}) is {found}, not {expected}")
-            })
+            if !self.differ(&found, expected) {
+                return None;
+            }
+            let [a, b, found, expected] = [a, b, &found, expected].map(|value| self.shown(value));
+            Some(format!("combine({a}, {b}) is {found}, not {expected}"))
         })?;
         let message = format!("the `zero` of `{}` is not an identity, {CONSEQUENCE}", self.combiner.name);
         let remedy = "a partition with no rows gives `zero`, so combining with it must change nothing";
@@ -134,9 +150,14 @@ impl<'a> Trial<'a> {
     /// must also finish differently, as they are or after one more step.
     fn differ(&self, a: &Value, b: &Value) -> bool {
         let finished = |accumulator: &Value| self.finish.value(std::slice::from_ref(accumulator), CONTEXT).ok();
-        let finish_apart = |a: &Value, b: &Value| finished(a).zip(finished(b)).is_some_and(|(a, b)| !is_close(&a, &b));
-        let go_on_apart =
-            |next| self.combined(a, next).zip(self.combined(b, next)).is_some_and(|(a, b)| finish_apart(&a, &b));
+        let finish_apart = |a: &Value, b: &Value| match (finished(a), finished(b)) {
+            (Some(a), Some(b)) => !is_close(&a, &b),
+            _ => false,
+        };
+        let go_on_apart = |next| match (self.combined(a, next), self.combined(b, next)) {
+            (Some(a), Some(b)) => finish_apart(&a, &b),
+            _ => false,
+        };
         !is_close(a, b) && (finish_apart(a, b) || self.accumulators.iter().take(4).any(go_on_apart))
     }
 

@@ -1,4 +1,5 @@
-//! Binds a call such as `sum(a * b)` inside an aggregate's item. The call is set aside, and its result is read as a field.
+//! Binds a call such as `sum(a * b)` inside an aggregate's item. The call is set aside, and its result is read as a
+//! field.
 
 use foldhash::{HashMap, HashSet};
 
@@ -141,7 +142,8 @@ impl ExprBinder<'_> {
 }
 
 fn misplaced(name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
-    let help = "it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, and not inside another aggregate";
+    let help = "it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, \
+                and not inside another aggregate";
     Diagnostic::at(span, format!("`{}` is an aggregate, and cannot stand here", name.text))
         .help(scalar_help(name, arguments).unwrap_or(help))
 }

@@ -2,7 +2,8 @@
 
 use std::env::VarError;
 
-// BORDER: in bind/operators and bind/endpoints, import these from `expressions::constants`. Then this module is private.
+// BORDER: in bind/operators and bind/endpoints, import these from `expressions::constants`. Then this module is
+// private.
 pub use super::constants::{constant, constant_int, constant_text};
 use super::expr::{ExprBinder, Scope, check_count};
 use super::signature::BuiltinCall;

@@ -130,7 +130,8 @@ pub fn tell_partitioners(plan: &mut Plan) {
     for id in plan.upstream_first() {
         let partitions = plan[id].partitions;
         if let Op::Repartition(Repartition::Custom(target)) = &mut plan[id].op
-            && matches!(&target.op, ExprOp::Call(Function::Foreign(function)) if function.0.role == ForeignRole::Partitioner)
+            && let ExprOp::Call(Function::Foreign(function)) = &target.op
+            && function.0.role == ForeignRole::Partitioner
             && let Some(count) = target.args.last_mut()
         {
             count.op = ExprOp::Literal(Value::Int(partitions.into()));

@@ -4,8 +4,8 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 use super::definition::{AggregateDef, AggregateProperties, same_as_result};
-use super::{Accumulator, Groups, grown, int_array, ints, taken};
-use crate::compute::vector::widest;
+use super::{Accumulator, Groups, grow_to, int_array, ints, take_all};
+use crate::compute::simd::with_simd;
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
 
@@ -42,12 +42,12 @@ pub fn count_field() -> Field {
     Field::new("n", Type::Int)
 }
 
-/// Up to so many, a pass of vector comparisons for each group is sooner done than one that adds in memory.
+/// With up to this many groups, a pass of vector comparisons for each is faster than one pass that adds in memory.
 const FEW_GROUPS: usize = 8;
 
 fn count_each(ids: &[u32], counts: &mut [i64]) {
     for (group, count) in (0u32..).zip(counts) {
-        *count += i64::from(widest(
+        *count += i64::from(with_simd(
             #[inline(always)]
             || ids.iter().map(|&id| u32::from(id == group)).sum::<u32>(),
         ));
@@ -62,7 +62,7 @@ pub struct Count {
 
 impl Count {
     pub fn take(&mut self, group_count: usize) -> Vec<i64> {
-        taken(&mut self.counts, group_count)
+        take_all(&mut self.counts, group_count)
     }
 
     /// The rows that count, unless all do.
@@ -72,14 +72,17 @@ impl Count {
             return valid;
         }
         let is_true = argument.as_boolean().values();
-        Some(valid.map_or_else(|| is_true.clone(), |valid| &valid & is_true))
+        Some(match valid {
+            Some(valid) => &valid & is_true,
+            None => is_true.clone(),
+        })
     }
 }
 
 impl Accumulator for Count {
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         let counted = arguments.first().and_then(|argument| self.counted(argument));
-        match (grown(&mut self.counts, groups.count), counted) {
+        match (grow_to(&mut self.counts, groups.count), counted) {
             ([only], counted) => *only += counted.map_or(groups.ids.len(), |rows| rows.count_set_bits()) as i64,
             (counts, None) if counts.len() <= FEW_GROUPS => count_each(groups.ids, counts),
             (counts, None) => groups.ids.iter().for_each(|&group| counts[group as usize] += 1),
@@ -89,8 +92,10 @@ impl Accumulator for Count {
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let counts = grown(&mut self.counts, groups.count);
-        groups.ids.iter().zip(ints(&partial[0])).for_each(|(&group, count)| counts[group as usize] += count);
+        let counts = grow_to(&mut self.counts, groups.count);
+        for (&group, count) in groups.ids.iter().zip(ints(&partial[0])) {
+            counts[group as usize] += count;
+        }
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef};
 
 use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
-use super::{Accumulator, Groups, elements_by_group, grown, int_array, ints, sampled_bytes, taken};
+use super::{Accumulator, Groups, elements_by_group, grow_to, int_array, ints, sampled_bytes, take_all};
 use crate::compute::groups::GroupTable;
 use crate::compute::hash::hash_rows;
 use crate::compute::select;
@@ -54,10 +54,11 @@ impl CountDistinct {
     }
 
     fn add(&mut self, groups: &[u32], group_count: usize, values: ArrayRef) {
+        // Ids count up in the order that pairs are first seen, so a new pair has the next id.
         let mut next_new = self.pairs.len() as u32;
         let group_column = int_array(groups.iter().map(|&group| group.into()).collect());
         self.pairs.assign(&[group_column, values], groups.len(), &mut self.pair_ids);
-        let counts = grown(&mut self.counts, group_count);
+        let counts = grow_to(&mut self.counts, group_count);
         for (&group, &pair) in groups.iter().zip(&self.pair_ids) {
             if pair == next_new {
                 next_new += 1;
@@ -96,7 +97,7 @@ impl Accumulator for CountDistinct {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        Ok(int_array(taken(&mut self.counts, group_count)))
+        Ok(int_array(take_all(&mut self.counts, group_count)))
     }
 }
 
@@ -105,7 +106,7 @@ const INDEX_BITS: u32 = 14;
 const REGISTERS: usize = 1 << INDEX_BITS;
 const RANK_BITS: usize = 64 - INDEX_BITS as usize;
 /// Up to this many hashes are kept as they are, so that a small group is small, and exact.
-const MOST_HASHES: usize = 512;
+const MAX_HASHES: usize = 512;
 
 /// It depends only on the set of values seen, so threads and partitions do not change the estimate.
 #[derive(Clone, Default)]
@@ -121,9 +122,9 @@ impl HyperLogLog {
             let rank = (hash << INDEX_BITS).leading_zeros().min(RANK_BITS as u32) as u8 + 1;
             let register = &mut self.registers[(hash >> RANK_BITS) as usize];
             *register = rank.max(*register);
-        } else if let Err(place) = self.hashes.binary_search(&hash) {
-            self.hashes.insert(place, hash);
-            if self.hashes.len() > MOST_HASHES {
+        } else if let Err(position) = self.hashes.binary_search(&hash) {
+            self.hashes.insert(position, hash);
+            if self.hashes.len() > MAX_HASHES {
                 self.use_registers();
             }
         }
@@ -134,7 +135,8 @@ impl HyperLogLog {
         std::mem::take(&mut self.hashes).into_iter().for_each(|hash| self.add(hash));
     }
 
-    /// Ertl's estimator, which needs no table of corrections. Its term for full registers matters only near 2^64 values.
+    /// Ertl's estimator, which needs no table of corrections. Its term for full registers matters only near 2^64
+    /// values.
     fn estimate(&self) -> i64 {
         if self.registers.is_empty() {
             return self.hashes.len() as i64;
@@ -156,7 +158,7 @@ impl Accumulator for ApproxDistinct {
     }
 
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let (sketches, nulls) = (grown(&mut self.0, groups.count), arguments[0].logical_nulls());
+        let (sketches, nulls) = (grow_to(&mut self.0, groups.count), arguments[0].logical_nulls());
         for (row, hash) in hash_rows(arguments, groups.ids.len()).into_iter().enumerate() {
             if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                 sketches[groups.ids[row] as usize].add(hash);
@@ -166,26 +168,32 @@ impl Accumulator for ApproxDistinct {
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let sketches = grown(&mut self.0, groups.count);
+        let sketches = grow_to(&mut self.0, groups.count);
         let (hashes, owners) = elements_by_group(groups, &partial[0]);
-        ints(&hashes).iter().zip(owners).for_each(|(&hash, group)| sketches[group as usize].add(hash as u64));
+        for (&hash, group) in ints(&hashes).iter().zip(owners) {
+            sketches[group as usize].add(hash as u64);
+        }
+        // Registers are stored eight to an int.
         let (packed, owners) = elements_by_group(groups, &partial[1]);
         for (packed, owner) in ints(&packed).chunks(REGISTERS / 8).zip(owners.chunks(REGISTERS / 8)) {
             let sketch = &mut sketches[owner[0] as usize];
             sketch.use_registers();
             let ranks = packed.iter().flat_map(|word| word.to_le_bytes());
-            sketch.registers.iter_mut().zip(ranks).for_each(|(register, rank)| *register = rank.max(*register));
+            for (register, rank) in sketch.registers.iter_mut().zip(ranks) {
+                *register = rank.max(*register);
+            }
         }
         Ok(())
     }
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
-        let sketches = taken(&mut self.0, group_count);
+        let sketches = take_all(&mut self.0, group_count);
         let lists = |words_of: fn(&HyperLogLog) -> Vec<i64>| {
-            let words = (0u32..)
-                .zip(&sketches)
-                .flat_map(|(group, sketch)| words_of(sketch).into_iter().map(move |word| (word, group)));
-            let (words, groups): (Vec<i64>, Vec<u32>) = words.unzip();
+            let (mut words, mut groups) = (Vec::new(), Vec::new());
+            for (group, sketch) in (0u32..).zip(&sketches) {
+                words.extend(words_of(sketch));
+                groups.resize(words.len(), group);
+            }
             select::lists_by_group(&int_array(words), &groups, group_count, &Type::Int)
         };
         Ok(vec![
@@ -195,6 +203,6 @@ impl Accumulator for ApproxDistinct {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        Ok(int_array(taken(&mut self.0, group_count).iter().map(HyperLogLog::estimate).collect()))
+        Ok(int_array(take_all(&mut self.0, group_count).iter().map(HyperLogLog::estimate).collect()))
     }
 }

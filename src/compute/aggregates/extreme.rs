@@ -11,7 +11,7 @@ use arrow::datatypes::{
 };
 
 use super::definition::{AggregateDef, AggregateProperties, same_as_result};
-use super::{Accumulator, Groups, for_each_value, grown, sampled_bytes, taken};
+use super::{Accumulator, Groups, for_each_value, grow_to, sampled_bytes, take_all};
 use crate::compute::order::{compare_values, float_rank};
 use crate::data::{Field, Type, Value};
 use crate::support::diagnostic::Diagnostic;
@@ -25,7 +25,7 @@ pub static MIN: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| Ok(call.ty(0)),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: value_field,
     partial_from_result: Some(same_as_result),
     accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Less),
     properties: AggregateProperties {
@@ -41,7 +41,7 @@ pub static MAX: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| Ok(call.ty(0)),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: value_field,
     partial_from_result: Some(same_as_result),
     accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Greater),
     properties: AggregateProperties {
@@ -57,9 +57,9 @@ pub static ANY: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| call.fixed(&[Type::Bool], Type::Bool),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: value_field,
     partial_from_result: Some(same_as_result),
-    accumulator: |_, _| Box::new(Bools { winner: true, when_empty: Some(false), best: Vec::new() }),
+    accumulator: |_, _| Box::new(BoolExtremes { winner: true, when_empty: Some(false), best: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
 };
 
@@ -70,13 +70,13 @@ pub static ALL: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| call.fixed(&[Type::Bool], Type::Bool),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: value_field,
     partial_from_result: Some(same_as_result),
-    accumulator: |_, _| Box::new(Bools { winner: false, when_empty: Some(true), best: Vec::new() }),
+    accumulator: |_, _| Box::new(BoolExtremes { winner: false, when_empty: Some(true), best: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
 };
 
-fn partial_fields(arguments: &[Type]) -> Vec<Field> {
+fn value_field(arguments: &[Type]) -> Vec<Field> {
     vec![Field::new("value", arguments[0].clone())]
 }
 
@@ -87,11 +87,11 @@ fn accumulator(ty: Type, better: Ordering) -> Box<dyn Accumulator> {
         is_max: bool,
         rank: impl Fn(T::Native) -> R + Send + 'static,
     ) -> Box<dyn Accumulator> {
-        Box::new(Numbers::<T, _> { ty, is_max, rank, best: Vec::new(), is_set: Vec::new() })
+        Box::new(NumberExtremes::<T, _> { ty, is_max, rank, best: Vec::new(), is_set: Vec::new() })
     }
     let is_max = better == Ordering::Greater;
     match ty {
-        Type::Bool => Box::new(Bools { winner: is_max, when_empty: None, best: Vec::new() }),
+        Type::Bool => Box::new(BoolExtremes { winner: is_max, when_empty: None, best: Vec::new() }),
         Type::Int => numbers::<Int64Type, _>(ty, is_max, |value| value),
         // The zeros are equal, but one must win whichever comes first.
         Type::Float => numbers::<Float64Type, _>(ty, is_max, |value| (float_rank(value), value.is_sign_positive())),
@@ -99,14 +99,14 @@ fn accumulator(ty: Type, better: Ordering) -> Box<dyn Accumulator> {
         Type::Date => numbers::<Date32Type, _>(ty, is_max, |value| value),
         Type::Timestamp => numbers::<TimestampMicrosecondType, _>(ty, is_max, |value| value),
         Type::Duration => numbers::<DurationMicrosecondType, _>(ty, is_max, |value| value),
-        Type::String => Box::new(Strings { better, best: Vec::new() }),
-        Type::Null | Type::List(_) | Type::Record(_) => Box::new(Nested { ty, better, best: Vec::new() }),
+        Type::String => Box::new(StringExtremes { better, best: Vec::new() }),
+        Type::Null | Type::List(_) | Type::Record(_) => Box::new(NestedExtremes { ty, better, best: Vec::new() }),
     }
 }
 
 /// The best value so far is its own partial result.
 trait Extreme: Send {
-    fn offer(&mut self, groups: Groups, values: &ArrayRef);
+    fn add(&mut self, groups: Groups, values: &ArrayRef);
     fn best(&mut self, group_count: usize) -> ArrayRef;
 
     fn heap_bytes(&self) -> usize {
@@ -120,7 +120,7 @@ impl<E: Extreme> Accumulator for E {
     }
 
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        self.offer(groups, &arguments[0]);
+        self.add(groups, &arguments[0]);
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl<E: Extreme> Accumulator for E {
     }
 }
 
-struct Numbers<T: ArrowPrimitiveType, F> {
+struct NumberExtremes<T: ArrowPrimitiveType, F> {
     ty: Type,
     is_max: bool,
     rank: F,
@@ -145,27 +145,29 @@ struct Numbers<T: ArrowPrimitiveType, F> {
     is_set: Vec<bool>,
 }
 
-impl<T: ArrowPrimitiveType, R: Ord, F: Fn(T::Native) -> R + Send> Extreme for Numbers<T, F> {
-    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
-        let (best, is_set) = (grown(&mut self.best, groups.count), grown(&mut self.is_set, groups.count));
+impl<T: ArrowPrimitiveType, R: Ord, F: Fn(T::Native) -> R + Send> Extreme for NumberExtremes<T, F> {
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
+        let (best, is_set) = (grow_to(&mut self.best, groups.count), grow_to(&mut self.is_set, groups.count));
         for_each_value::<T>(groups, values, |group, value| {
             let (new, old) = ((self.rank)(value), (self.rank)(best[group]));
-            if !is_set[group] || if self.is_max { new > old } else { new < old } {
+            let is_better = if self.is_max { new > old } else { new < old };
+            if !is_set[group] || is_better {
                 (best[group], is_set[group]) = (value, true);
             }
         });
     }
 
     fn best(&mut self, group_count: usize) -> ArrayRef {
-        let nulls = Some(NullBuffer::from(taken(&mut self.is_set, group_count))).filter(|nulls| nulls.null_count() > 0);
+        let nulls =
+            Some(NullBuffer::from(take_all(&mut self.is_set, group_count))).filter(|nulls| nulls.null_count() > 0);
         Arc::new(
-            PrimitiveArray::<T>::new(taken(&mut self.best, group_count).into(), nulls)
+            PrimitiveArray::<T>::new(take_all(&mut self.best, group_count).into(), nulls)
                 .with_data_type(self.ty.to_arrow()),
         )
     }
 }
 
-struct Bools {
+struct BoolExtremes {
     /// The value that, once seen, stays.
     winner: bool,
     /// The result for a group with no values.
@@ -173,9 +175,9 @@ struct Bools {
     best: Vec<Option<bool>>,
 }
 
-impl Extreme for Bools {
-    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
-        let best = grown(&mut self.best, groups.count);
+impl Extreme for BoolExtremes {
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
+        let best = grow_to(&mut self.best, groups.count);
         for (&group, value) in groups.ids.iter().zip(values.as_boolean()) {
             if value.is_some() && best[group as usize] != Some(self.winner) {
                 best[group as usize] = value;
@@ -185,50 +187,49 @@ impl Extreme for Bools {
 
     fn best(&mut self, group_count: usize) -> ArrayRef {
         Arc::new(BooleanArray::from_iter(
-            taken(&mut self.best, group_count).into_iter().map(|best| best.or(self.when_empty)),
+            take_all(&mut self.best, group_count).into_iter().map(|best| best.or(self.when_empty)),
         ))
     }
 }
 
-struct Strings {
+struct StringExtremes {
     better: Ordering,
     best: Vec<Option<String>>,
 }
 
-impl Extreme for Strings {
+impl Extreme for StringExtremes {
     fn heap_bytes(&self) -> usize {
         sampled_bytes(&self.best, |best| best.as_ref().map_or(0, String::capacity))
     }
 
-    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
-        let best = grown(&mut self.best, groups.count);
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
+        let best = grow_to(&mut self.best, groups.count);
         for (&group, value) in groups.ids.iter().zip(values.as_string_view()) {
             let best = &mut best[group as usize];
-            if let Some(value) =
-                value.filter(|&value| best.as_deref().is_none_or(|best| value.cmp(best) == self.better))
-            {
+            let Some(value) = value else { continue };
+            if best.as_deref().is_none_or(|best| value.cmp(best) == self.better) {
                 value.clone_into(best.get_or_insert_default());
             }
         }
     }
 
     fn best(&mut self, group_count: usize) -> ArrayRef {
-        Arc::new(StringViewArray::from_iter(taken(&mut self.best, group_count)))
+        Arc::new(StringViewArray::from_iter(take_all(&mut self.best, group_count)))
     }
 }
 
-struct Nested {
+struct NestedExtremes {
     ty: Type,
     better: Ordering,
     best: Vec<Value>,
 }
 
-impl Extreme for Nested {
+impl Extreme for NestedExtremes {
     fn heap_bytes(&self) -> usize {
         sampled_bytes(&self.best, Value::bytes)
     }
 
-    fn offer(&mut self, groups: Groups, values: &ArrayRef) {
+    fn add(&mut self, groups: Groups, values: &ArrayRef) {
         self.best.resize(groups.count, Value::Null);
         for (row, &group) in groups.ids.iter().enumerate() {
             let (value, best) = (Value::at(values, row), &mut self.best[group as usize]);

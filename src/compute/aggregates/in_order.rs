@@ -106,7 +106,8 @@ impl Accumulator for Collect {
     }
 }
 
-/// `first` or `last`. It keeps candidates, and thins them to one for each group when they have doubled.
+/// `first` or `last`. It keeps each morsel's winners as candidates, and drops the beaten ones once there are twice as
+/// many candidates as groups.
 struct FirstOrLast {
     is_last: bool,
     candidates: Collect,
@@ -128,7 +129,9 @@ impl FirstOrLast {
         let kept: Vec<u32> = self.winners.iter().flatten().copied().collect();
         let groups: Vec<u32> = kept.iter().map(|&position| groups[position as usize]).collect();
         self.candidates.push(&groups, &select::take(&values, &kept.into()));
-        self.winners.iter_mut().flatten().zip(0..).for_each(|(winner, position)| *winner = position);
+        for (winner, position) in self.winners.iter_mut().flatten().zip(0..) {
+            *winner = position;
+        }
     }
 }
 
@@ -138,13 +141,14 @@ impl Accumulator for FirstOrLast {
     }
 
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        const FEWEST_TO_THIN: usize = 1024;
+        const MIN_CANDIDATES_TO_DROP: usize = 1024;
         self.winners.resize(groups.count, None);
         let known = self.candidates.groups.len() as u32;
         let (mut rows, mut ids) = (Vec::new(), Vec::new());
         for (row, &group) in (0u32..).zip(groups.ids) {
             match self.winners[group as usize] {
                 Some(_) if !self.is_last => {}
+                // The winner so far is from this morsel, so the later row takes its position.
                 Some(winner) if winner >= known => rows[(winner - known) as usize] = row,
                 _ => {
                     self.winners[group as usize] = Some(known + rows.len() as u32);
@@ -156,7 +160,7 @@ impl Accumulator for FirstOrLast {
         if !rows.is_empty() {
             self.candidates.push(&ids, &select::take(&arguments[0], &rows.into()));
         }
-        if self.candidates.groups.len() > FEWEST_TO_THIN.max(2 * groups.count) {
+        if self.candidates.groups.len() > MIN_CANDIDATES_TO_DROP.max(2 * groups.count) {
             self.drop_losers();
         }
         Ok(())

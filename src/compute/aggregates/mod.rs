@@ -62,8 +62,9 @@ pub struct Groups<'a> {
     pub count: usize,
 }
 
-/// The running results of one aggregate for many groups. After `partial` or `finish` it is spent.
+/// The running results of one aggregate for many groups. It must not be used after `partial` or `finish`.
 pub trait Accumulator: Send {
+    /// Takes in rows.
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic>;
 
     /// Takes in what `partial` gave. A reducer can only take up its own earlier state, before any new row.
@@ -72,6 +73,7 @@ pub trait Accumulator: Send {
     /// Each group's state, as arrays that can cross an exchange.
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic>;
 
+    /// Each group's result.
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic>;
 
     /// About how much memory it holds beyond a few numbers for each group. It is asked after every morsel.
@@ -80,7 +82,7 @@ pub trait Accumulator: Send {
     }
 }
 
-/// The size of all the items, judged by a few.
+/// The size of all the items, estimated from a sample.
 pub fn sampled_bytes<T>(items: &[T], bytes_of: impl Fn(&T) -> usize) -> usize {
     const SAMPLES: usize = 32;
     let step = items.len().div_ceil(SAMPLES).max(1);
@@ -98,14 +100,14 @@ fn for_each_value<T: ArrowPrimitiveType>(groups: Groups, array: &ArrayRef, mut v
 }
 
 /// Makes room for every group, and gives the slice.
-fn grown<T: Clone + Default>(values: &mut Vec<T>, group_count: usize) -> &mut [T] {
+fn grow_to<T: Clone + Default>(values: &mut Vec<T>, group_count: usize) -> &mut [T] {
     values.resize(group_count, T::default());
     values
 }
 
 /// Takes out a value for every group.
-fn taken<T: Clone + Default>(values: &mut Vec<T>, group_count: usize) -> Vec<T> {
-    grown(values, group_count);
+fn take_all<T: Clone + Default>(values: &mut Vec<T>, group_count: usize) -> Vec<T> {
+    grow_to(values, group_count);
     std::mem::take(values)
 }
 

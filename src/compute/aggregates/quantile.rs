@@ -7,8 +7,8 @@ use arrow::datatypes::Float64Type;
 
 use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
 use super::{
-    Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grown, int_array, ints, sampled_bytes,
-    taken,
+    Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grow_to, int_array, ints,
+    sampled_bytes, take_all,
 };
 use crate::compute::order::{canonical, float_rank};
 use crate::compute::select;
@@ -84,11 +84,11 @@ fn histogram_fields(_: &[Type]) -> Vec<Field> {
 
 /// The value that is `share` of the way from one to the other.
 pub fn interpolate(low: f64, high: f64, share: f64) -> f64 {
-    match high - low {
-        _ if share == 0.0 || low == high => low,
-        width if width.is_finite() => low + width * share,
-        _ => low * (1.0 - share) + high * share,
+    if share == 0.0 || low == high {
+        return low;
     }
+    let width = high - low;
+    if width.is_finite() { low + width * share } else { low * (1.0 - share) + high * share }
 }
 
 /// Where a quantile falls among sorted values: the rank at or below it, and how far it is towards the next.
@@ -108,10 +108,13 @@ impl ExactQuantile {
         ExactQuantile { share, values: Vec::new(), groups: Vec::new() }
     }
 
-    fn quantile(&self, values: &mut [f64]) -> f64 {
+    fn quantile(&self, values: &mut [f64]) -> Option<f64> {
+        if values.is_empty() {
+            return None;
+        }
         let (rank, fraction) = quantile_position(self.share, values.len());
         let (_, &mut low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
-        interpolate(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction)
+        Some(interpolate(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction))
     }
 }
 
@@ -141,12 +144,12 @@ impl Accumulator for ExactQuantile {
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
         let (order, starts) = select::bucket_order(&self.groups, group_count);
         let mut values: Vec<f64> = order.values().iter().map(|&row| self.values[row as usize]).collect();
-        let quantile = |range: &[usize]| (range[0] < range[1]).then(|| self.quantile(&mut values[range[0]..range[1]]));
+        let quantile = |range: &[usize]| self.quantile(&mut values[range[0]..range[1]]);
         Ok(Arc::new(Float64Array::from_iter(starts.windows(2).map(quantile))))
     }
 }
 
-const MOST_BINS: usize = 4096;
+const MAX_BINS: usize = 4096;
 
 #[derive(Clone, Copy)]
 struct Bin {
@@ -169,7 +172,7 @@ impl Histogram {
             self.shift += 1;
         }
         self.bins.push(bin);
-        if self.bins.len() > 4 * MOST_BINS {
+        if self.bins.len() > 4 * MAX_BINS {
             self.merge_bins();
         }
     }
@@ -185,7 +188,7 @@ impl Histogram {
                 }
                 is_same
             });
-            if self.bins.len() <= MOST_BINS {
+            if self.bins.len() <= MAX_BINS {
                 return;
             }
             self.shift += 1;
@@ -229,7 +232,7 @@ impl Accumulator for ApproxQuantile {
     }
 
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let histograms = grown(&mut self.histograms, groups.count);
+        let histograms = grow_to(&mut self.histograms, groups.count);
         for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {
             histograms[group].add(Bin { low: canonical(value), high: canonical(value), count: 1 });
         });
@@ -237,7 +240,7 @@ impl Accumulator for ApproxQuantile {
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let histograms = grown(&mut self.histograms, groups.count);
+        let histograms = grow_to(&mut self.histograms, groups.count);
         let (lows, ids) = elements_by_group(groups, &partial[0]);
         let (highs, counts) = (select::flatten(&partial[1]).0, select::flatten(&partial[2]).0);
         let (lows, highs, counts) = (floats(&lows), floats(&highs), ints(&counts));
@@ -249,7 +252,7 @@ impl Accumulator for ApproxQuantile {
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let (mut bins, mut ids) = (Vec::new(), Vec::new());
-        for (group, mut histogram) in (0u32..).zip(taken(&mut self.histograms, group_count)) {
+        for (group, mut histogram) in (0u32..).zip(take_all(&mut self.histograms, group_count)) {
             histogram.merge_bins();
             bins.append(&mut histogram.bins);
             ids.resize(bins.len(), group);
@@ -263,7 +266,7 @@ impl Accumulator for ApproxQuantile {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        let histograms = taken(&mut self.histograms, group_count).into_iter();
+        let histograms = take_all(&mut self.histograms, group_count).into_iter();
         Ok(Arc::new(Float64Array::from_iter(histograms.map(|histogram| histogram.quantile(self.share)))))
     }
 }

@@ -8,7 +8,7 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMic
 
 use super::count::{Count, count_field};
 use super::definition::{AggregateDef, AggregateProperties};
-use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use super::{Accumulator, Groups, float_array, floats, for_each_value, grow_to, int_array, ints, take_all};
 use crate::compute::signature::UncheckedCall;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::support::diagnostic::Diagnostic;
@@ -97,6 +97,7 @@ fn accumulator(argument: Type, counts: Option<Count>) -> Box<dyn Accumulator> {
     }
 }
 
+/// A running total for each group.
 trait Totals: Send {
     fn add(&mut self, groups: Groups, values: &ArrayRef);
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]);
@@ -114,18 +115,26 @@ struct Sum<T> {
 impl<T: Totals> Accumulator for Sum<T> {
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
         self.totals.add(groups, &arguments[0]);
-        self.counts.as_mut().map_or(Ok(()), |counts| counts.update(groups, arguments))
+        if let Some(counts) = &mut self.counts {
+            counts.update(groups, arguments)?;
+        }
+        Ok(())
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
         let (totals, count) = partial.split_at(partial.len() - usize::from(self.counts.is_some()));
         self.totals.merge(groups, totals);
-        self.counts.as_mut().map_or(Ok(()), |counts| counts.merge(groups, count))
+        if let Some(counts) = &mut self.counts {
+            counts.merge(groups, count)?;
+        }
+        Ok(())
     }
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         let mut parts = self.totals.partial(group_count);
-        parts.extend(self.counts.as_mut().map(|counts| int_array(counts.take(group_count))));
+        if let Some(counts) = &mut self.counts {
+            parts.push(int_array(counts.take(group_count)));
+        }
         Ok(parts)
     }
 
@@ -139,7 +148,7 @@ impl<T: Totals> Accumulator for Sum<T> {
 
 fn float_means(totals: impl Iterator<Item = f64>, counts: &[i64]) -> ArrayRef {
     Arc::new(Float64Array::from_iter(
-        totals.zip(counts).map(|(total, &count)| (count > 0).then(|| total / count as f64)),
+        totals.zip(counts).map(|(total, &count)| if count > 0 { Some(total / count as f64) } else { None }),
     ))
 }
 
@@ -155,7 +164,7 @@ struct FloatTotals(Vec<f64>);
 
 impl Totals for FloatTotals {
     fn add(&mut self, groups: Groups, values: &ArrayRef) {
-        let totals = grown(&mut self.0, groups.count);
+        let totals = grow_to(&mut self.0, groups.count);
         match totals {
             [only] if values.null_count() == 0 => *only += sum_in_lanes(floats(values)),
             _ => for_each_value::<Float64Type>(groups, values, |group, value| totals[group] += value),
@@ -167,15 +176,15 @@ impl Totals for FloatTotals {
     }
 
     fn partial(&mut self, group_count: usize) -> Vec<ArrayRef> {
-        vec![float_array(taken(&mut self.0, group_count))]
+        vec![float_array(take_all(&mut self.0, group_count))]
     }
 
     fn sums(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        Ok(float_array(taken(&mut self.0, group_count)))
+        Ok(float_array(take_all(&mut self.0, group_count)))
     }
 
     fn means(&mut self, counts: &[i64]) -> ArrayRef {
-        float_means(taken(&mut self.0, counts.len()).into_iter(), counts)
+        float_means(take_all(&mut self.0, counts.len()).into_iter(), counts)
     }
 }
 
@@ -193,12 +202,12 @@ impl<T> ExactTotals<T> {
     }
 
     fn add_all<V: ArrowPrimitiveType<Native: Into<i128>>>(&mut self, groups: Groups, values: &ArrayRef) {
-        let (totals, carries) = (grown(&mut self.totals, groups.count), &mut self.carries);
+        let (totals, carries) = (grow_to(&mut self.totals, groups.count), &mut self.carries);
         // No count of 64-bit values that a run can read makes 128 bits wrap.
         if size_of::<V::Native>() < size_of::<i128>() {
             return match totals {
                 [only] if values.null_count() == 0 => {
-                    *only += values.as_primitive::<V>().values().iter().map(|&it| it.into()).sum::<i128>()
+                    *only += values.as_primitive::<V>().values().iter().map(|&value| value.into()).sum::<i128>()
                 }
                 _ => for_each_value::<V>(groups, values, |group, value| totals[group] += value.into()),
             };
@@ -208,7 +217,7 @@ impl<T> ExactTotals<T> {
             let (total, wrapped) = totals[group].overflowing_add(value);
             totals[group] = total;
             if wrapped {
-                grown(carries, groups.count)[group] += value.signum() as i64;
+                grow_to(carries, groups.count)[group] += value.signum() as i64;
             }
         });
     }
@@ -229,33 +238,42 @@ impl<T: ArrowPrimitiveType<Native: Into<i128>>> Totals for ExactTotals<T> {
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) {
         self.add_all::<Decimal128Type>(groups, &partial[0]);
-        if let Some(carries) = partial.get(1).map(ints).filter(|carries| carries.iter().any(|&carry| carry != 0)) {
-            let own = grown(&mut self.carries, groups.count);
-            groups.ids.iter().zip(carries).for_each(|(&group, carry)| own[group as usize] += carry);
+        if let Some(carries) = partial.get(1).map(ints)
+            && carries.iter().any(|&carry| carry != 0)
+        {
+            let own = grow_to(&mut self.carries, groups.count);
+            for (&group, carry) in groups.ids.iter().zip(carries) {
+                own[group as usize] += carry;
+            }
         }
     }
 
     fn partial(&mut self, group_count: usize) -> Vec<ArrayRef> {
-        let totals = taken(&mut self.totals, group_count);
-        let carries = self.scale().map(|_| int_array(taken(&mut self.carries, group_count)));
-        std::iter::once(self.decimals(totals)).chain(carries).collect()
+        let totals = take_all(&mut self.totals, group_count);
+        let mut parts = vec![self.decimals(totals)];
+        if self.scale().is_some() {
+            parts.push(int_array(take_all(&mut self.carries, group_count)));
+        }
+        parts
     }
 
     fn sums(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        let totals = taken(&mut self.totals, group_count);
+        let totals = take_all(&mut self.totals, group_count);
         if self.scale().is_some() {
             let limit = 10u128.pow(MAX_DECIMAL_DIGITS.into());
             let fits =
                 self.carries.iter().all(|&carry| carry == 0) && totals.iter().all(|total| total.unsigned_abs() < limit);
-            return fits
-                .then(|| self.decimals(totals))
-                .ok_or_else(|| Diagnostic::new("overflow: the sum has more than 38 digits"));
+            if !fits {
+                return Err(Diagnostic::new("overflow: the sum has more than 38 digits"));
+            }
+            return Ok(self.decimals(totals));
         }
         if let Some(total) = totals.iter().find(|&&total| i64::try_from(total).is_err()) {
             let error = Diagnostic::new(format!("overflow: the sum, {total}, is too large for its type, {}", self.ty));
-            return Err(
-                error.maybe_help((self.ty == Type::Int).then_some("sum `decimal(x, 38, 0)` or `float(x)` instead"))
-            );
+            return Err(match self.ty {
+                Type::Int => error.help("sum `decimal(x, 38, 0)` or `float(x)` instead"),
+                _ => error,
+            });
         }
         let sums = int_array(totals.into_iter().map(|total| total as i64).collect());
         Ok(match self.ty {
@@ -265,7 +283,7 @@ impl<T: ArrowPrimitiveType<Native: Into<i128>>> Totals for ExactTotals<T> {
     }
 
     fn means(&mut self, counts: &[i64]) -> ArrayRef {
-        let (totals, carries) = (taken(&mut self.totals, counts.len()), taken(&mut self.carries, counts.len()));
+        let (totals, carries) = (take_all(&mut self.totals, counts.len()), take_all(&mut self.carries, counts.len()));
         if self.ty == Type::Duration {
             let mean = |(total, &count): (i128, &i64)| total.checked_div(count.into()).map(|mean| mean as i64);
             return Arc::new(DurationMicrosecondArray::from_iter(totals.into_iter().zip(counts).map(mean)));

@@ -7,7 +7,7 @@ use arrow::datatypes::Float64Type;
 
 use super::count::count_field;
 use super::definition::{AggregateDef, AggregateProperties};
-use super::{Accumulator, Groups, float_array, floats, for_each_value, grown, int_array, ints, taken};
+use super::{Accumulator, Groups, float_array, floats, for_each_value, grow_to, int_array, ints, take_all};
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
 
@@ -20,7 +20,7 @@ static VARIANCE: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| call.fixed(&[Type::Float], Type::Float),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: moment_fields,
     partial_from_result: None,
     accumulator: |_, _| Box::new(Variance { takes_root: false, moments: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
@@ -33,13 +33,13 @@ static STDDEV: AggregateDef = AggregateDef {
     arity: 1..=1,
     signature: |call| call.fixed(&[Type::Float], Type::Float),
     depends_on_order: false,
-    partial_fields: partial_fields,
+    partial_fields: moment_fields,
     partial_from_result: None,
     accumulator: |_, _| Box::new(Variance { takes_root: true, moments: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
 };
 
-fn partial_fields(_: &[Type]) -> Vec<Field> {
+fn moment_fields(_: &[Type]) -> Vec<Field> {
     vec![count_field(), Field::new("mean", Type::Float), Field::new("squares", Type::Float)]
 }
 
@@ -72,7 +72,7 @@ impl Moments {
 
 impl Accumulator for Variance {
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let moments = grown(&mut self.moments, groups.count);
+        let moments = grow_to(&mut self.moments, groups.count);
         for_each_value::<Float64Type>(groups, &arguments[0], |group, mean| {
             moments[group].merge(Moments { count: 1, mean, squares: 0.0 });
         });
@@ -80,7 +80,7 @@ impl Accumulator for Variance {
     }
 
     fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let moments = grown(&mut self.moments, groups.count);
+        let moments = grow_to(&mut self.moments, groups.count);
         let (counts, means, squares) = (ints(&partial[0]), floats(&partial[1]), floats(&partial[2]));
         for (row, &group) in groups.ids.iter().enumerate() {
             moments[group as usize].merge(Moments { count: counts[row], mean: means[row], squares: squares[row] });
@@ -89,7 +89,7 @@ impl Accumulator for Variance {
     }
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
-        let moments = taken(&mut self.moments, group_count);
+        let moments = take_all(&mut self.moments, group_count);
         Ok(vec![
             int_array(moments.iter().map(|group| group.count).collect()),
             float_array(moments.iter().map(|group| group.mean).collect()),
@@ -99,9 +99,12 @@ impl Accumulator for Variance {
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
         let result = |moments: Moments| {
+            if moments.count < 2 {
+                return None;
+            }
             let variance = moments.squares / (moments.count - 1) as f64;
-            (moments.count > 1).then(|| if self.takes_root { variance.sqrt() } else { variance })
+            Some(if self.takes_root { variance.sqrt() } else { variance })
         };
-        Ok(Arc::new(Float64Array::from_iter(taken(&mut self.moments, group_count).into_iter().map(result))))
+        Ok(Arc::new(Float64Array::from_iter(take_all(&mut self.moments, group_count).into_iter().map(result))))
     }
 }

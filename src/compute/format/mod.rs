@@ -1,4 +1,4 @@
-//! How values are spelled, as text and as JSON. `string(x)`, `to_json(x)`, `peek` and every text sink share it.
+//! How values are formatted, as text and as JSON. `string(x)`, `to_json(x)`, `peek` and every text sink share it.
 //!
 //! A [`ValueFormatter`] looks at an array's type once, and then appends any of its rows to a buffer without allocating.
 
@@ -21,52 +21,52 @@ pub fn to_text(array: &ArrayRef) -> ArrayRef {
     if array.data_type() == &DataType::Utf8View {
         return array.clone();
     }
-    spell_all(array, |speller, row, out| speller.text(row, out))
+    format_all(array, |formatter, row, out| formatter.text(row, out))
 }
 
 /// What `to_json(x)` gives: null for null.
 pub fn to_json(array: &ArrayRef) -> ArrayRef {
-    spell_all(array, |speller, row, out| speller.json(row, out))
+    format_all(array, |formatter, row, out| formatter.json(row, out))
 }
 
 /// Each row as one JSON object.
 pub fn json_objects(names: &[String], rows: &Rows) -> Vec<String> {
-    let speller = ObjectFormatter::new(names.iter().map(String::as_str), &rows.columns);
+    let formatter = ObjectFormatter::new(names.iter().map(String::as_str), &rows.columns);
     let object = |row| {
         let mut out = Vec::new();
-        speller.json(row, &mut out);
+        formatter.json(row, &mut out);
         as_str(&out).to_owned()
     };
     (0..rows.len).map(object).collect()
 }
 
-fn spell_all(array: &dyn Array, spell: impl Fn(&ValueFormatter, usize, &mut Vec<u8>)) -> ArrayRef {
-    let speller = ValueFormatter::new(array);
+fn format_all(array: &dyn Array, format: impl Fn(&ValueFormatter, usize, &mut Vec<u8>)) -> ArrayRef {
+    let formatter = ValueFormatter::new(array);
     let mut builder = StringViewBuilder::with_capacity(array.len());
-    let mut spelling = Vec::new();
+    let mut formatted = Vec::new();
     for row in 0..array.len() {
-        if speller.is_null(row) {
+        if formatter.is_null(row) {
             builder.append_null();
         } else {
-            spelling.clear();
-            spell(&speller, row, &mut spelling);
-            builder.append_value(as_str(&spelling));
+            formatted.clear();
+            format(&formatter, row, &mut formatted);
+            builder.append_value(as_str(&formatted));
         }
     }
     Arc::new(builder.finish())
 }
 
-fn as_str(spelling: &[u8]) -> &str {
-    std::str::from_utf8(spelling).expect("a spelling is made of ASCII and whole strings")
+fn as_str(formatted: &[u8]) -> &str {
+    std::str::from_utf8(formatted).expect("formatted text is made of ASCII and whole strings")
 }
 
-/// Spells the rows of an array whose type came from [`Type::to_arrow`](crate::data::Type::to_arrow).
+/// Formats the rows of an array whose type came from [`Type::to_arrow`](crate::data::Type::to_arrow).
 pub struct ValueFormatter<'a> {
     nulls: Option<NullBuffer>,
-    values: Values<'a>,
+    values: TypedValues<'a>,
 }
 
-enum Values<'a> {
+enum TypedValues<'a> {
     Null,
     Bool(&'a BooleanBuffer),
     Int(&'a [i64]),
@@ -83,24 +83,29 @@ enum Values<'a> {
 impl<'a> ValueFormatter<'a> {
     pub fn new(array: &'a dyn Array) -> Self {
         let values = match array.data_type() {
-            DataType::Null => Values::Null,
-            DataType::Boolean => Values::Bool(array.as_boolean().values()),
-            DataType::Int64 => Values::Int(array.as_primitive::<Int64Type>().values()),
-            DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values()),
+            DataType::Null => TypedValues::Null,
+            DataType::Boolean => TypedValues::Bool(array.as_boolean().values()),
+            DataType::Int64 => TypedValues::Int(array.as_primitive::<Int64Type>().values()),
+            DataType::Float64 => TypedValues::Float(array.as_primitive::<Float64Type>().values()),
             DataType::Decimal128(_, scale) => {
-                Values::Decimal { digits: array.as_primitive::<Decimal128Type>().values(), scale: *scale as usize }
+                TypedValues::Decimal { digits: array.as_primitive::<Decimal128Type>().values(), scale: *scale as usize }
             }
-            DataType::Utf8View => Values::String(array.as_string_view()),
-            DataType::Date32 => Values::Date(array.as_primitive::<Date32Type>().values()),
-            DataType::Timestamp(..) => Values::Timestamp(array.as_primitive::<TimestampMicrosecondType>().values()),
-            DataType::Duration(_) => Values::Duration(array.as_primitive::<DurationMicrosecondType>().values()),
+            DataType::Utf8View => TypedValues::String(array.as_string_view()),
+            DataType::Date32 => TypedValues::Date(array.as_primitive::<Date32Type>().values()),
+            DataType::Timestamp(..) => {
+                TypedValues::Timestamp(array.as_primitive::<TimestampMicrosecondType>().values())
+            }
+            DataType::Duration(_) => TypedValues::Duration(array.as_primitive::<DurationMicrosecondType>().values()),
             DataType::LargeList(_) => {
                 let list = array.as_list::<i64>();
-                Values::List { offsets: list.value_offsets(), elements: Box::new(ValueFormatter::new(list.values())) }
+                TypedValues::List {
+                    offsets: list.value_offsets(),
+                    elements: Box::new(ValueFormatter::new(list.values())),
+                }
             }
             DataType::Struct(fields) => {
                 let names = fields.iter().map(|field| field.name().as_str());
-                Values::Record(ObjectFormatter::new(names, array.as_struct().columns()))
+                TypedValues::Record(ObjectFormatter::new(names, array.as_struct().columns()))
             }
             other => unreachable!("no type of the language is held as {other}"),
         };
@@ -110,10 +115,10 @@ impl<'a> ValueFormatter<'a> {
 
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
-        matches!(self.values, Values::Null) || self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+        matches!(self.values, TypedValues::Null) || self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Appends a row as `string(x)` spells it, or nothing for a null.
+    /// Appends a row as `string(x)` formats it, or nothing for a null.
     #[inline]
     pub fn text(&self, row: usize, out: &mut Vec<u8>) {
         if !self.is_null(row) {
@@ -128,9 +133,9 @@ impl<'a> ValueFormatter<'a> {
             return out.extend_from_slice(b"null");
         }
         let quoted = match &self.values {
-            Values::String(strings) => return scalar::json_string(strings.value(row), out),
-            Values::Float(floats) => !floats[row].is_finite(),
-            Values::Date(_) | Values::Timestamp(_) | Values::Duration(_) => true,
+            TypedValues::String(strings) => return scalar::json_string(strings.value(row), out),
+            TypedValues::Float(floats) => !floats[row].is_finite(),
+            TypedValues::Date(_) | TypedValues::Timestamp(_) | TypedValues::Duration(_) => true,
             _ => false,
         };
         if quoted {
@@ -144,16 +149,16 @@ impl<'a> ValueFormatter<'a> {
 
     fn value_text(&self, row: usize, out: &mut Vec<u8>) {
         match &self.values {
-            Values::Null => {}
-            Values::Bool(bools) => out.extend_from_slice(if bools.value(row) { b"true" } else { b"false" }),
-            Values::Int(ints) => scalar::int(ints[row], out),
-            Values::Float(floats) => scalar::float(floats[row], out),
-            Values::Decimal { digits, scale } => scalar::decimal(digits[row], *scale, out),
-            Values::String(strings) => out.extend_from_slice(strings.value(row).as_bytes()),
-            Values::Date(days) => scalar::date(days[row].into(), out),
-            Values::Timestamp(micros) => scalar::timestamp(micros[row], out),
-            Values::Duration(micros) => scalar::duration(micros[row], out),
-            Values::List { offsets, elements } => {
+            TypedValues::Null => {}
+            TypedValues::Bool(bools) => out.extend_from_slice(if bools.value(row) { b"true" } else { b"false" }),
+            TypedValues::Int(ints) => scalar::int(ints[row], out),
+            TypedValues::Float(floats) => scalar::float(floats[row], out),
+            TypedValues::Decimal { digits, scale } => scalar::decimal(digits[row], *scale, out),
+            TypedValues::String(strings) => out.extend_from_slice(strings.value(row).as_bytes()),
+            TypedValues::Date(days) => scalar::date(days[row].into(), out),
+            TypedValues::Timestamp(micros) => scalar::timestamp(micros[row], out),
+            TypedValues::Duration(micros) => scalar::duration(micros[row], out),
+            TypedValues::List { offsets, elements } => {
                 out.push(b'[');
                 for element in offsets[row]..offsets[row + 1] {
                     if element > offsets[row] {
@@ -163,12 +168,12 @@ impl<'a> ValueFormatter<'a> {
                 }
                 out.push(b']');
             }
-            Values::Record(record) => record.json(row, out),
+            TypedValues::Record(record) => record.json(row, out),
         }
     }
 }
 
-/// Spells named columns as JSON objects: the rows of a stream, or the values of a record.
+/// Formats named columns as JSON objects: the rows of a stream, or the values of a record.
 pub struct ObjectFormatter<'a> {
     /// Each field with all that goes before its value, as in `,"name":`.
     fields: Vec<(Vec<u8>, ValueFormatter<'a>)>,
@@ -187,9 +192,9 @@ impl<'a> ObjectFormatter<'a> {
 
     pub fn json(&self, row: usize, out: &mut Vec<u8>) {
         out.push(b'{');
-        for (key, speller) in &self.fields {
+        for (key, formatter) in &self.fields {
             out.extend_from_slice(key);
-            speller.json(row, out);
+            formatter.json(row, out);
         }
         out.push(b'}');
     }

@@ -1,4 +1,4 @@
-//! The spelling of one number, time or string, appended to a buffer.
+//! Formats one number, time or string, and appends it to a buffer.
 
 use crate::data::{MICROS_PER_DAY, MICROS_PER_SECOND};
 

@@ -15,20 +15,20 @@ fn json(value: Value, ty: Type) -> String {
 
 #[test]
 fn floats_have_a_point_or_an_exponent() {
-    for (float, spelling) in [(1.0, "1.0"), (-0.0, "-0.0"), (0.1, "0.1"), (1e21, "1e21"), (1.5e-9, "1.5e-9")] {
-        assert_eq!(json(Value::Float(float), Type::Float), spelling);
+    for (float, formatted) in [(1.0, "1.0"), (-0.0, "-0.0"), (0.1, "0.1"), (1e21, "1e21"), (1.5e-9, "1.5e-9")] {
+        assert_eq!(json(Value::Float(float), Type::Float), formatted);
     }
-    for (float, spelling) in [(f64::NAN, "NaN"), (f64::INFINITY, "inf"), (f64::NEG_INFINITY, "-inf")] {
-        assert_eq!(text(Value::Float(float), Type::Float), spelling);
-        assert_eq!(json(Value::Float(float), Type::Float), format!("\"{spelling}\""));
+    for (float, formatted) in [(f64::NAN, "NaN"), (f64::INFINITY, "inf"), (f64::NEG_INFINITY, "-inf")] {
+        assert_eq!(text(Value::Float(float), Type::Float), formatted);
+        assert_eq!(json(Value::Float(float), Type::Float), format!("\"{formatted}\""));
     }
 }
 
 #[test]
 fn decimals_show_their_full_scale() {
     let cases = [(1500, 3, "1.500"), (-5, 3, "-0.005"), (0, 2, "0.00"), (0, 0, "0"), (-12, 0, "-12"), (25, 2, "0.25")];
-    for (digits, scale, spelling) in cases {
-        assert_eq!(json(Value::Decimal(digits), Type::wide_decimal(scale)), spelling);
+    for (digits, scale, formatted) in cases {
+        assert_eq!(json(Value::Decimal(digits), Type::wide_decimal(scale)), formatted);
     }
     assert_eq!(text(Value::Decimal(10i128.pow(38) - 1), Type::wide_decimal(38)), format!("0.{}", "9".repeat(38)));
 }
@@ -39,8 +39,8 @@ fn times_have_the_decimals_that_they_need() {
     assert_eq!(text(Value::Timestamp(500_000), Type::Timestamp), "1970-01-01T00:00:00.500Z");
     assert_eq!(text(Value::Timestamp(-1), Type::Timestamp), "1969-12-31T23:59:59.999999Z");
     assert_eq!(text(Value::Timestamp(i64::MAX), Type::Timestamp), "+294247-01-10T04:00:54.775807Z");
-    for (micros, spelling) in [(90_000_000, "90s"), (1_500_000, "1.5s"), (0, "0s"), (-10, "-0.00001s")] {
-        assert_eq!(text(Value::Duration(micros), Type::Duration), spelling);
+    for (micros, formatted) in [(90_000_000, "90s"), (1_500_000, "1.5s"), (0, "0s"), (-10, "-0.00001s")] {
+        assert_eq!(text(Value::Duration(micros), Type::Duration), formatted);
     }
 }
 
@@ -58,8 +58,8 @@ fn lists_and_records_are_json() {
     let ty = Type::record([Field::new("a\"", Type::list(Type::String)), Field::new("b", Type::Null)]);
     let list = Value::List([Value::String("é\n\\\u{1}".into()), Value::Null].into());
     let records = [Value::Record([].into()), Value::Record([list, Value::Null].into()), Value::Null];
-    let spelled = strings(to_text(&Value::array(&records, &ty).slice(1, 2)));
-    assert_eq!(spelled, [Some(r#"{"a\"":["é\n\\\u0001",null],"b":null}"#.to_owned()), None]);
+    let formatted = strings(to_text(&Value::array(&records, &ty).slice(1, 2)));
+    assert_eq!(formatted, [Some(r#"{"a\"":["é\n\\\u0001",null],"b":null}"#.to_owned()), None]);
     assert_eq!(text(Value::Record([].into()), Type::record([])), "{}");
     assert_eq!(strings(to_json(&Value::Null.to_array(&Type::Null))), [None]);
 }

@@ -1,4 +1,4 @@
-//! A shortcut for finding the groups of a simple regex in ASCII text.
+//! A bounded backtracker, for finding the groups of a simple regex in ASCII text.
 //!
 //! Patterns for logs are mostly literals and runs of one class, such as `(\S+) \[([^\]]+)\]`. General engines keep
 //! track of groups at every byte; this one crosses a run in a tight loop. It tries the choices in the regex's order
@@ -16,6 +16,7 @@ pub type Slot = Option<NonMaxUsize>;
 enum Step {
     Byte(u8),
     Run(Run),
+    /// Notes the position in this slot.
     Save(usize),
     /// Goes on with the next step, and with this one if that fails.
     OrElse(usize),
@@ -24,13 +25,14 @@ enum Step {
     AtEnd,
 }
 
+/// Repeats of one class of ASCII characters, such as `\d{1,3}`.
 struct Run {
     members: Box<[bool; 256]>,
     min: usize,
     max: usize,
     is_greedy: bool,
     /// Whether only the longest run can be followed by a match.
-    is_final: bool,
+    is_possessive: bool,
 }
 
 /// What to do when a step fails.
@@ -61,7 +63,7 @@ impl Backtracker {
         for position in 0..steps.len() {
             let (current, later) = steps[position..].split_first_mut()?;
             if let Step::Run(run) = current {
-                run.is_final = match later.iter().find(|step| !matches!(step, Step::Save(_))) {
+                run.is_possessive = match later.iter().find(|step| !matches!(step, Step::Save(_))) {
                     Some(Step::Byte(byte)) => !run.members[*byte as usize],
                     Some(Step::AtEnd) => true,
                     Some(_) => false,
@@ -102,7 +104,7 @@ impl Backtracker {
                         return false;
                     }
                     at = longest;
-                    if !run.is_final && longest > shortest {
+                    if !run.is_possessive && longest > shortest {
                         let choices = if run.is_greedy { (longest - 1, shortest) } else { (shortest + 1, longest) };
                         self.retries.push(Retry::Resume { step: next, next: choices.0, last: choices.1 });
                         at = if run.is_greedy { longest } else { shortest };
@@ -141,6 +143,7 @@ impl Backtracker {
     }
 }
 
+/// Appends the steps for a regex. `None` if it is not simple enough.
 fn compile(regex: &Hir, steps: &mut Vec<Step>) -> Option<()> {
     match regex.kind() {
         HirKind::Empty => {}
@@ -158,7 +161,7 @@ fn compile(regex: &Hir, steps: &mut Vec<Step>) -> Option<()> {
         HirKind::Concat(parts) => parts.iter().try_for_each(|part| compile(part, steps))?,
         HirKind::Alternation(choices) => compile_choices(&choices.iter().collect::<Vec<_>>(), steps)?,
     }
-    (steps.len() <= MAX_STEPS).then_some(())
+    if steps.len() <= MAX_STEPS { Some(()) } else { None }
 }
 
 fn compile_repetition(repetition: &Repetition, steps: &mut Vec<Step>) -> Option<()> {
@@ -187,7 +190,9 @@ fn compile_choices(choices: &[&Hir], steps: &mut Vec<Step>) -> Option<()> {
         steps[fork] = Step::OrElse(steps.len());
     }
     compile(last, steps)?;
-    exits.into_iter().for_each(|exit| steps[exit] = Step::Jump(steps.len()));
+    for exit in exits {
+        steps[exit] = Step::Jump(steps.len());
+    }
     Some(())
 }
 
@@ -200,6 +205,8 @@ fn run_of(regex: &Hir, min: usize, max: usize, is_greedy: bool) -> Option<Step> 
         _ => return None,
     };
     let mut members = Box::new([false; 256]);
-    ranges.into_iter().flat_map(|(start, end)| start..=end.min(127)).for_each(|byte| members[byte] = true);
-    Some(Step::Run(Run { members, min, max, is_greedy, is_final: false }))
+    for byte in ranges.into_iter().flat_map(|(start, end)| start..=end.min(127)) {
+        members[byte] = true;
+    }
+    Some(Step::Run(Run { members, min, max, is_greedy, is_possessive: false }))
 }

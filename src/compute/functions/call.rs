@@ -17,13 +17,15 @@ use crate::data::Column;
 
 pub const OVERFLOW: &str = "overflow";
 
-/// Computes every row. What it gives for a failed row, or for one with a null argument, is hidden afterwards.
+/// Computes every row. What it gives for a failed row, or for one with a null argument, is replaced by null.
 pub type Body = Box<dyn Fn(&mut Call) -> ArrayRef + Send + Sync>;
 
 pub fn body(compute: impl Fn(&mut Call) -> ArrayRef + Send + Sync + 'static) -> Body {
     Box::new(compute)
 }
 
+/// One run of a body.
+///
 /// There is at least one row, and exactly one if all arguments are constants. No constant of a strict call is null.
 pub struct Call<'a> {
     pub arguments: &'a [Column],
@@ -36,10 +38,12 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn new(arguments: &'a [Column], rows: usize, result: &'a DataType, is_strict: bool) -> Call<'a> {
-        let nulls = arguments
-            .iter()
-            .filter(|column| is_strict && column.stored().null_count() > 0)
-            .fold(None, |nulls, column| NullBuffer::union(nulls.as_ref(), column.stored().nulls()));
+        let mut nulls = None;
+        if is_strict {
+            for array in arguments.iter().map(Column::stored).filter(|array| array.null_count() > 0) {
+                nulls = NullBuffer::union(nulls.as_ref(), array.nulls());
+            }
+        }
         Call { arguments, rows, result, nulls, failed: Failures::default() }
     }
 
@@ -48,7 +52,7 @@ impl<'a> Call<'a> {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// `None` if that is all of them.
+    /// The rows in which no argument is null, or `None` if that is all of them.
     pub fn rows_without_null(&self) -> Option<BooleanBuffer> {
         self.nulls.as_ref().map(|nulls| nulls.inner().clone())
     }
@@ -61,7 +65,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Hides the null and failed rows, and reports the failed ones.
+    /// Makes null the rows that failed or had a null argument, and adds the failed ones to `failures`.
     pub fn finish(mut self, values: ArrayRef, failures: &mut Failures) -> ArrayRef {
         let mut hidden = self.nulls.map(|nulls| !nulls.inner());
         if !self.failed.0.is_empty() {
@@ -69,9 +73,14 @@ impl<'a> Call<'a> {
             self.failed.0.dedup_by_key(|&mut (row, _)| row);
             let mut failed = BooleanBufferBuilder::new(self.rows);
             failed.append_n(self.rows, false);
-            self.failed.0.iter().for_each(|&(row, _)| failed.set_bit(row as usize, true));
+            for &(row, _) in &self.failed.0 {
+                failed.set_bit(row as usize, true);
+            }
             let failed = failed.finish();
-            hidden = Some(hidden.map_or(failed.clone(), |nulls| &nulls | &failed));
+            hidden = Some(match hidden {
+                Some(nulls) => &nulls | &failed,
+                None => failed,
+            });
             failures.0.append(&mut self.failed.0);
         }
         let Some(hidden) = hidden else { return values };
@@ -154,7 +163,7 @@ pub fn bools(values: BooleanBuffer) -> ArrayRef {
     Arc::new(BooleanArray::new(values, None))
 }
 
-/// `row & mask` is a row's place in an argument, without a branch on whether that is a constant.
+/// `row & mask` is a row's position in an argument, without a branch on whether that is a constant.
 fn row_mask(stored: usize) -> usize {
     if stored == 1 { 0 } else { usize::MAX }
 }
@@ -216,7 +225,7 @@ impl<'a> Texts<'a> {
     }
 
     pub fn constant(&self) -> Option<&'a str> {
-        (self.mask == 0).then(|| self.get(0))
+        if self.mask == 0 { Some(self.get(0)) } else { None }
     }
 }
 

@@ -4,8 +4,8 @@ use arrow::array::ArrayRef;
 use arrow::buffer::Buffer;
 
 use super::call::{Call, Texts, body};
+use super::contiguous::ContiguousText;
 use super::definition::{FunctionDef, FunctionProperties, never};
-use super::span::Span;
 use super::writer::TextWriter;
 use crate::compute::views::ViewBuilder;
 use crate::data::Type;
@@ -50,7 +50,7 @@ fn upper(call: &mut Call) -> ArrayRef {
 
 fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_others: impl Fn(&mut TextWriter, &str)) -> ArrayRef {
     let texts = call.texts(0);
-    if let Some(changed) = change_ascii_span(texts, call.rows, of_ascii) {
+    if let Some(changed) = change_contiguous_ascii(texts, call.rows, of_ascii) {
         return changed;
     }
     let mut writer = TextWriter::write_rows(call, texts.array.total_bytes_len(), |writer, row| {
@@ -65,19 +65,23 @@ fn change_case(call: &mut Call, of_ascii: fn(&mut str), of_others: impl Fn(&mut 
 }
 
 /// Copies and changes all rows at once, if they are ASCII and lie together.
-fn change_ascii_span(texts: Texts, rows: usize, of_ascii: fn(&mut str)) -> Option<ArrayRef> {
-    let span = Span::of(texts.array).filter(|span| span.bytes.is_ascii())?;
-    let mut changed = simdutf8::basic::from_utf8(span.bytes).ok()?.to_owned();
+fn change_contiguous_ascii(texts: Texts, rows: usize, of_ascii: fn(&mut str)) -> Option<ArrayRef> {
+    let contiguous = ContiguousText::of(texts.array).filter(|contiguous| contiguous.bytes.is_ascii())?;
+    let mut changed = simdutf8::basic::from_utf8(contiguous.bytes).ok()?.to_owned();
     of_ascii(&mut changed);
     let buffer = Buffer::from_vec(changed.into_bytes());
     let changed = simdutf8::basic::from_utf8(&buffer).ok()?;
     let (mut views, mut short) = (ViewBuilder::with_capacity(rows), String::new());
     views.share(buffer.clone());
     for row in 0..rows {
-        if let Some(place) = span.place(row) {
-            views.push(&changed[place]);
+        if let Some(range) = contiguous.range_of(row) {
+            views.push(&changed[range]);
         } else {
-            Some(texts.get(row)).filter(|text| text.is_ascii())?.clone_into(&mut short);
+            let text = texts.get(row);
+            if !text.is_ascii() {
+                return None;
+            }
+            text.clone_into(&mut short);
             of_ascii(&mut short);
             views.push(&short);
         }

@@ -1,4 +1,5 @@
-//! Goes between instants and what a zone's clock shows. A reading is in microseconds since the clock showed 1970.
+//! Converts between instants and local time. A **reading** is what a zone's clock shows, in microseconds since it
+//! showed the start of 1970. At the instant 0, a clock in Tokyo has the reading of nine hours.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
@@ -15,10 +16,14 @@ impl Clock {
     pub const UTC: Clock = Clock(None);
 
     pub fn new(name: Option<&str>) -> Result<Clock, String> {
-        let Some(name) = name.filter(|name| !name.eq_ignore_ascii_case("UTC")) else { return Ok(Clock::UTC) };
-        let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
-        let zone = zone.ok_or_else(|| format!("unknown time zone {name:?}: use a name such as \"Europe/Paris\""))?;
-        Ok(Clock(Some(zone)))
+        let Some(name) = name else { return Ok(Clock::UTC) };
+        if name.eq_ignore_ascii_case("UTC") {
+            return Ok(Clock::UTC);
+        }
+        match TimeZone::get(name) {
+            Ok(zone) if !zone.is_unknown() => Ok(Clock(Some(zone))),
+            _ => Err(format!("unknown time zone {name:?}: use a name such as \"Europe/Paris\"")),
+        }
     }
 
     pub fn is_utc(&self) -> bool {
@@ -50,7 +55,11 @@ impl Clock {
     #[inline]
     pub fn first_instant(&self, reading: i64) -> i64 {
         let instant = self.instant(reading);
-        let Some(zone) = self.0.as_ref().filter(|_| self.reading(instant) != reading) else { return instant };
+        let Some(zone) = &self.0 else { return instant };
+        if self.reading(instant) == reading {
+            return instant;
+        }
+        // The clock skips this reading.
         let end_of_gap = zone.preceding(second_of(instant.saturating_add(MICROS_PER_SECOND))).next();
         end_of_gap.map_or(instant, |transition| transition.timestamp().as_microsecond())
     }

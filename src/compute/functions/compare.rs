@@ -42,7 +42,10 @@ pub fn not(call: &mut Call) -> ArrayRef {
 }
 
 pub fn is_null(call: &mut Call) -> ArrayRef {
-    bools(call.array(0).logical_nulls().map_or_else(|| BooleanBuffer::new_unset(call.rows), |nulls| !nulls.inner()))
+    bools(match call.array(0).logical_nulls() {
+        Some(nulls) => !nulls.inner(),
+        None => BooleanBuffer::new_unset(call.rows),
+    })
 }
 
 /// The order is total, so every comparison is one of these, perhaps swapped or negated.
@@ -124,6 +127,7 @@ fn texts_equal(left: Texts, right: Texts, rows: usize) -> BooleanBuffer {
 }
 
 fn texts_less(left: Texts, right: Texts, rows: usize) -> BooleanBuffer {
+    // The first four bytes, which a view holds, as a number that orders as they do.
     let prefix = |texts: Texts, row| ((texts.views().get(row) >> 32) as u32).swap_bytes();
     BooleanBuffer::collect_bool(rows, |row| {
         let (a, b) = (prefix(left, row), prefix(right, row));
@@ -132,10 +136,10 @@ fn texts_less(left: Texts, right: Texts, rows: usize) -> BooleanBuffer {
 }
 
 /// Compares a row of one array with a row of another.
-pub type Order<'a> = Box<dyn Fn(usize, usize) -> Ordering + 'a>;
+pub type Comparator<'a> = Box<dyn Fn(usize, usize) -> Ordering + 'a>;
 
 /// The order of two arrays of one type. Nulls are equal, and greater than values.
-pub fn order<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
+pub fn order<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Comparator<'a> {
     let of_values = order_of_values(left, right);
     if left.null_count() + right.null_count() == 0 {
         return of_values;
@@ -146,8 +150,8 @@ pub fn order<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
     })
 }
 
-fn order_of_values<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
-    fn integers<'a, T: ArrowNativeType + Ord>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
+fn order_of_values<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Comparator<'a> {
+    fn integers<'a, T: ArrowNativeType + Ord>(left: &'a ArrayRef, right: &'a ArrayRef) -> Comparator<'a> {
         let (left, right) = (Values::<T>::of(left).0, Values::<T>::of(right).0);
         Box::new(move |i, j| left[i].cmp(&right[j]))
     }
@@ -177,7 +181,7 @@ fn order_of_values<'a>(left: &'a ArrayRef, right: &'a ArrayRef) -> Order<'a> {
         }
         DataType::Struct(_) => {
             let pairs = left.as_struct().columns().iter().zip(right.as_struct().columns());
-            let fields: Vec<Order> = pairs.map(|(left, right)| order(left, right)).collect();
+            let fields: Vec<Comparator> = pairs.map(|(left, right)| order(left, right)).collect();
             Box::new(move |i, j| {
                 fields.iter().map(|field| field(i, j)).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
             })

@@ -22,8 +22,8 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         help: "An int from a number (dropping its fraction), a bool, or a string of digits.",
         arity: 1..=1,
         signature: |call| number_signature(call, Type::Int),
-        can_fail: can_fail,
-        kernel: kernel,
+        can_fail: conversion_can_fail,
+        kernel: conversion,
         properties: FunctionProperties::DEFAULT,
     },
     FunctionDef {
@@ -32,8 +32,8 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         help: "A float from a number, a bool or a string.",
         arity: 1..=1,
         signature: |call| number_signature(call, Type::Float),
-        can_fail: can_fail,
-        kernel: kernel,
+        can_fail: conversion_can_fail,
+        kernel: conversion,
         properties: FunctionProperties::intrinsic(Intrinsic::ToFloat),
     },
     FunctionDef {
@@ -42,8 +42,8 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         help: "A decimal of P digits, S of them after the point, from a number, a bool or a string.",
         arity: 3..=3,
         signature: decimal_signature,
-        can_fail: can_fail,
-        kernel: kernel,
+        can_fail: conversion_can_fail,
+        kernel: conversion,
         properties: FunctionProperties {
             arity_help: Some("write `decimal(x, digits, digits after the point)`"),
             ..FunctionProperties::DEFAULT
@@ -55,8 +55,8 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         help: "A bool from the text `true` or `false` in any case, or from an int, where only 0 is false.",
         arity: 1..=1,
         signature: bool_signature,
-        can_fail: can_fail,
-        kernel: kernel,
+        can_fail: conversion_can_fail,
+        kernel: conversion,
         properties: FunctionProperties::DEFAULT,
     },
     FunctionDef {
@@ -66,7 +66,7 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         arity: 1..=1,
         signature: |_| Ok(Type::String),
         can_fail: never,
-        kernel: kernel,
+        kernel: conversion,
         properties: FunctionProperties::DEFAULT,
     },
     FunctionDef {
@@ -128,11 +128,11 @@ fn parse_json_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic
     call.type_argument()
 }
 
-pub fn can_fail(site: &CallSite) -> bool {
-    conversion_can_fail(site.ty(0), site.result)
+pub fn conversion_can_fail(site: &CallSite) -> bool {
+    can_fail_between(site.ty(0), site.result)
 }
 
-fn conversion_can_fail(from: &Type, to: &Type) -> bool {
+fn can_fail_between(from: &Type, to: &Type) -> bool {
     use Type::*;
     let (source, target) = (Digits::of(from), Digits::of(to));
     match (from, to) {
@@ -140,17 +140,21 @@ fn conversion_can_fail(from: &Type, to: &Type) -> bool {
         (Null, _) | (_, String) | (Date, Timestamp) | (Int, Bool) | (Bool, Int) => false,
         (Bool | Int | Decimal { .. }, Float) => false,
         (Decimal { .. }, Int) => source.whole() >= Digits::INT.whole(),
-        (Int | Decimal { .. }, Decimal { .. }) => source.whole() + (source.scale > target.scale) as u8 > target.whole(),
-        (List(from), List(to)) => conversion_can_fail(from, to),
+        (Int | Decimal { .. }, Decimal { .. }) => {
+            // Rounding up can add a digit.
+            let is_rounded = source.scale > target.scale;
+            source.whole() + u8::from(is_rounded) > target.whole()
+        }
+        (List(from), List(to)) => can_fail_between(from, to),
         (Record(from), Record(to)) => to.iter().any(|field| {
-            from.iter().find(|twin| twin.name == field.name).is_none_or(|twin| conversion_can_fail(&twin.ty, &field.ty))
+            from.iter().find(|old| old.name == field.name).is_none_or(|old| can_fail_between(&old.ty, &field.ty))
         }),
         _ => true,
     }
 }
 
 /// Converts the first argument to the type of the result.
-pub fn kernel(site: &CallSite) -> Body {
+pub fn conversion(site: &CallSite) -> Body {
     use Type::*;
     let (from, to) = (site.ty(0), site.result);
     let (source, target) = (Digits::of(from), Digits::of(to));
@@ -179,6 +183,7 @@ pub fn kernel(site: &CallSite) -> Body {
     }
 }
 
+/// Maps the first argument with a computation that may fail.
 pub fn try_map<A: ArrowNativeType, O: ArrowNativeType>(
     compute: impl Fn(A) -> Result<O, &'static str> + Send + Sync + 'static,
 ) -> Body {
@@ -242,7 +247,9 @@ fn widening(from: &Type, to: &Type) -> Kernel {
 fn widen_parts(call: &mut Call, kernel: &Kernel, parts: ArrayRef, row_of: impl Fn(usize) -> usize) -> ArrayRef {
     let (len, mut failures) = (parts.len(), Failures::default());
     let widened = kernel.call(&[Column::Array(parts)], len, &mut failures);
-    failures.0.into_iter().for_each(|(part, reason)| call.fail(row_of(part as usize), reason));
+    for (part, reason) in failures.0 {
+        call.fail(row_of(part as usize), reason);
+    }
     widened
 }
 
@@ -259,7 +266,8 @@ fn widen_list(kernel: Kernel) -> Body {
 
 fn widen_record(from: &[Field], to: &[Field]) -> Body {
     let source_of = |field: &Field| {
-        let position = from.iter().position(|twin| twin.name == field.name).expect("the records have the same names");
+        let position =
+            from.iter().position(|source| source.name == field.name).expect("the records have the same names");
         (position, widening(&from[position].ty, &field.ty))
     };
     let sources: Vec<(usize, Kernel)> = to.iter().map(source_of).collect();

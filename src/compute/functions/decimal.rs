@@ -27,6 +27,7 @@ impl Digits {
         self.precision - self.scale
     }
 
+    /// Refuses a value with too many digits.
     #[inline]
     pub fn check(self, value: i128) -> Result<i128, &'static str> {
         if value.unsigned_abs() < power_of_ten(self.precision) as u128 { Ok(value) } else { Err(OVERFLOW) }
@@ -48,12 +49,12 @@ pub fn power_of_ten(exponent: u8) -> i128 {
 }
 
 #[inline]
-fn is_wide(value: i128) -> bool {
+fn exceeds_64_bits(value: i128) -> bool {
     value as i64 as i128 != value
 }
 
 #[inline]
-fn narrow_product(a: i128, b: i128) -> i128 {
+fn product_of_64_bits(a: i128, b: i128) -> i128 {
     a as i64 as i128 * b as i64 as i128
 }
 
@@ -61,7 +62,11 @@ fn narrow_product(a: i128, b: i128) -> i128 {
 #[inline]
 pub fn scale_up(value: i128, zeros: u8) -> i128 {
     let factor = power_of_ten(zeros);
-    if is_wide(value) | is_wide(factor) { value.saturating_mul(factor) } else { narrow_product(value, factor) }
+    if exceeds_64_bits(value) | exceeds_64_bits(factor) {
+        value.saturating_mul(factor)
+    } else {
+        product_of_64_bits(value, factor)
+    }
 }
 
 /// Divides by a positive number, with halves rounded away from zero.
@@ -97,37 +102,45 @@ pub fn binary(operator: Arithmetic, left: &Type, right: &Type, result: &Type) ->
     let wide = i256::from_i128;
     if operator == Arithmetic::Multiply {
         let scale = left.scale + right.scale;
-        let exact = move |a, b| narrow(wide(a).wrapping_mul(wide(b)), scale, result);
-        return with_quick_path(result, scale, true, narrow_product, exact);
+        let exact = move |a, b| fit_to_result(wide(a).wrapping_mul(wide(b)), scale, result);
+        return with_fast_path(result, scale, true, product_of_64_bits, exact);
     }
     let scale = left.scale.max(right.scale);
     let sign = if operator == Arithmetic::Subtract { -1 } else { 1 };
+    // The factors that bring each side to the common scale.
     let (x, y) = (power_of_ten(scale - left.scale), sign * power_of_ten(scale - right.scale));
-    let exact = move |a, b| narrow(wide(a) * wide(x) + wide(b) * wide(y), scale, result);
+    let exact = move |a, b| fit_to_result(wide(a) * wide(x) + wide(b) * wide(y), scale, result);
     if left.scale == right.scale {
-        let quick = move |a: i128, b: i128| if sign < 0 { a.wrapping_sub(b) } else { a.wrapping_add(b) };
-        return with_quick_path(result, scale, true, quick, exact);
+        let fast = move |a: i128, b: i128| if sign < 0 { a.wrapping_sub(b) } else { a.wrapping_add(b) };
+        return with_fast_path(result, scale, true, fast, exact);
     }
-    let quick = move |a, b| narrow_product(a, x).wrapping_add(narrow_product(b, y));
-    with_quick_path(result, scale, !is_wide(x) && !is_wide(y), quick, exact)
+    let fast = move |a, b| product_of_64_bits(a, x).wrapping_add(product_of_64_bits(b, y));
+    with_fast_path(result, scale, !exceeds_64_bits(x) && !exceeds_64_bits(y), fast, exact)
 }
 
-/// `quick` gives at most 38 digits at `scale`. It is right for values of 64 bits, if `is_usable`.
-fn with_quick_path(
+/// `fast` gives at most 38 digits at `scale`. It is right for values of 64 bits, if `is_usable`.
+fn with_fast_path(
     result: Digits,
     scale: u8,
     is_usable: bool,
-    quick: impl Fn(i128, i128) -> i128 + Send + Sync + 'static,
+    fast: impl Fn(i128, i128) -> i128 + Send + Sync + 'static,
     exact: impl Fn(i128, i128) -> Result<i128, &'static str> + Send + Sync + 'static,
 ) -> Body {
     let is_usable = is_usable && result.precision == MAX_DECIMAL_DIGITS && result.scale == scale;
     body(move |call| {
         let (left, right) = (call.values(0), call.values(1));
-        zip_or_redo(call, left, right, |a, b| (quick(a, b), !is_usable | is_wide(a) | is_wide(b)), &exact)
+        zip_or_redo(
+            call,
+            left,
+            right,
+            |a, b| (fast(a, b), !is_usable | exceeds_64_bits(a) | exceeds_64_bits(b)),
+            &exact,
+        )
     })
 }
 
-fn narrow(value: i256, scale: u8, result: Digits) -> Result<i128, &'static str> {
+/// Rounds an exact value of this scale to the result's, and checks its size.
+fn fit_to_result(value: i256, scale: u8, result: Digits) -> Result<i128, &'static str> {
     if scale <= result.scale {
         return result.rescale(value.to_i128().ok_or(OVERFLOW)?, scale);
     }

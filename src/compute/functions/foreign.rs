@@ -84,8 +84,8 @@ pub fn kernel(function: Foreign) -> Body {
 
 /// The results of consecutive runs of rows, and the rows that have none.
 #[derive(Default)]
-struct Outcome {
-    pieces: Vec<ArrayRef>,
+struct RunResults {
+    arrays: Vec<ArrayRef>,
     failed: Vec<(usize, FailureReason)>,
 }
 
@@ -97,33 +97,36 @@ impl Foreign {
         call: &mut Call,
         row_in_call: impl Fn(usize) -> usize,
     ) -> ArrayRef {
-        let mut outcome = Outcome::default();
-        self.compute_run(arguments, 0, rows, &mut outcome);
-        outcome.failed.into_iter().for_each(|(row, reason)| call.fail(row_in_call(row), reason));
-        select::concat(&outcome.pieces, &self.0.result)
+        let mut results = RunResults::default();
+        self.compute_run(arguments, 0, rows, &mut results);
+        for (row, reason) in results.failed {
+            call.fail(row_in_call(row), reason);
+        }
+        select::concat(&results.arrays, &self.0.result)
     }
 
-    fn compute_run(&self, arguments: &[ArrayRef], start: usize, rows: usize, outcome: &mut Outcome) {
+    fn compute_run(&self, arguments: &[ArrayRef], start: usize, rows: usize, results: &mut RunResults) {
         let run: Vec<ArrayRef> = arguments.iter().map(|array| array.slice(start, rows)).collect();
         let defect = |what: String| FailureReason::Defect(format!("`{}` {what}", self.0.name).into());
         // Halving would hide a wrong length: one value is right for one row.
         let (reason, depends_on_rows) = match panics::catch(|| (self.0.compute)(&run)) {
-            Ok(Ok(values)) if values.len() == rows => return outcome.pieces.push(values),
+            Ok(Ok(values)) if values.len() == rows => return results.arrays.push(values),
             Ok(Ok(values)) => (defect(format!("gave an array of length {} for {rows} rows", values.len())), false),
             Ok(Err(ForeignError::Defect(what))) => (defect(what), false),
             Ok(Err(ForeignError::Value(why))) => (FailureReason::Refused(why.into()), true),
             Err(panic) => (defect(panic), true),
         };
         if rows > 1 && depends_on_rows {
-            let failed_before = outcome.failed.len();
-            self.compute_run(arguments, start, rows / 2, outcome);
-            self.compute_run(arguments, start + rows / 2, rows - rows / 2, outcome);
-            if outcome.failed.len() > failed_before || !reason.is_defect() {
+            let failed_before = results.failed.len();
+            self.compute_run(arguments, start, rows / 2, results);
+            self.compute_run(arguments, start + rows / 2, rows - rows / 2, results);
+            // If both halves succeed, an error is forgotten. A panic is not, and is blamed on all of these rows.
+            if results.failed.len() > failed_before || !reason.is_defect() {
                 return;
             }
         } else {
-            outcome.pieces.push(new_null_array(&self.0.result.to_arrow(), rows));
+            results.arrays.push(new_null_array(&self.0.result.to_arrow(), rows));
         }
-        outcome.failed.extend((start..start + rows).map(|row| (row, reason.clone())));
+        results.failed.extend((start..start + rows).map(|row| (row, reason.clone())));
     }
 }

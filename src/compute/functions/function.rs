@@ -84,7 +84,7 @@ impl Function {
         match self {
             Arithmetic(operator) => arithmetic::binary_can_fail(*operator, &site),
             Negate => arithmetic::sign_change_can_fail(&site),
-            Widen => convert::can_fail(&site),
+            Widen => convert::conversion_can_fail(&site),
             Concat | Foreign(_) => true,
             Compare(_) | Not | IsNull | In | MakeList | MakeRecord | RecordField(_) | Index => false,
             Builtin(definition, _) => (definition.can_fail)(&site),
@@ -118,7 +118,7 @@ impl Function {
             MakeRecord => body(lists::make_record),
             &RecordField(position) => body(move |call| lists::record_field(call, position)),
             Index => body(lists::index),
-            Widen => convert::kernel(&site),
+            Widen => convert::conversion(&site),
             Builtin(definition, _) => (definition.kernel)(&site),
             Foreign(function) => foreign::kernel(function.clone()),
             old => old.as_builtin().body(arguments, result),

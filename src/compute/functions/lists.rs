@@ -74,18 +74,19 @@ pub fn index(call: &mut Call) -> ArrayRef {
     if lists.elements.is_empty() {
         return new_null_array(call.result, call.rows);
     }
-    let place = |row| {
+    let position = |row| {
         let (range, index) = (lists.get(row), indexes.get(row));
+        // An index that is still negative becomes a huge one, which is outside the list too.
         let from_start = if index < 0 { index + range.len() as i64 } else { index } as u64;
-        (from_start < range.len() as u64).then(|| range.start as u64 + from_start)
+        if from_start < range.len() as u64 { Some(range.start as u64 + from_start) } else { None }
     };
-    let places: UInt64Array = (0..call.rows).map(place).collect();
-    arrow::compute::take(lists.elements, &places, None).expect("the places are within the elements")
+    let positions: UInt64Array = (0..call.rows).map(position).collect();
+    arrow::compute::take(lists.elements, &positions, None).expect("the positions are within the elements")
 }
 
 /// The offsets for lists of these lengths. A list that is too long fails before anything is allocated for it, and
 /// is left empty, as a null one is.
-fn plan_lists(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i64> {
+fn checked_offsets(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i64> {
     let mut room = (MAX_RESULT_BYTES / size_of::<i64>()) as u64;
     OffsetBuffer::from_lengths((0..call.rows).map(|row| {
         let length = if call.is_null(row) { 0 } else { length(row) };
@@ -103,7 +104,7 @@ fn plan_lists(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i6
 
 fn range(call: &mut Call) -> ArrayRef {
     let (starts, ends) = (call.values::<i64>(0), call.values::<i64>(1));
-    let offsets = plan_lists(call, |row| ends.get(row).saturating_sub(starts.get(row)).max(0) as u64);
+    let offsets = checked_offsets(call, |row| ends.get(row).saturating_sub(starts.get(row)).max(0) as u64);
     let mut elements = Vec::with_capacity(offsets[call.rows] as usize);
     for (row, length) in offsets.lengths().enumerate() {
         elements.extend(starts.get(row)..starts.get(row) + length as i64);
@@ -113,7 +114,7 @@ fn range(call: &mut Call) -> ArrayRef {
 
 pub fn concat(call: &mut Call) -> ArrayRef {
     let sides = [call.lists(0), call.lists(1)];
-    let offsets = plan_lists(call, |row| sides.iter().map(|side| side.get(row).len() as u64).sum());
+    let offsets = checked_offsets(call, |row| sides.iter().map(|side| side.get(row).len() as u64).sum());
     let sources = sides.map(|side| side.elements.to_data());
     let mut elements = MutableArrayData::new(sources.iter().collect(), false, offsets[call.rows] as usize);
     for (row, _) in offsets.lengths().enumerate().filter(|&(_, length)| length > 0) {

@@ -5,15 +5,15 @@ use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::ArrowNativeType;
 
 use super::call::{Call, Values};
-use crate::compute::vector::{low_bits, widest};
+use crate::compute::simd::{low_bits, with_simd};
 
-/// Maps the only argument.
+/// Maps the first argument.
 #[inline]
 pub fn map<A: ArrowNativeType, O: ArrowNativeType>(call: &Call, compute: impl Fn(A) -> O) -> ArrayRef {
     call.numbers(call.values(0).0.iter().map(|&value| compute(value)).collect())
 }
 
-/// Maps the only argument. `compute` also says whether the row fails.
+/// Maps the first argument. `compute` also says whether the row fails.
 #[inline]
 pub fn map_checked<A: ArrowNativeType, O: ArrowNativeType>(
     call: &mut Call,
@@ -45,26 +45,26 @@ pub fn zip_checked<A: ArrowNativeType, O: ArrowNativeType>(
     zip_or_redo(call, left, right, compute, |_, _| Err(reason))
 }
 
-/// Runs `quick` on all rows without a branch. It also says whether its answer is wrong; only if one is, a second
+/// Runs `fast` on all rows without a branch. It also says whether its answer is wrong; only if one is, a second
 /// pass finds those rows and gives them to `redo`.
 #[inline]
 pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     call: &mut Call,
     left: Values<A>,
     right: Values<B>,
-    quick: impl Fn(A, B) -> (O, bool),
+    fast: impl Fn(A, B) -> (O, bool),
     redo: impl Fn(A, B) -> Result<O, &'static str>,
 ) -> ArrayRef {
     let mut values = Vec::with_capacity(call.rows);
     let any_wrong = match (left.0, right.0) {
-        (left, &[b]) => fill(&mut values, left.iter().map(|&a| quick(a, b))),
-        (&[a], right) => fill(&mut values, right.iter().map(|&b| quick(a, b))),
-        (left, right) => fill(&mut values, left.iter().zip(right).map(|(&a, &b)| quick(a, b))),
+        (left, &[b]) => fill(&mut values, left.iter().map(|&a| fast(a, b))),
+        (&[a], right) => fill(&mut values, right.iter().map(|&b| fast(a, b))),
+        (left, right) => fill(&mut values, left.iter().zip(right).map(|(&a, &b)| fast(a, b))),
     };
     if any_wrong {
         for (row, value) in values.iter_mut().enumerate() {
             let (a, b) = (left.get(row), right.get(row));
-            if quick(a, b).1 {
+            if fast(a, b).1 {
                 match redo(a, b) {
                     Ok(redone) => *value = redone,
                     Err(reason) => call.fail(row, reason),
@@ -75,6 +75,7 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     call.numbers(values)
 }
 
+/// Appends the values, and says whether any is wrong.
 #[inline(always)]
 fn fill<O>(values: &mut Vec<O>, computed: impl Iterator<Item = (O, bool)>) -> bool {
     let mut any_wrong = 0u64;
@@ -89,7 +90,7 @@ fn fill<O>(values: &mut Vec<O>, computed: impl Iterator<Item = (O, bool)>) -> bo
 #[inline]
 pub fn test<'a, T: Copy>(left: Values<'a, T>, right: Values<'a, T>, holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
     let mut words = vec![0; left.0.len().max(right.0.len()).div_ceil(64)];
-    widest(
+    with_simd(
         #[inline(always)]
         || {
             for (block, word) in words.iter_mut().enumerate() {
@@ -123,14 +124,16 @@ pub struct Divisor {
 
 impl Divisor {
     pub fn new(divisor: i64) -> Option<Divisor> {
-        (divisor > 0).then(|| {
-            let shift = (divisor as u64).next_power_of_two().trailing_zeros();
-            Divisor { divisor, reciprocal: ((1u128 << (63 + shift)) / divisor as u128 + 1) as u64, shift }
-        })
+        if divisor <= 0 {
+            return None;
+        }
+        let shift = (divisor as u64).next_power_of_two().trailing_zeros();
+        Some(Divisor { divisor, reciprocal: ((1u128 << (63 + shift)) / divisor as u128 + 1) as u64, shift })
     }
 
     #[inline]
     pub fn floor_divide(self, value: i64) -> i64 {
+        // For a negative value, floor(value / d) is !(!value / d), and `^ sign` is that `!`.
         let sign = value >> 63;
         let doubled = ((value ^ sign) as u64) << 1;
         (((doubled as u128 * self.reciprocal as u128) >> 64) as u64 >> self.shift) as i64 ^ sign

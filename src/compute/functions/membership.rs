@@ -17,13 +17,13 @@ const MAX_PASSES: usize = 6;
 /// `needle` and `list` are the positions of the arguments.
 pub fn is_in(arguments: &[Argument], needle: usize, list: usize) -> Body {
     let ty = arguments[needle].ty;
-    let is_plain = !matches!(ty, Type::Bool | Type::List(_) | Type::Record(_));
-    let Some(constant) = arguments[list].constant.filter(|_| is_plain) else {
+    let has_simple_key = !matches!(ty, Type::Bool | Type::List(_) | Type::Record(_));
+    let (Some(constant), true) = (arguments[list].constant, has_simple_key) else {
         return body(move |call| search_each_list(call, needle, list));
     };
     let members: Vec<&Value> = constant.parts().iter().filter(|member| !member.is_null()).collect();
     if members.len() > MAX_PASSES {
-        let set = Set::of(&Value::array(members, ty));
+        let set = MemberSet::of(&Value::array(members, ty));
         return body(move |call| bools(set.contains_each(&call.array(needle))));
     }
     let members: Vec<Column> = members.iter().map(|member| Column::Constant(member.to_array(ty))).collect();
@@ -46,37 +46,37 @@ fn search_each_list(call: &mut Call, needle: usize, list: usize) -> ArrayRef {
 }
 
 #[derive(Default)]
-struct Set {
+struct MemberSet {
     /// Numbers, and the views of short strings.
     bits: HashSet<u128>,
     long_texts: HashSet<Box<str>>,
 }
 
-enum Key<'a> {
+enum MemberKey<'a> {
     Bits(u128),
     LongText(&'a str),
 }
 
-impl Set {
-    fn of(members: &ArrayRef) -> Set {
-        let mut set = Set::default();
+impl MemberSet {
+    fn of(members: &ArrayRef) -> MemberSet {
+        let mut set = MemberSet::default();
         test_keys(members, |key| match key {
-            Key::Bits(bits) => set.bits.insert(bits),
-            Key::LongText(text) => set.long_texts.insert(text.into()),
+            MemberKey::Bits(bits) => set.bits.insert(bits),
+            MemberKey::LongText(text) => set.long_texts.insert(text.into()),
         });
         set
     }
 
     fn contains_each(&self, needles: &ArrayRef) -> BooleanBuffer {
         test_keys(needles, |key| match key {
-            Key::Bits(bits) => self.bits.contains(&bits),
-            Key::LongText(text) => self.long_texts.contains(text),
+            MemberKey::Bits(bits) => self.bits.contains(&bits),
+            MemberKey::LongText(text) => self.long_texts.contains(text),
         })
     }
 }
 
 /// Calls `test` with a key for each row. Equal values have equal keys.
-fn test_keys(array: &ArrayRef, mut test: impl FnMut(Key) -> bool) -> BooleanBuffer {
+fn test_keys(array: &ArrayRef, mut test: impl FnMut(MemberKey) -> bool) -> BooleanBuffer {
     fn numbers<T: ArrowNativeType>(array: &ArrayRef, mut test: impl FnMut(T) -> bool) -> BooleanBuffer {
         let values = Values::<T>::of(array).0;
         BooleanBuffer::collect_bool(values.len(), |row| test(values[row]))
@@ -86,15 +86,19 @@ fn test_keys(array: &ArrayRef, mut test: impl FnMut(Key) -> bool) -> BooleanBuff
             let texts = Texts::of(array);
             BooleanBuffer::collect_bool(array.len(), |row| {
                 let view = texts.views().get(row);
-                test(if view as u32 as usize <= INLINE_BYTES { Key::Bits(view) } else { Key::LongText(texts.get(row)) })
+                test(if view as u32 as usize <= INLINE_BYTES {
+                    MemberKey::Bits(view)
+                } else {
+                    MemberKey::LongText(texts.get(row))
+                })
             })
         }
         DataType::Float64 => numbers(array, |value: f64| {
             // Adding zero turns -0.0 into 0.0.
-            test(Key::Bits(if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as u128))
+            test(MemberKey::Bits(if value.is_nan() { f64::NAN } else { value + 0.0 }.to_bits() as u128))
         }),
-        DataType::Date32 => numbers(array, |value: i32| test(Key::Bits(value as u128))),
-        DataType::Decimal128(..) => numbers(array, |value: i128| test(Key::Bits(value as u128))),
-        _ => numbers(array, |value: i64| test(Key::Bits(value as u128))),
+        DataType::Date32 => numbers(array, |value: i32| test(MemberKey::Bits(value as u128))),
+        DataType::Decimal128(..) => numbers(array, |value: i128| test(MemberKey::Bits(value as u128))),
+        _ => numbers(array, |value: i64| test(MemberKey::Bits(value as u128))),
     }
 }

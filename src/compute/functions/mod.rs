@@ -31,6 +31,7 @@ mod call;
 mod case;
 mod clock;
 mod compare;
+mod contiguous;
 mod convert;
 mod decimal;
 mod definition;
@@ -43,7 +44,6 @@ mod membership;
 mod numbers;
 mod regex;
 mod searcher;
-mod span;
 mod split;
 #[cfg(test)]
 mod tests;

@@ -137,6 +137,7 @@ fn ceil(ty: &Type) -> Body {
     to_whole(ty, f64::ceil, |value, one| -(-value).div_euclid(one))
 }
 
+/// `count_ones` divides a decimal's digits by those of 1, rounding as `of_floats` does.
 fn to_whole(ty: &Type, of_floats: fn(f64) -> f64, count_ones: fn(i128, i128) -> i128) -> Body {
     match *ty {
         Type::Float => of_float(of_floats),

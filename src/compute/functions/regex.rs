@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::call::{Body, Call, Texts, body, bools};
 use super::definition::{CallSite, FunctionDef, FunctionProperties, InvalidConstant, always};
 use super::lists;
-use super::searcher::{Searcher, Searchers, capture_names};
+use super::searcher::{Searcher, SearcherCache, capture_names};
 use super::split::lists_of_pieces;
 use super::writer::TextWriter;
 use crate::compute::signature::UncheckedCall;
@@ -110,9 +110,9 @@ fn check_replacement(site: &CallSite) -> Result<(), InvalidConstant> {
     parse_replacement(replacement, &searcher, &mut Vec::new()).map_err(|reason| InvalidConstant::at(2, reason))
 }
 
-/// Lends each call a set of searchers. They outlive it, since a regex builds its automaton as it goes.
-fn with_searchers(compute: fn(&mut Call, &mut Searchers) -> ArrayRef) -> Body {
-    let idle = Mutex::new(Vec::<Searchers>::new());
+/// Lends each call a cache of searchers. They outlive the call, since a regex builds its automaton as it goes.
+fn with_searchers(compute: fn(&mut Call, &mut SearcherCache) -> ArrayRef) -> Body {
+    let idle = Mutex::new(Vec::<SearcherCache>::new());
     body(move |call| {
         let mut searchers = idle.lock().pop().unwrap_or_default();
         searchers.prepare(call.texts(1));
@@ -126,17 +126,23 @@ fn with_searchers(compute: fn(&mut Call, &mut Searchers) -> ArrayRef) -> Body {
 #[inline]
 fn searcher_for<'s>(
     call: &mut Call,
-    searchers: &'s mut Searchers,
+    searchers: &'s mut SearcherCache,
     patterns: Texts,
     row: usize,
 ) -> Option<&'s mut Searcher> {
     if call.is_null(row) {
         return None;
     }
-    searchers.get(patterns, row).map_err(|reason| call.fail(row, reason)).ok()
+    match searchers.get(patterns, row) {
+        Ok(searcher) => Some(searcher),
+        Err(reason) => {
+            call.fail(row, reason);
+            None
+        }
+    }
 }
 
-fn matches(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn matches(call: &mut Call, searchers: &mut SearcherCache) -> ArrayRef {
     let (texts, patterns) = (call.texts(0), call.texts(1));
     bools(BooleanBuffer::collect_bool(call.rows, |row| {
         searcher_for(call, searchers, patterns, row).is_some_and(|searcher| searcher.is_match(texts.get(row)))
@@ -146,21 +152,27 @@ fn matches(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
 /// Group 1 of the latest match, or all of it if the regex has no group.
 #[inline]
 fn extracted<'a>(searcher: &Searcher, text: &'a str) -> Option<&'a str> {
-    searcher.group((searcher.groups() > 1) as usize).map(|range| &text[range])
+    let group = if searcher.group_count() > 1 { 1 } else { 0 };
+    searcher.group(group).map(|range| &text[range])
 }
 
-fn extract(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn extract(call: &mut Call, searchers: &mut SearcherCache) -> ArrayRef {
     let (texts, patterns) = (call.texts(0), call.texts(1));
     let mut views = ViewBuilder::sharing(texts.array, call.rows);
     for row in 0..call.rows {
         let text = views.enter(texts.array, texts.index(row));
-        let searcher = searcher_for(call, searchers, patterns, row);
-        views.push_option(searcher.and_then(|searcher| searcher.find(text).then(|| extracted(searcher, text))?));
+        if let Some(searcher) = searcher_for(call, searchers, patterns, row)
+            && searcher.find(text)
+        {
+            views.push_option(extracted(searcher, text));
+        } else {
+            views.push_null();
+        }
     }
     views.finish_ref()
 }
 
-fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn extract_all(call: &mut Call, searchers: &mut SearcherCache) -> ArrayRef {
     let patterns = call.texts(1);
     lists_of_pieces(call, call.rows, |pieces, text, row| {
         searchers.get(patterns, row)?.find_all(text, |searcher| pieces.push_option(extracted(searcher, text)));
@@ -168,7 +180,7 @@ fn extract_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     })
 }
 
-fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn captures(call: &mut Call, searchers: &mut SearcherCache) -> ArrayRef {
     let texts = call.texts(0);
     let searcher = searchers.get(call.texts(1), 0).expect("the regex is a constant and has been checked");
     let field = |(group, _)| (group, ViewBuilder::sharing(texts.array, call.rows));
@@ -177,7 +189,8 @@ fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
         let is_match = !call.is_null(row) && searcher.find(texts.get(row));
         for (group, views) in &mut fields {
             let text = views.enter(texts.array, texts.index(row));
-            views.push_option(searcher.group(*group).filter(|_| is_match).map(|range| &text[range]));
+            let range = if is_match { searcher.group(*group) } else { None };
+            views.push_option(range.map(|range| &text[range]));
         }
         is_match
     });
@@ -185,9 +198,9 @@ fn captures(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     lists::record(call, columns, Some(NullBuffer::new(matched)).filter(|nulls| nulls.null_count() > 0))
 }
 
-fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
+fn replace_all(call: &mut Call, searchers: &mut SearcherCache) -> ArrayRef {
     let (texts, patterns, replacements) = (call.texts(0), call.texts(1), call.texts(2));
-    let is_constant = patterns.constant().and(replacements.constant()).is_some();
+    let is_constant = patterns.constant().is_some() && replacements.constant().is_some();
     let (mut parts, mut is_parsed) = (Vec::new(), false);
     let write = |writer: &mut TextWriter, row| {
         let (text, searcher) = (texts.get(row), searchers.get(patterns, row)?);
@@ -201,8 +214,8 @@ fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
             writer.push(&text[written..whole.start]);
             for part in &parts {
                 writer.push(match *part {
-                    Part::Text(literal) => literal,
-                    Part::Group(group) => searcher.group(group).map_or("", |range| &text[range]),
+                    ReplacementPart::Text(literal) => literal,
+                    ReplacementPart::Group(group) => searcher.group(group).map_or("", |range| &text[range]),
                 });
             }
             written = whole.end;
@@ -213,29 +226,33 @@ fn replace_all(call: &mut Call, searchers: &mut Searchers) -> ArrayRef {
     TextWriter::write_rows(call, texts.array.total_bytes_len(), write).finish()
 }
 
-enum Part<'a> {
+enum ReplacementPart<'a> {
     Text(&'a str),
     Group(usize),
 }
 
 /// `$1`, `${1}`, `$name` and `${name}` stand for groups, and `$$` for a `$`. Any other `$` stands for itself.
-fn parse_replacement<'a>(text: &'a str, searcher: &Searcher, parts: &mut Vec<Part<'a>>) -> Result<(), &'static str> {
+fn parse_replacement<'a>(
+    text: &'a str,
+    searcher: &Searcher,
+    parts: &mut Vec<ReplacementPart<'a>>,
+) -> Result<(), &'static str> {
     parts.clear();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once('$') {
-        parts.push(Part::Text(before));
+        parts.push(ReplacementPart::Text(before));
         let (name, after_name) = split_group_name(after);
         if name.is_empty() {
-            parts.push(Part::Text("$"));
+            parts.push(ReplacementPart::Text("$"));
             rest = after.strip_prefix('$').unwrap_or(after);
         } else {
-            let by_number = name.parse().ok().filter(|&group| group < searcher.groups());
+            let by_number = name.parse().ok().filter(|&group| group < searcher.group_count());
             let by_name = || searcher.named_groups().find(|&(_, known)| known == name).map(|(group, _)| group);
-            parts.push(Part::Group(by_number.or_else(by_name).ok_or(UNKNOWN_GROUP)?));
+            parts.push(ReplacementPart::Group(by_number.or_else(by_name).ok_or(UNKNOWN_GROUP)?));
             rest = after_name;
         }
     }
-    parts.push(Part::Text(rest));
+    parts.push(ReplacementPart::Text(rest));
     Ok(())
 }
 
@@ -245,6 +262,7 @@ fn split_group_name(text: &str) -> (&str, &str) {
         return braced;
     }
     let is_number = text.starts_with(|letter: char| letter.is_ascii_digit());
-    let is_past = |letter: char| !(letter.is_ascii_digit() || !is_number && (letter.is_alphabetic() || letter == '_'));
-    text.split_at(text.find(is_past).unwrap_or(text.len()))
+    let is_in_name =
+        |letter: char| letter.is_ascii_digit() || (!is_number && (letter.is_alphabetic() || letter == '_'));
+    text.split_at(text.find(|letter| !is_in_name(letter)).unwrap_or(text.len()))
 }

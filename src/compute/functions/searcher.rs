@@ -6,14 +6,24 @@ use foldhash::HashMap;
 use regex_automata::meta::{Cache, Regex};
 use regex_automata::util::{iter, syntax};
 use regex_automata::{Input, Match, PatternID};
+use regex_syntax::hir::Hir;
 
 use super::backtrack::{Backtracker, Slot};
 use super::call::Texts;
 
+/// Decides whether a regex is tried with the backtracker first. With `None`, only the library searches.
+fn choose_backtracker(regex: &Hir) -> Option<Backtracker> {
+    // Without groups, the library's automaton is as fast.
+    if regex.properties().explicit_captures_len() == 0 {
+        return None;
+    }
+    Backtracker::new(regex)
+}
+
 pub struct Searcher {
     regex: Regex,
     cache: Cache,
-    shortcut: Option<Backtracker>,
+    backtracker: Option<Backtracker>,
     /// The groups of the latest match.
     slots: Vec<Slot>,
 }
@@ -27,11 +37,11 @@ impl Searcher {
         })?;
         let regex = Regex::builder().build_from_hir(&tree).or(Err("the regular expression is too large"))?;
         let slots = vec![None; regex.group_info().slot_len()];
-        Ok(Searcher { cache: regex.create_cache(), shortcut: Backtracker::new(&tree), regex, slots })
+        Ok(Searcher { cache: regex.create_cache(), backtracker: choose_backtracker(&tree), regex, slots })
     }
 
     /// How many groups there are, counting the whole match as group 0.
-    pub fn groups(&self) -> usize {
+    pub fn group_count(&self) -> usize {
         self.slots.len() / 2
     }
 
@@ -66,13 +76,17 @@ impl Searcher {
     }
 
     fn search(&mut self, input: &Input, is_ascii: bool) -> bool {
-        let has_groups = self.groups() > 1;
-        if let Some(shortcut) = self.shortcut.as_mut().filter(|_| is_ascii && has_groups && !input.is_done()) {
-            if shortcut.matches_at(input.haystack(), input.start(), &mut self.slots) {
+        if is_ascii
+            && !input.is_done()
+            && let Some(backtracker) = &mut self.backtracker
+        {
+            if backtracker.matches_at(input.haystack(), input.start(), &mut self.slots) {
                 return true;
             }
+            // The library is quick to find where a match starts, and slow only to find its groups.
             let Some(found) = self.regex.search_with(&mut self.cache, input) else { return false };
-            if found.start() > input.start() && shortcut.matches_at(input.haystack(), found.start(), &mut self.slots) {
+            if found.start() > input.start() && backtracker.matches_at(input.haystack(), found.start(), &mut self.slots)
+            {
                 return true;
             }
         }
@@ -83,13 +97,13 @@ impl Searcher {
 
 /// The names of a regex's named groups, in order: the fields of what `captures` gives.
 pub fn capture_names(pattern: &str) -> Vec<String> {
-    let names = |searcher: Searcher| searcher.named_groups().map(|(_, name)| name.to_owned()).collect();
-    Searcher::new(pattern).map(names).unwrap_or_default()
+    let Ok(searcher) = Searcher::new(pattern) else { return Vec::new() };
+    searcher.named_groups().map(|(_, name)| name.to_owned()).collect()
 }
 
-/// The regexes that one thread has met at one place in a program.
+/// The regexes that one thread has met at one call in a program.
 #[derive(Default)]
-pub struct Searchers {
+pub struct SearcherCache {
     /// `None` for a pattern that is bad.
     compiled: Vec<Option<Searcher>>,
     positions: HashMap<Box<str>, usize>,
@@ -97,7 +111,7 @@ pub struct Searchers {
     constant: Option<usize>,
 }
 
-impl Searchers {
+impl SearcherCache {
     const CAPACITY: usize = 256;
 
     /// Must come before the rows of each call.
@@ -116,7 +130,7 @@ impl Searchers {
             return position;
         }
         if self.compiled.len() == Self::CAPACITY {
-            *self = Searchers::default();
+            *self = SearcherCache::default();
         }
         self.positions.insert(pattern.into(), self.compiled.len());
         self.compiled.push(Searcher::new(pattern).ok());

@@ -35,7 +35,9 @@ pub fn lists_of_pieces(
     for row in 0..call.rows {
         if !call.is_null(row) {
             let text = pieces.enter(texts.array, texts.index(row));
-            push_pieces(&mut pieces, text, row).unwrap_or_else(|reason| call.fail(row, reason));
+            if let Err(reason) = push_pieces(&mut pieces, text, row) {
+                call.fail(row, reason);
+            }
         }
         offsets.push(pieces.len() as i64);
     }
@@ -72,6 +74,7 @@ const BLOCK: usize = 64;
 /// Splits on ASCII white space. Words are read off a bit mask, so their lengths cause no mispredicted branches.
 #[inline]
 fn push_words(words: &mut ViewBuilder, text: &str) {
+    // The start of a word that began in an earlier block.
     let mut open_word = None;
     for base in (0..=text.len()).step_by(BLOCK) {
         let letters = word_bytes(&text.as_bytes()[base..]);
@@ -82,7 +85,9 @@ fn push_words(words: &mut ViewBuilder, text: &str) {
             *bits &= *bits - 1;
             position
         };
-        if let Some(start) = open_word.take_if(|_| ends != 0) {
+        if ends != 0
+            && let Some(start) = open_word.take()
+        {
             words.push(&text[start..take_first(&mut ends)]);
         }
         while ends != 0 {
@@ -100,9 +105,10 @@ fn push_words(words: &mut ViewBuilder, text: &str) {
 #[inline]
 fn word_bytes(bytes: &[u8]) -> u64 {
     let of_block = |block: &[u8; BLOCK]| pack(block.iter().map(|&byte| (byte != b' ') & (byte.wrapping_sub(9) > 4)));
-    bytes.first_chunk().map(of_block).unwrap_or_else(|| {
-        let mut padded = [b' '; BLOCK];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        of_block(&padded)
-    })
+    if let Some(block) = bytes.first_chunk() {
+        return of_block(block);
+    }
+    let mut padded = [b' '; BLOCK];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    of_block(&padded)
 }

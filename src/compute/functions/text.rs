@@ -5,8 +5,8 @@ use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
 
 use super::call::{Call, Texts, Values, body, bools};
+use super::contiguous::ContiguousText;
 use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, never};
-use super::span::Span;
 use super::writer::{STRING_TOO_LONG, TextWriter};
 use super::{lists, membership};
 use crate::compute::signature::UncheckedCall;
@@ -198,18 +198,21 @@ fn length(call: &mut Call) -> ArrayRef {
 
 fn contains(call: &mut Call) -> ArrayRef {
     let (texts, mut needles) = (call.texts(0), Needles::new(call.texts(1)));
-    let span = call.texts(1).constant().and_then(|_| Span::of(texts.array));
-    // One search in a span passes over all the rows up to the next match.
+    let has_one_needle = call.texts(1).constant().is_some();
+    let contiguous = if has_one_needle { ContiguousText::of(texts.array) } else { None };
+    // One search in contiguous text passes over all the rows up to the next match.
     let mut next_match = None;
     bools(BooleanBuffer::collect_bool(call.rows, |row| {
         let finder = needles.finder(row);
-        let Some((span, place)) = span.as_ref().and_then(|span| Some((span, span.place(row)?))) else {
+        let Some((bytes, range)) = contiguous.as_ref().and_then(|all| Some((all.bytes, all.range_of(row)?))) else {
             return finder.find(texts.get(row).as_bytes()).is_some();
         };
-        let search = || finder.find(&span.bytes[place.start..]).map_or(span.bytes.len(), |found| place.start + found);
-        let found = next_match.filter(|&found| found >= place.start).unwrap_or_else(search);
+        let found = match next_match {
+            Some(found) if found >= range.start => found,
+            _ => finder.find(&bytes[range.start..]).map_or(bytes.len(), |found| range.start + found),
+        };
         next_match = Some(found);
-        found + finder.needle().len() <= place.end
+        found + finder.needle().len() <= range.end
     }))
 }
 
@@ -231,7 +234,10 @@ fn ends_with(call: &mut Call) -> ArrayRef {
 
 pub fn concat(call: &mut Call) -> ArrayRef {
     let (left, right) = (call.texts(0), call.texts(1));
-    let bytes = |texts: Texts| texts.constant().map_or_else(|| texts.array.total_bytes_len(), |c| c.len() * call.rows);
+    let bytes = |texts: Texts| match texts.constant() {
+        Some(text) => text.len() * call.rows,
+        None => texts.array.total_bytes_len(),
+    };
     let bytes = bytes(left) + bytes(right);
     let write = |writer: &mut TextWriter, row| {
         writer.push(left.get(row));
@@ -251,6 +257,7 @@ fn replace(call: &mut Call) -> ArrayRef {
             return Ok(());
         }
         let is_too_long = |matches: usize| matches * new.len() > MAX_STRING_BYTES;
+        // The matches are counted only if a match at every byte would be too many.
         if is_too_long(text.len()) && is_too_long(finder.find_iter(text.as_bytes()).count()) {
             return Err(STRING_TOO_LONG);
         }
@@ -271,8 +278,8 @@ fn join(call: &mut Call) -> ArrayRef {
     let write = |writer: &mut TextWriter, row| {
         // The elements of `[]` and `[null]` have no type.
         let Some(elements) = elements else { return Ok(()) };
-        if lists.get(row).len().saturating_sub(1 + elements.null_count()) * separators.get(row).len() > MAX_STRING_BYTES
-        {
+        let fewest_separators = lists.get(row).len().saturating_sub(1 + elements.null_count());
+        if fewest_separators * separators.get(row).len() > MAX_STRING_BYTES {
             return Err(STRING_TOO_LONG);
         }
         let mut separator = "";

@@ -117,7 +117,7 @@ pub const FUNCTIONS: &[FunctionDef] = &[
     },
 ];
 
-/// The type to widen a first argument to that must be a date or a timestamp.
+/// For a first argument that must be a date or a timestamp: the type that it widens to.
 pub fn time_type(call: &dyn UncheckedCall) -> Type {
     if call.ty(0) == Type::Date { Type::Date } else { Type::Timestamp }
 }
@@ -239,6 +239,7 @@ fn truncate_to_multiple(clock: Clock) -> Body {
     body(move |call| {
         let units = call.values::<i64>(1);
         let divisor = units.constant().and_then(Divisor::new);
+        // How far a reading is past the last multiple of the unit.
         let excess = |reading: i64, row| match (divisor, units.get(row)) {
             (Some(divisor), _) => Ok(divisor.modulo(reading)),
             (None, unit @ 1..) => Ok(reading.rem_euclid(unit)),

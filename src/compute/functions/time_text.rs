@@ -6,7 +6,7 @@ use jiff::civil::Time;
 use jiff::fmt::strtime::{BrokenDownTime, Config, PosixCustom};
 use jiff::tz::Offset;
 
-use super::call::{Body, body};
+use super::call::{Body, Values, body};
 use super::clock::{Clock, from_civil, micros_of, to_civil};
 use super::definition::{CallSite, FunctionDef, FunctionProperties, InvalidConstant, always};
 use super::time::{self, OUT_OF_RANGE, day_of, in_range, is_date, midnight, time_type};
@@ -92,9 +92,9 @@ fn check_format(site: &CallSite, check: fn(&str) -> Result<(), String>) -> Resul
 /// 2001-11-22T13:44:55.123456Z, whose every field fills its width.
 const SAMPLE: i64 = 1_006_436_695_123_456;
 
-/// What a text says.
+/// The time that a text names.
 #[derive(Clone, Copy)]
-enum Parsed {
+enum ParsedTime {
     Instant(i64),
     /// A time with no offset, to be read by some zone's clock.
     Reading(i64),
@@ -104,7 +104,7 @@ enum Parsed {
 fn parse(clock: Clock) -> Body {
     body(move |call| {
         let texts = call.texts(0);
-        let formats = (call.arguments.len() == 2).then(|| call.texts(1));
+        let formats = if call.arguments.len() == 2 { Some(call.texts(1)) } else { None };
         // Neighbouring lines of a log often have the same time.
         let mut previous = None;
         let mut parse_row = |row| {
@@ -122,24 +122,27 @@ fn parse(clock: Clock) -> Body {
         };
         if *call.result == DataType::Date32 {
             call.try_numbers(|row| match parse_row(row)? {
-                Parsed::Instant(instant) => in_range(clock.reading(instant)).map(day_of),
-                Parsed::Reading(reading) => Ok(day_of(reading)),
+                ParsedTime::Instant(instant) => in_range(clock.reading(instant)).map(day_of),
+                ParsedTime::Reading(reading) => Ok(day_of(reading)),
             })
         } else {
             call.try_numbers(|row| match parse_row(row)? {
-                Parsed::Instant(instant) => in_range(instant),
-                Parsed::Reading(reading) => in_range(clock.instant(reading)),
+                ParsedTime::Instant(instant) => in_range(instant),
+                ParsedTime::Reading(reading) => in_range(clock.instant(reading)),
             })
         }
     })
 }
 
-fn parse_iso(text: &str) -> Option<Parsed> {
+fn parse_iso(text: &str) -> Option<ParsedTime> {
     let (reading, offset) = parse_clock_and_offset(text.trim().as_bytes())?;
-    Some(offset.map_or(Parsed::Reading(reading), |offset| Parsed::Instant(reading - offset)))
+    Some(match offset {
+        Some(offset) => ParsedTime::Instant(reading - offset),
+        None => ParsedTime::Reading(reading),
+    })
 }
 
-fn parse_formatted(text: &str, format: &str) -> Option<Parsed> {
+fn parse_formatted(text: &str, format: &str) -> Option<ParsedTime> {
     resolve(parse_fields(text, format)?)
 }
 
@@ -167,14 +170,14 @@ fn is_year_short(fields: &BrokenDownTime, text: &str) -> bool {
 pub fn read_formatted_time(text: &str, format: &str) -> Option<(i64, bool)> {
     let fields = parse_fields(text, format)?;
     let has_time = fields.hour().is_some() || fields.timestamp().is_some() || fields.offset().is_some();
-    let (Parsed::Instant(micros) | Parsed::Reading(micros)) = resolve(fields)?;
+    let (ParsedTime::Instant(micros) | ParsedTime::Reading(micros)) = resolve(fields)?;
     Some((in_range(micros).ok()?, has_time))
 }
 
 /// A missing month or day is the first, and a missing time is midnight.
-fn resolve(mut fields: BrokenDownTime) -> Option<Parsed> {
+fn resolve(mut fields: BrokenDownTime) -> Option<ParsedTime> {
     if let Some(timestamp) = fields.timestamp() {
-        return Some(Parsed::Instant(timestamp.as_microsecond()));
+        return Some(ParsedTime::Instant(timestamp.as_microsecond()));
     }
     let week = fields.iso_week().or(fields.sunday_based_week()).or(fields.monday_based_week());
     if fields.day().is_none() && fields.day_of_year().is_none() && week.is_none() {
@@ -185,22 +188,30 @@ fn resolve(mut fields: BrokenDownTime) -> Option<Parsed> {
     let time = if has_time { fields.to_time().ok()? } else { Time::midnight() };
     let reading = from_civil(fields.to_date().ok()?, time);
     Some(match (fields.offset(), fields.iana_time_zone()) {
-        (Some(offset), _) => Parsed::Instant(reading - micros_of(offset)),
-        (None, Some(zone)) => Parsed::Instant(Clock::new(Some(zone)).ok()?.instant(reading)),
-        (None, None) => Parsed::Reading(reading),
+        (Some(offset), _) => ParsedTime::Instant(reading - micros_of(offset)),
+        (None, Some(zone)) => ParsedTime::Instant(Clock::new(Some(zone)).ok()?.instant(reading)),
+        (None, None) => ParsedTime::Reading(reading),
     })
+}
+
+#[derive(Clone, Copy)]
+enum Times<'a> {
+    Dates(Values<'a, i32>),
+    Instants(Values<'a, i64>),
 }
 
 /// `format_time`. A date is written as its first instant.
 fn format(clock: Clock) -> Body {
     body(move |call| {
         let formats = call.texts(1);
-        let (dates, instants) = if is_date(call) { (Some(call.values(0)), None) } else { (None, Some(call.values(0))) };
+        let times = if is_date(call) { Times::Dates(call.values(0)) } else { Times::Instants(call.values(0)) };
         let mut text = String::new();
         let write = |writer: &mut TextWriter, row| {
-            let from_date = dates.map(|dates| clock.first_instant(midnight(dates.get(row))));
-            let instant = from_date.or(instants.map(|instants| instants.get(row)));
-            let fields = instant.and_then(|instant| fields_of(instant, &clock)).ok_or(OUT_OF_RANGE)?;
+            let instant = match times {
+                Times::Dates(dates) => clock.first_instant(midnight(dates.get(row))),
+                Times::Instants(instants) => instants.get(row),
+            };
+            let fields = fields_of(instant, &clock).ok_or(OUT_OF_RANGE)?;
             write_fields(&fields, formats.get(row), &mut text).or(Err("the time cannot be written in this format"))?;
             writer.push(&text);
             Ok(())

@@ -33,10 +33,10 @@ impl TextWriter {
             let start = writer.text.len();
             writer.limit = (start + MAX_STRING_BYTES).min(MAX_RESULT_BYTES);
             let written = if call.is_null(row) { Ok(()) } else { write(&mut writer, row) };
-            let too_long = std::mem::take(&mut writer.is_too_long).then_some(STRING_TOO_LONG);
-            if let Some(reason) = written.err().or(too_long) {
+            let is_too_long = std::mem::take(&mut writer.is_too_long);
+            if written.is_err() || is_too_long {
                 writer.text.truncate(start);
-                call.fail(row, reason);
+                call.fail(row, written.err().unwrap_or(STRING_TOO_LONG));
             }
             writer.ends.push(writer.text.len());
         }

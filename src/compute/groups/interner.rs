@@ -13,27 +13,27 @@ const BLOCK_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Interner {
-    entries: HashTable<Entry>,
+    entries: HashTable<InternedString>,
     blocks: Vec<Vec<u8>>,
     hasher: RandomState,
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct InternedString {
     hash: u32,
     length: u32,
     block: u32,
     offset: u32,
 }
 
-impl Entry {
+impl InternedString {
     fn bytes(self, blocks: &[Vec<u8>]) -> &[u8] {
         &blocks[self.block as usize][self.offset as usize..][..self.length as usize]
     }
 }
 
-/// The table takes its tags from the high bits and its places from the low ones.
-fn spread(hash: u32) -> u64 {
+/// The table takes its tags from the high bits and its slots from the low ones.
+fn table_hash(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
@@ -44,20 +44,25 @@ impl Interner {
             return make_view(bytes, 0, 0);
         }
         let hash = self.hasher.hash_one(bytes) as u32;
-        let known = self.entries.find(spread(hash), |entry| entry.hash == hash && entry.bytes(&self.blocks) == bytes);
+        let known =
+            self.entries.find(table_hash(hash), |entry| entry.hash == hash && entry.bytes(&self.blocks) == bytes);
         let entry = known.copied().unwrap_or_else(|| self.insert(hash, bytes));
         make_view(bytes, entry.block, entry.offset)
     }
 
-    fn insert(&mut self, hash: u32, bytes: &[u8]) -> Entry {
+    fn insert(&mut self, hash: u32, bytes: &[u8]) -> InternedString {
         if self.blocks.last().is_none_or(|block| block.len() + bytes.len() > BLOCK_BYTES) {
             self.blocks.push(Vec::new());
         }
         let block = self.blocks.len() - 1;
-        let entry =
-            Entry { hash, length: bytes.len() as u32, block: block as u32, offset: self.blocks[block].len() as u32 };
+        let entry = InternedString {
+            hash,
+            length: bytes.len() as u32,
+            block: block as u32,
+            offset: self.blocks[block].len() as u32,
+        };
         self.blocks[block].extend_from_slice(bytes);
-        self.entries.insert_unique(spread(hash), entry, |entry| spread(entry.hash));
+        self.entries.insert_unique(table_hash(hash), entry, |entry| table_hash(entry.hash));
         entry
     }
 

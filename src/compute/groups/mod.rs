@@ -1,20 +1,23 @@
 //! Gives each distinct key a dense id, counting up in the order that keys are first seen.
 //!
-//! `words` packs a key of any types into a few machine words, so that one table serves all of them: looking a key up
-//! is hashing and comparing those words.
+//! The keys `"Oslo"`, `"Lyon"`, `"Oslo"` get the ids 0, 1, 0. Accumulators then keep their state in vectors that are
+//! indexed by id, and never see a key.
+//!
+//! A key of any types is first packed into a few 64-bit words: one for an int, two for a string's view, and so on. So
+//! one hash table serves all types, and looking a key up is hashing and comparing those words.
 
 mod interner;
+mod key_packer;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use std::hash::BuildHasher;
 
 use arrow::array::ArrayRef;
 
-use super::vector::prefetch;
+use super::simd::prefetch;
 use crate::data::Type;
-use words::KeyWords;
+use key_packer::KeyPacker;
 
 const EMPTY: u32 = 0;
 const FIRST_SLOTS: usize = 64;
@@ -24,9 +27,9 @@ const SPARSE_UP_TO_SLOTS: usize = 1 << 14;
 const BLOCK: usize = 256;
 
 pub struct GroupTable {
-    layout: KeyWords,
-    /// Open addressing, at most half full. A slot has its key's id plus one in as many low bits as number the slots, and
-    /// more of the key's hash in the others.
+    packer: KeyPacker,
+    /// Open addressing, at most half full. A slot has its key's id plus one in as many low bits as number the slots,
+    /// and more of the key's hash in the others.
     slots: Vec<u32>,
     /// The words of each group's key, by id.
     keys: Vec<u64>,
@@ -40,7 +43,7 @@ impl GroupTable {
     /// With no keys there is always exactly one group.
     pub fn new(types: &[Type]) -> GroupTable {
         GroupTable {
-            layout: KeyWords::new(types),
+            packer: KeyPacker::new(types),
             slots: Vec::new(),
             keys: Vec::new(),
             len: usize::from(types.is_empty()),
@@ -55,12 +58,12 @@ impl GroupTable {
 
     /// The memory that grows with its groups.
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + size_of::<u64>() * self.keys.capacity() + self.layout.interned_bytes()
+        size_of_val(&self.slots[..]) + size_of::<u64>() * self.keys.capacity() + self.packer.interned_bytes()
     }
 
     /// The key of each group, by id.
     pub fn keys(&self) -> Vec<ArrayRef> {
-        self.layout.decode(&self.keys, self.len)
+        self.packer.decode(&self.keys, self.len)
     }
 
     /// Replaces `ids` with the group of each row.
@@ -71,13 +74,13 @@ impl GroupTable {
             return;
         }
         let mut encoded = std::mem::take(&mut self.row_words);
-        let width = self.layout.width();
-        let words = self.layout.words(keys, rows, &mut encoded);
-        if self.layout.width() != width {
+        let width = self.packer.width();
+        let words = self.packer.words(keys, rows, &mut encoded);
+        if self.packer.width() != width {
             self.widen(width);
         }
         // Each constant width gets a loop of its own, in which hashing and comparing are unrolled.
-        match self.layout.width() {
+        match self.packer.width() {
             1 => self.look_up::<1>(words, ids),
             2 => self.look_up::<2>(words, ids),
             3 => self.look_up::<3>(words, ids),
@@ -87,12 +90,12 @@ impl GroupTable {
         self.row_words = encoded;
     }
 
-    /// Most keys are found in the first slot that they try. Those are settled by passes that have no branch to
+    /// Most keys are found in the first slot that they try. Those are handled by passes that have no branch to
     /// mispredict, each of which asks for what the next will read. The rest then go one by one, in their order.
     /// A `WIDTH` of 0 stands for any.
     #[inline(never)]
     fn look_up<const WIDTH: usize>(&mut self, words: &[u64], ids: &mut [u32]) {
-        let width = if WIDTH == 0 { self.layout.width() } else { WIDTH };
+        let width = if WIDTH == 0 { self.packer.width() } else { WIDTH };
         let (mut hashes, mut missed) = ([0u32; BLOCK], [0u8; BLOCK]);
         for (words, ids) in words.chunks(BLOCK * width).zip(ids.chunks_mut(BLOCK)) {
             if self.len == 0 {
@@ -142,13 +145,14 @@ impl GroupTable {
         self.len as u32 - 1
     }
 
-    /// Keys go back in the order of their ids, so that the first seen, which are mostly the commonest, get their first slot.
+    /// Keys go back in the order of their ids, so that the first seen, which are mostly the commonest, get their first
+    /// slot.
     #[cold]
     fn rebuild(&mut self, slot_count: usize) {
         self.slots = Vec::new();
         self.slots.resize(slot_count, EMPTY);
         let mask = slot_count as u32 - 1;
-        for (number, key) in (1u32..).zip(self.keys.chunks_exact(self.layout.width())) {
+        for (number, key) in (1u32..).zip(self.keys.chunks_exact(self.packer.width())) {
             let hash = hash_key(self.seeds, key);
             let mut index = hash & mask;
             while self.slots[index as usize] != EMPTY {
@@ -158,10 +162,10 @@ impl GroupTable {
         }
     }
 
-    /// The layout has met its first null, and added words for it. They are zero in every key so far.
+    /// The packer has met its first null, and added words for it. They are zero in every key so far.
     #[cold]
     fn widen(&mut self, old_width: usize) {
-        let padding = self.layout.width() - old_width;
+        let padding = self.packer.width() - old_width;
         let padded = self
             .keys
             .chunks_exact(old_width)

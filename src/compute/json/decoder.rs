@@ -16,41 +16,42 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
-use super::fault::{Fault, Outcome, Problem};
-use super::record::Record;
+use super::error::{JsonError, JsonErrorKind, JsonResult};
+use super::inference::ObservedType;
+use super::record::RecordDecoder;
 use super::scalars;
-use super::shape::Shape;
-use super::syntax::{Next, Text};
+use super::syntax::{JsonText, Next};
 use crate::compute::parse::{parse_date, parse_duration};
 use crate::compute::views::ViewBuilder;
 use crate::data::{Field, Type};
 
 /// What a decoder may lose.
 #[derive(Clone, Copy)]
-pub struct Rules<'a> {
-    /// Whether a long integer may become a float, and a timestamp lose its nanoseconds: so if the user chose the type.
+pub struct DecodeOptions<'a> {
+    /// Whether a long integer may become a float, and a timestamp lose its nanoseconds. True if the user chose the
+    /// type.
     pub may_round: bool,
-    /// With a sample, a key that neither it nor the type has is a fault. Without, all other keys are ignored.
-    pub sample: Option<&'a Shape>,
+    /// With a sample, a key that neither it nor the type has is an error. Without, all other keys are ignored.
+    pub sample: Option<&'a ObservedType>,
 }
 
-impl<'a> Rules<'a> {
-    pub const LENIENT: Rules<'static> = Rules { may_round: true, sample: None };
+impl<'a> DecodeOptions<'a> {
+    pub const LENIENT: DecodeOptions<'static> = DecodeOptions { may_round: true, sample: None };
 
-    fn inside(self, part: impl FnOnce(&'a Shape) -> &'a Shape) -> Self {
-        Rules { sample: self.sample.map(part), ..self }
+    fn inside(self, part: impl FnOnce(&'a ObservedType) -> &'a ObservedType) -> Self {
+        DecodeOptions { sample: self.sample.map(part), ..self }
     }
 }
 
-pub struct Decoder {
+pub struct JsonDecoder {
     ty: Type,
     len: usize,
     /// Runs of null rows, in order. A value that is not null then costs nothing here.
     nulls: Vec<Range<usize>>,
-    values: Values,
+    values: ColumnBuilder,
 }
 
-enum Values {
+enum ColumnBuilder {
     Null,
     Bool(Vec<bool>),
     Int(Vec<i64>),
@@ -60,74 +61,80 @@ enum Values {
     Date(Vec<i32>),
     Timestamp { values: Vec<i64>, may_round: bool },
     Duration(Vec<i64>),
-    List { offsets: Vec<i64>, elements: Box<Decoder> },
-    Record(Box<Record>),
+    List { offsets: Vec<i64>, elements: Box<JsonDecoder> },
+    Record(Box<RecordDecoder>),
 }
 
-impl Decoder {
-    pub fn new(ty: &Type, rules: Rules) -> Decoder {
+impl JsonDecoder {
+    pub fn new(ty: &Type, options: DecodeOptions) -> JsonDecoder {
         let values = match ty {
-            Type::Null => Values::Null,
-            Type::Bool => Values::Bool(Vec::new()),
-            Type::Int => Values::Int(Vec::new()),
-            Type::Float => Values::Float { values: Vec::new(), may_round: rules.may_round },
-            &Type::Decimal { precision, scale } => Values::Decimal { values: Vec::new(), precision, scale },
-            Type::String => Values::String { values: ViewBuilder::default(), scratch: String::new() },
-            Type::Date => Values::Date(Vec::new()),
-            Type::Timestamp => Values::Timestamp { values: Vec::new(), may_round: rules.may_round },
-            Type::Duration => Values::Duration(Vec::new()),
+            Type::Null => ColumnBuilder::Null,
+            Type::Bool => ColumnBuilder::Bool(Vec::new()),
+            Type::Int => ColumnBuilder::Int(Vec::new()),
+            Type::Float => ColumnBuilder::Float { values: Vec::new(), may_round: options.may_round },
+            &Type::Decimal { precision, scale } => ColumnBuilder::Decimal { values: Vec::new(), precision, scale },
+            Type::String => ColumnBuilder::String { values: ViewBuilder::default(), scratch: String::new() },
+            Type::Date => ColumnBuilder::Date(Vec::new()),
+            Type::Timestamp => ColumnBuilder::Timestamp { values: Vec::new(), may_round: options.may_round },
+            Type::Duration => ColumnBuilder::Duration(Vec::new()),
             Type::List(element) => {
-                let elements = Box::new(Decoder::new(element, rules.inside(Shape::element)));
-                Values::List { offsets: vec![0], elements }
+                let elements = Box::new(JsonDecoder::new(element, options.inside(ObservedType::element)));
+                ColumnBuilder::List { offsets: vec![0], elements }
             }
             Type::Record(fields) => {
-                let rules_of = |field: &Field| rules.inside(|sample| sample.member(&field.name));
-                return Decoder::record(fields, rules_of, rules.sample);
+                let options_of = |field: &Field| options.inside(|sample| sample.member(&field.name));
+                return JsonDecoder::record(fields, options_of, options.sample);
             }
         };
-        Decoder { ty: ty.clone(), len: 0, nulls: Vec::new(), values }
+        JsonDecoder { ty: ty.clone(), len: 0, nulls: Vec::new(), values }
     }
 
-    /// A decoder of records whose fields each have their own rules. `sample` is as in [`Rules`].
-    pub fn record<'a>(fields: &[Field], rules_of: impl Fn(&Field) -> Rules<'a>, sample: Option<&Shape>) -> Decoder {
-        let columns = fields.iter().map(|field| Decoder::new(&field.ty, rules_of(field))).collect();
-        let values = Values::Record(Box::new(Record::new(fields, columns, sample)));
-        Decoder { ty: Type::record(fields.iter().cloned()), len: 0, nulls: Vec::new(), values }
+    /// A decoder of records whose fields each have their own options. `sample` is as in [`DecodeOptions`].
+    pub fn record<'a>(
+        fields: &[Field],
+        options_of: impl Fn(&Field) -> DecodeOptions<'a>,
+        sample: Option<&ObservedType>,
+    ) -> JsonDecoder {
+        let columns = fields.iter().map(|field| JsonDecoder::new(&field.ty, options_of(field))).collect();
+        let values = ColumnBuilder::Record(Box::new(RecordDecoder::new(fields, columns, sample)));
+        JsonDecoder { ty: Type::record(fields.iter().cloned()), len: 0, nulls: Vec::new(), values }
     }
 
-    /// Makes room for rows. Call it only while there are none, and before [`Decoder::share`].
+    /// Makes room for rows. Call it only while there are none, and before [`JsonDecoder::share`].
     pub fn reserve(&mut self, rows: usize) {
         match &mut self.values {
-            Values::Null => {}
-            Values::Bool(values) => values.reserve(rows),
-            Values::Int(values) | Values::Timestamp { values, .. } | Values::Duration(values) => values.reserve(rows),
-            Values::Float { values, .. } => values.reserve(rows),
-            Values::Decimal { values, .. } => values.reserve(rows),
-            Values::String { values, .. } => *values = ViewBuilder::with_capacity(rows),
-            Values::Date(values) => values.reserve(rows),
-            Values::List { offsets, .. } => offsets.reserve(rows),
-            Values::Record(record) => record.columns.iter_mut().for_each(|column| column.reserve(rows)),
+            ColumnBuilder::Null => {}
+            ColumnBuilder::Bool(values) => values.reserve(rows),
+            ColumnBuilder::Int(values) | ColumnBuilder::Timestamp { values, .. } | ColumnBuilder::Duration(values) => {
+                values.reserve(rows)
+            }
+            ColumnBuilder::Float { values, .. } => values.reserve(rows),
+            ColumnBuilder::Decimal { values, .. } => values.reserve(rows),
+            ColumnBuilder::String { values, .. } => *values = ViewBuilder::with_capacity(rows),
+            ColumnBuilder::Date(values) => values.reserve(rows),
+            ColumnBuilder::List { offsets, .. } => offsets.reserve(rows),
+            ColumnBuilder::Record(record) => record.columns.iter_mut().for_each(|column| column.reserve(rows)),
         }
     }
 
-    /// Until [`Decoder::finish`], strings that lie in this buffer are pointed to and not copied.
+    /// Until [`JsonDecoder::finish`], strings that lie in this buffer are pointed to and not copied.
     pub fn share(&mut self, buffer: &Buffer) {
         match &mut self.values {
-            Values::String { values, .. } => values.share(buffer.clone()),
-            Values::List { elements, .. } => elements.share(buffer),
-            Values::Record(record) => record.columns.iter_mut().for_each(|column| column.share(buffer)),
+            ColumnBuilder::String { values, .. } => values.share(buffer.clone()),
+            ColumnBuilder::List { elements, .. } => elements.share(buffer),
+            ColumnBuilder::Record(record) => record.columns.iter_mut().for_each(|column| column.share(buffer)),
             _ => {}
         }
     }
 
     /// Reads the value that starts at `at` into this row, and gives its end.
-    /// After a fault, [`Decoder::truncate`] must drop the row before the decoder is used again.
-    pub fn read(&mut self, text: &Text, at: usize, row: usize) -> Outcome<usize> {
+    /// After an error, [`JsonDecoder::truncate`] must drop the row before the decoder is used again.
+    pub fn read(&mut self, text: &JsonText, at: usize, row: usize) -> JsonResult<usize> {
         self.read_nested(text, at, row, 0)
     }
 
     #[inline(always)]
-    pub(super) fn read_nested(&mut self, text: &Text, at: usize, row: usize, depth: usize) -> Outcome<usize> {
+    pub(super) fn read_nested(&mut self, text: &JsonText, at: usize, row: usize, depth: usize) -> JsonResult<usize> {
         if self.len != row {
             self.resize(row);
         }
@@ -136,23 +143,29 @@ impl Decoder {
             return text.skip_value(at, depth);
         }
         let end = match (&mut self.values, first) {
-            (Values::String { values, scratch }, b'"') => push_string(values, scratch, text, at)?,
-            (Values::String { values, .. }, _) => push_json(values, text, at, depth)?,
-            (Values::Int(values), _) => push(values, scalars::int(text, at, depth)?),
-            (Values::Float { values, may_round }, _) => push(values, scalars::float(text, at, depth, *may_round)?),
-            (Values::Bool(values), b't' | b'f') => push(values, (first == b't', text.skip_value(at, depth)?)),
-            (Values::Decimal { values, precision, scale }, _) => {
+            (ColumnBuilder::String { values, scratch }, b'"') => push_string(values, scratch, text, at)?,
+            (ColumnBuilder::String { values, .. }, _) => push_json(values, text, at, depth)?,
+            (ColumnBuilder::Int(values), _) => push(values, scalars::int(text, at, depth)?),
+            (ColumnBuilder::Float { values, may_round }, _) => {
+                push(values, scalars::float(text, at, depth, *may_round)?)
+            }
+            (ColumnBuilder::Bool(values), b't' | b'f') => push(values, (first == b't', text.skip_value(at, depth)?)),
+            (ColumnBuilder::Decimal { values, precision, scale }, _) => {
                 push(values, scalars::decimal(text, at, depth, *precision, *scale)?)
             }
-            (Values::Date(values), b'"') => push(values, scalars::quoted(text, at, parse_date, "expected a date")?),
-            (Values::Timestamp { values, may_round }, b'"') => push(values, scalars::timestamp(text, at, *may_round)?),
-            (Values::Duration(values), b'"') => {
+            (ColumnBuilder::Date(values), b'"') => {
+                push(values, scalars::quoted(text, at, parse_date, "expected a date")?)
+            }
+            (ColumnBuilder::Timestamp { values, may_round }, b'"') => {
+                push(values, scalars::timestamp(text, at, *may_round)?)
+            }
+            (ColumnBuilder::Duration(values), b'"') => {
                 push(values, scalars::quoted(text, at, parse_duration, "expected a duration")?)
             }
-            (Values::List { offsets, elements }, b'[') => {
+            (ColumnBuilder::List { offsets, elements }, b'[') => {
                 push(offsets, elements.read_elements(text, at, offsets[row] as usize, text.deeper(at, depth)?)?)
             }
-            (Values::Record(record), b'{') => record.read(text, at, row, text.deeper(at, depth)?)?,
+            (ColumnBuilder::Record(record), b'{') => record.read(text, at, row, text.deeper(at, depth)?)?,
             _ => return Err(wrong_kind(text, at, depth, &self.ty)),
         };
         self.len = row + 1;
@@ -161,7 +174,13 @@ impl Decoder {
 
     /// Reads an array's elements into the rows from `row` on. Gives the row after the last, and the array's end.
     #[inline(never)]
-    fn read_elements(&mut self, text: &Text, start: usize, mut row: usize, depth: usize) -> Outcome<(i64, usize)> {
+    fn read_elements(
+        &mut self,
+        text: &JsonText,
+        start: usize,
+        mut row: usize,
+        depth: usize,
+    ) -> JsonResult<(i64, usize)> {
         let mut at = start;
         loop {
             match text.item(at, at == start, b']')? {
@@ -172,7 +191,7 @@ impl Decoder {
         }
     }
 
-    /// Drops this row and those after it, with whatever a fault left of them.
+    /// Drops this row and those after it, with whatever an error left of them.
     pub fn truncate(&mut self, rows: usize) {
         self.len = self.len.min(rows);
         self.resize_values();
@@ -183,8 +202,8 @@ impl Decoder {
             }
         }
         match &mut self.values {
-            Values::List { offsets, elements } => elements.truncate(offsets[self.len] as usize),
-            Values::Record(record) => record.columns.iter_mut().for_each(|column| column.truncate(rows)),
+            ColumnBuilder::List { offsets, elements } => elements.truncate(offsets[self.len] as usize),
+            ColumnBuilder::Record(record) => record.columns.iter_mut().for_each(|column| column.truncate(rows)),
             _ => {}
         }
     }
@@ -202,17 +221,19 @@ impl Decoder {
     fn resize_values(&mut self) {
         let len = self.len;
         match &mut self.values {
-            Values::Null | Values::Record(_) => {}
-            Values::Bool(values) => values.resize(len, false),
-            Values::Int(values) | Values::Timestamp { values, .. } | Values::Duration(values) => values.resize(len, 0),
-            Values::Float { values, .. } => values.resize(len, 0.0),
-            Values::Decimal { values, .. } => values.resize(len, 0),
-            Values::String { values, .. } => {
+            ColumnBuilder::Null | ColumnBuilder::Record(_) => {}
+            ColumnBuilder::Bool(values) => values.resize(len, false),
+            ColumnBuilder::Int(values) | ColumnBuilder::Timestamp { values, .. } | ColumnBuilder::Duration(values) => {
+                values.resize(len, 0)
+            }
+            ColumnBuilder::Float { values, .. } => values.resize(len, 0.0),
+            ColumnBuilder::Decimal { values, .. } => values.resize(len, 0),
+            ColumnBuilder::String { values, .. } => {
                 values.truncate(len);
                 (values.len()..len).for_each(|_| values.push_null());
             }
-            Values::Date(values) => values.resize(len, 0),
-            Values::List { offsets, .. } => offsets.resize(len + 1, offsets[offsets.len() - 1]),
+            ColumnBuilder::Date(values) => values.resize(len, 0),
+            ColumnBuilder::List { offsets, .. } => offsets.resize(len + 1, offsets[offsets.len() - 1]),
         }
     }
 
@@ -225,21 +246,21 @@ impl Decoder {
         self.len = 0;
         let ty = &self.ty;
         match &mut self.values {
-            Values::Null => Arc::new(NullArray::new(rows)),
-            Values::Bool(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
-            Values::Int(values) => primitives::<Int64Type>(values, nulls, ty),
-            Values::Float { values, .. } => primitives::<Float64Type>(values, nulls, ty),
-            Values::Decimal { values, .. } => primitives::<Decimal128Type>(values, nulls, ty),
-            Values::String { values, .. } => take(values).finish_ref(),
-            Values::Date(values) => primitives::<Date32Type>(values, nulls, ty),
-            Values::Timestamp { values, .. } => primitives::<TimestampMicrosecondType>(values, nulls, ty),
-            Values::Duration(values) => primitives::<DurationMicrosecondType>(values, nulls, ty),
-            Values::List { offsets, elements } => {
+            ColumnBuilder::Null => Arc::new(NullArray::new(rows)),
+            ColumnBuilder::Bool(values) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
+            ColumnBuilder::Int(values) => primitives::<Int64Type>(values, nulls, ty),
+            ColumnBuilder::Float { values, .. } => primitives::<Float64Type>(values, nulls, ty),
+            ColumnBuilder::Decimal { values, .. } => primitives::<Decimal128Type>(values, nulls, ty),
+            ColumnBuilder::String { values, .. } => take(values).finish_ref(),
+            ColumnBuilder::Date(values) => primitives::<Date32Type>(values, nulls, ty),
+            ColumnBuilder::Timestamp { values, .. } => primitives::<TimestampMicrosecondType>(values, nulls, ty),
+            ColumnBuilder::Duration(values) => primitives::<DurationMicrosecondType>(values, nulls, ty),
+            ColumnBuilder::List { offsets, elements } => {
                 let values = elements.finish(offsets[rows] as usize);
                 let offsets = OffsetBuffer::new(replace(offsets, vec![0]).into());
                 Arc::new(LargeListArray::new(elements.ty.arrow_item(), offsets, values, nulls))
             }
-            Values::Record(record) => {
+            ColumnBuilder::Record(record) => {
                 let columns = record.columns.iter_mut().map(|column| column.finish(rows)).collect();
                 let fields = record.fields.iter().map(Field::to_arrow).collect();
                 let array = StructArray::try_new_with_length(fields, columns, nulls, rows);
@@ -254,13 +275,15 @@ impl Decoder {
         }
         let mut valid = BooleanBufferBuilder::new(self.len);
         valid.append_n(self.len, true);
-        self.nulls.drain(..).flatten().for_each(|row| valid.set_bit(row, false));
+        for row in self.nulls.drain(..).flatten() {
+            valid.set_bit(row, false);
+        }
         Some(valid.finish().into())
     }
 }
 
 #[cold]
-fn wrong_kind(text: &Text, at: usize, depth: usize, ty: &Type) -> Box<Fault> {
+fn wrong_kind(text: &JsonText, at: usize, depth: usize, ty: &Type) -> Box<JsonError> {
     let reason = match ty {
         Type::Bool => "expected true or false",
         Type::Date => "expected a date",
@@ -270,7 +293,10 @@ fn wrong_kind(text: &Text, at: usize, depth: usize, ty: &Type) -> Box<Fault> {
         Type::Record(_) => "expected an object",
         _ => "expected null",
     };
-    text.skip_value(at, depth).err().unwrap_or_else(|| Problem::Misfit(reason).at(at))
+    match text.skip_value(at, depth) {
+        Ok(_) => JsonErrorKind::Misfit(reason).at(at),
+        Err(malformed) => malformed,
+    }
 }
 
 #[inline(always)]
@@ -280,7 +306,7 @@ fn push<T>(values: &mut Vec<T>, (value, end): (T, usize)) -> usize {
 }
 
 #[inline(always)]
-fn push_string(values: &mut ViewBuilder, scratch: &mut String, text: &Text, at: usize) -> Outcome<usize> {
+fn push_string(values: &mut ViewBuilder, scratch: &mut String, text: &JsonText, at: usize) -> JsonResult<usize> {
     let string = text.string(at)?;
     if string.has_escapes {
         scratch.clear();
@@ -291,7 +317,7 @@ fn push_string(values: &mut ViewBuilder, scratch: &mut String, text: &Text, at: 
 }
 
 #[inline(never)]
-fn push_json(values: &mut ViewBuilder, text: &Text, at: usize, depth: usize) -> Outcome<usize> {
+fn push_json(values: &mut ViewBuilder, text: &JsonText, at: usize, depth: usize) -> JsonResult<usize> {
     let json = text.value(at, depth)?;
     values.push(json);
     Ok(at + json.len())

@@ -1,28 +1,36 @@
 //! JSON text straight into Arrow arrays, with no tree of values between.
 //!
-//! - `syntax` finds where values end, checking them as it goes. That is all the work that an unwanted value costs.
-//! - `keys` guesses each key of an object from the object before, so that most keys cost one comparison.
-//! - `decoder` puts values into columns of a given type; `record` and `scalars` do its objects and simple values.
-//! - `shape` infers a type from sample values.
+//! A [`JsonDecoder`] is made for a type, and has a column for each part of it. Given the type `{id: int, tag: string}`
+//! and the text `{"id": 7, "extra": [1, 2]}`, it appends 7 to the column `id`, checks and skips the array, and leaves
+//! `tag` null. Finding where a value ends is all the work that an unwanted value costs. Each key is predicted from the
+//! object before, so most keys cost one comparison.
+//!
+//! Where no type is given, an [`ObservedType`] first looks at sample values, and infers the narrowest that holds them.
 
 mod decoder;
-mod fault;
+mod error;
+mod inference;
 mod keys;
 mod record;
 mod scalars;
 mod search;
-mod shape;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use arrow::array::{Array, ArrayRef, ByteView, StringViewArray};
 
-pub use decoder::{Decoder, Rules};
-pub use fault::{Fault, Outcome, Problem};
+pub use decoder::{DecodeOptions, JsonDecoder};
+pub use error::{JsonError, JsonErrorKind, JsonResult};
+pub use inference::ObservedType;
 pub use scalars::is_exact_float;
-pub use shape::Shape;
-pub use syntax::Text;
+pub use syntax::JsonText;
+
+// BORDER: in sources, say the names that stand before `as`.
+pub use self::{
+    DecodeOptions as Rules, JsonDecoder as Decoder, JsonError as Fault, JsonErrorKind as Problem,
+    JsonResult as Outcome, JsonText as Text, ObservedType as Shape,
+};
 
 use super::views::INLINE_BYTES;
 use crate::data::Type;
@@ -31,7 +39,7 @@ use crate::data::Type;
 ///
 /// A row that cannot be read is null, and `fail` is told its position and why.
 pub fn parse_column(texts: &StringViewArray, ty: &Type, fail: &mut dyn FnMut(usize, &'static str)) -> ArrayRef {
-    let mut decoder = Decoder::new(ty, Rules::LENIENT);
+    let mut decoder = JsonDecoder::new(ty, DecodeOptions::LENIENT);
     decoder.reserve(texts.len());
     let mut unshared = 0;
     for (row, json) in texts.iter().enumerate() {
@@ -42,11 +50,11 @@ pub fn parse_column(texts: &StringViewArray, ty: &Type, fail: &mut dyn FnMut(usi
             decoder.share(&texts.data_buffers()[buffer]);
             unshared = buffer + 1;
         }
-        let text = Text::multiline(json);
+        let text = JsonText::multiline(json);
         let start = text.skip_space(0);
-        if let Err(fault) = decoder.read(&text, start, row).and_then(|end| text.expect_end(end)) {
+        if let Err(error) = decoder.read(&text, start, row).and_then(|end| text.expect_end(end)) {
             decoder.truncate(row);
-            fail(row, fault.problem.reason());
+            fail(row, error.problem.reason());
         }
     }
     decoder.finish(texts.len())

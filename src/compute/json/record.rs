@@ -1,32 +1,32 @@
-//! Deals the members of JSON objects to the columns of a record, and skips those that have none.
+//! Reads the members of JSON objects into the columns of a record, and skips those that have none.
 
-use super::decoder::Decoder;
-use super::fault::{Fault, Outcome, Problem};
-use super::keys::Keys;
-use super::shape::Shape;
-use super::syntax::{Next, Text};
+use super::decoder::JsonDecoder;
+use super::error::{JsonError, JsonErrorKind, JsonResult};
+use super::inference::ObservedType;
+use super::keys::KeyPredictor;
+use super::syntax::{JsonText, Next};
 use crate::data::Field;
 
-pub struct Record {
+pub struct RecordDecoder {
     pub fields: Vec<Field>,
-    keys: Keys,
+    keys: KeyPredictor,
     /// A key's number is its position here.
-    pub columns: Vec<Decoder>,
+    pub columns: Vec<JsonDecoder>,
     /// Keys with this number or a greater one may not be ignored.
     first_new_key: usize,
 }
 
-impl Record {
-    pub fn new(fields: &[Field], columns: Vec<Decoder>, sample: Option<&Shape>) -> Record {
+impl RecordDecoder {
+    pub fn new(fields: &[Field], columns: Vec<JsonDecoder>, sample: Option<&ObservedType>) -> RecordDecoder {
         let names = fields.iter().map(|field| field.name.as_str());
-        let keys = Keys::new(names.chain(sample.into_iter().flat_map(Shape::keys)));
+        let keys = KeyPredictor::new(names.chain(sample.into_iter().flat_map(ObservedType::keys)));
         let first_new_key = if sample.is_some() { keys.opening() } else { usize::MAX };
-        Record { fields: fields.to_vec(), keys, columns, first_new_key }
+        RecordDecoder { fields: fields.to_vec(), keys, columns, first_new_key }
     }
 
     /// Reads the object that starts at `at` into this row of each column that it has a key for, and gives its end.
     #[inline(never)]
-    pub fn read(&mut self, text: &Text, mut at: usize, row: usize, depth: usize) -> Outcome<usize> {
+    pub fn read(&mut self, text: &JsonText, mut at: usize, row: usize, depth: usize) -> JsonResult<usize> {
         let mut previous = self.keys.opening();
         loop {
             let (key, value) = match self.keys.next(text, at, previous)? {
@@ -36,9 +36,9 @@ impl Record {
             at = match self.columns.get_mut(key) {
                 Some(column) => match column.read_nested(text, value, row, depth) {
                     Ok(end) => end,
-                    Err(fault) => {
+                    Err(error) => {
                         column.truncate(row);
-                        excuse_if_repeated(fault, text, value, depth, &self.fields[key].name)?
+                        ignore_if_repeated(error, text, value, depth, &self.fields[key].name)?
                     }
                 },
                 None if key < self.first_new_key => text.skip_value(value, depth)?,
@@ -49,11 +49,17 @@ impl Record {
     }
 }
 
-/// A value that does not fit is no fault if its key comes again, since the last one wins. Then this gives its end.
+/// A value that does not fit is no error if its key comes again, since the last one wins. Then this gives its end.
 #[cold]
-fn excuse_if_repeated(mut fault: Box<Fault>, text: &Text, value: usize, depth: usize, name: &str) -> Outcome<usize> {
-    if let Problem::Malformed(_) = fault.problem {
-        return Err(fault);
+fn ignore_if_repeated(
+    mut error: Box<JsonError>,
+    text: &JsonText,
+    value: usize,
+    depth: usize,
+    name: &str,
+) -> JsonResult<usize> {
+    if let JsonErrorKind::Malformed(_) = error.problem {
+        return Err(error);
     }
     let end = text.skip_value(value, depth)?;
     let mut at = end;
@@ -63,13 +69,13 @@ fn excuse_if_repeated(mut fault: Box<Fault>, text: &Text, value: usize, depth: u
         }
         at = text.skip_value(value, depth)?;
     }
-    fault.path.insert(0, name.to_owned());
-    Err(fault)
+    error.path.insert(0, name.to_owned());
+    Err(error)
 }
 
 #[cold]
-fn new_key(text: &Text, at: usize, first: bool) -> Box<Fault> {
+fn new_key(text: &JsonText, at: usize, first: bool) -> Box<JsonError> {
     let Ok(Next::More((key, value))) = text.member(at, first) else { unreachable!("this key was just read") };
     let name = text.unquote_key(key).unwrap_or_default().into_owned();
-    Box::new(Fault { problem: Problem::NewKey, at: value, path: vec![name] })
+    Box::new(JsonError { problem: JsonErrorKind::NewKey, at: value, path: vec![name] })
 }

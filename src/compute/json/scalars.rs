@@ -1,31 +1,33 @@
 //! Converts one simple JSON value. Each function takes where the value starts, and gives it with where it ends.
 
-use super::fault::{Outcome, Problem};
+use super::error::{JsonErrorKind, JsonResult};
 use super::search::end_of_digits;
-use super::syntax::Text;
+use super::syntax::JsonText;
 use crate::compute::parse::{parse_decimal, parse_float, parse_int, parse_timestamp};
 
 #[inline(always)]
-pub fn int(text: &Text, at: usize, depth: usize) -> Outcome<(i64, usize)> {
+pub fn int(text: &JsonText, at: usize, depth: usize) -> JsonResult<(i64, usize)> {
     let end = text.skip_value(at, depth)?;
     let word = &text.bytes()[at..end];
     let int = parse_int(word).or_else(|| whole_number(word));
-    Ok((int.ok_or_else(|| Problem::Misfit("expected a whole number within 64 bits").at(at))?, end))
+    Ok((int.ok_or_else(|| JsonErrorKind::Misfit("expected a whole number within 64 bits").at(at))?, end))
 }
 
-/// An int that is spelled like `2.0` or `1e3`.
+/// An int that is written like `2.0` or `1e3`.
 #[cold]
 fn whole_number(word: &[u8]) -> Option<i64> {
     parse_decimal(word, 19, 0)?.try_into().ok()
 }
 
 #[inline(always)]
-pub fn float(text: &Text, at: usize, depth: usize, may_round: bool) -> Outcome<(f64, usize)> {
+pub fn float(text: &JsonText, at: usize, depth: usize, may_round: bool) -> JsonResult<(f64, usize)> {
     let end = text.skip_value(at, depth)?;
     let word = &text.bytes()[at..end];
     match parse_float(word) {
         Some(float) if float.abs() < EXACT_INTEGERS => Ok((float, end)),
-        parsed => Ok((unusual_float(word, parsed, may_round).map_err(|reason| Problem::Misfit(reason).at(at))?, end)),
+        parsed => {
+            Ok((unusual_float(word, parsed, may_round).map_err(|reason| JsonErrorKind::Misfit(reason).at(at))?, end))
+        }
     }
 }
 
@@ -66,17 +68,17 @@ pub fn is_exact_float(int: i64) -> bool {
 }
 
 /// From a number, or from a string, which is how many programs keep a decimal from being read as a float.
-pub fn decimal(text: &Text, at: usize, depth: usize, precision: u8, scale: u8) -> Outcome<(i128, usize)> {
+pub fn decimal(text: &JsonText, at: usize, depth: usize, precision: u8, scale: u8) -> JsonResult<(i128, usize)> {
     const REASON: &str = "expected a number with no more digits than the decimal has";
     let parse = |digits: &[u8]| parse_decimal(digits, precision, scale);
     if text.byte(at) == b'"' {
         return quoted(text, at, parse, REASON);
     }
     let end = text.skip_value(at, depth)?;
-    Ok((parse(&text.bytes()[at..end]).ok_or_else(|| Problem::Misfit(REASON).at(at))?, end))
+    Ok((parse(&text.bytes()[at..end]).ok_or_else(|| JsonErrorKind::Misfit(REASON).at(at))?, end))
 }
 
-pub fn timestamp(text: &Text, at: usize, may_round: bool) -> Outcome<(i64, usize)> {
+pub fn timestamp(text: &JsonText, at: usize, may_round: bool) -> JsonResult<(i64, usize)> {
     if may_round {
         quoted(text, at, parse_timestamp, "expected a timestamp")
     } else {
@@ -89,18 +91,18 @@ pub fn parse_exact_timestamp(string: &[u8]) -> Option<i64> {
     const POINT: usize = "2024-01-31T08:00:00".len();
     let loses_digits = matches!(string.get(POINT), Some(b'.' | b','))
         && string[POINT + 1..end_of_digits(string, POINT + 1)].iter().skip(6).any(|&digit| digit != b'0');
-    parse_timestamp(string).filter(|_| !loses_digits)
+    if loses_digits { None } else { parse_timestamp(string) }
 }
 
-/// A value that is spelled as a string.
+/// A value that is written as a string.
 #[inline]
 pub fn quoted<T>(
-    text: &Text,
+    text: &JsonText,
     at: usize,
     parse: impl Fn(&[u8]) -> Option<T>,
     reason: &'static str,
-) -> Outcome<(T, usize)> {
+) -> JsonResult<(T, usize)> {
     let string = text.string(at)?;
-    let value = parse(text.unquote(string)?.as_bytes()).ok_or_else(|| Problem::Misfit(reason).at(at))?;
+    let value = parse(text.unquote(string)?.as_bytes()).ok_or_else(|| JsonErrorKind::Misfit(reason).at(at))?;
     Ok((value, string.end))
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::fault::{Fault, Outcome, Problem};
+use super::error::{JsonError, JsonErrorKind, JsonResult};
 use super::search::{end_of_digits, end_of_plain_text};
 use crate::data::MAX_NESTING;
 
@@ -10,7 +10,7 @@ use crate::data::MAX_NESTING;
 const WORDS: [&str; 6] = ["null", "true", "false", "NaN", "Infinity", "-Infinity"];
 
 /// Some JSON text. Positions in it count bytes.
-pub struct Text<'a> {
+pub struct JsonText<'a> {
     text: &'a str,
     /// Whether a value may go on past a line end.
     multiline: bool,
@@ -33,14 +33,14 @@ pub(super) enum Next<T> {
     End(usize),
 }
 
-impl<'a> Text<'a> {
+impl<'a> JsonText<'a> {
     /// Text in which each value must end on the line where it starts.
     pub fn lines(text: &'a str) -> Self {
-        Text { text, multiline: false }
+        JsonText { text, multiline: false }
     }
 
     pub fn multiline(text: &'a str) -> Self {
-        Text { text, multiline: true }
+        JsonText { text, multiline: true }
     }
 
     #[inline(always)]
@@ -74,18 +74,18 @@ impl<'a> Text<'a> {
 
     /// Checks that only space lies between here and the end of the line, or of a multiline text, and gives that end.
     #[inline(always)]
-    pub fn expect_end(&self, at: usize) -> Outcome<usize> {
+    pub fn expect_end(&self, at: usize) -> JsonResult<usize> {
         let at = self.skip_space(at);
         if self.ends_at(at) { Ok(at) } else { Err(self.malformed(at, "text follows the JSON value")) }
     }
 
     /// The text of the value that starts here, which is `depth` brackets deep.
-    pub fn value(&self, at: usize, depth: usize) -> Outcome<&'a str> {
+    pub fn value(&self, at: usize, depth: usize) -> JsonResult<&'a str> {
         Ok(&self.text[at..self.skip_value(at, depth)?])
     }
 
     #[inline(always)]
-    pub(super) fn skip_value(&self, at: usize, depth: usize) -> Outcome<usize> {
+    pub(super) fn skip_value(&self, at: usize, depth: usize) -> JsonResult<usize> {
         match self.byte(at) {
             b'"' => Ok(self.string(at)?.end),
             b'0'..=b'9' => self.skip_unsigned(at),
@@ -93,7 +93,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn skip_other(&self, at: usize, depth: usize) -> Outcome<usize> {
+    fn skip_other(&self, at: usize, depth: usize) -> JsonResult<usize> {
         match self.byte(at) {
             b'{' => self.skip_object(at, self.deeper(at, depth)?),
             b'[' => self.skip_array(at, self.deeper(at, depth)?),
@@ -106,7 +106,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn skip_object(&self, start: usize, depth: usize) -> Outcome<usize> {
+    fn skip_object(&self, start: usize, depth: usize) -> JsonResult<usize> {
         let mut at = start;
         loop {
             match self.member(at, at == start)? {
@@ -116,7 +116,7 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn skip_array(&self, start: usize, depth: usize) -> Outcome<usize> {
+    fn skip_array(&self, start: usize, depth: usize) -> JsonResult<usize> {
         let mut at = start;
         loop {
             match self.item(at, at == start, b']')? {
@@ -128,14 +128,14 @@ impl<'a> Text<'a> {
 
     /// The depth inside the bracket that is here.
     #[inline(always)]
-    pub(super) fn deeper(&self, at: usize, depth: usize) -> Outcome<usize> {
+    pub(super) fn deeper(&self, at: usize, depth: usize) -> JsonResult<usize> {
         const TOO_DEEP: &str = "JSON nests more than 200 levels deep, the limit of nesting";
         if depth < MAX_NESTING { Ok(depth + 1) } else { Err(self.malformed(at, TOO_DEEP)) }
     }
 
     /// Where the next item before `closer` starts. `at` is the opening bracket if `first`, or else the end of an item.
     #[inline(always)]
-    pub(super) fn item(&self, at: usize, first: bool, closer: u8) -> Outcome<Next<usize>> {
+    pub(super) fn item(&self, at: usize, first: bool, closer: u8) -> JsonResult<Next<usize>> {
         let at = self.skip_space(at + usize::from(first));
         match self.byte(at) {
             byte if byte == closer => Ok(Next::End(at + 1)),
@@ -146,9 +146,9 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// As [`Text::item`], for an object: the next key, and where its value starts.
+    /// As [`JsonText::item`], for an object: the next key, and where its value starts.
     #[inline(always)]
-    pub(super) fn member(&self, at: usize, first: bool) -> Outcome<Next<(Quoted, usize)>> {
+    pub(super) fn member(&self, at: usize, first: bool) -> JsonResult<Next<(Quoted, usize)>> {
         let key = match self.item(at, first, b'}')? {
             Next::More(at) if self.byte(at) == b'"' => self.string(at)?,
             Next::More(at) => return Err(self.malformed(at, "expected a key in double quotes")),
@@ -163,7 +163,7 @@ impl<'a> Text<'a> {
 
     /// Skips a number whose first digit is here.
     #[inline(always)]
-    fn skip_unsigned(&self, start: usize) -> Outcome<usize> {
+    fn skip_unsigned(&self, start: usize) -> JsonResult<usize> {
         let mut at = end_of_digits(self.bytes(), start);
         // One test rather than two, since numbers of one digit come and go at random.
         if (self.byte(start) == b'0') as usize * (at - start) > 1 {
@@ -179,14 +179,14 @@ impl<'a> Text<'a> {
     }
 
     #[inline(always)]
-    fn skip_digits(&self, at: usize) -> Outcome<usize> {
+    fn skip_digits(&self, at: usize) -> JsonResult<usize> {
         let end = end_of_digits(self.bytes(), at);
         if end > at { Ok(end) } else { Err(self.malformed(at, "expected a digit")) }
     }
 
     /// The string whose opening quote is here.
     #[inline(always)]
-    pub(super) fn string(&self, start: usize) -> Outcome<Quoted> {
+    pub(super) fn string(&self, start: usize) -> JsonResult<Quoted> {
         let at = end_of_plain_text(self.bytes(), start + 1);
         if self.byte(at) == b'"' {
             return Ok(Quoted { start, end: at + 1, has_escapes: false });
@@ -194,7 +194,7 @@ impl<'a> Text<'a> {
         Ok(Quoted { start, end: self.skip_escaped_rest(at)?, has_escapes: true })
     }
 
-    fn skip_escaped_rest(&self, mut at: usize) -> Outcome<usize> {
+    fn skip_escaped_rest(&self, mut at: usize) -> JsonResult<usize> {
         loop {
             at += match (self.byte(at), self.byte(at + 1)) {
                 (b'"', _) => return Ok(at + 1),
@@ -214,7 +214,7 @@ impl<'a> Text<'a> {
 
     /// What the string says.
     #[inline(always)]
-    pub(super) fn unquote(&self, string: Quoted) -> Outcome<Cow<'a, str>> {
+    pub(super) fn unquote(&self, string: Quoted) -> JsonResult<Cow<'a, str>> {
         if !string.has_escapes {
             return Ok(Cow::Borrowed(self.between_quotes(string)));
         }
@@ -223,15 +223,16 @@ impl<'a> Text<'a> {
         Ok(Cow::Owned(unescaped))
     }
 
-    /// As [`Text::unquote`], but a key that is no text spoils its whole object.
+    /// As [`JsonText::unquote`], but a key that is no text spoils its whole object.
     #[inline(always)]
-    pub(super) fn unquote_key(&self, key: Quoted) -> Outcome<Cow<'a, str>> {
-        self.unquote(key).map_err(|fault| self.malformed(fault.at, fault.problem.reason()))
+    pub(super) fn unquote_key(&self, key: Quoted) -> JsonResult<Cow<'a, str>> {
+        self.unquote(key).map_err(|error| self.malformed(error.at, error.problem.reason()))
     }
 
     /// Appends what the string says.
-    pub(super) fn unescape(&self, string: Quoted, out: &mut String) -> Outcome<()> {
-        const HALF_PAIR: Problem = Problem::Misfit("the string has half of a surrogate pair, which is no character");
+    pub(super) fn unescape(&self, string: Quoted, out: &mut String) -> JsonResult<()> {
+        const HALF_PAIR: JsonErrorKind =
+            JsonErrorKind::Misfit("the string has half of a surrogate pair, which is no character");
         let mut rest = self.between_quotes(string);
         while let Some(escape) = memchr::memchr(b'\\', rest.as_bytes()) {
             let (character, length) =
@@ -245,8 +246,8 @@ impl<'a> Text<'a> {
     }
 
     #[cold]
-    fn malformed(&self, at: usize, reason: &'static str) -> Box<Fault> {
-        Problem::Malformed(if self.ends_at(at) { "the JSON value is unfinished" } else { reason }).at(at)
+    fn malformed(&self, at: usize, reason: &'static str) -> Box<JsonError> {
+        JsonErrorKind::Malformed(if self.ends_at(at) { "the JSON value is unfinished" } else { reason }).at(at)
     }
 }
 

@@ -4,15 +4,15 @@ use super::*;
 use crate::compute::format::to_json;
 use crate::data::{Field, Value};
 
-/// Each text as the type, spelled as JSON again, or why it failed.
+/// Each text as the type, formatted as JSON again, or why it failed.
 fn parse_all(texts: &[&str], ty: &Type) -> Vec<Result<String, &'static str>> {
     let mut failures = Vec::new();
     let array = parse_column(&texts.to_vec().into(), ty, &mut |row, reason| failures.push((row, reason)));
     array.to_data().validate_full().unwrap();
     assert_eq!(*array.data_type(), ty.to_arrow());
-    let spelled = to_json(&array);
-    let spell = |row| Ok(Value::at(&spelled, row).as_str().unwrap_or("null").to_owned());
-    let mut results: Vec<_> = (0..texts.len()).map(spell).collect();
+    let formatted = to_json(&array);
+    let format = |row| Ok(Value::at(&formatted, row).as_str().unwrap_or("null").to_owned());
+    let mut results: Vec<_> = (0..texts.len()).map(format).collect();
     for (row, reason) in failures {
         assert_eq!(std::mem::replace(&mut results[row], Err(reason)).unwrap(), "null");
     }
@@ -30,11 +30,11 @@ fn check(ty: &Type, good: &[(&str, &str)], bad: &[&str]) {
 }
 
 fn infer(texts: &[&str]) -> Type {
-    let mut shape = Shape::default();
+    let mut observed = ObservedType::default();
     for text in texts {
-        assert_eq!(shape.observe(&Text::multiline(text), 0), Ok(text.len()));
+        assert_eq!(observed.observe(&JsonText::multiline(text), 0), Ok(text.len()));
     }
-    shape.ty()
+    observed.ty()
 }
 
 #[test]
@@ -87,9 +87,9 @@ fn nesting_is_limited() {
     let results = parse_all(&[&nested(200), &nested(201), &"[".repeat(1_000_000)], &Type::String);
     assert!(results[0].is_ok());
     assert!(results[1..].iter().all(|result| result.as_ref().unwrap_err().contains("nest")));
-    assert!(Shape::default().observe(&Text::lines(&nested(201)), 0).is_err());
+    assert!(ObservedType::default().observe(&JsonText::lines(&nested(201)), 0).is_err());
     let ty = infer(&[&nested(200)]);
-    Decoder::new(&ty, Rules::LENIENT).read(&Text::lines(&nested(200)), 0, 0).unwrap();
+    JsonDecoder::new(&ty, DecodeOptions::LENIENT).read(&JsonText::lines(&nested(200)), 0, 0).unwrap();
 }
 
 #[test]
@@ -138,8 +138,8 @@ fn random_object(random: &mut fastrand::Rng) -> Json {
 fn random_values_read_as_serde_reads_them() {
     let mut random = fastrand::Rng::with_seed(1);
     let objects: Vec<Json> = (0..500).map(|_| random_object(&mut random)).collect();
-    let spell = |json: &Json| if random.u8(..8) == 0 { format!("{json:#}") } else { json.to_string() };
-    let texts: Vec<String> = objects.iter().map(spell).collect();
+    let format = |json: &Json| if random.u8(..8) == 0 { format!("{json:#}") } else { json.to_string() };
+    let texts: Vec<String> = objects.iter().map(format).collect();
     let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
     for (result, object) in parse_all(&texts, &infer(&texts)).into_iter().zip(objects) {
         let mut read: Json = serde_json::from_str(&result.unwrap()).unwrap();

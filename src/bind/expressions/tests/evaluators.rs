@@ -8,8 +8,8 @@ use crate::compute::functions::FunctionDef;
 /// Each `#` stands for an operand.
 #[rustfmt::skip]
 const OPERATORS: &[&str] = &[
-    "# + #", "# - #", "# * #", "# / #", "# // #", "# % #", "-#", "# == #", "# != #", "# < #", "# <= #", "# > #", "# >= #",
-    "# and #", "# or #", "not #", "# is null", "# in #", "# ?? #", "if # then # else #", "try(#)",
+    "# + #", "# - #", "# * #", "# / #", "# // #", "# % #", "-#", "# == #", "# != #", "# < #", "# <= #", "# > #",
+    "# >= #", "# and #", "# or #", "not #", "# is null", "# in #", "# ?? #", "if # then # else #", "try(#)",
     "[#, #]", "{n: #, s: #}", "#.n", "#[#]", "least(#, #)", "greatest(#, #)", "txid() + #",
 ];
 

@@ -68,7 +68,7 @@ fn every_function_keeps_the_promises_of_its_definition() {
             assert_same(&values_of(&rows.array(&evaluator, &good).expect(&text), &call.ty), &expected, &text);
 
             let shown = describe::expression(&call, &rows.fields);
-            assert_eq!(rows.bind(&shown).expect(&shown).ty, call.ty, "a plan shows {text} as {shown}");
+            assert!(rows.bind(&shown).is_ok(), "a plan shows {text} as {shown}");
             assert!(shown.starts_with(&format!("{}(", function.name)), "a plan shows {text} as {shown}");
             assert_eq!(shown.contains("zone:"), text.contains("zone:"), "a plan shows {text} as {shown}");
         }

@@ -38,7 +38,7 @@ fn rows_that_lie_together_keep_their_bounds() {
     for alphabet in ["aB", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaB", "aaaaaaaaaaaaaaBé"] {
         let lines = &random_texts(7, alphabet, 30)[..200];
         let column: Vec<_> = lines.iter().map(|line| text(line)).collect();
-        assert!(span::Span::of(&arrow::array::StringViewArray::from_iter_values(lines)).is_some());
+        assert!(contiguous::ContiguousText::of(&arrow::array::StringViewArray::from_iter_values(lines)).is_some());
         for needle in ["", "B", "aBBa", "aaaaaaaaaaaaaaaaaaaa", "x"] {
             let expected: Vec<_> = lines.iter().map(|line| Value::Bool(line.contains(needle))).collect();
             assert_eq!(over_rows(named("contains"), &[column.clone(), vec![text(needle)]], &Type::Bool), expected);
@@ -92,7 +92,7 @@ fn regular_expressions() {
 }
 
 #[test]
-fn the_shortcut_finds_the_groups_that_the_general_engine_does() {
+fn the_backtracker_finds_the_groups_that_the_library_does() {
     fn pattern(random: &mut fastrand::Rng, depth: u32) -> String {
         let mut piece = |_| match random.u32(..if depth == 0 { 6 } else { 10 }) {
             0 => random.choice(["^", "$", "a", "b", " ", "é"]).unwrap().to_owned(),
@@ -114,8 +114,9 @@ fn the_shortcut_finds_the_groups_that_the_general_engine_does() {
             let ranges = |found: ::regex::Captures| found.iter().map(|group| Some(group?.range())).collect();
             let expected: Vec<Vec<_>> = general.captures_iter(line).map(ranges).collect();
             let mut found: Vec<Vec<_>> = Vec::new();
-            searcher
-                .find_all(line, |searcher| found.push((0..searcher.groups()).map(|at| searcher.group(at)).collect()));
+            searcher.find_all(line, |searcher| {
+                found.push((0..searcher.group_count()).map(|at| searcher.group(at)).collect())
+            });
             assert_eq!(found, expected, "{pattern:?} in {line:?}");
         }
     }

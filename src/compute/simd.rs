@@ -3,7 +3,7 @@
 /// Runs a loop as compiled for AVX2, if the processor has that. Only what is inlined into `work` gains, so the closure
 /// must be marked `#[inline(always)]`. Arm needs no such choice, since all its 64-bit processors have NEON.
 #[inline(always)]
-pub fn widest<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     if has_avx2() {
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
@@ -24,6 +24,9 @@ fn has_avx2() -> bool {
         && is_x86_feature_detected!("bmi2")
         && is_x86_feature_detected!("popcnt")
 }
+
+// BORDER: in sources/columnar, say `simd::with_simd`.
+pub use self::with_simd as widest;
 
 /// Asks for a value to be brought into the cache, so that several misses are waited for at once.
 #[inline(always)]

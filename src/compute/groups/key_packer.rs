@@ -16,15 +16,15 @@ use crate::compute::order::{KeyEncoder, canonical};
 use crate::compute::views::INLINE_BYTES;
 use crate::data::Type;
 
-pub struct KeyWords {
-    parts: Vec<Part>,
+pub struct KeyPacker {
+    parts: Vec<KeyPart>,
     value_words: usize,
     /// Words with a bit for each part that is null. There are none until a null is met.
     null_words: usize,
     interner: Interner,
 }
 
-struct Part {
+struct KeyPart {
     ty: Type,
     /// Its first word in the key.
     offset: usize,
@@ -39,17 +39,20 @@ fn word_count(ty: &Type) -> usize {
     }
 }
 
-impl KeyWords {
-    pub fn new(types: &[Type]) -> KeyWords {
+impl KeyPacker {
+    pub fn new(types: &[Type]) -> KeyPacker {
         let mut value_words = 0;
         let part = |ty: &Type| {
             let offset = value_words;
             value_words += word_count(ty);
-            let nested = matches!(ty, Type::List(_) | Type::Record(_)).then(|| KeyEncoder::new([(ty, false)]));
-            Part { ty: ty.clone(), offset, nested }
+            let nested = match ty {
+                Type::List(_) | Type::Record(_) => Some(KeyEncoder::new([(ty, false)])),
+                _ => None,
+            };
+            KeyPart { ty: ty.clone(), offset, nested }
         };
         let parts = types.iter().map(part).collect();
-        KeyWords { parts, value_words, null_words: 0, interner: Interner::default() }
+        KeyPacker { parts, value_words, null_words: 0, interner: Interner::default() }
     }
 
     pub fn width(&self) -> usize {
@@ -62,14 +65,15 @@ impl KeyWords {
 
     /// The key of each row, in `buffer` unless a column already is that. This may raise the width.
     pub fn words<'a>(&mut self, columns: &'a [ArrayRef], rows: usize, buffer: &'a mut Vec<u64>) -> &'a [u64] {
-        let as_it_is = match columns {
-            [column] if self.null_words == 0 && column.null_count() == 0 => own_words(column),
-            _ => None,
-        };
-        as_it_is.unwrap_or_else(|| {
-            self.encode(columns, rows, buffer);
-            buffer
-        })
+        if let [column] = columns
+            && self.null_words == 0
+            && column.null_count() == 0
+            && let Some(words) = own_words(column)
+        {
+            return words;
+        }
+        self.encode(columns, rows, buffer);
+        buffer
     }
 
     fn encode(&mut self, columns: &[ArrayRef], rows: usize, words: &mut Vec<u64>) {
@@ -93,10 +97,14 @@ impl KeyWords {
 
     pub fn decode(&self, words: &[u64], rows: usize) -> Vec<ArrayRef> {
         let (width, buffers) = (self.width(), self.interner.buffers());
-        let column = |(position, part): (usize, &Part)| {
+        let column = |(position, part): (usize, &KeyPart)| {
             let is_valid =
                 |row: usize| words[row * width + self.value_words + position / 64] & (1 << (position % 64)) == 0;
-            let nulls = (self.null_words > 0).then(|| NullBuffer::new(BooleanBuffer::collect_bool(rows, is_valid)));
+            let nulls = if self.null_words > 0 {
+                Some(NullBuffer::new(BooleanBuffer::collect_bool(rows, is_valid)))
+            } else {
+                None
+            };
             let keys = words.chunks_exact(width).map(|key| &key[part.offset..]);
             part.decode(keys, nulls.filter(|nulls| nulls.null_count() > 0), &buffers)
         };
@@ -104,10 +112,11 @@ impl KeyWords {
     }
 }
 
-/// The values of ints, and the views of strings that are all short.
+/// A column that already is packed keys: the values of ints, or the views of strings that are all short.
 fn own_words(column: &ArrayRef) -> Option<&[u64]> {
     match column.as_string_view_opt() {
-        Some(strings) => is_all_inline(strings).then(|| strings.views().inner().typed_data()),
+        Some(strings) if is_all_inline(strings) => Some(strings.views().inner().typed_data()),
+        Some(_) => None,
         None => Some(column.as_primitive_opt::<Int64Type>()?.values().inner().typed_data()),
     }
 }
@@ -117,7 +126,7 @@ fn is_all_inline(strings: &StringViewArray) -> bool {
         || strings.views().iter().fold(0, |longest, &view| longest.max(view as u32)) as usize <= INLINE_BYTES
 }
 
-impl Part {
+impl KeyPart {
     fn encode(&self, column: &ArrayRef, keys: std::slice::ChunksExactMut<u64>, interner: &mut Interner) {
         let offset = self.offset;
         let put_wide =

@@ -7,15 +7,15 @@ use arrow::array::{ByteView, StringViewArray};
 use crate::compute::views::INLINE_BYTES;
 
 /// The part of a buffer that holds all of an array's strings, apart from the inline ones, in order.
-pub struct Span<'a> {
+pub struct ContiguousText<'a> {
     pub bytes: &'a [u8],
     views: &'a [u128],
     start: usize,
 }
 
-impl<'a> Span<'a> {
+impl<'a> ContiguousText<'a> {
     /// `None` if the strings are scattered, or if most of what lies between the first and the last is something else.
-    pub fn of(array: &'a StringViewArray) -> Option<Span<'a>> {
+    pub fn of(array: &'a StringViewArray) -> Option<ContiguousText<'a>> {
         let views = array.views().iter().map(|&view| ByteView::from(view));
         let mut long = views.filter(|view| view.length as usize > INLINE_BYTES).peekable();
         let first = *long.peek()?;
@@ -29,14 +29,20 @@ impl<'a> Span<'a> {
             used += view.length as usize;
         }
         let bytes = &array.data_buffers()[first.buffer_index as usize][start..end];
-        (bytes.len() <= 2 * used).then_some(Span { bytes, views: array.views(), start })
+        if bytes.len() > 2 * used {
+            return None;
+        }
+        Some(ContiguousText { bytes, views: array.views(), start })
     }
 
     /// Where a row is in `bytes`, unless it is inline.
     #[inline]
-    pub fn place(&self, row: usize) -> Option<Range<usize>> {
+    pub fn range_of(&self, row: usize) -> Option<Range<usize>> {
         let view = ByteView::from(self.views[row]);
-        let start = (view.length as usize > INLINE_BYTES).then(|| view.offset as usize - self.start)?;
+        if view.length as usize <= INLINE_BYTES {
+            return None;
+        }
+        let start = view.offset as usize - self.start;
         Some(start..start + view.length as usize)
     }
 }

@@ -1,4 +1,7 @@
 //! Types as they are stored: flat lists of words, so that no depth of nesting is too much for a JSON reader.
+//!
+//! `{tags: [string]}` is `record`, `1`, `tags`, `list`, `string`. Stores and checkpoints hold these words, so they
+//! must never change.
 
 use super::{Field, MAX_DECIMAL_DIGITS, Type};
 
@@ -42,7 +45,8 @@ impl Type {
         match words.next()?.as_str() {
             "decimal" => {
                 let (precision, scale) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
-                (scale <= precision && precision <= MAX_DECIMAL_DIGITS).then_some(Type::Decimal { precision, scale })
+                let is_valid = scale <= precision && precision <= MAX_DECIMAL_DIGITS;
+                if is_valid { Some(Type::Decimal { precision, scale }) } else { None }
             }
             "list" => Type::from_words(words).map(Type::list),
             "record" => {

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 
 use hashbrown::HashMap;
 
-use super::fault::Outcome;
+use super::error::JsonResult;
 use super::scalars::{is_exact_float, is_integer, non_finite, parse_exact_timestamp};
-use super::syntax::{Next, Text};
+use super::syntax::{JsonText, Next};
 use crate::compute::parse::{parse_date, parse_float, parse_int};
 use crate::data::{Field, Type};
 
@@ -30,33 +30,34 @@ const MANY_KEYS: usize = 1000;
 /// Once there are more keys than a row may have fields, no more are noted.
 const MAX_KEYS: usize = 100_000;
 
-static NOTHING_SEEN: LazyLock<Shape> = LazyLock::new(Shape::default);
+static NOTHING_SEEN: LazyLock<ObservedType> = LazyLock::new(ObservedType::default);
 
-/// What has been seen in one place of some JSON values.
+/// The kinds of value that have been seen at one path in some JSON values.
 #[derive(Clone, Debug, Default)]
-pub struct Shape {
+pub struct ObservedType {
+    /// A set of the bits above.
     kinds: u16,
-    element: Option<Box<Shape>>,
+    element: Option<Box<ObservedType>>,
     /// In the order that they first turned up.
     members: Vec<Member>,
     positions: HashMap<String, usize>,
     /// The most keys in one object.
-    widest: usize,
+    max_keys_per_object: usize,
 }
 
 #[derive(Clone, Debug)]
 struct Member {
     name: String,
-    shape: Shape,
+    observed: ObservedType,
     /// Where its last value starts, in the object being observed.
     last_value: usize,
 }
 
-impl Shape {
+impl ObservedType {
     /// What a sample that gave this type may have held.
-    pub fn of_type(ty: &Type) -> Shape {
-        let mut shape = Shape::default();
-        shape.kinds = match ty {
+    pub fn of_type(ty: &Type) -> ObservedType {
+        let mut observed = ObservedType::default();
+        observed.kinds = match ty {
             Type::Null => 0,
             Type::Bool => BOOL,
             Type::Int => INT,
@@ -65,27 +66,27 @@ impl Shape {
             Type::Timestamp => TIMESTAMP,
             Type::String | Type::Duration => TEXT,
             Type::List(element) => {
-                shape.element = Some(Box::new(Shape::of_type(element)));
+                observed.element = Some(Box::new(ObservedType::of_type(element)));
                 LIST
             }
             Type::Record(fields) => {
                 for field in fields.iter() {
-                    let position = shape.position(&field.name);
-                    shape.members[position].shape = Shape::of_type(&field.ty);
+                    let position = observed.position(&field.name);
+                    observed.members[position].observed = ObservedType::of_type(&field.ty);
                 }
-                shape.widest = fields.len();
+                observed.max_keys_per_object = fields.len();
                 RECORD
             }
         };
-        shape
+        observed
     }
 
     /// Takes in the value that starts here, and gives its end.
-    pub fn observe(&mut self, text: &Text, at: usize) -> Outcome<usize> {
+    pub fn observe(&mut self, text: &JsonText, at: usize) -> JsonResult<usize> {
         self.observe_nested(text, at, 0)
     }
 
-    fn observe_nested(&mut self, text: &Text, at: usize, depth: usize) -> Outcome<usize> {
+    fn observe_nested(&mut self, text: &JsonText, at: usize, depth: usize) -> JsonResult<usize> {
         let (kind, end) = match text.byte(at) {
             b'{' => (RECORD, self.observe_object(text, at, text.deeper(at, depth)?)?),
             b'[' => (LIST, self.observe_array(text, at, text.deeper(at, depth)?)?),
@@ -102,7 +103,7 @@ impl Shape {
         Ok(end)
     }
 
-    fn observe_array(&mut self, text: &Text, start: usize, depth: usize) -> Outcome<usize> {
+    fn observe_array(&mut self, text: &JsonText, start: usize, depth: usize) -> JsonResult<usize> {
         let element = self.element.get_or_insert_default();
         let mut at = start;
         loop {
@@ -114,8 +115,8 @@ impl Shape {
     }
 
     /// Finds all the keys first, since only the last value of a repeated key counts.
-    fn observe_object(&mut self, text: &Text, start: usize, depth: usize) -> Outcome<usize> {
-        let mut values = Vec::with_capacity(self.widest.min(64));
+    fn observe_object(&mut self, text: &JsonText, start: usize, depth: usize) -> JsonResult<usize> {
+        let mut values = Vec::with_capacity(self.max_keys_per_object.min(64));
         let mut at = start;
         let end = loop {
             let (key, value) = match text.member(at, at == start)? {
@@ -130,11 +131,11 @@ impl Shape {
             self.members[position].last_value = value;
             values.push((position, value));
         };
-        self.widest = self.widest.max(values.len());
+        self.max_keys_per_object = self.max_keys_per_object.max(values.len());
         for (position, value) in values {
             let member = &mut self.members[position];
             if member.last_value == value {
-                member.shape.observe_nested(text, value, depth)?;
+                member.observed.observe_nested(text, value, depth)?;
             }
         }
         Ok(end)
@@ -142,15 +143,15 @@ impl Shape {
 
     fn position(&mut self, key: &str) -> usize {
         *self.positions.entry_ref(key).or_insert_with(|| {
-            self.members.push(Member { name: key.to_owned(), shape: Shape::default(), last_value: 0 });
+            self.members.push(Member { name: key.to_owned(), observed: ObservedType::default(), last_value: 0 });
             self.members.len() - 1
         })
     }
 
     /// Takes in what was seen of later values.
-    pub fn merge(&mut self, later: Shape) {
+    pub fn merge(&mut self, later: ObservedType) {
         self.kinds |= later.kinds;
-        self.widest = self.widest.max(later.widest);
+        self.max_keys_per_object = self.max_keys_per_object.max(later.max_keys_per_object);
         if let Some(element) = later.element {
             self.element.get_or_insert_default().merge(*element);
         }
@@ -159,39 +160,39 @@ impl Shape {
                 break;
             }
             let position = self.position(&member.name);
-            self.members[position].shape.merge(member.shape);
+            self.members[position].observed.merge(member.observed);
         }
     }
 
     /// What has been seen in arrays.
-    pub fn element(&self) -> &Shape {
+    pub fn element(&self) -> &ObservedType {
         self.element.as_deref().unwrap_or(&NOTHING_SEEN)
     }
 
     /// What has been seen under this key.
-    pub fn member(&self, key: &str) -> &Shape {
-        self.positions.get(key).map_or(&NOTHING_SEEN, |&position| &self.members[position].shape)
+    pub fn member(&self, key: &str) -> &ObservedType {
+        self.positions.get(key).map_or(&NOTHING_SEEN, |&position| &self.members[position].observed)
     }
 
     pub fn keys(&self) -> impl ExactSizeIterator<Item = &str> {
         self.members.iter().map(|member| member.name.as_str())
     }
 
-    /// Whether some place in it has had no value but null.
+    /// Whether some path in it has had no value but null.
     pub fn has_blanks(&self) -> bool {
-        let mut parts = self.members.iter().map(|member| &member.shape).chain(self.element.as_deref());
-        self.kinds == 0 || parts.any(Shape::has_blanks)
+        let mut parts = self.members.iter().map(|member| &member.observed).chain(self.element.as_deref());
+        self.kinds == 0 || parts.any(ObservedType::has_blanks)
     }
 
     /// A field for each key that has been seen.
     pub fn fields(&self) -> Vec<Field> {
-        self.members.iter().map(|member| Field::new(&member.name, member.shape.ty())).collect()
+        self.members.iter().map(|member| Field::new(&member.name, member.observed.ty())).collect()
     }
 
     /// Where no other type holds everything, a string does: a value that is no string is held as its JSON text.
     pub fn ty(&self) -> Type {
         let only = |kinds: u16| self.kinds & !kinds == 0;
-        let is_map = self.members.len() > (10 * self.widest).clamp(MANY_KEYS, MAX_KEYS);
+        let is_map = self.members.len() > (10 * self.max_keys_per_object).clamp(MANY_KEYS, MAX_KEYS);
         match self.kinds {
             0 | NON_FINITE => Type::String,
             BOOL => Type::Bool,

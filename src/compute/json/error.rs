@@ -1,11 +1,11 @@
 //! Why a JSON value cannot be read.
 
-/// Boxed, so that a position or a fault is returned in registers.
-pub type Outcome<T> = Result<T, Box<Fault>>;
+/// Boxed, so that a position or an error is returned in registers.
+pub type JsonResult<T> = Result<T, Box<JsonError>>;
 
 #[derive(Debug, PartialEq)]
-pub struct Fault {
-    pub problem: Problem,
+pub struct JsonError {
+    pub problem: JsonErrorKind,
     /// Where in the text: the wrong byte, or the start of the value that is at fault.
     pub at: usize,
     /// The keys that lead to that value, outermost first.
@@ -13,7 +13,7 @@ pub struct Fault {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Problem {
+pub enum JsonErrorKind {
     /// The text is not JSON, or nests too deeply.
     Malformed(&'static str),
     /// The value is JSON, but its column cannot hold it.
@@ -22,16 +22,16 @@ pub enum Problem {
     NewKey,
 }
 
-impl Problem {
+impl JsonErrorKind {
     pub fn reason(self) -> &'static str {
         match self {
-            Problem::Malformed(reason) | Problem::Misfit(reason) => reason,
-            Problem::NewKey => "the key is not in the type",
+            JsonErrorKind::Malformed(reason) | JsonErrorKind::Misfit(reason) => reason,
+            JsonErrorKind::NewKey => "the key is not in the type",
         }
     }
 
     #[cold]
-    pub fn at(self, at: usize) -> Box<Fault> {
-        Box::new(Fault { problem: self, at, path: Vec::new() })
+    pub fn at(self, at: usize) -> Box<JsonError> {
+        Box::new(JsonError { problem: self, at, path: Vec::new() })
     }
 }
