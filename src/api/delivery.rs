@@ -13,9 +13,10 @@ use arrow::datatypes::SchemaRef;
 use super::context::ProgramContext;
 use super::{BoxError, Error};
 use crate::data::{Field, Rows};
+use crate::formats::write::{EncodedRows, columnar};
 use crate::plan::endpoint::Sink;
 use crate::runtime::{self, Console, RunControl};
-use crate::sinks::{Piece, Writer, columnar};
+use crate::sinks::SinkWriter;
 use crate::support::IoError;
 
 enum Delivery {
@@ -74,7 +75,7 @@ struct CallerConsole<'a> {
 }
 
 impl Console for CallerConsole<'_> {
-    fn open(&self, _: &Sink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError> {
+    fn open(&self, _: &Sink, fields: &[Field]) -> Result<Box<dyn SinkWriter>, IoError> {
         Ok(Box::new(ChannelWriter { schema: columnar::schema(fields), sender: self.sender.clone() }))
     }
 
@@ -100,14 +101,14 @@ impl ChannelWriter {
     }
 }
 
-impl Writer for ChannelWriter {
-    fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
-        columnar::compact(&rows).map(Piece::Rows).map_err(delivery_error)
+impl SinkWriter for ChannelWriter {
+    fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
+        columnar::compact(&rows).map(EncodedRows::Rows).map_err(delivery_error)
     }
 
-    fn write(&self, txid: u64, piece: Piece) -> Result<(), IoError> {
-        match piece {
-            Piece::Rows(rows) if rows.len > 0 => {
+    fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
+        match encoded {
+            EncodedRows::Rows(rows) if rows.len > 0 => {
                 self.send(Delivery::Rows { txid, batch: rows.to_record_batch(&self.schema) })
             }
             _ => Ok(()),
@@ -120,9 +121,5 @@ impl Writer for ChannelWriter {
 
     fn finish(&self) -> Result<(), IoError> {
         self.send(Delivery::Barrier)
-    }
-
-    fn publish(&self) -> Result<(), IoError> {
-        Ok(())
     }
 }

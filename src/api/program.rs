@@ -10,9 +10,9 @@ use arrow::error::ArrowError;
 use super::context::ProgramContext;
 use super::{BoxError, Error, delivery};
 use crate::explain::{self, View};
+use crate::formats::write::columnar;
 use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Console, RunControl, RunOptions};
-use crate::sinks::columnar;
 use crate::support::diagnostic::Diagnostic;
 
 /// A program that [`Engine::compile`](crate::Engine::compile) has checked.

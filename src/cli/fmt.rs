@@ -8,9 +8,10 @@ use similar::TextDiff;
 
 use super::{program, report};
 use crate::runtime::{Error, ProgramText};
+use crate::storage::output::replace_file;
 use crate::support::diagnostic::Diagnostic;
 use crate::support::secrets::mask_passwords;
-use crate::{sinks, syntax};
+use crate::syntax;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -56,7 +57,7 @@ fn check(text: &ProgramText) -> Result<u8, Error> {
 fn rewrite(path: &Path, text: &ProgramText) -> Result<u8, Error> {
     let formatted = format_text(text)?;
     if formatted != text.content || is_standard_input(path) {
-        sinks::replace_file(path, formatted.as_bytes())?;
+        replace_file(path, formatted.as_bytes())?;
     }
     Ok(report::SUCCESS)
 }

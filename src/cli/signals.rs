@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::runtime::RunControl;
-use crate::sinks;
+use crate::storage::output::remove_staged_files;
 use crate::support::screen;
 
 /// `timeout` signals a process and then its group. The same signal again within this time is not a second one.
@@ -32,7 +32,7 @@ fn ignore(signal: i32) {
 
 /// Does what dropping the run would have done, since `process::exit` drops nothing.
 pub fn clean_up_before_exit() {
-    sinks::remove_staged_files();
+    remove_staged_files();
     screen::end_progress();
 }
 

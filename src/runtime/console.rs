@@ -2,12 +2,12 @@
 
 use crate::data::Field;
 use crate::plan::endpoint::Sink;
-use crate::sinks::{self, StdoutFormat, Writer};
+use crate::sinks::{CommitMode, SinkWriter, StdoutFormat, open_sink};
 use crate::support::{IoError, screen};
 
 pub trait Console: Sync {
     /// Opens a sink that prints.
-    fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError>;
+    fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn SinkWriter>, IoError>;
 
     /// Shows whole lines of what a `peek` has seen.
     fn peek(&self, lines: &[u8]);
@@ -15,8 +15,8 @@ pub trait Console: Sync {
 
 /// Rows go to this process's standard output in this format, and `peek` lines to its standard error.
 impl Console for StdoutFormat {
-    fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn Writer>, IoError> {
-        sinks::open(sink, fields, *self)
+    fn open(&self, sink: &Sink, fields: &[Field]) -> Result<Box<dyn SinkWriter>, IoError> {
+        Ok(open_sink(sink, fields, CommitMode::AtEnd, *self)?.writer)
     }
 
     fn peek(&self, lines: &[u8]) {

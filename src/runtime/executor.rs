@@ -11,7 +11,7 @@ use crate::cluster::Link;
 use crate::exec::{BatchReport, Endpoints, Executor, Peeks, Settings};
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
-use crate::sinks::Writer;
+use crate::sinks::SinkWriter;
 use crate::sources::{Opened, Progress, Resume};
 use crate::state::StateAccess;
 
@@ -61,7 +61,7 @@ impl ExecutionContext<'_> {
     pub fn with_executor<T>(
         &self,
         physical: &PhysicalPlan,
-        writers: &HashMap<NodeId, Box<dyn Writer>>,
+        writers: &HashMap<NodeId, Box<dyn SinkWriter>>,
         pipelines: Option<PipelineContext>,
         work: impl FnOnce(&Executor) -> Result<T, Error>,
     ) -> Result<T, Error> {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::{Console, Program};
 use crate::plan::endpoint::Sink;
 use crate::plan::{Destination, NodeId, Plan};
-use crate::sinks::{self, Publisher, StdoutFormat, Writer};
+use crate::sinks::{CommitMode, Publisher, SinkWriter, StdoutFormat, open_sink};
 use crate::support::IoError;
 
 #[derive(Default)]
 pub struct Outputs {
-    pub writers: HashMap<NodeId, Box<dyn Writer>>,
+    pub writers: HashMap<NodeId, Box<dyn SinkWriter>>,
     /// For the sinks whose rows appear batch by batch, as each commits.
     pub publishers: Vec<Arc<dyn Publisher>>,
     /// The keys of `writers`, in the order of the plan.
@@ -21,29 +21,30 @@ pub struct Outputs {
 impl Outputs {
     /// Without a console, what would be printed is discarded.
     pub fn open(program: &Program, plan: &Plan, console: Option<&dyn Console>) -> Result<Outputs, IoError> {
-        let mut outputs = Outputs::default();
+        let mode = if program.checkpoint.is_some() {
+            CommitMode::Checkpointed
+        } else if program.is_live() {
+            CommitMode::EachBatch
+        } else {
+            CommitMode::AtEnd
+        };
         // A run that has other outputs to finish goes on when the reader of its standard output has gone.
         let outlives_pipe = !program.is_live() && (plan.sinks.len() > 1 || plan.destinations().count() > 1);
+        let mut outputs = Outputs::default();
         for Destination { node, sink, fields } in plan.destinations() {
-            let writer = match sink {
-                _ if sink.prints() => match console {
-                    Some(console) if outlives_pipe => sinks::until_closed(console.open(sink, &fields)?),
-                    Some(console) => console.open(sink, &fields)?,
-                    None => discarding_writer()?,
-                },
-                Sink::File(file) if program.is_live() => {
-                    let (writer, publisher) = sinks::open_live(file, &fields, program.checkpoint.is_some())?;
-                    outputs.publishers.push(publisher);
-                    writer
+            if !sink.prints() {
+                let opened = open_sink(sink, &fields, mode, StdoutFormat::Csv)?;
+                outputs.publishers.extend(opened.publisher);
+                outputs.add(node, opened.writer);
+            } else if let Some(console) = console {
+                let mut writer = console.open(sink, &fields)?;
+                if outlives_pipe {
+                    writer.ignore_closed_pipe();
                 }
-                Sink::Kafka(topic) if program.is_live() => {
-                    let (writer, publisher) = sinks::open_live_topic(topic, &fields)?;
-                    outputs.publishers.push(publisher);
-                    writer
-                }
-                _ => sinks::open(sink, &fields, StdoutFormat::Csv)?,
-            };
-            outputs.add(node, writer);
+                outputs.add(node, writer);
+            } else {
+                outputs.add(node, discarding_writer()?);
+            }
         }
         Ok(outputs)
     }
@@ -56,13 +57,13 @@ impl Outputs {
         Ok(outputs)
     }
 
-    pub fn single(node: NodeId, writer: Box<dyn Writer>) -> Outputs {
+    pub fn single(node: NodeId, writer: Box<dyn SinkWriter>) -> Outputs {
         let mut outputs = Outputs::default();
         outputs.add(node, writer);
         outputs
     }
 
-    fn add(&mut self, node: NodeId, writer: Box<dyn Writer>) {
+    fn add(&mut self, node: NodeId, writer: Box<dyn SinkWriter>) {
         self.nodes.push(node);
         self.writers.insert(node, writer);
     }
@@ -84,6 +85,6 @@ impl Outputs {
     }
 }
 
-fn discarding_writer() -> Result<Box<dyn Writer>, IoError> {
-    sinks::open(&Sink::Discard, &[], StdoutFormat::Csv)
+fn discarding_writer() -> Result<Box<dyn SinkWriter>, IoError> {
+    Ok(open_sink(&Sink::Discard, &[], CommitMode::AtEnd, StdoutFormat::Csv)?.writer)
 }

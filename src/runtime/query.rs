@@ -13,7 +13,7 @@ use crate::exec::{Peeks, Settings};
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::{Role, State, StoreAddress};
-use crate::sinks::Writer;
+use crate::sinks::SinkWriter;
 use crate::sources::Opened;
 use crate::state::{Snapshot, committed};
 use crate::support::diagnostic::{Diagnostic, counted};
@@ -62,7 +62,7 @@ impl PreparedQuery {
     pub fn run(
         &self,
         snapshot: &Snapshot,
-        writer: Box<dyn Writer>,
+        writer: Box<dyn SinkWriter>,
         peeks: Peeks,
         settings: Settings,
     ) -> Result<(), Error> {

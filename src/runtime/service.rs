@@ -13,9 +13,10 @@ use crate::bind::Parsed;
 use crate::compute::select;
 use crate::data::{Field, Rows};
 use crate::exec::Settings;
+use crate::formats::write::EncodedRows;
 use crate::plan::state::{Role, State};
 use crate::serve::{Answer, Metrics, QueryFailure, Service};
-use crate::sinks::{Piece, Writer};
+use crate::sinks::SinkWriter;
 use crate::state::CheckpointCoordinator;
 use crate::support::IoError;
 
@@ -111,13 +112,13 @@ struct AnswerBuffer {
 /// Collects an answer's rows, and fails the query when they take more than [`MAX_ANSWER_BYTES`].
 struct AnswerWriter(Arc<Mutex<AnswerBuffer>>);
 
-impl Writer for AnswerWriter {
-    fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
-        Ok(Piece::Rows(select::compact_rows(&rows)))
+impl SinkWriter for AnswerWriter {
+    fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
+        Ok(EncodedRows::Rows(select::compact_rows(&rows)))
     }
 
-    fn write(&self, _txid: u64, piece: Piece) -> Result<(), IoError> {
-        let Piece::Rows(rows) = piece else { unreachable!("`encode` gives rows") };
+    fn write(&self, _txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
+        let EncodedRows::Rows(rows) = encoded else { unreachable!("`encode` gives rows") };
         let mut buffer = self.0.lock();
         // Each row counts for a byte, so that rows without fields are limited too.
         buffer.bytes += rows.len + rows.columns.iter().map(select::used_bytes).sum::<usize>();
@@ -125,18 +126,6 @@ impl Writer for AnswerWriter {
             return Err(IoError::AnswerTooLarge { limit_mib: MAX_ANSWER_BYTES >> 20 });
         }
         buffer.rows.push(rows);
-        Ok(())
-    }
-
-    fn end_batch(&self, _txid: u64) -> Result<(), IoError> {
-        Ok(())
-    }
-
-    fn finish(&self) -> Result<(), IoError> {
-        Ok(())
-    }
-
-    fn publish(&self) -> Result<(), IoError> {
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ use crate::plan::profile::Profile;
 use crate::plan::state::{Role, StoreAddress};
 use crate::plan::{NodeId, Op, Plan};
 use crate::serve::Metrics;
-use crate::sinks::Writer;
+use crate::sinks::SinkWriter;
 use crate::sources::ProgressChanges;
 use crate::state::{CheckpointCoordinator, StateAccess};
 
@@ -41,7 +41,7 @@ pub fn dry_run(
     program: &Program,
     physical: &PhysicalPlan,
     rules: &Rules,
-    writers: &HashMap<NodeId, Box<dyn Writer>>,
+    writers: &HashMap<NodeId, Box<dyn SinkWriter>>,
     peeks: Peeks,
     settings: Settings,
     link: Option<&Link>,
@@ -105,7 +105,7 @@ impl Session<'_> {
     pub fn run_batches(
         &self,
         physical: &PhysicalPlan,
-        writers: &HashMap<NodeId, Box<dyn Writer>>,
+        writers: &HashMap<NodeId, Box<dyn SinkWriter>>,
     ) -> Result<(Ending, Profile), Error> {
         let states = self.coordinator.map_or_else(Vec::new, CheckpointCoordinator::states);
         let start = self.source_start(&physical.plan);
