@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 
 use super::BoxError;
 use crate::bind::{ForeignCombiner, Registered};
-use crate::compute::functions::{Definition, Foreign, Refusal, Role};
+use crate::compute::functions::{Foreign, ForeignDef, ForeignError, ForeignRole};
 use crate::data::{Type, Value};
 use crate::sources::{convert, language_type};
 use crate::support::panics;
@@ -73,7 +73,7 @@ pub fn function(
     result: &DataType,
     compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
 ) -> Registration {
-    foreign(name, Role::Function, arguments, result, compute).map(Registered::Function)
+    foreign(name, ForeignRole::Function, arguments, result, compute).map(Registered::Function)
 }
 
 pub fn partitioner(
@@ -87,7 +87,7 @@ pub fn partitioner(
         Ok(Arc::new(choose(arguments, partitions)?) as ArrayRef)
     };
     let arguments = [arguments, &[DataType::Int64]].concat();
-    foreign(name, Role::Partitioner, &arguments, &DataType::UInt32, compute).map(Registered::Partitioner)
+    foreign(name, ForeignRole::Partitioner, &arguments, &DataType::UInt32, compute).map(Registered::Partitioner)
 }
 
 pub fn combiner(name: &str, arguments: &[DataType], result: &DataType, combiner: impl Combiner) -> Registration {
@@ -101,7 +101,9 @@ pub fn combiner(name: &str, arguments: &[DataType], result: &DataType, combiner:
         convert(&zero, &argument_type(&accumulator)?, false).map_err(|reason| format!("in its `zero`, {reason}"))?;
     let clause = |part: &str, arguments: &[DataType], result, compute: fn(&dyn Combiner, &[ArrayRef]) -> _| {
         let combiner = combiner.clone();
-        foreign(&format!("{name}.{part}"), Role::Clause, arguments, result, move |arrays| compute(&*combiner, arrays))
+        foreign(&format!("{name}.{part}"), ForeignRole::Clause, arguments, result, move |arrays| {
+            compute(&*combiner, arrays)
+        })
     };
     let pair = [accumulator.clone(), accumulator.clone()];
     Ok(Registered::Combiner(ForeignCombiner {
@@ -115,7 +117,7 @@ pub fn combiner(name: &str, arguments: &[DataType], result: &DataType, combiner:
 /// Wraps the caller's code in the casts of its arguments, and the check and conversion of its result.
 fn foreign(
     name: &str,
-    role: Role,
+    role: ForeignRole,
     declared: &[DataType],
     declared_result: &DataType,
     compute: impl Fn(&[ArrayRef]) -> Result<ArrayRef, BoxError> + Send + Sync + 'static,
@@ -128,21 +130,21 @@ fn foreign(
     let compute = move |arrays: &[ArrayRef]| {
         let casts = arrays.iter().zip(&declared).map(|(array, wanted)| cast_argument(array, wanted));
         let arrays = casts.collect::<Result<Vec<_>, _>>()?;
-        let values = compute(&arrays).map_err(|error| Refusal::Value(error.to_string()))?;
+        let values = compute(&arrays).map_err(|error| ForeignError::Value(error.to_string()))?;
         if !values.data_type().is_null() && language_type(values.data_type()).as_ref() != Some(&result_type) {
-            return Err(Refusal::Defect(format!("gave {}, but must give {declared_result}", values.data_type())));
+            return Err(ForeignError::Defect(format!("gave {}, but must give {declared_result}", values.data_type())));
         }
-        convert(&values, &result_type, false).map_err(Refusal::Value)
+        convert(&values, &result_type, false).map_err(ForeignError::Value)
     };
-    Ok(Foreign(Arc::new(Definition { name: name.to_owned(), role, arguments, result, compute: Box::new(compute) })))
+    Ok(Foreign(Arc::new(ForeignDef { name: name.to_owned(), role, arguments, result, compute: Box::new(compute) })))
 }
 
-fn cast_argument(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Refusal> {
+fn cast_argument(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, ForeignError> {
     if array.data_type() == wanted {
         return Ok(array.clone());
     }
     cast_with_options(array, wanted, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(|_| Refusal::Value(format!("an argument does not fit {wanted}")))
+        .map_err(|_| ForeignError::Value(format!("an argument does not fit {wanted}")))
 }
 
 fn type_of(declared: &DataType) -> Result<Type, String> {
