@@ -141,6 +141,14 @@ pub enum Operator {
 }
 
 impl Operator {
+    /// The streams and states that the operator reads, besides its own input.
+    pub fn names_read(&self) -> &[Name] {
+        match self {
+            Operator::Merge(names) => names,
+            Operator::Join { other: name, .. } | Operator::StateQuery(name, _) => std::slice::from_ref(name),
+            _ => &[],
+        }
+    }
     pub fn written_state(&self) -> Option<&Name> {
         match self {
             Operator::PersistentAggregate(_, state) | Operator::PartitionPersist(state, _) => Some(state),
@@ -224,7 +232,9 @@ pub struct Expr {
     pub span: Span,
     /// Whether it stands in round brackets of its own.
     pub bracketed: bool,
+    /// The depth of its tree, not counting chains of binary operators or of `else if`.
     nesting: u32,
+    /// The depth of its tree.
     height: u32,
 }
 
@@ -284,6 +294,7 @@ impl Expr {
     pub fn new(kind: ExprKind, start: usize, end: usize) -> Result<Expr, Diagnostic> {
         let span = Span::new(start, end);
         let children = kind.children();
+        // The child that continues a chain, and so is not nested.
         let chained = match kind {
             ExprKind::Binary(..) => Some(0),
             ExprKind::If(..) => Some(2),
@@ -320,7 +331,13 @@ impl Expr {
     /// Whether it, or any part of it, passes the test.
     pub fn contains(&self, test: impl Fn(&Expr) -> bool) -> bool {
         let mut pending = vec![self];
-        std::iter::from_fn(|| pending.pop().inspect(|expr| pending.extend(expr.kind.children()))).any(test)
+        while let Some(expr) = pending.pop() {
+            if test(expr) {
+                return true;
+            }
+            pending.extend(expr.kind.children());
+        }
+        false
     }
 
     pub fn as_name(&self) -> Option<Name> {

@@ -2,28 +2,28 @@
 
 use super::keywords::{self, Keyword};
 use super::lexer::{Spanned, Token, starts_line};
-use super::{habits, hints};
+use super::{hints, other_languages};
 use crate::support::diagnostic::{Diagnostic, Span, name_list, nearest};
 
 /// `stop` is the position of the token that the parser could not take, or the number of tokens if it needed another.
 pub fn explain(text: &str, tokens: &[Spanned], stop: usize, expected: &[String]) -> Diagnostic {
     let (before, after) = tokens.split_at(stop);
-    let place = Place { text, before, after, expected };
-    if let Some(comment) = place.foreign_comment() {
-        return habits::foreign_comment(comment);
+    let context = ErrorContext { text, before, after, expected };
+    if let Some(comment) = context.foreign_comment() {
+        return other_languages::foreign_comment(comment);
     }
-    match (place.previous(), after.first()) {
+    match (context.previous(), after.first()) {
         (None, Some(Spanned { token: Token::Word(word), span })) => unknown_statement(word, *span),
         (None, Some(Spanned { token: Token::Pipe, span })) => Diagnostic::at(*span, "this step belongs to no pipeline")
             .help("a pipeline starts with `from`, and a `;` ends it"),
         (Some(Token::Pipe), Some(Spanned { token: Token::Word(word), span })) => unknown_operator(word, *span),
-        _ => place.missing_separator().unwrap_or_else(|| place.unexpected()),
+        _ => context.missing_separator().unwrap_or_else(|| context.unexpected()),
     }
 }
 
 fn unknown_statement(word: &str, span: Span) -> Diagnostic {
     let error = Diagnostic::at(span, format!("a statement cannot start with `{word}`"));
-    match habits::statement(word) {
+    match other_languages::statement(word) {
         Some(help) => error.help(help),
         None if keywords::is_operator(word) => error
             .help(format!("an operator follows a source and a `|`: from csv(\"file.csv\") | {word} …"))
@@ -37,7 +37,7 @@ fn unknown_statement(word: &str, span: Span) -> Diagnostic {
 
 fn unknown_operator(word: &str, span: Span) -> Diagnostic {
     let error = Diagnostic::at(span, format!("there is no operator `{word}`"));
-    match habits::operator(word) {
+    match other_languages::operator(word) {
         Some(help) => error.help(help),
         None if keywords::starts_statement(word) => error.help("it starts a statement: put `;` in place of the `|`"),
         None if nearest(word, keywords::operators()).is_some() => error.suggest(word, keywords::operators()),
@@ -46,7 +46,7 @@ fn unknown_operator(word: &str, span: Span) -> Diagnostic {
 }
 
 /// A statement's tokens, cut where the parser stopped.
-pub struct Place<'a> {
+pub struct ErrorContext<'a> {
     text: &'a str,
     pub before: &'a [Spanned],
     pub after: &'a [Spanned],
@@ -54,10 +54,10 @@ pub struct Place<'a> {
     expected: &'a [String],
 }
 
-impl Place<'_> {
+impl ErrorContext<'_> {
     fn unexpected(&self) -> Diagnostic {
         let wanted = self.wanted();
-        let error = match self.after.first() {
+        let mut error = match self.after.first() {
             Some(found) if found.token.closes() && self.open_bracket().is_none() && !self.expects("literal") => {
                 return Diagnostic::at(found.span, format!("this `{}` closes nothing", self.text_of(found)));
             }
@@ -69,14 +69,16 @@ impl Place<'_> {
                 Diagnostic::at(last, format!("expected {wanted} after this, but the statement ends"))
             }
         };
-        let ends_something = self.found().is_none_or(|it| matches!(it, Token::Pipe | Token::Semicolon) || it.closes());
-        let open = self.open_bracket().filter(|open| {
-            ends_something
-                && !self.closes_later()
-                && open.token.closer().as_ref() != self.found()
-                && Some(open.span) != error.details().span
-        });
-        let error = open.into_iter().fold(error, |error, open| error.related(open.span, "this is still open"));
+        let ends_something =
+            self.found().is_none_or(|found| matches!(found, Token::Pipe | Token::Semicolon) || found.closes());
+        if let Some(open) = self.open_bracket()
+            && ends_something
+            && !self.closes_later()
+            && open.token.closer().as_ref() != self.found()
+            && Some(open.span) != error.details().span
+        {
+            error = error.related(open.span, "this is still open");
+        }
         error.maybe_help(hints::hint(self))
     }
 
@@ -87,22 +89,21 @@ impl Place<'_> {
         let is_late = self.follows(&[Token::Keyword(Keyword::Peek)], 1) && starts_line(self.text, last.span);
         let (found, last) = if is_late { (last, &self.before[self.before.len() - 2]) } else { (found, last) };
         let Token::Word(word) = &found.token else { return None };
-        let is_whole = self.open_bracket().is_none() && !self.expects("word") && !self.lacks_else();
-        let is_alone = starts_line(self.text, found.span);
+        let could_end_here = self.open_bracket().is_none() && !self.expects("word") && !self.lacks_else();
+        let starts_its_line = starts_line(self.text, found.span);
         let has_more = self.after.get(1).is_some_and(|next| !matches!(next.token, Token::Pipe | Token::Comma));
-        let (separator, help) = match () {
-            _ if !is_whole || !(is_alone || has_more) => return None,
-            _ if keywords::is_operator(word) && self.is_in_pipeline() => {
-                ("|", "each step of a pipeline starts with `|`")
-            }
-            _ if keywords::starts_statement(word) => (";", "statements are separated by `;`"),
-            _ => return None,
-        };
-        let error = match separator {
-            "|" => Diagnostic::at(found.span, format!("a `|` is missing before `{word}`")),
-            _ => Diagnostic::at(last.span, "a `;` is missing after this").related(found.span, "the next statement"),
-        };
-        Some(error.help(help))
+        if !could_end_here || !(starts_its_line || has_more) {
+            return None;
+        }
+        if keywords::is_operator(word) && self.is_in_pipeline() {
+            let error = Diagnostic::at(found.span, format!("a `|` is missing before `{word}`"));
+            return Some(error.help("each step of a pipeline starts with `|`"));
+        }
+        if keywords::starts_statement(word) {
+            let error = Diagnostic::at(last.span, "a `;` is missing after this");
+            return Some(error.related(found.span, "the next statement").help("statements are separated by `;`"));
+        }
+        None
     }
 
     /// `--` and `//` are operators too, so the parser stops only somewhere among the words after them.
@@ -110,7 +111,7 @@ impl Place<'_> {
         let stop = self.after.first().or(self.before.last())?.span;
         let line_start = self.text[..stop.start as usize].rfind(['\n', '\r']).map_or(0, |at| at as u32);
         let on_line = self.before.iter().chain(self.after.first()).filter(|token| token.span.start >= line_start);
-        let mut marks = on_line.filter_map(|token| {
+        for token in on_line {
             let rest = &self.text[token.span.start as usize..];
             let is_prose = || matches!(self.found(), Some(Token::Word(_))) || token.span == stop;
             let is_mark = match token.token {
@@ -118,11 +119,14 @@ impl Place<'_> {
                 Token::DoubleSlash => is_prose() && !self.after.is_empty(),
                 _ => false,
             };
-            is_mark.then_some(Span { start: token.span.start, end: token.span.start + 2 })
-        });
-        marks.next()
+            if is_mark {
+                return Some(Span { start: token.span.start, end: token.span.start + 2 });
+            }
+        }
+        None
     }
 
+    /// What could have come, in a user's words.
     fn wanted(&self) -> String {
         let classes = [("literal", "a value"), ("filter", "an operator"), ("let", "a statement"), ("word", "a name")];
         if let Some((_, class)) = classes.iter().find(|(terminal, _)| self.expects(terminal)) {
@@ -134,14 +138,18 @@ impl Place<'_> {
             Token::OpenSquare => "]",
             _ => "}",
         });
-        let candidates: &[&str] = match () {
-            _ if self.lacks_then() && self.expects("then") => &["then"],
-            _ if self.lacks_else() && self.expects("else") => &["else"],
+        let candidates: &[&str] = if self.lacks_then() && self.expects("then") {
+            &["then"]
+        } else if self.lacks_else() && self.expects("else") {
+            &["else"]
+        } else if self.expects("+") || self.expects("or") {
             // After a value any binary operator could follow, and naming those would bury what is missing.
-            _ if self.expects("+") || self.expects("or") => &["into", ",", closer.unwrap_or("|")],
-            _ => &["from", "=", ":", "(", "{", "null", "in", "by", "on", "into", ",", closer.unwrap_or("|")],
+            &["into", ",", closer.unwrap_or("|")]
+        } else {
+            &["from", "=", ":", "(", "{", "null", "in", "by", "on", "into", ",", closer.unwrap_or("|")]
         };
-        let named: Vec<String> = candidates.iter().filter(|it| self.expects(it)).map(|it| format!("`{it}`")).collect();
+        let possible = candidates.iter().filter(|terminal| self.expects(terminal));
+        let named: Vec<String> = possible.map(|terminal| format!("`{terminal}`")).collect();
         match &named[..] {
             [] => "the end of the statement".into(),
             [only] if only == "`|`" => "the end of the step".into(),
@@ -166,7 +174,7 @@ impl Place<'_> {
         self.before.iter().rev().skip(skipped).take(tokens.len()).map(|token| &token.token).eq(tokens.iter().rev())
     }
 
-    /// Cut short if it is long.
+    /// A token's text, cut short if it is long.
     pub fn text_of(&self, token: &Spanned) -> &str {
         let text = self.text[token.span.range()].lines().next().unwrap_or_default();
         text.char_indices().nth(40).map_or(text, |(end, _)| &text[..end])
@@ -183,14 +191,13 @@ impl Place<'_> {
 
     /// Whether the innermost open bracket has its partner further on.
     pub fn closes_later(&self) -> bool {
+        let Some(open) = self.open_bracket() else { return false };
         let mut depth = 0;
         let closing = self.after.iter().find(|token| {
             depth += i32::from(token.token.opens()) - i32::from(token.token.closes());
             depth < 0
         });
-        closing
-            .zip(self.open_bracket())
-            .is_some_and(|(closing, open)| open.token.closer().as_ref() == Some(&closing.token))
+        closing.is_some_and(|closing| open.token.closer().as_ref() == Some(&closing.token))
     }
 
     fn open_position(&self) -> Option<usize> {

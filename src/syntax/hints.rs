@@ -1,91 +1,94 @@
 //! Guesses what was meant from the tokens around the one that the parser stopped at. The first guess that fits wins.
 
 use super::ast::Literal;
-use super::errors::Place;
-use super::habits;
+use super::errors::ErrorContext;
 use super::keywords::Keyword as K;
 use super::lexer::Token::{self, *};
+use super::other_languages;
 
 const NEEDS_ELSE: &str = "an `if` needs an `else`; `else null` will do";
 const CONDITIONAL: &str = "write `if C then A else B`";
 
-pub fn hint(place: &Place) -> Option<String> {
-    let fixed = [for_statement, for_java, for_operator, for_sql, for_punctuation].iter().find_map(|guess| guess(place));
-    fixed.map(str::to_owned).or_else(|| for_word(place))
+pub fn hint(context: &ErrorContext) -> Option<String> {
+    let fixed =
+        [for_statement, for_java, for_operator, for_sql, for_punctuation].iter().find_map(|guess| guess(context));
+    fixed.map(str::to_owned).or_else(|| for_word(context))
 }
 
 /// The word before the one that was found, in small letters.
-fn previous_word(place: &Place) -> String {
-    if let Some(Word(word)) = place.previous() { word.to_lowercase() } else { String::new() }
+fn previous_word(context: &ErrorContext) -> String {
+    if let Some(Word(word)) = context.previous() { word.to_lowercase() } else { String::new() }
 }
 
-fn is_within(place: &Place, bracket: Token) -> bool {
-    place.open_bracket().is_some_and(|open| open.token == bracket)
+fn is_within(context: &ErrorContext, bracket: Token) -> bool {
+    context.open_bracket().is_some_and(|open| open.token == bracket)
 }
 
-fn for_statement(place: &Place) -> Option<&'static str> {
-    let is_aggregator = matches!(place.statement()?, K::Combiner | K::Reducer | K::Aggregator);
-    Some(match (place.statement()?, place.previous()?, place.found()) {
-        (K::Let, Assign, Some(OpenRound)) if place.expects("from") => "a pipeline takes no brackets around it",
-        (K::Let, Assign, Some(Literal(_) | OpenSquare | OpenCurly | Minus)) if place.expects("from") => {
+fn for_statement(context: &ErrorContext) -> Option<&'static str> {
+    let is_aggregator = matches!(context.statement()?, K::Combiner | K::Reducer | K::Aggregator);
+    Some(match (context.statement()?, context.previous()?, context.found()) {
+        (K::Let, Assign, Some(OpenRound)) if context.expects("from") => "a pipeline takes no brackets around it",
+        (K::Let, Assign, Some(Literal(_) | OpenSquare | OpenCurly | Minus)) if context.expects("from") => {
             "`let` names a stream; a constant is written `param name = 1`, and used as `$name`"
         }
-        (K::Let | K::Table | K::Query, Assign, _) if place.expects("from") => {
+        (K::Let | K::Table | K::Query, Assign, _) if context.expects("from") => {
             r#"a pipeline starts with its source: from csv("file.csv") | …"#
         }
-        (K::Let, _, _) if place.before.len() == 2 => "write `let name = from …`, or for a function `fn name(x) = …`",
+        (K::Let, _, _) if context.before.len() == 2 => "write `let name = from …`, or for a function `fn name(x) = …`",
         (K::Param, Keyword(_), Some(Dollar)) => "a param has a `$` only where it is used",
         (K::Fn, Word(_), Some(Colon))
-            if place.before_bracket().is_some() && place.expects(")") && !place.expects("+") =>
+            if context.before_bracket().is_some() && context.expects(")") && !context.expects("+") =>
         {
             "a function's arguments have no types; it is typed at each call"
         }
-        (K::Fn, _, Some(OpenCurly)) if place.expects("=") => "a function is one expression: `fn name(x) = …`",
-        (K::Query, ..) if place.before.len() == 2 => "a query has brackets, even with no arguments: `query name() = …`",
-        (K::Table, ..) if place.before.len() == 2 => "a table has a key: `table name by key = from …`",
-        (_, _, Some(Colon)) if is_aggregator && place.expects("=") => "a clause is written `name = value`",
-        (_, _, Some(Semicolon | Word(_))) if is_aggregator && is_within(place, OpenCurly) && place.expects(",") => {
+        (K::Fn, _, Some(OpenCurly)) if context.expects("=") => "a function is one expression: `fn name(x) = …`",
+        (K::Query, ..) if context.before.len() == 2 => {
+            "a query has brackets, even with no arguments: `query name() = …`"
+        }
+        (K::Table, ..) if context.before.len() == 2 => "a table has a key: `table name by key = from …`",
+        (_, _, Some(Colon)) if is_aggregator && context.expects("=") => "a clause is written `name = value`",
+        (_, _, Some(Semicolon | Word(_))) if is_aggregator && is_within(context, OpenCurly) && context.expects(",") => {
             "clauses are separated by `,`"
         }
         _ => return None,
     })
 }
 
-fn for_java(place: &Place) -> Option<&'static str> {
-    Some(match (place.previous()?, place.found()?) {
+fn for_java(context: &ErrorContext) -> Option<&'static str> {
+    Some(match (context.previous()?, context.found()?) {
         (Word(new), Word(_)) if new == "new" => {
             "there are no Java classes: name fields bare, as in `group_by word`, and call functions, as in `count()`"
         }
-        (CloseRound | Word(_), Dot) if place.operator().is_none() && place.statement() == Some(K::From) => {
-            let is_file =
-                matches!(place.previous(), Some(Word(_))) && place.after.get(2).is_none_or(|it| it.token != OpenRound);
+        (CloseRound | Word(_), Dot) if context.operator().is_none() && context.statement() == Some(K::From) => {
+            let is_file = matches!(context.previous(), Some(Word(_)))
+                && context.after.get(2).is_none_or(|next| next.token != OpenRound);
             if is_file {
                 r#"name the format, and put the path in quotes: from csv("file.csv")"#
             } else {
                 "operators are joined with `|`"
             }
         }
-        (Word(_), OpenRound) if place.follows(&[Dot], 1) => {
+        (Word(_), OpenRound) if context.follows(&[Dot], 1) => {
             "there are no methods: write `lower(x)` for a function, and `| take 5` for an operator"
         }
-        (Keyword(_), OpenRound) if !place.expects("(") => "an operator takes no round brackets",
+        (Keyword(_), OpenRound) if !context.expects("(") => "an operator takes no round brackets",
         _ => return None,
     })
 }
 
-fn for_operator(place: &Place) -> Option<&'static str> {
-    let is_join = matches!(place.operator(), Some(K::Join | K::LeftJoin | K::RightJoin | K::FullJoin));
-    let is_wrapped = matches!(place.before_bracket(), Some(Keyword(_)));
-    Some(match (place.operator(), place.previous()?, place.found()) {
+fn for_operator(context: &ErrorContext) -> Option<&'static str> {
+    let is_join = matches!(context.operator(), Some(K::Join | K::LeftJoin | K::RightJoin | K::FullJoin));
+    let is_wrapped = matches!(context.before_bracket(), Some(Keyword(_)));
+    Some(match (context.operator(), context.previous()?, context.found()) {
         (_, Pipe, None) => "remove the last `|`",
-        (_, Comma, None | Some(Pipe)) if place.open_bracket().is_none() => "remove the last `,`",
+        (_, Comma, None | Some(Pipe)) if context.open_bracket().is_none() => "remove the last `,`",
         (_, Keyword(K::From), Some(Literal(_))) => r#"name the file's format: from csv("file.csv")"#,
         (_, Keyword(K::Into), Some(Literal(_))) => r#"name the file's format: into csv("file.csv")"#,
-        (None, _, Some(Comma)) if place.statement() == Some(K::From) && place.open_bracket().is_none() => {
+        (None, _, Some(Comma)) if context.statement() == Some(K::From) && context.open_bracket().is_none() => {
             "a pipeline has one source: name another with `let`, and `join` or `merge` it"
         }
-        (_, Keyword(_), Some(OpenCurly)) if !place.expects("{") => "an operator's items take no brackets around them",
-        (_, _, Some(Assign | Comma | CloseCurly)) if is_wrapped && is_within(place, OpenCurly) => {
+        (_, Keyword(_), Some(OpenCurly)) if !context.expects("{") => "an operator's items take no brackets around them",
+        (_, _, Some(Assign | Comma | CloseCurly)) if is_wrapped && is_within(context, OpenCurly) => {
             "an operator's items take no brackets around them"
         }
         (Some(operator), _, Some(Assign | Comma)) if is_wrapped && operator != K::Filter => {
@@ -93,7 +96,7 @@ fn for_operator(place: &Place) -> Option<&'static str> {
         }
         (_, Keyword(_), Some(Star)) => "every field is kept unless an operator removes it",
         (_, Keyword(K::Distinct), Some(_)) => "`distinct` compares whole rows: put `project` before it",
-        (Some(K::PersistentAggregate), _, None | Some(Pipe)) if place.expects("into") => {
+        (Some(K::PersistentAggregate), _, None | Some(Pipe)) if context.expects("into") => {
             "name the state that keeps the results: `persistent_aggregate count() into counts`"
         }
         (_, _, Some(Assign)) if is_join => "write `==` between the keys: `join other on x == y`",
@@ -102,87 +105,87 @@ fn for_operator(place: &Place) -> Option<&'static str> {
         (_, _, Some(Less | Greater | LessOrEqual | GreaterOrEqual | NotEqual)) if is_join => {
             "a join matches equal keys; test the rest with `filter` after it"
         }
-        _ if is_join && (!place.expects("word") || place.found() == Some(&OpenRound)) => {
+        _ if is_join && (!context.expects("word") || context.found() == Some(&OpenRound)) => {
             "name the other stream with `let`, and write `join other on id, x == y`"
         }
         (Some(K::Merge), _, Some(OpenRound)) => "name the other stream with `let`, and write `merge other`",
-        (_, _, Some(Literal(Literal::String(_)))) if place.expects("word") && !place.expects("literal") => {
+        (_, _, Some(Literal(Literal::String(_)))) if context.expects("word") && !context.expects("literal") => {
             "quotes make a string; a name stands bare, or between backticks: `Order Date`"
         }
-        (Some(K::Rename), _, _) if place.expects("=") => "write `rename new = old`",
-        (Some(K::Project), _, Some(found)) if !found.is_name() && !found.closes() && place.expects("|") => {
+        (Some(K::Rename), _, _) if context.expects("=") => "write `rename new = old`",
+        (Some(K::Project), _, Some(found)) if !found.is_name() && !found.closes() && context.expects("|") => {
             "`map` computes fields; `project` keeps them"
         }
-        (Some(K::Each | K::Map | K::Aggregate | K::GroupBy), _, Some(Colon)) if place.open_bracket().is_none() => {
+        (Some(K::Each | K::Map | K::Aggregate | K::GroupBy), _, Some(Colon)) if context.open_bracket().is_none() => {
             "a field is named with `=`: `name = value`"
         }
         (Some(K::Sort | K::MinBy | K::MaxBy), Word(by), _) if by == "by" => "the keys follow straight on, with no `by`",
         (Some(K::Take), _, Some(Comma)) => "`take` keeps the first rows, and cannot skip any",
         (Some(K::Aggregate), _, Some(Keyword(K::By))) => "the keys come first: `group_by key | aggregate …`",
-        (Some(K::Filter), _, Some(Comma)) if place.open_bracket().is_none() => "join conditions with `and`",
+        (Some(K::Filter), _, Some(Comma)) if context.open_bracket().is_none() => "join conditions with `and`",
         _ => return None,
     })
 }
 
-fn for_sql(place: &Place) -> Option<&'static str> {
-    let next = place.after.get(1).map(|token| &token.token);
-    Some(match (place.previous()?, previous_word(place).as_str(), place.found()?) {
+fn for_sql(context: &ErrorContext) -> Option<&'static str> {
+    let next = context.after.get(1).map(|token| &token.token);
+    Some(match (context.previous()?, previous_word(context).as_str(), context.found()?) {
         (OpenRound, _, Star) if next == Some(&CloseRound) => "`count()` counts all rows",
-        (_, "distinct", _) if place.open_bracket().is_some() => "write `count_distinct(x)`",
+        (_, "distinct", _) if context.open_bracket().is_some() => "write `count_distinct(x)`",
         (_, "case", _) => CONDITIONAL,
-        (_, "select", _) | (_, "from", Word(_)) if is_within(place, OpenRound) => {
+        (_, "select", _) | (_, "from", Word(_)) if is_within(context, OpenRound) => {
             "there are no subqueries: name the stream with `let`, and `join` it"
         }
         (_, "interval", Literal(_)) => "a duration is written `1d`, `2h`, `10m` or `5s`",
         (_, "date" | "timestamp", Literal(_)) => r#"a call needs brackets: date("2024-01-31")"#,
         (_, "f" | "s", Literal(Literal::String(_))) => r#"join strings with `+`: "id " + string(id)"#,
         (_, "sum" | "count" | "min" | "max" | "avg" | "average", Word(word))
-            if habits::in_expression(word).is_none() =>
+            if other_languages::in_expression(word).is_none() =>
         {
             "a call needs brackets: `sum(x)`"
         }
         (_, "not" | "if", _) => "reserved words are written in small letters",
-        (_, _, Word(word)) if word.eq_ignore_ascii_case("as") && place.open_bracket().is_some() => {
+        (_, _, Word(word)) if word.eq_ignore_ascii_case("as") && context.open_bracket().is_some() => {
             "convert with `int(x)`, `float(x)`, `string(x)`, `date(x)` and the like"
         }
-        (Is | Not, _, Literal(_)) if place.expects("null") && !place.expects("literal") => {
+        (Is | Not, _, Literal(_)) if context.expects("null") && !context.expects("literal") => {
             "`is` tests only for null; write `==` or `!=` to compare"
         }
         (Not, _, Null) => "write `is not null`",
-        (_, _, Comma) if is_within(place, OpenRound) && place.before_bracket() == Some(&If) => CONDITIONAL,
-        (_, _, Comma) if is_within(place, OpenRound) && !place.expects("literal") => "a list is written `[1, 2]`",
+        (_, _, Comma) if is_within(context, OpenRound) && context.before_bracket() == Some(&If) => CONDITIONAL,
+        (_, _, Comma) if is_within(context, OpenRound) && !context.expects("literal") => "a list is written `[1, 2]`",
         _ => return None,
     })
 }
 
-fn for_punctuation(place: &Place) -> Option<&'static str> {
-    Some(match (place.previous()?, place.found()) {
-        (_, None | Some(Pipe | Comma | CloseRound)) if place.lacks_else() && place.expects("else") => NEEDS_ELSE,
-        (_, Some(OpenCurly | Colon)) if place.lacks_then() => CONDITIONAL,
-        (_, Some(If)) if !place.expects("word") => CONDITIONAL,
-        (_, Some(Assign)) if is_within(place, OpenCurly) && place.expects(":") => {
+fn for_punctuation(context: &ErrorContext) -> Option<&'static str> {
+    Some(match (context.previous()?, context.found()) {
+        (_, None | Some(Pipe | Comma | CloseRound)) if context.lacks_else() && context.expects("else") => NEEDS_ELSE,
+        (_, Some(OpenCurly | Colon)) if context.lacks_then() => CONDITIONAL,
+        (_, Some(If)) if !context.expects("word") => CONDITIONAL,
+        (_, Some(Assign)) if is_within(context, OpenCurly) && context.expects(":") => {
             "a record's fields are written `{name: value}`"
         }
         (Assign, Some(Less | Greater)) | (Less | Greater, Some(Assign)) => "write `<=` or `>=`",
-        (_, Some(Assign)) if place.after.get(1).is_some_and(|next| next.token == Less) => "write `<=`",
+        (_, Some(Assign)) if context.after.get(1).is_some_and(|next| next.token == Less) => "write `<=`",
         (Plus | Minus | Star | Slash, Some(Assign)) => "write `x = x + 1`",
-        (_, Some(Assign)) if place.expects("==") && place.before_bracket().is_some_and(Token::is_name) => {
+        (_, Some(Assign)) if context.expects("==") && context.before_bracket().is_some_and(Token::is_name) => {
             "write `name: value` for an option, or `==` to compare"
         }
-        (_, Some(Assign)) if place.expects("==") => "write `==` to compare",
-        (_, Some(Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)) if place.expects("and") => {
+        (_, Some(Assign)) if context.expects("==") => "write `==` to compare",
+        (_, Some(Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual)) if context.expects("and") => {
             "comparisons do not chain: write `a < b and b < c`"
         }
-        (_, Some(If | Not)) if place.expects("literal") => "put round brackets around it",
-        (_, Some(Pipe)) if place.closes_later() => {
+        (_, Some(If | Not)) if context.expects("literal") => "put round brackets around it",
+        (_, Some(Pipe)) if context.closes_later() => {
             "`|` only joins the steps of a pipeline; between conditions, write `or`"
         }
-        (_, Some(Colon)) if is_within(place, OpenSquare) => {
+        (_, Some(Colon)) if is_within(context, OpenSquare) => {
             "there are no slices; for a part of a string, use `substring(s, start, length)`"
         }
         (Dollar, Some(OpenCurly | OpenRound | Literal(_))) => "a param is written `$name`",
-        (_, Some(Dot)) if place.expects("literal") => "a number starts with a digit, as in `0.5`",
-        (Dot, _) if matches!(place.before[place.before.len() - 2].token, Literal(_)) => {
+        (_, Some(Dot)) if context.expects("literal") => "a number starts with a digit, as in `0.5`",
+        (Dot, _) if matches!(context.before[context.before.len() - 2].token, Literal(_)) => {
             "a point needs a digit after it, as in `1.0`"
         }
         (Literal(Literal::String(_)), Some(Literal(Literal::String(_)))) => {
@@ -192,26 +195,28 @@ fn for_punctuation(place: &Place) -> Option<&'static str> {
     })
 }
 
-fn for_word(place: &Place) -> Option<String> {
-    let found = place.after.first()?;
+fn for_word(context: &ErrorContext) -> Option<String> {
+    let found = context.after.first()?;
     let Word(word) = &found.token else {
         let is_reserved = matches!(found.token, And | Or | Not | In | Is | If | Then | Else | Null);
         let is_name =
-            is_reserved && place.expects("word") && place.after.get(1).is_none_or(|it| !it.token.ends_value());
-        return is_name
-            .then(|| format!("this word is reserved; as a name it needs backticks: `{}`", place.text_of(found)));
+            is_reserved && context.expects("word") && context.after.get(1).is_none_or(|next| !next.token.ends_value());
+        if !is_name {
+            return None;
+        }
+        return Some(format!("this word is reserved; as a name it needs backticks: `{}`", context.text_of(found)));
     };
     let lower = word.to_lowercase();
-    let is_keyword = ["and", "or", "not", "in", "is", "null", "then", "else", "asc", "desc", "by", "on", "from"];
-    Some(match (habits::in_expression(word), habits::operator(word)) {
-        _ if lower != *word && is_keyword.contains(&lower.as_str()) => format!("write `{lower}` in small letters"),
+    let keywords = ["and", "or", "not", "in", "is", "null", "then", "else", "asc", "desc", "by", "on", "from"];
+    Some(match (other_languages::in_expression(word), other_languages::operator(word)) {
+        _ if lower != *word && keywords.contains(&lower.as_str()) => format!("write `{lower}` in small letters"),
         (Some(help), _) => help.into(),
-        (_, Some(help)) if place.open_bracket().is_none() => format!("start a new step with `|`, and {help}"),
+        (_, Some(help)) if context.open_bracket().is_none() => format!("start a new step with `|`, and {help}"),
         _ if word == "into" => "`into` is a step of its own: `| into csv(\"file.csv\")`".into(),
-        _ if place.previous()?.is_name() => {
+        _ if context.previous()?.is_name() => {
             "put `,` between two names, or backticks around one with a space in it".into()
         }
-        _ if place.expects(",") => "is a `,` missing before it?".into(),
+        _ if context.expects(",") => "is a `,` missing before it?".into(),
         _ => return None,
     })
 }

@@ -111,7 +111,7 @@ pub const OPERATORS: &[(&str, Keyword)] = &[
     ("into", Into),
 ];
 
-pub const TRIDENT_SPELLINGS: &[(&str, Keyword)] = &[
+pub const TRIDENT_ALIASES: &[(&str, Keyword)] = &[
     ("flatMap", FlatMap),
     ("minBy", MinBy),
     ("min", MinBy),
@@ -130,11 +130,11 @@ pub const TRIDENT_SPELLINGS: &[(&str, Keyword)] = &[
 pub const AFTER_A_VALUE: &[(&str, Keyword)] = &[("on", On), ("by", By), ("asc", Asc), ("desc", Desc)];
 
 fn find(table: &[(&str, Keyword)], word: &str) -> Option<Keyword> {
-    table.iter().find(|(spelling, _)| *spelling == word).map(|(_, keyword)| *keyword)
+    table.iter().find(|(text, _)| *text == word).map(|(_, keyword)| *keyword)
 }
 
 fn operator(word: &str) -> Option<Keyword> {
-    find(OPERATORS, word).or_else(|| find(TRIDENT_SPELLINGS, word))
+    find(OPERATORS, word).or_else(|| find(TRIDENT_ALIASES, word))
 }
 
 pub fn is_operator(word: &str) -> bool {
@@ -156,7 +156,9 @@ pub fn operators() -> impl Iterator<Item = &'static str> {
 /// Marks the keywords of one statement.
 pub fn classify(statement: &[Spanned]) -> Vec<Spanned> {
     let mut tokens: Vec<Spanned> = Vec::with_capacity(statement.len());
-    let (mut last_keyword, mut awaits_pipeline) = (None, false);
+    let mut last_keyword = None;
+    // Whether this is a `let`, `table` or `query` whose `from` is still to come.
+    let mut awaits_pipeline = false;
     for (position, Spanned { token, span }) in statement.iter().enumerate() {
         let keyword = match (tokens.last().map(|previous| &previous.token), token) {
             (None, Token::Word(word)) => find(STATEMENTS, word),

@@ -3,8 +3,8 @@
 use logos::{Lexer, Logos};
 
 use super::ast::{Literal, too_deep};
-use super::habits;
 use super::keywords::Keyword;
+use super::other_languages;
 use crate::data::{MAX_DECIMAL_DIGITS, MAX_NESTING, MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 
@@ -149,7 +149,7 @@ impl Token {
     }
 }
 
-/// Whether only white space comes before it on its line.
+/// Whether only white space comes before the span on its line.
 pub fn starts_line(text: &str, span: Span) -> bool {
     text[..span.start as usize].trim_end_matches([' ', '\t']).ends_with(['\n', '\r'])
 }
@@ -165,14 +165,16 @@ pub fn tokenize(text: &str) -> Result<(Vec<Spanned>, Vec<Diagnostic>), Diagnosti
         let error = match (foreign_comment_length(&text[lexer.span().start..], starts_statement), token) {
             (Some(length), _) => {
                 lexer.bump(length - lexer.slice().len());
-                habits::foreign_comment(Span { end: span.start + 2, ..span })
+                other_languages::foreign_comment(Span { end: span.start + 2, ..span })
             }
             (None, Ok(Token::Invalid) | Err(None)) => {
                 tokens.push(Spanned { token: Token::Invalid, span });
-                stray(lexer.slice(), span)
+                unknown_sign(lexer.slice(), span)
             }
             (None, Err(Some(error))) => {
-                if let Some(error) = runaway_string(text, &tokens).filter(|_| lexer.remainder().is_empty()) {
+                if lexer.remainder().is_empty()
+                    && let Some(error) = unclosed_earlier_string(text, &tokens)
+                {
                     return Err(error);
                 }
                 tokens.push(Spanned { token: Token::Invalid, span });
@@ -202,21 +204,21 @@ fn foreign_comment_length(text: &str, starts_statement: bool) -> Option<usize> {
         return Some(inside.find("*/").map_or(text.len(), |end| end + 4));
     }
     let is_comment = starts_statement && (text.starts_with("--") || text.starts_with("//"));
-    is_comment.then(|| text.find(['\n', '\r']).unwrap_or(text.len()))
+    if is_comment { Some(text.find(['\n', '\r']).unwrap_or(text.len())) } else { None }
 }
 
 /// A string that lacks its closing quote ends at the next one, and turns all later strings inside out.
-fn runaway_string(text: &str, tokens: &[Spanned]) -> Option<Diagnostic> {
+fn unclosed_earlier_string(text: &str, tokens: &[Spanned]) -> Option<Diagnostic> {
     let span = tokens.iter().map(|token| token.span).find(|span| text[span.range()].contains('\n'))?;
     let first_line = Span::new(span.start as usize, span.start as usize + text[span.range()].lines().next()?.len());
     let error = Diagnostic::at(first_line, "this is not closed on its line, and a later quote is left over");
     Some(error.help("is its closing quote missing?"))
 }
 
-fn stray(text: &str, span: Span) -> Diagnostic {
+fn unknown_sign(text: &str, span: Span) -> Diagnostic {
     let shown: String = text.chars().take(40).collect();
     let shown = if shown == "\\" { shown } else { shown.escape_debug().to_string() };
-    Diagnostic::at(span, format!("`{shown}` is not part of the language")).maybe_help(habits::sign(text))
+    Diagnostic::at(span, format!("`{shown}` is not part of the language")).maybe_help(other_languages::sign(text))
 }
 
 fn quoted_name(lexer: &mut Lexer<Token>) -> Result<String, LexError> {
@@ -291,11 +293,12 @@ fn number(lexer: &mut Lexer<Token>) -> Result<Literal, LexError> {
     let unit = &rest[..rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len())];
     lexer.bump(unit.len());
     let too_large = || Some(Diagnostic::new("this number is too large"));
-    let literal = match (exact(&text), text.contains('.') || text.contains(['e', 'E'])) {
-        (Some((digits, _)), false) => Literal::Int(digits),
-        (Some((digits, scale)), true) => Literal::Exact { digits, scale },
-        (None, true) => Literal::Float(text.parse().ok().filter(|x: &f64| x.is_finite()).ok_or_else(too_large)?),
-        (None, false) => return Err(too_large()),
+    let is_int = !text.contains(['.', 'e', 'E']);
+    let literal = match exact(&text) {
+        Some((digits, _)) if is_int => Literal::Int(digits),
+        Some((digits, scale)) => Literal::Exact { digits, scale },
+        None if is_int => return Err(too_large()),
+        None => Literal::Float(text.parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(too_large)?),
     };
     if unit.is_empty() { Ok(literal) } else { duration(&text, unit).map_err(Some) }
 }
@@ -305,7 +308,7 @@ fn exact(text: &str) -> Option<(i128, u8)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
     let fits = digits < 10i128.pow(MAX_DECIMAL_DIGITS.into()) && fraction.len() <= MAX_DECIMAL_DIGITS.into();
-    fits.then_some((digits, fraction.len() as u8))
+    if fits { Some((digits, fraction.len() as u8)) } else { None }
 }
 
 fn duration(amount: &str, unit: &str) -> Result<Literal, Diagnostic> {
@@ -324,7 +327,7 @@ fn duration(amount: &str, unit: &str) -> Result<Literal, Diagnostic> {
     let micros = || {
         let (digits, scale) = exact(amount)?;
         let (scaled, divisor) = (digits.checked_mul(unit_micros.into())?, 10i128.pow(scale.into()));
-        i64::try_from(scaled / divisor).ok().filter(|_| scaled % divisor == 0)
+        if scaled % divisor == 0 { i64::try_from(scaled / divisor).ok() } else { None }
     };
     micros()
         .map(Literal::Duration)

@@ -1,16 +1,25 @@
 //! From text to a syntax tree, and back to tidy text.
 //!
-//! `lexer` cuts the text into tokens. Almost no word is reserved, so `keywords` then decides by position which names
-//! are keywords. `grammar/trq.lalrpop` builds the tree of `ast`. Where it cannot, `errors` says what went wrong in a
-//! user's terms, `hints` and `habits` guess what was meant, and `statements` finds where to go on. `format` is `trq fmt`.
+//! Almost no word is reserved, so that a field may be called `from` or `desc`. The lexer therefore gives plain words,
+//! and a second pass marks those that stand where only a keyword can:
+//!
+//! ```text
+//! text        from    orders  |  sort     desc  desc
+//! lexer       word    word    |  word     word  word
+//! keywords    FROM    word    |  SORT     word  DESC
+//! ```
+//!
+//! The grammar, `grammar/trq.lalrpop`, then parses one statement at a time into the tree of [`ast`], and checks no name
+//! or type. Where it stops, the tokens around that point are used to say what is wrong and to guess what was meant,
+//! often something from SQL. Parsing goes on from the next step or statement, so that one run reports each mistake.
 
 pub mod ast;
 mod errors;
 mod format;
-mod habits;
 mod hints;
 mod keywords;
 mod lexer;
+mod other_languages;
 mod statements;
 #[cfg(test)]
 mod tests;
@@ -43,10 +52,14 @@ pub fn parse(text: &str) -> Result<Vec<ast::Statement>, Vec<Diagnostic>> {
 
 /// Parses one expression, such as the value of a `--param`.
 pub fn parse_expression(text: &str) -> Option<ast::Expr> {
-    let (tokens, _) = lexer::tokenize(text).ok().filter(|(_, errors)| errors.is_empty())?;
+    let (tokens, errors) = lexer::tokenize(text).ok()?;
+    if !errors.is_empty() {
+        return None;
+    }
     grammar::ExprParser::new().parse(triples(&tokens)).ok()
 }
 
+/// The tokens in the form that the generated parser takes.
 fn triples(tokens: &[Spanned]) -> impl Iterator<Item = Result<(usize, lexer::Token, usize), Diagnostic>> {
     tokens.iter().map(|token| Ok((token.span.start as usize, token.token.clone(), token.span.end as usize)))
 }

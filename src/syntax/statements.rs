@@ -4,7 +4,7 @@ use lalrpop_util::ParseError;
 
 use super::ast::Statement;
 use super::lexer::{Spanned, Token, starts_line};
-use super::{errors, grammar, habits, keywords, triples};
+use super::{errors, grammar, keywords, other_languages, triples};
 use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
 
 /// Where parsing can start.
@@ -21,19 +21,21 @@ pub fn parse_all(text: &str, tokens: &[Spanned], errors: &mut Vec<Diagnostic>) -
     let parser = Parser { text, tokens, is_enclosed: enclosed(tokens) };
     let mut statements = Vec::new();
     let mut next = Some((0, Start::Statement));
-    while let Some((first, start)) = next.filter(|_| errors.len() <= MOST_ERRORS) {
+    while let Some((first, start)) = next
+        && errors.len() <= MOST_ERRORS
+    {
         let end = (first..tokens.len()).find(|&at| parser.ends_statement(at)).unwrap_or(tokens.len());
-        next = (end < tokens.len()).then_some((end + 1, Start::Statement));
+        next = if end < tokens.len() { Some((end + 1, Start::Statement)) } else { None };
         if first == end {
             continue;
         }
         match parser.parse(&tokens[first..end], start) {
             Ok(statement) => statements.push(statement),
-            Err((place, error)) => {
+            Err((offset, error)) => {
                 errors.extend(error);
-                let failed = tokens.partition_point(|token| token.span.start < place).max(first + 1);
+                let failed = tokens.partition_point(|token| token.span.start < offset).max(first + 1);
                 // The rest of a statement of SQL is SQL too, and one error says enough about it.
-                if matches!(&tokens[first].token, Token::Word(word) if habits::starts_sql(word)) {
+                if matches!(&tokens[first].token, Token::Word(word) if other_languages::starts_sql(word)) {
                     continue;
                 }
                 next = (failed..end).find_map(|at| Some((at, parser.start_at(at)?))).or(next);
@@ -68,10 +70,10 @@ impl Parser<'_> {
         let tokens = keywords::classify(&head.chain(tokens.iter().cloned()).collect::<Vec<_>>());
         grammar::StatementParser::new().parse(triples(&tokens)).map_err(|error| match error {
             ParseError::User { error } => (error.details().span.map_or(u32::MAX, |span| span.end), Some(error)),
-            ParseError::UnrecognizedToken { token: (place, Token::Invalid, _), .. } => (place as u32, None),
-            ParseError::UnrecognizedToken { token: (place, _, end), expected } => {
-                let found = tokens.iter().rposition(|token| token.span == Span::new(place, end)).unwrap_or(0);
-                (place as u32, Some(errors::explain(self.text, &tokens, found, &expected)))
+            ParseError::UnrecognizedToken { token: (offset, Token::Invalid, _), .. } => (offset as u32, None),
+            ParseError::UnrecognizedToken { token: (offset, _, end), expected } => {
+                let found = tokens.iter().rposition(|token| token.span == Span::new(offset, end)).unwrap_or(0);
+                (offset as u32, Some(errors::explain(self.text, &tokens, found, &expected)))
             }
             ParseError::UnrecognizedEof { expected, .. } => {
                 (u32::MAX, Some(errors::explain(self.text, &tokens, tokens.len(), &expected)))
@@ -82,13 +84,20 @@ impl Parser<'_> {
         })
     }
 
-    /// Without a `|`, a word is taken to start something only at the start of a line that follows a whole one.
+    /// Whether parsing can go on from this token. Without a `|`, a word is taken to start something only if it starts
+    /// a line, and the line before ends in a value.
     fn start_at(&self, at: usize) -> Option<Start> {
         let (previous, token) = (&self.tokens[at - 1], &self.tokens[at]);
+        if self.is_enclosed[at] {
+            return None;
+        }
+        if token.token == Token::Pipe {
+            return Some(Start::Pipe);
+        }
+        if !previous.token.ends_value() || !starts_line(self.text, token.span) {
+            return None;
+        }
         match &token.token {
-            _ if self.is_enclosed[at] => None,
-            Token::Pipe => Some(Start::Pipe),
-            _ if !previous.token.ends_value() || !starts_line(self.text, token.span) => None,
             Token::Word(word) if keywords::is_operator(word) => Some(Start::Operator),
             Token::Word(word) if keywords::starts_statement(word) => Some(Start::Statement),
             _ => None,
@@ -98,18 +107,19 @@ impl Parser<'_> {
 
 /// For each token, whether it is between brackets that match.
 fn enclosed(tokens: &[Spanned]) -> Vec<bool> {
-    let (mut open, mut changes) = (Vec::<usize>::new(), vec![0i32; tokens.len()]);
+    let (mut open, mut depth_changes) = (Vec::<usize>::new(), vec![0i32; tokens.len()]);
     for (at, Spanned { token, .. }) in tokens.iter().enumerate() {
         if token.opens() {
             open.push(at);
         } else if let Some(opening) = open.pop_if(|opening| tokens[*opening].token.closer().as_ref() == Some(token)) {
-            changes[opening] += 1;
-            changes[at] -= 1;
+            depth_changes[opening] += 1;
+            depth_changes[at] -= 1;
         }
     }
-    let depths = changes.into_iter().scan(0, |depth, change| {
-        *depth += change;
-        Some(*depth)
-    });
-    depths.map(|depth| depth > 0).collect()
+    let (mut is_enclosed, mut depth) = (Vec::new(), 0);
+    for change in depth_changes {
+        depth += change;
+        is_enclosed.push(depth > 0);
+    }
+    is_enclosed
 }

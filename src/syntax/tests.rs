@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::ast::*;
-use super::keywords::{AFTER_A_VALUE, Keyword, OPERATORS, STATEMENTS, TRIDENT_SPELLINGS};
+use super::keywords::{AFTER_A_VALUE, Keyword, OPERATORS, STATEMENTS, TRIDENT_ALIASES};
 use super::{parse, parse_expression};
 
 fn literal(text: &str) -> Literal {
@@ -59,7 +59,7 @@ fn the_textmate_grammar_has_the_lexers_keywords() {
     };
     let words = |tables: &[&[(&'static str, Keyword)]]| tables.concat().into_iter().map(|(word, _)| word).collect();
     assert_eq!(highlighted(&["statement"]), words(&[STATEMENTS]));
-    assert_eq!(highlighted(&["operator"]), words(&[OPERATORS, TRIDENT_SPELLINGS]));
+    assert_eq!(highlighted(&["operator"]), words(&[OPERATORS, TRIDENT_ALIASES]));
     assert_eq!(highlighted(&["after-value"]), words(&[AFTER_A_VALUE, &[("into", Keyword::Into)]]));
 
     let reserved = regex::Regex::new(r#"#\[token\("(\w+)""#).unwrap();

@@ -41,13 +41,13 @@ pub struct Item<'a> {
 #[derive(Default)]
 pub struct Gap<'a> {
     pub comments: Vec<Comment<'a>>,
-    /// After the last comment, or in all if there is none.
+    /// The line ends after the last comment, or in the whole gap if it has none.
     pub line_ends: usize,
 }
 
 pub struct Comment<'a> {
     pub text: &'a str,
-    /// Before it. With none, it ends a line of code.
+    /// The line ends before the comment. With none, it ends a line of code.
     pub line_ends: usize,
 }
 
@@ -63,8 +63,8 @@ impl<'a> Gap<'a> {
         Gap { comments, line_ends: count(text) }
     }
 
-    /// As if the token between the two were not there.
-    fn then(mut self, mut later: Gap<'a>) -> Gap<'a> {
+    /// This gap and a later one as one, as if the token between them were not there.
+    fn joined_with(mut self, mut later: Gap<'a>) -> Gap<'a> {
         let first = later.comments.first_mut().map_or(&mut later.line_ends, |comment| &mut comment.line_ends);
         *first = self.line_ends.max(*first);
         self.comments.append(&mut later.comments);
@@ -76,8 +76,8 @@ impl<'a> Gap<'a> {
     }
 }
 
-/// Also gives the gap after the last. The program must be one that parses.
-pub fn of<'a>(text: &'a str, tokens: &[Spanned]) -> (Vec<Item<'a>>, Gap<'a>) {
+/// The items, and the gap after the last one. The program must be one that parses.
+pub fn from_tokens<'a>(text: &'a str, tokens: &[Spanned]) -> (Vec<Item<'a>>, Gap<'a>) {
     let statements = tokens.split_inclusive(|token| token.token == Token::Semicolon);
     let tokens = statements.flat_map(keywords::classify).filter(|token| token.token != Token::Binding);
     let (mut items, mut open, mut offset) = (Vec::<Item>::new(), Vec::<usize>::new(), 0);
@@ -85,20 +85,24 @@ pub fn of<'a>(text: &'a str, tokens: &[Spanned]) -> (Vec<Item<'a>>, Gap<'a>) {
         if let Some(opening) = open.pop_if(|_| token.closes()) {
             items[opening].end = position;
         }
-        open.extend(token.opens().then_some(position));
-        let gap = Gap::new(&text[mem::replace(&mut offset, span.range().end)..span.range().start]);
+        if token.opens() {
+            open.push(position);
+        }
+        let gap = Gap::new(&text[offset..span.range().start]);
+        offset = span.range().end;
         items.push(Item { text: &text[span.range()], token, has_space: false, may_break: None, gap, end: position });
     }
     let mut last_gap = Gap::new(&text[offset..]);
     move_gaps(&mut items, &mut last_gap);
     for position in 1..items.len() {
-        (items[position].has_space, items[position].may_break) = joint(&items, position);
+        (items[position].has_space, items[position].may_break) = space_and_break(&items, position);
     }
     space_clauses(&mut items);
     for item in items.iter_mut().skip(1).filter(|item| item.may_break.is_none()) {
-        match item.gap.comments.is_empty() {
-            true => item.gap.line_ends = 0,
-            false => item.may_break = Some(Break::Comment),
+        if item.gap.comments.is_empty() {
+            item.gap.line_ends = 0;
+        } else {
+            item.may_break = Some(Break::Comment);
         }
     }
     (items, last_gap)
@@ -110,15 +114,15 @@ fn move_gaps<'a>(items: &mut [Item<'a>], last_gap: &mut Gap<'a>) {
         if matches!(items[position].token, Token::Comma | Token::Semicolon) {
             let before = mem::take(&mut items[position].gap);
             let after = items.get_mut(position + 1).map_or(&mut *last_gap, |next| &mut next.gap);
-            *after = before.then(mem::take(after));
+            *after = before.joined_with(mem::take(after));
         } else if leading_break(items, position).is_some() {
             let after = mem::take(&mut items[position + 1].gap);
-            items[position].gap = mem::take(&mut items[position].gap).then(after);
+            items[position].gap = mem::take(&mut items[position].gap).joined_with(after);
         }
     }
 }
 
-/// For a token that starts a line if the line is broken there.
+/// The kind of break before a token such as `|` or `and`, which starts the new line if the line is broken there.
 fn leading_break(items: &[Item], position: usize) -> Option<Break> {
     Some(match items[position].token {
         Token::Pipe => Break::Step,
@@ -134,7 +138,7 @@ fn leading_break(items: &[Item], position: usize) -> Option<Break> {
 }
 
 /// Whether a space stands before an item, and whether a line break may.
-fn joint(items: &[Item], position: usize) -> (bool, Option<Break>) {
+fn space_and_break(items: &[Item], position: usize) -> (bool, Option<Break>) {
     use Token::*;
     let (previous, item) = (&items[position - 1].token, &items[position]);
     let is_sign = *previous == Minus && leading_break(items, position - 1).is_none();

@@ -1,38 +1,39 @@
 //! Chooses where lines end.
 //!
 //! A break that the author made is kept wherever one may stand. A stretch that has none, and is too long, is broken at
-//! its loosest joints. The breaks that this adds are the author's on the next run, so that run changes nothing.
+//! its loosest break points. The breaks that this adds are the author's on the next run, so that run changes nothing.
 
 use std::ops::Range;
 
 use unicode_width::UnicodeWidthStr;
 
 use super::items::{Break, Gap, Item};
-use super::page::Page;
+use super::lines::Lines;
 use crate::syntax::lexer::Token;
 
 const WIDTH: usize = 120;
 const INDENT: usize = 4;
 
-pub fn lay_out<'a>(items: &[Item<'a>], last_gap: &Gap<'a>) -> Page<'a> {
-    let mut layout = Layout { items, page: Page::default() };
+pub fn lay_out<'a>(items: &[Item<'a>], last_gap: &Gap<'a>) -> Lines<'a> {
+    let mut breaker = LineBreaker { items, lines: Lines::default() };
     if let Some(first) = items.first() {
-        layout.page.end_line(&first.gap, 0, 0);
-        layout.stretch(0..items.len(), true);
+        breaker.lines.end_line(&first.gap, 0, 0);
+        breaker.stretch(0..items.len(), true);
     }
-    layout.page.end_line(last_gap, 0, 0);
-    layout.page
+    breaker.lines.end_line(last_gap, 0, 0);
+    breaker.lines
 }
 
-struct Layout<'l, 'a> {
+struct LineBreaker<'l, 'a> {
     items: &'l [Item<'a>],
-    page: Page<'a>,
+    lines: Lines<'a>,
 }
 
-impl Layout<'_, '_> {
+impl LineBreaker<'_, '_> {
     /// Writes items whose brackets match. The caller has seen to the gap before the first.
     ///
-    /// Between brackets that stay on their lines, a new break would make the next run move those. So `may_wrap` is false.
+    /// Between brackets that stay on their lines, a new break would make the next run move those. So `may_wrap` is
+    /// false.
     fn stretch(&mut self, range: Range<usize>, may_wrap: bool) {
         let kinds = self.outermost(range.clone()).skip(1).filter_map(|at| self.items[at].may_break);
         match kinds.min() {
@@ -47,9 +48,10 @@ impl Layout<'_, '_> {
         std::iter::successors(Some(range.start), next).take_while(move |&at| at < range.end)
     }
 
+    /// Writes a stretch as the parts between its break points of this kind, and decides which of them start a line.
     fn parts(&mut self, range: Range<usize>, kind: Break, may_wrap: bool) {
-        let joints = self.outermost(range.clone()).skip(1).filter(|&at| self.items[at].may_break == Some(kind));
-        let bounds: Vec<usize> = [range.start].into_iter().chain(joints).chain([range.end]).collect();
+        let break_points = self.outermost(range.clone()).skip(1).filter(|&at| self.items[at].may_break == Some(kind));
+        let bounds: Vec<usize> = [range.start].into_iter().chain(break_points).chain([range.end]).collect();
         let parts: Vec<Range<usize>> = bounds.windows(2).map(|pair| pair[0]..pair[1]).collect();
         let is_broken_here = parts[1..].iter().any(|part| self.items[part.start].gap.is_broken());
         let is_too_long = may_wrap && !self.has_break(range.clone()) && !self.fits(range.clone());
@@ -66,13 +68,13 @@ impl Layout<'_, '_> {
             _ => is_too_long && !fills,
         };
         let wraps = kind != Break::Value && (is_too_long || is_broken_here);
-        let stays_level = self.page.is_at_line_start() && matches!(kind, Break::List | Break::Else);
+        let stays_level = self.lines.is_at_line_start() && matches!(kind, Break::List | Break::Else);
         let indent = match kind {
             Break::Statement | Break::Step => 0,
-            _ if stays_level && self.items[range.start].token != Token::Pipe && self.page.indent() > 0 => {
-                self.page.indent()
+            _ if stays_level && self.items[range.start].token != Token::Pipe && self.lines.indent() > 0 => {
+                self.lines.indent()
             }
-            _ => self.page.indent() + INDENT,
+            _ => self.lines.indent() + INDENT,
         };
         for part in parts {
             let item = &self.items[part.start];
@@ -80,7 +82,7 @@ impl Layout<'_, '_> {
                 let heads_list =
                     kind == Break::List && is_broken_here && !fills && self.items[part.start - 1].token != Token::Comma;
                 if breaks_all || heads_list || item.gap.is_broken() || (wraps && !self.fits(part.clone())) {
-                    self.page.end_line(&item.gap, indent, indent);
+                    self.lines.end_line(&item.gap, indent, indent);
                 }
             }
             self.stretch(part, may_wrap);
@@ -90,7 +92,7 @@ impl Layout<'_, '_> {
     /// Writes items that can be broken only inside their brackets.
     fn term(&mut self, range: Range<usize>) {
         for at in self.outermost(range.clone()).collect::<Vec<_>>() {
-            self.page.write(&self.items[at]);
+            self.lines.write(&self.items[at]);
             if self.items[at].token.opens() {
                 self.brackets(at, range.end);
             }
@@ -106,28 +108,28 @@ impl Layout<'_, '_> {
         // Neither one token nor one more pair of brackets gains from a line of its own.
         let is_one_piece = self.outermost(inside.clone()).nth(1).is_none();
         let is_too_long = !is_one_piece && !self.has_break(open..close) && !self.fits(open + 1..tail);
-        let (is_broken, indent) = (is_broken_here || is_too_long, self.page.indent());
+        let (is_broken, indent) = (is_broken_here || is_too_long, self.lines.indent());
         if !inside.is_empty() {
             if is_broken {
-                self.page.end_line(&self.items[open + 1].gap, indent + INDENT, indent + INDENT);
+                self.lines.end_line(&self.items[open + 1].gap, indent + INDENT, indent + INDENT);
             }
             self.stretch(inside, is_broken);
         }
         if is_broken {
-            self.page.end_line(&self.items[close].gap, indent + INDENT, indent);
+            self.lines.end_line(&self.items[close].gap, indent + INDENT, indent);
         }
-        self.page.write(&self.items[close]);
+        self.lines.write(&self.items[close]);
     }
 
     fn has_break(&self, range: Range<usize>) -> bool {
         self.items[range].iter().skip(1).any(|item| item.gap.is_broken())
     }
 
-    /// Whether the items fit on the line in hand, up to the first break among them.
+    /// Whether the items fit on the current line, up to the first break among them.
     fn fits(&self, range: Range<usize>) -> bool {
         let Some((first, rest)) = self.items[range].split_first() else { return true };
         let mut column =
-            self.page.column() + usize::from(first.has_space && !self.page.is_at_line_start()) + first.text.width();
+            self.lines.column() + usize::from(first.has_space && !self.lines.is_at_line_start()) + first.text.width();
         column <= WIDTH
             && rest.iter().take_while(|item| !item.gap.is_broken()).all(|item| {
                 column += usize::from(item.has_space) + item.text.width();

@@ -2,17 +2,18 @@
 
 use crate::support::diagnostic::{Diagnostic, Span};
 
-/// `orderBy`, `ORDER_BY` and `order_by` are one habit.
-fn plain(word: &str) -> String {
+/// `orderBy`, `ORDER_BY` and `order_by` count as one word.
+fn normalized(word: &str) -> String {
     word.to_lowercase().replace('_', "")
 }
 
 pub fn starts_sql(word: &str) -> bool {
-    matches!(plain(word).as_str(), "select" | "with" | "insert" | "create" | "update" | "delete" | "copy")
+    matches!(normalized(word).as_str(), "select" | "with" | "insert" | "create" | "update" | "delete" | "copy")
 }
 
+/// For a word that starts no statement.
 pub fn statement(word: &str) -> Option<&'static str> {
-    Some(match plain(word).as_str() {
+    Some(match normalized(word).as_str() {
         "select" => r#"a pipeline starts with its source: from csv("file.csv") | filter x > 0 | project a, b"#,
         "with" | "create" => "name a stream with `let name = from …;`",
         "insert" | "copy" => r#"end a pipeline with its sink: from … | into csv("file.csv")"#,
@@ -31,8 +32,9 @@ pub fn statement(word: &str) -> Option<&'static str> {
     })
 }
 
+/// For a word after `|` that is no operator.
 pub fn operator(word: &str) -> Option<&'static str> {
-    Some(match plain(word).as_str() {
+    Some(match normalized(word).as_str() {
         "where" | "having" | "qualify" => "write `filter CONDITION`",
         "select" | "keep" | "cut" => "write `project a, b` to keep fields, or `map x = …` to compute them",
         "exclude" | "except" | "remove" => "write `drop a, b`",
@@ -65,7 +67,7 @@ pub fn operator(word: &str) -> Option<&'static str> {
 
 /// For a word that follows a value.
 pub fn in_expression(word: &str) -> Option<&'static str> {
-    Some(match plain(word).as_str() {
+    Some(match normalized(word).as_str() {
         "as" => "the name comes first: `name = value`",
         "like" | "ilike" | "rlike" | "regexp" | "similar" | "contains" | "matches" | "startswith" | "endswith" => {
             r#"text is tested by functions: contains(s, "x"), and `starts_with`, `ends_with` and `matches`"#
