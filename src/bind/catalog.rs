@@ -10,9 +10,12 @@ use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::support::diagnostic::Diagnostic;
 
+/// Answers the binder's questions about sources and stores. The binder passes its errors on without looking into them.
 pub trait Catalog {
+    /// Opens a source that is read once, from its start.
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError>;
 
+    /// Opens a source whose batches an embedding program supplies.
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError>;
 
     /// Opens a source that is followed, or whose progress a checkpoint keeps under a key.
@@ -47,8 +50,9 @@ pub trait Catalog {
     fn is_same_file(&self, a: &str, b: &str) -> bool;
 }
 
+/// What the catalog has learned by opening a source.
 pub struct OpenedFiles {
-    /// The number by which the plan names them.
+    /// The number by which the plan names the source.
     pub input: usize,
     pub fields: Vec<SourceField>,
     pub detected: Vec<String>,

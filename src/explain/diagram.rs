@@ -10,7 +10,7 @@ use crate::support::diagnostic::counted;
 pub fn dot(view: &View) -> String {
     let escape = |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ") + "\\l";
     let node = |id: NodeId| {
-        let shape = if is_exchange(view, id) { ", style=\"rounded,dashed\"" } else { "" };
+        let shape = if view.plan[id].op.is_repartition() { ", style=\"rounded,dashed\"" } else { "" };
         format!("n{} [label=\"{}\"{shape}];", id.index(), label(view, id).iter().map(escape).collect::<String>())
     };
     let open = |number, title| format!("subgraph cluster_{number} {{\n    label=\"{title}\";");
@@ -25,7 +25,7 @@ pub fn mermaid(view: &View) -> String {
     };
     let node = |id: NodeId| {
         let label = label(view, id).iter().map(escape).collect::<Vec<_>>().join("<br>");
-        if is_exchange(view, id) {
+        if view.plan[id].op.is_repartition() {
             format!("n{}([\"{label}\"])", id.index())
         } else {
             format!("n{}[\"{label}\"]", id.index())
@@ -39,6 +39,7 @@ pub fn mermaid(view: &View) -> String {
     )
 }
 
+/// The stages, nodes and edges of a diagram. The arguments write a node, the start and end of a stage, and an edge.
 fn body(
     view: &View,
     node: impl Fn(NodeId) -> String,
@@ -52,15 +53,16 @@ fn body(
         lines.extend(stage.operators.iter().map(|&id| format!("  {}", node(id))));
         lines.push(close.into());
     }
-    lines.extend(nodes.iter().filter(|&&id| view.physical.is_none() || is_exchange(view, id)).map(|&id| node(id)));
+    for &id in &nodes {
+        let is_in_a_stage = view.physical.is_some() && !view.plan[id].op.is_repartition();
+        if !is_in_a_stage {
+            lines.push(node(id));
+        }
+    }
     for id in nodes {
         lines.extend(view.plan.inputs(id).iter().map(|input| edge(input.index(), id.index())));
     }
     lines.iter().map(|line| format!("  {line}\n")).collect()
-}
-
-fn is_exchange(view: &View, id: NodeId) -> bool {
-    matches!(view.plan[id].op, Op::Repartition(_))
 }
 
 fn label(view: &View, id: NodeId) -> Vec<String> {
@@ -77,5 +79,6 @@ fn label(view: &View, id: NodeId) -> Vec<String> {
 }
 
 fn trace_comment(view: &View, marker: &str) -> String {
-    view.trace.map_or(String::new(), |trace| trace.text().lines().map(|line| format!("{marker} {line}\n")).collect())
+    let Some(trace) = view.trace else { return String::new() };
+    trace.text().lines().map(|line| format!("{marker} {line}\n")).collect()
 }

@@ -1,4 +1,12 @@
-//! Shows a plan. `operator` says what each operator does and `notes` says why, and every format uses their words.
+//! Shows a plan, as text, JSON or a diagram.
+//!
+//! Every format says the same two things of an operator, in the same words: a *line* for what it does, and *notes* for
+//! what a reader would wonder about. Users' scripts read these words, so they are kept from release to release.
+//!
+//! ```text
+//! aggregate by city · last = last(item)       the line, from `operator`
+//!   # not split: `last` is a reducer          a note, from `notes`
+//! ```
 
 mod diagram;
 mod json;

@@ -4,7 +4,7 @@ use super::View;
 use super::operator::field_list;
 use crate::optimize::{Obstacle, obstacle};
 use crate::plan::aggregate::{Aggregate, Phase, Scope};
-use crate::plan::distribution::{Move, Sharing, Spread};
+use crate::plan::distribution::{Distribution, Move, Sharing};
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
 use crate::plan::window::Window;
@@ -13,7 +13,7 @@ use crate::support::secrets;
 
 /// A partition with this many times its even share holds up the rest.
 const SKEWED: f64 = 1.6;
-const FEWEST_ROWS_TO_JUDGE: u64 = 100;
+const FEWEST_ROWS_FOR_SKEW: u64 = 100;
 
 pub fn notes(view: &View, id: NodeId) -> Vec<String> {
     let Some(physical) = view.physical else { return Vec::new() };
@@ -30,69 +30,78 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         }
         _ => staying_filters(plan, id),
     };
-    notes.extend(physical.spread.iter().flat_map(|spread| among_processes(plan, spread, id)));
+    if let Some(distribution) = &physical.spread {
+        notes.extend(among_processes(plan, distribution, id));
+    }
     if physical.holds.contains(&id) {
         notes.push("waits for its whole input, to keep the partitions in order".into());
     }
     notes.iter().map(|note| secrets::hide(note)).collect()
 }
 
-fn among_processes(plan: &Plan, spread: &Spread, id: NodeId) -> Vec<String> {
+fn among_processes(plan: &Plan, distribution: &Distribution, id: NodeId) -> Vec<String> {
     if let Op::Scan(_) = plan[id].op {
-        return vec![
-            match spread.sharings.get(&id) {
-                None => "process 0 reads it all",
-                Some(Sharing::Runs) => "each process reads a run of it",
-                Some(Sharing::Pieces) => "process 0 deals out pieces of its large text files",
-                Some(Sharing::Partitions) => "each process reads some of its partitions",
-            }
-            .into(),
-        ];
+        let note = match distribution.sharings.get(&id) {
+            None => "process 0 reads it all",
+            Some(Sharing::Runs) => "each process reads a run of it",
+            Some(Sharing::Pieces) => "process 0 deals out pieces of its large text files",
+            Some(Sharing::Partitions) => "each process reads some of its partitions",
+        };
+        return vec![note.into()];
     }
-    let note = |moved: &Move| match moved {
+    let note = |how: &Move| match how {
         Move::Home => "its rows come to process 0".into(),
         Move::ByPartition => "its rows come to the process that has their partition".into(),
         Move::ByKey(keys) => format!("its rows come to a process by {}", field_list(keys, &plan.fields)),
     };
-    let mut notes: Vec<String> =
-        (0..plan.inputs(id).len()).filter_map(|port| spread.moves.get(&(id, port))).map(note).collect();
+    let moves = (0..plan.inputs(id).len()).filter_map(|port| distribution.moves.get(&(id, port)));
+    let mut notes: Vec<String> = moves.map(note).collect();
     notes.dedup();
     notes
 }
 
 pub fn detected(source: &Source) -> Option<String> {
-    (!source.detected.is_empty()).then(|| format!("detected {}", source.detected.join(", ")))
+    if source.detected.is_empty() { None } else { Some(format!("detected {}", source.detected.join(", "))) }
 }
 
+/// Why `split_combiner` has left an aggregate whole, if one of its calls is the reason.
 fn not_split(aggregate: &Aggregate) -> Option<String> {
-    let functions = aggregate.calls.iter().map(|call| &call.function);
-    functions.filter(|_| aggregate.phase == Phase::Whole && aggregate.scope != Scope::Partition).find_map(|function| {
-        match function.name() {
-            name if !function.is_combiner() => Some(format!("not split: `{name}` is a reducer")),
-            name if function.reads_placement(false) => {
-                Some(format!("not split: `{name}` asks which partition it is in"))
-            }
-            _ => None,
+    if aggregate.phase != Phase::Whole || aggregate.scope == Scope::Partition {
+        return None;
+    }
+    for function in aggregate.calls.iter().map(|call| &call.function) {
+        if !function.is_combiner() {
+            return Some(format!("not split: `{}` is a reducer", function.name()));
         }
-    })
+        if function.reads_placement(false) {
+            return Some(format!("not split: `{}` asks which partition it is in", function.name()));
+        }
+    }
+    None
 }
 
 fn reset_hint(plan: &Plan, id: NodeId, repartition: &Repartition) -> Option<String> {
     let senders = plan[plan.input(id)].partitions;
-    (senders > 1 && plan[id].partitions == 1 && !repartition.gathers())
-        .then(|| format!("this resets the hint of {senders}: the next stage has 1 partition, unless it gets a `parallelism_hint` of its own"))
+    if senders == 1 || plan[id].partitions > 1 || repartition.gathers() {
+        return None;
+    }
+    Some(format!(
+        "this resets the hint of {senders}: the next stage has 1 partition, unless it gets a `parallelism_hint` of its own"
+    ))
 }
 
 fn skew(plan: &Plan, id: NodeId, repartition: &Repartition, measured: &Measured) -> Option<String> {
     let (partition, rows) = measured.rows_by_partition.iter().max_by_key(|(_, rows)| **rows)?;
     let (share, partitions) = (*rows as f64 / measured.rows as f64, plan[id].partitions);
-    if repartition.gathers() || *rows < FEWEST_ROWS_TO_JUDGE || share * f64::from(partitions) < SKEWED {
+    if repartition.gathers() || *rows < FEWEST_ROWS_FOR_SKEW || share * f64::from(partitions) < SKEWED {
         return None;
     }
     let mut note = format!("skew: partition {partition} of {partitions} gets {:.0}% of the rows", 100.0 * share);
     // A key may have been computed from a secret, in a way that `hide` would not recognise.
-    let commonest = measured.commonest_key.as_ref().filter(|_| !secrets::are_in_use());
-    if let (Repartition::By(keys), Some((values, key_share))) = (repartition, commonest) {
+    if !secrets::are_in_use()
+        && let Repartition::By(keys) = repartition
+        && let Some((values, key_share)) = &measured.commonest_key
+    {
         let key = |(key, value): (&Expr, _)| {
             format!("{} = {}", describe::expression(key, &plan.fields), describe::value(value, &key.ty))
         };
@@ -102,7 +111,7 @@ fn skew(plan: &Plan, id: NodeId, repartition: &Repartition, measured: &Measured)
     Some(note)
 }
 
-/// For the filters at the start of an operator, and for those after a `peek` within it.
+/// Why the filters at the start of an operator, and those after a `peek` within it, were not pushed further.
 fn staying_filters(plan: &Plan, id: NodeId) -> Vec<String> {
     let (steps, mut notes) = (plan[id].steps(), Vec::new());
     let conditions =
@@ -112,7 +121,7 @@ fn staying_filters(plan: &Plan, id: NodeId) -> Vec<String> {
         if let Some(reason) = obstacle(plan, input, part).and_then(|obstacle| reason(plan, input, part, obstacle)) {
             notes.push(format!(
                 "filter stays above `{}`: {reason}",
-                plan[input].steps().last().map_or("", |step| step.verb)
+                plan[input].steps().last().map_or("", |step| step.verb.name())
             ));
         }
     }

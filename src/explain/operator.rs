@@ -8,15 +8,18 @@ use crate::plan::endpoint::{Condition, Sink};
 use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
 use crate::plan::window::{Measure, Stamp, Window};
-use crate::plan::{Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, describe};
+use crate::plan::{
+    Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, Verb, describe,
+};
+use crate::support::diagnostic::counted;
 use crate::support::secrets;
 
-/// Its `op` in JSON.
+/// The operator's `op` in JSON.
 pub fn name(node: &Node) -> String {
     match &node.op {
-        Op::Repartition(repartition) => repartition.name().into(),
+        Op::Repartition(repartition) => repartition.verb().to_string(),
         Op::Aggregate(Aggregate { phase, .. }) => {
-            let noun = if node.verb == "distinct" { "distinct" } else { "aggregate" };
+            let noun = if node.verb == Verb::Distinct { "distinct" } else { "aggregate" };
             match phase {
                 Phase::Whole => noun.into(),
                 Phase::Partial => format!("partial_{noun}"),
@@ -26,8 +29,8 @@ pub fn name(node: &Node) -> String {
         Op::Emit(_) => "aggregate".into(),
         Op::Window(window) if window.aggregate.phase == Phase::Final => "final_window".into(),
         Op::Top(top) if top.role == TopRole::Partial => format!("partial_{}", node.verb),
-        Op::Top(top) if node.verb == "take" && !top.order.is_empty() => "top_n".into(),
-        _ => node.verb.into(),
+        Op::Top(top) if node.verb == Verb::Take && !top.order.is_empty() => "top_n".into(),
+        _ => node.verb.to_string(),
     }
 }
 
@@ -50,16 +53,16 @@ fn commas(items: impl IntoIterator<Item = String>) -> String {
 
 /// The steps of a fused operator have lines of their own.
 pub fn line(node: &Node, plan: &Plan) -> String {
-    secrets::hide(&Describer { fields: &plan.fields, states: &plan.states, node }.line())
+    secrets::hide(&LineFormatter { fields: &plan.fields, states: &plan.states, node }.line())
 }
 
-struct Describer<'a> {
+struct LineFormatter<'a> {
     fields: &'a Fields,
     states: &'a [State],
     node: &'a Node,
 }
 
-impl Describer<'_> {
+impl LineFormatter<'_> {
     fn line(&self) -> String {
         let verb = self.node.verb;
         match &self.node.op {
@@ -69,7 +72,7 @@ impl Describer<'_> {
             Op::Expand { list, into } => format!("{verb} {} in {}", self.list(into.fields()), self.expr(list)),
             Op::Project => format!("project {}", self.list(&self.node.fields)),
             Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
-            Op::Peek { .. } | Op::Fused(_) | Op::Merge(_) => verb.into(),
+            Op::Peek { .. } | Op::Fused(_) | Op::Merge(_) => verb.to_string(),
             Op::Lookup(lookup) => {
                 format!("{verb} {}{}", quote_name(&self.states[lookup.state].name), self.by(&lookup.keys))
             }
@@ -78,19 +81,12 @@ impl Describer<'_> {
                 let (keys, rest) = persist.columns.split_at(state.schema.keys.len());
                 format!("{verb} {}{} · {}", quote_name(&state.name), self.by(keys), self.list(rest))
             }
-            Op::Join(join) => {
-                let key =
-                    |key: &Combined| match key.sources.iter().flatten().map(|&id| self.field(id)).collect::<Vec<_>>() {
-                        names if names[0] == names[1] => names[0].clone(),
-                        names => names.join(" == "),
-                    };
-                format!("{verb} on {}", commas(join.keys.iter().map(key)))
-            }
+            Op::Join(join) => format!("{verb} on {}", commas(join.keys.iter().map(|key| self.join_key(key)))),
             Op::Repartition(Repartition::By(keys)) => {
                 format!("partition_by {}", commas(keys.iter().map(|key| self.expr(key))))
             }
             Op::Repartition(Repartition::Custom(target)) => format!("partition {}", self.expr(target)),
-            Op::Repartition(repartition) => repartition.name().into(),
+            Op::Repartition(repartition) => repartition.verb().to_string(),
             Op::Aggregate(aggregate) => self.aggregate(aggregate),
             Op::Emit(emit) => {
                 let arguments = commas(emit.arguments.iter().map(|&id| self.field(id)));
@@ -103,7 +99,7 @@ impl Describer<'_> {
             }
             Op::Sort(order) => format!("sort {}", self.order(order)),
             Op::Top(top) => self.top(top),
-            Op::Stamp(stamp) => self.stamp(stamp),
+            Op::Stamp(timestamps) => self.assign_timestamps(timestamps),
             Op::Window(window) => self.window(window),
             Op::Sink(sink) => format!("sink {}", sink_name(sink)),
         }
@@ -129,6 +125,11 @@ impl Describer<'_> {
         commas(order.iter().map(|key| self.expr(&key.value) + if key.descending { " desc" } else { "" }))
     }
 
+    fn join_key(&self, key: &Combined) -> String {
+        let names: Vec<String> = key.sources.iter().flatten().map(|&id| self.field(id)).collect();
+        if names[0] == names[1] { names[0].clone() } else { names.join(" == ") }
+    }
+
     /// `name = value`, or the value alone if the program gave it no name.
     fn assignment(&self, id: FieldId, value: String) -> String {
         if self.fields.is_named(id) { format!("{} = {value}", quote_name(&self.fields[id].name)) } else { value }
@@ -140,11 +141,7 @@ impl Describer<'_> {
         if matches!(source.kind, SourceKind::Files(..) | SourceKind::Kafka(..))
             || self.node.fields.len() < scan.offered.len()
         {
-            line += &format!(
-                " ({} of {})",
-                self.node.fields.len(),
-                crate::support::diagnostic::counted(scan.offered.len(), "field")
-            );
+            line += &format!(" ({} of {})", self.node.fields.len(), counted(scan.offered.len(), "field"));
         }
         if !scan.conditions.is_empty() {
             line += &format!(" · skips row groups unless {}", self.conditions(scan, &scan.conditions, " and "));
@@ -153,9 +150,16 @@ impl Describer<'_> {
         if !joined.is_empty() {
             line += &format!(" · drops rows with no match for {}", self.list(&joined));
         }
-        line += if source.is_followed { " · follows" } else { "" };
-        line += if source.progress_key.is_some() { " · from the checkpoint on" } else { "" };
-        line + &source.batch_rows.map_or(String::new(), |rows| format!(" · batches of {rows}"))
+        if source.is_followed {
+            line += " · follows";
+        }
+        if source.progress_key.is_some() {
+            line += " · from the checkpoint on";
+        }
+        if let Some(rows) = source.batch_rows {
+            line += &format!(" · batches of {rows}");
+        }
+        line
     }
 
     fn conditions(&self, scan: &Scan, conditions: &[Condition], joiner: &str) -> String {
@@ -178,10 +182,10 @@ impl Describer<'_> {
         let assigned = |(id, value): &(FieldId, Expr)| self.assignment(*id, self.expr(value));
         match self.node.verb {
             _ if assignments.is_empty() => format!("project {}", self.list(&self.node.fields)),
-            "widen" => format!("widen {}", commas(assignments.iter().map(|(id, _)| self.fields[*id].to_string()))),
-            "map" | "project" if assignments.iter().all(|(id, _)| self.node.fields.contains(id)) => {
+            Verb::Widen => format!("widen {}", commas(assignments.iter().map(|(id, _)| self.fields[*id].to_string()))),
+            Verb::Map | Verb::Project if assignments.iter().all(|(id, _)| self.node.fields.contains(id)) => {
                 let values: foldhash::HashMap<FieldId, String> =
-                    assignments.iter().map(|it| (it.0, assigned(it))).collect();
+                    assignments.iter().map(|assignment| (assignment.0, assigned(assignment))).collect();
                 let item = |id: &FieldId| values.get(id).cloned().unwrap_or_else(|| self.field(*id));
                 format!("map {}", commas(self.node.fields.iter().map(item)))
             }
@@ -210,20 +214,22 @@ impl Describer<'_> {
         }
     }
 
-    fn stamp(&self, stamp: &Stamp) -> String {
-        let late = match (&stamp.late, stamp.windowing.measure) {
+    fn assign_timestamps(&self, timestamps: &Stamp) -> String {
+        let late = match (&timestamps.late, timestamps.windowing.measure) {
             (_, Measure::Rows) => "numbers the rows".into(),
             (_, Measure::Arrival) => "reads the clock".into(),
             (Some(late), _) => format!("late rows to {}", sink_name(&late.sink)),
             (None, _) => "a late row stops the run".into(),
         };
-        format!("stamp {} · {late}", stamp.windowing.label)
+        format!("stamp {} · {late}", timestamps.windowing.label)
     }
 
     fn window(&self, window: &Window) -> String {
         let phase = if window.aggregate.phase == Phase::Final { "final " } else { "" };
         let mut line = format!("{phase}window {}{}", window.windowing.label, self.by(window.keys()));
-        line += if window.state.is_some() { " · saved with the checkpoint" } else { "" };
+        if window.state.is_some() {
+            line += " · saved with the checkpoint";
+        }
         let calls = commas(window.aggregate.calls.iter().map(|call| self.assignment(call.output, self.call(call))));
         if calls.is_empty() { line } else { format!("{line} · {calls}") }
     }
@@ -241,8 +247,8 @@ impl Describer<'_> {
     fn top(&self, top: &Top) -> String {
         let what = match (self.node.verb, &top.order[..]) {
             (_, []) => format!("take {}", top.limit),
-            ("min_by", order) => format!("min_by {}", self.order(order)),
-            ("max_by", order) => {
+            (Verb::MinBy, order) => format!("min_by {}", self.order(order)),
+            (Verb::MaxBy, order) => {
                 let written: Vec<SortKey> =
                     order.iter().map(|key| SortKey { descending: !key.descending, ..key.clone() }).collect();
                 format!("max_by {}", self.order(&written))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::View;
 use super::notes::notes;
@@ -26,8 +26,14 @@ pub fn text(view: &View, sides: &[(&str, View)]) -> String {
 }
 
 fn plan_text(view: &View) -> String {
-    let trace = view.trace.map_or(String::new(), |trace| trace.text() + "\n");
-    trace + &view.physical.map_or_else(|| operators_text(view), |physical| physical_text(view, physical))
+    let operators = match view.physical {
+        Some(physical) => physical_text(view, physical),
+        None => operators_text(view),
+    };
+    match view.trace {
+        Some(trace) => format!("{}\n{operators}", trace.text()),
+        None => operators,
+    }
 }
 
 pub fn logical_text(plan: &Plan) -> String {
@@ -37,116 +43,116 @@ pub fn logical_text(plan: &Plan) -> String {
 /// Each operator with its partition count and the fields that it gives out.
 fn operators_text(view: &View) -> String {
     let (plan, order) = (view.plan, view.plan.upstream_first());
-    let mut previous = None;
-    let links = Links::new(plan, order.iter().map(|&id| (id, previous.replace(id))));
-    let mut lines = Vec::new();
+    let references = References::new(plan, &order);
+    let mut text = String::new();
     for id in order {
         let node = &plan[id];
-        let lists_them = matches!(node.op, Op::Scan(_) | Op::Project);
-        let fields =
-            if lists_them { String::new() } else { format!(" → {}", field_list(&node.fields, &plan.fields)) };
-        add_operator(
-            &mut lines,
-            view,
-            id,
-            format!("[{}] {}{}{fields}", node.partitions, line(node, plan), links.of(id)),
-            6,
-        );
+        let mut head = format!("[{}] {}{}", node.partitions, line(node, plan), references.of(id));
+        let line_lists_fields = matches!(node.op, Op::Scan(_) | Op::Project);
+        if !line_lists_fields {
+            head += &format!(" → {}", field_list(&node.fields, &plan.fields));
+        }
+        text += &operator_text(view, id, head, 6);
     }
-    lines.concat()
+    text
 }
 
+/// Each stage with its operators, and then the exchanges that it sends to.
 fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
-    let (plan, mut lines) = (view.plan, Vec::new());
+    let plan = view.plan;
     let mut exchanges_from = vec![Vec::new(); physical.stages.len()];
-    physical.exchanges.iter().for_each(|exchange| exchanges_from[exchange.from].push(exchange));
-    let nodes_of = |stage: usize| {
-        physical.stages[stage]
-            .operators
-            .iter()
-            .copied()
-            .chain(exchanges_from[stage].iter().map(|exchange| exchange.node))
-    };
-    let mut previous = None;
-    let links = Links::new(plan, (0..physical.stages.len()).flat_map(nodes_of).map(|id| (id, previous.replace(id))));
+    for exchange in &physical.exchanges {
+        exchanges_from[exchange.from].push(exchange);
+    }
+    let mut order = Vec::new();
+    for (stage, exchanges) in physical.stages.iter().zip(&exchanges_from) {
+        order.extend(&stage.operators);
+        order.extend(exchanges.iter().map(|exchange| exchange.node));
+    }
+    let references = References::new(plan, &order);
+
+    let mut text = String::new();
     for (position, stage) in physical.stages.iter().enumerate() {
-        lines.push(format!("stage {} · {}\n", position + 1, counted(stage.partitions as usize, "partition")));
+        text += &format!("stage {} · {}\n", position + 1, counted(stage.partitions as usize, "partition"));
         for &id in &stage.operators {
-            add_operator(&mut lines, view, id, format!("  {}{}", line(&plan[id], plan), links.of(id)), 4);
+            text += &operator_text(view, id, format!("  {}{}", line(&plan[id], plan), references.of(id)), 4);
         }
         for exchange in &exchanges_from[position] {
             let (id, node) = (exchange.node, &plan[exchange.node]);
-            let to =
-                if exchange.to == position + 1 { String::new() } else { format!(" · to stage {}", exchange.to + 1) };
-            let carried = field_list(&node.fields, &plan.fields);
-            add_operator(
-                &mut lines,
-                view,
-                id,
-                format!("exchange {} · {carried}{to}{}", line(node, plan), links.of(id)),
-                2,
-            );
+            let mut head = format!("exchange {} · {}", line(node, plan), field_list(&node.fields, &plan.fields));
+            if exchange.to != position + 1 {
+                head += &format!(" · to stage {}", exchange.to + 1);
+            }
+            text += &operator_text(view, id, head + &references.of(id), 2);
         }
     }
-    lines.concat()
+    text
 }
 
-/// An operator's line, and under it its fused steps and its notes.
-fn add_operator(lines: &mut Vec<String>, view: &View, id: NodeId, head: String, indent: usize) {
-    let measured = view.measured(id);
-    lines.push(format!(
-        "{head}{}\n",
-        measured.map_or(String::new(), |measured| format!("  ({})", measurements(measured)))
-    ));
-    let steps = if let Op::Fused(steps) = &view.plan[id].op { &steps[..] } else { &[] };
-    for (position, step) in steps.iter().enumerate() {
-        let measured = measured.and_then(|measured| measured.steps.get(position));
-        let measured =
-            measured.map_or(String::new(), |(count, time)| format!("  ({}, {})", rows(*count), milliseconds(*time)));
-        lines.push(format!("{:indent$}{}{measured}\n", "", line(step, view.plan)));
+/// An operator's line, which is `head`, and under it its fused steps and its notes.
+fn operator_text(view: &View, id: NodeId, head: String, indent: usize) -> String {
+    let (measured, indent) = (view.measured(id), " ".repeat(indent));
+    let mut text = head;
+    if let Some(measured) = measured {
+        text += &format!("  ({})", measurements(measured));
     }
-    lines.extend(notes(view, id).iter().map(|note| format!("{:indent$}# {note}\n", "")));
+    if let Op::Fused(steps) = &view.plan[id].op {
+        for (position, step) in steps.iter().enumerate() {
+            text += &format!("\n{indent}{}", line(step, view.plan));
+            if let Some(&(count, time)) = measured.and_then(|measured| measured.steps.get(position)) {
+                text += &format!("  ({}, {})", rows(count), milliseconds(time));
+            }
+        }
+    }
+    for note in notes(view, id) {
+        text += &format!("\n{indent}# {note}");
+    }
+    text + "\n"
 }
 
-/// Numbers the operators whose rows go anywhere but the next line.
-struct Links {
+/// Rows flow from one line to the next. Where they go elsewhere, the sender is marked `as @1` and the reader `from @1`.
+struct References {
     numbers: HashMap<NodeId, usize>,
+    /// The inputs of each operator that reads anything but the line above it.
     inputs: HashMap<NodeId, Vec<NodeId>>,
 }
 
-impl Links {
-    /// Takes each operator in the order shown, with the one before it.
-    fn new(plan: &Plan, shown: impl Iterator<Item = (NodeId, Option<NodeId>)>) -> Links {
-        let shown: Vec<_> = shown.collect();
-        let far_inputs = |&(id, previous): &(NodeId, Option<NodeId>)| {
-            Some((id, plan.inputs(id))).filter(|(_, inputs)| !inputs.is_empty() && inputs[..] != *previous.as_slice())
-        };
-        let inputs: HashMap<NodeId, Vec<NodeId>> = shown.iter().filter_map(far_inputs).collect();
-        let named: foldhash::HashSet<&NodeId> = inputs.values().flatten().collect();
-        let numbers = shown.iter().map(|(id, _)| *id).filter(|id| named.contains(id)).zip(1..).collect();
-        Links { numbers, inputs }
+impl References {
+    /// `order` has the operators as they are shown.
+    fn new(plan: &Plan, order: &[NodeId]) -> References {
+        let mut inputs = HashMap::default();
+        let mut previous = None;
+        for &id in order {
+            let own_inputs = plan.inputs(id);
+            if !own_inputs.is_empty() && own_inputs != previous.as_slice() {
+                inputs.insert(id, own_inputs);
+            }
+            previous = Some(id);
+        }
+        let referred_to: HashSet<&NodeId> = inputs.values().flatten().collect();
+        let numbers = order.iter().copied().filter(|id| referred_to.contains(id)).zip(1..).collect();
+        References { numbers, inputs }
     }
 
     fn of(&self, id: NodeId) -> String {
-        let inputs = self
-            .inputs
-            .get(&id)
-            .map(|inputs| inputs.iter().map(|input| format!("@{}", self.numbers[input])).collect::<Vec<_>>());
-        let from = inputs.map_or(String::new(), |inputs| format!(" · from {}", inputs.join(", ")));
-        from + &self.numbers.get(&id).map_or(String::new(), |number| format!(" · as @{number}"))
+        let mut text = String::new();
+        if let Some(inputs) = self.inputs.get(&id) {
+            let numbers: Vec<String> = inputs.iter().map(|input| format!("@{}", self.numbers[input])).collect();
+            text += &format!(" · from {}", numbers.join(", "));
+        }
+        if let Some(number) = self.numbers.get(&id) {
+            text += &format!(" · as @{number}");
+        }
+        text
     }
 }
 
 pub fn measurements(measured: &Measured) -> String {
-    let crossed =
-        measured.crossed.map(|(count, size)| format!("; between processes: {}, {}", rows(count), bytes(size)));
-    format!(
-        "{}, {}, {}{}",
-        rows(measured.rows),
-        bytes(measured.bytes),
-        milliseconds(measured.time),
-        crossed.unwrap_or_default()
-    )
+    let mut text = format!("{}, {}, {}", rows(measured.rows), bytes(measured.bytes), milliseconds(measured.time));
+    if let Some((count, size)) = measured.crossed {
+        text += &format!("; between processes: {}, {}", rows(count), bytes(size));
+    }
+    text
 }
 
 fn bytes(count: u64) -> String {
@@ -168,17 +174,21 @@ fn milliseconds(time: Duration) -> String {
 
 /// Each sink and each state that is written, with the names and types of its fields.
 pub fn outputs_text(plan: &Plan) -> String {
-    let sinks = plan.sinks.iter().filter(|&&sink| matches!(plan[sink].op, Op::Sink(_)));
-    let sinks = sinks.map(|&sink| listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields)));
-    let late = plan.destinations().filter(|it| matches!(plan[it.node].op, Op::Stamp(_)));
-    let sinks = sinks.chain(late.map(|it| listed(&format!("late rows to {}", sink_name(it.sink)), &it.fields)));
-    let states =
-        plan.states.iter().filter(|state| state.role == Role::Written).map(|State { name, store, schema, .. }| {
-            let keys: Vec<_> = schema.keys.iter().map(|key| quote_name(&key.name)).collect();
-            let by = if keys.is_empty() { String::new() } else { format!(" by {}", keys.join(", ")) };
-            listed(&format!("state {} in {store}{by}", quote_name(name)), &[&schema.keys[..], &schema.values].concat())
-        });
-    hide(&sinks.chain(states).collect::<String>())
+    let is_sink = |id: NodeId| matches!(plan[id].op, Op::Sink(_));
+    let mut text = String::new();
+    for &sink in plan.sinks.iter().filter(|&&id| is_sink(id)) {
+        text += &listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields));
+    }
+    for late in plan.destinations().filter(|destination| !is_sink(destination.node)) {
+        text += &listed(&format!("late rows to {}", sink_name(late.sink)), &late.fields);
+    }
+    for State { name, store, schema, .. } in plan.states.iter().filter(|state| state.role == Role::Written) {
+        let keys: Vec<_> = schema.keys.iter().map(|key| quote_name(&key.name)).collect();
+        let by = if keys.is_empty() { String::new() } else { format!(" by {}", keys.join(", ")) };
+        let title = format!("state {} in {store}{by}", quote_name(name));
+        text += &listed(&title, &[&schema.keys[..], &schema.values].concat());
+    }
+    hide(&text)
 }
 
 /// The sources whose files are not plain, with what was detected in them.

@@ -14,8 +14,8 @@ pub struct Trace {
 
 struct Change {
     rule: &'static str,
-    /// Each line, and whether it was added or else removed.
-    lines: Vec<(bool, String)>,
+    /// The lines that were inserted or deleted.
+    lines: Vec<(ChangeTag, String)>,
 }
 
 impl Trace {
@@ -27,26 +27,31 @@ impl Trace {
         let before = std::mem::replace(&mut self.last, logical_text(plan));
         let diff = TextDiff::from_lines(&before, &self.last);
         let changed = diff.iter_all_changes().filter(|change| change.tag() != ChangeTag::Equal);
-        let lines =
-            changed.map(|change| (change.tag() == ChangeTag::Insert, change.value().trim_end().to_owned())).collect();
+        let lines = changed.map(|change| (change.tag(), change.value().trim_end().to_owned())).collect();
         self.changes.push(Change { rule, lines });
     }
 
     pub(super) fn text(&self) -> String {
-        let change = |change: &Change| {
-            let lines =
-                change.lines.iter().map(|(is_added, line)| format!("  {} {line}\n", if *is_added { '+' } else { '-' }));
-            format!("rule {}\n{}", change.rule, lines.collect::<String>())
-        };
-        if self.changes.is_empty() { "no rule fired\n".into() } else { self.changes.iter().map(change).collect() }
+        if self.changes.is_empty() {
+            return "no rule fired\n".into();
+        }
+        let mut text = String::new();
+        for change in &self.changes {
+            text += &format!("rule {}\n", change.rule);
+            for (tag, line) in &change.lines {
+                let sign = if *tag == ChangeTag::Insert { '+' } else { '-' };
+                text += &format!("  {sign} {line}\n");
+            }
+        }
+        text
     }
 
     pub(super) fn json(&self) -> Value {
         let change = |change: &Change| {
-            let lines = |added: bool| {
-                change.lines.iter().filter(|line| line.0 == added).map(|line| line.1.as_str()).collect::<Value>()
+            let lines = |wanted: ChangeTag| -> Value {
+                change.lines.iter().filter(|(tag, _)| *tag == wanted).map(|(_, line)| line.as_str()).collect()
             };
-            json!({"rule": change.rule, "removed": lines(false), "added": lines(true)})
+            json!({"rule": change.rule, "removed": lines(ChangeTag::Delete), "added": lines(ChangeTag::Insert)})
         };
         self.changes.iter().map(change).collect()
     }

@@ -1,31 +1,39 @@
-//! Spreads a physical plan over several processes. Rows stay where they are until an operator needs them together.
+//! Distributes a physical plan over several processes. Rows stay where they are until an operator needs them together.
 //!
-//! Wherever order matters, a partition's order is that of process 0's rows, then process 1's, and so on. Scans start it so
-//! by taking consecutive runs, and a move that must keep order holds its rows and sorts them by that.
+//! ```text
+//! scan                       each process reads a range of the file
+//! partial aggregate by k     runs wherever its rows are
+//! final aggregate by k       its rows move by k, so that each group is in one process
+//! sink                       its rows move to the leader
+//! ```
+//!
+//! Wherever order matters, a partition's order is that of process 0's rows, then process 1's, and so on. Scans start it
+//! so by taking consecutive ranges, and a move that must keep order holds its rows and sorts them by that.
 
 use foldhash::HashSet;
 
-use crate::plan::aggregate::Phase;
-use crate::plan::distribution::{Move, Placement, Sharing, Spread};
-use crate::plan::endpoint::Sink;
+use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::properties::InputDistribution;
 use crate::plan::source::{Source, SourceKind};
-use crate::plan::{FieldId, NodeId, Op, Plan, Repartition, TopRole};
+use crate::plan::{NodeId, Op, Plan, Repartition, TopRole};
 
 pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan {
     if processes < 2 {
         return physical;
     }
-    let mut spreader = Spreader {
+    let mut distributor = Distributor {
         physical: &physical,
         processes,
-        spread: Spread::default(),
-        pinned: stopped_early(&physical.plan),
+        distribution: Distribution::default(),
+        leader_only: stopped_early(&physical.plan),
         ascending: HashSet::default(),
     };
-    physical.plan.upstream_first().into_iter().for_each(|id| spreader.place(id));
-    physical.spread = Some(spreader.spread);
-    // Each process has only some of a join's keys.
+    for id in physical.plan.upstream_first() {
+        distributor.place(id);
+    }
+    physical.spread = Some(distributor.distribution);
+    // Each process has only some of a join's keys, so no scan can drop rows by them.
     for id in physical.plan.upstream_first() {
         if let Op::Scan(scan) = &mut physical.plan[id].op {
             scan.joined.clear();
@@ -34,111 +42,149 @@ pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan 
     physical
 }
 
-/// A `take` that stops its source, with all before it. Other processes could not be stopped.
+/// Each `take` that stops its source, and the operators before it.
 fn stopped_early(plan: &Plan) -> HashSet<NodeId> {
     let stops = |&id: &NodeId| matches!(&plan[id].op, Op::Top(top) if top.role == TopRole::StopsSource);
     let upstream = |id| std::iter::successors(Some(id), |&id| plan.inputs(id).first().copied());
     plan.upstream_first().into_iter().filter(stops).flat_map(upstream).collect()
 }
 
-struct Spreader<'a> {
+struct Distributor<'a> {
     physical: &'a PhysicalPlan,
     processes: usize,
-    spread: Spread,
-    pinned: HashSet<NodeId>,
+    distribution: Distribution,
+    /// The operators that only the leader runs, because a `take` could not stop them in other processes.
+    leader_only: HashSet<NodeId>,
     /// The streams in which no process has a later partition than the next process does.
     ascending: HashSet<NodeId>,
 }
 
-impl Spreader<'_> {
+impl Distributor<'_> {
+    /// The operator's inputs must have been placed.
     fn place(&mut self, id: NodeId) {
-        let plan = &self.physical.plan;
-        let (node, inputs) = (&plan[id], plan.inputs(id));
-        let (mut placements, mut are_ascending) = (Vec::new(), true);
-        for (port, &input) in inputs.iter().enumerate() {
-            let wanted = self.wanted(id, port, &inputs).filter(|_| !self.pinned.contains(&id));
-            let is_single = plan[input].partitions == 1;
-            let wanted = wanted.map(|it| if it == Move::ByPartition && is_single { Move::Home } else { it });
-            let placement = wanted.as_ref().map_or(self.spread.placements[&input], |wanted| match wanted {
-                Move::Home => Placement::Home,
-                Move::ByPartition => Placement::ByPartition,
-                Move::ByKey(_) => Placement::Anywhere,
-            });
-            let moves = placement != self.spread.placements[&input] || matches!(wanted, Some(Move::ByKey(_)));
-            are_ascending &= !moves && self.ascending.contains(&input);
-            self.spread.moves.extend(wanted.filter(|_| moves).map(|wanted| ((id, port), wanted)));
-            placements.push(placement);
+        let node = &self.physical.plan[id];
+        let (placement, is_ascending) =
+            if let Op::Scan(scan) = &node.op { self.place_scan(id, &scan.source) } else { self.place_operator(id) };
+        if is_ascending || placement != Placement::Anywhere || node.partitions == 1 {
+            self.ascending.insert(id);
         }
-        let sharing = if let Op::Scan(scan) = &node.op { self.sharing(id, &scan.source) } else { None };
-        let placement = match (&node.op, placements.first()) {
-            (Op::Scan(_), _) if sharing.is_none() => Placement::Home,
-            (Op::Repartition(_), Some(Placement::ByPartition)) => Placement::Anywhere,
-            (_, Some(&first)) if placements.iter().all(|&other| other == first) => first,
-            _ => Placement::Anywhere,
-        };
-        let is_ascending = match &node.op {
-            _ if placement != Placement::Anywhere || node.partitions == 1 => true,
-            Op::Scan(_) => sharing == Some(Sharing::Runs),
-            Op::Repartition(repartition) => repartition.gathers(),
-            Op::Merge(_) | Op::Join(_) => false,
-            _ => are_ascending,
-        };
-        self.ascending.extend(is_ascending.then_some(id));
-        self.spread.sharings.extend(sharing.map(|sharing| (id, sharing)));
-        self.spread.placements.insert(id, placement);
+        self.distribution.placements.insert(id, placement);
+    }
+
+    /// Gives where the scan's rows are, and whether their partitions ascend with the processes.
+    fn place_scan(&mut self, id: NodeId, source: &Source) -> (Placement, bool) {
+        let Some(sharing) = self.sharing(id, source) else { return (Placement::Home, true) };
+        self.distribution.sharings.insert(id, sharing);
+        (Placement::Anywhere, sharing == Sharing::Runs)
     }
 
     fn sharing(&self, id: NodeId, source: &Source) -> Option<Sharing> {
-        let sharing = match source.kind {
-            // The batches of a followed topic depend on timing anyway. Any other's sizes must not depend on processes.
+        if !source.is_shareable || self.leader_only.contains(&id) {
+            return None;
+        }
+        match source.kind {
             SourceKind::Kafka(..) => {
-                let fits = |rows| source.is_followed && rows >= self.processes as u64;
-                source.batch_rows.is_none_or(fits).then_some(Sharing::Partitions)
+                // The batches of a followed topic depend on timing anyway. Any other's must not depend on processes.
+                let can_divide = |rows| source.is_followed && rows >= self.processes as u64;
+                if source.batch_rows.is_none_or(can_divide) { Some(Sharing::Partitions) } else { None }
             }
-            // Pieces are dealt in turns, and not in runs.
             SourceKind::Files(..) if source.is_tracked() => {
-                (!self.physical.needs_order.contains(&id)).then_some(Sharing::Pieces)
+                // Pieces are assigned in turn, which loses their order.
+                if self.physical.needs_order.contains(&id) { None } else { Some(Sharing::Pieces) }
             }
             _ => Some(Sharing::Runs),
-        };
-        sharing.filter(|_| source.is_shareable && !self.pinned.contains(&id))
+        }
     }
 
-    /// Where an operator wants the rows of one input, if it minds.
-    fn wanted(&self, id: NodeId, port: usize, inputs: &[NodeId]) -> Option<Move> {
-        let (plan, input) = (&self.physical.plan, inputs[port]);
-        let (node, needs_order) = (&plan[id], self.physical.needs_order.contains(&id));
-        let is_scattered = self.spread.placements[&input] == Placement::Anywhere;
-        let together = |keys: &[FieldId]| {
-            is_scattered.then(|| if keys.is_empty() { Move::ByPartition } else { Move::ByKey(keys.to_vec()) })
-        };
-        let stays_home = |op: &Op| match op {
-            Op::Sink(sink) => *sink != Sink::Discard,
-            Op::Aggregate(aggregate) => aggregate.resumes.is_some(),
-            op => matches!(
-                op,
-                Op::Peek { .. } | Op::Lookup(_) | Op::Persist(_) | Op::Stamp(_) | Op::Window(_) | Op::Sort(_)
-            ),
-        };
-        let all_are_home = inputs.iter().all(|input| self.spread.placements[input] == Placement::Home);
-        let needed = match &node.op {
-            _ if node.steps().iter().any(|step| stays_home(&step.op)) => return Some(Move::Home),
-            Op::Aggregate(aggregate) if aggregate.phase != Phase::Partial => return together(&aggregate.keys),
-            Op::Emit(emit) => return together(&emit.keys),
-            Op::Top(top) if top.role != TopRole::Partial => return together(&top.groups),
-            Op::Join(_) if all_are_home => return None,
-            Op::Join(join) => return Some(Move::ByKey(join.keys.iter().filter_map(|key| key.sources[port]).collect())),
-            Op::Merge(_) if needs_order => return (!all_are_home).then_some(Move::ByPartition),
-            // A sender that is in several processes would deal as unevenly as several senders.
-            Op::Repartition(Repartition::Shuffle)
-                if node.partitions > 1 && (plan[input].partitions as usize) < self.processes =>
-            {
-                together(&[])
+    /// Moves the operator's inputs where it needs them. Gives where its rows then are, and whether they ascend.
+    fn place_operator(&mut self, id: NodeId) -> (Placement, bool) {
+        let plan = &self.physical.plan;
+        let inputs = plan.inputs(id);
+        let mut placements = Vec::new();
+        for (port, input) in inputs.iter().enumerate() {
+            let mut placement = self.distribution.placements[input];
+            if let Some(how) = self.necessary_move(id, port, &inputs) {
+                placement = placement_after(&how);
+                self.distribution.moves.insert((id, port), how);
             }
-            Op::Repartition(_) if needs_order && !self.ascending.contains(&input) => together(&[]),
-            _ => None,
-        };
-        // A repartition that the program has written is there to spread the work that follows it.
-        needed.or(matches!(plan[input].op, Op::Repartition(_)).then_some(Move::ByPartition))
+            placements.push(placement);
+        }
+        let is_uniform = placements.iter().all(|&placement| placement == placements[0]);
+        let placement = if is_uniform { placements[0] } else { Placement::Anywhere };
+        if let Op::Repartition(repartition) = &plan[id].op {
+            // Rows stay in their process, and so are no longer with the owner of their new partition.
+            let placement = if placement == Placement::ByPartition { Placement::Anywhere } else { placement };
+            return (placement, repartition.gathers());
+        }
+        let is_moved = self.distribution.moves.contains_key(&(id, 0));
+        (placement, inputs.len() == 1 && !is_moved && self.ascending.contains(&inputs[0]))
+    }
+
+    /// The move for the input at `port`, unless its rows are where the operator wants them already.
+    fn necessary_move(&self, id: NodeId, port: usize, inputs: &[NodeId]) -> Option<Move> {
+        if self.leader_only.contains(&id) {
+            return None;
+        }
+        let input = inputs[port];
+        let mut how = self.wanted_move(id, port, inputs)?;
+        if how == Move::ByPartition && self.physical.plan[input].partitions == 1 {
+            how = Move::Home;
+        }
+        // A placement does not tell by which keys rows are placed, so a move by key is never skipped.
+        let is_there = !matches!(how, Move::ByKey(_)) && placement_after(&how) == self.distribution.placements[&input];
+        if is_there { None } else { Some(how) }
+    }
+
+    fn wanted_move(&self, id: NodeId, port: usize, inputs: &[NodeId]) -> Option<Move> {
+        let (plan, input) = (&self.physical.plan, inputs[port]);
+        let is_scattered = self.distribution.placements[&input] == Placement::Anywhere;
+        let leader_has_all = inputs.iter().all(|input| self.distribution.placements[input] == Placement::Home);
+        match plan[id].op.properties().distribution {
+            InputDistribution::Leader => Some(Move::Home),
+            InputDistribution::Grouped(_) if !is_scattered => None,
+            InputDistribution::Grouped([]) => Some(Move::ByPartition),
+            InputDistribution::Grouped(keys) => Some(Move::ByKey(keys.to_vec())),
+            InputDistribution::CoGrouped(_) if leader_has_all => None,
+            InputDistribution::CoGrouped(keys) => {
+                Some(Move::ByKey(keys.iter().filter_map(|key| key.sources[port]).collect()))
+            }
+            // To give one input's rows after another's, a process must have all of a partition.
+            InputDistribution::Any if inputs.len() > 1 && self.physical.needs_order.contains(&id) => {
+                if leader_has_all {
+                    None
+                } else {
+                    Some(Move::ByPartition)
+                }
+            }
+            InputDistribution::Any => {
+                // A repartition that the program has written is there to distribute the work that follows it.
+                let follows_repartition = plan[input].op.is_repartition();
+                if follows_repartition || (is_scattered && self.sends_whole_partitions(id, input)) {
+                    Some(Move::ByPartition)
+                } else {
+                    None
+                }
+            }
+        }
+    }
+
+    /// Whether the operator is a repartition that needs each of its sending partitions in one process.
+    fn sends_whole_partitions(&self, id: NodeId, input: NodeId) -> bool {
+        let plan = &self.physical.plan;
+        let Op::Repartition(repartition) = &plan[id].op else { return false };
+        // A sender that is in several processes would shuffle as unevenly as several senders.
+        let would_shuffle_unevenly = *repartition == Repartition::Shuffle
+            && plan[id].partitions > 1
+            && (plan[input].partitions as usize) < self.processes;
+        let would_lose_order = self.physical.needs_order.contains(&id) && !self.ascending.contains(&input);
+        would_shuffle_unevenly || would_lose_order
+    }
+}
+
+fn placement_after(how: &Move) -> Placement {
+    match how {
+        Move::Home => Placement::Home,
+        Move::ByPartition => Placement::ByPartition,
+        Move::ByKey(_) => Placement::Anywhere,
     }
 }

@@ -4,55 +4,62 @@
 
 use foldhash::HashMap;
 
-use crate::plan::{NodeId, Op, Plan, Repartition};
+use crate::plan::properties::Cardinality;
+use crate::plan::{Node, NodeId, Op, Plan};
 
 /// Standard input, say, is taken to be larger than any file.
-const UNKNOWN: f64 = 1e15;
+const UNKNOWN_SOURCE_ROWS: f64 = 1e15;
 const KEPT_BY_FILTER: f64 = 0.3;
 const KEPT_BY_GROUPING: f64 = 0.2;
 const LIST_LENGTH: f64 = 5.0;
 
 pub fn order_joins(plan: &mut Plan) {
-    let mut rows: HashMap<NodeId, f64> = HashMap::default();
+    let mut estimates: HashMap<NodeId, f64> = HashMap::default();
     for id in plan.upstream_first() {
-        let inputs: Vec<f64> = plan.inputs(id).iter().map(|input| rows[input]).collect();
-        let node = &mut plan[id];
-        if let Op::Join(join) = &mut node.op {
-            join.first = usize::from(inputs[1] <= inputs[0]);
-            join.second_rows = inputs[1 - join.first] as u64;
+        let mut rows: Vec<f64> = plan.inputs(id).iter().map(|input| estimates[input]).collect();
+        if let Op::Join(join) = &mut plan[id].op {
+            join.first = if rows[0] < rows[1] { 0 } else { 1 };
+            join.second_rows = rows[1 - join.first] as u64;
         }
-        let input = if matches!(node.op, Op::Join(_)) { inputs[0].max(inputs[1]) } else { inputs.iter().sum() };
-        rows.insert(
-            id,
-            node.steps().iter().fold(input, |rows, step| rows_after(&step.op, rows, step.partitions.into())),
-        );
+        for step in plan[id].steps() {
+            rows = vec![output_rows(step, &rows)];
+        }
+        estimates.insert(id, rows[0]);
     }
 }
 
-fn rows_after(op: &Op, rows: f64, partitions: f64) -> f64 {
-    match op {
-        Op::Scan(scan) => {
-            let all = scan.source.estimated_rows.map_or(UNKNOWN, |rows| rows as f64);
-            scan.source.batch_rows.map_or(all, |most| all.min(most as f64))
+/// `inputs` has the rows of each of the node's inputs. All counts are for one batch.
+fn output_rows(node: &Node, inputs: &[f64]) -> f64 {
+    let rows: f64 = inputs.iter().sum();
+    let partitions = f64::from(node.partitions);
+    match node.op.properties().cardinality {
+        Cardinality::Scanned(source) => {
+            let all = source.estimated_rows.map_or(UNKNOWN_SOURCE_ROWS, |rows| rows as f64);
+            source.batch_rows.map_or(all, |most| all.min(most as f64))
         }
-        Op::Filter(_) => rows * KEPT_BY_FILTER,
-        Op::Expand { .. } => rows * LIST_LENGTH,
-        Op::Repartition(Repartition::Broadcast) => rows * partitions,
-        Op::Aggregate(aggregate) if aggregate.keys.is_empty() => partitions,
-        Op::Aggregate(aggregate) if aggregate.phase != crate::plan::aggregate::Phase::Final => rows * KEPT_BY_GROUPING,
-        Op::Top(top) if top.groups.is_empty() => rows.min(top.limit as f64 * partitions),
-        _ => rows,
+        Cardinality::OnePerRow | Cardinality::Unknown => rows,
+        Cardinality::Filtered => rows * KEPT_BY_FILTER,
+        Cardinality::Expanded => rows * LIST_LENGTH,
+        Cardinality::Broadcast => rows * partitions,
+        Cardinality::Grouped => rows * KEPT_BY_GROUPING,
+        Cardinality::OnePerPartition => partitions,
+        Cardinality::AtMostPerPartition(limit) => rows.min(limit as f64 * partitions),
+        Cardinality::Joined => inputs[0].max(inputs[1]),
     }
 }
 
-/// A scan that runs before a join's table is built can learn nothing from it.
+/// Takes back what `push_join_keys` told a scan that runs before the join's table is built, and so cannot use it.
 pub fn keep_joins_built_first(plan: &mut Plan) {
     let ids = plan.upstream_first();
-    let first_side = |&id: &NodeId| match &plan[id].op {
-        Op::Join(join) => Some((join.keys.first()?.field, join.first)),
-        _ => None,
-    };
-    let first_sides: HashMap<_, _> = ids.iter().filter_map(first_side).collect();
+    // A join is known by the field of its first key.
+    let mut first_sides = HashMap::default();
+    for &id in &ids {
+        if let Op::Join(join) = &plan[id].op
+            && let Some(key) = join.keys.first()
+        {
+            first_sides.insert(key.field, join.first);
+        }
+    }
     for id in ids {
         if let Op::Scan(scan) = &mut plan[id].op {
             scan.joined.retain(|joined| first_sides.get(&joined.key) == Some(&(1 - joined.port)));

@@ -1,7 +1,18 @@
 //! Rewrites a logical plan into one that gives the same results with less work.
 //!
-//! A rule looks at one operator and says whether it changed the plan. This driver does all the walking: it applies the
-//! rules of each phase until none fires, and in debug builds checks the plan's invariants after each.
+//! A *rule* looks at one operator, rewrites the plan around it if that is safe, and says whether it did. Rules are
+//! small, and each opens the way for others:
+//!
+//! ```text
+//! scan a, b, c | sort b | filter a > 0 | take 3 | project a      as written
+//! scan a, b, c | filter a > 0 | sort b | take 3 | project a      after push_filter
+//! scan a, b, c | filter a > 0 | take 3 by b | project a          after top_n
+//! scan a, b    | filter a > 0 | take 3 by b | project a          after push_projection
+//! ```
+//!
+//! This driver does all the walking. It applies the rules of each phase until none fires, and in debug builds checks
+//! the plan's invariants after each. A rule matches the operator that it rewrites by name, and judges those that it
+//! looks past by their [properties](crate::plan::properties).
 
 mod placement;
 mod rules;
@@ -14,7 +25,8 @@ use crate::plan::{NodeId, Plan, invariants};
 /// Rules that still fire after this many rounds are undoing each other's work.
 const MOST_ROUNDS: usize = 100;
 
-/// How many operators a rule may look past, from the one in hand. With no bound, planning a long pipeline is quadratic.
+/// How many operators a rule may look past, from the one it is applied to. With no bound, planning a long pipeline is
+/// quadratic.
 const REACH: usize = 100;
 
 pub struct Rule {
@@ -23,6 +35,7 @@ pub struct Rule {
     apply: fn(&mut Plan, NodeId) -> bool,
 }
 
+/// The order in which a rule is offered the operators.
 #[derive(Clone, Copy, PartialEq)]
 enum Walk {
     FromSources,
@@ -39,22 +52,23 @@ pub fn rule_names() -> Vec<&'static str> {
     names
 }
 
-/// `fired` is shown the plan each time a rule has changed it.
-pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, fired: &mut dyn FnMut(&'static str, &Plan)) {
+/// `on_change` is shown the plan each time a rule has changed it.
+pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, on_change: &mut dyn FnMut(&'static str, &Plan)) {
     check(plan, "binding");
     for phase in PHASES {
-        let mut round = || {
+        for round in 1..=MOST_ROUNDS {
             let mut any_fired = false;
             for rule in phase.iter().filter(|rule| is_enabled(rule.name)) {
                 if apply_everywhere(rule, plan) {
-                    fired(rule.name, plan);
+                    on_change(rule.name, plan);
                     any_fired = true;
                 }
             }
-            any_fired
-        };
-        let is_settled = (0..MOST_ROUNDS).any(|_| !round());
-        debug_assert!(is_settled, "the rules reach no fixed point");
+            if !any_fired {
+                break;
+            }
+            debug_assert!(round < MOST_ROUNDS, "the rules reach no fixed point");
+        }
     }
 }
 
@@ -70,7 +84,13 @@ fn apply_everywhere(rule: &Rule, plan: &mut Plan) -> bool {
     if rule.walk == Walk::FromSinks {
         nodes.reverse();
     }
-    let fired = nodes.into_iter().filter(|&node| plan.contains(node) && (rule.apply)(plan, node)).count() > 0;
+    let mut fired = false;
+    for node in nodes {
+        // The rule may have removed this operator while it was applied to another.
+        if plan.contains(node) {
+            fired |= (rule.apply)(plan, node);
+        }
+    }
     if fired {
         check(plan, rule.name);
     }

@@ -5,11 +5,11 @@ use arrow::array::AsArray;
 use super::{Context, Expr, ExprOp, FieldId, Fields};
 use crate::compute::format;
 use crate::compute::functions::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
-use crate::data::{Type, Value, quote_name};
+use crate::data::{Field, Type, Value, quote_name};
 
 /// How tightly an operator binds.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Level {
+enum Precedence {
     If,
     Or,
     And,
@@ -23,16 +23,19 @@ enum Level {
 }
 
 pub fn expression(expr: &Expr, fields: &Fields) -> String {
-    let mut writer = Writer { text: String::new(), fields };
-    writer.write(expr, Level::If);
-    writer.text
+    let mut formatter = ExprFormatter { text: String::new(), fields };
+    formatter.write(expr, Precedence::If);
+    formatter.text
 }
 
 /// What to call an unnamed field that holds this expression.
 pub fn label(expr: &Expr, fields: &Fields) -> String {
     const LONGEST: usize = 60;
     let text = expression(expr, fields);
-    text.char_indices().nth(LONGEST).map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
+    match text.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
 }
 
 pub fn field(id: FieldId, fields: &Fields) -> String {
@@ -43,60 +46,64 @@ pub fn field(id: FieldId, fields: &Fields) -> String {
 pub fn value(value: &Value, ty: &Type) -> String {
     const LONGEST_TEXT: usize = 200;
     const MOST_ELEMENTS: usize = 20;
-    let spelled = || format::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
+    let formatted = || format::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
     match (value, ty) {
         (Value::Null, _) => "null".into(),
         (Value::String(text), _) => match text.char_indices().nth(LONGEST_TEXT) {
             Some((end, _)) => format!("{:?}…", &text[..end]),
             None => format!("{text:?}"),
         },
-        (Value::Date(_) | Value::Timestamp(_), _) => format!("{ty}(\"{}\")", spelled()),
+        (Value::Date(_) | Value::Timestamp(_), _) => format!("{ty}(\"{}\")", formatted()),
         (Value::Duration(micros), _) => {
             let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000)];
             let whole = units.into_iter().find(|(_, size)| *micros != 0 && micros % size == 0);
-            whole.map_or_else(spelled, |(unit, size)| format!("{}{unit}", micros / size))
+            whole.map_or_else(formatted, |(unit, size)| format!("{}{unit}", micros / size))
         }
         (Value::List(elements), Type::List(element)) => {
-            let shown: Vec<String> = elements.iter().take(MOST_ELEMENTS).map(|it| self::value(it, element)).collect();
+            let shown: Vec<String> =
+                elements.iter().take(MOST_ELEMENTS).map(|item| self::value(item, element)).collect();
             format!("[{}{}]", shown.join(", "), if elements.len() > MOST_ELEMENTS { ", …" } else { "" })
         }
         (Value::Record(parts), Type::Record(fields)) => {
-            let part = |(it, field): (&Value, &crate::data::Field)| {
-                format!("{}: {}", quote_name(&field.name), self::value(it, &field.ty))
+            let part = |(part, field): (&Value, &Field)| {
+                format!("{}: {}", quote_name(&field.name), self::value(part, &field.ty))
             };
             format!("{{{}}}", parts.iter().zip(fields.iter()).map(part).collect::<Vec<_>>().join(", "))
         }
-        _ => spelled(),
+        _ => formatted(),
     }
 }
 
-struct Writer<'a> {
+struct ExprFormatter<'a> {
     text: String,
     fields: &'a Fields,
 }
 
-impl Writer<'_> {
+impl ExprFormatter<'_> {
     /// Puts brackets around an expression that binds less tightly than its place needs.
-    fn write(&mut self, expr: &Expr, place: Level) {
+    fn write(&mut self, expr: &Expr, needed: Precedence) {
         if expr.op == ExprOp::Call(Function::Widen) {
-            return self.write(&expr.args[0], place);
+            return self.write(&expr.args[0], needed);
         }
-        let needs_brackets = level(expr) < place;
-        self.text.push_str(if needs_brackets { "(" } else { "" });
-        self.write_bare(expr);
-        self.text.push_str(if needs_brackets { ")" } else { "" });
+        if precedence(expr) < needed {
+            self.text.push('(');
+            self.write_bare(expr);
+            self.text.push(')');
+        } else {
+            self.write_bare(expr);
+        }
     }
 
-    fn after(&mut self, text: &str, expr: &Expr, place: Level) {
+    fn write_after(&mut self, text: &str, expr: &Expr, needed: Precedence) {
         self.text.push_str(text);
-        self.write(expr, place);
+        self.write(expr, needed);
     }
 
     fn write_bare(&mut self, expr: &Expr) {
         let args = &expr.args;
         if let Some((symbol, _, left, right)) = infix(&expr.op) {
             self.write(&args[0], left);
-            return self.after(&format!(" {symbol} "), &args[1], right);
+            return self.write_after(&format!(" {symbol} "), &args[1], right);
         }
         match &expr.op {
             ExprOp::Secret { name, .. } => self.text.push_str(&format!("env({name:?})")),
@@ -108,11 +115,11 @@ impl Writer<'_> {
             ExprOp::Context(Context::PartitionIndex) => self.text.push_str("partition_index()"),
             ExprOp::Context(Context::PartitionCount) => self.text.push_str("partition_count()"),
             ExprOp::If => {
-                self.after("if ", &args[0], Level::Or);
-                self.after(" then ", &args[1], Level::Or);
-                self.after(" else ", &args[2], Level::If);
+                self.write_after("if ", &args[0], Precedence::Or);
+                self.write_after(" then ", &args[1], Precedence::Or);
+                self.write_after(" else ", &args[2], Precedence::If);
             }
-            ExprOp::Try => self.list("try(", args, ")"),
+            ExprOp::Try => self.write_list("try(", args, ")"),
             ExprOp::Call(function) => self.write_call(function, expr),
             _ => self.text.push_str(&value(&expr.leaf_value().unwrap_or(Value::Null), &expr.ty)),
         }
@@ -121,70 +128,70 @@ impl Writer<'_> {
     fn write_call(&mut self, function: &Function, expr: &Expr) {
         let args = &expr.args;
         match (function, &expr.ty) {
-            (Function::Negate, _) => self.after("-", &args[0], Level::Term),
+            (Function::Negate, _) => self.write_after("-", &args[0], Precedence::Term),
             (Function::Not, _) if args[0].op == ExprOp::Call(Function::IsNull) => {
-                self.write(&args[0].args[0], Level::Coalesce);
+                self.write(&args[0].args[0], Precedence::Coalesce);
                 self.text.push_str(" is not null");
             }
-            (Function::Not, _) => self.after("not ", &args[0], Level::Coalesce),
+            (Function::Not, _) => self.write_after("not ", &args[0], Precedence::Coalesce),
             (Function::IsNull, _) => {
-                self.write(&args[0], Level::Coalesce);
+                self.write(&args[0], Precedence::Coalesce);
                 self.text.push_str(" is null");
             }
-            (Function::MakeList, _) => self.list("[", args, "]"),
+            (Function::MakeList, _) => self.write_list("[", args, "]"),
             (Function::MakeRecord, Type::Record(fields)) => {
                 self.text.push('{');
                 for (position, (field, arg)) in fields.iter().zip(args).enumerate() {
                     let comma = if position == 0 { "" } else { ", " };
-                    self.after(&format!("{comma}{}: ", quote_name(&field.name)), arg, Level::If);
+                    self.write_after(&format!("{comma}{}: ", quote_name(&field.name)), arg, Precedence::If);
                 }
                 self.text.push('}');
             }
             (Function::RecordField(position), _) => {
-                self.write(&args[0], Level::Term);
+                self.write(&args[0], Precedence::Term);
                 if let Type::Record(fields) = &args[0].ty {
                     self.text.push_str(&format!(".{}", quote_name(&fields[*position].name)));
                 }
             }
             (Function::Index, _) => {
-                self.write(&args[0], Level::Term);
-                self.list("[", &args[1..], "]");
+                self.write(&args[0], Precedence::Term);
+                self.write_list("[", &args[1..], "]");
             }
             _ => {
                 let (name, rest) = name_and_rest(function, &expr.ty);
-                self.list(&format!("{name}("), args, &format!("{rest})"));
+                self.write_list(&format!("{name}("), args, &format!("{rest})"));
             }
         }
     }
 
-    fn list(&mut self, open: &str, items: &[Expr], close: &str) {
+    fn write_list(&mut self, open: &str, items: &[Expr], close: &str) {
         self.text.push_str(open);
         for (position, item) in items.iter().enumerate() {
-            self.after(if position == 0 { "" } else { ", " }, item, Level::If);
+            self.write_after(if position == 0 { "" } else { ", " }, item, Precedence::If);
         }
         self.text.push_str(close);
     }
 }
 
-fn level(expr: &Expr) -> Level {
+fn precedence(expr: &Expr) -> Precedence {
     match &expr.op {
-        ExprOp::If => Level::If,
-        ExprOp::Call(Function::Not) => Level::Not,
-        ExprOp::Call(Function::IsNull) => Level::Comparison,
-        ExprOp::Call(Function::Negate) => Level::Sign,
-        op => infix(op).map_or(Level::Term, |(_, level, ..)| level),
+        ExprOp::If => Precedence::If,
+        ExprOp::Call(Function::Not) => Precedence::Not,
+        ExprOp::Call(Function::IsNull) => Precedence::Comparison,
+        ExprOp::Call(Function::Negate) => Precedence::Sign,
+        op => infix(op).map_or(Precedence::Term, |(_, precedence, ..)| precedence),
     }
 }
 
-/// A binary operator's symbol, its level, and the levels that its two operands need.
-fn infix(op: &ExprOp) -> Option<(&'static str, Level, Level, Level)> {
-    let comparison = |symbol| (symbol, Level::Comparison, Level::Coalesce, Level::Coalesce);
-    let sum = |symbol| (symbol, Level::Sum, Level::Sum, Level::Product);
-    let product = |symbol| (symbol, Level::Product, Level::Product, Level::Sign);
+/// A binary operator's symbol, its precedence, and the precedence that each of its operands needs.
+fn infix(op: &ExprOp) -> Option<(&'static str, Precedence, Precedence, Precedence)> {
+    let comparison = |symbol| (symbol, Precedence::Comparison, Precedence::Coalesce, Precedence::Coalesce);
+    let sum = |symbol| (symbol, Precedence::Sum, Precedence::Sum, Precedence::Product);
+    let product = |symbol| (symbol, Precedence::Product, Precedence::Product, Precedence::Sign);
     let function = match op {
-        ExprOp::Or => return Some(("or", Level::Or, Level::Or, Level::And)),
-        ExprOp::And => return Some(("and", Level::And, Level::And, Level::Not)),
-        ExprOp::Coalesce => return Some(("??", Level::Coalesce, Level::Sign, Level::Sign)),
+        ExprOp::Or => return Some(("or", Precedence::Or, Precedence::Or, Precedence::And)),
+        ExprOp::And => return Some(("and", Precedence::And, Precedence::And, Precedence::Not)),
+        ExprOp::Coalesce => return Some(("??", Precedence::Coalesce, Precedence::Sign, Precedence::Sign)),
         ExprOp::Call(function) => function,
         _ => return None,
     };

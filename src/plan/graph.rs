@@ -13,13 +13,14 @@ use super::aggregate::Combiner;
 use super::endpoint::Sink;
 use super::source::Source;
 use super::state::State;
-use super::{Expr, ExprOp, Node, Op, Repartition};
+use super::{Expr, ExprOp, Node, Op, Repartition, Verb};
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
 
 pub type NodeId = NodeIndex;
 
-/// Stands for one value of a row. Replacing or renaming a field makes a new id, so no rewrite can capture the wrong one.
+/// Stands for one value of a row. Replacing or renaming a field makes a new id, so no rewrite can capture the wrong
+/// one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FieldId(u32);
 
@@ -77,15 +78,15 @@ impl Index<FieldId> for Fields {
     }
 }
 
-/// Where each wanted field is in a layout.
-pub fn positions(layout: &[FieldId], wanted: &[FieldId]) -> Vec<usize> {
-    let places: HashMap<FieldId, usize> = layout.iter().enumerate().map(|(position, &id)| (id, position)).collect();
-    wanted.iter().map(|id| places[id]).collect()
+/// The position of each wanted field among the fields of a row.
+pub fn positions(row: &[FieldId], wanted: &[FieldId]) -> Vec<usize> {
+    let position_of: HashMap<FieldId, usize> = row.iter().enumerate().map(|(position, &id)| (id, position)).collect();
+    wanted.iter().map(|id| position_of[id]).collect()
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
-    /// Edges follow the rows. An edge's weight is its place among its target's inputs.
+    /// Edges follow the rows. An edge's weight is its *port*: its position among its target's inputs.
     graph: StableDiGraph<Node, usize>,
     /// Where pipelines end, in a sink or a state, in the order of the program. Every other node leads to one of them.
     pub sinks: Vec<NodeId>,
@@ -104,14 +105,9 @@ pub struct Destination<'a> {
 
 impl Plan {
     pub fn destinations(&self) -> impl Iterator<Item = Destination<'_>> {
-        self.graph.node_indices().filter_map(|node| match &self[node].op {
-            Op::Sink(sink) => Some(Destination { node, sink, fields: self.fields.list(&self[node].fields) }),
-            Op::Stamp(stamp) => stamp.kept_late().map(|late| Destination {
-                node,
-                sink: &late.sink,
-                fields: self.fields.list(&late.fields),
-            }),
-            _ => None,
+        self.graph.node_indices().filter_map(|node| {
+            let (sink, fields) = self[node].destination()?;
+            Some(Destination { node, sink, fields: self.fields.list(fields) })
         })
     }
 
@@ -121,8 +117,10 @@ impl Plan {
             .filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&*scan.source) } else { None })
     }
 
-    pub fn add(&mut self, node: Node, inputs: &[NodeId]) -> NodeId {
-        let id = self.graph.add_node(node);
+    pub fn add(&mut self, node: Node<impl Into<Verb>>, inputs: &[NodeId]) -> NodeId {
+        // BORDER: once `Node` has no `V`, this is `self.graph.add_node(node)`.
+        let Node { op, verb, fields, partitions, span } = node;
+        let id = self.graph.add_node(Node { op, verb: verb.into(), fields, partitions, span });
         for (port, &input) in inputs.iter().enumerate() {
             self.graph.add_edge(input, id, port);
         }
@@ -149,7 +147,7 @@ impl Plan {
         self.graph.neighbors_directed(id, Incoming).next().expect("the operator has an input")
     }
 
-    /// Each operator that reads this one, with the place that it has among that operator's inputs.
+    /// Each operator that reads this one, with the port at which it does.
     pub fn readers(&self, id: NodeId) -> Vec<(NodeId, usize)> {
         let mut readers: Vec<_> =
             self.graph.edges_directed(id, Outgoing).map(|edge| (edge.target(), *edge.weight())).collect();
@@ -157,26 +155,38 @@ impl Plan {
         readers
     }
 
+    /// The reader of an operator that has exactly one.
     pub fn sole_reader(&self, id: NodeId) -> Option<NodeId> {
-        let mut readers = self.graph.neighbors_directed(id, Outgoing);
-        readers.next().filter(|_| readers.next().is_none())
+        only(self.graph.neighbors_directed(id, Outgoing))
     }
 
     /// The one input of this operator, if nothing else reads it. Only such an input may be changed for its sake.
     pub fn own_input(&self, id: NodeId) -> Option<NodeId> {
-        let mut inputs = self.graph.neighbors_directed(id, Incoming);
-        inputs.next().filter(|&input| inputs.next().is_none() && self.sole_reader(input).is_some())
+        let input = only(self.graph.neighbors_directed(id, Incoming))?;
+        if self.sole_reader(input).is_some() { Some(input) } else { None }
+    }
+
+    /// The operators before this one, nearest first, for as long as each is the [own input](Plan::own_input) of the
+    /// last.
+    pub fn chain_before(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(self.own_input(id), |&node| self.own_input(node))
+    }
+
+    /// The operators after this one, nearest first, for as long as each is the sole reader of the last.
+    pub fn chain_after(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(self.sole_reader(id), |&node| self.sole_reader(node))
     }
 
     /// The exchange that feeds only this operator, if it places rows by nothing but these keys.
     pub fn exchange_by(&self, id: NodeId, keys: &[FieldId]) -> Option<NodeId> {
-        self.own_input(id).filter(|&input| match &self[input].op {
-            Op::Repartition(Repartition::By(by)) => {
-                by.iter().all(|key| key.as_field().is_some_and(|key| keys.contains(&key)))
-            }
-            Op::Repartition(repartition) => repartition.gathers(),
-            _ => false,
-        })
+        let input = self.own_input(id)?;
+        let Op::Repartition(repartition) = &self[input].op else { return None };
+        let keeps_groups_together = match repartition {
+            Repartition::By(by) => by.iter().all(|key| key.as_field().is_some_and(|key| keys.contains(&key))),
+            Repartition::Global | Repartition::BatchGlobal => true,
+            Repartition::Shuffle | Repartition::Broadcast | Repartition::Custom(_) => false,
+        };
+        if keeps_groups_together { Some(input) } else { None }
     }
 
     /// Puts a new operator between `reader` and its input at `port`.
@@ -217,21 +227,32 @@ impl Plan {
         order
     }
 
-    /// The operators of each stage, upstream first. A merge joins the stages of its inputs, and a repartition is listed with the stage that it sends to.
+    /// The operators of each stage, upstream first. A merge unites the stages of its inputs, and a repartition is
+    /// listed with the stage that it sends to.
     pub fn stages(&self) -> Vec<Vec<NodeId>> {
         let nodes = self.upstream_first();
-        let mut joined = UnionFind::new(self.graph.node_bound());
-        for &id in nodes.iter().filter(|&&id| !matches!(self[id].op, Op::Repartition(_))) {
-            self.inputs(id).into_iter().for_each(|input| _ = joined.union(id.index(), input.index()));
+        let mut same_stage = UnionFind::new(self.graph.node_bound());
+        for &id in nodes.iter().filter(|&&id| !self[id].op.is_repartition()) {
+            for input in self.inputs(id) {
+                same_stage.union(id.index(), input.index());
+            }
         }
-        let (mut stages, mut positions) = (Vec::<Vec<NodeId>>::new(), HashMap::default());
+        let mut stages: Vec<Vec<NodeId>> = Vec::new();
+        let mut stage_of_root = HashMap::default();
         for id in nodes {
-            let position = *positions.entry(joined.find_mut(id.index())).or_insert(stages.len());
-            stages.resize_with(stages.len().max(position + 1), Vec::new);
-            stages[position].push(id);
+            let stage = *stage_of_root.entry(same_stage.find_mut(id.index())).or_insert(stages.len());
+            if stage == stages.len() {
+                stages.push(Vec::new());
+            }
+            stages[stage].push(id);
         }
         stages
     }
+}
+
+fn only(mut nodes: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+    let first = nodes.next()?;
+    if nodes.next().is_none() { Some(first) } else { None }
 }
 
 impl Index<NodeId> for Plan {

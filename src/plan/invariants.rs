@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use super::aggregate::Phase;
+use super::properties::Arity;
 use super::{Expr, ExprOp, FieldId, Node, NodeId, Op, Plan};
 use crate::data::Type;
 
@@ -10,9 +11,10 @@ use crate::data::Type;
 pub fn check(plan: &Plan) -> Result<(), String> {
     let nodes = plan.upstream_first();
     ensure(nodes.len() == plan.node_count(), "an operator leads to no sink")?;
-    nodes
-        .into_iter()
-        .try_for_each(|id| check_node(plan, id).map_err(|problem| format!("`{}`: {problem}", plan[id].verb)))
+    for id in nodes {
+        check_node(plan, id).map_err(|problem| format!("`{}`: {problem}", plan[id].verb))?;
+    }
+    Ok(())
 }
 
 fn ensure(holds: bool, problem: &str) -> Result<(), String> {
@@ -21,38 +23,36 @@ fn ensure(holds: bool, problem: &str) -> Result<(), String> {
 
 fn check_node(plan: &Plan, id: NodeId) -> Result<(), String> {
     let (node, inputs) = (&plan[id], plan.inputs(id));
-    let has_its_inputs = match node.op {
-        Op::Scan(_) => inputs.is_empty(),
-        Op::Merge(_) => inputs.len() > 1,
-        Op::Join(_) => inputs.len() == 2,
-        _ => inputs.len() == 1,
+    let has_its_inputs = match node.op.properties().arity {
+        Arity::Zero => inputs.is_empty(),
+        Arity::One => inputs.len() == 1,
+        Arity::Two => inputs.len() == 2,
+        Arity::TwoOrMore => inputs.len() >= 2,
     };
     ensure(has_its_inputs, "it has the wrong number of inputs")?;
     check_combined(plan, node, &inputs)?;
     let keeps_partitions = inputs.iter().all(|&input| plan[input].partitions == node.partitions);
-    ensure(
-        keeps_partitions || matches!(node.op, Op::Repartition(_)),
-        "only a repartition may change the partition count",
-    )?;
+    ensure(keeps_partitions || node.op.is_repartition(), "only a repartition may change the partition count")?;
     check_partial_results(plan, id)?;
-    let mut layout = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
+    let mut row = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
     for step in node.steps() {
-        check_fields(plan, step, layout)?;
-        layout = &step.fields;
+        check_fields(plan, step, row)?;
+        row = &step.fields;
     }
-    ensure(layout == node.fields, "it gives other fields than its last step")
+    ensure(row == node.fields, "it gives other fields than its last step")
 }
 
 fn check_combined(plan: &Plan, node: &Node, inputs: &[NodeId]) -> Result<(), String> {
-    node.op.combined().try_for_each(|column| {
-        let fits = |(source, &input): (&Option<FieldId>, &NodeId)| {
-            source.is_none_or(|source| {
-                plan[input].fields.contains(&source) && plan.fields[source].ty == plan.fields[column.field].ty
-            })
-        };
-        let has_its_sources = column.sources.len() == inputs.len() && column.sources.iter().zip(inputs).all(fits);
-        ensure(has_its_sources, "it takes a field that an input lacks, or has in another type")
-    })
+    let problem = "it takes a field that an input lacks, or has in another type";
+    for column in node.op.combined() {
+        ensure(column.sources.len() == inputs.len(), problem)?;
+        for (source, &input) in column.sources.iter().zip(inputs) {
+            let Some(source) = *source else { continue };
+            let has_same_type = plan.fields[source].ty == plan.fields[column.field].ty;
+            ensure(plan[input].fields.contains(&source) && has_same_type, problem)?;
+        }
+    }
+    Ok(())
 }
 
 fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), String> {
@@ -65,7 +65,7 @@ fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), Strin
     }
     ensure(node.op.reads(0).iter().all(|read| known.contains(read)), "it reads a field that its input lacks")?;
     node.op.expressions().into_iter().try_for_each(|expr| check_types(plan, expr))?;
-    if !node.op.passes_fields() {
+    if !node.op.properties().passes_fields {
         known.clear();
     }
     known.extend(node.op.defines());
@@ -89,7 +89,7 @@ fn check_types(plan: &Plan, expr: &Expr) -> Result<(), String> {
 fn check_partial_results(plan: &Plan, id: NodeId) -> Result<(), String> {
     let Some(aggregate) = plan[id].op.aggregate() else { return Ok(()) };
     ensure(aggregate.phase == Phase::Whole || !aggregate.has_reducer(), "a reducer is split")?;
-    let exchange = plan.sole_reader(id).filter(|&reader| matches!(plan[reader].op, Op::Repartition(_)));
+    let exchange = plan.sole_reader(id).filter(|&reader| plan[reader].op.is_repartition());
     let receiver = exchange.and_then(|exchange| plan.sole_reader(exchange)).map(|receiver| &plan[receiver].op);
     let is_finished = receiver.and_then(Op::aggregate).is_some_and(|last| last.phase == Phase::Final);
     ensure(aggregate.phase != Phase::Partial || is_finished, "its partial results do not go to a final aggregate")

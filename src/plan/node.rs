@@ -1,4 +1,6 @@
-//! The operators of a plan.
+//! The operators of a plan. What each one does to rows, order and partitions is declared in `properties`.
+
+use std::fmt;
 
 use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
@@ -9,11 +11,10 @@ use super::{Expr, FieldId};
 use crate::support::diagnostic::Span;
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct Node<V = Verb> {
     pub op: Op,
-    /// The word of the program that it came from: `map` and `rename` both become an [`Op::Each`].
-    pub verb: &'static str,
-    /// What it gives out: any of the fields that it defines or, if it passes rows on, of its input's.
+    pub verb: V,
+    /// Its output: any of the fields that the operator defines, and of the input's fields if it passes those on.
     pub fields: Vec<FieldId>,
     /// How many partitions its output has. That is part of the program's meaning, and is fixed before any rule runs.
     pub partitions: u32,
@@ -43,7 +44,9 @@ pub enum Op {
     Fused(Vec<Node>),
     Repartition(Repartition),
     Aggregate(Aggregate),
+    /// Runs an aggregator, which may emit any number of rows for a group.
     Emit(Emit),
+    /// The first half of a window: gives each row its time, and sets late rows aside.
     Stamp(Stamp),
     Window(Window),
     /// A stable sort of each partition.
@@ -55,7 +58,7 @@ pub enum Op {
     Sink(Sink),
 }
 
-/// A new field of an operator that has several inputs. Those may share ids, if they read one stream.
+/// An output field of a merge or a join. It has a new id, since two inputs that read one stream have the same ids.
 #[derive(Clone, Debug)]
 pub struct Combined {
     pub field: FieldId,
@@ -94,7 +97,7 @@ impl Unpack {
     }
 }
 
-/// Its expressions stand in the sending stage.
+/// How an exchange chooses each row's partition. Its expressions are evaluated in the sending stage.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Repartition {
     Shuffle,
@@ -106,14 +109,15 @@ pub enum Repartition {
 }
 
 impl Repartition {
-    pub fn name(&self) -> &'static str {
+    /// The step that asks for this repartition outright.
+    pub fn verb(&self) -> Verb {
         match self {
-            Repartition::Shuffle => "shuffle",
-            Repartition::Broadcast => "broadcast",
-            Repartition::By(_) => "partition_by",
-            Repartition::Global => "global",
-            Repartition::BatchGlobal => "batch_global",
-            Repartition::Custom(_) => "partition",
+            Repartition::Shuffle => Verb::Shuffle,
+            Repartition::Broadcast => Verb::Broadcast,
+            Repartition::By(_) => Verb::PartitionBy,
+            Repartition::Global => Verb::Global,
+            Repartition::BatchGlobal => Verb::BatchGlobal,
+            Repartition::Custom(_) => Verb::Partition,
         }
     }
 
@@ -142,7 +146,7 @@ pub struct Top {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TopRole {
     Whole,
-    /// It thins the rows before an exchange, after which they are decided.
+    /// Drops the rows that cannot win before an exchange. Another `Top` after the exchange picks the winners.
     Partial,
     /// Once it has its rows, nothing needs the rest of its source.
     StopsSource,
@@ -156,26 +160,11 @@ impl Top {
 }
 
 impl Op {
-    /// Whether it handles each row by itself, and so can be fused.
-    pub fn is_row_by_row(&self) -> bool {
-        matches!(
-            self,
-            Op::Each(_)
-                | Op::Filter(_)
-                | Op::Expand { .. }
-                | Op::Project
-                | Op::Peek { .. }
-                | Op::Lookup(_)
-                | Op::Fused(_)
-        )
+    pub fn is_repartition(&self) -> bool {
+        matches!(self, Op::Repartition(_))
     }
 
-    /// Whether its output may have its input's fields.
-    pub fn passes_fields(&self) -> bool {
-        !matches!(self, Op::Scan(_) | Op::Aggregate(_) | Op::Window(_) | Op::Emit(_) | Op::Merge(_) | Op::Join(_))
-    }
-
-    /// The aggregate that it is, or that it applies to each window.
+    /// The aggregate that this operator is, or that it applies to each window.
     pub fn aggregate(&self) -> Option<&Aggregate> {
         if let Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) = self { Some(aggregate) } else { None }
     }
@@ -183,76 +172,120 @@ impl Op {
     pub fn aggregate_mut(&mut self) -> Option<&mut Aggregate> {
         if let Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) = self { Some(aggregate) } else { None }
     }
+}
 
-    pub fn expressions(&self) -> Vec<&Expr> {
-        match self {
-            Op::Each(assignments) => assignments.iter().map(|(_, value)| value).collect(),
-            Op::Filter(expr) | Op::Expand { list: expr, .. } | Op::Repartition(Repartition::Custom(expr)) => vec![expr],
-            Op::Repartition(Repartition::By(keys)) => keys.iter().collect(),
-            Op::Sort(order) | Op::Top(Top { order, .. }) => order.iter().map(|key| &key.value).collect(),
-            Op::Fused(steps) => steps.iter().flat_map(|step| step.op.expressions()).collect(),
-            _ => Vec::new(),
-        }
+impl Node {
+    /// The operators that this node is made of: itself, unless it is fused.
+    pub fn steps(&self) -> &[Node] {
+        if let Op::Fused(steps) = &self.op { steps } else { std::slice::from_ref(self) }
     }
+}
 
-    /// The same, for an operator that is not fused.
-    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+/// The step of the program that a node came from. One [`Op`] serves several, as `Each` does `map` and `rename`.
+///
+/// A repartition that a step implies has the verb of that step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Scan,
+    /// The filter that sets aside the rows which a scan could not read.
+    Rejects,
+    Each,
+    Filter,
+    Map,
+    FlatMap,
+    Project,
+    Drop,
+    Rename,
+    /// A conversion to a wider type, which the binder adds.
+    Widen,
+    Peek,
+    Fused,
+    StateQuery,
+    /// The second half of `persistent_aggregate`, which stores the results.
+    Persist,
+    PartitionPersist,
+    Table,
+    Shuffle,
+    Broadcast,
+    PartitionBy,
+    Global,
+    BatchGlobal,
+    Partition,
+    Aggregate,
+    PartitionAggregate,
+    Distinct,
+    AssignTimestamps,
+    Window,
+    Sort,
+    Take,
+    MinBy,
+    MaxBy,
+    Merge,
+    Join,
+    LeftJoin,
+    RightJoin,
+    FullJoin,
+    Sink,
+}
+
+impl Verb {
+    /// The word that a printed plan has for it.
+    pub fn name(self) -> &'static str {
         match self {
-            Op::Each(assignments) => assignments.iter_mut().map(|(_, value)| value).collect(),
-            Op::Filter(expr) | Op::Expand { list: expr, .. } | Op::Repartition(Repartition::Custom(expr)) => vec![expr],
-            Op::Repartition(Repartition::By(keys)) => keys.iter_mut().collect(),
-            Op::Sort(order) | Op::Top(Top { order, .. }) => order.iter_mut().map(|key| &mut key.value).collect(),
-            _ => Vec::new(),
-        }
-    }
-
-    /// The fields of a merge or a join.
-    pub fn combined(&self) -> impl Iterator<Item = &Combined> {
-        let (first, rest): (&[Combined], &[Combined]) = match self {
-            Op::Merge(columns) => (columns, &[]),
-            Op::Join(join) => (&join.keys, &join.others),
-            _ => (&[], &[]),
-        };
-        first.iter().chain(rest)
-    }
-
-    /// The fields of the input at `port` that it looks at, as against those that it only passes on. Some may be ones that it defines.
-    pub fn reads(&self, port: usize) -> Vec<FieldId> {
-        match self {
-            Op::Merge(_) | Op::Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
-            Op::Peek { shown, .. } => shown.clone(),
-            Op::Lookup(lookup) => lookup.keys.clone(),
-            Op::Persist(persist) => persist.columns.clone(),
-            Op::Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
-            Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) => aggregate.reads(),
-            Op::Stamp(stamp) => stamp.reads(),
-            Op::Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
-            Op::Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
-            _ => self.expressions().into_iter().flat_map(Expr::fields).collect(),
-        }
-    }
-
-    /// The fields that it can give out, other than those that it passes on, in the order that it computes them.
-    pub fn defines(&self) -> Vec<FieldId> {
-        match self {
-            Op::Scan(scan) => scan.offered.to_vec(),
-            Op::Each(assignments) => assignments.iter().map(|(field, _)| *field).collect(),
-            Op::Expand { into, .. } => into.fields().to_vec(),
-            Op::Lookup(lookup) => lookup.values.clone(),
-            Op::Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
-            Op::Aggregate(aggregate) => aggregate.outputs(),
-            Op::Stamp(stamp) => vec![stamp.time, stamp.pane],
-            Op::Window(window) => window.outputs(),
-            Op::Merge(_) | Op::Join(_) => self.combined().map(|column| column.field).collect(),
-            Op::Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
-            _ => Vec::new(),
+            Verb::Scan => "scan",
+            Verb::Rejects => "rejects",
+            Verb::Each => "each",
+            Verb::Filter => "filter",
+            Verb::Map => "map",
+            Verb::FlatMap => "flat_map",
+            Verb::Project => "project",
+            Verb::Drop => "drop",
+            Verb::Rename => "rename",
+            Verb::Widen => "widen",
+            Verb::Peek => "peek",
+            Verb::Fused => "fused",
+            Verb::StateQuery => "state_query",
+            Verb::Persist => "persist",
+            Verb::PartitionPersist => "partition_persist",
+            Verb::Table => "table",
+            Verb::Shuffle => "shuffle",
+            Verb::Broadcast => "broadcast",
+            Verb::PartitionBy => "partition_by",
+            Verb::Global => "global",
+            Verb::BatchGlobal => "batch_global",
+            Verb::Partition => "partition",
+            Verb::Aggregate => "aggregate",
+            Verb::PartitionAggregate => "partition_aggregate",
+            Verb::Distinct => "distinct",
+            Verb::AssignTimestamps => "stamp",
+            Verb::Window => "window",
+            Verb::Sort => "sort",
+            Verb::Take => "take",
+            Verb::MinBy => "min_by",
+            Verb::MaxBy => "max_by",
+            Verb::Merge => "merge",
+            Verb::Join => "join",
+            Verb::LeftJoin => "left_join",
+            Verb::RightJoin => "right_join",
+            Verb::FullJoin => "full_join",
+            Verb::Sink => "sink",
         }
     }
 }
 
-impl Node {
-    /// The operators that it is made of: itself, unless it is fused.
-    pub fn steps(&self) -> &[Node] {
-        if let Op::Fused(steps) = &self.op { steps } else { std::slice::from_ref(self) }
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+// BORDER: in bind/endpoints/{sources,rejects}.rs and bind/operators/window.rs, write `Verb::Scan` and so on for these
+// strings. Then delete this impl and the `V` of `Node`, and make each `impl Into<Verb>` (`Plan::add`, `Binder::push`,
+// `push_giving`, `push_computed`) a plain `Verb`.
+impl From<&str> for Verb {
+    fn from(name: &str) -> Verb {
+        use Verb::*;
+        let verbs = [Scan, Rejects, Each, Filter, Widen, AssignTimestamps, Window, Sink];
+        verbs.into_iter().find(|verb| verb.name() == name).expect("only these verbs are still written as strings")
     }
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::distribution::Spread;
+use super::distribution::Distribution;
 use super::{NodeId, Plan};
 
 #[derive(Debug)]
@@ -16,14 +16,15 @@ pub struct PhysicalPlan {
     /// The operators that must see a whole partition before any row of the next, and whose input does not arrive so.
     /// That input is held until it is complete.
     pub holds: HashSet<NodeId>,
-    /// Present if it is for several processes.
-    pub spread: Option<Spread>,
+    /// Present if the plan is for several processes.
+    // BORDER: rename this field to `distribution`, in src/exec, src/runtime/processes.rs, src/lower and src/explain.
+    pub spread: Option<Distribution>,
 }
 
 #[derive(Debug)]
 pub struct Stage {
     pub partitions: u32,
-    /// Each comes after its inputs.
+    /// Each comes after its inputs. The repartitions are not here, but in the plan's exchanges.
     pub operators: Vec<NodeId>,
 }
 

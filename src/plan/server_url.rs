@@ -25,7 +25,10 @@ impl ServerUrl {
         }
         let (rest, options) = rest.split_once('?').unwrap_or((rest, ""));
         let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
-        let (user, password) = credentials.split_once(':').map_or((credentials, None), |(user, it)| (user, Some(it)));
+        let (user, password) = match credentials.split_once(':') {
+            Some((user, password)) => (user, Some(password)),
+            None => (credentials, None),
+        };
         let (hosts, database) = rest.split_once('/').unwrap_or((rest, ""));
         let hosts = hosts.split(',').filter(|host| !host.is_empty()).map(|host| with_port(host, default_port));
         let option = |option: &str| option.split_once('=').map(|(name, value)| (decode(name), decode(value)));
@@ -51,7 +54,7 @@ impl ServerUrl {
         self.options.iter().map(|(name, _)| name.as_str())
     }
 
-    /// All of it, with the password, and with the options that `keeps` accepts.
+    /// The whole URL, with the password, and with the options that `keeps` accepts.
     pub fn for_client(&self, keeps: impl Fn(&str) -> bool) -> String {
         let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let credentials = match &self.password {
@@ -64,29 +67,36 @@ impl ServerUrl {
         format!("{}://{credentials}{}/{}?{}", self.scheme, self.hosts, encode(&self.database), options.join("&"))
     }
 
-    /// The same for the usual spellings of one database. It is stored.
+    /// Names the database in the same way for the usual ways to write its URL. This text is stored.
     pub fn identity(&self) -> String {
         let is_redis = self.scheme.starts_with("redis");
-        let unnamed = if is_redis { "0" } else { &self.user };
-        let database = if self.database.is_empty() { unnamed } else { &self.database };
+        let (scheme, default_database) = if is_redis { ("redis", "0") } else { ("postgres", self.user.as_str()) };
+        let database = if self.database.is_empty() { default_database } else { &self.database };
         let hosts = self.hosts.replace("127.0.0.1:", "localhost:").replace("[::1]:", "localhost:");
-        let places = ["host", "port", "dbname", "options"].map(|name| Some(format!(" {name}={}", self.option(name)?)));
-        let places: String = places.into_iter().flatten().collect();
-        format!("{}://{hosts}/{database}{places}", if is_redis { "redis" } else { "postgres" })
+        let mut identity = format!("{scheme}://{hosts}/{database}");
+        for name in ["host", "port", "dbname", "options"] {
+            if let Some(value) = self.option(name) {
+                identity += &format!(" {name}={value}");
+            }
+        }
+        identity
     }
 }
 
+/// `HOST:PORT` in its normal form, or `None` if it is malformed.
 fn with_port(host: &str, default_port: u16) -> Option<String> {
-    let (name, port) = match host.rsplit_once(':').filter(|_| !host.ends_with(']')) {
-        Some((name, port)) => (name, port.parse().ok()?),
-        None => (host, default_port),
+    let (name, port) = match host.rsplit_once(':') {
+        Some((name, port)) if !host.ends_with(']') => (name, port.parse().ok()?),
+        _ => (host, default_port),
     };
     // Elsewhere than in an IPv6 address, a colon is that of a password whose `@` is missing.
-    let marks = if name.starts_with('[') { ".%[]:" } else { "._-%" };
-    let is_sound = name.chars().all(|letter| letter.is_alphanumeric() || marks.contains(letter));
+    let punctuation = if name.starts_with('[') { ".%[]:" } else { "._-%" };
+    if !name.chars().all(|letter| letter.is_alphanumeric() || punctuation.contains(letter)) {
+        return None;
+    }
     // A socket's path is written as a host, and its letter case matters.
     let name = if name.starts_with('%') { name.into() } else { name.to_lowercase() };
-    is_sound.then(|| format!("{name}:{port}"))
+    Some(format!("{name}:{port}"))
 }
 
 impl fmt::Display for ServerUrl {

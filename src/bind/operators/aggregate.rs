@@ -9,7 +9,7 @@ use crate::bind::expressions::definitions::Callable;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::row::Row;
 use crate::plan::aggregate::{self, Aggregate, Emit, Phase, Resume};
-use crate::plan::{FieldId, Op, Repartition};
+use crate::plan::{FieldId, Op, Repartition, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Aggregates, AggregatorKind, ExprKind, Item, Name};
 
@@ -20,33 +20,33 @@ pub struct Grouping {
     computed: Assignments,
     /// A window's start and end, which come before the keys and may be used as keys are.
     bounds: Vec<FieldId>,
-    /// What a window needs of each row, beside its fields.
-    stamps: Vec<FieldId>,
+    /// Each row's time and pane, which a window needs beside the row's fields.
+    time_fields: Vec<FieldId>,
     scope: aggregate::Scope,
     span: Span,
 }
 
 impl Grouping {
-    pub fn in_window(self, bounds: [FieldId; 2], stamps: [FieldId; 2]) -> Grouping {
-        Grouping { bounds: bounds.into(), stamps: stamps.into(), ..self }
+    pub fn in_window(self, bounds: [FieldId; 2], time_fields: [FieldId; 2]) -> Grouping {
+        Grouping { bounds: bounds.into(), time_fields: time_fields.into(), ..self }
     }
 
-    fn verb(&self) -> &'static str {
-        if self.scope == aggregate::Scope::Partition { "partition_aggregate" } else { "aggregate" }
+    fn verb(&self) -> Verb {
+        if self.scope == aggregate::Scope::Partition { Verb::PartitionAggregate } else { Verb::Aggregate }
     }
 }
 
 /// An aggregation whose input is in place.
 pub struct Aggregation {
     pub aggregate: Aggregate,
-    /// The items that are more than a call.
+    /// The items that are more than a call, such as `sum(x) / 2`. They are computed after the aggregate.
     pub results: Assignments,
     /// A window's bounds, the keys, and then the items.
     pub output: Vec<FieldId>,
 }
 
 impl Binder<'_> {
-    pub fn bind_aggregate(
+    pub(super) fn bind_aggregate(
         &mut self,
         stream: &mut Stream,
         keys: &[Item],
@@ -65,7 +65,7 @@ impl Binder<'_> {
         }
     }
 
-    pub fn bind_grouping(
+    pub(super) fn bind_grouping(
         &mut self,
         stream: &Stream,
         keys: &[Item],
@@ -75,11 +75,11 @@ impl Binder<'_> {
         let mut computed = Vec::new();
         let keys = self.bind_items(stream, keys, "group_by", &mut computed)?;
         let keys = Row::new(keys, &self.plan.fields, span)?;
-        Ok(Grouping { keys, computed, bounds: Vec::new(), stamps: Vec::new(), scope, span })
+        Ok(Grouping { keys, computed, bounds: Vec::new(), time_fields: Vec::new(), scope, span })
     }
 
     /// Binds the items, and adds the operators that come before the aggregate itself.
-    pub fn bind_aggregation(
+    pub(super) fn bind_aggregation(
         &mut self,
         stream: &mut Stream,
         mut grouping: Grouping,
@@ -94,14 +94,14 @@ impl Binder<'_> {
             exprs.collected = collected;
             let value = exprs.bind(&item.value, Scope::Group { keys: &visible, input: &stream.row })?;
             collected = exprs.collected;
-            let name = item
-                .name
-                .as_ref()
-                .map(|name| name.text.clone())
-                .or(lone_name.clone())
-                .ok_or_else(|| needs_name(item, grouping.verb()))?;
-            output.push(match value.as_field().filter(|_| lone_name.is_some()) {
-                Some(call) if collected.claim(call) => {
+            let name = match (&item.name, &lone_name) {
+                (Some(written), _) => written.text.clone(),
+                (None, Some(implied)) => implied.clone(),
+                (None, None) => return Err(needs_name(item, grouping.verb().name())),
+            };
+            // An item that is only a call takes over the call's own field, unless an earlier item has done so.
+            output.push(match value.as_field() {
+                Some(call) if lone_name.is_some() && collected.claim(call) => {
                     self.plan.fields.rename(call, name);
                     call
                 }
@@ -117,11 +117,11 @@ impl Binder<'_> {
     }
 
     /// Hidden fields go on beside the stream's row, for the state that keeps them.
-    pub fn push_aggregation(
+    pub(super) fn push_aggregation(
         &mut self,
         stream: &mut Stream,
         aggregation: Aggregation,
-        verb: &'static str,
+        verb: Verb,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let Aggregation { aggregate, results, output } = aggregation;
@@ -131,7 +131,7 @@ impl Binder<'_> {
         stream.row = Row::new(output, &self.plan.fields, span)?;
         self.push_giving(stream, Op::Aggregate(aggregate), fields, verb, span);
         if !results.is_empty() {
-            self.push_giving(stream, Op::Each(results), given, "each", span);
+            self.push_giving(stream, Op::Each(results), given, Verb::Each, span);
         }
         Ok(())
     }
@@ -139,9 +139,13 @@ impl Binder<'_> {
     /// `count()` is called `count`, and `sum(price)` is called `sum_price`.
     pub fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
         let ExprKind::Call(name, arguments) = &value.kind else { return None };
-        let is_aggregate = self.definitions.is_aggregate(name);
-        let field = arguments.positional.first().and_then(ast::Expr::as_name);
-        is_aggregate.then(|| field.map_or_else(|| name.text.clone(), |field| format!("{}_{}", name.text, field.text)))
+        if !self.definitions.is_aggregate(name) {
+            return None;
+        }
+        match arguments.positional.first().and_then(ast::Expr::as_name) {
+            Some(field) => Some(format!("{}_{}", name.text, field.text)),
+            None => Some(name.text.clone()),
+        }
     }
 
     fn bind_emit(
@@ -151,17 +155,14 @@ impl Binder<'_> {
         names: &[Name],
         call: &ast::Expr,
     ) -> Result<(), Diagnostic> {
-        let found = match &call.kind {
-            ExprKind::Call(name, arguments) => self.definitions.callable(name).zip(Some(arguments)),
-            _ => None,
+        let not_an_aggregator = || {
+            Diagnostic::at(call.span, "`in` must be followed by a call to an `aggregator`")
+                .help("a combiner or a reducer gives one value: write `name = …`")
         };
-        let Some((
-            Callable::Aggregator(definition @ ast::AggregatorDefinition { kind: AggregatorKind::Aggregator, .. }),
-            arguments,
-        )) = found
-        else {
-            return Err(Diagnostic::at(call.span, "`in` must be followed by a call to an `aggregator`")
-                .help("a combiner or a reducer gives one value: write `name = …`"));
+        let ExprKind::Call(name, arguments) = &call.kind else { return Err(not_an_aggregator()) };
+        let definition = match self.definitions.callable(name) {
+            Some(Callable::Aggregator(definition)) if definition.kind == AggregatorKind::Aggregator => definition,
+            _ => return Err(not_an_aggregator()),
         };
         let mut exprs = self.exprs();
         let arguments: Vec<FieldId> = exprs.bind_user_arguments(definition, arguments, call.span, &stream.row)?;
@@ -177,12 +178,19 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// Computes the grouping's keys and arguments, and brings each group into one partition.
     fn push_repartition_for(&mut self, stream: &mut Stream, grouping: &mut Grouping) {
         let (verb, span) = (grouping.verb(), grouping.span);
-        let mut fields = [stream.row.ids(), &grouping.stamps].concat();
+        let mut fields = [stream.row.ids(), &grouping.time_fields].concat();
         fields.extend(grouping.computed.iter().map(|(field, _)| *field));
         if !grouping.computed.is_empty() {
-            self.push_giving(stream, Op::Each(std::mem::take(&mut grouping.computed)), fields.clone(), "each", span);
+            self.push_giving(
+                stream,
+                Op::Each(std::mem::take(&mut grouping.computed)),
+                fields.clone(),
+                Verb::Each,
+                span,
+            );
         }
         match (grouping.scope, grouping.keys.ids()) {
             (aggregate::Scope::Partition, _) => {}

@@ -7,14 +7,16 @@ use crate::bind::expressions::coerce::{conversion_help, widen};
 use crate::bind::expressions::row::Row;
 use crate::bind::{BindError, Binder};
 use crate::data::{Type, quote_name};
-use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op};
+use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
 use crate::syntax::ast::{JoinKind, Name};
 
 impl Binder<'_> {
-    pub fn bind_merge(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), BindError> {
+    pub(super) fn bind_merge(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), BindError> {
         let own = stream.row.ids().to_vec();
-        let (mut types, mut inputs) = (self.plan.fields.types(&own), vec![(stream.clone(), own.clone())]);
+        let mut types = self.plan.fields.types(&own);
+        // Each input, with its field for each of the output's.
+        let mut inputs = vec![(stream.clone(), own.clone())];
         for name in names {
             let other = self.read_stream(name)?;
             let matched = self.match_fields(&own, other.row.ids(), name)?;
@@ -24,14 +26,16 @@ impl Binder<'_> {
             stream.take_sources_of(&other);
             inputs.push((other, matched));
         }
-        inputs.iter_mut().for_each(|(input, fields)| self.widen_fields(input, fields, &types, span));
+        for (input, fields) in &mut inputs {
+            self.widen_fields(input, fields, &types, span);
+        }
         let column = |(position, ty): (usize, Type)| Combined {
             field: self.plan.fields.add(self.plan.fields[own[position]].name.clone(), ty),
             sources: inputs.iter().map(|(_, fields)| Some(fields[position])).collect(),
         };
         let op = Op::Merge(types.into_iter().enumerate().map(column).collect());
         let inputs: Vec<NodeId> = inputs.iter().map(|(input, _)| input.node).collect();
-        Ok(self.push_combining(stream, op, &inputs, "merge", span)?)
+        Ok(self.push_combining(stream, op, &inputs, Verb::Merge, span)?)
     }
 
     /// The other stream's field for each of this one's: by name if both have the same names, or else by position.
@@ -75,8 +79,8 @@ impl Binder<'_> {
         })
     }
 
-    /// Replaces those of `fields` that do not have their type yet.
-    pub fn widen_fields(&mut self, stream: &mut Stream, fields: &mut [FieldId], types: &[Type], span: Span) {
+    /// Converts each of `fields` that does not have its type in `types`, and puts the new field in its place.
+    pub(super) fn widen_fields(&mut self, stream: &mut Stream, fields: &mut [FieldId], types: &[Type], span: Span) {
         let mut assignments = Vec::new();
         for (field, ty) in fields.iter_mut().zip(types) {
             if self.plan.fields[*field].ty != *ty {
@@ -84,7 +88,7 @@ impl Binder<'_> {
                 *field = self.assign(&name, widen(self.plan.fields.read(*field, span), ty), &mut assignments);
             }
         }
-        self.push_computed(stream, assignments, "widen", span);
+        self.push_computed(stream, assignments, Verb::Widen, span);
     }
 
     fn push_combining(
@@ -92,7 +96,7 @@ impl Binder<'_> {
         stream: &mut Stream,
         op: Op,
         inputs: &[NodeId],
-        verb: &'static str,
+        verb: Verb,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let fields = op.defines();
@@ -101,7 +105,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub fn bind_join(
+    pub(super) fn bind_join(
         &mut self,
         stream: &mut Stream,
         kind: JoinKind,
@@ -110,10 +114,10 @@ impl Binder<'_> {
         span: Span,
     ) -> Result<(), BindError> {
         let (verb, keeps_unmatched) = match kind {
-            JoinKind::Inner => ("join", [false, false]),
-            JoinKind::Left => ("left_join", [true, false]),
-            JoinKind::Right => ("right_join", [false, true]),
-            JoinKind::Full => ("full_join", [true, true]),
+            JoinKind::Inner => (Verb::Join, [false, false]),
+            JoinKind::Left => (Verb::LeftJoin, [true, false]),
+            JoinKind::Right => (Verb::RightJoin, [false, true]),
+            JoinKind::Full => (Verb::FullJoin, [true, true]),
         };
         let mut sides = [stream.clone(), self.read_stream(other)?];
         check_batches_match(&sides, span)?;
@@ -123,10 +127,11 @@ impl Binder<'_> {
             let find = |side: usize, name: &Name| sides[side].row.find(&name.text, name.span, &self.plan.fields);
             let hint = |error: Diagnostic| {
                 let is_reversed = find(0, theirs).is_ok() && find(1, own).is_ok();
+                if !is_reversed {
+                    return error;
+                }
                 let (first, second) = (quote_name(&theirs.text), quote_name(&own.text));
-                error.maybe_help(
-                    is_reversed.then(|| format!("this stream's key comes first: write `{first} == {second}`")),
-                )
+                error.help(format!("this stream's key comes first: write `{first} == {second}`"))
             };
             let own_key = find(0, own).map_err(hint)?;
             let their_key = find(1, theirs).map_err(hint);
@@ -155,11 +160,15 @@ impl Binder<'_> {
     fn other_fields(&mut self, side: &Stream, keys: &[FieldId], port: usize) -> Vec<Combined> {
         let keys: HashSet<&FieldId> = keys.iter().collect();
         let others = side.row.ids().iter().filter(|field| !keys.contains(field));
-        others
-            .map(|&field| self.combined(field, (0..2).map(|side| (side == port).then_some(field)).collect()))
-            .collect()
+        let output = |&field: &FieldId| {
+            let mut sources = vec![None, None];
+            sources[port] = Some(field);
+            self.combined(field, sources)
+        };
+        others.map(output).collect()
     }
 
+    /// A new output field, with the name and type of `like`.
     fn combined(&mut self, like: FieldId, sources: Vec<Option<FieldId>>) -> Combined {
         let like = self.plan.fields[like].clone();
         Combined { field: self.plan.fields.add(like.name, like.ty), sources }
@@ -185,12 +194,13 @@ fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Di
     Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
 }
 
-/// Where each name is among `theirs`. Those with no exact match may take the one left that differs only in letter case.
+/// Where each name is among `theirs`. Those with no exact match may take the one remaining name that differs only in
+/// letter case.
 fn match_names<'a>(own: &[&str], theirs: impl Iterator<Item = &'a str>) -> Vec<Option<usize>> {
-    let mut left: HashMap<&str, usize> = theirs.zip(0..).collect();
-    let exact: Vec<Option<usize>> = own.iter().map(|name| left.remove(*name)).collect();
+    let mut unmatched: HashMap<&str, usize> = theirs.zip(0..).collect();
+    let exact: Vec<Option<usize>> = own.iter().map(|name| unmatched.remove(*name)).collect();
     let mut alike: HashMap<String, Option<usize>> = HashMap::default();
-    for (name, position) in left {
+    for (name, position) in unmatched {
         alike.entry(name.to_lowercase()).and_modify(|sole| *sole = None).or_insert(Some(position));
     }
     own.iter().zip(exact).map(|(name, exact)| exact.or_else(|| alike.remove(&name.to_lowercase())?)).collect()

@@ -10,13 +10,13 @@ use crate::bind::expressions::functions::constant_text;
 use crate::bind::expressions::operators::expect_list;
 use crate::bind::expressions::row::Row;
 use crate::data::Type;
-use crate::plan::{Expr, FieldId, Op, Unpack};
+use crate::plan::{Expr, FieldId, Op, Unpack, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, BinaryOp, ExprKind, Item, Literal, Name};
 
 pub type Assignments = Vec<(FieldId, Expr)>;
 
-pub fn needs_name(item: &Item, verb: &str) -> Diagnostic {
+pub(super) fn needs_name(item: &Item, verb: &str) -> Diagnostic {
     let help = match &item.value.kind {
         ExprKind::Literal(Literal::String(_)) => {
             "quotes make a string; a field stands bare, or between backticks".into()
@@ -29,7 +29,7 @@ pub fn needs_name(item: &Item, verb: &str) -> Diagnostic {
 }
 
 impl Binder<'_> {
-    pub fn bind_each(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<(), Diagnostic> {
+    pub(super) fn bind_each(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<(), Diagnostic> {
         let mut assignments = Vec::new();
         for item in items {
             let name = item.name.as_ref().ok_or_else(|| needs_name(item, "each"))?;
@@ -37,17 +37,17 @@ impl Binder<'_> {
             let field = self.assign(&name.text, value, &mut assignments);
             stream.row.set(field, &self.plan.fields);
         }
-        self.push(stream, Op::Each(assignments), "each", span);
+        self.push(stream, Op::Each(assignments), Verb::Each, span);
         Ok(())
     }
 
-    pub fn assign(&mut self, name: &str, value: Expr, assignments: &mut Assignments) -> FieldId {
+    pub(super) fn assign(&mut self, name: &str, value: Expr, assignments: &mut Assignments) -> FieldId {
         let field = self.plan.fields.add(name, value.ty.clone());
         assignments.push((field, value));
         field
     }
 
-    /// The field that an operator lists, under the name as the program spells it.
+    /// The field that an operator lists. If the program writes its name in another letter case, it is renamed to that.
     fn listed(&mut self, row: &Row, name: &Name, assignments: &mut Assignments) -> Result<FieldId, Diagnostic> {
         let field = row.find(&name.text, name.span, &self.plan.fields)?;
         if self.plan.fields[field].name == name.text {
@@ -57,7 +57,7 @@ impl Binder<'_> {
     }
 
     /// Items that are each named, or a bare field. All see the input row.
-    pub fn bind_items(
+    pub(super) fn bind_items(
         &mut self,
         stream: &Stream,
         items: &[Item],
@@ -80,7 +80,7 @@ impl Binder<'_> {
         stream: &mut Stream,
         fields: Vec<FieldId>,
         assignments: Assignments,
-        verb: &'static str,
+        verb: Verb,
         span: Span,
     ) -> Result<(), Diagnostic> {
         stream.row = Row::new(fields, &self.plan.fields, span)?;
@@ -88,15 +88,16 @@ impl Binder<'_> {
         Ok(())
     }
 
-    pub fn bind_map(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<(), Diagnostic> {
+    pub(super) fn bind_map(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<(), Diagnostic> {
         let is_positional =
             items.iter().all(|item| item.name.is_none()) && items.iter().any(|item| item.value.as_name().is_none());
         let mut assignments = Vec::new();
-        let fields = match is_positional {
-            true => self.bind_by_position(stream, items, span, &mut assignments)?,
-            false => self.bind_items(stream, items, "map", &mut assignments)?,
+        let fields = if is_positional {
+            self.bind_by_position(stream, items, span, &mut assignments)?
+        } else {
+            self.bind_items(stream, items, "map", &mut assignments)?
         };
-        self.replace_row(stream, fields, assignments, "map", span)
+        self.replace_row(stream, fields, assignments, Verb::Map, span)
     }
 
     fn bind_by_position(
@@ -131,46 +132,59 @@ impl Binder<'_> {
         items.iter().zip(inputs).map(field).collect()
     }
 
-    pub fn bind_project(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), Diagnostic> {
+    pub(super) fn bind_project(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), Diagnostic> {
         let mut assignments = Vec::new();
         let fields =
             names.iter().map(|name| self.listed(&stream.row, name, &mut assignments)).collect::<Result<_, _>>()?;
-        self.replace_row(stream, fields, assignments, "project", span)
+        self.replace_row(stream, fields, assignments, Verb::Project, span)
     }
 
-    pub fn bind_drop(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), Diagnostic> {
+    pub(super) fn bind_drop(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), Diagnostic> {
         let dropped = names.iter().map(|name| stream.row.find(&name.text, name.span, &self.plan.fields));
         let dropped = dropped.collect::<Result<HashSet<_>, _>>()?;
         let kept = stream.row.ids().iter().copied().filter(|field| !dropped.contains(field)).collect();
-        self.replace_row(stream, kept, Vec::new(), "drop", span)
+        self.replace_row(stream, kept, Vec::new(), Verb::Drop, span)
     }
 
-    pub fn bind_rename(&mut self, stream: &mut Stream, pairs: &[(Name, Name)], span: Span) -> Result<(), Diagnostic> {
+    pub(super) fn bind_rename(
+        &mut self,
+        stream: &mut Stream,
+        pairs: &[(Name, Name)],
+        span: Span,
+    ) -> Result<(), Diagnostic> {
         let (mut assignments, mut renamed) = (Vec::new(), HashMap::default());
         for (new, old) in pairs {
-            let is_backwards = stream.row.find(&new.text, new.span, &self.plan.fields).is_ok();
-            let help = is_backwards.then(|| format!("the new name comes first: `rename {} = {}`", old.text, new.text));
-            let field =
-                stream.row.find(&old.text, old.span, &self.plan.fields).map_err(|error| error.maybe_help(help))?;
-            if renamed
-                .insert(field, self.assign(&new.text, self.plan.fields.read(field, old.span), &mut assignments))
-                .is_some()
-            {
+            let field = match stream.row.find(&old.text, old.span, &self.plan.fields) {
+                Ok(field) => field,
+                Err(error) if stream.row.find(&new.text, new.span, &self.plan.fields).is_ok() => {
+                    return Err(error.help(format!("the new name comes first: `rename {} = {}`", old.text, new.text)));
+                }
+                Err(error) => return Err(error),
+            };
+            let new_field = self.assign(&new.text, self.plan.fields.read(field, old.span), &mut assignments);
+            if renamed.insert(field, new_field).is_some() {
                 return Err(Diagnostic::at(old.span, format!("`{}` is renamed twice", old.text)));
             }
         }
         let fields = stream.row.ids().iter().map(|field| *renamed.get(field).unwrap_or(field)).collect();
-        self.replace_row(stream, fields, assignments, "rename", span)
+        self.replace_row(stream, fields, assignments, Verb::Rename, span)
     }
 
-    pub fn bind_peek(&mut self, stream: &mut Stream, label: Option<&ast::Expr>, span: Span) -> Result<(), Diagnostic> {
-        let label =
-            label.map(|label| constant_text(&self.exprs().bind(label, Scope::Constant)?, "a label")).transpose()?;
-        self.push(stream, Op::Peek { label, shown: stream.row.ids().to_vec() }, "peek", span);
+    pub(super) fn bind_peek(
+        &mut self,
+        stream: &mut Stream,
+        label: Option<&ast::Expr>,
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let label = match label {
+            Some(label) => Some(constant_text(&self.exprs().bind(label, Scope::Constant)?, "a label")?),
+            None => None,
+        };
+        self.push(stream, Op::Peek { label, shown: stream.row.ids().to_vec() }, Verb::Peek, span);
         Ok(())
     }
 
-    pub fn bind_each_in(
+    pub(super) fn bind_each_in(
         &mut self,
         stream: &mut Stream,
         names: &[Name],
@@ -179,12 +193,14 @@ impl Binder<'_> {
     ) -> Result<(), Diagnostic> {
         let (list, element) = expect_list(self.bind_on(stream, list)?, "`each … in`")?;
         let into = self.unpack(names, &element, list.span)?;
-        into.fields().iter().for_each(|&field| stream.row.set(field, &self.plan.fields));
-        self.push(stream, Op::Expand { list, into }, "each", span);
+        for &field in into.fields() {
+            stream.row.set(field, &self.plan.fields);
+        }
+        self.push(stream, Op::Expand { list, into }, Verb::Each, span);
         Ok(())
     }
 
-    pub fn bind_flat_map(
+    pub(super) fn bind_flat_map(
         &mut self,
         stream: &mut Stream,
         names: &[Name],
@@ -201,12 +217,12 @@ impl Binder<'_> {
             self.unpack(names, &element, list.span)?
         };
         stream.row = Row::new(into.fields().to_vec(), &self.plan.fields, span)?;
-        self.push(stream, Op::Expand { list, into }, "flat_map", span);
+        self.push(stream, Op::Expand { list, into }, Verb::FlatMap, span);
         Ok(())
     }
 
     /// One name takes an element whole, and several take the fields of a record.
-    pub fn unpack(&mut self, names: &[Name], element: &Type, span: Span) -> Result<Unpack, Diagnostic> {
+    pub(super) fn unpack(&mut self, names: &[Name], element: &Type, span: Span) -> Result<Unpack, Diagnostic> {
         check_distinct(names)?;
         let fields = &mut self.plan.fields;
         match (names, element) {
@@ -223,25 +239,33 @@ impl Binder<'_> {
     }
 
     /// The keys of an operator that keeps whole rows. A named key is added to the row, as by `each`.
-    pub fn append_keys(&mut self, stream: &mut Stream, items: &[Item], span: Span) -> Result<Vec<FieldId>, Diagnostic> {
+    pub(super) fn append_keys(
+        &mut self,
+        stream: &mut Stream,
+        items: &[Item],
+        span: Span,
+    ) -> Result<Vec<FieldId>, Diagnostic> {
         let mut assignments = Vec::new();
         let keys = self.bind_items(stream, items, "group_by", &mut assignments)?;
+        // This refuses two keys of one name.
         Row::new(keys.clone(), &self.plan.fields, span)?;
         if assignments.is_empty() {
             return Ok(keys);
         }
         let mut fields = stream.row.ids().to_vec();
-        for (name, &key) in items
-            .iter()
-            .zip(&keys)
-            .filter_map(|(item, key)| Some((item.value.as_name().filter(|_| item.name.is_none())?, key)))
-        {
-            let spelled_otherwise = stream.row.find(&name.text, name.span, &self.plan.fields)?;
-            fields.iter_mut().filter(|field| **field == spelled_otherwise).for_each(|field| *field = key);
+        for (item, &key) in items.iter().zip(&keys) {
+            // A bare key in another letter case has been renamed, and takes the place of the field that it names.
+            let (None, Some(name)) = (&item.name, item.value.as_name()) else { continue };
+            let original = stream.row.find(&name.text, name.span, &self.plan.fields)?;
+            if let Some(field) = fields.iter_mut().find(|field| **field == original) {
+                *field = key;
+            }
         }
         stream.row = Row::new(fields, &self.plan.fields, span)?;
-        keys.iter().for_each(|&key| stream.row.set(key, &self.plan.fields));
-        self.push(stream, Op::Each(assignments), "each", span);
+        for &key in &keys {
+            stream.row.set(key, &self.plan.fields);
+        }
+        self.push(stream, Op::Each(assignments), Verb::Each, span);
         Ok(keys)
     }
 }

@@ -1,11 +1,28 @@
-//! Binds operators.
+//! Binds the steps of a pipeline.
+//!
+//! A [`Stream`](pipeline::Stream) is the pipeline so far: its last node in the plan, and the fields that the next step
+//! can name. Binding a step checks it against those fields, adds nodes after that one, and updates both.
+//!
+//! One step may need several nodes, because a plan's operators are simpler than the language's. They group only by
+//! plain fields, and never move rows by themselves:
+//!
+//! ```text
+//! group_by k = n % 2 | aggregate half = sum(n) / 2
+//!
+//! each k = n % 2  →  partition_by k  →  aggregate by k: sum(n)  →  each half = sum(n) / 2
+//! ```
+//!
+//! A node may thus output more fields than the stream's row has, for the use of the next node only.
 
-pub mod aggregate;
-pub mod combine;
+mod aggregate;
+mod combine;
+mod definition_format;
 pub mod local;
-pub mod persistent;
+mod persistent;
 pub mod pipeline;
-pub mod spelling;
-pub mod state_reads;
+mod state_reads;
 pub mod window;
-pub mod windowing;
+mod windowing;
+
+// BORDER: window.rs and windowing.rs should say `definition_format`.
+use definition_format as spelling;

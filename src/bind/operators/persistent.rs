@@ -4,14 +4,14 @@
 //! its rows. A call whose result does not tell how to go on, such as a mean, keeps its partial result in hidden fields.
 
 use super::aggregate::Aggregation;
+use super::definition_format;
 use super::pipeline::Stream;
-use super::spelling;
 use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
 use crate::data::{Field, Type};
 use crate::plan::aggregate::{Kept, Resume, Scope};
 use crate::plan::state::{Persist, Repeats, Role, StateId, StateSchema};
-use crate::plan::{FieldId, Op};
+use crate::plan::{FieldId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Aggregates, Item, Name};
 
@@ -23,15 +23,13 @@ impl Binder<'_> {
             return Err(error.help(format!("read the state itself, with `from {0}` or `state_query {0}`", name.text)));
         }
         let id = self.find_state(name)?;
-        match self.plan.states[id].role {
-            Role::Table => {
-                Err(Diagnostic::at(name.span, format!("`{}` is a table, which cannot be written", name.text)))
-            }
-            _ => Ok(id),
+        if self.plan.states[id].role == Role::Table {
+            return Err(Diagnostic::at(name.span, format!("`{}` is a table, which cannot be written", name.text)));
         }
+        Ok(id)
     }
 
-    pub fn bind_persistent_aggregate(
+    pub(super) fn bind_persistent_aggregate(
         &mut self,
         stream: &mut Stream,
         keys: &[Item],
@@ -48,40 +46,43 @@ impl Binder<'_> {
         let mut aggregation = self.bind_aggregation(stream, grouping, items)?;
         let (key_fields, values) = aggregation.output.split_at(keys.len());
         let (key_fields, values) = (key_fields.to_vec(), values.to_vec());
-        let values = self.settle(state, &key_fields, values, true, span)?;
+        let values = self.define_or_check_schema(state, &key_fields, values, true, span)?;
         let resume = self.plan_resume(state, &aggregation, &values);
         let hidden: Vec<FieldId> = resume.hidden().copied().collect();
         let schema = &mut self.plan.states[state].schema;
         schema.hidden = self.plan.fields.list(&hidden);
-        schema.definition = spelling::aggregation(&self.definitions, keys, items);
+        schema.definition = definition_format::aggregation(&self.definitions, keys, items);
         aggregation.aggregate.resumes = Some(resume);
-        self.push_aggregation(stream, aggregation, "aggregate", span)?;
+        self.push_aggregation(stream, aggregation, Verb::Aggregate, span)?;
         let columns = [key_fields, values, hidden].concat();
-        self.push_persist(stream, Persist { state, columns, repeats: Repeats::Impossible }, "persist", span);
+        self.push_persist(stream, Persist { state, columns, repeats: Repeats::Impossible }, Verb::Persist, span);
         Ok(())
     }
 
+    /// Decides where the state keeps what each call needs in order to go on.
     fn plan_resume(&mut self, state: StateId, aggregation: &Aggregation, values: &[FieldId]) -> Resume {
         let (stored, fields) = (&self.plan.states[state].schema.values, &mut self.plan.fields);
         let (mut kept, mut next_hidden) = (Vec::new(), values.len());
         for (number, call) in (1..).zip(&aggregation.aggregate.calls) {
             let is_its_result =
                 |&position: &usize| values[position] == call.output && stored[position].ty == fields[call.output].ty;
-            kept.push(match (0..values.len()).find(is_its_result).filter(|_| call.function.result_is_partial()) {
-                Some(position) => Kept::AsResult(position),
-                None => {
-                    let parts = call.partial_parts(fields).into_iter();
-                    let parts: Vec<FieldId> =
-                        parts.map(|it| fields.add_unnamed(format!("_trq_{number}_{}", it.name), it.ty)).collect();
-                    next_hidden += parts.len();
-                    Kept::Hidden(next_hidden - parts.len(), parts)
-                }
-            });
+            if call.function.result_is_partial()
+                && let Some(position) = (0..values.len()).find(is_its_result)
+            {
+                kept.push(Kept::AsResult(position));
+                continue;
+            }
+            let parts = call.partial_parts(fields).into_iter();
+            let hidden: Vec<FieldId> =
+                parts.map(|part| fields.add_unnamed(format!("_trq_{number}_{}", part.name), part.ty)).collect();
+            let first = next_hidden;
+            next_hidden += hidden.len();
+            kept.push(Kept::Hidden(first, hidden));
         }
         Resume { state, kept }
     }
 
-    pub fn bind_partition_persist(
+    pub(super) fn bind_partition_persist(
         &mut self,
         stream: &mut Stream,
         name: &Name,
@@ -103,24 +104,26 @@ impl Binder<'_> {
     ) -> Result<(), Diagnostic> {
         let keys = self.append_keys(stream, keys, span)?;
         let values = stream.row.ids().iter().copied().filter(|field| !keys.contains(field)).collect();
-        let values = self.settle(state, &keys, values, false, span)?;
-        let verb = if repeats == Repeats::Refused { "table" } else { "partition_persist" };
+        let values = self.define_or_check_schema(state, &keys, values, false, span)?;
+        let verb = if repeats == Repeats::Refused { Verb::Table } else { Verb::PartitionPersist };
         self.push_persist(stream, Persist { state, columns: [keys, values].concat(), repeats }, verb, span);
         Ok(())
     }
 
     /// Gives the state these fields, or checks them against those it declares. Gives the values in the state's order.
-    fn settle(
+    fn define_or_check_schema(
         &mut self,
         state: StateId,
         keys: &[FieldId],
         values: Vec<FieldId>,
-        groups: bool,
+        keys_are_groups: bool,
         span: Span,
     ) -> Result<Vec<FieldId>, Diagnostic> {
         let (fields, state_name) = (&self.plan.fields, self.plan.states[state].name.clone());
         if self.plan.states[state].role != Role::Table {
-            fields.names(keys).chain(fields.names(&values)).try_for_each(|name| check_not_reserved(name, span))?;
+            for name in fields.names(keys).chain(fields.names(&values)) {
+                check_not_reserved(name, span)?;
+            }
         }
         let schema = &mut self.plan.states[state].schema;
         if self.unsettled.remove(&state) {
@@ -135,20 +138,24 @@ impl Binder<'_> {
             && keys
                 .iter()
                 .zip(&schema.keys)
-                .all(|(&key, declared)| if groups { fields[key] == *declared } else { fits(key, declared) });
+                .all(|(&key, declared)| if keys_are_groups { fields[key] == *declared } else { fits(key, declared) });
         let ordered: Option<Vec<FieldId>> =
             schema.values.iter().map(|declared| values.iter().copied().find(|&value| fits(value, declared))).collect();
-        ordered.filter(|ordered| keys_fit && ordered.len() == values.len()).ok_or_else(|| {
-            let shape = |keys: &[Field], values: &[Field]| {
-                format!("key: {}, value: {}", Type::record(keys.to_vec()), Type::record(values.to_vec()))
-            };
-            Diagnostic::at(span, format!("this writes other fields than `{state_name}` declares"))
-                .help(format!("it declares {}", shape(&schema.keys, &schema.values)))
-                .help(format!("this writes {}", shape(&fields.list(keys), &fields.list(&values))))
-        })
+        if let Some(ordered) = ordered
+            && keys_fit
+            && ordered.len() == values.len()
+        {
+            return Ok(ordered);
+        }
+        let shape = |keys: &[Field], values: &[Field]| {
+            format!("key: {}, value: {}", Type::record(keys.to_vec()), Type::record(values.to_vec()))
+        };
+        Err(Diagnostic::at(span, format!("this writes other fields than `{state_name}` declares"))
+            .help(format!("it declares {}", shape(&schema.keys, &schema.values)))
+            .help(format!("this writes {}", shape(&fields.list(keys), &fields.list(&values)))))
     }
 
-    fn push_persist(&mut self, stream: &mut Stream, mut persist: Persist, verb: &'static str, span: Span) {
+    fn push_persist(&mut self, stream: &mut Stream, mut persist: Persist, verb: Verb, span: Span) {
         let StateSchema { keys, values, .. } = &self.plan.states[persist.state].schema;
         let types: Vec<Type> = keys.iter().chain(values).map(|field| field.ty.clone()).collect();
         self.widen_fields(stream, &mut persist.columns, &types, span);

@@ -5,12 +5,12 @@ use crate::bind::expressions::coerce::{expect, mistyped};
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::functions::constant_int;
 use crate::bind::expressions::row::Row;
-use crate::bind::program::stages::{Hint, MAX_PARTITIONS};
+use crate::bind::program::{Hint, MAX_PARTITIONS};
 use crate::bind::{BindError, Binder};
 use crate::data::Type;
 use crate::plan::aggregate::{self, Aggregate, Phase};
 use crate::plan::endpoint::Sink;
-use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top, TopRole};
+use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top, TopRole, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Endpoint, Item, Operator, Pipeline, Step};
 
@@ -36,11 +36,13 @@ pub struct Stream {
 
 impl Stream {
     /// Notes that it now has the rows of another stream's sources too.
-    pub fn take_sources_of(&mut self, other: &Stream) {
+    pub(super) fn take_sources_of(&mut self, other: &Stream) {
         self.batched_by = self.batched_by.or(other.batched_by);
         self.tracked_by = self.tracked_by.or(other.tracked_by);
         self.is_followed |= other.is_followed;
-        self.sole_source = self.sole_source.filter(|_| self.sole_source == other.sole_source);
+        if self.sole_source != other.sole_source {
+            self.sole_source = None;
+        }
     }
 }
 
@@ -58,9 +60,12 @@ impl Binder<'_> {
             self.plan.sinks.push(stream.node);
             return Ok(());
         }
-        let sink = endpoint.map_or(Ok(Sink::Stdout), |endpoint| self.bind_sink(endpoint, &stream.row))?;
+        let sink = match endpoint {
+            Some(endpoint) => self.bind_sink(endpoint, &stream.row)?,
+            None => Sink::Stdout,
+        };
         self.check_sink_is_free(&sink, span)?;
-        self.push(&mut stream, Op::Sink(sink), "sink", span);
+        self.push(&mut stream, Op::Sink(sink), Verb::Sink, span);
         self.plan.sinks.push(stream.node);
         Ok(())
     }
@@ -80,15 +85,14 @@ impl Binder<'_> {
 
     fn check_size(&mut self, row: &Row, span: Span) -> Result<(), Diagnostic> {
         self.fields_in_all += row.ids().len();
-        let problem = match () {
-            _ if self.plan.node_count() > MAX_OPERATORS => {
-                format!("the program has more than {MAX_OPERATORS} operators")
-            }
-            _ if row.ids().len() > MAX_FIELDS => format!("this makes rows of more than {MAX_FIELDS} fields"),
-            _ if self.fields_in_all > MAX_FIELDS_IN_ALL => {
-                format!("the program's operators give more than {MAX_FIELDS_IN_ALL} fields in all; `project` sooner")
-            }
-            _ => return Ok(()),
+        let problem = if self.plan.node_count() > MAX_OPERATORS {
+            format!("the program has more than {MAX_OPERATORS} operators")
+        } else if row.ids().len() > MAX_FIELDS {
+            format!("this makes rows of more than {MAX_FIELDS} fields")
+        } else if self.fields_in_all > MAX_FIELDS_IN_ALL {
+            format!("the program's operators give more than {MAX_FIELDS_IN_ALL} fields in all; `project` sooner")
+        } else {
+            return Ok(());
         };
         Err(Diagnostic::at(span, problem))
     }
@@ -98,11 +102,14 @@ impl Binder<'_> {
         let Some(step) = steps.next() else { return Ok(()) };
         match &step.operator {
             Operator::GroupBy(keys) => {
+                // Hints between `group_by` and its operator are for that operator's stage, so they are bound after it.
                 let is_hint = |step: &&Step| matches!(step.operator, Operator::ParallelismHint(_));
                 let (hints, rest) = steps.as_slice().split_at(steps.clone().take_while(is_hint).count());
                 *steps = rest.iter();
                 self.bind_grouped(stream, keys, step.span, steps.next())?;
-                hints.iter().try_for_each(|hint| self.bind_step(stream, hint))?;
+                for hint in hints {
+                    self.bind_step(stream, hint)?;
+                }
             }
             Operator::Window(window) => self.bind_window(stream, window, steps)?,
             Operator::StateQuery(state, keys) => self.bind_state_query(stream, state, keys, step.span)?,
@@ -120,11 +127,14 @@ impl Binder<'_> {
         span: Span,
         next: Option<&Step>,
     ) -> Result<(), Diagnostic> {
-        match next {
-            Some(step) if self.bind_groupable(stream, keys, step)? => Ok(()),
-            _ => Err(Diagnostic::at(span, "`group_by` only says how the next operator groups")
-                .help("follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `min_by`, `max_by` or `take`")),
+        if let Some(step) = next
+            && self.bind_groupable(stream, keys, step)?
+        {
+            return Ok(());
         }
+        let help =
+            "follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `min_by`, `max_by` or `take`";
+        Err(Diagnostic::at(span, "`group_by` only says how the next operator groups").help(help))
     }
 
     /// Binds the step if it is one that can follow `group_by`, and says whether it was.
@@ -138,25 +148,25 @@ impl Binder<'_> {
             Operator::PersistentAggregate(items, state) => {
                 self.bind_persistent_aggregate(stream, keys, items, state, span)?
             }
-            Operator::MinBy(order) => self.bind_top(stream, "min_by", keys, order, 1, span)?,
-            Operator::MaxBy(order) => self.bind_top(stream, "max_by", keys, order, 1, span)?,
+            Operator::MinBy(order) => self.bind_top(stream, Verb::MinBy, keys, order, 1, span)?,
+            Operator::MaxBy(order) => self.bind_top(stream, Verb::MaxBy, keys, order, 1, span)?,
             Operator::Take(count, order) => {
                 let limit = self.bind_count(count, "the count of `take`", 0..=i64::MAX)?;
-                self.bind_top(stream, "take", keys, order, limit as u64, span)?;
+                self.bind_top(stream, Verb::Take, keys, order, limit as u64, span)?;
             }
             _ => return Ok(false),
         }
         Ok(true)
     }
 
-    pub fn bind_step(&mut self, stream: &mut Stream, step: &Step) -> Result<(), Diagnostic> {
+    pub(super) fn bind_step(&mut self, stream: &mut Stream, step: &Step) -> Result<(), Diagnostic> {
         let span = step.span;
         match &step.operator {
             Operator::Each(items) => self.bind_each(stream, items, span)?,
             Operator::EachIn(names, list) => self.bind_each_in(stream, names, list, span)?,
             Operator::Filter(condition) => {
                 let condition = expect(self.bind_on(stream, condition)?, &Type::Bool, "`filter`")?;
-                self.push(stream, Op::Filter(condition), "filter", span);
+                self.push(stream, Op::Filter(condition), Verb::Filter, span);
             }
             Operator::Map(items) => self.bind_map(stream, items, span)?,
             Operator::FlatMap(names, list) => self.bind_flat_map(stream, names, list, span)?,
@@ -186,29 +196,10 @@ impl Binder<'_> {
 
             Operator::Sort(keys) => {
                 let order = self.bind_order(stream, keys, false)?;
-                self.push(stream, Op::Repartition(Repartition::Global), "sort", span);
-                self.push(stream, Op::Sort(order), "sort", span);
+                self.push(stream, Op::Repartition(Repartition::Global), Verb::Sort, span);
+                self.push(stream, Op::Sort(order), Verb::Sort, span);
             }
-            Operator::Distinct => {
-                if let Some(source) = stream.tracked_by {
-                    let warning = Diagnostic::at(
-                        span,
-                        "`distinct` works within each batch, so a row may come again in a later one",
-                    );
-                    let help = "to keep one row of each for good, use `group_by … | persistent_aggregate`";
-                    self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
-                }
-                let keys = stream.row.ids().to_vec();
-                self.push_partition_by(stream, &keys, "distinct", span);
-                let scope = aggregate::Scope::Batch;
-                let op = match keys.is_empty() {
-                    true => Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole }),
-                    false => {
-                        Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope, resumes: None })
-                    }
-                };
-                self.push(stream, op, "distinct", span);
-            }
+            Operator::Distinct => self.bind_distinct(stream, span),
             Operator::Into(_) => {
                 let help = "to write a stream and use it too, name it with `let` and read it twice";
                 return Err(Diagnostic::at(
@@ -229,9 +220,28 @@ impl Binder<'_> {
             | Operator::Window(_)
             | Operator::StateQuery(..)
             | Operator::Merge(_)
-            | Operator::Join { .. } => unreachable!("`bind_stream` binds it"),
+            | Operator::Join { .. } => unreachable!("`bind_next` binds it"),
         }
         Ok(())
+    }
+
+    fn bind_distinct(&mut self, stream: &mut Stream, span: Span) {
+        if let Some(source) = stream.tracked_by {
+            let warning =
+                Diagnostic::at(span, "`distinct` works within each batch, so a row may come again in a later one");
+            let help = "to keep one row of each for good, use `group_by … | persistent_aggregate`";
+            self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
+        }
+        let keys = stream.row.ids().to_vec();
+        self.push_partition_by(stream, &keys, Verb::Distinct, span);
+        // An aggregate with no keys would give a row even for no input.
+        let op = if keys.is_empty() {
+            Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole })
+        } else {
+            let scope = aggregate::Scope::Batch;
+            Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope, resumes: None })
+        };
+        self.push(stream, op, Verb::Distinct, span);
     }
 
     fn bind_partitioner(&mut self, stream: &Stream, target: &ast::Expr) -> Result<Expr, Diagnostic> {
@@ -248,17 +258,17 @@ impl Binder<'_> {
     fn bind_top(
         &mut self,
         stream: &mut Stream,
-        verb: &'static str,
+        verb: Verb,
         keys: &[Item],
         order: &[ast::SortKey],
         limit: u64,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let groups = self.append_keys(stream, keys, span)?;
-        let order = self.bind_order(stream, order, verb == "max_by")?;
+        let order = self.bind_order(stream, order, verb == Verb::MaxBy)?;
         if !groups.is_empty() {
             self.push_partition_by(stream, &groups, verb, span);
-        } else if verb == "take" {
+        } else if verb == Verb::Take {
             self.push(stream, Op::Repartition(Repartition::Global), verb, span);
         }
         self.push(stream, Op::Top(Top { groups, order, limit, role: TopRole::Whole }), verb, span);
@@ -281,11 +291,11 @@ impl Binder<'_> {
         keys.iter().map(key).collect()
     }
 
-    pub fn bind_on(&mut self, stream: &Stream, expr: &ast::Expr) -> Result<Expr, Diagnostic> {
+    pub(super) fn bind_on(&mut self, stream: &Stream, expr: &ast::Expr) -> Result<Expr, Diagnostic> {
         self.exprs().bind(expr, Scope::Row(&stream.row))
     }
 
-    /// A constant int within a range. `what` it is, as in "a parallelism hint".
+    /// A constant int within a range. `what` names it for the error, as in "a parallelism hint".
     pub fn bind_count(
         &mut self,
         expr: &ast::Expr,
@@ -293,25 +303,41 @@ impl Binder<'_> {
         range: std::ops::RangeInclusive<i64>,
     ) -> Result<i64, Diagnostic> {
         let count = constant_int(&self.exprs().bind(expr, Scope::Constant)?, what)?;
+        if range.contains(&count) {
+            return Ok(count);
+        }
         let bounds = match *range.end() {
-            _ if range.contains(&count) => return Ok(count),
             i64::MAX => format!("at least {}", range.start()),
             end => format!("from {} to {end}", range.start()),
         };
         Err(Diagnostic::at(expr.span, format!("{what} must be {bounds}")))
     }
 
-    /// Adds an operator that gives out the stream's row, as that now is.
-    pub fn push(&mut self, stream: &mut Stream, op: Op, verb: &'static str, span: Span) {
+    /// Adds an operator whose output is `stream.row`, which the caller has updated already.
+    pub fn push(&mut self, stream: &mut Stream, op: Op, verb: impl Into<Verb>, span: Span) {
         self.push_giving(stream, op, stream.row.ids().to_vec(), verb, span);
     }
 
-    pub fn push_giving(&mut self, stream: &mut Stream, op: Op, fields: Vec<FieldId>, verb: &'static str, span: Span) {
+    /// Adds an operator that outputs these fields, whatever the stream's row is.
+    pub fn push_giving(
+        &mut self,
+        stream: &mut Stream,
+        op: Op,
+        fields: Vec<FieldId>,
+        verb: impl Into<Verb>,
+        span: Span,
+    ) {
         stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, &[stream.node]);
     }
 
     /// Computes fields for the next operator's use, beside all that the last one gives.
-    pub fn push_computed(&mut self, stream: &mut Stream, computed: Assignments, verb: &'static str, span: Span) {
+    pub(super) fn push_computed(
+        &mut self,
+        stream: &mut Stream,
+        computed: Assignments,
+        verb: impl Into<Verb>,
+        span: Span,
+    ) {
         if !computed.is_empty() {
             let fields =
                 self.plan[stream.node].fields.iter().chain(computed.iter().map(|(field, _)| field)).copied().collect();
@@ -320,12 +346,12 @@ impl Binder<'_> {
     }
 
     fn push_repartition(&mut self, stream: &mut Stream, repartition: Repartition, span: Span) {
-        let verb = repartition.name();
+        let verb = repartition.verb();
         self.push(stream, Op::Repartition(repartition), verb, span);
     }
 
     /// The repartition that a grouping operator implies. It carries all that the operator before it gives.
-    pub fn push_partition_by(&mut self, stream: &mut Stream, keys: &[FieldId], verb: &'static str, span: Span) {
+    pub(super) fn push_partition_by(&mut self, stream: &mut Stream, keys: &[FieldId], verb: Verb, span: Span) {
         let keys = keys.iter().map(|&key| self.plan.fields.read(key, span)).collect();
         let fields = self.plan[stream.node].fields.clone();
         self.push_giving(stream, Op::Repartition(Repartition::By(keys)), fields, verb, span);

@@ -8,13 +8,13 @@ use crate::bind::{BindError, Binder};
 use crate::data::quote_name;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Lookup, Role, StateId, StoreAddress};
-use crate::plan::{FieldId, Op, describe};
-use crate::state::StateError;
+use crate::plan::{FieldId, Op, Verb, describe};
+
 use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
 use crate::syntax::ast::{self, Name, Statement};
 
 impl Binder<'_> {
-    pub fn find_state(&self, name: &Name) -> Result<StateId, Diagnostic> {
+    pub(super) fn find_state(&self, name: &Name) -> Result<StateId, Diagnostic> {
         let listed = self.plan.states.iter().position(|state| state.name == name.text);
         match (self.outline.defined_before(name), listed) {
             (Some((_, Statement::Let(..))), _) => {
@@ -32,25 +32,25 @@ impl Binder<'_> {
     /// A state whose fields are known.
     fn readable_state(&self, name: &Name) -> Result<StateId, BindError> {
         let id = self.find_state(name)?;
+        if !self.unsettled.contains(&id) {
+            return Ok(id);
+        }
         let (state, text) = (&self.plan.states[id], &name.text);
-        let declare = "declare its fields, as in `memory(key: {id: int}, value: {seen: bool})`";
         Err(match (state.role, &state.store) {
-            _ if !self.unsettled.contains(&id) => return Ok(id),
             (Role::Read, StoreAddress::Memory) => {
                 Diagnostic::at(name.span, format!("nothing writes the state `{text}`, so it has no fields")).into()
             }
-            (Role::Read, _) => BindError::Store(StateError::Store {
-                message: format!("the state `{text}` is not in its store, and this program does not write it"),
-                help: vec!["run the program that writes it first".into()],
-            }),
+            (Role::Read, _) => {
+                let message = format!("the state `{text}` is not in its store, and this program does not write it");
+                BindError::Store(Diagnostic::new(message).help("run the program that writes it first"))
+            }
             // Its writer may be what is wrong.
             _ if !self.errors.is_empty() => BindError::REPORTED,
-            _ => Diagnostic::at(
-                name.span,
-                format!("`{text}` gets its fields from an operator that depends on this read"),
-            )
-            .help(declare)
-            .into(),
+            _ => {
+                let message = format!("`{text}` gets its fields from an operator that depends on this read");
+                let help = "declare its fields, as in `memory(key: {id: int}, value: {seen: bool})`";
+                Diagnostic::at(name.span, message).help(help).into()
+            }
         })
     }
 
@@ -71,7 +71,7 @@ impl Binder<'_> {
         Ok(plain_source(SourceKind::State(id), label, [&schema.keys[..], &schema.values].concat(), None))
     }
 
-    pub fn bind_state_query(
+    pub(super) fn bind_state_query(
         &mut self,
         stream: &mut Stream,
         name: &Name,
@@ -83,12 +83,10 @@ impl Binder<'_> {
         if keys.len() != schema.keys.len() {
             let message =
                 format!("`{}` has {}, but this gives {}", name.text, counted(schema.keys.len(), "key"), keys.len());
-            let help = match schema.keys.is_empty() {
-                true => "leave out `by`".into(),
-                false => format!(
-                    "after `by`, give a value for {}",
-                    name_list(schema.keys.iter().map(|key| key.name.as_str()))
-                ),
+            let help = if schema.keys.is_empty() {
+                "leave out `by`".into()
+            } else {
+                format!("after `by`, give a value for {}", name_list(schema.keys.iter().map(|key| key.name.as_str())))
             };
             return Err(Diagnostic::at(span, message).help(help).into());
         }
@@ -101,12 +99,13 @@ impl Binder<'_> {
                 field
             }));
         }
-        self.push_computed(stream, computed, "each", span);
-        let values: Vec<FieldId> = schema.values.into_iter().map(|it| self.plan.fields.add(it.name, it.ty)).collect();
+        self.push_computed(stream, computed, Verb::Each, span);
+        let values: Vec<FieldId> =
+            schema.values.into_iter().map(|value| self.plan.fields.add(value.name, value.ty)).collect();
         stream.row = Row::new([stream.row.ids(), &values].concat(), &self.plan.fields, span).map_err(|error| {
             error.help("`state_query` appends the state's values: `rename` or `drop` the field before it")
         })?;
-        self.push(stream, Op::Lookup(Lookup { state, keys: key_fields, values }), "state_query", span);
+        self.push(stream, Op::Lookup(Lookup { state, keys: key_fields, values }), Verb::StateQuery, span);
         Ok(())
     }
 }

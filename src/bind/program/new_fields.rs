@@ -2,29 +2,24 @@
 
 use foldhash::HashSet;
 
-use crate::plan::endpoint::Sink;
+use crate::plan::properties::FieldUse;
 use crate::plan::{NodeId, Op, Plan};
 
-/// The plan is as it was written, so each operator's verb still tells whether it lists its fields.
+/// The plan must be as it was written, before any rule has narrowed its rows.
 pub fn mark_scans(plan: &mut Plan) {
     let mut uses_whole_rows: HashSet<NodeId> = HashSet::default();
     for id in plan.upstream_first().into_iter().rev() {
         let is_read_whole = plan.readers(id).iter().any(|(reader, _)| uses_whole_rows.contains(reader));
-        let node = &mut plan[id];
-        let uses_them = match &mut node.op {
-            Op::Scan(scan) => {
-                scan.minds_new_fields = is_read_whole;
-                false
-            }
-            Op::Sink(sink) => *sink != Sink::Discard,
-            Op::Peek { .. } => true,
-            _ if node.verb == "distinct" => true,
-            _ if matches!(node.verb, "project" | "map" | "flat_map" | "rejects") => false,
-            Op::Aggregate(_) | Op::Emit(_) | Op::Window(_) => false,
-            Op::Stamp(stamp) => stamp.kept_late().is_some(),
-            Op::Persist(_) => true,
-            _ => is_read_whole,
+        let needs_whole_input = match plan[id].field_use() {
+            FieldUse::NamedFields => false,
+            FieldUse::WholeRow => true,
+            FieldUse::AsReaders => is_read_whole,
         };
-        uses_whole_rows.extend(uses_them.then_some(id));
+        if needs_whole_input {
+            uses_whole_rows.insert(id);
+        }
+        if let Op::Scan(scan) = &mut plan[id].op {
+            scan.minds_new_fields = is_read_whole;
+        }
     }
 }

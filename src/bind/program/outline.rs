@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::bind::expressions::definitions::defined_twice;
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{Name, Operator, Pipeline, Statement};
+use crate::syntax::ast::{Name, Pipeline, Statement};
 
 /// Statements are known by their positions.
 pub struct Outline<'a> {
@@ -25,8 +25,9 @@ impl<'a> Outline<'a> {
             let read = statement.pipeline().map(names_read).unwrap_or_default();
             outline.reads.push(read.into_iter().filter_map(|name| Some(outline.defined_before(name)?.0)).collect());
             if let Statement::Pipeline(pipeline) | Statement::Let(_, pipeline) = statement {
-                let mut written = pipeline.steps.iter().filter_map(|step| step.operator.written_state());
-                written.try_for_each(|state| outline.add_writer(state, position))?;
+                for state in pipeline.steps.iter().filter_map(|step| step.operator.written_state()) {
+                    outline.add_writer(state, position)?;
+                }
             }
             if let Statement::Let(name, _) | Statement::State(name, _) | Statement::Table { name, .. } = statement
                 && let Some((_, first)) = outline.names.insert(&name.text, (position, name.span))
@@ -49,8 +50,12 @@ impl<'a> Outline<'a> {
     pub fn defined_before(&self, name: &Name) -> Option<(usize, &'a Statement)> {
         let &(position, span) = self.names.get(name.text.as_str())?;
         let statement = &self.statements[position];
-        let end = statement.pipeline().map_or(span, |it| it.steps.last().map_or(it.source.span, |step| step.span)).end;
-        (end <= name.span.start).then_some((position, statement))
+        // A pipeline cannot use its own name, so the definition lasts to the end of that.
+        let last_part = match statement.pipeline() {
+            Some(pipeline) => pipeline.steps.last().map_or(pipeline.source.span, |step| step.span),
+            None => span,
+        };
+        if last_part.end <= name.span.start { Some((position, statement)) } else { None }
     }
 
     /// `noun` says what the name should have been.
@@ -66,7 +71,7 @@ impl<'a> Outline<'a> {
         self.writers.get(&state).copied()
     }
 
-    pub fn writes(&self, statement: usize) -> bool {
+    pub(super) fn writes(&self, statement: usize) -> bool {
         let mut steps = self.statements[statement].pipeline().into_iter().flat_map(|pipeline| &pipeline.steps);
         steps.any(|step| step.operator.written_state().is_some())
     }
@@ -76,29 +81,30 @@ impl<'a> Outline<'a> {
     }
 
     /// The pipelines that a run's batches go through.
-    pub fn running(&self) -> HashSet<usize> {
+    pub(super) fn running(&self) -> HashSet<usize> {
         let is_let = |position: &usize| matches!(self.statements[*position], Statement::Let(..));
-        let roots = self.positions(|at, it| matches!(it, Statement::Pipeline(_)) || (is_let(&at) && self.writes(at)));
-        self.walk(&roots, |position| self.reads[position].iter().copied().filter(is_let).collect())
-            .into_iter()
-            .collect()
+        let roots = self.positions(|position, statement| {
+            matches!(statement, Statement::Pipeline(_)) || (is_let(&position) && self.writes(position))
+        });
+        let streams_read = |position: usize| self.reads[position].iter().copied().filter(is_let).collect();
+        self.walk(&roots, streams_read).into_iter().collect()
     }
 
     /// These statements, and all that they read.
-    pub fn needed_by(&self, roots: &[usize]) -> HashSet<usize> {
+    pub(super) fn needed_by(&self, roots: &[usize]) -> HashSet<usize> {
         self.walk(roots, |position| self.reads[position].clone()).into_iter().collect()
     }
 
     /// Every statement, after those that give it its fields. A state's come from its writer, unless they are declared.
-    pub fn binding_order(&self, is_declared: impl Fn(usize) -> bool) -> Vec<usize> {
-        self.walk(&self.positions(|_, _| true), |position| {
-            let writer =
-                |&read: &usize| self.writer(read).filter(|_| !is_declared(read)).map_or(read, |(writer, _)| writer);
-            self.reads[position].iter().map(writer).collect()
-        })
+    pub(super) fn binding_order(&self, is_declared: impl Fn(usize) -> bool) -> Vec<usize> {
+        let gives_fields_of = |&read: &usize| match self.writer(read) {
+            Some((writer, _)) if !is_declared(read) => writer,
+            _ => read,
+        };
+        self.walk(&self.positions(|_, _| true), |position| self.reads[position].iter().map(gives_fields_of).collect())
     }
 
-    /// What the roots lead to, each after what it leads to itself, but for cycles.
+    /// The roots and all that `next` reaches from them, in depth-first post-order. A cycle is cut where it closes.
     fn walk(&self, roots: &[usize], next: impl Fn(usize) -> Vec<usize>) -> Vec<usize> {
         let (mut order, mut seen) = (Vec::new(), HashSet::default());
         let mut stack: Vec<(usize, bool)> = roots.iter().rev().map(|&root| (root, false)).collect();
@@ -115,10 +121,12 @@ impl<'a> Outline<'a> {
 }
 
 fn names_read(pipeline: &Pipeline) -> Vec<&Name> {
-    let by_steps = pipeline.steps.iter().flat_map(|step| match &step.operator {
-        Operator::Merge(names) => &names[..],
-        Operator::Join { other: name, .. } | Operator::StateQuery(name, _) => std::slice::from_ref(name),
-        _ => &[],
-    });
-    pipeline.source.arguments.is_none().then_some(&pipeline.source.name).into_iter().chain(by_steps).collect()
+    let mut names = Vec::new();
+    if pipeline.source.arguments.is_none() {
+        names.push(&pipeline.source.name);
+    }
+    for step in &pipeline.steps {
+        names.extend(step.operator.names_read());
+    }
+    names
 }

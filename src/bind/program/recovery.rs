@@ -19,32 +19,39 @@ use crate::syntax::ast::{self, Aggregates, Arguments, ExprKind, Item, Literal, N
 const SEARCHED_LEVELS: u32 = 8;
 
 impl Binder<'_> {
-    /// `steps` starts with the one that failed, and `input` is what that was given.
+    /// `steps` starts with the one that failed, and `input` has the fields that went into it.
     pub fn with_later_errors(&mut self, first: BindError, input: Vec<FieldId>, steps: &[Step]) -> BindError {
         let BindError::Program(errors) = first else { return first };
         let row = Row::new(input, &self.plan.fields, Span::default()).unwrap_or_default();
-        let mut search = Search { binder: self, row, keys: None, untyped: HashSet::default(), errors };
-        steps.iter().try_for_each(|step| search.step(&step.operator));
+        let mut search = ErrorSearch { binder: self, row, keys: None, untyped: HashSet::default(), errors };
+        for step in steps {
+            if search.step(&step.operator).is_none() || search.errors.len() > MOST_ERRORS {
+                break;
+            }
+        }
         BindError::Program(search.errors)
     }
 }
 
-struct Search<'s, 'a> {
+struct ErrorSearch<'s, 'a> {
     binder: &'s mut Binder<'a>,
     row: Row,
-    /// Those of a `group_by` that waits for its operator.
+    /// The keys of a `group_by` whose operator has not come yet.
     keys: Option<Row>,
+    /// The fields whose expressions were wrong.
     untyped: HashSet<FieldId>,
     errors: Vec<Diagnostic>,
 }
 
-impl Search<'_, '_> {
-    /// `None` ends the search.
+impl ErrorSearch<'_, '_> {
+    /// Notes a step's errors, and follows the row's fields through it. `None` if they cannot be noted after it.
     fn step(&mut self, operator: &Operator) -> Option<()> {
         use Operator::*;
         let keys = if matches!(operator, ParallelismHint(_)) { None } else { self.keys.take() };
         if let (Some(keys), MinBy(_) | MaxBy(_) | Take(..)) = (&keys, operator) {
-            keys.ids().iter().for_each(|&key| self.row.set(key, &self.binder.plan.fields));
+            for &key in keys.ids() {
+                self.row.set(key, &self.binder.plan.fields);
+            }
         }
         // Rows that were meant to be grouped, and are not, have other fields than the next step expects.
         if keys.is_some() && !matches!(operator, MinBy(_) | MaxBy(_) | Take(..) | Aggregate(_) | PartitionAggregate(_))
@@ -53,14 +60,22 @@ impl Search<'_, '_> {
         }
         match operator {
             Filter(condition) => {
-                if let Some(Err(error)) = self.check(condition, None, 0).map(|it| expect(it, &Type::Bool, "`filter`")) {
+                if let Some(condition) = self.check(condition, None, 0)
+                    && let Err(error) = expect(condition, &Type::Bool, "`filter`")
+                {
                     self.note(error);
                 }
             }
             Sort(order) | MinBy(order) | MaxBy(order) | Take(_, order) => {
-                order.iter().for_each(|key| drop(self.check(&key.value, None, 0)));
+                for key in order {
+                    self.check(&key.value, None, 0);
+                }
             }
-            PartitionBy(values) => values.iter().for_each(|value| drop(self.check(value, None, 0))),
+            PartitionBy(values) => {
+                for value in values {
+                    self.check(value, None, 0);
+                }
+            }
             Peek(_) | Shuffle | Broadcast | Global | BatchGlobal | Partition(_) | ParallelismHint(_) | Distinct => {}
             Each(items) => {
                 for item in items {
@@ -86,7 +101,7 @@ impl Search<'_, '_> {
                 self.row = self.items(keys.clone(), items, Some(&keys))?;
             }
             Project(names) => {
-                // What a misspelt name was meant to keep cannot be told.
+                // What a misspelt name was meant to keep cannot be noted.
                 let kept: Vec<Option<FieldId>> = names.iter().map(|name| self.find(name)).collect();
                 let kept = kept.into_iter().collect::<Option<_>>()?;
                 self.row = Row::new(kept, &self.binder.plan.fields, Span::default()).ok()?;
@@ -98,12 +113,14 @@ impl Search<'_, '_> {
             }
             _ => return None,
         }
-        (self.errors.len() <= MOST_ERRORS).then_some(())
+        Some(())
     }
 
     fn field(&mut self, name: &str, ty: Option<Type>) -> FieldId {
         let field = self.binder.plan.fields.add(name, ty.clone().unwrap_or(Type::Null));
-        self.untyped.extend(ty.is_none().then_some(field));
+        if ty.is_none() {
+            self.untyped.insert(field);
+        }
         field
     }
 
@@ -122,11 +139,15 @@ impl Search<'_, '_> {
         Some(row)
     }
 
-    /// `None` if its name cannot be told.
+    /// The field that an item defines, or `None` if its name cannot be noted.
     fn item(&mut self, item: &Item, keys: Option<&Row>) -> Option<FieldId> {
         let ty = self.check(&item.value, keys, 0).map(|value| value.ty);
-        let implied = || item.value.as_name().map(|name| name.text).or(self.binder.name_of_lone_call(&item.value));
-        let name = item.name.as_ref().map(|name| name.text.clone()).or_else(|| implied().filter(|_| ty.is_some()))?;
+        let name = match (&item.name, item.value.as_name()) {
+            (Some(name), _) => name.text.clone(),
+            _ if ty.is_none() => return None,
+            (None, Some(bare)) => bare.text,
+            (None, None) => self.binder.name_of_lone_call(&item.value)?,
+        };
         Some(self.field(&name, ty))
     }
 
@@ -145,14 +166,18 @@ impl Search<'_, '_> {
             }
         }
         let is_aggregate = matches!(&expr.kind, ExprKind::Call(name, _) if self.binder.definitions.is_aggregate(name));
-        for part in parts(expr).into_iter().filter(|_| level < SEARCHED_LEVELS) {
-            self.check(part, keys.filter(|_| !is_aggregate), level + 1);
+        // The arguments of an aggregate see the input row, and not the group.
+        let keys = if is_aggregate { None } else { keys };
+        if level < SEARCHED_LEVELS {
+            for part in parts(expr) {
+                self.check(part, keys, level + 1);
+            }
         }
         None
     }
 
     fn note(&mut self, error: Diagnostic) {
-        if !self.errors.iter().any(|told| told.details().span == error.details().span) {
+        if !self.errors.iter().any(|noted| noted.details().span == error.details().span) {
             self.errors.push(error);
         }
     }
@@ -200,7 +225,9 @@ impl<'a> WrongNames<'a> {
             Statement::Function(function) => vec![&function.body],
             Statement::Aggregator(aggregator) => aggregator.clauses.iter().map(|clause| &clause.body).collect(),
             Statement::State(_, store) => given(store).collect(),
-            Statement::Checkpoint { store, option } => given(store).chain(option.iter().map(|(_, it)| it)).collect(),
+            Statement::Checkpoint { store, option } => {
+                given(store).chain(option.iter().map(|(_, value)| value)).collect()
+            }
             _ => Vec::new(),
         };
         let is_wrong = |part: &ast::Expr| match &part.kind {

@@ -1,4 +1,5 @@
-//! Binds tables and queries. Each has a plan of its own, which is one batch, is outside the checkpoint, and writes nothing.
+//! Binds tables and queries. Each has a plan of its own, which is one batch, is outside the checkpoint, and writes
+//! nothing.
 //!
 //! A query's arguments are constants, as params are, so it is bound anew for each request.
 
@@ -11,31 +12,31 @@ use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::operators::pipeline::Stream;
 use crate::bind::operators::window::check_keeps_no_late_rows;
 use crate::bind::{BindError, Binder};
-use crate::data::{Field, Rows, Type, Value, quote_name};
+use crate::data::{Field, MICROS_PER_DAY, Rows, Type, Value, quote_name};
 use crate::eval;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::Repeats;
-use crate::plan::{Expr, Op, Plan};
+use crate::plan::{Expr, Op, Plan, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, Item, Name, Pipeline, QueryDefinition};
 
 /// Texts that pass for a number, a unit of time, a zone and a date.
 const SAMPLE_TEXTS: [&str; 4] = ["1", "month", "UTC", "2024-01-31"];
 
-pub struct Table {
+pub struct BoundTable {
     pub name: String,
     pub plan: Plan,
 }
 
-pub struct Query {
+pub struct BoundQuery {
     pub name: String,
     pub arguments: Vec<Field>,
     /// Its plan for some sample arguments, if it has one.
     pub sample: Option<Plan>,
 }
 
-impl Query {
+impl BoundQuery {
     pub fn title(&self) -> String {
         let arguments: Vec<String> = self.arguments.iter().map(ToString::to_string).collect();
         format!("query {}({})", quote_name(&self.name), arguments.join(", "))
@@ -51,14 +52,22 @@ impl<'a> Binder<'a> {
     ) -> Result<Plan, BindError> {
         let mut plan = Plan::default();
         plan.states = self.plan.states.clone();
-        let main = (replace(&mut self.plan, plan), take(&mut self.streams), take(&mut self.hints));
-        (self.is_side_plan, self.unwritten_rejects) = (true, None);
-        let last = self
-            .bind_stream(&pipeline.source, &pipeline.steps)
-            .and_then(|mut stream| Ok(end(self, &mut stream).map(|()| stream.node)?));
+        let main_plan = replace(&mut self.plan, plan);
+        let main_streams = take(&mut self.streams);
+        let main_hints = take(&mut self.hints);
+        self.is_side_plan = true;
+        self.unwritten_rejects = None;
+
+        let last = self.bind_stream(&pipeline.source, &pipeline.steps).and_then(|mut stream| {
+            end(self, &mut stream)?;
+            Ok(stream.node)
+        });
+
+        // The main plan is put back after an error too, since binding goes on.
         self.is_side_plan = false;
-        self.streams = main.1;
-        let (mut plan, hints) = (replace(&mut self.plan, main.0), replace(&mut self.hints, main.2));
+        self.streams = main_streams;
+        let hints = replace(&mut self.hints, main_hints);
+        let mut plan = replace(&mut self.plan, main_plan);
         plan.sinks.push(last?);
         stages::count_partitions(&mut plan, &hints);
         new_fields::mark_scans(&mut plan);
@@ -67,12 +76,17 @@ impl<'a> Binder<'a> {
 
     fn printing_plan(&mut self, pipeline: &Pipeline) -> Result<Plan, BindError> {
         self.side_plan(pipeline, |binder, stream| {
-            binder.push(stream, Op::Sink(Sink::Stdout), "sink", pipeline.source.span);
+            binder.push(stream, Op::Sink(Sink::Stdout), Verb::Sink, pipeline.source.span);
             Ok(())
         })
     }
 
-    pub fn bind_table(&mut self, name: &Name, keys: &[Name], pipeline: &Pipeline) -> Result<Table, BindError> {
+    pub(super) fn bind_table(
+        &mut self,
+        name: &Name,
+        keys: &[Name],
+        pipeline: &Pipeline,
+    ) -> Result<BoundTable, BindError> {
         let id =
             self.plan.states.iter().position(|state| state.name == name.text).expect("a table that is bound is listed");
         let item = |key: &Name| {
@@ -91,11 +105,11 @@ impl<'a> Binder<'a> {
         }
         let plan = check_keeps_no_late_rows(plan)?;
         self.plan.states[id] = plan.states[id].clone();
-        Ok(Table { name: name.text.clone(), plan })
+        Ok(BoundTable { name: name.text.clone(), plan })
     }
 
     /// A stream that is not run must be right, but its files need not be there.
-    pub fn check_unread(&mut self, name: &Name, pipeline: &Pipeline) -> Result<(), BindError> {
+    pub(super) fn check_unread(&mut self, name: &Name, pipeline: &Pipeline) -> Result<(), BindError> {
         self.warnings.push(Diagnostic::at(name.span, format!("no output needs `{}`, so it is not run", name.text)));
         match self.printing_plan(pipeline) {
             Err(error @ BindError::Program(_)) => Err(error),
@@ -103,12 +117,14 @@ impl<'a> Binder<'a> {
         }
     }
 
-    /// Reports the errors that do not depend on the arguments' values. Files are needed only when it is asked.
-    pub fn check_query(&mut self, query: &'a QueryDefinition) -> Result<Query, BindError> {
+    /// Reports the errors that do not depend on the arguments' values. A query's files are needed only for a request.
+    pub(super) fn check_query(&mut self, query: &'a QueryDefinition) -> Result<BoundQuery, BindError> {
         let arguments = argument_fields(query)?;
-        let mut outcomes = SAMPLE_TEXTS
-            .iter()
-            .map(|text| self.query_plan(query, &arguments, arguments.iter().map(|it| sample(&it.ty, text)).collect()));
+        let mut outcomes = SAMPLE_TEXTS.iter().map(|text| {
+            let values = arguments.iter().map(|argument| sample(&argument.ty, text)).collect();
+            self.query_plan(query, &arguments, values)
+        });
+        // Errors are the query's own only if every sample gives the same ones.
         let sample = match outcomes.next().expect("there is a sample") {
             Err(BindError::Program(errors)) => {
                 match outcomes.find(|other| !matches!(other, Err(BindError::Program(again)) if *again == errors)) {
@@ -118,7 +134,7 @@ impl<'a> Binder<'a> {
             }
             first => first.ok(),
         };
-        Ok(Query { name: query.name.text.clone(), arguments, sample })
+        Ok(BoundQuery { name: query.name.text.clone(), arguments, sample })
     }
 
     pub fn bind_request(&mut self, query: &'a QueryDefinition, given: &[String]) -> Result<Plan, BindError> {
@@ -132,13 +148,16 @@ impl<'a> Binder<'a> {
             );
             return Err(Diagnostic::at(name.span, message).into());
         }
-        let value = |((Field { name, ty }, text), (written, _)): ((&Field, &String), &(Name, _))| {
-            let wrong = || {
-                Diagnostic::at(written.span, format!("the argument `{name}` is of type {ty}, which {text:?} is not"))
+        let mut values = Vec::new();
+        for (position, text) in given.iter().enumerate() {
+            let Field { name, ty } = &arguments[position];
+            let span = query.arguments[position].0.span;
+            let Some(constant) = self.exprs().read_param(text, ty, span) else {
+                let message = format!("the argument `{name}` is of type {ty}, which {text:?} is not");
+                return Err(Diagnostic::at(span, message).into());
             };
-            eval::constant(&self.exprs().read_param(text, ty, written.span).ok_or_else(wrong)?)
-        };
-        let values = arguments.iter().zip(given).zip(&query.arguments).map(value).collect::<Result<_, _>>()?;
+            values.push(eval::constant(&constant)?);
+        }
         self.query_plan(query, &arguments, values)
     }
 
@@ -149,10 +168,11 @@ impl<'a> Binder<'a> {
         values: Vec<Value>,
     ) -> Result<Plan, BindError> {
         let columns = values.iter().zip(arguments).map(|(value, argument)| value.to_array(&argument.ty)).collect();
-        let constants = query.arguments.iter().zip(arguments).zip(values);
-        self.definitions.set_arguments(
-            constants.map(|(((name, _), it), value)| (name, Expr::literal(value, it.ty.clone(), name.span))),
-        );
+        let constants = values.into_iter().enumerate().map(|(position, value)| {
+            let (name, _) = &query.arguments[position];
+            (name, Expr::literal(value, arguments[position].ty.clone(), name.span))
+        });
+        self.definitions.set_arguments(constants);
         self.request = Some((arguments.to_vec(), Rows::new(columns, 1)));
         let plan = self.printing_plan(&query.pipeline);
         self.request = None;
@@ -171,11 +191,15 @@ impl<'a> Binder<'a> {
 
 fn argument_fields(query: &QueryDefinition) -> Result<Vec<Field>, Diagnostic> {
     check_distinct(query.arguments.iter().map(|(name, _)| name))?;
-    query
-        .arguments
-        .iter()
-        .map(|(name, ty)| Ok(Field::new(&name.text, ty.as_ref().map_or(Ok(Type::String), type_of)?)))
-        .collect()
+    let mut fields = Vec::new();
+    for (name, written_type) in &query.arguments {
+        let ty = match written_type {
+            Some(written) => type_of(written)?,
+            None => Type::String,
+        };
+        fields.push(Field::new(&name.text, ty));
+    }
+    Ok(fields)
 }
 
 fn sample(ty: &Type, text: &str) -> Value {
@@ -188,7 +212,7 @@ fn sample(ty: &Type, text: &str) -> Value {
         Type::String => Value::String(text.into()),
         Type::Date => Value::Date(0),
         Type::Timestamp => Value::Timestamp(0),
-        Type::Duration => Value::Duration(crate::data::MICROS_PER_DAY),
+        Type::Duration => Value::Duration(MICROS_PER_DAY),
         Type::List(element) => Value::List([sample(element, text)].into_iter().collect()),
         Type::Record(fields) => Value::Record(fields.iter().map(|field| sample(&field.ty, text)).collect()),
     }

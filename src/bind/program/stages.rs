@@ -2,10 +2,12 @@
 
 use foldhash::HashMap;
 
+use crate::bind::expressions::registered::tell_partitioners;
 use crate::plan::{NodeId, Op, Plan};
 
 pub const MAX_PARTITIONS: i64 = 4096;
 
+/// A `parallelism_hint`.
 pub struct Hint {
     /// The operator that it follows.
     pub node: NodeId,
@@ -21,12 +23,17 @@ pub fn count_partitions(plan: &mut Plan, hints: &[Hint]) {
         *largest = hint.partitions.max(*largest);
     }
     for stage in stages {
-        let wanted = stage.iter().filter_map(|node| hinted.get(node).copied()).max().unwrap_or(1);
-        let caps = stage
-            .iter()
-            .filter_map(|&node| if let Op::Scan(scan) = &plan[node].op { scan.source.max_parallelism } else { None });
-        let partitions = caps.fold(wanted, u32::min);
-        stage.into_iter().for_each(|node| plan[node].partitions = partitions);
+        let mut partitions = stage.iter().filter_map(|node| hinted.get(node).copied()).max().unwrap_or(1);
+        for &node in &stage {
+            if let Op::Scan(scan) = &plan[node].op
+                && let Some(most) = scan.source.max_parallelism
+            {
+                partitions = partitions.min(most);
+            }
+        }
+        for node in stage {
+            plan[node].partitions = partitions;
+        }
     }
-    crate::bind::expressions::registered::tell_partitioners(plan);
+    tell_partitioners(plan);
 }

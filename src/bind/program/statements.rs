@@ -5,10 +5,10 @@ use foldhash::HashSet;
 use super::recovery::WrongNames;
 use super::{new_fields, stages};
 use crate::bind::expressions::definitions::check_distinct;
-use crate::bind::{BindError, Binder, Bound, Query, Table};
-use crate::plan::Op;
+use crate::bind::{BindError, Binder, Bound, BoundQuery, BoundTable};
 use crate::plan::endpoint::Sink;
 use crate::plan::state::Role;
+use crate::plan::{Op, Verb};
 use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, in_order, name_list};
 use crate::syntax::ast::{QueryDefinition, Statement};
 
@@ -17,7 +17,7 @@ impl<'a> Binder<'a> {
     pub fn declare(&mut self, params: &[(String, String)]) -> Result<(), BindError> {
         let (mut errors, mut wrong) = (Vec::new(), WrongNames::default());
         for (position, statement) in self.outline.statements.iter().enumerate() {
-            if errors.len() > MOST_ERRORS || (!errors.is_empty() && self.exprs().is_spent()) {
+            if self.is_error_limit_reached(errors.len()) {
                 break;
             }
             if wrong.are_used_by(statement) {
@@ -28,6 +28,11 @@ impl<'a> Binder<'a> {
             }
         }
         if errors.is_empty() { Ok(()) } else { Err(BindError::Program(errors)) }
+    }
+
+    /// Looking for more errors ends when there are enough, or when expressions have used up their budget of work.
+    fn is_error_limit_reached(&mut self, errors: usize) -> bool {
+        errors > MOST_ERRORS || (errors > 0 && self.exprs().is_spent())
     }
 
     fn declare_one(
@@ -51,9 +56,10 @@ impl<'a> Binder<'a> {
     }
 
     fn queries(&self) -> impl Iterator<Item = (usize, &'a QueryDefinition)> + use<'a> {
-        let statements = self.outline.statements.iter().enumerate();
-        statements
-            .filter_map(|(position, it)| if let Statement::Query(query) = it { Some((position, query)) } else { None })
+        self.outline.statements.iter().enumerate().filter_map(|(position, statement)| match statement {
+            Statement::Query(query) => Some((position, query)),
+            _ => None,
+        })
     }
 
     pub fn find_query(&self, name: &str) -> Result<(usize, &'a QueryDefinition), Diagnostic> {
@@ -77,17 +83,19 @@ impl<'a> Binder<'a> {
         }
         check_distinct(self.queries().map(|(_, query)| &query.name))?;
         let running = self.outline.running();
-        let used = self
-            .outline
-            .positions(|at, it| running.contains(&at) || matches!(it, Statement::Table { .. } | Statement::Query(_)));
-        let used = self.outline.needed_by(&used);
-        self.list_states(&(&self.outline.needed_by(&with_pipelines) | &self.written_states()));
+        let roots = self.outline.positions(|position, statement| {
+            running.contains(&position) || matches!(statement, Statement::Table { .. } | Statement::Query(_))
+        });
+        let used = self.outline.needed_by(&roots);
+        let mut mentioned = self.outline.needed_by(&with_pipelines);
+        mentioned.extend(self.written_states());
+        self.list_states(&mentioned);
         self.settle_from_stores(Role::Read)?;
         self.name_sources(&running)?;
 
         let mut tables = Vec::new();
         let order = self.outline.binding_order(|state| self.declarations[&state].schema.is_some());
-        self.each_of(order, |binder, position, statement| match statement {
+        self.bind_statements(order, |binder, position, statement| match statement {
             Statement::Pipeline(pipeline) => binder.bind_output(pipeline),
             Statement::Let(_, pipeline) if running.contains(&position) => {
                 let stream = binder.bind_stream(&pipeline.source, &pipeline.steps)?;
@@ -95,16 +103,17 @@ impl<'a> Binder<'a> {
                 Ok(())
             }
             Statement::Table { name, keys, pipeline } => {
-                binder.bind_table(name, keys, pipeline).map(|it| tables.push(it))
+                tables.push(binder.bind_table(name, keys, pipeline)?);
+                Ok(())
             }
             _ => Ok(()),
         })?;
-        // What the rest reads may well be written by the run.
+        // This comes before the queries and the unread streams, which may well read what the run writes.
         let sinks_checked = self.check_sinks_are_not_inputs().and_then(|()| self.check_stores_are_apart());
         let mut queries = Vec::new();
-        self.each_of(with_pipelines, |binder, position, statement| match statement {
+        self.bind_statements(with_pipelines, |binder, position, statement| match statement {
             Statement::Let(name, pipeline) if !used.contains(&position) => binder.check_unread(name, pipeline),
-            Statement::Query(query) => binder.check_query(query).map(|it| queries.push(it)),
+            Statement::Query(query) => binder.check_query(query).map(|query| queries.push(query)),
             _ => Ok(()),
         })?;
         self.errors.extend(sinks_checked.err());
@@ -121,25 +130,27 @@ impl<'a> Binder<'a> {
             return Ok(None);
         }
         let mut tables = Vec::new();
-        self.each_of(self.outline.positions(|position, _| needed.contains(&position)), |binder, _, statement| {
-            match statement {
-                Statement::Table { name, keys, pipeline } => {
-                    binder.bind_table(name, keys, pipeline).map(|it| tables.push(it))
+        self.bind_statements(
+            self.outline.positions(|position, _| needed.contains(&position)),
+            |binder, _, statement| {
+                if let Statement::Table { name, keys, pipeline } = statement {
+                    tables.push(binder.bind_table(name, keys, pipeline)?);
                 }
-                _ => Ok(()),
-            }
-        })?;
+                Ok(())
+            },
+        )?;
         self.finish(tables, Vec::new()).map(Some)
     }
 
-    /// Keeps the errors in the program. Any other ends the work, and is given only if it is the first.
-    fn each_of(
+    /// Collects the program's errors in `self.errors`. A failure of a source or a store ends the work, and is returned
+    /// only if no error came before it.
+    fn bind_statements(
         &mut self,
         positions: Vec<usize>,
         mut bind: impl FnMut(&mut Self, usize, &'a Statement) -> Result<(), BindError>,
     ) -> Result<(), BindError> {
         for position in positions {
-            if self.errors.len() > MOST_ERRORS || (!self.errors.is_empty() && self.exprs().is_spent()) {
+            if self.is_error_limit_reached(self.errors.len()) {
                 break;
             }
             match bind(self, position, &self.outline.statements[position]) {
@@ -152,7 +163,7 @@ impl<'a> Binder<'a> {
         Ok(())
     }
 
-    fn finish(mut self, tables: Vec<Table>, queries: Vec<Query>) -> Result<Bound, BindError> {
+    fn finish(mut self, tables: Vec<BoundTable>, queries: Vec<BoundQuery>) -> Result<Bound, BindError> {
         if !self.errors.is_empty() {
             return Err(BindError::Program(in_order(self.errors)));
         }
@@ -181,13 +192,13 @@ impl<'a> Binder<'a> {
     /// A `let` that writes a state is run although nothing reads it.
     fn end_unread_writers(&mut self) {
         for position in self.outline.positions(|position, _| self.outline.writes(position)) {
-            let Some(mut stream) = self.streams.remove(&position).filter(|it| self.plan.readers(it.node).is_empty())
-            else {
+            let Some(mut stream) = self.streams.remove(&position) else { continue };
+            if !self.plan.readers(stream.node).is_empty() {
                 continue;
-            };
+            }
             if !matches!(self.plan[stream.node].op, Op::Persist(_)) {
                 let span = self.plan[stream.node].span;
-                self.push_giving(&mut stream, Op::Sink(Sink::Discard), Vec::new(), "sink", span);
+                self.push_giving(&mut stream, Op::Sink(Sink::Discard), Vec::new(), Verb::Sink, span);
             }
             self.plan.sinks.push(stream.node);
         }

@@ -11,7 +11,8 @@
 
 use crate::data::Value;
 use crate::optimize::{REACH, Rule, Walk};
-use crate::plan::{NodeId, Op, Plan};
+use crate::plan::properties::{Cardinality, InputOrder};
+use crate::plan::{NodeId, Op, Plan, Repartition};
 
 pub const RULE: Rule = Rule { name: "drop_dead_operators", walk: Walk::FromSinks, apply };
 
@@ -23,7 +24,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
         Op::Project => {
             let mut neighbours = plan.own_input(id).into_iter().chain(plan.sole_reader(id));
             plan[id].fields.len() == plan[plan.input(id)].fields.len()
-                && !neighbours.any(|next| plan[next].op.is_row_by_row())
+                && !neighbours.any(|next| plan[next].op.properties().is_row_by_row)
         }
         Op::Sort(_) => order_is_lost_after(plan, id),
         _ => false,
@@ -34,15 +35,17 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     is_dead
 }
 
-/// Whether the rows reach, and reach only, an operator that ignores their order.
+/// Whether the sorted rows reach, and reach only, an operator that makes one row of them in any order.
 fn order_is_lost_after(plan: &Plan, sort: NodeId) -> bool {
-    let readers = std::iter::successors(plan.sole_reader(sort), |&id| plan.sole_reader(id)).take(REACH);
-    let mut verdicts = readers.map(|id| match &plan[id].op {
-        Op::Each(_) | Op::Filter(_) | Op::Expand { .. } | Op::Project => None,
+    for id in plan.chain_after(sort).take(REACH) {
+        let op = &plan[id].op;
+        let properties = op.properties();
         // Which partition `shuffle` picks is open, but it goes by order.
-        Op::Repartition(repartition) if *repartition != crate::plan::Repartition::Shuffle => None,
-        Op::Aggregate(aggregate) => Some(aggregate.keys.is_empty() && !aggregate.has_reducer()),
-        _ => Some(false),
-    });
-    verdicts.find_map(|verdict| verdict).unwrap_or(false)
+        let moves_rows_in_any_order = matches!(op, Op::Repartition(how) if *how != Repartition::Shuffle);
+        if !properties.is_pure() && !moves_rows_in_any_order {
+            return properties.input_order == InputOrder::Ignored
+                && matches!(properties.cardinality, Cardinality::OnePerPartition);
+        }
+    }
+    false
 }

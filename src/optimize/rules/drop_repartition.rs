@@ -5,11 +5,12 @@
 //! ```
 //!
 //! loses its second exchange. The same keys give the same places, so nothing can tell. Fewer keys keep each group
-//! together, but elsewhere: that is enough only for an operator that groups, and only if nothing in its stage depends on
-//! which partition a group is in. A field that has been replaced has a new id, so rows are never taken to be placed by it.
+//! together, but elsewhere: that is enough only for an operator that groups, and only if nothing in its stage depends
+//! on which partition a group is in. A field that has been replaced has a new id, so rows are never taken to be placed
+//! by it.
 
 use crate::optimize::{Rule, Walk, placement};
-use crate::plan::aggregate::Scope;
+use crate::plan::properties::Dependence;
 use crate::plan::{Expr, FieldId, NodeId, Op, Plan, Repartition};
 
 pub const RULE: Rule = Rule { name: "drop_repartition", walk: Walk::FromSources, apply };
@@ -48,15 +49,11 @@ fn is_placed_by(plan: &Plan, id: NodeId, keys: Vec<FieldId>) -> bool {
     is_same || (keeps_groups_together && only_needs_groups_together(plan, id))
 }
 
+/// Whether the repartition is only there for the grouping operator that implied it. One that the program asks for
+/// outright must put rows exactly where it says.
 fn only_needs_groups_together(plan: &Plan, id: NodeId) -> bool {
-    let is_implied_by_grouping = plan.sole_reader(id).is_some_and(|reader| {
-        plan[reader].verb == plan[id].verb
-            && match &plan[reader].op {
-                Op::Aggregate(aggregate) => aggregate.scope == Scope::Batch,
-                Op::Emit(emit) => emit.scope == Scope::Batch,
-                Op::Top(top) => !top.groups.is_empty(),
-                _ => false,
-            }
-    });
-    is_implied_by_grouping && !placement::is_observed_after_grouping(plan, id)
+    let Some(reader) = plan.sole_reader(id) else { return false };
+    let is_implied_by_reader = plan[reader].verb == plan[id].verb;
+    let reader_groups = matches!(plan[reader].op.properties().depends_on, Dependence::Group([_, ..]));
+    is_implied_by_reader && reader_groups && !placement::is_observed_after_grouping(plan, id)
 }

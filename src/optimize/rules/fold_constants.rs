@@ -20,11 +20,20 @@ pub const RULE: Rule = Rule { name: "fold_constants", walk: Walk::FromSources, a
 const SMALL: u64 = 1000;
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
-    plan[id].op.expressions_mut().into_iter().fold(false, |changed, expr| fold(expr) | changed)
+    fold_all(plan[id].op.expressions_mut())
+}
+
+/// Says whether any of the expressions changed.
+fn fold_all<'a>(exprs: impl IntoIterator<Item = &'a mut Expr>) -> bool {
+    let mut changed = false;
+    for expr in exprs {
+        changed |= fold(expr);
+    }
+    changed
 }
 
 fn fold(expr: &mut Expr) -> bool {
-    let changed = expr.args.iter_mut().fold(false, |changed, arg| fold(arg) | changed);
+    let changed = fold_all(&mut expr.args);
     if let Some(position) = deciding_argument(expr) {
         *expr = expr.args.swap_remove(position);
         return true;
@@ -42,12 +51,13 @@ fn fold(expr: &mut Expr) -> bool {
     changed
 }
 
-/// The argument that a guard always gives, when a constant settles that.
+/// The position of the argument that an `if`, `??`, `and` or `or` always gives, when a constant settles that.
 fn deciding_argument(expr: &Expr) -> Option<usize> {
     let literal = |position: usize| expr.args.get(position).and_then(Expr::as_literal);
     match expr.op {
         ExprOp::If => literal(0).map(|condition| if *condition == Value::Bool(true) { 1 } else { 2 }),
-        ExprOp::Coalesce => literal(0).map(|first| usize::from(first.is_null())),
+        ExprOp::Coalesce => literal(0).map(|first| if first.is_null() { 1 } else { 0 }),
+        // `true` decides an `or` and `false` an `and`. The opposite constant leaves it to the other side.
         ExprOp::And | ExprOp::Or => (0..2).find_map(|side| match literal(side)? {
             Value::Bool(value) if *value == (expr.op == ExprOp::Or) => Some(side),
             Value::Bool(_) => Some(1 - side),

@@ -21,11 +21,11 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     if !matches!(scan.source.kind, SourceKind::Files(_, FileFormat::Parquet)) || !scan.conditions.is_empty() {
         return false;
     }
-    let readers = std::iter::successors(plan.sole_reader(id), |&node| plan.sole_reader(node));
-    let filters =
-        readers.map_while(|node| if let Op::Filter(condition) = &plan[node].op { Some(condition) } else { None });
-    let conditions: Vec<Condition> =
-        filters.flat_map(Expr::conjuncts).filter_map(|part| condition(scan, part)).collect();
+    let mut conditions = Vec::new();
+    for reader in plan.chain_after(id) {
+        let Op::Filter(filter) = &plan[reader].op else { break };
+        conditions.extend(filter.conjuncts().into_iter().filter_map(|conjunct| condition(scan, conjunct)));
+    }
     let fires = !conditions.is_empty();
     if let Op::Scan(scan) = &mut plan[id].op {
         scan.conditions = conditions;
@@ -38,8 +38,10 @@ fn condition(scan: &Scan, expr: &Expr) -> Option<Condition> {
     let column = |expr: &Expr| scan.stored().iter().position(|&field| Some(field) == expr.as_field());
     let args = &expr.args;
     match &expr.op {
-        ExprOp::And => Some(Condition::All(args.iter().filter_map(|side| condition(scan, side)).collect()))
-            .filter(|all| *all != Condition::All(Vec::new())),
+        ExprOp::And => {
+            let known: Vec<Condition> = args.iter().filter_map(|side| condition(scan, side)).collect();
+            if known.is_empty() { None } else { Some(Condition::All(known)) }
+        }
         ExprOp::Or => args.iter().map(|side| condition(scan, side)).collect::<Option<_>>().map(Condition::Any),
         ExprOp::Field(_) => Some(Condition::Compare(column(expr)?, Comparison::Equal, Value::Bool(true))),
         ExprOp::Call(Function::IsNull) => column(&args[0]).map(Condition::IsNull),
@@ -49,7 +51,11 @@ fn condition(scan: &Scan, expr: &Expr) -> Option<Condition> {
         ExprOp::Call(Function::Compare(comparison)) => {
             [(0, *comparison), (1, comparison.flipped())].into_iter().find_map(|(side, comparison)| {
                 let (field, constant) = (&args[side], &args[1 - side]);
-                let value = constant.leaf_value().filter(|_| !constant.has_secret())?;
+                // The condition is shown in the plan.
+                if constant.has_secret() {
+                    return None;
+                }
+                let value = constant.leaf_value()?;
                 Some(Condition::Compare(column(field)?, comparison, in_type(value, &constant.ty, &field.ty)?))
             })
         }
@@ -62,7 +68,7 @@ fn condition(scan: &Scan, expr: &Expr) -> Option<Condition> {
     }
 }
 
-/// Only decimals are compared in two types.
+/// A constant as a value of the field's type. Only decimals are compared in two types.
 fn in_type(value: Value, from: &Type, to: &Type) -> Option<Value> {
     match (value, from, to) {
         (Value::Null, ..) => None,

@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use crate::compute::functions::Function;
 use crate::data::Type;
 use crate::optimize::{REACH, Rule, Walk, placement};
-use crate::plan::{Expr, ExprOp, FieldId, Node, NodeId, Op, Plan, Repartition};
+use crate::plan::properties::{Dependence, Properties};
+use crate::plan::{Expr, ExprOp, FieldId, Join, Node, NodeId, Op, Plan, Repartition, Verb};
 
 pub const RULE: Rule = Rule { name: "push_filter", walk: Walk::FromSources, apply };
 
@@ -41,18 +42,18 @@ pub enum Obstacle {
 /// A reader, and which of its inputs.
 type Edge = (NodeId, usize);
 
-/// A condition on its way.
+/// One part of a filter's `and`, with the facts that decide how far it can move.
 #[derive(Clone)]
-struct Part {
+struct Conjunct {
     condition: Expr,
     fields: Vec<FieldId>,
     can_fail: bool,
     reads_placement: bool,
 }
 
-impl Part {
-    fn new(condition: Expr) -> Part {
-        Part {
+impl Conjunct {
+    fn new(condition: Expr) -> Conjunct {
+        Conjunct {
             fields: condition.fields(),
             can_fail: condition.can_fail(),
             reads_placement: condition.reads_placement(),
@@ -60,8 +61,8 @@ impl Part {
         }
     }
 
-    /// The same test of what its fields came from.
-    fn replaced(&self, source_of: &impl Fn(FieldId) -> Option<Expr>) -> Part {
+    /// The same test, with each field replaced by the expression that `source_of` gives for it, if any.
+    fn replaced(&self, source_of: &impl Fn(FieldId) -> Option<Expr>) -> Conjunct {
         fn replace(expr: &mut Expr, source_of: &impl Fn(FieldId) -> Option<Expr>) {
             match expr.as_field().and_then(source_of) {
                 Some(source) => *expr = Expr { span: expr.span, ..source },
@@ -70,37 +71,41 @@ impl Part {
         }
         let mut condition = self.condition.clone();
         replace(&mut condition, source_of);
-        Part { can_fail: self.can_fail, ..Part::new(condition) }
+        Conjunct { can_fail: self.can_fail, ..Conjunct::new(condition) }
     }
 
     fn tells_zeros_apart(&self, plan: &Plan, keys: &[FieldId]) -> bool {
         use Function::{Compare, In, IsNull, Not};
         let is_float_key =
             |field: &FieldId| keys.contains(field) && plan.fields[*field].ty.contains(&|ty| *ty == Type::Float);
-        let may_tell = |expr: &Expr| matches!(&expr.op, ExprOp::Call(function) if !matches!(function, Compare(_) | In | IsNull | Not));
+        let may_tell = |expr: &Expr| match &expr.op {
+            ExprOp::Call(function) => !matches!(function, Compare(_) | In | IsNull | Not),
+            _ => false,
+        };
         self.fields.iter().any(is_float_key) && self.condition.any(&may_tell)
     }
 }
 
 /// Why this condition stays after the operator `id`, if it must.
 pub fn obstacle(plan: &Plan, id: NodeId, condition: &Expr) -> Option<Obstacle> {
-    pass(plan, id, &Part::new(condition.clone())).err()
+    pass(plan, id, &Conjunct::new(condition.clone())).err()
 }
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Filter(condition) = &plan[id].op else { return false };
-    let (fallible, safe): (Vec<&Expr>, Vec<&Expr>) =
-        condition.conjuncts().into_iter().partition(|part| part.can_fail());
-    let fallible = Expr::all_of(fallible.into_iter().cloned());
-    let safe: Vec<Expr> = safe.into_iter().cloned().collect();
+    let (fallible, safe): (Vec<Expr>, Vec<Expr>) = condition.conjuncts().into_iter().cloned().partition(Expr::can_fail);
     // The safe parts are in place first, so that the rest cannot pass them.
-    let (safe_moved, mut stayed) = move_up(plan, id, safe);
-    let fallible_moved =
-        stayed.is_empty() && fallible.clone().is_some_and(|fallible| move_up(plan, id, vec![fallible]).0);
-    if !safe_moved && !fallible_moved {
+    let (mut any_moved, mut stayed) = move_up(plan, id, safe);
+    if let Some(fallible) = Expr::all_of(fallible) {
+        if stayed.is_empty() && move_up(plan, id, vec![fallible.clone()]).0 {
+            any_moved = true;
+        } else {
+            stayed.push(fallible);
+        }
+    }
+    if !any_moved {
         return false;
     }
-    stayed.extend(fallible.filter(|_| !fallible_moved));
     match Expr::all_of(stayed) {
         Some(rest) => plan[id].op = Op::Filter(rest),
         None => _ = plan.splice_out(id),
@@ -112,7 +117,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 fn move_up(plan: &mut Plan, filter: NodeId, conditions: Vec<Expr>) -> (bool, Vec<Expr>) {
     let mut arrivals: BTreeMap<Edge, Vec<Expr>> = BTreeMap::new();
     for condition in conditions {
-        let found = destinations(plan, (filter, 0), Part::new(condition.clone()), REACH);
+        let found = destinations(plan, (filter, 0), Conjunct::new(condition.clone()), REACH);
         for (edge, condition) in found.unwrap_or_else(|| vec![((filter, 0), condition)]) {
             arrivals.entry(edge).or_default().push(condition);
         }
@@ -124,7 +129,7 @@ fn move_up(plan: &mut Plan, filter: NodeId, conditions: Vec<Expr>) -> (bool, Vec
         let op = Op::Filter(Expr::all_of(conditions).expect("an edge is listed for its conditions"));
         let node = Node {
             op,
-            verb: "filter",
+            verb: Verb::Filter,
             fields: input.fields.clone(),
             partitions: input.partitions,
             span: plan[filter].span,
@@ -135,15 +140,15 @@ fn move_up(plan: &mut Plan, filter: NodeId, conditions: Vec<Expr>) -> (bool, Vec
 }
 
 /// Where a part ends up, and what it tests there, unless it would have to pass more than `reach` operators.
-fn destinations(plan: &Plan, start: Edge, part: Part, mut reach: usize) -> Option<Vec<(Edge, Expr)>> {
+fn destinations(plan: &Plan, start: Edge, part: Conjunct, mut reach: usize) -> Option<Vec<(Edge, Expr)>> {
     // Passing another filter gains nothing by itself, so a part settles just above the last other operator it passed.
     let (mut settled, mut part, mut next) = (start, part, plan.inputs(start.0)[start.1]);
-    while let Ok(passage) = pass(plan, next, &part) {
+    while let Ok(pushdown) = pass(plan, next, &part) {
         reach = reach.checked_sub(1)?;
-        match passage {
-            Passage::Unchanged => {}
-            Passage::Renamed(renamed) => part = renamed,
-            Passage::Split(parts) => {
+        match pushdown {
+            Pushdown::Unchanged => {}
+            Pushdown::Renamed(renamed) => part = renamed,
+            Pushdown::Split(parts) => {
                 let found = parts.into_iter().map(|(port, part)| destinations(plan, (next, port), part, reach));
                 return Some(found.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect());
             }
@@ -156,53 +161,73 @@ fn destinations(plan: &Plan, start: Edge, part: Part, mut reach: usize) -> Optio
     Some(vec![(settled, part.condition)])
 }
 
-enum Passage {
+/// What a condition becomes when it moves before an operator.
+enum Pushdown {
     Unchanged,
-    Renamed(Part),
+    Renamed(Conjunct),
     /// Into some of the inputs of a merge or a join.
-    Split(Vec<(usize, Part)>),
+    Split(Vec<(usize, Conjunct)>),
 }
 
 /// Whether a test of an operator's output can be made of its input instead.
-fn pass(plan: &Plan, id: NodeId, part: &Part) -> Result<Passage, Obstacle> {
-    let unless = |is_stopped: bool, obstacle| if is_stopped { Err(obstacle) } else { Ok(Passage::Unchanged) };
+fn pass(plan: &Plan, id: NodeId, part: &Conjunct) -> Result<Pushdown, Obstacle> {
     let op = &plan[id].op;
     if matches!(op, Op::Scan(_)) {
         return Err(Obstacle::Origin);
     }
-    unless(plan.sole_reader(id).is_none(), Obstacle::Shared)?;
+    if plan.sole_reader(id).is_none() {
+        return Err(Obstacle::Shared);
+    }
+    // These operators rename fields or move rows. Every other is judged by its properties alone.
     match op {
-        Op::Project | Op::Sort(_) => Ok(Passage::Unchanged),
-        Op::Filter(_) => unless(part.can_fail, Obstacle::MayFail),
+        Op::Fused(_) => Err(Obstacle::Origin),
         Op::Each(assignments) => pass_each(assignments, part),
-        Op::Expand { into, .. } => {
-            unless(into.fields().iter().any(|field| part.fields.contains(field)), Obstacle::Origin)?;
-            unless(part.can_fail, Obstacle::MayFail)
-        }
-        Op::Repartition(_) if part.reads_placement => Err(Obstacle::Placement),
-        Op::Repartition(Repartition::Shuffle) => {
-            unless(plan[id].partitions > 1 && placement::is_observed(plan, id), Obstacle::Placement)
-        }
-        Op::Repartition(Repartition::Custom(_)) => unless(part.can_fail, Obstacle::MayFail),
-        Op::Repartition(_) => Ok(Passage::Unchanged),
-        Op::Aggregate(aggregate) => pass_groups(plan, &aggregate.keys, part, false),
-        Op::Emit(emit) => pass_groups(plan, &emit.keys, part, true),
-        Op::Top(top) => pass_groups(plan, &top.groups, part, top.limit == 0).map_err(|obstacle| match obstacle {
-            Obstacle::Origin => Obstacle::SeesAllRows,
-            other => other,
-        }),
         Op::Merge(_) => Ok(split(plan, op, part, 0..plan.inputs(id).len())),
         Op::Join(join) => pass_join(plan, op, join, part),
-        Op::Lookup(lookup) => unless(lookup.values.iter().any(|value| part.fields.contains(value)), Obstacle::Origin),
-        Op::Window(window) if window.state.is_none() => pass_groups(plan, window.keys(), part, true),
-        Op::Peek { .. } | Op::Persist(_) | Op::Stamp(_) | Op::Window(_) => Err(Obstacle::SeesAllRows),
-        Op::Scan(_) | Op::Fused(_) | Op::Sink(_) => Err(Obstacle::Origin),
+        Op::Repartition(_) if part.reads_placement => Err(Obstacle::Placement),
+        Op::Repartition(Repartition::Shuffle) if plan[id].partitions > 1 && placement::is_observed(plan, id) => {
+            Err(Obstacle::Placement)
+        }
+        _ => pass_by_properties(plan, op, part),
     }
 }
 
+fn pass_by_properties(plan: &Plan, op: &Op, part: &Conjunct) -> Result<Pushdown, Obstacle> {
+    let Properties { has_side_effects, depends_on, passes_fields, may_drop_input, .. } = op.properties();
+    if has_side_effects {
+        return Err(Obstacle::SeesAllRows);
+    }
+    let keys = match depends_on {
+        Dependence::AllRows => return Err(Obstacle::SeesAllRows),
+        Dependence::OwnRow => {
+            if op.defines().iter().any(|field| part.fields.contains(field)) {
+                return Err(Obstacle::Origin);
+            }
+            &[]
+        }
+        // A test of the keys alone keeps or drops whole groups.
+        Dependence::Group(keys) => {
+            if !part.fields.iter().all(|field| keys.contains(field)) {
+                return Err(if passes_fields { Obstacle::SeesAllRows } else { Obstacle::Origin });
+            }
+            if keys.is_empty() {
+                return Err(Obstacle::SeesAllRows);
+            }
+            keys
+        }
+    };
+    if part.can_fail && may_drop_input {
+        return Err(Obstacle::MayFail);
+    }
+    if part.tells_zeros_apart(plan, keys) {
+        return Err(Obstacle::TellsZerosApart);
+    }
+    Ok(Pushdown::Unchanged)
+}
+
 /// A field that is only another's new name, or that one widened, costs nothing to test earlier.
-fn pass_each(assignments: &[(FieldId, Expr)], part: &Part) -> Result<Passage, Obstacle> {
-    let mut renamed: Option<Part> = None;
+fn pass_each(assignments: &[(FieldId, Expr)], part: &Conjunct) -> Result<Pushdown, Obstacle> {
+    let mut renamed: Option<Conjunct> = None;
     for (field, value) in assignments.iter().rev() {
         let current = renamed.as_ref().unwrap_or(part);
         if current.fields.contains(field) {
@@ -211,24 +236,13 @@ fn pass_each(assignments: &[(FieldId, Expr)], part: &Part) -> Result<Passage, Ob
             if value.as_field().is_none() && !is_widened {
                 return Err(Obstacle::Origin);
             }
-            renamed = Some(current.replaced(&|read| (read == *field).then(|| value.clone())));
+            renamed = Some(current.replaced(&|read| if read == *field { Some(value.clone()) } else { None }));
         }
     }
-    Ok(renamed.map_or(Passage::Unchanged, Passage::Renamed))
+    Ok(renamed.map_or(Pushdown::Unchanged, Pushdown::Renamed))
 }
 
-/// A test of the keys alone keeps or drops whole groups.
-fn pass_groups(plan: &Plan, keys: &[FieldId], part: &Part, may_drop_groups: bool) -> Result<Passage, Obstacle> {
-    match () {
-        _ if !part.fields.iter().all(|field| keys.contains(field)) => Err(Obstacle::Origin),
-        _ if keys.is_empty() => Err(Obstacle::SeesAllRows),
-        _ if part.can_fail && may_drop_groups => Err(Obstacle::MayFail),
-        _ if part.tells_zeros_apart(plan, keys) => Err(Obstacle::TellsZerosApart),
-        _ => Ok(Passage::Unchanged),
-    }
-}
-
-fn pass_join(plan: &Plan, op: &Op, join: &crate::plan::Join, part: &Part) -> Result<Passage, Obstacle> {
+fn pass_join(plan: &Plan, op: &Op, join: &Join, part: &Conjunct) -> Result<Pushdown, Obstacle> {
     let has_all = |port: &usize| {
         op.combined().all(|column| column.sources[*port].is_some() || !part.fields.contains(&column.field))
     };
@@ -243,10 +257,10 @@ fn pass_join(plan: &Plan, op: &Op, join: &crate::plan::Join, part: &Part) -> Res
     }
 }
 
-fn split(plan: &Plan, op: &Op, part: &Part, ports: impl IntoIterator<Item = usize>) -> Passage {
+fn split(plan: &Plan, op: &Op, part: &Conjunct, ports: impl IntoIterator<Item = usize>) -> Pushdown {
     let source_at = |port: usize, field: FieldId| {
         let source = op.combined().find(|column| column.field == field)?.sources[port]?;
         Some(plan.fields.read(source, part.condition.span))
     };
-    Passage::Split(ports.into_iter().map(|port| (port, part.replaced(&|field| source_at(port, field)))).collect())
+    Pushdown::Split(ports.into_iter().map(|port| (port, part.replaced(&|field| source_at(port, field)))).collect())
 }

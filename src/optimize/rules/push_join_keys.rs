@@ -6,13 +6,14 @@
 //! scan parquet · drops rows with no match for k | filter x > 0 | join b on k
 //! ```
 //!
-//! It needs a join on one int, which does not keep this side's unmatched rows. On the way there, nothing may see the rows
-//! that are dropped: no `take`, aggregate or `peek`, and no second reader. `lower` keeps only the joins that run their
-//! other side first.
+//! It needs a join on one int, which does not keep this side's unmatched rows. On the way there, nothing may see the
+//! rows that are dropped: no `take`, aggregate or `peek`, and no second reader. `lower` keeps only the joins that run
+//! their other side first.
 
 use crate::data::Type;
 use crate::optimize::{Rule, Walk};
 use crate::plan::endpoint::FileFormat;
+use crate::plan::properties::Cardinality;
 use crate::plan::source::{JoinedKey, Scan, SourceKind};
 use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
 
@@ -40,18 +41,29 @@ fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
     for _ in 0..MOST_STEPS {
         let [(reader, port)] = plan.readers(id)[..] else { break };
         id = reader;
-        match &plan[id].op {
-            Op::Filter(_) | Op::Each(_) | Op::Project | Op::Repartition(Repartition::By(_)) => {}
-            // Where the other side's rows are kept, one that lost its partner would come out with nulls.
-            Op::Join(join) if !join.keeps_unmatched[1 - port] => {
-                let from = |source| traced.iter().find(|(_, field)| Some(*field) == source).map(|(column, _)| *column);
-                if let ([key], false) = (&join.keys[..], join.keeps_unmatched[port]) {
-                    joined.extend(from(key.sources[port]).map(|column| JoinedKey { column, key: key.field, port }));
-                }
-                traced = plan[id].op.combined().filter_map(|it| Some((from(it.sources[port])?, it.field))).collect();
-            }
-            _ => break,
+        let op = &plan[id].op;
+        if cannot_miss_dropped_rows(op) {
+            continue;
         }
+        let Op::Join(join) = op else { break };
+        // Where the other side's rows are kept, one that lost its partner would come out with nulls.
+        if join.keeps_unmatched[1 - port] {
+            break;
+        }
+        let column_of = |source| traced.iter().find(|(_, field)| Some(*field) == source).map(|(column, _)| *column);
+        if let [key] = &join.keys[..]
+            && !join.keeps_unmatched[port]
+            && let Some(column) = column_of(key.sources[port])
+        {
+            joined.push(JoinedKey { column, key: key.field, port });
+        }
+        traced = op.combined().filter_map(|output| Some((column_of(output.sources[port])?, output.field))).collect();
     }
     joined
+}
+
+fn cannot_miss_dropped_rows(op: &Op) -> bool {
+    let properties = op.properties();
+    let maps_or_filters = matches!(properties.cardinality, Cardinality::OnePerRow | Cardinality::Filtered);
+    (properties.is_pure() && maps_or_filters) || matches!(op, Op::Repartition(Repartition::By(_)))
 }

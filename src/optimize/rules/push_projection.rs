@@ -30,16 +30,18 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 
 fn needs(reader: &Node, port: usize) -> Vec<FieldId> {
     let mut needs = reader.op.reads(port);
-    if reader.op.passes_fields() {
+    if reader.op.properties().passes_fields {
         needs.extend(&reader.fields);
     }
     needs
 }
 
+/// Removes the assignments, calls or columns whose results the node no longer outputs. Says whether there were any.
 fn drop_unused_work(node: &mut Node) -> bool {
     match &mut node.op {
         Op::Each(assignments) => {
-            let (mut used, before): (HashSet<FieldId>, _) = (node.fields.iter().copied().collect(), assignments.len());
+            let before = assignments.len();
+            let mut used: HashSet<FieldId> = node.fields.iter().copied().collect();
             for (field, value) in assignments.iter().rev() {
                 if used.contains(field) {
                     used.extend(value.fields());
@@ -49,13 +51,15 @@ fn drop_unused_work(node: &mut Node) -> bool {
             assignments.len() < before
         }
         Op::Aggregate(aggregate) if aggregate.resumes.is_none() => {
-            let (used, before): (HashSet<&FieldId>, _) = (node.fields.iter().collect(), aggregate.calls.len());
+            let before = aggregate.calls.len();
+            let used: HashSet<&FieldId> = node.fields.iter().collect();
             let is_partial = aggregate.phase == Phase::Partial;
             aggregate.calls.retain(|call| used.contains(if is_partial { &call.partial[0] } else { &call.output }));
             aggregate.calls.len() < before
         }
         Op::Merge(columns) | Op::Join(Join { others: columns, .. }) => {
-            let (used, before): (HashSet<&FieldId>, _) = (node.fields.iter().collect(), columns.len());
+            let before = columns.len();
+            let used: HashSet<&FieldId> = node.fields.iter().collect();
             columns.retain(|column| used.contains(&column.field));
             columns.len() < before
         }

@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 use crate::compute::functions::Function;
 use crate::data::Type;
 use crate::optimize::{Rule, Walk};
-use crate::plan::{Expr, ExprOp, FieldId, Fields, Node, NodeId, Op, Plan};
+use crate::plan::{Expr, ExprOp, FieldId, Fields, Node, NodeId, Op, Plan, Verb};
 
 pub const RULE: Rule = Rule { name: "share_subexpressions", walk: Walk::FromSources, apply };
 
@@ -21,9 +21,11 @@ pub const RULE: Rule = Rule { name: "share_subexpressions", walk: Walk::FromSour
 struct Numbered {
     number: usize,
     args: Vec<Numbered>,
+    /// Whether it reads a field.
     varies: bool,
 }
 
+/// Value numbering: equal expressions get the same number, so that comparing two takes no walk.
 #[derive(Default)]
 struct Numbering<'a>(HashMap<(&'a ExprOp, &'a Type, Vec<usize>), usize>);
 
@@ -36,6 +38,7 @@ impl<'a> Numbering<'a> {
     }
 }
 
+/// Whether some rows may not need the argument at this position, or may be forgiven its failure.
 fn is_guarded(parent: &ExprOp, position: usize) -> bool {
     match parent {
         ExprOp::If | ExprOp::Coalesce => position > 0,
@@ -55,30 +58,31 @@ fn is_worth_sharing(expr: &Expr, numbered: &Numbered) -> bool {
     numbered.varies && !expr.args.is_empty() && !is_trivial
 }
 
+/// Fires at the last operator of a run, and rewrites the whole run.
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
-    let is_local = |node: &NodeId| plan[*node].op.is_row_by_row();
+    let is_local = |node: &NodeId| plan[*node].op.properties().is_row_by_row;
     if !is_local(&id) || plan.sole_reader(id).is_some_and(|reader| is_local(&reader)) {
         return false;
     }
     let mut run: Vec<NodeId> = std::iter::successors(Some(id), |&node| plan.own_input(node).filter(is_local)).collect();
     run.reverse();
 
-    let (mut numbering, mut search, mut shapes) = (Numbering::default(), Search::default(), Vec::new());
+    let (mut numbering, mut finder, mut shapes) = (Numbering::default(), RepeatFinder::default(), Vec::new());
     for op in run.iter().map(|&node| &plan[node].op) {
         let numbered = op.expressions().into_iter().map(|root| {
             let numbered = numbering.number(root);
-            search.visit(root, &numbered, root_is_guarded(op, root));
+            finder.visit(root, &numbered, root_is_guarded(op, root));
             numbered
         });
         shapes.push(numbered.collect::<Vec<_>>());
     }
-    if search.repeated.is_empty() {
+    if finder.repeated.is_empty() {
         return false;
     }
-    let mut sharing = Sharing { repeated: search.repeated, shared: HashMap::default(), computed: Vec::new() };
+    let mut rewriter = Rewriter { repeated: finder.repeated, shared: HashMap::default(), computed: Vec::new() };
     let mut carried = Vec::new();
     for (&node, shapes) in run.iter().zip(shapes) {
-        sharing.rewrite_operator(plan, node, &shapes, &mut carried);
+        rewriter.rewrite_operator(plan, node, &shapes, &mut carried);
         if node != id {
             carry(&mut plan[node], &carried);
         }
@@ -86,18 +90,21 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     true
 }
 
+/// Makes the node output these fields too, for the operators later in the run.
 fn carry(node: &mut Node, fields: &[FieldId]) {
     let own: HashSet<FieldId> = node.fields.iter().copied().collect();
     node.fields.extend(fields.iter().filter(|field| !own.contains(field)));
 }
 
 #[derive(Default)]
-struct Search {
+struct RepeatFinder {
+    /// The numbers of the expressions that every row has computed so far.
     computed: HashSet<usize>,
+    /// The numbers of those that came again afterwards.
     repeated: HashSet<usize>,
 }
 
-impl Search {
+impl RepeatFinder {
     fn visit(&mut self, expr: &Expr, numbered: &Numbered, guarded: bool) {
         if self.computed.contains(&numbered.number) {
             self.repeated.insert(numbered.number);
@@ -112,15 +119,16 @@ impl Search {
     }
 }
 
-/// Walks the expressions as [`Search`] did.
-struct Sharing {
+/// Walks the expressions as [`RepeatFinder`] did, and replaces each repeated one by a field.
+struct Rewriter {
     repeated: HashSet<usize>,
+    /// The field that holds each repeated expression, once that is computed.
     shared: HashMap<usize, FieldId>,
-    /// The new fields that the expression in hand needs.
+    /// The new fields that must be computed before the current expression.
     computed: Vec<(FieldId, Expr)>,
 }
 
-impl Sharing {
+impl Rewriter {
     fn rewrite_operator(&mut self, plan: &mut Plan, id: NodeId, shapes: &[Numbered], carried: &mut Vec<FieldId>) {
         let mut op = std::mem::replace(&mut plan[id].op, Op::Project);
         if let Op::Each(assignments) = &mut op {
@@ -145,7 +153,7 @@ impl Sharing {
         if !self.computed.is_empty() {
             carried.extend(self.computed.iter().map(|(field, _)| *field));
             let op = Op::Each(std::mem::take(&mut self.computed));
-            let mut each = Node { op, verb: "each", fields: plan[plan.input(id)].fields.clone(), ..plan[id] };
+            let mut each = Node { op, verb: Verb::Each, fields: plan[plan.input(id)].fields.clone(), ..plan[id] };
             carry(&mut each, carried);
             plan.insert_before(id, 0, each);
         }

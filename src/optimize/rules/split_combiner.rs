@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use crate::optimize::{Rule, Walk};
 use crate::plan::aggregate::{Aggregate, Call, Phase, Scope};
-use crate::plan::{Fields, Node, NodeId, Op, Plan};
+use crate::plan::{Fields, Node, NodeId, Op, Plan, Verb};
 
 pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, apply };
 
@@ -38,7 +38,7 @@ pub fn split(plan: &mut Plan, id: NodeId) -> bool {
     let (fields, partitions) = (partial.outputs(), plan[plan.input(exchange)].partitions);
     plan[exchange].fields = fields.clone();
     *plan[id].op.aggregate_mut().expect("it has one") = Aggregate { phase: Phase::Final, ..whole };
-    let verb = if matches!(plan[id].op, Op::Window(_)) { "aggregate" } else { plan[id].verb };
+    let verb = if matches!(plan[id].op, Op::Window(_)) { Verb::Aggregate } else { plan[id].verb };
     let partial = Node { op: Op::Aggregate(partial), verb, fields, partitions, span: plan[id].span };
     plan.insert_before(exchange, 0, partial);
     true
@@ -49,10 +49,9 @@ fn name_partial_results(calls: &mut [Call], fields: &mut Fields) {
     let mut uses: HashMap<String, usize> = HashMap::default();
     for call in calls {
         let name = call.function.name().to_owned();
-        let prefix = match *uses.entry(name.clone()).and_modify(|uses| *uses += 1).or_insert(1) {
-            1 => name,
-            nth => format!("{name}{nth}"),
-        };
+        let nth = uses.entry(name.clone()).or_default();
+        *nth += 1;
+        let prefix = if *nth == 1 { name } else { format!("{name}{nth}") };
         let parts = call.partial_parts(fields).into_iter();
         call.partial = parts.map(|part| fields.add_unnamed(format!("{prefix}.{}", part.name), part.ty)).collect();
     }

@@ -14,6 +14,7 @@ use crate::plan::{NodeId, Op, Plan};
 pub const RULE: Rule = Rule { name: "split_distinct", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
-    matches!(&plan[id].op, Op::Aggregate(aggregate) if aggregate.calls.is_empty() && !aggregate.keys.is_empty())
-        && split(plan, id)
+    let Op::Aggregate(aggregate) = &plan[id].op else { return false };
+    let is_distinct = aggregate.calls.is_empty() && !aggregate.keys.is_empty();
+    is_distinct && split(plan, id)
 }

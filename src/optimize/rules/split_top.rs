@@ -5,8 +5,8 @@
 //! partial take 3 by x | global | take 3 by x
 //! ```
 //!
-//! The same serves grouped `take`, `min_by` and `max_by`. Both steps are stable, so ties fall as before. A key that calls
-//! `partition_index()` stands after the exchange, and cannot be computed before it.
+//! The same serves grouped `take`, `min_by` and `max_by`. Both steps are stable, so ties fall as before. A key that
+//! calls `partition_index()` stands after the exchange, and cannot be computed before it.
 
 use crate::optimize::{Rule, Walk};
 use crate::plan::{Node, NodeId, Op, Plan, Top, TopRole};
@@ -17,9 +17,9 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Top(top) = &plan[id].op else { return false };
     let Some(exchange) = plan.exchange_by(id, &top.groups) else { return false };
     let sender = &plan[plan.input(exchange)];
-    let is_thinned = matches!(&sender.op, Op::Top(earlier) if earlier.role == TopRole::Partial);
+    let is_split_already = matches!(&sender.op, Op::Top(earlier) if earlier.role == TopRole::Partial);
     // A plain `take` of one partition holds nothing and drops the rest at once.
-    let gains = top.role == TopRole::Whole && !is_thinned && !(top.is_prefix() && sender.partitions == 1);
+    let gains = top.role == TopRole::Whole && !is_split_already && !(top.is_prefix() && sender.partitions == 1);
     if !gains || top.order.iter().any(|key| key.value.reads_placement()) {
         return false;
     }

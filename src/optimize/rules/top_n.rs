@@ -9,22 +9,27 @@
 //! does another reader of the sorted rows.
 
 use crate::optimize::{Rule, Walk};
-use crate::plan::{NodeId, Op, Plan, Repartition, Top, TopRole};
+use crate::plan::properties::Cardinality;
+use crate::plan::{NodeId, Op, Plan, Repartition, Top, TopRole, Verb};
 
 pub const RULE: Rule = Rule { name: "top_n", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Top(take) = &plan[id].op else { return false };
-    let keeps_rows =
-        |node: &NodeId| matches!(plan[*node].op, Op::Each(_) | Op::Project | Op::Repartition(Repartition::Global));
-    let first_other =
-        std::iter::successors(plan.own_input(id), |&node| plan.own_input(node)).find(|node| !keeps_rows(node));
-    let Some((sort, Op::Sort(order))) = first_other.filter(|_| take.is_prefix()).map(|sort| (sort, &plan[sort].op))
-    else {
+    if !take.is_prefix() {
         return false;
-    };
+    }
+    let Some(sort) = plan.chain_before(id).find(|&node| !keeps_each_row(&plan[node].op)) else { return false };
+    let Op::Sort(order) = &plan[sort].op else { return false };
     let top = Top { groups: Vec::new(), order: order.clone(), limit: take.limit, role: TopRole::Whole };
-    (plan[sort].op, plan[sort].verb) = (Op::Top(top), "take");
+    plan[sort].op = Op::Top(top);
+    plan[sort].verb = Verb::Take;
     plan.splice_out(id);
     true
+}
+
+fn keeps_each_row(op: &Op) -> bool {
+    let properties = op.properties();
+    let is_map = properties.is_pure() && matches!(properties.cardinality, Cardinality::OnePerRow);
+    is_map || matches!(op, Op::Repartition(Repartition::Global))
 }

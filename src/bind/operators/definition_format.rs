@@ -1,7 +1,7 @@
-//! Spells an aggregation or a window for the checkpoint, which refuses a program that spells it otherwise.
+//! Formats the definition of an aggregation or a window for the checkpoint, which refuses a program whose text differs.
 //!
 //! The words are part of the stored format, so they may never change. Layout, comments, quotes and needless brackets
-//! make no difference to them. A param stays its name, and the definitions that are called are spelled too.
+//! make no difference to them. A param stays its name, and the definitions that are called are included.
 
 use std::collections::BTreeMap;
 
@@ -12,28 +12,29 @@ use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Lit
 
 /// As in `min(x), max(x) by city`. The names of the results are in the state's fields.
 pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> String {
-    let mut speller = Speller { definitions, called: BTreeMap::new() };
-    let text = speller.aggregation(keys, items);
-    speller.with_definitions(text)
+    let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
+    let text = formatter.aggregation(keys, items);
+    formatter.with_definitions(text)
 }
 
-/// As in `tumbling(1m, on: at): count() by page`. Its sizes are spelled by their values, also those of params.
+/// As in `tumbling(1m, on: at): count() by page`. Its sizes are given by their values, even if they are params.
 pub fn window(definitions: &Definitions, window: &Written, keys: &[Item], items: &[Item]) -> String {
-    let mut speller = Speller { definitions, called: BTreeMap::new() };
-    let label = window.label(window.on.as_ref().map(|(on, _)| speller.expr(on)));
-    let text = format!("{label}: {}", speller.aggregation(keys, items));
-    speller.with_definitions(text)
+    let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
+    let label = window.label(window.on.as_ref().map(|(on, _)| formatter.expr(on)));
+    let text = format!("{label}: {}", formatter.aggregation(keys, items));
+    formatter.with_definitions(text)
 }
 
-/// In the largest unit that it is a whole number of.
+/// A duration, in the largest unit that it is a whole number of.
 pub fn duration(micros: i64) -> String {
     let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000)];
     let (unit, size) = units.into_iter().find(|(_, size)| micros % size == 0).unwrap_or(("us", 1));
     format!("{}{unit}", micros / size)
 }
 
-struct Speller<'a> {
+struct DefinitionFormatter<'a> {
     definitions: &'a Definitions<'a>,
+    /// The text of each function and aggregator that has been called, by its name.
     called: BTreeMap<String, String>,
 }
 
@@ -41,7 +42,7 @@ fn names(names: &[Name]) -> String {
     names.iter().map(|name| quote_name(&name.text)).collect::<Vec<_>>().join(", ")
 }
 
-impl Speller<'_> {
+impl DefinitionFormatter<'_> {
     fn aggregation(&mut self, keys: &[Item], items: &[Item]) -> String {
         let text = self.list(items.iter().map(|item| &item.value));
         if keys.is_empty() { text } else { format!("{text} by {}", self.list(keys.iter().map(|key| &key.value))) }
@@ -96,19 +97,17 @@ impl Speller<'_> {
     }
 
     fn note_call(&mut self, name: &Name) {
-        let definition = match self.definitions.callable(name).filter(|_| !self.called.contains_key(&name.text)) {
+        if self.called.contains_key(&name.text) {
+            return;
+        }
+        let definition = match self.definitions.callable(name) {
             None => return,
             Some(Callable::Function(function)) => format!("fn {}", self.function(function)),
-            Some(Callable::Aggregator(it)) => {
-                let mut clauses: Vec<String> = it.clauses.iter().map(|clause| self.function(clause)).collect();
+            Some(Callable::Aggregator(aggregator)) => {
+                let mut clauses: Vec<String> = aggregator.clauses.iter().map(|clause| self.function(clause)).collect();
                 clauses.sort();
-                format!(
-                    "{} {}({}) {{{}}}",
-                    it.kind.name(),
-                    quote_name(&name.text),
-                    names(&it.parameters),
-                    clauses.join(", ")
-                )
+                let (kind, parameters) = (aggregator.kind.name(), names(&aggregator.parameters));
+                format!("{kind} {}({parameters}) {{{}}}", quote_name(&name.text), clauses.join(", "))
             }
         };
         self.called.insert(name.text.clone(), definition);

@@ -1,0 +1,515 @@
+//! What the rest of the engine needs to know about each operator, declared in one place.
+//!
+//! The optimizer, `lower`, the binder and the runtime ask questions such as "can a filter move before this?" or "must
+//! its input arrive in order?". They read the answers from [`Properties`] and do not list operators themselves, so a
+//! new operator is handled rightly everywhere once it has an arm in this file's matches on [`Op`]. None has a wildcard.
+//!
+//! For example, `take 3` declares that it depends on its whole group, needs its input in order, and needs each group
+//! in one process. From that, `push_filter` leaves a filter after it, `lower` keeps its input ordered, and `distribute`
+//! brings its rows together.
+
+use super::aggregate::{Aggregate, Emit, Phase, Scope};
+use super::endpoint::Sink;
+use super::source::Source;
+use super::state::Repeats;
+use super::window::Stamp;
+use super::{Combined, Expr, FieldId, Node, Op, Repartition, Top, TopRole, Verb};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Properties<'a> {
+    pub arity: Arity,
+    /// Whether it handles each row by itself within its partition, and so can be fused with its neighbours.
+    pub is_row_by_row: bool,
+    /// Whether it outputs nothing until its input has ended.
+    // BORDER: runtime's `shows_rows_as_they_come` should read this for its `Aggregate | Window | Sort | Top` arms.
+    #[allow(dead_code)]
+    pub is_blocking: bool,
+    /// Whether it holds rows back for a later batch, and so must know if a batch is the last.
+    // BORDER: exec's `windows_last` (slots.rs) should read this for `matches!(op, Op::Window(_))`.
+    #[allow(dead_code)]
+    pub spans_batches: bool,
+    pub reads_state: bool,
+    /// Whether its input rows are shown, written or stored, so that no rule may take any of them away.
+    pub has_side_effects: bool,
+    /// Whether it shows its rows on standard error as they pass.
+    // BORDER: runtime's `shows_rows_as_they_come` and `shows_rows` should read this for `Op::Peek`.
+    pub logs_rows: bool,
+
+    /// Whether its output may include its input's fields.
+    pub passes_fields: bool,
+    pub field_use: FieldUse,
+
+    pub cardinality: Cardinality<'a>,
+    pub depends_on: Dependence<'a>,
+    /// Whether a row, or with [`Dependence::Group`] a whole group, may give no output at all.
+    pub may_drop_input: bool,
+
+    pub input_order: InputOrder,
+    pub output_order: OutputOrder,
+    /// Whether it reads its input partitions as one sequence: all of partition 0, then all of partition 1, and so on.
+    pub concatenates_partitions: bool,
+
+    /// Whether it has one input, and each output row stays in the partition of the input rows that it came from.
+    pub keeps_partitioning: bool,
+    /// What the operator itself can tell. This leaves out calls of `partition_index()` in its
+    /// [expressions](Op::expressions).
+    pub partition_use: PartitionUse,
+    pub distribution: InputDistribution<'a>,
+}
+
+/// How many inputs an operator has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arity {
+    Zero,
+    One,
+    Two,
+    TwoOrMore,
+}
+
+/// Whether an operator would use a field of its input that the program does not name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FieldUse {
+    NamedFields,
+    WholeRow,
+    /// It passes such a field on, so its readers decide.
+    AsReaders,
+}
+
+/// How the number of output rows follows from the number of input rows.
+#[derive(Clone, Copy, Debug)]
+pub enum Cardinality<'a> {
+    Scanned(&'a Source),
+    OnePerRow,
+    Filtered,
+    /// One row for each element of a list.
+    Expanded,
+    /// Each row goes to every partition.
+    Broadcast,
+    /// About one row for each distinct key.
+    Grouped,
+    OnePerPartition,
+    AtMostPerPartition(u64),
+    Joined,
+    /// Nothing useful can be said.
+    Unknown,
+}
+
+/// Which input rows decide whether an output row exists, and what it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dependence<'a> {
+    OwnRow,
+    /// The rows with the same values in these fields. With no fields, that is all rows of the partition.
+    Group(&'a [FieldId]),
+    AllRows,
+}
+
+/// Whether a result can tell the order of an operator's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputOrder {
+    Ignored,
+    /// The input's order shows in the output's, so it matters if a reader needs order.
+    AsReaders,
+    Needed,
+}
+
+/// Whether an operator outputs all of one partition before any of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputOrder {
+    Sequential,
+    AsInput,
+    Interleaved,
+}
+
+/// Whether a result can tell which partition an operator's input rows are in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartitionUse {
+    Ignored,
+    /// Only if a group is split over several partitions.
+    SeesSplitGroups,
+    Observed,
+}
+
+/// Where an operator needs its input rows when there are several processes.
+#[derive(Clone, Copy, Debug)]
+pub enum InputDistribution<'a> {
+    Any,
+    /// All in process 0, which has the sinks, the states and the terminal.
+    Leader,
+    /// Rows with equal values in these fields in one process. With no fields, each partition in one process.
+    Grouped(&'a [FieldId]),
+    /// Rows with equal keys in one process, whichever input they come from.
+    CoGrouped(&'a [Combined]),
+}
+
+impl Properties<'_> {
+    /// Whether its output for a row is a function of that row alone, and nothing else can tell that the row passed.
+    pub fn is_pure(&self) -> bool {
+        self.is_row_by_row && !self.has_side_effects && !self.reads_state
+    }
+}
+
+/// An operator that computes one row from each row. The others are declared by how they differ from it.
+const MAP: Properties = Properties {
+    arity: Arity::One,
+    is_row_by_row: true,
+    is_blocking: false,
+    spans_batches: false,
+    reads_state: false,
+    has_side_effects: false,
+    logs_rows: false,
+    passes_fields: true,
+    field_use: FieldUse::AsReaders,
+    cardinality: Cardinality::OnePerRow,
+    depends_on: Dependence::OwnRow,
+    may_drop_input: false,
+    input_order: InputOrder::AsReaders,
+    output_order: OutputOrder::AsInput,
+    concatenates_partitions: false,
+    keeps_partitioning: true,
+    partition_use: PartitionUse::Ignored,
+    distribution: InputDistribution::Any,
+};
+
+/// The same, for an operator that cannot be fused.
+const UNFUSED: Properties = Properties { is_row_by_row: false, ..MAP };
+
+impl Op {
+    pub fn properties(&self) -> Properties<'_> {
+        match self {
+            Op::Scan(scan) => Properties {
+                arity: Arity::Zero,
+                passes_fields: false,
+                cardinality: Cardinality::Scanned(&scan.source),
+                output_order: OutputOrder::Sequential,
+                keeps_partitioning: false,
+                ..UNFUSED
+            },
+            Op::Each(_) | Op::Project => MAP,
+            Op::Filter(_) => Properties { cardinality: Cardinality::Filtered, may_drop_input: true, ..MAP },
+            Op::Expand { .. } => Properties { cardinality: Cardinality::Expanded, may_drop_input: true, ..MAP },
+            Op::Peek { .. } => Properties {
+                has_side_effects: true,
+                logs_rows: true,
+                field_use: FieldUse::WholeRow,
+                input_order: InputOrder::Needed,
+                partition_use: PartitionUse::Observed,
+                distribution: InputDistribution::Leader,
+                ..MAP
+            },
+            Op::Lookup(_) => Properties { reads_state: true, distribution: InputDistribution::Leader, ..MAP },
+            Op::Persist(persist) => of_persist(persist.repeats),
+            Op::Fused(steps) => of_fused(steps),
+            Op::Repartition(repartition) => of_repartition(repartition),
+            Op::Aggregate(aggregate) => of_aggregate(aggregate),
+            Op::Emit(emit) => of_emit(emit),
+            Op::Stamp(timestamps) => of_timestamps(timestamps),
+            Op::Window(window) => Properties {
+                spans_batches: true,
+                has_side_effects: window.state.is_some(),
+                cardinality: Cardinality::Unknown,
+                depends_on: Dependence::Group(window.keys()),
+                may_drop_input: true,
+                distribution: InputDistribution::Leader,
+                ..of_aggregate(&window.aggregate)
+            },
+            Op::Sort(_) => Properties {
+                is_blocking: true,
+                output_order: OutputOrder::Sequential,
+                distribution: InputDistribution::Leader,
+                ..UNFUSED
+            },
+            Op::Top(top) => of_top(top),
+            Op::Merge(_) => Properties {
+                arity: Arity::TwoOrMore,
+                passes_fields: false,
+                output_order: OutputOrder::Interleaved,
+                keeps_partitioning: false,
+                ..UNFUSED
+            },
+            Op::Join(join) => Properties {
+                arity: Arity::Two,
+                passes_fields: false,
+                cardinality: Cardinality::Joined,
+                depends_on: Dependence::AllRows,
+                may_drop_input: true,
+                input_order: InputOrder::Ignored,
+                output_order: OutputOrder::Interleaved,
+                keeps_partitioning: false,
+                partition_use: PartitionUse::Observed,
+                distribution: InputDistribution::CoGrouped(&join.keys),
+                ..UNFUSED
+            },
+            Op::Sink(sink) if *sink == Sink::Discard => {
+                Properties { field_use: FieldUse::NamedFields, input_order: InputOrder::Ignored, ..UNFUSED }
+            }
+            Op::Sink(_) => Properties {
+                has_side_effects: true,
+                field_use: FieldUse::WholeRow,
+                input_order: InputOrder::Needed,
+                concatenates_partitions: true,
+                distribution: InputDistribution::Leader,
+                ..UNFUSED
+            },
+        }
+    }
+}
+
+fn of_persist(repeats: Repeats) -> Properties<'static> {
+    let stores = Properties {
+        has_side_effects: true,
+        field_use: FieldUse::WholeRow,
+        distribution: InputDistribution::Leader,
+        ..UNFUSED
+    };
+    match repeats {
+        Repeats::Impossible | Repeats::Refused => stores,
+        Repeats::LastWins => Properties {
+            input_order: InputOrder::Needed,
+            concatenates_partitions: true,
+            partition_use: PartitionUse::Observed,
+            ..stores
+        },
+    }
+}
+
+/// A fused operator needs whatever one of its steps needs.
+fn of_fused(steps: &[Node]) -> Properties<'_> {
+    let mut fused = Properties { cardinality: Cardinality::Unknown, ..MAP };
+    for step in steps.iter().map(|step| step.op.properties()) {
+        fused.reads_state |= step.reads_state;
+        fused.has_side_effects |= step.has_side_effects;
+        fused.logs_rows |= step.logs_rows;
+        fused.may_drop_input |= step.may_drop_input;
+        if fused.field_use == FieldUse::AsReaders {
+            fused.field_use = step.field_use;
+        }
+        if step.input_order == InputOrder::Needed {
+            fused.input_order = InputOrder::Needed;
+        }
+        if step.partition_use == PartitionUse::Observed {
+            fused.partition_use = PartitionUse::Observed;
+        }
+        if matches!(step.distribution, InputDistribution::Leader) {
+            fused.distribution = InputDistribution::Leader;
+        }
+    }
+    fused
+}
+
+fn of_repartition(repartition: &Repartition) -> Properties<'_> {
+    let exchange = Properties {
+        output_order: OutputOrder::Interleaved,
+        concatenates_partitions: true,
+        keeps_partitioning: false,
+        ..UNFUSED
+    };
+    match repartition {
+        Repartition::Shuffle | Repartition::By(_) => exchange,
+        Repartition::Global | Repartition::BatchGlobal => {
+            Properties { output_order: OutputOrder::Sequential, ..exchange }
+        }
+        Repartition::Broadcast => Properties { cardinality: Cardinality::Broadcast, ..exchange },
+        // Its expression may give a list of any number of partitions.
+        Repartition::Custom(_) => Properties { cardinality: Cardinality::Unknown, may_drop_input: true, ..exchange },
+    }
+}
+
+/// What aggregates and aggregators have in common.
+fn of_grouping(keys: &[FieldId], scope: Scope, reads_placement: bool) -> Properties<'_> {
+    let is_per_partition = scope == Scope::Partition;
+    Properties {
+        passes_fields: false,
+        field_use: FieldUse::NamedFields,
+        cardinality: Cardinality::Unknown,
+        depends_on: Dependence::Group(keys),
+        // With no keys, every partition gives a row, even one that got none.
+        keeps_partitioning: !(is_per_partition && keys.is_empty()),
+        partition_use: if is_per_partition || reads_placement { PartitionUse::Observed } else { PartitionUse::Ignored },
+        distribution: InputDistribution::Grouped(keys),
+        ..UNFUSED
+    }
+}
+
+fn of_aggregate(aggregate: &Aggregate) -> Properties<'_> {
+    let reads_placement = aggregate.calls.iter().any(|call| call.function.reads_placement(true));
+    let cardinality = match aggregate.phase {
+        _ if aggregate.keys.is_empty() => Cardinality::OnePerPartition,
+        Phase::Whole | Phase::Partial => Cardinality::Grouped,
+        // The partial aggregate has done the shrinking.
+        Phase::Final => Cardinality::Unknown,
+    };
+    let distribution = match aggregate.phase {
+        _ if aggregate.resumes.is_some() => InputDistribution::Leader,
+        Phase::Partial => InputDistribution::Any,
+        Phase::Whole | Phase::Final => InputDistribution::Grouped(&aggregate.keys),
+    };
+    Properties {
+        is_blocking: true,
+        reads_state: aggregate.resumes.is_some(),
+        cardinality,
+        input_order: if aggregate.has_reducer() { InputOrder::Needed } else { InputOrder::Ignored },
+        output_order: OutputOrder::Sequential,
+        distribution,
+        ..of_grouping(&aggregate.keys, aggregate.scope, reads_placement)
+    }
+}
+
+fn of_emit(emit: &Emit) -> Properties<'_> {
+    let is_one_group = emit.keys.is_empty() && emit.scope == Scope::Batch;
+    Properties {
+        may_drop_input: true,
+        input_order: InputOrder::Needed,
+        output_order: if is_one_group { OutputOrder::Sequential } else { OutputOrder::Interleaved },
+        ..of_grouping(&emit.keys, emit.scope, emit.aggregator.reads_placement())
+    }
+}
+
+fn of_timestamps(timestamps: &Stamp) -> Properties<'_> {
+    let writes_late_rows = timestamps.kept_late().is_some();
+    let (numbers_rows, tells_order) = (timestamps.counts_rows(), timestamps.tells_order());
+    Properties {
+        has_side_effects: writes_late_rows,
+        field_use: if writes_late_rows { FieldUse::WholeRow } else { FieldUse::NamedFields },
+        cardinality: Cardinality::Unknown,
+        // Any row may move the watermark, which makes other rows late.
+        depends_on: Dependence::AllRows,
+        may_drop_input: true,
+        input_order: if tells_order { InputOrder::Needed } else { InputOrder::AsReaders },
+        output_order: if numbers_rows { OutputOrder::Sequential } else { OutputOrder::AsInput },
+        concatenates_partitions: numbers_rows,
+        partition_use: if tells_order { PartitionUse::Observed } else { PartitionUse::Ignored },
+        distribution: InputDistribution::Leader,
+        ..UNFUSED
+    }
+}
+
+fn of_top(top: &Top) -> Properties<'_> {
+    let is_grouped = !top.groups.is_empty();
+    Properties {
+        is_blocking: !top.is_prefix(),
+        cardinality: if is_grouped { Cardinality::Unknown } else { Cardinality::AtMostPerPartition(top.limit) },
+        depends_on: Dependence::Group(&top.groups),
+        may_drop_input: top.limit == 0,
+        input_order: InputOrder::Needed,
+        output_order: if top.is_prefix() { OutputOrder::AsInput } else { OutputOrder::Sequential },
+        partition_use: if is_grouped { PartitionUse::SeesSplitGroups } else { PartitionUse::Observed },
+        distribution: match top.role {
+            TopRole::Partial => InputDistribution::Any,
+            TopRole::Whole | TopRole::StopsSource => InputDistribution::Grouped(&top.groups),
+        },
+        ..UNFUSED
+    }
+}
+
+/// The expressions and fields that each operator holds.
+impl Op {
+    pub fn expressions(&self) -> Vec<&Expr> {
+        use super::Repartition::{BatchGlobal, Broadcast, By, Custom, Global, Shuffle};
+        use Op::*;
+        match self {
+            Each(assignments) => assignments.iter().map(|(_, value)| value).collect(),
+            Filter(expr) | Expand { list: expr, .. } | Repartition(Custom(expr)) => vec![expr],
+            Repartition(By(keys)) => keys.iter().collect(),
+            Sort(order) | Top(super::Top { order, .. }) => order.iter().map(|key| &key.value).collect(),
+            Fused(steps) => steps.iter().flat_map(|step| step.op.expressions()).collect(),
+            Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
+            Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
+            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) => Vec::new(),
+        }
+    }
+
+    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
+        use super::Repartition::{BatchGlobal, Broadcast, By, Custom, Global, Shuffle};
+        use Op::*;
+        match self {
+            Each(assignments) => assignments.iter_mut().map(|(_, value)| value).collect(),
+            Filter(expr) | Expand { list: expr, .. } | Repartition(Custom(expr)) => vec![expr],
+            Repartition(By(keys)) => keys.iter_mut().collect(),
+            Sort(order) | Top(super::Top { order, .. }) => order.iter_mut().map(|key| &mut key.value).collect(),
+            Fused(steps) => steps.iter_mut().flat_map(|step| step.op.expressions_mut()).collect(),
+            Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
+            Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
+            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) => Vec::new(),
+        }
+    }
+
+    /// The output fields of an operator with several inputs, each with its source in each input.
+    pub fn combined(&self) -> impl Iterator<Item = &Combined> {
+        use Op::*;
+        let (first, rest): (&[Combined], &[Combined]) = match self {
+            Merge(columns) => (columns, &[]),
+            Join(join) => (&join.keys, &join.others),
+            Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => (&[], &[]),
+            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) | Sort(_) | Top(_) => (&[], &[]),
+            Scan(_) | Persist(_) | Repartition(_) | Sink(_) => (&[], &[]),
+        };
+        first.iter().chain(rest)
+    }
+
+    /// The fields of the input at `port` that the operator looks at, as against those that it only passes on.
+    /// An `each` may also read fields that it has itself defined.
+    pub fn reads(&self, port: usize) -> Vec<FieldId> {
+        use Op::*;
+        match self {
+            Scan(_) | Project | Sink(_) => Vec::new(),
+            Each(_) | Filter(_) | Expand { .. } | Repartition(_) | Sort(_) => {
+                self.expressions().into_iter().flat_map(Expr::fields).collect()
+            }
+            Peek { shown, .. } => shown.clone(),
+            Lookup(lookup) => lookup.keys.clone(),
+            Persist(persist) => persist.columns.clone(),
+            Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
+            Aggregate(aggregate) => aggregate.reads(),
+            Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
+            Stamp(timestamps) => timestamps.reads(),
+            Window(window) => window.aggregate.reads(),
+            Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
+            Merge(_) | Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
+        }
+    }
+
+    /// The fields that the operator can output, other than those that it passes on, in the order that it computes them.
+    pub fn defines(&self) -> Vec<FieldId> {
+        use Op::*;
+        match self {
+            Scan(scan) => scan.offered.to_vec(),
+            Each(assignments) => assignments.iter().map(|(field, _)| *field).collect(),
+            Expand { into, .. } => into.fields().to_vec(),
+            Lookup(lookup) => lookup.values.clone(),
+            Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
+            Aggregate(aggregate) => aggregate.outputs(),
+            Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
+            Stamp(timestamps) => vec![timestamps.time, timestamps.pane],
+            Window(window) => window.outputs(),
+            Merge(_) | Join(_) => self.combined().map(|column| column.field).collect(),
+            Filter(_) | Project | Peek { .. } | Persist(_) | Repartition(_) | Sort(_) | Top(_) | Sink(_) => Vec::new(),
+        }
+    }
+}
+
+impl Node {
+    /// The sink that this node writes to, if any, and the fields that it writes there.
+    pub fn destination(&self) -> Option<(&Sink, &[FieldId])> {
+        use Op::*;
+        match &self.op {
+            Op::Sink(sink) => Some((sink, &self.fields)),
+            Stamp(timestamps) => timestamps.kept_late().map(|late| (&late.sink, &late.fields[..])),
+            Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => None,
+            Aggregate(_) | Emit(_) | Window(_) | Sort(_) | Top(_) => None,
+            Scan(_) | Persist(_) | Repartition(_) | Merge(_) | Join(_) => None,
+        }
+    }
+
+    /// The operator's [`FieldUse`], unless the step that it came from says more: `project a` and `drop b` may be the
+    /// same operator, but only `drop` would pass on a third field.
+    pub fn field_use(&self) -> FieldUse {
+        match self.verb {
+            Verb::Distinct => FieldUse::WholeRow,
+            Verb::Project | Verb::Map | Verb::FlatMap | Verb::Rejects => FieldUse::NamedFields,
+            _ => self.op.properties().field_use,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
