@@ -1,7 +1,8 @@
 //! Feeds damaged programs and files to the parsers. Each must give a result or an error, and never panic.
 //!
-//! `mutate` damages a sample in a way that depends only on a seed. `programs` and `readers` have the samples, and what
-//! else must hold. For a longer run, or with a count of 1 to repeat a failure:
+//! Random bytes are refused at once, and test little. So each input is a valid sample with a few words removed,
+//! repeated or swapped, in a way that depends only on a seed. For a longer run, or with a count of 1 to repeat a
+//! failure:
 //!
 //! ```text
 //! TRQ_MUTANTS=200000 TRQ_FIRST_SEED=0 cargo test --lib fuzz_tests -- --nocapture

@@ -19,7 +19,7 @@ pub fn mutate(samples: &[impl AsRef<[u8]>], dictionary: &[&[u8]], random: &mut R
             7 => (at..pieces.len(), Vec::new()),
             _ => {
                 let kind = pieces.get(at).map(|piece| class(piece[0]));
-                let alike = pieces.iter().chain(&donor).chain(dictionary).filter(|it| Some(class(it[0])) == kind);
+                let alike = pieces.iter().chain(&donor).chain(dictionary).filter(|word| Some(class(word[0])) == kind);
                 (one, random.choice(alike.copied().collect::<Vec<_>>()).into_iter().collect())
             }
         };
@@ -34,25 +34,28 @@ pub fn mutate(samples: &[impl AsRef<[u8]>], dictionary: &[&[u8]], random: &mut R
 }
 
 #[derive(PartialEq)]
-enum Class {
+enum ByteClass {
     Digit,
     Letter,
     Space,
     Sign,
 }
 
-fn class(byte: u8) -> Class {
+fn class(byte: u8) -> ByteClass {
     match byte {
-        b'0'..=b'9' => Class::Digit,
-        b'a'..=b'z' | b'A'..=b'Z' | b'_' | 128.. => Class::Letter,
-        b' ' | b'\n' | b'\r' | b'\t' => Class::Space,
-        _ => Class::Sign,
+        b'0'..=b'9' => ByteClass::Digit,
+        b'a'..=b'z' | b'A'..=b'Z' | b'_' | 128.. => ByteClass::Letter,
+        b' ' | b'\n' | b'\r' | b'\t' => ByteClass::Space,
+        _ => ByteClass::Sign,
     }
 }
 
 fn words(text: &[u8]) -> Vec<&[u8]> {
     let continues = |&a: &u8, &b: &u8| {
-        matches!((class(a), class(b)), (Class::Letter, Class::Letter) | (Class::Letter | Class::Digit, Class::Digit))
+        matches!(
+            (class(a), class(b)),
+            (ByteClass::Letter, ByteClass::Letter) | (ByteClass::Letter | ByteClass::Digit, ByteClass::Digit)
+        )
     };
     text.chunk_by(continues).collect()
 }

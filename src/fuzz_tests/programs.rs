@@ -41,7 +41,9 @@ fn samples() -> Vec<String> {
 fn formatting_keeps_tokens_and_comments_and_is_done_in_one_go() {
     let mut samples = samples();
     samples.retain(|text| syntax::parse(text).is_ok());
-    samples.iter().for_each(|text| drop(checked_format(text)));
+    for text in &samples {
+        checked_format(text);
+    }
     let make = |random: &mut fastrand::Rng| scattered(random.choice(&samples).unwrap(), random).into_bytes();
     fuzz(500, make, |text, _| !checked_format(std::str::from_utf8(text).unwrap()).is_empty());
 }
@@ -49,7 +51,7 @@ fn formatting_keeps_tokens_and_comments_and_is_done_in_one_go() {
 #[test]
 fn a_damaged_program_compiles_or_is_refused() {
     let wrong =
-        texts("tests/diagnostics/*.txt").flat_map(|it| it.split("\n---\n").map(String::from).collect::<Vec<_>>());
+        texts("tests/diagnostics/*.txt").flat_map(|file| file.split("\n---\n").map(String::from).collect::<Vec<_>>());
     let mut samples: Vec<String> = samples().into_iter().chain(wrong).collect();
     // Those that compile without their files count twice, since their mutants get the furthest.
     let sound =
@@ -71,7 +73,7 @@ fn compile(text: &str) -> Result<(), Vec<Diagnostic>> {
     checked_format(text);
     let bound = bind::bind(
         &Parsed { text: text.into(), statements, params: Vec::new(), registry: Registry::default() },
-        &mut Pretence,
+        &mut FakeCatalog,
     )
     .map_err(|error| match error {
         BindError::Program(errors) => errors,
@@ -92,9 +94,9 @@ fn check_errors(text: &str, errors: &[Diagnostic]) {
 }
 
 /// Gives every source the fields of the examples' orders, and has nothing stored.
-struct Pretence;
+struct FakeCatalog;
 
-impl Catalog for Pretence {
+impl Catalog for FakeCatalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
         use Type::*;
         let fields = match source.format {

@@ -77,12 +77,12 @@ fn damaged_csv_is_read_or_refused() {
 #[test]
 fn damaged_json_is_read_or_refused() {
     let check = |bytes: &[u8], random: &mut Rng| {
-        let way = *random.choice(OPTIONS_AND_STEPS).unwrap();
-        let rows = read("jsonl", bytes, way, random);
+        let variant = *random.choice(OPTIONS_AND_STEPS).unwrap();
+        let rows = read("jsonl", bytes, variant, random);
         // What another parser takes for an object on each line must be read, with a row for each.
         let lines = bytes.split(|byte| b"\n\r".contains(byte)).filter(|line| !line.trim_ascii().is_empty());
         let objects: Result<Vec<serde_json::Map<_, _>>, _> = lines.map(serde_json::from_slice).collect();
-        if let (Ok(objects), ("", "")) = (objects, way) {
+        if let (Ok(objects), ("", "")) = (objects, variant) {
             assert_eq!(rows.as_ref().map(Vec::len), Some(objects.len()));
         }
         rows.is_some()

@@ -1,24 +1,25 @@
 //! Writes `group_by` and the operators that follow it, with aggregates of every kind.
 
-use super::dice::Dice;
 use super::kinds::Kind::{self, *};
 use super::local;
 use super::program::Generator;
+use super::random::Random;
 use super::repartitions::{deciding_keys, maybe_hint};
 use super::stream::{Field, Stream, names};
 
-struct Verb {
+struct AggregateStep {
     word: &'static str,
-    /// Whether it takes an aggregator.
+    /// Whether the step takes an aggregator.
     may_emit: bool,
 }
 
-const AGGREGATE: Verb = Verb { word: "aggregate", may_emit: true };
-const PARTITION: Verb = Verb { word: "partition_aggregate", may_emit: true };
-const PERSISTENT: Verb = Verb { word: "persistent_aggregate", may_emit: false };
-const IN_WINDOW: Verb = Verb { word: "aggregate", may_emit: false };
+const AGGREGATE: AggregateStep = AggregateStep { word: "aggregate", may_emit: true };
+const PARTITION: AggregateStep = AggregateStep { word: "partition_aggregate", may_emit: true };
+const PERSISTENT: AggregateStep = AggregateStep { word: "persistent_aggregate", may_emit: false };
+const IN_WINDOW: AggregateStep = AggregateStep { word: "aggregate", may_emit: false };
 
-/// The combiners obey their laws, and none of these can fail.
+/// Each definition, after the text by which a call to it is found. The combiners obey their laws, and none of these can
+/// fail.
 pub const DEFINITIONS: &[(&str, &str)] = &[
     ("longest(", "combiner longest(s) { init = length(s) ?? 0, combine(a, b) = greatest(a, b), zero = 0 }"),
     ("product(", "combiner product(x) { init = (x ?? 1) % 101, combine(a, b) = a * b % 101, zero = 1 }"),
@@ -40,25 +41,25 @@ pub const DEFINITIONS: &[(&str, &str)] = &[
 ];
 
 /// Often the fields that the rows are already placed by, or nearly those.
-pub fn key_fields(dice: &Dice, stream: &Stream) -> Vec<Field> {
+pub fn key_fields(random: &Random, stream: &Stream) -> Vec<Field> {
     let placing = stream.placed_by.as_deref().unwrap_or_default();
     let (placing, others): (Vec<Field>, Vec<Field>) =
         stream.fields.iter().cloned().partition(|field| placing.contains(&field.name));
-    match dice.below(10) {
-        _ if placing.is_empty() => dice.some_of(&others, 2),
-        0..=4 => dice.shuffled(placing),
-        5..=6 => placing.into_iter().chain(dice.pick_any(others)).collect(),
-        7 => dice.some_of(&placing, 1),
-        _ => dice.some_of(&stream.fields, 2),
+    match random.below(10) {
+        _ if placing.is_empty() => random.some_of(&others, 2),
+        0..=4 => random.shuffled(placing),
+        5..=6 => placing.into_iter().chain(random.pick_any(others)).collect(),
+        7 => random.some_of(&placing, 1),
+        _ => random.some_of(&stream.fields, 2),
     }
 }
 
 /// Writes `group_by`, and gives its keys.
 fn group_by(generator: &Generator, stream: &mut Stream) -> Vec<Field> {
-    let mut keys = key_fields(generator.dice, stream);
+    let mut keys = key_fields(generator.random, stream);
     let mut items = names(&keys);
-    if generator.dice.percent(20) {
-        let key = generator.field(Kind::any(generator.dice));
+    if generator.random.percent(20) {
+        let key = generator.field(Kind::any(generator.random));
         items.push(format!("{} = {}", key.name, generator.over(stream).of(key.kind)));
         keys.push(key);
     }
@@ -68,11 +69,11 @@ fn group_by(generator: &Generator, stream: &mut Stream) -> Vec<Field> {
 
 pub fn top_of_groups(generator: &mut Generator, stream: &mut Stream) {
     let keys = group_by(generator, stream);
-    let is_ordered = stream.promise.order && stream.has_known_groups(&names(&keys));
+    let is_ordered = stream.guarantees.order && stream.has_known_groups(&names(&keys));
     stream.repartition(!generator.has_hints, Some(names(&keys)));
-    stream.promise.order = is_ordered;
-    let operator = generator.dice.pick(&["min_by", "max_by", "take 1 by", "take 2 by", "take 3 by"]);
-    if is_ordered && generator.dice.percent(20) {
+    stream.guarantees.order = is_ordered;
+    let operator = generator.random.pick(&["min_by", "max_by", "take 1 by", "take 2 by", "take 3 by"]);
+    if is_ordered && generator.random.percent(20) {
         stream.push("take 2");
     } else {
         let order = deciding_keys(generator, stream);
@@ -80,23 +81,23 @@ pub fn top_of_groups(generator: &mut Generator, stream: &mut Stream) {
     }
     let old = names(&stream.fields);
     stream.fields.extend(keys.into_iter().filter(|key| !old.contains(&key.name)));
-    stream.promise.order = false;
+    stream.guarantees.order = false;
     maybe_hint(generator, stream);
 }
 
 pub fn aggregate(generator: &mut Generator, stream: &mut Stream) {
-    let keys = if generator.dice.percent(72) { group_by(generator, stream) } else { Vec::new() };
-    let is_ordered = stream.promise.order && stream.has_known_groups(&names(&keys));
-    if generator.dice.percent(15) {
+    let keys = if generator.random.percent(72) { group_by(generator, stream) } else { Vec::new() };
+    let is_ordered = stream.guarantees.order && stream.has_known_groups(&names(&keys));
+    if generator.random.percent(15) {
         push_aggregates(generator, stream, PERSISTENT, &keys, is_ordered);
         stream.text += &format!(" into {}", generator.state());
     } else {
         push_aggregates(generator, stream, AGGREGATE, &keys, is_ordered);
     }
-    stream.promise.placement = keys.is_empty() || !generator.has_hints;
-    stream.placed_by = (!keys.is_empty()).then(|| names(&keys));
+    stream.guarantees.placement = keys.is_empty() || !generator.has_hints;
+    stream.placed_by = if keys.is_empty() { None } else { Some(names(&keys)) };
     maybe_hint(generator, stream);
-    if generator.dice.percent(30) {
+    if generator.random.percent(30) {
         local::filter(generator, stream);
     }
 }
@@ -105,52 +106,58 @@ pub fn window(generator: &mut Generator, stream: &mut Stream) {
     if !stream.grow(3) {
         return;
     }
-    let dice = generator.dice;
-    let window = if stream.promise.sequence() && dice.percent(40) {
-        dice.pick(&["tumbling(3)", "sliding(5, 2)"]).to_owned()
+    let random = generator.random;
+    let window = if stream.guarantees.has_total_order() && random.percent(40) {
+        random.pick(&["tumbling(3)", "sliding(5, 2)"]).to_owned()
     } else {
-        let shape = dice.pick(&["tumbling(4s", "sliding(5s, 2s", "session(3s"]);
+        let shape = random.pick(&["tumbling(4s", "sliding(5s, 2s", "session(3s"]);
         format!("{shape}, on: from_unix({} % 20), lateness: 6s, late: discard())", generator.over(stream).of(Int))
     };
     stream.push(format!("window {window}"));
-    let keys = if dice.percent(72) { group_by(generator, stream) } else { Vec::new() };
-    let is_ordered = stream.promise.order && stream.has_known_groups(&names(&keys));
+    let keys = if random.percent(72) { group_by(generator, stream) } else { Vec::new() };
+    let is_ordered = stream.guarantees.order && stream.has_known_groups(&names(&keys));
     push_aggregates(generator, stream, IN_WINDOW, &keys, is_ordered);
     stream.push("drop window_start, window_end");
-    (stream.promise.order, stream.promise.placement) = (false, keys.is_empty() || !generator.has_hints);
-    stream.placed_by = (!keys.is_empty()).then(|| names(&keys));
+    (stream.guarantees.order, stream.guarantees.placement) = (false, keys.is_empty() || !generator.has_hints);
+    stream.placed_by = if keys.is_empty() { None } else { Some(names(&keys)) };
     maybe_hint(generator, stream);
-    if dice.percent(30) {
+    if random.percent(30) {
         local::filter(generator, stream);
     }
 }
 
 pub fn partition_aggregate(generator: &mut Generator, stream: &mut Stream) {
     let mut grouped = stream.clone();
-    let keys = if generator.dice.percent(60) { group_by(generator, &mut grouped) } else { Vec::new() };
+    let keys = if generator.random.percent(60) { group_by(generator, &mut grouped) } else { Vec::new() };
     if grouped.has_known_groups(&names(&keys)) {
         *stream = grouped;
-        push_aggregates(generator, stream, PARTITION, &keys, stream.promise.order);
+        push_aggregates(generator, stream, PARTITION, &keys, stream.guarantees.order);
     }
 }
 
 /// `is_ordered` says whether each group's rows come in a known order.
-fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: Verb, keys: &[Field], is_ordered: bool) {
-    let (dice, mut fields) = (generator.dice, keys.to_vec());
+fn push_aggregates(
+    generator: &Generator,
+    stream: &mut Stream,
+    operator: AggregateStep,
+    keys: &[Field],
+    is_ordered: bool,
+) {
+    let (random, mut fields) = (generator.random, keys.to_vec());
     let mut items = Vec::new();
-    if is_ordered && operator.may_emit && dice.percent(12) && stream.grow(4) {
+    if is_ordered && operator.may_emit && random.percent(12) && stream.grow(4) {
         let field = generator.field(Int);
         items.push(format!("{} in running({})", field.name, generator.over(stream).of(Int)));
         fields.push(field);
     } else {
-        let has_reducers = is_ordered && dice.percent(40);
-        for _ in 0..dice.within(1..=3) {
-            let is_reducer = has_reducers && dice.percent(60);
+        let has_reducers = is_ordered && random.percent(40);
+        for _ in 0..random.within(1..=3) {
+            let is_reducer = has_reducers && random.percent(60);
             let (call, kind) = if is_reducer { reducer(generator, stream) } else { combiner(generator, stream) };
             let mut field = generator.field(kind);
             // A result may hide a field of the input.
-            let hidden = dice.pick(&stream.fields).name;
-            if dice.percent(20) && !names(&fields).contains(&hidden) {
+            let hidden = random.pick(&stream.fields).name;
+            if random.percent(20) && !names(&fields).contains(&hidden) {
                 stream.placed_by.take_if(|keys| keys.contains(&hidden));
                 field.name = hidden;
             }
@@ -161,7 +168,7 @@ fn push_aggregates(generator: &Generator, stream: &mut Stream, operator: Verb, k
     stream.push(format!("{} {}", operator.word, items.join(", ")));
     stream.set_fields(fields);
     stream.rows = stream.rows.max(5);
-    (stream.promise.order, stream.promise.zero_signs) = (keys.is_empty(), false);
+    (stream.guarantees.order, stream.guarantees.zero_signs) = (keys.is_empty(), false);
 }
 
 /// Floats whose sum is the same in any order.
@@ -174,8 +181,8 @@ fn exact_floats(generator: &Generator, stream: &mut Stream) -> String {
 }
 
 fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
-    let dice = generator.dice;
-    let any = if dice.percent(70) { dice.pick(&stream.fields).kind } else { Kind::any(dice) };
+    let random = generator.random;
+    let any = if random.percent(70) { random.pick(&stream.fields).kind } else { Kind::any(random) };
     #[rustfmt::skip]
     let calls = [
         ("count(_)", any, Int), ("count_distinct(_)", any, Int), ("count_if(_)", Bool, Int),
@@ -185,15 +192,15 @@ fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
         ("quantile(_, 0.25)", Int, Float), ("try(sum(_ % 7) // count())", Int, Int),
         ("longest(_)", Text, Int), ("product(_)", Int, Int), ("mean(_)", Int, Float), ("staged(_)", Int, Int),
     ];
-    match dice.below(12) {
+    match random.below(12) {
         0..=1 => ("count()".into(), Int),
-        2 => (format!("{}({})", dice.pick(&["sum", "avg"]), exact_floats(generator, stream)), Float),
-        _ => call(generator, stream, dice.pick(&calls)),
+        2 => (format!("{}({})", random.pick(&["sum", "avg"]), exact_floats(generator, stream)), Float),
+        _ => call(generator, stream, random.pick(&calls)),
     }
 }
 
 fn reducer(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
-    let any = generator.dice.pick(&stream.fields).kind;
+    let any = generator.random.pick(&stream.fields).kind;
     let calls = [
         ("first(_)", any, any),
         ("last(_)", any, any),
@@ -203,7 +210,7 @@ fn reducer(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
     ];
     // A collected list may be expanded again.
     let fitting = if stream.rows > 100 { &calls[..2] } else { &calls };
-    call(generator, stream, generator.dice.pick(fitting))
+    call(generator, stream, generator.random.pick(fitting))
 }
 
 fn call(generator: &Generator, stream: &mut Stream, (form, argument, result): (&str, Kind, Kind)) -> (String, Kind) {
@@ -212,9 +219,9 @@ fn call(generator: &Generator, stream: &mut Stream, (form, argument, result): (&
 
 /// Aggregates whose last digits are left open. Only a sink may follow.
 pub fn rounded_aggregate(generator: &mut Generator, stream: &mut Stream) {
-    let keys = if generator.dice.percent(60) { group_by(generator, stream) } else { Vec::new() };
+    let keys = if generator.random.percent(60) { group_by(generator, stream) } else { Vec::new() };
     let floats = exact_floats(generator, stream);
     stream.push(format!("aggregate v = variance({floats}), s = stddev({floats}), t = sum({floats} / 3)"));
-    let promise = &mut stream.promise;
-    (promise.order, promise.zero_signs, promise.last_digits) = (keys.is_empty(), false, false);
+    let guarantees = &mut stream.guarantees;
+    (guarantees.order, guarantees.zero_signs, guarantees.last_digits) = (keys.is_empty(), false, false);
 }

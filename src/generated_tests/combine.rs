@@ -11,10 +11,14 @@ pub fn share(generator: &mut Generator, stream: &mut Stream) {
 }
 
 pub fn merge(generator: &mut Generator, stream: &mut Stream) {
-    let dice = generator.dice;
+    let random = generator.random;
     let mut sides = Vec::new();
-    for _ in 0..dice.weighted(&[(4, 1), (1, 2)]) {
-        sides.extend(if dice.percent(40) { Some(twin(generator, stream)) } else { matching_side(generator, stream) });
+    for _ in 0..random.weighted(&[(4, 1), (1, 2)]) {
+        sides.extend(if random.percent(40) {
+            Some(same_stream(generator, stream))
+        } else {
+            matching_side(generator, stream)
+        });
     }
     if sides.is_empty() || !stream.grow(1 + sides.len()) {
         return;
@@ -26,25 +30,25 @@ pub fn merge(generator: &mut Generator, stream: &mut Stream) {
             field.is_guarded &= theirs.is_guarded && theirs.kind == field.kind;
             field.kind = field.kind.common(theirs.kind).expect("the side was made to match");
         }
-        stream.promise.placement &= side.promise.placement;
-        stream.promise.order &= side.promise.order;
-        stream.promise.zero_signs &= side.promise.zero_signs;
+        stream.guarantees.placement &= side.guarantees.placement;
+        stream.guarantees.order &= side.guarantees.order;
+        stream.guarantees.zero_signs &= side.guarantees.zero_signs;
         stream.rows = stream.rows.max(side.rows);
         read.push(generator.define(&mut side));
     }
     stream.push(format!("merge {}", read.join(", ")));
     stream.placed_by = None;
     stream.recent.clear();
-    if dice.percent(40) {
+    if random.percent(40) {
         local::filter(generator, stream);
     }
 }
 
 /// The stream itself, perhaps filtered, with its field for each of the stream's.
-fn twin(generator: &mut Generator, stream: &mut Stream) -> (Stream, Vec<Field>) {
+fn same_stream(generator: &mut Generator, stream: &mut Stream) -> (Stream, Vec<Field>) {
     generator.define(stream);
     let mut side = stream.clone();
-    if generator.dice.percent(70) {
+    if generator.random.percent(70) {
         local::filter(generator, &mut side);
     }
     (side, stream.fields.clone())
@@ -52,15 +56,15 @@ fn twin(generator: &mut Generator, stream: &mut Stream) -> (Stream, Vec<Field>) 
 
 /// Another stream, mapped to fields that match by name in any order, or else by position.
 fn matching_side(generator: &mut Generator, stream: &Stream) -> Option<(Stream, Vec<Field>)> {
-    let dice = generator.dice;
+    let random = generator.random;
     let mut side = generator.side(stream.is_batched)?;
-    let by_name = dice.percent(60);
+    let by_name = random.percent(60);
     let column = |own: &Field| {
-        let field = generator.field(own.kind.or_related(dice));
+        let field = generator.field(own.kind.or_related(random));
         if by_name { Field { name: own.name.clone(), ..field } } else { field }
     };
     let columns: Vec<Field> = stream.fields.iter().map(column).collect();
-    let fields = if by_name { dice.shuffled(columns.clone()) } else { columns.clone() };
+    let fields = if by_name { random.shuffled(columns.clone()) } else { columns.clone() };
     let item = |field: &Field| format!("{} = {}", field.name, generator.over(&mut side).of(field.kind));
     let items: Vec<String> = fields.iter().map(item).collect();
     side.push(format!("map {}", items.join(", ")));
@@ -70,8 +74,8 @@ fn matching_side(generator: &mut Generator, stream: &Stream) -> Option<(Stream, 
 }
 
 pub fn join(generator: &mut Generator, stream: &mut Stream) {
-    let dice = generator.dice;
-    if dice.percent(25) {
+    let random = generator.random;
+    if random.percent(25) {
         generator.define(stream);
     }
     let Some(mut side) = generator.side(stream.is_batched) else { return };
@@ -79,9 +83,9 @@ pub fn join(generator: &mut Generator, stream: &mut Stream) {
         return;
     }
     stream.rows = stream.rows.max(side.rows);
-    let own_keys = super::aggregates::key_fields(dice, stream);
+    let own_keys = super::aggregates::key_fields(random, stream);
     let (conditions, their_keys) = prepare_side(generator, &mut side, stream, &own_keys);
-    let operator = dice.pick(&["join", "join", "left_join", "right_join", "full_join"]);
+    let operator = random.pick(&["join", "join", "left_join", "right_join", "full_join"]);
     let name = generator.define(&mut side);
     stream.push(format!("{operator} {name} on {}", conditions.join(", ")));
 
@@ -100,11 +104,11 @@ pub fn join(generator: &mut Generator, stream: &mut Stream) {
     let keys: Vec<Field> = own_keys.iter().zip(&their_keys).map(key).collect();
     stream.fields = [keys.clone(), others(stream, &own_keys), others(&side, &their_keys)].concat();
     stream.repartition(!generator.has_hints, Some(names(&keys)));
-    (stream.promise.order, stream.promise.zero_signs) = (false, false);
+    (stream.guarantees.order, stream.guarantees.zero_signs) = (false, false);
     maybe_hint(generator, stream);
-    match keys.iter().filter(|key| key.is_guarded).find_map(Field::hazard) {
-        Some((hazard, _)) if dice.percent(70) => stream.push(format!("filter {hazard} != 20")),
-        _ if dice.percent(50) => local::filter(generator, stream),
+    match keys.iter().filter(|key| key.is_guarded).find_map(Field::fallible_expr) {
+        Some((fallible, _)) if random.percent(70) => stream.push(format!("filter {fallible} != 20")),
+        _ if random.percent(50) => local::filter(generator, stream),
         _ => {}
     }
 }
@@ -121,25 +125,25 @@ fn prepare_side(
     stream: &Stream,
     own_keys: &[Field],
 ) -> (Vec<String>, Vec<Field>) {
-    let dice = generator.dice;
+    let random = generator.random;
     let mut positions: Vec<usize> = Vec::new();
     for own in own_keys {
-        let kind = own.kind.or_related(dice);
+        let kind = own.kind.or_related(random);
         let free = (0..side.fields.len()).filter(|at| side.fields[*at].kind == kind && !positions.contains(at));
-        positions.push(dice.pick_any(free).unwrap_or_else(|| {
+        positions.push(random.pick_any(free).unwrap_or_else(|| {
             let (field, value) = (generator.field(kind), generator.over(side).of(kind));
             side.push(format!("each {} = {value}", field.name));
             side.define(field);
             side.fields.len() - 1
         }));
     }
-    if dice.percent(35) {
+    if random.percent(35) {
         local::guard_field(generator, side, positions[0]);
     }
     let (mut old, mut new) = (Vec::new(), Vec::new());
     for (position, field) in side.fields.iter().enumerate() {
         match positions.iter().position(|&key| key == position) {
-            Some(key) if dice.percent(30) => new.push(own_keys[key].name.clone()),
+            Some(key) if random.percent(30) => new.push(own_keys[key].name.clone()),
             _ if names(&stream.fields).contains(&field.name) => new.push(generator.name("f")),
             _ => continue,
         }
@@ -149,9 +153,8 @@ fn prepare_side(
         local::rename_all(side, &old, &new);
     }
     let keys: Vec<Field> = positions.iter().map(|&position| side.fields[position].clone()).collect();
-    let condition = |(own, theirs): (&Field, &Field)| match own.name == theirs.name {
-        true => own.name.clone(),
-        false => format!("{} == {}", own.name, theirs.name),
+    let condition = |(own, theirs): (&Field, &Field)| {
+        if own.name == theirs.name { own.name.clone() } else { format!("{} == {}", own.name, theirs.name) }
     };
     (own_keys.iter().zip(&keys).map(condition).collect(), keys)
 }

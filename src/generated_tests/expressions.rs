@@ -1,7 +1,7 @@
 //! Writes well-typed expressions over a stream's fields. Few of them fail, but many would without their guards.
 
-use super::dice::Dice;
 use super::kinds::Kind::{self, *};
+use super::random::Random;
 use super::stream::{Field, Stream};
 
 /// The ways to make each kind. A kind's name in angle brackets stands for any expression of it.
@@ -46,77 +46,77 @@ const KINDS: [Kind; 11] = [Bool, Int, Float, Decimal, Text, Date, Timestamp, Dur
 const COMPARISONS: [&str; 6] = ["==", "!=", "<", "<=", ">", ">="];
 
 pub struct Expressions<'a> {
-    pub dice: &'a Dice,
+    pub random: &'a Random,
     pub stream: &'a mut Stream,
 }
 
 impl Expressions<'_> {
     pub fn of(&mut self, kind: Kind) -> String {
-        let depth = self.dice.weighted(&[(3, 0), (5, 1), (3, 2), (1, 3)]);
+        let depth = self.random.weighted(&[(3, 0), (5, 1), (3, 2), (1, 3)]);
         self.nested(kind, depth)
     }
 
     /// What a filter tests: mostly one field against a constant, which is what moves furthest.
     pub fn condition(&mut self) -> String {
-        match self.dice.below(20) {
+        match self.random.below(20) {
             0..=6 => self.field_test(),
             7..=8 => format!("{} and {}", self.condition(), self.condition()),
             9..=11 => format!("({} or {})", self.field_test(), self.condition()),
             12 => format!("(not {})", self.field_test()),
-            13 => self.dice.pick(&["true", "(1 < 2)", "(2 < 1)", "(txid() != 2)", "(partition_count() > 1)"]).into(),
-            14..=15 => format!("({} {} 2)", self.hazard(), self.dice.pick(&["!=", ">="])),
+            13 => self.random.pick(&["true", "(1 < 2)", "(2 < 1)", "(txid() != 2)", "(partition_count() > 1)"]).into(),
+            14..=15 => format!("({} {} 2)", self.fallible_expr(), self.random.pick(&["!=", ">="])),
             16 => format!("({} != 1)", self.context()),
             _ => self.nested(Bool, 2),
         }
     }
 
     pub fn field(&self) -> Field {
-        self.dice.pick(&self.stream.fields)
+        self.random.pick(&self.stream.fields)
     }
 
     pub fn field_of(&self, kind: Kind) -> Option<Field> {
-        self.dice.pick_any(self.stream.fields.iter().filter(|field| field.kind == kind)).cloned()
+        self.random.pick_any(self.stream.fields.iter().filter(|field| field.kind == kind)).cloned()
     }
 
     fn field_test(&self) -> String {
         let Field { name, kind, .. } = self.field();
-        let literal = || kind.or_related(self.dice).literal(self.dice, 12);
-        match self.dice.below(14) {
+        let literal = || kind.or_related(self.random).literal(self.random, 12);
+        match self.random.below(14) {
             0 => format!("({name} is null)"),
             1..=3 => format!("({name} is not null)"),
             4 => format!("({name} in [{}, {}, {}])", literal(), literal(), literal()),
             5 => format!("({name} not in [{}, null])", literal()),
-            6 => format!("({} {} {name})", literal(), self.dice.pick(&COMPARISONS)),
+            6 => format!("({} {} {name})", literal(), self.random.pick(&COMPARISONS)),
             7 => format!("(({name} ?? {}) != {})", literal(), literal()),
             8 => format!("({name} != {})", literal()),
-            9 => format!("({name} {} {})", self.dice.pick(&["<=", ">="]), literal()),
-            _ => format!("({name} {} {})", self.dice.pick(&COMPARISONS), literal()),
+            9 => format!("({name} {} {})", self.random.pick(&["<=", ">="]), literal()),
+            _ => format!("({name} {} {})", self.random.pick(&COMPARISONS), literal()),
         }
     }
 
     fn nested(&mut self, kind: Kind, depth: usize) -> String {
-        let dice = self.dice;
-        if dice.percent(30)
-            && let Some((_, again)) = dice.pick_any(self.stream.recent.iter().filter(|(its, _)| *its == kind))
+        let random = self.random;
+        if random.percent(30)
+            && let Some((_, again)) = random.pick_any(self.stream.recent.iter().filter(|(own, _)| *own == kind))
         {
             return again.clone();
         }
         let Some(depth) = depth.checked_sub(1) else { return self.leaf(kind) };
-        let text = match (dice.below(20), kind) {
+        let text = match (random.below(20), kind) {
             (0..=1, _) => self.fill(&format!("(if <Bool> then <{kind:?}> else <{kind:?}>)"), depth),
             (2, _) => self.fill(&format!("(if <Bool> then <{kind:?}> else null)"), depth),
             (3, _) => self.fill(&format!("(<{kind:?}> ?? <{kind:?}>)"), depth),
-            (4, _) => self.fill(&format!("{}(<{kind:?}>, <{kind:?}>)", dice.pick(&["least", "greatest"])), depth),
-            (5..=8, Int) => self.hazard(),
+            (4, _) => self.fill(&format!("{}(<{kind:?}>, <{kind:?}>)", random.pick(&["least", "greatest"])), depth),
+            (5..=8, Int) => self.fallible_expr(),
             (9, Int) => self.context().into(),
             (5..=11, Bool) => {
-                let left = Kind::any(dice);
-                let (left, right) = (self.nested(left, depth), self.nested(left.or_related(dice), depth));
-                format!("({left} {} {right})", dice.pick(&COMPARISONS))
+                let left = Kind::any(random);
+                let (left, right) = (self.nested(left, depth), self.nested(left.or_related(random), depth));
+                format!("({left} {} {right})", random.pick(&COMPARISONS))
             }
             (12..=13, Bool) => self.field_test(),
-            (5, Text) if self.stream.promise.zero_signs => self.fill("string(<Float>)", depth),
-            _ => self.fill(dice.pick(templates(kind)), depth),
+            (5, Text) if self.stream.guarantees.zero_signs => self.fill("string(<Float>)", depth),
+            _ => self.fill(random.pick(templates(kind)), depth),
         };
         if text.len() < 150 {
             self.stream.recent.push((kind, text.clone()));
@@ -138,36 +138,43 @@ impl Expressions<'_> {
 
     fn leaf(&self, kind: Kind) -> String {
         match self.field_of(kind) {
-            Some(field) if self.dice.percent(85) => field.name,
-            _ if self.dice.percent(6) => kind.null(),
-            _ => kind.literal(self.dice, 4),
+            Some(field) if self.random.percent(85) => field.name,
+            _ if self.random.percent(6) => kind.null(),
+            _ => kind.literal(self.random, 4),
         }
     }
 
     fn context(&self) -> &'static str {
-        if self.stream.promise.placement { "partition_index()" } else { "partition_count()" }
+        if self.stream.guarantees.placement { "partition_index()" } else { "partition_count()" }
     }
 
     /// An int expression with a part that can fail. It nearly always has a guard, here or further up.
-    fn hazard(&self) -> String {
-        let hazards = |only_guarded: bool| {
-            self.stream.fields.iter().filter(move |field| field.is_guarded || !only_guarded).filter_map(Field::hazard)
+    fn fallible_expr(&self) -> String {
+        let candidates = |only_guarded: bool| {
+            self.stream
+                .fields
+                .iter()
+                .filter(move |field| field.is_guarded || !only_guarded)
+                .filter_map(Field::fallible_expr)
         };
-        if let Some((hazard, _)) = self.dice.pick_any(hazards(true)).filter(|_| self.dice.percent(80)) {
-            return hazard;
+        if let Some((fallible, _)) = self.random.pick_any(candidates(true))
+            && self.random.percent(80)
+        {
+            return fallible;
         }
-        let constant = || ("(1 // 0)".into(), self.dice.pick(&["false", "(txid() < 0)"]).into());
-        let (hazard, guard) =
-            self.dice.pick_any(hazards(false)).filter(|_| self.dice.percent(85)).unwrap_or_else(constant);
-        match self.dice.below(30) {
-            0 => hazard,
-            1..=6 => format!("(if {guard} then {hazard} else 0)"),
-            7..=10 => format!("(if {guard} then {hazard} + {hazard} else null)"),
-            11..=13 => format!("(if not ({guard} ?? false) then 1 else {hazard})"),
-            14..=17 => format!("int({guard} and {hazard} > 1 and {hazard} < 60)"),
-            18..=21 => format!("int(not {guard} or {hazard} > 20)"),
-            22..=25 => format!("((if {guard} then null else 2) ?? {hazard})"),
-            _ => format!("try({hazard})"),
+        let (fallible, guard) = match self.random.pick_any(candidates(false)) {
+            Some(of_field) if self.random.percent(85) => of_field,
+            _ => ("(1 // 0)".into(), self.random.pick(&["false", "(txid() < 0)"]).into()),
+        };
+        match self.random.below(30) {
+            0 => fallible,
+            1..=6 => format!("(if {guard} then {fallible} else 0)"),
+            7..=10 => format!("(if {guard} then {fallible} + {fallible} else null)"),
+            11..=13 => format!("(if not ({guard} ?? false) then 1 else {fallible})"),
+            14..=17 => format!("int({guard} and {fallible} > 1 and {fallible} < 60)"),
+            18..=21 => format!("int(not {guard} or {fallible} > 20)"),
+            22..=25 => format!("((if {guard} then null else 2) ?? {fallible})"),
+            _ => format!("try({fallible})"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The types that generated programs use, and their literals.
 
-use super::dice::Dice;
+use super::random::Random;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -22,12 +22,13 @@ pub enum Kind {
 use Kind::*;
 
 impl Kind {
-    pub fn any(dice: &Dice) -> Kind {
+    pub fn any(random: &Random) -> Kind {
         let common = [(12, Int), (6, Text), (5, Float), (2, Bool), (2, Decimal), (2, Ints)];
         let rare = [Date, Timestamp, Duration, Texts, Record].map(|kind| (1, kind));
-        dice.weighted(&[&common[..], &rare].concat())
+        random.weighted(&[&common[..], &rare].concat())
     }
 
+    /// The wider of two kinds, if one converts to the other.
     pub fn common(self, other: Kind) -> Option<Kind> {
         let chains: [&[Kind]; 3] = [&[self], &[Float, Decimal, Int], &[Timestamp, Date]];
         let chain = chains.into_iter().find(|chain| chain.contains(&self) && chain.contains(&other))?;
@@ -35,9 +36,9 @@ impl Kind {
     }
 
     /// Mostly itself, and otherwise one that has a common type with it.
-    pub fn or_related(self, dice: &Dice) -> Kind {
-        let other = dice.pick(&[Int, Float, Decimal, Date, Timestamp]);
-        if self.common(other).is_some() && dice.percent(40) { other } else { self }
+    pub fn or_related(self, random: &Random) -> Kind {
+        let other = random.pick(&[Int, Float, Decimal, Date, Timestamp]);
+        if self.common(other).is_some() && random.percent(40) { other } else { self }
     }
 
     /// Few values, so that groups and joins have matches. Sums of the floats are exact in any order.
@@ -74,8 +75,8 @@ impl Kind {
         }
     }
 
-    pub fn literal(self, dice: &Dice, extreme_percent: usize) -> String {
-        dice.pick(if dice.percent(extreme_percent) { self.extreme() } else { self.plain() }).into()
+    pub fn literal(self, random: &Random, extreme_percent: usize) -> String {
+        random.pick(if random.percent(extreme_percent) { self.extreme() } else { self.plain() }).into()
     }
 
     /// A bare `null` would have no type.

@@ -10,44 +10,43 @@ pub fn filter(generator: &mut Generator, stream: &mut Stream) {
     stream.push(format!("filter {condition}"));
 }
 
-/// A filter that makes a hazard safe, and often, a little later, the hazard.
+/// A filter that makes a fallible expression safe, and often, a little later, that expression.
 pub fn guard(generator: &mut Generator, stream: &mut Stream) {
-    let dice = generator.dice;
-    let Some(hazard) = guard_field(generator, stream, dice.below(stream.fields.len())) else { return };
-    if dice.percent(30) {
+    let random = generator.random;
+    let Some(fallible) = guard_field(generator, stream, random.below(stream.fields.len())) else { return };
+    if random.percent(30) {
         repartitions::repartition(generator, stream);
     }
-    if dice.percent(60) {
-        stream.push(format!("filter {hazard} != 20"));
+    if random.percent(60) {
+        stream.push(format!("filter {fallible} != 20"));
     }
 }
 
-/// Gives the hazard that is now safe, if the field has one.
+/// Gives the fallible expression that is now safe, if the field has one.
 pub fn guard_field(generator: &Generator, stream: &mut Stream, position: usize) -> Option<String> {
-    let (hazard, guard) = stream.fields[position].hazard()?;
+    let (fallible, guard) = stream.fields[position].fallible_expr()?;
     // A guard that reads the context cannot move as far as what it guards could.
-    let anchor = if generator.dice.percent(30) { " or partition_count() < 0" } else { "" };
-    stream.push(format!("filter {guard}{anchor}"));
+    let context_test = if generator.random.percent(30) { " or partition_count() < 0" } else { "" };
+    stream.push(format!("filter {guard}{context_test}"));
     stream.fields[position].is_guarded = true;
-    Some(hazard)
+    Some(fallible)
 }
 
 /// A new field, or one that takes the name of an old one.
 fn target(generator: &Generator, stream: &Stream, kind: Kind) -> Field {
     let field = generator.field(kind);
-    let placing = stream.placed_by.as_ref().filter(|_| generator.dice.percent(30));
-    match placing {
-        Some(keys) => Field { name: generator.dice.pick(keys), ..field },
-        None if generator.dice.percent(20) => Field { name: generator.dice.pick(&stream.fields).name, ..field },
-        None => field,
+    match &stream.placed_by {
+        Some(keys) if generator.random.percent(30) => Field { name: generator.random.pick(keys), ..field },
+        _ if generator.random.percent(20) => Field { name: generator.random.pick(&stream.fields).name, ..field },
+        _ => field,
     }
 }
 
 pub fn each(generator: &mut Generator, stream: &mut Stream) {
     let mut assigned = Vec::new();
     let mut items = Vec::new();
-    for _ in 0..generator.dice.within(1..=3) {
-        let field = target(generator, stream, Kind::any(generator.dice));
+    for _ in 0..generator.random.within(1..=3) {
+        let field = target(generator, stream, Kind::any(generator.random));
         if !assigned.contains(&field.name) {
             items.push(format!("{} = {}", field.name, generator.over(stream).of(field.kind)));
             assigned.push(field.name.clone());
@@ -58,10 +57,10 @@ pub fn each(generator: &mut Generator, stream: &mut Stream) {
 }
 
 pub fn map(generator: &mut Generator, stream: &mut Stream) {
-    let mut fields = generator.dice.some_of(&stream.fields, 3);
+    let mut fields = generator.random.some_of(&stream.fields, 3);
     let mut items = names(&fields);
-    for _ in 0..generator.dice.within(1..=3) {
-        let field = generator.field(Kind::any(generator.dice));
+    for _ in 0..generator.random.within(1..=3) {
+        let field = generator.field(Kind::any(generator.random));
         items.push(format!("{} = {}", field.name, generator.over(stream).of(field.kind)));
         fields.push(field);
     }
@@ -71,10 +70,10 @@ pub fn map(generator: &mut Generator, stream: &mut Stream) {
 
 pub fn choose_fields(generator: &mut Generator, stream: &mut Stream) {
     let mut fields = stream.fields.clone();
-    if fields.len() > 1 && generator.dice.percent(40) {
-        stream.push(format!("drop {}", fields.remove(generator.dice.below(fields.len())).name));
+    if fields.len() > 1 && generator.random.percent(40) {
+        stream.push(format!("drop {}", fields.remove(generator.random.below(fields.len())).name));
     } else {
-        fields = generator.dice.some_of(&fields, 4);
+        fields = generator.random.some_of(&fields, 4);
         stream.push(format!("project {}", names(&fields).join(", ")));
     }
     stream.set_fields(fields);
@@ -82,7 +81,7 @@ pub fn choose_fields(generator: &mut Generator, stream: &mut Stream) {
 
 /// Gives one field a new name, or has two trade theirs.
 pub fn rename(generator: &mut Generator, stream: &mut Stream) {
-    let old = names(&generator.dice.some_of(&stream.fields, 2));
+    let old = names(&generator.random.some_of(&stream.fields, 2));
     let new = if let [a, b] = &old[..] { vec![b.clone(), a.clone()] } else { vec![generator.name("f")] };
     rename_all(stream, &old, &new);
 }
@@ -103,7 +102,7 @@ pub fn expand(generator: &mut Generator, stream: &mut Stream) {
         return;
     }
     let mut expressions = generator.over(stream);
-    let (list, kinds): (String, &[Kind]) = match generator.dice.below(5) {
+    let (list, kinds): (String, &[Kind]) = match generator.random.below(5) {
         0..=2 => (expressions.of(Kind::Ints), &[Kind::Int]),
         3 => (expressions.of(Kind::Texts), &[Kind::Text]),
         _ => {
@@ -111,13 +110,15 @@ pub fn expand(generator: &mut Generator, stream: &mut Stream) {
         }
     };
     let mut fields: Vec<Field> = kinds.iter().map(|&kind| generator.field(kind)).collect();
-    if generator.dice.percent(20) {
+    if generator.random.percent(20) {
         stream.push(format!("flat_map {} in {list}", names(&fields).join(", ")));
         return stream.set_fields(fields);
     }
     fields[0] = target(generator, stream, kinds[0]);
     stream.push(format!("each {} in {list}", names(&fields).join(", ")));
-    fields.into_iter().for_each(|field| stream.define(field));
+    for field in fields {
+        stream.define(field);
+    }
 }
 
 pub fn peek(generator: &mut Generator, stream: &mut Stream) {
@@ -128,7 +129,7 @@ pub fn peek(generator: &mut Generator, stream: &mut Stream) {
 /// A sink does not show where its rows were, unless a field says so.
 pub fn show_placement(generator: &mut Generator, stream: &mut Stream) {
     let field = generator.field(Kind::Int);
-    let index = if stream.promise.placement { "partition_index()" } else { "0" };
+    let index = if stream.guarantees.placement { "partition_index()" } else { "0" };
     stream.push(format!("each {} = partition_count() * 100 + {index}", field.name));
     stream.define(field);
 }

@@ -1,9 +1,17 @@
 //! Seeded random programs, each of which must give the same rows with any rules, threads and morsel sizes.
 //!
-//! `program` writes one as text, operator by operator, with `sources`, `local`, `repartitions`, `aggregates`, `combine`
-//! and `expressions`; `traps` adds the shapes that those seldom reach. A `stream` tracks what the language leaves open
-//! at each point, so that no operator is written whose rows would depend on it. `run` runs the program and `compare`
-//! compares just what is promised.
+//! The language leaves some things open, such as the partition that `shuffle` picks, and two correct runs may differ in
+//! them. So while a program is written, step by step, each stream tracks what is still guaranteed of it, and no step is
+//! added whose rows would depend on anything else:
+//!
+//! ```text
+//! from rows([…])                    placement and order are guaranteed
+//! | shuffle | parallelism_hint 3    placement is open, so `partition_index()` may not follow
+//! | global                          order is open, so `take 2` may not follow, but `take 2 by` every field may
+//! ```
+//!
+//! The program is then run with no rules, and in several other modes, and the runs are compared in just what is
+//! guaranteed.
 //!
 //! `windows` runs random windows in the same ways, and compares them with a model. `saved_windows` adds restarts.
 //!
@@ -16,18 +24,22 @@
 mod aggregates;
 mod combine;
 mod compare;
-mod dice;
+// BORDER: saved_windows.rs should import `super::random::Random`; then delete this module.
+mod dice {
+    pub use super::random::Random as Dice;
+}
 mod expressions;
 mod kinds;
 mod local;
+mod near_misses;
 mod program;
+mod random;
 mod repartitions;
 mod run;
 mod saved_windows;
 mod sources;
 mod states;
 mod stream;
-mod traps;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,17 +48,18 @@ use std::path::Path;
 
 use crate::optimize::rule_names;
 use crate::runtime::Error;
-use dice::Dice;
-use program::Case;
-use run::Mode;
-pub use run::rows_in_chunks_of;
+use program::GeneratedProgram;
+use random::Random;
+pub use run::Mode;
+pub use run::{destination_name, rows_in_chunks_of, run};
 
 pub fn program_text(seed: u64) -> String {
-    program::generate(&Dice::new(seed)).text
+    program::generate(&Random::new(seed)).text
 }
 
 pub fn setting(variable: &str, default: u64) -> u64 {
-    std::env::var(variable).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{variable} is no number")))
+    let Ok(text) = std::env::var(variable) else { return default };
+    text.parse().unwrap_or_else(|_| panic!("{variable} is no number"))
 }
 
 #[test]
@@ -55,9 +68,9 @@ fn generated_programs_give_the_same_rows_in_every_mode() {
     let directory = tempfile::tempdir().unwrap();
     let (mut with_rows, mut failed) = (0, 0);
     for seed in first..first + count {
-        let dice = Dice::new(seed);
-        let case = program::generate(&dice);
-        match check(&case, &dice, directory.path()) {
+        let random = Random::new(seed);
+        let case = program::generate(&random);
+        match check(&case, &random, directory.path()) {
             Ok(Reference::Failed) => failed += 1,
             Ok(Reference::Gave { rows }) => with_rows += u64::from(rows > 0),
             Err(problem) => {
@@ -70,33 +83,34 @@ fn generated_programs_give_the_same_rows_in_every_mode() {
     assert!(count < 100 || with_rows > count * 2 / 3, "too few programs give rows to compare");
 }
 
+/// How the run with no rules ended.
 enum Reference {
     Failed,
     Gave { rows: usize },
 }
 
 /// A rule may skip an error, but never adds one. So where the reference fails, the others must only not panic.
-fn check(case: &Case, dice: &Dice, directory: &Path) -> Result<Reference, String> {
+fn check(case: &GeneratedProgram, random: &Random, directory: &Path) -> Result<Reference, String> {
     let program = run::compile(case, directory).map_err(|error| format!("it does not compile: {error:?}"))?;
     let run = |mode: &Mode| {
         catch_unwind(AssertUnwindSafe(|| run::run(&program, mode))).map_err(|_| format!("it panics in {mode:?}"))
     };
     let reference = match run(&Mode::reference())? {
-        Ok(seen) => Some(seen),
+        Ok(observed) => Some(observed),
         Err(Error::Data(_)) => None,
         Err(error) => return Err(format!("it cannot be run: {error:?}")),
     };
-    for mode in Mode::others(dice) {
+    for mode in Mode::others(random) {
         let problem = match (&reference, run(&mode)?) {
             (None, _) => None,
             (Some(_), Err(error)) => Some(format!("there is a new error: {error:?}")),
-            (Some(expected), Ok(found)) => compare::difference(&case.promises, expected, &found),
+            (Some(expected), Ok(found)) => compare::difference(&case.guarantees_by_output, expected, &found),
         };
         if let Some(problem) = problem {
             return Err(format!("{problem}\nin {mode:?}"));
         }
     }
-    Ok(reference.map_or(Reference::Failed, |seen| Reference::Gave { rows: seen.values().map(Vec::len).sum() }))
+    Ok(reference.map_or(Reference::Failed, |observed| Reference::Gave { rows: observed.values().map(Vec::len).sum() }))
 }
 
 #[test]
@@ -106,11 +120,13 @@ fn every_rule_changes_some_generated_plans() {
     let directory = tempfile::tempdir().unwrap();
     let mut changed: BTreeMap<&str, usize> = rule_names().into_iter().map(|rule| (rule, 0)).collect();
     for seed in 0..PROGRAMS {
-        let program = run::compile(&program::generate(&Dice::new(seed)), directory.path()).unwrap();
+        let program = run::compile(&program::generate(&Random::new(seed)), directory.path()).unwrap();
         let mut fired = BTreeSet::new();
         crate::runtime::Rules::matching(|_| true)
             .physical_traced(program.logical, &mut |rule, _| _ = fired.insert(rule));
-        fired.into_iter().for_each(|rule| *changed.entry(rule).or_default() += 1);
+        for rule in fired {
+            *changed.entry(rule).or_default() += 1;
+        }
     }
     println!("of {PROGRAMS} plans, each rule changes: {changed:?}");
     assert!(changed.values().all(|&plans| plans >= ENOUGH), "some rule changes too few plans: {changed:?}");

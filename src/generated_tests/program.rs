@@ -3,32 +3,32 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use super::dice::Dice;
 use super::expressions::{self, Expressions};
 use super::kinds::Kind;
+use super::random::Random;
 use super::sources::ParquetFile;
-use super::stream::{Field, Promise, Stream};
-use super::{aggregates, combine, local, repartitions, states, traps};
+use super::stream::{Field, Guarantees, Stream};
+use super::{aggregates, combine, local, near_misses, repartitions, states};
 
 /// Streams that are written for a join or a merge nest no deeper than this.
 const MOST_DEPTH: usize = 2;
 
-pub struct Case {
+pub struct GeneratedProgram {
     pub text: String,
     pub files: Vec<ParquetFile>,
     /// For the path of each sink, and the label of each `peek`.
-    pub promises: BTreeMap<String, Promise>,
+    pub guarantees_by_output: BTreeMap<String, Guarantees>,
 }
 
 pub struct Generator<'a> {
-    pub dice: &'a Dice,
+    pub random: &'a Random,
     /// Without hints every stage has one partition, so no placement is left open.
     pub has_hints: bool,
     pub is_batched: bool,
     pub files: Vec<ParquetFile>,
     named: Vec<(String, Stream)>,
     pub statements: Vec<String>,
-    promises: BTreeMap<String, Promise>,
+    guarantees_by_output: BTreeMap<String, Guarantees>,
     names: Cell<usize>,
     depth: usize,
 }
@@ -61,31 +61,35 @@ const STEPS: &[(usize, Step)] = &[
     (9, combine::join),
 ];
 
-pub fn generate(dice: &Dice) -> Case {
+pub fn generate(random: &Random) -> GeneratedProgram {
     let mut generator = Generator {
-        dice,
-        has_hints: dice.percent(88),
-        is_batched: dice.percent(35),
+        random,
+        has_hints: random.percent(88),
+        is_batched: random.percent(35),
         files: Vec::new(),
         named: Vec::new(),
         statements: Vec::new(),
-        promises: BTreeMap::new(),
+        guarantees_by_output: BTreeMap::new(),
         names: Cell::new(0),
         depth: 0,
     };
-    for _ in 0..dice.weighted(&[(6, 1), (3, 2), (1, 3)]) {
-        let stream = generator.pipeline(generator.is_batched, dice.within(1..=7));
+    for _ in 0..random.weighted(&[(6, 1), (3, 2), (1, 3)]) {
+        let stream = generator.pipeline(generator.is_batched, random.within(1..=7));
         generator.output(stream);
     }
-    if dice.percent(60) {
-        let mut stream = traps::start(&mut generator);
-        generator.extend(&mut stream, dice.weighted(&[(3, 0), (1, 1), (1, 2)]));
+    if random.percent(60) {
+        let mut stream = near_misses::start(&mut generator);
+        generator.extend(&mut stream, random.weighted(&[(3, 0), (1, 1), (1, 2)]));
         generator.output(stream);
     }
     let body = generator.statements.join(";\n");
     let definitions = expressions::DEFINITIONS.iter().chain(aggregates::DEFINITIONS);
     let used = definitions.filter(|(call, _)| body.contains(call)).map(|(_, definition)| format!("{definition};\n"));
-    Case { text: used.collect::<String>() + &body, files: generator.files, promises: generator.promises }
+    GeneratedProgram {
+        text: used.collect::<String>() + &body,
+        files: generator.files,
+        guarantees_by_output: generator.guarantees_by_output,
+    }
 }
 
 impl<'a> Generator<'a> {
@@ -97,14 +101,15 @@ impl<'a> Generator<'a> {
         Field { name: self.name("f"), kind, sums_exactly: false, is_guarded: false }
     }
 
+    /// A writer of expressions over the stream's fields.
     pub fn over<'s>(&'s self, stream: &'s mut Stream) -> Expressions<'s> {
-        Expressions { dice: self.dice, stream }
+        Expressions { random: self.random, stream }
     }
 
     /// A name under which the stream's rows, as they now are, will be compared.
     pub fn observe(&mut self, prefix: &str, stream: &Stream) -> String {
         let name = self.name(prefix);
-        self.promises.insert(name.clone(), stream.promise);
+        self.guarantees_by_output.insert(name.clone(), stream.guarantees);
         name
     }
 
@@ -130,18 +135,19 @@ impl<'a> Generator<'a> {
 
     /// A second input for a join or a merge.
     pub fn side(&mut self, is_batched: bool) -> Option<Stream> {
-        (self.depth < MOST_DEPTH).then(|| {
-            self.depth += 1;
-            let side = self.pipeline(is_batched, self.dice.within(0..=2));
-            self.depth -= 1;
-            side
-        })
+        if self.depth >= MOST_DEPTH {
+            return None;
+        }
+        self.depth += 1;
+        let side = self.pipeline(is_batched, self.random.within(0..=2));
+        self.depth -= 1;
+        Some(side)
     }
 
     fn pipeline(&mut self, is_batched: bool, steps: usize) -> Stream {
-        let named = self.dice.pick_any(self.named.iter().filter(|(_, stream)| stream.is_batched == is_batched));
+        let named = self.random.pick_any(self.named.iter().filter(|(_, stream)| stream.is_batched == is_batched));
         let mut stream = match named {
-            Some((_, stream)) if self.dice.percent(60) => stream.clone(),
+            Some((_, stream)) if self.random.percent(60) => stream.clone(),
             _ => self.source(is_batched),
         };
         self.extend(&mut stream, steps);
@@ -150,20 +156,21 @@ impl<'a> Generator<'a> {
 
     fn extend(&mut self, stream: &mut Stream, steps: usize) {
         for _ in 0..steps {
-            self.dice.weighted(STEPS)(self, stream);
+            self.random.weighted(STEPS)(self, stream);
         }
     }
 
     fn output(&mut self, mut stream: Stream) {
-        match self.dice.below(20) {
+        match self.random.below(20) {
             0 => aggregates::rounded_aggregate(self, &mut stream),
             1..=4 => local::choose_fields(self, &mut stream),
             5..=7 => local::show_placement(self, &mut stream),
             _ => {}
         }
-        let sink = match self.dice.percent(4) {
-            true => "into discard()".into(),
-            false => format!("into jsonl('{}')", self.observe("out", &stream)),
+        let sink = if self.random.percent(4) {
+            "into discard()".into()
+        } else {
+            format!("into jsonl('{}')", self.observe("out", &stream))
         };
         stream.push(sink);
         self.statements.push(stream.text);

@@ -11,9 +11,9 @@ use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 use rayon::ThreadPool;
 
-use super::compare::{Row, Seen};
-use super::dice::Dice;
-use super::program::Case;
+use super::compare::{Observed, ObservedRow};
+use super::program::GeneratedProgram;
+use super::random::Random;
 use super::sources::{DIRECTORY, ParquetFile};
 use crate::bind::Parsed;
 use crate::cluster::Link;
@@ -35,6 +35,7 @@ fn pool(threads: usize) -> ThreadPool {
     rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(64 << 20).build().unwrap()
 }
 
+/// One way to run a program. No mode may change its rows.
 #[derive(Debug)]
 pub struct Mode {
     rules: Vec<&'static str>,
@@ -48,29 +49,34 @@ impl Mode {
         Mode { rules: Vec::new(), is_parallel: false, processes: 1, settings: Settings::default() }
     }
 
-    pub fn others(dice: &Dice) -> [Mode; 7] {
+    /// One thread in each process, and the default settings.
+    pub fn serial(rules: Vec<&'static str>, processes: usize) -> Mode {
+        Mode { rules, processes, ..Mode::reference() }
+    }
+
+    pub fn others(random: &Random) -> [Mode; 7] {
         let tiny = || Settings {
-            morsel_rows: dice.pick(&[1, 2, 3, 7]),
+            morsel_rows: random.pick(&[1, 2, 3, 7]),
             chunk_bytes: 64,
-            trial_rows: dice.pick(&[1, 4, 1000]),
-            partial_groups: dice.pick(&[1, 3, 1000]),
-            memory_limit: dice.pick(&[1, 20_000, 200_000, usize::MAX, usize::MAX]),
+            trial_rows: random.pick(&[1, 4, 1000]),
+            partial_groups: random.pick(&[1, 3, 1000]),
+            memory_limit: random.pick(&[1, 20_000, 200_000, usize::MAX, usize::MAX]),
             ..Settings::default()
         };
         let subset = |percent| Mode {
-            rules: rule_names().into_iter().filter(|_| dice.percent(percent)).collect(),
-            is_parallel: dice.percent(50),
+            rules: rule_names().into_iter().filter(|_| random.percent(percent)).collect(),
+            is_parallel: random.percent(50),
             processes: 1,
-            settings: if dice.percent(50) { tiny() } else { Settings::default() },
+            settings: if random.percent(50) { tiny() } else { Settings::default() },
         };
         [
-            Mode { rules: rule_names(), is_parallel: dice.percent(30), processes: 1, settings: Settings::default() },
-            Mode { rules: rule_names(), is_parallel: dice.percent(70), processes: 1, settings: tiny() },
+            Mode { rules: rule_names(), is_parallel: random.percent(30), processes: 1, settings: Settings::default() },
+            Mode { rules: rule_names(), is_parallel: random.percent(70), processes: 1, settings: tiny() },
             Mode { rules: Vec::new(), is_parallel: true, processes: 1, settings: tiny() },
             subset(40),
             subset(80),
-            Mode { rules: rule_names(), is_parallel: dice.percent(30), processes: 3, settings: tiny() },
-            Mode { processes: dice.pick(&[2, 3, 5]), ..subset(50) },
+            Mode { rules: rule_names(), is_parallel: random.percent(30), processes: 3, settings: tiny() },
+            Mode { processes: random.pick(&[2, 3, 5]), ..subset(50) },
         ]
     }
 
@@ -99,7 +105,7 @@ impl Mode {
 }
 
 /// Writes the case's files into the directory first.
-pub fn compile(case: &Case, directory: &Path) -> Result<Program, Error> {
+pub fn compile(case: &GeneratedProgram, directory: &Path) -> Result<Program, Error> {
     for file in &case.files {
         write_parquet(file, directory)?;
     }
@@ -120,14 +126,13 @@ fn write_parquet(file: &ParquetFile, directory: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
-    let seen = Arc::new(Mutex::new(Seen::new()));
+pub fn run(program: &Program, mode: &Mode) -> Result<Observed, Error> {
+    let observed = Arc::new(Mutex::new(Observed::new()));
     let rules = Rules::matching(|rule| mode.rules.contains(&rule));
     mode.lead(&program.parsed, &rules, |link| {
         let physical = crate::lower::distribute(rules.physical(program.logical.clone()), mode.processes);
         let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn Writer>) {
-            let name = if let Sink::File(file) = sink { &file.path } else { "" };
-            (node, Box::new(Keeper { name: name.into(), seen: seen.clone() }))
+            (node, Box::new(CollectingWriter { name: destination_name(sink).into(), observed: observed.clone() }))
         };
         let writers: HashMap<_, _> = physical.plan.destinations().map(writer).collect();
         dry_run(
@@ -135,13 +140,23 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Seen, Error> {
             &physical,
             &rules,
             &writers,
-            &|lines| keep_peeked(lines, &mut seen.lock()),
+            &|lines| collect_peeked(lines, &mut observed.lock()),
             mode.settings,
             link,
         )
         .map(drop)
     })?;
-    Ok(std::mem::take(&mut seen.lock()))
+    Ok(std::mem::take(&mut observed.lock()))
+}
+
+/// The name under which [`run`] gives a sink's rows.
+pub fn destination_name(sink: &Sink) -> &str {
+    match sink {
+        Sink::Stdout => "stdout",
+        Sink::Discard => "discard",
+        Sink::File(file) => &file.path,
+        Sink::Kafka(_) => "kafka",
+    }
 }
 
 /// Runs a program as the command does, with its own checkpoint and sinks.
@@ -167,26 +182,31 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
 /// What a program prints when its text files are cut into chunks of this size.
 pub fn rows_in_chunks_of(program: &Program, chunk_bytes: usize) -> Result<Vec<Vec<Value>>, Error> {
     let settings = Settings { chunk_bytes, ..Settings::default() };
-    let seen = run(program, &Mode { rules: rule_names(), is_parallel: false, processes: 1, settings })?;
-    Ok(seen.into_values().flatten().map(|row| row.values).collect())
+    let observed = run(program, &Mode { rules: rule_names(), is_parallel: false, processes: 1, settings })?;
+    Ok(observed.into_values().flatten().map(|row| row.values).collect())
 }
 
 /// Each value is kept as its JSON text.
-fn keep_peeked(lines: &[u8], seen: &mut Seen) {
+fn collect_peeked(lines: &[u8], observed: &mut Observed) {
     for line in serde_json::Deserializer::from_slice(lines).into_iter::<serde_json::Value>() {
         let line = line.unwrap();
-        let values = line["row"].as_object().unwrap().values().map(|it| Value::String(it.to_string().into())).collect();
-        let row = Row { txid: line["txid"].as_u64().unwrap(), partition: line["partition"].as_u64().unwrap(), values };
-        seen.entry(line["peek"].as_str().unwrap().into()).or_default().push(row);
+        let values =
+            line["row"].as_object().unwrap().values().map(|json| Value::String(json.to_string().into())).collect();
+        let row = ObservedRow {
+            txid: line["txid"].as_u64().unwrap(),
+            partition: line["partition"].as_u64().unwrap(),
+            values,
+        };
+        observed.entry(line["peek"].as_str().unwrap_or("peek").into()).or_default().push(row);
     }
 }
 
-struct Keeper {
+struct CollectingWriter {
     name: String,
-    seen: Arc<Mutex<Seen>>,
+    observed: Arc<Mutex<Observed>>,
 }
 
-impl Writer for Keeper {
+impl Writer for CollectingWriter {
     fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
         Ok(Piece::Rows(rows))
     }
@@ -194,8 +214,8 @@ impl Writer for Keeper {
     fn write(&self, txid: u64, piece: Piece) -> Result<(), IoError> {
         let Piece::Rows(rows) = piece else { unreachable!("it encodes no text") };
         let values = |row| rows.columns.iter().map(|column| Value::at(column, row)).collect();
-        let rows = (0..rows.len).map(|row| Row { txid, partition: 0, values: values(row) });
-        self.seen.lock().entry(self.name.clone()).or_default().extend(rows);
+        let rows = (0..rows.len).map(|row| ObservedRow { txid, partition: 0, values: values(row) });
+        self.observed.lock().entry(self.name.clone()).or_default().extend(rows);
         Ok(())
     }
 

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use super::dice::Dice;
 use super::kinds::Kind;
 use super::program::Generator;
+use super::random::Random;
 use super::repartitions;
 use super::stream::{Field, Stream};
 
@@ -26,23 +26,23 @@ impl fmt::Display for ParquetFile {
 
 impl Generator<'_> {
     pub fn source(&mut self, is_batched: bool) -> Stream {
-        let dice = self.dice;
-        let mut fields = dice.several(1..=4, || Field { sums_exactly: true, ..self.field(Kind::any(dice)) });
+        let random = self.random;
+        let mut fields = random.several(1..=4, || Field { sums_exactly: true, ..self.field(Kind::any(random)) });
         fields.push(self.field(Kind::Int));
-        let mut rows = dice.weighted(&[(1, 0), (1, 1), (8, 6), (18, 12), (6, 24)]);
+        let mut rows = random.weighted(&[(1, 0), (1, 1), (8, 6), (18, 12), (6, 24)]);
         let mut options = String::new();
-        if dice.percent(8) {
-            options += &format!(", max_parallelism: {}", dice.within(1..=3));
+        if random.percent(8) {
+            options += &format!(", max_parallelism: {}", random.within(1..=3));
         }
-        let is_listed = is_batched && dice.percent(40);
+        let is_listed = is_batched && random.percent(40);
         if is_batched && !is_listed {
-            options += &format!(", batch: {}", dice.within(rows / 4 + 1..=rows + 1));
+            options += &format!(", batch: {}", random.within(rows / 4 + 1..=rows + 1));
         }
-        let records = records(dice, &fields, rows);
-        let list = |records: &[String]| list(dice, &fields, records);
-        let text = match dice.below(10) {
+        let records = records(random, &fields, rows);
+        let list = |records: &[String]| list(random, &fields, records);
+        let text = match random.below(10) {
             _ if is_listed => {
-                let mut ends = dice.several(1..=3, || dice.within(0..=rows));
+                let mut ends = random.several(1..=3, || random.within(0..=rows));
                 ends.extend([0, rows]);
                 ends.sort_unstable();
                 let batches: Vec<String> = ends.windows(2).map(|ends| list(&records[ends[0]..ends[1]])).collect();
@@ -51,14 +51,14 @@ impl Generator<'_> {
             0..=1 => {
                 let name = self.name("file") + ".parquet";
                 let text = format!("from parquet('{DIRECTORY}/{name}'{options})");
-                self.files.push(ParquetFile { name, rows: list(&records), group_rows: dice.within(1..=4) });
+                self.files.push(ParquetFile { name, rows: list(&records), group_rows: random.within(1..=4) });
                 text
             }
             2..=3 => {
                 let (counter, key) = (self.field(Kind::Int), self.field(Kind::Int));
-                rows *= dice.within(1..=4);
+                rows *= random.within(1..=4);
                 let source = format!("from range(-2, {}{options})", rows as i64 - 2);
-                let text = format!("{source} | map {} = n, {} = n % {}", counter.name, key.name, dice.within(2..=5));
+                let text = format!("{source} | map {} = n, {} = n % {}", counter.name, key.name, random.within(2..=5));
                 fields = vec![counter, key];
                 text
             }
@@ -70,8 +70,8 @@ impl Generator<'_> {
     }
 }
 
-fn records(dice: &Dice, fields: &[Field], rows: usize) -> Vec<String> {
-    let columns: Vec<Vec<String>> = fields.iter().map(|field| column(dice, field.kind, rows)).collect();
+fn records(random: &Random, fields: &[Field], rows: usize) -> Vec<String> {
+    let columns: Vec<Vec<String>> = fields.iter().map(|field| column(random, field.kind, rows)).collect();
     let record = |row: usize| {
         let parts = fields.iter().zip(&columns).map(|(field, column)| format!("{}: {}", field.name, column[row]));
         format!("{{{}}}", parts.collect::<Vec<_>>().join(", "))
@@ -80,21 +80,21 @@ fn records(dice: &Dice, fields: &[Field], rows: usize) -> Vec<String> {
 }
 
 /// Some columns come in runs, which give row groups narrow statistics.
-fn column(dice: &Dice, kind: Kind, rows: usize) -> Vec<String> {
-    let null_percent = dice.weighted(&[(8, 0), (10, 15), (2, 60), (1, 100)]);
-    let extreme_percent = dice.weighted(&[(3, 0), (1, 25)]);
-    let value = |_| if dice.percent(null_percent) { kind.null() } else { kind.literal(dice, extreme_percent) };
+fn column(random: &Random, kind: Kind, rows: usize) -> Vec<String> {
+    let null_percent = random.weighted(&[(8, 0), (10, 15), (2, 60), (1, 100)]);
+    let extreme_percent = random.weighted(&[(3, 0), (1, 25)]);
+    let value = |_| if random.percent(null_percent) { kind.null() } else { kind.literal(random, extreme_percent) };
     let mut values: Vec<String> = (0..rows).map(value).collect();
-    if dice.percent(25) {
+    if random.percent(25) {
         values.sort();
     }
     values
 }
 
 /// An empty list gets its type from a record that is not there.
-fn list(dice: &Dice, fields: &[Field], written: &[String]) -> String {
+fn list(random: &Random, fields: &[Field], written: &[String]) -> String {
     match written {
-        [] => format!("if false then [{}] else []", records(dice, fields, 1)[0]),
+        [] => format!("if false then [{}] else []", records(random, fields, 1)[0]),
         _ => format!("[\n    {}]", written.join(",\n    ")),
     }
 }

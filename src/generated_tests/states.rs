@@ -5,10 +5,10 @@ use super::stream::Stream;
 
 /// One reader of the stream stores a field, and the stream goes on with what earlier batches stored.
 pub fn store_and_look_up(generator: &mut Generator, stream: &mut Stream) {
-    if !stream.promise.sequence() {
+    if !stream.guarantees.has_total_order() {
         return;
     }
-    let (key, stored) = (generator.dice.pick(&stream.fields).name, generator.dice.pick(&stream.fields));
+    let (key, stored) = (generator.random.pick(&stream.fields).name, generator.random.pick(&stream.fields));
     let (found, state, shared) = (generator.field(stored.kind), generator.state(), generator.define(stream));
     let (value, stored) = (&found.name, &stored.name);
     generator

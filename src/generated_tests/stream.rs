@@ -1,4 +1,4 @@
-//! What is known of a stream while its pipeline is written: its fields, and what the language promises of its rows.
+//! What is known of a stream while its pipeline is written: its fields, and what the language guarantees of its rows.
 
 use super::kinds::Kind;
 
@@ -11,13 +11,13 @@ pub struct Field {
     pub kind: Kind,
     /// Its floats are small binary fractions, or not finite, so that their sum is the same in any order.
     pub sums_exactly: bool,
-    /// An earlier filter or join has dropped the rows on which its [`Field::hazard`] fails.
+    /// An earlier filter or join has dropped the rows on which its [`Field::fallible_expr`] fails.
     pub is_guarded: bool,
 }
 
 impl Field {
     /// An int expression that fails for some values, and the condition under which it does not.
-    pub fn hazard(&self) -> Option<(String, String)> {
+    pub fn fallible_expr(&self) -> Option<(String, String)> {
         let name = &self.name;
         match self.kind {
             Kind::Int => Some((format!("(60 // {name})"), format!("({name} != 0)"))),
@@ -33,7 +33,7 @@ pub fn names(fields: &[Field]) -> Vec<String> {
 
 /// Which rows a batch has is always determined. This says what else is.
 #[derive(Clone, Copy, Debug)]
-pub struct Promise {
+pub struct Guarantees {
     /// The partition of each row.
     pub placement: bool,
     /// The order of any rows that share a partition.
@@ -44,11 +44,11 @@ pub struct Promise {
     pub last_digits: bool,
 }
 
-impl Promise {
-    pub const ALL: Promise = Promise { placement: true, order: true, zero_signs: true, last_digits: true };
+impl Guarantees {
+    pub const ALL: Guarantees = Guarantees { placement: true, order: true, zero_signs: true, last_digits: true };
 
     /// Whether the order of the whole batch is determined.
-    pub fn sequence(self) -> bool {
+    pub fn has_total_order(self) -> bool {
         self.placement && self.order
     }
 }
@@ -57,7 +57,7 @@ impl Promise {
 pub struct Stream {
     pub text: String,
     pub fields: Vec<Field>,
-    pub promise: Promise,
+    pub guarantees: Guarantees,
     /// Rows that are equal in all these fields share a partition, even if it is open which.
     pub placed_by: Option<Vec<String>>,
     pub is_batched: bool,
@@ -69,7 +69,7 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(text: String, fields: Vec<Field>, is_batched: bool, rows: usize) -> Stream {
-        Stream { text, fields, promise: Promise::ALL, placed_by: None, is_batched, rows, recent: Vec::new() }
+        Stream { text, fields, guarantees: Guarantees::ALL, placed_by: None, is_batched, rows, recent: Vec::new() }
     }
 
     pub fn push(&mut self, operator: impl AsRef<str>) {
@@ -80,7 +80,9 @@ impl Stream {
     /// Says whether it may have `factor` times as many rows, and if so counts them.
     pub fn grow(&mut self, factor: usize) -> bool {
         let fits = self.rows * factor <= MOST_ROWS;
-        self.rows *= if fits { factor } else { 1 };
+        if fits {
+            self.rows *= factor;
+        }
         fits
     }
 
@@ -106,14 +108,14 @@ impl Stream {
 
     /// A partition gets the rows of sender 0 first, so its order is known only if the senders' placement was.
     pub fn repartition(&mut self, is_determined: bool, placed_by: Option<Vec<String>>) {
-        self.promise.order = self.promise.sequence();
-        self.promise.placement = is_determined;
+        self.guarantees.order = self.guarantees.has_total_order();
+        self.guarantees.placement = is_determined;
         self.placed_by = placed_by;
         self.recent.clear();
     }
 
     /// Whether it is determined which rows of one group share a partition.
     pub fn has_known_groups(&self, keys: &[String]) -> bool {
-        self.promise.placement || self.placed_by.as_ref().is_some_and(|by| by.iter().all(|key| keys.contains(key)))
+        self.guarantees.placement || self.placed_by.as_ref().is_some_and(|by| by.iter().all(|key| keys.contains(key)))
     }
 }

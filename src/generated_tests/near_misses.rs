@@ -1,6 +1,7 @@
 //! Starts a pipeline with a shape that a rule nearly fits, on data for which firing would show.
 //!
-//! Independent choices of operator reach these only once in thousands of programs, as each needs three or four in a row.
+//! Independent choices of operator reach these only once in thousands of programs, as each needs three or four in a
+//! row.
 
 use super::kinds::Kind;
 use super::program::Generator;
@@ -9,16 +10,16 @@ use super::stream::{Field, Stream};
 use super::{local, repartitions};
 
 /// A stream of one batch whose `counter` rises, and whose `key` repeats and is sometimes 0.
-struct Counted {
+struct CounterStream {
     stream: Stream,
     counter: String,
     key: String,
 }
 
-type Trap = fn(&mut Generator, &mut Counted);
+type NearMiss = fn(&mut Generator, &mut CounterStream);
 
-const TRAPS: &[(usize, Trap)] = &[
-    (4, hazard_after_dropped_rows),
+const NEAR_MISSES: &[(usize, NearMiss)] = &[
+    (4, fallible_test_after_dropped_rows),
     (2, take_far_from_its_sort),
     (1, reducer_after_sort),
     (1, take_after_peek),
@@ -29,31 +30,31 @@ const TRAPS: &[(usize, Trap)] = &[
 ];
 
 pub fn start(generator: &mut Generator) -> Stream {
-    let mut counted = counted(generator);
-    generator.dice.weighted(TRAPS)(generator, &mut counted);
-    counted.stream
+    let mut started = counter_stream(generator);
+    generator.random.weighted(NEAR_MISSES)(generator, &mut started);
+    started.stream
 }
 
-fn counted(generator: &mut Generator) -> Counted {
-    let dice = generator.dice;
+fn counter_stream(generator: &mut Generator) -> CounterStream {
+    let random = generator.random;
     let fields = vec![generator.field(Kind::Int), generator.field(Kind::Int)];
     let (counter, key) = (fields[0].name.clone(), fields[1].name.clone());
-    let (rows, keys) = (dice.within(12..=30), dice.within(2..=5));
+    let (rows, keys) = (random.within(12..=30), random.within(2..=5));
     let records: Vec<String> = (0..rows).map(|n| format!("{{{counter}: {n}, {key}: {}}}", n % keys)).collect();
     let name = generator.name("file") + ".parquet";
     let mut stream = Stream::new(format!("from parquet('{DIRECTORY}/{name}')"), fields, false, rows);
     generator.files.push(ParquetFile {
         name,
         rows: format!("[{}]", records.join(", ")),
-        group_rows: dice.within(1..=4),
+        group_rows: random.within(1..=4),
     });
     repartitions::hint(generator, &mut stream);
-    Counted { stream, counter, key }
+    CounterStream { stream, counter, key }
 }
 
-fn hazard_after_dropped_rows(generator: &mut Generator, Counted { stream, key, .. }: &mut Counted) {
+fn fallible_test_after_dropped_rows(generator: &mut Generator, CounterStream { stream, key, .. }: &mut CounterStream) {
     let list = format!("(if {key} != 0 then [{key}] else [])");
-    match generator.dice.below(7) {
+    match generator.random.below(7) {
         0..=1 => {
             stream.push(format!("global | filter {key} != 0 or partition_count() < 0"));
             stream.repartition(true, None);
@@ -75,70 +76,71 @@ fn hazard_after_dropped_rows(generator: &mut Generator, Counted { stream, key, .
     stream.push(format!("filter 60 // {key} != 20"));
 }
 
-fn take_far_from_its_sort(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
+fn take_far_from_its_sort(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
     stream.push(format!("sort {key} desc"));
     stream.repartition(true, None);
     let name = generator.name("f");
-    match generator.dice.below(3) {
+    match generator.random.below(3) {
         // A filter of a computed field cannot be pushed out of the way.
         0 => stream.push(format!("each {name} = {counter} // 4 | filter {name} != 0 | drop {name}")),
         1 => stream.push(format!("each {name} in range({counter} % 3) | drop {name}")),
         _ => local::peek(generator, stream),
     }
-    stream.push(format!("take {}", generator.dice.within(1..=4)));
+    stream.push(format!("take {}", generator.random.within(1..=4)));
 }
 
-fn reducer_after_sort(generator: &mut Generator, Counted { stream, counter, .. }: &mut Counted) {
-    let (result, reducer) = (generator.field(Kind::Int), generator.dice.pick(&["first", "last", "digest"]));
+fn reducer_after_sort(generator: &mut Generator, CounterStream { stream, counter, .. }: &mut CounterStream) {
+    let (result, reducer) = (generator.field(Kind::Int), generator.random.pick(&["first", "last", "digest"]));
     stream.push(format!("sort {counter} desc | aggregate {} = {reducer}({counter})", result.name));
     stream.set_fields(vec![result]);
 }
 
-fn take_after_peek(generator: &mut Generator, Counted { stream, .. }: &mut Counted) {
+fn take_after_peek(generator: &mut Generator, CounterStream { stream, .. }: &mut CounterStream) {
     local::peek(generator, stream);
-    stream.push(format!("take {}", generator.dice.within(0..=3)));
+    stream.push(format!("take {}", generator.random.within(0..=3)));
     stream.repartition(true, None);
 }
 
-fn sort_key_that_reads_its_stage(generator: &mut Generator, Counted { stream, counter, .. }: &mut Counted) {
-    let limit = generator.dice.within(1..=3);
+fn sort_key_that_reads_its_stage(generator: &mut Generator, CounterStream { stream, counter, .. }: &mut CounterStream) {
+    let limit = generator.random.within(1..=3);
     stream.push(format!("take {limit} by if partition_count() == 1 then {counter} else -{counter}"));
     stream.repartition(true, None);
 }
 
-fn grouping_by_other_keys(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
-    stream.push(format!("partition_by {}", generator.dice.pick(&[counter.clone(), format!("{key}, {counter}")])));
+fn grouping_by_other_keys(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    stream.push(format!("partition_by {}", generator.random.pick(&[counter.clone(), format!("{key}, {counter}")])));
     repartitions::hint(generator, stream);
     let (key, total) = (Field { name: key.clone(), ..generator.field(Kind::Int) }, generator.field(Kind::Int));
     stream.push(format!("group_by {} | aggregate {} = sum({counter})", key.name, total.name));
     repartitions::hint(generator, stream);
     stream.repartition(!generator.has_hints, Some(vec![key.name.clone()]));
-    stream.promise.order = false;
+    stream.guarantees.order = false;
     stream.set_fields(vec![key, total]);
 }
 
 /// Statistics can judge some of its parts, and not others.
-fn filter_after_scan(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
-    let dice = generator.dice;
+fn filter_after_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let random = generator.random;
     let comparison = || {
-        let sides = dice.shuffled([counter.clone(), dice.below(12).to_string()]);
-        sides.join(dice.pick(&[" == ", " != ", " < ", " <= ", " > ", " >= "]))
+        let sides = random.shuffled([counter.clone(), random.below(12).to_string()]);
+        sides.join(random.pick(&[" == ", " != ", " < ", " <= ", " > ", " >= "]))
     };
-    let other = if dice.percent(50) { comparison() } else { format!("{key} % 2 == 1") };
-    let (negation, connective) = (dice.pick(&["", "", "not "]), dice.pick(&["and", "or"]));
+    let other = if random.percent(50) { comparison() } else { format!("{key} % 2 == 1") };
+    let (negation, connective) = (random.pick(&["", "", "not "]), random.pick(&["and", "or"]));
     stream.push(format!("filter {negation}({} {connective} {other})", comparison()));
 }
 
 /// The scan may drop the rows that have no partner, unless they are kept or counted on the way.
-fn join_after_scan(generator: &mut Generator, Counted { stream, counter, key }: &mut Counted) {
-    let (dice, other, partner) = (generator.dice, generator.name("few"), generator.field(Kind::Int));
-    let partners: Vec<String> = dice.several(1..=3, || format!("{{{}: {}}}", partner.name, dice.below(6)));
+fn join_after_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, other, partner) = (generator.random, generator.name("few"), generator.field(Kind::Int));
+    let partners: Vec<String> = random.several(1..=3, || format!("{{{}: {}}}", partner.name, random.below(6)));
     generator.statements.push(format!("let {other} = from rows([{}])", partners.join(", ")));
-    if dice.percent(15) {
+    if random.percent(15) {
         stream.push("take 7");
     }
-    let (verb, own) = (dice.pick(&["join", "join", "join", "left_join", "right_join"]), dice.pick(&[&*counter, &*key]));
+    let (verb, own) =
+        (random.pick(&["join", "join", "join", "left_join", "right_join"]), random.pick(&[&*counter, &*key]));
     stream.push(format!("{verb} {other} on {own} == {} | project {counter}, {key}", partner.name));
     stream.repartition(!generator.has_hints, None);
-    stream.promise.order = false;
+    stream.guarantees.order = false;
 }

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
 
-pub struct Dice(RefCell<fastrand::Rng>);
+pub struct Random(RefCell<fastrand::Rng>);
 
-impl Dice {
-    pub fn new(seed: u64) -> Dice {
-        Dice(RefCell::new(fastrand::Rng::with_seed(seed)))
+impl Random {
+    pub fn new(seed: u64) -> Random {
+        Random(RefCell::new(fastrand::Rng::with_seed(seed)))
     }
 
     pub fn within(&self, range: RangeInclusive<usize>) -> usize {
@@ -38,12 +38,14 @@ impl Dice {
             }
             left -= weight;
         }
-        unreachable!("the roll is below the sum of the weights")
+        unreachable!("the number drawn is below the sum of the weights")
     }
 
     pub fn shuffled<T>(&self, items: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut items: Vec<T> = items.into_iter().collect();
-        (1..items.len()).for_each(|last| items.swap(last, self.within(0..=last)));
+        for last in 1..items.len() {
+            items.swap(last, self.within(0..=last));
+        }
         items
     }
 
