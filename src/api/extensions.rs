@@ -11,7 +11,7 @@ use super::BoxError;
 use crate::bind::{ForeignCombiner, Registered};
 use crate::compute::functions::{Foreign, ForeignDef, ForeignError, ForeignRole};
 use crate::data::{Type, Value};
-use crate::sources::{convert, language_type};
+use crate::formats::columnar::{convert, language_type};
 use crate::support::panics;
 
 /// An aggregate that may be computed in parts, in any order: Trident's `CombinerAggregator`, on whole arrays.

@@ -1,3 +1,222 @@
-//! Bytes to rows, and back.
+//! Bytes to rows, and back. A format knows no path and no checkpoint: it is given open files, or messages.
+//!
+//! Each format is a folder with one [`Format`], and a line in [`of`]. The compiler knows it only by its entry in
+//! `plan::endpoint::format`. Reading has two steps:
+//!
+//! ```text
+//! files ─Format::infer→ fields for the compiler ─InferredFiles::bodies→ a Body for each ─FileCursor::take→ slices
+//! a later file, and the fields already chosen   ─Format::open────────→ its Body
+//! ```
+//!
+//! A [`Slice`] is some rows that are not yet decoded. Taking one is cheap and goes in order, and decoding it is left to
+//! any thread. A format need not cut slices itself, as its [`Body`] is one of two kinds. For `text` it says where records
+//! end and decodes a chunk of them. For `columnar` files it lists parts, such as row groups, that decode on their own.
+//! The other direction is an [`Encoder`].
 
+mod arrow;
+pub mod columnar;
+mod csv;
+mod cursor;
+mod json;
+mod lines;
+pub mod messages;
+mod parquet;
+#[cfg(test)]
+mod tests;
+pub mod text;
 pub mod write;
+
+use std::io;
+use std::sync::Arc;
+
+use self::columnar::ColumnarFile;
+pub use self::cursor::{FileCursor, Found, Limit, Slice};
+use self::messages::MessageCodec;
+use self::text::TextFile;
+use self::write::{Encoder, WriteOptions};
+use crate::compute::int_set::SharedIntSet;
+use crate::data::{Field, Rows, Share};
+use crate::plan::endpoint::{Condition, FileFormat, FileSource, ReadOptions, SourceField};
+use crate::storage::InputFile;
+use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
+
+pub fn of(format: FileFormat) -> &'static dyn Format {
+    match format {
+        FileFormat::Csv => &csv::Csv,
+        FileFormat::Jsonl => &json::Json,
+        FileFormat::Parquet => &parquet::Parquet,
+        FileFormat::Arrow => &arrow::Arrow,
+        FileFormat::Lines => &lines::Lines,
+    }
+}
+
+/// The files that a text format is given are UTF-8 already.
+pub trait Format: Sync {
+    /// Chooses a source's fields from a sample of each of its files.
+    fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError>;
+
+    /// Opens a file that was not sampled, for fields that are already chosen.
+    fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError>;
+
+    /// As [`Format::open`], for a file that may still be being written. `None` if too little of it is there to open it.
+    /// `whole_text` is all of a text file so far, if that is short.
+    fn open_growing(
+        &self,
+        file: Arc<InputFile>,
+        _whole_text: Option<&[u8]>,
+        reading: KnownSchema,
+    ) -> Result<Option<OpenedFile>, IoError> {
+        self.open(file, reading).map(Some)
+    }
+
+    /// Refuses fields that the format cannot hold.
+    fn encoder(&self, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>>;
+
+    /// How it reads and writes messages of one row each, if it can.
+    fn message_codec(&self) -> Option<&dyn MessageCodec> {
+        None
+    }
+}
+
+/// As [`Format::infer`], after deciding the encoding of each text file.
+pub fn infer(source: &FileSource, mut files: Vec<Arc<InputFile>>) -> Result<Box<dyn InferredFiles>, IoError> {
+    if source.format.is_text() {
+        let sample_bytes = text::sample_bytes(files.len());
+        files = files.iter().map(|file| file.as_text(&source.options, sample_bytes)).collect();
+    }
+    of(source.format).infer(files, source)
+}
+
+/// Files that have been sampled, and the fields that were chosen from them.
+pub trait InferredFiles: Send + Sync {
+    fn fields(&self) -> &[SourceField];
+
+    /// A rough count of rows, from sizes and the sample.
+    fn estimated_rows(&self) -> Option<u64>;
+
+    /// The files that may have rows, in order.
+    fn bodies(&self, request: &ReadRequest) -> Vec<Body>;
+
+    fn findings(&self) -> Findings {
+        Findings::default()
+    }
+
+    /// What else the sample showed of a field, which a checkpoint keeps as [`KnownField::details`].
+    fn details(&self, _column: usize) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+}
+
+/// What the samples of a source's files showed, besides its fields.
+#[derive(Clone, Debug, Default)]
+pub struct Findings {
+    /// How the files differ from clean ones, where no option said so.
+    pub detected: Vec<String>,
+    /// Whether some file goes on past its sample, so that `samples_all` might show more.
+    pub is_partial: bool,
+    /// The fields that are strings, wholly or in part, only because no value was seen.
+    pub blank_fields: Vec<String>,
+    /// The guesses that would lose a row or change a value if they were wrong.
+    pub warnings: Vec<Diagnostic>,
+    /// Whether some file's first row was guessed to be data.
+    pub lacks_header: bool,
+}
+
+/// A field whose type was chosen before the file or the message in hand was seen.
+#[derive(Clone, Debug)]
+pub struct KnownField {
+    pub source: SourceField,
+    /// Whether its type is from `schema:`.
+    pub is_declared: bool,
+    /// Only the format understands it.
+    pub details: serde_json::Value,
+}
+
+impl KnownField {
+    pub fn inferred(field: Field) -> KnownField {
+        let source = SourceField { field, unreadable: None };
+        KnownField { source, is_declared: false, details: serde_json::Value::Null }
+    }
+}
+
+/// How to read input that was not sampled.
+#[derive(Clone, Copy)]
+pub struct KnownSchema<'a> {
+    pub fields: &'a [KnownField],
+    pub options: &'a ReadOptions,
+    pub request: &'a ReadRequest,
+}
+
+impl KnownSchema<'_> {
+    /// The fields whose types are from `schema:`.
+    fn declared(&self) -> Vec<Field> {
+        let declared = self.fields.iter().filter(|known| known.is_declared);
+        declared.map(|known| known.source.field.clone()).collect()
+    }
+}
+
+pub struct OpenedFile {
+    pub body: Body,
+    /// The fields that the file states and the source lacks.
+    pub new_fields: Vec<Field>,
+}
+
+/// The rows of one file, and what to decode of them.
+pub enum Body {
+    Text(TextFile),
+    Columnar(ColumnarFile),
+}
+
+impl Body {
+    pub fn file(&self) -> &Arc<InputFile> {
+        match self {
+            Body::Text(text) => &text.file,
+            Body::Columnar(columnar) => columnar.file(),
+        }
+    }
+}
+
+/// What a scan asks of its source.
+#[derive(Clone, Debug)]
+pub struct ReadRequest {
+    /// The positions among the source's fields to decode, ascending. With none, rows are still checked and counted.
+    pub columns: Vec<usize>,
+    /// All must hold of a row that is wanted. Positions are among the source's fields, and need not be in `columns`.
+    /// A row that is skipped still takes its place in its batch and partition.
+    pub conditions: Vec<Condition>,
+    /// Fields of ints, each with the only values that are wanted of it while the set is there.
+    pub joined: Vec<(usize, SharedIntSet)>,
+    /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
+    pub minds_new_fields: bool,
+    /// The most rows in a batch. Without it the whole source is one batch.
+    pub batch_rows: Option<u64>,
+    /// How many partitions each batch is divided among.
+    pub partitions: u32,
+    /// Of a source that several processes read, the part that is this one's.
+    pub share: Share,
+    /// The most rows that a task gives out at once.
+    pub morsel_rows: usize,
+    /// About how much text goes into one task. It may be as little as 1, and no row depends on it.
+    pub chunk_bytes: usize,
+}
+
+/// Asks for no column, a row at a time: enough to look at a file.
+impl Default for ReadRequest {
+    fn default() -> ReadRequest {
+        ReadRequest {
+            columns: Vec::new(),
+            conditions: Vec::new(),
+            joined: Vec::new(),
+            minds_new_fields: false,
+            batch_rows: None,
+            partitions: 1,
+            share: Share::ALL,
+            morsel_rows: 1,
+            chunk_bytes: 1,
+        }
+    }
+}
+
+/// Decodes some rows, a morsel at a time, on whichever thread takes it.
+pub type Morsels = Box<dyn Iterator<Item = Result<Rows, IoError>> + Send>;

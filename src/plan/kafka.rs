@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::endpoint::FileFormat;
 use crate::data::Field;
 
 #[derive(Clone, PartialEq)]
@@ -9,17 +10,9 @@ pub struct Topic {
     /// `HOST:PORT`, with commas between.
     pub brokers: String,
     pub name: String,
-    pub format: MessageFormat,
+    pub format: FileFormat,
     /// Settings of librdkafka, some of them secret.
     pub options: Vec<(String, String)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MessageFormat {
-    /// An object in each message.
-    Json,
-    /// The whole message is one string.
-    Lines,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,73 +1,68 @@
 //! Answers the binder's questions from the file system and the stores.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use super::replay::{CatalogRecording, RecordedSchema, RecordedSource};
 use super::resample::Samples;
-use super::script::{Access, CatalogRecording, Opening, Schema};
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
-use crate::data::Field;
-use crate::data::quote_name;
+use crate::data::{Field, quote_name};
 use crate::kafka;
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::endpoint::{FieldOrigin, FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
-use crate::sources as read;
-use crate::sources::{Files, Opened, Progress};
+use crate::sources::files::{ListedFiles, open_tracked};
+use crate::sources::{self, Progress, Source, SourceHandle};
 use crate::state::committed;
+use crate::storage::{self, Kind};
 use crate::support::IoError;
 use crate::support::diagnostic::{Diagnostic, name_list};
 
 #[derive(Default)]
-pub struct World {
-    pub inputs: Vec<Opened>,
+pub struct LiveCatalog {
+    pub inputs: Vec<SourceHandle>,
     pub source_keys: SourceKeys,
     pub samples: Samples,
-    pub script: CatalogRecording,
+    pub recording: CatalogRecording,
 }
 
-impl World {
-    fn answer<T>(&mut self, find: impl FnOnce(&mut World) -> Result<T, BindError>) -> Result<T, BindError> {
+impl LiveCatalog {
+    fn answer<T>(&mut self, find: impl FnOnce(&mut LiveCatalog) -> Result<T, BindError>) -> Result<T, BindError> {
         let answer = find(self);
-        self.script.is_answered.push(answer.is_ok());
+        self.recording.is_answered.push_back(answer.is_ok());
         answer
     }
 
-    fn keep(
+    /// Opens a source, with all of it as its sample if its start is not enough, and gives it the next number.
+    fn add_source(
         &mut self,
-        source: &FileSource,
-        listing: Option<Vec<read::ListedFile>>,
-        inspect: impl Fn(&FileSource) -> Result<Opened, IoError>,
+        declared: &FileSource,
+        open: impl Fn(&FileSource) -> Result<Box<dyn Source>, IoError>,
     ) -> Result<OpenedFiles, BindError> {
-        let opened = match inspect(&self.samples.as_sampled(source)) {
-            Err(IoError::BadRow { is_unforeseen: true, .. }) if self.samples.extend(source) => {
-                inspect(&self.samples.as_sampled(source))?
+        let source = match open(&self.samples.as_sampled(declared)) {
+            Err(IoError::BadRow { is_unforeseen: true, .. }) if self.samples.sample_fully(declared) => {
+                open(&self.samples.as_sampled(declared))?
             }
-            opened => opened?,
+            source => source?,
         };
-        let (fields, findings, estimated_rows) = match &opened {
-            Opened::Whole(input) => (input.fields().to_vec(), input.findings(), input.estimated_rows()),
-            Opened::Tracked(input) => (input.fields().to_vec(), input.findings(), None),
-            Opened::Dealt(_) | Opened::Elsewhere => unreachable!("only a script gives those"),
+        let (fields, mut findings) = (source.fields().to_vec(), source.findings());
+        self.samples.record(declared, &fields, &findings);
+        let is_one_file = source.listed_files().is_some_and(|files| files.len() < 2);
+        if !is_one_file || declared.format.fields() == FieldOrigin::EachRow {
+            findings.warnings.extend(split_by_case(&fields));
+        }
+        let opened = OpenedFiles {
+            input: self.inputs.len(),
+            fields,
+            detected: findings.detected,
+            warnings: findings.warnings,
+            estimated_rows: source.estimated_rows(),
+            is_shareable: source.is_shareable(),
         };
-        let has_one_header =
-            source.format != FileFormat::Jsonl && matches!(&opened, Opened::Whole(input) if input.files().len() < 2);
-        let split = split_by_case(&fields).filter(|_| !has_one_header);
-        let access = match (&opened, listing) {
-            (Opened::Tracked(input), _) => Access::Remembered(input.remembered()),
-            (_, Some(files)) => {
-                Access::Listed { files, samples_all: self.samples.as_sampled(source).options.samples_all }
-            }
-            (_, None) => Access::None,
-        };
-        self.inputs.push(opened);
-        self.samples.note(source, &fields, &findings);
-        let warnings = findings.warnings.into_iter().chain(split).collect();
-        let (input, is_shareable) = (self.inputs.len() - 1, !matches!(access, Access::None));
-        let opened = OpenedFiles { input, fields, detected: findings.detected, warnings, estimated_rows, is_shareable };
-        self.script.openings.push(Opening::new(&opened, access));
+        self.inputs.push(SourceHandle::Open(source));
+        self.recording.sources.push_back(RecordedSource::new(&opened));
         Ok(opened)
     }
 }
@@ -78,7 +73,9 @@ fn split_by_case(fields: &[SourceField]) -> Option<Diagnostic> {
     let mut pairs = Vec::new();
     for name in fields.iter().map(|source| source.field.name.as_str()) {
         let first = *firsts.entry(name.to_lowercase()).or_insert(name);
-        pairs.extend((first != name).then_some([first, name]));
+        if first != name {
+            pairs.push([first, name]);
+        }
     }
     let [first, second] = pairs.first()?.map(quote_name);
     let message = format!("these fields differ only in letter case, and are read apart: {}", name_list(pairs.concat()));
@@ -93,19 +90,22 @@ fn unsampled() -> FileSource {
 }
 
 fn progress_of(kept: Option<(&Checkpoint, &str)>) -> Result<Progress, BindError> {
-    Ok(kept.map_or(Ok(Progress::new()), |(checkpoint, key)| committed::progress(checkpoint, key))?)
+    match kept {
+        Some((checkpoint, key)) => Ok(committed::progress(checkpoint, key)?),
+        None => Ok(Progress::new()),
+    }
 }
 
-impl Catalog for World {
+impl Catalog for LiveCatalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
-        self.answer(|world| {
-            let files = Files::find(source)?;
-            world.keep(source, files.listing(), |source| files.inspect(source).map(Opened::Whole))
+        self.answer(|catalog| {
+            let files = ListedFiles::find(source)?;
+            catalog.add_source(source, |source| Ok(Box::new(ListedFiles::open(source, files.clone())?)))
         })
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
-        self.answer(|world| world.keep(&unsampled(), None, |_| Ok(Opened::Whole(read::inspect_feed(feed, schema)))))
+        self.answer(|catalog| catalog.add_source(&unsampled(), |_| Ok(Box::new(sources::open_feed(feed, schema)))))
     }
 
     fn open_tracked(
@@ -114,9 +114,9 @@ impl Catalog for World {
         tracking: &Tracking,
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
-        self.answer(|world| {
+        self.answer(|catalog| {
             let progress = progress_of(kept)?;
-            world.keep(source, None, |source| read::inspect_tracked(source, tracking, &progress).map(Opened::Tracked))
+            catalog.add_source(source, |source| open_tracked(source, tracking, &progress))
         })
     }
 
@@ -125,9 +125,9 @@ impl Catalog for World {
         source: &TopicSource,
         kept: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
-        self.answer(|world| {
+        self.answer(|catalog| {
             let progress = progress_of(kept)?;
-            world.keep(&unsampled(), None, |_| read::inspect_topic(source, &progress, false).map(Opened::Tracked))
+            catalog.add_source(&unsampled(), |_| sources::kafka::open_topic(source, &progress, false))
         })
     }
 
@@ -141,8 +141,8 @@ impl Catalog for World {
         source: NamedSource,
         all: &[&str],
     ) -> Result<String, BindError> {
-        let key = self.answer(|world| Ok(world.source_keys.key_of(checkpoint, source, all)?))?;
-        self.script.progress_keys.push(key.clone());
+        let key = self.answer(|catalog| Ok(catalog.source_keys.key_of(checkpoint, source, all)?))?;
+        self.recording.progress_keys.push_back(key.clone());
         Ok(key)
     }
 
@@ -152,22 +152,13 @@ impl Catalog for World {
         state: &State,
     ) -> Result<Option<StateSchema>, BindError> {
         let schema = self.answer(|_| Ok(committed::schema(checkpoint, state)?))?;
-        self.script.schemas.push(schema.as_ref().map(Schema::new));
+        self.recording.schemas.push_back(schema.as_ref().map(RecordedSchema::new));
         Ok(schema)
     }
 
     fn is_input(&self, path: &str) -> bool {
-        let target = Path::new(path).canonicalize().ok();
-        let is_target = |file: PathBuf| {
-            (Some(&file) == target.as_ref() && file.is_file())
-                || (target.is_some() && file.parent() == target.as_deref())
-        };
-        let reads_it = |opened: &Opened| match opened {
-            Opened::Whole(input) => input.files().iter().filter_map(|file| file.canonicalize().ok()).any(is_target),
-            Opened::Tracked(input) => input.would_read(path),
-            Opened::Dealt(_) | Opened::Elsewhere => false,
-        };
-        path != STANDARD_STREAM && self.inputs.iter().any(reads_it)
+        let mut sources = self.inputs.iter().filter_map(SourceHandle::source);
+        path != STANDARD_STREAM && sources.any(|source| source.would_read(path))
     }
 
     fn is_same_file(&self, a: &str, b: &str) -> bool {
@@ -176,19 +167,6 @@ impl Catalog for World {
 }
 
 pub fn is_same_file(a: &str, b: &str) -> bool {
-    let is_device = Path::new(a).metadata().is_ok_and(|file| !file.is_file() && !file.is_dir());
-    !is_device && resolve(Path::new(a)) == resolve(Path::new(b))
-}
-
-/// Follows links in as much of the path as exists.
-fn resolve(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for component in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
-        match component {
-            Component::ParentDir => _ = resolved.pop(),
-            _ => resolved.push(component),
-        }
-        resolved = resolved.canonicalize().unwrap_or(resolved);
-    }
-    resolved
+    let resolve = |path| storage::for_path(path).resolve(Path::new(path));
+    storage::for_path(a).kind(Path::new(a)) != Some(Kind::Pipe) && resolve(a) == resolve(b)
 }

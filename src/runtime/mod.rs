@@ -31,9 +31,9 @@ mod outputs;
 mod processes;
 mod program;
 mod query;
+mod replay;
 mod resample;
 mod run;
-mod script;
 mod service;
 mod session;
 mod source_keys;
@@ -57,8 +57,7 @@ pub use session::analyze;
 pub use session::dry_run;
 pub use status::{Stores, status};
 
-// BORDER: rename `World` to `LiveCatalog` in catalog.rs and status.rs (src/state/tests has another `World`).
-use self::catalog::World as LiveCatalog;
+use self::catalog::LiveCatalog;
 use crate::plan::STACK_BYTES;
 use crate::support::diagnostic::Diagnostic;
 

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
-use super::script::{CatalogRecording, Replay};
+use super::replay::{CatalogRecording, Replay};
 use super::{Error, Program, Rules, RunControl};
 use crate::bind::{self, Parsed};
 use crate::cluster::Link;
@@ -54,7 +54,7 @@ pub fn start_followers(
     measures: bool,
 ) -> Result<(), Error> {
     let message = StartMessage {
-        recording: program.recording.clone(),
+        recording: program.recording.for_followers(&program.inputs),
         fingerprint: fingerprint(physical, &program.parsed.secrets()),
         sources: sources_of_followers(physical, sources),
         measures,

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::replay::CatalogRecording;
 use super::resample::{Samples, bind_with_resampling};
-use super::script::CatalogRecording;
 use super::source_keys::SourceKeys;
 use super::{Error, LiveCatalog, ProgramText};
 use crate::bind::{self, BindError, Bound, Parsed, Query, Registry, Table};
@@ -110,7 +110,7 @@ impl Program {
             inputs: catalog.inputs,
             source_keys: catalog.source_keys,
             samples: catalog.samples,
-            recording: catalog.script,
+            recording: catalog.recording,
         })
     }
 

@@ -9,16 +9,15 @@
 //! then has the types that it would have had in a small file. It also reads everything, so it is done only for an error
 //! that it might cure.
 
-use std::fs;
-
 use foldhash::HashSet;
 
 use super::names::FieldUses;
 use super::{Error, LiveCatalog, Program};
 use crate::bind::Parsed;
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField};
+use crate::formats::Findings;
+use crate::plan::endpoint::{FieldOrigin, FileSource, SourceField};
 use crate::plan::{NodeId, Op, Plan};
-use crate::sources::{Findings, Opened};
+use crate::storage::is_pipe;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
@@ -58,15 +57,6 @@ impl Samples {
     pub fn record(&mut self, source: &FileSource, fields: &[SourceField], findings: &Findings) {
         let has_unreadable_field = fields.iter().any(|field| field.unreadable.is_some());
         self.inputs.push(SampledInput { source: source.clone(), findings: findings.clone(), has_unreadable_field });
-    }
-
-    // BORDER: call `sample_fully` and `record` in src/runtime/catalog.rs, and delete these two.
-    pub fn extend(&mut self, source: &FileSource) -> bool {
-        self.sample_fully(source)
-    }
-
-    pub fn note(&mut self, source: &FileSource, fields: &[SourceField], findings: &Findings) {
-        self.record(source, fields, findings);
     }
 
     /// The samples for another compilation, in which the chosen inputs are sampled in full. `None` if they all were.
@@ -109,7 +99,7 @@ impl SampledInput {
     /// Whether the errors may be due to a JSON key that the sample lacks, or to a field that it has only nulls of.
     fn may_have_caused(&self, errors: &[Diagnostic], uses: &FieldUses) -> bool {
         let is_missing_field = |error: &Diagnostic| error.details().is_missing_field;
-        if self.source.format == FileFormat::Jsonl && errors.iter().any(is_missing_field) {
+        if self.source.format.fields() == FieldOrigin::EachRow && errors.iter().any(is_missing_field) {
             return true;
         }
         let may_be_type_of_any_field = uses.constrains_whole_rows && !errors.iter().all(is_missing_field);
@@ -143,9 +133,11 @@ impl Program {
         if !self.is_restartable() {
             return None;
         }
-        self.samples.enlarged(|position, sampled| match &self.inputs[position] {
-            Opened::Whole(input) => input.files().iter().any(|file| file.display().to_string() == *path),
-            _ => sampled.findings.is_partial,
+        self.samples.enlarged(|position, sampled| {
+            match self.inputs[position].source().and_then(|source| source.listed_files()) {
+                Some(files) => files.contains(&path.as_str()),
+                None => sampled.findings.is_partial,
+            }
         })
     }
 
@@ -181,10 +173,6 @@ impl Program {
     }
 }
 
-fn is_pipe(path: &str) -> bool {
-    path == STANDARD_STREAM || fs::metadata(path).is_ok_and(|file| !file.is_file() && !file.is_dir())
-}
-
 /// Decided from the plan, so that whether a run restarts does not depend on how far it happened to get.
 fn prints_while_reading(plan: &Plan) -> bool {
     // The operators that give out rows before their sources have ended.
@@ -209,6 +197,7 @@ fn prints_while_reading(plan: &Plan) -> bool {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::fs;
 
     use super::*;
     use crate::bind;

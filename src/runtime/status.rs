@@ -1,13 +1,12 @@
 //! What a program has committed: telling of it, and deleting it.
 
-use super::catalog::World;
+use super::catalog::LiveCatalog;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
 use crate::data::quote_name;
 use crate::exec::rows_read_of_generated;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
-use crate::sources::Opened;
 use crate::state::{self, committed};
 use crate::support::diagnostic::counted;
 
@@ -42,10 +41,9 @@ fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> 
     let Some(key) = &source.progress_key else { return Ok(Vec::new()) };
     let progress = committed::progress(checkpoint, key)?;
     let details = match &source.kind {
-        SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &program.inputs[*input] {
-            Opened::Tracked(input) => input.status(&progress)?,
-            _ => Vec::new(),
-        },
+        SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => {
+            program.inputs[*input].source().expect("the leader has opened it").status(&progress)?
+        }
         _ => {
             let read = rows_read_of_generated(&progress);
             let backlog = source.estimated_rows.unwrap_or(0).saturating_sub(read);
@@ -65,7 +63,7 @@ pub struct Stores {
 
 impl Stores {
     pub fn of(parsed: &Parsed) -> Result<Stores, Error> {
-        let (checkpoint, states) = bind::bind_stores(parsed, &mut World::default())?;
+        let (checkpoint, states) = bind::bind_stores(parsed, &mut LiveCatalog::default())?;
         Ok(Stores { checkpoint, states })
     }
 

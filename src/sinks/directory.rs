@@ -8,7 +8,6 @@ use super::record::{PublishAction, SinkRecord, damaged};
 use super::staging::{PublishTarget, StagingArea, StagingSink, crash_point};
 use super::txid_names::TxidNames;
 use super::{CommitMode, OpenSink};
-use crate::formats::write::extension;
 use crate::plan::endpoint::FileSink;
 use crate::storage::output::OutputStore;
 
@@ -18,7 +17,7 @@ pub fn open(
     store: Arc<dyn OutputStore>,
     mode: CommitMode,
 ) -> io::Result<OpenSink> {
-    let names = TxidNames { prefix: String::new(), suffix: format!(".{}", extension(sink.format)) };
+    let names = TxidNames { prefix: String::new(), suffix: format!(".{}", sink.format.properties().extension) };
     let staged_names = TxidNames { prefix: ".".to_owned(), suffix: format!("{}.staged", names.suffix) };
     let area = StagingArea { store, mode, staged_names };
     StagingSink::open(sink, encoding, area.clone(), Box::new(DirectoryTarget { area, names }))

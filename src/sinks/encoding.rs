@@ -4,7 +4,8 @@ use std::io::{self, BufWriter, Write};
 
 use super::StdoutFormat;
 use crate::data::{Field, Rows};
-use crate::formats::write::{self, EncodedRows, Encoder, FormatWriter, WriteOptions, table};
+use crate::formats;
+use crate::formats::write::{EncodedRows, Encoder, FormatWriter, WriteOptions, table};
 use crate::plan::endpoint::{FileFormat, FileSink};
 use crate::storage::output::{ObjectWriter, OutputCompression};
 
@@ -24,7 +25,7 @@ impl SinkEncoding {
         let compression = if sink.format.is_text() { compression } else { OutputCompression::None };
         let tabs = plain_path.ends_with(".tsv");
         let options = WriteOptions { tabs, spreadsheet: sink.spreadsheet, is_stream, max_width: None };
-        let encoder = write::encoder(sink.format, fields, &options)?;
+        let encoder = formats::of(sink.format).encoder(fields, &options)?;
         Ok(SinkEncoding { header: compression.compress(encoder.header())?, encoder, compression })
     }
 
@@ -34,9 +35,9 @@ impl SinkEncoding {
             WriteOptions { tabs: format == StdoutFormat::Tsv, spreadsheet: false, is_stream: true, max_width };
         let encoder = match format {
             StdoutFormat::Table => table::encoder(fields, &options),
-            StdoutFormat::Csv | StdoutFormat::Tsv => write::encoder(FileFormat::Csv, fields, &options),
-            StdoutFormat::Jsonl => write::encoder(FileFormat::Jsonl, fields, &options),
-            StdoutFormat::Arrow => write::encoder(FileFormat::Arrow, fields, &options),
+            StdoutFormat::Csv | StdoutFormat::Tsv => formats::of(FileFormat::Csv).encoder(fields, &options),
+            StdoutFormat::Jsonl => formats::of(FileFormat::Jsonl).encoder(fields, &options),
+            StdoutFormat::Arrow => formats::of(FileFormat::Arrow).encoder(fields, &options),
         }?;
         Ok(SinkEncoding { header: encoder.header(), encoder, compression: OutputCompression::None })
     }

@@ -83,7 +83,7 @@ pub fn open_sink(sink: &Sink, fields: &[Field], mode: CommitMode, stdout: Stdout
 }
 
 fn open_path(sink: &FileSink, fields: &[Field], mode: CommitMode) -> io::Result<OpenSink> {
-    let location = output::for_path(&sink.path)?;
+    let location = output::locate(&sink.path)?;
     let is_stdout = matches!(location, OutputLocation::Stream(OutputStream::Stdout));
     let encoding = SinkEncoding::for_file(sink, fields, is_stdout)?;
     match location {

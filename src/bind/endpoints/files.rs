@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::options::{checked, fields_option, option};
-use super::read_options;
 use super::sinks::sink_is_input;
 use super::sources::{COMMON_OPTIONS, plain_source};
 use crate::bind::expressions::functions::{constant, constant_text};
@@ -20,8 +19,9 @@ const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity", "filena
 
 impl Binder<'_> {
     pub fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Source, BindError> {
-        let written = &checked(endpoint, 1..=1, &[FILE_OPTIONS, read_options::names(format), COMMON_OPTIONS].concat())?
-            .positional[0];
+        let written =
+            &checked(endpoint, 1..=1, &[FILE_OPTIONS, format.properties().read_options, COMMON_OPTIONS].concat())?
+                .positional[0];
         let written = self.bind_constant(written)?;
         let (paths, span) = (paths_of(&written)?, written.span);
         paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;

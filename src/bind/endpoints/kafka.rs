@@ -7,8 +7,8 @@ use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Type, Value};
 use crate::eval;
 use crate::plan::Destination;
-use crate::plan::endpoint::{Sink, SourceField};
-use crate::plan::kafka::{MessageFormat, Topic, TopicSink, TopicSource};
+use crate::plan::endpoint::{FileFormat, Sink, SourceField};
+use crate::plan::kafka::{Topic, TopicSink, TopicSource};
 use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, ExprKind, Name};
@@ -25,6 +25,19 @@ fn is_topic_name(name: &str) -> bool {
 }
 
 impl Binder<'_> {
+    fn bind_message_format(&mut self, endpoint: &Endpoint) -> Result<FileFormat, Diagnostic> {
+        let Some(written) = self.text_option(endpoint, "format")? else { return Ok(FileFormat::Jsonl) };
+        let mut names = Vec::new();
+        for format in FileFormat::ALL {
+            match format.properties().message_name {
+                Some(name) if name == written => return Ok(format),
+                Some(name) => names.push(format!("{name:?}")),
+                None => {}
+            }
+        }
+        Err(wrong(endpoint, "format", &format!("`format:` is {}", names.join(" or "))))
+    }
+
     fn bind_topic(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<Topic, Diagnostic> {
         let written = &checked(endpoint, 2..=2, options)?.positional;
         let (brokers, name) = (self.bind_text(&written[0], "the brokers")?, self.bind_text(&written[1], "a topic")?);
@@ -37,11 +50,7 @@ impl Binder<'_> {
                 "a topic's name has up to 249 ASCII letters, digits, `.`, `_` and `-`, and `_trq_` is trq's own";
             return Err(Diagnostic::at(written[1].span, message));
         }
-        let format = match self.text_option(endpoint, "format")?.as_deref() {
-            None | Some("json") => MessageFormat::Json,
-            Some("lines") => MessageFormat::Lines,
-            Some(_) => return Err(wrong(endpoint, "format", r#"`format:` is "json" or "lines""#)),
-        };
+        let format = self.bind_message_format(endpoint)?;
         let settings = match option(endpoint, "options").map(|options| &options.kind) {
             None => &[][..],
             Some(ExprKind::Record(settings)) => settings,
@@ -68,7 +77,7 @@ impl Binder<'_> {
     pub fn open_topic(&mut self, endpoint: &Endpoint) -> Result<Source, BindError> {
         let topic = self.bind_topic(endpoint, &[SOURCE_OPTIONS, COMMON_OPTIONS].concat())?;
         let schema = fields_option(endpoint, "schema")?;
-        if schema.is_some() && topic.format == MessageFormat::Lines {
+        if schema.is_some() && topic.format == FileFormat::Lines {
             return Err(wrong(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
         }
         let source = TopicSource {
@@ -107,7 +116,7 @@ impl Binder<'_> {
         let key = key.transpose()?.and_then(|key| row.ids().iter().position(|&field| field == key));
         let mut types = self.plan.fields.types(row.ids());
         key.filter(|_| types.len() == 2).map(|key| types.remove(key));
-        if topic.format == MessageFormat::Lines && types != [Type::String] {
+        if topic.format == FileFormat::Lines && types != [Type::String] {
             return Err(Diagnostic::at(
                 endpoint.span,
                 "lines are rows that have one field, a string, beside their key",

@@ -9,19 +9,9 @@ use crate::bind::Binder;
 use crate::bind::expressions::functions::{constant, constant_text};
 use crate::compute::functions::check_time_format;
 use crate::data::{Type, Value};
-use crate::plan::endpoint::{FileFormat, ReadOptions};
+use crate::plan::endpoint::ReadOptions;
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr};
-
-pub fn names(format: FileFormat) -> &'static [&'static str] {
-    match format {
-        FileFormat::Csv => {
-            &["delimiter", "quote", "header", "skip", "nulls", "decimal_comma", "date_format", "encoding"]
-        }
-        FileFormat::Jsonl | FileFormat::Lines => &["encoding"],
-        FileFormat::Parquet | FileFormat::Arrow => &[],
-    }
-}
 
 impl Binder<'_> {
     pub fn bind_read_options(&mut self, endpoint: &Endpoint) -> Result<ReadOptions, Diagnostic> {

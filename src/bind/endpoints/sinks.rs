@@ -28,7 +28,7 @@ impl Binder<'_> {
                 return Err(unknown(&endpoint.name, format!("there is no sink `{name}`"), &known));
             }
         };
-        let options: &[&str] = if format == FileFormat::Csv { &["spreadsheet"] } else { &[] };
+        let options = format.properties().write_options;
         let path = self.bind_text(&checked(endpoint, 1..=1, options)?.positional[0], "a path")?;
         let file = FileSink { format, path, spreadsheet: self.flag_option(endpoint, "spreadsheet")?.unwrap_or(false) };
         if format == FileFormat::Lines && self.plan.fields.types(row.ids()) != [Type::String] {

@@ -9,15 +9,16 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::Audience;
 use crate::exec::Result;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::lanes::SplitId;
-use crate::sources::{FilePiece, PieceReader, ReadRequest, Task};
+use crate::formats::ReadRequest;
+use crate::sources::Task;
+use crate::sources::files::{FilePiece, PieceReader};
 use crate::support::IoError;
 
 const TASKS_PER_PROCESS: usize = 24;
 /// Bounds what process 0 holds.
 const MOST_TASKS: usize = 512;
 
-pub type SplitTask = (std::result::Result<Task, IoError>, SplitId);
+type NextTask = std::result::Result<Task, IoError>;
 
 #[derive(Serialize, Deserialize)]
 struct Round {
@@ -31,34 +32,31 @@ struct Deal {
     number: usize,
     process: usize,
     partition: u32,
-    lane: SplitId,
+    split: u32,
     piece: FilePiece,
 }
 
 /// In process 0.
 pub fn deal(
-    mut tasks: impl Iterator<Item = (SplitTask, Option<FilePiece>)>,
+    mut tasks: impl Iterator<Item = NextTask>,
     driver: &Driver,
-    decode: impl Fn(SplitTask, &Output) -> Result + Sync,
+    decode: impl Fn(NextTask, &Output) -> Result + Sync,
 ) -> Result {
     let (coordinator, processes) = (driver.coordinator(), driver.coordinator().link.share.count);
     let size = (TASKS_PER_PROCESS * processes).min(MOST_TASKS);
     loop {
         let (mut own, mut held, mut deals) = (Vec::new(), Vec::new(), Vec::new());
-        for (turn, (task, piece)) in tasks.by_ref().take(size).enumerate() {
-            let Some((piece, Ok(Task { partition, .. }))) =
-                piece.filter(|_| turn % processes != 0).map(|it| (it, &task.0))
-            else {
+        for (turn, task) in tasks.by_ref().take(size).enumerate() {
+            let process = turn % processes;
+            if process != 0
+                && let Ok(task @ &Task { partition, split, .. }) = task.as_ref()
+                && let Some(piece) = task.piece()
+            {
+                deals.push(Deal { number: held.len(), process, partition, split, piece });
+            } else {
                 own.push(task);
                 continue;
-            };
-            deals.push(Deal {
-                number: held.len(),
-                process: turn % processes,
-                partition: *partition,
-                lane: task.1,
-                piece,
-            });
+            }
             held.push(Some(task));
         }
         let round = Round { is_last: own.len() + held.len() < size, deals };
@@ -68,7 +66,7 @@ pub fn deal(
         let given_back: Vec<Vec<usize>> = if held.is_empty() { Vec::new() } else { coordinator.meet(None)? };
         let mut numbers = given_back.concat();
         numbers.sort_unstable();
-        let again: Vec<SplitTask> = numbers.into_iter().filter_map(|number| held[number].take()).collect();
+        let again: Vec<NextTask> = numbers.into_iter().filter_map(|number| held[number].take()).collect();
         if outcome.is_err() {
             return Err(earlier(outcome, driver.run(again.into_iter(), &decode)));
         }
@@ -95,7 +93,7 @@ pub fn take_deals(
     reader: &PieceReader,
     request: &ReadRequest,
     driver: &Driver,
-    decode: impl Fn(SplitTask, &Output) -> Result + Sync,
+    decode: impl Fn(NextTask, &Output) -> Result + Sync,
 ) -> Result {
     let coordinator = driver.coordinator();
     loop {
@@ -103,7 +101,7 @@ pub fn take_deals(
         if !deals.is_empty() {
             deals.retain(|deal| deal.process == coordinator.link.share.index);
             let given_back = Mutex::new(Vec::new());
-            driver.run(deals.into_iter(), |Deal { number, partition, lane, piece, .. }, out| {
+            driver.run(deals.into_iter(), |Deal { number, partition, split, piece, .. }, out| {
                 // A piece with a bad row goes back whole, and process 0 reports it as it would any other.
                 let Some(rows) =
                     reader.read(&piece, request).and_then(|it| it.collect::<std::result::Result<Vec<_>, _>>().ok())
@@ -111,10 +109,8 @@ pub fn take_deals(
                     given_back.lock().push(number);
                     return Ok(());
                 };
-                decode(
-                    (Ok(Task { partition, path: piece.path, morsels: Box::new(rows.into_iter().map(Ok)) }), lane),
-                    out,
-                )
+                let morsels = Box::new(rows.into_iter().map(Ok));
+                decode(Ok(Task { partition, split, path: piece.path, morsels, records: None }), out)
             })?;
             coordinator.meet(Some((Audience::ProcessZero, &given_back.into_inner())))?;
         }

@@ -6,17 +6,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::Site;
-use super::dealing::{self, SplitTask};
+use super::dealing;
 use super::extras::ExtraColumns;
 use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::generated::Generated;
 use crate::exec::lanes::SplitId;
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
+use crate::formats::ReadRequest;
 use crate::plan::distribution::Sharing;
 use crate::plan::source::{self, Source, SourceKind};
 use crate::plan::{NodeId, positions};
-use crate::sources::{Opened, PieceReader, ProgressChanges, ReadRequest, Reader, Task};
+use crate::sources::files::PieceReader;
+use crate::sources::generated::Generated;
+use crate::sources::{Assigner, ProgressChanges, SourceHandle, SplitReader, Task};
 use crate::support::IoError;
 
 pub struct Scan<'a> {
@@ -37,11 +39,34 @@ pub struct Scan<'a> {
 }
 
 struct Reading {
-    reader: Box<dyn Reader>,
-    /// Whether the reader has started a batch that is not yet read.
-    has_batch: bool,
+    assigner: Assigner,
     /// That of the batches read, taken before the reader was asked for another.
     progress: ProgressChanges,
+}
+
+enum Input {
+    Reader(Box<dyn SplitReader>),
+    Pieces(PieceReader),
+}
+
+fn open(source: &Source, request: &ReadRequest, endpoints: &Endpoints) -> Result<Input> {
+    let resume = || (endpoints.resume)(source.progress_key.as_deref());
+    let mut generated = match &source.kind {
+        SourceKind::Literal(batches) => Generated::literal(batches, request),
+        SourceKind::Range { start, end } => Generated::range(*start, *end, request),
+        SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => {
+            return Ok(match &endpoints.inputs[*input] {
+                SourceHandle::Open(source) => Input::Reader(source.reader(request, resume())?),
+                SourceHandle::Pieces(reader) => Input::Pieces(reader.clone()),
+                SourceHandle::Elsewhere => unreachable!("its scan is not shared"),
+            });
+        }
+        SourceKind::State(_) => unreachable!("a state has an operator of its own"),
+    };
+    if source.is_tracked() {
+        generated.resume(&resume(), source.title())?;
+    }
+    Ok(Input::Reader(Box::new(generated)))
 }
 
 impl<'a> Scan<'a> {
@@ -52,7 +77,11 @@ impl<'a> Scan<'a> {
         endpoints: &Endpoints,
     ) -> Result<Scan<'a>> {
         let source = &*scan.source;
-        let share = endpoints.link.filter(|_| sharing.is_some()).map_or(Share::ALL, |link| link.share);
+        let share = match endpoints.link {
+            Some(link) if sharing.is_some() => link.share,
+            _ => Share::ALL,
+        };
+        // Each process fills its own part of a topic's batch.
         let own_rows =
             |rows| if sharing == Some(Sharing::Partitions) { share.owned(rows).count() as u64 } else { rows };
         let morsel_rows = site.settings.morsel_rows;
@@ -69,34 +98,17 @@ impl<'a> Scan<'a> {
             chunk_bytes: site.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
-        let resume = || (endpoints.resume)(source.progress_key.as_deref());
-        let generated = |generated: Generated| -> Result<Box<dyn Reader>> {
-            Ok(Box::new(if source.is_tracked() { generated.resumed(&resume(), source.title())? } else { generated }))
-        };
-        let mut dealt = None;
-        let reading = match &source.kind {
-            SourceKind::Literal(batches) => Some((generated(Generated::literal(batches, request))?, false)),
-            SourceKind::Range { start, end } => Some((generated(Generated::range(*start, *end, request))?, false)),
-            SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => match &endpoints.inputs[*input] {
-                Opened::Whole(input) => Some((input.reader(request)?, true)),
-                Opened::Tracked(input) => Some((input.resume(request, resume())?, false)),
-                Opened::Dealt(reader) => {
-                    dealt = Some((reader.clone(), request));
-                    None
-                }
-                Opened::Elsewhere => unreachable!("its scan is not shared"),
-            },
-            SourceKind::State(_) => unreachable!("a state has an operator of its own"),
-        };
-        let reading = Mutex::new(reading.map(|(reader, has_batch)| Reading {
-            reader,
-            has_batch,
-            progress: ProgressChanges::new(),
-        }));
+        let (mut reading, mut dealt) = (None, None);
+        match open(source, &request, endpoints)? {
+            Input::Reader(reader) => {
+                reading = Some(Reading { assigner: Assigner::new(reader, &request), progress: ProgressChanges::new() });
+            }
+            Input::Pieces(reader) => dealt = Some((reader, request)),
+        }
         Ok(Scan {
             id: site.id,
             source,
-            reading,
+            reading: Mutex::new(reading),
             sharing,
             dealt,
             extras,
@@ -108,38 +120,44 @@ impl<'a> Scan<'a> {
         })
     }
 
-    fn decode(&self, (task, lane): SplitTask, out: &Output) -> Result {
-        let Task { partition, path, mut morsels } = task?;
-        morsels.try_for_each(|rows| {
+    fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
+        let Task { partition, split, path, morsels, .. } = task?;
+        for rows in morsels {
             out.check_wanted()?;
             if let Err(IoError::Rejected(rejections)) = rows {
                 self.rejected_rows.fetch_add(rejections.len() as u64, Relaxed);
-                let mut morsels = rejections.chunks(self.morsel_rows);
-                return morsels.try_for_each(|rejections| out.send(partition, self.extras.rows_of(rejections, &path)));
+                for rejections in rejections.chunks(self.morsel_rows) {
+                    out.send(partition, self.extras.rows_of(rejections, &path))?;
+                }
+                continue;
             }
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
-            out.in_lane(Some(lane)).send(partition, rows)
-        })
+            out.in_lane(Some(SplitId::new(self.id, split))).send(partition, rows)?;
+        }
+        Ok(())
     }
 
-    fn read_batch(&self, reader: &mut dyn Reader, driver: &Driver) -> Result {
+    fn read_batch(&self, assigner: &mut Assigner, driver: &Driver) -> Result {
         let mut has_failed = false;
         let tasks = std::iter::from_fn(|| {
-            let task = if has_failed { None } else { reader.next_task().transpose() }?;
-            has_failed |= task.is_err();
-            let lane = SplitId::new(self.id, reader.lane());
-            driver.lanes().read.insert(lane);
-            Some(((task, lane), reader.piece()))
+            if has_failed {
+                return None;
+            }
+            let task = assigner.next_task().transpose()?;
+            match &task {
+                Ok(task) => _ = driver.lanes().read.insert(SplitId::new(self.id, task.split)),
+                Err(_) => has_failed = true,
+            }
+            Some(task)
         });
         if self.sharing == Some(Sharing::Pieces) {
-            return dealing::deal(tasks.fuse(), driver, |task, out| self.decode(task, out));
-        }
-        let tasks = tasks.map(|(task, _)| task);
-        match self.is_small {
-            true => driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|it| self.decode(it, out))),
-            false => driver.run(tasks, |task, out| self.decode(task, out)),
+            dealing::deal(tasks, driver, |task, out| self.decode(task, out))
+        } else if self.is_small {
+            driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|task| self.decode(task, out)))
+        } else {
+            driver.run(tasks, |task, out| self.decode(task, out))
         }
     }
 }
@@ -154,22 +172,22 @@ impl Operator for Scan<'_> {
             return dealing::take_deals(reader, request, driver, |task, out| self.decode(task, out));
         }
         let mut slot = self.reading.lock();
-        if let Some(reading) = slot.as_mut().filter(|reading| reading.has_batch) {
-            match self.read_batch(reading.reader.as_mut(), driver) {
+        if let Some(reading) = slot.as_mut()
+            && reading.assigner.has_batch()
+        {
+            match self.read_batch(&mut reading.assigner, driver) {
                 Err(RunError::Satisfied) => *slot = None,
                 result => {
                     result?;
-                    reading.has_batch = false;
-                    reading.progress.extend(reading.reader.take_progress());
+                    reading.progress.extend(reading.assigner.reader.take_progress());
                 }
             }
         } else if self.sharing == Some(Sharing::Pieces) {
             dealing::deal(std::iter::empty(), driver, |task, out| self.decode(task, out))?;
         }
-        if let Some(reading) =
-            slot.as_ref().filter(|_| self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..)))
-        {
-            let waiting = reading.reader.backlog().lanes.into_iter();
+        let holds_watermark = self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..));
+        if holds_watermark && let Some(reading) = slot.as_ref() {
+            let waiting = reading.assigner.reader.backlog().splits.into_iter();
             driver.lanes().waiting.extend(waiting.map(|file| SplitId::new(self.id, file)));
         }
         Ok(())
@@ -178,15 +196,16 @@ impl Operator for Scan<'_> {
     fn has_next_batch(&self) -> Result<bool> {
         let mut slot = self.reading.lock();
         let Some(reading) = slot.as_mut() else { return Ok(false) };
-        reading.has_batch = reading.has_batch || reading.reader.next_batch()?;
-        Ok(reading.has_batch)
+        Ok(reading.assigner.next_batch()?)
     }
 
     fn report_batch(&self, report: &mut BatchReport) {
         report.rows += self.rows.swap(0, Relaxed);
         report.rejected_rows += self.rejected_rows.swap(0, Relaxed);
         let mut slot = self.reading.lock();
-        let Some(Reading { reader, has_batch, progress }) = slot.as_mut() else { return };
+        let Some(Reading { assigner, progress }) = slot.as_mut() else { return };
+        let has_batch = assigner.has_batch();
+        let reader = &mut assigner.reader;
         report.notices.extend(reader.take_notices());
         if !self.source.is_tracked() {
             return;
@@ -195,9 +214,13 @@ impl Operator for Scan<'_> {
         report.holds_piped_rows |= reader.holds_piped_rows();
         report.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
         let mut progress = std::mem::take(progress);
-        if !*has_batch {
+        if !has_batch {
             progress.extend(reader.take_progress());
         }
-        report.progress.extend(self.source.progress_key.clone().filter(|_| !progress.is_empty()).zip(Some(progress)));
+        if let Some(key) = &self.source.progress_key
+            && !progress.is_empty()
+        {
+            report.progress.insert(key.clone(), progress);
+        }
     }
 }

@@ -12,20 +12,14 @@
 //!
 //! Nothing here knows a path, a position or a compression.
 
-mod arrow;
 pub mod columnar;
-mod csv;
-pub mod jsonl;
-mod lines;
-mod parquet;
 pub mod table;
 #[cfg(test)]
 pub mod tests;
 
 use std::io::{self, Write};
 
-use crate::data::{Field, Rows};
-use crate::plan::endpoint::FileFormat;
+use crate::data::Rows;
 
 /// A format ignores the options that are not its own.
 #[derive(Default)]
@@ -38,22 +32,6 @@ pub struct WriteOptions {
     pub is_stream: bool,
     /// Table: the width to fit.
     pub max_width: Option<usize>,
-}
-
-/// Refuses fields that the format cannot hold.
-pub fn encoder(format: FileFormat, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
-    match format {
-        FileFormat::Csv => csv::encoder(fields, options),
-        FileFormat::Jsonl => jsonl::encoder(fields, options),
-        FileFormat::Lines => lines::encoder(fields, options),
-        FileFormat::Parquet => parquet::encoder(fields, options),
-        FileFormat::Arrow => arrow::encoder(fields, options),
-    }
-}
-
-/// The extension of the files that trq names itself.
-pub fn extension(format: FileFormat) -> &'static str {
-    if format == FileFormat::Lines { "txt" } else { format.name() }
 }
 
 /// A text format needs only `encode`, and `header` if it has one.
@@ -107,7 +85,7 @@ impl EncodedRows {
         text
     }
 
-    fn into_rows(self) -> Rows {
+    pub(super) fn into_rows(self) -> Rows {
         let EncodedRows::Rows(rows) = self else { unreachable!("rows go to the writer that encoded them") };
         rows
     }
@@ -126,7 +104,7 @@ impl FormatWriter for TextWriter {
 }
 
 /// Makes a line of each row. `append_row` writes it without its line end.
-fn encode_lines(rows: usize, append_row: impl Fn(usize, &mut Vec<u8>)) -> EncodedRows {
+pub(super) fn encode_lines(rows: usize, append_row: impl Fn(usize, &mut Vec<u8>)) -> EncodedRows {
     const SAMPLE_ROWS: usize = 64;
     const MAX_GUESSED_BYTES: usize = 16 << 20;
     let mut out = Vec::new();

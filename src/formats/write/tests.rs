@@ -8,9 +8,11 @@ use ::arrow::ipc::reader::{FileReader, StreamReader};
 use ::parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use bytes::Bytes;
 
-use super::parquet::{ParquetEncoder, RowGroupSize};
 use super::*;
-use crate::data::{Type, Value};
+use crate::data::{Field, Type, Value};
+use crate::formats;
+use crate::formats::parquet::write::{ParquetEncoder, RowGroupSize};
+use crate::plan::endpoint::FileFormat;
 
 pub struct Data {
     pub fields: Vec<Field>,
@@ -85,8 +87,9 @@ fn words(count: usize) -> Data {
 
 fn every_encoder(fields: &[Field]) -> Vec<(&'static str, Box<dyn Encoder>)> {
     let (usual, stream) = (WriteOptions::default(), WriteOptions { is_stream: true, ..Default::default() });
-    let mut all = Vec::from(FileFormat::ALL.map(|format| (format.name(), encoder(format, fields, &usual).unwrap())));
-    all.push(("arrow stream", encoder(FileFormat::Arrow, fields, &stream).unwrap()));
+    let mut all =
+        Vec::from(FileFormat::ALL.map(|format| (format.name(), formats::of(format).encoder(fields, &usual).unwrap())));
+    all.push(("arrow stream", formats::of(FileFormat::Arrow).encoder(fields, &stream).unwrap()));
     all.push(("table", table::encoder(fields, &usual).unwrap()));
     all
 }
@@ -101,14 +104,14 @@ fn write_to(mut out: Box<dyn Write + Send>, encoder: &dyn Encoder, rows: &Rows) 
     writer.finish()
 }
 
-fn written(encoder: &dyn Encoder, rows: &Rows) -> Bytes {
+pub fn written(encoder: &dyn Encoder, rows: &Rows) -> Bytes {
     let file = tempfile::NamedTempFile::new().unwrap();
     write_to(Box::new(file.reopen().unwrap()), encoder, rows).unwrap();
     fs::read(file.path()).unwrap().into()
 }
 
-fn written_as(format: FileFormat, options: &WriteOptions, data: &Data) -> io::Cursor<Bytes> {
-    io::Cursor::new(written(&*encoder(format, &data.fields, options).unwrap(), &data.rows))
+pub fn written_as(format: FileFormat, options: &WriteOptions, data: &Data) -> io::Cursor<Bytes> {
+    io::Cursor::new(written(&*formats::of(format).encoder(&data.fields, options).unwrap(), &data.rows))
 }
 
 #[test]
@@ -126,7 +129,7 @@ fn every_encoder_can_start_many_files_with_rows_or_none() {
 fn every_text_format_can_be_appended_to() {
     let data = words(200);
     for format in FileFormat::ALL.into_iter().filter(|format| format.is_text()) {
-        let encoder = encoder(format, &data.fields, &WriteOptions::default()).unwrap();
+        let encoder = formats::of(format).encoder(&data.fields, &WriteOptions::default()).unwrap();
         let [old, new] = [0, 100].map(|start| written(&*encoder, &data.rows.slice(start, 100)));
         let appended = [&old[..], &new[encoder.header().len()..]].concat();
         assert_eq!(appended, written(&*encoder, &data.rows), "{format:?}");
@@ -169,7 +172,7 @@ fn parquet_holds_every_type_in_bounded_row_groups() {
 #[test]
 fn parquet_refuses_an_empty_record_by_name() {
     let data = data(&[("r", Type::record([]), vec![Value::Record([].into())])]);
-    let refusal = encoder(FileFormat::Parquet, &data.fields, &WriteOptions::default()).err().unwrap();
+    let refusal = formats::of(FileFormat::Parquet).encoder(&data.fields, &WriteOptions::default()).err().unwrap();
     assert!(refusal.to_string().contains("`r: {}`"));
     let file = written_as(FileFormat::Arrow, &WriteOptions::default(), &data);
     assert_holds(FileReader::try_new(file, None).unwrap(), &data);

@@ -7,9 +7,9 @@ use tempfile::SpooledTempFile;
 use super::admin::TopicLimits;
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
-use crate::formats::write::jsonl;
+use crate::formats;
 use crate::kafka::refusal;
-use crate::plan::kafka::{MessageFormat, TopicSink};
+use crate::plan::kafka::TopicSink;
 use crate::support::IoError;
 
 /// In place of a length.
@@ -30,13 +30,8 @@ impl MessageEncoder {
     pub fn encode(&self, rows: &Rows) -> Result<Vec<u8>, IoError> {
         let TopicSink { topic, key } = &self.sink;
         let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
-        let objects = jsonl::object_formatter(&self.fields, rows);
-        // Of two fields, the line is the one that is not the key. Unlike a file's, it may be null or hold line breaks.
-        let line_field = if rows.columns.len() == 2 && *key == Some(0) { 1 } else { 0 };
-        let lines = match topic.format {
-            MessageFormat::Json => None,
-            MessageFormat::Lines => Some(ValueFormatter::new(&rows.columns[line_field])),
-        };
+        let codec = formats::of(topic.format).message_codec().expect("the binder allows only the formats of messages");
+        let write_value = codec.value_writer(&self.fields, rows, *key);
         let mut part = Vec::new();
         for row in 0..rows.len {
             let start = part.len();
@@ -44,11 +39,8 @@ impl MessageEncoder {
                 let message = format!("{topic:?} is compacted, and takes no message without a key");
                 return Err(refusal(message, "name a field that is never null with `key:`"));
             }
-            append_text(keys.as_ref(), row, &mut part);
-            match topic.format {
-                MessageFormat::Json => append_with_length(&mut part, |out| objects.json(row, out)),
-                MessageFormat::Lines => append_text(lines.as_ref(), row, &mut part),
-            }
+            append_with_length(&mut part, |out| write_key(keys.as_ref(), row, out));
+            append_with_length(&mut part, |out| write_value(row, out));
             if part.len() - start + OVERHEAD_BYTES > self.limits.max_bytes {
                 let bytes = part.len() - start - 2 * size_of::<u32>();
                 let help = "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic";
@@ -59,18 +51,19 @@ impl MessageEncoder {
     }
 }
 
-fn append_text(column: Option<&ValueFormatter>, row: usize, part: &mut Vec<u8>) {
-    match column {
-        Some(column) if !column.is_null(row) => append_with_length(part, |out| column.text(row, out)),
-        _ => part.extend(NULL.to_le_bytes()),
+fn write_key(keys: Option<&ValueFormatter>, row: usize, out: &mut Vec<u8>) -> bool {
+    match keys {
+        Some(keys) if !keys.is_null(row) => keys.text(row, out),
+        _ => return false,
     }
+    true
 }
 
-fn append_with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+/// `write` says whether there is a value, and not a null.
+fn append_with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> bool) {
     let start = part.len() + 4;
     part.extend([0; 4]);
-    write(part);
-    let len = (part.len() - start) as u32;
+    let len = if write(part) { (part.len() - start) as u32 } else { NULL };
     part[start - 4..start].copy_from_slice(&len.to_le_bytes());
 }
 

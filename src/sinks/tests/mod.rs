@@ -12,9 +12,10 @@ use tempfile::tempdir;
 
 use super::*;
 use crate::data::{Type, Value};
+use crate::formats::ReadRequest;
 use crate::formats::write::tests::{Data, data, numbers, random_value, texts};
 use crate::plan::endpoint::{FileFormat, FileSource};
-use crate::sources::{ReadRequest, inspect};
+use crate::sources::tests::inspect;
 
 fn sink(format: FileFormat, path: &Path) -> FileSink {
     FileSink { format, path: path.to_str().unwrap().to_owned(), spreadsheet: false }
@@ -247,8 +248,8 @@ mod unix {
 
     #[test]
     fn devices_and_descriptors_are_written_in_place() {
-        assert!(matches!(output::for_path("/dev/null"), Ok(OutputLocation::Stream(OutputStream::Device(_)))));
-        assert!(matches!(output::for_path("/dev/stdout"), Ok(OutputLocation::Stream(OutputStream::Stdout))));
+        assert!(matches!(output::locate("/dev/null"), Ok(OutputLocation::Stream(OutputStream::Device(_)))));
+        assert!(matches!(output::locate("/dev/stdout"), Ok(OutputLocation::Stream(OutputStream::Stdout))));
         let (mut reader, writer) = io::pipe().unwrap();
         save(FileFormat::Csv, Path::new(&format!("/dev/fd/{}", writer.as_raw_fd())), &numbers(1)).unwrap();
         let mut text = [0; 4];

@@ -1,7 +1,7 @@
-//! A Kafka topic as a source.
+//! A Kafka topic as a source. Each of its partitions is a split, whose position is the next offset to read.
 //!
-//! `sample` learns its fields. `offsets` keeps how far each partition has been read, the `reader` cuts what arrives into
-//! batches, and a `block` holds messages of one partition until some thread will `decode` them.
+//! One thread polls the client, and copies each partition's messages into a `block`. A full block is a slice, which any
+//! thread will `decode`. trq joins no consumer group: the `offsets` are committed with the checkpoint, and nowhere else.
 
 mod block;
 mod decode;
@@ -14,8 +14,10 @@ use std::sync::Arc;
 use self::decode::Decoder;
 use self::offsets::Offsets;
 use self::reader::TopicReader;
-use super::tracked::fields::Fields;
-use super::{Findings, Progress, ReadRequest, Reader, Resume, TrackedInput};
+use super::stored_fields::StoredFields;
+use super::{Progress, Resume, Source, SourceDescription, SplitReader};
+use crate::formats::messages::MessageCodec;
+use crate::formats::{self, Findings, ReadRequest};
 use crate::kafka::{Cluster, failure};
 use crate::plan::endpoint::SourceField;
 use crate::plan::kafka::TopicSource;
@@ -23,19 +25,15 @@ use crate::support::IoError;
 use crate::support::diagnostic::{Diagnostic, counted};
 
 /// With `is_settled`, the fields are just those that `progress` remembers.
-pub fn inspect_topic(
-    source: &TopicSource,
-    progress: &Progress,
-    is_settled: bool,
-) -> Result<Box<dyn TrackedInput>, IoError> {
+pub fn open_topic(source: &TopicSource, progress: &Progress, is_settled: bool) -> Result<Box<dyn Source>, IoError> {
     let cluster = Arc::new(Cluster::new(&source.topic, false)?);
-    let own = match Fields::remembered(progress)? {
+    let own = match StoredFields::remembered(progress)? {
         Some(fields) if is_settled => fields,
         remembered => sample::choose_fields(source, &cluster, remembered)?,
     };
-    let metadata = decode::metadata_fields().into_iter().filter(|_| source.has_metadata);
-    let mut fields: Vec<SourceField> = own.known.iter().map(|known| known.source.clone()).collect();
-    for field in metadata {
+    let mut fields = own.source_fields();
+    let metadata = if source.has_metadata { &decode::metadata_fields()[..] } else { &[] };
+    for field in metadata.iter().cloned() {
         if fields.iter().any(|own| own.field.name == field.name) {
             return Err(failure(format!(
                 "`metadata:` adds `{}`, which the messages of {:?} have",
@@ -44,50 +42,49 @@ pub fn inspect_topic(
         }
         fields.push(SourceField { field, unreadable: None });
     }
-    Ok(Box::new(Inspected { source: source.clone(), cluster, own, fields }))
+    Ok(Box::new(OpenTopic { source: source.clone(), cluster, own, fields }))
 }
 
-struct Inspected {
+fn codec(source: &TopicSource) -> &'static dyn MessageCodec {
+    formats::of(source.topic.format).message_codec().expect("the binder allows only the formats of messages")
+}
+
+fn no_messages(source: &TopicSource) -> String {
+    format!("{:?} has no messages to learn its fields from", source.topic)
+}
+
+struct OpenTopic {
     source: TopicSource,
     cluster: Arc<Cluster>,
     /// Those of the messages.
-    own: Fields,
+    own: StoredFields,
     /// And then the metadata.
     fields: Vec<SourceField>,
 }
 
-impl TrackedInput for Inspected {
+impl Source for OpenTopic {
     fn fields(&self) -> &[SourceField] {
         &self.fields
     }
 
     fn findings(&self) -> Findings {
-        let message = format!("{:?} has no messages to learn its fields from", self.source.topic);
-        let warning = self.own.known.is_empty().then(|| Diagnostic::new(message).help("`schema:` can give them"));
-        Findings { warnings: warning.into_iter().collect(), ..Findings::default() }
+        let mut findings = Findings::default();
+        if self.own.known.is_empty() {
+            findings.warnings.push(Diagnostic::new(no_messages(&self.source)).help("`schema:` can give them"));
+        }
+        findings
     }
 
-    fn remembered(&self) -> Progress {
-        [self.own.to_entry()].into()
-    }
-
-    fn would_read(&self, _: &str) -> bool {
-        false
-    }
-
-    fn resume(&self, request: ReadRequest, resume: Resume) -> Result<Box<dyn Reader>, IoError> {
-        let decoder = Decoder::new(&self.source, &self.own, &request);
+    fn reader(&self, request: &ReadRequest, resume: Resume) -> Result<Box<dyn SplitReader>, IoError> {
+        let decoder = Decoder::new(&self.source, &self.own, request);
         let offsets = Offsets::resume(&self.source, &self.cluster, &resume, request.share)?;
-        let unsaved = Some(self.own.to_entry()).filter(|(key, text)| resume.progress.get(key) != Some(text));
-        let follows = self.source.follows && !resume.drains;
-        Ok(Box::new(TopicReader::new(
-            self.cluster.clone(),
-            offsets,
-            decoder,
-            request,
-            follows.then_some(resume.wake),
-            unsaved,
-        )?))
+        let unsaved_fields = self.own.entry_unless_in(&resume.progress);
+        let wake = if self.source.follows && !resume.drains { Some(resume.wake) } else { None };
+        Ok(Box::new(TopicReader::new(self.cluster.clone(), offsets, decoder, request.clone(), wake, unsaved_fields)?))
+    }
+
+    fn description(&self) -> SourceDescription {
+        SourceDescription::Fields([self.own.to_entry()].into())
     }
 
     fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {

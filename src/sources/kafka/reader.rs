@@ -1,5 +1,6 @@
-//! Cuts what a topic gives into batches and tasks.
+//! Polls a topic, and gives its messages in blocks.
 //!
+//! An offset counts as read once it is polled, so no more is polled than the batch has room for.
 //! A followed batch starts with a message, and takes what the broker had by then, up to its size. A source that ends reads
 //! up to the offsets that the topic had at the start. Either way, tasks must come in the order of trq's partitions. So a
 //! batch of limited size is gathered first, and any other reads the topic's partitions for one of trq's at a time.
@@ -14,8 +15,9 @@ use rdkafka::Message;
 use super::block::Block;
 use super::decode::Decoder;
 use super::offsets::Offsets;
+use crate::formats::{Limit, ReadRequest, Slice};
 use crate::kafka::{Cluster, Consumer, Edge, Event, failure};
-use crate::sources::{Backlog, ProgressChanges, ReadRequest, Reader, Task};
+use crate::sources::{Backlog, BatchSize, Placement, ProgressChanges, Split, SplitReader, Waiting};
 use crate::support::IoError;
 use crate::support::outage::{Outage, Ticker};
 
@@ -45,7 +47,6 @@ pub struct TopicReader {
     /// How many rows the batch in hand has taken.
     rows: u64,
     is_filling: bool,
-    lane: u32,
     message_bytes: usize,
     /// Types are binding only once a row was read with them.
     unsaved_fields: Option<(String, String)>,
@@ -110,7 +111,6 @@ impl TopicReader {
             ready: VecDeque::new(),
             rows: 0,
             is_filling: false,
-            lane: 0,
             message_bytes: 1,
             unsaved_fields,
             has_read: false,
@@ -180,7 +180,7 @@ impl TopicReader {
             self.finish(number)?;
         }
         let block = &self.open[number];
-        if block.messages.len() >= self.request.morsel_rows || block.text.len() >= self.request.chunk_bytes {
+        if block.values.len() >= self.request.morsel_rows || block.values.bytes() >= self.request.chunk_bytes {
             self.close_block(number);
         } else if self.open_bytes > MOST_OPEN_BYTES {
             (0..self.open.len()).for_each(|number| self.close_block(number));
@@ -199,10 +199,10 @@ impl TopicReader {
     }
 
     fn close_block(&mut self, partition: usize) {
-        let Block { text, messages, .. } = &self.open[partition];
-        if !messages.is_empty() {
-            self.open_bytes -= text.len() - messages.len();
-            self.message_bytes = text.len() / messages.len();
+        let values = &self.open[partition].values;
+        if values.len() > 0 {
+            self.open_bytes -= values.bytes();
+            self.message_bytes = values.bytes() / values.len() + 1;
             self.ready.push_back(Block { partition, ..std::mem::take(&mut self.open[partition]) });
         }
     }
@@ -215,11 +215,11 @@ impl TopicReader {
         }
     }
 
-    fn lanes_with_backlog(&self) -> Vec<u32> {
+    fn splits_with_backlog(&self) -> Vec<u32> {
         (0..)
             .zip(&self.offsets.partitions)
             .filter(|(_, partition)| partition.backlog() > 0)
-            .map(|(lane, _)| lane)
+            .map(|(split, _)| split)
             .collect()
     }
 
@@ -229,7 +229,7 @@ impl TopicReader {
         loop {
             self.pass_markers();
             let has_more =
-                if self.following.is_some() { !self.lanes_with_backlog().is_empty() } else { self.assign()? };
+                if self.following.is_some() { !self.splits_with_backlog().is_empty() } else { self.assign()? };
             if !has_more {
                 return Ok(false);
             } else if self.poll(POLL)? {
@@ -246,17 +246,24 @@ impl TopicReader {
         let gathers = self.request.batch_rows.is_some() && self.request.partitions > 1;
         while self.is_filling && (gathers || self.ready.is_empty()) {
             let has_room = self.rows < self.request.batch_rows.unwrap_or(u64::MAX);
-            self.is_filling = has_room && (self.poll(Duration::ZERO)? || self.wait_for_more()?);
-            if !self.is_filling {
-                self.pass_markers();
-                (0..self.open.len()).for_each(|number| self.close_block(number));
-                let places = self.request.partitions.max(1) as usize;
-                self.ready.make_contiguous().sort_by_key(|block| block.partition % places);
-                let lanes = self.lanes_with_backlog();
-                self.following.iter_mut().for_each(|following| following.held_back_by = lanes.clone());
+            if !(has_room && (self.poll(Duration::ZERO)? || self.wait_for_more()?)) {
+                self.stop_filling();
             }
         }
         Ok(())
+    }
+
+    /// Makes all that was polled ready, in the order of trq's partitions.
+    fn stop_filling(&mut self) {
+        self.is_filling = false;
+        self.pass_markers();
+        (0..self.open.len()).for_each(|number| self.close_block(number));
+        let places = self.request.partitions.max(1) as usize;
+        self.ready.make_contiguous().sort_by_key(|block| block.partition % places);
+        let with_backlog = self.splits_with_backlog();
+        if let Some(following) = &mut self.following {
+            following.held_back_by = with_backlog;
+        }
     }
 
     /// Also starts a batch with no rows, if a backlog that has held windows back proves to have none.
@@ -268,7 +275,7 @@ impl TopicReader {
         while self.rows == 0 && !held_back_by.is_empty() && self.wait_for_more()? {}
         if self.rows == 0 {
             self.pass_markers();
-            return Ok(held_back_by.iter().any(|&lane| self.offsets.partitions[lane as usize].backlog() == 0));
+            return Ok(held_back_by.iter().any(|&split| self.offsets.partitions[split as usize].backlog() == 0));
         }
         self.learn_ends();
         Ok(true)
@@ -289,32 +296,37 @@ impl TopicReader {
     }
 }
 
-impl Reader for TopicReader {
-    fn next_task(&mut self) -> Result<Option<Task>, IoError> {
-        self.fill()?;
-        let Some(block) = self.ready.pop_front() else {
-            self.rows = 0;
-            return Ok(None);
-        };
-        (self.has_read, self.lane) = (true, block.partition as u32);
-        self.outage.end(&format_args!("Kafka at {}", self.cluster.topic.brokers));
-        let (decoder, partition, path) =
-            (self.decoder.clone(), self.place_of(block.partition), self.decoder.path(block.partition));
-        Ok(Some(Task {
-            partition,
-            path,
-            morsels: Box::new(std::iter::once_with(move || decoder.decode(&block)).flatten()),
-        }))
-    }
-
-    fn next_batch(&mut self) -> Result<bool, IoError> {
+impl SplitReader for TopicReader {
+    fn start_batch(&mut self) -> Result<Option<Waiting>, IoError> {
         if self.following.is_some() {
-            self.is_filling = self.is_filling || self.start_followed_batch()?;
+            self.is_filling = self.start_followed_batch()?;
         } else {
             while self.rows == 0 && self.wait_for_more()? {}
             self.is_filling = self.rows > 0;
         }
-        Ok(self.is_filling)
+        Ok(if self.is_filling { Some(Waiting::Rows(self.rows)) } else { None })
+    }
+
+    fn next_split(&mut self) -> Result<Option<Split>, IoError> {
+        self.fill()?;
+        let partition = self.ready.front().map(|block| block.partition);
+        Ok(partition.map(|partition| Split::new(partition as u32, self.decoder.path(partition), Placement::ById)))
+    }
+
+    fn take(&mut self, _: Limit) -> Result<Slice, IoError> {
+        let block = self.ready.pop_front().expect("a split was named");
+        self.has_read = true;
+        self.outage.end(&format_args!("Kafka at {}", self.cluster.topic.brokers));
+        let (rows, bytes, decoder) = (block.values.len(), block.values.bytes(), self.decoder.clone());
+        let morsels = std::iter::once_with(move || decoder.decode(&block)).flatten();
+        Ok(Slice::new(rows as u64, bytes as u64, Box::new(morsels)))
+    }
+
+    fn end_batch(&mut self, _: &BatchSize) {
+        if self.is_filling {
+            self.stop_filling();
+        }
+        self.rows = 0;
     }
 
     fn take_progress(&mut self) -> ProgressChanges {
@@ -329,14 +341,10 @@ impl Reader for TopicReader {
 
     fn backlog(&self) -> Backlog {
         let messages: i64 = self.offsets.partitions.iter().map(|partition| partition.backlog()).sum();
-        Backlog { bytes: messages as u64 * self.message_bytes as u64, lanes: self.lanes_with_backlog() }
+        Backlog { bytes: messages as u64 * self.message_bytes as u64, splits: self.splits_with_backlog() }
     }
 
     fn is_followed(&self) -> bool {
         self.following.is_some()
-    }
-
-    fn lane(&self) -> u32 {
-        self.lane
     }
 }

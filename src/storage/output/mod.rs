@@ -4,17 +4,16 @@
 //! hidden name, and is then **published**, which gives it its real name in one step:
 //!
 //! ```text
-//! for_path("out/rows.csv")                 the store of "out/", and the name "rows.csv"
+//! locate("out/rows.csv")                   the store of "out/", and the name "rows.csv"
 //! stage("rows.csv", None)                  out/.trq-Ab12Cd.tmp, which is removed if it is dropped
 //! publish(".trq-Ab12Cd.tmp", "rows.csv")   out/rows.csv
 //! ```
 //!
 //! Standard output, pipes and devices can hide nothing. They are [`OutputStream`]s, and are just written.
 //!
-//! Another kind of store implements the trait, is chosen in [`for_path`], and passes the suite in `tests.rs`.
+//! Another kind of store implements the trait, gives it from `Storage::locate_output`, and passes the suite in `tests.rs`.
 
 mod compression;
-mod local;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use self::compression::OutputCompression;
-pub use self::local::{OutputStream, is_object_name, normalize, remove_staged_files};
+pub use super::local::output::{OutputStream, is_object_name, normalize, remove_staged_files};
 use crate::plan::endpoint::STANDARD_STREAM;
 use crate::support::IoError;
 
@@ -40,8 +39,8 @@ pub enum OutputLocation {
 }
 
 /// Changes nothing yet.
-pub fn for_path(path: &str) -> io::Result<OutputLocation> {
-    local::locate(Path::new(path))
+pub fn locate(path: impl AsRef<Path>) -> io::Result<OutputLocation> {
+    super::for_path(&path).locate_output(path.as_ref())
 }
 
 /// One directory, or one prefix of an object store. Names have no `/`.
@@ -110,7 +109,7 @@ pub trait AppendableObject: Read + Write + Seek {
 
 /// Replaces a local file's content at once, or not at all. As for a sink, `-` is standard output.
 pub fn replace_file(path: &Path, content: &[u8]) -> Result<(), IoError> {
-    let replace = || match local::locate(path)? {
+    let replace = || match locate(path)? {
         OutputLocation::Object(store, name) => {
             let (staged, mut out) = store.stage(&name, None)?;
             out.write_all(content)?;

@@ -24,7 +24,7 @@ fn the_local_file_system_is_a_store() {
 }
 
 fn open(directory: &str) -> Arc<dyn OutputStore> {
-    let Ok(OutputLocation::Directory(store)) = for_path(directory) else { panic!("{directory} is no directory") };
+    let Ok(OutputLocation::Directory(store)) = locate(directory) else { panic!("{directory} is no directory") };
     store.create_directory(true).unwrap();
     store
 }

@@ -1,0 +1,96 @@
+//! Bytes of which many threads can read any part at once.
+
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::errors::Result as ParquetResult;
+use parquet::file::reader::{ChunkReader, Length};
+
+use super::Failure;
+use crate::storage::{InputFile, Object};
+
+/// A file is open only while it is read, since a source may have more of them than a process may open.
+pub enum Location {
+    Stored(Arc<InputFile>),
+    Memory(Bytes),
+}
+
+impl Location {
+    /// A pipe or a compressed file is read into memory, since its index is at its end.
+    pub fn of(file: &Arc<InputFile>) -> Result<Location, Failure> {
+        if file.is_seekable() {
+            return Ok(Location::Stored(file.clone()));
+        }
+        let mut bytes = Vec::new();
+        file.open()?.read_to_end(&mut bytes).map_err(|error| file.failed(error))?;
+        Ok(Location::Memory(bytes.into()))
+    }
+
+    pub fn open(&self) -> io::Result<FileBytes> {
+        Ok(match self {
+            Location::Stored(file) => FileBytes::Stored { file: file.object()?, len: file.size },
+            Location::Memory(bytes) => FileBytes::Memory(bytes.clone()),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub enum FileBytes {
+    Stored { file: Arc<dyn Object>, len: u64 },
+    Memory(Bytes),
+}
+
+impl FileBytes {
+    /// Checks the range first, so that a damaged length allocates nothing.
+    pub fn read(&self, start: u64, len: usize) -> io::Result<Bytes> {
+        if start.checked_add(len as u64).is_none_or(|end| end > self.len()) {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "a part lies past the end of the file"));
+        }
+        match self {
+            FileBytes::Stored { file, .. } => {
+                let mut bytes = vec![0; len];
+                file.read_exact_at(&mut bytes, start)?;
+                Ok(bytes.into())
+            }
+            FileBytes::Memory(bytes) => Ok(bytes.slice(start as usize..start as usize + len)),
+        }
+    }
+}
+
+impl Length for FileBytes {
+    fn len(&self) -> u64 {
+        match self {
+            FileBytes::Stored { len, .. } => *len,
+            FileBytes::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+}
+
+/// The library's own reader of a `File` seeks, so threads cannot share it.
+impl ChunkReader for FileBytes {
+    type T = BufReader<Cursor>;
+
+    fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
+        const USUAL_PAGE_HEADER_BYTES: usize = 512;
+        Ok(BufReader::with_capacity(USUAL_PAGE_HEADER_BYTES, Cursor { storage: self.clone(), at: start }))
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> ParquetResult<Bytes> {
+        Ok(self.read(start, len)?)
+    }
+}
+
+pub struct Cursor {
+    storage: FileBytes,
+    at: u64,
+}
+
+impl Read for Cursor {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.storage.len().saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        buffer[..len].copy_from_slice(&self.storage.read(self.at, len)?);
+        self.at += len as u64;
+        Ok(len)
+    }
+}

@@ -1,0 +1,223 @@
+//! Where the rows of a JSON file are.
+
+use std::ops::Range;
+
+use memchr::{memchr2, memrchr2};
+
+use crate::compute::json::{Fault, Outcome, Problem, Text};
+use crate::formats::text::{Chunk, RowError, line_ends, valid_utf8, whole_lines};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Layout {
+    /// An object on each line that is not blank.
+    Lines,
+    /// One array of objects. A record is an object with the `[` or `,` before it, and the last has the `]` too.
+    /// So every chunk starts in a known state, and the end of the file is never an empty chunk that nobody checks.
+    Array,
+}
+
+impl Layout {
+    pub fn of(start: &[u8]) -> Layout {
+        let first_element = start.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
+        if matches!(first_element, Some([] | [b'{' | b']', ..])) { Layout::Array } else { Layout::Lines }
+    }
+
+    pub fn whole_records(self, text: &[u8]) -> usize {
+        match self {
+            Layout::Lines => whole_lines(text),
+            Layout::Array => separators(text).last().unwrap_or(0),
+        }
+    }
+
+    pub fn first_rows(self, text: &[u8], limit: u64) -> (usize, u64) {
+        let (mut len, mut rows) = (0, 0);
+        while rows < limit && len < text.len() {
+            let rest = &text[len..];
+            let end = match self {
+                Layout::Lines => line_ends(rest).next(),
+                Layout::Array => separators(rest).next(),
+            };
+            let record = &rest[..end.unwrap_or(rest.len())];
+            let mut marks = record.iter().filter(|byte| !is_space(**byte));
+            let is_empty = match self {
+                Layout::Lines => marks.next().is_none(),
+                Layout::Array => marks.eq(b"[]"),
+            };
+            rows += u64::from(!is_empty);
+            len += record.len();
+        }
+        (len, rows)
+    }
+
+    /// Whether the row that starts here is JSON.
+    pub fn check_row(self, text: &Text, at: usize) -> Outcome<usize> {
+        let end = at + text.value(at, 0)?.len();
+        if self == Layout::Lines { text.expect_end(end) } else { Ok(end) }
+    }
+
+    /// Whether the last record of a file closes its object, or the array.
+    pub fn is_closed(self, record: &[u8]) -> bool {
+        let record = record.trim_ascii_start();
+        let mut depth = match (self, record.first()) {
+            (Layout::Lines, Some(b'{')) | (Layout::Array, Some(b'[' | b',')) => 1,
+            _ => return false,
+        };
+        let mut at = 1;
+        while let Some(&byte) = record.get(at).filter(|_| depth > 0) {
+            at += 1;
+            match byte {
+                b'"' => at = end_of_string(record, at).unwrap_or(record.len()),
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+        }
+        depth == 0
+    }
+}
+
+fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
+/// The commas that start records of an array, after the record that the text starts with.
+fn separators(text: &[u8]) -> impl Iterator<Item = usize> {
+    let mut at = text.iter().position(|&byte| !is_space(byte)).map_or(text.len(), |first| first + 1);
+    let mut depth = 0usize;
+    std::iter::from_fn(move || {
+        loop {
+            let byte = *text.get(at)?;
+            at += 1;
+            match byte {
+                b'"' => at = end_of_string(text, at)?,
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth = depth.saturating_sub(1),
+                b',' if depth == 0 => return Some(at - 1),
+                _ => {}
+            }
+        }
+    })
+}
+
+fn end_of_string(text: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *text.get(at)? {
+            b'"' => return Some(at + 1),
+            b'\\' => at += 2,
+            _ => at += 1,
+        }
+    }
+}
+
+/// Goes through the rows of a chunk.
+pub struct Walk<'a> {
+    pub chunk: &'a Chunk,
+    /// The chunk, up to its first byte that is not UTF-8.
+    pub text: Text<'a>,
+    /// Where the latest row starts.
+    pub row_start: usize,
+    layout: Layout,
+    /// Where the next record starts.
+    at: usize,
+    /// Whether the last record was passed over, so that no closing bracket is to be expected.
+    has_given_up: bool,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(layout: Layout, chunk: &'a Chunk) -> Walk<'a> {
+        let valid = valid_utf8(&chunk.bytes);
+        let text = if layout == Layout::Lines { Text::lines(valid) } else { Text::multiline(valid) };
+        Walk { chunk, text, row_start: 0, layout, at: 0, has_given_up: false }
+    }
+
+    /// Says whether there is another row, and if so has `read` take it from its start and give its end.
+    #[inline(always)]
+    pub fn row(&mut self, read: impl FnOnce(&Text, usize) -> Outcome<usize>) -> Outcome<bool> {
+        let start = if self.layout == Layout::Lines { self.next_line() } else { self.next_element()? };
+        let Some(start) = start else { return Ok(false) };
+        if self.text.byte(start) != b'{' {
+            return Err(Problem::Malformed("expected a JSON object").at(start));
+        }
+        self.row_start = start;
+        let end = read(&self.text, start)?;
+        self.at = if self.layout == Layout::Lines { self.text.expect_end(end)? } else { end };
+        Ok(true)
+    }
+
+    /// Whether the latest row is JSON.
+    pub fn check_row(&self) -> Outcome<usize> {
+        self.layout.check_row(&self.text, self.row_start)
+    }
+
+    /// After a fault, moves past the record that has it, and says where its row is.
+    pub fn pass_over(&mut self) -> Range<usize> {
+        let (start, bytes) = (self.at, &self.chunk.bytes);
+        self.at += self.layout.first_rows(&bytes[start..], 1).0;
+        self.has_given_up = self.at == bytes.len();
+        if self.layout == Layout::Lines {
+            return start..self.at;
+        }
+        let record = bytes[start..self.at].trim_ascii_end();
+        let record = record.strip_suffix(b"]").filter(|_| self.has_given_up && self.chunk.ends_file).unwrap_or(record);
+        let record = record.trim_ascii_end();
+        let row = match record.trim_ascii_start() {
+            [b'[' | b',', row @ ..] => row.trim_ascii_start(),
+            row => row,
+        };
+        start + record.len() - row.len()..start + record.len()
+    }
+
+    #[inline(always)]
+    fn next_line(&mut self) -> Option<usize> {
+        while is_space(self.text.byte(self.at)) {
+            self.at += 1;
+        }
+        (self.at < self.chunk.bytes.len()).then_some(self.at)
+    }
+
+    fn next_element(&mut self) -> Outcome<Option<usize>> {
+        let (at, len) = (self.text.skip_space(self.at), self.chunk.bytes.len());
+        let next = self.text.skip_space(at + 1);
+        let closer = match self.text.byte(at) {
+            b'[' if self.at == 0 && self.text.byte(next) == b']' => next,
+            b'[' if self.at == 0 => return Ok(Some(next)),
+            b',' => return Ok(Some(next)),
+            b']' => at,
+            _ if at < len => return Err(Problem::Malformed("expected `,` or `]`").at(at)),
+            _ if self.chunk.ends_file && !self.has_given_up => {
+                return Err(Problem::Malformed("the JSON array is never closed").at(at));
+            }
+            _ => return Ok(None),
+        };
+        let end = self.text.skip_space(closer + 1);
+        if end < len || !self.chunk.ends_file {
+            return Err(Problem::Malformed("text follows the JSON array").at(end));
+        }
+        Ok(None)
+    }
+
+    /// For text that is not what the layout needs.
+    pub fn malformed(&self, fault: &Fault) -> RowError {
+        let valid = self.text.bytes();
+        if fault.at >= valid.len() && valid.len() < self.chunk.bytes.len() {
+            return self.chunk.bad_encoding(valid.len());
+        }
+        let at = fault.at.min(valid.len());
+        let line_end = memchr2(b'\n', b'\r', &valid[at..]).map_or(valid.len(), |end| at + end);
+        let reason = fault.problem.reason();
+        let message = match self.layout {
+            // What else of the line is in the chunk depends on where it was cut.
+            Layout::Array => reason.to_owned(),
+            Layout::Lines => {
+                let line_start = memrchr2(b'\n', b'\r', &valid[..at]).map_or(0, |end| end + 1);
+                let before = String::from_utf8_lossy(&valid[line_start..at]);
+                let line = String::from_utf8_lossy(&valid[line_start..line_end]);
+                let column = before.chars().count() + 1;
+                format!("{reason}, at column {column}: {}", super::explain::excerpt(&line, column))
+            }
+        };
+        let is_cut_short = self.layout == Layout::Lines && at == line_end;
+        let help = is_cut_short.then(|| "each object must be on one line, unless the file is one array".to_owned());
+        RowError::new(at, message, help)
+    }
+}

@@ -1,0 +1,87 @@
+//! From lines or messages to a column of strings.
+
+use std::iter;
+use std::sync::Arc;
+
+use crate::compute::views::ViewBuilder;
+use crate::data::Rows;
+use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages};
+use crate::formats::text::{Chunk, TextFormat, line_ends, valid_utf8, whole_lines};
+use crate::formats::{Morsels, ReadRequest};
+use crate::support::IoError;
+
+pub struct LineDecoder {
+    is_wanted: bool,
+    morsel_rows: usize,
+}
+
+impl TextFormat for LineDecoder {
+    fn whole_records(&self, text: &[u8]) -> usize {
+        whole_lines(text)
+    }
+
+    fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
+        Some(whole_lines(text)).filter(|&len| len > 0)
+    }
+
+    fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
+        line_ends(text).take(limit as usize).fold((0, 0), |(_, rows), end| (end, rows + 1))
+    }
+
+    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
+        let mut start = 0;
+        let mut has_failed = false;
+        Box::new(iter::from_fn(move || {
+            if has_failed || start == chunk.bytes.len() {
+                return None;
+            }
+            let morsel = self.morsel(&chunk, &mut start);
+            has_failed = morsel.is_err();
+            Some(morsel)
+        }))
+    }
+}
+
+impl MessageDecoder for LineDecoder {
+    fn decode(&self, messages: &Messages) -> DecodedMessages {
+        let (mut lines, mut bad) = (ViewBuilder::with_capacity(messages.len()), Vec::new());
+        for (row, value) in messages.values().enumerate() {
+            match value.map(simdutf8::basic::from_utf8).transpose() {
+                Ok(line) => lines.push_option(line),
+                Err(_) => bad.push(BadMessage::rejected(row, "the message is not UTF-8".into())),
+            }
+        }
+        let len = lines.len();
+        let columns = if self.is_wanted { vec![lines.finish_ref()] } else { Vec::new() };
+        DecodedMessages { rows: Rows::new(columns, len), bad }
+    }
+}
+
+impl LineDecoder {
+    pub fn new(request: &ReadRequest) -> LineDecoder {
+        LineDecoder { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows }
+    }
+
+    /// Decodes the lines from `start` and moves it past them. A bad line is an error once those before it are out.
+    fn morsel(&self, chunk: &Chunk, start: &mut usize) -> Result<Rows, IoError> {
+        let bytes = &chunk.bytes[*start..];
+        let mut ends: Vec<usize> = line_ends(bytes).take(self.morsel_rows.max(1)).collect();
+        let text = valid_utf8(&bytes[..ends[ends.len() - 1]]);
+        ends.truncate(ends.partition_point(|&end| end <= text.len()));
+        let Some(&len) = ends.last() else { return Err(chunk.error(chunk.bad_encoding(*start + text.len()))) };
+        *start += len;
+        if !self.is_wanted {
+            return Ok(Rows::new(Vec::new(), ends.len()));
+        }
+        let mut lines = ViewBuilder::with_capacity(ends.len());
+        lines.share(chunk.bytes.clone());
+        let mut line_start = 0;
+        for &end in &ends {
+            let line = &text[line_start..end];
+            let line = line.strip_suffix('\n').unwrap_or(line);
+            lines.push(line.strip_suffix('\r').unwrap_or(line));
+            line_start = end;
+        }
+        Ok(Rows::new(vec![lines.finish_ref()], ends.len()))
+    }
+}

@@ -1,0 +1,82 @@
+//! Messages, such as Kafka's, each of which is one row.
+
+use super::KnownSchema;
+use crate::data::{Field, Rows};
+
+pub trait MessageCodec {
+    /// The fields that these messages show. `None` if none of them can be read, which is reported when they are.
+    fn infer(&self, messages: &[Vec<u8>]) -> Option<Vec<Field>>;
+
+    fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder>;
+
+    /// `key` is the position of the field that is also each message's key.
+    fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, key: Option<usize>) -> ValueWriter<'a>;
+}
+
+/// Appends the value of one row's message. It gives false, and appends nothing, if that value is null.
+pub type ValueWriter<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> bool + 'a>;
+
+pub trait MessageDecoder: Send + Sync {
+    /// Without `rejects:`, the caller stops at the first bad message, so the rest need not be decoded.
+    fn decode(&self, messages: &Messages) -> DecodedMessages;
+}
+
+/// The values of some messages, in one buffer.
+#[derive(Default)]
+pub struct Messages {
+    /// Each value is followed by a line end, so that JSON values are mostly JSON Lines as they stand.
+    pub(super) text: Vec<u8>,
+    /// Where each value ends in the text, and whether it is null.
+    ends: Vec<(usize, bool)>,
+}
+
+impl Messages {
+    /// `None` is a null value, which Kafka calls a tombstone.
+    #[inline]
+    pub fn push(&mut self, value: Option<&[u8]>) {
+        self.text.extend_from_slice(value.unwrap_or_default());
+        self.ends.push((self.text.len(), value.is_none()));
+        self.text.push(b'\n');
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// The size of the values.
+    pub fn bytes(&self) -> usize {
+        self.text.len() - self.len()
+    }
+
+    pub fn value(&self, row: usize) -> Option<&[u8]> {
+        let start = if row == 0 { 0 } else { self.ends[row - 1].0 + 1 };
+        let (end, is_null) = self.ends[row];
+        if is_null { None } else { Some(&self.text[start..end]) }
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = Option<&[u8]>> {
+        (0..self.len()).map(|row| self.value(row))
+    }
+}
+
+pub struct DecodedMessages {
+    /// Those of the messages that could be read.
+    pub rows: Rows,
+    /// In order.
+    pub bad: Vec<BadMessage>,
+}
+
+pub struct BadMessage {
+    /// Its position among the messages.
+    pub row: usize,
+    pub error: String,
+    pub help: Option<String>,
+    /// Whether it stops the run even with `rejects:`, as a field that the source lacks does.
+    pub is_fatal: bool,
+}
+
+impl BadMessage {
+    pub fn rejected(row: usize, error: String) -> BadMessage {
+        BadMessage { row, error, help: None, is_fatal: false }
+    }
+}

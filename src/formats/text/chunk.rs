@@ -1,0 +1,133 @@
+//! Whole records in memory, and where in their file they came from.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::mem;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow::buffer::Buffer;
+
+use super::count_lines;
+use crate::storage::InputFile;
+use crate::storage::encoding::Basis;
+use crate::support::{IoError, Rejection};
+
+#[derive(Clone)]
+pub struct Chunk {
+    pub bytes: Buffer,
+    pub file: Arc<InputFile>,
+    /// Where the bytes start in the file, after decompression and decoding.
+    pub offset: u64,
+    /// How many lines come before. Not kept for a file that can be read again when an error needs to know.
+    pub lines_before: Option<u64>,
+    /// Set if `lines_before` leaves out a start of the file, which was not read.
+    pub uncounted: Option<Arc<Uncounted>>,
+    /// Whether the file is known to end where these bytes do.
+    pub ends_file: bool,
+}
+
+/// The first `len` bytes of a file. Their lines are counted once, and only if some row needs its number.
+pub struct Uncounted {
+    pub len: u64,
+    pub lines: OnceLock<u64>,
+}
+
+impl Chunk {
+    /// Text with no line before it, such as a sample.
+    pub fn new(file: Arc<InputFile>, offset: u64, bytes: Vec<u8>, ends_file: bool) -> Chunk {
+        Chunk { bytes: Buffer::from_vec(bytes), file, offset, lines_before: Some(0), uncounted: None, ends_file }
+    }
+
+    /// Removes the first `len` bytes, and gives them as a chunk of their own.
+    pub fn split_off_front(&mut self, len: usize) -> Chunk {
+        let ends_file = self.ends_file && len == self.bytes.len();
+        let front = Chunk { bytes: self.bytes.slice_with_length(0, len), ends_file, ..self.clone() };
+        self.bytes.advance(len);
+        self.offset += len as u64;
+        self.lines_before = self.lines_before.map(|lines| lines + count_lines(&front.bytes));
+        front
+    }
+
+    /// An error on the line that holds the byte at `position` in this chunk.
+    pub fn bad_row(&self, position: usize, message: String, help: Option<String>) -> IoError {
+        self.error(RowError::new(position, message, help))
+    }
+
+    pub fn error(&self, RowError { position, message, help, is_unforeseen }: RowError) -> IoError {
+        match self.first_line() {
+            Ok(first) => {
+                let line = first + count_lines(&self.bytes[..position]);
+                IoError::BadRow { path: self.file.name.clone(), line, message, help, is_unforeseen }
+            }
+            Err(_) => self.file.bad_file(format!("at byte {}: {message}", self.offset + position as u64)),
+        }
+    }
+
+    /// For a byte at `position` that is not UTF-8.
+    pub fn bad_encoding(&self, position: usize) -> RowError {
+        let charset = self.file.charset();
+        let (message, help) = charset.explain(self.bytes[position]);
+        RowError { position, message, help: Some(help), is_unforeseen: charset.basis == Basis::Assumed }
+    }
+
+    /// The report of the rows at these places, each with what is wrong with it.
+    pub fn reject(&self, mut rows: Vec<(Range<usize>, String)>) -> IoError {
+        rows.sort_by_key(|(span, _)| span.start);
+        let (mut line, mut counted) = match self.first_line() {
+            Ok(line) => (line, 0),
+            Err(error) => return error,
+        };
+        let rejection = |(span, error): (Range<usize>, String)| {
+            let start = span.start;
+            line += count_lines(&self.bytes[mem::replace(&mut counted, start)..start]);
+            let text = String::from_utf8_lossy(&self.bytes[start..span.end]);
+            Rejection { line, error, text: text.trim_end_matches(['\r', '\n']).to_owned() }
+        };
+        IoError::Rejected(rows.into_iter().map(rejection).collect())
+    }
+
+    fn first_line(&self) -> Result<u64, IoError> {
+        let count = |len| skip_lines(self.file.open()?, len).map_err(|error| self.file.failed(error));
+        let skipped = match self.uncounted.as_deref() {
+            Some(Uncounted { len, lines }) => lines.get().copied().map_or_else(|| count(*len), Ok)?,
+            None => 0,
+        };
+        self.uncounted.iter().for_each(|uncounted| _ = uncounted.lines.set(skipped));
+        Ok(skipped + self.lines_before.map_or_else(|| count(self.offset), Ok)? + 1)
+    }
+}
+
+/// What is wrong at a position in a chunk. The other fields are those of [`IoError::BadRow`].
+pub struct RowError {
+    pub position: usize,
+    pub message: String,
+    pub help: Option<String>,
+    pub is_unforeseen: bool,
+}
+
+impl RowError {
+    pub fn new(position: usize, message: String, help: Option<String>) -> RowError {
+        RowError { position, message, help, is_unforeseen: false }
+    }
+}
+
+/// Reads past `len` bytes, and counts the line ends among them.
+pub fn skip_lines(stream: impl Read, len: u64) -> io::Result<u64> {
+    let mut stream = BufReader::with_capacity(len.clamp(1, 1 << 18) as usize, stream.take(len));
+    let (mut lines, mut follows_return) = (0, false);
+    loop {
+        let text = stream.fill_buf()?;
+        if text.is_empty() {
+            return Ok(lines);
+        }
+        lines += count_lines(text) - u64::from(follows_return && text[0] == b'\n');
+        follows_return = text.ends_with(b"\r");
+        let len = text.len();
+        stream.consume(len);
+    }
+}
+
+/// The bytes up to the first that is not UTF-8.
+pub fn valid_utf8(bytes: &[u8]) -> &str {
+    simdutf8::basic::from_utf8(bytes).unwrap_or_else(|_| bytes.utf8_chunks().next().map_or("", |start| start.valid()))
+}

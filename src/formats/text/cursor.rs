@@ -1,0 +1,321 @@
+//! Going through a text file's records, from its start or from where an earlier run stopped.
+//!
+//! Where rows must be counted, or the file is not seekable, it is read here, in order. Otherwise its slices are only
+//! ranges of bytes, which their tasks read in parallel.
+
+use std::io::{self, ErrorKind, Read};
+use std::sync::Arc;
+use std::{iter, mem};
+
+use super::block::Block;
+use super::cutter::{Next, RecordCutter};
+use super::ranges::RangeReader;
+use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat, skip_lines};
+use crate::formats::{Found, Limit, ReadRequest, Slice};
+use crate::storage::Stream;
+use crate::support::IoError;
+
+/// With fewer chunks left of a growing file than this, handing them to tasks would not pay.
+const MIN_PARALLEL_CHUNKS: u64 = 4;
+
+/// Watches the reading of a file that others may change meanwhile. It is called from any thread.
+pub trait ReadObserver: Send + Sync {
+    /// Asked after each read. If the file has been truncated, what was read is thrown away.
+    fn is_intact(&self) -> bool;
+
+    /// Is shown all text that is given out or passed over, in order.
+    fn on_chunk(&self, chunk: &Chunk);
+}
+
+/// How to read a file that may still be being written.
+pub struct Growing {
+    pub observer: Arc<dyn ReadObserver>,
+    /// Whether a last row that lacks its end is read as it is, and not held back.
+    pub is_final: bool,
+}
+
+pub struct TextCursor {
+    text: TextFile,
+    chunk_bytes: usize,
+    /// `None` if the file is complete.
+    growing: Option<Growing>,
+    /// Whether slices may be left for their tasks to read.
+    may_defer_reading: bool,
+    /// Whether a row is given out as soon as it has ended, however long it is.
+    is_prompt: bool,
+    input: Input,
+    /// How far the file has been read, or left for tasks to read.
+    read_to: u64,
+    /// How far slices have accounted for it, which may be into the middle of a row.
+    taken_to: u64,
+    /// Whole records that have been read and not given out.
+    pending: Option<Chunk>,
+}
+
+enum Input {
+    Unopened,
+    InOrder(Stream, RecordCutter),
+    Ranges(Arc<RangeReader>),
+    Ended(Found),
+}
+
+impl TextCursor {
+    /// At the start of a complete file. If that is seekable, the bytes of its slices add up to its size.
+    pub fn new(text: TextFile, request: &ReadRequest) -> TextCursor {
+        TextCursor {
+            chunk_bytes: request.chunk_bytes.clamp(1, MAX_ROW_BYTES),
+            growing: None,
+            may_defer_reading: request.batch_rows.is_none(),
+            is_prompt: false,
+            input: Input::Unopened,
+            read_to: text.start,
+            taken_to: 0,
+            pending: None,
+            text,
+        }
+    }
+
+    /// In a growing file, of which `stream` gives the content from `text.start` on.
+    pub fn resume(text: TextFile, stream: Stream, growing: Growing, request: &ReadRequest) -> TextCursor {
+        TextCursor {
+            growing: Some(growing),
+            // Other processes are dealt only text that has been read.
+            may_defer_reading: request.batch_rows.is_none() && request.share.count == 1,
+            input: Input::InOrder(stream, RecordCutter::new(&text, None)),
+            taken_to: text.start,
+            ..TextCursor::new(text, request)
+        }
+    }
+
+    /// For [`TextCursor::next_chunk`] on a followed pipe, where the next block may never come.
+    pub fn prompt(self) -> TextCursor {
+        TextCursor { is_prompt: true, ..self }
+    }
+
+    /// Unknown unless the file is seekable.
+    fn bytes_left(&self) -> Option<u64> {
+        if self.text.file.is_seekable() { Some(self.text.file.size.saturating_sub(self.read_to)) } else { None }
+    }
+
+    pub fn find_row(&mut self) -> Result<Found, IoError> {
+        if let Input::Unopened = self.input
+            && self.may_defer_reading
+        {
+            // The file may be another process's to read, so it is not opened to make sure.
+            return Ok(if self.bytes_left() == Some(0) { Found::End } else { Found::Row });
+        }
+        self.read_until_row()
+    }
+
+    /// The next whole records, read in order.
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>, IoError> {
+        self.read_until_row()?;
+        Ok(self.pending.take())
+    }
+
+    fn read_until_row(&mut self) -> Result<Found, IoError> {
+        loop {
+            if let Some(blank) = self.pending.take_if(|chunk| !self.text.format.has_row(&chunk.bytes)) {
+                self.observe(&blank);
+            }
+            if self.pending.is_some() {
+                return Ok(Found::Row);
+            }
+            let is_at_end = self.bytes_left() == Some(0);
+            // After an error the input stays ended, so that nothing more is read.
+            self.input = match mem::replace(&mut self.input, Input::Ended(Found::End)) {
+                Input::Unopened => self.open()?,
+                Input::InOrder(_, cutter) if is_at_end => self.read_end(cutter)?,
+                Input::InOrder(stream, cutter) => self.read_block(stream, cutter)?,
+                Input::Ranges(ranges) if !is_at_end => {
+                    self.input = Input::Ranges(ranges);
+                    return Ok(Found::Row);
+                }
+                // The last range of a complete file has its last row.
+                Input::Ranges(_) if self.growing.is_none() => Input::Ended(Found::End),
+                Input::Ranges(ranges) => match ranges.finish() {
+                    Some(cutter) => self.read_end(cutter)?,
+                    None => Input::Ended(Found::Truncated),
+                },
+                Input::Ended(found) => {
+                    self.input = Input::Ended(found);
+                    return Ok(found);
+                }
+            };
+        }
+    }
+
+    fn open(&self) -> Result<Input, IoError> {
+        let file = &self.text.file;
+        let mut stream = file.open()?;
+        let lines = skip_lines(&mut stream, self.text.start).map_err(|error| file.failed(error))?;
+        // A seekable file's lines are counted only if an error needs its line number.
+        let lines_before = if file.is_seekable() { None } else { Some(lines) };
+        Ok(Input::InOrder(stream, RecordCutter::new(&self.text, lines_before)))
+    }
+
+    fn read_block(&mut self, mut stream: Stream, mut cutter: RecordCutter) -> Result<Input, IoError> {
+        let len = self.bytes_left().unwrap_or(u64::MAX).min(self.chunk_bytes as u64);
+        let block = fill(&mut stream, Block::new(len as usize), self.text.file.is_pipe());
+        if self.growing.as_ref().is_some_and(|growing| !growing.observer.is_intact()) {
+            return Ok(Input::Ended(Found::Truncated));
+        }
+        let block = match block {
+            Ok(block) if block.bytes().is_empty() => return self.read_end(cutter),
+            Ok(block) => block,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof && self.growing.is_some() => {
+                return Ok(Input::Ended(Found::CutShort));
+            }
+            Err(error) => return Err(self.text.file.failed(error)),
+        };
+        self.read_to += block.bytes().len() as u64;
+        let must_flush = self.is_prompt && memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
+        self.pending = cutter.cut(block, if must_flush { Next::Partition } else { Next::Block })?;
+        Ok(Input::InOrder(stream, cutter))
+    }
+
+    fn read_end(&mut self, mut cutter: RecordCutter) -> Result<Input, IoError> {
+        if let Some(growing) = &self.growing {
+            self.pending = cutter.cut(Block::new(0), Next::Partition)?;
+            if self.pending.is_some() {
+                return Ok(Input::InOrder(Box::new(io::empty()), cutter));
+            }
+            let rest = cutter.rest();
+            if self.text.format.is_padding(rest) {
+                return Ok(Input::Ended(Found::End));
+            }
+            if !growing.is_final && !self.text.format.is_finished(rest) {
+                return Ok(Input::Ended(Found::UnfinishedRow(rest.len() as u64)));
+            }
+        }
+        self.pending = cutter.cut(Block::new(0), Next::EndOfFile)?;
+        Ok(Input::Ended(Found::End))
+    }
+
+    fn observe(&self, chunk: &Chunk) {
+        if let Some(growing) = &self.growing {
+            growing.observer.on_chunk(chunk);
+        }
+    }
+
+    pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        if let Input::Unopened = self.input
+            && !self.text.file.is_seekable()
+            && self.read_until_row()? != Found::Row
+        {
+            return Ok(Slice::skipped(0, 0));
+        }
+        match (self.pending.take(), limit) {
+            (Some(pending), _) => Ok(self.take_pending(pending, limit)),
+            (None, Limit::Bytes(bytes)) => self.take_range(bytes),
+            (None, Limit::Rows(_)) => unreachable!("rows that are counted have been read"),
+        }
+    }
+
+    pub fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        let Limit::Bytes(limit) = limit else { return self.take(limit) };
+        if !self.text.file.is_seekable() {
+            self.input = Input::Ended(Found::End);
+            return Ok(Slice::skipped(0, 0));
+        }
+        let bytes = limit.min(self.text.file.size - self.taken_to);
+        self.taken_to += bytes;
+        self.read_to = self.read_to.max(self.taken_to);
+        self.input = Input::Unopened;
+        Ok(Slice::skipped(0, bytes))
+    }
+
+    fn take_pending(&mut self, mut pending: Chunk, limit: Limit) -> Slice {
+        let format = self.text.format.clone();
+        let (mut slice, end) = match limit {
+            Limit::Rows(_) => (take_records(&format, &mut pending, limit), pending.offset),
+            Limit::Bytes(bytes) => {
+                let limit_end = self.taken_to.saturating_add(bytes);
+                let pending_end = pending.offset + pending.bytes.len() as u64;
+                let mut len = pending.bytes.len();
+                if limit_end < pending_end {
+                    len = format.whole_records(&pending.bytes[..limit_end.saturating_sub(pending.offset) as usize]);
+                }
+                // No partition may end within what has been read, since tasks would not know of it.
+                if self.read_to < limit_end {
+                    self.defer_reading();
+                }
+                (slice_of(&format, pending.split_off_front(len), 0), limit_end.min(pending_end))
+            }
+        };
+        if let Some(records) = &slice.records {
+            self.observe(records);
+        }
+        self.pending = Some(pending);
+        slice.bytes = end.saturating_sub(self.taken_to);
+        self.taken_to += slice.bytes;
+        slice
+    }
+
+    /// Leaves the rest of a growing file for tasks to read, if that pays.
+    fn defer_reading(&mut self) {
+        let is_large = self.bytes_left() >= Some(MIN_PARALLEL_CHUNKS * self.chunk_bytes as u64);
+        let (Some(growing), Some(handle)) = (&self.growing, &self.text.file.handle) else { return };
+        self.input = match mem::replace(&mut self.input, Input::Unopened) {
+            Input::InOrder(_, cutter) if is_large && self.may_defer_reading => {
+                Input::Ranges(RangeReader::new(&self.text, handle.clone(), Some(growing.observer.clone()), cutter))
+            }
+            input => input,
+        };
+    }
+
+    fn take_range(&mut self, limit: u64) -> Result<Slice, IoError> {
+        let (start, size) = (self.read_to, self.text.file.size);
+        let limit_end = self.taken_to.saturating_add(limit);
+        let end = limit_end.min(size).min(start + self.chunk_bytes as u64);
+        let bytes = end - mem::replace(&mut self.taken_to, end);
+        if end <= start {
+            // The limit falls within the header.
+            return Ok(Slice::skipped(0, bytes));
+        }
+        let ranges = match &self.input {
+            Input::Ranges(ranges) => ranges.clone(),
+            _ => RangeReader::open(&self.text, start, self.chunk_bytes)?,
+        };
+        let next = if end == size && self.growing.is_none() {
+            Next::EndOfFile
+        } else if end == limit_end {
+            Next::Partition
+        } else {
+            Next::Block
+        };
+        let morsels = ranges.morsels(start, (end - start) as usize, next);
+        self.input = Input::Ranges(ranges);
+        self.read_to = end;
+        Ok(Slice::new(0, bytes, morsels))
+    }
+}
+
+/// Splits as many rows off a chunk as a limit on rows allows, or all of them.
+pub fn take_records(format: &Arc<dyn TextFormat>, chunk: &mut Chunk, limit: Limit) -> Slice {
+    let (len, rows) = match limit {
+        Limit::Rows(rows) => format.first_rows(&chunk.bytes, rows),
+        Limit::Bytes(_) => (chunk.bytes.len(), 0),
+    };
+    slice_of(format, chunk.split_off_front(len), rows)
+}
+
+fn slice_of(format: &Arc<dyn TextFormat>, chunk: Chunk, rows: u64) -> Slice {
+    let (format, bytes, records) = (format.clone(), chunk.bytes.len() as u64, Some(chunk.clone()));
+    Slice { rows, bytes, records, morsels: Box::new(iter::once_with(move || format.decode(chunk)).flatten()) }
+}
+
+/// The block is cut short only where the stream ends, or to what a pipe has now.
+fn fill(stream: &mut Stream, mut block: Block, is_pipe: bool) -> io::Result<Block> {
+    let mut filled = 0;
+    while filled < block.bytes().len() && !(is_pipe && filled > 0) {
+        match stream.read(&mut block.bytes_mut()[filled..]) {
+            Ok(0) => break,
+            Ok(count) => filled += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    block.truncate(filled);
+    Ok(block)
+}

@@ -1,0 +1,164 @@
+//! Reading a seekable file on many threads at once.
+//!
+//! Each task reads its own range of bytes. Only cutting goes in order, since where a record starts depends on what came
+//! before. A task never waits for one that has not begun: it reads and cuts that one's range for it.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::{iter, mem};
+
+use parking_lot::Mutex;
+
+use super::block::Block;
+use super::cutter::{Next, RecordCutter};
+use super::{Chunk, ReadObserver, TextFile, TextFormat};
+use crate::formats::Morsels;
+use crate::storage::{InputFile, Object};
+use crate::support::IoError;
+
+const LOOK_BACK_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 20 };
+
+pub struct RangeReader {
+    object: Arc<dyn Object>,
+    observer: Option<Arc<dyn ReadObserver>>,
+    file: Arc<InputFile>,
+    format: Arc<dyn TextFormat>,
+    /// `None` once the file has changed, or after an error, which the task that it belongs to reports.
+    cutter: Mutex<Option<RecordCutter>>,
+    uncut: Mutex<VecDeque<Arc<Range>>>,
+}
+
+struct Range {
+    offset: u64,
+    len: usize,
+    next: Next,
+    progress: Mutex<Progress>,
+}
+
+enum Progress {
+    Unread,
+    Read(Result<Option<Block>, IoError>),
+    Cut(Result<Option<Chunk>, IoError>),
+}
+
+impl RangeReader {
+    /// For ranges from `offset` on, which may be in the middle of a record.
+    pub fn open(text: &TextFile, offset: u64, chunk_bytes: usize) -> Result<Arc<RangeReader>, IoError> {
+        let failed = |error| text.file.failed(error);
+        let handle = text.file.object().map_err(failed)?;
+        let mut before = vec![0; (offset - text.start).min(LOOK_BACK_BYTES) as usize];
+        let back = offset - before.len() as u64;
+        handle.read_exact_at(&mut before, back).map_err(failed)?;
+        // If what comes just before does not tell where a record starts, all that comes before must be cut.
+        let start = text.format.sure_record_end(&before).map_or(text.start, |end| offset - (before.len() - end) as u64);
+        let from_start = TextFile { file: text.file.clone(), start, format: text.format.clone() };
+        let file = RangeReader::new(text, handle, None, RecordCutter::new(&from_start, None));
+        for skipped in (start..offset).step_by(chunk_bytes) {
+            let len = (offset - skipped).min(chunk_bytes as u64);
+            let next = if skipped + len == offset { Next::Partition } else { Next::Block };
+            file.chunk(&file.enqueue(skipped, len as usize, next))?;
+        }
+        Ok(file)
+    }
+
+    pub fn new(
+        text: &TextFile,
+        object: Arc<dyn Object>,
+        observer: Option<Arc<dyn ReadObserver>>,
+        cutter: RecordCutter,
+    ) -> Arc<RangeReader> {
+        let (file, format) = (text.file.clone(), text.format.clone());
+        Arc::new(RangeReader {
+            object,
+            observer,
+            file,
+            format,
+            cutter: Mutex::new(Some(cutter)),
+            uncut: Mutex::default(),
+        })
+    }
+
+    /// The rows that end in a range, which must follow on from the one before.
+    pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: Next) -> Morsels {
+        let (range, file) = (self.enqueue(offset, len, next), self.clone());
+        let decode = move || -> Morsels {
+            match file.chunk(&range) {
+                Ok(Some(chunk)) => file.format.clone().decode(chunk),
+                Ok(None) => Box::new(iter::empty()),
+                Err(error) => Box::new(iter::once(Err(error))),
+            }
+        };
+        Box::new(iter::once_with(decode).flatten())
+    }
+
+    fn enqueue(&self, offset: u64, len: usize, next: Next) -> Arc<Range> {
+        let range = Arc::new(Range { offset, len, next, progress: Mutex::new(Progress::Unread) });
+        self.uncut.lock().push_back(range.clone());
+        range
+    }
+
+    /// Cuts the ranges whose tasks have not, and gives the cutter back unless one of them stopped it.
+    pub fn finish(&self) -> Option<RecordCutter> {
+        let mut cutter = self.cutter.lock();
+        for range in mem::take(&mut *self.uncut.lock()) {
+            self.cut(&range, &mut cutter);
+        }
+        cutter.take()
+    }
+
+    fn chunk(&self, range: &Range) -> Result<Option<Chunk>, IoError> {
+        let mut progress = range.progress.lock();
+        if let Progress::Unread = *progress {
+            *progress = Progress::Read(self.read(range));
+        }
+        drop(progress);
+
+        let mut cutter = self.cutter.lock();
+        loop {
+            if let Progress::Cut(chunk) = &mut *range.progress.lock() {
+                return mem::replace(chunk, Ok(None));
+            }
+            let first = self.uncut.lock().pop_front().expect("a range is queued until it is cut");
+            self.cut(&first, &mut cutter);
+        }
+    }
+
+    fn cut(&self, range: &Range, cutter: &mut Option<RecordCutter>) {
+        let mut progress = range.progress.lock();
+        let block = match mem::replace(&mut *progress, Progress::Unread) {
+            Progress::Read(block) => block,
+            _ => self.read(range),
+        };
+        let chunk = match (cutter.as_mut(), block) {
+            (Some(cutter), Ok(Some(block))) => cutter.cut(block, range.next),
+            (Some(_), Err(error)) => Err(error),
+            (None, _) | (_, Ok(None)) => {
+                *cutter = None;
+                Ok(None)
+            }
+        };
+        match (&chunk, &self.observer) {
+            (Ok(Some(chunk)), Some(observer)) => observer.on_chunk(chunk),
+            (Ok(_), _) => {}
+            (Err(_), _) => *cutter = None,
+        }
+        *progress = Progress::Cut(chunk);
+    }
+
+    /// `None` if the file has been truncated. No row is then given from this range on.
+    fn read(&self, range: &Range) -> Result<Option<Block>, IoError> {
+        let mut block = Block::new(range.len);
+        let result = self.object.read_exact_at(block.bytes_mut(), range.offset);
+        if self.observer.as_ref().is_some_and(|observer| !observer.is_intact()) {
+            return Ok(None);
+        }
+        match result {
+            Ok(()) => Ok(Some(block)),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                Err(self.file.bad_file("the file became shorter while it was being read"))
+            }
+            Err(error) => Err(self.file.failed(error)),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Where rows come from and where they go, as a program states it.
+
+mod format;
+
+use std::sync::Arc;
+
+pub use self::format::{FieldOrigin, FileFormat};
+use super::kafka::TopicSink;
+use crate::compute::functions::Comparison;
+use crate::data::{Field, Value};
+
+/// The path that stands for standard input or output.
+pub const STANDARD_STREAM: &str = "-";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSource {
+    pub format: FileFormat,
+    /// Files, directories, globs, or [`STANDARD_STREAM`].
+    pub paths: Vec<String>,
+    /// Types for some or all fields. The rest are inferred.
+    pub schema: Vec<Field>,
+    pub options: ReadOptions,
+}
+
+/// How a source's files are read. What is `None` is detected in each file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReadOptions {
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+    /// This and the quote are ASCII.
+    pub delimiter: Option<u8>,
+    /// `Some(None)` if no character quotes.
+    pub quote: Option<Option<u8>>,
+    pub header: Option<bool>,
+    /// How many lines come before the table.
+    pub skip: Option<usize>,
+    pub nulls: Option<Arc<[String]>>,
+    pub decimal_comma: Option<bool>,
+    pub date_format: Option<Arc<str>>,
+    /// Whether reading goes on after a row that cannot be read.
+    pub has_rejects: bool,
+    /// Whether the sample is all of each regular file, because its start was not enough.
+    pub samples_all: bool,
+}
+
+/// How a source is read when the program has a checkpoint, or when it is followed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tracking {
+    pub follows: bool,
+    /// How long a followed source waits between batches that are not full.
+    pub every: Option<std::time::Duration>,
+    /// Whether files are known by their path, and not by their content.
+    pub by_path: bool,
+}
+
+/// A field that a source offers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceField {
+    pub field: Field,
+    /// Why it cannot be read. That is an error only for a program that needs it; a scan gives nulls for it.
+    pub unreadable: Option<String>,
+}
+
+/// A test of a source's fields, which lets a reader skip rows that cannot pass it. A reader may give them all the same.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Condition {
+    /// The value is not null, and has the type of the field at this position.
+    Compare(usize, Comparison, Value),
+    IsNull(usize),
+    IsNotNull(usize),
+    All(Vec<Condition>),
+    Any(Vec<Condition>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Sink {
+    Stdout,
+    Discard,
+    File(FileSink),
+    Kafka(TopicSink),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileSink {
+    pub format: FileFormat,
+    /// A file, a directory (it ends in `/`), or [`STANDARD_STREAM`].
+    pub path: String,
+    /// For CSV: keep a spreadsheet from reading text as a formula.
+    pub spreadsheet: bool,
+}
+
+impl FileSink {
+    pub fn is_directory(&self) -> bool {
+        self.path.ends_with(std::path::is_separator)
+    }
+}
+
+impl Sink {
+    /// Whether it writes to standard output.
+    pub fn prints(&self) -> bool {
+        matches!(self, Sink::Stdout) || matches!(self, Sink::File(file) if file.path == STANDARD_STREAM)
+    }
+}

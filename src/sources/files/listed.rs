@@ -1,0 +1,231 @@
+//! A source that reads a fixed list of files from start to end, and keeps no position.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::paths;
+use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, ReadRequest, Slice};
+use crate::plan::endpoint::{FileSource, SourceField};
+use crate::sources::{Placement, Resume, Source, SourceDescription, Split, SplitReader, Waiting};
+use crate::storage::{self, InputFile};
+use crate::support::IoError;
+
+pub struct ListedFiles {
+    files: Vec<Arc<InputFile>>,
+    inferred: Box<dyn InferredFiles>,
+    samples_all: bool,
+}
+
+/// By this another process knows that it has the same file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FileSignature {
+    path: String,
+    size: u64,
+    ends: Option<u64>,
+}
+
+impl ListedFiles {
+    pub fn find(source: &FileSource) -> Result<Vec<Arc<InputFile>>, IoError> {
+        paths::find_files(&source.paths)?.into_iter().map(|path| InputFile::new(path).map(Arc::new)).collect()
+    }
+
+    /// The files as process 0 has found them. What they have grown by since is left out, as it is there.
+    pub fn find_again(signatures: &[FileSignature]) -> Result<Vec<Arc<InputFile>>, IoError> {
+        let mut files = Vec::new();
+        for signature in signatures {
+            let mut file = InputFile::new(signature.path.clone().into())?;
+            if file.size < signature.size {
+                return Err(file.bad_file("the file is shorter than process 0 finds it"));
+            }
+            file.size = signature.size;
+            if hash_ends(&file) != signature.ends {
+                return Err(file.bad_file("the file is not the same as process 0 finds it"));
+            }
+            files.push(Arc::new(file));
+        }
+        Ok(files)
+    }
+
+    /// Learns the files' fields from a sample of each.
+    pub fn open(source: &FileSource, files: Vec<Arc<InputFile>>) -> Result<ListedFiles, IoError> {
+        let inferred = formats::infer(source, files.clone())?;
+        Ok(ListedFiles { files, inferred, samples_all: source.options.samples_all })
+    }
+
+    pub fn new(files: Vec<Arc<InputFile>>, inferred: Box<dyn InferredFiles>) -> ListedFiles {
+        ListedFiles { files, inferred, samples_all: false }
+    }
+}
+
+fn hash_ends(file: &InputFile) -> Option<u64> {
+    const END_BYTES: u64 = 4096;
+    let (object, len) = (file.object().ok()?, file.size.min(END_BYTES));
+    let mut ends = vec![0; 2 * len as usize];
+    let (first, last) = ends.split_at_mut(len as usize);
+    object.read_exact_at(first, 0).ok()?;
+    object.read_exact_at(last, file.size - len).ok()?;
+    Some(xxhash_rust::xxh3::xxh3_64(&ends))
+}
+
+impl Source for ListedFiles {
+    fn fields(&self) -> &[SourceField] {
+        self.inferred.fields()
+    }
+
+    fn findings(&self) -> Findings {
+        self.inferred.findings()
+    }
+
+    fn reader(&self, request: &ReadRequest, _: Resume) -> Result<Box<dyn SplitReader>, IoError> {
+        let bodies = self.inferred.bodies(request);
+        Ok(Box::new(ListedReader {
+            waiting: size_of(&bodies),
+            bodies: bodies.into_iter(),
+            request: request.clone(),
+            current: None,
+            opened_files: 0,
+            uncounted_bytes: 0,
+            has_started: false,
+        }))
+    }
+
+    fn estimated_rows(&self) -> Option<u64> {
+        self.inferred.estimated_rows()
+    }
+
+    fn listed_files(&self) -> Option<Vec<&str>> {
+        Some(self.files.iter().filter(|file| file.path.is_some()).map(|file| file.name.as_str()).collect())
+    }
+
+    fn would_read(&self, path: &str) -> bool {
+        let storage = storage::for_path(path);
+        if storage.kind(Path::new(path)).is_none() {
+            return false;
+        }
+        let target = storage.resolve(Path::new(path));
+        self.files.iter().any(|file| {
+            let Some(path) = &file.path else { return false };
+            let resolved = storage::for_path(path).resolve(path);
+            (resolved == target && !file.is_pipe()) || resolved.parent() == Some(&target)
+        })
+    }
+
+    fn is_shareable(&self) -> bool {
+        const PER_PROCESS: [&str; 3] = ["/dev/stdin", "/dev/fd", "/proc"];
+        let is_common = |path: &Path| path.to_str().is_some() && !PER_PROCESS.iter().any(|own| path.starts_with(own));
+        self.files.iter().all(|file| !file.is_pipe() && file.path.as_deref().is_some_and(is_common))
+    }
+
+    fn description(&self) -> SourceDescription {
+        let signature =
+            |file: &Arc<InputFile>| FileSignature { path: file.name.clone(), size: file.size, ends: hash_ends(file) };
+        SourceDescription::Files { files: self.files.iter().map(signature).collect(), samples_all: self.samples_all }
+    }
+}
+
+/// Columnar files state their rows. Text would have to be read to count them, so it is measured in bytes.
+fn size_of(bodies: &[Body]) -> Waiting {
+    let mut rows: u64 = 0;
+    for body in bodies {
+        match body {
+            Body::Columnar(file) => rows = rows.saturating_add(file.table().rows().unwrap_or(0)),
+            Body::Text(_) => return Waiting::Bytes(bodies.iter().map(|body| body.file().size).sum()),
+        }
+    }
+    Waiting::Rows(rows)
+}
+
+struct ListedReader {
+    waiting: Waiting,
+    bodies: vec::IntoIter<Body>,
+    request: ReadRequest,
+    current: Option<CurrentFile>,
+    opened_files: u32,
+    /// Those of finished files that the assigner has yet to be told of.
+    uncounted_bytes: u64,
+    has_started: bool,
+}
+
+struct CurrentFile {
+    cursor: FileCursor,
+    name: String,
+    placement: Placement,
+    /// The stored bytes that its slices have yet to count.
+    bytes_left: u64,
+}
+
+impl CurrentFile {
+    /// A file that is not divisible lies where its first byte falls, so its bytes count only once it has ended.
+    fn count(&mut self, mut slice: Slice) -> Slice {
+        if self.placement != Placement::Divisible {
+            slice.bytes = 0;
+        }
+        self.bytes_left = self.bytes_left.saturating_sub(slice.bytes);
+        slice
+    }
+}
+
+impl ListedReader {
+    /// Moves on until the current file has rows, and says whether there is such a file.
+    fn find_row(&mut self) -> Result<bool, IoError> {
+        loop {
+            if let Some(file) = &mut self.current {
+                if file.cursor.find_row()? == Found::Row {
+                    return Ok(true);
+                }
+                self.uncounted_bytes += file.bytes_left;
+                self.current = None;
+            }
+            let Some(body) = self.bodies.next() else { return Ok(false) };
+            let is_stream = matches!(&body, Body::Columnar(file) if file.table().rows().is_none());
+            let file = body.file().clone();
+            self.opened_files += 1;
+            self.current = Some(CurrentFile {
+                cursor: FileCursor::new(body, &self.request),
+                name: file.name.clone(),
+                placement: if file.is_seekable() && !is_stream { Placement::Divisible } else { Placement::Whole },
+                bytes_left: file.size,
+            });
+        }
+    }
+
+    fn current(&mut self) -> &mut CurrentFile {
+        self.current.as_mut().expect("a split was named")
+    }
+}
+
+impl SplitReader for ListedReader {
+    /// The first batch is there even if it has no row.
+    fn start_batch(&mut self) -> Result<Option<Waiting>, IoError> {
+        let is_first = !std::mem::replace(&mut self.has_started, true);
+        Ok(if is_first || self.find_row()? { Some(self.waiting) } else { None })
+    }
+
+    fn next_split(&mut self) -> Result<Option<Split>, IoError> {
+        if !self.find_row()? {
+            return Ok(None);
+        }
+        let (id, uncounted_bytes) = (self.opened_files - 1, std::mem::take(&mut self.uncounted_bytes));
+        let file = self.current();
+        Ok(Some(Split { id, name: file.name.clone(), placement: file.placement, uncounted_bytes }))
+    }
+
+    fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        let file = self.current();
+        let slice = file.cursor.take(limit)?;
+        Ok(file.count(slice))
+    }
+
+    fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        let file = self.current();
+        let slice = file.cursor.skip(limit)?;
+        Ok(file.count(slice))
+    }
+
+    fn is_replicated(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,85 @@
+//! From the paths that a program gives to the files that they name.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::plan::endpoint::STANDARD_STREAM;
+use crate::storage::{self, Kind};
+use crate::support::IoError;
+
+pub const WILDCARDS: [char; 3] = ['*', '?', '['];
+
+/// The files that these paths name, in name order and each once. There is at least one, as every path must match.
+pub fn find_files(paths: &[String]) -> Result<Vec<PathBuf>, IoError> {
+    let mut found = Vec::new();
+    for path in paths {
+        let matches = expand(path)?;
+        if matches.is_empty() {
+            return Err(IoError::NoMatch(path.clone()));
+        }
+        found.extend(matches);
+    }
+    found.sort_by(|a, b| sort_key(a).cmp(sort_key(b)));
+    found.dedup_by(|a, b| sort_key(a) == sort_key(b));
+    Ok(found)
+}
+
+fn sort_key(path: &Path) -> &[u8] {
+    path.strip_prefix(".").unwrap_or(path).as_os_str().as_encoded_bytes()
+}
+
+/// A name that exists is taken literally, whatever characters it has.
+pub fn expand(path: &str) -> Result<Vec<PathBuf>, IoError> {
+    if path == STANDARD_STREAM {
+        return Ok(vec![path.into()]);
+    }
+    match storage::for_path(path).metadata(Path::new(path)) {
+        Ok(metadata) if metadata.kind == Kind::Directory => files_in(Path::new(path)),
+        Ok(_) => Ok(vec![path.into()]),
+        Err(_) if path.contains(WILDCARDS) => files_matching(path),
+        Err(error) if storage::is_absent(&error) => Ok(Vec::new()),
+        Err(error) => Err(IoError::reading(path, error)),
+    }
+}
+
+/// The files directly in a directory, but for hidden ones and the marker that Hadoop and Spark leave.
+fn files_in(directory: &Path) -> Result<Vec<PathBuf>, IoError> {
+    let entries = storage::for_path(directory).list(directory);
+    let mut files = Vec::new();
+    for entry in entries.map_err(|error| IoError::reading(directory.display(), error))? {
+        if entry.path.file_name().is_some_and(is_data_name) && (entry.is_known_file || is_data(&entry.path)) {
+            files.push(entry.path);
+        }
+    }
+    Ok(files)
+}
+
+pub fn is_data_name(name: &OsStr) -> bool {
+    !name.as_encoded_bytes().starts_with(b".") && name != "_SUCCESS"
+}
+
+/// A broken link passes, so that it is reported and not silently left out.
+fn is_data(path: &Path) -> bool {
+    storage::for_path(path).kind(path).is_none_or(|kind| kind == Kind::File)
+}
+
+/// A glob that names directories stands for the files in them.
+pub fn file_pattern(pattern: &str) -> String {
+    let wants_directories = pattern.ends_with('/') || pattern.ends_with("**");
+    if wants_directories { format!("{}/*", pattern.trim_end_matches('/')) } else { pattern.into() }
+}
+
+fn files_matching(pattern: &str) -> Result<Vec<PathBuf>, IoError> {
+    let mut files = storage::for_path(pattern).glob(&file_pattern(pattern))?;
+    files.retain(|path| is_visible(path, pattern) && is_data(path));
+    Ok(files)
+}
+
+/// As in a shell, only a part of the pattern that starts with a dot matches a name that does.
+pub fn is_visible(path: &Path, pattern: &str) -> bool {
+    let is_asked_for = |name: &str| {
+        let mut dotted_parts = pattern.split('/').filter(|part| part.starts_with('.'));
+        dotted_parts.any(|part| glob::Pattern::new(part).is_ok_and(|part| part.matches(name)))
+    };
+    path.iter().map(|name| name.to_string_lossy()).all(|name| !name.starts_with('.') || is_asked_for(&name))
+}

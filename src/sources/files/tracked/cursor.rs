@@ -1,0 +1,164 @@
+//! Reading one file from where its entry says, and keeping a fingerprint of what has been given out.
+
+use std::io::{self, Read};
+use std::iter;
+use std::sync::Arc;
+
+use arrow::buffer::Buffer;
+use parking_lot::Mutex;
+
+use super::fingerprint::{Digest, END_BYTES, Fingerprint};
+use super::offsets::TrackedFile;
+use super::open_file::OpenFile;
+use super::probe::{Content, Prober};
+use crate::formats::columnar::{ColumnarCursor, ColumnarFile};
+use crate::formats::text::{Chunk, Growing, ReadObserver, TextCursor, TextFile};
+use crate::formats::{Body, Found, Limit, Slice};
+use crate::storage::Stream;
+use crate::support::IoError;
+
+pub struct TrackedCursor {
+    pub opened: Arc<OpenFile>,
+    position: Position,
+}
+
+enum Position {
+    /// A position in text is the bytes that were read.
+    Text(Box<TextCursor>, Arc<Fingerprinter>),
+    /// A position in a columnar file is a count of rows, with a fingerprint of the whole file.
+    Columnar(Box<ColumnarCursor>, Fingerprint),
+}
+
+struct Fingerprinter {
+    opened: Arc<OpenFile>,
+    digest: Mutex<Digest>,
+}
+
+impl ReadObserver for Fingerprinter {
+    fn is_intact(&self) -> bool {
+        self.opened.is_intact()
+    }
+
+    fn on_chunk(&self, chunk: &Chunk) {
+        self.digest.lock().add(&chunk.bytes);
+    }
+}
+
+impl TrackedCursor {
+    /// `None` if the file is not what the entry describes. With `is_final`, an unfinished last row is read.
+    pub fn open(known: &TrackedFile, prober: &Prober, is_final: bool) -> Result<Option<TrackedCursor>, IoError> {
+        let Some(opened) = OpenFile::open(&known.path, prober)?.map(Arc::new) else { return Ok(None) };
+        let has_only_grown = opened.stat().has_grown_from(known.stat) && !known.is_stub;
+        if opened.stat() != known.stat && !has_only_grown {
+            return Ok(None);
+        }
+        let position = seek(&opened, known, prober, is_final);
+        if !opened.is_intact() {
+            return Ok(None);
+        }
+        Ok(position?.map(|position| TrackedCursor { opened, position }))
+    }
+
+    /// Reads on until a row is ready for [`TrackedCursor::take`].
+    pub fn find_row(&mut self) -> Result<Found, IoError> {
+        let found = match &mut self.position {
+            Position::Text(cursor, _) => cursor.find_row(),
+            Position::Columnar(cursor, _) => cursor.find_row(),
+        };
+        if found.is_err() && !self.opened.is_intact() { Ok(Found::Truncated) } else { found }
+    }
+
+    pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        let slice = match &mut self.position {
+            Position::Text(cursor, _) => return cursor.take(limit),
+            Position::Columnar(cursor, _) => cursor.take(limit)?,
+        };
+        // These rows are read later, when it is too late to take them back. Failing the batch commits nothing.
+        let opened = self.opened.clone();
+        let check = iter::once_with(move || {
+            let message = "the file was overwritten while it was being read; the next run goes on without this batch";
+            if opened.is_intact() { None } else { Some(Err(opened.file.bad_file(message))) }
+        });
+        Ok(Slice { morsels: Box::new(slice.morsels.chain(check.flatten())), ..slice })
+    }
+
+    /// Writes what has been given out in the file's entry. While tasks are reading text, that covers those that have run.
+    pub fn record(&self, known: &mut TrackedFile) {
+        match &self.position {
+            Position::Text(_, fingerprinter) => {
+                let digest = fingerprinter.digest.lock();
+                if digest.len() > known.read.len {
+                    known.read = digest.fingerprint();
+                }
+            }
+            Position::Columnar(cursor, whole_file) => {
+                if cursor.position() > 0 {
+                    known.read = whole_file.clone();
+                    known.rows = Some(cursor.position());
+                }
+            }
+        }
+    }
+}
+
+/// Goes to the entry's position. `None` if the ends of what was read are not there.
+fn seek(
+    opened: &Arc<OpenFile>,
+    known: &TrackedFile,
+    prober: &Prober,
+    is_final: bool,
+) -> Result<Option<Position>, IoError> {
+    let Content::Rows(probe) = prober.probe(opened)? else { return Ok(None) };
+    if known.is_unread() && (probe.start, probe.first_row) != (known.start, known.first_row) {
+        return Ok(None);
+    }
+    let head = if probe.start == known.start { probe.head } else { opened.read_at(known.start, END_BYTES)? };
+    let mut stream = opened.file.open_at(known.offset() - known.read.end_len() as u64)?;
+    let tail = opened.read_next(&mut stream, known.read.end_len())?;
+    if !known.read.has_head(&head) || !known.read.has_tail(&tail) {
+        return Ok(None);
+    }
+    prober.refuse_new_fields(&opened.file, &probe.opened.new_fields)?;
+    let text = match probe.opened.body {
+        Body::Columnar(file) => return seek_row(opened, file, known).map(Some),
+        Body::Text(text) => text,
+    };
+    let mut digest = Digest::resume(&known.read, &head, tail);
+    let stream = skip_line_end(opened, stream, &mut digest)?;
+    let text = TextFile { start: known.start + digest.len(), ..text };
+    let fingerprinter = Arc::new(Fingerprinter { opened: opened.clone(), digest: Mutex::new(digest) });
+    let growing = Growing { observer: fingerprinter.clone(), is_final };
+    Ok(Some(Position::Text(Box::new(TextCursor::resume(text, stream, growing, &prober.request)), fingerprinter)))
+}
+
+/// A row may have been read before all of its line end was there. The rest of that is no row of its own.
+fn skip_line_end(opened: &OpenFile, mut stream: Stream, digest: &mut Digest) -> Result<Stream, IoError> {
+    let Some(last) = digest.last_byte().filter(|&last| last != b'\n') else { return Ok(stream) };
+    let mut next = opened.read_next(&mut stream, 2)?;
+    let len = match next[..] {
+        [b'\r', b'\n'] if last != b'\r' => 2,
+        [b'\r', ..] if last != b'\r' => 1,
+        [b'\n', ..] => 1,
+        _ => 0,
+    };
+    digest.add(&Buffer::from_iter(next.drain(..len)));
+    Ok(Box::new(io::Cursor::new(next).chain(stream)))
+}
+
+fn seek_row(opened: &OpenFile, file: ColumnarFile, known: &TrackedFile) -> Result<Position, IoError> {
+    let (size, is_seekable) = (opened.stat().size, opened.file.is_seekable());
+    let whole_file = if is_seekable && known.read.len == size {
+        known.read.clone()
+    } else if is_seekable && file.table().is_described_by_footer() {
+        // A scan of a few columns should not have to read the others.
+        let tail = opened.read_at(size.saturating_sub(END_BYTES as u64), END_BYTES)?;
+        Fingerprint::of_ends(size, &opened.read_at(0, END_BYTES)?, &tail)
+    } else {
+        Digest::of(opened.file.open()?).map_err(|error| opened.file.failed(error))?.fingerprint()
+    };
+    let (mut cursor, rows_read) = (ColumnarCursor::new(file), known.rows.unwrap_or(0));
+    while cursor.position() < rows_read && cursor.find_row()? == Found::Row {
+        cursor.skip(Limit::Rows(rows_read - cursor.position()))?;
+    }
+    Ok(Position::Columnar(Box::new(cursor), whole_file))
+}

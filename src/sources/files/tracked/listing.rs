@@ -1,0 +1,198 @@
+//! Which files a source's paths name, now or later.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use glob::{MatchOptions, Pattern};
+use parking_lot::Mutex;
+
+use super::offsets::StoredPath;
+use crate::plan::endpoint::{FileFormat, Tracking};
+use crate::sources::files::paths::{self, WILDCARDS, is_visible};
+use crate::storage::{self, FileStat, InputFile, Kind};
+use crate::support::IoError;
+
+const BY_COMPONENT: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: false };
+
+/// A regular file, as a listing showed it.
+#[derive(Clone, Debug)]
+pub struct ListedFile {
+    pub path: StoredPath,
+    pub stat: FileStat,
+    /// With the inode, this tells one file from another for as long as both exist.
+    pub device: u64,
+    pub is_link: bool,
+    /// Whether the source's paths name it.
+    pub is_matched: bool,
+}
+
+impl ListedFile {
+    /// `None` if no regular file is there.
+    pub fn at(path: &Path, is_matched: bool) -> Result<Option<ListedFile>, IoError> {
+        Ok(match storage::unless_absent(storage::for_path(path).metadata(path), path)? {
+            Some(storage::Metadata { kind: Kind::File, stat, device, is_link }) => {
+                Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, is_matched })
+            }
+            _ => None,
+        })
+    }
+
+    pub fn identity(&self) -> (u64, u64) {
+        (self.device, self.stat.inode)
+    }
+}
+
+/// All of a source's paths.
+pub struct TrackedPaths {
+    pub patterns: Vec<PathPattern>,
+    pub pipes: Vec<Arc<InputFile>>,
+    pub tracking: Tracking,
+    /// The paths that [`TrackedPaths::would_read`] has denied.
+    pub never_read: Mutex<Vec<PathBuf>>,
+}
+
+impl TrackedPaths {
+    pub fn new(paths: &[String], tracking: &Tracking) -> Result<TrackedPaths, IoError> {
+        let (mut patterns, mut pipes) = (Vec::new(), Vec::new());
+        for path in paths {
+            if storage::is_pipe(path) {
+                pipes.push(Arc::new(InputFile::new(path.into())?));
+            } else {
+                patterns.push(PathPattern::new(path));
+            }
+        }
+        Ok(TrackedPaths { patterns, pipes, tracking: tracking.clone(), never_read: Mutex::default() })
+    }
+
+    /// The files that the paths name, in order of name. Unless files are known by path, one of several names is listed once.
+    pub fn list(&self) -> Result<Vec<ListedFile>, IoError> {
+        let mut files = Vec::new();
+        for pattern in &self.patterns {
+            files.extend(pattern.list()?);
+        }
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| a.path == b.path);
+        if !self.tracking.by_path {
+            let targets: HashSet<_> = files.iter().filter(|file| !file.is_link).map(ListedFile::identity).collect();
+            let mut listed = HashSet::new();
+            files
+                .retain(|file| !(file.is_link && targets.contains(&file.identity())) && listed.insert(file.identity()));
+        }
+        Ok(files)
+    }
+
+    pub fn matches(&self, path: &StoredPath) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(path.path()))
+    }
+
+    pub fn would_read(&self, path: &str) -> bool {
+        let would_read = self.patterns.iter().any(|pattern| pattern.would_read(path));
+        if !would_read {
+            self.never_read.lock().push(path.into());
+        }
+        would_read
+    }
+}
+
+/// One of a source's paths. Whether it is a file, a directory or a glob may not be known until it exists.
+#[derive(Clone)]
+pub struct PathPattern {
+    pub text: String,
+    literal: PathBuf,
+    glob: Option<Pattern>,
+}
+
+impl PathPattern {
+    pub fn new(text: &str) -> PathPattern {
+        let is_glob = text.contains(WILDCARDS) && storage::for_path(text).kind(Path::new(text)).is_none();
+        let glob = if is_glob { Pattern::new(&paths::file_pattern(text.trim_start_matches("./"))).ok() } else { None };
+        PathPattern { text: text.into(), literal: StoredPath::new(Path::new(text)).path().into(), glob }
+    }
+
+    /// Whether it names a file at this path, spelled as a listing spells it.
+    pub fn matches(&self, path: &Path) -> bool {
+        let is_inside = path.parent() == Some(&self.literal) && path.file_name().is_some_and(paths::is_data_name);
+        let fits = |glob: &Pattern| glob.matches_path_with(path, BY_COMPONENT) && is_visible(path, &self.text);
+        path == self.literal || is_inside || self.glob.as_ref().is_some_and(fits)
+    }
+
+    /// Whether a file of this name could be one of them, whichever directory it is in.
+    pub fn may_match_name(&self, path: &Path) -> bool {
+        let Some(name) = path.file_name() else { return true };
+        match &self.glob {
+            Some(glob) => {
+                let last = glob.as_str().rsplit('/').next().and_then(|last| Pattern::new(last).ok());
+                last.is_none_or(|last| last.matches_path(Path::new(name))) && is_visible(Path::new(name), &self.text)
+            }
+            None => self.literal.file_name() == Some(name) || paths::is_data_name(name) && self.is_directory(),
+        }
+    }
+
+    fn is_directory(&self) -> bool {
+        is_directory(Path::new(&self.text))
+    }
+
+    /// The directories in which a change could add a file: those of the files, or the nearest above them that exist.
+    pub fn directories(&self) -> BTreeSet<PathBuf> {
+        let mut found = BTreeSet::new();
+        let pattern = self.glob.as_ref().map_or(self.literal.as_path(), |glob| Path::new(glob.as_str()));
+        let is_plain_directory = self.glob.is_none() && self.is_directory();
+        for above in pattern.ancestors().skip(usize::from(!is_plain_directory)) {
+            let text = above.to_string_lossy();
+            if above.as_os_str().is_empty() || is_directory(above) {
+                found.insert(if text.is_empty() { ".".into() } else { above.into() });
+                break;
+            } else if self.glob.is_some() {
+                let matches = storage::for_path(above).glob(&text).unwrap_or_default();
+                found.extend(matches.into_iter().filter(|path| is_directory(path)));
+            }
+        }
+        found
+    }
+
+    /// As [`PathPattern::matches`], however the two are spelled. A `target` that ends in `/` stands for the files in it.
+    pub fn would_read(&self, target: &str) -> bool {
+        let (fixed, rest) = match self.glob.as_ref().map(Pattern::as_str) {
+            Some(glob) => {
+                let wild = glob.find(WILDCARDS).unwrap_or(0);
+                glob.split_at(glob[..wild].rfind('/').map_or(0, |slash| slash + 1))
+            }
+            None => (self.text.as_str(), ""),
+        };
+        let Ok(below) = resolve(Path::new(target)).strip_prefix(resolve(Path::new(fixed))).map(Path::to_owned) else {
+            return false;
+        };
+        let spelled = StoredPath::new(&Path::new(fixed).join(&below));
+        if !target.ends_with('/') {
+            return rest.is_empty() && below.as_os_str().is_empty() || self.matches(spelled.path());
+        }
+        let names = FileFormat::ALL.map(|format| format!("0000000001.{}", format.properties().extension));
+        names.iter().any(|name| self.matches(&spelled.path().join(name)))
+    }
+
+    pub fn list(&self) -> Result<Vec<ListedFile>, IoError> {
+        let paths = match paths::expand(&self.text) {
+            Err(IoError::System { source, .. }) if storage::is_absent(&source) => Vec::new(),
+            paths => paths?,
+        };
+        paths.iter().filter_map(|path| ListedFile::at(path, true).transpose()).collect()
+    }
+}
+
+/// The regular files of a directory that `is_wanted` accepts. Those that cannot be looked at are left out.
+pub fn list_directory(directory: &Path, is_wanted: impl Fn(&StoredPath) -> bool) -> Vec<ListedFile> {
+    let entries = storage::for_path(directory).list(directory).unwrap_or_default().into_iter();
+    let mut paths: Vec<StoredPath> = entries.map(|entry| StoredPath::new(&entry.path)).filter(is_wanted).collect();
+    paths.sort_unstable();
+    paths.iter().filter_map(|path| ListedFile::at(path.path(), false).ok()?).collect()
+}
+
+pub fn resolve(path: &Path) -> PathBuf {
+    storage::for_path(path).resolve(path)
+}
+
+pub fn is_directory(path: &Path) -> bool {
+    storage::for_path(path).kind(path) == Some(Kind::Directory)
+}

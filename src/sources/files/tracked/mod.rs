@@ -1,0 +1,88 @@
+//! Sources of files that go on from where they were: under a checkpoint, or while they are followed.
+//!
+//! A name says little of a log, which is renamed, copied, truncated and compressed. So each file that has been read has an
+//! entry in the `offsets`, with a `fingerprint` of the part that was read, and is known again by its content. Say that
+//! `app.log` was read up to byte 900, and has since been rotated:
+//!
+//! 1. `discovery` lists the files, and finds two that it has no unchanged entry for: `app.log` and `app.log.1`.
+//! 2. `compare` finds that `app.log.1` starts with those 900 bytes, and that `app.log` does not.
+//! 3. The `matcher` moves the entry to `app.log.1`, and adds one for the new `app.log`.
+//! 4. The `queue` opens a `cursor` at byte 900 of the first, and then at the start of the second.
+//!
+//! The `reader` gives those rows, and those of any `pipe`, to the assigner. While following, `watch` says when to look again.
+//! Files may change between any two system calls, so every read goes through an `open_file`, which notices truncation.
+
+mod compare;
+mod cursor;
+mod discovery;
+mod fingerprint;
+mod inference;
+mod listing;
+mod matcher;
+mod offsets;
+mod open_file;
+mod piece;
+mod pipe;
+mod probe;
+mod queue;
+mod reader;
+mod status;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+use self::inference::Choice;
+use self::listing::TrackedPaths;
+use self::offsets::FileOffsets;
+pub use self::piece::{FilePiece, PieceReader};
+use self::probe::Prober;
+use self::reader::TrackedReader;
+use crate::formats::{Findings, ReadRequest};
+use crate::plan::endpoint::{FileSource, SourceField, Tracking};
+use crate::sources::{Progress, Resume, Source, SourceDescription, SplitReader};
+use crate::support::IoError;
+
+/// The types in `progress` are kept, unless `schema:` overrides them, and files that it knows to be unchanged are not opened.
+pub fn open_tracked(source: &FileSource, tracking: &Tracking, progress: &Progress) -> Result<Box<dyn Source>, IoError> {
+    let paths = TrackedPaths::new(&source.paths, tracking)?;
+    let choice = inference::choose_fields(source, &paths, progress)?;
+    let fields = choice.fields.source_fields();
+    Ok(Box::new(TrackedFiles { paths: Arc::new(paths), declared: source.clone(), choice, fields }))
+}
+
+struct TrackedFiles {
+    paths: Arc<TrackedPaths>,
+    declared: FileSource,
+    choice: Choice,
+    fields: Vec<SourceField>,
+}
+
+impl Source for TrackedFiles {
+    fn fields(&self) -> &[SourceField] {
+        &self.fields
+    }
+
+    fn findings(&self) -> Findings {
+        self.choice.findings.clone()
+    }
+
+    fn reader(&self, request: &ReadRequest, resume: Resume) -> Result<Box<dyn SplitReader>, IoError> {
+        let prober = Prober::new(&self.declared, self.choice.fields.clone(), request);
+        Ok(Box::new(TrackedReader::new(self.paths.clone(), prober, &self.choice.to_remember, resume)?))
+    }
+
+    fn would_read(&self, path: &str) -> bool {
+        self.paths.would_read(path)
+    }
+
+    fn description(&self) -> SourceDescription {
+        SourceDescription::Fields([self.choice.fields.to_entry()].into())
+    }
+
+    fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
+        let prober = Prober::new(&self.declared, self.choice.fields.clone(), &ReadRequest::default());
+        status::describe(&self.paths, &prober, FileOffsets::load(progress)?)
+    }
+}

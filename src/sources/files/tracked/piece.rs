@@ -1,0 +1,95 @@
+//! Whole records of a tracked file, which another process can read for itself.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::probe::Prober;
+use crate::formats::text::{Chunk, TextFile};
+use crate::formats::{Body, Morsels, ReadRequest};
+use crate::plan::endpoint::FileSource;
+use crate::sources::Progress;
+use crate::sources::stored_fields::StoredFields;
+use crate::storage::{self, InputFile};
+use crate::support::IoError;
+
+/// A smaller piece is sooner decoded than dealt. A smaller file may be laid out by rules of its own.
+const LEAST_PIECE_BYTES: usize = 32 << 10;
+const LEAST_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub struct FilePiece {
+    pub path: String,
+    /// That of the file when it was laid out, since that goes by a sample.
+    file_size: u64,
+    offset: u64,
+    len: usize,
+    /// The path may have come to mean another file, as by rotation.
+    hash: u64,
+}
+
+impl FilePiece {
+    pub fn of(chunk: &Chunk) -> Option<FilePiece> {
+        let is_large = chunk.bytes.len() >= LEAST_PIECE_BYTES && chunk.file.size >= LEAST_FILE_BYTES;
+        if !is_large || chunk.ends_file || !chunk.file.is_seekable() {
+            return None;
+        }
+        let path = chunk.file.path.as_ref()?.to_str()?.into();
+        Some(FilePiece {
+            path,
+            file_size: chunk.file.size,
+            offset: chunk.offset,
+            len: chunk.bytes.len(),
+            hash: xxh3_64(&chunk.bytes),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub struct PieceReader {
+    source: FileSource,
+    fields: StoredFields,
+    /// Neighbouring pieces are mostly of one file.
+    latest: Arc<Mutex<Option<Arc<TextFile>>>>,
+}
+
+impl PieceReader {
+    /// `remembered` is what process 0 has given as the source's description.
+    pub fn new(source: &FileSource, remembered: &Progress) -> Result<PieceReader, IoError> {
+        let fields = StoredFields::remembered(remembered)?.unwrap_or_default();
+        Ok(PieceReader { source: source.clone(), fields, latest: Arc::default() })
+    }
+
+    /// A deleted file takes up its disk for as long as it is open.
+    pub fn close(&self) {
+        self.latest.lock().take();
+    }
+
+    fn open(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Arc<TextFile>> {
+        let mut latest = self.latest.lock();
+        if latest.as_ref().is_none_or(|text| (&text.file.name, text.file.size) != (&piece.path, piece.file_size)) {
+            let path = Path::new(&piece.path);
+            let file =
+                InputFile::held_open(path.into(), storage::for_path(path).open(path).ok()?, piece.file_size).ok()?;
+            let opened = Prober::new(&self.source, self.fields.clone(), request).open(Arc::new(file)).ok()?;
+            let Body::Text(text) = opened.body else { return None };
+            *latest = Some(Arc::new(text));
+        }
+        latest.clone()
+    }
+
+    /// `None` unless this process finds just those bytes there.
+    pub fn read(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Morsels> {
+        let text = self.open(piece, request)?;
+        let mut bytes = vec![0; piece.len];
+        text.file.object().ok()?.read_exact_at(&mut bytes, piece.offset).ok()?;
+        if xxh3_64(&bytes) != piece.hash {
+            return None;
+        }
+        // No line is counted, since a piece with a bad row goes back to process 0.
+        Some(text.format.clone().decode(Chunk::new(text.file.clone(), piece.offset, bytes, false)))
+    }
+}

@@ -1,0 +1,148 @@
+//! Looking at the start of a tracked file: where its data starts, what its first row is, and how to decode the rest.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fingerprint::{END_BYTES, FirstRow};
+use super::offsets::is_recent;
+use super::open_file::OpenFile;
+use crate::data::{Field, quote_name};
+use crate::formats::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, sample_bytes};
+use crate::formats::{self, Body, KnownSchema, OpenedFile, ReadRequest};
+use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
+use crate::sources::progress::rows_as_text;
+use crate::sources::stored_fields::StoredFields;
+use crate::storage::InputFile;
+use crate::support::IoError;
+
+/// A compressed file is first decompressed to see whether it is complete, if that is cheap or it may well not be.
+const CHEAP_TO_CHECK_BYTES: u64 = 256 << 10;
+const MAY_BE_GROWING: Duration = Duration::from_secs(10);
+
+/// Opens files for a source whose fields are chosen.
+pub struct Prober {
+    format: FileFormat,
+    options: ReadOptions,
+    fields: StoredFields,
+    pub request: ReadRequest,
+}
+
+pub enum Content {
+    NoRows,
+    /// It is compressed or columnar, and has no proper end yet.
+    CutShort,
+    Rows(Probe),
+}
+
+/// The start of a file that has rows.
+pub struct Probe {
+    /// Where its data starts, after any header.
+    pub start: u64,
+    pub first_row: FirstRow,
+    /// Whether the first row is unfinished.
+    pub is_stub: bool,
+    /// The data from `start` on: at least [`END_BYTES`], or all of it.
+    pub head: Vec<u8>,
+    pub opened: OpenedFile,
+}
+
+impl Prober {
+    pub fn new(source: &FileSource, fields: StoredFields, request: &ReadRequest) -> Prober {
+        let options = ReadOptions { samples_all: fields.has_late_encoding, ..source.options.clone() };
+        let minds_new_fields = request.minds_new_fields && !fields.is_only_schema && !fields.known.is_empty();
+        Prober { format: source.format, options, fields, request: ReadRequest { minds_new_fields, ..request.clone() } }
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.format.is_text()
+    }
+
+    /// Offsets and fingerprints are those of the decoded text, so every run must take a file to have one encoding.
+    pub fn decoded(&self, file: Arc<InputFile>) -> Arc<InputFile> {
+        if self.is_text() { file.as_text(&self.options, sample_bytes(1)) } else { file }
+    }
+
+    fn schema(&self) -> KnownSchema<'_> {
+        KnownSchema { fields: &self.fields.known, options: &self.options, request: &self.request }
+    }
+
+    /// Opens a file that need not be probed, such as a pipe.
+    pub fn open(&self, file: Arc<InputFile>) -> Result<OpenedFile, IoError> {
+        formats::of(self.format).open(self.decoded(file), self.schema())
+    }
+
+    fn open_growing(&self, file: &OpenFile, whole_text: Option<&[u8]>) -> Result<Option<OpenedFile>, IoError> {
+        formats::of(self.format).open_growing(file.file.clone(), whole_text, self.schema())
+    }
+
+    /// Rows are not passed on with a field silently missing.
+    pub fn refuse_new_fields(&self, file: &InputFile, new_fields: &[Field]) -> Result<(), IoError> {
+        match new_fields.first() {
+            Some(field) if self.request.minds_new_fields => Err(file.bad_file(format!(
+                "it has the field {}, which the source did not have when the run started; run again with `schema: {{{field}}}`",
+                quote_name(&field.name)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// As [`Prober::probe`], but also looks at the end of a compressed file.
+    pub fn probe_unknown(&self, file: &OpenFile) -> Result<Content, IoError> {
+        let stat = file.stat();
+        if (stat.size <= CHEAP_TO_CHECK_BYTES || is_recent(stat.mtime, MAY_BE_GROWING)) && file.ends_early() {
+            return Ok(Content::CutShort);
+        }
+        self.probe(file)
+    }
+
+    pub fn probe(&self, file: &OpenFile) -> Result<Content, IoError> {
+        let content = if self.is_text() { self.probe_text(file) } else { self.probe_columnar(file) };
+        match content {
+            Err(IoError::BadFile { .. }) if file.ends_early() => Ok(Content::CutShort),
+            content => content,
+        }
+    }
+
+    fn probe_text(&self, file: &OpenFile) -> Result<Content, IoError> {
+        let mut limit = END_BYTES + END_BYTES / 8;
+        loop {
+            let sample = file.file.sample(limit, |_| true)?;
+            let whole_text = if sample.is_whole { Some(&sample.bytes[..]) } else { None };
+            let Some(mut opened) = self.open_growing(file, whole_text)? else { return Ok(Content::NoRows) };
+            let Body::Text(text) = &mut opened.body else { unreachable!("its format is one of text") };
+            if text.start == 0 && sample.bytes.starts_with(BYTE_ORDER_MARK) {
+                text.start = BYTE_ORDER_MARK.len() as u64;
+            }
+            let data = sample.bytes.get(text.start as usize..).unwrap_or_default();
+            let (records, rest) = data.split_at(text.format.whole_records(data));
+            let (first_row, is_stub) = match text.format.first_rows(records, 1) {
+                (len, 1) if sample.is_whole || data.len() >= END_BYTES => (&data[..len], false),
+                _ if !sample.is_whole && limit > MAX_ROW_BYTES => {
+                    let message = format!("the first row is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
+                    return Err(file.file.bad_file(message));
+                }
+                _ if !sample.is_whole => {
+                    limit = (limit * 8).min(MAX_ROW_BYTES + 2 * END_BYTES);
+                    continue;
+                }
+                _ if text.format.is_padding(rest) || !text.format.has_row(rest) => return Ok(Content::NoRows),
+                _ => (data, !text.format.is_finished(rest)),
+            };
+            let (start, first_row) = (text.start, FirstRow::of(first_row));
+            return Ok(Content::Rows(Probe { start, first_row, is_stub, head: data.to_vec(), opened }));
+        }
+    }
+
+    fn probe_columnar(&self, file: &OpenFile) -> Result<Content, IoError> {
+        // Too short even to tell whether it is compressed.
+        if file.stat().size < 4 {
+            return Ok(Content::NoRows);
+        }
+        let Some(opened) = self.open_growing(file, None)? else { return Ok(Content::CutShort) };
+        let Body::Columnar(columnar) = &opened.body else { unreachable!("its format is columnar") };
+        let Some((names, row)) = columnar.first_row()? else { return Ok(Content::NoRows) };
+        // A file that is written again with more rows need share no bytes with the old one.
+        let first_row = FirstRow::of(rows_as_text(&names, &row).as_bytes());
+        Ok(Content::Rows(Probe { start: 0, first_row, is_stub: false, head: file.read_at(0, END_BYTES)?, opened }))
+    }
+}

@@ -1,0 +1,126 @@
+//! Sources that are followed.
+
+use std::process::Command;
+use std::sync::mpsc::{Receiver, channel};
+
+use super::*;
+use crate::data::{Field, Type};
+
+/// Only so that a fault is no hang.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+struct Follower {
+    bench: Bench,
+    reader: Assigner,
+    wakes: Receiver<()>,
+}
+
+impl Follower {
+    fn new(mut bench: Bench) -> Follower {
+        bench.tracking.follows = true;
+        let (sender, wakes) = channel();
+        let reader = bench.resume(bench.inspect().unwrap().as_ref(), Arc::new(move || _ = sender.send(()))).unwrap();
+        Follower { bench, reader, wakes }
+    }
+
+    fn try_batch(&mut self) -> Option<Vec<String>> {
+        self.bench.step(&mut self.reader).unwrap()
+    }
+
+    /// As a run does, this asks again only when it is woken.
+    #[track_caller]
+    fn expect(&mut self, expected: &[&str]) {
+        let (mut rows, started) = (Vec::new(), std::time::Instant::now());
+        while rows.len() < expected.len() && started.elapsed() < PATIENCE {
+            match self.try_batch() {
+                Some(batch) => rows.extend(batch),
+                None => self.wakes.recv_timeout(PATIENCE).unwrap(),
+            }
+        }
+        assert_eq!(rows, expected);
+    }
+}
+
+#[test]
+fn rows_come_from_directories_that_are_made_later() {
+    for path in ["x/y/a.log", "x/y", "x/*/*.log", "**/*.log"] {
+        let mut follower = Follower::new(Bench::lines(path));
+        assert_eq!(follower.try_batch(), None);
+        follower.bench.write("x/y/a.log", "1\n2");
+        follower.expect(&["1"]);
+        follower.bench.append("x/y/a.log", "2\n");
+        follower.expect(&["22"]);
+        assert!(follower.reader.reader.is_followed());
+    }
+}
+
+#[test]
+fn a_writer_may_finish_its_line_in_the_rotated_file() {
+    let mut follower = Follower::new(Bench::lines("a"));
+    follower.bench.write("a", "1\ntw");
+    follower.expect(&["1"]);
+    follower.bench.rename("a", "a.1");
+    assert_eq!(follower.try_batch(), None);
+    follower.bench.append("a.1", "o\nnever finished");
+    follower.expect(&["two", "never finished"]);
+}
+
+#[test]
+fn without_rows_there_are_no_fields_unless_a_schema_gives_them() {
+    let mut bench = Bench::new(FileFormat::Jsonl, "a");
+    bench.tracking.follows = true;
+    bench.write("a", r#"{"n": 1"#);
+    assert!(matches!(bench.inspect(), Err(IoError::NoDataYet(_))));
+    bench.source.schema.push(Field::new("n", Type::Int));
+    let mut follower = Follower::new(bench);
+    follower.bench.append("a", r#", "other": 2}"#);
+    follower.expect(&["1"]);
+}
+
+#[test]
+fn the_backlog_names_just_the_files_that_have_rows_waiting() {
+    let mut bench = Bench::lines("*");
+    bench.request.batch_rows = Some(2);
+    bench.write("a", "1\n2\n3\n4\nhalf");
+    bench.write("b", "5\n");
+    let mut follower = Follower::new(bench);
+    for (rows, lane, lanes, bytes) in [(2, 0, &[0, 1][..], 10), (2, 0, &[1], 2), (1, 1, &[], 0)] {
+        assert_eq!(follower.try_batch().unwrap().len(), rows);
+        let backlog = follower.reader.reader.backlog();
+        assert_eq!((follower.reader.lane(), &backlog.splits[..], backlog.bytes), (lane, lanes, bytes));
+    }
+}
+
+#[test]
+fn every_holds_back_only_a_batch_that_is_not_full() {
+    let mut bench = Bench::lines("a");
+    (bench.request.batch_rows, bench.tracking.every) = (Some(3), Some(Duration::from_secs(3600)));
+    bench.write("a", "1\n");
+    let mut follower = Follower::new(bench);
+    follower.expect(&["1"]);
+    follower.bench.append("a", "2\n");
+    follower.wakes.recv_timeout(PATIENCE).unwrap();
+    assert_eq!(follower.try_batch(), None);
+    follower.bench.append("a", "3\n4\n");
+    follower.expect(&["2", "3", "4"]);
+}
+
+#[test]
+fn a_pipe_is_followed_until_it_is_closed_and_has_no_position() {
+    let mut bench = Bench::lines("pipe");
+    assert!(Command::new("mkfifo").arg(bench.path("pipe")).status().unwrap().success());
+    for _ in 0..2 {
+        let mut follower = Follower::new(bench);
+        assert_eq!(follower.try_batch(), None);
+        let mut pipe = File::options().write(true).open(follower.bench.path("pipe")).unwrap();
+        pipe.write_all(b"1\nha").unwrap();
+        follower.expect(&["1"]);
+        pipe.write_all(b"lf").unwrap();
+        drop(pipe);
+        follower.expect(&["half"]);
+        while follower.reader.reader.is_followed() {
+            follower.wakes.recv_timeout(PATIENCE).unwrap();
+        }
+        bench = follower.bench;
+    }
+}

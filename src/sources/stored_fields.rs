@@ -1,0 +1,131 @@
+//! A source's fields as the checkpoint remembers them.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::progress::{Progress, damaged, parse, to_text};
+use crate::data::{Field, Type};
+use crate::formats::{InferredFiles, KnownField};
+use crate::plan::endpoint::{FieldOrigin, FileFormat, ReadOptions, SourceField};
+use crate::support::IoError;
+
+const FIELDS_KEY: &str = "fields";
+
+#[derive(Clone, Default)]
+pub struct StoredFields {
+    pub known: Vec<KnownField>,
+    /// Whether `schema:` gave them before there was any data. Then a file's other fields are not wanted.
+    pub is_only_schema: bool,
+    /// Whether some file's encoding showed only after its sample. Then all of each file is looked at to tell it.
+    pub has_late_encoding: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    fields: Vec<StoredField>,
+    is_only_schema: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_late_encoding: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredField {
+    name: String,
+    #[serde(rename = "type")]
+    ty: Vec<String>,
+    is_declared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unreadable: Option<String>,
+    #[serde(default, skip_serializing_if = "serde_json::Value::is_null")]
+    details: serde_json::Value,
+}
+
+impl StoredFields {
+    pub fn remembered(progress: &Progress) -> Result<Option<StoredFields>, IoError> {
+        let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
+        let Stored { fields, is_only_schema, has_late_encoding } = parse(FIELDS_KEY, text)?;
+        let known = |StoredField { name, ty, is_declared, unreadable, details }| {
+            let ty = Type::from_words(&mut ty.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
+            Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
+        };
+        Ok(Some(StoredFields {
+            known: fields.into_iter().map(known).collect::<Result<_, IoError>>()?,
+            is_only_schema,
+            has_late_encoding,
+        }))
+    }
+
+    /// The entry of a source's progress that remembers them.
+    pub fn to_entry(&self) -> (String, String) {
+        (FIELDS_KEY.into(), self.to_text())
+    }
+
+    /// That entry, unless the progress has it already.
+    pub fn entry_unless_in(&self, progress: &Progress) -> Option<(String, String)> {
+        let (key, text) = self.to_entry();
+        if progress.get(&key) == Some(&text) { None } else { Some((key, text)) }
+    }
+
+    pub fn source_fields(&self) -> Vec<SourceField> {
+        self.known.iter().map(|known| known.source.clone()).collect()
+    }
+
+    fn to_text(&self) -> String {
+        let stored = |known: &KnownField| {
+            let KnownField { source: SourceField { field, unreadable }, is_declared, details } = known.clone();
+            StoredField { ty: field.ty.to_words(), name: field.name, is_declared, unreadable, details }
+        };
+        to_text(&Stored {
+            fields: self.known.iter().map(stored).collect(),
+            is_only_schema: self.is_only_schema,
+            has_late_encoding: self.has_late_encoding,
+        })
+    }
+
+    /// Appends the fields of a sample that these lack.
+    pub fn add_from(&mut self, sample: &dyn InferredFiles) {
+        let names: HashSet<String> = self.known.iter().map(|known| known.source.field.name.clone()).collect();
+        for (column, source) in sample.fields().iter().enumerate() {
+            if !names.contains(&source.field.name) {
+                let details = sample.details(column);
+                self.known.push(KnownField { source: source.clone(), is_declared: false, details });
+            }
+        }
+    }
+
+    /// Gives the fields that `schema:` names their types, and appends those that are not yet there.
+    pub fn declare(&mut self, schema: &[Field], format: FileFormat) {
+        let has_header = format.fields() == FieldOrigin::Header;
+        for given in schema {
+            let position = self.position(&given.name, has_header);
+            let name = position.map_or(&given.name, |position| &self.known[position].source.field.name);
+            let source = SourceField { field: Field::new(name, given.ty.clone()), unreadable: None };
+            match position.map(|position| &mut self.known[position]) {
+                // A type does not say how a value is spelled.
+                Some(known) if has_header && known.source.field == source.field => known.is_declared = true,
+                Some(known) => (known.source, known.is_declared) = (source, true),
+                None => self.known.push(KnownField { source, is_declared: true, details: serde_json::Value::Null }),
+            }
+        }
+    }
+
+    /// Lets the fields be read whose spelling was ambiguous when they were first seen, if an option now gives it.
+    pub fn settle(&mut self, options: &ReadOptions) {
+        for SourceField { field, unreadable } in self.known.iter_mut().map(|known| &mut known.source) {
+            let is_given =
+                if field.ty.is_number() { options.decimal_comma.is_some() } else { options.date_format.is_some() };
+            unreadable.take_if(|_| is_given);
+        }
+    }
+
+    fn position(&self, name: &str, forgives_case: bool) -> Option<usize> {
+        let names = || self.known.iter().map(|known| &known.source.field.name).enumerate();
+        let exact = names().find(|(_, other)| *other == name);
+        let alike = || {
+            let mut alike = names().filter(|(_, other)| forgives_case && other.to_lowercase() == name.to_lowercase());
+            alike.next().filter(|_| alike.next().is_none())
+        };
+        exact.or_else(alike).map(|(position, _)| position)
+    }
+}

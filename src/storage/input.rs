@@ -1,0 +1,236 @@
+//! One file of a source, or a pipe: its bytes, decompressed and turned into UTF-8 if need be.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::compression::{decompress, is_compressed};
+use super::encoding::{self, Basis, Charset};
+use super::pipe::Pipe;
+use super::{Kind, Object, Stream, for_path};
+use crate::plan::endpoint::{ReadOptions, STANDARD_STREAM};
+use crate::support::IoError;
+
+#[derive(Clone)]
+pub struct InputFile {
+    /// What messages call it.
+    pub name: String,
+    /// `None` for standard input.
+    pub path: Option<PathBuf>,
+    /// Its stored size when it was found, or 0 for a pipe.
+    pub size: u64,
+    access: Access,
+    /// Set for text. In a pipe it is known only once a byte other than ASCII has come.
+    charset: Option<Arc<OnceLock<Charset>>>,
+    /// If set, the first `size` bytes are read through this, whatever becomes of the path.
+    pub handle: Option<Arc<dyn Object>>,
+    /// If set, the content ends here, because what follows is still being written.
+    pub cut_at: Option<u64>,
+}
+
+#[derive(Clone)]
+enum Access {
+    /// Any part can be read at any time.
+    Seekable,
+    /// From its start only: it is compressed or not UTF-8, or does not know its size, like the files in `/proc`.
+    Sequential,
+    Pipe(Arc<Mutex<Pipe>>),
+}
+
+/// The start of a file, after decompression.
+pub struct Sample {
+    pub bytes: Vec<u8>,
+    /// Whether the file is known to end here. If not, the last record may be cut short.
+    pub is_whole: bool,
+}
+
+/// Whether a path is standard input, a named pipe or a device, which can be read only once.
+pub fn is_pipe(path: &str) -> bool {
+    path == STANDARD_STREAM || for_path(path).kind(Path::new(path)) == Some(Kind::Pipe)
+}
+
+impl InputFile {
+    /// The path `-` is standard input.
+    pub fn new(path: PathBuf) -> Result<InputFile, IoError> {
+        if path.as_os_str() == STANDARD_STREAM {
+            return Ok(InputFile::standard_input());
+        }
+        let storage = for_path(&path);
+        let failed = |error| IoError::reading(path.display(), error);
+        let metadata = storage.metadata(&path).map_err(failed)?;
+        if metadata.kind != Kind::File {
+            let pipe_path = path.clone();
+            let pipe = Pipe::new(move || decompress(storage.open_stream(&pipe_path)?));
+            return Ok(InputFile::at(path, 0, Access::Pipe(Arc::new(Mutex::new(pipe)))));
+        }
+        let is_compressed = storage.open_stream(&path).and_then(is_compressed).map_err(failed)?;
+        let access = if is_compressed || metadata.stat.size == 0 { Access::Sequential } else { Access::Seekable };
+        Ok(InputFile::at(path, metadata.stat.size, access))
+    }
+
+    /// The first `size` bytes of a regular file that may grow or be renamed while it is read.
+    pub fn held_open(path: PathBuf, handle: Arc<dyn Object>, size: u64) -> Result<InputFile, IoError> {
+        let bytes = RangeStream { object: handle.clone(), at: 0, end: size };
+        let is_compressed = is_compressed(bytes).map_err(|error| IoError::reading(path.display(), error))?;
+        let access = if is_compressed { Access::Sequential } else { Access::Seekable };
+        Ok(InputFile { handle: Some(handle), ..InputFile::at(path, size, access) })
+    }
+
+    /// For rows that come from no file. It has only a name, and cannot be opened.
+    pub fn named(name: String) -> InputFile {
+        InputFile { name, path: None, size: 0, access: Access::Sequential, charset: None, handle: None, cut_at: None }
+    }
+
+    fn at(path: PathBuf, size: u64, access: Access) -> InputFile {
+        let name = path.display().to_string();
+        InputFile { path: Some(path), size, access, ..InputFile::named(name) }
+    }
+
+    fn standard_input() -> InputFile {
+        // A process has one standard input. Sharing it means that a second reader is refused, and does not get half of it.
+        static PIPE: LazyLock<Arc<Mutex<Pipe>>> =
+            LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
+        InputFile { access: Access::Pipe(PIPE.clone()), ..InputFile::named("<stdin>".into()) }
+    }
+
+    /// The same file, giving UTF-8 whatever its encoding, which is decided here. Offsets then count the bytes of the UTF-8.
+    pub fn as_text(self: &Arc<Self>, options: &ReadOptions, sample_bytes: usize) -> Arc<InputFile> {
+        if self.charset.is_some() {
+            return self.clone();
+        }
+        let given = options.encoding.map(Charset::given);
+        if let Access::Pipe(pipe) = &self.access {
+            return Arc::new(InputFile { charset: Some(pipe.lock().decode(given)), ..InputFile::clone(self) });
+        }
+        let charset = given.unwrap_or_else(|| self.detect_charset(options, sample_bytes));
+        let access = if charset.is_utf8() { self.access.clone() } else { Access::Sequential };
+        Arc::new(InputFile { access, charset: Some(Arc::new(charset.into())), ..InputFile::clone(self) })
+    }
+
+    fn detect_charset(&self, options: &ReadOptions, sample_bytes: usize) -> Charset {
+        // A file that cannot be read is reported when its rows are wanted.
+        let Ok(bytes) = self.open() else { return Charset::UTF_8 };
+        let charset = Charset::of_stream(bytes, if options.samples_all { u64::MAX } else { sample_bytes as u64 });
+        // A file that is held open is tracked. With `rejects:`, its rows that do not fit are rejected, not sampled again.
+        if charset.basis == Basis::Assumed && options.has_rejects && self.handle.is_some() {
+            return Charset::UTF_8;
+        }
+        charset
+    }
+
+    pub fn charset(&self) -> Charset {
+        self.charset.as_ref().and_then(|charset| charset.get().copied()).unwrap_or(Charset::UTF_8)
+    }
+
+    /// Whether the content is the stored bytes themselves, so that any part can be read through [`InputFile::object`].
+    pub fn is_seekable(&self) -> bool {
+        matches!(self.access, Access::Seekable)
+    }
+
+    pub fn is_pipe(&self) -> bool {
+        matches!(self.access, Access::Pipe(_))
+    }
+
+    /// The stored bytes of a regular file.
+    pub fn object(&self) -> io::Result<Arc<dyn Object>> {
+        match (&self.handle, &self.path) {
+            (Some(handle), _) => Ok(handle.clone()),
+            (None, Some(path)) => for_path(path).open(path),
+            (None, None) => unreachable!("a regular file has a path"),
+        }
+    }
+
+    /// Up to `limit` bytes from the start. [`InputFile::open`] gives them again, also from a pipe.
+    ///
+    /// A slow pipe may give fewer, once it has had its time and `is_enough` accepts what has come.
+    pub fn sample(&self, limit: usize, is_enough: impl Fn(&[u8]) -> bool) -> Result<Sample, IoError> {
+        if let Access::Pipe(pipe) = &self.access {
+            return pipe.lock().sample(limit, is_enough).map_err(|error| self.failed(error));
+        }
+        let mut bytes = Vec::with_capacity(limit.min(self.size as usize));
+        self.open()?.take(limit as u64).read_to_end(&mut bytes).map_err(|error| self.failed(error))?;
+        Ok(Sample { is_whole: bytes.len() < limit, bytes })
+    }
+
+    /// All of the content. A pipe can be opened only once.
+    pub fn open(&self) -> Result<Stream, IoError> {
+        if let Access::Pipe(pipe) = &self.access {
+            return pipe.lock().take_stream().map_err(|error| self.failed(error));
+        }
+        let bytes = self.stored_bytes().and_then(decompress).map_err(|error| self.failed(error))?;
+        let content = encoding::decode(bytes, self.charset(), self.handle.is_some());
+        Ok(match self.cut_at {
+            Some(len) => Box::new(content.take(len)),
+            None => content,
+        })
+    }
+
+    fn stored_bytes(&self) -> io::Result<Stream> {
+        match &self.path {
+            // The kernel's files have content and no size.
+            Some(path) if self.size == 0 && self.handle.is_none() => for_path(path).open_stream(path),
+            // What is appended meanwhile is left out, so that every process finds the same end.
+            _ => Ok(Box::new(RangeStream { object: self.object()?, at: 0, end: self.size })),
+        }
+    }
+
+    /// As [`InputFile::open`], but from an offset. That costs nothing only in a seekable file that is held open.
+    pub fn open_at(&self, offset: u64) -> Result<Stream, IoError> {
+        if let Some(handle) = &self.handle
+            && self.is_seekable()
+        {
+            return Ok(Box::new(RangeStream { object: handle.clone(), at: offset, end: self.size }));
+        }
+        let mut stream = self.open()?;
+        io::copy(&mut stream.by_ref().take(offset), &mut io::sink()).map_err(|error| self.failed(error))?;
+        Ok(stream)
+    }
+
+    /// The same file, with its content ending at this length if one is given.
+    pub fn cut_at(&self, len: Option<u64>) -> Arc<InputFile> {
+        Arc::new(InputFile { cut_at: len, ..self.clone() })
+    }
+
+    /// The size of the content: exact for a seekable file, a guess for a compressed one, unknown for a pipe.
+    pub fn estimated_bytes(&self) -> Option<u64> {
+        const USUAL_COMPRESSION_RATIO: u64 = 4;
+        match self.access {
+            Access::Seekable => Some(self.size),
+            Access::Sequential => Some(self.size.saturating_mul(USUAL_COMPRESSION_RATIO)),
+            Access::Pipe(_) => None,
+        }
+    }
+
+    /// Names this file in an error from reading it. An error that is not the system's comes from a decompressor.
+    pub fn failed(&self, error: io::Error) -> IoError {
+        if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::ResourceBusy {
+            return IoError::reading(&self.name, error);
+        }
+        self.bad_file(format!("the compressed data is damaged or ends early ({error})"))
+    }
+
+    pub fn bad_file(&self, message: impl Into<String>) -> IoError {
+        IoError::BadFile { path: self.name.clone(), message: message.into() }
+    }
+}
+
+/// A range of an object's bytes. Any number of these can share one object.
+struct RangeStream {
+    object: Arc<dyn Object>,
+    at: u64,
+    end: u64,
+}
+
+impl Read for RangeStream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.end.saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        if len == 0 {
+            return Ok(0);
+        }
+        let count = self.object.read_at(&mut buffer[..len], self.at)?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}
