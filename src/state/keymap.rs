@@ -1,4 +1,7 @@
-//! A hash map from packed keys to packed values, with no allocation for each. Memory states and caches are made of it.
+//! A hash map from packed keys to packed values, with no allocation for each row. Memory states and caches are built on it.
+//!
+//! All keys and values lie in one buffer, and the hash table holds only their offsets. A value that is replaced by one of
+//! the same length is overwritten in place. Otherwise its bytes become garbage, until the buffer is compacted.
 
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
@@ -6,10 +9,10 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use hashbrown::HashTable;
 
-use super::packed::{Changes, Entries, Entry};
+use super::packed::{ChangeSet, PackedRow, PackedRows};
 use crate::compute::vector::prefetch;
 
-/// A large map is split into this many, so that growing, tidying or copying one is never a long pause.
+/// A large map is split into this many, so that growing, compacting or copying one is never a long pause.
 pub const SHARDS: usize = 64;
 
 /// Fewer changes than this are not worth another thread.
@@ -21,19 +24,19 @@ const PREFETCHED_KEYS: usize = 64;
 const ABSENT: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
-pub struct Key<'a> {
+pub struct HashedKey<'a> {
     pub bytes: &'a [u8],
     hash: u64,
 }
 
-impl<'a> Key<'a> {
+impl<'a> HashedKey<'a> {
     #[inline]
-    pub fn new(bytes: &'a [u8]) -> Key<'a> {
+    pub fn new(bytes: &'a [u8]) -> HashedKey<'a> {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-        Key { bytes, hash: HASHER.hash_one(bytes) }
+        HashedKey { bytes, hash: HASHER.hash_one(bytes) }
     }
 
-    /// The table uses the lowest bits of a hash and the highest, so this takes some between.
+    /// The hash table uses a hash's lowest and highest bits, so the shard is chosen by bits in between.
     #[inline]
     pub fn shard(self) -> usize {
         (self.hash >> 40) as usize % SHARDS
@@ -42,23 +45,23 @@ impl<'a> Key<'a> {
 
 #[derive(Default)]
 pub struct KeyMap {
-    slots: HashTable<Slot>,
+    slots: HashTable<KeySlot>,
     /// Each key, and its value straight after it.
     bytes: Vec<u8>,
     /// How many of the bytes no slot points to.
-    garbage: usize,
+    garbage_bytes: usize,
 }
 
-struct Slot {
+struct KeySlot {
     start: usize,
     /// [`ABSENT`] if the key is known to have no value.
     value_len: usize,
     key_len: u32,
     /// When it was last used, by the clock of whoever owns the map.
-    used: AtomicU32,
+    last_used: AtomicU32,
 }
 
-impl Slot {
+impl KeySlot {
     #[inline]
     fn key<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
         &bytes[self.start..][..self.key_len as usize]
@@ -66,7 +69,10 @@ impl Slot {
 
     #[inline]
     fn value<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        (self.value_len != ABSENT).then(|| &bytes[self.start + self.key_len as usize..][..self.value_len])
+        if self.value_len == ABSENT {
+            return None;
+        }
+        Some(&bytes[self.start + self.key_len as usize..][..self.value_len])
     }
 
     fn len(&self) -> usize {
@@ -74,8 +80,8 @@ impl Slot {
     }
 }
 
-/// What a slot is reckoned to take, with the room that the table keeps free.
-const SLOT_BYTES: usize = 2 * size_of::<Slot>();
+/// An estimate of a slot's memory, with its share of the hash table's spare capacity.
+const SLOT_BYTES: usize = 2 * size_of::<KeySlot>();
 
 impl KeyMap {
     pub fn len(&self) -> usize {
@@ -86,30 +92,31 @@ impl KeyMap {
         self.bytes.len() + self.slots.len() * SLOT_BYTES
     }
 
-    /// Finding a key waits for memory three times over. In a loop of nothing but this, those waits overlap.
+    /// Finding a key takes three cache misses in a row. In a loop that only prefetches, the misses of many keys overlap.
     #[inline]
-    fn prefetch(&self, key: Key) {
+    fn prefetch(&self, key: HashedKey) {
         if let Some(byte) = self.slots.find(key.hash, |_| true).and_then(|slot| self.bytes.get(slot.start)) {
             prefetch(byte);
         }
     }
 
-    /// The outer `None` means that the map does not mention the key. One that it does counts as used `now`.
+    /// `None` if the map has no such key, and `Some(None)` if it has the key with no value.
+    /// The key is marked as used `now`.
     #[inline]
-    pub fn get(&self, key: Key, now: u32) -> Option<Option<&[u8]>> {
+    pub fn get(&self, key: HashedKey, now: u32) -> Option<Option<&[u8]>> {
         let slot = self.slots.find(key.hash, |slot| slot.key(&self.bytes) == key.bytes)?;
-        if slot.used.load(Relaxed) < now {
-            slot.used.store(now, Relaxed);
+        if slot.last_used.load(Relaxed) < now {
+            slot.last_used.store(now, Relaxed);
         }
         Some(slot.value(&self.bytes))
     }
 
-    pub fn set(&mut self, key: Key, value: Option<&[u8]>, now: u32) {
-        let KeyMap { slots, bytes, garbage } = self;
+    pub fn set(&mut self, key: HashedKey, value: Option<&[u8]>, now: u32) {
+        let KeyMap { slots, bytes, garbage_bytes } = self;
         let value_len = value.map_or(ABSENT, <[u8]>::len);
         let append = |bytes: &mut Vec<u8>| {
             let key_len = u32::try_from(key.bytes.len()).expect("a key is under 4 GiB");
-            let slot = Slot { start: bytes.len(), value_len, key_len, used: now.into() };
+            let slot = KeySlot { start: bytes.len(), value_len, key_len, last_used: now.into() };
             bytes.extend_from_slice(key.bytes);
             bytes.extend_from_slice(value.unwrap_or_default());
             slot
@@ -118,108 +125,123 @@ impl KeyMap {
             Some(slot) if slot.value_len == value_len => {
                 let value = value.unwrap_or_default();
                 bytes[slot.start + key.bytes.len()..][..value.len()].copy_from_slice(value);
-                slot.used = now.into();
+                slot.last_used = now.into();
             }
             Some(slot) => {
-                *garbage += slot.len();
+                *garbage_bytes += slot.len();
                 *slot = append(bytes);
-                self.tidy_if_due();
+                self.compact_if_due();
             }
             None => {
                 let slot = append(bytes);
-                slots.insert_unique(key.hash, slot, |slot| Key::new(slot.key(bytes)).hash);
+                slots.insert_unique(key.hash, slot, |slot| HashedKey::new(slot.key(bytes)).hash);
             }
         }
     }
 
-    pub fn remove(&mut self, key: Key) {
+    pub fn remove(&mut self, key: HashedKey) {
         if let Ok(found) = self.slots.find_entry(key.hash, |slot| slot.key(&self.bytes) == key.bytes) {
-            self.garbage += found.remove().0.len();
-            self.tidy_if_due();
+            let (slot, _) = found.remove();
+            self.garbage_bytes += slot.len();
+            self.compact_if_due();
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = PackedRow<'_>> {
         self.slots.iter().map(|slot| (slot.key(&self.bytes), slot.value(&self.bytes)))
     }
 
-    /// Keeps the keys that were used at `pinned`, and as many of the next most recent as fit in `size` bytes with them.
-    pub fn shrink_to(&mut self, size: usize, pinned: u32) {
-        let mut slots: Vec<Slot> = self.slots.drain().collect();
-        slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.used.load(Relaxed)));
+    /// Keeps the keys that were last used at `pinned_time`, and as many of the next most recent as fit in `size` bytes.
+    pub fn evict_to(&mut self, size: usize, pinned_time: u32) {
+        let mut slots: Vec<KeySlot> = self.slots.drain().collect();
+        slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.last_used.load(Relaxed)));
         let mut total = 0;
         for slot in slots {
             total += slot.len() + SLOT_BYTES;
-            if total > size && slot.used.load(Relaxed) != pinned {
+            if total > size && slot.last_used.load(Relaxed) != pinned_time {
                 break;
             }
-            let hash = |slot: &Slot| Key::new(slot.key(&self.bytes)).hash;
+            let hash = |slot: &KeySlot| HashedKey::new(slot.key(&self.bytes)).hash;
             self.slots.insert_unique(hash(&slot), slot, hash);
         }
-        self.tidy();
+        self.compact();
     }
 
-    fn tidy_if_due(&mut self) {
-        if 2 * self.garbage > self.bytes.len() {
-            self.tidy();
+    fn compact_if_due(&mut self) {
+        if 2 * self.garbage_bytes > self.bytes.len() {
+            self.compact();
         }
     }
 
-    fn tidy(&mut self) {
+    fn compact(&mut self) {
         if self.slots.capacity() > 4 * self.slots.len() {
-            self.slots.shrink_to_fit(|slot| Key::new(slot.key(&self.bytes)).hash);
+            self.slots.shrink_to_fit(|slot| HashedKey::new(slot.key(&self.bytes)).hash);
         }
-        let mut kept = Vec::with_capacity(self.slots.iter().map(Slot::len).sum());
+        let mut kept = Vec::with_capacity(self.slots.iter().map(KeySlot::len).sum());
         for slot in &mut self.slots {
             let start = std::mem::replace(&mut slot.start, kept.len());
             kept.extend_from_slice(&self.bytes[start..][..slot.len()]);
         }
-        (self.bytes, self.garbage) = (kept, 0);
+        self.bytes = kept;
+        self.garbage_bytes = 0;
     }
 }
 
-/// Hashes the keys, and shows them to `visit` in order, each with its shard.
+/// Calls `visit` with each key and its shard, in the keys' order. The keys are hashed and prefetched first.
 #[inline]
-pub fn look_up_each<'s, S: AsRef<KeyMap>>(shards: &'s [S], keys: &Entries, mut visit: impl FnMut(&'s S, Key)) {
-    in_runs(keys.iter().map(|(key, _)| Key::new(key)), |run| {
-        run.iter().for_each(|&key| shards[key.shard()].as_ref().prefetch(key));
-        run.iter().for_each(|&key| visit(&shards[key.shard()], key));
+pub fn look_up_each<'s, S: AsRef<KeyMap>>(shards: &'s [S], keys: &PackedRows, mut visit: impl FnMut(&'s S, HashedKey)) {
+    for_each_chunk(keys.iter().map(|(key, _)| HashedKey::new(key)), |chunk| {
+        for &key in chunk {
+            shards[key.shard()].as_ref().prefetch(key);
+        }
+        for &key in chunk {
+            visit(&shards[key.shard()], key);
+        }
     });
 }
 
+/// Calls `visit` with up to [`PREFETCHED_KEYS`] items at a time.
 #[inline]
-fn in_runs<T>(mut items: impl Iterator<Item = T>, mut visit: impl FnMut(&[T])) {
-    let mut run = Vec::with_capacity(PREFETCHED_KEYS);
+fn for_each_chunk<T>(mut items: impl Iterator<Item = T>, mut visit: impl FnMut(&[T])) {
+    let mut chunk = Vec::with_capacity(PREFETCHED_KEYS);
     while let Some(first) = items.next() {
-        run.clear();
-        run.push(first);
-        run.extend(items.by_ref().take(PREFETCHED_KEYS - 1));
-        visit(&run);
+        chunk.clear();
+        chunk.push(first);
+        chunk.extend(items.by_ref().take(PREFETCHED_KEYS - 1));
+        visit(&chunk);
     }
 }
 
-/// Shows each change to the one of [`SHARDS`] shards that has its key, in order.
+/// Calls `apply` with each change and the shard of its key. Each of the [`SHARDS`] shards gets its changes in order.
 ///
-/// Callers hold a lock that the thread pool's workers may be waiting for, so this starts threads of its own.
+/// Each thread takes a range of the shards, and skips the changes of the others. The threads are not the pool's, since
+/// callers hold a lock that the pool's workers may be waiting for.
 pub fn apply_by_shard<S: AsRef<KeyMap> + Send>(
     shards: &mut [S],
-    changes: &Changes,
-    apply: impl Fn(&mut S, Key, Option<&[u8]>) + Sync,
+    changes: &ChangeSet,
+    apply: impl Fn(&mut S, HashedKey, Option<&[u8]>) + Sync,
 ) {
     let threads = (changes.len() / CHANGES_PER_THREAD).clamp(1, rayon::current_num_threads().min(8));
-    let share = SHARDS.div_ceil(threads);
-    let work = |(part, shards): (usize, &mut [S])| {
-        let keyed = changes.in_order_made().map(|(key, value)| (Key::new(key), value));
-        let placed = keyed.map(|(key, value)| (key.shard().wrapping_sub(part * share), key, value));
-        in_runs(placed.filter(|&(shard, ..)| shard < share), |run| {
-            run.iter().for_each(|&(shard, key, _)| shards[shard].as_ref().prefetch(key));
-            run.iter().for_each(|&(shard, key, value)| apply(&mut shards[shard], key, value));
+    let shards_per_thread = SHARDS.div_ceil(threads);
+    let apply_to_range = &|range_number: usize, range: &mut [S]| {
+        let first_shard = range_number * shards_per_thread;
+        let hashed = changes.in_write_order().map(|(key, value)| (HashedKey::new(key), value));
+        // A shard before the range wraps around to a large index, so one comparison tests both ends.
+        let indexed = hashed.map(|(key, value)| (key.shard().wrapping_sub(first_shard), key, value));
+        for_each_chunk(indexed.filter(|&(index, ..)| index < shards_per_thread), |chunk| {
+            for &(index, key, _) in chunk {
+                range[index].as_ref().prefetch(key);
+            }
+            for &(index, key, value) in chunk {
+                apply(&mut range[index], key, value);
+            }
         });
     };
+    let (own_range, other_shards) = shards.split_at_mut(shards_per_thread);
     std::thread::scope(|scope| {
-        let mut parts = shards.chunks_mut(share).enumerate();
-        let own = parts.next();
-        parts.for_each(|part| drop(scope.spawn(|| work(part))));
-        own.into_iter().for_each(&work);
+        for (range_number, range) in (1..).zip(other_shards.chunks_mut(shards_per_thread)) {
+            scope.spawn(move || apply_to_range(range_number, range));
+        }
+        apply_to_range(0, own_range);
     });
 }

@@ -1,4 +1,4 @@
-//! Packs Arrow arrays into entries, and unpacks them again.
+//! Packs Arrow arrays into rows of bytes, and unpacks them again.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, TimestampMicrosecondType,
 };
 
-use super::{END, Entries, Entry, NULL, PRESENT, Unpacker, is_counted};
+use super::{END, NULL, PRESENT, PackedRow, PackedRows, Unpacker, is_packed_as_int};
 use super::{pack_bool, pack_decimal, pack_float, pack_int, pack_string};
 use crate::compute::order::canonical;
 use crate::compute::views::ViewBuilder;
@@ -19,80 +19,80 @@ use crate::data::{Field, Rows, Type};
 use crate::plan::state::StateSchema;
 
 /// Converts the rows of one state. A packed value holds the values and then the hidden fields.
-pub struct Codec {
+pub struct RowCodec {
     keys: Vec<Type>,
     values: Vec<Type>,
 }
 
-impl Codec {
-    pub fn new(schema: &StateSchema) -> Codec {
+impl RowCodec {
+    pub fn new(schema: &StateSchema) -> RowCodec {
         let ty = |field: &Field| field.ty.clone();
-        Codec {
+        RowCodec {
             keys: schema.keys.iter().map(ty).collect(),
             values: schema.values.iter().chain(&schema.hidden).map(ty).collect(),
         }
     }
 
-    /// The entries have no values.
-    pub fn pack_keys(&self, keys: &Rows) -> Entries {
+    /// The packed rows have no values.
+    pub fn pack_keys(&self, keys: &Rows) -> PackedRows {
         self.pack(keys, false)
     }
 
-    pub fn pack_rows(&self, rows: &Rows) -> Entries {
+    pub fn pack_rows(&self, rows: &Rows) -> PackedRows {
         debug_assert_eq!(rows.columns.len(), self.keys.len() + self.values.len());
         self.pack(rows, true)
     }
 
-    fn pack(&self, rows: &Rows, has_values: bool) -> Entries {
+    fn pack(&self, rows: &Rows, has_values: bool) -> PackedRows {
         debug_assert!(
             rows.columns
                 .iter()
                 .zip(self.keys.iter().chain(&self.values))
-                .all(|(a, ty)| *a.data_type() == ty.to_arrow())
+                .all(|(column, ty)| *column.data_type() == ty.to_arrow())
         );
-        let packers: Vec<Packer> = rows.columns.iter().map(Packer::new).collect();
+        let packers: Vec<ColumnPacker> = rows.columns.iter().map(ColumnPacker::new).collect();
         let (keys, values) = packers.split_at(self.keys.len());
-        let mut entries = Entries::with_capacity(rows.len);
+        let mut packed = PackedRows::with_capacity(rows.len);
         for row in 0..rows.len {
-            entries.push_key(|out| keys.iter().for_each(|packer| packer.pack(row, true, out)));
+            packed.push_key(|out| keys.iter().for_each(|packer| packer.pack(row, true, out)));
             if has_values {
-                entries.add_value(|out| values.iter().for_each(|packer| packer.pack(row, false, out)));
+                packed.add_value(|out| values.iter().for_each(|packer| packer.pack(row, false, out)));
             }
         }
-        entries
+        packed
     }
 
-    /// An entry with no value gives nulls. `None` if the bytes are damaged.
-    pub fn unpack_values<'a>(&self, entries: impl ExactSizeIterator<Item = Entry<'a>>) -> Option<Rows> {
-        unpack(&self.values, entries.map(|(_, value)| value))
+    /// A row with no value gives nulls. `None` if the bytes are damaged.
+    pub fn unpack_values<'a>(&self, packed: impl ExactSizeIterator<Item = PackedRow<'a>>) -> Option<Rows> {
+        unpack(&self.values, packed.map(|(_, value)| value))
     }
 
-    pub fn unpack_rows<'a>(&self, entries: impl ExactSizeIterator<Item = Entry<'a>> + Clone) -> Option<Rows> {
-        let mut rows = unpack(&self.keys, entries.clone().map(|(key, _)| Some(key)))?;
-        rows.columns.extend(self.unpack_values(entries)?.columns);
+    pub fn unpack_rows<'a>(&self, packed: impl ExactSizeIterator<Item = PackedRow<'a>> + Clone) -> Option<Rows> {
+        let mut rows = unpack(&self.keys, packed.clone().map(|(key, _)| Some(key)))?;
+        rows.columns.extend(self.unpack_values(packed)?.columns);
         Some(rows)
     }
 }
 
 fn unpack<'a>(types: &[Type], rows: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Option<Rows> {
     let len = rows.len();
-    let mut builders: Vec<Builder> = types.iter().map(|ty| Builder::new(ty, len)).collect();
+    let mut builders: Vec<ColumnBuilder> = types.iter().map(|ty| ColumnBuilder::new(ty, len)).collect();
     for bytes in rows {
         match bytes.map(Unpacker) {
             Some(mut unpacker) => builders.iter_mut().try_for_each(|builder| builder.unpack(&mut unpacker))?,
-            None => builders.iter_mut().for_each(Builder::push_null),
+            None => builders.iter_mut().for_each(ColumnBuilder::push_null),
         }
     }
     Some(Rows::new(builders.into_iter().zip(types).map(|(builder, ty)| builder.finish(ty)).collect(), len))
 }
 
-/// An array whose type has been looked at once.
-struct Packer<'a> {
+/// An array that has been downcast once, so that packing a row needs no further check of its type.
+struct ColumnPacker<'a> {
     nulls: Option<&'a NullBuffer>,
-    values: Source<'a>,
+    values: ColumnValues<'a>,
 }
 
-enum Source<'a> {
+enum ColumnValues<'a> {
     Null,
     Bool(&'a BooleanBuffer),
     Int(&'a [i64]),
@@ -100,50 +100,54 @@ enum Source<'a> {
     Float(&'a [f64]),
     Decimal(&'a [i128]),
     String(&'a StringViewArray),
-    List(&'a [i64], Box<Packer<'a>>),
-    Record(Vec<Packer<'a>>),
+    /// The offsets, and the elements.
+    List(&'a [i64], Box<ColumnPacker<'a>>),
+    Record(Vec<ColumnPacker<'a>>),
 }
 
-impl<'a> Packer<'a> {
-    fn new(array: &'a ArrayRef) -> Packer<'a> {
+impl<'a> ColumnPacker<'a> {
+    fn new(array: &'a ArrayRef) -> ColumnPacker<'a> {
         let values = match array.data_type() {
-            DataType::Boolean => Source::Bool(array.as_boolean().values()),
-            DataType::Int64 => Source::Int(array.as_primitive::<Int64Type>().values()),
-            DataType::Timestamp(..) => Source::Int(array.as_primitive::<TimestampMicrosecondType>().values()),
-            DataType::Duration(_) => Source::Int(array.as_primitive::<DurationMicrosecondType>().values()),
-            DataType::Date32 => Source::Date(array.as_primitive::<Date32Type>().values()),
-            DataType::Float64 => Source::Float(array.as_primitive::<Float64Type>().values()),
-            DataType::Decimal128(..) => Source::Decimal(array.as_primitive::<Decimal128Type>().values()),
-            DataType::Utf8View => Source::String(array.as_string_view()),
+            DataType::Boolean => ColumnValues::Bool(array.as_boolean().values()),
+            DataType::Int64 => ColumnValues::Int(array.as_primitive::<Int64Type>().values()),
+            DataType::Timestamp(..) => ColumnValues::Int(array.as_primitive::<TimestampMicrosecondType>().values()),
+            DataType::Duration(_) => ColumnValues::Int(array.as_primitive::<DurationMicrosecondType>().values()),
+            DataType::Date32 => ColumnValues::Date(array.as_primitive::<Date32Type>().values()),
+            DataType::Float64 => ColumnValues::Float(array.as_primitive::<Float64Type>().values()),
+            DataType::Decimal128(..) => ColumnValues::Decimal(array.as_primitive::<Decimal128Type>().values()),
+            DataType::Utf8View => ColumnValues::String(array.as_string_view()),
             DataType::LargeList(_) => {
                 let list = array.as_list::<i64>();
-                Source::List(list.value_offsets(), Box::new(Packer::new(list.values())))
+                ColumnValues::List(list.value_offsets(), Box::new(ColumnPacker::new(list.values())))
             }
-            DataType::Struct(_) => Source::Record(array.as_struct().columns().iter().map(Packer::new).collect()),
-            DataType::Null => Source::Null,
+            DataType::Struct(_) => {
+                ColumnValues::Record(array.as_struct().columns().iter().map(ColumnPacker::new).collect())
+            }
+            DataType::Null => ColumnValues::Null,
             other => unreachable!("no type of the language is held as {other}"),
         };
-        Packer { nulls: array.nulls(), values }
+        ColumnPacker { nulls: array.nulls(), values }
     }
 
+    /// In a key, floats that are equal get the same bytes: `-0.0` is `0.0`, and there is one NaN.
     fn pack(&self, row: usize, is_key: bool, out: &mut Vec<u8>) {
         if self.nulls.is_some_and(|nulls| nulls.is_null(row)) {
             return out.push(NULL);
         }
         match &self.values {
-            Source::Null => out.push(NULL),
-            Source::Bool(values) => pack_bool(values.value(row), out),
-            Source::Int(values) => pack_int(values[row], out),
-            Source::Date(values) => pack_int(values[row].into(), out),
-            Source::Float(values) => pack_float(if is_key { canonical(values[row]) } else { values[row] }, out),
-            Source::Decimal(values) => pack_decimal(values[row], out),
-            Source::String(values) => pack_string(values.value(row), out),
-            Source::List(offsets, elements) => {
+            ColumnValues::Null => out.push(NULL),
+            ColumnValues::Bool(values) => pack_bool(values.value(row), out),
+            ColumnValues::Int(values) => pack_int(values[row], out),
+            ColumnValues::Date(values) => pack_int(values[row].into(), out),
+            ColumnValues::Float(values) => pack_float(if is_key { canonical(values[row]) } else { values[row] }, out),
+            ColumnValues::Decimal(values) => pack_decimal(values[row], out),
+            ColumnValues::String(values) => pack_string(values.value(row), out),
+            ColumnValues::List(offsets, elements) => {
                 out.push(PRESENT);
                 (offsets[row]..offsets[row + 1]).for_each(|element| elements.pack(element as usize, is_key, out));
                 out.push(END);
             }
-            Source::Record(fields) => {
+            ColumnValues::Record(fields) => {
                 out.push(PRESENT);
                 fields.iter().for_each(|field| field.pack(row, is_key, out));
             }
@@ -151,95 +155,104 @@ impl<'a> Packer<'a> {
     }
 }
 
-struct Builder {
+/// Collects unpacked values into an array.
+struct ColumnBuilder {
     nulls: NullBufferBuilder,
-    values: Built,
+    values: BuilderValues,
 }
 
-enum Built {
+enum BuilderValues {
     Null,
     Bool(BooleanBufferBuilder),
     Int(Vec<i64>),
     Float(Vec<f64>),
     Decimal(Vec<i128>),
     String(ViewBuilder),
-    List(Vec<usize>, Box<Builder>),
-    Record(Vec<Builder>),
+    /// The lists' lengths, and their elements.
+    List(Vec<usize>, Box<ColumnBuilder>),
+    Record(Vec<ColumnBuilder>),
 }
 
-impl Builder {
-    fn new(ty: &Type, rows: usize) -> Builder {
+impl ColumnBuilder {
+    fn new(ty: &Type, rows: usize) -> ColumnBuilder {
         let values = match ty {
-            _ if is_counted(ty) => Built::Int(Vec::with_capacity(rows)),
-            Type::Bool => Built::Bool(BooleanBufferBuilder::new(rows)),
-            Type::Float => Built::Float(Vec::with_capacity(rows)),
-            Type::Decimal { .. } => Built::Decimal(Vec::with_capacity(rows)),
-            Type::String => Built::String(ViewBuilder::with_capacity(rows)),
-            Type::List(element) => Built::List(Vec::with_capacity(rows), Box::new(Builder::new(element, rows))),
-            Type::Record(fields) => Built::Record(fields.iter().map(|field| Builder::new(&field.ty, rows)).collect()),
-            _ => Built::Null,
+            _ if is_packed_as_int(ty) => BuilderValues::Int(Vec::with_capacity(rows)),
+            Type::Bool => BuilderValues::Bool(BooleanBufferBuilder::new(rows)),
+            Type::Float => BuilderValues::Float(Vec::with_capacity(rows)),
+            Type::Decimal { .. } => BuilderValues::Decimal(Vec::with_capacity(rows)),
+            Type::String => BuilderValues::String(ViewBuilder::with_capacity(rows)),
+            Type::List(element) => {
+                BuilderValues::List(Vec::with_capacity(rows), Box::new(ColumnBuilder::new(element, rows)))
+            }
+            Type::Record(fields) => {
+                BuilderValues::Record(fields.iter().map(|field| ColumnBuilder::new(&field.ty, rows)).collect())
+            }
+            _ => BuilderValues::Null,
         };
-        Builder { nulls: NullBufferBuilder::new(rows), values }
+        ColumnBuilder { nulls: NullBufferBuilder::new(rows), values }
     }
 
     fn push_null(&mut self) {
         self.nulls.append_null();
         match &mut self.values {
-            Built::Null => {}
-            Built::Bool(values) => values.append(false),
-            Built::Int(values) => values.push(0),
-            Built::Float(values) => values.push(0.0),
-            Built::Decimal(values) => values.push(0),
-            Built::String(values) => values.push_null(),
-            Built::List(lengths, _) => lengths.push(0),
-            Built::Record(fields) => fields.iter_mut().for_each(Builder::push_null),
+            BuilderValues::Null => {}
+            BuilderValues::Bool(values) => values.append(false),
+            BuilderValues::Int(values) => values.push(0),
+            BuilderValues::Float(values) => values.push(0.0),
+            BuilderValues::Decimal(values) => values.push(0),
+            BuilderValues::String(values) => values.push_null(),
+            BuilderValues::List(lengths, _) => lengths.push(0),
+            BuilderValues::Record(fields) => fields.iter_mut().for_each(ColumnBuilder::push_null),
         }
     }
 
     fn unpack(&mut self, bytes: &mut Unpacker) -> Option<()> {
-        if !bytes.is_present()? {
+        if !bytes.take_presence()? {
             self.push_null();
             return Some(());
         }
         self.nulls.append_non_null();
         match &mut self.values {
-            Built::Null => return None,
-            Built::Bool(values) => values.append(bytes.bool()?),
-            Built::Int(values) => values.push(bytes.int()?),
-            Built::Float(values) => values.push(bytes.float()?),
-            Built::Decimal(values) => values.push(bytes.decimal()?),
-            Built::String(values) => values.push(&bytes.string()?),
-            Built::List(lengths, elements) => {
+            BuilderValues::Null => return None,
+            BuilderValues::Bool(values) => values.append(bytes.bool()?),
+            BuilderValues::Int(values) => values.push(bytes.int()?),
+            BuilderValues::Float(values) => values.push(bytes.float()?),
+            BuilderValues::Decimal(values) => values.push(bytes.decimal()?),
+            BuilderValues::String(values) => values.push(&bytes.string()?),
+            BuilderValues::List(lengths, elements) => {
                 let before = elements.nulls.len();
-                while !bytes.is_at_end() {
+                while !bytes.take_list_end() {
                     elements.unpack(bytes)?;
                 }
                 lengths.push(elements.nulls.len() - before);
             }
-            Built::Record(fields) => fields.iter_mut().try_for_each(|field| field.unpack(bytes))?,
+            BuilderValues::Record(fields) => fields.iter_mut().try_for_each(|field| field.unpack(bytes))?,
         }
         Some(())
     }
 
     fn finish(mut self, ty: &Type) -> ArrayRef {
-        let (len, nulls) = (self.nulls.len(), self.nulls.finish());
+        let len = self.nulls.len();
+        let nulls = self.nulls.finish();
         match (self.values, ty) {
-            (Built::Bool(mut values), _) => Arc::new(BooleanArray::new(values.finish(), nulls)),
-            (Built::Int(days), Type::Date) => {
+            (BuilderValues::Bool(mut values), _) => Arc::new(BooleanArray::new(values.finish(), nulls)),
+            (BuilderValues::Int(days), Type::Date) => {
                 Arc::new(Date32Array::new(days.into_iter().map(|days| days as i32).collect(), nulls))
             }
-            (Built::Int(values), _) => counts(Int64Array::new(values.into(), nulls), ty),
-            (Built::Float(values), _) => Arc::new(Float64Array::new(values.into(), nulls)),
-            (Built::Decimal(values), _) => {
+            (BuilderValues::Int(values), _) => cast_ints(Int64Array::new(values.into(), nulls), ty),
+            (BuilderValues::Float(values), _) => Arc::new(Float64Array::new(values.into(), nulls)),
+            (BuilderValues::Decimal(values), _) => {
                 Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(ty.to_arrow()))
             }
-            (Built::String(values), _) => values.finish_ref(),
-            (Built::List(lengths, elements), Type::List(element)) => {
+            (BuilderValues::String(values), _) => values.finish_ref(),
+            (BuilderValues::List(lengths, elements), Type::List(element)) => {
                 let offsets = OffsetBuffer::from_lengths(lengths);
                 Arc::new(LargeListArray::new(element.arrow_item(), offsets, elements.finish(element), nulls))
             }
-            (Built::Record(builders), _) if builders.is_empty() => Arc::new(StructArray::new_empty_fields(len, nulls)),
-            (Built::Record(builders), Type::Record(fields)) => {
+            (BuilderValues::Record(builders), _) if builders.is_empty() => {
+                Arc::new(StructArray::new_empty_fields(len, nulls))
+            }
+            (BuilderValues::Record(builders), Type::Record(fields)) => {
                 let columns = builders.into_iter().zip(fields.iter()).map(|(builder, field)| builder.finish(&field.ty));
                 Arc::new(StructArray::new(fields.iter().map(Field::to_arrow).collect(), columns.collect(), nulls))
             }
@@ -248,7 +261,8 @@ impl Builder {
     }
 }
 
-fn counts(ints: Int64Array, ty: &Type) -> ArrayRef {
+/// Gives ints the Arrow type of `ty`, which is an int, a timestamp or a duration.
+fn cast_ints(ints: Int64Array, ty: &Type) -> ArrayRef {
     match ty {
         Type::Timestamp => Arc::new(ints.reinterpret_cast::<TimestampMicrosecondType>().with_data_type(ty.to_arrow())),
         Type::Duration => Arc::new(ints.reinterpret_cast::<DurationMicrosecondType>()),

@@ -1,16 +1,23 @@
-//! Keys and values as strings of bytes: the form in which rows are cached, handed to a store and recorded.
+//! Keys and values as strings of bytes: the form in which rows are cached, handed to a store and recorded in a checkpoint.
 //!
-//! This file has the bytes of one value, `arrays` converts whole arrays, and `entries` holds many rows in one buffer.
-//! The bytes are stored, so they never change; docs/exactly-once.md lists them. Equal keys have equal bytes, and keys
-//! sort by their bytes much as they do by their values.
+//! A packed key or value is its fields one after another, and each field starts with a tag:
+//!
+//! ```text
+//! ("ab", null, 1)    02 61 62 00    01    02 80 00 00 00 00 00 00 01
+//! ```
+//!
+//! Equal keys have equal bytes, so maps and stores need not know any types. Numbers are big-endian with the sign bit
+//! flipped, so keys sort by their bytes much as they do by their values, and a B-tree is written in order.
+//!
+//! The bytes are stored, so they never change; docs/exactly-once.md lists them.
 
 mod arrays;
-mod entries;
+mod rows;
 
 use std::borrow::Cow;
 
-pub use arrays::Codec;
-pub use entries::{Changes, Entries, Entry};
+pub use arrays::RowCodec;
+pub use rows::{ChangeSet, PackedRow, PackedRows};
 
 use crate::data::Type;
 
@@ -22,7 +29,7 @@ pub const PRESENT: u8 = 2;
 /// Stands for a zero byte within a string. UTF-8 never has it.
 const ESCAPED_ZERO: u8 = 0xff;
 
-/// Also dates, timestamps and durations.
+/// Dates, timestamps and durations are packed as ints too.
 #[inline]
 pub fn pack_int(value: i64, out: &mut Vec<u8>) {
     out.push(PRESENT);
@@ -52,7 +59,7 @@ pub fn pack_string(text: &str, out: &mut Vec<u8>) {
     out.push(END);
 }
 
-/// Makes a float's bits order as the float does, and back.
+/// Makes a float's bits, read as an int, sort as the float does. Doing it again undoes it.
 fn flip_if_negative(bits: i64) -> i64 {
     bits ^ (((bits >> 63) as u64) >> 1) as i64
 }
@@ -68,9 +75,9 @@ impl<'a> Unpacker<'a> {
         Some(*taken)
     }
 
-    /// Takes a tag. If the value is present, the method for its type takes the rest.
+    /// Takes a tag, and says whether the value is present. If so, the method for its type takes the rest.
     #[inline]
-    pub fn is_present(&mut self) -> Option<bool> {
+    pub fn take_presence(&mut self) -> Option<bool> {
         match self.take()? {
             [NULL] => Some(false),
             [PRESENT] => Some(true),
@@ -78,9 +85,9 @@ impl<'a> Unpacker<'a> {
         }
     }
 
-    /// Takes the end of a list, if that is next.
+    /// Takes the end of a list if that is next, and says whether it was.
     #[inline]
-    pub fn is_at_end(&mut self) -> bool {
+    pub fn take_list_end(&mut self) -> bool {
         self.0.first() == Some(&END) && self.take::<1>().is_some()
     }
 
@@ -116,7 +123,6 @@ impl<'a> Unpacker<'a> {
     }
 }
 
-/// Whether the type is packed as an int.
-pub fn is_counted(ty: &Type) -> bool {
+pub fn is_packed_as_int(ty: &Type) -> bool {
     matches!(ty, Type::Int | Type::Date | Type::Timestamp | Type::Duration)
 }

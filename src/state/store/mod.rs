@@ -1,9 +1,24 @@
-//! What a store must do. It knows nothing of batches, sinks or recovery.
+//! The one interface to memory, SQLite, PostgreSQL and Redis. A store knows nothing of batches, sinks or recovery.
 //!
-//! A store holds, for each checkpoint name, a [`Head`] and some [`Note`]s, and any number of states. A [`View`] reads
-//! them as of one moment, and a [`Lease`] changes them atomically. `memory`, `sqlite`, `postgres` and `redis`
-//! implement this, and `tests` is one suite for all. `schema`, `names` and `text` have the spellings that stores share,
-//! and `remote` what the two servers do.
+//! Several programs may share a store. Each writes under the name of its checkpoint, which is called its **owner** here.
+//! For each owner a store holds:
+//!
+//! - a [`StoreHead`], which says how far that owner has got;
+//! - any number of states, each a [`StateDescriptor`] and some packed rows;
+//! - [`MetadataEntry`]s, which mean nothing to the store.
+//!
+//! A [`StoreView`] reads all this as of one moment. The holder of an owner's [`Lease`] changes it, in transactions that
+//! compare and swap the head:
+//!
+//! ```text
+//! let mut lease = store.lock("main")?;
+//! let before = store.view()?;
+//! lease.commit(&StoreTransaction { expected_head: before.head("main")?, new_head, changes, .. })?;
+//! // `before` still shows the old rows, and `store.view()?` the new ones.
+//! ```
+//!
+//! A new store is a folder that implements the three traits, an arm in [`connect`], and a line in `tests`, which is one
+//! suite for all stores.
 
 mod memory;
 mod names;
@@ -15,16 +30,75 @@ mod sqlite;
 #[cfg(test)]
 mod tests;
 mod text;
+mod types;
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 pub use self::memory::MemoryStore;
+pub use self::remote::retry_while_unreachable;
+pub use self::types::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
 use super::Result;
-use super::packed::{Changes, Entries};
-use crate::plan::state::{StateSchema, StoreAddress};
+use super::packed::PackedRows;
+use crate::plan::state::{State, StoreAddress};
 
-/// Creates nothing.
+pub trait Store: Send + Sync {
+    /// What messages call the store.
+    fn label(&self) -> &str;
+
+    /// The same however the store's address is written. It is stored, so it must hold no password.
+    fn identity(&self) -> &str;
+
+    /// It takes no lock and creates nothing. A store that does not exist is empty. One in a newer format is refused.
+    fn view(&self) -> Result<Arc<dyn StoreView>>;
+
+    /// A view in which each read may see a later commit than the read before. It can be much cheaper.
+    fn read_committed_view(&self) -> Result<Arc<dyn StoreView>> {
+        self.view()
+    }
+
+    /// Whether a run that is alive can lose its lock, as when its connection breaks.
+    fn can_lose_lock(&self) -> bool {
+        false
+    }
+
+    /// A query calls this before it opens any view. It may wait a little, if the store needs a moment with no readers.
+    fn throttle_query(&self) {}
+
+    /// Takes the sole right to write as this owner. It is refused while a live run has that right.
+    fn lock(&self, owner: &str) -> Result<Box<dyn Lease>>;
+}
+
+/// One owner's lock on a store. Dropping it gives up the lock.
+pub trait Lease: Send {
+    /// Does all of the transaction or none, and only if the lock is still held and the head is the expected one. Once a
+    /// view shows it, it is as durable as the store can make it. After an error, it may or may not have been done.
+    fn commit(&mut self, transaction: &StoreTransaction) -> Result<()>;
+}
+
+/// A store as it was at one moment. Holding a view holds up no commit.
+pub trait StoreView: Send + Sync {
+    fn head(&self, owner: &str) -> Result<Option<StoreHead>>;
+
+    /// The owner's entries whose namespace starts with the prefix, in any order.
+    fn metadata(&self, owner: &str, prefix: &str) -> Result<Vec<MetadataEntry>>;
+
+    /// The states of every owner.
+    fn states(&self) -> Result<Vec<StateDescriptor>>;
+
+    /// Whether something that trq did not create is in the way of a public state of this name.
+    fn has_foreign_object(&self, name: &str) -> Result<bool>;
+
+    /// It is cheap, since each commit keeps the count up to date.
+    fn row_count(&self, state: &StateDescriptor) -> Result<u64>;
+
+    /// The value of each key, in the keys' order. The answer's own keys are empty.
+    fn get(&self, state: &StateDescriptor, keys: &PackedRows) -> Result<PackedRows>;
+
+    /// About `page_rows` rows, from the start or from a cursor that an earlier page of this view gave.
+    fn scan(&self, state: &StateDescriptor, cursor: Option<&[u8]>, page_rows: usize) -> Result<ScanPage>;
+}
+
+/// Checks the address. Nothing is opened or created until the store is used.
 pub fn connect(address: &StoreAddress) -> Result<Arc<dyn Store>> {
     Ok(match address {
         StoreAddress::Memory => Arc::new(MemoryStore::default()),
@@ -34,8 +108,8 @@ pub fn connect(address: &StoreAddress) -> Result<Arc<dyn Store>> {
     })
 }
 
-/// How a checkpoint writes an address down. It must hold no password.
-pub fn spell_address(address: &StoreAddress) -> String {
+/// An address as a checkpoint stores it. It must hold no password.
+pub fn format_address(address: &StoreAddress) -> String {
     match address {
         StoreAddress::Memory => "memory".into(),
         StoreAddress::Sqlite(path) => format!("sqlite:{path}"),
@@ -43,155 +117,23 @@ pub fn spell_address(address: &StoreAddress) -> String {
     }
 }
 
-/// `None` unless the spelling is enough to reach a durable store.
-pub fn parse_address(spelled: &str) -> Option<StoreAddress> {
-    spelled.strip_prefix("sqlite:").map(|path| StoreAddress::Sqlite(path.into()))
+/// Reads what [`format_address`] wrote, if that is enough to reach a database. For a server it lacks the credentials.
+pub fn parse_address(text: &str) -> Option<StoreAddress> {
+    text.strip_prefix("sqlite:").map(|path| StoreAddress::Sqlite(path.into()))
 }
 
-pub trait Store: Send + Sync {
-    /// What messages call it.
-    fn label(&self) -> &str;
-
-    /// The same for every spelling of its address. It is stored, so it must hold no password.
-    fn identity(&self) -> &str;
-
-    /// It takes no lock and creates nothing. A store that does not exist is empty. One in a newer format is refused.
-    fn view(&self) -> Result<Arc<dyn View>>;
-
-    /// A view in which each read may see a later moment than the one before. It can be much cheaper.
-    fn glimpse(&self) -> Result<Arc<dyn View>> {
-        self.view()
-    }
-
-    /// Whether a run that is alive can lose its lock, as with a connection.
-    fn can_lose_lock(&self) -> bool {
-        false
-    }
-
-    /// A query calls this before it opens any view. It may wait a little, if the store needs a moment with no readers.
-    fn admit_query(&self) {}
-
-    /// The sole right to write under this checkpoint name. It is refused while a live run has it.
-    fn lock(&self, owner: &str) -> Result<Box<dyn Lease>>;
+/// Whether the program keeps the state in a database, and not in `memory()`.
+pub fn is_durable(state: &State) -> bool {
+    state.store != StoreAddress::Memory
 }
 
-/// Dropping it gives up the lock.
-pub trait Lease: Send {
-    /// Does all of it or none, and only if the lock is still held and the head is `transaction.from`. Once a view shows
-    /// it, it is as durable as the store can make it. After an error, it may or may not have been done.
-    fn commit(&mut self, transaction: &Transaction) -> Result<()>;
-}
-
-/// A store as it was at one moment. Holding a view holds up no commit.
-pub trait View: Send + Sync {
-    fn head(&self, owner: &str) -> Result<Option<Head>>;
-
-    /// Those whose topic starts with the prefix, in any order.
-    fn notes(&self, owner: &str, prefix: &str) -> Result<Vec<Note>>;
-
-    /// Those of every owner.
-    fn states(&self) -> Result<Vec<StoredState>>;
-
-    /// Whether something that trq did not create is in the way of a public state of this name.
-    fn is_foreign(&self, name: &str) -> Result<bool>;
-
-    /// How many rows a state has. It does not count them.
-    fn size(&self, state: &StoredState) -> Result<u64>;
-
-    /// The value of each key, in their order. The entries' own keys are empty.
-    fn get(&self, state: &StoredState, keys: &Entries) -> Result<Entries>;
-
-    /// About `rows` entries, going on from a cursor that an earlier page of this view gave.
-    fn scan(&self, state: &StoredState, cursor: Option<&[u8]>, rows: usize) -> Result<Page>;
-}
-
-pub struct Page {
-    pub entries: Entries,
-    /// `None` after the last.
-    pub next: Option<Vec<u8>>,
-}
-
-/// How far a store has got, for one checkpoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Head {
-    /// Random, and the same in all the stores of a checkpoint until it is reset.
-    pub checkpoint_id: Id,
-    pub txid: u64,
-    /// Random, and new in every transaction, so that a writer can tell its own from any other.
-    pub stamp: Id,
-}
-
-impl Head {
-    /// Reads what `Display` writes.
-    fn parse(text: &str) -> Option<Head> {
-        let [txid, checkpoint_id, stamp] = text.split(' ').collect::<Vec<_>>().try_into().ok()?;
-        Some(Head { checkpoint_id: Id::parse(checkpoint_id)?, txid: txid.parse().ok()?, stamp: Id::parse(stamp)? })
-    }
-}
-
-impl std::fmt::Display for Head {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{} {} {}", self.txid, self.checkpoint_id, self.stamp)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(u64);
-
-impl Id {
-    pub fn random() -> Id {
-        Id(std::hash::RandomState::new().hash_one(()))
-    }
-
-    pub fn parse(text: &str) -> Option<Id> {
-        u64::from_str_radix(text, 16).ok().map(Id)
-    }
-}
-
-impl std::fmt::Display for Id {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{:016x}", self.0)
-    }
-}
-
-/// A piece of bookkeeping, which means nothing to the store.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Note {
-    pub topic: String,
-    pub name: String,
-    pub value: Vec<u8>,
-}
-
-impl Note {
-    pub fn new(topic: impl Into<String>, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Note {
-        Note { topic: topic.into(), name: name.into(), value: value.into() }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct StoredState {
-    pub id: Id,
-    pub name: String,
-    /// The name of the checkpoint that writes it.
-    pub owner: String,
-    /// Other clients can read it, and no other public state of the store has its name. If not, it is a checkpoint's
-    /// copy of a memory state.
-    pub is_public: bool,
-    pub schema: StateSchema,
-}
-
-/// Its parts take effect in the order of the fields.
-#[derive(Default)]
-pub struct Transaction {
-    pub from: Option<Head>,
-    /// `None` removes the head.
-    pub to: Option<Head>,
-    pub dropped: Vec<Arc<StoredState>>,
-    pub created: Vec<Arc<StoredState>>,
-    pub changes: Vec<(Arc<StoredState>, Arc<Changes>)>,
-    /// Removes the notes whose topics start with one of these.
-    pub cleared_topics: Vec<String>,
-    /// Topics and names.
-    pub removed_notes: Vec<(String, String)>,
-    pub notes: Vec<Note>,
+/// Finds what a store holds for a program's state: the public state of that name, whoever owns it, or for a state in
+/// `memory()` this owner's copy.
+pub fn find_state(view: &dyn StoreView, owner: &str, state: &State) -> Result<Option<Arc<StateDescriptor>>> {
+    let is_match = |stored: &StateDescriptor| {
+        stored.name == state.name
+            && stored.is_public == is_durable(state)
+            && (stored.is_public || stored.owner == owner)
+    };
+    Ok(view.states()?.into_iter().find(is_match).map(Arc::new))
 }

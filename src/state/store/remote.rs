@@ -1,29 +1,32 @@
-//! What the stores on servers share: connections that are kept for the next view, and waiting for a lock.
+//! What the stores on servers share: a pool of connections, retries during an outage, and waiting for a lock.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::Store;
 use crate::state::{Result, StateError};
-use crate::support::outage::CONNECT_TIME;
+use crate::support::outage::{CONNECT_TIME, Outage};
 
 /// How often a run that holds a lock shows that it is alive.
-pub const HEARTBEAT: Duration = Duration::from_millis(500);
-/// After how long with no sign of life a server drops a lock.
-pub const LOCK_LIFE: Duration = Duration::from_secs(12);
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
+/// A server drops a lock after this long with no heartbeat.
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(12);
 
-const MOST_IDLE: usize = 16;
+const MAX_IDLE_CONNECTIONS: usize = 16;
 
-pub struct Pool<C>(Mutex<Vec<C>>);
+/// The connections of views that have ended, kept for the next views.
+pub struct ConnectionPool<C>(Mutex<Vec<C>>);
 
-impl<C> Default for Pool<C> {
+impl<C> Default for ConnectionPool<C> {
     fn default() -> Self {
-        Pool(Mutex::default())
+        ConnectionPool(Mutex::default())
     }
 }
 
-impl<C> Pool<C> {
-    /// A connection on which `begin` has succeeded. One that was idle may have been closed long ago, which is no error.
+impl<C> ConnectionPool<C> {
+    /// A connection on which `begin` has succeeded, and what that gave. The server may have closed the idle connections
+    /// long ago. That is no error: they are discarded, and a new one is made.
     pub fn take<T>(&self, connect: impl Fn() -> Result<C>, begin: impl Fn(&mut C) -> Result<T>) -> Result<(C, T)> {
         let idle = self.0.lock().pop();
         if let Some(mut connection) = idle {
@@ -38,28 +41,52 @@ impl<C> Pool<C> {
 
     pub fn give_back(&self, connection: C) {
         let mut idle = self.0.lock();
-        if idle.len() < MOST_IDLE {
+        if idle.len() < MAX_IDLE_CONNECTIONS {
             idle.push(connection);
         }
     }
 }
 
-pub fn silent(label: &str) -> StateError {
+pub fn no_answer(label: &str) -> StateError {
     StateError::Unreachable(format!("cannot reach {label}: no answer within {} s", CONNECT_TIME.as_secs()))
 }
 
-/// Says whether the lock was got. `attempt` gives `None` once it is, and otherwise something that changes with each of
-/// the holder's heartbeats. A live holder is refused soon, and a dead one is waited out.
-pub fn wait_for_lock(mut attempt: impl FnMut() -> Result<Option<String>>) -> Result<bool> {
-    const SIGNS_OF_LIFE: usize = 3;
-    let (start, mut seen) = (Instant::now(), Vec::new());
-    while let Some(sign) = attempt()? {
-        seen.push(sign);
-        seen.dedup();
-        if seen.len() > SIGNS_OF_LIFE || start.elapsed() > LOCK_LIFE + LOCK_LIFE / 2 {
+/// Repeats an attempt, with growing pauses, for as long as it finds the store's server unreachable. The user is told.
+pub fn retry_while_unreachable<T>(store: &dyn Store, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut outage = Outage::default();
+    loop {
+        match attempt() {
+            Ok(answer) => {
+                outage.end(&store.label());
+                return Ok(answer);
+            }
+            Err(StateError::Unreachable(reason)) => outage.wait(&reason),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+pub enum LockAttempt {
+    Acquired,
+    /// Another run has the lock. The text changes with each of that run's heartbeats.
+    Held {
+        heartbeat: String,
+    },
+}
+
+/// Says whether the lock was acquired. It soon gives up on a holder whose heartbeat goes on, and waits for a silent one to
+/// time out.
+pub fn wait_for_lock(mut attempt: impl FnMut() -> Result<LockAttempt>) -> Result<bool> {
+    const HEARTBEATS_OF_A_LIVE_HOLDER: usize = 3;
+    let start = Instant::now();
+    let mut heartbeats = Vec::new();
+    while let LockAttempt::Held { heartbeat } = attempt()? {
+        heartbeats.push(heartbeat);
+        heartbeats.dedup();
+        if heartbeats.len() > HEARTBEATS_OF_A_LIVE_HOLDER || start.elapsed() > LOCK_TIMEOUT + LOCK_TIMEOUT / 2 {
             return Ok(false);
         }
-        std::thread::sleep(HEARTBEAT / 10);
+        std::thread::sleep(HEARTBEAT_PERIOD / 10);
     }
     Ok(true)
 }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Head, Id, Lease, MemoryStore, Note, Store, StoredState, Transaction, View, connect};
+use super::{
+    Lease, MemoryStore, MetadataEntry, RandomId, StateDescriptor, Store, StoreHead, StoreTransaction, StoreView,
+    connect,
+};
 use crate::data::{Field, MICROS_PER_DAY, Type, Value};
 use crate::plan::server_url::ServerUrl;
 use crate::plan::state::{StateSchema, StoreAddress};
-use crate::state::packed::{Changes, Codec, Entries};
-use crate::state::tests::samples::{every_type, in_any_order};
-use crate::state::tests::{assert_refused, counts_schema, rows_of, values_of};
+use crate::state::packed::{ChangeSet, PackedRows, RowCodec};
+use crate::state::test_support::samples::{every_type, in_any_order};
+use crate::state::test_support::{assert_refused, counts_schema, rows_of, values_of};
 
 /// Each test is given an empty store, and whatever keeps that alive.
 macro_rules! suites {
@@ -19,7 +22,7 @@ macro_rules! suites {
             suites!(@tests [$(#[$mark])?] $make;
                 every_type_comes_back_as_key_and_as_value, equal_floats_are_one_key, any_names_will_do,
                 states_may_lack_keys_or_values, views_keep_their_moment, a_commit_needs_the_head_before,
-                a_commit_that_fails_does_nothing, one_lock_for_each_name, notes_belong_to_their_owner,
+                a_commit_that_fails_does_nothing, one_lock_for_each_name, metadata_belongs_to_its_owner,
                 a_dropped_state_is_gone, keys_may_be_long, a_time_is_kept_exactly_or_refused);
         }
     )*};
@@ -36,7 +39,7 @@ macro_rules! suites {
 
 /// A schema of its own, in the database of `.ci/services`.
 fn new_postgres_store() -> Arc<dyn Store> {
-    let (url, schema) = (std::env::var("TRQ_TEST_POSTGRES").unwrap(), format!("suite_{}", Id::random()));
+    let (url, schema) = (std::env::var("TRQ_TEST_POSTGRES").unwrap(), format!("suite_{}", RandomId::generate()));
     let mut client = ::postgres::Client::connect(&url, ::postgres::NoTls).unwrap();
     client.batch_execute(&format!("CREATE SCHEMA {schema}")).unwrap();
     let url = format!("{url}{}options=-csearch_path%3D{schema}", if url.contains('?') { '&' } else { '?' });
@@ -45,10 +48,10 @@ fn new_postgres_store() -> Arc<dyn Store> {
 
 /// Empties the database of `.ci/services`, and keeps other tests from it.
 fn new_redis_store() -> (Arc<dyn Store>, impl Drop) {
-    static TURN: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let (turn, url) = (TURN.lock(), std::env::var("TRQ_TEST_REDIS").unwrap());
+    static IN_USE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let (guard, url) = (IN_USE.lock(), std::env::var("TRQ_TEST_REDIS").unwrap());
     ::redis::cmd("FLUSHDB").exec(&mut ::redis::Client::open(&*url).unwrap()).unwrap();
-    (connect(&StoreAddress::Redis(ServerUrl::parse(&url, &["redis"], 6379).unwrap())).unwrap(), turn)
+    (connect(&StoreAddress::Redis(ServerUrl::parse(&url, &["redis"], 6379).unwrap())).unwrap(), guard)
 }
 
 suites! {
@@ -63,41 +66,41 @@ suites! {
     redis: new_redis_store(),
 }
 
-type Table = Vec<Vec<Value>>;
+type ValueRows = Vec<Vec<Value>>;
 
-pub fn state(name: &str, is_public: bool, schema: StateSchema) -> Arc<StoredState> {
-    Arc::new(StoredState { id: Id::random(), name: name.into(), owner: "main".into(), is_public, schema })
+pub fn state(name: &str, is_public: bool, schema: StateSchema) -> Arc<StateDescriptor> {
+    Arc::new(StateDescriptor { id: RandomId::generate(), name: name.into(), owner: "main".into(), is_public, schema })
 }
 
-pub fn head(txid: u64) -> Option<Head> {
-    Some(Head { checkpoint_id: Id(7), txid, stamp: Id(u64::MAX - txid) })
+pub fn head(txid: u64) -> Option<StoreHead> {
+    Some(StoreHead { checkpoint_id: RandomId(7), txid, commit_id: RandomId(u64::MAX - txid) })
 }
 
-fn pack(state: &StoredState, rows: &[Vec<Value>]) -> Entries {
+fn pack(state: &StateDescriptor, rows: &[Vec<Value>]) -> PackedRows {
     let StateSchema { keys, values, hidden, .. } = &state.schema;
-    Codec::new(&state.schema).pack_rows(&rows_of(keys.iter().chain(values).chain(hidden), rows))
+    RowCodec::new(&state.schema).pack_rows(&rows_of(keys.iter().chain(values).chain(hidden), rows))
 }
 
-fn keys(state: &StoredState, rows: &[Vec<Value>]) -> Entries {
-    Codec::new(&state.schema).pack_keys(&rows_of(&state.schema.keys, rows))
+fn keys(state: &StateDescriptor, rows: &[Vec<Value>]) -> PackedRows {
+    RowCodec::new(&state.schema).pack_keys(&rows_of(&state.schema.keys, rows))
 }
 
-fn changing(state: &Arc<StoredState>, pieces: Vec<Entries>) -> Transaction {
-    Transaction { changes: vec![(state.clone(), Arc::new(Changes::new(pieces)))], ..Transaction::default() }
+fn changing(state: &Arc<StateDescriptor>, pieces: Vec<PackedRows>) -> StoreTransaction {
+    StoreTransaction { changes: vec![(state.clone(), Arc::new(ChangeSet::new(pieces)))], ..StoreTransaction::default() }
 }
 
-pub fn creating(state: &Arc<StoredState>, rows: &[Vec<Value>]) -> Transaction {
-    Transaction { created: vec![state.clone()], ..changing(state, vec![pack(state, rows)]) }
+pub fn creating(state: &Arc<StateDescriptor>, rows: &[Vec<Value>]) -> StoreTransaction {
+    StoreTransaction { created: vec![state.clone()], ..changing(state, vec![pack(state, rows)]) }
 }
 
-fn scan(view: &dyn View, state: &StoredState) -> Table {
+fn scan(view: &dyn StoreView, state: &StateDescriptor) -> ValueRows {
     let (mut rows, mut cursor) = (Vec::new(), None);
     loop {
         let page = view.scan(state, cursor.as_deref(), 2).unwrap();
-        rows.extend(values_of(&Codec::new(&state.schema).unpack_rows(page.entries.iter()).unwrap()));
-        cursor = page.next;
+        rows.extend(values_of(&RowCodec::new(&state.schema).unpack_rows(page.rows.iter()).unwrap()));
+        cursor = page.next_cursor;
         if cursor.is_none() {
-            assert_eq!(view.size(state).unwrap(), rows.len() as u64);
+            assert_eq!(view.row_count(state).unwrap(), rows.len() as u64);
             return in_any_order(rows);
         }
     }
@@ -105,7 +108,7 @@ fn scan(view: &dyn View, state: &StoredState) -> Table {
 
 /// Checks that the state has just these rows, by scanning it and by looking each up.
 #[track_caller]
-fn assert_holds(view: &dyn View, state: &StoredState, rows: &[Vec<Value>]) {
+fn assert_holds(view: &dyn StoreView, state: &StateDescriptor, rows: &[Vec<Value>]) {
     assert_eq!(scan(view, state), in_any_order(rows.to_vec()), "{:?}", state.schema);
     let (found, packed) = (view.get(state, &keys(state, rows)).unwrap(), pack(state, rows));
     assert!(found.iter().map(|entry| entry.1).eq(packed.iter().map(|entry| entry.1)), "{:?}", state.schema);
@@ -120,8 +123,8 @@ fn schema(keys: &[(&str, &Type)], values: &[(&str, &Type)], hidden: &[(&str, &Ty
     StateSchema { keys: fields(keys), values: fields(values), hidden: fields(hidden), definition: "\"x\"".into() }
 }
 
-fn create_all(store: &dyn Store, lease: &mut dyn Lease, states: &[(Arc<StoredState>, Table)]) {
-    let mut all = Transaction::default();
+fn create_all(store: &dyn Store, lease: &mut dyn Lease, states: &[(Arc<StateDescriptor>, ValueRows)]) {
+    let mut all = StoreTransaction::default();
     for (state, rows) in states {
         all.created.push(state.clone());
         all.changes.extend(creating(state, rows).changes);
@@ -139,11 +142,12 @@ fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
     let mut states = Vec::new();
     for (number, (ty, mut keys, mut values)) in every_type().into_iter().enumerate() {
         [&mut keys, &mut values].into_iter().for_each(|all| all.retain(|value| !is_remote_time(value)));
-        let as_key: Table = (0..)
+        let as_key: ValueRows = (0..)
             .zip(keys)
             .flat_map(|(n, key)| [0, 1].map(|k| vec![key.clone(), Value::Int(k), Value::Int(n)]))
             .collect();
-        let as_value: Table = (0..).zip(values).map(|(n, value)| vec![Value::Int(n), value.clone(), value]).collect();
+        let as_value: ValueRows =
+            (0..).zip(values).map(|(n, value)| vec![Value::Int(n), value.clone(), value]).collect();
         for is_public in [true, false] {
             let keyed = schema(&[("k", &ty), ("j", &Type::Int)], &[("v", &Type::Int)], &[]);
             states.push((state(&format!("k{number}"), is_public, keyed), as_key.clone()));
@@ -223,7 +227,7 @@ fn any_names_will_do(store: &dyn Store) {
         row[3..].reverse();
         lease.commit(&changing(state, vec![pack(state, &[row.clone()])])).unwrap();
         assert_holds(&*store.view().unwrap(), state, &[row]);
-        assert!(!store.view().unwrap().is_foreign(&state.name).unwrap());
+        assert!(!store.view().unwrap().has_foreign_object(&state.name).unwrap());
     }
 }
 
@@ -240,32 +244,36 @@ fn states_may_lack_keys_or_values(store: &dyn Store) {
         lease.commit(&changing(&state, vec![keys(&state, &[row(2)])])).unwrap();
         let view = store.view().unwrap();
         assert_holds(&*view, &state, &[]);
-        assert_eq!(view.get(&state, &keys(&state, &[row(2)])).unwrap().at(0).1, None);
+        assert_eq!(view.get(&state, &keys(&state, &[row(2)])).unwrap().value(0), None);
     }
 }
 
 fn views_keep_their_moment(store: &dyn Store) {
     let (mut random, mut lease) = (fastrand::Rng::with_seed(1), store.lock("main").unwrap());
     let state = state("s", true, schema(&[("k", &Type::Int)], &[("v", &Type::String)], &[("_trq_h", &Type::Int)]));
-    lease.commit(&Transaction { to: head(0), ..creating(&state, &[]) }).unwrap();
+    lease.commit(&StoreTransaction { new_head: head(0), ..creating(&state, &[]) }).unwrap();
     let (mut model, mut views) = (BTreeMap::new(), Vec::new());
     for txid in 1..40 {
         let change = |_| {
             let key = random.i64(..).rem_euclid(150);
             let row =
                 vec![Value::Int(key), Value::String("x".repeat(random.usize(..20)).into()), Value::Int(random.i64(..))];
-            let is_put = random.usize(..3) > 0;
-            drop(if is_put { model.insert(key, row.clone()) } else { model.remove(&key) });
-            if is_put { pack(&state, &[row]) } else { keys(&state, &[row]) }
+            if random.usize(..3) > 0 {
+                model.insert(key, row.clone());
+                pack(&state, &[row])
+            } else {
+                model.remove(&key);
+                keys(&state, &[row])
+            }
         };
         let changes = changing(&state, (0..txid * 2).map(change).collect());
-        lease.commit(&Transaction { from: head(txid - 1), to: head(txid), ..changes }).unwrap();
-        views.push((txid, store.view().unwrap(), model.values().cloned().collect::<Table>()));
+        lease.commit(&StoreTransaction { expected_head: head(txid - 1), new_head: head(txid), ..changes }).unwrap();
+        views.push((txid, store.view().unwrap(), model.values().cloned().collect::<ValueRows>()));
         if views.len() > 4 {
             let (txid, view, rows) = views.swap_remove(random.usize(..views.len()));
             assert_eq!(view.head("main").unwrap(), head(txid));
             assert_holds(&*view, &state, &rows);
-            let every_key: Table = (0..150).map(|key| vec![Value::Int(key)]).collect();
+            let every_key: ValueRows = (0..150).map(|key| vec![Value::Int(key)]).collect();
             let found = view.get(&state, &keys(&state, &every_key)).unwrap();
             assert_eq!(found.iter().filter(|entry| entry.1.is_some()).count(), rows.len());
         }
@@ -274,11 +282,12 @@ fn views_keep_their_moment(store: &dyn Store) {
 
 fn a_commit_needs_the_head_before(store: &dyn Store) {
     let mut lease = store.lock("main").unwrap();
-    let mut step = |from, to| lease.commit(&Transaction { from, to, ..Transaction::default() });
+    let mut step =
+        |from, to| lease.commit(&StoreTransaction { expected_head: from, new_head: to, ..StoreTransaction::default() });
     assert_refused(step(head(1), head(2)), &["another run"]);
     step(None, head(1)).unwrap();
-    let restamped = head(1).map(|head| Head { stamp: Id(1), ..head });
-    [None, head(0), head(2), restamped]
+    let of_another_commit = head(1).map(|head| StoreHead { commit_id: RandomId(1), ..head });
+    [None, head(0), head(2), of_another_commit]
         .into_iter()
         .for_each(|from| assert_refused(step(from, head(3)), &["another run"]));
     assert_eq!(store.view().unwrap().head("main").unwrap(), head(1));
@@ -288,17 +297,22 @@ fn a_commit_needs_the_head_before(store: &dyn Store) {
 
 fn a_commit_that_fails_does_nothing(store: &dyn Store) {
     let (mut lease, kept) = (store.lock("main").unwrap(), state("s", true, counts_schema()));
-    lease.commit(&Transaction { to: head(1), ..creating(&kept, &[count("a", 1)]) }).unwrap();
+    lease.commit(&StoreTransaction { new_head: head(1), ..creating(&kept, &[count("a", 1)]) }).unwrap();
     let good = || {
-        let notes = vec![Note::new("t", "n", "v")];
-        Transaction { from: head(1), to: head(2), notes, ..changing(&kept, vec![pack(&kept, &[count("a", 2)])]) }
+        let metadata = vec![MetadataEntry::new("t", "n", "v")];
+        StoreTransaction {
+            expected_head: head(1),
+            new_head: head(2),
+            metadata,
+            ..changing(&kept, vec![pack(&kept, &[count("a", 2)])])
+        }
     };
     let mut to_no_state = good();
     to_no_state.changes.extend(creating(&state("none", true, counts_schema()), &[count("a", 1)]).changes);
-    for bad in [to_no_state, Transaction { created: vec![state("s", true, counts_schema())], ..good() }] {
+    for bad in [to_no_state, StoreTransaction { created: vec![state("s", true, counts_schema())], ..good() }] {
         assert!(lease.commit(&bad).is_err());
         let view = store.view().unwrap();
-        assert_eq!((view.head("main").unwrap(), view.notes("main", "").unwrap()), (head(1), vec![]));
+        assert_eq!((view.head("main").unwrap(), view.metadata("main", "").unwrap()), (head(1), vec![]));
         assert_holds(&*view, &kept, &[count("a", 1)]);
     }
     lease.commit(&good()).unwrap();
@@ -309,35 +323,48 @@ fn one_lock_for_each_name(store: &dyn Store) {
     let first = store.lock("main").unwrap();
     assert_refused(store.lock("main"), &["another run", "main"]);
     for name in ["Main", "../other"] {
-        store.lock(name).unwrap().commit(&Transaction { to: head(5), ..Transaction::default() }).unwrap();
+        store
+            .lock(name)
+            .unwrap()
+            .commit(&StoreTransaction { new_head: head(5), ..StoreTransaction::default() })
+            .unwrap();
     }
     drop(first);
-    store.lock("main").unwrap().commit(&Transaction { to: head(1), ..Transaction::default() }).unwrap();
+    store.lock("main").unwrap().commit(&StoreTransaction { new_head: head(1), ..StoreTransaction::default() }).unwrap();
 }
 
-fn notes_belong_to_their_owner(store: &dyn Store) {
-    let notes =
+fn metadata_belongs_to_its_owner(store: &dyn Store) {
+    let metadata =
         [("a/x", "1", &b"\xff\0"[..]), ("a/é", "", b""), ("a/é", "\0", b"007"), ("a%", "1", b"x"), ("b", "1", b"y")];
-    let notes = notes.map(|(topic, name, value)| Note::new(topic, name, value));
-    let read = |owner, prefix| in_any_order(store.view().unwrap().notes(owner, prefix).unwrap());
+    let metadata = metadata.map(|(namespace, name, value)| MetadataEntry::new(namespace, name, value));
+    let read = |owner, prefix| in_any_order(store.view().unwrap().metadata(owner, prefix).unwrap());
     for owner in ["main", "other"] {
-        store.lock(owner).unwrap().commit(&Transaction { notes: notes.to_vec(), ..Transaction::default() }).unwrap();
+        store
+            .lock(owner)
+            .unwrap()
+            .commit(&StoreTransaction { metadata: metadata.to_vec(), ..StoreTransaction::default() })
+            .unwrap();
     }
-    assert_eq!(read("main", "a/"), in_any_order(notes[..3].to_vec()));
-    let (cleared_topics, removed_notes) = (vec!["a/".into()], vec![("b".into(), "1".into())]);
-    let newer = vec![Note::new("a%", "1", "new"), Note::new("a/x", "2", "new")];
-    let edit = Transaction { cleared_topics, removed_notes, notes: newer.clone(), ..Transaction::default() };
+    assert_eq!(read("main", "a/"), in_any_order(metadata[..3].to_vec()));
+    let (cleared_namespaces, removed_metadata) = (vec!["a/".into()], vec![("b".into(), "1".into())]);
+    let newer = vec![MetadataEntry::new("a%", "1", "new"), MetadataEntry::new("a/x", "2", "new")];
+    let edit = StoreTransaction {
+        cleared_namespaces,
+        removed_metadata,
+        metadata: newer.clone(),
+        ..StoreTransaction::default()
+    };
     store.lock("main").unwrap().commit(&edit).unwrap();
     assert_eq!(read("main", ""), newer);
-    assert_eq!(read("other", ""), in_any_order(notes.to_vec()));
+    assert_eq!(read("other", ""), in_any_order(metadata.to_vec()));
 }
 
 fn a_dropped_state_is_gone(store: &dyn Store) {
     let mut lease = store.lock("main").unwrap();
     let (old, new) = (state("s", true, counts_schema()), state("s", true, schema(&[], &[("x", &Type::Int)], &[])));
     lease.commit(&creating(&old, &[count("a", 1)])).unwrap();
-    lease.commit(&Transaction { dropped: vec![old], ..creating(&new, &[vec![Value::Int(3)]]) }).unwrap();
+    lease.commit(&StoreTransaction { dropped: vec![old], ..creating(&new, &[vec![Value::Int(3)]]) }).unwrap();
     let view = store.view().unwrap();
-    assert_eq!(view.states().unwrap(), [StoredState::clone(&new)]);
+    assert_eq!(view.states().unwrap(), [StateDescriptor::clone(&new)]);
     assert_holds(&*view, &new, &[vec![Value::Int(3)]]);
 }

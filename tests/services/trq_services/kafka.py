@@ -64,6 +64,7 @@ class Kafka(Service):
         self.tls_port, self.sasl_port, self.controller_port = free_port(), free_port(), free_port()
         # Clients go where a broker tells them to, so a proxy needs a listener that gives the proxy's port as its own.
         self.proxy_port, self.behind_proxy_port = free_port(), free_port()
+        self.cluster_id = f"trqTestCluster{self.port}AAA"
         self.brokers = f"{LOOPBACK}:{self.port}"
         self.tls_brokers = f"localhost:{self.tls_port}"
         self.sasl_brokers = f"{LOOPBACK}:{self.sasl_port}"
@@ -104,7 +105,7 @@ class Kafka(Service):
         ]
         (self.directory / "server.properties").write_text("\n".join(lines) + SETTINGS)
         (self.directory / "keystore.pem").write_text(certificates().key.read_text() + certificates().server.read_text())
-        options = ["--config", "server.properties", "--cluster-id", f"trqTestCluster{self.port}AAA"]
+        options = ["--config", "server.properties", "--cluster-id", self.cluster_id]
         scram = ["--add-scram", f"SCRAM-SHA-256=[name={USER},password={PASSWORD}]"]
         output_of(*java("kafka.tools.StorageTool"), "format", *options, *scram, cwd=self.directory)
 

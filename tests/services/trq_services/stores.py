@@ -7,10 +7,10 @@ from itertools import count
 from typing import Any
 
 from .credentials import PASSWORD
-from .install import postgres_programs
+from .install import postgres_programs, redis_programs
 from .postgres import Postgres
 from .redis import Redis
-from .system import output_of
+from .system import HarnessError, output_of
 
 Row = dict[str, Any]
 
@@ -34,6 +34,14 @@ class PostgresStore:
 
     def tls_url(self, password: str = PASSWORD, **changes: Any) -> str:
         return self.server.tls_url(self.database, password, **changes)
+
+    def identity(self, port: int | None = None) -> str:
+        """The address as a checkpoint stores it."""
+        return f"postgres://localhost:{port or self.server.port}/{self.database}"
+
+    def load(self, script: str) -> None:
+        """Runs what `pg_dump` wrote."""
+        output_of(postgres_programs() / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", self.url(), stdin=script)
 
     def psql(self, sql: str) -> str:
         return self.server.psql(sql, self.database)
@@ -71,6 +79,16 @@ class RedisStore:
 
     def tls_url(self, password: str = PASSWORD, **changes: Any) -> str:
         return self.server.tls_url(self.database, password, **changes)
+
+    def identity(self, port: int | None = None) -> str:
+        """The address as a checkpoint stores it."""
+        return f"redis://localhost:{port or self.server.port}/{self.database}"
+
+    def load(self, script: str) -> None:
+        """Runs a command from each line. Each must answer with a number or OK."""
+        for answer in output_of(redis_programs() / "redis-cli", "-u", self.url(), stdin=script).splitlines():
+            if answer != "OK" and not answer.isdigit():
+                raise HarnessError(f"redis-cli answered {answer}")
 
     def cli(self, *command: str) -> Any:
         return self.server.cli(*command, database=self.database)

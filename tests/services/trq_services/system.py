@@ -20,9 +20,11 @@ class HarnessError(Exception):
     pass
 
 
-def output_of(*command: str | Path, cwd: Path | None = None, user: int | None = None, timeout: float = 120) -> str:
+def output_of(
+    *command: str | Path, cwd: Path | None = None, user: int | None = None, timeout: float = 120, stdin: str = ""
+) -> str:
     done = subprocess.run(
-        command, cwd=cwd, user=user, timeout=timeout, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8"
+        command, cwd=cwd, user=user, timeout=timeout, input=stdin, capture_output=True, encoding="utf-8"
     )
     if done.returncode != 0:
         raise HarnessError(f"{Path(command[0]).name} exited with {done.returncode}:\n{done.stdout}{done.stderr}")

@@ -28,12 +28,15 @@ class Record:
 
 
 class Topic:
-    """A new topic. `settings` are Kafka's, such as `cleanup.policy`."""
+    """A new topic, unless one has this `name` already. `settings` are Kafka's, such as `cleanup.policy`."""
 
-    def __init__(self, kafka: Kafka, partitions: int = 1, settings: dict[str, str] | None = None) -> None:
-        self.kafka, self.partitions, self.name = kafka, partitions, f"topic-{secrets.token_hex(4)}"
+    def __init__(
+        self, kafka: Kafka, partitions: int = 1, settings: dict[str, str] | None = None, name: str | None = None
+    ) -> None:
+        self.kafka, self.partitions, self.name = kafka, partitions, name or f"topic-{secrets.token_hex(4)}"
         admin = AdminClient(self.client_settings())
-        admin.create_topics([NewTopic(self.name, partitions, config=settings or {})])[self.name].result(PATIENCE)
+        if name is None or name not in admin.list_topics(timeout=PATIENCE).topics:
+            admin.create_topics([NewTopic(self.name, partitions, config=settings or {})])[self.name].result(PATIENCE)
         self.wait_for_partitions(admin)
 
     def client_settings(self) -> dict[str, Any]:

@@ -1,4 +1,6 @@
-//! The form that each type takes in a column, and on the wire. Rows are sent as one binary array for each column.
+//! The form that each type takes in a column, which is a stored format, and on the wire.
+//!
+//! Rows are sent as one binary array for each column.
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -14,11 +16,12 @@ use crate::state::store::text;
 const EPOCH_DAYS: i64 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS * MICROS_PER_DAY;
 
-/// Text cannot hold a zero byte, so that is this noncharacter and `0`. The noncharacter itself is doubled.
+/// PostgreSQL's text cannot hold NUL, so that is stored as this noncharacter and `0`. The noncharacter itself is doubled.
 const ESCAPE: char = '\u{ffff}';
 
 pub fn escape(text: &str) -> Cow<'_, str> {
-    match memchr::memchr2(0, 0xef, text.as_bytes()) {
+    const FIRST_BYTE_OF_ESCAPE: u8 = 0xef;
+    match memchr::memchr2(0, FIRST_BYTE_OF_ESCAPE, text.as_bytes()) {
         Some(_) => text.replace(ESCAPE, "\u{ffff}\u{ffff}").replace('\0', "\u{ffff}0").into(),
         None => text.into(),
     }
@@ -28,15 +31,15 @@ pub fn unescape(text: &str) -> Cow<'_, str> {
     if !text.contains(ESCAPE) {
         return text.into();
     }
-    let mut letters = text.chars();
-    let unescaped = std::iter::from_fn(|| match letters.next()? {
-        ESCAPE => letters.next().map(|escaped| if escaped == '0' { '\0' } else { escaped }),
-        letter => Some(letter),
+    let mut chars = text.chars();
+    let unescaped = std::iter::from_fn(|| match chars.next()? {
+        ESCAPE => chars.next().map(|escaped| if escaped == '0' { '\0' } else { escaped }),
+        other => Some(other),
     });
     unescaped.collect::<String>().into()
 }
 
-pub struct Column {
+pub struct TableColumn {
     /// Quoted.
     pub name: String,
     /// Without a type, it holds packed bytes as they are.
@@ -44,7 +47,7 @@ pub struct Column {
     pub is_key: bool,
 }
 
-impl Column {
+impl TableColumn {
     pub fn sql_type(&self) -> String {
         let Some(ty) = &self.ty else { return "bytea".into() };
         match ty {
@@ -62,8 +65,16 @@ impl Column {
         .into()
     }
 
-    /// The type in which a value travels, and that of an array of them.
-    pub fn wire_types(&self) -> (Sql, Sql) {
+    /// The type in which a value travels. Where it differs from the column's own, the server converts from and to text.
+    pub fn wire_type(&self) -> Sql {
+        self.wire_types().0
+    }
+
+    pub fn wire_array_type(&self) -> Sql {
+        self.wire_types().1
+    }
+
+    fn wire_types(&self) -> (Sql, Sql) {
         match &self.ty {
             None => (Sql::BYTEA, Sql::BYTEA_ARRAY),
             Some(Type::Null | Type::Bool) => (Sql::BOOL, Sql::BOOL_ARRAY),
@@ -76,16 +87,19 @@ impl Column {
         }
     }
 
-    /// Takes a value off the packed bytes, and says whether it is present. If so, it has been appended in its binary form.
+    /// Takes a packed value, and says whether it is present. If so, its binary form on the wire has been appended.
     pub fn encode(&self, packed: &mut Unpacker, out: &mut Vec<u8>) -> Option<bool> {
         let Some(ty) = &self.ty else {
             out.extend_from_slice(std::mem::take(&mut packed.0));
             return Some(true);
         };
-        // The ends of each range stand for infinities. Their neighbours are refused by the server, as these should be.
-        let finite = |value: i64, least: i64, most: i64| value.clamp(least + 1, most - 1);
+        if !packed.take_presence()? {
+            return Some(false);
+        }
+        // To PostgreSQL the least and the greatest number are infinities, which a remote time must not silently become.
+        // Their neighbours are refused as out of range.
+        let finite = |value: i64, least: i64, greatest: i64| value.clamp(least + 1, greatest - 1);
         match ty {
-            _ if !packed.is_present()? => return Some(false),
             Type::Bool => out.push(packed.bool()?.into()),
             Type::Int => out.extend(packed.int()?.to_be_bytes()),
             Type::Float => out.extend(packed.float()?.to_be_bytes()),
@@ -95,44 +109,52 @@ impl Column {
             Type::Timestamp => {
                 out.extend(finite(packed.int()?.saturating_sub(EPOCH_MICROS), i64::MIN, i64::MAX).to_be_bytes())
             }
+            // An interval is 8 bytes of microseconds, and 8 of days and months, which stay zero.
             Type::Duration => out.extend((i128::from(packed.int()?) << 64).to_be_bytes()),
             Type::String => out.extend_from_slice(escape(&packed.string()?).as_bytes()),
-            _ => text::spell(ty, packed, out)?,
+            _ => text::format_value(ty, packed, out)?,
         }
         Some(true)
     }
 
-    /// `None` if the cell is not of the type.
-    pub fn pack(&self, Cell(cell): Cell, out: &mut Vec<u8>) -> Option<()> {
-        let long = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
-        match (&self.ty, cell) {
-            (None, cell) => out.extend_from_slice(cell?),
-            (_, None) => out.push(NULL),
-            (Some(Type::Bool), Some(bytes)) => pack_bool(bytes == [1], out),
-            (Some(Type::Int), Some(bytes)) => pack_int(long(bytes)?, out),
-            (Some(Type::Float), Some(bytes)) => pack_float(f64::from_bits(long(bytes)? as u64), out),
-            (Some(Type::Date), Some(bytes)) => {
-                pack_int(i32::from_be_bytes(bytes.try_into().ok()?).checked_add(EPOCH_DAYS as i32)?.into(), out)
+    /// Appends a cell as a packed value. `None` if the cell is not of the column's type.
+    pub fn pack(&self, RawCell(cell): RawCell, out: &mut Vec<u8>) -> Option<()> {
+        let Some(ty) = &self.ty else {
+            out.extend_from_slice(cell?);
+            return Some(());
+        };
+        let Some(bytes) = cell else {
+            out.push(NULL);
+            return Some(());
+        };
+        let read_i64 = |bytes: &[u8]| bytes.try_into().ok().map(i64::from_be_bytes);
+        match ty {
+            Type::Bool => pack_bool(bytes == [1], out),
+            Type::Int => pack_int(read_i64(bytes)?, out),
+            Type::Float => pack_float(f64::from_bits(read_i64(bytes)? as u64), out),
+            Type::Date => {
+                let days = i32::from_be_bytes(bytes.try_into().ok()?);
+                pack_int(days.checked_add(EPOCH_DAYS as i32)?.into(), out);
             }
-            (Some(Type::Timestamp), Some(bytes)) => pack_int(long(bytes)?.checked_add(EPOCH_MICROS)?, out),
-            (Some(Type::Duration), Some(bytes)) => pack_int(long(bytes.strip_suffix(&[0; 8])?)?, out),
-            (Some(ty @ Type::String), Some(bytes)) => text::pack(ty, &unescape(std::str::from_utf8(bytes).ok()?), out)?,
-            (Some(ty), Some(bytes)) => text::pack(ty, std::str::from_utf8(bytes).ok()?, out)?,
+            Type::Timestamp => pack_int(read_i64(bytes)?.checked_add(EPOCH_MICROS)?, out),
+            Type::Duration => pack_int(read_i64(bytes.strip_suffix(&[0; 8])?)?, out),
+            Type::String => text::parse_value(ty, &unescape(std::str::from_utf8(bytes).ok()?), out)?,
+            _ => text::parse_value(ty, std::str::from_utf8(bytes).ok()?, out)?,
         }
         Some(())
     }
 }
 
 /// A value as the server sent it.
-pub struct Cell<'a>(Option<&'a [u8]>);
+pub struct RawCell<'a>(Option<&'a [u8]>);
 
-impl<'a> FromSql<'a> for Cell<'a> {
+impl<'a> FromSql<'a> for RawCell<'a> {
     fn from_sql(_: &Sql, bytes: &'a [u8]) -> Result<Self, Box<dyn Error + Sync + Send>> {
-        Ok(Cell(Some(bytes)))
+        Ok(RawCell(Some(bytes)))
     }
 
     fn from_sql_null(_: &Sql) -> Result<Self, Box<dyn Error + Sync + Send>> {
-        Ok(Cell(None))
+        Ok(RawCell(None))
     }
 
     fn accepts(_: &Sql) -> bool {
@@ -140,26 +162,26 @@ impl<'a> FromSql<'a> for Cell<'a> {
     }
 }
 
-/// The elements of an array, each after its length.
+/// An array in PostgreSQL's binary form: each element after its length, which is -1 for a null.
 #[derive(Debug, Default)]
-pub struct Array {
+pub struct WireArray {
     len: i32,
     elements: Vec<u8>,
 }
 
-impl Array {
+impl WireArray {
     pub fn push(&mut self, value: Option<&[u8]>) {
         self.len += 1;
         self.elements.extend(value.map_or(-1, |value| value.len() as i32).to_be_bytes());
         self.elements.extend_from_slice(value.unwrap_or_default());
     }
 
-    pub fn bytes(&self) -> usize {
+    pub fn size_in_bytes(&self) -> usize {
         self.elements.len()
     }
 }
 
-impl ToSql for Array {
+impl ToSql for WireArray {
     fn to_sql(&self, ty: &Sql, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
         let postgres::types::Kind::Array(element) = ty.kind() else { return Err("the type is no array".into()) };
         let (dimensions, may_have_nulls, first_index) = (1, 1, 1);

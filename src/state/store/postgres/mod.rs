@@ -1,13 +1,14 @@
 //! A store in a PostgreSQL database, in the first schema of its search path.
 //!
-//! `view` reads within one snapshot, and `lease` writes on the connection that holds the lock, so that it cannot commit
-//! without it. `catalog` has the bookkeeping tables, `table` the statements for those of a state, `cells` the form of
-//! each type in a column, and `tls` the meaning of `sslmode`.
+//! A view is a `REPEATABLE READ` transaction on a pooled connection. A lease is an advisory lock. It commits on the very
+//! connection that holds the lock, so a run that has lost its lock cannot commit. A public state is an ordinary table,
+//! which any client can query. Everything else is in tables whose names start with `_trq_`.
 
 mod catalog;
 mod cells;
 mod lease;
-mod table;
+mod rows;
+mod tables;
 mod tls;
 mod view;
 
@@ -18,57 +19,59 @@ use postgres::config::TargetSessionAttrs;
 use postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::remote::{self, LOCK_LIFE, Pool};
-use super::{Lease, Store, View};
+use super::remote::{self, ConnectionPool, LOCK_TIMEOUT};
+use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
-use crate::state::{Result, StateError, refusals};
-use crate::support::outage;
-use crate::support::outage::CONNECT_TIME;
+use crate::state::{Result, StateError, errors};
+use crate::support::outage::{self, CONNECT_TIME};
 
-pub struct PostgresStore(Arc<Database>);
+pub struct PostgresStore(Arc<PostgresDatabase>);
 
-struct Database {
+struct PostgresDatabase {
     label: String,
     identity: String,
     config: Config,
     tls: MakeRustlsConnect,
-    readers: Pool<Session>,
+    readers: ConnectionPool<PostgresSession>,
 }
 
-struct Session {
+/// A connection, and the schema that it works in.
+struct PostgresSession {
     client: Client,
     /// Quoted.
     schema: String,
 }
 
-/// What goes wrong in here, before [`Database::explain`] puts it in the user's terms.
-enum Fault {
-    Postgres(postgres::Error),
-    Explained(StateError),
-    /// Says what holds something that trq did not write.
+/// An error of this store, before [`PostgresDatabase::user_error`] puts it in the user's terms.
+enum PostgresError {
+    Driver(postgres::Error),
+    State(StateError),
+    /// Names a table, row or column that holds something that trq did not write.
     Damaged(String),
 }
 
-type Outcome<T> = std::result::Result<T, Fault>;
+type PostgresResult<T> = std::result::Result<T, PostgresError>;
 
-impl From<postgres::Error> for Fault {
-    fn from(error: postgres::Error) -> Fault {
-        Fault::Postgres(error)
+impl From<postgres::Error> for PostgresError {
+    fn from(error: postgres::Error) -> PostgresError {
+        PostgresError::Driver(error)
     }
 }
 
-impl From<StateError> for Fault {
-    fn from(error: StateError) -> Fault {
-        Fault::Explained(error)
+impl From<StateError> for PostgresError {
+    fn from(error: StateError) -> PostgresError {
+        PostgresError::State(error)
     }
 }
 
 impl PostgresStore {
     pub fn new(url: &ServerUrl) -> Result<PostgresStore> {
-        let wrong = |reason: String| StateError::new(format!("the URL of {url} is wrong: {reason}"));
-        let mut config: Config =
-            url.for_client(|name| !tls::OPTIONS.contains(&name)).parse().map_err(|error| wrong(with_causes(&error)))?;
-        let (mode, tls) = tls::of(url).map_err(wrong)?;
+        let wrong_url = |reason: String| StateError::new(format!("the URL of {url} is wrong: {reason}"));
+        let mut config: Config = url
+            .for_client(|name| !tls::OPTIONS.contains(&name))
+            .parse()
+            .map_err(|error| wrong_url(with_causes(&error)))?;
+        let (mode, tls) = tls::configure(url).map_err(wrong_url)?;
         let hosts = config.get_hosts().len().max(1) as u32;
         if hosts > 1 {
             // What a standby has may be behind the commits.
@@ -77,14 +80,21 @@ impl PostgresStore {
         config
             .ssl_mode(mode)
             .connect_timeout(CONNECT_TIME / hosts)
-            .tcp_user_timeout(LOCK_LIFE)
-            .keepalives_idle(LOCK_LIFE / 2);
-        config.keepalives_interval(LOCK_LIFE / 6).keepalives_retries(3);
+            .tcp_user_timeout(LOCK_TIMEOUT)
+            .keepalives_idle(LOCK_TIMEOUT / 2)
+            .keepalives_interval(LOCK_TIMEOUT / 6)
+            .keepalives_retries(3);
         if config.get_application_name().is_none() {
             config.application_name("trq");
         }
         let (label, identity) = (url.to_string(), url.identity());
-        Ok(PostgresStore(Arc::new(Database { label, identity, config, tls, readers: Pool::default() })))
+        Ok(PostgresStore(Arc::new(PostgresDatabase {
+            label,
+            identity,
+            config,
+            tls,
+            readers: ConnectionPool::default(),
+        })))
     }
 }
 
@@ -97,7 +107,7 @@ impl Store for PostgresStore {
         &self.0.identity
     }
 
-    fn view(&self) -> Result<Arc<dyn View>> {
+    fn view(&self) -> Result<Arc<dyn StoreView>> {
         Ok(Arc::new(view::PostgresView::open(&self.0)?))
     }
 
@@ -110,50 +120,72 @@ impl Store for PostgresStore {
     }
 }
 
-impl Database {
-    fn connect(&self) -> Result<Session> {
+impl PostgresDatabase {
+    fn connect(&self) -> Result<PostgresSession> {
         let (config, tls) = (self.config.clone(), self.tls.clone());
-        let connect = move || {
-            let mut client = config.connect(tls)?;
-            // With keepalives, the server drops the lock and the snapshot of a machine that has vanished.
-            let life = LOCK_LIFE.as_secs();
-            client.batch_execute(&format!(
-                "SET jit = off; SET tcp_keepalives_idle = {}; SET tcp_keepalives_interval = {};
-                 SET tcp_keepalives_count = 3; SET tcp_user_timeout = '{life}s';
-                 SELECT set_config('search_path', quote_ident(current_schema()), false) WHERE current_schema() IS NOT NULL",
-                life / 2,
-                life / 6,
-            ))?;
-            // So does a server that can, when a run was killed in the middle of a statement.
-            drop(client.batch_execute("SET client_connection_check_interval = '1s'"));
-            let schema: Option<String> = client.query_typed_one("SELECT quote_ident(current_schema())", &[])?.get(0);
-            Ok(schema.map(|schema| Session { client, schema }))
-        };
-        let session = outage::in_time(connect).ok_or_else(|| remote::silent(&self.label))?;
-        session.map_err(|error| self.explain("connect to", Fault::Postgres(error)))?.ok_or_else(|| {
-            StateError::new(format!("no schema of the search path exists in {}, or its user may use none", self.label))
-        })
+        match outage::in_time(move || open_session(&config, tls)) {
+            Some(Ok(Some(session))) => Ok(session),
+            Some(Ok(None)) => Err(StateError::new(format!(
+                "no schema of the search path exists in {}, or its user may use none",
+                self.label
+            ))),
+            Some(Err(error)) => Err(self.user_error("connect to", error.into())),
+            None => Err(remote::no_answer(&self.label)),
+        }
     }
 
     /// `action` completes "cannot …".
-    fn explain(&self, action: &str, fault: Fault) -> StateError {
-        let error = match fault {
-            Fault::Explained(error) => return error,
-            Fault::Damaged(what) => return refusals::damaged(&self.label, &what),
-            Fault::Postgres(error) => error,
+    fn user_error(&self, action: &str, error: PostgresError) -> StateError {
+        let error = match error {
+            PostgresError::State(error) => return error,
+            PostgresError::Damaged(what) => return errors::damaged(&self.label, &what),
+            PostgresError::Driver(error) => error,
         };
-        let reason = error.as_db_error().map_or_else(|| with_causes(&error), |error| error.message().into());
+        let reason = match error.as_db_error() {
+            Some(from_server) => from_server.message().into(),
+            None => with_causes(&error),
+        };
         let message = format!("cannot {action} {}: {reason}", self.label);
-        if passes_by_itself(&error) { StateError::Unreachable(message) } else { StateError::new(message) }
+        if is_transient(&error) { StateError::Unreachable(message) } else { StateError::new(message) }
     }
 }
 
-/// The codes are those of a lost connection, a deadlock or a conflict, a server that is full, starting or stopping, a
-/// primary that has become a standby, a lock that was not got in time, and a transaction that was idle too long.
-fn passes_by_itself(error: &postgres::Error) -> bool {
+/// `None` if the search path has no schema to work in.
+fn open_session(
+    config: &Config,
+    tls: MakeRustlsConnect,
+) -> std::result::Result<Option<PostgresSession>, postgres::Error> {
+    let mut client = config.connect(tls)?;
+    // With keepalives, the server drops the lock and the snapshot of a machine that has vanished.
+    let timeout = LOCK_TIMEOUT.as_secs();
+    client.batch_execute(&format!(
+        "SET jit = off; SET tcp_keepalives_idle = {}; SET tcp_keepalives_interval = {};
+         SET tcp_keepalives_count = 3; SET tcp_user_timeout = '{timeout}s';
+         SELECT set_config('search_path', quote_ident(current_schema()), false) WHERE current_schema() IS NOT NULL",
+        timeout / 2,
+        timeout / 6,
+    ))?;
+    // With this, it also notices a run that was killed in the middle of a statement. Older servers lack the setting.
+    let _ = client.batch_execute("SET client_connection_check_interval = '1s'");
+    let schema: Option<String> = client.query_typed_one("SELECT quote_ident(current_schema())", &[])?.get(0);
+    Ok(schema.map(|schema| PostgresSession { client, schema }))
+}
+
+/// Whether the same request may succeed later, with no one's help.
+fn is_transient(error: &postgres::Error) -> bool {
+    const PROTOCOL_VIOLATION: &str = "08P01";
+    const TRANSIENT_CODE_PREFIXES: [&str; 7] = [
+        "08",    // A lost connection.
+        "40",    // A deadlock or a conflict.
+        "53300", // Too many connections.
+        "57P",   // A server that is starting or stopping.
+        "25006", // A primary that has become a standby.
+        "55P03", // A lock that was not granted in time.
+        "25P03", // A transaction that was idle too long.
+    ];
     match error.code().map(|code| code.code()) {
-        Some("08P01") => false,
-        Some(code) => ["08", "40", "53300", "57P", "25006", "55P03", "25P03"].iter().any(|it| code.starts_with(it)),
+        Some(PROTOCOL_VIOLATION) => false,
+        Some(code) => TRANSIENT_CODE_PREFIXES.iter().any(|prefix| code.starts_with(prefix)),
         None => error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>()),
     }
 }

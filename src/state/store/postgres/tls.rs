@@ -14,12 +14,13 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::plan::server_url::ServerUrl;
 
+/// The URL's options that are handled here, and kept from the client library.
 pub const OPTIONS: [&str; 4] = ["sslmode", "sslrootcert", "sslcert", "sslkey"];
 
-pub fn of(url: &ServerUrl) -> Result<(SslMode, MakeRustlsConnect), String> {
+pub fn configure(url: &ServerUrl) -> Result<(SslMode, MakeRustlsConnect), String> {
     let root = url.option("sslrootcert");
-    let unstated = if root == Some("system") { "verify-full" } else { "prefer" };
-    let (mode, checks_issuer, checks_name) = match url.option("sslmode").unwrap_or(unstated) {
+    let default_mode = if root == Some("system") { "verify-full" } else { "prefer" };
+    let (mode, checks_issuer, checks_name) = match url.option("sslmode").unwrap_or(default_mode) {
         "disable" => (SslMode::Disable, false, false),
         "allow" | "prefer" => (SslMode::Prefer, root.is_some(), false),
         "require" => (SslMode::Require, root.is_some(), false),
@@ -29,8 +30,8 @@ pub fn of(url: &ServerUrl) -> Result<(SslMode, MakeRustlsConnect), String> {
     };
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds quickly with only a C compiler")]
     let provider = Arc::new(ring::default_provider());
-    let roots = checks_issuer.then(|| roots(root)).transpose()?;
-    let verifier = Verifier { roots, checks_name, algorithms: provider.signature_verification_algorithms };
+    let roots = if checks_issuer { Some(roots(root)?) } else { None };
+    let verifier = CertificateVerifier { roots, checks_name, algorithms: provider.signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let config =
         config.map_err(|error| error.to_string())?.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
@@ -60,27 +61,27 @@ fn roots(path: Option<&str>) -> Result<RootCertStore, String> {
 }
 
 #[derive(Debug)]
-struct Verifier {
+struct CertificateVerifier {
     /// Without them, the connection is encrypted but the server is not authenticated.
     roots: Option<RootCertStore>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for Verifier {
+impl ServerCertVerifier for CertificateVerifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        certificate: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
-            let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&own, roots, chain, now, self.algorithms.all)?;
+            let certificate = ParsedCertificate::try_from(certificate)?;
+            verify_server_cert_signed_by_trust_anchor(&certificate, roots, chain, now, self.algorithms.all)?;
             if self.checks_name {
-                verify_server_name(&own, name)?;
+                verify_server_name(&certificate, name)?;
             }
         }
         Ok(ServerCertVerified::assertion())

@@ -5,44 +5,50 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use postgres::Client;
 
-use super::table::Layout;
-use super::{Database, Fault, Outcome, Session, catalog};
-use crate::state::packed::Entries;
-use crate::state::store::{Head, Id, Note, Page, StoredState, View};
-use crate::state::{Result, refusals};
+use super::tables::StateTables;
+use super::{PostgresDatabase, PostgresError, PostgresResult, PostgresSession, catalog};
+use crate::state::packed::PackedRows;
+use crate::state::store::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreView};
+use crate::state::{Result, errors};
 
 pub struct PostgresView {
-    database: Arc<Database>,
-    /// `None` only while it is dropped.
-    session: Mutex<Option<Session>>,
+    database: Arc<PostgresDatabase>,
+    /// `None` only once `drop` has taken it.
+    session: Mutex<Option<PostgresSession>>,
     has_catalog: bool,
 }
 
 impl PostgresView {
-    pub fn open(database: &Arc<Database>) -> Result<PostgresView> {
-        let begin = |Session { client, .. }: &mut Session| -> Outcome<bool> {
+    pub fn open(database: &Arc<PostgresDatabase>) -> Result<PostgresView> {
+        let begin = |PostgresSession { client, .. }: &mut PostgresSession| -> PostgresResult<bool> {
             client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
-            // The snapshot is that of the first read.
+            // A transaction takes its snapshot at its first read, which is this one.
             catalog::exists(client, &database.label)
         };
-        let begin = |session: &mut Session| begin(session).map_err(|fault| database.explain("read", fault));
+        let begin = |session: &mut PostgresSession| begin(session).map_err(|error| database.user_error("read", error));
         let (session, has_catalog) = database.readers.take(|| database.connect(), begin)?;
         Ok(PostgresView { database: database.clone(), session: Mutex::new(Some(session)), has_catalog })
     }
 
-    fn read<T>(&self, read: impl FnOnce(&mut Session) -> Outcome<T>) -> Result<T> {
+    fn read<T>(&self, read: impl FnOnce(&mut PostgresSession) -> PostgresResult<T>) -> Result<T> {
         let mut session = self.session.lock();
-        read(session.as_mut().expect("the view is not dropped")).map_err(|fault| self.database.explain("read", fault))
+        read(session.as_mut().expect("the view is not dropped"))
+            .map_err(|error| self.database.user_error("read", error))
     }
 
-    fn read_catalog<T: Default>(&self, read: impl FnOnce(&mut Client) -> Outcome<T>) -> Result<T> {
+    /// A database that trq has never written has no catalog, and gives an empty answer.
+    fn read_catalog<T: Default>(&self, read: impl FnOnce(&mut Client) -> PostgresResult<T>) -> Result<T> {
         if self.has_catalog { self.read(|session| read(&mut session.client)) } else { Ok(T::default()) }
     }
 
-    fn read_state<T>(&self, state: &StoredState, read: impl FnOnce(&mut Client, Layout) -> Outcome<T>) -> Result<T> {
+    fn read_state<T>(
+        &self,
+        state: &StateDescriptor,
+        read: impl FnOnce(&mut Client, StateTables) -> PostgresResult<T>,
+    ) -> Result<T> {
         self.read(|session| {
-            let layout = catalog::layout(session, &self.database.label, state)?;
-            read(&mut session.client, layout)
+            let tables = catalog::tables_of(session, &self.database.label, state)?;
+            read(&mut session.client, tables)
         })
     }
 }
@@ -57,70 +63,75 @@ impl Drop for PostgresView {
     }
 }
 
-impl View for PostgresView {
-    fn head(&self, owner: &str) -> Result<Option<Head>> {
+impl StoreView for PostgresView {
+    fn head(&self, owner: &str) -> Result<Option<StoreHead>> {
         self.read_catalog(|client| catalog::head(client, owner))
     }
 
-    fn notes(&self, owner: &str, prefix: &str) -> Result<Vec<Note>> {
-        self.read_catalog(|client| catalog::notes(client, owner, prefix))
+    fn metadata(&self, owner: &str, prefix: &str) -> Result<Vec<MetadataEntry>> {
+        self.read_catalog(|client| catalog::metadata(client, owner, prefix))
     }
 
-    fn states(&self) -> Result<Vec<StoredState>> {
+    fn states(&self) -> Result<Vec<StateDescriptor>> {
         self.read_catalog(catalog::states)
     }
 
-    fn is_foreign(&self, name: &str) -> Result<bool> {
-        self.read(|Session { client, .. }| {
+    fn has_foreign_object(&self, name: &str) -> Result<bool> {
+        self.read(|PostgresSession { client, .. }| {
             let table = catalog::free_table_name(client, self.has_catalog, name)?;
             catalog::has_object(client, &table)
         })
     }
 
-    fn size(&self, state: &StoredState) -> Result<u64> {
-        self.read_catalog(|client| catalog::size(client, state.id))
+    fn row_count(&self, state: &StateDescriptor) -> Result<u64> {
+        self.read_catalog(|client| catalog::row_count(client, state.id))
     }
 
-    fn get(&self, state: &StoredState, keys: &Entries) -> Result<Entries> {
-        self.read_state(state, |client, layout| {
-            let values = layout.tables().next().expect("a state has a table").get(client, keys)?;
-            with_hidden(client, state, &layout, keys, values)
+    fn get(&self, state: &StateDescriptor, keys: &PackedRows) -> Result<PackedRows> {
+        self.read_state(state, |client, tables| {
+            let values = tables.main.get(client, keys)?;
+            match &tables.hidden {
+                Some(hidden) => append_hidden(state, &values, &hidden.get(client, keys)?),
+                None => Ok(values),
+            }
         })
     }
 
-    /// The cursor is the name of one on the server.
-    fn scan(&self, state: &StoredState, cursor: Option<&[u8]>, rows: usize) -> Result<Page> {
-        self.read_state(state, |client, layout| {
-            let table = layout.tables().next().expect("a state has a table");
-            let name =
-                cursor.map_or_else(|| format!("scan_{}", Id::random()), |name| String::from_utf8_lossy(name).into());
-            if cursor.is_none() {
-                client.batch_execute(&format!("DECLARE {name} NO SCROLL CURSOR FOR {}", table.select_all()))?;
+    /// The cursor is the name of a cursor on the server.
+    fn scan(&self, state: &StateDescriptor, cursor: Option<&[u8]>, page_rows: usize) -> Result<ScanPage> {
+        self.read_state(state, |client, tables| {
+            let name = match cursor {
+                Some(name) => String::from_utf8_lossy(name).into_owned(),
+                None => {
+                    let name = format!("scan_{}", RandomId::generate());
+                    client
+                        .batch_execute(&format!("DECLARE {name} NO SCROLL CURSOR FOR {}", tables.main.select_all()))?;
+                    name
+                }
+            };
+            let mut rows =
+                tables.main.pack_rows(&client.query_typed(&format!("FETCH {page_rows} FROM {name}"), &[])?)?;
+            let was_emptied = cursor.is_none() && rows.is_empty() && catalog::row_count(client, state.id)? > 0;
+            if was_emptied {
+                return Err(errors::state_missing(&self.database.label, &state.name).into());
             }
-            let entries = table.entries(&client.query_typed(&format!("FETCH {rows} FROM {name}"), &[])?)?;
-            if cursor.is_none() && entries.is_empty() && catalog::size(client, state.id)? > 0 {
-                return Err(refusals::state_gone(&self.database.label, &state.name).into());
+            if let Some(hidden) = &tables.hidden {
+                rows = append_hidden(state, &rows, &hidden.get(client, &rows)?)?;
             }
-            let next = (entries.len() >= rows).then(|| name.into_bytes());
-            Ok(Page { entries: with_hidden(client, state, &layout, &entries.clone(), entries)?, next })
+            let next_cursor = if rows.len() >= page_rows { Some(name.into_bytes()) } else { None };
+            Ok(ScanPage { rows, next_cursor })
         })
     }
 }
 
-/// Adds to each value what the packed table beside a public one has for its key.
-fn with_hidden(
-    client: &mut Client,
-    state: &StoredState,
-    layout: &Layout,
-    keys: &Entries,
-    rows: Entries,
-) -> Outcome<Entries> {
-    let Layout { public: Some(_), packed: Some(packed) } = layout else { return Ok(rows) };
-    let mut whole = Entries::with_capacity(rows.len());
-    for ((key, value), (_, hidden)) in rows.iter().zip(packed.get(client, keys)?.iter()) {
+/// Appends to each row's value its hidden fields, which are the value of the same row of `hidden`.
+fn append_hidden(state: &StateDescriptor, rows: &PackedRows, hidden: &PackedRows) -> PostgresResult<PackedRows> {
+    let mut whole = PackedRows::with_capacity(rows.len());
+    for ((key, value), (_, hidden)) in rows.iter().zip(hidden.iter()) {
         whole.push(key, value);
         if value.is_some() {
-            let hidden = hidden.ok_or_else(|| Fault::Damaged(format!("a row of the state `{}`", state.name)))?;
+            let hidden =
+                hidden.ok_or_else(|| PostgresError::Damaged(format!("a row of the state `{}`", state.name)))?;
             whole.add_value(|out| out.extend_from_slice(hidden));
         }
     }

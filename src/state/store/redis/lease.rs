@@ -6,24 +6,26 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use redis::{Connection, Pipeline};
+use redis::{Connection, Pipeline, RedisResult};
 
-use super::layout::{self, FORMAT_VERSION, HEADS, READERS, STATES, Spelling};
-use super::lock::Lock;
-use super::undo::{self, Replaced};
-use super::view::{FIELDS_PER_COMMAND, ask_for_fields};
-use super::{Database, script};
-use crate::state::packed::{Entries, Entry};
-use crate::state::store::{Head, Lease, StoredState, Transaction};
-use crate::state::{Result, StateError, refusals};
+use super::layout::{self, FORMAT_VERSION, HEADS, HashCodec, READERS, STATES};
+use super::lock::RedisLock;
+use super::undo::{self, HashUndo};
+use super::view::{FIELDS_PER_COMMAND, queue_field_reads};
+use super::{RedisDatabase, script};
+use crate::state::packed::{PackedRow, PackedRows};
+use crate::state::store::{Lease, StateDescriptor, StoreHead, StoreTransaction};
+use crate::state::{Result, errors};
 
+/// Unregisters the views that have been idle too long.
 const FORGET_DEAD_READERS: &str = "
     for _, reader in ipairs(redis.call('ZRANGE', '_trq_readers', 0, -1)) do
         if redis.call('EXISTS', '_trq_reader:' .. reader) == 0 then redis.call('ZREM', '_trq_readers', reader) end
     end";
 
-/// Takes the lock's key, the owner, and the hashes to be written. It fails if a key of trq's own has the wrong type.
-const SURVEY: &str = "
+/// Takes the lock's key, the owner, and the hashes to be written, and gives a [`StoreStatus`].
+/// It fails if a key of trq's own has the wrong type.
+const READ_STATUS: &str = "
     local hashes = {}
     for at = 3, #ARGV do
         local len = redis.pcall('HLEN', ARGV[at])
@@ -34,10 +36,20 @@ const SURVEY: &str = "
     return {redis.call('GET', '_trq_format'), redis.call('GET', ARGV[1]), redis.call('HGET', '_trq_heads', ARGV[2]),
         redis.call('HGETALL', '_trq_states'), redis.call('ZCARD', '_trq_readers'), hashes}";
 
-/// The format, the lock's holder, the head, the states, how many views are open, and each hash's true and due length.
-type Survey = (Option<String>, Option<String>, Option<String>, Vec<(String, String)>, u64, Vec<(i64, i64)>);
+/// What a commit checks before it writes.
+struct StoreStatus {
+    format: Option<String>,
+    lock_holder: Option<String>,
+    head: Option<String>,
+    /// The fields of [`STATES`].
+    states: Vec<(String, String)>,
+    open_views: u64,
+    /// For each hash to be written, its length (-1 for a key that is no hash) and the length that the last commit left.
+    lengths: Vec<(i64, i64)>,
+}
 
-/// Takes what the commit has replaced, and the hashes that it has written.
+/// Takes the commit's undo record, and the hashes that it has written. It saves their lengths, keeps the record if a view
+/// is open, and removes the records that no view needs.
 const FINISH: &str = "
     local sequence = redis.call('INCR', '_trq_sequence')
     for at = 2, #ARGV do
@@ -50,119 +62,145 @@ const FINISH: &str = "
     while redis.call('HDEL', '_trq_undo', oldest) == 1 do oldest = oldest - 1 end";
 
 pub struct RedisLease {
-    database: Arc<Database>,
+    database: Arc<RedisDatabase>,
     owner: String,
-    lock: Lock,
+    lock: RedisLock,
     /// `None` after an error, which may have left it in the middle of anything.
     connection: Option<Connection>,
 }
 
-/// Fields to be put into one hash or, without a value, deleted from it.
-struct Edit {
+/// The fields to put into one hash or, where they have no value, to delete from it.
+struct HashEdit {
     hash: String,
-    fields: Entries,
+    fields: PackedRows,
 }
 
 impl RedisLease {
-    pub fn take(database: Arc<Database>, owner: &str) -> Result<RedisLease> {
-        let (lock, mut connection) = (Lock::new(database.clone(), owner)?, database.connect()?);
+    pub fn take(database: Arc<RedisDatabase>, owner: &str) -> Result<RedisLease> {
+        let lock = RedisLock::new(database.clone(), owner)?;
+        let mut connection = database.connect()?;
         lock.take(&mut connection)?;
         Ok(RedisLease { database, owner: owner.into(), lock, connection: Some(connection) })
     }
 
-    fn damaged(&self, hash: &str) -> StateError {
-        refusals::damaged(&self.database.label, &format!("the key `{hash}`"))
-    }
-
-    fn edit_of_state(&self, state: &StoredState, changes: &Entries) -> Result<Edit> {
-        let (spelling, hash, mut fields) =
-            (Spelling::of(state), layout::hash_of(state), Entries::with_capacity(changes.len()));
+    fn state_edit(&self, state: &StateDescriptor, changes: &PackedRows) -> Result<HashEdit> {
+        let codec = HashCodec::of(state);
+        let hash = layout::state_hash(state);
+        let mut fields = PackedRows::with_capacity(changes.len());
         for (key, value) in changes.iter() {
-            let spelled = fields.push_key(|out| spelling.spell_key(key, out));
-            let value = value.map_or(Some(()), |value| fields.add_value(|out| spelling.spell_value(value, out)));
-            spelled.and(value).ok_or_else(|| self.damaged(&hash))?;
+            fields.push_key(|out| codec.encode_key(key, out)).ok_or_else(|| self.database.damaged(&hash))?;
+            if let Some(value) = value {
+                fields.add_value(|out| codec.encode_value(value, out)).ok_or_else(|| self.database.damaged(&hash))?;
+            }
         }
-        Ok(Edit { hash, fields })
+        Ok(HashEdit { hash, fields })
     }
 
-    fn edit_of_notes(&self, connection: &mut Connection, transaction: &Transaction) -> Result<Edit> {
-        let hash = layout::notes_of(&self.owner);
-        let stored: Vec<Vec<u8>> =
-            redis::cmd("HKEYS").arg(&hash).query(connection).map_err(self.database.explain("read"))?;
-        let is_cleared = |field: &Vec<u8>| {
-            let topic = layout::parse_note_field(field).unwrap_or_default().0;
-            transaction.cleared_topics.iter().any(|prefix| topic.starts_with(prefix))
-        };
-        let removed = transaction.removed_notes.iter().map(|(topic, name)| layout::note_field(topic, name));
-        let gone = stored.into_iter().filter(is_cleared).chain(removed).map(|field| (field, None));
-        let put =
-            transaction.notes.iter().map(|note| (layout::note_field(&note.topic, &note.name), Some(&note.value[..])));
+    fn metadata_edit(&self, connection: &mut Connection, transaction: &StoreTransaction) -> Result<HashEdit> {
+        let hash = layout::metadata_hash(&self.owner);
+        let stored_fields: Vec<Vec<u8>> =
+            redis::cmd("HKEYS").arg(&hash).query(connection).map_err(self.database.user_error("read"))?;
+        // A later change of a field replaces an earlier one.
         let mut fields = BTreeMap::new();
-        fields.extend(gone.chain(put));
-        Ok(Edit { hash, fields: fields.iter().map(|(field, value)| (&field[..], *value)).collect() })
+        for field in stored_fields {
+            let (namespace, _) = layout::parse_metadata_field(&field).unwrap_or_default();
+            if transaction.clears(&namespace) {
+                fields.insert(field, None);
+            }
+        }
+        for (namespace, name) in &transaction.removed_metadata {
+            fields.insert(layout::metadata_field(namespace, name), None);
+        }
+        for entry in &transaction.metadata {
+            fields.insert(layout::metadata_field(&entry.namespace, &entry.name), Some(&entry.value[..]));
+        }
+        Ok(HashEdit { hash, fields: fields.iter().map(|(field, value)| (&field[..], *value)).collect() })
     }
 
     /// Refuses a transaction that does not fit the states that are stored.
-    fn check_states(&self, transaction: &Transaction, mut states: Vec<StoredState>) -> Result<()> {
+    fn check_states(&self, transaction: &StoreTransaction, mut states: Vec<StateDescriptor>) -> Result<()> {
         states.retain(|state| transaction.dropped.iter().all(|dropped| dropped.id != state.id));
         for new in &transaction.created {
-            if let Some(old) = states.iter().find(|old| layout::hash_of(old) == layout::hash_of(new)) {
-                return Err(refusals::owned_by_another(&self.database.label, &old.name, &old.owner));
+            if let Some(old) = states.iter().find(|old| layout::state_hash(old) == layout::state_hash(new)) {
+                return Err(errors::owned_by_another(&self.database.label, &old.name, &old.owner));
             }
-            states.push(StoredState::clone(new));
+            states.push(StateDescriptor::clone(new));
         }
-        let gone = transaction.changes.iter().find(|(changed, _)| states.iter().all(|state| state.id != changed.id));
-        gone.map_or(Ok(()), |(state, _)| Err(refusals::state_gone(&self.database.label, &state.name)))
+        for (changed, _) in &transaction.changes {
+            if !states.iter().any(|state| state.id == changed.id) {
+                return Err(errors::state_missing(&self.database.label, &changed.name));
+            }
+        }
+        Ok(())
     }
 
-    /// Says whether it has committed. It has not if something changed meanwhile, or if it must keep what it replaces.
-    fn attempt(
-        &self,
-        connection: &mut Connection,
-        transaction: &Transaction,
-        edits: &[Edit],
-        keeps_old: bool,
-    ) -> Result<bool> {
-        let (label, failed) = (&self.database.label, self.database.explain("write"));
-        let dropped: Vec<String> = transaction.dropped.iter().map(|state| layout::hash_of(state)).collect();
-        let hashes: Vec<&String> = edits.iter().map(|edit| &edit.hash).collect();
+    /// Watches all that the commit depends on, and reads it. A commit that writes no undo record also depends on no view
+    /// being opened.
+    fn watch(&self, connection: &mut Connection, hashes: &[&String], writes_undo: bool) -> RedisResult<StoreStatus> {
         let mut pipe = redis::pipe();
         pipe.cmd("UNWATCH").ignore().add_command(script(FORGET_DEAD_READERS)).ignore();
-        pipe.cmd("WATCH").arg(&self.lock.key).arg(STATES).arg(&hashes).arg((!keeps_old).then_some(READERS)).ignore();
-        pipe.add_command(script(SURVEY)).arg(&self.lock.key).arg(&self.owner).arg(&hashes);
-        let ((format, holder, head, states, readers, lengths),): (Survey,) = pipe.query(connection).map_err(&failed)?;
-        layout::check_format(format.as_deref(), label)?;
-        if head.as_deref().map(Head::parse) != transaction.from.map(Some) {
-            return Err(refusals::overtaken(label));
+        pipe.cmd("WATCH").arg(&self.lock.key).arg(STATES).arg(hashes);
+        if !writes_undo {
+            pipe.arg(READERS);
         }
-        if holder.as_ref() != Some(&self.lock.token) {
-            return self.lock.take(connection).map(|()| false);
-        }
-        self.check_states(transaction, layout::parse_states(&states, label)?)?;
-        if let Some((hash, _)) =
-            hashes.iter().zip(&lengths).find(|(hash, (len, due))| len != due && !dropped.contains(hash))
-        {
-            return Err(self.damaged(hash));
-        }
-        if readers > 0 && !keeps_old {
-            return Ok(false);
-        }
-        let mut replaced: Vec<Replaced> =
-            dropped.iter().map(|hash| Replaced { hash: hash.clone(), len: None, fields: Entries::default() }).collect();
-        for (edit, (len, _)) in edits.iter().zip(lengths).filter(|(edit, _)| keeps_old && !dropped.contains(&edit.hash))
-        {
-            replaced.push(replaced_by(connection, edit, len as u64).map_err(&failed)?);
-        }
-        let mut pipe = self.writes(transaction, &dropped, edits);
-        pipe.add_command(script(FINISH)).arg(undo::to_bytes(&replaced)).arg(&hashes).arg(&dropped);
-        Ok(pipe.query::<Option<()>>(connection).map_err(&failed)?.is_some())
+        pipe.ignore().add_command(script(READ_STATUS)).arg(&self.lock.key).arg(&self.owner).arg(hashes);
+        let ((format, lock_holder, head, states, open_views, lengths),) = pipe.query(connection)?;
+        Ok(StoreStatus { format, lock_holder, head, states, open_views, lengths })
     }
 
-    fn writes(&self, transaction: &Transaction, dropped: &[String], edits: &[Edit]) -> Pipeline {
+    /// Says whether it has committed. It has not if a watched key changed, if it had to take the lock again, or if a view
+    /// is open and `writes_undo` is false.
+    fn try_commit(
+        &self,
+        connection: &mut Connection,
+        transaction: &StoreTransaction,
+        edits: &[HashEdit],
+        writes_undo: bool,
+    ) -> Result<bool> {
+        let label = &self.database.label;
+        let write_error = self.database.user_error("write");
+        let dropped: Vec<String> = transaction.dropped.iter().map(|state| layout::state_hash(state)).collect();
+        let hashes: Vec<&String> = edits.iter().map(|edit| &edit.hash).collect();
+
+        let status = self.watch(connection, &hashes, writes_undo).map_err(&write_error)?;
+        layout::check_format(status.format.as_deref(), label)?;
+        // A head that cannot be parsed equals no expected one, not even `None`.
+        if status.head.as_deref().map(StoreHead::parse) != transaction.expected_head.map(Some) {
+            return Err(errors::write_conflict(label));
+        }
+        if status.lock_holder.as_ref() != Some(&self.lock.token) {
+            self.lock.take(connection)?;
+            return Ok(false);
+        }
+        self.check_states(transaction, layout::parse_states(&status.states, label)?)?;
+        for (hash, (len, expected_len)) in hashes.iter().zip(&status.lengths) {
+            if len != expected_len && !dropped.contains(hash) {
+                return Err(self.database.damaged(hash));
+            }
+        }
+        if status.open_views > 0 && !writes_undo {
+            return Ok(false);
+        }
+
+        let deletion = |hash: &String| HashUndo { hash: hash.clone(), len: None, fields: PackedRows::default() };
+        let mut undo_record: Vec<HashUndo> = dropped.iter().map(deletion).collect();
+        for (edit, &(len, _)) in edits.iter().zip(&status.lengths) {
+            if writes_undo && !dropped.contains(&edit.hash) {
+                undo_record.push(read_old_values(connection, edit, len as u64).map_err(&write_error)?);
+            }
+        }
+        let mut pipe = self.queue_writes(transaction, &dropped, edits);
+        pipe.add_command(script(FINISH)).arg(undo::encode(&undo_record)).arg(&hashes).arg(&dropped);
+        // EXEC answers nil if a watched key has changed.
+        let executed: Option<()> = pipe.query(connection).map_err(&write_error)?;
+        Ok(executed.is_some())
+    }
+
+    fn queue_writes(&self, transaction: &StoreTransaction, dropped: &[String], edits: &[HashEdit]) -> Pipeline {
         let mut pipe = redis::pipe();
         // Touching the lock's key stops any earlier try at this commit that is still on its way.
         pipe.atomic().cmd("MSET").arg("_trq_format").arg(FORMAT_VERSION).arg(&self.lock.key).arg(&self.lock.token);
-        match transaction.to {
+        match transaction.new_head {
             Some(head) => pipe.cmd("HSET").arg(HEADS).arg(&self.owner).arg(head.to_string()),
             None => pipe.cmd("HDEL").arg(HEADS).arg(&self.owner),
         };
@@ -170,14 +208,18 @@ impl RedisLease {
             pipe.cmd("HDEL").arg(STATES).arg(state.id.to_string()).cmd("UNLINK").arg(hash);
         }
         for state in &transaction.created {
-            pipe.cmd("HSET").arg(STATES).arg(state.id.to_string()).arg(layout::describe(state));
+            pipe.cmd("HSET").arg(STATES).arg(state.id.to_string()).arg(layout::format_descriptor(state));
         }
-        for Edit { hash, fields } in edits {
-            let (puts, deletions): (Vec<Entry>, Vec<Entry>) = fields.iter().partition(|(_, value)| value.is_some());
-            for (command, entries) in [("HDEL", deletions), ("HSET", puts)] {
-                for entries in entries.chunks(FIELDS_PER_COMMAND) {
+        for HashEdit { hash, fields } in edits {
+            let (puts, deletions): (Vec<PackedRow>, Vec<PackedRow>) =
+                fields.iter().partition(|(_, value)| value.is_some());
+            for (command, fields) in [("HDEL", deletions), ("HSET", puts)] {
+                for chunk in fields.chunks(FIELDS_PER_COMMAND) {
                     pipe.cmd(command).arg(hash);
-                    entries.iter().for_each(|(field, value)| _ = pipe.arg(field).arg(value));
+                    for (field, value) in chunk {
+                        // `None` adds no argument.
+                        pipe.arg(field).arg(value);
+                    }
                 }
             }
         }
@@ -185,27 +227,32 @@ impl RedisLease {
     }
 }
 
-fn replaced_by(connection: &mut Connection, Edit { hash, fields }: &Edit, len: u64) -> redis::RedisResult<Replaced> {
+/// Reads what an edit is about to replace. `len` is the hash's length.
+fn read_old_values(connection: &mut Connection, edit: &HashEdit, len: u64) -> RedisResult<HashUndo> {
     let mut pipe = redis::pipe();
-    ask_for_fields(&mut pipe, hash, fields);
-    let old: Vec<Vec<Option<Vec<u8>>>> = if fields.is_empty() { Vec::new() } else { pipe.query(connection)? };
-    let fields = fields.iter().zip(old.iter().flatten()).map(|((field, _), old)| (field, old.as_deref())).collect();
-    Ok(Replaced { hash: hash.clone(), len: Some(len), fields })
+    queue_field_reads(&mut pipe, &edit.hash, &edit.fields);
+    let answers: Vec<Vec<Option<Vec<u8>>>> = if edit.fields.is_empty() { Vec::new() } else { pipe.query(connection)? };
+    let old_values = answers.iter().flatten();
+    let fields = edit.fields.iter().zip(old_values).map(|((field, _), old)| (field, old.as_deref())).collect();
+    Ok(HashUndo { hash: edit.hash.clone(), len: Some(len), fields })
 }
 
 impl Lease for RedisLease {
-    fn commit(&mut self, transaction: &Transaction) -> Result<()> {
-        let mut connection = self.connection.take().map_or_else(|| self.database.connect(), Ok)?;
-        let nothing = Entries::default();
-        // A new state is listed too, so that its key is found to be free.
-        let changed = transaction.changes.iter().map(|(state, changes)| (state, changes.in_key_order()));
-        let states = transaction.created.iter().map(|state| (state, &nothing)).chain(changed);
-        let mut edits =
-            states.map(|(state, changes)| self.edit_of_state(state, changes)).collect::<Result<Vec<_>>>()?;
-        edits.push(self.edit_of_notes(&mut connection, transaction)?);
-        let mut keeps_old = false;
-        while !self.attempt(&mut connection, transaction, &edits, keeps_old)? {
-            keeps_old = true;
+    fn commit(&mut self, transaction: &StoreTransaction) -> Result<()> {
+        let mut connection = self.database.take_or_connect(&mut self.connection)?;
+        let mut edits = Vec::new();
+        // A new state gets an empty edit, so that its key is checked to be free.
+        for state in &transaction.created {
+            edits.push(self.state_edit(state, &PackedRows::default())?);
+        }
+        for (state, changes) in &transaction.changes {
+            edits.push(self.state_edit(state, changes.in_key_order())?);
+        }
+        edits.push(self.metadata_edit(&mut connection, transaction)?);
+        // An undo record costs a read of every changed field, so the first try hopes that no view is open.
+        let mut writes_undo = false;
+        while !self.try_commit(&mut connection, transaction, &edits, writes_undo)? {
+            writes_undo = true;
         }
         self.connection = Some(connection);
         Ok(())

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redis::Connection;
 
-use super::{Database, script};
-use crate::state::store::Id;
-use crate::state::store::remote::{self, HEARTBEAT, LOCK_LIFE};
-use crate::state::{Result, StateError, refusals};
+use super::{RedisDatabase, script};
+use crate::state::store::RandomId;
+use crate::state::store::remote::{self, HEARTBEAT_PERIOD, LOCK_TIMEOUT, LockAttempt};
+use crate::state::{Result, StateError, errors};
 use crate::support::outage::Ticker;
 
-/// Gives nothing if it has taken the lock, and otherwise the holder's latest heartbeat.
+/// Takes the lock's key and a token. Gives nothing if it has taken the lock, and otherwise the holder's latest heartbeat.
 const TAKE: &str = "
     local key, token = ARGV[1], ARGV[2]
     local holder = redis.call('GET', key)
@@ -25,84 +25,93 @@ const TAKE: &str = "
     end
     redis.call('SET', key, token)";
 
+/// Takes the same arguments.
 const RELEASE: &str = "
     if redis.call('GET', ARGV[1]) == ARGV[2] then redis.call('DEL', ARGV[1]) end
     redis.call('DEL', '_trq_alive:' .. ARGV[2])";
 
-pub struct Lock {
+pub struct RedisLock {
     pub key: String,
     pub token: String,
     owner: String,
-    database: Arc<Database>,
+    database: Arc<RedisDatabase>,
     /// `None` while the server is away.
-    signs: Arc<Mutex<Option<Signs>>>,
+    liveness: Arc<Mutex<Option<Liveness>>>,
     _heartbeat: Ticker,
 }
 
-struct Signs {
+/// A run's two signs of life. Its key and its channel have the same name.
+struct Liveness {
     renewing: Connection,
     _subscribed: Connection,
 }
 
-impl Signs {
-    fn start(database: &Database, name: &str) -> Result<Signs> {
+impl Liveness {
+    fn start(database: &RedisDatabase, name: &str) -> Result<Liveness> {
         let mut subscribed = database.connect()?;
-        redis::cmd("SUBSCRIBE").arg(name).exec(&mut subscribed).map_err(database.explain("lock"))?;
-        let mut signs = Signs { renewing: database.connect()?, _subscribed: subscribed };
-        signs.renew(name).map_err(database.explain("lock"))?;
-        Ok(signs)
+        redis::cmd("SUBSCRIBE").arg(name).exec(&mut subscribed).map_err(database.user_error("lock"))?;
+        let mut liveness = Liveness { renewing: database.connect()?, _subscribed: subscribed };
+        liveness.renew(name).map_err(database.user_error("lock"))?;
+        Ok(liveness)
     }
 
-    /// Says whether the subscription still stands.
+    /// Renews the key with a new value, and says whether the subscription still stands.
     fn renew(&mut self, name: &str) -> redis::RedisResult<bool> {
         let mut pipe = redis::pipe();
-        pipe.cmd("SET").arg(name).arg(Id::random().to_string()).arg("EX").arg(LOCK_LIFE.as_secs()).ignore();
-        let ((_, count),): ((String, u64),) = pipe.cmd("PUBSUB").arg("NUMSUB").arg(name).query(&mut self.renewing)?;
-        Ok(count > 0)
+        pipe.cmd("SET").arg(name).arg(RandomId::generate().to_string()).arg("EX").arg(LOCK_TIMEOUT.as_secs()).ignore();
+        let ((_, subscribers),): ((String, u64),) =
+            pipe.cmd("PUBSUB").arg("NUMSUB").arg(name).query(&mut self.renewing)?;
+        Ok(subscribers > 0)
     }
 }
 
-impl Lock {
-    /// It is not yet taken.
-    pub fn new(database: Arc<Database>, owner: &str) -> Result<Lock> {
-        let token = Id::random().to_string();
+impl RedisLock {
+    /// Starts the heartbeat. The lock is not yet taken.
+    pub fn new(database: Arc<RedisDatabase>, owner: &str) -> Result<RedisLock> {
+        let token = RandomId::generate().to_string();
         let name = format!("_trq_alive:{token}");
-        let signs = Arc::new(Mutex::new(Some(Signs::start(&database, &name)?)));
-        let (shared, server) = (Arc::downgrade(&signs), database.clone());
+        let liveness = Arc::new(Mutex::new(Some(Liveness::start(&database, &name)?)));
+        let (shared, server) = (Arc::downgrade(&liveness), database.clone());
         let beat = move || {
-            let Some(signs) = shared.upgrade() else { return };
-            let mut signs = signs.lock();
-            if !signs.as_mut().is_some_and(|signs| signs.renew(&name).unwrap_or(false)) {
-                *signs = Signs::start(&server, &name).ok();
+            let Some(liveness) = shared.upgrade() else { return };
+            let mut liveness = liveness.lock();
+            let is_renewed = liveness.as_mut().is_some_and(|liveness| liveness.renew(&name).unwrap_or(false));
+            if !is_renewed {
+                *liveness = Liveness::start(&server, &name).ok();
             }
         };
-        let heartbeat = Ticker::start(HEARTBEAT, beat).map_err(|error| StateError::new(error.to_string()))?;
-        Ok(Lock {
+        let heartbeat = Ticker::start(HEARTBEAT_PERIOD, beat).map_err(|error| StateError::new(error.to_string()))?;
+        Ok(RedisLock {
             key: format!("_trq_lock:{owner}"),
             token,
             owner: owner.into(),
             database,
-            signs,
+            liveness,
             _heartbeat: heartbeat,
         })
     }
 
     pub fn take(&self, connection: &mut Connection) -> Result<()> {
-        let attempt =
-            || script(TAKE).arg(&self.key).arg(&self.token).query(connection).map_err(self.database.explain("lock"));
-        match remote::wait_for_lock(attempt)? {
-            true => Ok(()),
-            false => Err(refusals::already_running(&self.database.label, &self.owner)),
+        let attempt = || {
+            let answer = script(TAKE).arg(&self.key).arg(&self.token).query(connection);
+            Ok(match answer.map_err(self.database.user_error("lock"))? {
+                Some(heartbeat) => LockAttempt::Held { heartbeat },
+                None => LockAttempt::Acquired,
+            })
+        };
+        if !remote::wait_for_lock(attempt)? {
+            return Err(errors::already_running(&self.database.label, &self.owner));
         }
+        Ok(())
     }
 }
 
-/// If this fails, the lock ends with the subscription.
-impl Drop for Lock {
+/// If the release fails, the lock still ends with the subscription.
+impl Drop for RedisLock {
     fn drop(&mut self) {
-        if let Some(Signs { renewing, .. }) = self.signs.try_lock_for(HEARTBEAT).as_deref_mut().and_then(Option::as_mut)
-        {
-            let _ = renewing.set_read_timeout(Some(HEARTBEAT));
+        let Some(mut liveness) = self.liveness.try_lock_for(HEARTBEAT_PERIOD) else { return };
+        if let Some(Liveness { renewing, .. }) = &mut *liveness {
+            let _ = renewing.set_read_timeout(Some(HEARTBEAT_PERIOD));
             let _ = script(RELEASE).arg(&self.key).arg(&self.token).exec(renewing);
         }
     }

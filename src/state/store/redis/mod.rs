@@ -1,8 +1,16 @@
 //! A store in a Redis database, where each state is a hash.
 //!
-//! Redis has no rollback and no snapshots. So `lease` checks under WATCH all that could fail, and only then writes, in one
-//! MULTI. And while a `view` is open, each commit leaves what it replaced for the view to `undo`. `layout` names the keys
-//! and spells the rows, and `lock` keeps other runs out.
+//! ```text
+//! > HGETALL counts
+//! cow    {"count":2}
+//! ```
+//!
+//! Redis lacks three things that a store needs, and each is made up for:
+//!
+//! - **Rollback.** A commit checks under WATCH all that could fail, and only then writes, in one MULTI (`lease`).
+//! - **Snapshots.** While a view is open, each commit leaves an undo record of what it replaced. The view reads the
+//!   present, and applies the records since it was opened (`view`, `undo`).
+//! - **Locks that end with their process.** The lock is a key that counts only while its run has a heartbeat (`lock`).
 
 mod layout;
 mod lease;
@@ -15,32 +23,32 @@ use std::time::Duration;
 
 use redis::{Client, ClientTlsConfig, Connection, RedisError, TlsCertificates};
 
-use super::remote::{self, Pool};
-use super::{Lease, Store, View};
+use self::view::{Isolation, RedisView};
+use super::remote::{self, ConnectionPool};
+use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
-use crate::state::{Result, StateError};
-use crate::support::outage;
-use crate::support::outage::CONNECT_TIME;
+use crate::state::{Result, StateError, errors};
+use crate::support::outage::{self, CONNECT_TIME};
 
 /// A server that takes longer is given up for lost, and is connected to anew.
-const ANSWER_TIME: Duration = Duration::from_secs(60);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
 
 const OPTIONS: [&str; 3] = ["cacert", "cert", "key"];
 
-pub struct RedisStore(Arc<Database>);
+pub struct RedisStore(Arc<RedisDatabase>);
 
-struct Database {
+struct RedisDatabase {
     label: String,
     identity: String,
     client: Client,
-    readers: Pool<Connection>,
+    readers: ConnectionPool<Connection>,
 }
 
 impl RedisStore {
     pub fn new(url: &ServerUrl) -> Result<RedisStore> {
         let client = client(url).map_err(|reason| StateError::new(format!("the URL of {url} is wrong: {reason}")))?;
         let (label, identity) = (url.to_string(), url.identity());
-        Ok(RedisStore(Arc::new(Database { label, identity, client, readers: Pool::default() })))
+        Ok(RedisStore(Arc::new(RedisDatabase { label, identity, client, readers: ConnectionPool::default() })))
     }
 }
 
@@ -70,12 +78,12 @@ impl Store for RedisStore {
         &self.0.identity
     }
 
-    fn view(&self) -> Result<Arc<dyn View>> {
-        Ok(Arc::new(view::RedisView::open(&self.0, true)?))
+    fn view(&self) -> Result<Arc<dyn StoreView>> {
+        Ok(Arc::new(RedisView::open(&self.0, Isolation::Snapshot)?))
     }
 
-    fn glimpse(&self) -> Result<Arc<dyn View>> {
-        Ok(Arc::new(view::RedisView::open(&self.0, false)?))
+    fn read_committed_view(&self) -> Result<Arc<dyn StoreView>> {
+        Ok(Arc::new(RedisView::open(&self.0, Isolation::ReadCommitted)?))
     }
 
     fn can_lose_lock(&self) -> bool {
@@ -87,39 +95,55 @@ impl Store for RedisStore {
     }
 }
 
-impl Database {
+impl RedisDatabase {
     fn connect(&self) -> Result<Connection> {
         let client = self.client.clone();
         let connect = move || {
             let mut connection = client.get_connection_with_timeout(CONNECT_TIME)?;
-            connection.set_read_timeout(Some(ANSWER_TIME))?;
-            connection.set_write_timeout(Some(ANSWER_TIME))?;
+            connection.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
+            connection.set_write_timeout(Some(RESPONSE_TIMEOUT))?;
             redis::cmd("PING").exec(&mut connection).map(|()| connection)
         };
-        outage::in_time(connect).ok_or_else(|| remote::silent(&self.label))?.map_err(self.explain("connect to"))
+        outage::in_time(connect).ok_or_else(|| remote::no_answer(&self.label))?.map_err(self.user_error("connect to"))
     }
 
-    /// `action` completes "cannot …".
-    fn explain(&self, action: &'static str) -> impl Fn(RedisError) -> StateError {
+    /// Gives a function for `map_err`, which puts an error in the user's terms. `action` completes "cannot …".
+    fn user_error(&self, action: &'static str) -> impl Fn(RedisError) -> StateError {
         // A server that is loading its data, is busy with a script, or is in a failover.
-        const PASSING: [&str; 6] = ["LOADING", "BUSY", "MASTERDOWN", "READONLY", "NOREPLICAS", "TRYAGAIN"];
+        const TRANSIENT_CODES: [&str; 6] = ["LOADING", "BUSY", "MASTERDOWN", "READONLY", "NOREPLICAS", "TRYAGAIN"];
         move |error| {
             // Of a transaction's errors, the first is the cause.
-            let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned()).map(|it| it.1);
-            let reason = first.as_ref().map(|it| format!("{} {}", it.code(), it.details().unwrap_or_default()));
-            let message = format!("cannot {action} {}: {}", self.label, reason.unwrap_or_else(|| error.to_string()));
-            match first.as_ref().map(|it| it.code()) {
-                code if error.is_io_error() || code.is_some_and(|it| PASSING.contains(&it)) => {
-                    StateError::Unreachable(message)
-                }
-                Some("MOVED" | "CROSSSLOT") => StateError::new(message).help("a Redis Cluster cannot be a store"),
-                Some("OOM") => StateError::new(message).help("raise `maxmemory` and run again; nothing is lost"),
+            let server_errors = error.clone().into_server_errors();
+            let (code, reason) = match server_errors.as_ref().and_then(|errors| errors.first()) {
+                Some((_, first)) => (first.code(), format!("{} {}", first.code(), first.details().unwrap_or_default())),
+                None => ("", error.to_string()),
+            };
+            let message = format!("cannot {action} {}: {reason}", self.label);
+            if error.is_io_error() || TRANSIENT_CODES.contains(&code) {
+                return StateError::Unreachable(message);
+            }
+            match code {
+                "MOVED" | "CROSSSLOT" => StateError::new(message).help("a Redis Cluster cannot be a store"),
+                "OOM" => StateError::new(message).help("raise `maxmemory` and run again; nothing is lost"),
                 _ => StateError::new(message),
             }
         }
     }
+
+    /// The connection in the slot, or a new one if an error has emptied it.
+    fn take_or_connect(&self, slot: &mut Option<Connection>) -> Result<Connection> {
+        match slot.take() {
+            Some(connection) => Ok(connection),
+            None => self.connect(),
+        }
+    }
+
+    fn damaged(&self, key: &str) -> StateError {
+        errors::damaged(&self.label, &format!("the key `{key}`"))
+    }
 }
 
+/// A command that runs a Lua script. The caller adds the script's `ARGV`.
 fn script(text: &str) -> redis::Cmd {
     let mut command = redis::cmd("EVAL");
     command.arg(text).arg(0);

@@ -7,20 +7,21 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use redis::{Connection, FromRedisValue, Pipeline, Value};
 
-use super::layout::{self, READERS, Spelling};
-use super::undo::{Past, PastHash};
-use super::{Database, script};
-use crate::state::packed::Entries;
-use crate::state::store::{Head, Id, Note, Page, StoredState, View};
-use crate::state::{Result, StateError, refusals};
+use super::layout::{self, HashCodec, READERS};
+use super::undo::UndoOverlay;
+use super::{RedisDatabase, script};
+use crate::state::packed::PackedRows;
+use crate::state::store::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreView};
+use crate::state::{Result, StateError, errors};
 
 /// Old servers take a million arguments at most.
 pub const FIELDS_PER_COMMAND: usize = 8192;
 
-/// Commits stop providing for a view that has been idle this long, since its process may have died.
-const READER_LIFE: Duration = Duration::from_secs(60);
+/// Commits stop keeping undo records for a view that has been idle this long, since its process may have died.
+const READER_TTL: Duration = Duration::from_secs(60);
 
-/// Takes the reader's name, if it is to be registered, and its life.
+/// Registers a reader, if it is given its id and its time to live. Gives the format, the number of commits so far, the
+/// heads and the states.
 const OPEN: &str = "
     local format, sequence = redis.call('GET', '_trq_format'), redis.call('GET', '_trq_sequence') or 0
     if format and ARGV[1] and type(redis.pcall('SET', '_trq_reader:' .. ARGV[1], 1, 'EX', ARGV[2]).ok) == 'string' then
@@ -28,31 +29,49 @@ const OPEN: &str = "
     end
     return {format, sequence, redis.call('HGETALL', '_trq_heads'), redis.call('HGETALL', '_trq_states')}";
 
-type Opened = (Option<String>, u64, HashMap<String, String>, Vec<(String, String)>);
-type Fields = Vec<(Vec<u8>, Vec<u8>)>;
+type OpenAnswer = (Option<String>, u64, HashMap<String, String>, Vec<(String, String)>);
+type HashFields = Vec<(Vec<u8>, Vec<u8>)>;
+
+#[derive(PartialEq)]
+pub enum Isolation {
+    Snapshot,
+    /// Each read sees the present, so commits need keep no undo records.
+    ReadCommitted,
+}
 
 pub struct RedisView {
-    database: Arc<Database>,
-    /// `None` if it need not keep its moment. A user who may not write has a name too, and fails once that has passed.
-    reader: Option<String>,
+    database: Arc<RedisDatabase>,
+    /// `None` if the view needs no undo records. A user who may not write cannot register a reader, but the view has an id
+    /// all the same, and fails at its first read after a commit.
+    reader_id: Option<String>,
+    /// Whether trq has ever written this database.
     exists: bool,
     heads: HashMap<String, String>,
-    states: Vec<StoredState>,
-    reading: Mutex<Reading>,
+    states: Vec<StateDescriptor>,
+    session: Mutex<ViewSession>,
 }
 
-struct Reading {
+/// What changes as a view is read.
+struct ViewSession {
     /// `None` after an error.
     connection: Option<Connection>,
-    /// The last commit that `past` provides for.
+    /// The number of the last commit that `undo` undoes.
     sequence: u64,
-    past: Past,
-    renewed: Instant,
-    /// For each scan, the server's cursor and the fields given so far: HSCAN may repeat one, and it may change afterwards.
-    scans: Vec<(u64, HashSet<Vec<u8>>)>,
+    undo: UndoOverlay,
+    /// When the reader's time to live was last renewed.
+    renewed_at: Instant,
+    scans: Vec<HashScan>,
 }
 
-pub fn ask_for_fields(pipe: &mut Pipeline, hash: &str, fields: &Entries) {
+#[derive(Default)]
+struct HashScan {
+    server_cursor: u64,
+    /// The fields given so far. HSCAN may repeat one, and a commit may change one after it was given.
+    given: HashSet<Vec<u8>>,
+}
+
+/// Adds the HMGET commands that read these fields of a hash.
+pub fn queue_field_reads(pipe: &mut Pipeline, hash: &str, fields: &PackedRows) {
     for (row, (field, _)) in fields.iter().enumerate() {
         if row % FIELDS_PER_COMMAND == 0 {
             pipe.cmd("HMGET").arg(hash);
@@ -61,195 +80,250 @@ pub fn ask_for_fields(pipe: &mut Pipeline, hash: &str, fields: &Entries) {
     }
 }
 
+fn reader_key(reader_id: &str) -> String {
+    format!("_trq_reader:{reader_id}")
+}
+
 impl RedisView {
-    pub fn open(database: &Arc<Database>, keeps_moment: bool) -> Result<RedisView> {
-        let reader = keeps_moment.then(|| Id::random().to_string());
+    pub fn open(database: &Arc<RedisDatabase>, isolation: Isolation) -> Result<RedisView> {
         let mut open = script(OPEN);
-        reader.iter().for_each(|reader| _ = open.arg(reader).arg(READER_LIFE.as_secs()));
-        let begin = |connection: &mut Connection| open.query::<Opened>(connection).map_err(database.explain("read"));
+        let mut reader_id = None;
+        if isolation == Isolation::Snapshot {
+            let id = RandomId::generate().to_string();
+            open.arg(&id).arg(READER_TTL.as_secs());
+            reader_id = Some(id);
+        }
+        let begin =
+            |connection: &mut Connection| open.query::<OpenAnswer>(connection).map_err(database.user_error("read"));
         let (connection, (format, sequence, heads, states)) = database.readers.take(|| database.connect(), begin)?;
-        let (connection, renewed) = (Some(connection), Instant::now());
+        let exists = layout::check_format(format.as_deref(), &database.label)?;
+        let session = ViewSession {
+            connection: Some(connection),
+            sequence,
+            undo: UndoOverlay::default(),
+            renewed_at: Instant::now(),
+            scans: Vec::new(),
+        };
         Ok(RedisView {
-            exists: layout::check_format(format.as_deref(), &database.label)?,
-            states: layout::parse_states(&states, &database.label)?,
-            reading: Mutex::new(Reading { connection, sequence, past: Past::default(), renewed, scans: Vec::new() }),
             database: database.clone(),
-            reader: reader.filter(|_| format.is_some()),
+            // The script registers no reader in an empty database, since reading must create nothing.
+            reader_id: if exists { reader_id } else { None },
+            exists,
             heads,
+            states: layout::parse_states(&states, &database.label)?,
+            session: Mutex::new(session),
         })
     }
 
-    fn damaged(&self, hash: &str) -> StateError {
-        refusals::damaged(&self.database.label, &format!("the key `{hash}`"))
-    }
-
-    fn ask<T: FromRedisValue>(&self, reading: &mut Reading, pipe: &Pipeline) -> Result<T> {
-        let mut connection = reading.connection.take().map_or_else(|| self.database.connect(), Ok)?;
-        let answer = pipe.query(&mut connection).map_err(self.database.explain("read"))?;
-        reading.connection = Some(connection);
+    fn query<T: FromRedisValue>(&self, session: &mut ViewSession, pipe: &Pipeline) -> Result<T> {
+        let mut connection = self.database.take_or_connect(&mut session.connection)?;
+        let answer = pipe.query(&mut connection).map_err(self.database.user_error("read"))?;
+        session.connection = Some(connection);
         Ok(answer)
     }
 
-    /// Runs commands that read one hash, and gives their answers and its length. `reading.past` then reaches that moment.
-    fn read<T: FromRedisValue>(
+    /// Runs the commands that `queue_reads` adds, which read one hash. Gives their answers, which are of the present, and
+    /// the hash's length as of the view. Afterwards `session.undo` undoes every commit that the answers show.
+    fn read_hash<T: FromRedisValue>(
         &self,
-        reading: &mut Reading,
+        session: &mut ViewSession,
         hash: &str,
-        ask: impl Fn(&mut Pipeline),
+        queue_reads: impl Fn(&mut Pipeline),
     ) -> Result<(Vec<T>, u64)> {
         let mut pipe = redis::pipe();
         pipe.atomic().cmd("GET").arg("_trq_sequence").cmd("HLEN").arg(hash).cmd("HGET").arg("_trq_sizes").arg(hash);
-        ask(&mut pipe);
-        let mut answers: Vec<Value> = self.ask(reading, &pipe)?;
-        let own = Value::Array(answers.split_off(3));
-        let parsed = redis::from_redis_value::<Vec<Option<u64>>>(Value::Array(answers))
-            .ok()
-            .zip(redis::from_redis_value(own).ok());
-        let (numbers, own) = parsed.ok_or_else(|| self.damaged(hash))?;
-        let [sequence, len, due] = [0, 1, 2].map(|at| numbers[at].unwrap_or(0));
-        self.catch_up(reading, sequence)?;
-        match reading.past.of(hash) {
-            _ if len == 0 && due > 0 => Err(refusals::state_gone(&self.database.label, hash)),
-            _ if len != due => Err(self.damaged(hash)),
-            Some(PastHash { was_deleted: true, .. }) => Err(refusals::state_gone(&self.database.label, hash)),
-            past => Ok((own, past.and_then(|past| past.len).unwrap_or(len))),
+        queue_reads(&mut pipe);
+        let mut numbers: Vec<Value> = self.query(session, &pipe)?;
+        let answers = numbers.split_off(3);
+        let damaged = |_| self.database.damaged(hash);
+        let answers = redis::from_redis_value(Value::Array(answers)).map_err(damaged)?;
+        let numbers: Vec<Option<u64>> = redis::from_redis_value(Value::Array(numbers)).map_err(damaged)?;
+        let [sequence, len, expected_len] = [0, 1, 2].map(|index| numbers[index].unwrap_or(0));
+        self.read_undo_records(session, sequence)?;
+
+        if len == 0 && expected_len > 0 {
+            return Err(errors::state_missing(&self.database.label, hash));
+        }
+        if len != expected_len {
+            return Err(self.database.damaged(hash));
+        }
+        match session.undo.get(hash) {
+            Some(old) if old.was_deleted => Err(errors::state_missing(&self.database.label, hash)),
+            Some(old) => Ok((answers, old.len.unwrap_or(len))),
+            None => Ok((answers, len)),
         }
     }
 
-    fn catch_up(&self, reading: &mut Reading, sequence: u64) -> Result<()> {
-        let Some(reader) = &self.reader else { return Ok(()) };
-        if reading.renewed.elapsed() > READER_LIFE / 6 {
-            reading.renewed = Instant::now();
-            // If this is refused, it matters only once a commit comes, and shows then.
-            let _ = self.ask::<()>(
-                reading,
-                redis::pipe().cmd("EXPIRE").arg(format!("_trq_reader:{reader}")).arg(READER_LIFE.as_secs()),
-            );
+    /// Adds to `session.undo` the records of the commits up to this one.
+    fn read_undo_records(&self, session: &mut ViewSession, sequence: u64) -> Result<()> {
+        let Some(reader_id) = &self.reader_id else { return Ok(()) };
+        if session.renewed_at.elapsed() > READER_TTL / 6 {
+            session.renewed_at = Instant::now();
+            // A refusal matters only once a commit comes, and shows then as a missing record.
+            let _ = self
+                .query::<()>(session, redis::pipe().cmd("EXPIRE").arg(reader_key(reader_id)).arg(READER_TTL.as_secs()));
         }
-        let lost = || {
-            let reason = "the view was idle too long, or its user may not register one";
-            StateError::Unreachable(format!("cannot go on reading {} as it was: {reason}", self.database.label))
-        };
-        while reading.sequence != sequence {
-            let next = reading.sequence + 1..=sequence.min(reading.sequence + FIELDS_PER_COMMAND as u64);
-            let commits = Some(next.collect::<Vec<_>>()).filter(|commits| !commits.is_empty()).ok_or_else(lost)?;
-            let (replaced,): (Vec<Option<Vec<u8>>>,) =
-                self.ask(reading, redis::pipe().cmd("HMGET").arg("_trq_undo").arg(commits))?;
-            for bytes in replaced {
-                reading.past.add(&bytes.ok_or_else(lost)?).ok_or_else(|| self.damaged("_trq_undo"))?;
-                reading.sequence += 1;
+        if sequence < session.sequence {
+            return Err(self.snapshot_lost());
+        }
+        while session.sequence < sequence {
+            let commits: Vec<u64> = (session.sequence + 1..=sequence).take(FIELDS_PER_COMMAND).collect();
+            let (records,): (Vec<Option<Vec<u8>>>,) =
+                self.query(session, redis::pipe().cmd("HMGET").arg("_trq_undo").arg(commits))?;
+            for record in records {
+                let record = record.ok_or_else(|| self.snapshot_lost())?;
+                session.undo.add(&record).ok_or_else(|| self.database.damaged("_trq_undo"))?;
+                session.sequence += 1;
             }
         }
         Ok(())
     }
 
-    /// The next fields of a scan, and whether more may follow. Those that have changed come last.
-    fn next_fields(&self, reading: &mut Reading, hash: &str, scan: usize, rows: usize) -> Result<(Fields, bool)> {
-        let cursor = reading.scans[scan].0;
-        let ask = |pipe: &mut Pipeline| _ = pipe.cmd("HSCAN").arg(hash).arg(cursor).arg("COUNT").arg(rows);
-        let (next, mut fields) =
-            self.read::<(u64, Fields)>(reading, hash, ask)?.0.pop().ok_or_else(|| self.damaged(hash))?;
-        let (past, (cursor, seen)) = (reading.past.of(hash).map(|past| &past.fields), &mut reading.scans[scan]);
-        fields.retain(|(field, _)| !past.is_some_and(|past| past.contains_key(field)) && seen.insert(field.clone()));
-        *cursor = next;
-        if next == 0 {
-            let seen = std::mem::take(seen);
-            let changed = past.into_iter().flatten().filter(|(field, _)| !seen.contains(*field));
-            fields.extend(changed.filter_map(|(field, value)| Some((field.clone(), value.clone()?))));
+    fn snapshot_lost(&self) -> StateError {
+        let reason = "the view was idle too long, or its user may not register one";
+        StateError::Unreachable(format!("cannot go on reading {} as it was: {reason}", self.database.label))
+    }
+
+    /// The next fields of a scan, and whether more may follow. The fields that commits have changed come last.
+    fn next_fields(
+        &self,
+        session: &mut ViewSession,
+        hash: &str,
+        scan_number: usize,
+        page_rows: usize,
+    ) -> Result<(HashFields, bool)> {
+        let cursor = session.scans[scan_number].server_cursor;
+        let (mut answers, _) = self.read_hash::<(u64, HashFields)>(session, hash, |pipe| {
+            pipe.cmd("HSCAN").arg(hash).arg(cursor).arg("COUNT").arg(page_rows);
+        })?;
+        let (next_cursor, mut fields) = answers.pop().ok_or_else(|| self.database.damaged(hash))?;
+        let old_fields = session.undo.get(hash).map(|old| &old.fields);
+        let scan = &mut session.scans[scan_number];
+        scan.server_cursor = next_cursor;
+        fields.retain(|(field, _)| {
+            let has_changed = old_fields.is_some_and(|old_fields| old_fields.contains_key(field));
+            !has_changed && scan.given.insert(field.clone())
+        });
+        let has_more = next_cursor != 0;
+        if !has_more {
+            let given = std::mem::take(&mut scan.given);
+            for (field, old_value) in old_fields.into_iter().flatten() {
+                if let Some(old_value) = old_value
+                    && !given.contains(field)
+                {
+                    fields.push((field.clone(), old_value.clone()));
+                }
+            }
         }
-        Ok((fields, next != 0))
+        Ok((fields, has_more))
     }
 }
 
 impl Drop for RedisView {
     fn drop(&mut self) {
-        let Some(mut connection) = self.reading.get_mut().connection.take() else { return };
-        let leave = |reader: &String| {
-            redis::pipe()
-                .cmd("ZREM")
-                .arg(READERS)
-                .arg(reader)
-                .cmd("DEL")
-                .arg(format!("_trq_reader:{reader}"))
-                .exec(&mut connection)
-        };
-        if self.reader.as_ref().map_or(Ok(()), leave).is_ok() {
-            self.database.readers.give_back(connection);
+        let Some(mut connection) = self.session.get_mut().connection.take() else { return };
+        if let Some(reader_id) = &self.reader_id {
+            let mut unregister = redis::pipe();
+            unregister.cmd("ZREM").arg(READERS).arg(reader_id).cmd("DEL").arg(reader_key(reader_id));
+            if unregister.exec(&mut connection).is_err() {
+                return;
+            }
         }
+        self.database.readers.give_back(connection);
     }
 }
 
-impl View for RedisView {
-    fn head(&self, owner: &str) -> Result<Option<Head>> {
-        self.heads.get(owner).map(|head| Head::parse(head).ok_or_else(|| self.damaged(layout::HEADS))).transpose()
+impl StoreView for RedisView {
+    fn head(&self, owner: &str) -> Result<Option<StoreHead>> {
+        let Some(text) = self.heads.get(owner) else { return Ok(None) };
+        StoreHead::parse(text).map(Some).ok_or_else(|| self.database.damaged(layout::HEADS))
     }
 
-    fn notes(&self, owner: &str, prefix: &str) -> Result<Vec<Note>> {
+    fn metadata(&self, owner: &str, prefix: &str) -> Result<Vec<MetadataEntry>> {
         if !self.exists {
             return Ok(Vec::new());
         }
-        let (reading, hash) = (&mut *self.reading.lock(), layout::notes_of(owner));
-        let mut notes = self
-            .read::<HashMap<Vec<u8>, Option<Vec<u8>>>>(reading, &hash, |pipe| _ = pipe.cmd("HGETALL").arg(&hash))?
-            .0
-            .remove(0);
-        notes.extend(reading.past.of(&hash).map(|past| past.fields.clone()).unwrap_or_default());
-        let note = |(field, value): (Vec<u8>, Option<Vec<u8>>)| {
-            let parsed = layout::parse_note_field(&field).ok_or_else(|| self.damaged(&hash));
-            let note = |(topic, name): (String, String)| {
-                Some(Note::new(topic, name, value?)).filter(|it| it.topic.starts_with(prefix))
-            };
-            parsed.map(note).transpose()
-        };
-        notes.into_iter().filter_map(note).collect()
+        let session = &mut *self.session.lock();
+        let hash = layout::metadata_hash(owner);
+        let (mut answers, _) = self.read_hash::<HashMap<Vec<u8>, Option<Vec<u8>>>>(session, &hash, |pipe| {
+            pipe.cmd("HGETALL").arg(&hash);
+        })?;
+        let mut fields = answers.remove(0);
+        if let Some(old) = session.undo.get(&hash) {
+            fields.extend(old.fields.clone());
+        }
+        let mut entries = Vec::new();
+        for (field, value) in fields {
+            let (namespace, name) = layout::parse_metadata_field(&field).ok_or_else(|| self.database.damaged(&hash))?;
+            if let Some(value) = value
+                && namespace.starts_with(prefix)
+            {
+                entries.push(MetadataEntry { namespace, name, value });
+            }
+        }
+        Ok(entries)
     }
 
-    fn states(&self) -> Result<Vec<StoredState>> {
+    fn states(&self) -> Result<Vec<StateDescriptor>> {
         Ok(self.states.clone())
     }
 
-    fn is_foreign(&self, name: &str) -> Result<bool> {
-        let (exists,): (bool,) = self.ask(&mut self.reading.lock(), redis::pipe().cmd("EXISTS").arg(name))?;
-        Ok(exists && self.states.iter().all(|state| layout::hash_of(state) != name))
+    fn has_foreign_object(&self, name: &str) -> Result<bool> {
+        let (exists,): (bool,) = self.query(&mut self.session.lock(), redis::pipe().cmd("EXISTS").arg(name))?;
+        Ok(exists && self.states.iter().all(|state| layout::state_hash(state) != name))
     }
 
-    fn size(&self, state: &StoredState) -> Result<u64> {
-        Ok(self.read::<Value>(&mut self.reading.lock(), &layout::hash_of(state), |_| {})?.1)
+    fn row_count(&self, state: &StateDescriptor) -> Result<u64> {
+        let (_, len) = self.read_hash::<Value>(&mut self.session.lock(), &layout::state_hash(state), |_| {})?;
+        Ok(len)
     }
 
-    fn get(&self, state: &StoredState, keys: &Entries) -> Result<Entries> {
-        let (spelling, hash, mut fields) =
-            (Spelling::of(state), layout::hash_of(state), Entries::with_capacity(keys.len()));
-        let spelled = keys.iter().try_for_each(|(key, _)| fields.push_key(|out| spelling.spell_key(key, out)));
-        spelled.ok_or_else(|| self.damaged(&hash))?;
-        let reading = &mut *self.reading.lock();
-        let (found, _) =
-            self.read::<Vec<Option<Vec<u8>>>>(reading, &hash, |pipe| ask_for_fields(pipe, &hash, &fields))?;
-        let (past, mut values) = (reading.past.of(&hash), Entries::with_capacity(keys.len()));
-        for ((field, _), now) in fields.iter().zip(found.iter().flatten()) {
+    fn get(&self, state: &StateDescriptor, keys: &PackedRows) -> Result<PackedRows> {
+        let codec = HashCodec::of(state);
+        let hash = layout::state_hash(state);
+        let mut fields = PackedRows::with_capacity(keys.len());
+        for (key, _) in keys.iter() {
+            fields.push_key(|out| codec.encode_key(key, out)).ok_or_else(|| self.database.damaged(&hash))?;
+        }
+        let session = &mut *self.session.lock();
+        let (answers, _) =
+            self.read_hash::<Vec<Option<Vec<u8>>>>(session, &hash, |pipe| queue_field_reads(pipe, &hash, &fields))?;
+        let old = session.undo.get(&hash);
+        let mut values = PackedRows::with_capacity(keys.len());
+        for ((field, _), present_value) in fields.iter().zip(answers.iter().flatten()) {
             values.push(&[], None);
-            if let Some(value) = past.and_then(|past| past.fields.get(field)).unwrap_or(now) {
-                values.add_value(|out| spelling.pack_value(value, out)).ok_or_else(|| self.damaged(&hash))?;
+            let old_value = old.and_then(|old| old.fields.get(field));
+            if let Some(value) = old_value.unwrap_or(present_value) {
+                values.add_value(|out| codec.decode_value(value, out)).ok_or_else(|| self.database.damaged(&hash))?;
             }
         }
         Ok(values)
     }
 
-    /// The cursor is the scan's number.
-    fn scan(&self, state: &StoredState, cursor: Option<&[u8]>, rows: usize) -> Result<Page> {
-        let (reading, spelling, hash) = (&mut *self.reading.lock(), Spelling::of(state), layout::hash_of(state));
-        let scan = cursor.and_then(|number| number.try_into().ok()).map_or(reading.scans.len(), usize::from_le_bytes);
-        reading.scans.resize_with(reading.scans.len().max(scan + 1), Default::default);
-        let (mut entries, mut has_more) = (Entries::default(), true);
-        while has_more && entries.is_empty() {
-            let fields;
-            (fields, has_more) = self.next_fields(reading, &hash, scan, rows)?;
+    /// The cursor is the scan's number among those of this view.
+    fn scan(&self, state: &StateDescriptor, cursor: Option<&[u8]>, page_rows: usize) -> Result<ScanPage> {
+        let codec = HashCodec::of(state);
+        let hash = layout::state_hash(state);
+        let session = &mut *self.session.lock();
+        let scan_number = match cursor {
+            Some(cursor) => usize::from_le_bytes(cursor.try_into().expect("an earlier page gave the cursor")),
+            None => {
+                session.scans.push(HashScan::default());
+                session.scans.len() - 1
+            }
+        };
+        let mut rows = PackedRows::default();
+        // HSCAN may give no fields before its end, but callers take an empty first page for an empty state.
+        while rows.is_empty() {
+            let (fields, has_more) = self.next_fields(session, &hash, scan_number, page_rows)?;
             for (field, value) in fields {
-                let key = entries.push_key(|out| spelling.pack_key(&field, out));
-                key.and(entries.add_value(|out| spelling.pack_value(&value, out)))
-                    .ok_or_else(|| self.damaged(&hash))?;
+                rows.push_key(|out| codec.decode_key(&field, out)).ok_or_else(|| self.database.damaged(&hash))?;
+                rows.add_value(|out| codec.decode_value(&value, out)).ok_or_else(|| self.database.damaged(&hash))?;
+            }
+            if !has_more {
+                return Ok(ScanPage { rows, next_cursor: None });
             }
         }
-        Ok(Page { entries, next: has_more.then(|| scan.to_le_bytes().into()) })
+        Ok(ScanPage { rows, next_cursor: Some(scan_number.to_le_bytes().into()) })
     }
 }

@@ -7,26 +7,27 @@ use std::time::{Duration, Instant};
 
 use super::RETRY_PAUSE;
 
-/// A process that has been killed keeps its lock until the system has cleared it away.
-const TIME_TO_DIE: Duration = Duration::from_millis(if cfg!(test) { 50 } else { 3000 });
+/// How long to wait for a lock that is held. A process that was killed keeps its lock until the system has cleared it away.
+const LOCK_WAIT: Duration = Duration::from_millis(if cfg!(test) { 50 } else { 3000 });
 
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
-/// The same absolute path for every spelling, whether or not the file or its directory exists yet.
+/// The same absolute path however a file is named, whether or not the file or its directory exists yet.
 pub fn resolve(path: &str) -> io::Result<PathBuf> {
-    resolve_within(&std::path::absolute(path)?, MOST_LINKS)
+    resolve_following(&std::path::absolute(path)?, MAX_LINKS)
 }
 
-fn resolve_within(path: &Path, links: usize) -> io::Result<PathBuf> {
+/// Canonicalizes as much of the path as exists, and follows up to `links_left` links whose targets do not.
+fn resolve_following(path: &Path, links_left: usize) -> io::Result<PathBuf> {
     match fs::canonicalize(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound && links > 0 => {
+        Err(error) if error.kind() == ErrorKind::NotFound && links_left > 0 => {
             let (Some(parent), Some(last)) = (path.parent(), path.components().next_back()) else { return Err(error) };
-            let parent = resolve_within(parent, links)?;
+            let parent = resolve_following(parent, links_left)?;
             if last == Component::ParentDir {
                 return Ok(parent.parent().unwrap_or(&parent).to_owned());
             }
             match fs::read_link(parent.join(last)) {
-                Ok(target) => resolve_within(&parent.join(target), links - 1),
+                Ok(target) => resolve_following(&parent.join(target), links_left - 1),
                 Err(_) => Ok(parent.join(last)),
             }
         }
@@ -36,31 +37,38 @@ fn resolve_within(path: &Path, links: usize) -> io::Result<PathBuf> {
 
 /// Which file a path names now, so that a later look can tell whether it has been removed or replaced.
 #[derive(PartialEq)]
-pub struct FileId(u64, u64);
+pub struct InodeId {
+    device: u64,
+    inode: u64,
+}
 
-impl FileId {
-    pub fn of(path: &Path) -> Option<FileId> {
-        let _metadata = fs::metadata(path).ok()?;
-        #[cfg(unix)]
-        return Some(FileId(
-            std::os::unix::fs::MetadataExt::dev(&_metadata),
-            std::os::unix::fs::MetadataExt::ino(&_metadata),
-        ));
-        #[cfg(not(unix))]
-        Some(FileId(0, 0))
+impl InodeId {
+    #[cfg(unix)]
+    pub fn of(path: &Path) -> Option<InodeId> {
+        use std::os::unix::fs::MetadataExt;
+
+        let metadata = fs::metadata(path).ok()?;
+        Some(InodeId { device: metadata.dev(), inode: metadata.ino() })
+    }
+
+    /// Elsewhere only a removal is noticed.
+    #[cfg(not(unix))]
+    pub fn of(path: &Path) -> Option<InodeId> {
+        fs::metadata(path).ok()?;
+        Some(InodeId { device: 0, inode: 0 })
     }
 }
 
 /// The system's lock on an empty file beside the database. It ends with the process, however that dies.
-pub struct Lock {
+pub struct FileLock {
     _file: File,
     path: PathBuf,
-    id: Option<FileId>,
+    inode: Option<InodeId>,
 }
 
-impl Lock {
-    /// `None` if a live process has it.
-    pub fn take(database: &Path, owner: &str) -> io::Result<Option<Lock>> {
+impl FileLock {
+    /// `None` if a live process has the lock.
+    pub fn take(database: &Path, owner: &str) -> io::Result<Option<FileLock>> {
         make_directory(database.parent().unwrap_or(database))?;
         let mut path = database.to_owned();
         path.as_mut_os_string().push(format!("-trq-{:016x}.lock", xxhash_rust::xxh3::xxh3_64(owner.as_bytes())));
@@ -68,25 +76,28 @@ impl Lock {
         let start = Instant::now();
         loop {
             match file.try_lock() {
-                Ok(()) => return Ok(Some(Lock { _file: file, id: FileId::of(&path), path })),
-                Err(TryLockError::WouldBlock) if start.elapsed() < TIME_TO_DIE => std::thread::sleep(RETRY_PAUSE),
+                Ok(()) => return Ok(Some(FileLock { _file: file, inode: InodeId::of(&path), path })),
+                Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => std::thread::sleep(RETRY_PAUSE),
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(error),
             }
         }
     }
 
-    /// Once the file is removed, another run can lock a new one.
+    /// The lock is lost once its file is removed, since another run can then lock a new file.
     pub fn is_held(&self) -> bool {
-        FileId::of(&self.path) == self.id
+        InodeId::of(&self.path) == self.inode
     }
 }
 
-/// SQLite syncs the directory that holds the database, but not the ones above it.
+/// Creates the directory durably. SQLite syncs the directory that holds the database, but not the ones above it.
 fn make_directory(directory: &Path) -> io::Result<()> {
     let missing = directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
     fs::create_dir_all(directory)?;
-    for parent in directory.ancestors().skip(1).take(missing).filter(|_| cfg!(unix)) {
+    if !cfg!(unix) {
+        return Ok(());
+    }
+    for parent in directory.ancestors().skip(1).take(missing) {
         match File::open(parent)?.sync_all() {
             Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => {}
             other => other?,

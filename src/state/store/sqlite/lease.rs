@@ -6,14 +6,14 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, TransactionBehavior};
 
-use super::cells::Binder;
-use super::file::{FileId, Lock};
-use super::layout::{COUNT_REPLACED, Layout, Table, table_name};
-use super::{Database, Outcome, catalog, pause_before_retry};
+use super::cells::CellBinder;
+use super::file::{FileLock, InodeId};
+use super::tables::{COUNT_REPLACED, StateTables, TableSql, table_name};
+use super::{SqliteDatabase, SqliteResult, catalog, pause_before_retry};
 use crate::plan::state::StateSchema;
-use crate::state::packed::{Entries, Entry};
-use crate::state::store::{Lease, StoredState, Transaction, names};
-use crate::state::{Result, StateError, refusals};
+use crate::state::packed::{PackedRow, PackedRows};
+use crate::state::store::{Lease, StateDescriptor, StoreTransaction, names};
+use crate::state::{Result, StateError, errors};
 
 /// `fullfsync` makes a sync reach the disk on macOS. A negative cache size is in KiB.
 pub const SETTINGS: &str = "
@@ -21,73 +21,81 @@ pub const SETTINGS: &str = "
     PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;";
 
 pub struct SqliteLease {
-    database: Arc<Database>,
+    database: Arc<SqliteDatabase>,
     owner: String,
     /// Opened by the first commit, so that a run that is refused makes no database.
-    pub writer: Option<Writer>,
-    lock: Lock,
+    pub writer: Option<WriteConnection>,
+    lock: FileLock,
 }
 
-pub struct Writer {
+pub struct WriteConnection {
     pub connection: Connection,
-    file: Option<FileId>,
+    /// The database's file when it was opened.
+    file: Option<InodeId>,
+    /// How often SQLite has called [`COUNT_REPLACED`].
     replaced: Arc<AtomicI64>,
 }
 
 impl SqliteLease {
-    pub fn take(database: Arc<Database>, owner: &str) -> Result<SqliteLease> {
-        match Lock::take(&database.path, owner) {
+    pub fn take(database: Arc<SqliteDatabase>, owner: &str) -> Result<SqliteLease> {
+        match FileLock::take(&database.path, owner) {
             Ok(Some(lock)) => Ok(SqliteLease { database, owner: owner.into(), writer: None, lock }),
-            Ok(None) => Err(refusals::already_running(&database.label, owner)),
+            Ok(None) => Err(errors::already_running(&database.label, owner)),
             Err(error) => Err(StateError::new(format!("cannot make a lock file beside {}: {error}", database.label))),
         }
     }
 
-    fn write(&mut self, transaction: &Transaction) -> Outcome<()> {
+    fn write(&mut self, transaction: &StoreTransaction) -> SqliteResult<()> {
         let SqliteLease { database, owner, writer, lock } = self;
-        if !lock.is_held() || writer.as_ref().is_some_and(|writer| writer.file != FileId::of(&database.path)) {
+        let is_replaced = writer.as_ref().is_some_and(|writer| writer.file != InodeId::of(&database.path));
+        if !lock.is_held() || is_replaced {
             let message = format!("{} or its lock file was removed or replaced during the run", database.label);
             return Err(StateError::new(message).into());
         }
         let writer = match writer {
             Some(writer) => writer,
-            None => writer.insert(Writer::open(database)?),
+            None => writer.insert(WriteConnection::open(database)?),
         };
-        let open = writer.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        if !catalog::exists(&open, &database.label)? {
-            catalog::create(&open)?;
+        let sql = writer.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if !catalog::exists(&sql, &database.label)? {
+            catalog::create(&sql)?;
         }
-        if catalog::head(&open, owner)? != transaction.from {
-            return Err(refusals::overtaken(&database.label).into());
+        if catalog::head(&sql, owner)? != transaction.expected_head {
+            return Err(errors::write_conflict(&database.label).into());
         }
-        catalog::set_head(&open, owner, transaction.to)?;
+        catalog::set_head(&sql, owner, transaction.new_head)?;
         for state in &transaction.dropped {
-            database.layout(&open, state)?.tables().try_for_each(|table| open.execute_batch(&table.drop))?;
-            catalog::remove_state(&open, state.id)?;
+            for table in database.tables_of(&sql, state)?.iter() {
+                sql.execute_batch(&table.drop)?;
+            }
+            catalog::remove_state(&sql, state.id)?;
         }
-        transaction.created.iter().try_for_each(|state| create_state(&open, state))?;
+        for state in &transaction.created {
+            create_state(&sql, state)?;
+        }
         for (state, changes) in &transaction.changes {
+            let tables = database.tables_of(&sql, state)?;
             writer.replaced.store(0, Relaxed);
-            let written = write_rows(&open, &*database.layout(&open, state)?, &state.schema, changes.in_key_order())?;
-            // The packed table beside a public one replaces the same rows.
-            let tables = 1 + i64::from(state.is_public && !state.schema.hidden.is_empty());
-            catalog::add_to_size(&open, state.id, (written - writer.replaced.load(Relaxed)) / tables)?;
+            let upserted_less_deleted = write_rows(&sql, &tables, &state.schema, changes.in_key_order())?;
+            let added_in_all_tables = upserted_less_deleted - writer.replaced.load(Relaxed);
+            // A state's tables all have the same keys.
+            catalog::add_to_row_count(&sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
         }
-        catalog::write_notes(&open, owner, transaction)?;
-        open.commit()?;
-        database.measure_log();
+        catalog::write_metadata(&sql, owner, transaction)?;
+        sql.commit()?;
+        database.measure_wal();
         Ok(())
     }
 }
 
 impl Lease for SqliteLease {
-    fn commit(&mut self, transaction: &Transaction) -> Result<()> {
-        self.write(transaction).map_err(|fault| self.database.explain("write", fault))
+    fn commit(&mut self, transaction: &StoreTransaction) -> Result<()> {
+        self.write(transaction).map_err(|error| self.database.user_error("write", error))
     }
 }
 
-impl Writer {
-    fn open(database: &Database) -> Outcome<Writer> {
+impl WriteConnection {
+    fn open(database: &SqliteDatabase) -> SqliteResult<WriteConnection> {
         let mut connection = database.connect(OpenFlags::SQLITE_OPEN_CREATE)?;
         connection.execute_batch(SETTINGS)?;
         let mode = switch_to_wal(&mut connection)?;
@@ -102,11 +110,11 @@ impl Writer {
             counter.store(counter.load(Relaxed) + 1, Relaxed);
             Ok(true)
         })?;
-        Ok(Writer { connection, file: FileId::of(&database.path), replaced })
+        Ok(WriteConnection { connection, file: InodeId::of(&database.path), replaced })
     }
 }
 
-/// SQLite does not always wait for a lock here by itself.
+/// Gives the new journal mode. SQLite does not always call the busy handler for this pragma, so it is retried here.
 fn switch_to_wal(connection: &mut Connection) -> rusqlite::Result<String> {
     connection.busy_timeout(std::time::Duration::ZERO)?;
     let is_busy = |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
@@ -114,66 +122,96 @@ fn switch_to_wal(connection: &mut Connection) -> rusqlite::Result<String> {
     loop {
         match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
             Err(error) if is_busy(&error) && pause_before_retry(tries) => tries += 1,
-            outcome => return connection.busy_handler(Some(pause_before_retry)).and(outcome),
+            mode => {
+                connection.busy_handler(Some(pause_before_retry))?;
+                return mode;
+            }
         }
     }
 }
 
-fn create_state(connection: &Connection, state: &StoredState) -> Outcome<()> {
-    let mut table = None;
-    for name in names::candidates(&table_name(&state.name), usize::MAX).take_while(|_| state.is_public) {
+fn create_state(connection: &Connection, state: &StateDescriptor) -> SqliteResult<()> {
+    let public_name = if state.is_public { Some(free_table_name(connection, &state.name)?) } else { None };
+    catalog::add_state(connection, state, public_name.as_deref())?;
+    for table in StateTables::new(state, public_name.as_deref()).iter() {
+        connection.execute_batch(&table.create)?;
+    }
+    Ok(())
+}
+
+/// Two states whose names differ only in case need different tables.
+fn free_table_name(connection: &Connection, state_name: &str) -> SqliteResult<String> {
+    for name in names::candidates(&table_name(state_name), usize::MAX) {
         if !catalog::is_state_table(connection, &name)? {
-            table = Some(name);
-            break;
+            return Ok(name);
         }
     }
-    catalog::add_state(connection, state, table.as_deref())?;
-    Ok(Layout::new(state, table.as_deref()).tables().try_for_each(|table| connection.execute_batch(&table.create))?)
+    unreachable!("there is no end of candidates")
 }
 
-/// Gives the rows inserted or replaced, less those deleted, in all of the tables.
-fn write_rows(connection: &Connection, layout: &Layout, schema: &StateSchema, entries: &Entries) -> Outcome<i64> {
-    let (mut binder, mut hidden) = (Binder::default(), Vec::new());
-    let bind_packed = |statement: &mut Statement, first: usize, (key, value): Entry| {
-        (first..)
-            .zip([key].into_iter().chain(value))
-            .try_for_each(|(at, bytes)| statement.raw_bind_parameter(at, bytes))?;
-        Ok(())
+/// Gives the rows inserted or replaced, less those deleted, summed over the state's tables.
+fn write_rows(
+    connection: &Connection,
+    tables: &StateTables,
+    schema: &StateSchema,
+    rows: &PackedRows,
+) -> SqliteResult<i64> {
+    let Some(public) = &tables.public else {
+        let packed = tables.packed.as_ref().expect("a state has a table");
+        return write_table(connection, packed, rows.iter(), bind_packed);
     };
-    let Some(public) = &layout.public else {
-        return layout.tables().map(|table| write_table(connection, table, entries.iter(), bind_packed)).sum();
-    };
-    let mut written = write_table(connection, public, entries.iter(), |statement, first, (key, value)| {
+    let mut binder = CellBinder::default();
+    // What is left of each value after the public table's columns.
+    let mut hidden_rows = Vec::new();
+    let mut written = write_table(connection, public, rows.iter(), |statement, first, (key, value)| {
         binder.bind_key(statement, first, &schema.keys, key)?;
-        let rest = value.map(|value| binder.bind_values(statement, first + schema.keys.len(), &schema.values, value));
-        hidden.extend(Some((key, rest.transpose()?)).filter(|_| layout.packed.is_some()));
+        let hidden = match value {
+            Some(value) => Some(binder.bind_values(statement, first + schema.keys.len(), &schema.values, value)?),
+            None => None,
+        };
+        if tables.packed.is_some() {
+            hidden_rows.push((key, hidden));
+        }
         Ok(())
     })?;
-    if let Some(packed) = &layout.packed {
-        written += write_table(connection, packed, hidden.iter().copied(), bind_packed)?;
+    if let Some(packed) = &tables.packed {
+        written += write_table(connection, packed, hidden_rows.iter().copied(), bind_packed)?;
     }
     Ok(written)
 }
 
-/// Does the deletions first. `bind` gives an entry to the parameters from some number on.
+fn bind_packed(statement: &mut Statement, first: usize, (key, value): PackedRow) -> SqliteResult<()> {
+    statement.raw_bind_parameter(first, key)?;
+    if let Some(value) = value {
+        statement.raw_bind_parameter(first + 1, value)?;
+    }
+    Ok(())
+}
+
+/// Does the deletions and then the upserts. `bind` binds one row to a statement, from the given parameter on.
 fn write_table<'a>(
     connection: &Connection,
-    table: &Table,
-    entries: impl Iterator<Item = Entry<'a>> + Clone,
-    mut bind: impl FnMut(&mut Statement, usize, Entry<'a>) -> Outcome<()>,
-) -> Outcome<i64> {
-    let (mut delete, mut written) = (connection.prepare_cached(&table.delete)?, 0);
-    for (key, _) in entries.clone().filter(|(_, value)| value.is_none() || !table.has_keys) {
+    table: &TableSql,
+    rows: impl Iterator<Item = PackedRow<'a>> + Clone,
+    mut bind: impl FnMut(&mut Statement, usize, PackedRow<'a>) -> SqliteResult<()>,
+) -> SqliteResult<i64> {
+    let mut written = 0;
+    let mut delete = connection.prepare_cached(&table.delete)?;
+    // In a table with no keys an upsert cannot replace the one row, so that is deleted first.
+    for (key, _) in rows.clone().filter(|(_, value)| value.is_none() || !table.has_keys) {
         bind(&mut delete, 1, (key, None))?;
         written -= delete.raw_execute()? as i64;
     }
-    let mut puts = entries.filter(|(_, value)| value.is_some());
-    let (count, many) = (puts.clone().count(), table.rows_at_once);
-    for (sql, rows, times) in [(&table.upsert_many, many, count / many), (&table.upsert, 1, count % many)] {
+    let mut puts = rows.filter(|(_, value)| value.is_some());
+    let mut puts_left = puts.clone().count();
+    for (sql, rows_per_statement) in [(&table.upsert_many, table.rows_per_upsert), (&table.upsert, 1)] {
         let mut upsert = connection.prepare_cached(sql)?;
-        for _ in 0..times {
-            (0..rows).zip(&mut puts).try_for_each(|(row, entry)| bind(&mut upsert, 1 + row * table.columns, entry))?;
+        while puts_left >= rows_per_statement {
+            for (position, row) in puts.by_ref().take(rows_per_statement).enumerate() {
+                bind(&mut upsert, 1 + position * table.column_count, row)?;
+            }
             written += upsert.raw_execute()? as i64;
+            puts_left -= rows_per_statement;
         }
     }
     Ok(written)

@@ -1,17 +1,24 @@
 //! A store in an SQLite database, in WAL mode, so that readers and the writer never wait for each other.
 //!
-//! `file` finds the database and locks it, `view` reads and `lease` writes. `catalog` has the bookkeeping tables,
-//! `layout` the tables of one state, and `cells` the form of each type in a column. `log` bounds the `-wal` file.
+//! A view is a read transaction on a connection of its own. A lease is a lock on a file beside the database, and one
+//! connection that writes. A public state is an ordinary table, which any SQLite client can query during a run:
+//!
+//! ```text
+//! sqlite> SELECT * FROM counts;
+//! cow|2
+//! ```
+//!
+//! Everything else is in tables whose names start with `_trq_`.
 
 mod catalog;
 mod cells;
 mod file;
-mod layout;
 mod lease;
-mod log;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod view;
+mod wal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,63 +28,63 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use self::layout::Layout;
-use self::log::Log;
-use super::{Id, Lease, MemoryStore, Store, StoredState, View};
-use crate::state::{Result, StateError, refusals};
+use self::tables::StateTables;
+use self::wal::WalMonitor;
+use super::{Lease, MemoryStore, RandomId, StateDescriptor, Store, StoreView};
+use crate::state::{Result, StateError, errors};
 
 /// How long another client may keep the database locked.
-const PATIENCE: Duration = Duration::from_millis(if cfg!(test) { 300 } else { 10_000 });
+const BUSY_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 300 } else { 10_000 });
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
-pub struct SqliteStore(Arc<Database>);
+pub struct SqliteStore(Arc<SqliteDatabase>);
 
-struct Database {
+struct SqliteDatabase {
     label: String,
     path: PathBuf,
     identity: String,
     idle_readers: Mutex<Vec<Connection>>,
-    layouts: RwLock<HashMap<Id, Arc<Layout>>>,
-    log: Log,
+    /// By the state's id. A state's tables never change.
+    state_tables: RwLock<HashMap<RandomId, Arc<StateTables>>>,
+    wal: WalMonitor,
 }
 
-/// What goes wrong in here, before [`Database::explain`] puts it in the user's terms.
-enum Fault {
-    Sqlite(rusqlite::Error),
-    Explained(StateError),
-    /// Says what holds something that trq did not write.
+/// An error of this store, before [`SqliteDatabase::user_error`] puts it in the user's terms.
+enum SqliteError {
+    Driver(rusqlite::Error),
+    State(StateError),
+    /// Names a table, row or field that holds something that trq did not write.
     Damaged(String),
 }
 
-type Outcome<T> = std::result::Result<T, Fault>;
+type SqliteResult<T> = std::result::Result<T, SqliteError>;
 
-impl From<rusqlite::Error> for Fault {
-    fn from(error: rusqlite::Error) -> Fault {
-        Fault::Sqlite(error)
+impl From<rusqlite::Error> for SqliteError {
+    fn from(error: rusqlite::Error) -> SqliteError {
+        SqliteError::Driver(error)
     }
 }
 
-impl From<StateError> for Fault {
-    fn from(error: StateError) -> Fault {
-        Fault::Explained(error)
+impl From<StateError> for SqliteError {
+    fn from(error: StateError) -> SqliteError {
+        SqliteError::State(error)
     }
 }
 
 impl SqliteStore {
-    pub fn new(written: &str) -> Result<SqliteStore> {
+    pub fn new(address: &str) -> Result<SqliteStore> {
         let path =
-            file::resolve(written).map_err(|error| StateError::new(format!("cannot open {written}: {error}")))?;
-        if path.is_dir() || written.ends_with(std::path::is_separator) {
-            return Err(StateError::new(format!("{written} is a directory, and `sqlite` needs the path of a file")));
+            file::resolve(address).map_err(|error| StateError::new(format!("cannot open {address}: {error}")))?;
+        if path.is_dir() || address.ends_with(std::path::is_separator) {
+            return Err(StateError::new(format!("{address} is a directory, and `sqlite` needs the path of a file")));
         }
-        let (label, identity) = (written.into(), format!("sqlite:{}", path.display()));
-        Ok(SqliteStore(Arc::new(Database {
-            label,
+        Ok(SqliteStore(Arc::new(SqliteDatabase {
+            label: address.into(),
+            identity: format!("sqlite:{}", path.display()),
             path,
-            identity,
             idle_readers: Mutex::default(),
-            layouts: RwLock::default(),
-            log: Log::default(),
+            state_tables: RwLock::default(),
+            wal: WalMonitor::default(),
         })))
     }
 }
@@ -91,15 +98,16 @@ impl Store for SqliteStore {
         &self.0.identity
     }
 
-    fn view(&self) -> Result<Arc<dyn View>> {
-        match view::open(&self.0).map_err(|fault| self.0.explain("read", fault))? {
+    fn view(&self) -> Result<Arc<dyn StoreView>> {
+        match view::SqliteView::open(&self.0).map_err(|error| self.0.user_error("read", error))? {
             Some(view) => Ok(Arc::new(view)),
+            // A database that does not exist yet is an empty store.
             None => MemoryStore::default().view(),
         }
     }
 
-    fn admit_query(&self) {
-        self.0.wait_for_short_log();
+    fn throttle_query(&self) {
+        self.0.wait_if_wal_is_starved();
     }
 
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>> {
@@ -107,35 +115,34 @@ impl Store for SqliteStore {
     }
 }
 
-impl Database {
+impl SqliteDatabase {
     /// Readers too open it for writing, as only then does SQLite remove its `-wal` and `-shm` files afterwards.
-    fn connect(&self, more: OpenFlags) -> Outcome<Connection> {
-        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | more;
+    fn connect(&self, extra_flags: OpenFlags) -> SqliteResult<Connection> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX | extra_flags;
         let mut connection = Connection::open_with_flags(&self.path, flags)?;
         connection.busy_handler(Some(pause_before_retry))?;
         connection.set_prepared_statement_cache_capacity(256);
         Ok(connection)
     }
 
-    fn layout(&self, connection: &Connection, state: &StoredState) -> Outcome<Arc<Layout>> {
-        if let Some(layout) = self.layouts.read().get(&state.id) {
-            return Ok(layout.clone());
+    fn tables_of(&self, connection: &Connection, state: &StateDescriptor) -> SqliteResult<Arc<StateTables>> {
+        if let Some(tables) = self.state_tables.read().get(&state.id) {
+            return Ok(tables.clone());
         }
-        let table = catalog::table_of(connection, state.id)?;
-        let table = table.ok_or_else(|| refusals::state_gone(&self.label, &state.name))?;
-        let layout = Arc::new(Layout::new(state, table.as_deref()));
-        self.layouts.write().insert(state.id, layout.clone());
-        Ok(layout)
+        let public_name = catalog::public_table_name(connection, &self.label, state)?;
+        let tables = Arc::new(StateTables::new(state, public_name.as_deref()));
+        self.state_tables.write().insert(state.id, tables.clone());
+        Ok(tables)
     }
 
     /// `action` completes "cannot …".
-    fn explain(&self, action: &str, fault: Fault) -> StateError {
+    fn user_error(&self, action: &str, error: SqliteError) -> StateError {
         let cannot =
             |reason: &dyn std::fmt::Display| StateError::new(format!("cannot {action} {}: {reason}", self.label));
-        let error = match fault {
-            Fault::Explained(error) => return error,
-            Fault::Damaged(what) => return refusals::damaged(&self.label, &what),
-            Fault::Sqlite(error) => error,
+        let error = match error {
+            SqliteError::State(error) => return error,
+            SqliteError::Damaged(what) => return errors::damaged(&self.label, &what),
+            SqliteError::Driver(error) => error,
         };
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => {
@@ -158,8 +165,9 @@ impl Database {
     }
 }
 
-/// Short pauses, unlike SQLite's own, find the gaps between the commits of a busy program that shares the database.
+/// Pauses, and says whether to try a locked database again. The pauses are shorter than SQLite's own, so that they find
+/// the gaps between the commits of a busy program that shares the database.
 fn pause_before_retry(tries: i32) -> bool {
     std::thread::sleep(RETRY_PAUSE);
-    RETRY_PAUSE * tries.unsigned_abs() < PATIENCE
+    RETRY_PAUSE * tries.unsigned_abs() < BUSY_TIMEOUT
 }

@@ -8,29 +8,29 @@ use tempfile::TempDir;
 
 use super::SqliteStore;
 use super::lease::SqliteLease;
-use super::log::LONG_BYTES;
+use super::wal::WAL_LIMIT_BYTES;
 use crate::data::{Field, Type, Value};
 use crate::plan::state::StateSchema;
 use crate::state::store::tests::{creating, head, state};
-use crate::state::store::{Lease, Note, Store, Transaction};
-use crate::state::tests::{assert_refused, counts_schema};
+use crate::state::store::{Lease, MetadataEntry, Store, StoreTransaction};
+use crate::state::test_support::{assert_refused, counts_schema};
 
 fn store_at(path: impl AsRef<Path>) -> SqliteStore {
     SqliteStore::new(path.as_ref().to_str().unwrap()).unwrap()
 }
 
-fn begun() -> (TempDir, SqliteStore, SqliteLease, Connection) {
+fn new_database() -> (TempDir, SqliteStore, SqliteLease, Connection) {
     let folder = TempDir::new().unwrap();
     let store = store_at(folder.path().join("s.db"));
     let mut lease = SqliteLease::take(store.0.clone(), "main").unwrap();
-    lease.commit(&Transaction::default()).unwrap();
+    lease.commit(&StoreTransaction::default()).unwrap();
     let client = Connection::open(&store.0.path).unwrap();
     (folder, store, lease, client)
 }
 
 #[test]
 fn another_client_sees_the_keys_and_values_and_nothing_else() {
-    let (_folder, _store, mut lease, client) = begun();
+    let (_folder, _store, mut lease, client) = new_database();
     let list = Value::List([Value::Float(1.5), Value::Float(f64::NAN), Value::Null].into());
     let columns = [
         ("k", Type::Int, Value::Null, "k Blob([])"),
@@ -57,43 +57,43 @@ fn another_client_sees_the_keys_and_values_and_nothing_else() {
     let show = |(index, name)| format!("{name} {:?}", row.get::<_, rusqlite::types::Value>(index).unwrap());
     assert_eq!(names.iter().enumerate().map(show).collect::<Vec<_>>(), columns.map(|column| column.3));
     // The client is still reading.
-    lease.commit(&Transaction { to: head(1), ..Transaction::default() }).unwrap();
+    lease.commit(&StoreTransaction { new_head: head(1), ..StoreTransaction::default() }).unwrap();
     let others = r"SELECT count(*) FROM sqlite_schema WHERE tbl_name NOT LIKE '\_trq\_%' ESCAPE '\'";
     assert_eq!(client.query_row(others, [], |row| row.get::<_, i64>(0)).unwrap(), 1);
 }
 
 #[test]
 fn commits_are_synced() {
-    let (_folder, _store, lease, _) = begun();
+    let (_folder, _store, lease, _) = new_database();
     let connection = &lease.writer.as_ref().unwrap().connection;
     assert_eq!(connection.query_row("PRAGMA synchronous", [], |row| row.get::<_, i64>(0)).unwrap(), 2);
 }
 
 #[test]
 fn queries_that_overlap_do_not_make_the_log_grow_for_ever() {
-    let (_folder, store, mut lease, _) = begun();
+    let (_folder, store, mut lease, _) = new_database();
     let mut commit = |times: u8| {
         for time in 0..times {
-            let notes = vec![Note::new("filler", "", vec![time; LONG_BYTES as usize / 2])];
-            lease.commit(&Transaction { notes, ..Transaction::default() }).unwrap();
+            let metadata = vec![MetadataEntry::new("filler", "", vec![time; WAL_LIMIT_BYTES as usize / 2])];
+            lease.commit(&StoreTransaction { metadata, ..StoreTransaction::default() }).unwrap();
         }
     };
     let reader = store.view().unwrap();
     commit(4);
     // A reader that outlasts the wait stops neither queries nor commits.
-    store.admit_query();
+    store.throttle_query();
     commit(6);
-    assert!(store.0.log_bytes() > 4 * LONG_BYTES);
+    assert!(store.0.wal_bytes() > 4 * WAL_LIMIT_BYTES);
     drop(reader);
-    store.admit_query();
-    assert_eq!(store.0.log_bytes(), 0);
-    assert_eq!(store.view().unwrap().notes("main", "filler").unwrap()[0].value[0], 5);
+    store.throttle_query();
+    assert_eq!(store.0.wal_bytes(), 0);
+    assert_eq!(store.view().unwrap().metadata("main", "filler").unwrap()[0].value[0], 5);
 }
 
 #[test]
 fn a_locked_database_is_an_error_that_loses_nothing() {
-    let (_folder, store, mut lease, client) = begun();
-    let next = Transaction { to: head(1), ..Transaction::default() };
+    let (_folder, store, mut lease, client) = new_database();
+    let next = StoreTransaction { new_head: head(1), ..StoreTransaction::default() };
     client.execute_batch("BEGIN IMMEDIATE").unwrap();
     assert_refused(lease.commit(&next), &["s.db", "locked"]);
     assert_eq!(store.view().unwrap().head("main").unwrap(), None);
@@ -103,12 +103,12 @@ fn a_locked_database_is_an_error_that_loses_nothing() {
 
 #[test]
 fn a_full_disk_is_an_error_that_loses_nothing() {
-    let (_folder, store, mut lease, _) = begun();
+    let (_folder, store, mut lease, _) = new_database();
     let limit = |lease: &SqliteLease, pages: i64| {
         lease.writer.as_ref().unwrap().connection.pragma_update(None, "max_page_count", pages).unwrap();
     };
     let rows = [vec![Value::String("x".repeat(1 << 18).into()), Value::Int(1)]];
-    let large = Transaction { to: head(1), ..creating(&state("s", true, counts_schema()), &rows) };
+    let large = StoreTransaction { new_head: head(1), ..creating(&state("s", true, counts_schema()), &rows) };
     limit(&lease, 20);
     assert_refused(lease.commit(&large), &["s.db", "the disk is full"]);
     assert!(store.view().unwrap().states().unwrap().is_empty());
@@ -118,15 +118,15 @@ fn a_full_disk_is_an_error_that_loses_nothing() {
 
 #[test]
 fn a_newer_format_is_refused() {
-    let (_folder, store, mut lease, client) = begun();
+    let (_folder, store, mut lease, client) = new_database();
     client.execute_batch("UPDATE _trq_format SET version = 2; DROP TABLE _trq_heads").unwrap();
     assert_refused(store.view(), &["version 2", "newer"]);
-    assert_refused(lease.commit(&Transaction::default()), &["version 2", "newer"]);
+    assert_refused(lease.commit(&StoreTransaction::default()), &["version 2", "newer"]);
 }
 
 #[test]
 fn a_cell_of_the_wrong_type_is_named() {
-    let (_folder, store, mut lease, client) = begun();
+    let (_folder, store, mut lease, client) = new_database();
     let state = state("s", true, counts_schema());
     lease.commit(&creating(&state, &[])).unwrap();
     client.execute_batch("INSERT INTO s VALUES ('a', 'many')").unwrap();
@@ -136,10 +136,10 @@ fn a_cell_of_the_wrong_type_is_named() {
 #[test]
 fn a_run_whose_files_were_removed_commits_no_more() {
     for suffix in [".db", ".lock"] {
-        let (folder, _store, mut lease, _) = begun();
+        let (folder, _store, mut lease, _) = new_database();
         let files = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
         files.filter(|path| path.to_str().unwrap().ends_with(suffix)).for_each(|path| fs::remove_file(path).unwrap());
-        assert_refused(lease.commit(&Transaction::default()), &["s.db", "removed"]);
+        assert_refused(lease.commit(&StoreTransaction::default()), &["s.db", "removed"]);
     }
 }
 
@@ -156,15 +156,15 @@ fn what_is_no_database_is_left_alone() {
 
 #[cfg(unix)]
 #[test]
-fn every_spelling_of_a_path_is_one_store() {
+fn every_path_to_a_file_is_one_store() {
     let folder = TempDir::new().unwrap();
     std::os::unix::fs::symlink("real/dir", folder.path().join("link")).unwrap();
     std::os::unix::fs::symlink("link/s.db", folder.path().join("alias.db")).unwrap();
     let plain = store_at(folder.path().join("real/dir/s.db"));
     for _before_and_after_it_exists in 0..2 {
-        for spelling in ["./real//dir/s.db", "none/../real/dir/s.db", "link/s.db", "alias.db", "link/../dir/s.db"] {
-            assert_eq!(store_at(folder.path().join(spelling)).identity(), plain.identity(), "{spelling}");
+        for path in ["./real//dir/s.db", "none/../real/dir/s.db", "link/s.db", "alias.db", "link/../dir/s.db"] {
+            assert_eq!(store_at(folder.path().join(path)).identity(), plain.identity(), "{path}");
         }
-        plain.lock("main").unwrap().commit(&Transaction::default()).unwrap();
+        plain.lock("main").unwrap().commit(&StoreTransaction::default()).unwrap();
     }
 }

@@ -1,0 +1,169 @@
+//! Gets the stores and sinks ready for a run: finishes an interrupted commit, and then creates what is new.
+//!
+//! A crash at any step leaves something that the next recovery accepts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::committer::Committer;
+use super::compatibility::{RecoveryPlan, plan_recovery};
+use super::locked_store::LockedStore;
+use super::metadata::{self, RegisteredState};
+use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex};
+use super::{RunSpec, refusals};
+use crate::plan::state::State;
+use crate::sinks::Membership;
+use crate::sources::Progress;
+use crate::state::Result;
+use crate::state::store::{RandomId, StoreTransaction};
+use crate::support::crash;
+
+/// Locks the written stores and recovers. Gives the run's committer, and each source's progress by its key.
+pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<(Committer, BTreeMap<String, Progress>)> {
+    let Some(checkpoint) = spec.checkpoint else {
+        return Ok((start_without_checkpoint(stores, spec)?, BTreeMap::new()));
+    };
+    let locked = stores.written().iter().map(|store| LockedStore::lock(store, &checkpoint.name));
+    let locked = locked.collect::<Result<Vec<_>>>()?;
+    let mut plan = plan_recovery(&locked, stores, spec)?;
+    let mut committer = Committer {
+        checkpoint_id: locked[CHECKPOINT_STORE].head.map_or_else(RandomId::generate, |head| head.checkpoint_id),
+        stores: locked,
+        locations: plan.states.iter().map(|state| state.as_ref().map(|state| state.location.clone())).collect(),
+        sinks: spec.sinks.clone(),
+        has_redo_record: false,
+    };
+    fence_previous_run(&mut committer, &plan)?;
+    redo_state_changes(&mut committer, &mut plan)?;
+    recover_sinks(&committer, &mut plan, spec.accepts_change)?;
+    prepare_other_stores(&mut committer, &plan)?;
+    prepare_checkpoint(&mut committer, &plan, spec.states)?;
+    Ok((committer, plan.progress))
+}
+
+fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Committer> {
+    if let Some(store) = stores.written().first() {
+        return Err(refusals::needs_checkpoint(store.label()));
+    }
+    for sink in &spec.sinks {
+        sink.recover(None)?;
+    }
+    Ok(Committer {
+        checkpoint_id: RandomId::generate(),
+        stores: Vec::new(),
+        locations: vec![None; spec.states.len()],
+        sinks: spec.sinks.clone(),
+        has_redo_record: false,
+    })
+}
+
+/// Makes an empty commit to the checkpoint, in two cases.
+///
+/// The previous run may have died between writing its redo record and syncing it. This commit syncs the record, so that no
+/// other store gets ahead of it. Or that run may be alive without its lock. This commit changes the head that it expects,
+/// so it can never commit the staged files that recovery is about to remove.
+fn fence_previous_run(committer: &mut Committer, plan: &RecoveryPlan) -> Result<()> {
+    let checkpoint = &committer.stores[CHECKPOINT_STORE];
+    let previous_run_may_live = checkpoint.store.can_lose_lock() && checkpoint.head.is_some();
+    if plan.has_redo_record || previous_run_may_live {
+        committer.commit_to(CHECKPOINT_STORE, plan.txid, StoreTransaction::default())?;
+        crash::point("after recovery has synced the checkpoint");
+    }
+    Ok(())
+}
+
+/// Applies the redo record to each store that is behind the checkpoint.
+fn redo_state_changes(committer: &mut Committer, plan: &mut RecoveryPlan) -> Result<()> {
+    for store in committer.other_stores() {
+        let mut changes = Vec::new();
+        for location in committer.locations.iter().flatten().filter(|location| location.store == store) {
+            if let Some(pending) = plan.pending_changes.remove(&location.descriptor.id) {
+                changes.push((location.descriptor.clone(), Arc::new(pending)));
+            }
+        }
+        let is_behind = committer.stores[store].head.is_some_and(|head| head.txid < plan.txid);
+        if is_behind && !changes.is_empty() {
+            committer.commit_to(store, plan.txid, StoreTransaction { changes, ..StoreTransaction::default() })?;
+            crash::point("after recovery has applied the record to a store");
+        }
+    }
+    Ok(())
+}
+
+/// Has each sink publish its last committed batch if it has not, and remove what it staged after that.
+fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change: bool) -> Result<()> {
+    for sink in &committer.sinks {
+        let carried = plan.pending_rows.remove(sink.name()).unwrap_or_default();
+        sink.join(Membership { id: committer.checkpoint_id.to_string(), carried, accepts_change });
+        sink.recover(plan.sink_records.get(sink.name()).map(String::as_str))?;
+        crash::point("after a sink has recovered");
+    }
+    Ok(())
+}
+
+/// A transaction that creates one store's new states, drops those that they replace, and removes any redo record.
+fn create_states_in(store: StoreIndex, plan: &RecoveryPlan) -> StoreTransaction {
+    let mut transaction = StoreTransaction::default();
+    metadata::clear_redo_record(&mut transaction);
+    for state in plan.states.iter().flatten() {
+        if state.must_be_created && state.location.store == store {
+            transaction.dropped.extend(state.replaces.clone());
+            transaction.created.push(state.location.descriptor.clone());
+        }
+    }
+    transaction
+}
+
+/// Creates the new states outside the checkpoint's store, and brings their stores to the checkpoint's txid.
+///
+/// This comes before the checkpoint registers those states, so a state that is registered and missing has been deleted.
+fn prepare_other_stores(committer: &mut Committer, plan: &RecoveryPlan) -> Result<()> {
+    for store in committer.other_stores() {
+        // The checkpoint's id must be saved before another store refers to it.
+        if committer.stores[CHECKPOINT_STORE].head.is_none() {
+            committer.commit_to(CHECKPOINT_STORE, 0, StoreTransaction::default())?;
+            crash::point("after the checkpoint is begun");
+        }
+        let mut transaction = create_states_in(store, plan);
+        let is_in_step = committer.stores[store].head.is_some_and(|head| head.txid == plan.txid);
+        if !transaction.created.is_empty() || !is_in_step {
+            metadata::write_checkpoint_location(&mut transaction, committer.stores[CHECKPOINT_STORE].store.identity());
+            committer.commit_to(store, plan.txid, transaction)?;
+            crash::point("after another store is prepared");
+        }
+    }
+    Ok(())
+}
+
+/// Creates the new states in the checkpoint's store, registers the program's states, and removes the redo record.
+fn prepare_checkpoint(committer: &mut Committer, plan: &RecoveryPlan, states: &[State]) -> Result<()> {
+    let mut transaction = create_states_in(CHECKPOINT_STORE, plan);
+    update_registered_states(&mut transaction, plan, states);
+    let is_new = committer.stores[CHECKPOINT_STORE].head.is_none();
+    if plan.has_redo_record || is_new || !transaction.metadata.is_empty() {
+        committer.commit_to(CHECKPOINT_STORE, plan.txid, transaction)?;
+        crash::point("after the checkpoint is prepared");
+    }
+    Ok(())
+}
+
+/// Registers the states that the program writes, and marks all others as left out. Only differences are written.
+fn update_registered_states(transaction: &mut StoreTransaction, plan: &RecoveryPlan, states: &[State]) {
+    let mut registered = plan.registered.clone();
+    for state in registered.values_mut() {
+        state.left_at.get_or_insert(plan.txid);
+    }
+    for (state, state_plan) in states.iter().zip(&plan.states) {
+        let Some(state_plan) = state_plan else { continue };
+        if let Some(replaced) = &state_plan.replaces {
+            registered.remove(&replaced.id);
+            metadata::unregister_state(transaction, replaced.id);
+        }
+        registered.insert(state_plan.location.descriptor.id, RegisteredState::of(state));
+    }
+    for (id, state) in &registered {
+        if plan.registered.get(id) != Some(state) {
+            metadata::register_state(transaction, *id, state);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What the user is told when a checkpoint does not allow a run. docs/exactly-once.md lists the cases.
+
+use crate::plan::state::{Role, State};
+use crate::state::StateError;
+use crate::state::errors::{IF_ANOTHER_PROGRAM, START_AGAIN};
+
+pub fn out_of_step(store: &str, txid: u64, checkpoint: &str, checkpoint_txid: u64) -> StateError {
+    let older = if txid < checkpoint_txid { store } else { checkpoint };
+    StateError::new(format!(
+        "{store} is at txid {txid}, but the checkpoint in {checkpoint} is at txid {checkpoint_txid}"
+    ))
+    .help(format!("if {older} was restored from a backup, restore the other from the same moment"))
+    .help(START_AGAIN)
+}
+
+pub fn of_another_checkpoint(store: &str, owner: &str, checkpoint: &str) -> StateError {
+    StateError::new(format!("{store} was written under a checkpoint \"{owner}\" that is not the one in {checkpoint}"))
+        .help("if two programs share the store, tell them apart: checkpoint STORE name: \"clicks\"")
+        .help(format!("if the checkpoint was deleted, {START_AGAIN}"))
+}
+
+pub fn checkpoint_is_elsewhere(store: &str, owner: &str, location: &str) -> StateError {
+    StateError::new(format!("{store} holds states of the checkpoint \"{owner}\", which is kept in {location}"))
+        .help("name that store in the `checkpoint` statement, or give this program's checkpoint another `name:`")
+}
+
+pub fn foreign_table(store: &str, state: &str) -> StateError {
+    StateError::new(format!("{store} already has a table `{state}`, which trq did not create"))
+        .help("give the state another name, or rename the table")
+}
+
+pub fn pending_target_removed(target: &str, txid: u64) -> StateError {
+    StateError::new(format!("txid {txid} is still pending for {target}, which the program no longer writes"))
+        .help("run the program once as it was, to finish that commit, and then change it")
+}
+
+/// The state has none of the batches after the txid `since`.
+pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
+    let subject = if state.role == Role::Window { "a window".into() } else { format!("the state `{}`", state.name) };
+    let message = match since {
+        0 => format!("{subject} is new, and would miss the rows already read, up to txid {txid}"),
+        _ => format!(
+            "{subject} was left out of the program after txid {since}, and has missed the rows up to txid {txid}"
+        ),
+    };
+    StateError::new(message)
+        .help("`--accept-change` goes on from here without those rows")
+        .help(IF_ANOTHER_PROGRAM)
+        .help(START_AGAIN)
+}
+
+pub fn needs_checkpoint(store: &str) -> StateError {
+    StateError::new(format!("a state in {store} cannot be written without a checkpoint"))
+}

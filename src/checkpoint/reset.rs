@@ -1,0 +1,69 @@
+//! Deletes a checkpoint and its states.
+
+use std::sync::Arc;
+
+use super::locked_store::LockedStore;
+use super::metadata::{self, MetadataReader};
+use super::refusals;
+use super::stores::{CHECKPOINT_STORE, Connect, ProgramStores};
+use crate::plan::state::{Checkpoint, State};
+use crate::state::Result;
+use crate::state::store::{self, RandomId, StoreTransaction, parse_address};
+use crate::support::crash;
+
+/// Deletes the checkpoint and every state that it owns, and nothing else in their stores. It is refused during a run.
+/// The states' schemas are not looked at.
+pub fn reset(checkpoint: &Checkpoint, states: &[State]) -> Result<()> {
+    reset_with(&store::connect, checkpoint, states)
+}
+
+pub(super) fn reset_with(connect: Connect, checkpoint: &Checkpoint, states: &[State]) -> Result<()> {
+    let owner = checkpoint.name.as_str();
+    let mut stores = ProgramStores::connect(connect, Some(checkpoint), states)?;
+    stores.all.truncate(stores.written_count);
+    let checkpoint_store = stores.all[CHECKPOINT_STORE].clone();
+    let view = checkpoint_store.view()?;
+    let metadata = MetadataReader::new(view.clone(), checkpoint_store.label(), owner);
+    if let Some(location) = metadata.checkpoint_location()? {
+        return Err(refusals::checkpoint_is_elsewhere(checkpoint_store.label(), owner, &location));
+    }
+    // States that the program no longer has may be in stores that it no longer names.
+    for address in metadata.registered_states()?.values().filter_map(|state| parse_address(&state.store)) {
+        stores.add(connect, &address)?;
+    }
+    let checkpoint_id = view.head(owner)?.map(|head| head.checkpoint_id);
+    let mut locked = lock_own_stores(&stores, owner, checkpoint_id)?;
+    // The checkpoint's store goes last. Until then the checkpoint refuses a run, and can be reset again.
+    for locked in locked.iter_mut().rev() {
+        delete_all_of_owner(locked)?;
+        crash::point("after a store is reset");
+    }
+    Ok(())
+}
+
+/// Locks the stores that this checkpoint has written. One that another checkpoint of the same name has written is refused
+/// if the program writes it too, and is otherwise left alone.
+fn lock_own_stores(stores: &ProgramStores, owner: &str, checkpoint_id: Option<RandomId>) -> Result<Vec<LockedStore>> {
+    let checkpoint_identity = stores.all[CHECKPOINT_STORE].identity();
+    let mut locked = Vec::new();
+    for (index, view) in stores.views()?.into_iter().enumerate() {
+        let Some(head) = view.head(owner)? else { continue };
+        let label = stores.label(index);
+        let location = MetadataReader::new(view, label, owner).checkpoint_location()?;
+        // The location still tells when the checkpoint itself has been deleted, and its id with it.
+        if Some(head.checkpoint_id) == checkpoint_id || location.as_deref() == Some(checkpoint_identity) {
+            locked.push(LockedStore::lock(&stores.all[index], owner)?);
+        } else if index < stores.written_count {
+            return Err(refusals::checkpoint_is_elsewhere(label, owner, location.as_deref().unwrap_or(label)));
+        }
+    }
+    Ok(locked)
+}
+
+fn delete_all_of_owner(locked: &mut LockedStore) -> Result<()> {
+    let states = locked.store.view()?.states()?;
+    let dropped = states.into_iter().filter(|state| state.owner == locked.owner).map(Arc::new).collect();
+    let mut transaction = StoreTransaction { dropped, ..StoreTransaction::default() };
+    metadata::clear_all(&mut transaction);
+    locked.commit_and_remove_head(transaction)
+}

@@ -1,0 +1,304 @@
+//! The tables that hold one state, and the statements that read and write many of their rows at once.
+//!
+//! A public state has a table with a column for each key and value. Its hidden fields are in a packed table beside that,
+//! so that `SELECT *` shows none. A state that is not public has only the packed table.
+//!
+//! Each statement calls the table `t`, and the rows that it is sent `x`. Those have the columns `c0`, `c1`… and their
+//! number `n`. So this looks up many words:
+//!
+//! ```text
+//! SELECT x.n, t."count"::int8 FROM unnest($1) WITH ORDINALITY AS x(c0, n) JOIN public."counts" t ON t."word" = x.c0::text
+//! ```
+
+use std::ops::Range;
+
+use postgres::types::{ToSql, Type as Sql};
+use postgres::{Client, Row};
+
+use super::cells::TableColumn;
+use super::rows::{self, EncodedRows, StatementRows};
+use super::{PostgresError, PostgresResult};
+use crate::data::Field;
+use crate::state::packed::{PackedRow, PackedRows};
+use crate::state::store::{StateDescriptor, names};
+
+/// Longer names are cut short by the server.
+pub const MAX_NAME_BYTES: usize = 63;
+/// The empty name, and the columns that every table has.
+const RESERVED: [&str; 7] = ["", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
+
+fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub struct StateTables {
+    /// The public table, or the packed one of a state that is not public.
+    pub main: StateTable,
+    /// The packed table of a public state that has hidden fields.
+    pub hidden: Option<StateTable>,
+}
+
+impl StateTables {
+    /// `schema` is quoted.
+    pub fn new(schema: &str, state: &StateDescriptor, public_name: Option<&str>) -> StateTables {
+        let Some(name) = public_name else {
+            return StateTables { main: StateTable::packed(schema, state), hidden: None };
+        };
+        let hidden = if state.has_packed_table() { Some(StateTable::packed(schema, state)) } else { None };
+        StateTables { main: StateTable::public(schema, state, name), hidden }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &StateTable> {
+        std::iter::once(&self.main).chain(&self.hidden)
+    }
+}
+
+pub struct StateTable {
+    /// Quoted, and with its schema.
+    pub name: String,
+    index_name: String,
+    /// The keys come first.
+    columns: Vec<TableColumn>,
+    key_count: usize,
+    state_name: String,
+}
+
+impl StateTable {
+    fn public(schema: &str, state: &StateDescriptor, name: &str) -> StateTable {
+        let key_count = state.schema.keys.len();
+        let fields: Vec<&Field> = state.schema.keys.iter().chain(&state.schema.values).collect();
+        let names = names::column_names(&fields, MAX_NAME_BYTES, str::to_owned, &RESERVED);
+        let column = |index: usize| TableColumn {
+            name: quote(&names[index]),
+            ty: Some(fields[index].ty.clone()),
+            is_key: index < key_count,
+        };
+        StateTable {
+            name: format!("{schema}.{}", quote(name)),
+            index_name: format!("_trq_keys_{}", state.id),
+            columns: (0..fields.len()).map(column).collect(),
+            key_count,
+            state_name: state.name.clone(),
+        }
+    }
+
+    fn packed(schema: &str, state: &StateDescriptor) -> StateTable {
+        let column = |name: &str, is_key: bool| TableColumn { name: quote(name), ty: None, is_key };
+        StateTable {
+            name: format!("{schema}.{}", quote(&format!("_trq_packed_{}", state.id))),
+            index_name: format!("_trq_packed_keys_{}", state.id),
+            columns: vec![column("key", true), column("value", false)],
+            key_count: 1,
+            state_name: state.name.clone(),
+        }
+    }
+
+    pub fn create(&self, client: &mut Client) -> PostgresResult<()> {
+        let StateTable { name, index_name, .. } = self;
+        let declarations = self.comma_separated(self.all_columns(), |_, column| {
+            // Comparing bytes is much quicker than a language's rules, and is trq's own order.
+            let collation = if column.is_key && column.sql_type() == "text" { r#" COLLATE "C""# } else { "" };
+            format!("{} {}{collation}", column.name, column.sql_type())
+        });
+        // With room in its page, a row is updated without touching the index. A table that is published to replicas
+        // must say what identifies a row, and keys that may be null cannot be a primary key.
+        let mut sql = format!(
+            "CREATE TABLE {name} ({declarations}) WITH (fillfactor = 70); ALTER TABLE {name} REPLICA IDENTITY FULL;"
+        );
+        if self.key_count > 0 {
+            let keys = self.comma_separated(self.key_columns(), |_, column| column.name.clone());
+            sql += &format!("CREATE UNIQUE INDEX {index_name} ON {name} ({keys})");
+        }
+        Ok(client.batch_execute(&sql)?)
+    }
+
+    /// The value of each key, in the keys' order.
+    pub fn get(&self, client: &mut Client, keys: &PackedRows) -> PostgresResult<PackedRows> {
+        let keys: Vec<PackedRow> = keys.iter().map(|(key, _)| (key, None)).collect();
+        let mut found: Vec<Option<Row>> = keys.iter().map(|_| None).collect();
+        let selected = self.select_list("x.n", self.value_columns());
+        for sent in self.encode(&keys)?.statements {
+            let (x, keys_match) = (self.sent_rows(&sent), self.keys_match(&sent));
+            let sql = format!("SELECT {selected} FROM {x} JOIN {} t ON {keys_match}", self.name);
+            for row in self.query(client, &sql, &sent)? {
+                let position = sent.position_of(row.try_get(0)?);
+                found[position] = Some(row);
+            }
+        }
+        let mut values = PackedRows::with_capacity(found.len());
+        for row in found {
+            values.push(&[], None);
+            if let Some(row) = row {
+                values.add_value(|out| self.pack_cells(&row, 1, self.value_columns(), out))?;
+            }
+        }
+        Ok(values)
+    }
+
+    pub fn select_all(&self) -> String {
+        format!("SELECT {} FROM {} t", self.select_list("1", self.all_columns()), self.name)
+    }
+
+    /// Packs the rows that [`StateTable::select_all`] gave.
+    pub fn pack_rows(&self, rows: &[Row]) -> PostgresResult<PackedRows> {
+        let mut packed = PackedRows::with_capacity(rows.len());
+        for row in rows {
+            packed.push_key(|out| self.pack_cells(row, 1, self.key_columns(), out))?;
+            packed.add_value(|out| self.pack_cells(row, 1 + self.key_count, self.value_columns(), out))?;
+        }
+        Ok(packed)
+    }
+
+    /// Gives how many rows were deleted.
+    pub fn delete(&self, client: &mut Client, keys: &[PackedRow]) -> PostgresResult<i64> {
+        let mut deleted = 0;
+        for sent in self.encode(keys)?.statements {
+            let (x, keys_match) = (self.sent_rows(&sent), self.keys_match(&sent));
+            let sql = format!(
+                "WITH gone AS (DELETE FROM {} t USING {x} WHERE {keys_match} RETURNING 1) SELECT count(*) FROM gone",
+                self.name
+            );
+            deleted += self.query(client, &sql, &sent)?[0].get::<_, i64>(0);
+        }
+        Ok(deleted)
+    }
+
+    /// Gives how many rows were inserted, and what is left of each value after this table's columns.
+    ///
+    /// `ON CONFLICT` would miss keys with a null in them. So the rows are updated, and those that were not there are then
+    /// inserted. Nothing can come in between, since only the holder of the lock writes.
+    pub fn upsert<'a>(&self, client: &mut Client, rows: &[PackedRow<'a>]) -> PostgresResult<(i64, Vec<&'a [u8]>)> {
+        let EncodedRows { mut statements, remainders, long_key_column } = self.encode(rows)?;
+        if let Some(column) = long_key_column {
+            self.switch_to_hash_index(client, column)?;
+        }
+        let mut is_new = vec![true; rows.len()];
+        for sent in &statements {
+            for ordinal in self.update(client, sent)? {
+                is_new[sent.position_of(ordinal)] = false;
+            }
+        }
+        let new_rows: Vec<PackedRow> =
+            rows.iter().zip(is_new).filter(|(_, is_new)| *is_new).map(|(row, _)| *row).collect();
+        if new_rows.len() < rows.len() {
+            statements = self.encode(&new_rows)?.statements;
+        }
+        for sent in &statements {
+            self.insert(client, sent)?;
+        }
+        Ok((new_rows.len() as i64, remainders))
+    }
+
+    /// Gives the number `n` of each sent row whose key the table has.
+    fn update(&self, client: &mut Client, sent: &StatementRows) -> PostgresResult<Vec<i64>> {
+        let (name, x, keys_match) = (&self.name, self.sent_rows(sent), self.keys_match(sent));
+        let assignments = self.comma_separated(self.value_columns(), |index, column| {
+            format!("{} = {}", column.name, self.sent_cell(index))
+        });
+        let known = if assignments.is_empty() {
+            format!("SELECT x.n FROM {x} JOIN {name} t ON {keys_match}")
+        } else {
+            format!("UPDATE {name} t SET {assignments} FROM {x} WHERE {keys_match} RETURNING x.n")
+        };
+        let sql = format!("WITH known AS ({known}) SELECT coalesce(array_agg(n), '{{}}') FROM known");
+        Ok(self.query(client, &sql, sent)?[0].try_get(0)?)
+    }
+
+    fn insert(&self, client: &mut Client, sent: &StatementRows) -> PostgresResult<()> {
+        let names = self.comma_separated(self.all_columns(), |_, column| column.name.clone());
+        let names = if names.is_empty() { names } else { format!("({names})") };
+        let cells = self.comma_separated(self.all_columns(), |index, _| self.sent_cell(index));
+        let sql = format!("INSERT INTO {} {names} SELECT {cells} FROM {}", self.name, self.sent_rows(sent));
+        self.query(client, &sql, sent)?;
+        Ok(())
+    }
+
+    /// Replaces the B-tree, if it is still there, with a hash index. That takes values of any length, but of one column.
+    fn switch_to_hash_index(&self, client: &mut Client, column: usize) -> PostgresResult<()> {
+        let StateTable { name, index_name, .. } = self;
+        let has_b_tree: bool =
+            client.query_typed_one("SELECT to_regclass($1) IS NOT NULL", &[(index_name, Sql::TEXT)])?.get(0);
+        if has_b_tree {
+            let column = &self.columns[column].name;
+            // New readers queue behind the drop while it waits for old ones. So it soon gives up, and is retried.
+            client.batch_execute(&format!(
+                "SET LOCAL lock_timeout = '1s'; DROP INDEX {index_name};
+                 CREATE INDEX {index_name}_hash ON {name} USING hash ({column})"
+            ))?;
+        }
+        Ok(())
+    }
+
+    fn key_columns(&self) -> Range<usize> {
+        0..self.key_count
+    }
+
+    fn value_columns(&self) -> Range<usize> {
+        self.key_count..self.columns.len()
+    }
+
+    fn all_columns(&self) -> Range<usize> {
+        0..self.columns.len()
+    }
+
+    fn comma_separated(&self, columns: Range<usize>, sql_of: impl Fn(usize, &TableColumn) -> String) -> String {
+        columns.map(|index| sql_of(index, &self.columns[index])).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The sent rows as the table `x`, for a `FROM` clause.
+    fn sent_rows(&self, sent: &StatementRows) -> String {
+        if sent.arrays.is_empty() {
+            return format!("generate_series(1, {}::bigint) AS x(n)", sent.row_count());
+        }
+        let parameters = self.comma_separated(0..sent.arrays.len(), |index, _| format!("${}", index + 1));
+        let names = self.comma_separated(0..sent.arrays.len(), |index, _| format!("c{index}"));
+        format!("unnest({parameters}) WITH ORDINALITY AS x({names}, n)")
+    }
+
+    /// One cell of `x`, cast to its column's type.
+    fn sent_cell(&self, column: usize) -> String {
+        format!("x.c{column}::{}", self.columns[column].sql_type())
+    }
+
+    /// The condition that a row of `t` and a row of `x` have the same key.
+    fn keys_match(&self, sent: &StatementRows) -> String {
+        let mut condition = String::from("true");
+        for (index, (column, &is_null)) in self.columns.iter().zip(&sent.null_keys).enumerate() {
+            let comparison = if is_null { "IS NULL".into() } else { format!("= {}", self.sent_cell(index)) };
+            condition += &format!(" AND t.{} {comparison}", column.name);
+        }
+        condition
+    }
+
+    /// `first`, so that the list is never empty, and then these columns of `t` in their types on the wire.
+    fn select_list(&self, first: &str, columns: Range<usize>) -> String {
+        let mut list = first.to_owned();
+        for column in &self.columns[columns] {
+            list += &format!(", t.{}::{}", column.name, column.wire_type());
+        }
+        list
+    }
+
+    fn encode<'a>(&self, packed: &[PackedRow<'a>]) -> PostgresResult<EncodedRows<'a>> {
+        rows::encode(&self.columns, packed).map_err(|column| self.damaged(column))
+    }
+
+    fn query(&self, client: &mut Client, sql: &str, sent: &StatementRows) -> PostgresResult<Vec<Row>> {
+        let arrays = sent.arrays.iter().zip(&self.columns);
+        let parameters: Vec<_> =
+            arrays.map(|(array, column)| (array as &(dyn ToSql + Sync), column.wire_array_type())).collect();
+        Ok(client.query_typed(sql, &parameters)?)
+    }
+
+    /// Appends a result's cells, from the cell `first` on, as packed values of these columns.
+    fn pack_cells(&self, row: &Row, first: usize, columns: Range<usize>, out: &mut Vec<u8>) -> PostgresResult<()> {
+        for (cell, column) in (first..).zip(&self.columns[columns]) {
+            column.pack(row.try_get(cell)?, out).ok_or_else(|| self.damaged(column))?;
+        }
+        Ok(())
+    }
+
+    fn damaged(&self, column: &TableColumn) -> PostgresError {
+        PostgresError::Damaged(format!("the column {} of the state `{}`", column.name, self.state_name))
+    }
+}

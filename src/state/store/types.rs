@@ -1,0 +1,123 @@
+//! What stores hold, and what they are given to commit, as plain data.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use crate::plan::state::StateSchema;
+use crate::state::packed::{ChangeSet, PackedRows};
+
+/// How far a store has got, for one checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StoreHead {
+    /// The same in all the stores of a checkpoint, until it is reset.
+    pub checkpoint_id: RandomId,
+    pub txid: u64,
+    /// New in every transaction, so that a writer can tell its own from any other. It is stored as `stamp`.
+    pub commit_id: RandomId,
+}
+
+impl StoreHead {
+    /// Reads what `Display` writes.
+    pub(super) fn parse(text: &str) -> Option<StoreHead> {
+        let [txid, checkpoint_id, commit_id] = text.split(' ').collect::<Vec<_>>().try_into().ok()?;
+        Some(StoreHead {
+            checkpoint_id: RandomId::parse(checkpoint_id)?,
+            txid: txid.parse().ok()?,
+            commit_id: RandomId::parse(commit_id)?,
+        })
+    }
+}
+
+/// As Redis stores it.
+impl fmt::Display for StoreHead {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {} {}", self.txid, self.checkpoint_id, self.commit_id)
+    }
+}
+
+/// It is stored as 16 hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RandomId(pub(super) u64);
+
+impl RandomId {
+    pub fn generate() -> RandomId {
+        RandomId(RandomState::new().hash_one(()))
+    }
+
+    pub fn parse(text: &str) -> Option<RandomId> {
+        u64::from_str_radix(text, 16).ok().map(RandomId)
+    }
+}
+
+impl fmt::Display for RandomId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", self.0)
+    }
+}
+
+/// A value that a checkpoint keeps in a store. The stored format calls it a note, and its namespace a `topic`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MetadataEntry {
+    /// Entries are read and cleared by a prefix of this.
+    pub namespace: String,
+    pub name: String,
+    pub value: Vec<u8>,
+}
+
+impl MetadataEntry {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>, value: impl Into<Vec<u8>>) -> MetadataEntry {
+        MetadataEntry { namespace: namespace.into(), name: name.into(), value: value.into() }
+    }
+}
+
+/// What a store knows of a state, apart from its rows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StateDescriptor {
+    pub id: RandomId,
+    pub name: String,
+    /// The name of the checkpoint that writes the state.
+    pub owner: String,
+    /// Other clients can read the state, and no other public state of the store has its name. A state that is not public
+    /// is a checkpoint's copy of a memory state.
+    pub is_public: bool,
+    pub schema: StateSchema,
+}
+
+impl StateDescriptor {
+    /// An SQL store keeps a public state's keys and values in a table of ordinary columns. What other clients must not see
+    /// goes into a table of packed bytes: the hidden fields of a public state, and the whole of any other.
+    pub(super) fn has_packed_table(&self) -> bool {
+        !self.is_public || !self.schema.hidden.is_empty()
+    }
+}
+
+/// One atomic change to a store. Its parts take effect in the order of the fields.
+#[derive(Default)]
+pub struct StoreTransaction {
+    /// The transaction is refused unless this is the owner's head.
+    pub expected_head: Option<StoreHead>,
+    /// `None` removes the head.
+    pub new_head: Option<StoreHead>,
+    pub dropped: Vec<Arc<StateDescriptor>>,
+    pub created: Vec<Arc<StateDescriptor>>,
+    pub changes: Vec<(Arc<StateDescriptor>, Arc<ChangeSet>)>,
+    /// Removes the metadata whose namespace starts with one of these.
+    pub cleared_namespaces: Vec<String>,
+    /// Namespaces and names.
+    pub removed_metadata: Vec<(String, String)>,
+    /// Each is added, or replaces the entry with its namespace and name.
+    pub metadata: Vec<MetadataEntry>,
+}
+
+impl StoreTransaction {
+    pub(super) fn clears(&self, namespace: &str) -> bool {
+        self.cleared_namespaces.iter().any(|prefix| namespace.starts_with(prefix))
+    }
+}
+
+pub struct ScanPage {
+    pub rows: PackedRows,
+    /// `None` after the last page.
+    pub next_cursor: Option<Vec<u8>>,
+}
