@@ -11,17 +11,17 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
 /// For the whole handshake, however slowly its bytes come.
-const TIME: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const MAGIC: &[u8; 8] = b"trq mesh";
 const ACCEPTED: u8 = 0;
 
 type Hash = [u8; 32];
 
 pub fn random_secret() -> String {
-    random().iter().map(|byte| format!("{byte:02x}")).collect()
+    random_bytes().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn random() -> Hash {
+fn random_bytes() -> Hash {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).expect("the system has a source of randomness");
     bytes
@@ -31,33 +31,75 @@ pub struct Credentials {
     secret: Vec<u8>,
     release: Hash,
     plan: Hash,
+    /// This process's index, and the number of processes.
     pub index: usize,
     count: usize,
 }
 
+/// What a caller differs in. The number is the code that the listener sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum HandshakeRefusal {
     Secret = 1,
     Release,
     Plan,
     Hosts,
 }
 
-impl Refusal {
+impl HandshakeRefusal {
+    fn from_code(code: u8) -> HandshakeRefusal {
+        let known = [HandshakeRefusal::Release, HandshakeRefusal::Plan, HandshakeRefusal::Hosts];
+        known.into_iter().find(|refusal| *refusal as u8 == code).unwrap_or(HandshakeRefusal::Secret)
+    }
+
     pub fn reason(self) -> &'static str {
         match self {
-            Refusal::Secret => "they have different secrets in TRQ_TOKEN",
-            Refusal::Release => "they are different releases of trq",
-            Refusal::Plan => {
+            HandshakeRefusal::Secret => "they have different secrets in TRQ_TOKEN",
+            HandshakeRefusal::Release => "they are different releases of trq",
+            HandshakeRefusal::Plan => {
                 "they have different plans: the command, the program, its params and the rules must be the same"
             }
-            Refusal::Hosts => "their hosts files or their `--process` do not agree",
+            HandshakeRefusal::Hosts => "their hosts files or their `--process` do not agree",
         }
     }
 }
 
-/// The caller's index and which of its two connections this is, or else why it was turned away.
-pub type Verdict = Result<(usize, usize), Refusal>;
+/// What a caller says of itself. It is sent as 128 bytes, in the order of the fields.
+struct Claim {
+    /// The caller's own challenge.
+    nonce: Hash,
+    release: Hash,
+    plan_mac: Hash,
+    caller: usize,
+    listener: usize,
+    process_count: usize,
+    /// Which of the caller's two connections this is.
+    connection: usize,
+}
+
+const CLAIM_BYTES: usize = 128;
+
+impl Claim {
+    fn encode(&self) -> Vec<u8> {
+        let numbers = [self.caller, self.listener, self.process_count, self.connection];
+        let numbers = numbers.map(|number| (number as u64).to_le_bytes());
+        [&self.nonce[..], &self.release, &self.plan_mac, numbers.as_flattened()].concat()
+    }
+
+    fn decode(bytes: &[u8; CLAIM_BYTES]) -> Claim {
+        let (hashes, _) = bytes.as_chunks::<32>();
+        let (numbers, _) = hashes[3].as_chunks::<8>();
+        let number = |position: usize| u64::from_le_bytes(numbers[position]) as usize;
+        Claim {
+            nonce: hashes[0],
+            release: hashes[1],
+            plan_mac: hashes[2],
+            caller: number(0),
+            listener: number(1),
+            process_count: number(2),
+            connection: number(3),
+        }
+    }
+}
 
 impl Credentials {
     pub fn new(secret: &str, plan: &str, index: usize, count: usize) -> Credentials {
@@ -67,68 +109,104 @@ impl Credentials {
 
     fn mac(&self, parts: &[&[u8]]) -> Hmac<Sha256> {
         let mut mac = Hmac::<Sha256>::new_from_slice(&self.secret).expect("HMAC takes a key of any length");
-        parts.iter().for_each(|part| mac.update(part));
+        for part in parts {
+            mac.update(part);
+        }
         mac
     }
 
-    pub fn call(&self, stream: &mut TcpStream, listener: usize, connection: usize) -> io::Result<Result<(), Refusal>> {
-        let deadline = Instant::now() + TIME;
-        if read::<8>(stream, deadline)? != *MAGIC {
-            return Err(io::Error::other("what listens there is no process of trq"));
-        }
-        let challenge: Hash = read(stream, deadline)?;
-        let numbers = [self.index, listener, self.count, connection].map(|number| (number as u64).to_le_bytes());
-        // The plan is hashed with the secret, since a program may hold a password.
-        let plan = self.mac(&[b"plan", &challenge, &self.plan]).finalize().into_bytes();
-        let claim = [&random()[..], &self.release, &plan, numbers.as_flattened()].concat();
-        stream
-            .write_all(&[&claim[..], &self.mac(&[b"caller", &challenge, &claim]).finalize().into_bytes()].concat())?;
-        let ([verdict], proof): ([u8; 1], Hash) = (read(stream, deadline)?, read(stream, deadline)?);
-        let is_proven = self.mac(&[b"listener", &challenge, &claim, &[verdict]]).verify_slice(&proof).is_ok();
-        let refusal =
-            [Refusal::Release, Refusal::Plan, Refusal::Hosts].into_iter().find(|it| is_proven && *it as u8 == verdict);
-        Ok(if is_proven && verdict == ACCEPTED { Ok(()) } else { Err(refusal.unwrap_or(Refusal::Secret)) })
+    fn sign(&self, parts: &[&[u8]]) -> Hash {
+        self.mac(parts).finalize().into_bytes().into()
     }
 
-    /// `claims_place` says whether that caller's connection is still awaited, and if so takes it to have come.
-    pub fn answer(
+    /// The comparison takes constant time.
+    fn verify(&self, parts: &[&[u8]], signature: &Hash) -> bool {
+        self.mac(parts).verify_slice(signature).is_ok()
+    }
+
+    /// The caller's side of a handshake with the process `listener`.
+    pub fn initiate(
         &self,
         stream: &mut TcpStream,
-        claims_place: impl FnOnce(usize, usize) -> bool,
-    ) -> io::Result<Verdict> {
-        let (deadline, challenge) = (Instant::now() + TIME, random());
-        stream.write_all(&[&MAGIC[..], &challenge].concat())?;
-        let (claim, proof): ([u8; 128], Hash) = (read(stream, deadline)?, read(stream, deadline)?);
-        if self.mac(&[b"caller", &challenge, &claim]).verify_slice(&proof).is_err() {
-            stream.write_all(&[Refusal::Secret as u8; 33])?;
-            return Ok(Err(Refusal::Secret));
+        listener: usize,
+        connection: usize,
+    ) -> io::Result<Result<(), HandshakeRefusal>> {
+        let deadline = Instant::now() + TIMEOUT;
+        if read_before::<8>(stream, deadline)? != *MAGIC {
+            return Err(io::Error::other("what listens there is no process of trq"));
         }
-        let numbers = claim[96..].as_chunks::<8>().0;
-        let [caller, listener, count, connection] = [0, 1, 2, 3].map(|at| u64::from_le_bytes(numbers[at]) as usize);
-        let verdict = match () {
-            _ if claim[32..64] != self.release => Err(Refusal::Release),
-            _ if self.mac(&[b"plan", &challenge, &self.plan]).verify_slice(&claim[64..96]).is_err() => {
-                Err(Refusal::Plan)
-            }
-            _ if (listener, count) != (self.index, self.count) || !claims_place(caller, connection) => {
-                Err(Refusal::Hosts)
-            }
-            _ => Ok((caller, connection)),
+        let challenge: Hash = read_before(stream, deadline)?;
+        let claim = Claim {
+            nonce: random_bytes(),
+            release: self.release,
+            // The plan is hashed with the secret, since a program may hold a password.
+            plan_mac: self.sign(&[b"plan", &challenge, &self.plan]),
+            caller: self.index,
+            listener,
+            process_count: self.count,
+            connection,
+        }
+        .encode();
+        stream.write_all(&[&claim[..], &self.sign(&[b"caller", &challenge, &claim])].concat())?;
+
+        let [code] = read_before(stream, deadline)?;
+        let proof: Hash = read_before(stream, deadline)?;
+        if !self.verify(&[b"listener", &challenge, &claim, &[code]], &proof) {
+            return Ok(Err(HandshakeRefusal::Secret));
+        }
+        Ok(if code == ACCEPTED { Ok(()) } else { Err(HandshakeRefusal::from_code(code)) })
+    }
+
+    /// The listener's side of a handshake. Returns the caller's index, and which of its connections this is.
+    ///
+    /// `claim_connection` takes those two, and says whether that connection was still awaited.
+    pub fn respond(
+        &self,
+        stream: &mut TcpStream,
+        claim_connection: impl FnOnce(usize, usize) -> bool,
+    ) -> io::Result<Result<(usize, usize), HandshakeRefusal>> {
+        let deadline = Instant::now() + TIMEOUT;
+        let challenge = random_bytes();
+        stream.write_all(&[&MAGIC[..], &challenge].concat())?;
+        let claim_bytes: [u8; CLAIM_BYTES] = read_before(stream, deadline)?;
+        let proof: Hash = read_before(stream, deadline)?;
+        if !self.verify(&[b"caller", &challenge, &claim_bytes], &proof) {
+            // The code, and filler in place of a proof.
+            stream.write_all(&[HandshakeRefusal::Secret as u8; 1 + size_of::<Hash>()])?;
+            return Ok(Err(HandshakeRefusal::Secret));
+        }
+
+        let claim = Claim::decode(&claim_bytes);
+        let has_same_hosts = claim.listener == self.index && claim.process_count == self.count;
+        let verdict = if claim.release != self.release {
+            Err(HandshakeRefusal::Release)
+        } else if !self.verify(&[b"plan", &challenge, &self.plan], &claim.plan_mac) {
+            Err(HandshakeRefusal::Plan)
+        } else if !has_same_hosts || !claim_connection(claim.caller, claim.connection) {
+            Err(HandshakeRefusal::Hosts)
+        } else {
+            Ok((claim.caller, claim.connection))
         };
-        let code = [verdict.map_or_else(|refusal| refusal as u8, |_| ACCEPTED)];
-        // If the caller has gone meanwhile, it is found lost like any other.
-        let _ = stream.write_all(
-            &[&code[..], &self.mac(&[b"listener", &challenge, &claim, &code]).finalize().into_bytes()].concat(),
-        );
+        let code = match verdict {
+            Ok(_) => [ACCEPTED],
+            Err(refusal) => [refusal as u8],
+        };
+        // If the caller has gone meanwhile, the failure detector finds it lost.
+        let _ = stream.write_all(&[&code[..], &self.sign(&[b"listener", &challenge, &claim_bytes, &code])].concat());
         Ok(verdict)
     }
 }
 
-fn read<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
-    let (mut bytes, mut filled) = ([0; N], 0);
+/// Reads exactly `N` bytes, by the deadline however slowly they come.
+fn read_before<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let mut filled = 0;
     while filled < N {
-        let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        stream.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        if time_left.is_zero() {
+            return Err(io::ErrorKind::TimedOut.into());
+        }
+        stream.set_read_timeout(Some(time_left))?;
         match stream.read(&mut bytes[filled..]) {
             Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(count) => filled += count,
@@ -136,5 +214,6 @@ fn read<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io::Result
             Err(error) => return Err(error),
         }
     }
-    stream.set_read_timeout(None).map(|()| bytes)
+    stream.set_read_timeout(None)?;
+    Ok(bytes)
 }

@@ -1,4 +1,7 @@
-//! What the threads of a process hold of the cluster: they send rows, meet the others at barriers, and take what has come.
+//! A process's handle on the cluster. With it any thread sends rows, waits at barriers, and takes the rows that have come.
+//!
+//! Timely has no backpressure, so this adds flow control as TCP does. A sender blocks while a window of its bytes is
+//! unacknowledged, and a receiver acknowledges rows only once they are within its memory limit or on its disk.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,104 +14,134 @@ use std::time::Duration;
 use arrow::buffer::Buffer;
 use parking_lot::{Condvar, Mutex};
 
-use super::mesh::Streams;
-use super::message::{Kind, Label, Message};
-use super::watch::Watch;
-use super::worker::{self, Command, Recipient};
+use super::failure_detector::FailureDetector;
+use super::mesh::PeerStreams;
+use super::message::{Message, MessageKind, MorselHeader};
+use super::worker::{self, MessageHandler, WorkerCommand};
+use super::{LEADER, WakeHandler};
 use crate::compute::ipc;
 use crate::data::{Rows, Share};
-use crate::spill::{Kept, Memory};
+use crate::spill::{MemoryPool, SpillableRows};
 use crate::support::diagnostic::Diagnostic;
 
-/// Timely has no backpressure. So a sender waits while this much is on its way, to all others together, and a receiver
-/// signs for rows only once they are within its memory limit or on its disk.
-const WINDOW_BYTES: u64 = 16 << 20;
-const LEAST_WINDOW_BYTES: u64 = 256 << 10;
-/// How long the others get to close their connections, at the end.
-const PARTING_TIME: Duration = Duration::from_secs(2);
+/// The windows towards all other processes together, and the least that one of them may be.
+const TOTAL_WINDOW_BYTES: u64 = 16 << 20;
+const MIN_WINDOW_BYTES: u64 = 256 << 10;
+/// How long the other processes get to close their connections, at the end.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Link {
+    /// This process's index, and the number of processes.
     pub share: Share,
-    /// `None` only while it is dropped.
-    commands: Option<Sender<Command>>,
+    /// `None` only while the link is dropped.
+    commands: Option<Sender<WorkerCommand>>,
     worker: Thread,
-    has_ended: Mutex<Receiver<()>>,
+    /// Nothing is sent on it. It disconnects when the worker has ended.
+    worker_exit: Mutex<Receiver<()>>,
     inbox: Arc<Inbox>,
-    barriers: AtomicU64,
-    watch: Watch,
+    /// The number of the barrier that this process will come to next.
+    next_barrier: AtomicU64,
+    detector: FailureDetector,
 }
 
 #[derive(Clone, Copy)]
-pub enum Audience {
+pub enum Recipients {
     All,
-    ProcessZero,
+    Leader,
 }
 
+/// What the worker has received, for the other threads to take.
 struct Inbox {
     share: Share,
-    state: Mutex<State>,
+    state: Mutex<InboxState>,
+    /// Is notified when a barrier is passed or bytes are acknowledged.
     changed: Condvar,
-    on_nudge: Box<dyn Fn(bool) + Send + Sync>,
+    on_wake: WakeHandler,
 }
 
-struct State {
-    barriers: u64,
+struct InboxState {
+    passed_barriers: u64,
     /// By barrier and sender.
-    notes: BTreeMap<(u64, usize), Vec<u8>>,
-    /// By barrier: the earliest step in which a process has failed on its way there, and that process.
-    alarms: BTreeMap<u64, (u64, usize)>,
-    /// By slot.
-    rows: BTreeMap<u32, Vec<(Label, Kept)>>,
-    /// Why some could not be kept.
-    failure: Option<Diagnostic>,
-    memory: Memory,
-    /// By process: the bytes that it has yet to sign for, and those that this one has.
-    unsigned: Vec<u64>,
-    owed: Vec<u64>,
+    payloads: BTreeMap<(u64, usize), Vec<u8>>,
+    /// By barrier: the earliest vertex at which a process has failed on its way there, and that process.
+    failures: BTreeMap<u64, (u64, usize)>,
+    /// By the vertex that they are for.
+    rows: BTreeMap<u32, Vec<(MorselHeader, SpillableRows)>>,
+    /// Why some rows that came could not be held.
+    error: Option<Diagnostic>,
+    memory: MemoryPool,
+    /// By process: the bytes sent to it that it has yet to acknowledge.
+    unacked_sent: Vec<u64>,
+    /// By process: the bytes received from it that this process has yet to acknowledge.
+    unacked_received: Vec<u64>,
 }
 
 impl Inbox {
-    fn window(&self) -> u64 {
-        (WINDOW_BYTES / self.share.count as u64).max(LEAST_WINDOW_BYTES)
+    fn new(share: Share, on_wake: WakeHandler) -> Inbox {
+        let state = InboxState {
+            passed_barriers: 0,
+            payloads: BTreeMap::new(),
+            failures: BTreeMap::new(),
+            rows: BTreeMap::new(),
+            error: None,
+            memory: MemoryPool::new(usize::MAX, 1),
+            unacked_sent: vec![0; share.count],
+            unacked_received: vec![0; share.count],
+        };
+        Inbox { share, state: Mutex::new(state), changed: Condvar::new(), on_wake }
     }
 
-    fn keep(&self, from: usize, label: Label, bytes: Vec<u8>) -> Option<Message> {
-        let (len, memory) = (bytes.len() as u64, self.state.lock().memory.clone());
-        let damaged = |error| Diagnostic::new(format!("the rows from process {from} are damaged: {error}"));
-        let kept = ipc::decode(Buffer::from_vec(bytes)).map_err(damaged).and_then(|rows| memory.keep(&rows));
-        let state = &mut *self.state.lock();
-        match kept {
-            Ok(kept) => state.rows.entry(label.slot).or_default().push((label, kept)),
-            Err(error) => state.failure = Some(error),
+    fn window_bytes(&self) -> u64 {
+        (TOTAL_WINDOW_BYTES / self.share.count as u64).max(MIN_WINDOW_BYTES)
+    }
+
+    /// Holds rows until their vertex takes them. Returns an acknowledgement, if enough has come to be worth one.
+    fn receive_rows(&self, sender: usize, header: MorselHeader, bytes: Vec<u8>) -> Option<Message> {
+        let len = bytes.len() as u64;
+        let memory = self.state.lock().memory.clone();
+        let held = match ipc::decode(Buffer::from_vec(bytes)) {
+            Ok(rows) => memory.hold(&rows),
+            Err(error) => Err(Diagnostic::new(format!("the rows from process {sender} are damaged: {error}"))),
+        };
+        let mut state = self.state.lock();
+        match held {
+            Ok(rows) => state.rows.entry(header.vertex).or_default().push((header, rows)),
+            Err(error) => state.error = Some(error),
         }
-        state.owed[from] += len;
-        let receipt =
-            (state.owed[from] > self.window() / 4).then(|| Kind::Receipt(std::mem::take(&mut state.owed[from])))?;
-        Some(Message::new(self.share.index, from, &receipt, Vec::new()))
+        state.unacked_received[sender] += len;
+        if state.unacked_received[sender] <= self.window_bytes() / 4 {
+            return None;
+        }
+        let ack = MessageKind::Ack { bytes: std::mem::take(&mut state.unacked_received[sender]) };
+        Some(Message::new(self.share.index, sender, &ack, Vec::new()))
     }
 }
 
-impl Recipient for Arc<Inbox> {
-    fn receive(&self, parcel: Message) -> Option<Message> {
-        match parcel.open() {
-            (from, Kind::Rows(label), bytes) => return self.keep(from, label, bytes),
-            (from, Kind::Note(barrier), bytes) => _ = self.state.lock().notes.insert((barrier, from), bytes),
-            (from, Kind::Receipt(bytes), _) => {
-                self.state.lock().unsigned[from] -= bytes;
+impl MessageHandler for Arc<Inbox> {
+    fn receive(&self, message: Message) -> Option<Message> {
+        let (sender, kind, body) = message.decode();
+        match kind {
+            MessageKind::Rows(header) => return self.receive_rows(sender, header, body),
+            MessageKind::BarrierPayload { barrier } => {
+                self.state.lock().payloads.insert((barrier, sender), body);
+            }
+            MessageKind::Ack { bytes } => {
+                self.state.lock().unacked_sent[sender] -= bytes;
                 self.changed.notify_all();
             }
-            (from, Kind::Alarm { barrier, step }, _) => {
+            MessageKind::Failed { barrier, vertex } => {
                 let mut state = self.state.lock();
-                let earliest = state.alarms.entry(barrier).or_insert((step, from));
-                *earliest = (step, from).min(*earliest);
+                let earliest = state.failures.entry(barrier).or_insert((vertex, sender));
+                *earliest = (vertex, sender).min(*earliest);
             }
-            (_, Kind::Nudge(stops), _) => (self.on_nudge)(stops),
+            MessageKind::Wake { stops } => (self.on_wake)(stops),
         }
         None
     }
 
-    fn passed(&self, barriers: u64) {
-        if std::mem::replace(&mut self.state.lock().barriers, barriers) != barriers {
+    fn set_passed_barriers(&self, count: u64) {
+        let previous = std::mem::replace(&mut self.state.lock().passed_barriers, count);
+        if count != previous {
             self.changed.notify_all();
         }
     }
@@ -117,118 +150,134 @@ impl Recipient for Arc<Inbox> {
 impl Link {
     pub(super) fn start(
         index: usize,
-        streams: Streams,
-        watch: Watch,
-        on_nudge: Box<dyn Fn(bool) + Send + Sync>,
+        streams: PeerStreams,
+        detector: FailureDetector,
+        on_wake: WakeHandler,
     ) -> io::Result<Link> {
-        let (share, none) = (Share { index, count: streams.len() }, vec![0; streams.len()]);
-        let (notes, rows, memory) = (BTreeMap::new(), BTreeMap::new(), Memory::new(usize::MAX, 1));
-        let state = State {
-            barriers: 0,
-            notes,
-            alarms: BTreeMap::new(),
-            rows,
-            failure: None,
-            memory,
-            unsigned: none.clone(),
-            owed: none,
-        };
-        let inbox = Arc::new(Inbox { share, state: Mutex::new(state), changed: Condvar::new(), on_nudge });
-        let ((commands, given), (is_running, has_ended), recipient) = (channel(), channel::<()>(), inbox.clone());
-        let work = move || {
-            let _is_running = is_running;
-            worker::run(index, streams, &given, recipient).expect("timely can start its threads");
-        };
-        let worker = std::thread::Builder::new().name("timely:worker".into()).spawn(work)?.thread().clone();
+        let share = Share { index, count: streams.len() };
+        let inbox = Arc::new(Inbox::new(share, on_wake));
+        let (commands, command_receiver) = channel();
+        let (exit_guard, worker_exit) = channel::<()>();
+        let handler = inbox.clone();
+        let worker = std::thread::Builder::new().name("timely:worker".into()).spawn(move || {
+            let _exit_guard = exit_guard;
+            worker::run(index, streams, &command_receiver, handler).expect("timely can start its threads");
+        })?;
         Ok(Link {
             share,
             commands: Some(commands),
-            worker,
-            has_ended: Mutex::new(has_ended),
+            worker: worker.thread().clone(),
+            worker_exit: Mutex::new(worker_exit),
             inbox,
-            barriers: AtomicU64::new(0),
-            watch,
+            next_barrier: AtomicU64::new(0),
+            detector,
         })
     }
 
-    /// If the worker is gone, the watch is about to end the process.
-    fn command(&self, command: Command) {
-        self.commands.as_ref().and_then(|commands| commands.send(command).ok());
+    pub fn is_leader(&self) -> bool {
+        self.share.index == LEADER
+    }
+
+    fn command(&self, command: WorkerCommand) {
+        if let Some(commands) = &self.commands {
+            // If the worker is gone, the failure detector is about to end the process.
+            let _ = commands.send(command);
+        }
         self.worker.unpark();
     }
 
-    fn post(&self, to: usize, kind: &Kind, bytes: Vec<u8>) {
-        self.command(Command::Send(Message::new(self.share.index, to, kind, bytes)));
+    fn send(&self, to: usize, kind: &MessageKind, body: Vec<u8>) {
+        self.command(WorkerCommand::Send(Message::new(self.share.index, to, kind, body)));
     }
 
-    /// From now on, the rows that come count against this memory. Any that a failed batch has left are dropped.
-    pub fn keep_rows_in(&self, memory: &Memory) {
-        let state = &mut *self.inbox.state.lock();
-        (state.memory, state.rows, state.failure) = (memory.clone(), BTreeMap::new(), None);
+    /// Sends a message to each of the recipients but this process.
+    fn send_to_each(&self, recipients: Recipients, kind: &MessageKind, body: &[u8]) {
+        let processes = match recipients {
+            Recipients::All => 0..self.share.count,
+            Recipients::Leader => LEADER..LEADER + 1,
+        };
+        for process in processes.filter(|&process| process != self.share.index) {
+            self.send(process, kind, body.to_vec());
+        }
     }
 
-    /// Gives their size on the wire.
-    pub fn send(&self, to: usize, label: Label, rows: &Rows) -> Result<u64, Diagnostic> {
-        let bytes =
+    /// Drops any rows that a failed batch has left. From now on, the rows that come count against this memory.
+    pub fn reset_inbox(&self, memory: &MemoryPool) {
+        let mut state = self.inbox.state.lock();
+        state.memory = memory.clone();
+        state.rows.clear();
+        state.error = None;
+    }
+
+    /// Blocks while the window towards that process is full. Returns the rows' size on the wire.
+    pub fn send_rows(&self, to: usize, header: MorselHeader, rows: &Rows) -> Result<u64, Diagnostic> {
+        let body =
             ipc::encode(rows).map_err(|error| Diagnostic::new(format!("cannot send rows to process {to}: {error}")))?;
-        let (len, mut state) = (bytes.len() as u64, self.inbox.state.lock());
-        self.inbox.changed.wait_while(&mut state, |state| state.unsigned[to] > self.inbox.window());
-        state.unsigned[to] += len;
+        let len = body.len() as u64;
+        let mut state = self.inbox.state.lock();
+        self.inbox.changed.wait_while(&mut state, |state| state.unacked_sent[to] > self.inbox.window_bytes());
+        state.unacked_sent[to] += len;
         drop(state);
-        self.post(to, &Kind::Rows(label), bytes);
+        self.send(to, &MessageKind::Rows(header), body);
         Ok(len)
     }
 
-    /// Waits until every process has come to its barrier of the same number. Gives the others' notes, by process.
-    pub fn barrier(&self, note: Option<(Audience, Vec<u8>)>) -> Vec<(usize, Vec<u8>)> {
-        let number = self.barriers.fetch_add(1, Relaxed);
-        if let Some((audience, note)) = note {
-            let hearers = if let Audience::All = audience { self.share.count } else { 1 };
-            (0..hearers)
-                .filter(|&to| to != self.share.index)
-                .for_each(|to| self.post(to, &Kind::Note(number), note.clone()));
-        }
-        self.command(Command::Advance);
+    /// All the rows that were sent to this vertex before the last barrier.
+    pub fn take_rows(&self, vertex: u32) -> Result<Vec<(MorselHeader, SpillableRows)>, Diagnostic> {
         let mut state = self.inbox.state.lock();
-        self.inbox.changed.wait_while(&mut state, |state| state.barriers <= number);
-        state.alarms.remove(&number);
-        let later = state.notes.split_off(&(number + 1, 0));
-        std::mem::replace(&mut state.notes, later).into_iter().map(|((_, from), note)| (from, note)).collect()
+        match state.error.take() {
+            Some(error) => Err(error),
+            None => Ok(state.rows.remove(&vertex).unwrap_or_default()),
+        }
     }
 
-    /// Tells the others that this process has failed, before they come to the next barrier.
-    pub fn raise_alarm(&self, step: usize) {
-        let alarm = Kind::Alarm { barrier: self.barriers.load(Relaxed), step: step as u64 };
-        (0..self.share.count).filter(|&to| to != self.share.index).for_each(|to| self.post(to, &alarm, Vec::new()));
+    /// Sends a payload, if one is given, and waits until every process has come to its barrier of the same number.
+    /// Returns the payloads that were sent to this process, each with its sender and in that order.
+    pub fn barrier(&self, payload: Option<(Recipients, Vec<u8>)>) -> Vec<(usize, Vec<u8>)> {
+        let barrier = self.next_barrier.fetch_add(1, Relaxed);
+        if let Some((recipients, payload)) = payload {
+            self.send_to_each(recipients, &MessageKind::BarrierPayload { barrier }, &payload);
+        }
+        self.command(WorkerCommand::ReachBarrier);
+        let mut state = self.inbox.state.lock();
+        self.inbox.changed.wait_while(&mut state, |state| state.passed_barriers <= barrier);
+        state.failures.remove(&barrier);
+        // A quicker process may have sent its payload for the next barrier already.
+        let for_later_barriers = state.payloads.split_off(&(barrier + 1, 0));
+        let payloads = std::mem::replace(&mut state.payloads, for_later_barriers);
+        payloads.into_iter().map(|((_, sender), payload)| (sender, payload)).collect()
     }
 
-    /// Whether another has failed in an earlier step, or in this one with earlier rows.
-    pub fn has_alarm_before(&self, step: usize) -> bool {
+    /// Tells the others at once that this process has failed at this vertex, so that they need not work on to the barrier.
+    pub fn announce_failure(&self, vertex: usize) {
+        let failed = MessageKind::Failed { barrier: self.next_barrier.load(Relaxed), vertex: vertex as u64 };
+        self.send_to_each(Recipients::All, &failed, &[]);
+    }
+
+    /// Whether another process has failed at an earlier vertex, or at this one with a lower index and so earlier rows.
+    pub fn has_failure_before(&self, vertex: usize) -> bool {
         let state = self.inbox.state.lock();
-        state.alarms.get(&self.barriers.load(Relaxed)).is_some_and(|&alarm| alarm < (step as u64, self.share.index))
+        let earliest = state.failures.get(&self.next_barrier.load(Relaxed));
+        earliest.is_some_and(|&failure| failure < (vertex as u64, self.share.index))
     }
 
-    /// All that was sent to this slot before the last barrier.
-    pub fn take(&self, slot: u32) -> Result<Vec<(Label, Kept)>, Diagnostic> {
-        let state = &mut *self.inbox.state.lock();
-        state.failure.take().map_or_else(|| Ok(state.rows.remove(&slot).unwrap_or_default()), Err)
-    }
-
-    /// Wakes process 0, or asks it to stop, at any time.
+    /// Wakes the leader, and with `stops` asks it to stop the run. A follower may call this at any time.
     pub fn nudge(&self, stops: bool) {
-        self.post(0, &Kind::Nudge(stops), Vec::new());
+        self.send(LEADER, &MessageKind::Wake { stops }, Vec::new());
     }
 }
 
-/// The processes must have agreed to end. After a panic they have not, and find this one lost.
+/// The processes must have agreed to end. After a panic they have not, and the others find this one lost.
 impl Drop for Link {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            return std::mem::forget(self.commands.take());
+            // If the channel closed, the worker would tell the others that this process has passed every barrier.
+            std::mem::forget(self.commands.take());
+            return;
         }
-        self.watch.end();
+        self.detector.stop();
         self.commands = None;
         self.worker.unpark();
-        let _ = self.has_ended.get_mut().recv_timeout(PARTING_TIME);
+        let _ = self.worker_exit.get_mut().recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }

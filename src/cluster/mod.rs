@@ -1,9 +1,18 @@
-//! Connects the processes of one run, and carries their rows. It knows nothing of plans.
+//! Connects the processes of one run, and carries rows between them. It knows nothing of plans.
 //!
-//! `hosts` lists the processes. `mesh` opens two connections between each two, each after a `handshake`. One is for `watch`,
-//! which names a process that is lost. The other is timely's: a `worker` in each process moves `parcel`s and tracks how far
-//! all have got, and a `link` is what the other threads hold of that.
+//! The processes work in steps that end in a **barrier**. Each sends rows to any other, and then waits at the barrier.
+//! Once that is passed, everything that any process sent before it has arrived.
+//!
+//! ```text
+//! process 0:  send_rows(1, a) ── barrier ─────────── take_rows() gives b
+//! process 1:  send_rows(0, b) ─────────── barrier ── take_rows() gives a
+//! ```
+//!
+//! Each two processes have two TCP connections, which `mesh` opens with a `handshake`. One is for timely dataflow, whose
+//! `worker` moves the messages and whose progress tracking makes the barrier. The other is for the heartbeats of the
+//! `failure_detector`. A process that is lost ends the whole run.
 
+mod failure_detector;
 mod handshake;
 mod hosts;
 mod link;
@@ -11,40 +20,60 @@ mod mesh;
 mod message;
 #[cfg(test)]
 pub mod tests;
-mod watch;
 mod worker;
 
 use std::net::TcpListener;
 use std::sync::Arc;
 
+use self::failure_detector::FailureDetector;
+use self::handshake::Credentials;
 pub use self::handshake::random_secret;
 pub use self::hosts::Hosts;
-pub use self::link::{Audience, Link};
-pub use self::message::Label;
+pub use self::link::{Link, Recipients};
+pub use self::message::MorselHeader;
 use crate::support::diagnostic::Diagnostic;
 
-/// What a process needs in order to take its place.
-pub struct Membership {
+// BORDER: src/exec/operators/dealing.rs should say `Recipients`, and src/cli/cluster.rs `ClusterConfig`.
+pub type Audience = Recipients;
+pub type Membership = ClusterConfig;
+
+/// The index of the process that tells the others what to do.
+pub const LEADER: usize = 0;
+
+/// Takes a message that says which process was lost, and how.
+type LossHandler = Box<dyn Fn(&str) + Send + Sync>;
+/// Takes whether the run is asked to stop, and not only to wake.
+type WakeHandler = Box<dyn Fn(bool) + Send + Sync>;
+
+/// What a process needs in order to join the others.
+pub struct ClusterConfig {
     pub hosts: Hosts,
+    /// This process's position in `hosts`.
     pub index: usize,
     pub listener: TcpListener,
     pub secret: String,
-    /// All that decides the plan. Processes that differ in it are turned away.
+    /// All that decides the plan. A process that differs in it is refused.
     pub plan: String,
-    /// Is told, once and from any thread, which process was lost. Whatever waits for that one never returns, so this must
-    /// end the process.
-    pub on_loss: Box<dyn Fn(&str) + Send + Sync>,
-    /// Is told when another process calls [`Link::nudge`].
-    pub on_nudge: Box<dyn Fn(bool) + Send + Sync>,
+    /// Is called at most once, from any thread. Whatever waits for the lost process never returns, so this must exit.
+    pub on_loss: LossHandler,
+    /// Is called in the leader when a follower calls [`Link::nudge`].
+    pub on_nudge: WakeHandler,
 }
 
 /// Waits until every process is connected to every other.
-pub fn join(
-    Membership { hosts, index, listener, secret, plan, on_loss, on_nudge }: Membership,
-) -> Result<Link, Diagnostic> {
-    let credentials = Arc::new(handshake::Credentials::new(&secret, &plan, index, hosts.len()));
-    let (watched, carrying) = mesh::connect(&hosts, listener, credentials)?;
-    let failed = |error: std::io::Error| Diagnostic::new(format!("cannot start the cluster: {error}"));
-    let watch = watch::Watch::start(hosts, index, watched, on_loss).map_err(failed)?;
-    Link::start(index, carrying, watch, on_nudge).map_err(failed)
+///
+/// This is only for the command line, and only once in a process: it installs a panic hook, which is process-wide.
+pub fn join(config: ClusterConfig) -> Result<Link, Diagnostic> {
+    connect(config, FailureDetector::install_panic_hook)
+}
+
+/// `before_timely` is called once heartbeats have started, and before any of timely's threads has.
+fn connect(config: ClusterConfig, before_timely: impl FnOnce(&FailureDetector)) -> Result<Link, Diagnostic> {
+    let ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_nudge } = config;
+    let credentials = Arc::new(Credentials::new(&secret, &plan, index, hosts.len()));
+    let [heartbeat_streams, data_streams] = mesh::connect(&hosts, listener, credentials)?;
+    let start_error = |error: std::io::Error| Diagnostic::new(format!("cannot start the cluster: {error}"));
+    let detector = FailureDetector::start(hosts, index, heartbeat_streams, on_loss).map_err(start_error)?;
+    before_timely(&detector);
+    Link::start(index, data_streams, detector, on_nudge).map_err(start_error)
 }

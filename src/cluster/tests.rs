@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::Int64Array;
 
-use super::{Audience, Hosts, Label, Link, Membership, join};
+use super::{ClusterConfig, Hosts, Link, MorselHeader, Recipients, connect};
 use crate::data::Rows;
-use crate::spill::Memory;
+use crate::spill::MemoryPool;
 
-fn memberships(count: usize) -> Vec<Membership> {
+fn configs(count: usize) -> Vec<ClusterConfig> {
     let listeners: Vec<TcpListener> = (0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()).collect();
-    let hosts = Hosts::on_loopback(&listeners.iter().map(|it| it.local_addr().unwrap().port()).collect::<Vec<_>>());
-    let membership = |(index, listener)| Membership {
+    let hosts =
+        Hosts::on_loopback(&listeners.iter().map(|listener| listener.local_addr().unwrap().port()).collect::<Vec<_>>());
+    let config = |(index, listener)| ClusterConfig {
         hosts: hosts.clone(),
         index,
         listener,
@@ -23,25 +24,25 @@ fn memberships(count: usize) -> Vec<Membership> {
         }),
         on_nudge: Box::new(|_| {}),
     };
-    listeners.into_iter().enumerate().map(membership).collect()
+    listeners.into_iter().enumerate().map(config).collect()
 }
 
-fn on_each<T: Send>(memberships: Vec<Membership>, work: impl Fn(&Link) -> T + Sync) -> Vec<T> {
-    let member = |membership| {
-        let link = join(membership).unwrap();
+fn run_each<T: Send>(configs: Vec<ClusterConfig>, work: impl Fn(&Link) -> T + Sync) -> Vec<T> {
+    let run_process = |config| {
+        let link = connect(config, |_| {}).unwrap();
         let outcome = work(&link);
         link.barrier(None);
         outcome
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = memberships.into_iter().map(|membership| scope.spawn(|| member(membership))).collect();
+        let threads: Vec<_> = configs.into_iter().map(|config| scope.spawn(|| run_process(config))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
 
 /// Runs the work once for each process of a cluster whose processes are threads.
 pub fn in_cluster<T: Send>(count: usize, work: impl Fn(&Link) -> T + Sync) -> Vec<T> {
-    on_each(memberships(count), work)
+    run_each(configs(count), work)
 }
 
 #[test]
@@ -49,40 +50,47 @@ fn a_barrier_brings_all_that_was_sent_before_it_also_past_the_window_and_the_mem
     let rows = Rows::new(vec![Arc::new(Int64Array::from_iter_values(0..100_000))], 100_000);
     in_cluster(3, |link| {
         let (index, next) = (link.share.index, (link.share.index + 1) % 3);
-        link.keep_rows_in(&Memory::new(4 << 20, 1));
+        link.reset_inbox(&MemoryPool::new(4 << 20, 1));
         link.barrier(None);
         for round in 0..2 {
             for task in 0..20 {
-                link.send(next, Label { slot: round, partition: 7, process: 0, order: [task, 1], origin: 9 }, &rows)
-                    .unwrap();
+                link.send_rows(
+                    next,
+                    MorselHeader { vertex: round, partition: 7, sender: 0, sequence: [task, 1], split: 9 },
+                    &rows,
+                )
+                .unwrap();
             }
-            let notes = link.barrier(Some((Audience::All, vec![index as u8, round as u8])));
+            let payloads = link.barrier(Some((Recipients::All, vec![index as u8, round as u8])));
             let others = (0..3).filter(|&other| other != index);
-            assert_eq!(notes, others.map(|other| (other, vec![other as u8, round as u8])).collect::<Vec<_>>());
-            let came = link.take(round).unwrap();
-            assert_eq!(came.iter().map(|(label, _)| label.order[0]).collect::<Vec<_>>(), (0..20).collect::<Vec<_>>());
-            assert_eq!(came[19].0.process as usize, (index + 2) % 3);
-            assert_eq!(came[19].1.load().unwrap().columns, rows.columns);
+            assert_eq!(payloads, others.map(|other| (other, vec![other as u8, round as u8])).collect::<Vec<_>>());
+            let received = link.take_rows(round).unwrap();
+            assert_eq!(
+                received.iter().map(|(header, _)| header.sequence[0]).collect::<Vec<_>>(),
+                (0..20).collect::<Vec<_>>()
+            );
+            assert_eq!(received[19].0.sender as usize, (index + 2) % 3);
+            assert_eq!(received[19].1.load().unwrap().columns, rows.columns);
         }
     });
 }
 
 #[test]
 fn strangers_and_impostors_are_turned_away_and_the_start_goes_on() {
-    let mut members = memberships(2);
-    let (second, first) = (members.pop().unwrap(), members.pop().unwrap());
+    let mut both = configs(2);
+    let (second, first) = (both.pop().unwrap(), both.pop().unwrap());
     let hosts = first.hosts.clone();
     let mut strangers: Vec<TcpStream> = (0..100).map(|_| TcpStream::connect(hosts.address(0)).unwrap()).collect();
     strangers[99].write_all(&[7; 500]).unwrap();
-    let first = std::thread::spawn(|| on_each(vec![first], |link| link.barrier(None)));
-    let impostor = |change: fn(&mut Membership)| {
-        let mut impostor = Membership { hosts: hosts.clone(), ..memberships(2).remove(1) };
+    let first = std::thread::spawn(|| run_each(vec![first], |link| link.barrier(None)));
+    let impostor = |change: fn(&mut ClusterConfig)| {
+        let mut impostor = ClusterConfig { hosts: hosts.clone(), ..configs(2).remove(1) };
         change(&mut impostor);
-        join(impostor).err().unwrap().to_string()
+        connect(impostor, |_| {}).err().unwrap().to_string()
     };
-    assert!(impostor(|it| it.secret = "guess".into()).contains("TRQ_TOKEN"));
-    assert!(impostor(|it| it.plan = "other".into()).contains("different plans"));
-    on_each(vec![second], |link| link.barrier(Some((Audience::ProcessZero, vec![5]))));
+    assert!(impostor(|config| config.secret = "guess".into()).contains("TRQ_TOKEN"));
+    assert!(impostor(|config| config.plan = "other".into()).contains("different plans"));
+    run_each(vec![second], |link| link.barrier(Some((Recipients::Leader, vec![5]))));
     assert_eq!(first.join().unwrap(), [[(1, vec![5])]]);
 }
 

@@ -16,47 +16,62 @@ use timely::dataflow::operators::core::Input;
 use timely::dataflow::operators::generic::Operator;
 use timely::worker::Worker;
 
-use super::mesh::Streams;
-use super::message::{Addressed, Message};
+use super::mesh::PeerStreams;
+use super::message::{Message, RouteByAddress};
 
-pub enum Command {
+pub enum WorkerCommand {
     Send(Message),
     /// This process has sent all that comes before the next barrier.
-    Advance,
+    ReachBarrier,
 }
 
-pub trait Recipient: 'static {
-    /// It may give a parcel to send in answer.
-    fn receive(&self, parcel: Message) -> Option<Message>;
+pub trait MessageHandler: 'static {
+    /// It may return a message to send in reply.
+    fn receive(&self, message: Message) -> Option<Message>;
 
-    /// So many barriers are behind all the processes.
-    fn passed(&self, barriers: u64);
+    /// Every process has now passed this many barriers.
+    fn set_passed_barriers(&self, count: u64);
 }
 
-/// Runs until the commands end, and the other processes have ended theirs. Its thread must be unparked for each command.
-pub fn run(index: usize, streams: Streams, commands: &Receiver<Command>, recipient: impl Recipient) -> io::Result<()> {
+/// Runs until the channel of commands is closed here and in every other process. Whoever sends a command must also
+/// unpark this thread.
+pub fn run(
+    index: usize,
+    streams: PeerStreams,
+    commands: &Receiver<WorkerCommand>,
+    handler: impl MessageHandler,
+) -> io::Result<()> {
     let hooks = Hooks::default();
     let local = ProcessBuilder::new_typed_vector(1, hooks.refill.clone(), None);
     let (mut builders, _threads) = initialize_networking_from_sockets(local, streams, index, 1, hooks)?;
-    // Without a clock it would never park.
+    // Without a clock the worker would never park.
     let mut worker =
         Worker::new(WorkerConfig::default(), Allocator::Tcp(builders.remove(0).build()), Some(Instant::now()));
-    let answers = Rc::new(RefCell::new(Vec::new()));
-    let answered = answers.clone();
+    let replies = Rc::new(RefCell::new(Vec::new()));
+    let queued_replies = replies.clone();
     let mut input = worker.dataflow::<u64, _, _>(|scope| {
-        let (input, parcels) = scope.new_input::<Message>();
-        parcels.sink(DistributorPact(|_| Addressed), "Inbox", move |(parcels, frontier)| {
-            parcels.for_each(|_, parcel| answered.borrow_mut().extend(recipient.receive(std::mem::take(parcel))));
-            recipient.passed(frontier.frontier().first().copied().unwrap_or(u64::MAX));
+        let (input, messages) = scope.new_input::<Message>();
+        messages.sink(DistributorPact(|_| RouteByAddress), "Inbox", move |(messages, frontier)| {
+            messages.for_each(|_, message| {
+                if let Some(reply) = handler.receive(std::mem::take(message)) {
+                    queued_replies.borrow_mut().push(reply);
+                }
+            });
+            // The frontier is empty once every process has closed its input.
+            handler.set_passed_barriers(frontier.frontier().first().copied().unwrap_or(u64::MAX));
         });
         input
     });
     loop {
-        answers.take().into_iter().for_each(|mut parcel| input.send_batch(&mut parcel));
+        for mut reply in replies.take() {
+            input.send_batch(&mut reply);
+        }
         match commands.try_recv() {
-            Ok(Command::Send(mut parcel)) => input.send_batch(&mut parcel),
-            Ok(Command::Advance) => input.advance_to(input.time() + 1),
-            Err(TryRecvError::Empty) => _ = worker.step_or_park(None),
+            Ok(WorkerCommand::Send(mut message)) => input.send_batch(&mut message),
+            Ok(WorkerCommand::ReachBarrier) => input.advance_to(input.time() + 1),
+            Err(TryRecvError::Empty) => {
+                worker.step_or_park(None);
+            }
             Err(TryRecvError::Disconnected) => break,
         }
     }

@@ -1,8 +1,9 @@
-//! Keeps the executors of several processes in step. Process 0 gives the orders.
+//! Keeps the executors of several processes in step. The leader broadcasts a command, and all carry it out.
 //!
-//! All run the same steps, and so come to the same **meetings**. One that fails goes straight to the next and says so, and
-//! all then stop there. Of several failures, that of the earliest step counts, and then that of the lowest process, which
-//! has the earliest rows: it is the one that a single process would have met.
+//! All processes end the same vertices in the same order, and so come to the same barriers. One that fails goes straight
+//! to the next barrier and sends its failure, and all then stop there. Of several failures, the one at the earliest vertex
+//! is reported, and then the one in the lowest process, which has the earliest rows. That is the failure that a single
+//! process would have met.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,38 +12,45 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::lanes::SplitId;
+use super::splits::SplitActivity;
 use super::{BatchReport, Result, RunError};
-use crate::cluster::{Audience, Link};
+use crate::cluster::{Link, Recipients};
 use crate::sources::ProgressChanges;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
+const PLAIN_DATA: &str = "what processes send each other is plain data";
+const SAME_RELEASE: &str = "the processes are of one release, and at the same barrier";
+
 #[derive(Serialize, Deserialize)]
-pub enum Order {
-    /// Make a new executor. The value means nothing here.
+pub enum LeaderCommand {
+    /// Make a new executor. The runtime writes and reads the value.
     Start(serde_json::Value),
-    /// Move to the next batch, and report.
-    Look,
-    Run {
+    /// Move each source to its next batch.
+    NextBatch,
+    RunBatch {
         txid: u64,
         may_flush: bool,
     },
-    Measure,
+    /// Send the leader what has been measured.
+    Profile,
     Exit {
         has_succeeded: bool,
     },
 }
 
+/// What a process sends at a barrier.
 #[derive(Serialize, Deserialize)]
-enum Note {
-    Said(serde_json::Value),
-    Failed { step: usize, failure: Failure },
+enum BarrierMessage {
+    Value(serde_json::Value),
+    Failed { vertex: usize, error: RemoteError },
 }
 
+/// A [`RunError`] in a form that can be sent.
 #[derive(Serialize, Deserialize)]
-enum Failure {
-    /// It keeps its form, since process 0 may start again with wider types.
+enum RemoteError {
+    /// A bad row keeps its fields, since the leader may start again with wider types because of it.
+    // BORDER: if `IoError::BadRow` in src/support/io_error.rs wraps a serializable struct, hold that struct here.
     BadRow {
         path: String,
         line: u64,
@@ -53,163 +61,192 @@ enum Failure {
     Other(Diagnostic),
 }
 
-impl Failure {
-    fn of(error: &RunError, process: usize) -> Failure {
-        match error {
-            RunError::Value(diagnostic) => Failure::Other(diagnostic.clone()),
-            &RunError::Io(IoError::BadRow { ref path, line, ref message, ref help, is_unforeseen }) => {
-                Failure::BadRow {
-                    path: path.clone(),
-                    line,
-                    message: message.clone(),
-                    help: help.clone(),
-                    is_unforeseen,
-                }
+impl RemoteError {
+    fn new(error: &RunError, process: usize) -> RemoteError {
+        let diagnostic = match error {
+            RunError::Io(IoError::BadRow { path, line, message, help, is_unforeseen }) => {
+                let (path, message, help) = (path.clone(), message.clone(), help.clone());
+                return RemoteError::BadRow { path, line: *line, message, help, is_unforeseen: *is_unforeseen };
             }
-            RunError::Io(error @ IoError::System { .. }) => {
-                Failure::Other(Diagnostic::new(format!("in process {process}: {error}")))
-            }
-            RunError::Io(error) => Failure::Other(Diagnostic::new(error.to_string()).maybe_help(error.help())),
-            error => Failure::Other(Diagnostic::new(error.to_string())),
-        }
+            RunError::Value(diagnostic) => diagnostic.clone(),
+            RunError::Io(error @ IoError::System { .. }) => Diagnostic::new(format!("in process {process}: {error}")),
+            RunError::Io(error) => Diagnostic::new(error.to_string()).maybe_help(error.help()),
+            error => Diagnostic::new(error.to_string()),
+        };
+        RemoteError::Other(diagnostic)
     }
 
     fn into_error(self) -> RunError {
         match self {
-            Failure::BadRow { path, line, message, help, is_unforeseen } => {
+            RemoteError::BadRow { path, line, message, help, is_unforeseen } => {
                 IoError::BadRow { path, line, message, help, is_unforeseen }.into()
             }
-            Failure::Other(diagnostic) => diagnostic.into(),
+            RemoteError::Other(diagnostic) => diagnostic.into(),
         }
     }
 }
 
-/// What another process has to tell process 0 of its scans.
+/// What a follower tells the leader about its scans. The two counts are of all its sources. The rest is only of its
+/// partitions of topics, since the leader knows any other source as well as a follower does.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Report {
-    /// Of the topics, as are the progress, the backlogs and the lanes. Process 0 knows the other sources as well as any.
+pub struct FollowerReport {
     pub has_next_batch: bool,
     pub progress: BTreeMap<String, ProgressChanges>,
     pub backlogs: Vec<(String, u64)>,
-    pub read: Vec<SplitId>,
-    pub waiting: Vec<SplitId>,
+    pub splits: SplitActivity,
     pub notices: Vec<String>,
     pub rows: u64,
     pub rejected_rows: u64,
 }
 
+/// What the leader has learnt from its followers' reports.
+#[derive(Default)]
+struct Followers {
+    /// The reports that are not yet merged into a [`BatchReport`].
+    unmerged: Vec<FollowerReport>,
+    /// These two are from the latest reports.
+    have_next_batch: bool,
+    backlogs: Vec<(String, u64)>,
+}
+
 pub struct Coordinator<'a> {
     pub link: &'a Link,
-    /// The step that this process is in.
-    pub step: AtomicUsize,
-    /// Whether a meeting has found a failure, so that the others are at no further one.
-    has_stopped: AtomicBool,
-    /// The reports that [`Coordinator::add_news`] has yet to pass on.
-    reports: Mutex<Vec<Report>>,
-    pub others_have_next_batch: AtomicBool,
-    backlogs: Mutex<Vec<(String, u64)>>,
+    /// The index of the vertex that this process is ending.
+    vertex: AtomicUsize,
+    /// Whether a barrier of the current command has brought a failure. The others then come to no further barrier.
+    has_aborted: AtomicBool,
+    followers: Mutex<Followers>,
 }
 
 impl<'a> Coordinator<'a> {
     pub fn new(link: &'a Link) -> Coordinator<'a> {
-        let (step, has_stopped, reports, others_have_next_batch, backlogs) = Default::default();
-        Coordinator { link, step, has_stopped, reports, others_have_next_batch, backlogs }
-    }
-
-    pub fn leads(&self) -> bool {
-        self.link.share.index == 0
-    }
-
-    /// In process 0.
-    pub fn give(&self, order: &Order) {
-        self.link.barrier(Some((Audience::All, to_bytes(order))));
-    }
-
-    /// In any other.
-    pub fn await_order(&self) -> Order {
-        let notes = self.link.barrier(None);
-        notes
-            .first()
-            .and_then(|(_, order)| serde_json::from_slice(order).ok())
-            .unwrap_or(Order::Exit { has_succeeded: false })
-    }
-
-    /// Gives what the others have said to this one.
-    pub fn meet<T: Serialize + DeserializeOwned>(&self, said: Option<(Audience, &T)>) -> Result<Vec<T>> {
-        let said = said
-            .map(|(audience, said)| (audience, to_bytes(&Note::Said(serde_json::to_value(said).expect(PLAIN_DATA)))));
-        self.hear(self.link.barrier(said), None)
-    }
-
-    /// Fails once the work in hand is in vain. This error is never the one that counts.
-    pub fn check_others(&self) -> Result {
-        match self.link.has_alarm_before(self.step.load(Relaxed)) {
-            true => Err(Diagnostic::new("another process has failed").into()),
-            false => Ok(()),
+        Coordinator {
+            link,
+            vertex: AtomicUsize::new(0),
+            has_aborted: AtomicBool::new(false),
+            followers: Mutex::default(),
         }
     }
 
-    /// Ends what was ordered, with a last meeting unless one has already stopped it.
-    pub fn conclude<T: Serialize + DeserializeOwned>(&self, outcome: Result<T>) -> Result<Vec<T>> {
-        let concluded = match outcome {
-            Ok(said) => self.meet(Some((Audience::ProcessZero, &said))),
-            Err(error) if self.has_stopped.load(Relaxed) => Err(error),
-            Err(error) => {
-                self.link.raise_alarm(self.step.load(Relaxed));
-                let failed =
-                    Note::Failed { step: self.step.load(Relaxed), failure: Failure::of(&error, self.link.share.index) };
-                self.hear(self.link.barrier(Some((Audience::All, to_bytes(&failed)))), Some(error))
-            }
+    /// In the leader: sends a command to every follower.
+    pub fn broadcast(&self, command: &LeaderCommand) {
+        self.link.barrier(Some((Recipients::All, to_bytes(command))));
+    }
+
+    /// In a follower: waits for the leader's next command.
+    pub fn await_command(&self) -> LeaderCommand {
+        if let Some((_, bytes)) = self.link.barrier(None).first()
+            && let Ok(command) = serde_json::from_slice(bytes)
+        {
+            return command;
+        }
+        LeaderCommand::Exit { has_succeeded: false }
+    }
+
+    /// Records how far this process has got, by which failures are ranked.
+    pub(super) fn enter_vertex(&self, index: usize) {
+        self.vertex.store(index, Relaxed);
+    }
+
+    /// Sends a value, if one is given, and waits for every process. Returns the values that the others sent to this one.
+    pub fn barrier<T: Serialize + DeserializeOwned>(&self, value: Option<(Recipients, &T)>) -> Result<Vec<T>> {
+        let payload = value.map(|(recipients, value)| {
+            let message = BarrierMessage::Value(serde_json::to_value(value).expect(PLAIN_DATA));
+            (recipients, to_bytes(&message))
+        });
+        self.decode_payloads(self.link.barrier(payload), None)
+    }
+
+    /// Fails if another process has failed earlier in the batch, which makes further work here useless. That process's
+    /// error outranks this one, which is therefore never shown.
+    pub(super) fn check_no_earlier_failure(&self) -> Result {
+        if self.link.has_failure_before(self.vertex.load(Relaxed)) {
+            return Err(Diagnostic::new("another process has failed").into());
+        }
+        Ok(())
+    }
+
+    /// Ends the current command with a last barrier, unless an earlier one has aborted it. Each process passes its
+    /// outcome, and the leader gets the followers' values.
+    pub fn finish_command<T: Serialize + DeserializeOwned>(&self, outcome: Result<T>) -> Result<Vec<T>> {
+        let result = match outcome {
+            Ok(value) => self.barrier(Some((Recipients::Leader, &value))),
+            Err(error) if self.has_aborted.load(Relaxed) => Err(error),
+            Err(error) => self.abort(error),
         };
-        self.has_stopped.store(false, Relaxed);
-        self.step.store(0, Relaxed);
-        concluded
+        self.has_aborted.store(false, Relaxed);
+        self.vertex.store(0, Relaxed);
+        result
     }
 
-    fn hear<T: DeserializeOwned>(&self, notes: Vec<(usize, Vec<u8>)>, own: Option<RunError>) -> Result<Vec<T>> {
-        let mut failures: Vec<_> =
-            own.into_iter().map(|error| ((self.step.load(Relaxed), self.link.share.index), error)).collect();
-        let mut said = Vec::new();
-        for (process, note) in notes {
-            match serde_json::from_slice(&note).expect(SAME_RELEASE) {
-                Note::Said(value) => said.push(value),
-                Note::Failed { step, failure } => failures.push(((step, process), failure.into_error())),
+    /// Sends this process's error to the next barrier, and returns whichever error there ranks first.
+    fn abort<T: DeserializeOwned>(&self, error: RunError) -> Result<Vec<T>> {
+        let vertex = self.vertex.load(Relaxed);
+        self.link.announce_failure(vertex);
+        let message = BarrierMessage::Failed { vertex, error: RemoteError::new(&error, self.link.share.index) };
+        let payloads = self.link.barrier(Some((Recipients::All, to_bytes(&message))));
+        self.decode_payloads(payloads, Some(error))
+    }
+
+    /// The values that a barrier has brought, or else the error that ranks first.
+    fn decode_payloads<T: DeserializeOwned>(
+        &self,
+        payloads: Vec<(usize, Vec<u8>)>,
+        own_error: Option<RunError>,
+    ) -> Result<Vec<T>> {
+        let mut values = Vec::new();
+        // By vertex and process, which is their rank.
+        let mut errors = BTreeMap::new();
+        if let Some(error) = own_error {
+            errors.insert((self.vertex.load(Relaxed), self.link.share.index), error);
+        }
+        for (process, payload) in payloads {
+            match serde_json::from_slice(&payload).expect(SAME_RELEASE) {
+                BarrierMessage::Value(value) => values.push(value),
+                BarrierMessage::Failed { vertex, error } => {
+                    errors.insert((vertex, process), error.into_error());
+                }
             }
         }
-        let Some((_, error)) = failures.into_iter().min_by_key(|(rank, _)| *rank) else {
-            return Ok(said.into_iter().map(|value| serde_json::from_value(value).expect(SAME_RELEASE)).collect());
-        };
-        self.has_stopped.store(true, Relaxed);
-        Err(error)
+        if let Some((_, error)) = errors.pop_first() {
+            self.has_aborted.store(true, Relaxed);
+            return Err(error);
+        }
+        Ok(values.into_iter().map(|value| serde_json::from_value(value).expect(SAME_RELEASE)).collect())
     }
 
-    pub fn file(&self, reports: Vec<Report>) {
-        self.others_have_next_batch.store(reports.iter().any(|report| report.has_next_batch), Relaxed);
-        *self.backlogs.lock() = reports.iter().flat_map(|report| report.backlogs.clone()).collect();
-        self.reports.lock().extend(reports);
+    pub(super) fn record_follower_reports(&self, reports: Vec<FollowerReport>) {
+        let mut followers = self.followers.lock();
+        followers.have_next_batch = reports.iter().any(|report| report.has_next_batch);
+        followers.backlogs = reports.iter().flat_map(|report| report.backlogs.clone()).collect();
+        followers.unmerged.extend(reports);
     }
 
-    /// Gives how many rows the others have read.
-    pub fn add_news(&self, news: &mut BatchReport) -> u64 {
-        let before = news.rows;
-        for report in std::mem::take(&mut *self.reports.lock()) {
-            report
-                .progress
-                .into_iter()
-                .for_each(|(key, changes)| news.progress.entry(key).or_default().extend(changes));
-            let is_new = |notice: &String| !news.notices.contains(notice);
-            news.notices.extend(report.notices.into_iter().filter(is_new).collect::<Vec<_>>());
-            (news.rows, news.rejected_rows) = (news.rows + report.rows, news.rejected_rows + report.rejected_rows);
+    pub(super) fn followers_have_next_batch(&self) -> bool {
+        self.followers.lock().have_next_batch
+    }
+
+    /// Adds what the followers have reported to the leader's own report. Returns how many rows they have read.
+    pub(super) fn merge_follower_reports(&self, merged: &mut BatchReport) -> u64 {
+        let mut followers = self.followers.lock();
+        let mut rows = 0;
+        for mut report in std::mem::take(&mut followers.unmerged) {
+            for (key, changes) in report.progress {
+                merged.progress.entry(key).or_default().extend(changes);
+            }
+            report.notices.retain(|notice| !merged.notices.contains(notice));
+            merged.notices.extend(report.notices);
+            merged.rejected_rows += report.rejected_rows;
+            rows += report.rows;
         }
-        for (title, bytes) in self.backlogs.lock().iter() {
-            news.backlogs.iter_mut().filter(|(own, _)| own == title).for_each(|(_, own)| *own += bytes);
+        merged.rows += rows;
+        for (title, total) in &mut merged.backlogs {
+            let of_source = followers.backlogs.iter().filter(|(other, _)| other == title);
+            *total += of_source.map(|(_, bytes)| bytes).sum::<u64>();
         }
-        news.rows - before
+        rows
     }
 }
-
-const PLAIN_DATA: &str = "what processes say is plain data";
-const SAME_RELEASE: &str = "the processes are of one release, and at the same meeting";
 
 fn to_bytes(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect(PLAIN_DATA)

@@ -1,294 +1,294 @@
 //! Hands out tasks to workers, and carries each task's morsels from operator to operator.
+//!
+//! An operator meets the executor in two ways. When it ends an input or a batch it has a [`Driver`], with which it runs
+//! tasks. Within a task it has an [`Output`], with which it sends morsels on.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use arrow::array::{ArrayRef, AsArray, UInt64Array};
-use arrow::datatypes::UInt64Type;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::coordinator::Coordinator;
-use super::lanes::{LaneReport, SplitId};
-use super::turns::ReorderBuffer;
-use super::{Executor, Morsel, Result, RunError, Settings, Slot, Waiting};
+use super::graph::Vertex;
+use super::reorder::ReorderBuffer;
+use super::sequence::SequenceNumber;
+use super::splits::{SplitActivity, SplitId};
+use super::watermark::{self, Watermark};
+use super::{Executor, Morsel, Operator, OrderedItem, Result, RunError, Settings, any_has_next_batch};
 use crate::data::Rows;
-use crate::eval::Place;
+use crate::eval::EvalContext;
 use crate::plan::distribution::Placement;
-use crate::spill::{Kept, Memory};
+use crate::spill::{MemoryPool, SpillableRows};
 
-/// A row's place in its partition. How two of them compare does not depend on threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Order {
-    task: u64,
-    /// Counts up within a task, with gaps.
-    row: u64,
-}
-
-impl Order {
-    /// That of a later row of the same morsel.
-    pub fn plus(self, rows: u32) -> Order {
-        Order { row: self.row + u64::from(rows), ..self }
-    }
-
-    pub fn to_words(self) -> [u64; 2] {
-        [self.task, self.row]
-    }
-
-    /// As two columns, for rows that are spilled with their order.
-    pub fn to_columns(orders: &[Order]) -> [ArrayRef; 2] {
-        let column =
-            |part: fn(&Order) -> u64| Arc::new(UInt64Array::from_iter_values(orders.iter().map(part))) as ArrayRef;
-        [column(|order| order.task), column(|order| order.row)]
-    }
-
-    pub fn from_columns(columns: &[ArrayRef]) -> Vec<Order> {
-        let [tasks, rows] = [0, 1].map(|column| columns[column].as_primitive::<UInt64Type>().values());
-        tasks.iter().zip(rows).map(|(&task, &row)| Order { task, row }).collect()
-    }
-}
-
-pub struct Batch<'a> {
-    slots: &'a [Slot<'a>],
+/// What all the operators share while one batch runs.
+pub struct RunningBatch<'a> {
+    pub vertices: &'a [Vertex<'a>],
     txid: u64,
-    may_flush: bool,
+    pub may_flush: bool,
     settings: Settings,
-    memory: &'a Memory,
-    tasks: AtomicU64,
-    rows: AtomicU64,
-    pub lanes: Mutex<LaneReport>,
+    memory: &'a MemoryPool,
     coordinator: Option<&'a Coordinator<'a>>,
+    next_task_number: AtomicU64,
+    next_row_number: AtomicU64,
+    pub split_activity: Mutex<SplitActivity>,
 }
 
-impl<'a> Batch<'a> {
-    pub fn new(
-        Executor { slots, settings, memory, coordinator, .. }: &'a Executor<'a>,
-        txid: u64,
-        may_flush: bool,
-    ) -> Batch<'a> {
-        let (tasks, rows, lanes) = Default::default();
-        Batch {
-            slots,
+impl<'a> RunningBatch<'a> {
+    pub fn new(executor: &'a Executor<'a>, txid: u64, may_flush: bool) -> RunningBatch<'a> {
+        RunningBatch {
+            vertices: &executor.graph.vertices,
             txid,
             may_flush,
-            settings: *settings,
-            memory,
-            tasks,
-            rows,
-            lanes,
-            coordinator: coordinator.as_ref(),
+            settings: executor.settings,
+            memory: &executor.memory,
+            coordinator: executor.coordinator.as_ref(),
+            next_task_number: AtomicU64::new(0),
+            next_row_number: AtomicU64::new(0),
+            split_activity: Mutex::default(),
         }
     }
 
-    /// Lets an operator run tasks.
-    pub fn drive(&'a self, slot: usize, work: impl FnOnce(&Driver) -> Result) -> Result {
-        self.timed(None, Some(slot), || work(&Driver { batch: self, slot }))
+    /// Calls the operator of a vertex with a driver, so that it can run tasks.
+    pub fn drive(&'a self, vertex: usize, call: impl FnOnce(&dyn Operator, &Driver) -> Result) -> Result {
+        self.timed(None, Some(vertex), || call(&*self.vertices[vertex].operator, &Driver { batch: self, vertex }))
     }
 
-    /// Counts the time of some work for one operator, and not for the one that called it.
+    /// Does some work. If the run is measured, its time is added to the vertex `callee` and taken off `caller`.
     #[inline]
     fn timed<T>(&self, caller: Option<usize>, callee: Option<usize>, work: impl FnOnce() -> T) -> T {
-        let start = self.settings.measures.then(Instant::now);
+        let start = if self.settings.measures { Some(Instant::now()) } else { None };
         let result = work();
-        if let Some(nanos) = start.map(|start| start.elapsed().as_nanos() as i64) {
-            for (slot, nanos) in [(caller, -nanos), (callee, nanos)] {
-                slot.and_then(|slot| self.slots[slot].meter.as_ref()).inspect(|meter| meter.add_time(nanos));
-            }
+        if let Some(start) = start {
+            let nanos = start.elapsed().as_nanos() as i64;
+            self.add_time(caller, -nanos);
+            self.add_time(callee, nanos);
         }
         result
     }
 
-    fn place(&self, slot: usize, partition: u32) -> Place {
-        Place { txid: self.txid, partition, partitions: self.slots[slot].partitions }
+    fn add_time(&self, vertex: Option<usize>, nanos: i64) {
+        if let Some(vertex) = vertex
+            && let Some(meter) = &self.vertices[vertex].meter
+        {
+            meter.add_time(nanos);
+        }
+    }
+
+    fn eval_context(&self, vertex: usize, partition: u32) -> EvalContext {
+        EvalContext { txid: self.txid, partition, partitions: self.vertices[vertex].partitions }
     }
 }
 
-/// What an operator runs tasks with. Only one operator does so at a time.
+/// What an operator runs tasks with. Only one operator has a driver at a time.
 pub struct Driver<'a> {
-    batch: &'a Batch<'a>,
-    slot: usize,
+    batch: &'a RunningBatch<'a>,
+    vertex: usize,
 }
 
 impl Driver<'_> {
-    pub fn place(&self, partition: u32) -> Place {
-        self.batch.place(self.slot, partition)
+    pub fn txid(&self) -> u64 {
+        self.batch.txid
     }
 
-    pub fn memory(&self) -> &Memory {
+    pub fn eval_context(&self, partition: u32) -> EvalContext {
+        self.batch.eval_context(self.vertex, partition)
+    }
+
+    pub fn memory(&self) -> &MemoryPool {
         self.batch.memory
-    }
-
-    /// Whether this batch must emit the windows still open. Only an operator that ends after every scan may ask.
-    pub fn flushes_windows(&self) -> Result<bool> {
-        let others_go_on =
-            self.batch.coordinator.is_some_and(|coordinator| coordinator.others_have_next_batch.load(Relaxed));
-        Ok(self.batch.may_flush && !others_go_on && !super::any_has_next_batch(self.batch.slots.iter())?)
     }
 
     pub fn coordinator(&self) -> &Coordinator<'_> {
-        self.batch.coordinator.expect("only a plan that is spread asks for the other processes")
+        self.batch.coordinator.expect("only a distributed plan asks for the other processes")
     }
 
-    /// Those that this process answers for, unless it shares them with the others.
+    /// The least watermark of this operator's inputs. It is this batch's only if the operator ends after the scans,
+    /// which [`super::graph`] arranges for those that read it.
+    pub fn input_watermark(&self) -> Watermark {
+        watermark::least(self.batch.vertices, &self.batch.vertices[self.vertex].inputs)
+    }
+
+    /// Whether this is the last batch, and must emit all that is held. It may be asked only once every scan has ended.
+    pub fn is_final_flush(&self) -> Result<bool> {
+        if !self.batch.may_flush || self.batch.coordinator.is_some_and(Coordinator::followers_have_next_batch) {
+            return Ok(false);
+        }
+        Ok(!any_has_next_batch(self.batch.vertices)?)
+    }
+
+    /// This operator's partitions, less those that are wholly in other processes.
     pub fn own_partitions(&self) -> Range<u32> {
-        let Slot { placement, partitions, .. } = self.batch.slots[self.slot];
-        let Some(coordinator) = self.batch.coordinator.filter(|_| placement == Placement::ByPartition) else {
-            return 0..partitions;
-        };
-        let own = coordinator.link.share.owned(partitions.into());
-        own.start as u32..own.end as u32
+        let Vertex { placement, partitions, .. } = self.batch.vertices[self.vertex];
+        match self.batch.coordinator {
+            Some(coordinator) if placement == Placement::ByPartition => {
+                let owned = coordinator.link.share.owned(partitions.into());
+                owned.start as u32..owned.end as u32
+            }
+            _ => 0..partitions,
+        }
     }
 
-    /// What the scans that have ended have to tell of their files.
-    pub fn lanes(&self) -> MutexGuard<'_, LaneReport> {
-        self.batch.lanes.lock()
+    /// Which splits the scans have read so far in this batch, and which have a backlog.
+    pub fn split_activity(&self) -> MutexGuard<'_, SplitActivity> {
+        self.batch.split_activity.lock()
     }
 
-    /// Works on every task, on all threads unless the tasks say that there is only one. Of several errors it gives
-    /// that of the earliest task, as one thread would.
+    /// Runs `work` on every task, in parallel. Of several errors it returns the earliest task's, as one thread would.
     pub fn run<T>(&self, tasks: impl Iterator<Item = T> + Send, work: impl Fn(T, &Output) -> Result + Sync) -> Result {
-        let workers = match tasks.size_hint().1 {
-            Some(0) => return Ok(()),
-            _ if self.batch.settings.is_serial => 1,
-            most => rayon::current_num_threads().min(most.unwrap_or(usize::MAX)),
-        };
-        let turns = ReorderBuffer::new(self.batch.tasks.load(Relaxed), self.memory().waiting_bytes());
+        let (batch, vertex) = (self.batch, self.vertex);
+        let most_tasks = tasks.size_hint().1.unwrap_or(usize::MAX);
+        if most_tasks == 0 {
+            return Ok(());
+        }
+        let workers = if batch.settings.is_serial { 1 } else { rayon::current_num_threads().min(most_tasks) };
+        let reorder = ReorderBuffer::new(batch.next_task_number.load(Relaxed), batch.memory.reorder_bytes());
+
         let tasks = Mutex::new(tasks.fuse());
-        let next = || {
+        let next_task = || {
+            // The number is taken under the lock, so that numbers follow the order of the tasks.
             let mut tasks = tasks.lock();
-            let task = if turns.has_failed() { None } else { self.batch.timed(None, Some(self.slot), || tasks.next()) };
-            task.map(|task| (task, self.batch.tasks.fetch_add(1, Relaxed)))
+            if reorder.has_failed() {
+                return None;
+            }
+            let task = batch.timed(None, Some(vertex), || tasks.next())?;
+            Some((task, batch.next_task_number.fetch_add(1, Relaxed)))
+        };
+        let run_task = |task: T, out: &Output| {
+            if let Some(coordinator) = batch.coordinator {
+                coordinator.check_no_earlier_failure()?;
+            }
+            batch.timed(None, Some(vertex), || work(task, out))
         };
         let run_worker = |worker: usize| {
-            let _guard = turns.fail_on_panic();
-            while let Some((task, number)) = next() {
-                let out = Output {
-                    batch: self.batch,
-                    turns: &turns,
-                    slot: self.slot,
-                    worker,
-                    task: number,
-                    has_turn: false,
-                    lane: None,
-                };
-                let result = self.batch.coordinator.map_or(Ok(()), Coordinator::check_others);
-                let result = result.and_then(|()| self.batch.timed(None, Some(self.slot), || work(task, &out)));
-                turns.end_task(number, result, &|task, slot, waiting| out.give_turn(task, slot, waiting));
+            let _guard = reorder.fail_on_panic();
+            while let Some((task, number)) = next_task() {
+                let out =
+                    Output { batch, reorder: &reorder, vertex, worker, task: number, is_in_order: false, split: None };
+                let result = run_task(task, &out);
+                reorder.end_task(number, result, &|task, vertex, item| out.deliver(task, vertex, item));
             }
         };
-        self.batch.timed(Some(self.slot), None, || match workers {
-            1 => run_worker(0),
-            _ => rayon::in_place_scope(|scope| {
-                (1..workers).for_each(|worker| scope.spawn(move |_| run_worker(worker)));
+
+        // The workers count their own time, so this thread's wait for them is not counted.
+        batch.timed(Some(vertex), None, || {
+            if workers == 1 {
+                return run_worker(0);
+            }
+            rayon::in_place_scope(|scope| {
+                for worker in 1..workers {
+                    scope.spawn(move |_| run_worker(worker));
+                }
                 run_worker(0);
-            }),
+            });
         });
-        turns.into_result()
+        reorder.into_result()
     }
 
     /// Sends morsels that were held, each with its partition.
-    pub fn send_all(&self, morsels: Vec<(u32, Kept)>) -> Result {
-        self.run(morsels.into_iter(), |(partition, kept), out| out.send(partition, kept.load()?))
+    pub fn send_all(&self, morsels: Vec<(u32, SpillableRows)>) -> Result {
+        self.run(morsels.into_iter(), |(partition, rows), out| out.send(partition, rows.load()?))
     }
 }
 
-/// An operator's way out, within one task. No lock may be held while it is used: it can call back into any operator.
+/// Where an operator sends rows, within one task. It can call back into any operator, so no lock may be held across
+/// [`Output::send`] or [`Output::enqueue`].
 #[derive(Clone, Copy)]
 pub struct Output<'a> {
-    batch: &'a Batch<'a>,
-    turns: &'a ReorderBuffer,
-    slot: usize,
+    batch: &'a RunningBatch<'a>,
+    reorder: &'a ReorderBuffer,
+    vertex: usize,
     worker: usize,
     task: u64,
-    /// Whether all that comes before this morsel has had its turn.
-    has_turn: bool,
-    /// The file that this morsel's rows come from, unless they have waited anywhere.
-    pub lane: Option<SplitId>,
+    /// Whether this call stems from the reorder buffer, so that all earlier rows have been delivered already.
+    is_in_order: bool,
+    /// The split that the current morsel's rows come from. It is no longer known once they have been held anywhere.
+    pub split: Option<SplitId>,
 }
 
 impl Output<'_> {
-    pub fn in_lane(&self, lane: Option<SplitId>) -> Self {
-        Output { lane, ..*self }
+    pub fn with_split(&self, split: Option<SplitId>) -> Self {
+        Output { split, ..*self }
     }
 
+    /// Pushes rows to each of this operator's consumers, a morsel at a time.
     pub fn send(&self, partition: u32, rows: Rows) -> Result {
-        if rows.len > self.batch.settings.morsel_rows {
-            return rows.chunks(self.batch.settings.morsel_rows).try_for_each(|rows| self.send(partition, rows));
+        let morsel_rows = self.batch.settings.morsel_rows;
+        if rows.len > morsel_rows {
+            return rows.chunks(morsel_rows).try_for_each(|rows| self.send(partition, rows));
         }
-        self.check_in_time()?;
-        let Some((last, others)) = self.batch.slots[self.slot].readers.split_last().filter(|_| rows.len > 0) else {
+        self.check_deadline()?;
+        if rows.len == 0 {
             return Ok(());
-        };
-        self.batch.slots[self.slot].meter.as_ref().inspect(|meter| meter.add_sent(partition, &rows));
-        let push = |&(slot, port): &(usize, usize), rows: Rows| {
-            let reader = &self.batch.slots[slot];
-            reader.meter.as_ref().inspect(|meter| meter.add_received(&rows));
-            self.batch.timed(Some(self.slot), Some(slot), || {
-                reader.operator.push(port, Morsel { partition, rows }, &Output { slot, ..*self })
-            })
-        };
-        others.iter().try_for_each(|reader| push(reader, rows.clone()))?;
-        push(last, rows)
-    }
-
-    /// Has the operator's `take_turn` called with this, after it has been called with all that comes earlier.
-    pub fn wait_for_turn(&self, waiting: Waiting) -> Result {
-        if self.has_turn {
-            return self.batch.slots[self.slot].operator.take_turn(waiting, self);
         }
-        let deliver = |task, slot, waiting| self.give_turn(task, slot, waiting);
-        self.batch.timed(Some(self.slot), None, || self.turns.wait(self.task, self.slot, waiting, &deliver))
+        let vertex = &self.batch.vertices[self.vertex];
+        let Some((&last, others)) = vertex.consumers.split_last() else { return Ok(()) };
+        if let Some(meter) = &vertex.meter {
+            meter.add_sent(partition, &rows);
+        }
+        for &consumer in others {
+            self.push_to(consumer, Morsel { partition, rows: rows.clone() })?;
+        }
+        self.push_to(last, Morsel { partition, rows })
     }
 
-    fn give_turn(&self, task: u64, slot: usize, waiting: Waiting) -> Result {
-        let out = Output { slot, task, has_turn: true, lane: None, ..*self };
-        self.batch.timed(None, Some(slot), || self.batch.slots[slot].operator.take_turn(waiting, &out))
+    fn push_to(&self, (vertex, port): (usize, usize), morsel: Morsel) -> Result {
+        let consumer = &self.batch.vertices[vertex];
+        if let Some(meter) = &consumer.meter {
+            meter.add_received(&morsel.rows);
+        }
+        let out = Output { vertex, ..*self };
+        self.batch.timed(Some(self.vertex), Some(vertex), || consumer.operator.push(port, morsel, &out))
     }
 
-    /// Fails if an earlier task has, so that a long task need not run to its end.
-    pub fn check_wanted(&self) -> Result {
-        if self.turns.has_failed_before(self.task) { Err(RunError::Cancelled) } else { self.check_in_time() }
+    /// Has this operator's `push_in_order` called with the item, after it has been called with all earlier items.
+    pub fn enqueue(&self, item: OrderedItem) -> Result {
+        if self.is_in_order {
+            return self.batch.vertices[self.vertex].operator.push_in_order(item, self);
+        }
+        let deliver = |task, vertex, item| self.deliver(task, vertex, item);
+        self.batch.timed(Some(self.vertex), None, || self.reorder.enqueue(self.task, self.vertex, item, &deliver))
     }
 
-    fn check_in_time(&self) -> Result {
-        let is_late = self.batch.settings.deadline.is_some_and(|deadline| Instant::now() > deadline);
-        if is_late { Err(RunError::TimedOut) } else { Ok(()) }
+    /// Gives an item back to the operator that enqueued it. This worker may do so for any task and any operator.
+    fn deliver(&self, task: u64, vertex: usize, item: OrderedItem) -> Result {
+        let out = Output { vertex, task, is_in_order: true, split: None, ..*self };
+        self.batch.timed(None, Some(vertex), || self.batch.vertices[vertex].operator.push_in_order(item, &out))
     }
 
-    pub fn memory(&self) -> &Memory {
+    /// Fails if an earlier task has failed or the deadline has passed, so that a long task need not run to its end.
+    pub fn check_cancelled(&self) -> Result {
+        if self.reorder.has_failed_before(self.task) {
+            return Err(RunError::Cancelled);
+        }
+        self.check_deadline()
+    }
+
+    fn check_deadline(&self) -> Result {
+        match self.batch.settings.deadline {
+            Some(deadline) if Instant::now() > deadline => Err(RunError::TimedOut),
+            _ => Ok(()),
+        }
+    }
+
+    /// Numbers the rows of the current morsel, and returns the number of the first.
+    pub fn number_rows(&self, count: usize) -> SequenceNumber {
+        SequenceNumber { task: self.task, row: self.batch.next_row_number.fetch_add(count as u64, Relaxed) }
+    }
+
+    pub fn txid(&self) -> u64 {
+        self.batch.txid
+    }
+
+    pub fn eval_context(&self, partition: u32) -> EvalContext {
+        self.batch.eval_context(self.vertex, partition)
+    }
+
+    pub fn memory(&self) -> &MemoryPool {
         self.batch.memory
     }
 
-    /// The order of the first row of the morsel in hand.
-    pub fn order(&self, rows: usize) -> Order {
-        Order { task: self.task, row: self.batch.rows.fetch_add(rows as u64, Relaxed) }
-    }
-
-    pub fn place(&self, partition: u32) -> Place {
-        self.batch.place(self.slot, partition)
-    }
-}
-
-/// A value for each worker, so that none waits for another.
-pub struct PerWorker<T>(Vec<Padded<T>>);
-
-/// Keeps two workers' values out of one cache line.
-#[repr(align(128))]
-struct Padded<T>(Mutex<T>);
-
-impl<T: Default> Default for PerWorker<T> {
-    fn default() -> Self {
-        PerWorker((0..rayon::current_num_threads()).map(|_| Padded(Mutex::default())).collect())
-    }
-}
-
-impl<T: Default> PerWorker<T> {
-    pub fn own(&self, out: &Output) -> MutexGuard<'_, T> {
-        self.0[out.worker].0.lock()
-    }
-
-    pub fn take_all(&self) -> impl Iterator<Item = T> {
-        self.0.iter().map(|value| std::mem::take(&mut *value.0.lock()))
+    pub fn worker(&self) -> usize {
+        self.worker
     }
 }

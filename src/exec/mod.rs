@@ -1,63 +1,85 @@
 //! Runs the batches of a physical plan.
 //!
-//! A **morsel** is a few thousand rows of one partition. A worker takes a task from a scan and pushes each of its
-//! morsels through every operator that can pass rows on, exchanges included, while they are in its cache. An operator
-//! that needs its whole input keeps what it is given, and when that input has ended hands out tasks of its own.
+//! A **morsel** is a few thousand rows of one partition. A scan cuts a batch into numbered **tasks**. A worker takes a
+//! task and pushes each of its morsels through every operator that can pass rows on, while they are in its cache. An
+//! operator that needs its whole input holds the morsels, and runs tasks of its own when that input has ended.
 //!
-//! `driver` hands out the tasks, in order. `turns` lets an operator that needs that order see morsels one at a time,
-//! and `buffer` holds those that must wait for the end of their input. `lanes` tells windows which files have a backlog.
+//! ```text
+//! from csv("in.csv") | filter n > 0 | sort n | into csv("out.csv")
 //!
-//! Each process of a cluster has an executor of the same plan, with transfers among its `slots`. They act as one
-//! (`together`), kept in step by their `coordinator`.
+//! scan.end_batch    runs a task for each chunk of the file:   decode → filter.push → sort.push, which holds the rows
+//! filter.end_batch  has nothing left to do
+//! sort.end_batch    runs a task for each range of keys:       sort → sink.push → sink.push_in_order
+//! sink.end_batch    ends the batch in the writer
+//! ```
+//!
+//! So a batch is run by ending each vertex of the `graph` in turn. Tasks finish in any order, and a partition's order
+//! is that of the task numbers. `reorder` restores it as the rows go by, and `morsel_buffer` once the input has ended.
+//!
+//! What outlives a batch is a stream's `watermark` and an operator's `operator_state`.
+//!
+//! With several processes, each has an executor of the same graph. Process 0 is the **leader** and the others are its
+//! **followers**. The `coordinator` keeps them in step.
 
-mod buffer;
+mod border;
 mod coordinator;
+mod distributed;
 mod driver;
 mod generated;
-mod lanes;
+mod graph;
+mod morsel_buffer;
+mod operator_state;
 mod operators;
+mod per_worker;
 mod profile;
-mod slots;
-mod together;
-mod turns;
+mod reorder;
+mod sequence;
+mod splits;
+mod watermark;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-pub use self::coordinator::{Coordinator, Order};
+// BORDER: these two lines go with border.rs.
+pub use self::border::Order;
+use self::splits as lanes;
+
+pub use self::coordinator::{Coordinator, LeaderCommand};
+use self::driver::{Driver, Output, RunningBatch};
+pub use self::generated::rows_read_of_generated;
+use self::graph::{ExecutionGraph, Vertex};
+use self::watermark::Watermark;
 use crate::cluster::Link;
 use crate::compute::select;
 use crate::data::Rows;
+use crate::formats::write::EncodedRows;
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
-use crate::sinks::{Piece, Writer};
+use crate::sinks::SinkWriter;
 use crate::sources::{Opened, ProgressChanges, Resume};
-use crate::spill::Memory;
+use crate::spill::MemoryPool;
 use crate::state::{StateAccess, StateError};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
-use driver::{Driver, Output};
-pub use generated::rows_read_of_generated;
-use slots::Slot;
 
-/// Sizes that change no result. Tests make them tiny, to reach every path with a few rows.
+/// Sizes and limits that change no result. Tests make the sizes tiny, to reach every path with a few rows.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub morsel_rows: usize,
     /// How much text a scan decodes in one task.
     pub chunk_bytes: usize,
-    /// After how many rows a partial aggregate first asks whether it pays.
+    /// After how many rows a partial aggregate first checks whether grouping them saves anything.
     pub trial_rows: usize,
-    /// At how many groups a partial aggregate sends on what it has.
+    /// At how many groups a partial aggregate sends on its partial results.
     pub partial_groups: usize,
     /// Past this many bytes, work spills to disk.
     pub memory_limit: usize,
     /// Whether to count rows, bytes and time, for [`Executor::profile`].
     pub measures: bool,
-    /// Whether all work stays on the calling thread, so that a query takes none from a batch.
+    /// Whether all work stays on the calling thread, so that a query takes no worker from a batch.
     pub is_serial: bool,
     pub deadline: Option<Instant>,
 }
@@ -86,13 +108,13 @@ pub enum RunError {
     Io(#[from] IoError),
     #[error(transparent)]
     State(#[from] StateError),
-    /// It has run past [`Settings::deadline`].
+    /// The run has gone past [`Settings::deadline`].
     #[error("the query took too long")]
     TimedOut,
-    /// This task's rows are no longer wanted. It never leaves the driver.
+    /// An earlier task has failed, so this task's rows are no longer wanted. The driver returns the earlier error.
     #[error("the task was cancelled")]
     Cancelled,
-    /// A `take` has its rows, and nothing else needs the rest of their source. It never leaves that scan.
+    /// A `take` has all its rows, and nothing else needs the rest of their source. The scan catches this, and stops.
     #[error("the source was stopped")]
     Satisfied,
 }
@@ -105,28 +127,46 @@ struct Morsel {
     rows: Rows,
 }
 
-/// What an operator keeps for its turn.
-enum Waiting {
+/// What an operator gives to [`Output::enqueue`], to get it back in the order of the tasks.
+enum OrderedItem {
     Morsel(Morsel),
-    Piece(Piece),
+    /// Rows that are encoded already, so that only writing them has to wait.
+    Encoded(EncodedRows),
 }
 
-impl Waiting {
+impl OrderedItem {
     fn bytes(&self) -> usize {
         match self {
-            Waiting::Piece(Piece::Text(text)) => text.capacity(),
-            Waiting::Piece(Piece::Rows(rows)) | Waiting::Morsel(Morsel { rows, .. }) => select::bytes_of_rows(rows),
+            OrderedItem::Morsel(morsel) => select::bytes_of_rows(&morsel.rows),
+            OrderedItem::Encoded(EncodedRows::Rows(rows)) => select::bytes_of_rows(rows),
+            OrderedItem::Encoded(EncodedRows::Text(text)) => text.capacity(),
+        }
+    }
+
+    /// For an operator that enqueues only morsels.
+    fn into_morsel(self) -> Morsel {
+        match self {
+            OrderedItem::Morsel(morsel) => morsel,
+            OrderedItem::Encoded(_) => unreachable!("an operator gets back the kind of item that it enqueued"),
+        }
+    }
+
+    /// For an operator that enqueues only encoded rows.
+    fn into_encoded(self) -> EncodedRows {
+        match self {
+            OrderedItem::Encoded(piece) => piece,
+            OrderedItem::Morsel(_) => unreachable!("an operator gets back the kind of item that it enqueued"),
         }
     }
 }
 
-/// One operator serves every batch and every thread.
+/// One instance of an operator serves every batch, every partition and every thread.
 trait Operator: Send + Sync {
-    /// Takes a morsel from the input at `port`, in any order and from many threads at once.
+    /// Takes a morsel from the input at `port`. Morsels come in any order, and from many threads at once.
     fn push(&self, port: usize, morsel: Morsel, out: &Output) -> Result;
 
-    /// Takes back what it gave to [`Output::wait_for_turn`], in order and one at a time.
-    fn take_turn(&self, _waiting: Waiting, _out: &Output) -> Result {
+    /// Takes back the items that this operator gave to [`Output::enqueue`], in order and one at a time.
+    fn push_in_order(&self, _item: OrderedItem, _out: &Output) -> Result {
         Ok(())
     }
 
@@ -135,134 +175,183 @@ trait Operator: Send + Sync {
         Ok(())
     }
 
-    /// Every input has ended. It gives out all that it still has, and is then ready for the next batch.
+    /// Every input has ended. The operator sends the rows that it still owes, and is then ready for the next batch.
     fn end_batch(&self, _driver: &Driver) -> Result {
         Ok(())
     }
 
-    /// Adds what only it knows to what was measured of it.
-    fn report(&self, _measured: &mut Measured) {}
+    /// Lets an operator that produces a watermark move it on. This is called once in each batch, after this operator
+    /// and every scan have ended.
+    fn advance_watermark(&self, _driver: &Driver) -> Result {
+        Ok(())
+    }
 
-    /// Whether it is a source that has another batch. It is asked between its batches, any number of times.
+    /// The watermark of this operator's output, given the least of its inputs' watermarks.
+    fn output_watermark(&self, input: Watermark) -> Watermark {
+        input
+    }
+
+    /// Whether this is a source that has another batch. It is asked between its batches, any number of times.
     fn has_next_batch(&self) -> Result<bool> {
         Ok(false)
     }
 
-    /// Adds what it has to say between batches.
+    /// Adds this operator's source positions, warnings and counts since the last call.
     fn report_batch(&self, _report: &mut BatchReport) {}
+
+    /// Adds the measurements that only this operator can take, for `explain --analyze`.
+    fn report_profile(&self, _measured: &mut Measured) {}
 }
 
-/// What the operators have to say between batches. Changes and counts are those since they were last asked.
+/// What the runtime learns from the operators between batches. Changes and counts are those since the last report.
 #[derive(Default)]
 pub struct BatchReport {
-    /// By the key of each source.
+    /// The positions that have changed, by the key of each source.
     pub progress: BTreeMap<String, ProgressChanges>,
     pub notices: Vec<String>,
     pub rows: u64,
     pub late_rows: u64,
     pub rejected_rows: u64,
-    /// Each tracked source's title, and the bytes that wait in it.
+    /// Each tracked source's title, and how many of its bytes are unread.
     pub backlogs: Vec<(String, u64)>,
     /// Whether a source may have rows later, although it has none now.
     pub is_followed: bool,
     pub holds_piped_rows: bool,
     pub has_open_windows: bool,
-    /// When the clock closes a window.
+    /// When the clock will next close a window.
     pub deadline: Option<Instant>,
 }
 
 /// What a plan reads and writes.
 pub struct Endpoints<'a> {
     pub inputs: &'a [Opened],
-    /// Where a tracked source goes on, given the key of its progress if it has one.
+    /// Where a tracked source resumes, given the key of its progress if it has one.
     pub resume: &'a dyn Fn(Option<&str>) -> Resume,
     /// By `StateId`.
     pub states: &'a [Arc<dyn StateAccess>],
-    pub writers: &'a HashMap<NodeId, Box<dyn Writer>>,
+    pub writers: &'a HashMap<NodeId, Box<dyn SinkWriter>>,
     pub peeks: Peeks<'a>,
-    /// The scans add to it as they go.
+    /// The scans add to this count as they read.
     pub rows_read: Arc<AtomicU64>,
-    /// The other processes, if the plan is spread.
+    /// The connection to the other processes, if the plan is distributed.
     pub link: Option<&'a Link>,
 }
 
 /// Takes whole lines of what `peek` shows.
 pub type Peeks<'a> = &'a (dyn Fn(&[u8]) + Sync);
 
-/// Uses the threads of the rayon pool that it is made and run in.
+/// Runs one plan, batch after batch. It uses the threads of the rayon pool that it is made and run in.
 pub struct Executor<'a> {
-    /// Each comes after its inputs.
-    slots: Vec<Slot<'a>>,
+    graph: ExecutionGraph<'a>,
     settings: Settings,
-    memory: Memory,
+    memory: MemoryPool,
+    /// `None` if this is the only process.
     coordinator: Option<Coordinator<'a>>,
     rows_read: Arc<AtomicU64>,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
-        let memory =
-            Memory::new(settings.memory_limit, if settings.is_serial { 1 } else { rayon::current_num_threads() });
-        endpoints.link.inspect(|link| link.keep_rows_in(&memory));
-        let (slots, coordinator) = (slots::build(physical, endpoints, settings)?, endpoints.link.map(Coordinator::new));
-        Ok(Executor { slots, settings, memory, coordinator, rows_read: endpoints.rows_read.clone() })
+        let threads = if settings.is_serial { 1 } else { rayon::current_num_threads() };
+        let memory = MemoryPool::new(settings.memory_limit, threads);
+        if let Some(link) = endpoints.link {
+            link.reset_inbox(&memory);
+        }
+        Ok(Executor {
+            graph: ExecutionGraph::build(physical, endpoints, settings)?,
+            settings,
+            memory,
+            coordinator: endpoints.link.map(Coordinator::new),
+            rows_read: endpoints.rows_read.clone(),
+        })
     }
 
-    /// With `may_flush`, the batch emits the windows still open if it is the last.
+    /// Moves every source to its next batch, and says whether any has one. It must be called before every batch.
+    pub fn next_batch(&self) -> Result<bool> {
+        let Some(coordinator) = &self.coordinator else { return any_has_next_batch(&self.graph.vertices) };
+        coordinator.broadcast(&LeaderCommand::NextBatch);
+        self.next_batch_distributed(coordinator)
+    }
+
+    /// With `may_flush`, the batch also emits the windows that are still open if it turns out to be the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let Some(coordinator) = &self.coordinator else { return self.run_own_part(txid, may_flush) };
-        coordinator.give(&Order::Run { txid, may_flush });
-        self.run_together(coordinator, txid, may_flush)
+        let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, may_flush) };
+        coordinator.broadcast(&LeaderCommand::RunBatch { txid, may_flush });
+        self.run_batch_distributed(coordinator, txid, may_flush)
     }
 
-    /// A scan's input has always ended, so ending each operator in turn runs the whole batch.
-    fn run_own_part(&self, txid: u64, may_flush: bool) -> Result {
-        let batch = driver::Batch::new(self, txid, may_flush);
-        for (position, slot) in self.slots.iter().enumerate() {
-            self.coordinator.as_ref().inspect(|coordinator| coordinator.step.store(position, Relaxed));
-            batch.drive(position, |driver| slot.operator.end_batch(driver))?;
-            if let Some(coordinator) = self.coordinator.as_ref().filter(|_| slot.reads_own_partitions) {
-                self.pool_lanes(coordinator, &batch, may_flush)?;
-            }
-            for &(reader, port) in &slot.readers {
-                batch.drive(reader, |driver| self.slots[reader].operator.end_input(port, driver))?;
-            }
+    /// A scan has no input to wait for, so ending each vertex in turn runs the whole batch.
+    fn run_batch_locally(&self, txid: u64, may_flush: bool) -> Result {
+        let batch = RunningBatch::new(self, txid, may_flush);
+        let (first_timed, count) = (self.graph.first_watermark_reader, self.graph.vertices.len());
+        for index in 0..first_timed {
+            self.end_vertex(&batch, index)?;
+        }
+        // Every scan has ended, so it can now be told whether this batch is the last, and watermarks can move.
+        for index in 0..first_timed {
+            watermark::propagate(&batch, index)?;
+        }
+        for index in first_timed..count {
+            self.end_vertex(&batch, index)?;
+            watermark::propagate(&batch, index)?;
         }
         Ok(())
     }
 
-    /// What was measured in all batches so far.
-    pub fn profile(&self) -> Result<Profile> {
-        let Some(coordinator) = self.coordinator.as_ref().filter(|_| self.settings.measures) else {
-            return Ok(self.own_profile());
-        };
-        coordinator.give(&Order::Measure);
-        self.measure_together(coordinator)
-    }
-
-    fn own_profile(&self) -> Profile {
-        let mut profile = Profile::default();
-        self.slots.iter().for_each(|slot| slot.report(&mut profile));
-        profile
-    }
-
-    /// Moves every source to its next batch, and says whether any has one. It comes before every batch.
-    pub fn next_batch(&self) -> Result<bool> {
-        let Some(coordinator) = &self.coordinator else { return any_has_next_batch(self.slots.iter()) };
-        coordinator.give(&Order::Look);
-        self.look_together(coordinator)
+    fn end_vertex<'b>(&self, batch: &'b RunningBatch<'b>, index: usize) -> Result {
+        let vertex = &self.graph.vertices[index];
+        if let Some(coordinator) = &self.coordinator {
+            coordinator.enter_vertex(index);
+        }
+        batch.drive(index, |operator, driver| operator.end_batch(driver))?;
+        if let Some(coordinator) = &self.coordinator
+            && vertex.reads_own_splits
+        {
+            self.gather_split_activity(coordinator, batch)?;
+        }
+        for &(consumer, port) in &vertex.consumers {
+            batch.drive(consumer, |operator, driver| operator.end_input(port, driver))?;
+        }
+        Ok(())
     }
 
     pub fn batch_report(&self) -> BatchReport {
         let mut report = BatchReport::default();
-        self.slots.iter().for_each(|slot| slot.operator.report_batch(&mut report));
-        self.coordinator
-            .as_ref()
-            .map(|coordinator| self.rows_read.fetch_add(coordinator.add_news(&mut report), Relaxed));
+        for vertex in &self.graph.vertices {
+            vertex.operator.report_batch(&mut report);
+        }
+        if let Some(coordinator) = &self.coordinator {
+            let rows_of_followers = coordinator.merge_follower_reports(&mut report);
+            self.rows_read.fetch_add(rows_of_followers, Relaxed);
+        }
         report
+    }
+
+    /// What was measured in all batches so far.
+    pub fn profile(&self) -> Result<Profile> {
+        match &self.coordinator {
+            Some(coordinator) if self.settings.measures => {
+                coordinator.broadcast(&LeaderCommand::Profile);
+                self.profile_distributed(coordinator)
+            }
+            _ => Ok(self.local_profile()),
+        }
+    }
+
+    fn local_profile(&self) -> Profile {
+        let mut profile = Profile::default();
+        for vertex in &self.graph.vertices {
+            vertex.add_to_profile(&mut profile);
+        }
+        profile
     }
 }
 
-fn any_has_next_batch<'a>(mut slots: impl Iterator<Item = &'a Slot<'a>>) -> Result<bool> {
-    slots.try_fold(false, |any, slot| Ok(slot.operator.has_next_batch()? || any))
+/// Asks every vertex, even after one has said yes, because asking is what moves a source to its next batch.
+fn any_has_next_batch<'a>(vertices: impl IntoIterator<Item = &'a Vertex<'a>>) -> Result<bool> {
+    let mut has_next_batch = false;
+    for vertex in vertices {
+        has_next_batch |= vertex.operator.has_next_batch()?;
+    }
+    Ok(has_next_batch)
 }

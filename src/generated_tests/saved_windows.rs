@@ -5,6 +5,7 @@ use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use arrow::buffer::BooleanBuffer;
 use serde_json::json;
 
 use super::dice::Dice;
@@ -14,8 +15,7 @@ use crate::data::{Rows, Value};
 use crate::exec::{Endpoints, Executor, Settings};
 use crate::plan::endpoint::Sink;
 use crate::runtime::{Program, Rules, parse};
-use crate::sinks as write;
-use crate::sinks::StdoutFormat;
+use crate::sinks::{CommitMode, StdoutFormat, open_sink};
 use crate::sources::Resume;
 use crate::state::{Found, StateAccess, StateError};
 
@@ -30,11 +30,13 @@ fn as_json(value: &Value) -> serde_json::Value {
     }
 }
 
+/// The rows that the model gives up to this batch, each as a JSON array.
 fn expected_by(txid: u64, rows: &[Output]) -> Vec<String> {
-    let rows = rows.iter().filter(|(own, _)| *own <= txid);
+    let rows = rows.iter().filter(|(given_in, _)| *given_in <= txid);
     rows.map(|(_, values)| values.iter().map(as_json).collect::<serde_json::Value>().to_string()).collect()
 }
 
+/// The rows of a file of JSON Lines, each as a JSON array.
 fn written(path: &str) -> Vec<String> {
     let values = |line| {
         let row: serde_json::Map<_, _> = serde_json::from_str(line).unwrap();
@@ -73,15 +75,18 @@ fn a_run_for_each_batch_agrees_with_the_model() {
     }
 }
 
+/// An empty state that counts the rows of each kind of access.
 #[derive(Default)]
 struct CountingState {
+    looked_up: AtomicUsize,
     put: AtomicUsize,
     deleted: AtomicUsize,
 }
 
 impl StateAccess for CountingState {
-    fn get(&self, _: &Rows) -> Result<Found, StateError> {
-        unreachable!("a window looks nothing up")
+    fn get(&self, keys: &Rows) -> Result<Found, StateError> {
+        self.looked_up.fetch_add(keys.len, Relaxed);
+        Ok(Found { rows: Rows::new(Vec::new(), keys.len), is_found: BooleanBuffer::new_unset(keys.len) })
     }
 
     fn scan(&self, _: usize) -> Result<Box<dyn Iterator<Item = Result<Rows, StateError>> + Send>, StateError> {
@@ -113,7 +118,7 @@ fn what_is_saved_follows_the_rows_and_not_the_open_windows() {
         let physical = Rules::matching(|_| true).physical(program.logical);
         let state = Arc::new(CountingState::default());
         let states: [Arc<dyn StateAccess>; 1] = [state.clone()];
-        let discard = write::open(&Sink::Discard, &[], StdoutFormat::Csv).unwrap();
+        let discard = open_sink(&Sink::Discard, &[], CommitMode::AtEnd, StdoutFormat::Csv).unwrap().writer;
         let endpoints = Endpoints {
             link: None,
             rows_read: Default::default(),
@@ -130,11 +135,13 @@ fn what_is_saved_follows_the_rows_and_not_the_open_windows() {
             peeks: &|_| {},
         };
         let executor = Executor::new(&physical, &endpoints, Settings::default()).unwrap();
+        assert_eq!(state.looked_up.swap(0, Relaxed), 2, "the watermark and the latest time are loaded");
         for txid in 1..=BATCHES as u64 {
             assert!(executor.next_batch().unwrap());
             executor.run_batch(txid, true).unwrap();
         }
-        // Each batch also saves the two rows of its progress.
+        assert_eq!(state.looked_up.load(Relaxed), 0, "a batch looks nothing up");
+        // Each batch also saves the watermark and the latest time.
         let (put, deleted) = (state.put.load(Relaxed) - 2 * BATCHES, state.deleted.load(Relaxed));
         assert!(0 < put && put <= ROWS, "{put} entries were saved for {text}");
         assert_eq!(deleted, put, "nothing is left after the last window of {text}");

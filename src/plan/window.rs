@@ -1,11 +1,14 @@
-//! Windows. A [`Stamp`] gives each row its time before the repartition, and a [`Window`] aggregates after it.
+//! Windows. [`AssignTimestamps`] gives each row its time before the repartition, and [`Window`] aggregates after it.
 //!
 //! A *time* is an int here: microseconds since 1970, or a row's number. A *pane* is a stretch of time whose rows are all
 //! in the same windows, so combiners can be aggregated by pane before anything is known of those windows.
+//!
+//! With a size of 5 and a step of 3, windows end at 3, 6, 9… and start at -2, 1, 4…. So time is cut into the panes
+//! 0..1, 1..3, 3..4, 4..6 and so on, and the window 1..6 is made of three of them.
 
 use std::ops::Range;
 
-use super::aggregate::{Aggregate, Call};
+use super::aggregate::Aggregate;
 use super::endpoint::Sink;
 use super::state::StateId;
 use super::{FieldId, Fields};
@@ -14,23 +17,27 @@ use crate::data::Type;
 /// What the two operators of a window agree on.
 #[derive(Clone, Debug)]
 pub struct Windowing {
-    pub shape: Shape,
+    pub shape: WindowShape,
     pub measure: Measure,
+    /// How far the watermark stays behind the latest time.
     pub lateness: i64,
     /// As a program would write it, without the options that only say what to do with late rows.
     pub label: String,
 }
 
+/// What a row's time is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Measure {
+    /// Its number.
     Rows,
     /// The timestamp in this field.
     Event(FieldId),
+    /// The clock when its batch is read.
     Arrival,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub enum Shape {
+pub enum WindowShape {
     Sliding(Sliding),
     Session { gap: i64 },
 }
@@ -42,27 +49,34 @@ pub struct Sliding {
     pub every: i64,
 }
 
-/// Sets late rows aside, passes on the others with their time and pane, and moves the watermark.
+/// Sets late rows aside, passes on the others with their time and pane, and produces the watermark.
 #[derive(Clone, Debug)]
-pub struct Stamp {
+pub struct AssignTimestamps {
     pub windowing: Windowing,
     pub time: FieldId,
     pub pane: FieldId,
-    /// It applies only with a checkpoint or a followed source.
+    /// How far past the clock a time may be. There is a limit only with a checkpoint or a followed source.
     pub max_ahead: Option<i64>,
-    pub late: Option<Late>,
+    /// Without it, a late row is an error.
+    pub late: Option<LateOutput>,
+    /// Where the watermark is saved: in the same state as the open windows of its [`Window`].
+    pub state: Option<StateId>,
 }
 
+// BORDER: src/plan/node.rs and src/explain should say `AssignTimestamps`, and so should the variant in `Op`.
+pub type Stamp = AssignTimestamps;
+
+/// Where late rows go.
 #[derive(Clone, Debug)]
-pub struct Late {
+pub struct LateOutput {
     pub sink: Sink,
     /// The whole row as it was before the window, or nothing if it is discarded.
     pub fields: Vec<FieldId>,
 }
 
-impl Late {
-    pub fn new(sink: Sink, row: &[FieldId]) -> Late {
-        Late { fields: if sink == Sink::Discard { Vec::new() } else { row.to_vec() }, sink }
+impl LateOutput {
+    pub fn new(sink: Sink, row: &[FieldId]) -> LateOutput {
+        LateOutput { fields: if sink == Sink::Discard { Vec::new() } else { row.to_vec() }, sink }
     }
 }
 
@@ -73,75 +87,91 @@ pub struct Window {
     /// Its first key is the pane or, with a reducer, the time. For a session of combiners, its first two calls are the
     /// least and the greatest time.
     pub aggregate: Aggregate,
-    /// That of its [`Stamp`].
-    pub time: FieldId,
+    /// `window_start` and `window_end`.
     pub start: FieldId,
     pub end: FieldId,
     /// Where its open windows are saved, if the program has a checkpoint. One in a query or a table has none.
     pub state: Option<StateId>,
 }
 
+impl Windowing {
+    /// The field of `on:`.
+    pub fn event_time(&self) -> Option<FieldId> {
+        match self.measure {
+            Measure::Event(field) => Some(field),
+            Measure::Rows | Measure::Arrival => None,
+        }
+    }
+}
+
 impl Sliding {
-    /// The first end that is after this time.
+    /// The first end of a window that is after this time.
     pub fn end_after(self, time: i128) -> i128 {
         (time.div_euclid(self.every.into()) + 1) * i128::from(self.every)
     }
 }
 
-impl Shape {
-    /// The end of the last window that a row of this time makes.
+impl WindowShape {
+    /// The end of the last window that a row of this time is in.
     pub fn last_end(self, time: i64) -> i128 {
         match self {
-            Shape::Sliding(it) => it.end_after(i128::from(time) + i128::from(it.size)) - i128::from(it.every),
-            Shape::Session { gap } => i128::from(time) + i128::from(gap),
+            WindowShape::Sliding(sliding) => {
+                sliding.end_after(i128::from(time) + i128::from(sliding.size)) - i128::from(sliding.every)
+            }
+            WindowShape::Session { gap } => i128::from(time) + i128::from(gap),
         }
     }
 
     /// The earliest time that is in a window which ends after the watermark.
     pub fn first_open(self, watermark: i64) -> i128 {
         match self {
-            Shape::Sliding(it) => it.end_after(watermark.into()) - i128::from(it.size),
-            Shape::Session { gap } => i128::from(watermark) - i128::from(gap) + 1,
+            WindowShape::Sliding(sliding) => sliding.end_after(watermark.into()) - i128::from(sliding.size),
+            WindowShape::Session { gap } => i128::from(watermark) - i128::from(gap) + 1,
         }
     }
 
-    /// The earliest time none of whose windows starts before this one.
+    /// The earliest time whose windows all start at or after `start`.
     pub fn first_wholly_from(self, start: i64) -> i128 {
         match self {
-            Shape::Sliding(it) => it.end_after(i128::from(start) + i128::from(it.size) - 1) - i128::from(it.every),
-            Shape::Session { .. } => start.into(),
+            WindowShape::Sliding(sliding) => {
+                sliding.end_after(i128::from(start) + i128::from(sliding.size) - 1) - i128::from(sliding.every)
+            }
+            WindowShape::Session { .. } => start.into(),
         }
     }
 
-    /// Time is cut only where a window ends or starts, so there are at most two panes for each window, however small
-    /// the common divisor of the sizes. Rows within one gap of each other are always in one session.
+    /// The pane that a time is in. Time is cut only where a window ends or starts, so there are at most two panes for
+    /// each step, however small the common divisor of the size and the step. A session's panes are one gap wide, since
+    /// rows within one gap of each other are always in one session.
     pub fn pane(self, time: i64) -> Range<i64> {
-        let (width, cut) = match self {
-            Shape::Sliding(Sliding { size, every }) => (every, every - size % every),
-            Shape::Session { gap } => (gap, gap),
+        // Each period is cut once, at this offset into it.
+        let (period, cut) = match self {
+            WindowShape::Sliding(Sliding { size, every }) => (every, every - size % every),
+            WindowShape::Session { gap } => (gap, gap),
         };
-        let offset = time.rem_euclid(width);
+        let offset = time.rem_euclid(period);
         let base = time - offset;
-        if offset < cut { base..base.saturating_add(cut) } else { base + cut..base.saturating_add(width) }
+        if offset < cut { base..base.saturating_add(cut) } else { base + cut..base.saturating_add(period) }
     }
 }
 
-impl Stamp {
+impl AssignTimestamps {
     pub fn reads(&self) -> Vec<FieldId> {
-        let on = if let Measure::Event(on) = self.windowing.measure { Some(on) } else { None };
-        self.late.iter().flat_map(|late| &late.fields).copied().chain(on).collect()
+        let mut fields = self.late.as_ref().map_or_else(Vec::new, |late| late.fields.clone());
+        fields.extend(self.windowing.event_time());
+        fields
     }
 
     pub fn counts_rows(&self) -> bool {
         self.windowing.measure == Measure::Rows
     }
 
-    /// Its late rows, if they are written anywhere.
-    pub fn kept_late(&self) -> Option<&Late> {
+    /// Where late rows go, unless they are discarded or are an error.
+    pub fn kept_late(&self) -> Option<&LateOutput> {
         self.late.as_ref().filter(|late| late.sink != Sink::Discard)
     }
 
-    /// Whether the rows' numbers, or the sink of the late ones, can tell the order of its input.
+    /// Whether a result depends on the order of the input: the rows' numbers do, and so does a file of late rows.
     pub fn tells_order(&self) -> bool {
         self.counts_rows() || self.kept_late().is_some()
     }
@@ -155,11 +185,15 @@ impl Window {
 
     /// What is kept beside each time: the keys, and then the calls' partial results or, with a reducer, their arguments.
     pub fn entry_types(&self, fields: &Fields) -> Vec<Type> {
-        let of_call = |call: &Call| match self.aggregate.has_reducer() {
-            true => fields.types(&call.arguments),
-            false => call.partial_parts(fields).into_iter().map(|part| part.ty).collect(),
-        };
-        fields.types(self.keys()).into_iter().chain(self.aggregate.calls.iter().flat_map(of_call)).collect()
+        let mut types = fields.types(self.keys());
+        for call in &self.aggregate.calls {
+            if self.aggregate.has_reducer() {
+                types.extend(fields.types(&call.arguments));
+            } else {
+                types.extend(call.partial_parts(fields).into_iter().map(|part| part.ty));
+            }
+        }
+        types
     }
 
     pub fn outputs(&self) -> Vec<FieldId> {
@@ -174,7 +208,7 @@ mod tests {
     #[test]
     fn the_arithmetic_agrees_with_a_list_of_each_times_windows() {
         for (size, every) in (1..8).flat_map(|size| (1..=size).map(move |every| (size, every))) {
-            let shape = Shape::Sliding(Sliding { size, every });
+            let shape = WindowShape::Sliding(Sliding { size, every });
             let ends = |time: i64| (time + 1..=time + size).filter(|end| end % every == 0).collect::<Vec<_>>();
             for time in -20..20 {
                 assert_eq!(shape.last_end(time), ends(time).pop().unwrap().into());

@@ -1,74 +1,74 @@
-//! Rows that are put aside: in memory while there is room, and on disk after that.
+//! Rows that an operator holds: in memory while there is room, and on disk after that.
 
 use super::file::Extent;
-use super::{Lease, Memory, Result};
+use super::{MemoryPool, Reservation, Result};
 use crate::compute::select;
 use crate::data::Rows;
 
-pub struct Kept {
+pub struct SpillableRows {
     pub len: usize,
-    /// What the rows take in memory.
+    /// What the rows take when they are in memory.
     pub bytes: usize,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
-    Memory { rows: Rows, _lease: Lease },
+enum Location {
+    Memory { rows: Rows, _reservation: Reservation },
     Disk(Extent),
 }
 
-impl Memory {
-    pub fn keep(&self, rows: &Rows) -> Result<Kept> {
-        let (bytes, mut lease) = (select::bytes_of_rows(rows), self.lease());
-        match lease.resize(bytes) {
-            true => Ok(Kept {
-                len: rows.len,
-                bytes,
-                place: Place::Memory { rows: select::compact_rows(rows), _lease: lease },
-            }),
-            false => self.write(rows),
+impl MemoryPool {
+    /// Keeps the rows in memory if there is room, and otherwise spills them.
+    pub fn hold(&self, rows: &Rows) -> Result<SpillableRows> {
+        let bytes = select::bytes_of_rows(rows);
+        let mut reservation = self.new_reservation();
+        if !reservation.try_resize(bytes) {
+            return self.spill(rows);
         }
+        let location = Location::Memory { rows: select::compact_rows(rows), _reservation: reservation };
+        Ok(SpillableRows { len: rows.len, bytes, location })
     }
 
-    /// Puts them on disk whatever room there is.
-    pub fn write(&self, rows: &Rows) -> Result<Kept> {
-        Ok(Kept { len: rows.len, bytes: select::bytes_of_rows(rows), place: Place::Disk(self.0.files.write(rows)?) })
+    /// Writes the rows to disk, whatever room there is.
+    pub fn spill(&self, rows: &Rows) -> Result<SpillableRows> {
+        let location = Location::Disk(self.0.files.write(rows)?);
+        Ok(SpillableRows { len: rows.len, bytes: select::bytes_of_rows(rows), location })
     }
 }
 
-impl Kept {
+impl SpillableRows {
     pub fn load(&self) -> Result<Rows> {
-        match &self.place {
-            Place::Memory { rows, .. } => Ok(rows.clone()),
-            Place::Disk(extent) => extent.read(),
+        match &self.location {
+            Location::Memory { rows, .. } => Ok(rows.clone()),
+            Location::Disk(extent) => extent.read(),
         }
     }
 }
 
-/// Rows in their order, as pieces.
+/// Any number of rows in their order, as pieces that are each in memory or on disk.
 #[derive(Default)]
 pub struct SpillBuffer {
-    pieces: Vec<Kept>,
+    pieces: Vec<SpillableRows>,
     pub len: usize,
     pub bytes: usize,
 }
 
 impl SpillBuffer {
-    pub fn push(&mut self, piece: Kept) {
+    pub fn push(&mut self, piece: SpillableRows) {
         self.len += piece.len;
         self.bytes += piece.bytes;
         self.pieces.push(piece);
     }
 
-    pub fn pieces(&self) -> &[Kept] {
+    pub fn pieces(&self) -> &[SpillableRows] {
         &self.pieces
     }
 
-    pub fn into_pieces(self) -> impl Iterator<Item = Kept> {
+    pub fn into_pieces(self) -> impl Iterator<Item = SpillableRows> {
         self.pieces.into_iter()
     }
 
-    /// Each piece in turn, which is then no longer kept.
+    /// Loads each piece in turn, and frees its reservation or its space on disk.
     pub fn into_loaded(self) -> impl Iterator<Item = Result<Rows>> {
         self.into_pieces().map(|piece| piece.load())
     }
@@ -77,23 +77,25 @@ impl SpillBuffer {
         Ok(select::concat_rows(&self.into_loaded().collect::<Result<Vec<_>>>()?))
     }
 
-    /// Consecutive piles of about this size.
-    pub fn into_chunks(self, bytes: usize) -> Vec<SpillBuffer> {
+    /// Cuts the buffer into consecutive chunks. None is larger than `max_bytes`, unless it is a single piece.
+    pub fn into_chunks(self, max_bytes: usize) -> Vec<SpillBuffer> {
         let mut chunks: Vec<SpillBuffer> = Vec::new();
         for piece in self.pieces {
-            match chunks.last_mut().filter(|chunk| chunk.bytes + piece.bytes <= bytes) {
-                Some(chunk) => chunk.push(piece),
-                None => chunks.push([piece].into_iter().collect()),
+            match chunks.last_mut() {
+                Some(chunk) if chunk.bytes + piece.bytes <= max_bytes => chunk.push(piece),
+                _ => chunks.push(SpillBuffer::from_iter([piece])),
             }
         }
         chunks
     }
 }
 
-impl FromIterator<Kept> for SpillBuffer {
-    fn from_iter<I: IntoIterator<Item = Kept>>(pieces: I) -> SpillBuffer {
-        let mut pile = SpillBuffer::default();
-        pieces.into_iter().for_each(|piece| pile.push(piece));
-        pile
+impl FromIterator<SpillableRows> for SpillBuffer {
+    fn from_iter<I: IntoIterator<Item = SpillableRows>>(pieces: I) -> SpillBuffer {
+        let mut buffer = SpillBuffer::default();
+        for piece in pieces {
+            buffer.push(piece);
+        }
+        buffer
     }
 }

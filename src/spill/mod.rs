@@ -1,9 +1,17 @@
-//! Keeps a run within its memory limit.
+//! Keeps a run within its memory limit, by moving rows to disk.
 //!
-//! Half of the limit is for what operators hold until their input ends. They take a [`Lease`] on it, and rows that get
-//! none go to a `file`. A quarter is shared among the threads, for the table or the sort that each is working on, and
-//! the rest is left for morsels on their way. An operator whose input is too large to work on at once puts it in a
-//! `pile`, which `split` deals into parts that are small enough. `system` finds the default limit.
+//! | Share of the limit | For |
+//! | --- | --- |
+//! | A half | What operators hold until their input ends. They take a [`Reservation`] for it. |
+//! | A quarter | The hash table or the sort that each thread is working on |
+//! | The rest | Morsels on their way |
+//!
+//! An operator gives the rows that it must hold to [`MemoryPool::hold`]. They stay in memory if there is room to
+//! reserve, and are otherwise written to a file. The operator need not know which. It collects them in a
+//! [`SpillBuffer`], and when its input has ended it splits that into **parts**, each small enough for one thread.
+//!
+//! With a limit of 1 GiB and 4 threads, say, a join holds the first 512 MiB of its inputs in memory. It then splits both
+//! by a hash of the key into parts of at most 16 MiB, and joins each pair of parts by itself.
 
 mod buffer;
 mod file;
@@ -15,71 +23,78 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use self::buffer::{Kept, SpillBuffer};
-pub use split::{deal, deal_alone, part_count, split_by_key};
-pub use system::default_limit;
-
+pub use self::buffer::{SpillBuffer, SpillableRows};
+use self::file::SpillFiles;
+pub use self::split::{part_count, parts_by_hash, split, split_by_key, split_serially};
+pub use self::system::default_limit;
 use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
 
 /// The memory of one executor. Its clones share it.
 #[derive(Clone)]
-pub struct Memory(Arc<Shared>);
+pub struct MemoryPool(Arc<PoolState>);
 
-struct Shared {
+struct PoolState {
     limit: usize,
     threads: usize,
-    leased: AtomicUsize,
-    files: file::Files,
+    reserved: AtomicUsize,
+    files: SpillFiles,
 }
 
-impl Memory {
-    pub fn new(limit: usize, threads: usize) -> Memory {
-        Memory(Arc::new(Shared { limit, threads, leased: AtomicUsize::new(0), files: file::Files::default() }))
+impl MemoryPool {
+    pub fn new(limit: usize, threads: usize) -> MemoryPool {
+        MemoryPool(Arc::new(PoolState { limit, threads, reserved: AtomicUsize::new(0), files: SpillFiles::default() }))
     }
 
-    /// What one thread may use for the work in hand.
+    /// What one thread may use for its current task.
     pub fn working_bytes(&self) -> usize {
         self.0.limit / 4 / self.0.threads
     }
 
-    /// The most rows, in bytes, that one thread can sort or put in a table, which takes several times their size.
+    /// How many bytes of rows one thread can sort or put in a hash table. Either takes several times the rows' size.
     pub fn part_bytes(&self) -> usize {
         self.working_bytes() / 4
     }
 
-    /// For the morsels that wait for their turn.
-    pub fn waiting_bytes(&self) -> usize {
+    /// How many bytes of morsels may wait in a reorder buffer.
+    pub fn reorder_bytes(&self) -> usize {
         self.0.limit / 16
     }
 
-    /// A lease on nothing yet.
-    pub fn lease(&self) -> Lease {
-        Lease { memory: self.clone(), bytes: 0 }
+    /// A reservation of no bytes yet.
+    pub fn new_reservation(&self) -> Reservation {
+        Reservation { pool: self.clone(), bytes: 0 }
     }
 }
 
-/// A share of the memory, which is given back when this is dropped.
-pub struct Lease {
-    memory: Memory,
+/// Some bytes of the pool, which are given back when this is dropped.
+pub struct Reservation {
+    pool: MemoryPool,
     bytes: usize,
 }
 
-impl Lease {
-    /// Says whether there was room. If there was not, it stays as it was.
-    pub fn resize(&mut self, bytes: usize) -> bool {
-        let Shared { limit, leased, .. } = &*self.memory.0;
-        let resized =
-            |all: usize| Some(all - self.bytes + bytes).filter(|&all| bytes <= self.bytes || all <= limit / 2);
-        let has_room = bytes == self.bytes || leased.fetch_update(Relaxed, Relaxed, resized).is_ok();
-        self.bytes = if has_room { bytes } else { self.bytes };
+impl Reservation {
+    /// Says whether there was room. If there was not, the reservation stays as it was.
+    pub fn try_resize(&mut self, bytes: usize) -> bool {
+        if bytes == self.bytes {
+            return true;
+        }
+        let PoolState { limit, reserved, .. } = &*self.pool.0;
+        let resize = |total: usize| {
+            let new_total = total - self.bytes + bytes;
+            if bytes < self.bytes || new_total <= limit / 2 { Some(new_total) } else { None }
+        };
+        let has_room = reserved.fetch_update(Relaxed, Relaxed, resize).is_ok();
+        if has_room {
+            self.bytes = bytes;
+        }
         has_room
     }
 }
 
-impl Drop for Lease {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        self.resize(0);
+        self.try_resize(0);
     }
 }

@@ -1,102 +1,126 @@
-//! Deals a pile into parts that one thread can work on in memory.
+//! Splits a buffer into parts that one thread can work on in memory.
 //!
-//! It uses all threads, so it may not be called from within a task: while that waited, it could be given another.
+//! [`split`] and [`split_by_key`] use all threads, so they may not be called from within a task: while the task's thread
+//! waited for the others, rayon could give it a second task.
 
 use std::ops::Range;
 
+use arrow::array::ArrayRef;
 use rayon::prelude::*;
 
-use super::{Kept, Memory, Result, SpillBuffer};
+use super::{MemoryPool, Result, SpillBuffer, SpillableRows};
 use crate::compute::{hash, select};
 use crate::data::Rows;
 
-/// With more, the pieces that a chunk is dealt into would be too small to be worth a write each.
-const MOST_PARTS: usize = 512;
+/// With more parts, the pieces that a chunk is split into would be too small to be worth a write each.
+const MAX_PARTS: usize = 512;
+const MIN_PARTS_BY_KEY: usize = 8;
 /// A part of this size is worked on mostly in the cache.
-const BEST_PART_BYTES: usize = 2 << 20;
-const LARGEST_CHUNK_BYTES: usize = 16 << 20;
+const TARGET_PART_BYTES: usize = 2 << 20;
+const MAX_CHUNK_BYTES: usize = 16 << 20;
 
-/// How many parts to deal this much into. It is 1 if the work is best done at once.
-pub fn part_count(bytes: usize, memory: &Memory) -> usize {
-    let best = BEST_PART_BYTES.min(memory.part_bytes() / 2).max(1);
-    if bytes <= 2 * best { 1 } else { bytes.div_ceil(best).min(MOST_PARTS) }
+/// How many parts to split this many bytes into. It is 1 if the work is best done at once.
+pub fn part_count(bytes: usize, memory: &MemoryPool) -> usize {
+    let target = TARGET_PART_BYTES.min(memory.part_bytes() / 2).max(1);
+    if bytes <= 2 * target { 1 } else { bytes.div_ceil(target).min(MAX_PARTS) }
 }
 
-/// Each part keeps the order of its rows.
-pub fn deal(
-    pile: SpillBuffer,
+/// Each row's part, among `count`. A part that is split again needs another `depth`, or its rows would stay together.
+pub fn parts_by_hash(keys: &[ArrayRef], rows: usize, depth: u64, count: usize) -> Vec<u32> {
+    hash::hash_rows(keys, rows).into_iter().map(|hash| hash::bucket(hash::mix(hash, depth), count)).collect()
+}
+
+/// Splits a buffer into `count` parts, where `parts_of` gives each row's part. A part keeps the order of its rows.
+pub fn split(
+    buffer: SpillBuffer,
     count: usize,
-    memory: &Memory,
+    memory: &MemoryPool,
     parts_of: impl Fn(&Rows) -> Vec<u32> + Sync,
 ) -> Result<Vec<SpillBuffer>> {
-    let chunks = chunks(pile, memory).into_par_iter().with_max_len(1);
-    Ok(gather(chunks.map(|chunk| deal_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?, count))
+    let chunks = into_chunks(buffer, memory).into_par_iter().with_max_len(1);
+    let pieces = chunks.map(|chunk| split_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?;
+    Ok(collect_parts(pieces, count))
 }
 
-/// The same on the calling thread, and so the only function here that a task may call.
-pub fn deal_alone(
-    pile: SpillBuffer,
+/// As [`split`], but on the calling thread, so that a task may call it.
+pub fn split_serially(
+    buffer: SpillBuffer,
     count: usize,
-    memory: &Memory,
+    memory: &MemoryPool,
     parts_of: impl Fn(&Rows) -> Vec<u32>,
 ) -> Result<Vec<SpillBuffer>> {
-    let chunks = chunks(pile, memory).into_iter();
-    Ok(gather(chunks.map(|chunk| deal_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?, count))
+    let chunks = into_chunks(buffer, memory).into_iter();
+    let pieces = chunks.map(|chunk| split_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?;
+    Ok(collect_parts(pieces, count))
 }
 
-fn chunks(pile: SpillBuffer, memory: &Memory) -> Vec<SpillBuffer> {
-    pile.into_chunks(LARGEST_CHUNK_BYTES.min(memory.working_bytes() / 2))
+fn into_chunks(buffer: SpillBuffer, memory: &MemoryPool) -> Vec<SpillBuffer> {
+    buffer.into_chunks(MAX_CHUNK_BYTES.min(memory.working_bytes() / 2))
 }
 
-fn deal_chunk(
+/// Returns a piece for each part that the chunk has rows of, with the number of that part.
+fn split_chunk(
     chunk: SpillBuffer,
     count: usize,
-    memory: &Memory,
+    memory: &MemoryPool,
     parts_of: &impl Fn(&Rows) -> Vec<u32>,
-) -> Result<Vec<(usize, Kept)>> {
+) -> Result<Vec<(usize, SpillableRows)>> {
     let rows = chunk.into_rows()?;
     let (order, starts) = select::bucket_order(&parts_of(&rows), count);
-    let piece = |range: &[usize]| memory.keep(&select::take_rows(&rows, &order.slice(range[0], range[1] - range[0])));
-    let filled = starts.windows(2).enumerate().filter(|(_, range)| range[0] < range[1]);
-    filled.map(|(part, range)| Ok((part, piece(range)?))).collect()
+    let mut pieces = Vec::new();
+    for part in 0..count {
+        let (start, end) = (starts[part], starts[part + 1]);
+        if start < end {
+            pieces.push((part, memory.hold(&select::take_rows(&rows, &order.slice(start, end - start)))?));
+        }
+    }
+    Ok(pieces)
 }
 
-fn gather(dealt: Vec<Vec<(usize, Kept)>>, count: usize) -> Vec<SpillBuffer> {
+fn collect_parts(pieces_by_chunk: Vec<Vec<(usize, SpillableRows)>>, count: usize) -> Vec<SpillBuffer> {
     let mut parts: Vec<SpillBuffer> = std::iter::repeat_with(SpillBuffer::default).take(count).collect();
-    dealt.into_iter().flatten().for_each(|(part, piece)| parts[part].push(piece));
+    for (part, piece) in pieces_by_chunk.into_iter().flatten() {
+        parts[part].push(piece);
+    }
     parts
 }
 
-/// Deals several piles alike, so that all rows with one key are in one part. `size` says how much of a part must be in
-/// memory at once. A part is left larger than [`Memory::part_bytes`] only if nearly all of it has one key.
+/// Splits several buffers alike, so that all their rows with one key are in one part. `bytes_needed` says how much of a
+/// part must be in memory at once. That stays above [`MemoryPool::part_bytes`] only if nearly all of a part has one key.
 pub fn split_by_key<const N: usize>(
-    piles: [SpillBuffer; N],
-    keys: Range<usize>,
-    size: fn(&[SpillBuffer; N]) -> usize,
-    memory: &Memory,
+    buffers: [SpillBuffer; N],
+    key_columns: Range<usize>,
+    bytes_needed: fn(&[SpillBuffer; N]) -> usize,
+    memory: &MemoryPool,
 ) -> Result<Vec<[SpillBuffer; N]>> {
-    const FEWEST_PARTS: usize = 8;
-    let (mut parts, mut unsplit) = (Vec::new(), vec![(piles, 1)]);
-    while let Some((piles, level)) = unsplit.pop() {
-        let (whole, count) = (size(&piles), part_count(size(&piles), memory));
-        let most_rows = piles.iter().map(|pile| pile.len).max().unwrap_or(0);
-        if count == 1 || keys.is_empty() || most_rows <= 1 {
-            parts.push(piles);
+    let mut parts = Vec::new();
+    let mut too_large = vec![(buffers, 1)];
+    while let Some((buffers, depth)) = too_large.pop() {
+        let whole_bytes = bytes_needed(&buffers);
+        let count = part_count(whole_bytes, memory);
+        let most_rows = buffers.iter().map(|buffer| buffer.len).max().unwrap_or(0);
+        if count == 1 || key_columns.is_empty() || most_rows <= 1 {
+            parts.push(buffers);
             continue;
         }
-        let count = count.min(most_rows).max(FEWEST_PARTS);
-        let parts_of = |rows: &Rows| {
-            let hashes = hash::hash_rows(&rows.columns[keys.clone()], rows.len).into_iter();
-            hashes.map(|hash| hash::bucket(hash::mix(hash, level), count)).collect()
-        };
-        let dealt = piles.into_iter().map(|pile| deal(pile, count, memory, parts_of).map(Vec::into_iter));
-        let mut dealt = dealt.collect::<Result<Vec<_>>>()?;
+        let count = count.min(most_rows).max(MIN_PARTS_BY_KEY);
+        let parts_of = |rows: &Rows| parts_by_hash(&rows.columns[key_columns.clone()], rows.len, depth, count);
+        let mut parts_by_buffer = Vec::new();
+        for buffer in buffers {
+            parts_by_buffer.push(split(buffer, count, memory, parts_of)?.into_iter());
+        }
         for _ in 0..count {
-            let part: [SpillBuffer; N] = std::array::from_fn(|pile| dealt[pile].next().unwrap_or_default());
-            match size(&part) {
-                _ if part.iter().all(|pile| pile.len == 0) => {}
-                bytes if bytes > memory.part_bytes() && bytes < whole / 10 * 9 => unsplit.push((part, level + 1)),
-                _ => parts.push(part),
+            let part: [SpillBuffer; N] =
+                std::array::from_fn(|buffer| parts_by_buffer[buffer].next().unwrap_or_default());
+            if part.iter().all(|buffer| buffer.len == 0) {
+                continue;
+            }
+            // A part that has hardly shrunk is mostly one key, which no further split would help.
+            let bytes = bytes_needed(&part);
+            if bytes > memory.part_bytes() && bytes < whole_bytes / 10 * 9 {
+                too_large.push((part, depth + 1));
+            } else {
+                parts.push(part);
             }
         }
     }

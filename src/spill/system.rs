@@ -3,7 +3,7 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-/// For a system that does not say.
+/// For a system that does not say how much memory it has.
 const ASSUMED_BYTES: u64 = 4 << 30;
 
 /// 80% of the machine's memory, or of the lowest limit of the process's control groups.
@@ -19,20 +19,22 @@ fn machine_bytes(meminfo: &str) -> Option<u64> {
     Some(total.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 
-/// A line of `groups` is `ID:CONTROLLERS:PATH`, with no controllers for version 2. A group's parents limit it too, and
-/// in a container only the last few of them are mounted.
+/// The lowest memory limit of these control groups. A line of `groups` is `ID:CONTROLLERS:PATH`, with no controllers for
+/// version 2. A group's parents limit it too, and in a container only the last few of them are mounted.
 pub(super) fn group_limit(groups: &str, mounted_at: &Path) -> Option<u64> {
-    let limit_of = |line: &str| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let (root, file) = match controllers {
-            "" => (mounted_at.to_owned(), "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => {
-                (mounted_at.join("memory"), "memory.limit_in_bytes")
-            }
-            _ => return None,
-        };
-        let limit = |group: &Path| read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok();
-        Path::new(path.trim_start_matches('/')).ancestors().filter_map(limit).min()
+    groups.lines().filter_map(|line| limit_of_line(line, mounted_at)).min()
+}
+
+fn limit_of_line(line: &str, mounted_at: &Path) -> Option<u64> {
+    let (_id, rest) = line.split_once(':')?;
+    let (controllers, path) = rest.split_once(':')?;
+    let (root, file) = if controllers.is_empty() {
+        (mounted_at.to_owned(), "memory.max")
+    } else if controllers.split(',').any(|name| name == "memory") {
+        (mounted_at.join("memory"), "memory.limit_in_bytes")
+    } else {
+        return None;
     };
-    groups.lines().filter_map(limit_of).min()
+    let read_limit = |group: &Path| read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok();
+    Path::new(path.trim_start_matches('/')).ancestors().filter_map(read_limit).min()
 }

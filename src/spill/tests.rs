@@ -12,22 +12,24 @@ fn ints(values: impl Iterator<Item = i64>) -> ArrayRef {
 }
 
 #[test]
-fn leases_share_half_of_the_limit() {
-    let memory = Memory::new(1000, 1);
-    let (mut first, mut second) = (memory.lease(), memory.lease());
-    assert!(first.resize(400) && !second.resize(101) && second.resize(100));
+fn reservations_share_half_of_the_limit() {
+    let memory = MemoryPool::new(1000, 1);
+    let (mut first, mut second) = (memory.new_reservation(), memory.new_reservation());
+    assert!(first.try_resize(400) && !second.try_resize(101) && second.try_resize(100));
     drop(first);
-    assert!(second.resize(500));
+    assert!(second.try_resize(500));
 }
 
 #[test]
 fn a_split_keeps_each_key_together_and_in_order_and_makes_parts_fit() {
-    let memory = Memory::new(400_000, 1);
+    let memory = MemoryPool::new(400_000, 1);
     let key = |row: i64| if row % 3 == 0 { -1 } else { row * row % 5003 };
     let piece = |start: i64| Rows::new(vec![ints((start..start + 500).map(key)), ints(start..start + 500)], 500);
-    let pile: SpillBuffer = (0..40_000).step_by(500).map(|start| memory.keep(&piece(start)).unwrap()).collect();
+    let buffer: SpillBuffer = (0..40_000).step_by(500).map(|start| memory.hold(&piece(start)).unwrap()).collect();
     let (mut part_of, mut count) = (HashMap::new(), 0);
-    for (number, [part]) in split_by_key([pile], 0..1, |[pile]| pile.bytes, &memory).unwrap().into_iter().enumerate() {
+    for (number, [part]) in
+        split_by_key([buffer], 0..1, |[buffer]| buffer.bytes, &memory).unwrap().into_iter().enumerate()
+    {
         let (bytes, rows) = (part.bytes, part.into_rows().unwrap());
         let [keys, order] = [0, 1].map(|column| rows.columns[column].as_primitive::<Int64Type>().values().clone());
         assert!(order.is_sorted() && (bytes <= memory.part_bytes() || keys.contains(&-1)));

@@ -1,40 +1,44 @@
-//! Binds `window W | [group_by … |] aggregate …` as a stamp, which gives rows their times, and then an aggregation
-//! whose last step is a window operator. `windowing` reads the `W`.
+//! Binds `window W | [group_by … |] aggregate …` as two operators: one that assigns timestamps, and then an aggregation
+//! whose last step is the window operator. `windowing` reads the `W`.
 
 use std::slice::Iter;
 
 use super::aggregate::Aggregation;
 use super::pipeline::Stream;
 use super::spelling;
-use super::windowing::Written;
+use super::windowing::WindowSpec;
 use crate::bind::Binder;
 use crate::bind::expressions::row::Row;
 use crate::compute::aggregates::Builtin;
 use crate::compute::functions::Function;
 use crate::data::{Field, Type};
-use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Scope};
+use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, AggregateScope};
 use crate::plan::state::{Role, State, StateId, StateSchema, StoreAddress};
-use crate::plan::window::{Late, Measure, Shape, Stamp, Window, Windowing};
-use crate::plan::{ExprOp, NodeId, Op, Plan, describe};
+use crate::plan::window::{AssignTimestamps, LateOutput, Measure, Window, WindowShape, Windowing};
+use crate::plan::{Expr, ExprOp, FieldId, NodeId, Op, Plan, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Aggregates, Item, Operator, Step};
 
-/// The steps that belong to a `window`.
-struct Tail<'a> {
+/// The steps after a `window` that belong to it.
+struct WindowSteps<'a> {
+    /// Any `parallelism_hint`.
     hints: Vec<&'a Step>,
     keys: &'a [Item],
     items: &'a [Item],
-    /// That of `aggregate`.
+    /// The span of the `aggregate` step.
     span: Span,
 }
 
-fn take_tail<'a>(steps: &mut Iter<'a, Step>, window: Span) -> Result<Tail<'a>, Diagnostic> {
-    let (mut hints, mut keys): (_, &[Item]) = (Vec::new(), &[]);
+fn take_window_steps<'a>(steps: &mut Iter<'a, Step>, window: Span) -> Result<WindowSteps<'a>, Diagnostic> {
+    let mut hints = Vec::new();
+    let mut keys: &[Item] = &[];
     for step in steps {
         match &step.operator {
             Operator::ParallelismHint(_) => hints.push(step),
             Operator::GroupBy(listed) if keys.is_empty() => keys = listed,
-            Operator::Aggregate(Aggregates::Items(items)) => return Ok(Tail { hints, keys, items, span: step.span }),
+            Operator::Aggregate(Aggregates::Items(items)) => {
+                return Ok(WindowSteps { hints, keys, items, span: step.span });
+            }
             Operator::Aggregate(Aggregates::Emitted(..)) => {
                 return Err(Diagnostic::at(step.span, "a window takes combiners and reducers, and no aggregator"));
             }
@@ -45,16 +49,16 @@ fn take_tail<'a>(steps: &mut Iter<'a, Step>, window: Span) -> Result<Tail<'a>, D
         .help("follow it with `aggregate`, or with `group_by` and `aggregate`"))
 }
 
-/// For the plan of a query or a table.
+/// The plan of a query or a table may not write late rows anywhere.
 pub fn check_keeps_no_late_rows(plan: Plan) -> Result<Plan, Diagnostic> {
-    let stamp = plan.destinations().map(|it| &plan[it.node]).find(|node| matches!(node.op, Op::Stamp(_)));
-    match stamp {
-        Some(stamp) => {
-            Err(Diagnostic::at(stamp.span, "a query or a table writes nothing, so it cannot keep late rows")
-                .help("use `late: discard()`"))
+    for destination in plan.destinations() {
+        let node = &plan[destination.node];
+        if matches!(node.op, Op::Stamp(_)) {
+            return Err(Diagnostic::at(node.span, "a query or a table writes nothing, so it cannot keep late rows")
+                .help("use `late: discard()`"));
         }
-        None => Ok(plan),
     }
+    Ok(plan)
 }
 
 impl Binder<'_> {
@@ -64,20 +68,24 @@ impl Binder<'_> {
         call: &ast::Expr,
         steps: &mut Iter<Step>,
     ) -> Result<(), Diagnostic> {
-        let written = self.read_window(stream, call)?;
-        let Tail { hints, keys, items, span } = take_tail(steps, call.span)?;
-        let stamp = self.push_stamp(stream, &written, call.span)?;
-        let bounds = if stamp.counts_rows() { Type::Int } else { Type::Timestamp };
-        let [start, end] = ["window_start", "window_end"].map(|name| self.plan.fields.add(name, bounds.clone()));
+        let spec = self.read_window(stream, call)?;
+        let WindowSteps { hints, keys, items, span } = take_window_steps(steps, call.span)?;
+        let assign = self.push_assign_timestamps(stream, &spec, call.span)?;
+        let assign_node = stream.node;
+        let bound_type = if assign.counts_rows() { Type::Int } else { Type::Timestamp };
+        let [start, end] = ["window_start", "window_end"].map(|name| self.plan.fields.add(name, bound_type.clone()));
 
-        let scope = if keys.is_empty() { Scope::Global } else { Scope::Batch };
-        let grouping = self.bind_grouping(stream, keys, scope, span)?.in_window([start, end], [stamp.time, stamp.pane]);
+        let scope = if keys.is_empty() { AggregateScope::Global } else { AggregateScope::Batch };
+        let grouping =
+            self.bind_grouping(stream, keys, scope, span)?.in_window([start, end], [assign.time, assign.pane]);
         let Aggregation { mut aggregate, results, output } = self.bind_aggregation(stream, grouping, items)?;
-        self.aggregate_by_time(&mut aggregate, &stamp, span);
-        let mut window = Window { windowing: stamp.windowing, aggregate, time: stamp.time, start, end, state: None };
-        if self.checkpoint.is_some() && !self.is_side_plan {
-            let definition = spelling::window(&self.definitions, &written, keys, items);
+        self.aggregate_by_time(&mut aggregate, &assign, span);
+        let mut window = Window { windowing: assign.windowing.clone(), aggregate, start, end, state: None };
+        if self.saves_windows() {
+            let definition = spelling::window(&self.definitions, &spec, keys, items);
             window.state = Some(self.add_window_state(&window, definition, stream.node));
+            // The state's schema depends on the aggregate, so the first operator can be given it only now.
+            self.plan[assign_node].op = Op::Stamp(AssignTimestamps { state: window.state, ..assign });
         }
 
         let fields = if results.is_empty() { output.clone() } else { window.outputs() };
@@ -86,70 +94,85 @@ impl Binder<'_> {
         if !results.is_empty() {
             self.push(stream, Op::Each(results), "each", span);
         }
-        hints.into_iter().try_for_each(|hint| self.bind_step(stream, hint))
+        for hint in hints {
+            self.bind_step(stream, hint)?;
+        }
+        Ok(())
     }
 
-    fn push_stamp(&mut self, stream: &mut Stream, written: &Written, span: Span) -> Result<Stamp, Diagnostic> {
-        let late = self.bind_late(stream, written, span)?;
-        let measure = match &written.on {
-            Some((_, on)) => Measure::Event(on.as_field().unwrap_or_else(|| {
-                let field = self.plan.fields.add_unnamed(describe::label(on, &self.plan.fields), Type::Timestamp);
-                let verb = if on.op == ExprOp::Call(Function::Widen) && on.args[0].as_field().is_some() {
-                    "widen"
-                } else {
-                    "each"
-                };
-                self.push_computed(stream, vec![(field, on.clone())], verb, span);
-                field
-            })),
-            None if written.unit == Type::Int => Measure::Rows,
-            None => Measure::Arrival,
+    fn saves_windows(&self) -> bool {
+        self.checkpoint.is_some() && !self.is_side_plan
+    }
+
+    fn push_assign_timestamps(
+        &mut self,
+        stream: &mut Stream,
+        spec: &WindowSpec,
+        span: Span,
+    ) -> Result<AssignTimestamps, Diagnostic> {
+        let late = self.bind_late(stream, spec, span)?;
+        let (measure, label) = match &spec.on {
+            Some((_, on)) => {
+                let field = self.event_time_field(stream, on, span);
+                (Measure::Event(field), spec.label(Some(describe::field(field, &self.plan.fields))))
+            }
+            None if spec.unit == Type::Int => (Measure::Rows, spec.label(None)),
+            None => (Measure::Arrival, spec.label(None)),
         };
-        let on = if let Measure::Event(on) = measure { Some(describe::field(on, &self.plan.fields)) } else { None };
-        let windowing =
-            Windowing { shape: written.shape, measure, lateness: written.lateness, label: written.label(on) };
+        let windowing = Windowing { shape: spec.shape, measure, lateness: spec.lateness, label };
         let [time, pane] =
             ["window.time", "window.pane"].map(|name| self.plan.fields.add_unnamed(name.into(), Type::Int));
-        let is_live = stream.is_followed || (self.checkpoint.is_some() && !self.is_side_plan);
-        let stamp = Stamp { windowing, time, pane, max_ahead: is_live.then_some(written.max_ahead), late };
+        let max_ahead = if stream.is_followed || self.saves_windows() { Some(spec.max_ahead) } else { None };
+        let assign = AssignTimestamps { windowing, time, pane, max_ahead, late, state: None };
         let fields = [stream.row.ids(), &[time, pane]].concat();
-        self.push_giving(stream, Op::Stamp(stamp.clone()), fields, "stamp", span);
-        Ok(stamp)
+        self.push_giving(stream, Op::Stamp(assign.clone()), fields, "stamp", span);
+        Ok(assign)
     }
 
-    fn bind_late(&mut self, stream: &Stream, written: &Written, span: Span) -> Result<Option<Late>, Diagnostic> {
-        let Some(late) = written.late else {
-            return match stream.is_followed && written.on.is_some() {
-                true => Err(Diagnostic::at(span, "over a followed source, a window must say where its late rows go")
-                    .help("add `late: jsonl(\"late.jsonl\")` or `late: discard()`")),
-                false => Ok(None),
-            };
+    /// The field that has the value of `on:`. Unless that is a field already, this adds an operator to compute it.
+    fn event_time_field(&mut self, stream: &mut Stream, on: &Expr, span: Span) -> FieldId {
+        if let Some(field) = on.as_field() {
+            return field;
+        }
+        let field = self.plan.fields.add_unnamed(describe::label(on, &self.plan.fields), Type::Timestamp);
+        let only_widens = on.op == ExprOp::Call(Function::Widen) && on.args[0].as_field().is_some();
+        self.push_computed(stream, vec![(field, on.clone())], if only_widens { "widen" } else { "each" }, span);
+        field
+    }
+
+    fn bind_late(&mut self, stream: &Stream, spec: &WindowSpec, span: Span) -> Result<Option<LateOutput>, Diagnostic> {
+        let Some(late) = spec.late else {
+            if stream.is_followed && spec.on.is_some() {
+                return Err(Diagnostic::at(span, "over a followed source, a window must say where its late rows go")
+                    .help("add `late: jsonl(\"late.jsonl\")` or `late: discard()`"));
+            }
+            return Ok(None);
         };
         let endpoint = late.as_endpoint().ok_or_else(|| {
             Diagnostic::at(late.span, "`late:` needs a sink").help("write `jsonl(\"late.jsonl\")` or `discard()`")
         })?;
         let sink = self.bind_sink(&endpoint, &stream.row)?;
         self.check_sink_is_free(&sink, late.span)?;
-        Ok(Some(Late::new(sink, stream.row.ids())))
+        Ok(Some(LateOutput::new(sink, stream.row.ids())))
     }
 
     /// Gives the aggregate the first key, and the first calls, that [`Window::aggregate`] must have.
-    fn aggregate_by_time(&mut self, aggregate: &mut Aggregate, stamp: &Stamp, span: Span) {
-        aggregate.keys.insert(0, if aggregate.has_reducer() { stamp.time } else { stamp.pane });
-        if matches!(stamp.windowing.shape, Shape::Session { .. }) && !aggregate.has_reducer() {
-            let edge = |builtin: Builtin| Call {
+    fn aggregate_by_time(&mut self, aggregate: &mut Aggregate, assign: &AssignTimestamps, span: Span) {
+        aggregate.keys.insert(0, if aggregate.has_reducer() { assign.time } else { assign.pane });
+        if matches!(assign.windowing.shape, WindowShape::Session { .. }) && !aggregate.has_reducer() {
+            let call_on_time = |builtin: Builtin| AggregateCall {
                 function: AggregateFunction::Builtin(builtin),
-                arguments: vec![stamp.time],
+                arguments: vec![assign.time],
                 partial: Vec::new(),
                 output: self.plan.fields.add_unnamed(format!("{}(window.time)", builtin.name()), Type::Int),
                 span,
             };
-            aggregate.calls.splice(0..0, [Builtin::Min, Builtin::Max].map(edge));
+            aggregate.calls.splice(0..0, [Builtin::Min, Builtin::Max].map(call_on_time));
         }
     }
 
-    /// Those of the sources whose rows reach this operator, sorted.
-    fn progress_keys_before(&self, node: NodeId) -> Vec<String> {
+    /// The progress keys of the sources whose rows reach this operator, sorted.
+    fn upstream_progress_keys(&self, node: NodeId) -> Vec<String> {
         let (mut keys, mut seen, mut unvisited) = (Vec::new(), foldhash::HashSet::default(), vec![node]);
         while let Some(node) = unvisited.pop() {
             if let Op::Scan(scan) = &self.plan[node].op {
@@ -161,18 +184,17 @@ impl Binder<'_> {
         keys
     }
 
+    /// Adds the hidden state in which a window is saved. `exec/operator_state/layout.rs` says what its rows are.
+    ///
     /// The names here are part of the stored format. They leave out the program's own, which may therefore change.
     /// A window is known by the sources that feed it, so that removing one pipeline gives no other its open windows.
     fn add_window_state(&mut self, window: &Window, definition: String, input: NodeId) -> StateId {
-        let kept =
-            (1..).zip(window.entry_types(&self.plan.fields)).map(|(number, ty)| Field::new(format!("c{number}"), ty));
-        let schema = StateSchema {
-            keys: vec![Field::new("id", Type::Int)],
-            values: std::iter::once(Field::new("time", Type::Int)).chain(kept).collect(),
-            hidden: Vec::new(),
-            definition,
-        };
-        let prefix = format!("_trq_window_{}_", self.progress_keys_before(input).join("+"));
+        let mut values = vec![Field::new("time", Type::Int)];
+        for (number, ty) in (1..).zip(window.entry_types(&self.plan.fields)) {
+            values.push(Field::new(format!("c{number}"), ty));
+        }
+        let schema = StateSchema { keys: vec![Field::new("id", Type::Int)], values, hidden: Vec::new(), definition };
+        let prefix = format!("_trq_window_{}_", self.upstream_progress_keys(input).join("+"));
         let number = 1 + self.plan.states.iter().filter(|state| state.name.starts_with(&prefix)).count();
         let name = format!("{prefix}{number}");
         self.plan.states.push(State { name, store: StoreAddress::Memory, role: Role::Window, schema });

@@ -1,24 +1,25 @@
-//! Runs a program's own `aggregator`: a row at a time, in order, giving out rows as it goes.
+//! Runs a program's own `aggregator`: a row at a time, in order, emitting rows as it goes.
 //!
-//! When its groups outgrow the memory, their states and all later rows are spilled, and it goes on a part at a time.
+//! When a partition's groups outgrow the memory, their states and all later rows are spilled. At the end of the batch
+//! those are split by key, and the aggregator goes on a part at a time.
 
 use std::collections::BTreeMap;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array};
 use parking_lot::Mutex;
 
-use super::Site;
-use super::aggregate::answering_partitions;
+use super::BuildContext;
+use super::aggregate::partitions_with_default_row;
 use super::local::unpack;
 use crate::compute::aggregates::sampled_bytes;
 use crate::compute::groups::GroupTable;
 use crate::compute::select;
 use crate::data::{Rows, Type, Value};
-use crate::eval::{Evaluator, Place};
+use crate::eval::{EvalContext, Evaluator};
 use crate::exec::driver::{Driver, Output};
-use crate::exec::{Morsel, Operator, Result, Waiting};
+use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::{Unpack, aggregate, positions};
-use crate::spill::{self, Lease, Memory, SpillBuffer};
+use crate::spill::{self, MemoryPool, Reservation, SpillBuffer};
 
 pub struct Emit<'a> {
     plan: &'a aggregate::Emit,
@@ -26,194 +27,238 @@ pub struct Emit<'a> {
     /// The columns of the keys, and then those of the arguments.
     input: Vec<usize>,
     output: Vec<usize>,
+    clauses: AggregatorClauses,
+    partitions: Mutex<BTreeMap<u32, PartitionState>>,
+    morsel_rows: usize,
+}
+
+/// `init` and `aggregate` give a group's state. Each of the others gives a list of elements to emit.
+struct AggregatorClauses {
     init: Evaluator,
     begin: Option<Evaluator>,
     aggregate: Evaluator,
     emit: Option<Evaluator>,
     complete: Option<Evaluator>,
-    partitions: Mutex<BTreeMap<u32, Partition>>,
-    morsel_rows: usize,
 }
 
-enum Partition {
-    InMemory(Box<States>, Lease),
-    /// The keys and states of the groups so far, and the rows that came after.
-    Spilled([SpillBuffer; 2]),
+enum PartitionState {
+    InMemory(Box<GroupStates>, Reservation),
+    Spilled {
+        /// The keys and the state of each group at the time of the spill.
+        groups: SpillBuffer,
+        later_rows: SpillBuffer,
+    },
 }
 
-struct States {
+struct GroupStates {
     table: GroupTable,
     /// One for each group that has begun.
     values: Vec<Value>,
 }
 
-/// The elements that go out, each with the row that holds its keys.
+/// Elements that have been emitted and are not yet sent.
 #[derive(Default)]
 struct Emitted {
     elements: Vec<Value>,
-    owners: Vec<u32>,
+    /// For each element, the row that has its keys.
+    key_rows: Vec<u32>,
 }
 
 impl Emitted {
-    fn add(&mut self, clause: &Option<Evaluator>, inputs: &[Value], owner: usize, place: Place) -> Result {
+    /// Adds the elements that a clause gives, if the aggregator has that clause.
+    fn add(
+        &mut self,
+        clause: &Option<Evaluator>,
+        inputs: &[Value],
+        key_row: usize,
+        eval_context: EvalContext,
+    ) -> Result {
         if let Some(clause) = clause {
-            self.elements.extend_from_slice(clause.value(inputs, place)?.parts());
-            self.owners.resize(self.elements.len(), owner as u32);
+            self.elements.extend_from_slice(clause.value(inputs, eval_context)?.parts());
+            self.key_rows.resize(self.elements.len(), key_row as u32);
         }
         Ok(())
     }
 }
 
 impl<'a> Emit<'a> {
-    pub fn new(site: Site, emit: &'a aggregate::Emit) -> Emit<'a> {
-        let aggregator = &emit.aggregator;
+    pub fn new(context: BuildContext, plan: &'a aggregate::Emit) -> Emit<'a> {
+        let aggregator = &plan.aggregator;
         Emit {
-            plan: emit,
-            key_types: site.plan.fields.types(&emit.keys),
-            input: positions(site.input, &site.node.op.reads(0)),
-            output: positions(&site.node.op.defines(), &site.node.fields),
-            init: Evaluator::of_clause(&aggregator.init),
-            begin: aggregator.begin.as_ref().map(Evaluator::of_clause),
-            aggregate: Evaluator::of_clause(&aggregator.aggregate),
-            emit: aggregator.emit.as_ref().map(Evaluator::of_clause),
-            complete: aggregator.complete.as_ref().map(Evaluator::of_clause),
+            plan,
+            key_types: context.plan.fields.types(&plan.keys),
+            input: positions(context.input, &context.node.op.reads(0)),
+            output: positions(&context.node.op.defines(), &context.node.fields),
+            clauses: AggregatorClauses {
+                init: Evaluator::of_clause(&aggregator.init),
+                begin: aggregator.begin.as_ref().map(Evaluator::of_clause),
+                aggregate: Evaluator::of_clause(&aggregator.aggregate),
+                emit: aggregator.emit.as_ref().map(Evaluator::of_clause),
+                complete: aggregator.complete.as_ref().map(Evaluator::of_clause),
+            },
             partitions: Mutex::default(),
-            morsel_rows: site.settings.morsel_rows,
+            morsel_rows: context.settings.morsel_rows,
         }
     }
 
-    fn no_states(&self) -> States {
-        States { table: GroupTable::new(&self.key_types), values: Vec::new() }
+    fn new_states(&self) -> GroupStates {
+        GroupStates { table: GroupTable::new(&self.key_types), values: Vec::new() }
     }
 
-    fn begin(&self, states: &mut States, emitted: &mut Emitted, owner: usize, place: Place) -> Result {
-        states.values.push(self.init.value(&[], place)?);
-        emitted.add(&self.begin, &states.values[states.values.len() - 1..], owner, place)
+    fn new_partition(&self, memory: &MemoryPool) -> PartitionState {
+        PartitionState::InMemory(Box::new(self.new_states()), memory.new_reservation())
     }
 
-    fn fold(&self, states: &mut States, rows: &Rows, place: Place, out: &Output) -> Result {
+    fn begin_group(
+        &self,
+        states: &mut GroupStates,
+        emitted: &mut Emitted,
+        key_row: usize,
+        eval_context: EvalContext,
+    ) -> Result {
+        let state = self.clauses.init.value(&[], eval_context)?;
+        emitted.add(&self.clauses.begin, std::slice::from_ref(&state), key_row, eval_context)?;
+        states.values.push(state);
+        Ok(())
+    }
+
+    /// Runs the aggregator on each row, and sends what it emits.
+    fn fold(&self, states: &mut GroupStates, rows: &Rows, eval_context: EvalContext, out: &Output) -> Result {
         let (keys, arguments) = rows.columns.split_at(self.key_types.len());
-        let (mut groups, mut emitted) = (Vec::new(), Emitted::default());
+        let mut groups = Vec::new();
         states.table.assign(keys, rows.len, &mut groups);
+        let mut emitted = Emitted::default();
+        // A clause takes the group's state, and then the row's arguments. The state is swapped in, to save a copy.
         let mut inputs = vec![Value::Null; 1 + arguments.len()];
-        for (row, group) in groups.into_iter().map(|group| group as usize).enumerate() {
+        for (row, &group) in groups.iter().enumerate() {
+            let group = group as usize;
             if group == states.values.len() {
-                self.begin(states, &mut emitted, row, place)?;
+                self.begin_group(states, &mut emitted, row, eval_context)?;
             }
             std::mem::swap(&mut inputs[0], &mut states.values[group]);
-            inputs[1..].iter_mut().zip(arguments).for_each(|(input, argument)| *input = Value::at(argument, row));
-            inputs[0] = self.aggregate.value(&inputs, place)?;
-            emitted.add(&self.emit, &inputs, row, place)?;
+            for (input, argument) in inputs[1..].iter_mut().zip(arguments) {
+                *input = Value::at(argument, row);
+            }
+            inputs[0] = self.clauses.aggregate.value(&inputs, eval_context)?;
+            emitted.add(&self.clauses.emit, &inputs, row, eval_context)?;
             std::mem::swap(&mut inputs[0], &mut states.values[group]);
-            self.send(&mut emitted, self.morsel_rows, keys, place, out)?;
+            if emitted.elements.len() >= self.morsel_rows {
+                self.send(std::mem::take(&mut emitted), keys, eval_context, out)?;
+            }
         }
-        self.send(&mut emitted, 1, keys, place, out)
+        self.send(emitted, keys, eval_context, out)
     }
 
-    fn nothing_yet(&self, memory: &Memory) -> Partition {
-        Partition::InMemory(Box::new(self.no_states()), memory.lease())
-    }
-
-    fn add(&self, partition: &mut Partition, rows: &Rows, place: Place, out: &Output) -> Result {
+    fn add(&self, partition: &mut PartitionState, rows: &Rows, eval_context: EvalContext, out: &Output) -> Result {
         match partition {
-            Partition::Spilled([_, later]) => later.push(out.memory().keep(rows)?),
-            Partition::InMemory(states, lease) => {
-                self.fold(states, rows, place, out)?;
-                if !self.key_types.is_empty()
-                    && !lease.resize(states.table.bytes() + sampled_bytes(&states.values, Value::bytes))
+            PartitionState::Spilled { later_rows, .. } => later_rows.push(out.memory().hold(rows)?),
+            PartitionState::InMemory(states, reservation) => {
+                self.fold(states, rows, eval_context, out)?;
+                // With no keys there is one group, which could not be split.
+                let can_spill = !self.key_types.is_empty();
+                if can_spill
+                    && !reservation.try_resize(states.table.bytes() + sampled_bytes(&states.values, Value::bytes))
                 {
-                    *partition = Partition::Spilled([self.spill(states, out.memory())?, SpillBuffer::default()]);
+                    let groups = self.spill(states, out.memory())?;
+                    *partition = PartitionState::Spilled { groups, later_rows: SpillBuffer::default() };
                 }
             }
         }
         Ok(())
     }
 
-    fn spill(&self, states: &States, memory: &Memory) -> Result<SpillBuffer> {
+    fn spill(&self, states: &GroupStates, memory: &MemoryPool) -> Result<SpillBuffer> {
         let keys = Rows::new(states.table.keys(), states.values.len());
-        let write = |(mut rows, values): (Rows, &[Value])| {
-            rows.columns.push(Value::array(values, self.init.ty()));
-            Ok(memory.write(&rows)?)
-        };
-        keys.chunks(self.morsel_rows).zip(states.values.chunks(self.morsel_rows)).map(write).collect()
+        let mut groups = SpillBuffer::default();
+        for (mut rows, values) in keys.chunks(self.morsel_rows).zip(states.values.chunks(self.morsel_rows)) {
+            rows.columns.push(Value::array(values, self.clauses.init.ty()));
+            groups.push(memory.spill(&rows)?);
+        }
+        Ok(groups)
     }
 
-    /// The states after all of a partition's rows, or of a part's.
-    fn last_states(&self, partition: Partition, place: Place, out: &Output) -> Result<States> {
-        let [begun, later] = match partition {
-            Partition::InMemory(states, _) => return Ok(*states),
-            Partition::Spilled(piles) => piles,
+    /// The states after all the rows of a partition, or of a part of one. Rows that were spilled are folded now.
+    fn final_states(&self, partition: PartitionState, eval_context: EvalContext, out: &Output) -> Result<GroupStates> {
+        let (groups, later_rows) = match partition {
+            PartitionState::InMemory(states, _) => return Ok(*states),
+            PartitionState::Spilled { groups, later_rows } => (groups, later_rows),
         };
-        let mut states = self.no_states();
-        for rows in begun.into_loaded() {
+        let mut states = self.new_states();
+        for rows in groups.into_loaded() {
             let Rows { columns, len } = rows?;
             let (values, keys) = columns.split_last().expect("a state is spilled after its keys");
             states.table.assign(keys, len, &mut Vec::new());
             states.values.extend((0..len).map(|row| Value::at(values, row)));
         }
-        later.into_loaded().try_for_each(|rows| self.fold(&mut states, &rows?, place, out))?;
+        for rows in later_rows.into_loaded() {
+            self.fold(&mut states, &rows?, eval_context, out)?;
+        }
         Ok(states)
     }
 
-    fn complete(&self, mut states: States, place: Place, out: &Output) -> Result {
-        let (keys, mut emitted) = (states.table.keys(), Emitted::default());
+    fn complete_groups(&self, mut states: GroupStates, eval_context: EvalContext, out: &Output) -> Result {
+        let keys = states.table.keys();
+        let mut emitted = Emitted::default();
+        // With no keys there is a group even if no row has come.
         if states.values.len() < states.table.len() {
-            self.begin(&mut states, &mut emitted, 0, place)?;
+            self.begin_group(&mut states, &mut emitted, 0, eval_context)?;
         }
         for (group, state) in states.values.iter().enumerate() {
-            emitted.add(&self.complete, std::slice::from_ref(state), group, place)?;
-            self.send(&mut emitted, self.morsel_rows, &keys, place, out)?;
+            emitted.add(&self.clauses.complete, std::slice::from_ref(state), group, eval_context)?;
+            if emitted.elements.len() >= self.morsel_rows {
+                self.send(std::mem::take(&mut emitted), &keys, eval_context, out)?;
+            }
         }
-        self.send(&mut emitted, 1, &keys, place, out)
+        self.send(emitted, &keys, eval_context, out)
     }
 
-    /// Sends what has been emitted, if that is at least `fewest` rows.
-    fn send(&self, emitted: &mut Emitted, fewest: usize, keys: &[ArrayRef], place: Place, out: &Output) -> Result {
-        if emitted.elements.len() < fewest {
+    fn send(&self, emitted: Emitted, keys: &[ArrayRef], eval_context: EvalContext, out: &Output) -> Result {
+        if emitted.elements.is_empty() {
             return Ok(());
         }
-        let emitted = std::mem::take(emitted);
-        let (elements, owners) =
-            (Value::array(&emitted.elements, &self.plan.aggregator.element), emitted.owners.into());
-        let parts = unpack(&elements, matches!(self.plan.into, Unpack::Parts(_)), self.plan.into.fields().len());
-        let columns = keys.iter().map(|key| select::take(key, &owners)).chain(parts);
-        out.send(place.partition, Rows::new(columns.collect(), emitted.elements.len()).select(&self.output))
+        let elements = Value::array(&emitted.elements, &self.plan.aggregator.element);
+        let key_rows = UInt32Array::from(emitted.key_rows);
+        let mut columns: Vec<ArrayRef> = keys.iter().map(|key| select::take(key, &key_rows)).collect();
+        columns.extend(unpack(&elements, matches!(self.plan.into, Unpack::Parts(_)), self.plan.into.fields().len()));
+        out.send(eval_context.partition, Rows::new(columns, emitted.elements.len()).select(&self.output))
     }
 }
 
 impl Operator for Emit<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        out.wait_for_turn(Waiting::Morsel(Morsel { rows: morsel.rows.select(&self.input), ..morsel }))
+        out.enqueue(OrderedItem::Morsel(Morsel { rows: morsel.rows.select(&self.input), ..morsel }))
     }
 
-    fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
-        let Waiting::Morsel(Morsel { partition, rows }) = waiting else {
-            unreachable!("an aggregator waits with morsels")
-        };
-        let mut own = self.partitions.lock().remove(&partition).unwrap_or_else(|| self.nothing_yet(out.memory()));
-        self.add(&mut own, &rows, out.place(partition), out)?;
-        self.partitions.lock().insert(partition, own);
+    fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {
+        let Morsel { partition, rows } = item.into_morsel();
+        // The state is taken out of the map, since no lock may be held while rows are sent.
+        let mut state = self.partitions.lock().remove(&partition).unwrap_or_else(|| self.new_partition(out.memory()));
+        self.add(&mut state, &rows, out.eval_context(partition), out)?;
+        self.partitions.lock().insert(partition, state);
         Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
+        let memory = driver.memory();
         let mut partitions = std::mem::take(&mut *self.partitions.lock());
-        for partition in answering_partitions(&self.plan.keys, self.plan.scope, driver) {
-            partitions.entry(partition).or_insert_with(|| self.nothing_yet(driver.memory()));
+        for partition in partitions_with_default_row(&self.plan.keys, self.plan.scope, driver) {
+            partitions.entry(partition).or_insert_with(|| self.new_partition(memory));
         }
         let mut tasks = Vec::new();
-        for (partition, own) in partitions {
-            let Partition::Spilled(piles) = own else {
-                tasks.push((partition, own));
+        for (partition, state) in partitions {
+            let PartitionState::Spilled { groups, later_rows } = state else {
+                tasks.push((partition, state));
                 continue;
             };
-            let parts =
-                spill::split_by_key(piles, 0..self.key_types.len(), |[a, b]| a.bytes + b.bytes, driver.memory())?;
-            tasks.extend(parts.into_iter().map(|part| (partition, Partition::Spilled(part))));
+            let key_columns = 0..self.key_types.len();
+            let parts = spill::split_by_key([groups, later_rows], key_columns, |[a, b]| a.bytes + b.bytes, memory)?;
+            for [groups, later_rows] in parts {
+                tasks.push((partition, PartitionState::Spilled { groups, later_rows }));
+            }
         }
-        driver.run(tasks.into_iter(), |(partition, own), out| {
-            let place = out.place(partition);
-            self.complete(self.last_states(own, place, out)?, place, out)
+        driver.run(tasks.into_iter(), |(partition, state), out| {
+            let eval_context = out.eval_context(partition);
+            self.complete_groups(self.final_states(state, eval_context, out)?, eval_context, out)
         })
     }
 }

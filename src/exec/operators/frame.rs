@@ -1,64 +1,92 @@
-//! A morsel on its way through fused operators. Filtering or repeating its rows only notes which rows those are, and a
-//! column is copied when a step first needs it.
+//! A morsel on its way through fused operators. Filtering or repeating its rows only makes a **selection**, which says
+//! which rows those are. A column is copied when a step first reads it, so one that no step reads is never copied.
 
 use std::rc::Rc;
 
 use arrow::array::{ArrayRef, UInt32Array};
 
 use crate::compute::select;
+use crate::data::Rows;
+
+/// Columns that were set between the same two filters share one.
+type Selection = Rc<UInt32Array>;
 
 pub struct Frame {
     pub rows: usize,
-    cells: Vec<Option<Cell>>,
+    cells: Vec<Option<LazyColumn>>,
 }
 
 #[derive(Clone)]
-struct Cell {
+struct LazyColumn {
     array: ArrayRef,
-    /// The rows of the array that the frame has. Columns of the same age share them.
-    pending: Option<Rc<UInt32Array>>,
+    /// The rows of the array that the frame has, or `None` if it has them all.
+    selection: Option<Selection>,
 }
 
 impl Frame {
-    pub fn new(rows: usize, width: usize) -> Frame {
-        Frame { rows, cells: vec![None; width] }
+    /// A frame whose first cells are the columns of these rows.
+    pub fn of_input(input: Rows, cell_count: usize) -> Frame {
+        let mut frame = Frame { rows: input.len, cells: vec![None; cell_count] };
+        for (cell, array) in input.columns.into_iter().enumerate() {
+            frame.set(cell, array);
+        }
+        frame
     }
 
     pub fn set(&mut self, cell: usize, array: ArrayRef) {
-        self.cells[cell] = Some(Cell { array, pending: None });
+        self.cells[cell] = Some(LazyColumn { array, selection: None });
     }
 
-    pub fn clear(&mut self, cell: usize) {
-        self.cells[cell] = None;
+    pub fn set_all(&mut self, cells: &[usize], arrays: Vec<ArrayRef>) {
+        for (&cell, array) in cells.iter().zip(arrays) {
+            self.set(cell, array);
+        }
+    }
+
+    pub fn clear(&mut self, cells: &[usize]) {
+        for &cell in cells {
+            self.cells[cell] = None;
+        }
     }
 
     pub fn get(&mut self, cells: &[usize]) -> Vec<ArrayRef> {
-        let get = |&cell: &usize| {
-            let cell = self.cells[cell].as_mut().expect("a field is set before it is read");
-            if let Some(indices) = cell.pending.take() {
-                cell.array = select::take(&cell.array, &indices);
+        let materialize = |&cell: &usize| {
+            let column = self.cells[cell].as_mut().expect("a field is set before it is read");
+            if let Some(selection) = column.selection.take() {
+                column.array = select::take(&column.array, &selection);
             }
-            cell.array.clone()
+            column.array.clone()
         };
-        cells.iter().map(get).collect()
+        cells.iter().map(materialize).collect()
     }
 
-    /// A frame of these rows, with these cells.
-    pub fn pick(&self, rows: UInt32Array, cells: &[usize]) -> Frame {
-        let (mut picked, rows) = (Frame::new(rows.len(), self.cells.len()), Rc::new(rows));
-        let mut composed: Vec<(&Rc<UInt32Array>, Rc<UInt32Array>)> = Vec::new();
-        for (position, cell) in cells.iter().filter_map(|&position| Some((position, self.cells[position].as_ref()?))) {
-            let pending = cell.pending.as_ref().map_or(rows.clone(), |earlier| {
-                let known = composed.iter().position(|(known, _)| Rc::ptr_eq(known, earlier)).unwrap_or_else(|| {
-                    let both =
-                        UInt32Array::from_iter_values(rows.values().iter().map(|&row| earlier.value(row as usize)));
-                    composed.push((earlier, Rc::new(both)));
-                    composed.len() - 1
-                });
-                composed[known].1.clone()
-            });
-            picked.cells[position] = Some(Cell { array: cell.array.clone(), pending: Some(pending) });
-        }
-        picked
+    pub fn get_rows(&mut self, cells: &[usize]) -> Rows {
+        Rows::new(self.get(cells), self.rows)
     }
+
+    /// A frame of these rows, with only these cells.
+    pub fn select_rows(&self, rows: UInt32Array, cells: &[usize]) -> Frame {
+        let rows = Rc::new(rows);
+        let mut selected = Frame { rows: rows.len(), cells: vec![None; self.cells.len()] };
+        let mut composed = Vec::new();
+        for &cell in cells {
+            let Some(column) = &self.cells[cell] else { continue };
+            let selection = match &column.selection {
+                Some(earlier) => compose(earlier, &rows, &mut composed),
+                None => rows.clone(),
+            };
+            selected.cells[cell] = Some(LazyColumn { array: column.array.clone(), selection: Some(selection) });
+        }
+        selected
+    }
+}
+
+/// The selection that applies `earlier` and then `rows`. `cache` has each earlier one so far, beside its result.
+fn compose<'a>(earlier: &'a Selection, rows: &UInt32Array, cache: &mut Vec<(&'a Selection, Selection)>) -> Selection {
+    if let Some((_, composed)) = cache.iter().find(|(known, _)| Rc::ptr_eq(known, earlier)) {
+        return composed.clone();
+    }
+    let composed = Rc::new(UInt32Array::from_iter_values(rows.values().iter().map(|&row| earlier.value(row as usize))));
+    cache.push((earlier, composed.clone()));
+    composed
 }

@@ -1,10 +1,13 @@
 //! A parallel hash join.
 //!
-//! The side that is expected to be smaller runs first. If it is no larger than the other is expected to be, the table
-//! is built on it and the other side streams through. Otherwise both are held, and it is built on the smaller.
+//! The side that is expected to be smaller runs first. If it is no larger than the other is expected to be, it becomes
+//! the **build side**, and the other side probes its hash table a morsel at a time. Otherwise both sides are held, and
+//! the table is built on the smaller.
 //!
 //! Equal keys are in one partition, so one table serves all partitions. If there is no room for a table of even the
 //! smaller side, both are split by key, and each part is joined by itself.
+//!
+//! A side is a port: 0 is the left and 1 the right. Its rows have the keys first.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,258 +18,326 @@ use arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::Site;
+use super::BuildContext;
 use crate::compute::int_set::SharedIntSet;
 use crate::compute::join::{JoinTable, MAX_ROWS, Matches};
 use crate::compute::select;
 use crate::data::{Column, Rows, Type};
-use crate::exec::buffer::Buffer;
 use crate::exec::driver::{Driver, Output};
+use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::{self, NodeId, positions};
-use crate::spill::{self, Kept, Lease, SpillBuffer};
+use crate::spill::{self, Reservation, SpillBuffer, SpillableRows};
 use crate::support::diagnostic::{Diagnostic, Span};
 
-/// What a table takes for each row, beside the row.
+/// What a hash table takes for each row, beside the row.
 const TABLE_BYTES_PER_ROW: usize = 32;
+const MORSELS_PER_INSERT_TASK: usize = 8;
+const RIGHT: usize = 1;
+
+fn other(side: usize) -> usize {
+    1 - side
+}
 
 pub struct Join<'a> {
     plan: &'a plan::Join,
-    sides: [Side; 2],
-    /// For each field that goes out, its type and its column on each side.
-    output: Vec<(Type, [Option<usize>; 2])>,
+    sides: [JoinInput; 2],
+    output: Vec<OutputColumn>,
     morsel_rows: usize,
     span: Span,
-    state: Mutex<State>,
-    /// For the scans of the side that runs second.
-    shown_keys: SharedIntSet,
+    batch: Mutex<JoinProgress>,
+    /// The keys of the side that runs first, by which the scans of the other side can drop rows early.
+    shared_keys: SharedIntSet,
 }
 
-/// Its rows have the keys first.
-struct Side {
-    input: Vec<usize>,
+struct JoinInput {
+    columns: Vec<usize>,
     types: Vec<Type>,
-    held: Buffer,
+    /// The rows that have come while there was no table to probe.
+    held: MorselBuffer,
 }
 
+#[derive(Clone)]
+struct OutputColumn {
+    ty: Type,
+    /// Its column on each side. Only a key is on both.
+    sources: [Option<usize>; 2],
+}
+
+/// How far the current batch has got.
 #[derive(Default)]
-struct State {
+struct JoinProgress {
     ended_inputs: usize,
-    built: Option<Arc<Built>>,
-    _lease: Option<Lease>,
+    build_side: Option<Arc<BuildSide>>,
+    _reservation: Option<Reservation>,
 }
 
-struct Built {
+struct BuildSide {
     side: usize,
     rows: Rows,
     table: JoinTable,
-    /// The partition of each run of rows, and the run's length.
-    runs: Vec<(u32, usize)>,
-    /// Empty unless this side's unmatched rows are kept.
+    /// The partition of each stretch of `rows`.
+    partitions: Vec<(u32, Range<usize>)>,
+    /// For each row. It is empty unless this side's unmatched rows are kept.
     is_matched: Vec<AtomicBool>,
 }
 
+/// Some rows of one side, by their positions. A null position stands for a missing partner.
+#[derive(Clone, Copy)]
+struct Selection<'a> {
+    rows: &'a Rows,
+    positions: &'a UInt32Array,
+}
+
+impl Selection<'_> {
+    fn column(&self, column: usize) -> ArrayRef {
+        select::take(&self.rows.columns[column], self.positions)
+    }
+
+    fn is_every_row(&self) -> bool {
+        self.positions.len() == self.rows.len && self.positions.values().iter().copied().eq(0..self.rows.len as u32)
+    }
+}
+
+fn output_columns(context: BuildContext) -> Vec<OutputColumn> {
+    let op = &context.node.op;
+    let mut next_column = [0, 0];
+    let mut all = Vec::new();
+    for combined in op.combined() {
+        let mut sources = [None, None];
+        for side in 0..2 {
+            if combined.sources[side].is_some() {
+                sources[side] = Some(next_column[side]);
+                next_column[side] += 1;
+            }
+        }
+        all.push(OutputColumn { ty: context.plan.fields[combined.field].ty.clone(), sources });
+    }
+    positions(&op.defines(), &context.node.fields).into_iter().map(|column| all[column].clone()).collect()
+}
+
 impl<'a> Join<'a> {
-    pub fn new(site: Site, plan: &'a plan::Join, inputs: &[NodeId]) -> Join<'a> {
-        let (op, fields) = (&site.node.op, &site.plan.fields);
-        let reads = [op.reads(0), op.reads(1)];
-        let side = |port: usize| Side {
-            input: positions(&site.plan[inputs[port]].fields, &reads[port]),
-            types: fields.types(&reads[port]),
-            held: Buffer::default(),
+    pub fn new(context: BuildContext, plan: &'a plan::Join, inputs: &[NodeId]) -> Join<'a> {
+        let input = |side: usize| {
+            let fields = context.node.op.reads(side);
+            JoinInput {
+                columns: positions(&context.plan[inputs[side]].fields, &fields),
+                types: context.plan.fields.types(&fields),
+                held: MorselBuffer::default(),
+            }
         };
-        let mut next = [0, 0];
-        let place = |column: &plan::Combined| {
-            let places = [0, 1].map(|port| column.sources[port].map(|_| next[port]));
-            next = [0, 1].map(|port| next[port] + usize::from(places[port].is_some()));
-            (fields[column.field].ty.clone(), places)
-        };
-        let columns: Vec<_> = op.combined().map(place).collect();
-        let output =
-            positions(&op.defines(), &site.node.fields).into_iter().map(|column| columns[column].clone()).collect();
         Join {
             plan,
-            sides: [side(0), side(1)],
-            output,
-            morsel_rows: site.settings.morsel_rows,
-            span: site.node.span,
-            state: Mutex::default(),
-            shown_keys: plan.keys.first().map(|key| site.links.join_keys.of(key.field)).unwrap_or_default(),
+            sides: [input(0), input(1)],
+            output: output_columns(context),
+            morsel_rows: context.settings.morsel_rows,
+            span: context.node.span,
+            batch: Mutex::default(),
+            shared_keys: plan.keys.first().map(|key| context.links.join_keys.of(key.field)).unwrap_or_default(),
         }
     }
 
-    /// Says whether there was room for the table.
-    fn build(&self, side: usize, driver: &Driver) -> Result<bool> {
+    /// Builds the table on a side, and probes it with the rows that the other side has held. Returns false, having done
+    /// nothing, if there is no room for the table.
+    fn try_build(&self, side: usize, driver: &Driver) -> Result<bool> {
         let held = &self.sides[side].held;
-        let (mut lease, bytes) = (driver.memory().lease(), held.bytes() + TABLE_BYTES_PER_ROW * held.rows());
-        if held.rows() > MAX_ROWS || !(lease.resize(bytes) || bytes <= driver.memory().part_bytes()) {
+        let bytes = held.bytes() + TABLE_BYTES_PER_ROW * held.row_count();
+        let mut reservation = driver.memory().new_reservation();
+        let has_room = reservation.try_resize(bytes) || bytes <= driver.memory().part_bytes();
+        if !has_room || held.row_count() > MAX_ROWS {
             return Ok(false);
         }
-        let built = Arc::new(self.unfilled(side, &held.take(), true)?);
-        let (len, step) = (built.rows.len, 8 * self.morsel_rows);
+        let build = Arc::new(self.load_build_side(side, &held.take(), true)?);
+        let (len, step) = (build.rows.len, MORSELS_PER_INSERT_TASK * self.morsel_rows);
         driver.run((0..len).step_by(step), |start, _| {
-            built.table.insert(start..len.min(start + step));
+            build.table.insert(start..len.min(start + step));
             Ok(())
         })?;
-        *self.shown_keys.write() = built.table.present.clone().filter(|_| side == self.plan.first);
-        let mut state = self.state.lock();
-        (state.built, state._lease) = (Some(built.clone()), Some(lease));
-        drop(state);
-        driver.run(self.sides[1 - side].held.take().into_iter(), |(partition, kept), out| {
-            self.probe(&built, Morsel { partition, rows: kept.load()? }, out)
+        *self.shared_keys.write() = if side == self.plan.first { build.table.present.clone() } else { None };
+        {
+            let mut batch = self.batch.lock();
+            batch.build_side = Some(build.clone());
+            batch._reservation = Some(reservation);
+        }
+        driver.run(self.sides[other(side)].held.take().into_iter(), |(partition, rows), out| {
+            self.probe(&build, Morsel { partition, rows: rows.load()? }, out)
         })?;
         Ok(true)
     }
 
-    /// A side's rows in one piece, with a table that they are not yet in. A task may not ask for `all_threads`.
-    fn unfilled(&self, side: usize, morsels: &[(u32, Kept)], all_threads: bool) -> Result<Built> {
-        let (types, key_count) = (&self.sides[side].types, self.plan.keys.len());
-        let runs: Vec<(u32, usize)> = morsels.iter().map(|(partition, kept)| (*partition, kept.len)).collect();
-        let len = runs.iter().map(|(_, len)| len).sum();
-        if len > MAX_ROWS {
-            return Err(
-                Diagnostic::at(self.span, "both sides of this join have over 4 billion rows with one key").into()
-            );
+    /// A side's rows in one piece, with a table that they are not yet in. A task may not pass `in_parallel`.
+    fn load_build_side(&self, side: usize, morsels: &[(u32, SpillableRows)], in_parallel: bool) -> Result<BuildSide> {
+        let (mut partitions, mut len) = (Vec::new(), 0);
+        for (partition, rows) in morsels {
+            partitions.push((*partition, len..len + rows.len));
+            len += rows.len;
         }
-        let pieces = morsels.iter().map(|(_, kept)| kept.load()).collect::<std::result::Result<Vec<_>, _>>()?;
-        let column = |(position, ty): (usize, &Type)| {
-            select::concat(&pieces.iter().map(|rows| rows.columns[position].clone()).collect::<Vec<_>>(), ty)
+        if len > MAX_ROWS {
+            let message = "both sides of this join have over 4 billion rows with one key";
+            return Err(Diagnostic::at(self.span, message).into());
+        }
+        let pieces = morsels.iter().map(|(_, rows)| rows.load()).collect::<std::result::Result<Vec<_>, _>>()?;
+        let concat_column = |(position, ty): (usize, &Type)| {
+            let arrays: Vec<ArrayRef> = pieces.iter().map(|rows| rows.columns[position].clone()).collect();
+            select::concat(&arrays, ty)
         };
-        let columns: Vec<ArrayRef> = match all_threads && len > self.morsel_rows {
-            true => types.par_iter().enumerate().map(column).collect(),
-            false => types.iter().enumerate().map(column).collect(),
+        let (types, key_count) = (&self.sides[side].types, self.plan.keys.len());
+        let columns: Vec<ArrayRef> = if in_parallel && len > self.morsel_rows {
+            types.par_iter().enumerate().map(concat_column).collect()
+        } else {
+            types.iter().enumerate().map(concat_column).collect()
         };
         let table = JoinTable::new(columns[..key_count].to_vec(), &types[..key_count]);
-        let tracked = if self.plan.keeps_unmatched[side] { len } else { 0 };
-        let is_matched = std::iter::repeat_with(AtomicBool::default).take(tracked).collect();
-        Ok(Built { side, rows: Rows::new(columns, len), table, runs, is_matched })
+        let tracked_rows = if self.plan.keeps_unmatched[side] { len } else { 0 };
+        let is_matched = std::iter::repeat_with(AtomicBool::default).take(tracked_rows).collect();
+        Ok(BuildSide { side, rows: Rows::new(columns, len), table, partitions, is_matched })
     }
 
     fn join_in_parts(&self, driver: &Driver) -> Result {
         let mut partitions = BTreeMap::<u32, [SpillBuffer; 2]>::new();
-        for (port, side) in self.sides.iter().enumerate() {
-            side.held.take_piles().into_iter().for_each(|(at, pile)| partitions.entry(at).or_default()[port] = pile);
+        for (side, input) in self.sides.iter().enumerate() {
+            for (partition, rows) in input.held.take_by_partition() {
+                partitions.entry(partition).or_default()[side] = rows;
+            }
         }
         let mut tasks = Vec::new();
         for (partition, sides) in partitions {
-            let smaller = |[left, right]: &[SpillBuffer; 2]| left.bytes.min(right.bytes);
-            let parts = spill::split_by_key(sides, 0..self.plan.keys.len(), smaller, driver.memory())?;
+            let smaller_side = |[left, right]: &[SpillBuffer; 2]| left.bytes.min(right.bytes);
+            let parts = spill::split_by_key(sides, 0..self.plan.keys.len(), smaller_side, driver.memory())?;
             tasks.extend(parts.into_iter().map(|part| (partition, part)));
         }
         driver.run(tasks.into_iter(), |(partition, part), out| self.join_part(partition, part, out))
     }
 
-    fn join_part(&self, partition: u32, mut part: [SpillBuffer; 2], out: &Output) -> Result {
-        let side = usize::from(part[1].bytes < part[0].bytes);
-        let morsels: Vec<_> = std::mem::take(&mut part[side]).into_pieces().map(|kept| (partition, kept)).collect();
-        let built = self.unfilled(side, &morsels, false)?;
+    fn join_part(&self, partition: u32, [left, right]: [SpillBuffer; 2], out: &Output) -> Result {
+        let (side, smaller, larger) = if right.bytes < left.bytes { (1, right, left) } else { (0, left, right) };
+        let morsels: Vec<_> = smaller.into_pieces().map(|rows| (partition, rows)).collect();
+        let build = self.load_build_side(side, &morsels, false)?;
         drop(morsels);
-        built.table.insert(0..built.rows.len);
-        for chunk in std::mem::take(&mut part[1 - side]).into_chunks(out.memory().part_bytes()) {
-            chunk
-                .into_rows()?
-                .chunks(self.morsel_rows)
-                .try_for_each(|rows| self.probe(&built, Morsel { partition, rows }, out))?;
+        build.table.insert(0..build.rows.len);
+        for chunk in larger.into_chunks(out.memory().part_bytes()) {
+            for rows in chunk.into_rows()?.chunks(self.morsel_rows) {
+                self.probe(&build, Morsel { partition, rows }, out)?;
+            }
         }
-        self.send_unmatched(&built, partition, 0..built.is_matched.len(), out)
+        self.send_unmatched(&build, partition, 0..build.is_matched.len(), out)
     }
 
-    fn probe(&self, built: &Built, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        let mut next_unseen = 0;
-        built.table.probe(&rows.columns[..self.plan.keys.len()], self.morsel_rows, |matches, complete| {
-            out.check_wanted()?;
-            if !built.is_matched.is_empty() {
-                matches.built.iter().for_each(|&row| built.is_matched[row as usize].store(true, Relaxed));
+    fn probe(&self, build: &BuildSide, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
+        let probe_side = other(build.side);
+        let mut next_unsent = 0;
+        build.table.probe(&rows.columns[..self.plan.keys.len()], self.morsel_rows, |matches, finished_rows| {
+            out.check_cancelled()?;
+            if !build.is_matched.is_empty() {
+                for &row in &matches.built {
+                    build.is_matched[row as usize].store(true, Relaxed);
+                }
             }
-            let (probed, found) = match self.plan.keeps_unmatched[1 - built.side] {
-                true => with_unmatched(matches, &mut next_unseen, complete as u32),
-                false => (matches.probed.into(), matches.built.into()),
+            let (probe_rows, build_rows) = if self.plan.keeps_unmatched[probe_side] {
+                with_unmatched(matches, &mut next_unsent, finished_rows as u32)
+            } else {
+                (matches.probed.into(), matches.built.into())
             };
-            out.send(partition, self.rows(1 - built.side, (&rows, &probed), Some((&built.rows, &found))))
+            let own = Selection { rows: &rows, positions: &probe_rows };
+            let partners = Selection { rows: &build.rows, positions: &build_rows };
+            out.send(partition, self.output_rows(probe_side, own, Some(partners)))
         })
     }
 
-    /// The output for rows of one side, which gives the keys, and their partners if they have any.
-    fn rows(&self, side: usize, own: (&Rows, &UInt32Array), other: Option<(&Rows, &UInt32Array)>) -> Rows {
-        let len = own.1.len();
-        let is_all = len == own.0.len && own.1.values().iter().copied().eq(0..len as u32);
-        let column = |(ty, places): &(Type, [Option<usize>; 2])| -> ArrayRef {
-            match (places[side], places[1 - side].zip(other)) {
+    fn send_unmatched(&self, build: &BuildSide, partition: u32, rows: Range<usize>, out: &Output) -> Result {
+        let unmatched = rows.filter(|&row| !build.is_matched[row].load(Relaxed)).map(|row| row as u32);
+        let own = Selection { rows: &build.rows, positions: &UInt32Array::from_iter_values(unmatched) };
+        out.send(partition, self.output_rows(build.side, own, None))
+    }
+
+    /// The output for some rows of one side, which gives the keys, and for their partners if they have any.
+    fn output_rows(&self, side: usize, own: Selection, partners: Option<Selection>) -> Rows {
+        let len = own.positions.len();
+        let is_every_row = own.is_every_row();
+        let make_column = |OutputColumn { ty, sources }: &OutputColumn| -> ArrayRef {
+            match (sources[side], sources[other(side)], partners) {
                 // Equal floats may differ in the sign of zero. The left one is given, whichever side was built on.
-                (Some(_), Some((column, (rows, found)))) if side == 1 && ty.contains(&|part| *part == Type::Float) => {
-                    left_key_where_matched(&rows.columns[column], found, &select::take(&own.0.columns[column], own.1))
+                (Some(_), Some(key), Some(left)) if side == RIGHT && ty.contains(&|part| *part == Type::Float) => {
+                    left_key_where_matched(left, own, key)
                 }
-                (Some(column), _) if is_all => own.0.columns[column].clone(),
-                (Some(column), _) => select::take(&own.0.columns[column], own.1),
-                (None, Some((column, (rows, found)))) => select::take(&rows.columns[column], found),
-                (None, None) => new_null_array(&ty.to_arrow(), len),
+                (Some(column), ..) if is_every_row => own.rows.columns[column].clone(),
+                (Some(column), ..) => own.column(column),
+                (None, Some(column), Some(partners)) => partners.column(column),
+                (None, ..) => new_null_array(&ty.to_arrow(), len),
             }
         };
-        Rows::new(self.output.iter().map(column).collect(), len)
-    }
-
-    fn send_unmatched(&self, built: &Built, partition: u32, rows: Range<usize>, out: &Output) -> Result {
-        let unmatched = rows.filter(|&row| !built.is_matched[row].load(Relaxed)).map(|row| row as u32);
-        out.send(partition, self.rows(built.side, (&built.rows, &UInt32Array::from_iter_values(unmatched)), None))
+        Rows::new(self.output.iter().map(make_column).collect(), len)
     }
 }
 
-fn left_key_where_matched(left: &ArrayRef, found: &UInt32Array, right: &ArrayRef) -> ArrayRef {
-    let left = select::take(left, found);
-    let Some(is_matched) = found.nulls() else { return left };
-    select::choose(is_matched.inner(), &Column::Array(left), &Column::Array(right.clone())).to_array(found.len())
+fn left_key_where_matched(left: Selection, right: Selection, key: usize) -> ArrayRef {
+    let Some(is_matched) = left.positions.nulls() else { return left.column(key) };
+    let chosen =
+        select::choose(is_matched.inner(), &Column::Array(left.column(key)), &Column::Array(right.column(key)));
+    chosen.to_array(left.positions.len())
 }
 
-/// Adds, in its place, each probing row below `complete` that has had no match.
-fn with_unmatched(matches: Matches, next_unseen: &mut u32, complete: u32) -> (UInt32Array, UInt32Array) {
-    let (mut probed, mut built) = (Vec::new(), Vec::new());
+/// The positions of the matches on the probe side and on the build side, with each probing row that has no match put in
+/// its place. Rows from `finished_rows` on may yet match, and those before `next_unsent` were in an earlier call.
+fn with_unmatched(matches: Matches, next_unsent: &mut u32, finished_rows: u32) -> (UInt32Array, UInt32Array) {
+    let (mut probe_rows, mut build_rows) = (Vec::new(), Vec::new());
     for (row, partner) in matches.probed.into_iter().zip(matches.built) {
-        probed.extend(*next_unseen..row);
-        built.resize(probed.len(), None);
-        probed.push(row);
-        built.push(Some(partner));
-        *next_unseen = row + 1;
+        probe_rows.extend(*next_unsent..row);
+        build_rows.resize(probe_rows.len(), None);
+        probe_rows.push(row);
+        build_rows.push(Some(partner));
+        *next_unsent = row + 1;
     }
-    probed.extend(*next_unseen..complete);
-    built.resize(probed.len(), None);
-    *next_unseen = complete.max(*next_unseen);
-    (probed.into(), built.into())
+    probe_rows.extend(*next_unsent..finished_rows);
+    build_rows.resize(probe_rows.len(), None);
+    *next_unsent = finished_rows.max(*next_unsent);
+    (probe_rows.into(), build_rows.into())
 }
 
 impl Operator for Join<'_> {
-    fn push(&self, port: usize, morsel: Morsel, out: &Output) -> Result {
-        let morsel = Morsel { rows: morsel.rows.select(&self.sides[port].input), ..morsel };
-        let built = self.state.lock().built.clone();
-        match built {
-            Some(built) => self.probe(&built, morsel, out),
-            None => self.sides[port].held.add(morsel, out),
+    fn push(&self, side: usize, morsel: Morsel, out: &Output) -> Result {
+        let morsel = Morsel { rows: morsel.rows.select(&self.sides[side].columns), ..morsel };
+        let build_side = self.batch.lock().build_side.clone();
+        match build_side {
+            Some(build) => self.probe(&build, morsel, out),
+            None => self.sides[side].held.add(morsel, out),
         }
     }
 
-    fn end_input(&self, port: usize, driver: &Driver) -> Result {
-        let mut state = self.state.lock();
-        state.ended_inputs += 1;
-        let (ended_inputs, is_built) = (state.ended_inputs, state.built.is_some());
-        drop(state);
-        let (own, other) = (self.sides[port].held.rows(), self.sides[1 - port].held.rows());
-        let expected = if port == self.plan.first { self.plan.second_rows } else { 0 };
-        match ended_inputs {
-            _ if is_built => Ok(()),
-            1 if own as u64 > expected.max(other.max(self.morsel_rows) as u64) => Ok(()),
-            1 => self.build(port, driver).map(drop),
-            _ if self.build(if own <= other { port } else { 1 - port }, driver)? => Ok(()),
-            _ => self.join_in_parts(driver),
+    fn end_input(&self, side: usize, driver: &Driver) -> Result {
+        let is_first_to_end = {
+            let mut batch = self.batch.lock();
+            batch.ended_inputs += 1;
+            if batch.build_side.is_some() {
+                return Ok(());
+            }
+            batch.ended_inputs == 1
+        };
+        let (own_rows, other_rows) = (self.sides[side].held.row_count(), self.sides[other(side)].held.row_count());
+        if is_first_to_end {
+            // Unless this side is probably the smaller, or is tiny, the choice waits for the other side's end.
+            let expected_rows = if side == self.plan.first { self.plan.second_rows } else { 0 };
+            if own_rows as u64 <= expected_rows.max(other_rows.max(self.morsel_rows) as u64) {
+                self.try_build(side, driver)?;
+            }
+            return Ok(());
         }
+        let smaller_side = if own_rows <= other_rows { side } else { other(side) };
+        if !self.try_build(smaller_side, driver)? {
+            self.join_in_parts(driver)?;
+        }
+        Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        *self.shown_keys.write() = None;
-        let state = std::mem::take(&mut *self.state.lock());
-        let Some(built) = state.built.as_ref().filter(|built| !built.is_matched.is_empty()) else { return Ok(()) };
-        let ranges = built.runs.iter().scan(0, |start, &(partition, len)| {
-            *start += len;
-            Some((partition, *start - len..*start))
-        });
-        driver.run(ranges, |(partition, rows), out| self.send_unmatched(built, partition, rows, out))
+        *self.shared_keys.write() = None;
+        let batch = std::mem::take(&mut *self.batch.lock());
+        match &batch.build_side {
+            Some(build) if !build.is_matched.is_empty() => driver
+                .run(build.partitions.iter().cloned(), |(partition, rows), out| {
+                    self.send_unmatched(build, partition, rows, out)
+                }),
+            _ => Ok(()),
+        }
     }
 }

@@ -1,4 +1,6 @@
 //! Runs row-by-row operators: one alone, or several fused into one pass.
+//!
+//! The operators are compiled to a list of steps over a [`Frame`], which has a numbered **cell** for each field.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,256 +9,294 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 
-use super::Site;
+use super::BuildContext;
 use super::frame::Frame;
 use crate::compute::{format, select};
 use crate::data::Rows;
-use crate::eval::{Evaluator, Place};
+use crate::eval::{EvalContext, Evaluator};
 use crate::exec::driver::Output;
-use crate::exec::profile::{Lap, StepMeter};
-use crate::exec::{Morsel, Operator, Peeks, Result, Waiting};
+use crate::exec::profile::{StepMeter, StepTimer};
+use crate::exec::{Morsel, Operator, OrderedItem, Peeks, Result};
+use crate::formats::write::EncodedRows;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
-use crate::sinks::Piece;
 use crate::state::StateAccess;
 
-/// A cheap filter looks at rows that the one before has dropped, rather than wait for a copy, while it drops fewer than this.
-const MOST_DROPPED_UNCOPIED: f64 = 0.7;
+/// If a filter drops less than this share of the rows and a cheap filter follows, it is quicker for that one to look at
+/// the dropped rows too than to copy the others first.
+const MAX_DROPPED_SHARE_TO_MASK: f64 = 0.7;
 /// About how many morsels' worth of list elements are made at once.
 const MORSELS_PER_EXPANSION: usize = 4;
-
-/// Short lists may be followed by long ones.
-const MOST_LISTS_AT_ONCE: usize = 1024;
+/// Short lists may be followed by long ones, so the number that are made at once is bounded, and so is its growth.
+const MAX_LISTS_AT_ONCE: usize = 1024;
+const MAX_LIST_COUNT_GROWTH: usize = 16;
 
 pub struct Local<'a> {
     peeks: Peeks<'a>,
-    /// Each with the position of the fused operator that it is part of.
+    /// Each with the position, among the fused operators, of the one that it is part of.
     steps: Vec<(usize, Step)>,
-    /// One for each fused operator, if they are measured.
+    /// One for each fused operator, if the run is measured.
     meters: Vec<StepMeter>,
-    /// How many cells a frame needs. The input's columns are the first.
-    width: usize,
-    output: Vec<usize>,
+    /// The input's columns are the first cells.
+    cell_count: usize,
+    output_cells: Vec<usize>,
     morsel_rows: usize,
 }
 
-/// An expression, with the cells that it reads.
-struct Computed(Evaluator, Vec<usize>);
+struct CellExpr {
+    evaluator: Evaluator,
+    input_cells: Vec<usize>,
+}
 
+/// Each `usize` in a step is a cell. `live` has those that later steps may read.
 enum Step {
-    Assign(usize, Computed),
+    Assign {
+        cell: usize,
+        value: CellExpr,
+    },
     /// Frees columns that no later step needs.
     Clear(Vec<usize>),
     Filter {
-        condition: Computed,
-        kept: Vec<usize>,
+        condition: CellExpr,
+        live: Vec<usize>,
     },
-    Expand(Expand),
+    Expand(ExpandStep),
     Lookup {
         state: Arc<dyn StateAccess>,
         keys: Vec<usize>,
         values: Vec<usize>,
     },
     Peek {
+        /// As JSON.
         label: String,
         names: Vec<String>,
         shown: Vec<usize>,
     },
 }
 
-struct Expand {
-    list: Computed,
+struct ExpandStep {
+    list: CellExpr,
     into: Vec<usize>,
-    unpacks: bool,
-    kept: Vec<usize>,
+    unpacks_records: bool,
+    live: Vec<usize>,
     /// How many rows' lists are computed at once. It follows their lengths, so that long lists take little memory.
-    rows_at_once: AtomicUsize,
+    lists_at_once: AtomicUsize,
 }
 
+/// Gives each field a cell, the first time that it is asked for.
 #[derive(Default)]
-struct Cells(HashMap<FieldId, usize>);
+struct CellAllocator(HashMap<FieldId, usize>);
 
-impl Cells {
-    fn of(&mut self, fields: &[FieldId]) -> Vec<usize> {
-        let cell = |field: &FieldId| {
-            let next = self.0.len();
-            *self.0.entry(*field).or_insert(next)
-        };
-        fields.iter().map(cell).collect()
+impl CellAllocator {
+    fn cell(&mut self, field: FieldId) -> usize {
+        let next = self.0.len();
+        *self.0.entry(field).or_insert(next)
     }
 
-    fn compute(&mut self, expr: &Expr) -> Computed {
+    fn cells(&mut self, fields: &[FieldId]) -> Vec<usize> {
+        fields.iter().map(|&field| self.cell(field)).collect()
+    }
+
+    fn compile(&mut self, expr: &Expr) -> CellExpr {
         let evaluator = Evaluator::new(expr);
-        let inputs = self.of(evaluator.inputs());
-        Computed(evaluator, inputs)
+        let input_cells = self.cells(evaluator.inputs());
+        CellExpr { evaluator, input_cells }
     }
 }
 
 impl<'a> Local<'a> {
-    pub fn new(site: Site, peeks: Peeks<'a>) -> Local<'a> {
-        let (mut cells, mut steps, mut input) = (Cells::default(), Vec::new(), site.input);
-        cells.of(input);
-        for (position, node) in site.node.steps().iter().enumerate() {
-            steps.extend(steps_of(site, node, input, &mut cells).into_iter().map(|step| (position, step)));
+    pub fn new(context: BuildContext, peeks: Peeks<'a>) -> Local<'a> {
+        let mut allocator = CellAllocator::default();
+        let mut input = context.input;
+        allocator.cells(input);
+        let (mut steps, mut meters) = (Vec::new(), Vec::new());
+        for (position, node) in context.node.steps().iter().enumerate() {
+            steps.extend(compile_node(context, node, input, &mut allocator).into_iter().map(|step| (position, step)));
+            if context.settings.measures {
+                meters.push(StepMeter::default());
+            }
             input = &node.fields;
         }
-        let meters =
-            site.node.steps().iter().filter(|_| site.settings.measures).map(|_| StepMeter::default()).collect();
-        let output = cells.of(&site.node.fields);
-        Local { peeks, steps, meters, width: cells.0.len(), output, morsel_rows: site.settings.morsel_rows }
+        let output_cells = allocator.cells(&context.node.fields);
+        let (cell_count, morsel_rows) = (allocator.0.len(), context.settings.morsel_rows);
+        Local { peeks, steps, meters, cell_count, output_cells, morsel_rows }
     }
 
-    fn run(&self, steps: &[(usize, Step)], mut frame: Frame, place: Place, out: &Output) -> Result {
+    /// Runs these steps on a frame, and sends what is left of it.
+    fn run(&self, steps: &[(usize, Step)], mut frame: Frame, eval_context: EvalContext, out: &Output) -> Result {
+        // The rows that the previous step, a filter, has passed, if it has left the others in the frame.
         let mut mask: Option<BooleanBuffer> = None;
         for (position, (operator, step)) in steps.iter().enumerate() {
-            let (rest, meter) = (&steps[position + 1..], self.meters.get(*operator));
-            let mut lap = Lap::start(meter);
+            let (later_steps, meter) = (&steps[position + 1..], self.meters.get(*operator));
+            let mut timer = StepTimer::start(meter);
             match step {
-                Step::Assign(cell, Computed(value, inputs)) => {
-                    let array = value.array(&frame.get(inputs), frame.rows, place)?;
+                Step::Assign { cell, value } => {
+                    let array = value.evaluator.array(&frame.get(&value.input_cells), frame.rows, eval_context)?;
                     frame.set(*cell, array);
                 }
                 Step::Clear(cells) => {
-                    cells.iter().for_each(|&cell| frame.clear(cell));
-                    lap.rows = frame.rows;
+                    frame.clear(cells);
+                    timer.rows = frame.rows;
                 }
-                Step::Filter { condition: Computed(condition, inputs), kept } => {
-                    let passed = condition.mask(&frame.get(inputs), frame.rows, place, mask.take().as_ref())?;
-                    lap.rows = passed.count_set_bits();
-                    let dropped = frame.rows - lap.rows;
-                    let next_is_cheap =
-                        matches!(rest.first(), Some((_, Step::Filter { condition, .. })) if !condition.0.is_costly());
-                    match dropped {
-                        0 => {}
-                        _ if dropped == frame.rows => return Ok(()),
-                        _ if next_is_cheap && (dropped as f64) < MOST_DROPPED_UNCOPIED * frame.rows as f64 => {
-                            mask = Some(passed)
-                        }
-                        _ => frame = frame.pick(select::indices_of(&passed), kept),
+                Step::Filter { condition, live } => {
+                    let inputs = frame.get(&condition.input_cells);
+                    let passed = condition.evaluator.mask(&inputs, frame.rows, eval_context, mask.take().as_ref())?;
+                    timer.rows = passed.count_set_bits();
+                    let dropped = frame.rows - timer.rows;
+                    if dropped == 0 {
+                        continue;
+                    }
+                    if dropped == frame.rows {
+                        return Ok(());
+                    }
+                    let drops_few = (dropped as f64) < MAX_DROPPED_SHARE_TO_MASK * frame.rows as f64;
+                    if drops_few && starts_with_cheap_filter(later_steps) {
+                        mask = Some(passed);
+                    } else {
+                        frame = frame.select_rows(select::indices_of(&passed), live);
                     }
                 }
                 Step::Expand(expand) => {
-                    drop(lap);
-                    return self.expand(expand, meter, rest, frame, place, out);
+                    drop(timer);
+                    return self.expand(expand, meter, later_steps, frame, eval_context, out);
                 }
                 Step::Lookup { state, keys, values } => {
-                    lap.rows = frame.rows;
-                    let found = state.get(&Rows::new(frame.get(keys), frame.rows))?;
-                    values.iter().zip(found.rows.columns).for_each(|(&cell, array)| frame.set(cell, array));
+                    timer.rows = frame.rows;
+                    let found = state.get(&frame.get_rows(keys))?;
+                    frame.set_all(values, found.rows.columns);
                 }
                 Step::Peek { label, names, shown } => {
-                    lap.rows = frame.rows;
-                    let lines = peek_lines(label, names, &Rows::new(frame.get(shown), frame.rows), place);
-                    out.wait_for_turn(Waiting::Piece(Piece::Text(lines)))?;
+                    timer.rows = frame.rows;
+                    let lines = peek_lines(label, names, &frame.get_rows(shown), eval_context);
+                    out.enqueue(OrderedItem::Encoded(EncodedRows::Text(lines)))?;
                 }
             }
         }
-        let rows = Rows::new(frame.get(&self.output), frame.rows);
+        let rows = frame.get_rows(&self.output_cells);
         drop(frame);
-        out.send(place.partition, rows)
+        out.send(eval_context.partition, rows)
     }
 
+    /// Makes a row for each element of each row's list, and runs the later steps on those, a morsel at a time.
     fn expand(
         &self,
-        expand: &Expand,
+        expand: &ExpandStep,
         meter: Option<&StepMeter>,
-        rest: &[(usize, Step)],
+        later_steps: &[(usize, Step)],
         mut frame: Frame,
-        place: Place,
+        eval_context: EvalContext,
         out: &Output,
     ) -> Result {
-        let Computed(list, inputs) = &expand.list;
-        let inputs = Rows::new(frame.get(inputs), frame.rows);
+        let inputs = frame.get_rows(&expand.list.input_cells);
         let mut start = 0;
         while start < inputs.len {
-            let some = inputs.slice(start, expand.rows_at_once.load(Relaxed).min(inputs.len - start));
-            let mut lap = Lap::start(meter);
-            let (elements, owners) = select::flatten(&list.array(&some.columns, some.len, place)?);
-            lap.rows = elements.len();
-            drop(lap);
-            let fitting = MORSELS_PER_EXPANSION * self.morsel_rows * some.len / elements.len().max(1);
-            expand.rows_at_once.store(fitting.clamp(1, MOST_LISTS_AT_ONCE.min(16 * some.len)), Relaxed);
-            let parts = Rows::new(unpack(&elements, expand.unpacks, expand.into.len()), elements.len());
-            for (piece, owners) in parts.chunks(self.morsel_rows).zip(owners.values().chunks(self.morsel_rows)) {
-                out.check_wanted()?;
-                let mut next = frame
-                    .pick(UInt32Array::from_iter_values(owners.iter().map(|row| row + start as u32)), &expand.kept);
-                expand.into.iter().zip(piece.columns).for_each(|(&cell, array)| next.set(cell, array));
-                self.run(rest, next, place, out)?;
+            let list_count = expand.lists_at_once.load(Relaxed).min(inputs.len - start);
+            let mut timer = StepTimer::start(meter);
+            let (elements, source_rows) = {
+                let lists =
+                    expand.list.evaluator.array(&inputs.slice(start, list_count).columns, list_count, eval_context)?;
+                select::flatten(&lists)
+            };
+            timer.rows = elements.len();
+            drop(timer);
+
+            let lists_that_fit = MORSELS_PER_EXPANSION * self.morsel_rows * list_count / elements.len().max(1);
+            let max_lists = MAX_LISTS_AT_ONCE.min(MAX_LIST_COUNT_GROWTH * list_count);
+            expand.lists_at_once.store(lists_that_fit.clamp(1, max_lists), Relaxed);
+
+            let elements = Rows::new(unpack(&elements, expand.unpacks_records, expand.into.len()), elements.len());
+            let source_rows = source_rows.values().chunks(self.morsel_rows);
+            for (elements, source_rows) in elements.chunks(self.morsel_rows).zip(source_rows) {
+                out.check_cancelled()?;
+                let source_rows = UInt32Array::from_iter_values(source_rows.iter().map(|row| row + start as u32));
+                let mut expanded = frame.select_rows(source_rows, &expand.live);
+                expanded.set_all(&expand.into, elements.columns);
+                self.run(later_steps, expanded, eval_context, out)?;
             }
-            start += some.len;
+            start += list_count;
         }
         Ok(())
     }
 }
 
-fn steps_of(site: Site, node: &Node, input: &[FieldId], cells: &mut Cells) -> Vec<Step> {
+fn starts_with_cheap_filter(steps: &[(usize, Step)]) -> bool {
+    matches!(steps.first(), Some((_, Step::Filter { condition, .. })) if !condition.evaluator.is_costly())
+}
+
+/// The steps of one of the fused operators, whose input has the fields `input`.
+fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator: &mut CellAllocator) -> Vec<Step> {
     match &node.op {
         Op::Filter(condition) => {
-            vec![Step::Filter { condition: cells.compute(condition), kept: cells.of(&node.fields) }]
+            vec![Step::Filter { condition: allocator.compile(condition), live: allocator.cells(&node.fields) }]
         }
-        Op::Expand { list, into } => vec![Step::Expand(Expand {
-            list: cells.compute(list),
-            into: cells.of(into.fields()),
-            unpacks: matches!(into, Unpack::Parts(_)),
-            kept: cells.of(&node.fields),
-            rows_at_once: AtomicUsize::new(1),
+        Op::Expand { list, into } => vec![Step::Expand(ExpandStep {
+            list: allocator.compile(list),
+            into: allocator.cells(into.fields()),
+            unpacks_records: matches!(into, Unpack::Parts(_)),
+            live: allocator.cells(&node.fields),
+            lists_at_once: AtomicUsize::new(1),
         })],
         Op::Lookup(lookup) => vec![Step::Lookup {
-            state: site.states[lookup.state].clone(),
-            keys: cells.of(&lookup.keys),
-            values: cells.of(&lookup.values),
+            state: context.states[lookup.state].clone(),
+            keys: allocator.cells(&lookup.keys),
+            values: allocator.cells(&lookup.values),
         }],
         Op::Peek { label, shown } => vec![Step::Peek {
             label: serde_json::json!(label).to_string(),
-            names: site.plan.fields.names(shown).map(str::to_owned).collect(),
-            shown: cells.of(shown),
+            names: context.plan.fields.names(shown).map(str::to_owned).collect(),
+            shown: allocator.cells(shown),
         }],
-        each_or_project => {
-            let assignments = if let Op::Each(assignments) = each_or_project { &assignments[..] } else { &[] };
-            let mut steps: Vec<Step> = assignments
-                .iter()
-                .map(|(field, value)| Step::Assign(cells.of(&[*field])[0], cells.compute(value)))
-                .collect();
-            let kept: HashSet<&FieldId> = node.fields.iter().collect();
-            let dead: Vec<FieldId> =
-                input.iter().copied().chain(node.op.defines()).filter(|field| !kept.contains(field)).collect();
-            steps.push(Step::Clear(cells.of(&dead)));
+        Op::Each(assignments) => {
+            let mut steps = Vec::new();
+            for (field, value) in assignments {
+                steps.push(Step::Assign { cell: allocator.cell(*field), value: allocator.compile(value) });
+            }
+            steps.push(clear_dead_fields(node, input, allocator));
             steps
         }
+        Op::Project => vec![clear_dead_fields(node, input, allocator)],
+        _ => unreachable!("only row-by-row operators are fused"),
     }
 }
 
-/// The columns that a list's elements become: themselves, or the fields of records.
-pub fn unpack(elements: &ArrayRef, unpacks: bool, width: usize) -> Vec<ArrayRef> {
-    match unpacks {
-        false => vec![elements.clone()],
-        true if elements.data_type().is_null() => vec![elements.clone(); width],
-        true => select::record_parts(elements),
+fn clear_dead_fields(node: &Node, input: &[FieldId], allocator: &mut CellAllocator) -> Step {
+    let live: HashSet<&FieldId> = node.fields.iter().collect();
+    let dead: Vec<FieldId> =
+        input.iter().copied().chain(node.op.defines()).filter(|field| !live.contains(field)).collect();
+    Step::Clear(allocator.cells(&dead))
+}
+
+/// The `width` columns that a list's elements become: the elements themselves, or the fields of those records.
+pub fn unpack(elements: &ArrayRef, unpacks_records: bool, width: usize) -> Vec<ArrayRef> {
+    if !unpacks_records {
+        vec![elements.clone()]
+    } else if elements.data_type().is_null() {
+        vec![elements.clone(); width]
+    } else {
+        select::record_parts(elements)
     }
 }
 
-fn peek_lines(label: &str, names: &[String], rows: &Rows, place: Place) -> Vec<u8> {
-    let Place { txid, partition, .. } = place;
+fn peek_lines(label: &str, names: &[String], rows: &Rows, eval_context: EvalContext) -> Vec<u8> {
+    let EvalContext { txid, partition, .. } = eval_context;
     let line = |row: String| format!("{{\"peek\":{label},\"txid\":{txid},\"partition\":{partition},\"row\":{row}}}\n");
     format::json_objects(names, rows).into_iter().map(line).collect::<String>().into_bytes()
 }
 
 impl Operator for Local<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        let mut frame = Frame::new(morsel.rows.len, self.width);
-        morsel.rows.columns.into_iter().enumerate().for_each(|(cell, array)| frame.set(cell, array));
-        self.run(&self.steps, frame, out.place(morsel.partition), out)
+        self.run(&self.steps, Frame::of_input(morsel.rows, self.cell_count), out.eval_context(morsel.partition), out)
     }
 
-    fn report(&self, measured: &mut Measured) {
-        measured.steps = self.meters.iter().map(StepMeter::read).collect();
-    }
-
-    fn take_turn(&self, waiting: Waiting, _: &Output) -> Result {
-        if let Waiting::Piece(Piece::Text(lines)) = waiting {
+    /// Only what `peek` shows is enqueued.
+    fn push_in_order(&self, item: OrderedItem, _: &Output) -> Result {
+        if let EncodedRows::Text(lines) = item.into_encoded() {
             (self.peeks)(&lines);
         }
         Ok(())
+    }
+
+    fn report_profile(&self, measured: &mut Measured) {
+        measured.steps = self.meters.iter().map(StepMeter::rows_and_time).collect();
     }
 }

@@ -1,4 +1,10 @@
-//! What runs each operator of a plan.
+//! The implementation of each operator of a plan. [`build`] picks one for a node.
+//!
+//! They are of three kinds, by what they do with a morsel that is pushed to them:
+//!
+//! - A **streaming** operator, such as a filter or an exchange, sends rows on at once, on whichever thread has them.
+//! - An **ordered** one, such as a sink or `take`, enqueues the morsel, and does its work in `push_in_order`.
+//! - A **blocking** one, such as a sort or an aggregate, holds what it needs, and sends its result in `end_batch`.
 
 mod aggregate;
 mod dealing;
@@ -23,101 +29,116 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-pub use transfer::{Absent, Transfer};
-use window::SharedProgress;
+pub use transfer::{LeaderOnly, Transfer};
 
+use super::operator_state::OperatorState;
+use super::watermark::Watermark;
 use super::{Endpoints, Operator, Result, Settings};
 use crate::compute::int_set::SharedIntSet;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::source::SourceKind;
+use crate::plan::state::StateId;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
 use crate::state::StateAccess;
 
-/// To keep more rows than this, a sort is quicker than thinning candidates, and it can spill.
-const MOST_TOP_MORSELS: u64 = 16;
+/// To keep more than this many morsels of rows, a sort is quicker than pruning candidates, and it can spill.
+const MAX_TOP_MORSELS: u64 = 16;
 
-/// Brings together, while they are built, the operators that share something other than rows.
+/// Connects, while they are built, the operators that share something other than rows.
 #[derive(Default)]
-pub struct Links {
-    /// A window is known by the field that has its rows' times, and a join by that of its first key.
-    watermarks: ByField<SharedProgress>,
-    join_keys: ByField<SharedIntSet>,
+pub struct OperatorLinks {
+    join_keys: JoinKeySets,
 }
 
-/// A shared value for each field, made when it is first asked for.
+/// The keys on the build side of each join, which the join shares with the scans of its probe side.
 #[derive(Default)]
-struct ByField<T>(Mutex<BTreeMap<FieldId, T>>);
+struct JoinKeySets(Mutex<BTreeMap<FieldId, SharedIntSet>>);
 
-impl<T: Clone + Default> ByField<T> {
-    fn of(&self, field: FieldId) -> T {
-        self.0.lock().entry(field).or_default().clone()
+impl JoinKeySets {
+    /// A join is identified by the field of its first key.
+    fn of(&self, first_key: FieldId) -> SharedIntSet {
+        self.0.lock().entry(first_key).or_default().clone()
     }
 }
 
 /// What an operator is built from.
 #[derive(Clone, Copy)]
-struct Site<'a> {
-    plan: &'a Plan,
-    id: NodeId,
-    node: &'a Node,
-    /// The fields of the morsels that it is given, by its first input if it has several.
-    input: &'a [FieldId],
-    /// Whether a result can tell the order of its input.
-    needs_order: bool,
-    states: &'a [Arc<dyn StateAccess>],
-    links: &'a Links,
-    settings: Settings,
+pub struct BuildContext<'a> {
+    pub plan: &'a Plan,
+    pub id: NodeId,
+    pub node: &'a Node,
+    /// The fields of its input, or of its first input if it has several.
+    pub input: &'a [FieldId],
+    /// The watermark at which its input stood when the last run ended.
+    pub input_watermark: Watermark,
+    /// Whether a result depends on the order of its input.
+    pub needs_order: bool,
+    pub states: &'a [Arc<dyn StateAccess>],
+    pub links: &'a OperatorLinks,
+    pub settings: Settings,
 }
 
-impl Site<'_> {
-    /// The columns of its input that it gives out.
-    fn passed(&self) -> Vec<usize> {
+// BORDER: scan.rs should say `BuildContext`.
+type Site<'a> = BuildContext<'a>;
+
+impl BuildContext<'_> {
+    /// The columns of the input that the operator passes on.
+    fn passed_columns(&self) -> Vec<usize> {
         positions(self.input, &self.node.fields)
     }
+
+    /// `saved_in` is the state that the binder has set aside for the operator, if the program has a checkpoint.
+    fn operator_state(&self, saved_in: Option<StateId>) -> OperatorState {
+        match saved_in {
+            Some(id) => OperatorState::saved_in(self.states[id].clone(), &self.plan.states[id].schema),
+            None => OperatorState::unsaved(),
+        }
+    }
+}
+
+/// Whether the operator asks for its input's watermark when it ends a batch.
+pub fn reads_watermark(op: &Op) -> bool {
+    matches!(op, Op::Window(_))
 }
 
 pub fn build<'a>(
     physical: &'a PhysicalPlan,
-    id: NodeId,
+    context: BuildContext,
     endpoints: &Endpoints<'a>,
-    links: &Links,
-    settings: Settings,
 ) -> Result<Box<dyn Operator + 'a>> {
-    let (plan, inputs) = (&physical.plan, physical.plan.inputs(id));
-    let input = inputs.first().map_or(&[][..], |&input| &plan[input].fields);
-    let needs_order = physical.needs_order.contains(&id);
-    let site = Site { plan, id, node: &plan[id], input, needs_order, states: endpoints.states, links, settings };
+    let (plan, id) = (&physical.plan, context.id);
+    let inputs = plan.inputs(id);
     Ok(match &plan[id].op {
         Op::Scan(scan) => match scan.source.kind {
-            SourceKind::State(state) => Box::new(scan_state::ScanState::new(site, scan, state)),
+            SourceKind::State(state) => Box::new(scan_state::ScanState::new(context, scan, state)),
             _ => {
                 let sharing = physical.spread.as_ref().and_then(|spread| spread.sharings.get(&id)).copied();
-                Box::new(scan::Scan::new(site, scan, sharing, endpoints)?)
+                Box::new(scan::Scan::new(context, scan, sharing, endpoints)?)
             }
         },
-        Op::Persist(persist) => Box::new(persist::Persist::new(site, persist)),
+        Op::Persist(persist) => Box::new(persist::Persist::new(context, persist)),
         Op::Each(_)
         | Op::Filter(_)
         | Op::Expand { .. }
         | Op::Project
         | Op::Peek { .. }
         | Op::Lookup(_)
-        | Op::Fused(_) => Box::new(local::Local::new(site, endpoints.peeks)),
+        | Op::Fused(_) => Box::new(local::Local::new(context, endpoints.peeks)),
         Op::Repartition(repartition) => {
-            Box::new(exchange::Exchange::new(site, repartition, plan[inputs[0]].partitions))
+            Box::new(exchange::Exchange::new(context, repartition, plan[inputs[0]].partitions))
         }
-        Op::Aggregate(aggregate) => aggregate::build(site, aggregate),
-        Op::Emit(emit) => Box::new(emit::Emit::new(site, emit)),
-        Op::Stamp(stamp) => Box::new(window::Stamp::new(site, stamp, endpoints.writers)),
-        Op::Window(window) => Box::new(window::Window::new(site, window)?),
-        Op::Sort(order) => Box::new(sort::Sort::new(site, order, u64::MAX)),
-        Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(site, top)),
-        Op::Top(top) if top.groups.is_empty() && top.limit > MOST_TOP_MORSELS * settings.morsel_rows as u64 => {
-            Box::new(sort::Sort::new(site, &top.order, top.limit))
+        Op::Aggregate(aggregate) => aggregate::build(context, aggregate),
+        Op::Emit(emit) => Box::new(emit::Emit::new(context, emit)),
+        Op::Stamp(assign) => Box::new(window::AssignTimestamps::new(context, assign, endpoints.writers)?),
+        Op::Window(window) => Box::new(window::Window::new(context, window)?),
+        Op::Sort(order) => Box::new(sort::Sort::new(context, order, u64::MAX)),
+        Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(context, top)),
+        Op::Top(top) if top.groups.is_empty() && top.limit > MAX_TOP_MORSELS * context.settings.morsel_rows as u64 => {
+            Box::new(sort::Sort::new(context, &top.order, top.limit))
         }
-        Op::Top(top) => Box::new(top::Top::new(site, top)),
-        Op::Merge(_) => Box::new(merge::Merge::new(site, &inputs)),
-        Op::Join(join) => Box::new(join::Join::new(site, join, &inputs)),
-        Op::Sink(sink) => Box::new(sink::Sink::new(site, sink, endpoints.writers[&id].as_ref())),
+        Op::Top(top) => Box::new(top::Top::new(context, top)),
+        Op::Merge(_) => Box::new(merge::Merge::new(context, &inputs)),
+        Op::Join(join) => Box::new(join::Join::new(context, join, &inputs)),
+        Op::Sink(sink) => Box::new(sink::Sink::new(context, sink, endpoints.writers[&id].as_ref())),
     })
 }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
-use super::Site;
+use super::BuildContext;
 use crate::compute::format;
 use crate::compute::groups::GroupTable;
 use crate::data::Rows;
 use crate::exec::driver::Output;
-use crate::exec::{Morsel, Operator, Result, Waiting};
+use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::positions;
 use crate::plan::state::{self, Repeats};
 use crate::state::StateAccess;
@@ -19,73 +20,83 @@ pub struct Persist {
     state: Arc<dyn StateAccess>,
     stored: Vec<usize>,
     passed: Vec<usize>,
+    /// Whether rows may have the same key, so that their order decides which is stored or refused.
     needs_order: bool,
-    table: Option<Mutex<TableKeys>>,
+    /// `None` unless the rows go into a `table`.
+    key_check: Option<Mutex<UniqueKeyCheck>>,
 }
 
 impl Persist {
-    pub fn new(site: Site, persist: &state::Persist) -> Persist {
-        let state = &site.plan.states[persist.state];
+    pub fn new(context: BuildContext, persist: &state::Persist) -> Persist {
+        let (state, fields) = (&context.plan.states[persist.state], &context.plan.fields);
         let keys = &persist.columns[..state.schema.keys.len()];
-        let table = || TableKeys {
-            table: state.name.clone(),
-            names: site.plan.fields.names(keys).map(str::to_owned).collect(),
-            seen: GroupTable::new(&site.plan.fields.types(keys)),
-            rows: 0,
-            span: site.node.span,
+        let key_check = match persist.repeats {
+            Repeats::Refused => Some(Mutex::new(UniqueKeyCheck {
+                table_name: state.name.clone(),
+                key_names: fields.names(keys).map(str::to_owned).collect(),
+                seen: GroupTable::new(&fields.types(keys)),
+                checked_rows: 0,
+                span: context.node.span,
+            })),
+            Repeats::Impossible | Repeats::LastWins => None,
         };
         Persist {
-            state: site.states[persist.state].clone(),
-            stored: positions(site.input, &persist.columns),
-            passed: site.passed(),
+            state: context.states[persist.state].clone(),
+            stored: positions(context.input, &persist.columns),
+            passed: context.passed_columns(),
             needs_order: persist.repeats != Repeats::Impossible,
-            table: (persist.repeats == Repeats::Refused).then(|| Mutex::new(table())),
+            key_check,
         }
     }
 }
 
 impl Operator for Persist {
     fn push(&self, _: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        match self.needs_order {
-            true => out.wait_for_turn(Waiting::Morsel(Morsel { partition, rows: rows.select(&self.stored) }))?,
-            false => self.state.put(rows.select(&self.stored)),
+        let stored = rows.select(&self.stored);
+        if self.needs_order {
+            out.enqueue(OrderedItem::Morsel(Morsel { partition, rows: stored }))?;
+        } else {
+            self.state.put(stored);
         }
         out.send(partition, rows.select(&self.passed))
     }
 
-    fn take_turn(&self, waiting: Waiting, _: &Output) -> Result {
-        let Waiting::Morsel(Morsel { rows, .. }) = waiting else { unreachable!("a persist waits with morsels") };
-        self.table.as_ref().map_or(Ok(()), |keys| keys.lock().add(&rows))?;
+    fn push_in_order(&self, item: OrderedItem, _: &Output) -> Result {
+        let rows = item.into_morsel().rows;
+        if let Some(check) = &self.key_check {
+            check.lock().check(&rows)?;
+        }
         self.state.put(rows);
         Ok(())
     }
 }
 
-/// The keys of a table so far.
-struct TableKeys {
-    table: String,
-    names: Vec<String>,
+/// Refuses a table's row if its key is null, or is that of an earlier row.
+struct UniqueKeyCheck {
+    table_name: String,
+    key_names: Vec<String>,
     seen: GroupTable,
-    rows: usize,
+    checked_rows: usize,
     span: Span,
 }
 
-impl TableKeys {
-    fn add(&mut self, rows: &Rows) -> std::result::Result<(), Diagnostic> {
-        let (keys, mut ids) = (Rows::new(rows.columns[..self.names.len()].to_vec(), rows.len), Vec::new());
-        let spelled = |row| format::json_objects(&self.names, &keys.slice(row, 1)).concat();
-        let first_null = |key: &arrow::array::ArrayRef| key.logical_nulls()?.iter().position(|is_valid| !is_valid);
+impl UniqueKeyCheck {
+    fn check(&mut self, rows: &Rows) -> std::result::Result<(), Diagnostic> {
+        let keys = Rows::new(rows.columns[..self.key_names.len()].to_vec(), rows.len);
+        let format_key = |row| format::json_objects(&self.key_names, &keys.slice(row, 1)).concat();
+        let first_null = |key: &ArrayRef| key.logical_nulls()?.iter().position(|is_valid| !is_valid);
         if let Some(row) = keys.columns.iter().filter_map(first_null).min() {
-            let message = format!("the table `{}` has a row with a null key: {}", self.table, spelled(row));
+            let message = format!("the table `{}` has a row with a null key: {}", self.table_name, format_key(row));
             return Err(Diagnostic::at(self.span, message).help("leave such rows out with `filter … is not null`"));
         }
+        let mut ids = Vec::new();
         self.seen.assign(&keys.columns, keys.len, &mut ids);
         // Ids count up as keys are first seen, so without repeats each is its row's number.
-        if let Some(row) = (0..keys.len).find(|&row| ids[row] as usize != self.rows + row) {
-            let message = format!("the table `{}` has two rows with the key {}", self.table, spelled(row));
+        if let Some(row) = (0..keys.len).find(|&row| ids[row] as usize != self.checked_rows + row) {
+            let message = format!("the table `{}` has two rows with the key {}", self.table_name, format_key(row));
             return Err(Diagnostic::at(self.span, message).help("keep one of them with `group_by … | take 1`"));
         }
-        self.rows += keys.len;
+        self.checked_rows += keys.len;
         Ok(())
     }
 }

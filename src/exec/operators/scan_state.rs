@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Site;
+use super::BuildContext;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result, RunError};
 use crate::plan::positions;
@@ -19,11 +19,11 @@ pub struct ScanState {
 }
 
 impl ScanState {
-    pub fn new(site: Site, scan: &Scan, state: StateId) -> ScanState {
+    pub fn new(context: BuildContext, scan: &Scan, state: StateId) -> ScanState {
         ScanState {
-            state: site.states[state].clone(),
-            columns: positions(&scan.offered, &site.node.fields),
-            morsel_rows: site.settings.morsel_rows,
+            state: context.states[state].clone(),
+            columns: positions(&scan.offered, &context.node.fields),
+            morsel_rows: context.settings.morsel_rows,
             is_read: AtomicBool::new(false),
         }
     }
@@ -38,7 +38,8 @@ impl Operator for ScanState {
         if self.is_read.swap(true, Relaxed) {
             return Ok(());
         }
-        match driver.run(self.state.scan(self.morsel_rows)?, |rows, out| out.send(0, rows?.select(&self.columns))) {
+        let morsels = self.state.scan(self.morsel_rows)?;
+        match driver.run(morsels, |rows, out| out.send(0, rows?.select(&self.columns))) {
             Err(RunError::Satisfied) => Ok(()),
             result => result,
         }

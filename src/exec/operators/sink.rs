@@ -1,20 +1,20 @@
-//! Hands rows to a writer: encoded on any thread, and written in order.
+//! Hands rows to a writer. They are encoded on any thread, and written in order.
 
-use super::Site;
+use super::BuildContext;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::{Morsel, Operator, Result, Waiting};
+use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::endpoint;
-use crate::sinks::Writer;
+use crate::sinks::SinkWriter;
 
 pub struct Sink<'a> {
-    writer: &'a dyn Writer,
+    writer: &'a dyn SinkWriter,
     columns: Vec<usize>,
     discards: bool,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(site: Site, sink: &endpoint::Sink, writer: &'a dyn Writer) -> Sink<'a> {
-        Sink { writer, columns: site.passed(), discards: *sink == endpoint::Sink::Discard }
+    pub fn new(context: BuildContext, sink: &endpoint::Sink, writer: &'a dyn SinkWriter) -> Sink<'a> {
+        Sink { writer, columns: context.passed_columns(), discards: *sink == endpoint::Sink::Discard }
     }
 }
 
@@ -23,15 +23,14 @@ impl Operator for Sink<'_> {
         if self.discards {
             return Ok(());
         }
-        out.wait_for_turn(Waiting::Piece(self.writer.encode(morsel.rows.select(&self.columns))?))
+        out.enqueue(OrderedItem::Encoded(self.writer.encode(morsel.rows.select(&self.columns))?))
     }
 
-    fn take_turn(&self, waiting: Waiting, out: &Output) -> Result {
-        let Waiting::Piece(piece) = waiting else { unreachable!("a sink waits with pieces") };
-        Ok(self.writer.write(out.place(0).txid, piece)?)
+    fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {
+        Ok(self.writer.write(out.txid(), item.into_encoded())?)
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        Ok(self.writer.end_batch(driver.place(0).txid)?)
+        Ok(self.writer.end_batch(driver.txid())?)
     }
 }

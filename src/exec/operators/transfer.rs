@@ -1,60 +1,91 @@
-//! Moves rows between processes. Those that come from others wait until all have been sent, on disk if need be.
+//! Moves rows between processes. Rows that come from another process are held, on disk if need be, until every process
+//! has sent all of its own.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use crate::cluster::{Label, Link};
+use crate::cluster::{LEADER, Link, MorselHeader};
 use crate::compute::{hash, select};
 use crate::exec::driver::{Driver, Output};
-use crate::exec::lanes::SplitId;
+use crate::exec::splits::SplitId;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::distribution::Move;
 use crate::plan::profile::Measured;
 use crate::plan::{Node, positions};
-use crate::spill::Kept;
+use crate::spill::SpillableRows;
 
 pub struct Transfer<'a> {
     link: &'a Link,
-    slot: u32,
+    /// The index of this operator's vertex, which is its address in every process.
+    vertex: u32,
     how: &'a Move,
-    keys: Vec<usize>,
+    key_columns: Vec<usize>,
     partitions: u32,
-    /// Otherwise this process's own rows wait too, and all go on by partition and in order.
-    lets_own_pass: bool,
-    own: Mutex<Vec<(Label, Kept)>>,
-    crossed: [AtomicU64; 2],
+    /// Whether rows that stay in this process go on at once. Otherwise they are held too, to be put in order.
+    passes_local_rows: bool,
+    local_rows: Mutex<Vec<(MorselHeader, SpillableRows)>>,
+    /// What has gone to other processes.
+    sent_rows: AtomicU64,
+    sent_bytes: AtomicU64,
 }
 
 impl<'a> Transfer<'a> {
-    /// `must_hold` is for a reader whose rows would be out of order even in one process.
+    /// `must_hold` is for a consumer whose rows would be out of order even in a single process.
     pub fn new(
         link: &'a Link,
-        slot: usize,
+        vertex: usize,
         how: &'a Move,
         input: &Node,
         keeps_order: bool,
         must_hold: bool,
     ) -> Transfer<'a> {
-        let lets_own_pass = !keeps_order || (!must_hold && link.share.index == 0 && input.partitions == 1);
-        let keys = if let Move::ByKey(keys) = how { positions(&input.fields, keys) } else { Vec::new() };
-        let (own, crossed) = Default::default();
-        Transfer { link, slot: slot as u32, how, keys, partitions: input.partitions, lets_own_pass, own, crossed }
+        // The leader's rows of a single partition come before all others anyway.
+        let local_rows_come_first = !must_hold && link.is_leader() && input.partitions == 1;
+        Transfer {
+            link,
+            vertex: vertex as u32,
+            how,
+            key_columns: if let Move::ByKey(keys) = how { positions(&input.fields, keys) } else { Vec::new() },
+            partitions: input.partitions,
+            passes_local_rows: !keeps_order || local_rows_come_first,
+            local_rows: Mutex::default(),
+            sent_rows: AtomicU64::new(0),
+            sent_bytes: AtomicU64::new(0),
+        }
     }
 
     fn send_to(&self, process: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        let is_own = process == self.link.share.index;
-        if is_own && self.lets_own_pass {
+        let is_local = process == self.link.share.index;
+        if is_local && self.passes_local_rows {
             return out.send(partition, rows);
         }
-        let (order, origin) = (out.order(rows.len).to_words(), SplitId::to_word(out.lane));
-        let label = Label { slot: self.slot, partition, process: self.link.share.index as u32, order, origin };
-        if is_own {
-            let kept = out.memory().keep(&rows)?;
-            self.own.lock().push((label, kept));
+        let sequence = out.number_rows(rows.len);
+        let header = MorselHeader {
+            vertex: self.vertex,
+            partition,
+            sender: self.link.share.index as u32,
+            sequence: [sequence.task, sequence.row],
+            split: SplitId::encode(out.split),
+        };
+        if is_local {
+            let held = out.memory().hold(&rows)?;
+            self.local_rows.lock().push((header, held));
         } else {
-            self.crossed[1].fetch_add(self.link.send(process, label, &rows)?, Relaxed);
-            self.crossed[0].fetch_add(rows.len as u64, Relaxed);
+            let bytes = self.link.send_rows(process, header, &rows)?;
+            self.sent_rows.fetch_add(rows.len as u64, Relaxed);
+            self.sent_bytes.fetch_add(bytes, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn send_by_key(&self, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
+        let count = self.link.share.count;
+        let hashes = hash::hash_rows(&rows.select(&self.key_columns).columns, rows.len);
+        // The hash is mixed again, so that a process gets keys of every partition and every shard.
+        let processes: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash::mix(hash, 1), count)).collect();
+        for (process, rows) in select::split_rows(&rows, &processes, count) {
+            self.send_to(process as usize, Morsel { partition, rows }, out)?;
         }
         Ok(())
     }
@@ -62,42 +93,36 @@ impl<'a> Transfer<'a> {
 
 impl Operator for Transfer<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        let (share, Morsel { partition, rows }) = (self.link.share, &morsel);
         match self.how {
-            Move::Home => self.send_to(0, morsel, out),
-            Move::ByPartition => self.send_to(share.owner((*partition).into(), self.partitions.into()), morsel, out),
-            Move::ByKey(_) => {
-                // Mixed again, so that a process gets keys of every partition and every shard.
-                let hashes = hash::hash_rows(&rows.select(&self.keys).columns, rows.len).into_iter();
-                let processes: Vec<u32> = hashes.map(|hash| hash::bucket(hash::mix(hash, 1), share.count)).collect();
-                let mut parts = select::split_rows(rows, &processes, share.count).into_iter();
-                parts.try_for_each(|(process, rows)| {
-                    self.send_to(process as usize, Morsel { partition: *partition, rows }, out)
-                })
+            Move::Home => self.send_to(LEADER, morsel, out),
+            Move::ByPartition => {
+                let owner = self.link.share.owner(morsel.partition.into(), self.partitions.into());
+                self.send_to(owner, morsel, out)
             }
+            Move::ByKey(_) => self.send_by_key(morsel, out),
         }
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        let mut morsels = std::mem::take(&mut *self.own.lock());
-        driver.coordinator().meet::<()>(None)?;
-        morsels.extend(self.link.take(self.slot)?);
-        morsels.sort_unstable_by_key(|(label, _)| *label);
-        driver.run(morsels.into_iter(), |(label, kept), out| {
-            out.in_lane(SplitId::from_word(label.origin)).send(label.partition, kept.load()?)
+        let mut morsels = std::mem::take(&mut *self.local_rows.lock());
+        driver.coordinator().barrier::<()>(None)?;
+        morsels.extend(self.link.take_rows(self.vertex)?);
+        morsels.sort_unstable_by_key(|(header, _)| *header);
+        driver.run(morsels.into_iter(), |(header, rows), out| {
+            out.with_split(SplitId::decode(header.split)).send(header.partition, rows.load()?)
         })
     }
 
-    fn report(&self, measured: &mut Measured) {
-        measured.add_crossed((self.crossed[0].load(Relaxed), self.crossed[1].load(Relaxed)));
+    fn report_profile(&self, measured: &mut Measured) {
+        measured.add_crossed((self.sent_rows.load(Relaxed), self.sent_bytes.load(Relaxed)));
     }
 }
 
-/// Stands in for an operator that runs only in process 0.
-pub struct Absent;
+/// In a follower, stands in for an operator that runs only in the leader.
+pub struct LeaderOnly;
 
-impl Operator for Absent {
+impl Operator for LeaderOnly {
     fn push(&self, _: usize, _: Morsel, _: &Output) -> Result {
-        unreachable!("its rows have gone to process 0")
+        unreachable!("this operator's rows have gone to the leader")
     }
 }

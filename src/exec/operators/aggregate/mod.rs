@@ -1,87 +1,111 @@
 //! Aggregation.
 //!
-//! Combiners take two steps: `partial` aggregates on each worker, and `merging` brings the partial results together.
-//! A split aggregate has an exchange between the two, and one that is not split does both. With a reducer, `in_order`
-//! folds the rows one morsel at a time. In a `persistent_aggregate`, `stored` starts each group from the state.
-//! Both ways end in a `shard`, which spills its groups when they outgrow the memory. `large_groups` is for a group that
-//! does so by itself.
+//! Combiners take two steps. In the [`PartialStep`] each worker aggregates its own morsels, with no lock between workers.
+//! The [`MergeStep`] then brings the partial results of each key together.
+//!
+//! ```text
+//! group_by k | aggregate sum(n)      partial step       merge step
+//!
+//! worker 0: (a, 1) (b, 2) (a, 3)  →  (a, 4) (b, 2)  ╲╱  shard of a: (a, 4) (a, 5) → (a, 9)
+//! worker 1: (a, 5) (b, 6)         →  (a, 5) (b, 6)  ╱╲  shard of b: (b, 2) (b, 6) → (b, 8)
+//! ```
+//!
+//! If the optimizer has split the aggregate, each step is an operator, with an exchange between them. A reducer has no
+//! partial results, so an aggregate with one is `ordered`: it folds the rows themselves, a morsel at a time.
+//!
+//! Both ways end in a `shard`, which spills its groups when they outgrow the memory. `large_groups` is for a single group
+//! that does so. In a `persistent_aggregate`, each group starts from what is `stored` for its key.
 
-mod in_order;
 mod large_groups;
-pub mod merging;
-pub mod partial;
+mod merge;
+mod ordered;
+mod partial;
 mod shard;
 mod stored;
-pub mod table;
+mod table;
 
 use std::ops::Range;
 
-use super::Site;
+pub use self::merge::MergeStep;
+use self::ordered::OrderedAggregate;
+pub use self::partial::PartialStep;
+pub use self::table::{AggregateSpec, AggregateTable};
+use super::BuildContext;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::FieldId;
-use crate::plan::aggregate::{Aggregate, Phase, Scope};
-use merging::Merging;
-use partial::Partials;
-use table::Recipe;
+use crate::plan::aggregate::{Aggregate, AggregateScope, Phase};
 
-pub fn build<'a>(site: Site, aggregate: &'a Aggregate) -> Box<dyn Operator + 'a> {
-    let recipe = Recipe::new(site, aggregate);
+pub fn build<'a>(context: BuildContext, aggregate: &'a Aggregate) -> Box<dyn Operator + 'a> {
+    let spec = AggregateSpec::new(context, aggregate);
     if aggregate.has_reducer() {
-        return Box::new(in_order::InOrder::new(recipe));
+        return Box::new(OrderedAggregate::new(spec));
     }
-    let partials = (aggregate.phase != Phase::Final).then(|| Partials::new(site.settings));
-    let merging = (aggregate.phase != Phase::Partial).then(|| Merging::new(site, aggregate));
-    Box::new(Combiners { recipe, partials, merging })
+    let (partial, merge) = match aggregate.phase {
+        Phase::Whole => (Some(PartialStep::new(context.settings)), Some(MergeStep::new(context, aggregate))),
+        Phase::Partial => (Some(PartialStep::new(context.settings)), None),
+        Phase::Final => (None, Some(MergeStep::new(context, aggregate))),
+    };
+    Box::new(CombinerAggregate { spec, partial, merge })
 }
 
-/// The partitions that give a row here even if they got none.
-pub fn answering_partitions(keys: &[FieldId], scope: Scope, driver: &Driver) -> Range<u32> {
-    let place = driver.place(0);
-    let of_batch = (place.txid % u64::from(place.partitions)) as u32;
-    let all = match scope {
-        _ if !keys.is_empty() => 0..0,
-        Scope::Batch => of_batch..of_batch + 1,
-        Scope::Global => 0..1,
-        Scope::Partition => 0..place.partitions,
+/// The partitions that give a result even if they got no rows, as `count()` with no keys gives 0.
+pub fn partitions_with_default_row(keys: &[FieldId], scope: AggregateScope, driver: &Driver) -> Range<u32> {
+    if !keys.is_empty() {
+        return 0..0;
+    }
+    let partitions = driver.eval_context(0).partitions;
+    let in_all_processes = match scope {
+        AggregateScope::Batch => {
+            let partition = (driver.txid() % u64::from(partitions)) as u32;
+            partition..partition + 1
+        }
+        AggregateScope::Global => 0..1,
+        AggregateScope::Partition => 0..partitions,
     };
     let own = driver.own_partitions();
-    all.start.max(own.start)..all.end.min(own.end)
+    in_all_processes.start.max(own.start)..in_all_processes.end.min(own.end)
 }
 
-struct Combiners<'a> {
-    recipe: Recipe<'a>,
-    partials: Option<Partials>,
-    merging: Option<Merging>,
+/// An aggregate that has only combiners. It has one of the two steps, or both.
+struct CombinerAggregate<'a> {
+    spec: AggregateSpec<'a>,
+    partial: Option<PartialStep>,
+    merge: Option<MergeStep>,
 }
 
-impl Combiners<'_> {
-    fn pass_on(&self, partial: Morsel, out: &Output) -> Result {
-        match &self.merging {
-            Some(merging) => merging.add(&self.recipe, partial, out),
-            None => out.send(partial.partition, partial.rows.select(&self.recipe.output)),
+impl CombinerAggregate<'_> {
+    /// Gives partial results to the merge step, whether that is in this operator or a later one.
+    fn forward(&self, partials: Morsel, out: &Output) -> Result {
+        match &self.merge {
+            Some(merge) => merge.add(&self.spec, partials, out),
+            None => out.send(partials.partition, partials.rows.select(&self.spec.output)),
         }
     }
 }
 
-impl Operator for Combiners<'_> {
+impl Operator for CombinerAggregate<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        let rows = morsel.rows.select(&self.recipe.input);
-        let Some(partials) = &self.partials else { return self.pass_on(Morsel { rows, ..morsel }, out) };
-        // Nothing can tell which partition a partial result left from, so a worker needs only one table for them all.
-        let partition = if self.merging.is_some() { morsel.partition } else { 0 };
-        partials
-            .add(&self.recipe, Morsel { partition, rows }, out)?
-            .into_iter()
-            .try_for_each(|partial| self.pass_on(partial, out))
+        let rows = morsel.rows.select(&self.spec.input);
+        let Some(partial) = &self.partial else { return self.forward(Morsel { rows, ..morsel }, out) };
+        // After an exchange, nothing can tell which partition a partial result left from. So there a worker needs only
+        // one table for all partitions.
+        let partition = if self.merge.is_some() { morsel.partition } else { 0 };
+        for partials in partial.add(&self.spec, Morsel { partition, rows }, out)? {
+            self.forward(partials, out)?;
+        }
+        Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        if let Some(partials) = &self.partials {
-            driver.run(partials.take().into_iter(), |(partition, table), out| {
-                self.pass_on(Morsel { partition, rows: table.into_partial()? }, out)
+        if let Some(partial) = &self.partial {
+            partial.flush(driver, |partials, out| self.forward(partials, out))?;
+        }
+        if let Some(merge) = &self.merge {
+            merge.finish(&self.spec, driver, |partition, table, out| {
+                out.send(partition, table.into_results()?.select(&self.spec.output))
             })?;
         }
-        self.merging.as_ref().map_or(Ok(()), |merging| merging.finish(&self.recipe, driver))
+        Ok(())
     }
 }

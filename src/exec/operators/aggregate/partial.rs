@@ -1,64 +1,87 @@
 //! The first step of an aggregation: each worker aggregates its own morsels into tables of its own.
+//!
+//! That is wasted work if few keys repeat. So a worker's first rows are a **trial**, and if nearly each of them makes a
+//! new group, the worker passes rows on ungrouped for a while before it tries again.
 
 use std::collections::BTreeMap;
 
-use super::table::{Recipe, Table};
-use crate::exec::driver::{Output, PerWorker};
+use super::{AggregateSpec, AggregateTable};
+use crate::exec::driver::{Driver, Output};
+use crate::exec::per_worker::PerWorker;
 use crate::exec::{Morsel, Result, Settings};
 
-/// When more than this share of rows start a new group, looking them up here is work wasted.
-const MOST_NEW_GROUPS: f64 = 0.8;
-/// After a trial that did not pay, this many times as many rows skip the table. The next trial is twice as long.
-const SKIPPED_PER_TRIAL_ROW: usize = 8;
+/// A trial fails if more than this share of its rows start a new group.
+const MAX_SHARE_OF_NEW_GROUPS: f64 = 0.8;
+/// After a failed trial, this many times as many rows pass ungrouped. The next trial is twice as long.
+const UNGROUPED_ROWS_PER_TRIAL_ROW: usize = 8;
 
-pub struct Partials {
-    workers: PerWorker<Worker>,
+pub struct PartialStep {
+    workers: PerWorker<WorkerTables>,
     settings: Settings,
 }
 
 #[derive(Default)]
-struct Worker {
-    tables: BTreeMap<u32, Table>,
+struct WorkerTables {
+    /// By partition.
+    tables: BTreeMap<u32, AggregateTable>,
+    /// These three are totals over the tables.
     rows: usize,
     groups: usize,
     bytes: usize,
     failed_trials: u32,
-    rows_to_skip: usize,
+    rows_to_pass_ungrouped: usize,
 }
 
-impl Partials {
-    pub fn new(settings: Settings) -> Partials {
-        Partials { workers: PerWorker::default(), settings }
+impl WorkerTables {
+    fn add(&mut self, spec: &AggregateSpec, morsel: &Morsel, out: &Output) -> Result {
+        let table =
+            self.tables.entry(morsel.partition).or_insert_with(|| spec.new_table(out.eval_context(morsel.partition)));
+        let (groups_before, bytes_before) = (table.group_count(), table.bytes());
+        table.add_rows(&morsel.rows)?;
+        self.rows += morsel.rows.len;
+        self.groups += table.group_count() - groups_before;
+        self.bytes = (self.bytes + table.bytes()).saturating_sub(bytes_before);
+        Ok(())
     }
 
-    /// Gives back the partial results that should be sent on now.
-    pub fn add(&self, recipe: &Recipe, morsel: Morsel, out: &Output) -> Result<Vec<Morsel>> {
-        let (worker, place) = (&mut *self.workers.own(out), out.place(morsel.partition));
-        if worker.rows_to_skip > 0 {
-            worker.rows_to_skip = worker.rows_to_skip.saturating_sub(morsel.rows.len);
-            return Ok(vec![Morsel { rows: recipe.ungrouped_partial(&morsel.rows, place)?, ..morsel }]);
-        }
-        let table = worker.tables.entry(morsel.partition).or_insert_with(|| recipe.table(place));
-        let before = (table.group_count(), table.bytes());
-        table.add_rows(&morsel.rows)?;
-        worker.groups += table.group_count() - before.0;
-        worker.bytes = (worker.bytes + table.bytes()).saturating_sub(before.1);
-        worker.rows += morsel.rows.len;
-
-        let trial_rows = (self.settings.trial_rows << worker.failed_trials.min(16)).min(self.settings.partial_groups);
-        if worker.rows >= trial_rows && worker.groups as f64 > MOST_NEW_GROUPS * worker.rows as f64 {
-            worker.failed_trials += 1;
-            worker.rows_to_skip = SKIPPED_PER_TRIAL_ROW * worker.rows;
-        } else if worker.groups < self.settings.partial_groups && worker.bytes <= out.memory().working_bytes() / 2 {
-            return Ok(Vec::new());
-        }
-        (worker.rows, worker.groups, worker.bytes) = (0, 0, 0);
-        let tables = std::mem::take(&mut worker.tables).into_iter();
+    fn take_partials(&mut self) -> Result<Vec<Morsel>> {
+        (self.rows, self.groups, self.bytes) = (0, 0, 0);
+        let tables = std::mem::take(&mut self.tables).into_iter();
         tables.map(|(partition, table)| Ok(Morsel { partition, rows: table.into_partial()? })).collect()
     }
+}
 
-    /// Every table that is left, with its partition.
-    pub fn take(&self) -> Vec<(u32, Table)> {
-        self.workers.take_all().flat_map(|worker| worker.tables).collect()
+impl PartialStep {
+    pub fn new(settings: Settings) -> PartialStep {
+        PartialStep { workers: PerWorker::default(), settings }
+    }
+
+    /// Aggregates a morsel, and returns any partial results that should be sent on now.
+    pub fn add(&self, spec: &AggregateSpec, morsel: Morsel, out: &Output) -> Result<Vec<Morsel>> {
+        let mut worker = self.workers.own(out);
+        if worker.rows_to_pass_ungrouped > 0 {
+            worker.rows_to_pass_ungrouped = worker.rows_to_pass_ungrouped.saturating_sub(morsel.rows.len);
+            let rows = spec.ungrouped_partials(&morsel.rows, out.eval_context(morsel.partition))?;
+            return Ok(vec![Morsel { rows, ..morsel }]);
+        }
+        worker.add(spec, &morsel, out)?;
+
+        let trial_rows = (self.settings.trial_rows << worker.failed_trials.min(16)).min(self.settings.partial_groups);
+        let has_failed_trial =
+            worker.rows >= trial_rows && worker.groups as f64 > MAX_SHARE_OF_NEW_GROUPS * worker.rows as f64;
+        if has_failed_trial {
+            worker.failed_trials += 1;
+            worker.rows_to_pass_ungrouped = UNGROUPED_ROWS_PER_TRIAL_ROW * worker.rows;
+        }
+        let is_full = worker.groups >= self.settings.partial_groups || worker.bytes > out.memory().working_bytes() / 2;
+        if has_failed_trial || is_full { worker.take_partials() } else { Ok(Vec::new()) }
+    }
+
+    /// At the end of a batch, runs a task for each table that is left, which gives its partial results to `forward`.
+    pub fn flush(&self, driver: &Driver, forward: impl Fn(Morsel, &Output) -> Result + Sync) -> Result {
+        let tables: Vec<(u32, AggregateTable)> = self.workers.take_all().flat_map(|worker| worker.tables).collect();
+        driver.run(tables.into_iter(), |(partition, table), out| {
+            forward(Morsel { partition, rows: table.into_partial()? }, out)
+        })
     }
 }

@@ -1,125 +1,168 @@
-//! All the rows of some groups, on their way into the table that gives those groups' results.
+//! A shard: all the rows of some groups, on their way into the table that gives those groups' results.
+//!
+//! Rows are buffered, and then added to the table. If the table outgrows the memory it is spilled as partial results, and
+//! every later row is spilled behind it. So a reducer still sees its rows in order when they are read back.
 
-use super::table::{Recipe, Table};
+use super::{AggregateSpec, AggregateTable};
 use crate::compute::select;
 use crate::data::Rows;
-use crate::eval::Place;
+use crate::eval::EvalContext;
 use crate::exec::Result;
-use crate::spill::{self, Lease, Memory, SpillBuffer};
+use crate::spill::{self, MemoryPool, Reservation, SpillBuffer};
 
-/// Once it has spilled, a shard writes its rows whenever they take this share of a thread's working memory.
+/// Once it has spilled, a shard writes its buffered rows whenever they take this share of a thread's working memory.
 const PIECES_PER_WORKING_MEMORY: usize = 128;
-const SMALLEST_PIECE_BYTES: usize = 16 << 10;
-const LARGEST_PIECE_BYTES: usize = 1 << 20;
+const MIN_PIECE_BYTES: usize = 16 << 10;
+const MAX_PIECE_BYTES: usize = 1 << 20;
 const SPILLED_GROUPS_PER_PIECE: usize = 8192;
 
-/// Its rows are partial results, unless the aggregation has a reducer.
+/// Its rows are partial results, unless the aggregate has a reducer.
 #[derive(Default)]
 pub struct Shard {
-    /// They may be narrowed.
-    waiting: Vec<Rows>,
-    waiting_rows: usize,
-    waiting_bytes: usize,
-    table: Option<Table>,
-    lease: Option<Lease>,
-    /// The partial results that the table had when it was spilled, and the rows that came after.
-    spilled: Option<[SpillBuffer; 2]>,
+    /// They may be [`AggregateSpec::narrowed`].
+    buffered: Vec<Rows>,
+    buffered_rows: usize,
+    buffered_bytes: usize,
+    table: Option<AggregateTable>,
+    reservation: Option<Reservation>,
+    spilled: Option<SpilledShard>,
+}
+
+struct SpilledShard {
+    /// The partial results that the table had when it was spilled.
+    groups: SpillBuffer,
+    later_rows: SpillBuffer,
 }
 
 impl Shard {
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.table.is_none() && self.spilled.is_none()
+        self.buffered.is_empty() && self.table.is_none() && self.spilled.is_none()
     }
 
-    /// For rows that are too few to count.
-    pub fn push(&mut self, rows: Rows) {
-        self.waiting_rows += rows.len;
-        self.waiting_bytes += select::bytes_of_rows(&rows);
-        self.waiting.push(rows);
+    pub fn buffered_rows(&self) -> usize {
+        self.buffered_rows
     }
 
-    /// Lets rows wait until `is_due` says, of their number and that of the groups, that they should go in the table.
-    pub fn add(
+    pub fn group_count(&self) -> usize {
+        self.table.as_ref().map_or(0, AggregateTable::group_count)
+    }
+
+    /// The rows count against the memory limit only from the next [`Shard::process_buffered`].
+    pub fn buffer(&mut self, rows: Rows) {
+        self.buffered_rows += rows.len;
+        self.buffered_bytes += select::bytes_of_rows(&rows);
+        self.buffered.push(rows);
+    }
+
+    /// Adds the buffered rows to the table if that `is_due` or memory is short, and spills if memory is still short.
+    pub fn process_buffered(
         &mut self,
-        recipe: &Recipe,
-        rows: Rows,
-        is_due: impl Fn(usize, usize) -> bool,
-        place: Place,
-        memory: &Memory,
+        spec: &AggregateSpec,
+        is_due: bool,
+        eval_context: EvalContext,
+        memory: &MemoryPool,
     ) -> Result {
-        self.push(rows);
         if self.spilled.is_some() {
-            let is_full =
-                self.waiting_bytes > LARGEST_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
-            return if is_full || !self.has_room(memory) { self.put_waiting_aside(recipe, memory) } else { Ok(()) };
+            let piece_bytes = MAX_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
+            if self.buffered_bytes > piece_bytes || !self.try_reserve(memory) {
+                self.spill_buffered(spec, memory)?;
+            }
+            return Ok(());
         }
-        // Rows that wait may take much more room than their groups would.
-        if is_due(self.waiting_rows, self.table.as_ref().map_or(0, Table::group_count)) || !self.has_room(memory) {
-            self.add_waiting(recipe, place)?;
+        // Buffered rows may take much more room than their groups would.
+        if is_due || !self.try_reserve(memory) {
+            self.add_buffered_to_table(spec, eval_context)?;
         }
-        if self.has_room(memory) { Ok(()) } else { self.spill(memory) }
-    }
-
-    fn has_room(&mut self, memory: &Memory) -> bool {
-        // Rows that are merged, and a table that grows, leave their memory with the allocator, which keeps it for a while.
-        let bytes = 2 * (self.waiting_bytes + self.table.as_ref().map_or(0, Table::bytes));
-        let is_tiny = bytes <= SMALLEST_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
-        self.lease.get_or_insert_with(|| memory.lease()).resize(bytes) || is_tiny
-    }
-
-    fn take_waiting<'a>(&mut self, recipe: &'a Recipe<'a>) -> impl Iterator<Item = Rows> + use<'a> {
-        (self.waiting_rows, self.waiting_bytes) = (0, 0);
-        std::mem::take(&mut self.waiting).into_iter().map(|rows| recipe.widened(rows))
-    }
-
-    fn add_waiting(&mut self, recipe: &Recipe, place: Place) -> Result {
-        let mut waiting = self.take_waiting(recipe);
-        let table = self.table.get_or_insert_with(|| recipe.final_table(place));
-        waiting.try_for_each(|rows| add_to(table, recipe, &rows))
-    }
-
-    fn spill(&mut self, memory: &Memory) -> Result {
-        let partial = self.table.take().map_or(Ok(Rows::default()), Table::into_partial)?;
-        let started = partial.chunks(SPILLED_GROUPS_PER_PIECE).map(|rows| memory.write(&rows));
-        self.spilled = Some([started.collect::<std::result::Result<_, _>>()?, SpillBuffer::default()]);
-        self.lease = None;
-        Ok(())
-    }
-
-    fn put_waiting_aside(&mut self, recipe: &Recipe, memory: &Memory) -> Result {
-        let waiting: Vec<Rows> = self.take_waiting(recipe).collect();
-        if let Some([_, later]) = self.spilled.as_mut().filter(|_| !waiting.is_empty()) {
-            later.push(memory.write(&select::concat_rows(&waiting))?);
+        if !self.try_reserve(memory) {
+            self.spill_table(memory)?;
         }
         Ok(())
     }
 
-    /// Itself, or if it has spilled, shards that each fit in a thread's memory. It may not be called from a task.
-    pub fn into_parts(mut self, recipe: &Recipe, memory: &Memory) -> Result<Vec<Shard>> {
-        if self.spilled.is_none() {
-            return Ok(vec![self]);
-        }
-        self.put_waiting_aside(recipe, memory)?;
-        let (piles, keys) = (self.spilled.unwrap_or_default(), 0..recipe.aggregate.keys.len());
-        let parts = spill::split_by_key(piles, keys, |[started, later]| started.bytes + later.bytes, memory)?;
-        Ok(parts.into_iter().map(|part| Shard { spilled: Some(part), ..Shard::default() }).collect())
+    /// Reserves memory for all that the shard holds, and says whether it may go on holding that.
+    fn try_reserve(&mut self, memory: &MemoryPool) -> bool {
+        // Twice as much, since rows that are merged, and a table that grows, leave their memory with the allocator.
+        let bytes = 2 * (self.buffered_bytes + self.table.as_ref().map_or(0, AggregateTable::bytes));
+        let is_too_small_to_spill = bytes <= MIN_PIECE_BYTES.min(memory.working_bytes() / PIECES_PER_WORKING_MEMORY);
+        let reservation = self.reservation.get_or_insert_with(|| memory.new_reservation());
+        reservation.try_resize(bytes) || is_too_small_to_spill
     }
 
-    pub fn into_table(mut self, recipe: &Recipe, place: Place, memory: &Memory) -> Result<Table> {
-        let Some([started, later]) = self.spilled else {
-            self.add_waiting(recipe, place)?;
-            return Ok(self.table.expect("adding rows makes the table"));
+    fn take_buffered<'a>(&mut self, spec: &'a AggregateSpec<'a>) -> impl Iterator<Item = Rows> + use<'a> {
+        (self.buffered_rows, self.buffered_bytes) = (0, 0);
+        std::mem::take(&mut self.buffered).into_iter().map(|rows| spec.widened(rows))
+    }
+
+    fn add_buffered_to_table(&mut self, spec: &AggregateSpec, eval_context: EvalContext) -> Result {
+        let buffered = self.take_buffered(spec);
+        let table = self.table.get_or_insert_with(|| spec.new_final_table(eval_context));
+        for rows in buffered {
+            add_to_table(table, spec, &rows)?;
+        }
+        Ok(())
+    }
+
+    fn spill_table(&mut self, memory: &MemoryPool) -> Result {
+        let mut groups = SpillBuffer::default();
+        if let Some(table) = self.table.take() {
+            for partials in table.into_partial()?.chunks(SPILLED_GROUPS_PER_PIECE) {
+                groups.push(memory.spill(&partials)?);
+            }
+        }
+        self.spilled = Some(SpilledShard { groups, later_rows: SpillBuffer::default() });
+        self.reservation = None;
+        Ok(())
+    }
+
+    fn spill_buffered(&mut self, spec: &AggregateSpec, memory: &MemoryPool) -> Result {
+        let buffered: Vec<Rows> = self.take_buffered(spec).collect();
+        let spilled = self.spilled.as_mut().expect("the table is spilled before any rows are");
+        if !buffered.is_empty() {
+            spilled.later_rows.push(memory.spill(&select::concat_rows(&buffered))?);
+        }
+        Ok(())
+    }
+
+    /// The shard itself or, if it has spilled, shards that each fit in a thread's memory. A task may not call this.
+    pub fn into_parts(mut self, spec: &AggregateSpec, memory: &MemoryPool) -> Result<Vec<Shard>> {
+        if self.spilled.is_some() {
+            self.spill_buffered(spec, memory)?;
+        }
+        let Some(SpilledShard { groups, later_rows }) = self.spilled.take() else { return Ok(vec![self]) };
+        let key_columns = 0..spec.aggregate.keys.len();
+        let parts = spill::split_by_key([groups, later_rows], key_columns, |[a, b]| a.bytes + b.bytes, memory)?;
+        let shard_of = |[groups, later_rows]: [SpillBuffer; 2]| Shard {
+            spilled: Some(SpilledShard { groups, later_rows }),
+            ..Shard::default()
         };
-        let mut table = recipe.final_table(place);
-        if started.bytes + later.bytes > memory.part_bytes() {
-            table.expect_large_groups(recipe, memory);
+        Ok(parts.into_iter().map(shard_of).collect())
+    }
+
+    pub fn into_table(
+        mut self,
+        spec: &AggregateSpec,
+        eval_context: EvalContext,
+        memory: &MemoryPool,
+    ) -> Result<AggregateTable> {
+        let Some(SpilledShard { groups, later_rows }) = self.spilled else {
+            self.add_buffered_to_table(spec, eval_context)?;
+            return Ok(self.table.expect("adding the buffered rows makes the table"));
+        };
+        let mut table = spec.new_final_table(eval_context);
+        // A part that no split could make small enough has a few very large groups.
+        if groups.bytes + later_rows.bytes > memory.part_bytes() {
+            table.keep_values_on_disk(spec, memory);
         }
-        started.into_loaded().try_for_each(|rows| table.add_started(&rows?))?;
-        later.into_loaded().try_for_each(|rows| add_to(&mut table, recipe, &rows?))?;
+        for partials in groups.into_loaded() {
+            table.add_spilled_groups(&partials?)?;
+        }
+        for rows in later_rows.into_loaded() {
+            add_to_table(&mut table, spec, &rows?)?;
+        }
         Ok(table)
     }
 }
 
-fn add_to(table: &mut Table, recipe: &Recipe, rows: &Rows) -> Result {
-    if recipe.aggregate.has_reducer() { table.add_rows(rows) } else { table.add_partials(rows) }
+fn add_to_table(table: &mut AggregateTable, spec: &AggregateSpec, rows: &Rows) -> Result {
+    if spec.aggregate.has_reducer() { table.add_rows(rows) } else { table.add_partials(rows) }
 }

@@ -1,4 +1,4 @@
-//! What a state holds for the groups of a `persistent_aggregate`, as the partial results that they go on from.
+//! What a state holds for the groups of a `persistent_aggregate`, as the partial results that those groups resume from.
 
 use std::sync::Arc;
 
@@ -8,38 +8,53 @@ use crate::compute::aggregates::Builtin;
 use crate::compute::select;
 use crate::data::Rows;
 use crate::exec::Result;
-use crate::exec::operators::Site;
-use crate::plan::aggregate::{AggregateFunction, Call, Kept, Resume};
+use crate::exec::operators::BuildContext;
+use crate::plan::aggregate::{AggregateCall, AggregateFunction, Resume, StoredAs};
 use crate::state::StateAccess;
 
-pub struct Stored {
+pub struct StoredGroups {
     state: Arc<dyn StateAccess>,
-    /// For each call: where it is kept, and which built-in it is.
-    calls: Vec<(Kept, Option<Builtin>)>,
+    calls: Vec<StoredCall>,
 }
 
-impl Stored {
-    pub fn new(site: Site, resume: &Resume, calls: &[Call]) -> Stored {
-        let builtin = |call: &Call| if let AggregateFunction::Builtin(it) = call.function { Some(it) } else { None };
-        let calls = resume.kept.iter().cloned().zip(calls.iter().map(builtin)).collect();
-        Stored { state: site.states[resume.state].clone(), calls }
+struct StoredCall {
+    /// Which columns of the state have what the call resumes from.
+    kept: StoredAs,
+    builtin: Option<Builtin>,
+}
+
+impl StoredGroups {
+    pub fn new(context: BuildContext, resume: &Resume, calls: &[AggregateCall]) -> StoredGroups {
+        let stored_call = |(kept, call): (&StoredAs, &AggregateCall)| StoredCall {
+            kept: kept.clone(),
+            builtin: if let AggregateFunction::Builtin(builtin) = call.function { Some(builtin) } else { None },
+        };
+        let calls = resume.kept.iter().zip(calls).map(stored_call).collect();
+        StoredGroups { state: context.states[resume.state].clone(), calls }
     }
 
-    /// Whether a call's partial result is stored beside the results.
-    pub fn hides(&self, call: usize) -> bool {
-        matches!(self.calls[call].0, Kept::Hidden(..))
+    /// Whether a call's partial result is stored in hidden fields, because its result does not tell how to go on.
+    pub fn has_hidden_partial(&self, call: usize) -> bool {
+        matches!(self.calls[call].kept, StoredAs::Hidden(..))
     }
 
-    /// The positions of the keys that the state has, and each call's partial results for them.
-    pub fn partials(&self, keys: &Rows) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
+    /// Returns the positions of the keys that the state has, and each call's partial results for those keys.
+    pub fn look_up(&self, keys: &Rows) -> Result<(Vec<u32>, Vec<ArrayRef>)> {
         let found = self.state.get(keys)?;
         let positions = select::indices_of(&found.is_found);
         let stored = if positions.len() == keys.len { found.rows } else { select::take_rows(&found.rows, &positions) };
-        let partial = |call: &(Kept, Option<Builtin>)| match call {
-            (Kept::Hidden(first, fields), _) => stored.columns[*first..][..fields.len()].to_vec(),
-            (Kept::AsResult(position), Some(builtin)) => builtin.partial_from_result(stored.columns[*position].clone()),
-            (Kept::AsResult(position), None) => vec![stored.columns[*position].clone()],
-        };
-        Ok((positions.values().to_vec(), self.calls.iter().flat_map(partial).collect()))
+        let mut partials = Vec::new();
+        for call in &self.calls {
+            match (&call.kept, call.builtin) {
+                (StoredAs::Hidden(first, fields), _) => {
+                    partials.extend_from_slice(&stored.columns[*first..][..fields.len()])
+                }
+                (StoredAs::AsResult(column), Some(builtin)) => {
+                    partials.extend(builtin.partial_from_result(stored.columns[*column].clone()))
+                }
+                (StoredAs::AsResult(column), None) => partials.push(stored.columns[*column].clone()),
+            }
+        }
+        Ok((positions.values().to_vec(), partials))
     }
 }

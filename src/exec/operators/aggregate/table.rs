@@ -1,4 +1,7 @@
-//! Groups with their accumulators.
+//! A hash table of groups, with an accumulator for each call of an aggregate function.
+//!
+//! The rows that go in and come out have the keys first, and then each call's columns in turn: its arguments, its
+//! partial result or its result.
 
 use std::sync::Arc;
 
@@ -6,259 +9,309 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::DataType;
 
 use super::large_groups::LargeGroups;
-use super::stored::Stored;
+use super::stored::StoredGroups;
 use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
 use crate::compute::{narrow, select};
 use crate::data::{Rows, Type};
-use crate::eval::{AccumulatorMaker, Place, accumulator_maker};
+use crate::eval::{AccumulatorMaker, EvalContext, accumulator_maker};
 use crate::exec::Result;
-use crate::exec::operators::Site;
-use crate::plan::aggregate::{Aggregate, AggregateFunction, Call};
+use crate::exec::operators::BuildContext;
+use crate::plan::aggregate::{Aggregate, AggregateFunction};
 use crate::plan::positions;
-use crate::spill::Memory;
-use crate::support::diagnostic::Diagnostic;
+use crate::spill::MemoryPool;
+use crate::support::diagnostic::Span;
 
-/// What an accumulator takes for each group and each part of its partial result, with room to grow.
-const BYTES_PER_PART: usize = 20;
+/// What an accumulator takes for each group and each column of its partial result, with room to grow.
+const BYTES_PER_PARTIAL_COLUMN: usize = 20;
 
-/// What all the tables of one operator share. Their rows have the keys first, and then each call's columns in turn.
-pub struct Recipe<'a> {
+/// What all the tables of one operator are made from.
+pub struct AggregateSpec<'a> {
     pub aggregate: &'a Aggregate,
-    /// The columns of the operator's input that make such rows.
+    /// The columns of the operator's input that go into a table.
     pub input: Vec<usize>,
-    /// The columns of such rows that the operator gives out.
+    /// The columns of a table's rows that the operator sends.
     pub output: Vec<usize>,
     key_types: Vec<Type>,
-    argument_types: Vec<Vec<Type>>,
-    makers: Vec<AccumulatorMaker>,
-    partial_widths: Vec<usize>,
-    /// Of all the calls in turn.
+    calls: Vec<CallSpec>,
+    /// The types of all the calls' partial results, in turn.
     partial_types: Vec<DataType>,
-    stored: Option<Arc<Stored>>,
+    /// `None` unless this is a `persistent_aggregate`.
+    stored: Option<Arc<StoredGroups>>,
 }
 
-impl<'a> Recipe<'a> {
-    pub fn new(site: Site, aggregate: &'a Aggregate) -> Recipe<'a> {
-        Recipe { output: positions(&aggregate.outputs(), &site.node.fields), ..Recipe::without_output(site, aggregate) }
+struct CallSpec {
+    make_accumulator: AccumulatorMaker,
+    argument_types: Vec<Type>,
+    partial_columns: usize,
+    span: Span,
+}
+
+impl<'a> AggregateSpec<'a> {
+    pub fn new(context: BuildContext, aggregate: &'a Aggregate) -> AggregateSpec<'a> {
+        let output = positions(&aggregate.outputs(), &context.node.fields);
+        AggregateSpec { output, ..AggregateSpec::without_output(context, aggregate) }
     }
 
-    /// For an operator that gives out more than its tables hold.
-    pub fn without_output(site: Site, aggregate: &'a Aggregate) -> Recipe<'a> {
-        let fields = &site.plan.fields;
-        Recipe {
+    /// For an operator that sends more columns than its tables have, and so picks them itself.
+    pub fn without_output(context: BuildContext, aggregate: &'a Aggregate) -> AggregateSpec<'a> {
+        let fields = &context.plan.fields;
+        let (mut calls, mut partial_types) = (Vec::new(), Vec::new());
+        for call in &aggregate.calls {
+            let (argument_types, parts) = (fields.types(&call.arguments), call.partial_parts(fields));
+            partial_types.extend(parts.iter().map(|part| part.ty.to_arrow()));
+            calls.push(CallSpec {
+                make_accumulator: accumulator_maker(&call.function, argument_types.clone()),
+                argument_types,
+                partial_columns: parts.len(),
+                span: call.span,
+            });
+        }
+        let stored = aggregate.resumes.as_ref().map(|resume| StoredGroups::new(context, resume, &aggregate.calls));
+        AggregateSpec {
             aggregate,
-            input: positions(site.input, &aggregate.reads()),
+            input: positions(context.input, &aggregate.reads()),
             output: Vec::new(),
             key_types: fields.types(&aggregate.keys),
-            argument_types: aggregate.calls.iter().map(|call| fields.types(&call.arguments)).collect(),
-            makers: aggregate
-                .calls
-                .iter()
-                .map(|call| accumulator_maker(&call.function, fields.types(&call.arguments)))
-                .collect(),
-            partial_widths: aggregate.calls.iter().map(|call| call.partial_parts(fields).len()).collect(),
-            partial_types: aggregate
-                .calls
-                .iter()
-                .flat_map(|call| call.partial_parts(fields))
-                .map(|part| part.ty.to_arrow())
-                .collect(),
-            stored: aggregate.resumes.as_ref().map(|resume| Arc::new(Stored::new(site, resume, &aggregate.calls))),
+            calls,
+            partial_types,
+            stored: stored.map(Arc::new),
         }
     }
 
-    pub fn table(&self, place: Place) -> Table {
-        let calls = self.aggregate.calls.iter().zip(&self.makers).zip(&self.partial_widths);
-        let running = |((call, maker), &partial_width): ((&Call, &AccumulatorMaker), &usize)| Running {
-            accumulator: maker(place),
-            arguments: call.arguments.len(),
-            partial_width,
-            span: call.span,
-        };
-        Table {
+    pub fn new_table(&self, eval_context: EvalContext) -> AggregateTable {
+        AggregateTable {
             groups: GroupTable::new(&self.key_types),
-            key_width: self.key_types.len(),
-            calls: calls.map(running).collect(),
-            ids: Vec::new(),
+            key_count: self.key_types.len(),
+            calls: self.new_accumulators(eval_context),
+            last_group_ids: Vec::new(),
             resuming: None,
         }
     }
 
-    /// The one table that gives its groups' results, and so the one in which they go on from a state.
-    pub fn final_table(&self, place: Place) -> Table {
-        let resuming = self.stored.clone().map(|stored| {
-            let spare = |(call, maker): (usize, &AccumulatorMaker)| stored.hides(call).then(|| maker(place));
-            Resuming { spares: self.makers.iter().enumerate().map(spare).collect(), stored, groups: 0 }
-        });
-        Table { resuming, ..self.table(place) }
+    /// The one table that gives its groups' results, and so the one in which they resume from a state.
+    pub fn new_final_table(&self, eval_context: EvalContext) -> AggregateTable {
+        let mut table = self.new_table(eval_context);
+        if let Some(stored) = &self.stored {
+            let mut spares = Vec::new();
+            for (position, call) in self.calls.iter().enumerate() {
+                if stored.has_hidden_partial(position) {
+                    spares.push((position, (call.make_accumulator)(eval_context)));
+                }
+            }
+            table.resuming = Some(Resuming { stored: stored.clone(), resumed_groups: 0, spares });
+        }
+        table
     }
 
-    /// Partial results in less memory, until they are [`Recipe::widened`] again.
-    pub fn narrowed(&self, mut rows: Rows) -> Rows {
-        rows.columns[self.key_types.len()..].iter_mut().for_each(|column| *column = narrow::narrow(column));
-        rows
+    fn new_accumulators(&self, eval_context: EvalContext) -> Vec<CallAccumulator> {
+        let new_accumulator = |call: &CallSpec| CallAccumulator {
+            accumulator: (call.make_accumulator)(eval_context),
+            argument_columns: call.argument_types.len(),
+            partial_columns: call.partial_columns,
+            span: call.span,
+        };
+        self.calls.iter().map(new_accumulator).collect()
     }
 
-    pub fn widened(&self, mut rows: Rows) -> Rows {
-        let columns = rows.columns[self.key_types.len()..].iter_mut().zip(&self.partial_types);
-        columns.for_each(|(column, data_type)| *column = narrow::widen(column, data_type));
-        rows
+    /// The same partial results in less memory. They must be [`AggregateSpec::widened`] before they are used.
+    pub fn narrowed(&self, mut partials: Rows) -> Rows {
+        for column in &mut partials.columns[self.key_types.len()..] {
+            *column = narrow::narrow(column);
+        }
+        partials
     }
 
-    /// Each row as a partial result of its own, with no look-up.
-    pub fn ungrouped_partial(&self, rows: &Rows, place: Place) -> Result<Rows> {
-        let mut table = self.table(place);
-        table.ids.extend(0..rows.len as u32);
-        let groups = Groups { ids: &table.ids, count: rows.len };
-        feed(&mut table.calls, groups, &rows.columns[self.key_types.len()..], false)?;
-        table.finish(rows.columns[..self.key_types.len()].to_vec(), rows.len, |accumulator, count| {
-            accumulator.partial(count)
-        })
+    pub fn widened(&self, mut partials: Rows) -> Rows {
+        for (column, data_type) in partials.columns[self.key_types.len()..].iter_mut().zip(&self.partial_types) {
+            *column = narrow::widen(column, data_type);
+        }
+        partials
+    }
+
+    /// Makes each row a partial result of its own, without looking up its key.
+    pub fn ungrouped_partials(&self, rows: &Rows, eval_context: EvalContext) -> Result<Rows> {
+        let (keys, arguments) = rows.columns.split_at(self.key_types.len());
+        let ids: Vec<u32> = (0..rows.len as u32).collect();
+        let mut calls = self.new_accumulators(eval_context);
+        accumulate(&mut calls, Groups { ids: &ids, count: rows.len }, arguments, CallColumns::Arguments)?;
+        partial_rows(keys.to_vec(), calls, rows.len)
     }
 }
 
-pub struct Table {
+pub struct AggregateTable {
     groups: GroupTable,
-    key_width: usize,
-    calls: Vec<Running>,
-    ids: Vec<u32>,
+    key_count: usize,
+    calls: Vec<CallAccumulator>,
+    /// The group of each of the rows that were added last.
+    last_group_ids: Vec<u32>,
     resuming: Option<Resuming>,
 }
 
+/// What a table needs to start each new group from the state of a `persistent_aggregate`.
 struct Resuming {
-    stored: Arc<Stored>,
+    stored: Arc<StoredGroups>,
     /// How many groups have been looked up in the state.
-    groups: usize,
-    /// Giving a partial result spends an accumulator, so a call that gives its result too needs a second one.
-    spares: Vec<Option<Box<dyn Accumulator>>>,
+    resumed_groups: usize,
+    /// Taking its partial results uses an accumulator up. So each call that must give both those and its results has a
+    /// second accumulator here, beside its position.
+    spares: Vec<(usize, Box<dyn Accumulator>)>,
 }
 
-struct Running {
+struct CallAccumulator {
     accumulator: Box<dyn Accumulator>,
-    arguments: usize,
-    partial_width: usize,
-    span: crate::support::diagnostic::Span,
+    argument_columns: usize,
+    partial_columns: usize,
+    span: Span,
 }
 
-type Columns = Vec<ArrayRef>;
+impl CallAccumulator {
+    fn take_partials(&mut self, group_count: usize) -> Result<Vec<ArrayRef>> {
+        Ok(self.accumulator.partial(group_count).map_err(|error| error.or_at(self.span))?)
+    }
+}
 
-/// `columns` holds each call's arguments, or its partial results, in turn.
-fn feed(calls: &mut [Running], groups: Groups, mut columns: &[ArrayRef], are_partial: bool) -> Result {
+/// What the columns after the keys are.
+#[derive(Clone, Copy)]
+enum CallColumns {
+    Arguments,
+    Partials,
+}
+
+/// Gives each call its own columns.
+fn accumulate(calls: &mut [CallAccumulator], groups: Groups, mut columns: &[ArrayRef], kind: CallColumns) -> Result {
     for call in calls {
         let own;
-        (own, columns) = columns.split_at(if are_partial { call.partial_width } else { call.arguments });
-        let fed = if are_partial { call.accumulator.merge(groups, own) } else { call.accumulator.update(groups, own) };
-        fed.map_err(|error| error.or_at(call.span))?;
+        let outcome = match kind {
+            CallColumns::Arguments => {
+                (own, columns) = columns.split_at(call.argument_columns);
+                call.accumulator.update(groups, own)
+            }
+            CallColumns::Partials => {
+                (own, columns) = columns.split_at(call.partial_columns);
+                call.accumulator.merge(groups, own)
+            }
+        };
+        outcome.map_err(|error| error.or_at(call.span))?;
     }
     Ok(())
 }
 
-impl Table {
+fn partial_rows(keys: Vec<ArrayRef>, calls: Vec<CallAccumulator>, group_count: usize) -> Result<Rows> {
+    let mut columns = keys;
+    for mut call in calls {
+        columns.extend(call.take_partials(group_count)?);
+    }
+    Ok(Rows::new(columns, group_count))
+}
+
+impl AggregateTable {
     pub fn group_count(&self) -> usize {
         self.groups.len()
     }
 
     /// The group of each of the rows that were added last.
-    pub fn last_groups(&self) -> &[u32] {
-        &self.ids
+    pub fn take_last_group_ids(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.last_group_ids)
     }
 
-    /// About how much memory it takes.
+    /// About how much memory the table takes.
     pub fn bytes(&self) -> usize {
-        let of_call =
-            |call: &Running| BYTES_PER_PART * call.partial_width * self.groups.len() + call.accumulator.extra_bytes();
-        self.groups.bytes() + self.calls.iter().map(of_call).sum::<usize>()
+        let bytes_of_call = |call: &CallAccumulator| {
+            BYTES_PER_PARTIAL_COLUMN * call.partial_columns * self.groups.len() + call.accumulator.extra_bytes()
+        };
+        self.groups.bytes() + self.calls.iter().map(bytes_of_call).sum::<usize>()
     }
 
-    /// Before it has any row: makes the calls that keep every value keep them on disk.
-    pub fn expect_large_groups(&mut self, recipe: &Recipe, memory: &Memory) {
-        for ((running, call), types) in self.calls.iter_mut().zip(&recipe.aggregate.calls).zip(&recipe.argument_types) {
+    /// Makes the calls that keep every value keep them on disk. It must be called before any row is added.
+    pub fn keep_values_on_disk(&mut self, spec: &AggregateSpec, memory: &MemoryPool) {
+        for (position, call) in spec.aggregate.calls.iter().enumerate() {
             if let AggregateFunction::Builtin(builtin) = call.function
-                && let Some(on_disk) = LargeGroups::new(builtin, types, memory)
+                && let Some(on_disk) = LargeGroups::new(builtin, &spec.calls[position].argument_types, memory)
             {
-                running.accumulator = Box::new(on_disk);
+                self.calls[position].accumulator = Box::new(on_disk);
             }
         }
     }
 
-    /// Before any other row: takes back what a final table gave as partial results, which include the state's.
-    pub fn add_started(&mut self, rows: &Rows) -> Result {
+    /// Takes back the partial results of a final table that was spilled, before any other row is added. They include
+    /// what the state holds, so their groups are not looked up again.
+    pub fn add_spilled_groups(&mut self, partials: &Rows) -> Result {
         let resuming = self.resuming.take();
-        self.add_partials(rows)?;
-        self.resuming = resuming.map(|resuming| Resuming { groups: self.groups.len(), ..resuming });
+        self.add_partials(partials)?;
+        self.resuming = resuming.map(|resuming| Resuming { resumed_groups: self.groups.len(), ..resuming });
         Ok(())
     }
 
     pub fn add_rows(&mut self, rows: &Rows) -> Result {
-        self.add(rows, false)
+        self.add(rows, CallColumns::Arguments)
     }
 
-    pub fn add_partials(&mut self, rows: &Rows) -> Result {
-        self.add(rows, true)
+    pub fn add_partials(&mut self, partials: &Rows) -> Result {
+        self.add(partials, CallColumns::Partials)
     }
 
-    fn add(&mut self, rows: &Rows, are_partial: bool) -> Result {
-        let (keys, rest) = rows.columns.split_at(self.key_width);
-        self.groups.assign(keys, rows.len, &mut self.ids);
+    fn add(&mut self, rows: &Rows, kind: CallColumns) -> Result {
+        let (keys, columns) = rows.columns.split_at(self.key_count);
+        self.groups.assign(keys, rows.len, &mut self.last_group_ids);
         self.resume_new_groups(keys)?;
-        feed(&mut self.calls, Groups { ids: &self.ids, count: self.groups.len() }, rest, are_partial)
+        accumulate(&mut self.calls, Groups { ids: &self.last_group_ids, count: self.groups.len() }, columns, kind)
     }
 
     /// Starts the groups that these keys have just made from what the state holds for them.
     fn resume_new_groups(&mut self, keys: &[ArrayRef]) -> Result {
-        let count = self.groups.len();
-        let Some(resuming) = self.resuming.as_mut().filter(|resuming| resuming.groups < count) else { return Ok(()) };
-        let first = std::mem::replace(&mut resuming.groups, count);
-        let mut rows = Vec::with_capacity(count - first);
-        for (row, &id) in (0u32..).zip(&self.ids) {
-            rows.extend((id as usize == first + rows.len()).then_some(row));
+        let Some(resuming) = &mut self.resuming else { return Ok(()) };
+        let (first_new, count) = (resuming.resumed_groups, self.groups.len());
+        if first_new == count {
+            return Ok(());
         }
-        let rows = UInt32Array::from(rows);
-        let keys = Rows::new(keys.iter().map(|key| select::take(key, &rows)).collect(), count - first);
-        let (mut ids, partials) = resuming.stored.partials(&keys)?;
-        ids.iter_mut().for_each(|id| *id += first as u32);
-        feed(&mut self.calls, Groups { ids: &ids, count }, &partials, true)
+        resuming.resumed_groups = count;
+        // Ids count up as keys are first seen, so this finds the first row of each new group.
+        let mut first_rows = Vec::with_capacity(count - first_new);
+        for (row, &id) in (0u32..).zip(&self.last_group_ids) {
+            if id as usize == first_new + first_rows.len() {
+                first_rows.push(row);
+            }
+        }
+        let first_rows = UInt32Array::from(first_rows);
+        let new_keys = Rows::new(keys.iter().map(|key| select::take(key, &first_rows)).collect(), count - first_new);
+        let (found, partials) = resuming.stored.look_up(&new_keys)?;
+        let ids: Vec<u32> = found.into_iter().map(|position| position + first_new as u32).collect();
+        accumulate(&mut self.calls, Groups { ids: &ids, count }, &partials, CallColumns::Partials)
     }
 
+    /// The keys and the partial results.
     pub fn into_partial(self) -> Result<Rows> {
-        let (keys, count) = (self.groups.keys(), self.groups.len());
-        self.finish(keys, count, |accumulator, count| accumulator.partial(count))
+        partial_rows(self.groups.keys(), self.calls, self.groups.len())
     }
 
-    /// The keys, the results, and then the partial results that a state keeps hidden.
+    /// The keys, the results, and then the partial results that a state keeps in hidden fields.
     pub fn into_results(mut self) -> Result<Rows> {
-        // With no keys there is a group before any row comes.
+        // With no keys there is a group even if no row has come.
         self.resume_new_groups(&[])?;
-        let (keys, count, hidden) = (self.groups.keys(), self.groups.len(), self.copy_hidden_partials()?);
-        let mut rows = self.finish(keys, count, |accumulator, count| Ok(vec![accumulator.finish(count)?]))?;
-        rows.columns.extend(hidden);
-        Ok(rows)
+        let (mut columns, count) = (self.groups.keys(), self.groups.len());
+        let hidden = self.copy_hidden_partials()?;
+        for mut call in self.calls {
+            columns.push(call.accumulator.finish(count).map_err(|error| error.or_at(call.span))?);
+        }
+        columns.extend(hidden);
+        Ok(Rows::new(columns, count))
     }
 
-    fn copy_hidden_partials(&mut self) -> Result<Columns> {
+    /// Takes the partial results that are stored in hidden fields, and merges them into the spare accumulators, which
+    /// then give the results.
+    fn copy_hidden_partials(&mut self) -> Result<Vec<ArrayRef>> {
         let Some(resuming) = self.resuming.take() else { return Ok(Vec::new()) };
-        let (count, mut hidden) = (self.groups.len(), Vec::new());
+        let count = self.groups.len();
         let ids: Vec<u32> = (0..count as u32).collect();
-        for (call, spare) in self.calls.iter_mut().zip(resuming.spares) {
-            let Some(spare) = spare else { continue };
-            let partial = std::mem::replace(&mut call.accumulator, spare).partial(count);
-            let partial = partial.map_err(|error| error.or_at(call.span))?;
-            feed(std::slice::from_mut(call), Groups { ids: &ids, count }, &partial, true)?;
-            hidden.extend(partial);
+        let mut hidden = Vec::new();
+        for (position, spare) in resuming.spares {
+            let call = &mut self.calls[position];
+            let partials = call.take_partials(count)?;
+            call.accumulator = spare;
+            accumulate(std::slice::from_mut(call), Groups { ids: &ids, count }, &partials, CallColumns::Partials)?;
+            hidden.extend(partials);
         }
         Ok(hidden)
-    }
-
-    fn finish(
-        self,
-        mut columns: Columns,
-        count: usize,
-        take: fn(&mut dyn Accumulator, usize) -> std::result::Result<Columns, Diagnostic>,
-    ) -> Result<Rows> {
-        for mut call in self.calls {
-            columns.extend(take(call.accumulator.as_mut(), count).map_err(|error| error.or_at(call.span))?);
-        }
-        Ok(Rows::new(columns, count))
     }
 }

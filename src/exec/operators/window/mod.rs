@@ -1,44 +1,50 @@
 //! Windows.
 //!
-//! `stamp` stands before the repartition. It gives rows their times, with `admission` to say which are late, and moves
-//! the `watermark`. After the repartition, a batch's rows become `entries`, which each partition adds to its `panes` or
-//! its `sessions`. Those give back the windows that have `closed`, whose entries are found by time in a `level`.
+//! A window is two operators. [`AssignTimestamps`], before the repartition, gives each row its time and its pane, sets
+//! late rows aside and produces the watermark. [`Window`], after it, keeps the open windows in its operator state, and
+//! emits those that its input's watermark has reached.
+//!
+//! Open windows are made of **entries**: a time, the keys, and then each call's columns. For combiners those columns are
+//! the partial result of a pane. With a reducer they are the arguments of one row, since an earlier row may yet come.
+//!
+//! ```text
+//! window sliding(10m, 5m, on: at) | aggregate count()
+//!
+//! rows at 10:01, 10:02, 10:07, 10:11       entries (10:00, 2), (10:05, 1), (10:10, 1)
+//! the watermark moves to 10:11             [09:55, 10:05) gives 2, and [10:00, 10:10) gives 2 + 1
+//!                                          (10:00, 2) expires, since no open window has that pane
+//! ```
 
 mod admission;
 mod closed;
-mod entries;
-mod level;
 mod panes;
 mod sessions;
-mod stamp;
-mod watermark;
-
-pub use stamp::Stamp;
-pub use watermark::SharedProgress;
+mod split_times;
+mod timestamps;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Site;
-use super::aggregate::merging::Merging;
-use super::aggregate::partial::Partials;
-use super::aggregate::table::Recipe;
-use crate::compute::{hash, select};
+use self::closed::{ClosedWindows, EmitTask};
+use self::panes::Panes;
+use self::sessions::Sessions;
+pub use self::timestamps::AssignTimestamps;
+use super::BuildContext;
+use super::aggregate::{AggregateSpec, AggregateTable, MergeStep, PartialStep};
+use crate::compute::select;
 use crate::data::{Rows, Type};
-use crate::eval::Place;
-use crate::exec::buffer::Buffer;
+use crate::eval::EvalContext;
 use crate::exec::driver::{Driver, Output};
+use crate::exec::morsel_buffer::MorselBuffer;
+use crate::exec::operator_state::{MergedRows, RowMerger, StateRows, StateTable};
+use crate::exec::watermark::Watermark;
 use crate::exec::{BatchReport, Morsel, Operator, Result};
 use crate::plan::aggregate::Phase;
 use crate::plan::positions;
-use crate::plan::window::{self, Measure, Shape};
-use closed::Closed;
-use entries::{Saved, Tools};
-use panes::Panes;
-use sessions::Sessions;
-use watermark::Progress;
+use crate::plan::window::{self, Measure, WindowShape};
 
 /// Microseconds since 1970.
 fn clock() -> i64 {
@@ -47,121 +53,165 @@ fn clock() -> i64 {
 
 pub struct Window<'a> {
     plan: &'a window::Window,
-    recipe: Recipe<'a>,
+    spec: AggregateSpec<'a>,
     key_types: Vec<Type>,
-    bounds: Type,
+    /// The type of `window_start` and `window_end`.
+    bound_type: Type,
+    /// The columns that are sent, among the bounds, the keys and the results.
     output: Vec<usize>,
     morsel_rows: usize,
-    intake: Intake,
-    progress: SharedProgress,
-    saved: Saved,
-    /// The progress at the end of the last batch.
-    before: Mutex<Progress>,
+    input: BatchInput,
+    entries: StateTable,
     /// By partition, for those that have an open window.
-    open: Mutex<BTreeMap<u32, Open>>,
+    open: Mutex<BTreeMap<u32, OpenWindows>>,
+    /// Every window that ends at or before this watermark has been emitted.
+    emitted_up_to: AtomicI64,
 }
 
 /// Where a batch's rows wait for its end.
-enum Intake {
-    /// They need no `Partials` if that step was before the repartition.
-    Combiners(Option<Partials>, Merging),
-    InOrder(Buffer),
+enum BatchInput {
+    /// Combiners aggregate them by pane. There is no partial step here if that was done before the repartition.
+    Aggregated { partial: Option<PartialStep>, merge: MergeStep },
+    /// A reducer needs every row, in order.
+    Buffered(MorselBuffer),
 }
 
-enum Open {
+/// The open windows of one partition.
+enum OpenWindows {
     Panes(Panes),
-    Sessions(Sessions),
+    Sessions(Box<Sessions>),
 }
 
-impl Open {
-    fn advance(&mut self, new: Rows, from: i64, to: i64, tools: Tools) -> Result<Option<Closed>> {
+impl OpenWindows {
+    /// Adds new entries, and closes the windows that end after the watermark `from` and no later than `to`.
+    fn advance(
+        &mut self,
+        new: StateRows,
+        from: Watermark,
+        to: Watermark,
+        aggregator: EntryAggregator,
+    ) -> Result<Option<ClosedWindows>> {
         match self {
-            Open::Panes(panes) => panes.advance(new, from, to, tools),
-            Open::Sessions(sessions) => sessions.advance(new, to, tools),
+            OpenWindows::Panes(panes) => panes.advance(new, from, to, aggregator),
+            OpenWindows::Sessions(sessions) => sessions.advance(new, to, aggregator),
         }
     }
 
-    fn next_end(&self, watermark: i64) -> Option<i128> {
+    /// The end of the first window that is open at this watermark.
+    fn next_end(&self, watermark: Watermark) -> Option<i128> {
         match self {
-            Open::Panes(panes) => panes.next_end(watermark),
-            Open::Sessions(sessions) => sessions.next_end(),
+            OpenWindows::Panes(panes) => panes.next_end(watermark),
+            OpenWindows::Sessions(sessions) => sessions.next_end(),
         }
+    }
+}
+
+/// Aggregates the entries of one partition.
+#[derive(Clone, Copy)]
+struct EntryAggregator<'a> {
+    spec: &'a AggregateSpec<'a>,
+    eval_context: EvalContext,
+    morsel_rows: usize,
+}
+
+impl EntryAggregator<'_> {
+    /// Whether entries are partial results, and not a reducer's rows.
+    fn has_partials(&self) -> bool {
+        !self.spec.aggregate.has_reducer()
+    }
+
+    /// Its first key is a time.
+    fn new_table(&self) -> AggregateTable {
+        self.spec.new_table(self.eval_context)
+    }
+
+    /// Partial results can be merged while they wait. A reducer's rows cannot.
+    fn merger(&self) -> Option<&dyn RowMerger> {
+        if self.has_partials() { Some(self) } else { None }
+    }
+}
+
+impl RowMerger for EntryAggregator<'_> {
+    fn merge(&self, entries: &Rows) -> Result<Option<MergedRows>> {
+        let mut table = self.new_table();
+        table.add_partials(entries)?;
+        if table.group_count() == entries.len {
+            return Ok(None);
+        }
+        let groups = table.take_last_group_ids();
+        Ok(Some(MergedRows { rows: table.into_partial()?, groups }))
     }
 }
 
 impl<'a> Window<'a> {
-    pub fn new(site: Site, plan: &'a window::Window) -> Result<Window<'a>> {
-        let (aggregate, fields) = (&plan.aggregate, &site.plan.fields);
-        let partials = (aggregate.phase == Phase::Whole).then(|| Partials::new(site.settings));
-        let (saved, progress, entries) = match plan.state {
-            Some(state) => Saved::open(site.states[state].clone(), plan.entry_types(fields))?,
-            None => (Saved::nowhere(), Progress::default(), Rows::default()),
+    pub fn new(context: BuildContext, plan: &'a window::Window) -> Result<Window<'a>> {
+        let (aggregate, fields, partitions) = (&plan.aggregate, &context.plan.fields, context.node.partitions);
+        let merge_step = || MergeStep::new(context, aggregate);
+        let input = if aggregate.has_reducer() {
+            BatchInput::Buffered(MorselBuffer::default())
+        } else if aggregate.phase == Phase::Whole {
+            BatchInput::Aggregated { partial: Some(PartialStep::new(context.settings)), merge: merge_step() }
+        } else {
+            BatchInput::Aggregated { partial: None, merge: merge_step() }
         };
+        let (entries, loaded) = context.operator_state(plan.state).declare_table(plan.keys().len(), partitions)?;
+        let watermark = context.input_watermark;
         let window = Window {
             plan,
-            recipe: Recipe::without_output(site, aggregate),
+            spec: AggregateSpec::without_output(context, aggregate),
             key_types: fields.types(plan.keys()),
-            bounds: fields[plan.start].ty.clone(),
-            output: positions(&plan.outputs(), &site.node.fields),
-            morsel_rows: site.settings.morsel_rows,
-            intake: match aggregate.has_reducer() {
-                true => Intake::InOrder(Buffer::default()),
-                false => Intake::Combiners(partials, Merging::new(site, aggregate)),
-            },
-            progress: site.links.watermarks.of(plan.time),
-            saved,
-            before: Mutex::new(progress),
+            bound_type: fields[plan.start].ty.clone(),
+            output: positions(&plan.outputs(), &context.node.fields),
+            morsel_rows: context.settings.morsel_rows,
+            input,
+            entries,
             open: Mutex::default(),
+            emitted_up_to: AtomicI64::new(watermark),
         };
-        *window.progress.lock() = progress;
-        window.restore(entries, progress.watermark, site.node.partitions)?;
+        for (partition, rows) in loaded {
+            let mut open = window.no_open_windows();
+            open.advance(
+                rows,
+                watermark,
+                watermark,
+                window.aggregator(EvalContext { txid: 0, partition, partitions }),
+            )?;
+            window.open.lock().insert(partition, open);
+        }
         Ok(window)
     }
 
-    /// Deals saved entries as the repartition would, since the number of partitions may have changed.
-    fn restore(&self, entries: Rows, watermark: i64, partitions: u32) -> Result {
-        if entries.len == 0 {
-            return Ok(());
-        }
-        let count = if self.key_types.is_empty() { 1 } else { partitions as usize };
-        let hashes = hash::hash_rows(&entries.columns[1..=self.key_types.len()], entries.len).into_iter();
-        let targets: Vec<u32> = hashes.map(|hash| hash::bucket(hash, count)).collect();
-        for (partition, entries) in select::split_rows(&entries, &targets, count) {
-            let (mut open, place) = (self.nothing_open(), Place { txid: 0, partition, partitions });
-            open.advance(entries, watermark, watermark, self.tools(place))?;
-            self.open.lock().insert(partition, open);
-        }
-        Ok(())
-    }
-
-    fn nothing_open(&self) -> Open {
+    fn no_open_windows(&self) -> OpenWindows {
         match self.plan.windowing.shape {
-            Shape::Sliding(sliding) => Open::Panes(Panes::new(sliding, !self.plan.aggregate.has_reducer())),
-            Shape::Session { gap } => Open::Sessions(Sessions::new(gap, self.key_types.clone())),
+            WindowShape::Sliding(sliding) => {
+                OpenWindows::Panes(Panes::new(sliding, &self.entries, !self.plan.aggregate.has_reducer()))
+            }
+            WindowShape::Session { gap } => {
+                OpenWindows::Sessions(Box::new(Sessions::new(gap, &self.entries, self.key_types.clone())))
+            }
         }
     }
 
-    fn tools(&self, place: Place) -> Tools<'_> {
-        Tools { recipe: &self.recipe, saved: &self.saved, place, morsel_rows: self.morsel_rows }
+    fn aggregator(&self, eval_context: EvalContext) -> EntryAggregator<'_> {
+        EntryAggregator { spec: &self.spec, eval_context, morsel_rows: self.morsel_rows }
     }
 
-    /// The batch's rows or partial results, by partition.
-    fn take_new(&self, driver: &Driver) -> Result<BTreeMap<u32, Vec<Rows>>> {
+    /// The entries that this batch has brought, by partition.
+    fn take_new_entries(&self, driver: &Driver) -> Result<BTreeMap<u32, Vec<Rows>>> {
         let new = Mutex::new(BTreeMap::<u32, Vec<Rows>>::new());
         let add = |partition, rows| new.lock().entry(partition).or_default().push(rows);
-        match &self.intake {
-            Intake::InOrder(buffer) => buffer
-                .take()
-                .into_iter()
-                .try_for_each(|(partition, kept)| kept.load().map(|rows| add(partition, rows)))?,
-            Intake::Combiners(partials, merging) => {
-                let tables = partials.as_ref().map_or_else(Vec::new, Partials::take);
-                driver.run(tables.into_iter(), |(partition, table), out| {
-                    merging.add(&self.recipe, Morsel { partition, rows: table.into_partial()? }, out)
-                })?;
-                merging.finish_with(&self.recipe, driver, |partition, table, _| {
-                    let rows = table.into_partial()?;
-                    add(partition, rows);
+        match &self.input {
+            BatchInput::Buffered(buffer) => {
+                for (partition, rows) in buffer.take() {
+                    add(partition, rows.load()?);
+                }
+            }
+            BatchInput::Aggregated { partial, merge } => {
+                if let Some(partial) = partial {
+                    partial.flush(driver, |partials, out| merge.add(&self.spec, partials, out))?;
+                }
+                merge.finish(&self.spec, driver, |partition, table, _| {
+                    add(partition, table.into_partial()?);
                     Ok(())
                 })?;
             }
@@ -169,80 +219,87 @@ impl<'a> Window<'a> {
         Ok(new.into_inner())
     }
 
-    /// Brings each partition up to the watermark, and gives what has closed in it.
-    fn advance(&self, from: i64, to: i64, driver: &Driver) -> Result<BTreeMap<u32, Closed>> {
-        let (mut new, mut open) = (self.take_new(driver)?, self.open.lock());
-        new.keys().for_each(|&partition| _ = open.entry(partition).or_insert_with(|| self.nothing_open()));
-        let tasks = open.iter_mut().map(|(partition, open)| (*partition, open, new.remove(partition)));
-        let has_work = |(_, open, new): &(u32, &mut Open, Option<Vec<Rows>>)| {
-            new.is_some() || open.next_end(from).is_some_and(|end| end <= to.into())
-        };
-        let closed = Mutex::new(BTreeMap::new());
-        driver.run(tasks.filter(has_work).collect::<Vec<_>>().into_iter(), |(partition, open, new), out| {
-            let new = entries::unsaved(select::concat_rows(&new.unwrap_or_default()));
-            let windows = open.advance(new, from, to, self.tools(out.place(partition)))?;
-            closed.lock().extend(windows.map(|windows| (partition, windows)));
+    /// Brings each partition from one watermark to the next, and returns the windows that have closed in it.
+    fn advance(&self, from: Watermark, to: Watermark, driver: &Driver) -> Result<BTreeMap<u32, ClosedWindows>> {
+        let mut new_entries = self.take_new_entries(driver)?;
+        let mut open = self.open.lock();
+        for &partition in new_entries.keys() {
+            open.entry(partition).or_insert_with(|| self.no_open_windows());
+        }
+        let mut tasks = Vec::new();
+        for (&partition, windows) in open.iter_mut() {
+            let new = new_entries.remove(&partition).unwrap_or_default();
+            if !new.is_empty() || windows.next_end(from).is_some_and(|end| end <= to.into()) {
+                tasks.push((partition, windows, new));
+            }
+        }
+        let closed_by_partition = Mutex::new(BTreeMap::new());
+        driver.run(tasks.into_iter(), |(partition, windows, new), out| {
+            let new = StateRows::new(select::concat_rows(&new));
+            if let Some(closed) = windows.advance(new, from, to, self.aggregator(out.eval_context(partition)))? {
+                closed_by_partition.lock().insert(partition, closed);
+            }
             Ok(())
         })?;
-        open.retain(|_, open| open.next_end(to).is_some());
-        Ok(closed.into_inner())
+        open.retain(|_, windows| windows.next_end(to).is_some());
+        Ok(closed_by_partition.into_inner())
     }
 
-    /// When the clock will close a window.
-    fn deadline(&self) -> Option<Instant> {
-        let windowing = Some(&self.plan.windowing).filter(|it| it.measure == Measure::Arrival)?;
-        let watermark = self.before.lock().watermark;
-        let end = self.open.lock().values().filter_map(|open| open.next_end(watermark)).min()?;
-        let wait = (end + i128::from(windowing.lateness) - i128::from(clock())).max(0);
-        Instant::now().checked_add(Duration::from_micros(wait.try_into().ok()?))
-    }
-
-    fn emit(&self, closed: BTreeMap<u32, Closed>, driver: &Driver) -> Result {
-        let tasks_of =
-            |(partition, closed): (u32, Closed)| closed.tasks(self.morsel_rows).map(move |it| (partition, it));
-        let mut tasks = closed.into_iter().flat_map(tasks_of).peekable();
-        let work = |(partition, task): (u32, closed::Task), out: &Output| {
-            let results = task.results(self.tools(out.place(partition)), &self.bounds)?;
+    fn emit(&self, closed: BTreeMap<u32, ClosedWindows>, driver: &Driver) -> Result {
+        let mut tasks = closed
+            .into_iter()
+            .flat_map(|(partition, closed)| closed.into_tasks(self.morsel_rows).map(move |task| (partition, task)))
+            .peekable();
+        let work = |(partition, task): (u32, EmitTask), out: &Output| {
+            let results = task.results(self.aggregator(out.eval_context(partition)), &self.bound_type)?;
             out.send(partition, results.select(&self.output))
         };
-        // Most batches of a live run make one task or none, and need wake no thread.
+        // Most batches of a live run make one task or none. If the driver is told so, it wakes no other thread.
         let first = tasks.next().into_iter();
         if tasks.peek().is_none() { driver.run(first, work) } else { driver.run(first.chain(tasks), work) }
+    }
+
+    /// When the clock will next close a window, for windows of arrival time.
+    fn deadline(&self) -> Option<Instant> {
+        let windowing = &self.plan.windowing;
+        if windowing.measure != Measure::Arrival {
+            return None;
+        }
+        let watermark = self.emitted_up_to.load(Relaxed);
+        let end = self.open.lock().values().filter_map(|windows| windows.next_end(watermark)).min()?;
+        let micros = (end + i128::from(windowing.lateness) - i128::from(clock())).max(0);
+        Instant::now().checked_add(Duration::from_micros(micros.try_into().ok()?))
     }
 }
 
 impl Operator for Window<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        let morsel = Morsel { rows: morsel.rows.select(&self.recipe.input), ..morsel };
-        match &self.intake {
-            Intake::InOrder(buffer) => buffer.add(morsel, out),
-            Intake::Combiners(None, merging) => merging.add(&self.recipe, morsel, out),
-            Intake::Combiners(Some(partials), merging) => partials
-                .add(&self.recipe, morsel, out)?
-                .into_iter()
-                .try_for_each(|it| merging.add(&self.recipe, it, out)),
+        let morsel = Morsel { rows: morsel.rows.select(&self.spec.input), ..morsel };
+        match &self.input {
+            BatchInput::Buffered(buffer) => buffer.add(morsel, out),
+            BatchInput::Aggregated { partial: None, merge } => merge.add(&self.spec, morsel, out),
+            BatchInput::Aggregated { partial: Some(partial), merge } => {
+                for partials in partial.add(&self.spec, morsel, out)? {
+                    merge.add(&self.spec, partials, out)?;
+                }
+                Ok(())
+            }
         }
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        let mut progress = *self.progress.lock();
-        if let Some(latest) = progress.latest
-            && driver.flushes_windows()?
-        {
-            // The stamp has let in no row whose windows end beyond an int.
-            progress.watermark = progress.watermark.max(self.plan.windowing.shape.last_end(latest) as i64);
-            *self.progress.lock() = progress;
-        }
-        let before = std::mem::replace(&mut *self.before.lock(), progress);
-        let closed = self.advance(before.watermark, progress.watermark, driver)?;
-        if progress != before {
-            self.saved.set_progress(progress);
-        }
+        let watermark = driver.input_watermark();
+        let previous = self.emitted_up_to.swap(watermark, Relaxed);
+        let closed = self.advance(previous, watermark, driver)?;
         self.emit(closed, driver)
     }
 
     fn report_batch(&self, report: &mut BatchReport) {
         report.has_open_windows |= !self.open.lock().is_empty();
-        report.deadline = report.deadline.into_iter().chain(self.deadline()).min();
+        if let Some(deadline) = self.deadline()
+            && report.deadline.is_none_or(|other| deadline < other)
+        {
+            report.deadline = Some(deadline);
+        }
     }
 }

@@ -1,92 +1,142 @@
 //! The open tumbling or sliding windows of one partition.
 //!
-//! Where windows of combiners overlap much, each batch's panes are also merged into blocks, those into larger blocks,
-//! and so on. A window then takes the largest blocks that fit in it and a few smaller ones at each edge, and not all its
-//! panes. Only the panes are saved.
+//! Where windows of combiners overlap much, each batch's panes are also merged into **blocks** of 4, those into blocks
+//! of 16, and so on. A window then takes the widest blocks that fit in it and a few narrower ones at each edge, and not
+//! all its panes. Only the panes are saved.
 
 use std::sync::Arc;
 
-use super::closed::{Closed, Due};
-use super::entries::{Tools, times, unsaved, with_times};
-use super::level::{Level, Run};
+use super::EntryAggregator;
+use super::closed::{ClosedWindow, ClosedWindows, Level};
 use crate::compute::select;
 use crate::data::Rows;
 use crate::exec::Result;
-use crate::plan::window::{Shape, Sliding};
+use crate::exec::operator_state::{RowsByTime, StateRows, StateTable, TimeIndex, times, with_times};
+use crate::exec::watermark::Watermark;
+use crate::plan::window::{Sliding, WindowShape};
 
 /// How many blocks make one of the next level.
-const FAN: i64 = 4;
+const FAN_OUT: i64 = 4;
 
 pub struct Panes {
     sliding: Sliding,
-    /// The panes, or with a reducer the rows, and then each size of block.
-    levels: Vec<Level>,
+    /// The panes, or with a reducer the rows, and then each width of block.
+    levels: Vec<OpenLevel>,
+}
+
+struct OpenLevel {
+    /// See [`Level::width`].
+    width: i64,
+    entries: RowsByTime,
 }
 
 impl Panes {
-    pub fn new(sliding: Sliding, combines: bool) -> Panes {
-        // A block of half the size fits in every window, wherever that starts.
-        let wider = |width: &i64| width.checked_mul(FAN).filter(|&wider| combines && wider <= sliding.size / 2);
-        let widths = std::iter::once(1).chain(std::iter::successors(wider(&sliding.every), wider));
-        Panes { sliding, levels: widths.map(|width| Level::new(width, None)).collect() }
+    pub fn new(sliding: Sliding, table: &StateTable, has_partials: bool) -> Panes {
+        let mut levels = vec![OpenLevel { width: 1, entries: table.by_time() }];
+        if has_partials {
+            let mut narrower = sliding.every;
+            // A block of half the size fits in every window, wherever that starts.
+            while let Some(width) = narrower.checked_mul(FAN_OUT)
+                && width <= sliding.size / 2
+            {
+                levels.push(OpenLevel { width, entries: StateTable::unsaved().by_time() });
+                narrower = width;
+            }
+        }
+        Panes { sliding, levels }
     }
 
-    /// Takes in entries, and closes the windows that end after `from` and no later than `to`.
-    pub fn advance(&mut self, new: Rows, from: i64, to: i64, tools: Tools) -> Result<Option<Closed>> {
-        let mut runs = vec![Run::new(new)];
-        for level in &self.levels[1..] {
-            runs.push(runs[runs.len() - 1].as_ref().map_or(Ok(None), |smaller| blocks(smaller, level.width, tools))?);
-        }
-        let closed = (self.sliding.end_after(from.into()) <= to.into()).then(|| self.close(&runs, from, to, tools));
-        let first_open = Shape::Sliding(self.sliding).first_open(to);
-        for (position, (level, run)) in self.levels.iter_mut().zip(runs).enumerate() {
-            level.update(run, first_open, if position == 0 { tools } else { tools.saving_nothing() })?;
+    /// Adds new entries, and closes the windows that end after the watermark `from` and no later than `to`.
+    pub fn advance(
+        &mut self,
+        new: StateRows,
+        from: Watermark,
+        to: Watermark,
+        aggregator: EntryAggregator,
+    ) -> Result<Option<ClosedWindows>> {
+        self.insert(new, aggregator)?;
+        let has_closed_any = self.sliding.end_after(from.into()) <= to.into();
+        let closed = if has_closed_any { Some(self.close(from, to, aggregator)) } else { None };
+
+        let first_open = WindowShape::Sliding(self.sliding).first_open(to);
+        for level in &mut self.levels {
+            // A block is needed for as long as its last moment is.
+            level.entries.expire_before(first_open - i128::from(level.width - 1));
+            level.entries.save(aggregator.merger())?;
         }
         Ok(closed)
     }
 
-    fn close(&self, new: &[Option<Run>], from: i64, to: i64, tools: Tools) -> Closed {
-        let mut levels = self.levels.clone();
-        levels.iter_mut().zip(new).for_each(|(level, run)| level.runs.extend(run.clone()));
-        if !tools.combines() {
-            // A reducer must meet its rows in one order of time.
-            let last_end = self.sliding.end_after(to.into()) - i128::from(self.sliding.every);
-            let rows: Vec<Rows> = levels[0].runs.iter().map(|run| run.split(last_end).0).collect();
-            levels[0] = Level::new(1, Run::new(select::concat_rows(&rows)));
+    /// Adds entries to the first level, and the blocks that they make to each wider one.
+    fn insert(&mut self, mut new: StateRows, aggregator: EntryAggregator) -> Result {
+        for position in 1..self.levels.len() {
+            new = new.sorted_by_time();
+            let blocks = merge_into_blocks(&new.rows(), self.levels[position].width, aggregator)?;
+            self.levels[position - 1].entries.insert(new);
+            new = StateRows::new(blocks);
         }
-        let windows = Box::new(windows_with_rows(levels[0].clone(), self.sliding, from, to));
-        Closed { levels: Arc::from(levels), windows }
+        self.levels.last_mut().expect("there is a level of panes").entries.insert(new);
+        Ok(())
     }
 
-    /// The end of the first window that is open.
-    pub fn next_end(&self, watermark: i64) -> Option<i128> {
-        Some(self.sliding.end_after(self.levels[0].first_from(i128::MIN)?.max(watermark).into()))
+    fn close(&self, from: Watermark, to: Watermark, aggregator: EntryAggregator) -> ClosedWindows {
+        let mut levels: Vec<Level> = self
+            .levels
+            .iter()
+            .map(|level| Level { width: level.width, entries: level.entries.index().clone() })
+            .collect();
+        if !aggregator.has_partials() {
+            // A reducer must meet all its rows in order of time, and not run by run.
+            let last_end = self.sliding.end_after(to.into()) - i128::from(self.sliding.every);
+            levels[0].entries = levels[0].entries.single_run_before(last_end);
+        }
+        let windows = windows_with_entries(levels[0].entries.clone(), self.sliding, from, to);
+        ClosedWindows { levels: Arc::from(levels), windows: Box::new(windows) }
+    }
+
+    /// The end of the first window that is open at this watermark.
+    pub fn next_end(&self, watermark: Watermark) -> Option<i128> {
+        let first_time = self.levels[0].entries.index().first_time_from(i128::MIN)?;
+        Some(self.sliding.end_after(first_time.max(watermark).into()))
     }
 }
 
-fn blocks(smaller: &Run, width: i64, tools: Tools) -> Result<Option<Run>> {
-    // A table for each few blocks stays in the cache.
-    let (mut rest, mut pieces) = (smaller.clone(), Vec::new());
-    while rest.entries.len > 0 {
-        let block = |time: &i64| time - time.rem_euclid(width);
-        let last = block(&times(&rest.entries)[tools.morsel_rows.min(rest.entries.len) - 1]);
-        let some;
-        (some, rest.entries) = rest.split(i128::from(last) + i128::from(width));
-        let starts = times(&some).iter().map(block).collect();
-        pieces.push(tools.merged(&with_times(some, starts))?.into_partial()?);
+/// Merges entries, which are sorted by time, into one for each key and block of this width.
+fn merge_into_blocks(entries: &Rows, width: i64, aggregator: EntryAggregator) -> Result<Rows> {
+    let block_of = |time: i64| time - time.rem_euclid(width);
+    let mut pieces = Vec::new();
+    let mut first = 0;
+    // Each round takes about a morsel of entries, up to the end of a block, so that its table stays in the cache.
+    while first < entries.len {
+        let rest = &times(entries)[first..];
+        let last_block = block_of(rest[aggregator.morsel_rows.min(rest.len()) - 1]);
+        let count = rest.partition_point(|&time| block_of(time) <= last_block);
+        let blocks = rest[..count].iter().map(|&time| block_of(time)).collect();
+        let mut table = aggregator.new_table();
+        table.add_partials(&with_times(entries.slice(first, count), blocks))?;
+        pieces.push(table.into_partial()?);
+        first += count;
     }
-    Ok(Run::new(unsaved(select::concat_rows(&pieces))))
+    Ok(select::concat_rows(&pieces))
 }
 
-fn windows_with_rows(panes: Level, sliding: Sliding, from: i64, to: i64) -> impl Iterator<Item = Due> + Send {
-    let (size, mut next_end) = (i128::from(sliding.size), sliding.end_after(from.into()));
+/// The windows that end after `from` and no later than `to`, less those that have no entry.
+fn windows_with_entries(
+    entries: TimeIndex,
+    sliding: Sliding,
+    from: Watermark,
+    to: Watermark,
+) -> impl Iterator<Item = ClosedWindow> + Send {
+    let size = i128::from(sliding.size);
+    let mut next_end = sliding.end_after(from.into());
     std::iter::from_fn(move || {
-        let first = i128::from(panes.first_from(next_end - size)?);
-        let end = if first < next_end { next_end } else { sliding.end_after(first) };
+        let first_time = i128::from(entries.first_time_from(next_end - size)?);
+        let end = if first_time < next_end { next_end } else { sliding.end_after(first_time) };
+        if end > to.into() {
+            return None;
+        }
         next_end = end + i128::from(sliding.every);
-        (end <= to.into()).then(|| {
-            let bounds = (end - size) as i64..end as i64;
-            Due { times: bounds.clone(), bounds }
-        })
+        let bounds = (end - size) as i64..end as i64;
+        Some(ClosedWindow { entry_times: bounds.clone(), bounds })
     })
 }

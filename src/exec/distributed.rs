@@ -1,0 +1,95 @@
+//! What the executors of all processes do at once, each in answer to one of the leader's commands.
+
+use super::coordinator::{Coordinator, FollowerReport, LeaderCommand};
+use super::driver::RunningBatch;
+use super::{BatchReport, Executor, Result, any_has_next_batch};
+use crate::cluster::Recipients;
+use crate::plan::NodeId;
+use crate::plan::profile::{Measured, Profile};
+
+impl Executor<'_> {
+    /// Carries out the leader's commands, and returns the first one that is not for an executor.
+    pub fn run_as_follower(&self) -> LeaderCommand {
+        let coordinator = self.coordinator.as_ref().expect("a follower has a leader");
+        loop {
+            // Errors are dropped here, because the leader has been sent each one and reports it.
+            match coordinator.await_command() {
+                LeaderCommand::NextBatch => drop(self.next_batch_distributed(coordinator)),
+                LeaderCommand::RunBatch { txid, may_flush } => {
+                    drop(self.run_batch_distributed(coordinator, txid, may_flush))
+                }
+                LeaderCommand::Profile => drop(self.profile_distributed(coordinator)),
+                command @ (LeaderCommand::Start(_) | LeaderCommand::Exit { .. }) => return command,
+            }
+        }
+    }
+
+    pub(super) fn next_batch_distributed(&self, coordinator: &Coordinator) -> Result<bool> {
+        let local = any_has_next_batch(&self.graph.vertices);
+        let has_local_batch = matches!(local, Ok(true));
+        let report = local.and_then(|_| {
+            let has_next_batch = self.own_splits_have_next_batch()?;
+            Ok(self.follower_report(coordinator, has_next_batch))
+        });
+        let reports = coordinator.finish_command(report)?;
+        coordinator.record_follower_reports(reports);
+        Ok(has_local_batch || coordinator.followers_have_next_batch())
+    }
+
+    pub(super) fn run_batch_distributed(&self, coordinator: &Coordinator, txid: u64, may_flush: bool) -> Result {
+        let report = self.run_batch_locally(txid, may_flush).map(|()| self.follower_report(coordinator, false));
+        let reports = coordinator.finish_command(report)?;
+        coordinator.record_follower_reports(reports);
+        Ok(())
+    }
+
+    pub(super) fn profile_distributed(&self, coordinator: &Coordinator) -> Result<Profile> {
+        let mut profile = self.local_profile();
+        let local: Vec<(usize, Measured)> =
+            profile.iter().map(|(node, measured)| (node.index(), measured.clone())).collect();
+        for (node, measured) in coordinator.finish_command(Ok(local))?.into_iter().flatten() {
+            profile.entry(NodeId::new(node)).or_default().add(measured);
+        }
+        Ok(profile)
+    }
+
+    /// After the scan of a topic, tells the leader about the followers' partitions of it. The watermark depends on
+    /// which of them have a backlog, and on whether any has another batch.
+    pub(super) fn gather_split_activity(&self, coordinator: &Coordinator, batch: &RunningBatch) -> Result {
+        let has_next_batch = batch.may_flush && self.own_splits_have_next_batch()?;
+        let mut activity = batch.split_activity.lock();
+        let own = FollowerReport { splits: activity.clone(), ..self.follower_report(coordinator, has_next_batch) };
+        let reports = coordinator.barrier(Some((Recipients::Leader, &own)))?;
+        for report in &reports {
+            activity.read.extend(&report.splits.read);
+            activity.waiting.extend(&report.splits.waiting);
+        }
+        coordinator.record_follower_reports(reports);
+        Ok(())
+    }
+
+    /// Of any source but a topic, the leader knows as much as a follower does.
+    fn own_splits_have_next_batch(&self) -> Result<bool> {
+        any_has_next_batch(self.graph.vertices.iter().filter(|vertex| vertex.reads_own_splits))
+    }
+
+    /// It is empty in the leader, whose operators report to the runtime directly.
+    fn follower_report(&self, coordinator: &Coordinator, has_next_batch: bool) -> FollowerReport {
+        if coordinator.link.is_leader() {
+            return FollowerReport::default();
+        }
+        let (mut topics, mut others) = (BatchReport::default(), BatchReport::default());
+        for vertex in &self.graph.vertices {
+            vertex.operator.report_batch(if vertex.reads_own_splits { &mut topics } else { &mut others });
+        }
+        FollowerReport {
+            has_next_batch,
+            progress: topics.progress,
+            backlogs: topics.backlogs,
+            notices: topics.notices,
+            splits: Default::default(),
+            rows: topics.rows + others.rows,
+            rejected_rows: topics.rejected_rows + others.rejected_rows,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The execution graph: a plan's operators, and between them the buffers that keep order and the transfers that move
+//! rows to other processes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicI64;
+
+use super::morsel_buffer::MorselBuffer;
+use super::operators::{self, BuildContext, LeaderOnly, OperatorLinks, Transfer};
+use super::profile::OperatorMeter;
+use super::{Endpoints, Operator, Result, Settings, watermark};
+use crate::cluster::Link;
+use crate::plan::distribution::{Move, Placement, Sharing, Spread};
+use crate::plan::physical::PhysicalPlan;
+use crate::plan::profile::Profile;
+use crate::plan::{NodeId, Op, Plan};
+
+pub struct ExecutionGraph<'a> {
+    /// Each comes after its inputs. A vertex has the same index in every process.
+    pub vertices: Vec<Vertex<'a>>,
+    /// The index of the first vertex that reads a watermark, or else the number of vertices. Every scan is before it.
+    pub first_watermark_reader: usize,
+}
+
+/// An operator, and its edges.
+pub struct Vertex<'a> {
+    pub operator: Box<dyn Operator + 'a>,
+    /// The index of the vertex at each port.
+    pub inputs: Vec<usize>,
+    /// The index and the port of each vertex that takes this one's rows.
+    pub consumers: Vec<(usize, usize)>,
+    pub partitions: u32,
+    /// The watermark of its output.
+    pub watermark: AtomicI64,
+    pub placement: Placement,
+    /// Whether it is a scan of which each process reads different splits: the partitions of a topic.
+    pub reads_own_splits: bool,
+    pub meter: Option<OperatorMeter>,
+    role: VertexRole,
+}
+
+/// How a vertex relates to the node of the plan under which it is profiled.
+#[derive(Clone, Copy)]
+enum VertexRole {
+    Runs(NodeId),
+    /// It buffers or transfers rows for that node.
+    Serves(NodeId),
+}
+
+impl Vertex<'_> {
+    pub fn add_to_profile(&self, profile: &mut Profile) {
+        let Some(meter) = &self.meter else { return };
+        let (VertexRole::Runs(node) | VertexRole::Serves(node)) = self.role;
+        let measured = profile.entry(node).or_default();
+        measured.time += meter.time();
+        if let VertexRole::Runs(_) = self.role {
+            meter.report_rows(measured, self.consumers.is_empty());
+        }
+        self.operator.report_profile(measured);
+    }
+}
+
+impl<'a> ExecutionGraph<'a> {
+    pub fn build(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Self> {
+        let distribution = match (&physical.spread, endpoints.link) {
+            (Some(spread), Some(link)) => Some((spread, link)),
+            _ => None,
+        };
+        let mut builder = GraphBuilder {
+            physical,
+            endpoints,
+            settings,
+            distribution,
+            links: OperatorLinks::default(),
+            vertices: Vec::new(),
+            producers: HashMap::new(),
+        };
+        let (with_scans, after_scans) = order_nodes(&physical.plan);
+        for id in with_scans {
+            builder.add_node(id)?;
+        }
+        let first_watermark_reader = builder.vertices.len();
+        for id in after_scans {
+            builder.add_node(id)?;
+        }
+        Ok(ExecutionGraph { vertices: builder.vertices, first_watermark_reader })
+    }
+}
+
+/// The nodes in two groups, with each node after its inputs. The second group has those that read a watermark, and all
+/// that follow them. They must end after every scan, because the watermark depends on whether a batch is the last.
+fn order_nodes(plan: &Plan) -> (Vec<NodeId>, Vec<NodeId>) {
+    let nodes = plan.upstream_first();
+    let mut after_scans = HashSet::new();
+    for &id in &nodes {
+        let follows_one = plan.inputs(id).iter().any(|input| after_scans.contains(input));
+        if follows_one || operators::reads_watermark(&plan[id].op) {
+            after_scans.insert(id);
+        }
+    }
+    nodes.into_iter().partition(|id| !after_scans.contains(id))
+}
+
+struct GraphBuilder<'a, 'b> {
+    physical: &'a PhysicalPlan,
+    endpoints: &'b Endpoints<'a>,
+    settings: Settings,
+    /// `None` if this is the only process.
+    distribution: Option<(&'a Spread, &'a Link)>,
+    links: OperatorLinks,
+    vertices: Vec<Vertex<'a>>,
+    /// The vertex that gives its rows to each node's port.
+    producers: HashMap<(NodeId, usize), usize>,
+}
+
+impl<'a> GraphBuilder<'a, '_> {
+    /// Adds a node's operator, with a buffer before it and transfers after it where the plan asks for those.
+    fn add_node(&mut self, id: NodeId) -> Result {
+        let plan = &self.physical.plan;
+        let mut inputs: Vec<usize> = (0..plan.inputs(id).len()).map(|port| self.producers[&(id, port)]).collect();
+        // Rows that come through a transfer have been put in order by it.
+        if self.physical.holds.contains(&id) && self.move_to(id, 0).is_none() {
+            let buffer = Box::new(MorselBuffer::default());
+            inputs = vec![self.add_vertex(buffer, VertexRole::Serves(id), plan[plan.input(id)].partitions, inputs)];
+        }
+        let operator = self.build_operator(id, &inputs)?;
+        let vertex = self.add_vertex(operator, VertexRole::Runs(id), plan[id].partitions, inputs);
+        // A transfer comes straight after its producer, so that one side of a join arrives before the other is read.
+        for (consumer, port) in plan.readers(id) {
+            let producer = self.add_transfer_if_needed(id, vertex, consumer, port);
+            self.producers.insert((consumer, port), producer);
+        }
+        Ok(())
+    }
+
+    fn build_operator(&self, id: NodeId, inputs: &[usize]) -> Result<Box<dyn Operator + 'a>> {
+        if let Some((spread, link)) = self.distribution
+            && !link.is_leader()
+            && spread.placements[&id] == Placement::Home
+        {
+            return Ok(Box::new(LeaderOnly));
+        }
+        let plan = &self.physical.plan;
+        let input: &[_] = match plan.inputs(id).first() {
+            Some(&input) => &plan[input].fields,
+            None => &[],
+        };
+        let context = BuildContext {
+            plan,
+            id,
+            node: &plan[id],
+            input,
+            input_watermark: watermark::least(&self.vertices, inputs),
+            needs_order: self.physical.needs_order.contains(&id),
+            states: self.endpoints.states,
+            links: &self.links,
+            settings: self.settings,
+        };
+        operators::build(self.physical, context, self.endpoints)
+    }
+
+    /// Returns the vertex from which the consumer gets the rows of the node `id`: a new transfer, or else `vertex`.
+    fn add_transfer_if_needed(&mut self, id: NodeId, vertex: usize, consumer: NodeId, port: usize) -> usize {
+        let Some((how, link)) = self.move_to(consumer, port) else { return vertex };
+        let node = &self.physical.plan[id];
+        let keeps_order = self.physical.needs_order.contains(&consumer);
+        let must_hold = self.physical.holds.contains(&consumer);
+        let transfer = Transfer::new(link, self.vertices.len(), how, node, keeps_order, must_hold);
+        let profiled_as = if matches!(node.op, Op::Repartition(_)) { id } else { consumer };
+        self.add_vertex(Box::new(transfer), VertexRole::Serves(profiled_as), node.partitions, vec![vertex])
+    }
+
+    /// How rows move between processes on their way to a node's port, if they do.
+    fn move_to(&self, id: NodeId, port: usize) -> Option<(&'a Move, &'a Link)> {
+        let (spread, link) = self.distribution?;
+        Some((spread.moves.get(&(id, port))?, link))
+    }
+
+    fn add_vertex(
+        &mut self,
+        operator: Box<dyn Operator + 'a>,
+        role: VertexRole,
+        partitions: u32,
+        inputs: Vec<usize>,
+    ) -> usize {
+        let index = self.vertices.len();
+        for (port, &input) in inputs.iter().enumerate() {
+            self.vertices[input].consumers.push((index, port));
+        }
+        let (placement, reads_own_splits) = match (self.distribution, role) {
+            (None, _) => (Placement::Home, false),
+            (Some((spread, _)), VertexRole::Serves(node)) => (spread.placements[&node], false),
+            (Some((spread, _)), VertexRole::Runs(node)) => {
+                (spread.placements[&node], spread.sharings.get(&node) == Some(&Sharing::Partitions))
+            }
+        };
+        // A watermark that an earlier run has saved reaches its readers before the first batch does.
+        let watermark = operator.output_watermark(watermark::least(&self.vertices, &inputs));
+        self.vertices.push(Vertex {
+            operator,
+            inputs,
+            consumers: Vec::new(),
+            partitions,
+            watermark: AtomicI64::new(watermark),
+            placement,
+            reads_own_splits,
+            meter: if self.settings.measures { Some(OperatorMeter::default()) } else { None },
+            role,
+        });
+        index
+    }
+}

@@ -1,0 +1,280 @@
+//! One partition's rows of a table, indexed by key and interval of time.
+//!
+//! Every row belongs to an [`Interval`], which has a key and a span of time. Those of one key do not overlap. A batch
+//! **stages** its new rows, and makes intervals of them. It **takes** out of the index the intervals that it needs: those
+//! that its own overlap, and those that have expired. It then hands each interval to `delete` or to `save`.
+//!
+//! Two ordered maps find the intervals. The rows themselves stay in arrays, a chunk for each batch.
+//!
+//! Only rows are saved, and not intervals. After a restart, the operator makes its intervals again from the loaded rows.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::UInt32Array;
+
+use super::{RowMerger, StateRows, StateTable};
+use crate::compute::groups::GroupTable;
+use crate::compute::order::KeyEncoder;
+use crate::data::{Rows, Type};
+use crate::exec::Result;
+use crate::exec::watermark::Watermark;
+
+/// The values of a row's keys, as bytes.
+type EncodedKey = Arc<[u8]>;
+
+/// Where a row is. Of two rows with one key and time, the one at the lesser location came first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct RowLocation {
+    chunk: u32,
+    row: u32,
+}
+
+/// Stands for the staged rows, which are newer than any chunk.
+const STAGED_CHUNK: u32 = u32::MAX;
+
+/// Some rows of one key. They expire together, when the watermark reaches `end`.
+pub struct Interval {
+    key: EncodedKey,
+    pub start: i64,
+    pub end: i64,
+    /// Its rows from earlier batches.
+    kept: Vec<RowLocation>,
+    /// The positions of its rows among the staged ones.
+    staged: Vec<u32>,
+}
+
+impl Interval {
+    /// Staged rows must be added in order of time.
+    pub fn add_staged_row(&mut self, row: u32) {
+        self.staged.push(row);
+    }
+
+    /// Grows to cover an interval that was taken from the index, and takes over its rows.
+    pub fn absorb(&mut self, mut other: Interval) {
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+        // Appending the shorter list keeps an interval that grows in every batch from being copied in every batch.
+        if other.kept.len() > self.kept.len() {
+            std::mem::swap(&mut other.kept, &mut self.kept);
+        }
+        self.kept.append(&mut other.kept);
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.kept.len() + self.staged.len()
+    }
+
+    fn staged_locations(&self) -> impl Iterator<Item = RowLocation> {
+        self.staged.iter().map(|&row| RowLocation { chunk: STAGED_CHUNK, row })
+    }
+
+    fn locations(&self) -> impl Iterator<Item = RowLocation> {
+        self.kept.iter().copied().chain(self.staged_locations())
+    }
+}
+
+/// The keys of the staged rows.
+pub struct StagedKeys {
+    /// For each row, the number of its key.
+    pub numbers: Vec<u32>,
+    keys: Vec<EncodedKey>,
+}
+
+impl StagedKeys {
+    /// An interval with no rows yet, for the key of this number.
+    pub fn new_interval(&self, number: u32, start: i64, end: i64) -> Interval {
+        Interval { key: self.keys[number as usize].clone(), start, end, kept: Vec::new(), staged: Vec::new() }
+    }
+}
+
+/// The order in which an interval's rows are wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RowOrder {
+    Any,
+    /// By time, and then by arrival.
+    ByTime,
+}
+
+pub struct RowsByKey {
+    table: StateTable,
+    key_types: Vec<Type>,
+    encoder: KeyEncoder,
+    /// By key and start.
+    intervals: BTreeMap<(EncodedKey, i64), Interval>,
+    /// The end, the key and the start of each interval.
+    by_end: BTreeSet<(i64, EncodedKey, i64)>,
+    chunks: Vec<StateRows>,
+    staged: StateRows,
+    /// How many rows the chunks have, and how many of those are no longer in any interval.
+    chunk_rows: usize,
+    dead_rows: usize,
+}
+
+impl RowsByKey {
+    pub(super) fn new(table: StateTable, key_types: Vec<Type>) -> RowsByKey {
+        RowsByKey {
+            table,
+            encoder: KeyEncoder::new(key_types.iter().map(|ty| (ty, false))),
+            key_types,
+            intervals: BTreeMap::new(),
+            by_end: BTreeSet::new(),
+            chunks: Vec::new(),
+            staged: StateRows::new(Rows::default()),
+            chunk_rows: 0,
+            dead_rows: 0,
+        }
+    }
+
+    /// Holds a batch's new rows until `save`, so that intervals can refer to them by position.
+    pub fn stage(&mut self, rows: StateRows) -> StagedKeys {
+        self.staged = rows;
+        let len = self.staged.len();
+        if self.key_types.is_empty() || len == 0 {
+            return StagedKeys { numbers: vec![0; len], keys: vec![EncodedKey::default()] };
+        }
+        let (mut groups, mut numbers) = (GroupTable::new(&self.key_types), Vec::new());
+        groups.assign(&self.staged.rows().columns[1..=self.key_types.len()], len, &mut numbers);
+        let keys = self.encoder.encode(&groups.keys()).iter().map(|key| key.data().into()).collect();
+        StagedKeys { numbers, keys }
+    }
+
+    /// Takes out the latest interval that has the same key as this one and overlaps it.
+    pub fn take_overlapping(&mut self, interval: &Interval) -> Option<Interval> {
+        let (_, candidate) = self.intervals.range(..(interval.key.clone(), interval.end)).next_back()?;
+        if candidate.key != interval.key || candidate.end <= interval.start {
+            return None;
+        }
+        Some(self.take(candidate.key.clone(), candidate.start))
+    }
+
+    /// Takes out the intervals that end at or before the watermark, the earliest first.
+    pub fn take_expired(&mut self, watermark: Watermark) -> Vec<Interval> {
+        let mut expired = Vec::new();
+        while let Some((end, key, start)) = self.by_end.first()
+            && *end <= watermark
+        {
+            expired.push(self.take(key.clone(), *start));
+        }
+        expired
+    }
+
+    /// The watermark at which the next interval expires.
+    pub fn next_expiry(&self) -> Option<i64> {
+        self.by_end.first().map(|(end, ..)| *end)
+    }
+
+    fn take(&mut self, key: EncodedKey, start: i64) -> Interval {
+        let interval = self.intervals.remove(&(key, start)).expect("both maps have the same intervals");
+        self.by_end.remove(&(interval.end, interval.key.clone(), interval.start));
+        interval
+    }
+
+    /// Deletes the rows of these intervals, and returns them one interval after another.
+    pub fn delete(&mut self, intervals: &[Interval], order: RowOrder) -> Rows {
+        let mut locations = Vec::new();
+        for interval in intervals {
+            let first = locations.len();
+            locations.extend(interval.locations());
+            // Staged rows are in order already.
+            if order == RowOrder::ByTime && !interval.kept.is_empty() {
+                locations[first..].sort_by_cached_key(|&location| (self.time_at(location), location));
+            }
+            self.dead_rows += interval.kept.len();
+        }
+        let rows = self.gather(locations);
+        self.table.delete(rows.ids());
+        rows.rows()
+    }
+
+    /// Ends a batch: puts these intervals into the index, and saves their staged rows. With a merger, all the rows of an
+    /// interval become one, whose time is the interval's start.
+    pub fn save(&mut self, mut intervals: Vec<Interval>, merger: Option<&dyn RowMerger>) -> Result {
+        if !intervals.is_empty() {
+            let chunk = match merger {
+                Some(merger) => self.merge_into_chunk(&mut intervals, merger)?,
+                None => self.move_staged_into_chunk(&mut intervals),
+            };
+            self.chunk_rows += chunk.len();
+            self.chunks.push(self.table.save(chunk.compacted()));
+        }
+        for mut interval in intervals {
+            interval.staged = Vec::new();
+            self.by_end.insert((interval.end, interval.key.clone(), interval.start));
+            self.intervals.insert((interval.key.clone(), interval.start), interval);
+        }
+        self.staged = StateRows::new(Rows::default());
+        if 2 * self.dead_rows > self.chunk_rows {
+            self.drop_dead_rows();
+        }
+        Ok(())
+    }
+
+    /// Makes the next chunk of one row for each interval, and points the intervals at it.
+    fn merge_into_chunk(&mut self, intervals: &mut [Interval], merger: &dyn RowMerger) -> Result<StateRows> {
+        let rows = self.gather(intervals.iter().flat_map(Interval::locations));
+        let starts = intervals.iter().flat_map(|interval| std::iter::repeat_n(interval.start, interval.row_count()));
+        let merged = self.table.merge(rows.with_times(starts.collect()), merger)?;
+        let chunk = self.chunks.len() as u32;
+        for (row, interval) in (0..).zip(intervals) {
+            self.dead_rows += interval.kept.len();
+            interval.kept = vec![RowLocation { chunk, row }];
+        }
+        Ok(merged)
+    }
+
+    /// Makes the next chunk of the intervals' staged rows, and points the intervals at it.
+    fn move_staged_into_chunk(&self, intervals: &mut [Interval]) -> StateRows {
+        let rows = self.gather(intervals.iter().flat_map(Interval::staged_locations));
+        let chunk = self.chunks.len() as u32;
+        let mut next_row = 0;
+        for interval in intervals {
+            let end = next_row + interval.staged.len() as u32;
+            interval.kept.extend((next_row..end).map(|row| RowLocation { chunk, row }));
+            next_row = end;
+        }
+        rows
+    }
+
+    /// Copies the rows that are still in an interval into a single chunk.
+    fn drop_dead_rows(&mut self) {
+        for interval in self.intervals.values_mut() {
+            interval.kept.sort_unstable();
+        }
+        let live = self.gather(self.intervals.values().flat_map(Interval::locations)).compacted();
+        let locations = self.intervals.values_mut().flat_map(|interval| &mut interval.kept);
+        for (row, location) in (0..).zip(locations) {
+            *location = RowLocation { chunk: 0, row };
+        }
+        self.chunk_rows = live.len();
+        self.dead_rows = 0;
+        self.chunks = vec![live];
+    }
+
+    fn chunk(&self, number: u32) -> &StateRows {
+        if number == STAGED_CHUNK { &self.staged } else { &self.chunks[number as usize] }
+    }
+
+    fn time_at(&self, location: RowLocation) -> i64 {
+        self.chunk(location.chunk).times()[location.row as usize]
+    }
+
+    /// The rows at these locations, in this order. They are copied a chunk at a time, and then put in order.
+    fn gather(&self, locations: impl IntoIterator<Item = RowLocation>) -> StateRows {
+        // Each location has beside it the position that its row is to get.
+        let mut by_chunk: Vec<(RowLocation, u32)> = locations.into_iter().zip(0..).collect();
+        by_chunk.sort_by_key(|(location, _)| location.chunk);
+
+        let mut pieces = Vec::new();
+        for in_one_chunk in by_chunk.chunk_by(|(a, _), (b, _)| a.chunk == b.chunk) {
+            let (first, _) = in_one_chunk[0];
+            let rows = UInt32Array::from_iter_values(in_one_chunk.iter().map(|(location, _)| location.row));
+            pieces.push(self.chunk(first.chunk).take(&rows));
+        }
+        let mut order = vec![0; by_chunk.len()];
+        for (copied_to, &(_, position)) in (0u32..).zip(&by_chunk) {
+            order[position as usize] = copied_to;
+        }
+        StateRows::concat(pieces).take(&order.into())
+    }
+}

@@ -1,0 +1,173 @@
+//! What an operator remembers from batch to batch, and with a checkpoint from run to run.
+//!
+//! An operator declares **scalars**, such as a watermark, and a **table**, whose rows have a time, some keys and some
+//! values. Declaring either loads what the last run has saved. The operator then only adds rows and lets them expire.
+//! Each change is written through [`StateAccess`], which commits it with the batch, so a commit costs what changed.
+//!
+//! Each partition holds its rows of the table under one of two indexes:
+//!
+//! | Index | Finds rows by | They expire | Suits |
+//! | --- | --- | --- | --- |
+//! | [`RowsByTime`] | A range of time | When their time is before a bound | Tumbling and sliding windows |
+//! | [`RowsByKey`] | A key and an interval of time | When the watermark reaches the interval's end | Sessions |
+//!
+//! An operator that remembers the last hour of rows would do this:
+//!
+//! ```text
+//! // When it is built.
+//! let (table, loaded) = context.operator_state(plan.state).declare_table(key_count, partitions)?;
+//! for (partition, rows) in loaded {
+//!     remembered[partition] = table.by_time();
+//!     remembered[partition].insert(rows);                 // They are saved already, and are not written again.
+//! }
+//!
+//! // At the end of each batch, in each partition.
+//! remembered.insert(StateRows::new(new_rows));
+//! let index = remembered.index();                         // All rows, for any number of tasks to read.
+//! remembered.expire_before(watermark - HOUR);             // Deletes those that were saved.
+//! remembered.save(None)?;                                 // Writes the new rows that have not expired.
+//! ```
+//!
+//! Only `layout` knows how all this is stored. One stored state has room for one table and one of each scalar, which
+//! may belong to different operators. An operator with two tables needs two states.
+
+mod by_key;
+mod by_time;
+mod layout;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub use self::by_key::{Interval, RowOrder, RowsByKey};
+pub use self::by_time::{RowsByTime, TimeIndex, rows_within};
+use self::layout::{StoredLayout, TableWriter};
+pub use self::rows::{MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_time, times, with_times};
+use super::Result;
+use crate::data::Type;
+use crate::plan::state::StateSchema;
+use crate::state::StateAccess;
+
+/// The scalars that an operator can declare. Each is an int.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScalarName {
+    Watermark,
+    /// The greatest time of any row that was not late.
+    LatestTime,
+}
+
+/// Where an operator declares what it remembers.
+pub struct OperatorState {
+    /// `None` if nothing outlives the run.
+    stored: Option<Arc<StoredLayout>>,
+}
+
+impl OperatorState {
+    pub fn saved_in(state: Arc<dyn StateAccess>, schema: &StateSchema) -> OperatorState {
+        OperatorState { stored: Some(Arc::new(StoredLayout::new(state, schema))) }
+    }
+
+    /// For a program with no checkpoint.
+    pub fn unsaved() -> OperatorState {
+        OperatorState { stored: None }
+    }
+
+    pub fn declare_scalar(&self, name: ScalarName) -> Result<StateScalar> {
+        let value = match &self.stored {
+            Some(stored) => stored.load_scalar(name)?,
+            None => None,
+        };
+        Ok(StateScalar { name, value, stored: self.stored.clone() })
+    }
+
+    /// Declares a table whose rows have a time and then `key_count` keys. Also returns the rows that were saved, in
+    /// order of arrival, for each partition that has any. Partitions are not saved, so their number may change.
+    pub fn declare_table(&self, key_count: usize, partitions: u32) -> Result<(StateTable, Vec<(u32, StateRows)>)> {
+        let Some(stored) = &self.stored else { return Ok((StateTable::unsaved(), Vec::new())) };
+        let (writer, rows) = TableWriter::open(stored.clone())?;
+        Ok((StateTable { writer: Some(Arc::new(writer)) }, rows.partition_by_key(key_count, partitions)))
+    }
+}
+
+/// One value that an operator remembers.
+pub struct StateScalar {
+    name: ScalarName,
+    value: Option<i64>,
+    stored: Option<Arc<StoredLayout>>,
+}
+
+impl StateScalar {
+    /// `None` until it is first set, in this run or an earlier one.
+    pub fn get(&self) -> Option<i64> {
+        self.value
+    }
+
+    /// Saves the value, if it has changed.
+    pub fn set(&mut self, value: i64) {
+        if self.value == Some(value) {
+            return;
+        }
+        self.value = Some(value);
+        if let Some(stored) = &self.stored {
+            stored.save_scalar(self.name, value);
+        }
+    }
+}
+
+/// A declared table. Each partition takes an index from it, and keeps its own rows there.
+#[derive(Clone)]
+pub struct StateTable {
+    /// `None` if nothing outlives the run.
+    writer: Option<Arc<TableWriter>>,
+}
+
+impl StateTable {
+    /// For rows that are worth keeping between batches, but can be computed again from others.
+    pub fn unsaved() -> StateTable {
+        StateTable { writer: None }
+    }
+
+    pub fn by_time(&self) -> RowsByTime {
+        RowsByTime::new(self.clone())
+    }
+
+    pub fn by_key(&self, key_types: Vec<Type>) -> RowsByKey {
+        RowsByKey::new(self.clone(), key_types)
+    }
+
+    /// Writes those of the rows that are not saved yet, and returns all the rows.
+    fn save(&self, rows: StateRows) -> StateRows {
+        match &self.writer {
+            Some(writer) => writer.save(rows),
+            None => rows,
+        }
+    }
+
+    /// Deletes those of the rows with these ids that were saved.
+    fn delete(&self, ids: &[i64]) {
+        if let Some(writer) = &self.writer {
+            writer.delete(ids);
+        }
+    }
+
+    /// Replaces the rows that have one time and key by one row. A row that is alone stays saved as it is.
+    fn merge(&self, rows: StateRows, merger: &dyn RowMerger) -> Result<StateRows> {
+        let Some(merged) = merger.merge(&rows.rows())? else { return Ok(rows) };
+        let mut group_sizes = vec![0u32; merged.rows.len];
+        for &group in &merged.groups {
+            group_sizes[group as usize] += 1;
+        }
+        let mut ids = vec![layout::UNSAVED_ID; merged.rows.len];
+        let mut replaced_ids = Vec::new();
+        for (&group, &id) in merged.groups.iter().zip(rows.ids()) {
+            if group_sizes[group as usize] == 1 {
+                ids[group as usize] = id;
+            } else {
+                replaced_ids.push(id);
+            }
+        }
+        self.delete(&replaced_ids);
+        Ok(StateRows::with_ids(merged.rows, ids))
+    }
+}

@@ -1,0 +1,140 @@
+//! The rows of an operator's table. Each has a time, as an int in its first column, then its keys and then its values.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
+use arrow::datatypes::Int64Type;
+
+use super::layout::UNSAVED_ID;
+use crate::compute::{hash, select};
+use crate::data::Rows;
+use crate::exec::Result;
+
+pub fn ints(array: &ArrayRef) -> &[i64] {
+    array.as_primitive::<Int64Type>().values()
+}
+
+pub fn int_array(values: Vec<i64>) -> ArrayRef {
+    Arc::new(Int64Array::from(values))
+}
+
+pub fn times(rows: &Rows) -> &[i64] {
+    ints(&rows.columns[0])
+}
+
+pub fn with_times(mut rows: Rows, times: Vec<i64>) -> Rows {
+    rows.columns[0] = int_array(times);
+    rows
+}
+
+/// Rows of one time keep their order.
+pub fn sorted_by_time(rows: Rows) -> Rows {
+    sorted_by_first_column(rows)
+}
+
+/// A stable sort, which only has to merge where the rows are sorted in stretches.
+pub(super) fn sorted_by_first_column(rows: Rows) -> Rows {
+    if rows.len == 0 || ints(&rows.columns[0]).is_sorted() {
+        return rows;
+    }
+    let mut order: Vec<(i64, u32)> = ints(&rows.columns[0]).iter().copied().zip(0..).collect();
+    order.sort_by_key(|(key, _)| *key);
+    select::take_rows(&rows, &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
+}
+
+/// How an operator combines rows that have the same time and key, so that its table need hold only one of them.
+pub trait RowMerger {
+    /// `None` if no two of the rows have the same time and key.
+    fn merge(&self, rows: &Rows) -> Result<Option<MergedRows>>;
+}
+
+pub struct MergedRows {
+    /// One for each time and key, in the order in which those were first seen.
+    pub rows: Rows,
+    /// For each row that was given, the position of the one that it is merged into.
+    pub groups: Vec<u32>,
+}
+
+/// Rows for a table, each of which knows whether it is saved, and under which id. The ids are one more column, at the
+/// end, so that they follow their rows through every sort and copy.
+#[derive(Clone)]
+pub struct StateRows(Rows);
+
+impl StateRows {
+    /// Rows that are not saved yet.
+    pub fn new(rows: Rows) -> StateRows {
+        let ids = vec![UNSAVED_ID; rows.len];
+        StateRows::with_ids(rows, ids)
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.len == 0
+    }
+
+    /// The rows as the operator gave them.
+    pub fn rows(&self) -> Rows {
+        let mut rows = self.0.clone();
+        rows.columns.pop();
+        rows
+    }
+
+    pub fn times(&self) -> &[i64] {
+        times(&self.0)
+    }
+
+    pub fn sorted_by_time(self) -> StateRows {
+        StateRows(sorted_by_time(self.0))
+    }
+
+    pub(super) fn with_ids(mut rows: Rows, ids: Vec<i64>) -> StateRows {
+        rows.columns.push(int_array(ids));
+        StateRows(rows)
+    }
+
+    pub(super) fn ids(&self) -> &[i64] {
+        self.0.columns.last().map_or(&[], ints)
+    }
+
+    pub(super) fn with_times(self, times: Vec<i64>) -> StateRows {
+        StateRows(with_times(self.0, times))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.columns.iter().map(select::used_bytes).sum()
+    }
+
+    /// The first `count` rows, and the rest.
+    pub(super) fn split_at(&self, count: usize) -> (StateRows, StateRows) {
+        (StateRows(self.0.slice(0, count)), StateRows(self.0.slice(count, self.0.len - count)))
+    }
+
+    pub(super) fn take(&self, positions: &UInt32Array) -> StateRows {
+        StateRows(select::take_rows(&self.0, positions))
+    }
+
+    pub(super) fn concat(pieces: impl IntoIterator<Item = StateRows>) -> StateRows {
+        let pieces: Vec<Rows> = pieces.into_iter().map(|piece| piece.0).collect();
+        StateRows(select::concat_rows(&pieces))
+    }
+
+    /// The same rows, in arrays that keep no other row's strings alive.
+    pub(super) fn compacted(&self) -> StateRows {
+        StateRows(select::compact_rows(&self.0))
+    }
+
+    /// The rows of each partition that has any, as a repartition by the keys would send them.
+    pub(super) fn partition_by_key(&self, key_count: usize, partitions: u32) -> Vec<(u32, StateRows)> {
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let count = if key_count == 0 { 1 } else { partitions as usize };
+        let hashes = hash::hash_rows(&self.0.columns[1..=key_count], self.len());
+        let targets: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash, count)).collect();
+        let parts = select::split_rows(&self.0, &targets, count);
+        parts.into_iter().map(|(partition, rows)| (partition, StateRows(rows))).collect()
+    }
+}

@@ -1,0 +1,60 @@
+//! Which split, a file or a partition of a topic, rows come from, and which splits have a backlog. A watermark needs
+//! both, since it must not pass a split whose earlier rows are still unread.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::NodeId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SplitId {
+    /// The index of the scan's node in the plan.
+    scan: u32,
+    /// The split's number within that scan.
+    number: u32,
+}
+
+/// What [`SplitId::encode`] gives for rows whose split is not known.
+const UNKNOWN_SPLIT: u64 = u64::MAX;
+
+impl SplitId {
+    pub fn new(scan: NodeId, number: u32) -> SplitId {
+        SplitId { scan: scan.index() as u32, number }
+    }
+
+    /// As one word, for the header of a morsel that goes to another process.
+    pub fn encode(split: Option<SplitId>) -> u64 {
+        match split {
+            Some(split) => u64::from(split.scan) << 32 | u64::from(split.number),
+            None => UNKNOWN_SPLIT,
+        }
+    }
+
+    pub fn decode(word: u64) -> Option<SplitId> {
+        if word == UNKNOWN_SPLIT {
+            return None;
+        }
+        Some(SplitId { scan: (word >> 32) as u32, number: word as u32 })
+    }
+}
+
+/// What the scans have done with their splits in one batch.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SplitActivity {
+    /// The splits that rows were read from.
+    pub read: BTreeSet<SplitId>,
+    /// The splits of followed sources and topics that still have unread rows.
+    pub waiting: BTreeSet<SplitId>,
+}
+
+impl SplitActivity {
+    /// The part that concerns these scans.
+    pub fn of_scans(&self, scans: &[NodeId]) -> SplitActivity {
+        let is_wanted = |split: &SplitId| scans.contains(&NodeId::new(split.scan as usize));
+        SplitActivity {
+            read: self.read.iter().copied().filter(is_wanted).collect(),
+            waiting: self.waiting.iter().copied().filter(is_wanted).collect(),
+        }
+    }
+}
