@@ -50,7 +50,7 @@ impl<'a> Binder<'a> {
         check_param_names(&program.statements, &program.params)?;
         let mut binder = Binder {
             outline: Outline::new(&program.statements)?,
-            definitions: Definitions::new(&program.registry),
+            definitions: Definitions::new(&program.registry, &program.secrets),
             declarations: BTreeMap::new(),
             checkpoint: None,
             unsettled: HashSet::default(),
@@ -60,7 +60,7 @@ impl<'a> Binder<'a> {
             fields_in_all: 0,
             errors: Vec::new(),
             warnings: Vec::new(),
-            plan: Plan::default(),
+            plan: Plan::new(program.secrets.clone()),
             streams: HashMap::default(),
             hints: Vec::new(),
             is_side_plan: false,

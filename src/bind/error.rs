@@ -27,23 +27,3 @@ impl From<Diagnostic> for BindError {
         BindError::Program(vec![error])
     }
 }
-
-// BORDER: move this impl to src/runtime/catalog.rs, whose `?` (and script.rs's) use it. It is the compiler's last
-// import of a store.
-impl From<crate::state::StateError> for BindError {
-    fn from(error: crate::state::StateError) -> BindError {
-        match crate::runtime::Error::from(error) {
-            crate::runtime::Error::Io(error) => BindError::Input(error),
-            crate::runtime::Error::Data(error) => BindError::Store(error),
-            other => BindError::Store(Diagnostic::new(other.to_string())),
-        }
-    }
-}
-
-// BORDER: in `From<BindError> for Error` of src/runtime, write `BindError::Store(error) => Error::Data(error)`, and
-// delete this impl.
-impl From<Diagnostic> for crate::runtime::Error {
-    fn from(error: Diagnostic) -> crate::runtime::Error {
-        crate::runtime::Error::Data(error)
-    }
-}

@@ -29,11 +29,10 @@ pub use self::catalog::{Catalog, NamedSource, OpenedFiles};
 pub use self::error::BindError;
 pub use self::expressions::registered::{ForeignCombiner, Registered, Registry};
 pub use self::program::{BoundQuery, BoundTable};
-// BORDER: src/runtime, src/cli/check.rs and bind/expressions/registered.rs should import `BoundQuery` and `BoundTable`.
-pub use self::program::{BoundQuery as Query, BoundTable as Table};
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, State};
 use crate::support::diagnostic::Diagnostic;
+use crate::support::secrets::Secrets;
 use crate::syntax::ast::Statement;
 
 /// A program's statements, with the values that are given for its params.
@@ -42,6 +41,7 @@ pub struct Parsed {
     pub statements: Vec<Statement>,
     pub params: Vec<(String, String)>,
     pub registry: Registry,
+    pub secrets: Secrets,
 }
 
 pub struct Bound {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::metadata::{MetadataReader, RegisteredState};
 use super::stores::{CHECKPOINT_STORE, Connect, ProgramStores, StoreIndex, is_written};
-use super::{compatibility, owner_name, refusals};
+use super::{owner_name, refusals};
 use crate::plan::state::{Checkpoint, Role, State, StateSchema};
 use crate::sources::Progress;
 use crate::state::packed::ChangeSet;
@@ -29,11 +29,6 @@ pub fn progress(checkpoint: &Checkpoint, source_key: &str) -> Result<Progress> {
 /// The names of the states that the checkpoint's last run wrote, without those of windows.
 pub fn written_states(checkpoint: &Checkpoint) -> Result<Vec<String>> {
     read_metadata(checkpoint, |metadata| metadata.last_written_states())
-}
-
-// BORDER: in runtime/run.rs, drop the call of this, and give `notify` to `CheckpointCoordinator::start` as its `warn`.
-pub fn doubt_owner(checkpoint: &Checkpoint, states: &[State]) -> Result<Option<String>> {
-    compatibility::another_program_warning(&*store::connect(&checkpoint.store)?, &checkpoint.name, states)
 }
 
 fn read_metadata<T>(checkpoint: &Checkpoint, read: impl FnOnce(&MetadataReader) -> Result<T>) -> Result<T> {

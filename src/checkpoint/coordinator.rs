@@ -11,8 +11,7 @@ use super::committer::{BatchChanges, Committer, StateLocation};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
 use super::{RunSpec, compatibility, owner_name, recovery};
-use crate::plan::state::{Checkpoint, State, StoreAddress};
-use crate::sinks::Publisher;
+use crate::plan::state::{State, StoreAddress};
 use crate::sources::{Progress, ProgressChanges};
 use crate::state::store::{self, is_durable};
 use crate::state::{
@@ -69,16 +68,6 @@ impl CheckpointCoordinator {
             if *address == checkpoint.store { Ok(checkpoint_store.clone()) } else { store::connect(address) }
         };
         CheckpointCoordinator::start_with(&connect, CACHE_BYTES, spec)
-    }
-
-    // BORDER: in runtime, call `start` with a `checkpoint::RunSpec`: with `Some(notify)` for a run, `None` for a dry run.
-    pub fn open(
-        checkpoint: Option<&Checkpoint>,
-        states: &[State],
-        sinks: Vec<Arc<dyn Publisher>>,
-        accepts_change: bool,
-    ) -> Result<CheckpointCoordinator> {
-        CheckpointCoordinator::start(&RunSpec { checkpoint, states, sinks, accepts_change }, None)
     }
 
     pub(super) fn start_with(connect: Connect, cache_bytes: usize, spec: &RunSpec) -> Result<CheckpointCoordinator> {

@@ -12,7 +12,7 @@ use super::metadata::{self, RegisteredState};
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex};
 use super::{RunSpec, refusals};
 use crate::plan::state::State;
-use crate::sinks::Membership;
+use crate::sinks::SinkCheckpoint;
 use crate::sources::Progress;
 use crate::state::Result;
 use crate::state::store::{RandomId, StoreTransaction};
@@ -94,7 +94,7 @@ fn redo_state_changes(committer: &mut Committer, plan: &mut RecoveryPlan) -> Res
 fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change: bool) -> Result<()> {
     for sink in &committer.sinks {
         let carried = plan.pending_rows.remove(sink.name()).unwrap_or_default();
-        sink.join(Membership { id: committer.checkpoint_id.to_string(), carried, accepts_change });
+        sink.join(SinkCheckpoint { id: committer.checkpoint_id.to_string(), carried, accepts_change });
         sink.recover(plan.sink_records.get(sink.name()).map(String::as_str))?;
         crash::point("after a sink has recovered");
     }

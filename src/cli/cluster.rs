@@ -10,7 +10,7 @@ use super::launch::{self, Children, ProcessConfig};
 use super::program::ProgramArguments;
 use super::{report, signals};
 use crate::bind::Parsed;
-use crate::cluster::{self, Hosts, Link, Membership};
+use crate::cluster::{self, ClusterConfig, Hosts, Link};
 use crate::exec::Settings;
 use crate::runtime::{self, Error, ProgramText, RunControl};
 use crate::support::IoError;
@@ -116,7 +116,7 @@ impl DistributedCommand<'_> {
         let plan = format!("{} {:?} {params:?} {}", self.name, self.program.rules(), self.parsed.text);
         let control = self.control.clone();
         let on_nudge = Box::new(move |stops| if stops { control.stop() } else { control.wake() });
-        cluster::join(Membership { hosts, index, listener, secret, plan, on_loss, on_nudge }).map_err(Error::Data)
+        cluster::join(ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_nudge }).map_err(Error::Data)
     }
 
     fn lead_or_follow(

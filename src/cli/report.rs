@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use crate::runtime::{Error, MessageRenderer, ProgramText};
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS};
 use crate::support::{IoError, outage, screen};
 
 pub const SUCCESS: u8 = 0;
@@ -17,8 +17,8 @@ pub fn failure(error: &Error, text: &ProgramText) -> u8 {
     }
     print_line(renderer(text).error(error));
     let Error::Program(errors) = error else { return FAILURE };
-    if errors.len() > MOST_ERRORS {
-        note(&format!("these are only the first {MOST_ERRORS} errors"), text);
+    if errors.len() > MAX_ERRORS {
+        note(&format!("these are only the first {MAX_ERRORS} errors"), text);
     }
     WRONG_PROGRAM
 }

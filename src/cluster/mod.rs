@@ -33,10 +33,6 @@ pub use self::link::{Link, Recipients};
 pub use self::message::MorselHeader;
 use crate::support::diagnostic::Diagnostic;
 
-// BORDER: src/exec/operators/dealing.rs should say `Recipients`, and src/cli/cluster.rs `ClusterConfig`.
-pub type Audience = Recipients;
-pub type Membership = ClusterConfig;
-
 /// The index of the process that tells the others what to do.
 pub const LEADER: usize = 0;
 

@@ -29,6 +29,3 @@ pub mod select;
 pub mod signature;
 pub mod simd;
 pub mod views;
-
-// BORDER: outside `compute`, say `simd` for `vector`.
-pub use simd as vector;

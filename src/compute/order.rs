@@ -138,9 +138,6 @@ fn sort_by_next_bytes(entries: &mut [u128], keys: &EncodedRows, depth: usize) ->
     if longest > ENTRY_BYTES { Some(depth + ENTRY_BYTES) } else { None }
 }
 
-// BORDER: in exec/operators, say `SplitPoints`.
-pub use self::SplitPoints as Bounds;
-
 /// Keys that cut all keys into numbered ranges. Each split point is also a range by itself, so a key that is very
 /// common needs no sorting: the points 10 and 20 give the five ranges `..10`, `10`, `11..20`, `20` and `21..`.
 pub struct SplitPoints {

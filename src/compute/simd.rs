@@ -25,9 +25,6 @@ fn has_avx2() -> bool {
         && is_x86_feature_detected!("popcnt")
 }
 
-// BORDER: in sources/columnar, say `simd::with_simd`.
-pub use self::with_simd as widest;
-
 /// Asks for a value to be brought into the cache, so that several misses are waited for at once.
 #[inline(always)]
 pub fn prefetch<T>(value: *const T) {

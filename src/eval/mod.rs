@@ -30,8 +30,6 @@ use combiner::{CombinerAccumulator, CombinerClauses};
 use reducer::{ReducerAccumulator, ReducerClauses};
 
 pub use term::Evaluator;
-// BORDER: in exec, say `EvalContext`.
-pub use self::EvalContext as Place;
 
 /// Where an expression runs: what `txid()`, `partition_index()` and `partition_count()` give.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,10 +62,7 @@ pub type AccumulatorMaker = Box<dyn Fn(EvalContext) -> Box<dyn Accumulator> + Se
 
 pub fn accumulator_maker(function: &AggregateFunction, arguments: Vec<Type>) -> AccumulatorMaker {
     match function {
-        AggregateFunction::Builtin(builtin) => {
-            let builtin = builtin.resolve();
-            Box::new(move |_| builtin.accumulator(&arguments))
-        }
+        &AggregateFunction::Builtin(builtin) => Box::new(move |_| builtin.accumulator(&arguments)),
         AggregateFunction::Combiner(definition) => {
             let clauses = Arc::new(CombinerClauses::new(definition));
             Box::new(move |context| Box::new(CombinerAccumulator::new(clauses.clone(), context)))

@@ -50,13 +50,12 @@ enum BarrierMessage {
 #[derive(Serialize, Deserialize)]
 enum RemoteError {
     /// A bad row keeps its fields, since the leader may start again with wider types because of it.
-    // BORDER: if `IoError::BadRow` in src/support/io_error.rs wraps a serializable struct, hold that struct here.
     BadRow {
         path: String,
         line: u64,
         message: String,
         help: Option<String>,
-        is_unforeseen: bool,
+        is_sample_mismatch: bool,
     },
     Other(Diagnostic),
 }
@@ -64,9 +63,15 @@ enum RemoteError {
 impl RemoteError {
     fn new(error: &RunError, process: usize) -> RemoteError {
         let diagnostic = match error {
-            RunError::Io(IoError::BadRow { path, line, message, help, is_unforeseen }) => {
+            RunError::Io(IoError::BadRow { path, line, message, help, is_sample_mismatch }) => {
                 let (path, message, help) = (path.clone(), message.clone(), help.clone());
-                return RemoteError::BadRow { path, line: *line, message, help, is_unforeseen: *is_unforeseen };
+                return RemoteError::BadRow {
+                    path,
+                    line: *line,
+                    message,
+                    help,
+                    is_sample_mismatch: *is_sample_mismatch,
+                };
             }
             RunError::Value(diagnostic) => diagnostic.clone(),
             RunError::Io(error @ IoError::System { .. }) => Diagnostic::new(format!("in process {process}: {error}")),
@@ -78,8 +83,8 @@ impl RemoteError {
 
     fn into_error(self) -> RunError {
         match self {
-            RemoteError::BadRow { path, line, message, help, is_unforeseen } => {
-                IoError::BadRow { path, line, message, help, is_unforeseen }.into()
+            RemoteError::BadRow { path, line, message, help, is_sample_mismatch } => {
+                IoError::BadRow { path, line, message, help, is_sample_mismatch }.into()
             }
             RemoteError::Other(diagnostic) => diagnostic.into(),
         }

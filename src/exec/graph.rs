@@ -9,7 +9,7 @@ use super::operators::{self, BuildContext, LeaderOnly, OperatorLinks, Transfer};
 use super::profile::OperatorMeter;
 use super::{Endpoints, Operator, Result, Settings, watermark};
 use crate::cluster::Link;
-use crate::plan::distribution::{Move, Placement, Sharing, Spread};
+use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::{NodeId, Op, Plan};
@@ -61,8 +61,8 @@ impl Vertex<'_> {
 
 impl<'a> ExecutionGraph<'a> {
     pub fn build(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Self> {
-        let distribution = match (&physical.spread, endpoints.link) {
-            (Some(spread), Some(link)) => Some((spread, link)),
+        let distribution = match (&physical.distribution, endpoints.link) {
+            (Some(distribution), Some(link)) => Some((distribution, link)),
             _ => None,
         };
         let mut builder = GraphBuilder {
@@ -93,7 +93,7 @@ fn order_nodes(plan: &Plan) -> (Vec<NodeId>, Vec<NodeId>) {
     let mut after_scans = HashSet::new();
     for &id in &nodes {
         let follows_one = plan.inputs(id).iter().any(|input| after_scans.contains(input));
-        if follows_one || operators::reads_watermark(&plan[id].op) {
+        if follows_one || plan[id].op.properties().spans_batches {
             after_scans.insert(id);
         }
     }
@@ -105,7 +105,7 @@ struct GraphBuilder<'a, 'b> {
     endpoints: &'b Endpoints<'a>,
     settings: Settings,
     /// `None` if this is the only process.
-    distribution: Option<(&'a Spread, &'a Link)>,
+    distribution: Option<(&'a Distribution, &'a Link)>,
     links: OperatorLinks,
     vertices: Vec<Vertex<'a>>,
     /// The vertex that gives its rows to each node's port.
@@ -133,9 +133,9 @@ impl<'a> GraphBuilder<'a, '_> {
     }
 
     fn build_operator(&self, id: NodeId, inputs: &[usize]) -> Result<Box<dyn Operator + 'a>> {
-        if let Some((spread, link)) = self.distribution
+        if let Some((distribution, link)) = self.distribution
             && !link.is_leader()
-            && spread.placements[&id] == Placement::Home
+            && distribution.placements[&id] == Placement::Home
         {
             return Ok(Box::new(LeaderOnly));
         }
@@ -171,8 +171,8 @@ impl<'a> GraphBuilder<'a, '_> {
 
     /// How rows move between processes on their way to a node's port, if they do.
     fn move_to(&self, id: NodeId, port: usize) -> Option<(&'a Move, &'a Link)> {
-        let (spread, link) = self.distribution?;
-        Some((spread.moves.get(&(id, port))?, link))
+        let (distribution, link) = self.distribution?;
+        Some((distribution.moves.get(&(id, port))?, link))
     }
 
     fn add_vertex(
@@ -188,9 +188,9 @@ impl<'a> GraphBuilder<'a, '_> {
         }
         let (placement, reads_own_splits) = match (self.distribution, role) {
             (None, _) => (Placement::Home, false),
-            (Some((spread, _)), VertexRole::Serves(node)) => (spread.placements[&node], false),
-            (Some((spread, _)), VertexRole::Runs(node)) => {
-                (spread.placements[&node], spread.sharings.get(&node) == Some(&Sharing::Partitions))
+            (Some((distribution, _)), VertexRole::Serves(node)) => (distribution.placements[&node], false),
+            (Some((distribution, _)), VertexRole::Runs(node)) => {
+                (distribution.placements[&node], distribution.sharings.get(&node) == Some(&Sharing::Partitions))
             }
         };
         // A watermark that an earlier run has saved reaches its readers before the first batch does.

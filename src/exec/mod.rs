@@ -21,11 +21,9 @@
 //! With several processes, each has an executor of the same graph. Process 0 is the **leader** and the others are its
 //! **followers**. The `coordinator` keeps them in step.
 
-mod border;
 mod coordinator;
 mod distributed;
 mod driver;
-mod generated;
 mod graph;
 mod morsel_buffer;
 mod operator_state;
@@ -42,13 +40,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-// BORDER: these two lines go with border.rs.
-pub use self::border::Order;
-use self::splits as lanes;
-
 pub use self::coordinator::{Coordinator, LeaderCommand};
 use self::driver::{Driver, Output, RunningBatch};
-pub use self::generated::rows_read_of_generated;
 use self::graph::{ExecutionGraph, Vertex};
 use self::watermark::Watermark;
 use crate::cluster::Link;
@@ -59,7 +52,7 @@ use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::{Measured, Profile};
 use crate::sinks::SinkWriter;
-use crate::sources::{Opened, ProgressChanges, Resume};
+use crate::sources::{ProgressChanges, Resume, SourceHandle};
 use crate::spill::MemoryPool;
 use crate::state::{StateAccess, StateError};
 use crate::support::IoError;
@@ -224,7 +217,7 @@ pub struct BatchReport {
 
 /// What a plan reads and writes.
 pub struct Endpoints<'a> {
-    pub inputs: &'a [Opened],
+    pub inputs: &'a [SourceHandle],
     /// Where a tracked source resumes, given the key of its progress if it has one.
     pub resume: &'a dyn Fn(Option<&str>) -> Resume,
     /// By `StateId`.

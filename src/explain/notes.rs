@@ -3,17 +3,16 @@
 use super::View;
 use super::operator::field_list;
 use crate::optimize::{Obstacle, obstacle};
-use crate::plan::aggregate::{Aggregate, Phase, Scope};
+use crate::plan::aggregate::{Aggregate, AggregateScope, Phase};
 use crate::plan::distribution::{Distribution, Move, Sharing};
 use crate::plan::profile::Measured;
 use crate::plan::source::Source;
 use crate::plan::window::Window;
 use crate::plan::{Expr, NodeId, Op, Plan, Repartition, describe};
-use crate::support::secrets;
 
 /// A partition with this many times its even share holds up the rest.
 const SKEWED: f64 = 1.6;
-const FEWEST_ROWS_FOR_SKEW: u64 = 100;
+const MIN_ROWS_FOR_SKEW: u64 = 100;
 
 pub fn notes(view: &View, id: NodeId) -> Vec<String> {
     let Some(physical) = view.physical else { return Vec::new() };
@@ -21,7 +20,7 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
     let mut notes: Vec<String> = match &plan[id].op {
         Op::Scan(scan) => detected(&scan.source).into_iter().collect(),
         Op::Aggregate(aggregate) | Op::Window(Window { aggregate, .. }) => not_split(aggregate).into_iter().collect(),
-        Op::Emit(emit) if emit.scope == Scope::Batch => {
+        Op::Emit(emit) if emit.scope == AggregateScope::Batch => {
             vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
         }
         Op::Repartition(repartition) => {
@@ -30,13 +29,13 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         }
         _ => staying_filters(plan, id),
     };
-    if let Some(distribution) = &physical.spread {
+    if let Some(distribution) = &physical.distribution {
         notes.extend(among_processes(plan, distribution, id));
     }
     if physical.holds.contains(&id) {
         notes.push("waits for its whole input, to keep the partitions in order".into());
     }
-    notes.iter().map(|note| secrets::hide(note)).collect()
+    notes.iter().map(|note| plan.secrets.hide(note)).collect()
 }
 
 fn among_processes(plan: &Plan, distribution: &Distribution, id: NodeId) -> Vec<String> {
@@ -66,7 +65,7 @@ pub fn detected(source: &Source) -> Option<String> {
 
 /// Why `split_combiner` has left an aggregate whole, if one of its calls is the reason.
 fn not_split(aggregate: &Aggregate) -> Option<String> {
-    if aggregate.phase != Phase::Whole || aggregate.scope == Scope::Partition {
+    if aggregate.phase != Phase::Whole || aggregate.scope == AggregateScope::Partition {
         return None;
     }
     for function in aggregate.calls.iter().map(|call| &call.function) {
@@ -93,12 +92,12 @@ fn reset_hint(plan: &Plan, id: NodeId, repartition: &Repartition) -> Option<Stri
 fn skew(plan: &Plan, id: NodeId, repartition: &Repartition, measured: &Measured) -> Option<String> {
     let (partition, rows) = measured.rows_by_partition.iter().max_by_key(|(_, rows)| **rows)?;
     let (share, partitions) = (*rows as f64 / measured.rows as f64, plan[id].partitions);
-    if repartition.gathers() || *rows < FEWEST_ROWS_FOR_SKEW || share * f64::from(partitions) < SKEWED {
+    if repartition.gathers() || *rows < MIN_ROWS_FOR_SKEW || share * f64::from(partitions) < SKEWED {
         return None;
     }
     let mut note = format!("skew: partition {partition} of {partitions} gets {:.0}% of the rows", 100.0 * share);
     // A key may have been computed from a secret, in a way that `hide` would not recognise.
-    if !secrets::are_in_use()
+    if plan.secrets.is_empty()
         && let Repartition::By(keys) = repartition
         && let Some((values, key_share)) = &measured.commonest_key
     {
@@ -142,7 +141,7 @@ fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option
         (Obstacle::Shared, _) => "other readers need the rows that it drops".into(),
         (Obstacle::SeesAllRows, Op::Peek { .. }) => "that must show every row".into(),
         (Obstacle::SeesAllRows, Op::Persist(_)) => "that must store every row".into(),
-        (Obstacle::SeesAllRows, Op::Stamp(_)) => "any row may close a window".into(),
+        (Obstacle::SeesAllRows, Op::AssignTimestamps(_)) => "any row may close a window".into(),
         (Obstacle::SeesAllRows, Op::Window(window)) if window.state.is_some() => "that must save every row".into(),
         (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
         (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),

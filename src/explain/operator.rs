@@ -1,18 +1,17 @@
 //! What to call an operator, and a line that says what it does.
 
-use crate::compute::aggregates::Builtin;
+use crate::compute::aggregates::BuiltinAggregate;
 use crate::compute::functions::Function;
 use crate::data::{Type, quote_name};
-use crate::plan::aggregate::{Aggregate, AggregateFunction, Call, Phase};
+use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, Phase};
 use crate::plan::endpoint::{Condition, Sink};
 use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
-use crate::plan::window::{Measure, Stamp, Window};
+use crate::plan::window::{AssignTimestamps, Measure, Window};
 use crate::plan::{
     Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, Verb, describe,
 };
 use crate::support::diagnostic::counted;
-use crate::support::secrets;
 
 /// The operator's `op` in JSON.
 pub fn name(node: &Node) -> String {
@@ -53,7 +52,7 @@ fn commas(items: impl IntoIterator<Item = String>) -> String {
 
 /// The steps of a fused operator have lines of their own.
 pub fn line(node: &Node, plan: &Plan) -> String {
-    secrets::hide(&LineFormatter { fields: &plan.fields, states: &plan.states, node }.line())
+    plan.secrets.hide(&LineFormatter { fields: &plan.fields, states: &plan.states, node }.line())
 }
 
 struct LineFormatter<'a> {
@@ -99,7 +98,7 @@ impl LineFormatter<'_> {
             }
             Op::Sort(order) => format!("sort {}", self.order(order)),
             Op::Top(top) => self.top(top),
-            Op::Stamp(timestamps) => self.assign_timestamps(timestamps),
+            Op::AssignTimestamps(timestamps) => self.assign_timestamps(timestamps),
             Op::Window(window) => self.window(window),
             Op::Sink(sink) => format!("sink {}", sink_name(sink)),
         }
@@ -203,7 +202,7 @@ impl LineFormatter<'_> {
         if let Some(resume) = &aggregate.resumes {
             head += &format!(" · goes on from {}", quote_name(&self.states[resume.state].name));
         }
-        let call = |call: &Call| match aggregate.phase {
+        let call = |call: &AggregateCall| match aggregate.phase {
             Phase::Partial => self.call(call),
             _ => self.assignment(call.output, self.call(call)),
         };
@@ -214,7 +213,7 @@ impl LineFormatter<'_> {
         }
     }
 
-    fn assign_timestamps(&self, timestamps: &Stamp) -> String {
+    fn assign_timestamps(&self, timestamps: &AssignTimestamps) -> String {
         let late = match (&timestamps.late, timestamps.windowing.measure) {
             (_, Measure::Rows) => "numbers the rows".into(),
             (_, Measure::Arrival) => "reads the clock".into(),
@@ -234,11 +233,9 @@ impl LineFormatter<'_> {
         if calls.is_empty() { line } else { format!("{line} · {calls}") }
     }
 
-    fn call(&self, call: &Call) -> String {
+    fn call(&self, call: &AggregateCall) -> String {
         let share = match call.function {
-            AggregateFunction::Builtin(Builtin::Quantile(share) | Builtin::ApproxQuantile(share)) => {
-                Some(share.to_string())
-            }
+            AggregateFunction::Builtin(BuiltinAggregate { parameter: Some(share), .. }) => Some(share.to_string()),
             _ => None,
         };
         format!("{}({})", call.function.name(), commas(call.arguments.iter().map(|&id| self.field(id)).chain(share)))

@@ -14,7 +14,6 @@ use crate::plan::source::Source;
 use crate::plan::state::{Role, State};
 use crate::plan::{NodeId, Op, Plan};
 use crate::support::diagnostic::counted;
-use crate::support::secrets::hide;
 
 /// `sides` are the plans of tables and queries, with their titles.
 pub fn text(view: &View, sides: &[(&str, View)]) -> String {
@@ -188,13 +187,13 @@ pub fn outputs_text(plan: &Plan) -> String {
         let title = format!("state {} in {store}{by}", quote_name(name));
         text += &listed(&title, &[&schema.keys[..], &schema.values].concat());
     }
-    hide(&text)
+    plan.secrets.hide(&text)
 }
 
 /// The sources whose files are not plain, with what was detected in them.
 pub fn sources_text(plan: &Plan) -> String {
     let text = |source: &Source| Some(format!("source {}\n  {}\n", source.label, super::notes::detected(source)?));
-    hide(&plan.sources().filter_map(text).collect::<String>())
+    plan.secrets.hide(&plan.sources().filter_map(text).collect::<String>())
 }
 
 /// The fields that a query gives, if they can be told without its arguments.

@@ -72,7 +72,13 @@ fn compile(text: &str) -> Result<(), Vec<Diagnostic>> {
     let statements = syntax::parse(text)?;
     checked_format(text);
     let bound = bind::bind(
-        &Parsed { text: text.into(), statements, params: Vec::new(), registry: Registry::default() },
+        &Parsed {
+            text: text.into(),
+            statements,
+            params: Vec::new(),
+            registry: Registry::default(),
+            secrets: Default::default(),
+        },
         &mut FakeCatalog,
     )
     .map_err(|error| match error {

@@ -24,10 +24,6 @@
 mod aggregates;
 mod combine;
 mod compare;
-// BORDER: saved_windows.rs should import `super::random::Random`; then delete this module.
-mod dice {
-    pub use super::random::Random as Dice;
-}
 mod expressions;
 mod kinds;
 mod local;

@@ -11,7 +11,7 @@ use super::stream::{Field, Guarantees, Stream};
 use super::{aggregates, combine, local, near_misses, repartitions, states};
 
 /// Streams that are written for a join or a merge nest no deeper than this.
-const MOST_DEPTH: usize = 2;
+const MAX_DEPTH: usize = 2;
 
 pub struct GeneratedProgram {
     pub text: String,
@@ -135,7 +135,7 @@ impl<'a> Generator<'a> {
 
     /// A second input for a join or a merge.
     pub fn side(&mut self, is_batched: bool) -> Option<Stream> {
-        if self.depth >= MOST_DEPTH {
+        if self.depth >= MAX_DEPTH {
             return None;
         }
         self.depth += 1;

@@ -5,12 +5,12 @@ use super::program::{Generator, Step};
 use super::stream::{Stream, names};
 use super::{aggregates, local};
 
-const MOST_PARTITIONS: usize = 5;
+const MAX_PARTITIONS: usize = 5;
 
 pub fn hint(generator: &mut Generator, stream: &mut Stream) {
     if generator.has_hints {
         // Stages often have the same count, since only then can a repartition between them be dropped.
-        let partitions = generator.random.weighted(&[(1, 1), (2, 2), (8, 3), (1, MOST_PARTITIONS)]);
+        let partitions = generator.random.weighted(&[(1, 1), (2, 2), (8, 3), (1, MAX_PARTITIONS)]);
         stream.push(format!("parallelism_hint {partitions}"));
     }
 }
@@ -25,7 +25,7 @@ pub fn repartition(generator: &mut Generator, stream: &mut Stream) {
     let (random, is_single) = (generator.random, !generator.has_hints);
     let (operator, is_determined, placed_by) = match random.below(16) {
         0..=1 => ("shuffle".into(), is_single, None),
-        2..=3 if stream.grow(MOST_PARTITIONS) => ("broadcast".into(), true, None),
+        2..=3 if stream.grow(MAX_PARTITIONS) => ("broadcast".into(), true, None),
         2..=4 => ("global".into(), true, None),
         5 => ("batch_global".into(), true, None),
         6..=7 => (format!("partition ({} ?? 1)", generator.over(stream).of(Kind::Int)), true, None),

@@ -20,12 +20,13 @@ use crate::cluster::Link;
 use crate::cluster::tests::in_cluster;
 use crate::data::{Field, Rows, Value};
 use crate::exec::Settings;
+use crate::formats::write::EncodedRows;
 use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
 use crate::plan::{Destination, NodeId, Op};
-use crate::runtime::{Error, Program, Rules, RunOptions, dismiss_others, dry_run, follow, parse};
-use crate::sinks::{Piece, StdoutFormat, Writer};
+use crate::runtime::{Error, Program, Rules, RunOptions, dry_run, parse, run_follower, stop_followers};
+use crate::sinks::{SinkWriter, StdoutFormat};
 use crate::support::IoError;
 
 static ONE_THREAD: LazyLock<ThreadPool> = LazyLock::new(|| pool(1));
@@ -92,11 +93,11 @@ impl Mode {
         }
         let process = |link: &Link| {
             if link.share.index > 0 {
-                follow(link, parsed, rules, self.settings, &Arc::default());
+                run_follower(link, parsed, rules, self.settings, &Arc::default());
                 return Ok(());
             }
             let outcome = work(Some(link));
-            dismiss_others(link, outcome.is_ok());
+            stop_followers(link, outcome.is_ok());
             outcome
         };
         in_cluster(self.processes, |link| pool(if self.is_parallel { 3 } else { 1 }).install(|| process(link)))
@@ -131,7 +132,7 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Observed, Error> {
     let rules = Rules::matching(|rule| mode.rules.contains(&rule));
     mode.lead(&program.parsed, &rules, |link| {
         let physical = crate::lower::distribute(rules.physical(program.logical.clone()), mode.processes);
-        let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn Writer>) {
+        let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn SinkWriter>) {
             (node, Box::new(CollectingWriter { name: destination_name(sink).into(), observed: observed.clone() }))
         };
         let writers: HashMap<_, _> = physical.plan.destinations().map(writer).collect();
@@ -206,13 +207,13 @@ struct CollectingWriter {
     observed: Arc<Mutex<Observed>>,
 }
 
-impl Writer for CollectingWriter {
-    fn encode(&self, rows: Rows) -> Result<Piece, IoError> {
-        Ok(Piece::Rows(rows))
+impl SinkWriter for CollectingWriter {
+    fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
+        Ok(EncodedRows::Rows(rows))
     }
 
-    fn write(&self, txid: u64, piece: Piece) -> Result<(), IoError> {
-        let Piece::Rows(rows) = piece else { unreachable!("it encodes no text") };
+    fn write(&self, txid: u64, piece: EncodedRows) -> Result<(), IoError> {
+        let EncodedRows::Rows(rows) = piece else { unreachable!("it encodes no text") };
         let values = |row| rows.columns.iter().map(|column| Value::at(column, row)).collect();
         let rows = (0..rows.len).map(|row| ObservedRow { txid, partition: 0, values: values(row) });
         self.observed.lock().entry(self.name.clone()).or_default().extend(rows);

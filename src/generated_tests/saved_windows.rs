@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::buffer::BooleanBuffer;
 use serde_json::json;
 
-use super::dice::Dice;
+use super::random::Random;
 use super::run::{Mode, run_live};
 use super::windows::{Case, Output};
 use crate::data::{Rows, Value};
@@ -17,7 +17,7 @@ use crate::plan::endpoint::Sink;
 use crate::runtime::{Program, Rules, parse};
 use crate::sinks::{CommitMode, StdoutFormat, open_sink};
 use crate::sources::Resume;
-use crate::state::{Found, StateAccess, StateError};
+use crate::state::{FoundRows, StateAccess, StateError};
 
 const CASES: u64 = 40;
 
@@ -54,18 +54,18 @@ fn sorted(mut rows: Vec<String>) -> Vec<String> {
 #[test]
 fn a_run_for_each_batch_agrees_with_the_model() {
     for seed in 0..CASES {
-        let (dice, directory) = (Dice::new(seed), tempfile::tempdir().unwrap());
+        let (random, directory) = (Random::new(seed), tempfile::tempdir().unwrap());
         let [store, input, out, late] =
             ["c.db", "in.csv", "out", "late"].map(|name| directory.path().join(name).display().to_string());
-        let case = Case::new(&dice);
+        let case = Case::new(&random);
         let (windows, late_rows) = case.model();
         let mut text = "id,k,s\n".to_owned();
         for (txid, batch) in (1..).zip(&case.batches) {
             text.extend(batch.iter().map(|row| row.cells("").join(",") + "\n"));
             fs::write(&input, &text).unwrap();
             let source = format!("checkpoint sqlite({store:?}); from csv({input:?}, schema: {{k: int, s: int}})");
-            let program = case.text(&dice, &source, &out, &late);
-            let mode = dice.pick_any(Mode::others(&dice)).unwrap();
+            let program = case.text(&random, &source, &out, &late);
+            let mode = random.pick_any(Mode::others(&random)).unwrap();
             let context = format!("seed {seed}, batch {txid}, {mode:?}\n{program}");
             let drains = txid == case.batches.len() as u64;
             run_live(&program, &mode, drains).unwrap_or_else(|error| panic!("{context}\n{error:?}"));
@@ -84,9 +84,9 @@ struct CountingState {
 }
 
 impl StateAccess for CountingState {
-    fn get(&self, keys: &Rows) -> Result<Found, StateError> {
+    fn get(&self, keys: &Rows) -> Result<FoundRows, StateError> {
         self.looked_up.fetch_add(keys.len, Relaxed);
-        Ok(Found { rows: Rows::new(Vec::new(), keys.len), is_found: BooleanBuffer::new_unset(keys.len) })
+        Ok(FoundRows { rows: Rows::new(Vec::new(), keys.len), is_found: BooleanBuffer::new_unset(keys.len) })
     }
 
     fn scan(&self, _: usize) -> Result<Box<dyn Iterator<Item = Result<Rows, StateError>> + Send>, StateError> {

@@ -3,7 +3,7 @@
 use super::kinds::Kind;
 
 /// A stream that may have more rows than this is not made larger.
-const MOST_ROWS: usize = 1500;
+const MAX_ROWS: usize = 1500;
 
 #[derive(Clone)]
 pub struct Field {
@@ -79,7 +79,7 @@ impl Stream {
 
     /// Says whether it may have `factor` times as many rows, and if so counts them.
     pub fn grow(&mut self, factor: usize) -> bool {
-        let fits = self.rows * factor <= MOST_ROWS;
+        let fits = self.rows * factor <= MAX_ROWS;
         if fits {
             self.rows *= factor;
         }

@@ -9,7 +9,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::{Complaints, config, failure, is_lasting, refusal};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
-use crate::support::outage::CONNECT_TIME;
+use crate::support::outage::CONNECT_TIMEOUT;
 
 /// For one question. A client that finds no broker says so only when its time is up.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl Cluster {
             };
             let complaint = self.hear().map(|(code, _)| code);
             let is_final = |code| is_lasting(code) || code == RDKafkaErrorCode::SSL;
-            if start.elapsed() + ANSWER_TIME > CONNECT_TIME
+            if start.elapsed() + ANSWER_TIME > CONNECT_TIMEOUT
                 || complaint.or(error.rdkafka_error_code()).is_some_and(is_final)
             {
                 let reason = self.client.context().explain(&error);

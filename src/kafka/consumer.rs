@@ -11,7 +11,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::{Complaints, config, failure, is_lasting, refusal};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
-use crate::support::outage::CONNECT_TIME;
+use crate::support::outage::CONNECT_TIMEOUT;
 
 /// The library's own pause when its queue is full, a second, would leave it empty most of the time.
 const DEFAULTS: [(&str, &str); 3] =
@@ -123,7 +123,7 @@ impl Consumer {
         self.add(ranges.iter().map(|range| range.start).enumerate().filter(|(partition, _)| is_open[*partition]))?;
         let (mut open, mut heard_at) = (is_open.iter().filter(|is_open| **is_open).count(), Instant::now());
         while open > 0 {
-            let ended = match self.poll(CONNECT_TIME / 10)? {
+            let ended = match self.poll(CONNECT_TIMEOUT / 10)? {
                 Some(Event::Message(message)) => {
                     let (partition, end) = (message.partition() as usize, ranges[message.partition() as usize].end);
                     if message.offset() < end && !take(&message) {
@@ -132,7 +132,7 @@ impl Consumer {
                     (message.offset() + 1 >= end).then_some(partition)
                 }
                 Some(Event::End(partition)) => Some(partition),
-                _ if heard_at.elapsed() < CONNECT_TIME => continue,
+                _ if heard_at.elapsed() < CONNECT_TIMEOUT => continue,
                 _ => return Err(failure(format!("cannot read {:?}: its brokers do not answer", self.topic))),
             };
             heard_at = Instant::now();

@@ -32,7 +32,7 @@ pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan 
     for id in physical.plan.upstream_first() {
         distributor.place(id);
     }
-    physical.spread = Some(distributor.distribution);
+    physical.distribution = Some(distributor.distribution);
     // Each process has only some of a join's keys, so no scan can drop rows by them.
     for id in physical.plan.upstream_first() {
         if let Op::Scan(scan) = &mut physical.plan[id].op {

@@ -47,7 +47,7 @@ pub fn lower(mut plan: Plan) -> PhysicalPlan {
         exchanges,
         holds: holding_input(&plan, &needs_order),
         needs_order,
-        spread: None,
+        distribution: None,
         plan,
     }
 }

@@ -23,7 +23,7 @@ pub use rules::push_filter::{Obstacle, obstacle};
 use crate::plan::{NodeId, Plan, invariants};
 
 /// Rules that still fire after this many rounds are undoing each other's work.
-const MOST_ROUNDS: usize = 100;
+const MAX_ROUNDS: usize = 100;
 
 /// How many operators a rule may look past, from the one it is applied to. With no bound, planning a long pipeline is
 /// quadratic.
@@ -56,7 +56,7 @@ pub fn rule_names() -> Vec<&'static str> {
 pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, on_change: &mut dyn FnMut(&'static str, &Plan)) {
     check(plan, "binding");
     for phase in PHASES {
-        for round in 1..=MOST_ROUNDS {
+        for round in 1..=MAX_ROUNDS {
             let mut any_fired = false;
             for rule in phase.iter().filter(|rule| is_enabled(rule.name)) {
                 if apply_everywhere(rule, plan) {
@@ -67,7 +67,7 @@ pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, on_change: &
             if !any_fired {
                 break;
             }
-            debug_assert!(round < MOST_ROUNDS, "the rules reach no fixed point");
+            debug_assert!(round < MAX_ROUNDS, "the rules reach no fixed point");
         }
     }
 }

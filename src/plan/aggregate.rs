@@ -4,12 +4,9 @@ use std::sync::Arc;
 
 use super::state::StateId;
 use super::{Expr, FieldId, Fields, Unpack};
-use crate::compute::aggregates::Builtin;
+use crate::compute::aggregates::BuiltinAggregate;
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
-
-// BORDER: wherever these are imported from `plan::aggregate`, say `AggregateCall`, `AggregateScope` and `StoredAs`.
-pub use self::{AggregateCall as Call, AggregateScope as Scope, StoredAs as Kept};
 
 /// One row for each key of each partition. With no calls it is `distinct`.
 #[derive(Clone, Debug)]
@@ -78,7 +75,7 @@ pub struct AggregateCall {
 
 #[derive(Clone, Debug)]
 pub enum AggregateFunction {
-    Builtin(Builtin),
+    Builtin(BuiltinAggregate),
     Combiner(Arc<Combiner>),
     Reducer(Arc<Reducer>),
 }
@@ -157,7 +154,7 @@ impl Aggregate {
 impl AggregateFunction {
     pub fn name(&self) -> &str {
         match self {
-            AggregateFunction::Builtin(builtin) => builtin.resolve().definition.name,
+            AggregateFunction::Builtin(builtin) => builtin.definition.name,
             AggregateFunction::Combiner(combiner) => &combiner.name,
             AggregateFunction::Reducer(reducer) => &reducer.name,
         }
@@ -166,7 +163,7 @@ impl AggregateFunction {
     /// Whether it can take its rows in any order, and so be split around an exchange.
     pub fn is_combiner(&self) -> bool {
         match self {
-            AggregateFunction::Builtin(builtin) => !builtin.resolve().definition.depends_on_order,
+            AggregateFunction::Builtin(builtin) => !builtin.definition.depends_on_order,
             AggregateFunction::Combiner(_) => true,
             AggregateFunction::Reducer(_) => false,
         }
@@ -175,7 +172,7 @@ impl AggregateFunction {
     /// Whether its partial result can be told from its result.
     pub fn result_is_partial(&self) -> bool {
         match self {
-            AggregateFunction::Builtin(builtin) => builtin.resolve().definition.partial_from_result.is_some(),
+            AggregateFunction::Builtin(builtin) => builtin.definition.partial_from_result.is_some(),
             AggregateFunction::Combiner(combiner) => combiner.finish.body.as_field().is_some(),
             AggregateFunction::Reducer(reducer) => reducer.finish.body.as_field().is_some(),
         }
@@ -206,9 +203,7 @@ impl AggregateCall {
     /// The names and types of the fields of its partial result.
     pub fn partial_parts(&self, fields: &Fields) -> Vec<Field> {
         match &self.function {
-            AggregateFunction::Builtin(builtin) => {
-                (builtin.resolve().definition.partial_fields)(&fields.types(&self.arguments))
-            }
+            AggregateFunction::Builtin(builtin) => (builtin.definition.partial_fields)(&fields.types(&self.arguments)),
             AggregateFunction::Combiner(combiner) => vec![Field::new("acc", combiner.zero.body.ty.clone())],
             AggregateFunction::Reducer(reducer) => vec![Field::new("acc", reducer.init.body.ty.clone())],
         }

@@ -4,7 +4,7 @@ use arrow::array::AsArray;
 
 use super::{Context, Expr, ExprOp, FieldId, Fields};
 use crate::compute::format;
-use crate::compute::functions::{Arithmetic, CalendarUnit, Comparison, Function, TimePart, Zone};
+use crate::compute::functions::{Arithmetic, Comparison, Function};
 use crate::data::{Field, Type, Value, quote_name};
 
 /// How tightly an operator binds.
@@ -45,7 +45,7 @@ pub fn field(id: FieldId, fields: &Fields) -> String {
 /// A value as a literal, or as the call that makes it. Long ones are cut short.
 pub fn value(value: &Value, ty: &Type) -> String {
     const LONGEST_TEXT: usize = 200;
-    const MOST_ELEMENTS: usize = 20;
+    const MAX_ELEMENTS: usize = 20;
     let formatted = || format::to_text(&value.to_array(ty)).as_string_view().value(0).to_owned();
     match (value, ty) {
         (Value::Null, _) => "null".into(),
@@ -61,8 +61,8 @@ pub fn value(value: &Value, ty: &Type) -> String {
         }
         (Value::List(elements), Type::List(element)) => {
             let shown: Vec<String> =
-                elements.iter().take(MOST_ELEMENTS).map(|item| self::value(item, element)).collect();
-            format!("[{}{}]", shown.join(", "), if elements.len() > MOST_ELEMENTS { ", …" } else { "" })
+                elements.iter().take(MAX_ELEMENTS).map(|item| self::value(item, element)).collect();
+            format!("[{}{}]", shown.join(", "), if elements.len() > MAX_ELEMENTS { ", …" } else { "" })
         }
         (Value::Record(parts), Type::Record(fields)) => {
             let part = |(part, field): (&Value, &Field)| {
@@ -215,34 +215,18 @@ fn infix(op: &ExprOp) -> Option<(&'static str, Precedence, Precedence, Precedenc
 
 /// A function's name, and the arguments that the binder took into the function itself.
 fn name_and_rest(function: &Function, result: &Type) -> (String, String) {
-    let zoned = |zone: &Zone| zone.as_ref().map_or(String::new(), |zone| format!(", zone: {zone:?}"));
-    match (function, result) {
-        (Function::Convert, Type::Decimal { precision, scale }) => {
-            ("decimal".into(), format!(", {precision}, {scale}"))
+    match function {
+        Function::Builtin(definition, zone) => {
+            let mut rest = String::new();
+            if definition.properties.takes_type {
+                rest += &format!(", {result}");
+            }
+            if let Some(zone) = zone {
+                rest += &format!(", zone: {zone:?}");
+            }
+            (definition.name.into(), rest)
         }
-        (Function::Convert, _) => (result.to_string(), String::new()),
-        (Function::ParseJson, _) => ("parse_json".into(), format!(", {result}")),
-        (Function::ToDate(zone), _) => ("date".into(), zoned(zone)),
-        (Function::ToTimestamp(zone), _) => ("timestamp".into(), zoned(zone)),
-        (Function::TimePart(part, zone), _) => (snake_case::<TimePart>(part), zoned(zone)),
-        (Function::Truncate(zone), _) => ("truncate".into(), zoned(zone)),
-        (Function::TruncateTo(unit, zone), _) => {
-            ("truncate".into(), format!(", \"{}\"{}", snake_case::<CalendarUnit>(unit), zoned(zone)))
-        }
-        (Function::FormatTime(zone), _) => ("format_time".into(), zoned(zone)),
-        (Function::Foreign(function), _) => (function.0.name.clone(), String::new()),
-        _ => (snake_case(function), String::new()),
+        Function::Foreign(function) => (function.0.name.clone(), String::new()),
+        operator => unreachable!("{operator:?} has a syntax of its own"),
     }
-}
-
-/// The variants that have no parameters are named as the language names them.
-fn snake_case<T: std::fmt::Debug>(variant: &T) -> String {
-    let mut name = String::new();
-    for letter in format!("{variant:?}").chars() {
-        if letter.is_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.push(letter.to_ascii_lowercase());
-    }
-    name
 }

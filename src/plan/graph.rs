@@ -13,9 +13,10 @@ use super::aggregate::Combiner;
 use super::endpoint::Sink;
 use super::source::Source;
 use super::state::State;
-use super::{Expr, ExprOp, Node, Op, Repartition, Verb};
+use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
+use crate::support::secrets::Secrets;
 
 pub type NodeId = NodeIndex;
 
@@ -94,6 +95,8 @@ pub struct Plan {
     pub states: Vec<State>,
     /// Each combiner of the program that can take ints, typed for them, so that even an unused one can be checked.
     pub combiners_on_ints: Vec<Arc<Combiner>>,
+    /// What a printed plan must hide.
+    pub secrets: Secrets,
 }
 
 /// A place outside the program that an operator writes rows to.
@@ -104,6 +107,10 @@ pub struct Destination<'a> {
 }
 
 impl Plan {
+    pub fn new(secrets: Secrets) -> Plan {
+        Plan { secrets, ..Plan::default() }
+    }
+
     pub fn destinations(&self) -> impl Iterator<Item = Destination<'_>> {
         self.graph.node_indices().filter_map(|node| {
             let (sink, fields) = self[node].destination()?;
@@ -117,10 +124,8 @@ impl Plan {
             .filter_map(|node| if let Op::Scan(scan) = &node.op { Some(&*scan.source) } else { None })
     }
 
-    pub fn add(&mut self, node: Node<impl Into<Verb>>, inputs: &[NodeId]) -> NodeId {
-        // BORDER: once `Node` has no `V`, this is `self.graph.add_node(node)`.
-        let Node { op, verb, fields, partitions, span } = node;
-        let id = self.graph.add_node(Node { op, verb: verb.into(), fields, partitions, span });
+    pub fn add(&mut self, node: Node, inputs: &[NodeId]) -> NodeId {
+        let id = self.graph.add_node(node);
         for (port, &input) in inputs.iter().enumerate() {
             self.graph.add_edge(input, id, port);
         }

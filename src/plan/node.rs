@@ -6,14 +6,14 @@ use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
 use super::source::Scan;
 use super::state::{Lookup, Persist};
-use super::window::{Stamp, Window};
+use super::window::{AssignTimestamps, Window};
 use super::{Expr, FieldId};
 use crate::support::diagnostic::Span;
 
 #[derive(Clone, Debug)]
-pub struct Node<V = Verb> {
+pub struct Node {
     pub op: Op,
-    pub verb: V,
+    pub verb: Verb,
     /// Its output: any of the fields that the operator defines, and of the input's fields if it passes those on.
     pub fields: Vec<FieldId>,
     /// How many partitions its output has. That is part of the program's meaning, and is fixed before any rule runs.
@@ -47,7 +47,7 @@ pub enum Op {
     /// Runs an aggregator, which may emit any number of rows for a group.
     Emit(Emit),
     /// The first half of a window: gives each row its time, and sets late rows aside.
-    Stamp(Stamp),
+    AssignTimestamps(AssignTimestamps),
     Window(Window),
     /// A stable sort of each partition.
     Sort(Vec<SortKey>),
@@ -276,16 +276,5 @@ impl Verb {
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
-    }
-}
-
-// BORDER: in bind/endpoints/{sources,rejects}.rs and bind/operators/window.rs, write `Verb::Scan` and so on for these
-// strings. Then delete this impl and the `V` of `Node`, and make each `impl Into<Verb>` (`Plan::add`, `Binder::push`,
-// `push_giving`, `push_computed`) a plain `Verb`.
-impl From<&str> for Verb {
-    fn from(name: &str) -> Verb {
-        use Verb::*;
-        let verbs = [Scan, Rejects, Each, Filter, Widen, AssignTimestamps, Window, Sink];
-        verbs.into_iter().find(|verb| verb.name() == name).expect("only these verbs are still written as strings")
     }
 }

@@ -17,8 +17,7 @@ pub struct PhysicalPlan {
     /// That input is held until it is complete.
     pub holds: HashSet<NodeId>,
     /// Present if the plan is for several processes.
-    // BORDER: rename this field to `distribution`, in src/exec, src/runtime/processes.rs, src/lower and src/explain.
-    pub spread: Option<Distribution>,
+    pub distribution: Option<Distribution>,
 }
 
 #[derive(Debug)]

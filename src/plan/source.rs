@@ -99,6 +99,11 @@ pub enum SourceKind {
 }
 
 impl Source {
+    /// Whether its scan can skip rows by a filter's conditions and a join's keys.
+    pub fn takes_predicates(&self) -> bool {
+        matches!(self.kind, SourceKind::Files(_, format) if format.properties().takes_predicates)
+    }
+
     pub fn has_several_batches(&self) -> bool {
         self.batch_rows.is_some() || self.is_written_in_batches || self.is_tracked()
     }

@@ -63,9 +63,6 @@ pub struct AssignTimestamps {
     pub state: Option<StateId>,
 }
 
-// BORDER: src/plan/node.rs and src/explain should say `AssignTimestamps`, and so should the variant in `Op`.
-pub type Stamp = AssignTimestamps;
-
 /// Where late rows go.
 #[derive(Clone, Debug)]
 pub struct LateOutput {

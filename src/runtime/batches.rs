@@ -8,10 +8,10 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::{Error, RunControl};
+use crate::checkpoint::CheckpointCoordinator;
 use crate::exec::{BatchReport, Executor};
 use crate::serve::Metrics;
 use crate::sources::ProgressChanges;
-use crate::state::CheckpointCoordinator;
 use crate::support::diagnostic::counted;
 
 pub struct BatchLoop<'a> {

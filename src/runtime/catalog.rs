@@ -7,6 +7,7 @@ use super::replay::{CatalogRecording, RecordedSchema, RecordedSource};
 use super::resample::Samples;
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
+use crate::checkpoint::committed;
 use crate::data::{Field, quote_name};
 use crate::kafka;
 use crate::plan::endpoint::{FieldOrigin, FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
@@ -15,7 +16,6 @@ use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::sources::files::{ListedFiles, open_tracked};
 use crate::sources::{self, Progress, Source, SourceHandle};
-use crate::state::committed;
 use crate::storage::{self, Kind};
 use crate::support::IoError;
 use crate::support::diagnostic::{Diagnostic, name_list};
@@ -42,7 +42,7 @@ impl LiveCatalog {
         open: impl Fn(&FileSource) -> Result<Box<dyn Source>, IoError>,
     ) -> Result<OpenedFiles, BindError> {
         let source = match open(&self.samples.as_sampled(declared)) {
-            Err(IoError::BadRow { is_unforeseen: true, .. }) if self.samples.sample_fully(declared) => {
+            Err(IoError::BadRow { is_sample_mismatch: true, .. }) if self.samples.sample_fully(declared) => {
                 open(&self.samples.as_sampled(declared))?
             }
             source => source?,

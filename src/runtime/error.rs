@@ -42,20 +42,26 @@ impl From<BindError> for Error {
         match error {
             BindError::Program(errors) => Error::Program(errors),
             BindError::Input(error) => Error::Io(error),
-            BindError::Store(error) => error.into(),
+            BindError::Store(error) => Error::Data(error),
+        }
+    }
+}
+
+impl From<StateError> for BindError {
+    fn from(error: StateError) -> BindError {
+        match error {
+            StateError::Store { message, help } => {
+                BindError::Store(help.into_iter().fold(Diagnostic::new(message), Diagnostic::help))
+            }
+            StateError::Unreachable(message) => BindError::Store(Diagnostic::new(message)),
+            StateError::Io(error) => BindError::Input(error),
         }
     }
 }
 
 impl From<StateError> for Error {
     fn from(error: StateError) -> Error {
-        match error {
-            StateError::Store { message, help } => {
-                Error::Data(help.into_iter().fold(Diagnostic::new(message), Diagnostic::help))
-            }
-            StateError::Unreachable(message) => Error::Data(Diagnostic::new(message)),
-            StateError::Io(error) => Error::Io(error),
-        }
+        BindError::from(error).into()
     }
 }
 

@@ -12,13 +12,13 @@ use crate::exec::{BatchReport, Endpoints, Executor, Peeks, Settings};
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
 use crate::sinks::SinkWriter;
-use crate::sources::{Opened, Progress, Resume};
+use crate::sources::{Progress, Resume, SourceHandle};
 use crate::state::StateAccess;
 
 /// What every plan of a program is executed against.
 #[derive(Clone, Copy)]
 pub struct ExecutionContext<'a> {
-    pub inputs: &'a [Opened],
+    pub inputs: &'a [SourceHandle],
     /// By `StateId`.
     pub states: &'a [Arc<dyn StateAccess>],
     pub peeks: Peeks<'a>,

@@ -3,7 +3,7 @@
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::Error;
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 use crate::support::secrets::{Secrets, mask_passwords};
 
 const WIDTH_OFF_TERMINAL: usize = 200;
@@ -42,11 +42,11 @@ impl<'a> MessageRenderer<'a> {
         MessageRenderer { program, renderer: renderer.term_width(terminal_width.unwrap_or(WIDTH_OFF_TERMINAL)) }
     }
 
-    /// The first [`MOST_ERRORS`] diagnostics of the error, with empty lines between them.
+    /// The first [`MAX_ERRORS`] diagnostics of the error, with empty lines between them.
     pub fn error(&self, error: &Error) -> String {
         let diagnostics = error.diagnostics();
         let rendered: Vec<String> =
-            diagnostics.iter().take(MOST_ERRORS).map(|diagnostic| self.render(Level::ERROR, diagnostic)).collect();
+            diagnostics.iter().take(MAX_ERRORS).map(|diagnostic| self.render(Level::ERROR, diagnostic)).collect();
         rendered.join("\n\n")
     }
 

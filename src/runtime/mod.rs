@@ -23,10 +23,7 @@ mod console;
 mod control;
 mod error;
 mod executor;
-// BORDER: declare `pub mod names;` in src/syntax/mod.rs, delete this, and import `crate::syntax::names` in resample.rs.
 mod messages;
-#[path = "../syntax/names.rs"]
-mod names;
 mod outputs;
 mod processes;
 mod program;
@@ -43,9 +40,6 @@ pub use console::Console;
 pub use control::RunControl;
 pub use error::Error;
 pub use messages::{MessageRenderer, ProgramText};
-// BORDER: use `run_follower` and `stop_followers` in src/generated_tests/run.rs, and delete these two aliases.
-#[cfg(test)]
-pub use processes::{run_follower as follow, stop_followers as dismiss_others};
 pub use processes::{run_follower, stop_followers};
 #[cfg(test)]
 pub use program::parse;

@@ -16,7 +16,7 @@ use super::replay::{CatalogRecording, Replay};
 use super::{Error, Program, Rules, RunControl};
 use crate::bind::{self, Parsed};
 use crate::cluster::Link;
-use crate::exec::{Coordinator, Order, RunError, Settings};
+use crate::exec::{Coordinator, LeaderCommand, RunError, Settings};
 use crate::plan::distribution::Sharing;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::{NodeId, Op};
@@ -55,20 +55,20 @@ pub fn start_followers(
 ) -> Result<(), Error> {
     let message = StartMessage {
         recording: program.recording.for_followers(&program.inputs),
-        fingerprint: fingerprint(physical, &program.parsed.secrets()),
+        fingerprint: fingerprint(physical, &program.parsed.secrets),
         sources: sources_of_followers(physical, sources),
         measures,
     };
     let coordinator = Coordinator::new(link);
-    coordinator.give(&Order::Start(serde_json::to_value(message).expect("the message is plain data")));
-    coordinator.conclude(Ok(()))?;
+    coordinator.broadcast(&LeaderCommand::Start(serde_json::to_value(message).expect("the message is plain data")));
+    coordinator.finish_command(Ok(()))?;
     Ok(())
 }
 
 /// Keeps the progress of only those sources in which followers find their own way. In the others, the leader does.
 fn sources_of_followers(physical: &PhysicalPlan, all: &SourceStart) -> SourceStart {
     let mut progress = BTreeMap::new();
-    for (&id, &sharing) in physical.spread.iter().flat_map(|spread| &spread.sharings) {
+    for (&id, &sharing) in physical.distribution.iter().flat_map(|distribution| &distribution.sharings) {
         if sharing != Sharing::Pieces
             && let Op::Scan(scan) = &physical.plan[id].op
             && let Some(key) = &scan.source.progress_key
@@ -82,7 +82,7 @@ fn sources_of_followers(physical: &PhysicalPlan, all: &SourceStart) -> SourceSta
 
 /// The last thing that the leader does with the link.
 pub fn stop_followers(link: &Link, has_succeeded: bool) {
-    Coordinator::new(link).give(&Order::Exit { has_succeeded });
+    Coordinator::new(link).broadcast(&LeaderCommand::Exit { has_succeeded });
 }
 
 /// The whole life of a follower. Returns whether the leader's run has succeeded.
@@ -124,27 +124,27 @@ struct Follower<'a> {
 impl Follower<'_> {
     /// The leader orders a second start if it restarts with wider types.
     fn run(&self) -> bool {
-        let mut order = self.coordinator.await_order();
-        while let Order::Start(message) = order {
+        let mut order = self.coordinator.await_command();
+        while let LeaderCommand::Start(message) = order {
             let message = serde_json::from_value(message).expect("the leader is of the same release");
             order = match self.execute(message) {
                 Ok(next_order) => next_order,
                 Err(error) => {
                     // The leader reports the failure.
-                    let _ = self.coordinator.conclude::<()>(Err(self.start_failure(&error)));
-                    self.coordinator.await_order()
+                    let _ = self.coordinator.finish_command::<()>(Err(self.start_failure(&error)));
+                    self.coordinator.await_command()
                 }
             };
         }
-        matches!(order, Order::Exit { has_succeeded: true })
+        matches!(order, LeaderCommand::Exit { has_succeeded: true })
     }
 
     /// Compiles the program and runs its batches. Returns the first order that is not for this executor.
-    fn execute(&self, message: StartMessage) -> Result<Order, Error> {
+    fn execute(&self, message: StartMessage) -> Result<LeaderCommand, Error> {
         let mut catalog = Replay::new(message.recording);
         let logical = bind::bind(self.parsed, &mut catalog)?.plan;
         let physical = lower::distribute(self.rules.physical(logical), self.link.share.count);
-        if fingerprint(&physical, &self.parsed.secrets()) != message.fingerprint {
+        if fingerprint(&physical, &self.parsed.secrets) != message.fingerprint {
             let error = Diagnostic::new("its plan is not that of process 0");
             return Err(Error::Data(error.help("the variables that `env` reads must be the same for all")));
         }
@@ -155,8 +155,8 @@ impl Follower<'_> {
         let pipelines = PipelineContext { start: &message.sources, control: self.control, link: Some(self.link) };
         context.with_executor(&physical, &outputs.writers, Some(pipelines), |executor| {
             // If another follower cannot start, the leader reports that, and its next order ends this executor.
-            let _ = self.coordinator.conclude(Ok(()));
-            Ok(executor.obey())
+            let _ = self.coordinator.finish_command(Ok(()));
+            Ok(executor.run_as_follower())
         })
     }
 

@@ -6,14 +6,13 @@ use super::replay::CatalogRecording;
 use super::resample::{Samples, bind_with_resampling};
 use super::source_keys::SourceKeys;
 use super::{Error, LiveCatalog, ProgramText};
-use crate::bind::{self, BindError, Bound, Parsed, Query, Registry, Table};
+use crate::bind::{self, BindError, Bound, BoundQuery, BoundTable, Parsed, Registry};
 use crate::data::quote_name;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::Checkpoint;
 use crate::plan::{NodeId, Op, Plan, positions};
-use crate::sources::Opened;
+use crate::sources::SourceHandle;
 use crate::support::diagnostic::Diagnostic;
-use crate::support::secrets::Secrets;
 use crate::{lower, optimize, syntax};
 
 #[cfg(test)]
@@ -23,14 +22,13 @@ pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Err
 
 pub fn parse_with(text: &ProgramText, params: &[(String, String)], registry: Registry) -> Result<Arc<Parsed>, Error> {
     let statements = syntax::parse(&text.content).map_err(Error::Program)?;
-    Ok(Arc::new(Parsed { text: text.content.clone(), statements, params: params.to_vec(), registry }))
-}
-
-// BORDER: stands for the field `Parsed::secrets`. See the note in src/support/secrets.rs.
-impl Parsed {
-    pub fn secrets(&self) -> Secrets {
-        Secrets::default()
-    }
+    Ok(Arc::new(Parsed {
+        text: text.content.clone(),
+        statements,
+        params: params.to_vec(),
+        registry,
+        secrets: text.secrets.clone(),
+    }))
 }
 
 /// The optimizer rules that may fire.
@@ -60,12 +58,12 @@ pub struct Program {
     /// The plan of all its pipelines, before any rule.
     pub logical: Plan,
     pub checkpoint: Option<Checkpoint>,
-    pub tables: Vec<Table>,
-    pub queries: Vec<Query>,
+    pub tables: Vec<BoundTable>,
+    pub queries: Vec<BoundQuery>,
     pub warnings: Vec<Diagnostic>,
     pub reads_standard_input: bool,
     /// The opened sources. A scan names its own by position.
-    pub(super) inputs: Vec<Opened>,
+    pub(super) inputs: Vec<SourceHandle>,
     pub(super) source_keys: SourceKeys,
     pub(super) samples: Samples,
     /// What the catalog answered, from which followers compile.

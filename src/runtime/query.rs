@@ -7,15 +7,16 @@ use super::outputs::Outputs;
 use super::program::check_needed_fields_are_readable;
 use super::resample::{Samples, bind_with_resampling};
 use super::{Console, Error, Program, Rules};
-use crate::bind::{self, Parsed, Table};
+use crate::bind::{self, BoundTable, Parsed};
+use crate::checkpoint::committed;
 use crate::data::Field;
 use crate::exec::{Peeks, Settings};
 use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::{Role, State, StoreAddress};
 use crate::sinks::SinkWriter;
-use crate::sources::Opened;
-use crate::state::{Snapshot, committed};
+use crate::sources::SourceHandle;
+use crate::state::Snapshot;
 use crate::support::diagnostic::{Diagnostic, counted};
 
 /// A query's name, and its arguments as text.
@@ -35,7 +36,7 @@ impl QueryRequest {
 /// The plan that answers one request, with the files that it has opened.
 pub struct PreparedQuery {
     physical: PhysicalPlan,
-    inputs: Vec<Opened>,
+    inputs: Vec<SourceHandle>,
 }
 
 impl PreparedQuery {
@@ -80,7 +81,7 @@ impl PreparedQuery {
 
 /// Runs the table's plan, which puts its rows into one of the context's states.
 pub fn fill_table(
-    table: &Table,
+    table: &BoundTable,
     rules: &Rules,
     context: &ExecutionContext,
     notify: &dyn Fn(&str),

@@ -11,7 +11,6 @@
 
 use foldhash::HashSet;
 
-use super::names::FieldUses;
 use super::{Error, LiveCatalog, Program};
 use crate::bind::Parsed;
 use crate::formats::Findings;
@@ -20,6 +19,7 @@ use crate::plan::{NodeId, Op, Plan};
 use crate::storage::is_pipe;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
+use crate::syntax::names::FieldUses;
 
 /// Which sources to sample in full, and what the samples of one compilation showed.
 #[derive(Clone, Default)]
@@ -129,7 +129,7 @@ pub fn bind_with_resampling<T>(
 impl Program {
     /// The samples to restart with, if `error` is a sample mismatch and the program can be run a second time.
     pub(super) fn samples_for_restart(&self, error: &Error) -> Option<Samples> {
-        let Error::Io(IoError::BadRow { path, is_unforeseen: true, .. }) = error else { return None };
+        let Error::Io(IoError::BadRow { path, is_sample_mismatch: true, .. }) = error else { return None };
         if !self.is_restartable() {
             return None;
         }
@@ -179,14 +179,13 @@ fn prints_while_reading(plan: &Plan) -> bool {
     let mut pipelined: HashSet<NodeId> = HashSet::default();
     for id in plan.upstream_first() {
         let has_pipelined_input = plan.inputs(id).iter().any(|input| pipelined.contains(input));
-        let is_pipelined = match &plan[id].op {
-            Op::Peek { .. } => return true,
-            Op::Sink(sink) if has_pipelined_input && sink.prints() => return true,
-            Op::Scan(_) => true,
-            Op::Aggregate(_) | Op::Window(_) | Op::Sort(_) => false,
-            Op::Top(top) => has_pipelined_input && top.is_prefix(),
-            _ => has_pipelined_input,
-        };
+        let op = &plan[id].op;
+        let properties = op.properties();
+        let prints = matches!(op, Op::Sink(sink) if sink.prints());
+        if properties.logs_rows || (prints && has_pipelined_input) {
+            return true;
+        }
+        let is_pipelined = matches!(op, Op::Scan(_)) || (has_pipelined_input && !properties.is_blocking);
         if is_pipelined {
             pipelined.insert(id);
         }

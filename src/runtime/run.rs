@@ -12,12 +12,12 @@ use super::query::{self, PreparedQuery, QueryRequest};
 use super::service::QueryService;
 use super::session::Session;
 use super::{Console, Error, Program, Rules, RunControl};
+use crate::checkpoint::{CheckpointCoordinator, RunSpec};
 use crate::cluster::Link;
 use crate::exec::Settings;
 use crate::lower;
 use crate::plan::physical::PhysicalPlan;
 use crate::serve::{Listener, Metrics};
-use crate::state::{CheckpointCoordinator, committed};
 use crate::support::IoError;
 
 pub struct RunOptions<'a> {
@@ -142,14 +142,13 @@ impl<'a> Attempt<'a> {
 
     /// Locks the checkpoint and the stores, and recovers them and the sinks.
     fn open_coordinator(&mut self) -> Result<CheckpointCoordinator, Error> {
-        let (checkpoint, states) = (self.program.checkpoint.as_ref(), &self.physical.plan.states);
-        if let Some(checkpoint) = checkpoint
-            && let Some(note) = committed::doubt_owner(checkpoint, states)?
-        {
-            (self.options.notify)(&note);
-        }
-        let publishers = std::mem::take(&mut self.outputs.publishers);
-        let coordinator = CheckpointCoordinator::open(checkpoint, states, publishers, self.options.accepts_change)?;
+        let spec = RunSpec {
+            checkpoint: self.program.checkpoint.as_ref(),
+            states: &self.physical.plan.states,
+            sinks: std::mem::take(&mut self.outputs.publishers),
+            accepts_change: self.options.accepts_change,
+        };
+        let coordinator = CheckpointCoordinator::start(&spec, Some(self.options.notify))?;
         if coordinator.committed_txid() > 0 && !self.options.accepts_change {
             self.program.source_keys.refuse_replacement().map_err(Error::Data)?;
         }
@@ -165,7 +164,7 @@ impl<'a> Attempt<'a> {
         let service =
             QueryService::new(self.program, rules.clone(), *settings, self.coordinator().clone(), self.metrics.clone());
         let address = listener.address();
-        listener.serve(Arc::new(service), self.program.parsed.secrets()).map_err(|source| IoError::System {
+        listener.serve(Arc::new(service), self.program.parsed.secrets.clone()).map_err(|source| IoError::System {
             action: "serve on",
             path: address.to_string(),
             source,

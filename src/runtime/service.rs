@@ -10,6 +10,7 @@ use super::console::peek_on_stderr;
 use super::query::{PreparedQuery, QueryRequest};
 use super::{Error, Program, Rules};
 use crate::bind::Parsed;
+use crate::checkpoint::CheckpointCoordinator;
 use crate::compute::select;
 use crate::data::{Field, Rows};
 use crate::exec::Settings;
@@ -17,7 +18,6 @@ use crate::formats::write::EncodedRows;
 use crate::plan::state::{Role, State};
 use crate::serve::{Answer, Metrics, QueryFailure, Service};
 use crate::sinks::SinkWriter;
-use crate::state::CheckpointCoordinator;
 use crate::support::IoError;
 
 /// An answer is held whole, so that a slow client holds no snapshot.

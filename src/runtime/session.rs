@@ -12,16 +12,17 @@ use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
 use super::source_keys::LIST_KEY;
 use super::{Error, Program, Rules, RunControl, processes, query};
+use crate::checkpoint::{CheckpointCoordinator, RunSpec};
 use crate::cluster::Link;
 use crate::exec::{Peeks, Settings};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::state::{Role, StoreAddress};
-use crate::plan::{NodeId, Op, Plan};
+use crate::plan::{NodeId, Plan};
 use crate::serve::Metrics;
 use crate::sinks::SinkWriter;
 use crate::sources::ProgressChanges;
-use crate::state::{CheckpointCoordinator, StateAccess};
+use crate::state::StateAccess;
 
 /// Runs the plan from the start of its input, discarding all that it writes, and gives what was measured.
 pub fn analyze(
@@ -52,8 +53,8 @@ pub fn dry_run(
             state.store = StoreAddress::Memory;
         }
     }
-    let coordinator =
-        if states.is_empty() { None } else { Some(CheckpointCoordinator::open(None, &states, Vec::new(), false)?) };
+    let spec = RunSpec { checkpoint: None, states: &states, sinks: Vec::new(), accepts_change: false };
+    let coordinator = if states.is_empty() { None } else { Some(CheckpointCoordinator::start(&spec, None)?) };
     let session = Session {
         program,
         rules,
@@ -157,6 +158,6 @@ impl Session<'_> {
 }
 
 fn prints_rows(plan: &Plan) -> bool {
-    let has_peek = |id: NodeId| plan[id].steps().iter().any(|step| matches!(step.op, Op::Peek { .. }));
+    let has_peek = |id: NodeId| plan[id].op.properties().logs_rows;
     plan.destinations().any(|destination| destination.sink.prints()) || plan.upstream_first().into_iter().any(has_peek)
 }

@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 
 use crate::bind::NamedSource;
+use crate::checkpoint::committed;
 use crate::plan::state::Checkpoint;
 use crate::sources::{Progress, ProgressChanges};
-use crate::state::{StateError, committed};
+use crate::state::StateError;
 use crate::support::diagnostic::Diagnostic;
 
 /// The list is stored as if it were the progress of a source with this key.

@@ -3,11 +3,11 @@
 use super::catalog::LiveCatalog;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
+use crate::checkpoint::{self, committed};
 use crate::data::quote_name;
-use crate::exec::rows_read_of_generated;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
-use crate::state::{self, committed};
+use crate::sources::generated;
 use crate::support::diagnostic::counted;
 
 /// The last txid, each source's position and backlog, and each state's size.
@@ -45,7 +45,7 @@ fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> 
             program.inputs[*input].source().expect("the leader has opened it").status(&progress)?
         }
         _ => {
-            let read = rows_read_of_generated(&progress);
+            let read = generated::rows_read(&progress);
             let backlog = source.estimated_rows.unwrap_or(0).saturating_sub(read);
             vec![format!("read {}, with a backlog of {backlog}", counted(read as usize, "row"))]
         }
@@ -68,10 +68,10 @@ impl Stores {
     }
 
     pub fn written_states(&self) -> Result<Vec<String>, Error> {
-        Ok(self.checkpoint.as_ref().map_or(Ok(Vec::new()), state::committed::written_states)?)
+        Ok(self.checkpoint.as_ref().map_or(Ok(Vec::new()), checkpoint::committed::written_states)?)
     }
 
     pub fn reset(&self) -> Result<(), Error> {
-        Ok(self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| state::reset(checkpoint, &self.states))?)
+        Ok(self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| checkpoint::reset(checkpoint, &self.states))?)
     }
 }

@@ -117,7 +117,6 @@ pub trait SinkWriter: Send + Sync {
     }
 
     /// Whether this writer has opened standard output, a pipe or a device, where rows cannot be taken back.
-    #[allow(dead_code)] // BORDER: remove this line once the runtime calls the method.
     fn has_streamed(&self) -> bool {
         false
     }
@@ -196,7 +195,3 @@ impl Publisher for NoopPublisher {
         Ok(())
     }
 }
-
-// BORDER: delete these two lines with `border.rs`, which says what to change where.
-mod border;
-pub use self::border::*;

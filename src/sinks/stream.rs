@@ -34,7 +34,6 @@ impl StreamSink {
 
     fn start(&self) -> io::Result<Box<dyn FormatWriter>> {
         self.has_streamed.store(!self.stream.is_null_device(), Relaxed);
-        super::border::HAS_STREAMED.fetch_or(self.has_streamed(), Relaxed); // BORDER: see border.rs.
         self.encoding.start(self.stream.open()?)
     }
 

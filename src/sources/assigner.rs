@@ -241,7 +241,8 @@ mod tests {
     #[test]
     fn batches_and_partitions_are_cut_by_what_is_waiting() {
         use Placement::*;
-        let cases: [(&[(Placement, u64)], fn(u64) -> Waiting, Option<u64>, &str); 8] = [
+        type Case<'a> = (&'a [(Placement, u64)], fn(u64) -> Waiting, Option<u64>, &'a str);
+        let cases: [Case; 8] = [
             (&[(Divisible, 7)], Waiting::Rows, None, "0001112"),
             (&[(Divisible, 7)], Waiting::ExactRows, None, "0001122"),
             (&[(Divisible, 2), (Divisible, 5)], IN_BYTES, None, "0001122"),

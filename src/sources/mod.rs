@@ -92,9 +92,6 @@ pub enum SourceHandle {
     Elsewhere,
 }
 
-// BORDER: exec should say `SourceHandle`.
-pub use SourceHandle as Opened;
-
 impl SourceHandle {
     pub fn source(&self) -> Option<&dyn Source> {
         match self {

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use hashbrown::HashTable;
 
 use super::packed::{ChangeSet, PackedRow, PackedRows};
-use crate::compute::vector::prefetch;
+use crate::compute::simd::prefetch;
 
 /// A large map is split into this many, so that growing, compacting or copying one is never a long pause.
 pub const SHARDS: usize = 64;

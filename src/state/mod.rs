@@ -35,17 +35,11 @@ use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
 
-// BORDER: in exec and generated_tests, say `FoundRows` and `StateScan` for `state::{Found, Scan}`.
 pub use self::batch_state::{BatchState, ExternalState, ExternalStore, OwnedState, StateBackend};
 pub use self::codec::StateCodec;
 pub use self::errors::{Result, StateError};
 pub use self::memory_state::{MemoryState, MemoryTable};
 pub use self::state_view::{ReadOnlyState, StateView};
-#[allow(unused_imports)]
-pub use self::{FoundRows as Found, StateScan as Scan};
-// BORDER: in runtime, import these three from `crate::checkpoint`.
-#[allow(unused_imports)]
-pub use crate::checkpoint::{CheckpointCoordinator, committed, reset};
 use crate::data::Rows;
 
 /// One state, as a batch or a query sees it. Any number of threads use it at once.

@@ -25,7 +25,7 @@ pub enum IoError {
         message: String,
         help: Option<String>,
         /// Whether the row may be sound, and only unlike those that were sampled, so that resampling may cure it.
-        is_unforeseen: bool,
+        is_sample_mismatch: bool,
     },
 
     #[error("{message}")]

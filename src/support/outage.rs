@@ -4,14 +4,8 @@ use std::fmt::Display;
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
-// BORDER: import `support::Ticker` in cluster, sources and state, and delete this line.
-pub use super::Ticker;
-
-// BORDER: call `connect_with_timeout` in src/state/store/{postgres,redis}, and delete this line.
-pub use connect_with_timeout as in_time;
-
 /// How long a service may take to answer at all.
-pub const CONNECT_TIME: Duration = Duration::from_secs(7);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(7);
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -57,24 +51,24 @@ impl Outage {
         std::thread::sleep(self.backoff);
     }
 
-    pub fn is_going_on(&self) -> bool {
+    pub fn is_ongoing(&self) -> bool {
         self.notified_at.is_some()
     }
 
     /// Notifies the user that the service is back, if it had gone.
     pub fn end(&mut self, service: &dyn Display) {
-        if self.is_going_on() {
+        if self.is_ongoing() {
             notify(&format!("{service} answers again"));
         }
         *self = Outage::default();
     }
 }
 
-/// Connects on another thread, and gives up with `None` after [`CONNECT_TIME`].
+/// Connects on another thread, and gives up with `None` after [`CONNECT_TIMEOUT`].
 ///
 /// The clients' own timeouts cover neither looking up a name nor a server that accepts and then stays silent.
 pub fn connect_with_timeout<T: Send + 'static>(connect: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("connect".into()).spawn(move || sender.send(connect()).ok()).ok()?;
-    receiver.recv_timeout(CONNECT_TIME).ok()
+    receiver.recv_timeout(CONNECT_TIMEOUT).ok()
 }

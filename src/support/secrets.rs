@@ -17,7 +17,7 @@ use regex::Regex;
 const MIN_SECRET_BYTES: usize = 3;
 
 /// The secrets of one program. The binder adds to them, and whatever shows text hides them. Clones share them.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Secrets(Arc<Mutex<KnownSecrets>>);
 
 #[derive(Default)]
@@ -27,41 +27,6 @@ struct KnownSecrets {
     /// The environment variables that were read, by name.
     variables: BTreeMap<String, String>,
 }
-
-// BORDER: every `Secrets` is still this one global, until the binder and `explain` are given their program's own.
-//  1. src/bind/mod.rs: add `pub secrets: Secrets` to `Parsed`. Set it to `text.secrets.clone()` in `parse_with`
-//     (src/runtime/program.rs), and to `Secrets::default()` in src/fuzz_tests/programs.rs. Delete the method
-//     `Parsed::secrets` there, and write `.secrets` for `.secrets()` in src/runtime/{processes,run}.rs (`.clone()` in run.rs).
-//  2. `Binder::new`: hand `program.secrets.clone()` to `Definitions`, which expressions are bound with. In
-//     src/bind/expressions, `secrets::read` becomes `read_variable`, `remember` `add`, and `are_in_use()` `!is_empty()`.
-//  3. Add `pub secrets: Secrets` to `Plan`, and set it in `Binder::new` and `Binder::side_plan`. In src/explain,
-//     `hide(…)` becomes `plan.secrets.hide(…)`, and `are_in_use()` `!plan.secrets.is_empty()`.
-//  4. Delete from here to "end of BORDER", derive `Default` for `Secrets`, and take `#[ignore]` off the test in
-//     tests/api/isolation.rs.
-static GLOBAL: LazyLock<Secrets> = LazyLock::new(|| Secrets(Arc::default()));
-
-impl Default for Secrets {
-    fn default() -> Secrets {
-        GLOBAL.clone()
-    }
-}
-
-pub fn read(name: &str) -> Result<String, VarError> {
-    GLOBAL.read_variable(name)
-}
-
-pub fn remember(value: &str) {
-    GLOBAL.add(value);
-}
-
-pub fn are_in_use() -> bool {
-    !GLOBAL.is_empty()
-}
-
-pub fn hide(text: &str) -> String {
-    GLOBAL.hide(text)
-}
-// end of BORDER
 
 impl Secrets {
     /// Reads an environment variable, whose value is a secret from then on.

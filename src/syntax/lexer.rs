@@ -6,7 +6,7 @@ use super::ast::{Literal, too_deep};
 use super::keywords::Keyword;
 use super::other_languages;
 use crate::data::{MAX_DECIMAL_DIGITS, MAX_NESTING, MICROS_PER_DAY, MICROS_PER_SECOND};
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Spanned {
@@ -191,7 +191,7 @@ pub fn tokenize(text: &str) -> Result<(Vec<Spanned>, Vec<Diagnostic>), Diagnosti
                 continue;
             }
         };
-        if errors.len() <= MOST_ERRORS {
+        if errors.len() <= MAX_ERRORS {
             errors.push(error);
         }
     }

@@ -19,6 +19,7 @@ mod format;
 mod hints;
 mod keywords;
 mod lexer;
+pub mod names;
 mod other_languages;
 mod statements;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use lalrpop_util::ParseError;
 use super::ast::Statement;
 use super::lexer::{Spanned, Token, starts_line};
 use super::{errors, grammar, keywords, other_languages, triples};
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
 /// Where parsing can start.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ pub fn parse_all(text: &str, tokens: &[Spanned], errors: &mut Vec<Diagnostic>) -
     let mut statements = Vec::new();
     let mut next = Some((0, Start::Statement));
     while let Some((first, start)) = next
-        && errors.len() <= MOST_ERRORS
+        && errors.len() <= MAX_ERRORS
     {
         let end = (first..tokens.len()).find(|&at| parser.ends_statement(at)).unwrap_or(tokens.len());
         next = if end < tokens.len() { Some((end + 1, Start::Statement)) } else { None };

@@ -8,8 +8,6 @@ use super::{is_error, run};
 use crate::support::Folder;
 
 #[test]
-// BORDER: this passes once `Secrets` is no longer backed by a global. See the note in src/support/secrets.rs.
-#[ignore = "all programs still share their secrets"]
 fn a_secret_of_one_engine_is_not_hidden_in_the_messages_of_another() {
     // Setting a variable is unsafe beside other tests' threads, so the secret is one that is already set.
     let path = std::env::var("PATH").unwrap();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::options::{checked, fields_option, option};
 use super::sinks::sink_is_input;
 use super::sources::{COMMON_OPTIONS, plain_source};
-use crate::bind::expressions::functions::{constant, constant_text};
+use crate::bind::expressions::constants::{constant, constant_text};
 use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Field, Type, Value};
 use crate::eval;

@@ -2,10 +2,10 @@
 
 use crate::bind::Binder;
 use crate::bind::expressions::coerce::expect;
+use crate::bind::expressions::constants::constant_text;
 use crate::bind::expressions::constants::type_of;
 use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::expressions::expr::{Scope, check_count};
-use crate::bind::expressions::functions::constant_text;
 use crate::data::{Field, Type, Value};
 use crate::eval;
 use crate::plan::Expr;

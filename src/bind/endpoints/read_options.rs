@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 
 use super::options::option;
 use crate::bind::Binder;
-use crate::bind::expressions::functions::{constant, constant_text};
+use crate::bind::expressions::constants::{constant, constant_text};
 use crate::compute::functions::check_time_format;
 use crate::data::{Type, Value};
 use crate::plan::endpoint::ReadOptions;

@@ -8,7 +8,7 @@ use crate::bind::operators::pipeline::Stream;
 use crate::compute::functions::Function;
 use crate::data::Type;
 use crate::plan::endpoint::Sink;
-use crate::plan::{Expr, Op};
+use crate::plan::{Expr, Op, Verb};
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::Endpoint;
 
@@ -24,7 +24,7 @@ impl Binder<'_> {
         let is_sound = Expr::call(Function::IsNull, vec![self.plan.fields.read(fields[0], span)], Type::Bool, span);
         let mut rejected = Stream { row: Row::new(fields, &self.plan.fields, span)?, ..stream.clone() };
         let sink = self.bind_sink(&endpoint, &rejected.row)?;
-        self.push(stream, Op::Filter(is_sound.clone()), "filter", span);
+        self.push(stream, Op::Filter(is_sound.clone()), Verb::Filter, span);
         if self.is_side_plan && self.request.is_none() && sink != Sink::Discard {
             self.unwritten_rejects.get_or_insert(span);
         }
@@ -33,10 +33,10 @@ impl Binder<'_> {
             self.push(
                 &mut rejected,
                 Op::Filter(Expr::call(Function::Not, vec![is_sound], Type::Bool, span)),
-                "rejects",
+                Verb::Rejects,
                 span,
             );
-            self.push(&mut rejected, Op::Sink(sink), "sink", span);
+            self.push(&mut rejected, Op::Sink(sink), Verb::Sink, span);
             self.plan.sinks.push(rejected.node);
         }
         Ok(())

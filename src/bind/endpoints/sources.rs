@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::options::{checked, unknown};
 use crate::bind::expressions::coerce::mistyped;
-use crate::bind::expressions::functions::constant;
+use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::row::Row;
 use crate::bind::operators::pipeline::Stream;
 use crate::bind::{BindError, Binder};
@@ -12,7 +12,7 @@ use crate::compute::select;
 use crate::data::{Field, Rows, Type, Value};
 use crate::plan::endpoint::{FileFormat, SourceField};
 use crate::plan::source::{Extras, Scan, Source, SourceKind};
-use crate::plan::{FieldId, Node, Op};
+use crate::plan::{FieldId, Node, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{Endpoint, Name, Statement};
 
@@ -98,7 +98,7 @@ impl Binder<'_> {
             minds_new_fields: false,
         };
         let node =
-            self.plan.add(Node { op: Op::Scan(scan), verb: "scan", fields: ids.clone(), partitions: 1, span }, &[]);
+            self.plan.add(Node { op: Op::Scan(scan), verb: Verb::Scan, fields: ids.clone(), partitions: 1, span }, &[]);
         let row = Row::new(ids[..named].to_vec(), &self.plan.fields, span)?;
         Ok(Stream { node, row, batched_by, tracked_by, is_followed, sole_source: Some(node) })
     }

@@ -9,7 +9,7 @@ use super::registered::Registered;
 use super::row::Row;
 use super::signature::BuiltinCall;
 use crate::bind::operators::local::Assignments;
-use crate::compute::aggregates::{AggregateDef, Builtin, BuiltinAggregate};
+use crate::compute::aggregates::{AggregateDef, BuiltinAggregate};
 use crate::data::Type;
 use crate::plan::aggregate::{AggregateCall, AggregateFunction};
 use crate::plan::{Expr, FieldId, describe};
@@ -125,7 +125,7 @@ impl ExprBinder<'_> {
         }
         let ty = (definition.signature)(&mut call)?;
         let arguments = call.arguments.into_iter().map(|value| self.argument_field(value)).collect();
-        Ok((AggregateFunction::Builtin(Builtin::from(builtin)), arguments, ty))
+        Ok((AggregateFunction::Builtin(builtin), arguments, ty))
     }
 
     /// The field that holds an argument before the repartition.

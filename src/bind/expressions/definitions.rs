@@ -10,10 +10,12 @@ use super::{aggregate_call, hints, user_aggregates};
 use crate::compute::aggregates::AggregateDef;
 use crate::plan::Expr;
 use crate::support::diagnostic::{Diagnostic, Span};
+use crate::support::secrets::Secrets;
 use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinition, Name};
 
 pub struct Definitions<'a> {
     pub registry: &'a Registry,
+    pub secrets: &'a Secrets,
     params: HashMap<&'a str, (Expr, Span)>,
     callables: HashMap<&'a str, Callable<'a>>,
     /// The arguments of the query that is being bound. They are visible from their names to the end of that query.
@@ -62,10 +64,11 @@ pub fn check_distinct<'n>(names: impl IntoIterator<Item = &'n Name>) -> Result<(
 }
 
 impl<'a> Definitions<'a> {
-    pub fn new(registry: &'a Registry) -> Self {
+    pub fn new(registry: &'a Registry, secrets: &'a Secrets) -> Self {
         Definitions {
             nodes: Cell::new(0),
             registry,
+            secrets,
             params: HashMap::default(),
             callables: HashMap::default(),
             arguments: HashMap::default(),

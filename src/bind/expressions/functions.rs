@@ -2,9 +2,7 @@
 
 use std::env::VarError;
 
-// BORDER: in bind/operators and bind/endpoints, import these from `expressions::constants`. Then this module is
-// private.
-pub use super::constants::{constant, constant_int, constant_text};
+use super::constants::constant_text;
 use super::expr::{ExprBinder, Scope, check_count};
 use super::signature::BuiltinCall;
 use super::special_forms::{SPECIAL_FORMS, SpecialForm};
@@ -13,7 +11,6 @@ use crate::data::Value;
 use crate::eval;
 use crate::plan::{Expr, ExprOp};
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::support::secrets;
 use crate::syntax::ast::Arguments;
 
 /// Anything built in that is called by name for each row.
@@ -125,25 +122,25 @@ impl ExprBinder<'_> {
             check_arity()?;
         }
         let result = (definition.signature)(&mut call)?;
-        Ok(Expr::call(Function::builtin(definition, zone), call.arguments, result, span))
+        Ok(Expr::call(Function::Builtin(definition, zone), call.arguments, result, span))
     }
 
     /// Reads the variable that `env(…)` names. Text that another call computes from a secret becomes a secret too.
     fn resolve_secrets(&self, call: &mut Expr) -> Result<(), Diagnostic> {
         if let ExprOp::Secret { name, value } = &mut call.op {
-            *value = match secrets::read(name) {
+            *value = match self.definitions.secrets.read_variable(name) {
                 Ok(text) => Value::String(text.into()),
                 Err(VarError::NotPresent) => Value::Null,
                 Err(VarError::NotUnicode(_)) => {
                     return Err(Diagnostic::at(call.span, format!("the variable {name} is not valid UTF-8")));
                 }
             };
-        } else if secrets::are_in_use()
+        } else if !self.definitions.secrets.is_empty()
             && call.has_secret()
             && call.is_constant()
             && let Ok(Value::String(text)) = eval::constant(call)
         {
-            secrets::remember(&text);
+            self.definitions.secrets.add(&text);
         }
         Ok(())
     }

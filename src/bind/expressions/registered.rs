@@ -9,7 +9,7 @@ use super::coerce::{conversion_help, mistyped, type_beside, widen};
 use super::expr::{ExprBinder, Scope, check_arguments};
 use crate::bind::endpoints::options::{checked, fields_option};
 use crate::bind::endpoints::sources::{COMMON_OPTIONS, plain_source};
-use crate::bind::{BindError, Binder, Table};
+use crate::bind::{BindError, Binder, BoundTable};
 use crate::compute::functions::{Foreign, ForeignRole, Function};
 use crate::data::{Type, Value};
 use crate::plan::aggregate::{Clause, Combiner};
@@ -158,7 +158,7 @@ impl Binder<'_> {
         Ok(Source { fields: opened.fields, ..source })
     }
 
-    pub fn check_feeds_are_read_once(&self, tables: &[Table]) -> Result<(), Diagnostic> {
+    pub fn check_feeds_are_read_once(&self, tables: &[BoundTable]) -> Result<(), Diagnostic> {
         for label in self.definitions.registry.feeds.iter().map(|feed| feed.label()) {
             let plans = tables.iter().map(|table| &table.plan).chain([&self.plan]);
             let nodes = plans.flat_map(|plan| plan.upstream_first().into_iter().map(move |id| &plan[id]));

@@ -22,7 +22,7 @@ pub struct Grouping {
     bounds: Vec<FieldId>,
     /// Each row's time and pane, which a window needs beside the row's fields.
     time_fields: Vec<FieldId>,
-    scope: aggregate::Scope,
+    scope: aggregate::AggregateScope,
     span: Span,
 }
 
@@ -32,7 +32,7 @@ impl Grouping {
     }
 
     fn verb(&self) -> Verb {
-        if self.scope == aggregate::Scope::Partition { Verb::PartitionAggregate } else { Verb::Aggregate }
+        if self.scope == aggregate::AggregateScope::Partition { Verb::PartitionAggregate } else { Verb::Aggregate }
     }
 }
 
@@ -51,7 +51,7 @@ impl Binder<'_> {
         stream: &mut Stream,
         keys: &[Item],
         items: &Aggregates,
-        scope: aggregate::Scope,
+        scope: aggregate::AggregateScope,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let grouping = self.bind_grouping(stream, keys, scope, span)?;
@@ -69,7 +69,7 @@ impl Binder<'_> {
         &mut self,
         stream: &Stream,
         keys: &[Item],
-        scope: aggregate::Scope,
+        scope: aggregate::AggregateScope,
         span: Span,
     ) -> Result<Grouping, Diagnostic> {
         let mut computed = Vec::new();
@@ -193,11 +193,11 @@ impl Binder<'_> {
             );
         }
         match (grouping.scope, grouping.keys.ids()) {
-            (aggregate::Scope::Partition, _) => {}
-            (aggregate::Scope::Batch, []) => {
+            (aggregate::AggregateScope::Partition, _) => {}
+            (aggregate::AggregateScope::Batch, []) => {
                 self.push_giving(stream, Op::Repartition(Repartition::BatchGlobal), fields, verb, span)
             }
-            (aggregate::Scope::Global, []) => {
+            (aggregate::AggregateScope::Global, []) => {
                 self.push_giving(stream, Op::Repartition(Repartition::Global), fields, verb, span)
             }
             (_, keys) => self.push_partition_by(stream, keys, verb, span),

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::windowing::Written;
+use super::windowing::WindowSpec;
 use crate::bind::expressions::definitions::{Callable, Definitions};
 use crate::data::quote_name;
 use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Literal, Name, UnaryOp};
@@ -18,7 +18,7 @@ pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> 
 }
 
 /// As in `tumbling(1m, on: at): count() by page`. Its sizes are given by their values, even if they are params.
-pub fn window(definitions: &Definitions, window: &Written, keys: &[Item], items: &[Item]) -> String {
+pub fn window(definitions: &Definitions, window: &WindowSpec, keys: &[Item], items: &[Item]) -> String {
     let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
     let label = window.label(window.on.as_ref().map(|(on, _)| formatter.expr(on)));
     let text = format!("{label}: {}", formatter.aggregation(keys, items));

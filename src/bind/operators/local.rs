@@ -4,9 +4,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::pipeline::Stream;
 use crate::bind::Binder;
+use crate::bind::expressions::constants::constant_text;
 use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::expressions::expr::Scope;
-use crate::bind::expressions::functions::constant_text;
 use crate::bind::expressions::operators::expect_list;
 use crate::bind::expressions::row::Row;
 use crate::data::Type;

@@ -23,6 +23,3 @@ pub mod pipeline;
 mod state_reads;
 pub mod window;
 mod windowing;
-
-// BORDER: window.rs and windowing.rs should say `definition_format`.
-use definition_format as spelling;

@@ -9,7 +9,7 @@ use super::pipeline::Stream;
 use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
 use crate::data::{Field, Type};
-use crate::plan::aggregate::{Kept, Resume, Scope};
+use crate::plan::aggregate::{AggregateScope, Resume, StoredAs};
 use crate::plan::state::{Persist, Repeats, Role, StateId, StateSchema};
 use crate::plan::{FieldId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -41,8 +41,12 @@ impl Binder<'_> {
         let Aggregates::Items(items) = items else {
             return Err(Diagnostic::at(span, "`persistent_aggregate` takes combiners and reducers, and no aggregator"));
         };
-        let grouping =
-            self.bind_grouping(stream, keys, if keys.is_empty() { Scope::Global } else { Scope::Batch }, span)?;
+        let grouping = self.bind_grouping(
+            stream,
+            keys,
+            if keys.is_empty() { AggregateScope::Global } else { AggregateScope::Batch },
+            span,
+        )?;
         let mut aggregation = self.bind_aggregation(stream, grouping, items)?;
         let (key_fields, values) = aggregation.output.split_at(keys.len());
         let (key_fields, values) = (key_fields.to_vec(), values.to_vec());
@@ -69,7 +73,7 @@ impl Binder<'_> {
             if call.function.result_is_partial()
                 && let Some(position) = (0..values.len()).find(is_its_result)
             {
-                kept.push(Kept::AsResult(position));
+                kept.push(StoredAs::AsResult(position));
                 continue;
             }
             let parts = call.partial_parts(fields).into_iter();
@@ -77,7 +81,7 @@ impl Binder<'_> {
                 parts.map(|part| fields.add_unnamed(format!("_trq_{number}_{}", part.name), part.ty)).collect();
             let first = next_hidden;
             next_hidden += hidden.len();
-            kept.push(Kept::Hidden(first, hidden));
+            kept.push(StoredAs::Hidden(first, hidden));
         }
         Resume { state, kept }
     }

@@ -2,8 +2,8 @@
 
 use super::local::Assignments;
 use crate::bind::expressions::coerce::{expect, mistyped};
+use crate::bind::expressions::constants::constant_int;
 use crate::bind::expressions::expr::Scope;
-use crate::bind::expressions::functions::constant_int;
 use crate::bind::expressions::row::Row;
 use crate::bind::program::{Hint, MAX_PARTITIONS};
 use crate::bind::{BindError, Binder};
@@ -141,9 +141,11 @@ impl Binder<'_> {
     fn bind_groupable(&mut self, stream: &mut Stream, keys: &[Item], step: &Step) -> Result<bool, Diagnostic> {
         let span = step.span;
         match &step.operator {
-            Operator::Aggregate(items) => self.bind_aggregate(stream, keys, items, aggregate::Scope::Batch, span)?,
+            Operator::Aggregate(items) => {
+                self.bind_aggregate(stream, keys, items, aggregate::AggregateScope::Batch, span)?
+            }
             Operator::PartitionAggregate(items) => {
-                self.bind_aggregate(stream, keys, items, aggregate::Scope::Partition, span)?
+                self.bind_aggregate(stream, keys, items, aggregate::AggregateScope::Partition, span)?
             }
             Operator::PersistentAggregate(items, state) => {
                 self.bind_persistent_aggregate(stream, keys, items, state, span)?
@@ -238,7 +240,7 @@ impl Binder<'_> {
         let op = if keys.is_empty() {
             Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole })
         } else {
-            let scope = aggregate::Scope::Batch;
+            let scope = aggregate::AggregateScope::Batch;
             Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope, resumes: None })
         };
         self.push(stream, op, Verb::Distinct, span);
@@ -314,30 +316,17 @@ impl Binder<'_> {
     }
 
     /// Adds an operator whose output is `stream.row`, which the caller has updated already.
-    pub fn push(&mut self, stream: &mut Stream, op: Op, verb: impl Into<Verb>, span: Span) {
+    pub fn push(&mut self, stream: &mut Stream, op: Op, verb: Verb, span: Span) {
         self.push_giving(stream, op, stream.row.ids().to_vec(), verb, span);
     }
 
     /// Adds an operator that outputs these fields, whatever the stream's row is.
-    pub fn push_giving(
-        &mut self,
-        stream: &mut Stream,
-        op: Op,
-        fields: Vec<FieldId>,
-        verb: impl Into<Verb>,
-        span: Span,
-    ) {
+    pub fn push_giving(&mut self, stream: &mut Stream, op: Op, fields: Vec<FieldId>, verb: Verb, span: Span) {
         stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, &[stream.node]);
     }
 
     /// Computes fields for the next operator's use, beside all that the last one gives.
-    pub(super) fn push_computed(
-        &mut self,
-        stream: &mut Stream,
-        computed: Assignments,
-        verb: impl Into<Verb>,
-        span: Span,
-    ) {
+    pub(super) fn push_computed(&mut self, stream: &mut Stream, computed: Assignments, verb: Verb, span: Span) {
         if !computed.is_empty() {
             let fields =
                 self.plan[stream.node].fields.iter().chain(computed.iter().map(|(field, _)| field)).copied().collect();

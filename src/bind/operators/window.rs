@@ -4,18 +4,18 @@
 use std::slice::Iter;
 
 use super::aggregate::Aggregation;
+use super::definition_format;
 use super::pipeline::Stream;
-use super::spelling;
 use super::windowing::WindowSpec;
 use crate::bind::Binder;
 use crate::bind::expressions::row::Row;
-use crate::compute::aggregates::Builtin;
+use crate::compute::aggregates::{BuiltinAggregate, MAX, MIN};
 use crate::compute::functions::Function;
 use crate::data::{Field, Type};
 use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, AggregateScope};
 use crate::plan::state::{Role, State, StateId, StateSchema, StoreAddress};
 use crate::plan::window::{AssignTimestamps, LateOutput, Measure, Window, WindowShape, Windowing};
-use crate::plan::{Expr, ExprOp, FieldId, NodeId, Op, Plan, describe};
+use crate::plan::{Expr, ExprOp, FieldId, NodeId, Op, Plan, Verb, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Aggregates, Item, Operator, Step};
 
@@ -53,7 +53,7 @@ fn take_window_steps<'a>(steps: &mut Iter<'a, Step>, window: Span) -> Result<Win
 pub fn check_keeps_no_late_rows(plan: Plan) -> Result<Plan, Diagnostic> {
     for destination in plan.destinations() {
         let node = &plan[destination.node];
-        if matches!(node.op, Op::Stamp(_)) {
+        if matches!(node.op, Op::AssignTimestamps(_)) {
             return Err(Diagnostic::at(node.span, "a query or a table writes nothing, so it cannot keep late rows")
                 .help("use `late: discard()`"));
         }
@@ -82,17 +82,17 @@ impl Binder<'_> {
         self.aggregate_by_time(&mut aggregate, &assign, span);
         let mut window = Window { windowing: assign.windowing.clone(), aggregate, start, end, state: None };
         if self.saves_windows() {
-            let definition = spelling::window(&self.definitions, &spec, keys, items);
+            let definition = definition_format::window(&self.definitions, &spec, keys, items);
             window.state = Some(self.add_window_state(&window, definition, stream.node));
             // The state's schema depends on the aggregate, so the first operator can be given it only now.
-            self.plan[assign_node].op = Op::Stamp(AssignTimestamps { state: window.state, ..assign });
+            self.plan[assign_node].op = Op::AssignTimestamps(AssignTimestamps { state: window.state, ..assign });
         }
 
         let fields = if results.is_empty() { output.clone() } else { window.outputs() };
         stream.row = Row::new(output, &self.plan.fields, span)?;
-        self.push_giving(stream, Op::Window(window), fields, "window", call.span);
+        self.push_giving(stream, Op::Window(window), fields, Verb::Window, call.span);
         if !results.is_empty() {
-            self.push(stream, Op::Each(results), "each", span);
+            self.push(stream, Op::Each(results), Verb::Each, span);
         }
         for hint in hints {
             self.bind_step(stream, hint)?;
@@ -125,7 +125,7 @@ impl Binder<'_> {
         let max_ahead = if stream.is_followed || self.saves_windows() { Some(spec.max_ahead) } else { None };
         let assign = AssignTimestamps { windowing, time, pane, max_ahead, late, state: None };
         let fields = [stream.row.ids(), &[time, pane]].concat();
-        self.push_giving(stream, Op::Stamp(assign.clone()), fields, "stamp", span);
+        self.push_giving(stream, Op::AssignTimestamps(assign.clone()), fields, Verb::AssignTimestamps, span);
         Ok(assign)
     }
 
@@ -136,7 +136,7 @@ impl Binder<'_> {
         }
         let field = self.plan.fields.add_unnamed(describe::label(on, &self.plan.fields), Type::Timestamp);
         let only_widens = on.op == ExprOp::Call(Function::Widen) && on.args[0].as_field().is_some();
-        self.push_computed(stream, vec![(field, on.clone())], if only_widens { "widen" } else { "each" }, span);
+        self.push_computed(stream, vec![(field, on.clone())], if only_widens { Verb::Widen } else { Verb::Each }, span);
         field
     }
 
@@ -160,14 +160,14 @@ impl Binder<'_> {
     fn aggregate_by_time(&mut self, aggregate: &mut Aggregate, assign: &AssignTimestamps, span: Span) {
         aggregate.keys.insert(0, if aggregate.has_reducer() { assign.time } else { assign.pane });
         if matches!(assign.windowing.shape, WindowShape::Session { .. }) && !aggregate.has_reducer() {
-            let call_on_time = |builtin: Builtin| AggregateCall {
+            let call_on_time = |builtin: BuiltinAggregate| AggregateCall {
                 function: AggregateFunction::Builtin(builtin),
                 arguments: vec![assign.time],
                 partial: Vec::new(),
-                output: self.plan.fields.add_unnamed(format!("{}(window.time)", builtin.name()), Type::Int),
+                output: self.plan.fields.add_unnamed(format!("{}(window.time)", builtin.definition.name), Type::Int),
                 span,
             };
-            aggregate.calls.splice(0..0, [Builtin::Min, Builtin::Max].map(call_on_time));
+            aggregate.calls.splice(0..0, [&MIN, &MAX].map(BuiltinAggregate::new).map(call_on_time));
         }
     }
 

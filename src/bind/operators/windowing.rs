@@ -1,7 +1,7 @@
 //! Reads the `W` of `window W`: its shape, its sizes and its options.
 
+use super::definition_format;
 use super::pipeline::Stream;
-use super::spelling;
 use crate::bind::Binder;
 use crate::bind::endpoints::options::{checked, unknown};
 use crate::bind::expressions::coerce::{expect, mistyped};
@@ -31,16 +31,13 @@ pub struct WindowSpec<'a> {
     pub late: Option<&'a ast::Expr>,
 }
 
-// BORDER: src/bind/operators/spelling.rs should say `WindowSpec`.
-pub type Written<'a> = WindowSpec<'a>;
-
 impl WindowSpec<'_> {
     /// The window as text, given its `on:` as text. Two ways to write one window give the same label, which is part of
     /// the stored format.
     pub fn label(&self, on: Option<String>) -> String {
         let amount = |amount: i64| match self.unit {
             Type::Int => amount.to_string(),
-            _ => spelling::duration(amount),
+            _ => definition_format::duration(amount),
         };
         let mut label = match self.shape {
             WindowShape::Sliding(Sliding { size, every }) if size == every => format!("tumbling({}", amount(size)),
@@ -59,7 +56,7 @@ impl WindowSpec<'_> {
 
 /// Checks the name of the window, the number of its sizes and the names of its options.
 fn check_call(call: &ast::Expr) -> Result<(&str, &Arguments), Diagnostic> {
-    let (ExprKind::AggregateCall(name, arguments), Some(endpoint)) = (&call.kind, call.as_endpoint()) else {
+    let (ExprKind::Call(name, arguments), Some(endpoint)) = (&call.kind, call.as_endpoint()) else {
         return Err(Diagnostic::at(call.span, "`window` must be followed by the kind of window")
             .help("write `tumbling(SIZE)`, `sliding(SIZE, EVERY)` or `session(GAP, on: time)`"));
     };

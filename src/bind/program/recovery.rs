@@ -12,7 +12,7 @@ use crate::bind::expressions::row::Row;
 use crate::bind::{BindError, Binder};
 use crate::data::Type;
 use crate::plan::{Expr, FieldId};
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, Span};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 use crate::syntax::ast::{self, Aggregates, Arguments, ExprKind, Item, Literal, Name, Operator, Statement, Step};
 
 /// Each level of an expression that is searched binds its parts once more.
@@ -25,7 +25,7 @@ impl Binder<'_> {
         let row = Row::new(input, &self.plan.fields, Span::default()).unwrap_or_default();
         let mut search = ErrorSearch { binder: self, row, keys: None, untyped: HashSet::default(), errors };
         for step in steps {
-            if search.step(&step.operator).is_none() || search.errors.len() > MOST_ERRORS {
+            if search.step(&step.operator).is_none() || search.errors.len() > MAX_ERRORS {
                 break;
             }
         }
@@ -125,7 +125,7 @@ impl ErrorSearch<'_, '_> {
     }
 
     fn find(&mut self, name: &Name) -> Option<FieldId> {
-        if self.errors.len() > MOST_ERRORS {
+        if self.errors.len() > MAX_ERRORS {
             return None;
         }
         self.row.find(&name.text, name.span, &self.binder.plan.fields).map_err(|error| self.note(error)).ok()
@@ -153,7 +153,7 @@ impl ErrorSearch<'_, '_> {
 
     /// Notes the errors of an expression, which is an item of an aggregate if there are `keys`.
     fn check(&mut self, expr: &ast::Expr, keys: Option<&Row>, level: u32) -> Option<Expr> {
-        if self.errors.len() > MOST_ERRORS || self.binder.exprs().is_spent() {
+        if self.errors.len() > MAX_ERRORS || self.binder.exprs().is_spent() {
             return None;
         }
         if !self.reads_untyped(expr, keys) {

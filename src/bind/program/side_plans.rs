@@ -50,7 +50,7 @@ impl<'a> Binder<'a> {
         pipeline: &Pipeline,
         end: impl FnOnce(&mut Self, &mut Stream) -> Result<(), Diagnostic>,
     ) -> Result<Plan, BindError> {
-        let mut plan = Plan::default();
+        let mut plan = Plan::new(self.plan.secrets.clone());
         plan.states = self.plan.states.clone();
         let main_plan = replace(&mut self.plan, plan);
         let main_streams = take(&mut self.streams);

@@ -9,7 +9,7 @@ use crate::bind::{BindError, Binder, Bound, BoundQuery, BoundTable};
 use crate::plan::endpoint::Sink;
 use crate::plan::state::Role;
 use crate::plan::{Op, Verb};
-use crate::support::diagnostic::{Diagnostic, MOST_ERRORS, in_order, name_list};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, in_order, name_list};
 use crate::syntax::ast::{QueryDefinition, Statement};
 
 impl<'a> Binder<'a> {
@@ -32,7 +32,7 @@ impl<'a> Binder<'a> {
 
     /// Looking for more errors ends when there are enough, or when expressions have used up their budget of work.
     fn is_error_limit_reached(&mut self, errors: usize) -> bool {
-        errors > MOST_ERRORS || (errors > 0 && self.exprs().is_spent())
+        errors > MAX_ERRORS || (errors > 0 && self.exprs().is_spent())
     }
 
     fn declare_one(

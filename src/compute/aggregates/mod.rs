@@ -9,7 +9,6 @@
 //! the file's `AGGREGATES`, and give it a row in `docs/language.md`. The tests in `bind/expressions/tests` then try it
 //! on arguments of every type.
 
-mod border;
 mod count;
 mod definition;
 mod distinct;
@@ -26,12 +25,9 @@ use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
 use crate::support::diagnostic::Diagnostic;
 
-pub use border::Builtin;
-pub use definition::{AggregateDef, BuiltinAggregate};
+pub use definition::{AggregateDef, BuiltinAggregate, Holistic};
 pub use extreme::{ALL, ANY, MAX, MIN};
-// BORDER: in exec/operators/aggregate/large_groups.rs, say `interpolate`.
-pub use quantile::interpolate as between;
-pub use quantile::quantile_position;
+pub use quantile::{interpolate, quantile_position};
 pub use sum::SUM;
 
 /// Every built-in aggregate, by the file that defines it.

@@ -16,7 +16,6 @@ pub type Zone = Option<Arc<str>>;
 /// The binder has widened their operands to the types given here, where `T` is any one type. Unless it is said
 /// otherwise, a null operand gives null.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(dead_code)] // BORDER: see border.rs.
 pub enum Function {
     /// Two ints, two floats, or two decimals of any scales. `Add` and `Subtract` also take timestamps and durations.
     /// `Multiply` also takes (duration, int) in either order. `Divide` takes two floats or two durations, and
@@ -47,20 +46,6 @@ pub enum Function {
     Builtin(&'static FunctionDef, Zone),
     /// The types that it was registered with.
     Foreign(Foreign),
-
-    // BORDER: see border.rs.
-    TimePart(&'static FunctionDef, Zone),
-    ParseJson,
-    Join,
-    Range,
-    Replace,
-    ReplaceAll,
-    Convert,
-    ToDate(Zone),
-    ToTimestamp(Zone),
-    Truncate(Zone),
-    TruncateTo((), Zone),
-    FormatTime(Zone),
 }
 
 impl Function {
@@ -73,7 +58,6 @@ impl Function {
             Concat => FunctionProperties::HUGE,
             In | Index | Foreign(_) => FunctionProperties::DEFAULT,
             Builtin(definition, _) => definition.properties,
-            old => old.as_builtin().properties(),
         }
     }
 
@@ -88,7 +72,6 @@ impl Function {
             Concat | Foreign(_) => true,
             Compare(_) | Not | IsNull | In | MakeList | MakeRecord | RecordField(_) | Index => false,
             Builtin(definition, _) => (definition.can_fail)(&site),
-            old => old.as_builtin().can_fail(arguments, result),
         }
     }
 
@@ -121,13 +104,11 @@ impl Function {
             Widen => convert::conversion(&site),
             Builtin(definition, _) => (definition.kernel)(&site),
             Foreign(function) => foreign::kernel(function.clone()),
-            old => old.as_builtin().body(arguments, result),
         }
     }
 
     fn call_site<'a>(&'a self, arguments: &'a [Argument<'a>], result: &'a Type) -> CallSite<'a> {
-        let zone =
-            if let Function::Builtin(_, zone) | Function::TimePart(_, zone) = self { zone.as_deref() } else { None };
+        let zone = if let Function::Builtin(_, zone) = self { zone.as_deref() } else { None };
         CallSite { arguments, result, zone }
     }
 }

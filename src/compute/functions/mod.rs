@@ -26,7 +26,6 @@
 
 mod arithmetic;
 mod backtrack;
-mod border;
 mod call;
 mod case;
 mod clock;
@@ -52,11 +51,8 @@ mod time;
 mod time_text;
 mod writer;
 
-pub use border::{CalendarUnit, TimePart};
 pub use definition::{Argument, FunctionDef, Intrinsic};
 pub use foreign::{Foreign, ForeignDef, ForeignError, ForeignRole};
-// BORDER: in api/extensions.rs, say `ForeignDef`, `ForeignError` and `ForeignRole`.
-pub use self::{ForeignDef as Definition, ForeignError as Refusal, ForeignRole as Role};
 pub use function::{Arithmetic, Comparison, Function, Zone};
 pub use kernel::{FailureReason, Failures, Kernel};
 pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};

@@ -26,12 +26,6 @@ pub use inference::ObservedType;
 pub use scalars::is_exact_float;
 pub use syntax::JsonText;
 
-// BORDER: in sources, say the names that stand before `as`.
-pub use self::{
-    DecodeOptions as Rules, JsonDecoder as Decoder, JsonError as Fault, JsonErrorKind as Problem,
-    JsonResult as Outcome, JsonText as Text, ObservedType as Shape,
-};
-
 use super::views::INLINE_BYTES;
 use crate::data::Type;
 

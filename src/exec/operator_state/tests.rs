@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::data::{Field, Rows};
-use crate::state::{Found, StateError};
+use crate::state::{FoundRows, StateError};
 
 /// `time`, `c1` and `c2`.
 type StoredValues = [Option<i64>; 3];
@@ -26,11 +26,11 @@ fn columns_of(values: &[StoredValues]) -> Vec<arrow::array::ArrayRef> {
 }
 
 impl StateAccess for FakeState {
-    fn get(&self, keys: &Rows) -> std::result::Result<Found, StateError> {
+    fn get(&self, keys: &Rows) -> std::result::Result<FoundRows, StateError> {
         let found: Vec<_> = ints(&keys.columns[0]).iter().map(|id| self.rows.lock().get(id).copied()).collect();
         let values: Vec<StoredValues> = found.iter().map(|values| values.unwrap_or_default()).collect();
         let is_found: BooleanBuffer = found.iter().map(Option::is_some).collect();
-        Ok(Found { rows: Rows::new(columns_of(&values), keys.len), is_found })
+        Ok(FoundRows { rows: Rows::new(columns_of(&values), keys.len), is_found })
     }
 
     /// Gives the newest row first, since a state promises no order.

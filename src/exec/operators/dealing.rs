@@ -6,7 +6,7 @@
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Audience;
+use crate::cluster::Recipients;
 use crate::exec::Result;
 use crate::exec::driver::{Driver, Output};
 use crate::formats::ReadRequest;
@@ -16,7 +16,7 @@ use crate::support::IoError;
 
 const TASKS_PER_PROCESS: usize = 24;
 /// Bounds what process 0 holds.
-const MOST_TASKS: usize = 512;
+const MAX_TASKS: usize = 512;
 
 type NextTask = std::result::Result<Task, IoError>;
 
@@ -43,7 +43,7 @@ pub fn deal(
     decode: impl Fn(NextTask, &Output) -> Result + Sync,
 ) -> Result {
     let (coordinator, processes) = (driver.coordinator(), driver.coordinator().link.share.count);
-    let size = (TASKS_PER_PROCESS * processes).min(MOST_TASKS);
+    let size = (TASKS_PER_PROCESS * processes).min(MAX_TASKS);
     loop {
         let (mut own, mut held, mut deals) = (Vec::new(), Vec::new(), Vec::new());
         for (turn, task) in tasks.by_ref().take(size).enumerate() {
@@ -60,10 +60,10 @@ pub fn deal(
             held.push(Some(task));
         }
         let round = Round { is_last: own.len() + held.len() < size, deals };
-        coordinator.meet(Some((Audience::All, &round)))?;
+        coordinator.barrier(Some((Recipients::All, &round)))?;
         let outcome = driver.run(own.into_iter(), &decode);
         // Even after a failure, since a piece that is given back may have an earlier one.
-        let given_back: Vec<Vec<usize>> = if held.is_empty() { Vec::new() } else { coordinator.meet(None)? };
+        let given_back: Vec<Vec<usize>> = if held.is_empty() { Vec::new() } else { coordinator.barrier(None)? };
         let mut numbers = given_back.concat();
         numbers.sort_unstable();
         let again: Vec<NextTask> = numbers.into_iter().filter_map(|number| held[number].take()).collect();
@@ -97,7 +97,7 @@ pub fn take_deals(
 ) -> Result {
     let coordinator = driver.coordinator();
     loop {
-        let Round { mut deals, is_last } = coordinator.meet(None)?.pop().expect("process 0 has dealt");
+        let Round { mut deals, is_last } = coordinator.barrier(None)?.pop().expect("process 0 has dealt");
         if !deals.is_empty() {
             deals.retain(|deal| deal.process == coordinator.link.share.index);
             let given_back = Mutex::new(Vec::new());
@@ -112,7 +112,7 @@ pub fn take_deals(
                 let morsels = Box::new(rows.into_iter().map(Ok));
                 decode(Ok(Task { partition, split, path: piece.path, morsels, records: None }), out)
             })?;
-            coordinator.meet(Some((Audience::ProcessZero, &given_back.into_inner())))?;
+            coordinator.barrier(Some((Recipients::Leader, &given_back.into_inner())))?;
         }
         if is_last {
             reader.close();

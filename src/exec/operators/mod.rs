@@ -78,9 +78,6 @@ pub struct BuildContext<'a> {
     pub settings: Settings,
 }
 
-// BORDER: scan.rs should say `BuildContext`.
-type Site<'a> = BuildContext<'a>;
-
 impl BuildContext<'_> {
     /// The columns of the input that the operator passes on.
     fn passed_columns(&self) -> Vec<usize> {
@@ -96,11 +93,6 @@ impl BuildContext<'_> {
     }
 }
 
-/// Whether the operator asks for its input's watermark when it ends a batch.
-pub fn reads_watermark(op: &Op) -> bool {
-    matches!(op, Op::Window(_))
-}
-
 pub fn build<'a>(
     physical: &'a PhysicalPlan,
     context: BuildContext,
@@ -112,7 +104,8 @@ pub fn build<'a>(
         Op::Scan(scan) => match scan.source.kind {
             SourceKind::State(state) => Box::new(scan_state::ScanState::new(context, scan, state)),
             _ => {
-                let sharing = physical.spread.as_ref().and_then(|spread| spread.sharings.get(&id)).copied();
+                let sharing =
+                    physical.distribution.as_ref().and_then(|distribution| distribution.sharings.get(&id)).copied();
                 Box::new(scan::Scan::new(context, scan, sharing, endpoints)?)
             }
         },
@@ -129,7 +122,7 @@ pub fn build<'a>(
         }
         Op::Aggregate(aggregate) => aggregate::build(context, aggregate),
         Op::Emit(emit) => Box::new(emit::Emit::new(context, emit)),
-        Op::Stamp(assign) => Box::new(window::AssignTimestamps::new(context, assign, endpoints.writers)?),
+        Op::AssignTimestamps(assign) => Box::new(window::AssignTimestamps::new(context, assign, endpoints.writers)?),
         Op::Window(window) => Box::new(window::Window::new(context, window)?),
         Op::Sort(order) => Box::new(sort::Sort::new(context, order, u64::MAX)),
         Op::Top(top) if top.is_prefix() => Box::new(take::Take::new(context, top)),

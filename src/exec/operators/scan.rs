@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::Site;
+use super::BuildContext;
 use super::dealing;
 use super::extras::ExtraColumns;
 use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::lanes::SplitId;
+use crate::exec::splits::SplitId;
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
 use crate::formats::ReadRequest;
 use crate::plan::distribution::Sharing;
@@ -71,7 +71,7 @@ fn open(source: &Source, request: &ReadRequest, endpoints: &Endpoints) -> Result
 
 impl<'a> Scan<'a> {
     pub fn new(
-        site: Site,
+        context: BuildContext,
         scan: &'a source::Scan,
         sharing: Option<Sharing>,
         endpoints: &Endpoints,
@@ -84,18 +84,18 @@ impl<'a> Scan<'a> {
         // Each process fills its own part of a topic's batch.
         let own_rows =
             |rows| if sharing == Some(Sharing::Partitions) { share.owned(rows).count() as u64 } else { rows };
-        let morsel_rows = site.settings.morsel_rows;
-        let extras = ExtraColumns::new(source, &positions(&scan.offered, &site.node.fields), morsel_rows);
+        let morsel_rows = context.settings.morsel_rows;
+        let extras = ExtraColumns::new(source, &positions(&scan.offered, &context.node.fields), morsel_rows);
         let request = ReadRequest {
             columns: extras.decoded.clone(),
             minds_new_fields: scan.minds_new_fields,
             conditions: scan.conditions.clone(),
-            joined: scan.joined.iter().map(|joined| (joined.column, site.links.join_keys.of(joined.key))).collect(),
+            joined: scan.joined.iter().map(|joined| (joined.column, context.links.join_keys.of(joined.key))).collect(),
             batch_rows: source.batch_rows.map(own_rows),
             share,
-            partitions: site.node.partitions,
+            partitions: context.node.partitions,
             morsel_rows,
-            chunk_bytes: site.settings.chunk_bytes,
+            chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
         let (mut reading, mut dealt) = (None, None);
@@ -106,7 +106,7 @@ impl<'a> Scan<'a> {
             Input::Pieces(reader) => dealt = Some((reader, request)),
         }
         Ok(Scan {
-            id: site.id,
+            id: context.id,
             source,
             reading: Mutex::new(reading),
             sharing,
@@ -123,7 +123,7 @@ impl<'a> Scan<'a> {
     fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
         let Task { partition, split, path, morsels, .. } = task?;
         for rows in morsels {
-            out.check_wanted()?;
+            out.check_cancelled()?;
             if let Err(IoError::Rejected(rejections)) = rows {
                 self.rejected_rows.fetch_add(rejections.len() as u64, Relaxed);
                 for rejections in rejections.chunks(self.morsel_rows) {
@@ -134,7 +134,7 @@ impl<'a> Scan<'a> {
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
-            out.in_lane(Some(SplitId::new(self.id, split))).send(partition, rows)?;
+            out.with_split(Some(SplitId::new(self.id, split))).send(partition, rows)?;
         }
         Ok(())
     }
@@ -147,7 +147,7 @@ impl<'a> Scan<'a> {
             }
             let task = assigner.next_task().transpose()?;
             match &task {
-                Ok(task) => _ = driver.lanes().read.insert(SplitId::new(self.id, task.split)),
+                Ok(task) => _ = driver.split_activity().read.insert(SplitId::new(self.id, task.split)),
                 Err(_) => has_failed = true,
             }
             Some(task)
@@ -188,7 +188,7 @@ impl Operator for Scan<'_> {
         let holds_watermark = self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..));
         if holds_watermark && let Some(reading) = slot.as_ref() {
             let waiting = reading.assigner.reader.backlog().splits.into_iter();
-            driver.lanes().waiting.extend(waiting.map(|file| SplitId::new(self.id, file)));
+            driver.split_activity().waiting.extend(waiting.map(|file| SplitId::new(self.id, file)));
         }
         Ok(())
     }

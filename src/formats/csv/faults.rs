@@ -86,7 +86,7 @@ pub fn misfit(text: &str, span: Range<usize>, column: &Column, spelling: &Spelli
         position,
         message: format!("{field} has the value \"{}\", which {expected}", excerpt(text.as_bytes())),
         help: spelling_help.or_else(|| Some(format!("give the source `schema: {{{}}}`", Field::new(name, wider)))),
-        is_unforeseen: may_fit_later && format.is_partly_sampled,
+        is_sample_mismatch: may_fit_later && format.is_partly_sampled,
     }
 }
 

@@ -7,7 +7,7 @@ use arrow::array::AsArray;
 
 use super::explain;
 use super::layout::{Layout, Walk};
-use crate::compute::json::{Decoder, Fault, Problem, Rules, Shape};
+use crate::compute::json::{DecodeOptions, JsonDecoder, JsonError, JsonErrorKind, ObservedType};
 use crate::data::{Field, Rows, Type};
 use crate::formats::text::{Chunk, TextFormat};
 use crate::formats::{Morsels, ReadRequest};
@@ -23,7 +23,7 @@ pub struct Scan {
     reads_all: bool,
     pub schema: Vec<Field>,
     pub declared: HashSet<String>,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<ObservedType>,
     /// If not, `shape` is made from remembered types, and cannot tell which keys a declared type was meant to leave out.
     is_sampled: bool,
     has_rejects: bool,
@@ -35,12 +35,12 @@ pub struct Types {
     pub fields: Vec<Field>,
     pub schema: Vec<Field>,
     /// What the samples held, unless the fields are remembered.
-    pub sample: Option<Arc<Shape>>,
+    pub sample: Option<Arc<ObservedType>>,
 }
 
 impl Scan {
     pub fn new(types: &Types, request: &ReadRequest, has_rejects: bool) -> Scan {
-        let remembered = || Arc::new(Shape::of_type(&Type::record(types.fields.iter().cloned())));
+        let remembered = || Arc::new(ObservedType::of_type(&Type::record(types.fields.iter().cloned())));
         let mut scan = Scan {
             fields: request.columns.iter().map(|&column| types.fields[column].clone()).collect(),
             wanted: request.columns.len(),
@@ -66,14 +66,18 @@ impl Scan {
     }
 
     /// A decoder of only the fields that are checked, and which minds no other key.
-    fn checker(&self) -> Decoder {
+    fn checker(&self) -> JsonDecoder {
         let checked: Vec<Field> = self.fields.iter().filter(|field| self.checks(&field.name)).cloned().collect();
-        Decoder::record(&checked, |field| Rules { may_round: self.declared.contains(&field.name), sample: None }, None)
+        JsonDecoder::record(
+            &checked,
+            |field| DecodeOptions { may_round: self.declared.contains(&field.name), sample: None },
+            None,
+        )
     }
 
     /// Why the row that has this fault is rejected, if it is. That must not depend on which fields are wanted.
-    fn reason_to_reject(&self, walk: &Walk, fault: &Fault, checker: &mut Decoder) -> Option<String> {
-        if let Problem::Malformed(_) = fault.problem {
+    fn reason_to_reject(&self, walk: &Walk, fault: &JsonError, checker: &mut JsonDecoder) -> Option<String> {
+        if let JsonErrorKind::Malformed(_) = fault.problem {
             return Some(walk.malformed(fault).message);
         }
         let checked = walk.check_row().and_then(|_| checker.read(&walk.text, walk.row_start, 0));
@@ -81,14 +85,14 @@ impl Scan {
         checked.err().map(|fault| explain::message(walk, &fault, self))
     }
 
-    fn decoder(&self) -> Decoder {
+    fn decoder(&self) -> JsonDecoder {
         let only_checked: HashSet<&String> = self.fields[self.wanted..].iter().map(|field| &field.name).collect();
         let rules_of = |field: &Field| {
             let is_declared = self.declared.contains(&field.name);
             let minds_new_keys = (self.is_sampled || !is_declared) && !only_checked.contains(&field.name);
-            Rules { may_round: is_declared, sample: minds_new_keys.then(|| self.shape.member(&field.name)) }
+            DecodeOptions { may_round: is_declared, sample: minds_new_keys.then(|| self.shape.member(&field.name)) }
         };
-        Decoder::record(&self.fields, rules_of, self.reads_all.then_some(&self.shape))
+        JsonDecoder::record(&self.fields, rules_of, self.reads_all.then_some(&self.shape))
     }
 
     /// Decodes the whole chunk at once, while it is in the cache. The rows before a bad one come before its error.

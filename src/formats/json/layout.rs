@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::{memchr2, memrchr2};
 
-use crate::compute::json::{Fault, Outcome, Problem, Text};
+use crate::compute::json::{JsonError, JsonErrorKind, JsonResult, JsonText};
 use crate::formats::text::{Chunk, RowError, line_ends, valid_utf8, whole_lines};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +50,7 @@ impl Layout {
     }
 
     /// Whether the row that starts here is JSON.
-    pub fn check_row(self, text: &Text, at: usize) -> Outcome<usize> {
+    pub fn check_row(self, text: &JsonText, at: usize) -> JsonResult<usize> {
         let end = at + text.value(at, 0)?.len();
         if self == Layout::Lines { text.expect_end(end) } else { Ok(end) }
     }
@@ -113,7 +113,7 @@ fn end_of_string(text: &[u8], mut at: usize) -> Option<usize> {
 pub struct Walk<'a> {
     pub chunk: &'a Chunk,
     /// The chunk, up to its first byte that is not UTF-8.
-    pub text: Text<'a>,
+    pub text: JsonText<'a>,
     /// Where the latest row starts.
     pub row_start: usize,
     layout: Layout,
@@ -126,17 +126,17 @@ pub struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(layout: Layout, chunk: &'a Chunk) -> Walk<'a> {
         let valid = valid_utf8(&chunk.bytes);
-        let text = if layout == Layout::Lines { Text::lines(valid) } else { Text::multiline(valid) };
+        let text = if layout == Layout::Lines { JsonText::lines(valid) } else { JsonText::multiline(valid) };
         Walk { chunk, text, row_start: 0, layout, at: 0, has_given_up: false }
     }
 
     /// Says whether there is another row, and if so has `read` take it from its start and give its end.
     #[inline(always)]
-    pub fn row(&mut self, read: impl FnOnce(&Text, usize) -> Outcome<usize>) -> Outcome<bool> {
+    pub fn row(&mut self, read: impl FnOnce(&JsonText, usize) -> JsonResult<usize>) -> JsonResult<bool> {
         let start = if self.layout == Layout::Lines { self.next_line() } else { self.next_element()? };
         let Some(start) = start else { return Ok(false) };
         if self.text.byte(start) != b'{' {
-            return Err(Problem::Malformed("expected a JSON object").at(start));
+            return Err(JsonErrorKind::Malformed("expected a JSON object").at(start));
         }
         self.row_start = start;
         let end = read(&self.text, start)?;
@@ -145,7 +145,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Whether the latest row is JSON.
-    pub fn check_row(&self) -> Outcome<usize> {
+    pub fn check_row(&self) -> JsonResult<usize> {
         self.layout.check_row(&self.text, self.row_start)
     }
 
@@ -175,7 +175,7 @@ impl<'a> Walk<'a> {
         (self.at < self.chunk.bytes.len()).then_some(self.at)
     }
 
-    fn next_element(&mut self) -> Outcome<Option<usize>> {
+    fn next_element(&mut self) -> JsonResult<Option<usize>> {
         let (at, len) = (self.text.skip_space(self.at), self.chunk.bytes.len());
         let next = self.text.skip_space(at + 1);
         let closer = match self.text.byte(at) {
@@ -183,21 +183,21 @@ impl<'a> Walk<'a> {
             b'[' if self.at == 0 => return Ok(Some(next)),
             b',' => return Ok(Some(next)),
             b']' => at,
-            _ if at < len => return Err(Problem::Malformed("expected `,` or `]`").at(at)),
+            _ if at < len => return Err(JsonErrorKind::Malformed("expected `,` or `]`").at(at)),
             _ if self.chunk.ends_file && !self.has_given_up => {
-                return Err(Problem::Malformed("the JSON array is never closed").at(at));
+                return Err(JsonErrorKind::Malformed("the JSON array is never closed").at(at));
             }
             _ => return Ok(None),
         };
         let end = self.text.skip_space(closer + 1);
         if end < len || !self.chunk.ends_file {
-            return Err(Problem::Malformed("text follows the JSON array").at(end));
+            return Err(JsonErrorKind::Malformed("text follows the JSON array").at(end));
         }
         Ok(None)
     }
 
     /// For text that is not what the layout needs.
-    pub fn malformed(&self, fault: &Fault) -> RowError {
+    pub fn malformed(&self, fault: &JsonError) -> RowError {
         let valid = self.text.bytes();
         if fault.at >= valid.len() && valid.len() < self.chunk.bytes.len() {
             return self.chunk.bad_encoding(valid.len());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::layout::Layout;
 use super::write::object_formatter;
 use super::{Json, known_format};
-use crate::compute::json::{Shape, Text};
+use crate::compute::json::{JsonText, ObservedType};
 use crate::compute::select;
 use crate::data::{Field, Rows};
 use crate::formats::KnownSchema;
@@ -16,7 +16,7 @@ use crate::support::IoError;
 
 impl MessageCodec for Json {
     fn infer(&self, messages: &[Vec<u8>]) -> Option<Vec<Field>> {
-        let mut shape = Shape::default();
+        let mut shape = ObservedType::default();
         let objects = messages.iter().filter(|message| observe(message, &mut shape)).count();
         if objects > 0 { Some(shape.fields()) } else { None }
     }
@@ -35,10 +35,10 @@ impl MessageCodec for Json {
 }
 
 /// Adds a message to the shape, and says whether it is an object.
-fn observe(message: &[u8], shape: &mut Shape) -> bool {
+fn observe(message: &[u8], shape: &mut ObservedType) -> bool {
     let Ok(json) = std::str::from_utf8(message) else { return false };
     let json = json.trim_start_matches('\u{feff}').trim();
-    let text = Text::multiline(json);
+    let text = JsonText::multiline(json);
     let is_object = json.starts_with('{') && text.value(0, 0).is_ok_and(|value| value.len() == json.len());
     is_object && shape.observe(&text, 0).is_ok()
 }

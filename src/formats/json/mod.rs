@@ -22,7 +22,7 @@ use super::messages::MessageCodec;
 use super::text::{TextFile, TextFormat, sample_bytes, summarize, with_rejects, without_byte_order_mark};
 use super::write::{Encoder, WriteOptions};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
-use crate::compute::json::Shape;
+use crate::compute::json::ObservedType;
 use crate::data::Field;
 use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
 use crate::storage::InputFile;
@@ -33,7 +33,7 @@ pub struct Json;
 impl Format for Json {
     fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError> {
         let sample_bytes = sample_bytes(files.len());
-        let mut shape = Shape::default();
+        let mut shape = ObservedType::default();
         let files = files.into_iter().map(|file| JsonFile::sample(file, sample_bytes, &source.options, &mut shape));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         let mut fields = shape.fields();
@@ -92,8 +92,9 @@ impl InferredFiles for JsonFiles {
     }
 
     fn findings(&self) -> Findings {
-        let blank_fields =
-            |shape: &Shape| shape.keys().filter(|key| shape.member(key).has_blanks()).map(String::from).collect();
+        let blank_fields = |shape: &ObservedType| {
+            shape.keys().filter(|key| shape.member(key).has_blanks()).map(String::from).collect()
+        };
         Findings {
             detected: summarize(self.files.iter().map(|json| (&*json.file, &[][..]))),
             is_partial: self.files.iter().any(|json| json.is_partly_sampled),

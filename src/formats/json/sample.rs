@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::decode::JsonFormat;
 use super::layout::{Layout, Walk};
-use crate::compute::json::Shape;
+use crate::compute::json::ObservedType;
 use crate::formats::text::{
     BYTE_ORDER_MARK, Chunk, MAX_FIELDS, MAX_ROW_BYTES, TextFile, sample_all, split_at_bad_text, without_byte_order_mark,
 };
@@ -25,7 +25,7 @@ impl JsonFile {
         file: Arc<InputFile>,
         bytes: usize,
         options: &ReadOptions,
-        shape: &mut Shape,
+        shape: &mut ObservedType,
     ) -> Result<JsonFile, IoError> {
         let (layout, chunk) = first_chunk(&file, bytes)?;
         let (sample_len, sample_end) = (chunk.bytes.len(), chunk.offset + chunk.bytes.len() as u64);
@@ -51,8 +51,8 @@ fn too_many_fields(file: &InputFile) -> IoError {
 }
 
 /// What a chunk's rows hold, and their number. One that will be rejected leaves no trace.
-fn observe(format: &JsonFormat, chunk: Chunk, has_rejects: bool) -> Result<(Shape, u64), IoError> {
-    let (mut shape, mut rows) = (Shape::default(), 0);
+fn observe(format: &JsonFormat, chunk: Chunk, has_rejects: bool) -> Result<(ObservedType, u64), IoError> {
+    let (mut shape, mut rows) = (ObservedType::default(), 0);
     let pieces = if has_rejects { split_at_bad_text(format, chunk) } else { vec![Ok(chunk)] };
     for chunk in pieces.iter().flatten() {
         let mut walk = Walk::new(format.layout, chunk);

@@ -53,11 +53,11 @@ impl Chunk {
         self.error(RowError::new(position, message, help))
     }
 
-    pub fn error(&self, RowError { position, message, help, is_unforeseen }: RowError) -> IoError {
+    pub fn error(&self, RowError { position, message, help, is_sample_mismatch }: RowError) -> IoError {
         match self.first_line() {
             Ok(first) => {
                 let line = first + count_lines(&self.bytes[..position]);
-                IoError::BadRow { path: self.file.name.clone(), line, message, help, is_unforeseen }
+                IoError::BadRow { path: self.file.name.clone(), line, message, help, is_sample_mismatch }
             }
             Err(_) => self.file.bad_file(format!("at byte {}: {message}", self.offset + position as u64)),
         }
@@ -67,7 +67,7 @@ impl Chunk {
     pub fn bad_encoding(&self, position: usize) -> RowError {
         let charset = self.file.charset();
         let (message, help) = charset.explain(self.bytes[position]);
-        RowError { position, message, help: Some(help), is_unforeseen: charset.basis == Basis::Assumed }
+        RowError { position, message, help: Some(help), is_sample_mismatch: charset.basis == Basis::Assumed }
     }
 
     /// The report of the rows at these places, each with what is wrong with it.
@@ -102,12 +102,12 @@ pub struct RowError {
     pub position: usize,
     pub message: String,
     pub help: Option<String>,
-    pub is_unforeseen: bool,
+    pub is_sample_mismatch: bool,
 }
 
 impl RowError {
     pub fn new(position: usize, message: String, help: Option<String>) -> RowError {
-        RowError { position, message, help, is_unforeseen: false }
+        RowError { position, message, help, is_sample_mismatch: false }
     }
 }
 

@@ -52,7 +52,7 @@ impl TextFormat for Rejecting {
             Ok(rows) => self.0.clone().decode(rows),
             Err(row) => {
                 let complaint = row.bad_encoding(valid_utf8(&row.bytes).len());
-                Box::new(iter::once(Err(match complaint.is_unforeseen {
+                Box::new(iter::once(Err(match complaint.is_sample_mismatch {
                     true => row.error(complaint),
                     false => row.reject(vec![(0..row.bytes.len(), complaint.message)]),
                 })))

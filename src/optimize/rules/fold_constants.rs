@@ -8,7 +8,6 @@
 //! A call that fails stays, since no row may need it: `if x > 0 then x else 1 // 0`. There is no algebra on fields,
 //! since `x * 0` and `x == x` are null for a null x. A secret is never folded, as that would show it.
 
-use crate::compute::functions::Function;
 use crate::data::Value;
 use crate::eval;
 use crate::optimize::{Rule, Walk};
@@ -68,12 +67,11 @@ fn deciding_argument(expr: &Expr) -> Option<usize> {
 }
 
 fn may_be_huge(expr: &Expr) -> bool {
-    use Function::{Concat, Join, Range, Replace, ReplaceAll};
     let size = |value: &Value| match value {
         Value::Int(bound) => bound.unsigned_abs(),
         Value::String(text) => text.len() as u64,
         other => other.parts().len() as u64,
     };
-    matches!(expr.op, ExprOp::Call(Concat | Join | Range | Replace | ReplaceAll))
+    matches!(&expr.op, ExprOp::Call(function) if function.properties().can_be_huge)
         && expr.args.iter().filter_map(Expr::as_literal).any(|value| size(value) > SMALL)
 }

@@ -11,14 +11,14 @@ use crate::compute::functions::{Comparison, Function};
 use crate::data::{Type, Value};
 use crate::optimize::{Rule, Walk};
 use crate::plan::endpoint::{Condition, FileFormat};
-use crate::plan::source::{Scan, SourceKind};
+use crate::plan::source::Scan;
 use crate::plan::{Expr, ExprOp, NodeId, Op, Plan};
 
 pub const RULE: Rule = Rule { name: "prune_row_groups", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Scan(scan) = &plan[id].op else { return false };
-    if !matches!(scan.source.kind, SourceKind::Files(_, FileFormat::Parquet)) || !scan.conditions.is_empty() {
+    if !scan.source.takes_predicates() || !scan.conditions.is_empty() {
         return false;
     }
     let mut conditions = Vec::new();

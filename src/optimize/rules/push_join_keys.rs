@@ -12,19 +12,18 @@
 
 use crate::data::Type;
 use crate::optimize::{Rule, Walk};
-use crate::plan::endpoint::FileFormat;
 use crate::plan::properties::Cardinality;
-use crate::plan::source::{JoinedKey, Scan, SourceKind};
+use crate::plan::source::{JoinedKey, Scan};
 use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
 
 pub const RULE: Rule = Rule { name: "push_join_keys", walk: Walk::FromSources, apply };
 
 /// Keeps planning linear in a long chain of joins.
-const MOST_STEPS: usize = 64;
+const MAX_STEPS: usize = 64;
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Scan(scan) = &plan[id].op else { return false };
-    if !matches!(scan.source.kind, SourceKind::Files(_, FileFormat::Parquet)) || !scan.joined.is_empty() {
+    if !scan.source.takes_predicates() || !scan.joined.is_empty() {
         return false;
     }
     let joined = joins_after(plan, id, scan);
@@ -38,7 +37,7 @@ fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
     // Each column of the scan, with the field that it has become.
     let mut traced: Vec<(usize, FieldId)> = scan.stored().iter().copied().enumerate().filter(is_int).collect();
     let mut joined = Vec::new();
-    for _ in 0..MOST_STEPS {
+    for _ in 0..MAX_STEPS {
         let [(reader, port)] = plan.readers(id)[..] else { break };
         id = reader;
         let op = &plan[id].op;

@@ -13,20 +13,20 @@
 use foldhash::HashMap;
 
 use crate::optimize::{Rule, Walk};
-use crate::plan::aggregate::{Aggregate, Call, Phase, Scope};
+use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateScope, Phase};
 use crate::plan::{Fields, Node, NodeId, Op, Plan, Verb};
 
 pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Some(whole) = plan[id].op.aggregate() else { return false };
-    let can_split = |call: &Call| call.function.is_combiner() && !call.function.reads_placement(false);
+    let can_split = |call: &AggregateCall| call.function.is_combiner() && !call.function.reads_placement(false);
     !whole.calls.is_empty() && whole.calls.iter().all(can_split) && split(plan, id)
 }
 
 /// Puts a partial aggregate before the exchange that feeds the aggregate at `id`, if it has one of its own.
 pub fn split(plan: &mut Plan, id: NodeId) -> bool {
-    let Some(whole @ Aggregate { phase: Phase::Whole, scope: Scope::Batch | Scope::Global, .. }) =
+    let Some(whole @ Aggregate { phase: Phase::Whole, scope: AggregateScope::Batch | AggregateScope::Global, .. }) =
         plan[id].op.aggregate()
     else {
         return false;
@@ -45,7 +45,7 @@ pub fn split(plan: &mut Plan, id: NodeId) -> bool {
 }
 
 /// `avg.sum` and `avg.n`, and for a second `avg`, `avg2.sum` and `avg2.n`.
-fn name_partial_results(calls: &mut [Call], fields: &mut Fields) {
+fn name_partial_results(calls: &mut [AggregateCall], fields: &mut Fields) {
     let mut uses: HashMap<String, usize> = HashMap::default();
     for call in calls {
         let name = call.function.name().to_owned();

@@ -8,11 +8,11 @@
 //! in one process. From that, `push_filter` leaves a filter after it, `lower` keeps its input ordered, and `distribute`
 //! brings its rows together.
 
-use super::aggregate::{Aggregate, Emit, Phase, Scope};
+use super::aggregate::{Aggregate, AggregateScope, Emit, Phase};
 use super::endpoint::Sink;
 use super::source::Source;
 use super::state::Repeats;
-use super::window::Stamp;
+use super::window::AssignTimestamps;
 use super::{Combined, Expr, FieldId, Node, Op, Repartition, Top, TopRole, Verb};
 
 #[derive(Clone, Copy, Debug)]
@@ -21,18 +21,13 @@ pub struct Properties<'a> {
     /// Whether it handles each row by itself within its partition, and so can be fused with its neighbours.
     pub is_row_by_row: bool,
     /// Whether it outputs nothing until its input has ended.
-    // BORDER: runtime's `shows_rows_as_they_come` should read this for its `Aggregate | Window | Sort | Top` arms.
-    #[allow(dead_code)]
     pub is_blocking: bool,
     /// Whether it holds rows back for a later batch, and so must know if a batch is the last.
-    // BORDER: exec's `windows_last` (slots.rs) should read this for `matches!(op, Op::Window(_))`.
-    #[allow(dead_code)]
     pub spans_batches: bool,
     pub reads_state: bool,
     /// Whether its input rows are shown, written or stored, so that no rule may take any of them away.
     pub has_side_effects: bool,
     /// Whether it shows its rows on standard error as they pass.
-    // BORDER: runtime's `shows_rows_as_they_come` and `shows_rows` should read this for `Op::Peek`.
     pub logs_rows: bool,
 
     /// Whether its output may include its input's fields.
@@ -202,7 +197,7 @@ impl Op {
             Op::Repartition(repartition) => of_repartition(repartition),
             Op::Aggregate(aggregate) => of_aggregate(aggregate),
             Op::Emit(emit) => of_emit(emit),
-            Op::Stamp(timestamps) => of_timestamps(timestamps),
+            Op::AssignTimestamps(timestamps) => of_timestamps(timestamps),
             Op::Window(window) => Properties {
                 spans_batches: true,
                 has_side_effects: window.state.is_some(),
@@ -315,8 +310,8 @@ fn of_repartition(repartition: &Repartition) -> Properties<'_> {
 }
 
 /// What aggregates and aggregators have in common.
-fn of_grouping(keys: &[FieldId], scope: Scope, reads_placement: bool) -> Properties<'_> {
-    let is_per_partition = scope == Scope::Partition;
+fn of_grouping(keys: &[FieldId], scope: AggregateScope, reads_placement: bool) -> Properties<'_> {
+    let is_per_partition = scope == AggregateScope::Partition;
     Properties {
         passes_fields: false,
         field_use: FieldUse::NamedFields,
@@ -355,7 +350,7 @@ fn of_aggregate(aggregate: &Aggregate) -> Properties<'_> {
 }
 
 fn of_emit(emit: &Emit) -> Properties<'_> {
-    let is_one_group = emit.keys.is_empty() && emit.scope == Scope::Batch;
+    let is_one_group = emit.keys.is_empty() && emit.scope == AggregateScope::Batch;
     Properties {
         may_drop_input: true,
         input_order: InputOrder::Needed,
@@ -364,7 +359,7 @@ fn of_emit(emit: &Emit) -> Properties<'_> {
     }
 }
 
-fn of_timestamps(timestamps: &Stamp) -> Properties<'_> {
+fn of_timestamps(timestamps: &AssignTimestamps) -> Properties<'_> {
     let writes_late_rows = timestamps.kept_late().is_some();
     let (numbers_rows, tells_order) = (timestamps.counts_rows(), timestamps.tells_order());
     Properties {
@@ -414,7 +409,7 @@ impl Op {
             Fused(steps) => steps.iter().flat_map(|step| step.op.expressions()).collect(),
             Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
             Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
-            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) => Vec::new(),
+            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) => Vec::new(),
         }
     }
 
@@ -429,7 +424,7 @@ impl Op {
             Fused(steps) => steps.iter_mut().flat_map(|step| step.op.expressions_mut()).collect(),
             Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
             Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
-            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) => Vec::new(),
+            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) => Vec::new(),
         }
     }
 
@@ -440,7 +435,7 @@ impl Op {
             Merge(columns) => (columns, &[]),
             Join(join) => (&join.keys, &join.others),
             Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => (&[], &[]),
-            Aggregate(_) | Emit(_) | Stamp(_) | Window(_) | Sort(_) | Top(_) => (&[], &[]),
+            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) | Sort(_) | Top(_) => (&[], &[]),
             Scan(_) | Persist(_) | Repartition(_) | Sink(_) => (&[], &[]),
         };
         first.iter().chain(rest)
@@ -461,7 +456,7 @@ impl Op {
             Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
             Aggregate(aggregate) => aggregate.reads(),
             Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
-            Stamp(timestamps) => timestamps.reads(),
+            AssignTimestamps(timestamps) => timestamps.reads(),
             Window(window) => window.aggregate.reads(),
             Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
             Merge(_) | Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
@@ -479,7 +474,7 @@ impl Op {
             Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
             Aggregate(aggregate) => aggregate.outputs(),
             Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
-            Stamp(timestamps) => vec![timestamps.time, timestamps.pane],
+            AssignTimestamps(timestamps) => vec![timestamps.time, timestamps.pane],
             Window(window) => window.outputs(),
             Merge(_) | Join(_) => self.combined().map(|column| column.field).collect(),
             Filter(_) | Project | Peek { .. } | Persist(_) | Repartition(_) | Sort(_) | Top(_) | Sink(_) => Vec::new(),
@@ -493,7 +488,7 @@ impl Node {
         use Op::*;
         match &self.op {
             Op::Sink(sink) => Some((sink, &self.fields)),
-            Stamp(timestamps) => timestamps.kept_late().map(|late| (&late.sink, &late.fields[..])),
+            AssignTimestamps(timestamps) => timestamps.kept_late().map(|late| (&late.sink, &late.fields[..])),
             Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => None,
             Aggregate(_) | Emit(_) | Window(_) | Sort(_) | Top(_) => None,
             Scan(_) | Persist(_) | Repartition(_) | Merge(_) | Join(_) => None,

@@ -8,7 +8,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::kafka::{Complaints, config};
 use crate::plan::kafka::Topic;
-use crate::support::outage::CONNECT_TIME;
+use crate::support::outage::CONNECT_TIMEOUT;
 
 /// The client's default for `message.max.bytes`, and the least that it takes.
 const DEFAULT_MAX_BYTES: usize = 1_000_000;
@@ -44,7 +44,7 @@ fn describe(topic: &Topic) -> Option<ConfigResource> {
 /// Creates a topic on the brokers of `beside`. It is no error if someone else was first.
 pub fn create_topic(beside: &Topic, new: &NewTopic) -> Result<(), Box<dyn Error>> {
     let (client, options, runtime) = connect(beside)?;
-    let options = options.operation_timeout(Some(CONNECT_TIME));
+    let options = options.operation_timeout(Some(CONNECT_TIMEOUT));
     match runtime.block_on(client.create_topics([new], &options))?.pop() {
         Some(Err((_, code))) if code != RDKafkaErrorCode::TopicAlreadyExists => Err(code.into()),
         _ => Ok(()),
@@ -54,5 +54,5 @@ pub fn create_topic(beside: &Topic, new: &NewTopic) -> Result<(), Box<dyn Error>
 /// The client's calls are asynchronous, so it comes with a runtime to wait on.
 fn connect(topic: &Topic) -> Result<(AdminClient<Complaints>, AdminOptions, Runtime), Box<dyn Error>> {
     let client = config(topic, &[]).create_with_context(Complaints::default())?;
-    Ok((client, AdminOptions::new().request_timeout(Some(CONNECT_TIME)), Builder::new_current_thread().build()?))
+    Ok((client, AdminOptions::new().request_timeout(Some(CONNECT_TIMEOUT)), Builder::new_current_thread().build()?))
 }

@@ -15,7 +15,7 @@ use crate::kafka::{Complaints, config, failure, is_lasting, refusal};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
 use crate::support::crash;
-use crate::support::outage::{CONNECT_TIME, Outage};
+use crate::support::outage::{CONNECT_TIMEOUT, Outage};
 
 /// A key goes to the partition that Kafka's own client would choose.
 const DEFAULTS: [(&str, &str); 3] =
@@ -106,7 +106,7 @@ impl TransactionalSender {
                 .set("transactional.id", &self.id)
                 .create_with_context(DeliveryContext::default());
             let producer: BaseProducer<_> = producer.map_err(|error| failure(self.cannot_write(&error)))?;
-            let reason = match producer.init_transactions(CONNECT_TIME) {
+            let reason = match producer.init_transactions(CONNECT_TIMEOUT) {
                 Err(error) if code_of(&error).is_some_and(is_lasting) => {
                     return Err(failure(self.cannot_write(&error)));
                 }
@@ -117,7 +117,7 @@ impl TransactionalSender {
                         return Ok(sent);
                     }
                     // Before its first transaction, the run is still starting.
-                    Err(error) if !self.outage.is_going_on() => return Err(error),
+                    Err(error) if !self.outage.is_ongoing() => return Err(error),
                     Err(error) => error.to_string(),
                 },
             };
@@ -134,7 +134,7 @@ impl TransactionalSender {
     /// Gives up on a transaction that timed out although the brokers answered, since another try would take as long.
     fn check_timeout(&self, start: Instant) -> Result<(), IoError> {
         let limit = self.topic.option("transaction.timeout.ms").and_then(|text| text.parse().ok());
-        if self.outage.is_going_on() || start.elapsed().as_millis() < limit.unwrap_or(TRANSACTION_MILLIS) {
+        if self.outage.is_ongoing() || start.elapsed().as_millis() < limit.unwrap_or(TRANSACTION_MILLIS) {
             return Ok(());
         }
         let help = "raise `transaction.timeout.ms` in `options:`; with a checkpoint, `batch:` makes later ones smaller";

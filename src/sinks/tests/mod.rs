@@ -111,7 +111,7 @@ fn csv_reads_back_the_same() {
             morsel_rows: 64,
             chunk_bytes: 1000,
         };
-        let mut reader = input.reader(request).unwrap();
+        let mut reader = crate::sources::tests::start(&*input, request).unwrap();
         let morsels = std::iter::from_fn(|| reader.next_task().unwrap()).flat_map(|task| task.morsels);
         let read: Vec<Vec<Value>> = morsels.flat_map(|rows| values_by_row(&rows.unwrap())).collect();
         assert_eq!(read, values_by_row(&data.rows));

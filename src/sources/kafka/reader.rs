@@ -19,7 +19,8 @@ use crate::formats::{Limit, ReadRequest, Slice};
 use crate::kafka::{Cluster, Consumer, Edge, Event, failure};
 use crate::sources::{Backlog, BatchSize, Placement, ProgressChanges, Split, SplitReader, Waiting};
 use crate::support::IoError;
-use crate::support::outage::{Outage, Ticker};
+use crate::support::Ticker;
+use crate::support::outage::Outage;
 
 /// How often a followed topic is asked whether it has new partitions.
 const METADATA_PERIOD: Duration = Duration::from_secs(1);
@@ -28,7 +29,7 @@ const STALL: Duration = Duration::from_millis(500);
 const GLANCE: Duration = Duration::from_millis(1);
 const POLL: Duration = Duration::from_millis(20);
 /// Bounds the memory of blocks that are not yet full, however many partitions there are.
-const MOST_OPEN_BYTES: usize = 16 << 20;
+const MAX_OPEN_BYTES: usize = 16 << 20;
 
 pub struct TopicReader {
     cluster: Arc<Cluster>,
@@ -182,7 +183,7 @@ impl TopicReader {
         let block = &self.open[number];
         if block.values.len() >= self.request.morsel_rows || block.values.bytes() >= self.request.chunk_bytes {
             self.close_block(number);
-        } else if self.open_bytes > MOST_OPEN_BYTES {
+        } else if self.open_bytes > MAX_OPEN_BYTES {
             (0..self.open.len()).for_each(|number| self.close_block(number));
         }
         Ok(true)

@@ -17,7 +17,7 @@ use crate::support::IoError;
 /// At each end, of all partitions together.
 const MESSAGES: usize = 4096;
 const LEAST_PER_PARTITION: usize = 16;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 pub fn choose_fields(
     source: &TopicSource,
@@ -68,11 +68,11 @@ fn sample(source: &TopicSource, (earliest, ends): (Vec<i64>, Vec<i64>)) -> Resul
         let (mut messages, mut bytes) = (vec![Vec::new(); ends.len()], 0);
         consumer.read(&ranges, |message| {
             let own = &mut messages[message.partition() as usize];
-            if own.iter().map(Vec::len).sum::<usize>() < MOST_BYTES / ends.len() {
+            if own.iter().map(Vec::len).sum::<usize>() < MAX_BYTES / ends.len() {
                 own.extend(message.payload().map(<[u8]>::to_vec));
                 bytes += message.payload_len();
             }
-            bytes < 16 * MOST_BYTES
+            bytes < 16 * MAX_BYTES
         })?;
         sample.extend(messages.into_iter().flatten());
     }

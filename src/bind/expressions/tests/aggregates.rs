@@ -99,7 +99,7 @@ fn every_aggregate_keeps_the_promises_of_its_definition() {
             let text = format!("{}({})", definition.name, written.join(", "));
             let Ok((call, arguments)) = rows.bind_aggregate(&text) else { continue };
             let AggregateFunction::Builtin(builtin) = call.function else { panic!("{text} is not built in") };
-            let trial = Trial { rows: &rows, builtin: builtin.resolve(), arguments };
+            let trial = Trial { rows: &rows, builtin, arguments };
             checked += usize::from(check(&trial, &rows.fields[call.output].ty, &text));
         }
         assert!(checked > 1, "no sample suits `{}`: add one", definition.name);

@@ -65,16 +65,16 @@ impl SampleRows {
     }
 
     fn bind(&mut self, text: &str) -> Result<Expr, Diagnostic> {
-        let registry = Registry::default();
-        let definitions = Definitions::new(&registry);
+        let (registry, secrets) = (Registry::default(), Default::default());
+        let definitions = Definitions::new(&registry, &secrets);
         ExprBinder::new(&definitions, &mut self.fields)
             .bind(&parse_expression(text).expect(text), Scope::Row(&self.row))
     }
 
     /// The call, and the expression for each of its arguments.
     fn bind_aggregate(&mut self, text: &str) -> Result<(AggregateCall, Vec<Expr>), Diagnostic> {
-        let registry = Registry::default();
-        let definitions = Definitions::new(&registry);
+        let (registry, secrets) = (Registry::default(), Default::default());
+        let definitions = Definitions::new(&registry, &secrets);
         let mut binder = ExprBinder::new(&definitions, &mut self.fields);
         binder.bind(&parse_expression(text).expect(text), Scope::Group { keys: &Row::default(), input: &self.row })?;
         let mut collected = binder.collected;

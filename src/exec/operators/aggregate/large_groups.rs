@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, UInt32Array};
 use arrow::datatypes::{Float64Type, Int64Type, UInt32Type};
 
-use crate::compute::aggregates::{Accumulator, Builtin, Groups, elements_by_group, interpolate, quantile_position};
+use crate::compute::aggregates::{
+    Accumulator, BuiltinAggregate, Groups, Holistic, elements_by_group, interpolate, quantile_position,
+};
 use crate::compute::order::{canonical, float_rank};
 use crate::data::{Rows, Type};
 use crate::spill::{self, MemoryPool, SpillBuffer};
@@ -20,7 +22,8 @@ const DIGIT_BITS: u32 = 16;
 
 /// An accumulator that keeps its values on disk.
 pub struct LargeGroups {
-    builtin: Builtin,
+    builtin: BuiltinAggregate,
+    holistic: Holistic,
     value_type: Type,
     /// Rows of a group's id and a value.
     values: SpillBuffer,
@@ -29,12 +32,10 @@ pub struct LargeGroups {
 
 impl LargeGroups {
     /// `None` for an aggregate that takes little memory, or whose result is as large as its values.
-    pub fn new(builtin: Builtin, arguments: &[Type], memory: &MemoryPool) -> Option<LargeGroups> {
-        if !matches!(builtin, Builtin::CountDistinct | Builtin::Median | Builtin::Quantile(_)) {
-            return None;
-        }
+    pub fn new(builtin: BuiltinAggregate, arguments: &[Type], memory: &MemoryPool) -> Option<LargeGroups> {
+        let holistic = builtin.definition.properties.holistic?;
         let value_type = arguments[0].clone();
-        Some(LargeGroups { builtin, value_type, values: SpillBuffer::default(), memory: memory.clone() })
+        Some(LargeGroups { builtin, holistic, value_type, values: SpillBuffer::default(), memory: memory.clone() })
     }
 
     fn add(&mut self, group_ids: Vec<u32>, values: ArrayRef) -> Result {
@@ -182,15 +183,15 @@ impl Accumulator for LargeGroups {
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
-        match self.builtin {
-            Builtin::CountDistinct => {
+        match self.holistic {
+            Holistic::CountDistinct => {
                 let values = std::mem::take(&mut self.values);
                 let mut counts = vec![0; group_count];
                 self.count_distinct(values, 1, &mut counts)?;
                 Ok(Arc::new(Int64Array::from(counts)))
             }
-            Builtin::Quantile(share) => self.quantiles(share, group_count),
-            _median => self.quantiles(0.5, group_count),
+            // The median has no parameter.
+            Holistic::Quantile => self.quantiles(self.builtin.parameter.unwrap_or(0.5), group_count),
         }
     }
 }

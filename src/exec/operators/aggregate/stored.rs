@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 
-use crate::compute::aggregates::Builtin;
+use crate::compute::aggregates::BuiltinAggregate;
 use crate::compute::select;
 use crate::data::Rows;
 use crate::exec::Result;
@@ -20,7 +20,7 @@ pub struct StoredGroups {
 struct StoredCall {
     /// Which columns of the state have what the call resumes from.
     kept: StoredAs,
-    builtin: Option<Builtin>,
+    builtin: Option<BuiltinAggregate>,
 }
 
 impl StoredGroups {

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::compute::vector::widest;
+use crate::compute::simd::with_simd;
 
 /// Numbers are packed this many at a time, so a group takes as many bytes as a number takes bits.
 const GROUP: usize = 8;
@@ -109,7 +109,7 @@ fn unpack(bytes: &[u8], width: usize, groups: usize, out: &mut Vec<u32>) {
     macro_rules! by_width {
         ($($width:literal)*) => {
             match width {
-                $($width => widest(#[inline(always)] || unpack_groups::<$width>(bytes, out)),)*
+                $($width => with_simd(#[inline(always)] || unpack_groups::<$width>(bytes, out)),)*
                 _ => {}
             }
         };

@@ -14,7 +14,7 @@ use crate::formats::columnar::predicate::ScanPredicate;
 /// A dictionary is worth testing if its values come at least this many times, on average.
 const LEAST_REPEATS: usize = 2;
 /// Rows are no longer looked up one by one in a set that has more than this share of them.
-const MOST_FOUND: f64 = 0.6;
+const MAX_FOUND: f64 = 0.6;
 
 pub struct Judge {
     sieve: Arc<ScanPredicate>,
@@ -77,7 +77,7 @@ impl Judge {
             let Some(found) = ints(&values).map(|ints| set.contains(ints)) else { return false };
             let count: usize = found.iter().map(|&found| usize::from(found)).sum();
             and(passes, found);
-            count as f64 <= MOST_FOUND * values.len() as f64
+            count as f64 <= MAX_FOUND * values.len() as f64
         });
     }
 }

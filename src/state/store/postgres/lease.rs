@@ -14,7 +14,7 @@ use crate::state::packed::{PackedRow, PackedRows};
 use crate::state::store::remote::{self, HEARTBEAT_PERIOD, LockAttempt};
 use crate::state::store::{Lease, StoreTransaction};
 use crate::state::{Result, StateError, errors};
-use crate::support::outage::Ticker;
+use crate::support::Ticker;
 
 /// Finds the session that holds the advisory lock `$1`. Its `backend` is unique among all that the server ever had, unlike
 /// its `pid`. Its `query_start` changes with each heartbeat.

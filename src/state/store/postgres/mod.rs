@@ -23,7 +23,7 @@ use super::remote::{self, ConnectionPool, LOCK_TIMEOUT};
 use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
-use crate::support::outage::{self, CONNECT_TIME};
+use crate::support::outage::{self, CONNECT_TIMEOUT};
 
 pub struct PostgresStore(Arc<PostgresDatabase>);
 
@@ -79,7 +79,7 @@ impl PostgresStore {
         }
         config
             .ssl_mode(mode)
-            .connect_timeout(CONNECT_TIME / hosts)
+            .connect_timeout(CONNECT_TIMEOUT / hosts)
             .tcp_user_timeout(LOCK_TIMEOUT)
             .keepalives_idle(LOCK_TIMEOUT / 2)
             .keepalives_interval(LOCK_TIMEOUT / 6)
@@ -123,7 +123,7 @@ impl Store for PostgresStore {
 impl PostgresDatabase {
     fn connect(&self) -> Result<PostgresSession> {
         let (config, tls) = (self.config.clone(), self.tls.clone());
-        match outage::in_time(move || open_session(&config, tls)) {
+        match outage::connect_with_timeout(move || open_session(&config, tls)) {
             Some(Ok(Some(session))) => Ok(session),
             Some(Ok(None)) => Err(StateError::new(format!(
                 "no schema of the search path exists in {}, or its user may use none",

@@ -13,7 +13,7 @@ use super::{RedisDatabase, script};
 use crate::state::store::RandomId;
 use crate::state::store::remote::{self, HEARTBEAT_PERIOD, LOCK_TIMEOUT, LockAttempt};
 use crate::state::{Result, StateError, errors};
-use crate::support::outage::Ticker;
+use crate::support::Ticker;
 
 /// Takes the lock's key and a token. Gives nothing if it has taken the lock, and otherwise the holder's latest heartbeat.
 const TAKE: &str = "

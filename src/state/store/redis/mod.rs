@@ -28,7 +28,7 @@ use super::remote::{self, ConnectionPool};
 use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
-use crate::support::outage::{self, CONNECT_TIME};
+use crate::support::outage::{self, CONNECT_TIMEOUT};
 
 /// A server that takes longer is given up for lost, and is connected to anew.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -99,12 +99,14 @@ impl RedisDatabase {
     fn connect(&self) -> Result<Connection> {
         let client = self.client.clone();
         let connect = move || {
-            let mut connection = client.get_connection_with_timeout(CONNECT_TIME)?;
+            let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
             connection.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
             connection.set_write_timeout(Some(RESPONSE_TIMEOUT))?;
             redis::cmd("PING").exec(&mut connection).map(|()| connection)
         };
-        outage::in_time(connect).ok_or_else(|| remote::no_answer(&self.label))?.map_err(self.user_error("connect to"))
+        outage::connect_with_timeout(connect)
+            .ok_or_else(|| remote::no_answer(&self.label))?
+            .map_err(self.user_error("connect to"))
     }
 
     /// Gives a function for `map_err`, which puts an error in the user's terms. `action` completes "cannot …".

@@ -84,10 +84,15 @@ fn the_backlog_names_just_the_files_that_have_rows_waiting() {
     bench.write("a", "1\n2\n3\n4\nhalf");
     bench.write("b", "5\n");
     let mut follower = Follower::new(bench);
-    for (rows, lane, lanes, bytes) in [(2, 0, &[0, 1][..], 10), (2, 0, &[1], 2), (1, 1, &[], 0)] {
-        assert_eq!(follower.try_batch().unwrap().len(), rows);
+    for (splits_read, waiting, bytes) in [(&[0, 0][..], &[0, 1][..], 10), (&[0, 0], &[1], 2), (&[1], &[], 0)] {
+        assert!(follower.reader.next_batch().unwrap());
+        let mut split_of_each_row = Vec::new();
+        while let Some(task) = follower.reader.next_task().unwrap() {
+            let rows: usize = task.morsels.map(|morsel| morsel.unwrap().len).sum();
+            split_of_each_row.extend(vec![task.split; rows]);
+        }
         let backlog = follower.reader.reader.backlog();
-        assert_eq!((follower.reader.lane(), &backlog.splits[..], backlog.bytes), (lane, lanes, bytes));
+        assert_eq!((&split_of_each_row[..], &backlog.splits[..], backlog.bytes), (splits_read, waiting, bytes));
     }
 }
 

@@ -57,7 +57,7 @@ fn a_restart_after_any_batch_goes_on_with_the_next_row() {
             (bench.request.batch_rows, bench.request.chunk_bytes) = (Some(3), chunk_bytes);
             bench.write("0", bytes);
             for (step, expected) in TEN.chunks(3).enumerate() {
-                assert_eq!(bench.step(bench.start().unwrap().as_mut()).unwrap().unwrap(), expected, "{format:?}");
+                assert_eq!(bench.step(&mut bench.start().unwrap()).unwrap().unwrap(), expected, "{format:?}");
                 if step == 1 {
                     bench.write("again", gzip(&plain));
                     bench.remove("0");
@@ -190,7 +190,7 @@ fn a_field_of_a_later_file_joins_at_the_next_start_and_is_never_dropped_silently
     bench.write("a", "x\n1\n");
     let input = bench.inspect().unwrap();
     bench.write("b", "y\n2\n");
-    let error = bench.step(bench.resume(input.as_ref(), Arc::new(|| ())).unwrap().as_mut()).unwrap_err();
+    let error = bench.step(&mut bench.resume(input.as_ref(), Arc::new(|| ())).unwrap()).unwrap_err();
     assert!(describe(error).starts_with("b: it has the field y"));
     bench.remove("b");
     bench.expect(&["1"]);

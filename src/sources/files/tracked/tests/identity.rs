@@ -33,7 +33,7 @@ fn new_files_go_by_time_and_equal_ones_are_distinct_across_a_restart() {
     ["c", "b"].iter().for_each(|name| bench.write(name, "same\n"));
     bench.write("a", "last\n");
     bench.request.batch_rows = Some(1);
-    assert_eq!(bench.step(bench.start().unwrap().as_mut()).unwrap().unwrap(), ["same"]);
+    assert_eq!(bench.step(&mut bench.start().unwrap()).unwrap().unwrap(), ["same"]);
     bench.expect(&["same", "last"]);
 }
 

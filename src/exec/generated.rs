@@ -1,2 +1,0 @@
-// BORDER: delete this file.
-pub use crate::sources::generated::rows_read as rows_read_of_generated;
