@@ -10,7 +10,7 @@
 use crate::compute::functions::{Comparison, Function};
 use crate::data::{Type, Value};
 use crate::optimize::{Rule, Walk};
-use crate::plan::endpoint::{Condition, FileFormat};
+use crate::plan::endpoint::Condition;
 use crate::plan::source::Scan;
 use crate::plan::{Expr, ExprOp, NodeId, Op, Plan};
 

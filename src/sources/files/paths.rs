@@ -13,7 +13,7 @@ pub const WILDCARDS: [char; 3] = ['*', '?', '['];
 pub fn find_files(paths: &[String]) -> Result<Vec<PathBuf>, IoError> {
     let mut found = Vec::new();
     for path in paths {
-        let matches = expand(path)?;
+        let matches = expand(path, is_data)?;
         if matches.is_empty() {
             return Err(IoError::NoMatch(path.clone()));
         }
@@ -29,25 +29,27 @@ fn sort_key(path: &Path) -> &[u8] {
 }
 
 /// A name that exists is taken literally, whatever characters it has.
-pub fn expand(path: &str) -> Result<Vec<PathBuf>, IoError> {
+///
+/// `is_file` is asked of each entry of a directory or match of a glob that may be something else.
+pub fn expand(path: &str, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, IoError> {
     if path == STANDARD_STREAM {
         return Ok(vec![path.into()]);
     }
     match storage::for_path(path).metadata(Path::new(path)) {
-        Ok(metadata) if metadata.kind == Kind::Directory => files_in(Path::new(path)),
+        Ok(metadata) if metadata.kind == Kind::Directory => files_in(Path::new(path), is_file),
         Ok(_) => Ok(vec![path.into()]),
-        Err(_) if path.contains(WILDCARDS) => files_matching(path),
+        Err(_) if path.contains(WILDCARDS) => files_matching(path, is_file),
         Err(error) if storage::is_absent(&error) => Ok(Vec::new()),
         Err(error) => Err(IoError::reading(path, error)),
     }
 }
 
 /// The files directly in a directory, but for hidden ones and the marker that Hadoop and Spark leave.
-fn files_in(directory: &Path) -> Result<Vec<PathBuf>, IoError> {
+fn files_in(directory: &Path, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, IoError> {
     let entries = storage::for_path(directory).list(directory);
     let mut files = Vec::new();
     for entry in entries.map_err(|error| IoError::reading(directory.display(), error))? {
-        if entry.path.file_name().is_some_and(is_data_name) && (entry.is_known_file || is_data(&entry.path)) {
+        if entry.path.file_name().is_some_and(is_data_name) && (entry.is_known_file || is_file(&entry.path)) {
             files.push(entry.path);
         }
     }
@@ -69,9 +71,9 @@ pub fn file_pattern(pattern: &str) -> String {
     if wants_directories { format!("{}/*", pattern.trim_end_matches('/')) } else { pattern.into() }
 }
 
-fn files_matching(pattern: &str) -> Result<Vec<PathBuf>, IoError> {
+fn files_matching(pattern: &str, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, IoError> {
     let mut files = storage::for_path(pattern).glob(&file_pattern(pattern))?;
-    files.retain(|path| is_visible(path, pattern) && is_data(path));
+    files.retain(|path| is_visible(path, pattern) && is_file(path));
     Ok(files)
 }
 

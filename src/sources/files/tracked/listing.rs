@@ -173,7 +173,8 @@ impl PathPattern {
     }
 
     pub fn list(&self) -> Result<Vec<ListedFile>, IoError> {
-        let paths = match paths::expand(&self.text) {
+        // `ListedFile::at` leaves out what is no file, so one look at each is enough.
+        let paths = match paths::expand(&self.text, |_| true) {
             Err(IoError::System { source, .. }) if storage::is_absent(&source) => Vec::new(),
             paths => paths?,
         };

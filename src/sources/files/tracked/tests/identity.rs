@@ -138,7 +138,8 @@ fn a_file_that_grew_is_checked_at_its_ends_and_an_unchanged_one_is_not_opened() 
     let calls = Rc::new(Cell::new(0));
     let counted = calls.clone();
     with_interference(move || counted.set(counted.get() + 1), || bench.expect(&[]));
-    assert_eq!(calls.get(), 2 * (1 + 50), "the inspection and the run each list the files, and do no more");
+    // A listing looks twice for a file that is named `*`, expands the glob, and looks at each match.
+    assert_eq!(calls.get(), 2 * (3 + 50), "the inspection and the run each list the files, and do no more");
 }
 
 #[test]
