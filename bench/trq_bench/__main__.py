@@ -44,10 +44,14 @@ def parse_arguments() -> argparse.Namespace:
         "--parts", PARTS, "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka and storm need Maven"
     )
     choose(
-        "--workloads", [*WORKLOADS, tpch.ALL], "the queries of times and scaling (tpch-q3 is one of tpch)", tpch.NAMES
+        "--workloads",
+        [*WORKLOADS, tpch.ALL],
+        "the queries of times, baseline and scaling (tpch-q3 is one of tpch)",
+        tpch.NAMES,
     )
     choose("--engines", [TRQ, *PEERS], "the engines of times")
     parser.add_argument("--trq", type=Path, metavar="PATH", help="the binary to time (default: build it in release)")
+    parser.add_argument("--baseline", type=Path, metavar="PATH", help="another build of trq, for the part baseline")
     parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
     parser.add_argument("--scale", type=scale_factor, default=1, metavar="X", help="of the TPC-H data (default: 1)")
     parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
@@ -66,6 +70,7 @@ def main() -> None:
     needs_trq = TRQ in arguments.engines or arguments.parts != ["times"]
     settings = Settings(
         trq=arguments.trq.resolve() if arguments.trq else build_trq() if needs_trq else Path(TRQ),
+        baseline=arguments.baseline.resolve() if arguments.baseline else None,
         data=arguments.data.resolve(),
         workloads=select_workloads(arguments.workloads, arguments.scale),
         engines=list(dict.fromkeys(arguments.engines)),

@@ -108,17 +108,17 @@ def overheads(settings: Settings) -> str:
         return Variant(f"{COMBINERS}{call}(amount)", events)
 
     pairs = [
-        ("a combiner for sum, against `sum`", aggregated("sum"), aggregated("total"), 1.5),
-        ("a combiner with a record, against `avg`", aggregated("avg"), aggregated("mean"), 1.5),
-        ("word-count with 64 partitions", Variant(WORD_COUNT.trq, words), Variant(hinted(WORD_COUNT.trq), words), 1.2),
-        ("csv-group with 64 partitions", Variant(CSV_GROUP.trq, orders), Variant(hinted(CSV_GROUP.trq), orders), 1.2),
-        ("a filter on one thread, in batches of 1,000", filtered(""), filtered(", batch: 1000"), 2.0),
+        ("a combiner for sum, against `sum`", aggregated("sum"), aggregated("total")),
+        ("a combiner with a record, against `avg`", aggregated("avg"), aggregated("mean")),
+        ("word-count with 64 partitions", Variant(WORD_COUNT.trq, words), Variant(hinted(WORD_COUNT.trq), words)),
+        ("csv-group with 64 partitions", Variant(CSV_GROUP.trq, orders), Variant(hinted(CSV_GROUP.trq), orders)),
+        ("a filter on one thread, in batches of 1,000", filtered(""), filtered(", batch: 1000")),
     ]
     rows = []
-    for name, plain, other, most in pairs:
+    for name, plain, other in pairs:
         base, seconds = race_variants(settings, [plain, other])
-        rows.append([name, f"{base:.3f} s", f"{seconds:.3f} s", f"{seconds / base:.2f}", f"{most:.1f}"])
-    return table(["what", "without it", "with it", "ratio", "target"], rows)
+        rows.append([name, f"{base:.3f} s", f"{seconds:.3f} s", f"{seconds / base:.2f}"])
+    return table(["what", "without it", "with it", "ratio"], rows)
 
 
 PARTS: dict[str, Callable[[Settings], str]] = {part.__name__: part for part in [limit, rules, overheads]}

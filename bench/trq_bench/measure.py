@@ -22,6 +22,8 @@ from .workloads import Workload
 @dataclass(frozen=True)
 class Settings:
     trq: Path
+    # Another build, to compare with.
+    baseline: Path | None
     data: Path
     workloads: list[Workload]
     engines: list[str]
@@ -33,6 +35,8 @@ class Settings:
 class Entrant:
     engine: str
     threads: int
+    # A build of trq other than that of the settings.
+    binary: Path | None = None
 
 
 class DisagreementError(Exception):
@@ -50,7 +54,9 @@ def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dic
     expected: list[Row] | None = None
     with ExitStack() as stack:
         runners = {
-            entrant: stack.enter_context(engines.start(entrant.engine, settings.trq, workload, path, entrant.threads))
+            entrant: stack.enter_context(
+                engines.start(entrant.engine, entrant.binary or settings.trq, workload, path, entrant.threads)
+            )
             for entrant in entrants
         }
         for turn in range(1 + settings.turns):

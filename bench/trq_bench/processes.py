@@ -15,7 +15,6 @@ from .report import table
 from .usage import Command, Usage, race_commands
 from .workloads import CSV_GROUP, WORD_COUNT, Workload
 
-TARGET = 1.3
 PROCESSES = 2
 SPREAD = f"--processes={PROCESSES}"
 SMALL_BATCHES = 100
@@ -60,11 +59,10 @@ def times_table(usages: dict[str, list[Usage]]) -> str:
             name,
             *(f"{seconds:.3f} s" for it in [threaded, spread] for seconds in [it.seconds, it.cpu_seconds]),
             f"{spread.seconds / threaded.seconds:.2f}",
-            f"{TARGET:.1f}",
         ]
         for name, (threaded, spread) in usages.items()
     ]
-    header = ["workload", "1 process of 2 threads", "CPU time", "2 processes of 1", "CPU time", "ratio", "target"]
+    header = ["workload", "1 process of 2 threads", "CPU time", "2 processes of 1", "CPU time", "ratio"]
     return f"The answers agree with DuckDB's.\n\n{table(header, rows)}"
 
 

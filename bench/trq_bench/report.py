@@ -60,9 +60,21 @@ def times(settings: Settings) -> str:
         row = [workload.name, f"{size(workload.dataset.ensure(settings.data)) / MB:.0f} MB"]
         row += [f"{seconds[engine]:.3f} s" for engine in settings.engines]
         row += [f"{min(seconds[peer] for peer in group) / seconds[TRQ]:.2f}" for group in rivals.values()]
-        rows.append([*row, f"{workload.target:.1f}"])
+        rows.append(row)
     caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
-    return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals, 'target'], rows)}"
+    return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals], rows)}"
+
+
+def baseline(settings: Settings) -> str:
+    if settings.baseline is None:
+        return "Name another build of trq with --baseline."
+    other, own = Entrant(TRQ, settings.threads, settings.baseline), Entrant(TRQ, settings.threads)
+    rows = []
+    for workload in settings.workloads:
+        seconds = race(settings, workload, [other, own])
+        ratio = seconds[other] / seconds[own]
+        rows.append([workload.name, f"{seconds[other]:.3f} s", f"{seconds[own]:.3f} s", f"{ratio:.2f}"])
+    return f"The answers agree.\n\n{table(['workload', 'baseline', 'trq', 'baseline ÷ trq'], rows)}"
 
 
 def scaling(settings: Settings) -> str:
@@ -109,5 +121,5 @@ def planning(settings: Settings) -> str:
 
 
 PARTS: dict[str, Callable[[Settings], str]] = {
-    part.__name__: part for part in [times, scaling, memory, startup, planning]
+    part.__name__: part for part in [times, baseline, scaling, memory, startup, planning]
 }

@@ -18,7 +18,6 @@ from .report import table
 from .workloads import WORD_COUNT
 
 PROJECT = BENCH / "storm"
-TARGET = 30
 # Storm gets only a prefix of the text, and is timed on the part of it that follows the warm-up.
 LINES = 600_000
 WARM_UP_LINES = 200_000
@@ -121,5 +120,5 @@ def storm(settings: Settings) -> str:
     rows = [["Storm", *(f"{value:,}" for value in tuning), f"{rate:,.0f}"] for tuning, rate in theirs.items()]
     rows.append(["trq", "", "", "", f"{ours:,.0f}"])
     header = ["engine", "lines in a batch", "parallelism", "batches in flight", "words a second"]
-    verdict = f"trq is {ours / max(theirs.values()):.1f} times as fast as Storm's best, against a target of {TARGET}."
+    verdict = f"trq is {ours / max(theirs.values()):.1f} times as fast as Storm's best."
     return f"{caption}\n\n{table(header, rows)}\n\n{verdict}"

@@ -42,7 +42,6 @@ def workload(name: str, number: int, scale: float) -> Workload:
         polars=tpch_polars.query(number, scale),
         params={"scale": scale} if "$scale" in sql else {},
         is_ordered=True,
-        target=1.0 if number in (1, 3, 6) else 0.7,
     )
 
 

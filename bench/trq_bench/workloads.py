@@ -32,8 +32,6 @@ class Workload:
     is_ordered: bool = False
     # With a format, every engine writes its rows to a file, which is `$out` in trq, and the files are compared.
     writes: Literal["csv", "parquet"] | None = None
-    # How many times as fast as the fastest peer trq is meant to be.
-    target: float = 0.7
 
 
 ORDERS_TRQ = "filter quantity > 3 | group_by country | aggregate orders = count(), revenue = sum(amount)"
@@ -73,7 +71,6 @@ WORD_COUNT = Workload(
     datafusion="""
         SELECT word, count(*) FROM (SELECT unnest(string_to_array(column_1, ' ')) AS word FROM text) GROUP BY word""",
     polars=word_count_polars,
-    target=2.0,
 )
 
 CSV_GROUP = Workload(
@@ -84,7 +81,6 @@ CSV_GROUP = Workload(
     datafusion_table=register_orders_csv,
     datafusion=ORDERS_SQL.format("orders"),
     polars=partial(orders_polars, pl.scan_csv),
-    target=1.2,
 )
 
 JSONL_GROUP = Workload(
@@ -95,7 +91,6 @@ JSONL_GROUP = Workload(
     datafusion_table=register_orders_jsonl,
     datafusion=ORDERS_SQL.format("orders"),
     polars=partial(orders_polars, pl.scan_ndjson),
-    target=2.0,
 )
 
 LOG_LINE = r'^\S+ \S+ \S+ \[[^\]]+\] "(?P<method>\S+) (?P<path>\S+) [^"]*" (?P<status>\d+) (?P<size>\d+)'
@@ -139,7 +134,6 @@ LOG_REGEX = Workload(
         SELECT m[2] AS path, m[3]::INT AS status, m[4]::INT AS size
         FROM (SELECT regexp_match(column_1, '{LOG_LINE}') AS m FROM log)"""),
     polars=log_polars,
-    target=1.2,
 )
 
 MANY_KEYS_SQL = """
@@ -161,7 +155,6 @@ MANY_KEYS = Workload(
     datafusion_table=register_parquet,
     datafusion=MANY_KEYS_SQL.format("input"),
     polars=many_keys_polars,
-    target=1.2,
 )
 
 

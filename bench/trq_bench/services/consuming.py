@@ -27,9 +27,8 @@ from ..usage import Command, race_commands
 EVENTS = 3_000_000
 EVENTS_PER_FLUSH = 50_000
 PARTITIONS = 4
-TARGET = 0.7
 
-# As in src/io/kafka, for a source with `follow: false`.
+# As in src/kafka, for a source with `follow: false`.
 CONSUMER_SETTINGS = {
     "group.id": "bare",
     "socket.keepalive.enable": "true",
@@ -124,7 +123,7 @@ def kafka(settings: Settings) -> str:
     return (
         f"{EVENTS:,} JSON events of {events.size / EVENTS:.0f} bytes in {PARTITIONS} partitions, from a broker that "
         f"shares this machine's cores. trq counts them by country on {settings.threads} threads. The bare consumer, in "
-        f"C on librdkafka {libversion()[0]} with the same settings, discards them. Each is timed as a whole process. "
-        f"The target is {TARGET:.0%}.\n\n"
+        f"C on librdkafka {libversion()[0]} with the same settings, discards them. Each is timed as a whole process."
+        "\n\n"
         f"{table(['reader', 'time', 'CPU time', 'events a second', 'of the bare rate'], rows)}"
     )

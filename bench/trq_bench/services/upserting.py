@@ -25,7 +25,6 @@ from ..state.committing import as_lines, key_counts
 from ..state.running import Site, new_site, word_count
 
 KEYS = 100_000
-TARGET = 2.0
 FIELDS_PER_HSET = 1000
 # Asking for the metrics reads from the store, and a commit to Redis does more while anything reads.
 UNDISTURBED_SECONDS = 1.5
@@ -159,6 +158,6 @@ def stores(settings: Settings) -> str:
         f"A batch changes {KEYS:,} scattered keys, in a state that grows to {KEYS * (1 + settings.turns):,}. "
         "Both stores sync each commit. The bare upsert is the faster of `INSERT … ON CONFLICT` from a table filled by "
         "`COPY` and from `unnest`, or pipelined `HSET`s in one `MULTI`. Each batch is the first of its run, so none of "
-        "its keys is in trq's memory: the time before the commit is that of counting and of fetching the old values. "
-        f"The target is a ratio of at most {TARGET:.1f}.\n\n{table(header, rows)}"
+        "its keys is in trq's memory: the time before the commit is that of counting and of fetching the old values."
+        f"\n\n{table(header, rows)}"
     )
