@@ -27,31 +27,9 @@
 
 #![warn(missing_docs)]
 
-// A tour of the crate:
-//
 // text ─syntax→ tree ─bind→ logical plan ─optimize→ logical plan ─lower→ physical plan ─exec→ rows
 //
-// | Module | Job |
-// | --- | --- |
-// | `data`, `diagnostic`, `panics` | Types, values and rows; messages that point at the program; others' panics |
-// | `secrets`, `outage` | What no message may show; waiting for a service that has gone away |
-// | `compute` | Kernels on Arrow arrays: functions, aggregates, grouping, ordering |
-// | `spill` | The memory limit, and rows that go to disk past it |
-// | `plan` | Expressions and operators, as plain data |
-// | `eval` | Computes a plan's expressions with those kernels |
-// | `syntax`, `bind`, `optimize`, `lower` | The stages of the compiler |
-// | `laws` | Tries the laws of a program's combiners on sample values |
-// | `explain` | Shows a plan |
-// | `io` | Readers and writers, one module to a format |
-// | `state` | States, their stores, and the commit protocol |
-// | `cluster` | Connects processes, and carries rows between them on timely dataflow |
-// | `exec` | Runs one batch of a physical plan |
-// | `serve` | Answers queries over HTTP |
-// | `runtime` | Compiles against real files and stores, and runs the batches and the queries |
-// | `cli` | The commands |
-// | `api` | All that is public |
-//
-// A module imports only from those above it in this table, save that `bind` names the errors of `io` and `state`.
+// docs/internals.md has a table of the modules. Each imports only from those above it there, which a test checks.
 
 mod api;
 mod bind;

@@ -7,6 +7,7 @@
 
 mod coverage;
 mod examples;
+mod layers;
 mod pages;
 mod readme;
 mod sessions;

@@ -9,7 +9,7 @@
 //! Equal keys have equal bytes, so maps and stores need not know any types. Numbers are big-endian with the sign bit
 //! flipped, so keys sort by their bytes much as they do by their values, and a B-tree is written in order.
 //!
-//! The bytes are stored, so they never change; docs/exactly-once.md lists them.
+//! The bytes are stored, so they never change; docs/stored-formats.md lists them.
 
 mod arrays;
 mod rows;
