@@ -115,8 +115,8 @@ impl DistributedCommand<'_> {
         let params: BTreeMap<_, _> = self.parsed.params.iter().cloned().collect();
         let plan = format!("{} {:?} {params:?} {}", self.name, self.program.rules(), self.parsed.text);
         let control = self.control.clone();
-        let on_nudge = Box::new(move |stops| if stops { control.stop() } else { control.wake() });
-        cluster::join(ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_nudge }).map_err(Error::Data)
+        let on_wake = Box::new(move |stops| if stops { control.stop() } else { control.wake() });
+        cluster::join(ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_wake }).map_err(Error::Data)
     }
 
     fn lead_or_follow(

@@ -101,9 +101,13 @@ impl Claim {
     }
 }
 
+/// Raise this when the messages between processes change, since two builds may have the same version number.
+const PROTOCOL: u32 = 2;
+
 impl Credentials {
     pub fn new(secret: &str, plan: &str, index: usize, count: usize) -> Credentials {
-        let (release, plan) = (Sha256::digest(env!("CARGO_PKG_VERSION")).into(), Sha256::digest(plan).into());
+        let release = Sha256::digest(format!("{} {PROTOCOL}", env!("CARGO_PKG_VERSION"))).into();
+        let plan = Sha256::digest(plan).into();
         Credentials { secret: secret.into(), release, plan, index, count }
     }
 

@@ -262,7 +262,7 @@ impl Link {
     }
 
     /// Wakes the leader, and with `stops` asks it to stop the run. A follower may call this at any time.
-    pub fn nudge(&self, stops: bool) {
+    pub fn wake_leader(&self, stops: bool) {
         self.send(LEADER, &MessageKind::Wake { stops }, Vec::new());
     }
 }

@@ -52,8 +52,8 @@ pub struct ClusterConfig {
     pub plan: String,
     /// Is called at most once, from any thread. Whatever waits for the lost process never returns, so this must exit.
     pub on_loss: LossHandler,
-    /// Is called in the leader when a follower calls [`Link::nudge`].
-    pub on_nudge: WakeHandler,
+    /// Is called in the leader when a follower calls [`Link::wake_leader`].
+    pub on_wake: WakeHandler,
 }
 
 /// Waits until every process is connected to every other.
@@ -65,11 +65,11 @@ pub fn join(config: ClusterConfig) -> Result<Link, Diagnostic> {
 
 /// `before_timely` is called once heartbeats have started, and before any of timely's threads has.
 fn connect(config: ClusterConfig, before_timely: impl FnOnce(&FailureDetector)) -> Result<Link, Diagnostic> {
-    let ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_nudge } = config;
+    let ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_wake } = config;
     let credentials = Arc::new(Credentials::new(&secret, &plan, index, hosts.len()));
     let [heartbeat_streams, data_streams] = mesh::connect(&hosts, listener, credentials)?;
     let start_error = |error: std::io::Error| Diagnostic::new(format!("cannot start the cluster: {error}"));
     let detector = FailureDetector::start(hosts, index, heartbeat_streams, on_loss).map_err(start_error)?;
     before_timely(&detector);
-    Link::start(index, data_streams, detector, on_nudge).map_err(start_error)
+    Link::start(index, data_streams, detector, on_wake).map_err(start_error)
 }

@@ -22,7 +22,7 @@ fn configs(count: usize) -> Vec<ClusterConfig> {
             eprintln!("{loss}");
             std::process::exit(1)
         }),
-        on_nudge: Box::new(|_| {}),
+        on_wake: Box::new(|_| {}),
     };
     listeners.into_iter().enumerate().map(config).collect()
 }

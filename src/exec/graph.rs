@@ -135,7 +135,7 @@ impl<'a> GraphBuilder<'a, '_> {
     fn build_operator(&self, id: NodeId, inputs: &[usize]) -> Result<Box<dyn Operator + 'a>> {
         if let Some((distribution, link)) = self.distribution
             && !link.is_leader()
-            && distribution.placements[&id] == Placement::Home
+            && distribution.placements[&id] == Placement::Leader
         {
             return Ok(Box::new(LeaderOnly));
         }
@@ -187,7 +187,7 @@ impl<'a> GraphBuilder<'a, '_> {
             self.vertices[input].consumers.push((index, port));
         }
         let (placement, reads_own_splits) = match (self.distribution, role) {
-            (None, _) => (Placement::Home, false),
+            (None, _) => (Placement::Leader, false),
             (Some((distribution, _)), VertexRole::Serves(node)) => (distribution.placements[&node], false),
             (Some((distribution, _)), VertexRole::Runs(node)) => {
                 (distribution.placements[&node], distribution.sharings.get(&node) == Some(&Sharing::Partitions))

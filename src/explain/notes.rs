@@ -49,7 +49,7 @@ fn among_processes(plan: &Plan, distribution: &Distribution, id: NodeId) -> Vec<
         return vec![note.into()];
     }
     let note = |how: &Move| match how {
-        Move::Home => "its rows come to process 0".into(),
+        Move::Leader => "its rows come to process 0".into(),
         Move::ByPartition => "its rows come to the process that has their partition".into(),
         Move::ByKey(keys) => format!("its rows come to a process by {}", field_list(keys, &plan.fields)),
     };

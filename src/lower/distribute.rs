@@ -73,7 +73,7 @@ impl Distributor<'_> {
 
     /// Gives where the scan's rows are, and whether their partitions ascend with the processes.
     fn place_scan(&mut self, id: NodeId, source: &Source) -> (Placement, bool) {
-        let Some(sharing) = self.sharing(id, source) else { return (Placement::Home, true) };
+        let Some(sharing) = self.sharing(id, source) else { return (Placement::Leader, true) };
         self.distribution.sharings.insert(id, sharing);
         (Placement::Anywhere, sharing == Sharing::Runs)
     }
@@ -128,7 +128,7 @@ impl Distributor<'_> {
         let input = inputs[port];
         let mut how = self.wanted_move(id, port, inputs)?;
         if how == Move::ByPartition && self.physical.plan[input].partitions == 1 {
-            how = Move::Home;
+            how = Move::Leader;
         }
         // A placement does not tell by which keys rows are placed, so a move by key is never skipped.
         let is_there = !matches!(how, Move::ByKey(_)) && placement_after(&how) == self.distribution.placements[&input];
@@ -138,9 +138,9 @@ impl Distributor<'_> {
     fn wanted_move(&self, id: NodeId, port: usize, inputs: &[NodeId]) -> Option<Move> {
         let (plan, input) = (&self.physical.plan, inputs[port]);
         let is_scattered = self.distribution.placements[&input] == Placement::Anywhere;
-        let leader_has_all = inputs.iter().all(|input| self.distribution.placements[input] == Placement::Home);
+        let leader_has_all = inputs.iter().all(|input| self.distribution.placements[input] == Placement::Leader);
         match plan[id].op.properties().distribution {
-            InputDistribution::Leader => Some(Move::Home),
+            InputDistribution::Leader => Some(Move::Leader),
             InputDistribution::Grouped(_) if !is_scattered => None,
             InputDistribution::Grouped([]) => Some(Move::ByPartition),
             InputDistribution::Grouped(keys) => Some(Move::ByKey(keys.to_vec())),
@@ -183,7 +183,7 @@ impl Distributor<'_> {
 
 fn placement_after(how: &Move) -> Placement {
     match how {
-        Move::Home => Placement::Home,
+        Move::Leader => Placement::Leader,
         Move::ByPartition => Placement::ByPartition,
         Move::ByKey(_) => Placement::Anywhere,
     }

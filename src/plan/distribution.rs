@@ -19,7 +19,7 @@ pub struct Distribution {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Placement {
     /// Only process 0.
-    Home,
+    Leader,
     /// Each partition is whole, in the process that owns it.
     ByPartition,
     Anywhere,
@@ -28,7 +28,7 @@ pub enum Placement {
 /// Where rows are sent before an operator gets them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Move {
-    Home,
+    Leader,
     ByPartition,
     /// Equal keys meet, so that even one partition is worked on by every process.
     ByKey(Vec<FieldId>),

@@ -169,7 +169,7 @@ impl AssignTimestamps {
     }
 
     /// Whether a result depends on the order of the input: the rows' numbers do, and so does a file of late rows.
-    pub fn tells_order(&self) -> bool {
+    pub fn needs_input_order(&self) -> bool {
         self.counts_rows() || self.kept_late().is_some()
     }
 }

@@ -100,7 +100,7 @@ pub fn run_follower(
         scope.spawn(|| {
             control.wait(None);
             while !forwarding.is_stopping() {
-                link.nudge(control.is_stopping());
+                link.wake_leader(control.is_stopping());
                 control.wait(None);
             }
         });

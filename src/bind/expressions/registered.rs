@@ -81,7 +81,7 @@ impl ExprBinder<'_> {
         self.bind_all(&arguments.positional, scope)?.into_iter().zip(types).map(typed).collect()
     }
 
-    /// `None` unless this is a call to a partitioner. [`tell_partitioners`] later sets its number of partitions.
+    /// `None` unless this is a call to a partitioner. [`set_partitioner_counts`] later sets its number of partitions.
     pub fn bind_partitioner_call(&mut self, expr: &ast::Expr, scope: Scope) -> Option<Result<Expr, Diagnostic>> {
         let ExprKind::Call(name, arguments) = &expr.kind else { return None };
         let Registered::Partitioner(function) = self.definitions.registered(name)? else { return None };
@@ -126,7 +126,7 @@ impl ExprBinder<'_> {
 }
 
 /// Gives each partitioner the number of partitions of the stage that it sends to.
-pub fn tell_partitioners(plan: &mut Plan) {
+pub fn set_partitioner_counts(plan: &mut Plan) {
     for id in plan.upstream_first() {
         let partitions = plan[id].partitions;
         if let Op::Repartition(Repartition::Custom(target)) = &mut plan[id].op

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::bind::expressions::registered::tell_partitioners;
+use crate::bind::expressions::registered::set_partitioner_counts;
 use crate::plan::{NodeId, Op, Plan};
 
 pub const MAX_PARTITIONS: i64 = 4096;
@@ -35,5 +35,5 @@ pub fn count_partitions(plan: &mut Plan, hints: &[Hint]) {
             plan[node].partitions = partitions;
         }
     }
-    tell_partitioners(plan);
+    set_partitioner_counts(plan);
 }

@@ -94,7 +94,7 @@ impl<'a> Transfer<'a> {
 impl Operator for Transfer<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         match self.how {
-            Move::Home => self.send_to(LEADER, morsel, out),
+            Move::Leader => self.send_to(LEADER, morsel, out),
             Move::ByPartition => {
                 let owner = self.link.share.owner(morsel.partition.into(), self.partitions.into());
                 self.send_to(owner, morsel, out)

@@ -54,6 +54,8 @@ fn is_placed_by(plan: &Plan, id: NodeId, keys: Vec<FieldId>) -> bool {
 fn only_needs_groups_together(plan: &Plan, id: NodeId) -> bool {
     let Some(reader) = plan.sole_reader(id) else { return false };
     let is_implied_by_reader = plan[reader].verb == plan[id].verb;
-    let reader_groups = matches!(plan[reader].op.properties().depends_on, Dependence::Group([_, ..]));
+    let properties = plan[reader].op.properties();
+    // Saved rows are restored to the partition of their key, so later rows must go exactly there.
+    let reader_groups = matches!(properties.depends_on, Dependence::Group([_, ..])) && !properties.spans_batches;
     is_implied_by_reader && reader_groups && !placement::is_observed_after_grouping(plan, id)
 }

@@ -361,7 +361,7 @@ fn of_emit(emit: &Emit) -> Properties<'_> {
 
 fn of_timestamps(timestamps: &AssignTimestamps) -> Properties<'_> {
     let writes_late_rows = timestamps.kept_late().is_some();
-    let (numbers_rows, tells_order) = (timestamps.counts_rows(), timestamps.tells_order());
+    let (numbers_rows, needs_input_order) = (timestamps.counts_rows(), timestamps.needs_input_order());
     Properties {
         has_side_effects: writes_late_rows,
         field_use: if writes_late_rows { FieldUse::WholeRow } else { FieldUse::NamedFields },
@@ -369,10 +369,10 @@ fn of_timestamps(timestamps: &AssignTimestamps) -> Properties<'_> {
         // Any row may move the watermark, which makes other rows late.
         depends_on: Dependence::AllRows,
         may_drop_input: true,
-        input_order: if tells_order { InputOrder::Needed } else { InputOrder::AsReaders },
+        input_order: if needs_input_order { InputOrder::Needed } else { InputOrder::AsReaders },
         output_order: if numbers_rows { OutputOrder::Sequential } else { OutputOrder::AsInput },
         concatenates_partitions: numbers_rows,
-        partition_use: if tells_order { PartitionUse::Observed } else { PartitionUse::Ignored },
+        partition_use: if needs_input_order { PartitionUse::Observed } else { PartitionUse::Ignored },
         distribution: InputDistribution::Leader,
         ..UNFUSED
     }

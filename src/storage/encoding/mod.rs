@@ -130,14 +130,17 @@ fn find_utf8(text: &[u8]) -> Option<usize> {
 
 /// Any bytes decode as Windows-1252, so this asks whether they are Western text, and not another script or no text.
 fn is_western(sample: &[u8]) -> bool {
-    const CONTEXT_BYTES: usize = 32 << 10;
     if sample.iter().any(|byte| matches!(byte, 0..7 | 0x81 | 0x8d | 0x8f | 0x90 | 0x9d)) {
         return false;
     }
-    // Only a word without ASCII letters raises a doubt. `chardetng` would take a column of `£5` for Shift_JIS.
-    let Some(word) = sample.windows(4).position(|four| !four.iter().any(u8::is_ascii)) else { return true };
+    // `chardetng` needs words. It takes a column of `£5` for Shift_JIS, so scattered symbols are settled without it.
+    let runs = || sample.split(u8::is_ascii).map(<[u8]>::len);
+    let in_words: usize = runs().filter(|&len| len >= 4).sum();
+    if 2 * in_words < runs().sum() {
+        return true;
+    }
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(&sample[word.saturating_sub(CONTEXT_BYTES)..sample.len().min(word + CONTEXT_BYTES)], false);
+    detector.feed(sample, false);
     // The hint of a Western country settles the choice among the Latin encodings.
     detector.guess(Some(b"fr"), Utf8Detection::Deny) == WINDOWS_1252
 }
@@ -148,7 +151,7 @@ mod tests {
 
     #[test]
     fn encodings_are_told_apart() {
-        let cases: [(&[u8], &Encoding); 14] = [
+        let cases: [(&[u8], &Encoding); 15] = [
             (b"", UTF_8),
             (b"a,b\n1,x\0\n", UTF_8),
             (b"K\xc3\xb6ln \xc3", UTF_8),
@@ -158,6 +161,7 @@ mod tests {
             (b"\xff\xfe\0\0a\0\0\0", UTF_8),
             (b"Gr\xf6\xdfe \x84Spa\xdf\x93 caf\xe9\xa0\xbb \x80\n", WINDOWS_1252),
             (b"price\n\xa35\n\xa35\n\xb5m\n", WINDOWS_1252),
+            (b"\xa35\n\xa36\n\xa37\n\xa38\n\xa39\n\xa3\xa3\xa3\xa3\n", WINDOWS_1252),
             (b"note\nK\xf6ln und Gie\xdfen \x85\x85\x85\x85\n", WINDOWS_1252),
             (b"\xff\xfe", UTF_16LE),
             (b"\xfe\xff\0a", UTF_16BE),

@@ -34,7 +34,7 @@ impl StatementRows {
 }
 
 #[derive(Default)]
-pub struct EncodedRows<'a> {
+pub struct ColumnArrays<'a> {
     pub statements: Vec<StatementRows>,
     /// What is left of each row's value after the table's columns.
     pub remainders: Vec<&'a [u8]>,
@@ -76,9 +76,9 @@ impl RowBuffer {
 }
 
 /// Either all of the rows have values, or none has and only the keys are encoded. The error is the column that is damaged.
-pub fn encode<'a, 'c>(columns: &'c [TableColumn], rows: &[PackedRow<'a>]) -> Result<EncodedRows<'a>, &'c TableColumn> {
+pub fn encode<'a, 'c>(columns: &'c [TableColumn], rows: &[PackedRow<'a>]) -> Result<ColumnArrays<'a>, &'c TableColumn> {
     let key_columns = 0..columns.iter().filter(|column| column.is_key).count();
-    let mut encoded = EncodedRows::default();
+    let mut encoded = ColumnArrays::default();
     let mut unfinished = BTreeMap::<Vec<bool>, StatementRows>::new();
     let mut buffer = RowBuffer::default();
     let mut null_keys = Vec::new();

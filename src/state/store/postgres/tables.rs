@@ -16,7 +16,7 @@ use postgres::types::{ToSql, Type as Sql};
 use postgres::{Client, Row};
 
 use super::cells::TableColumn;
-use super::rows::{self, EncodedRows, StatementRows};
+use super::rows::{self, ColumnArrays, StatementRows};
 use super::{PostgresError, PostgresResult};
 use crate::data::Field;
 use crate::state::packed::{PackedRow, PackedRows};
@@ -33,27 +33,27 @@ fn quote(name: &str) -> String {
 
 pub struct StateTables {
     /// The public table, or the packed one of a state that is not public.
-    pub main: StateTable,
+    pub main: PostgresTable,
     /// The packed table of a public state that has hidden fields.
-    pub hidden: Option<StateTable>,
+    pub hidden: Option<PostgresTable>,
 }
 
 impl StateTables {
     /// `schema` is quoted.
     pub fn new(schema: &str, state: &StateDescriptor, public_name: Option<&str>) -> StateTables {
         let Some(name) = public_name else {
-            return StateTables { main: StateTable::packed(schema, state), hidden: None };
+            return StateTables { main: PostgresTable::packed(schema, state), hidden: None };
         };
-        let hidden = if state.has_packed_table() { Some(StateTable::packed(schema, state)) } else { None };
-        StateTables { main: StateTable::public(schema, state, name), hidden }
+        let hidden = if state.has_packed_table() { Some(PostgresTable::packed(schema, state)) } else { None };
+        StateTables { main: PostgresTable::public(schema, state, name), hidden }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &StateTable> {
+    pub fn iter(&self) -> impl Iterator<Item = &PostgresTable> {
         std::iter::once(&self.main).chain(&self.hidden)
     }
 }
 
-pub struct StateTable {
+pub struct PostgresTable {
     /// Quoted, and with its schema.
     pub name: String,
     index_name: String,
@@ -63,8 +63,8 @@ pub struct StateTable {
     state_name: String,
 }
 
-impl StateTable {
-    fn public(schema: &str, state: &StateDescriptor, name: &str) -> StateTable {
+impl PostgresTable {
+    fn public(schema: &str, state: &StateDescriptor, name: &str) -> PostgresTable {
         let key_count = state.schema.keys.len();
         let fields: Vec<&Field> = state.schema.keys.iter().chain(&state.schema.values).collect();
         let names = names::column_names(&fields, MAX_NAME_BYTES, str::to_owned, &RESERVED);
@@ -73,7 +73,7 @@ impl StateTable {
             ty: Some(fields[index].ty.clone()),
             is_key: index < key_count,
         };
-        StateTable {
+        PostgresTable {
             name: format!("{schema}.{}", quote(name)),
             index_name: format!("_trq_keys_{}", state.id),
             columns: (0..fields.len()).map(column).collect(),
@@ -82,9 +82,9 @@ impl StateTable {
         }
     }
 
-    fn packed(schema: &str, state: &StateDescriptor) -> StateTable {
+    fn packed(schema: &str, state: &StateDescriptor) -> PostgresTable {
         let column = |name: &str, is_key: bool| TableColumn { name: quote(name), ty: None, is_key };
-        StateTable {
+        PostgresTable {
             name: format!("{schema}.{}", quote(&format!("_trq_packed_{}", state.id))),
             index_name: format!("_trq_packed_keys_{}", state.id),
             columns: vec![column("key", true), column("value", false)],
@@ -94,7 +94,7 @@ impl StateTable {
     }
 
     pub fn create(&self, client: &mut Client) -> PostgresResult<()> {
-        let StateTable { name, index_name, .. } = self;
+        let PostgresTable { name, index_name, .. } = self;
         let declarations = self.comma_separated(self.all_columns(), |_, column| {
             // Comparing bytes is much quicker than a language's rules, and is trq's own order.
             let collation = if column.is_key && column.sql_type() == "text" { r#" COLLATE "C""# } else { "" };
@@ -139,7 +139,7 @@ impl StateTable {
         format!("SELECT {} FROM {} t", self.select_list("1", self.all_columns()), self.name)
     }
 
-    /// Packs the rows that [`StateTable::select_all`] gave.
+    /// Packs the rows that [`PostgresTable::select_all`] gave.
     pub fn pack_rows(&self, rows: &[Row]) -> PostgresResult<PackedRows> {
         let mut packed = PackedRows::with_capacity(rows.len());
         for row in rows {
@@ -168,7 +168,7 @@ impl StateTable {
     /// `ON CONFLICT` would miss keys with a null in them. So the rows are updated, and those that were not there are then
     /// inserted. Nothing can come in between, since only the holder of the lock writes.
     pub fn upsert<'a>(&self, client: &mut Client, rows: &[PackedRow<'a>]) -> PostgresResult<(i64, Vec<&'a [u8]>)> {
-        let EncodedRows { mut statements, remainders, long_key_column } = self.encode(rows)?;
+        let ColumnArrays { mut statements, remainders, long_key_column } = self.encode(rows)?;
         if let Some(column) = long_key_column {
             self.switch_to_hash_index(client, column)?;
         }
@@ -215,7 +215,7 @@ impl StateTable {
 
     /// Replaces the B-tree, if it is still there, with a hash index. That takes values of any length, but of one column.
     fn switch_to_hash_index(&self, client: &mut Client, column: usize) -> PostgresResult<()> {
-        let StateTable { name, index_name, .. } = self;
+        let PostgresTable { name, index_name, .. } = self;
         let has_b_tree: bool =
             client.query_typed_one("SELECT to_regclass($1) IS NOT NULL", &[(index_name, Sql::TEXT)])?.get(0);
         if has_b_tree {
@@ -279,7 +279,7 @@ impl StateTable {
         list
     }
 
-    fn encode<'a>(&self, packed: &[PackedRow<'a>]) -> PostgresResult<EncodedRows<'a>> {
+    fn encode<'a>(&self, packed: &[PackedRow<'a>]) -> PostgresResult<ColumnArrays<'a>> {
         rows::encode(&self.columns, packed).map_err(|column| self.damaged(column))
     }
 
