@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::layout::Layout;
-use super::write::object_formatter;
+use super::framing::Framing;
 use super::{Json, known_format};
+use crate::compute::format::ObjectFormatter;
 use crate::compute::json::{JsonText, ObservedType};
 use crate::compute::select;
 use crate::data::{Field, Rows};
@@ -16,17 +16,17 @@ use crate::support::IoError;
 
 impl MessageCodec for Json {
     fn infer(&self, messages: &[Vec<u8>]) -> Option<Vec<Field>> {
-        let mut shape = ObservedType::default();
-        let objects = messages.iter().filter(|message| observe(message, &mut shape)).count();
-        if objects > 0 { Some(shape.fields()) } else { None }
+        let mut observed = ObservedType::default();
+        let objects = messages.iter().filter(|message| observe(message, &mut observed)).count();
+        if objects > 0 { Some(observed.fields()) } else { None }
     }
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder> {
-        Box::new(ObjectDecoder(known_format(Layout::Lines, reading)))
+        Box::new(ObjectDecoder(known_format(Framing::Lines, reading)))
     }
 
     fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, _: Option<usize>) -> ValueWriter<'a> {
-        let objects = object_formatter(fields, rows);
+        let objects = ObjectFormatter::new(fields.iter().map(|field| field.name.as_str()), &rows.columns);
         Box::new(move |row, out| {
             objects.json(row, out);
             true
@@ -34,20 +34,20 @@ impl MessageCodec for Json {
     }
 }
 
-/// Adds a message to the shape, and says whether it is an object.
-fn observe(message: &[u8], shape: &mut ObservedType) -> bool {
+/// Adds a message to the observed types, and says whether it is an object.
+fn observe(message: &[u8], observed: &mut ObservedType) -> bool {
     let Ok(json) = std::str::from_utf8(message) else { return false };
     let json = json.trim_start_matches('\u{feff}').trim();
     let text = JsonText::multiline(json);
     let is_object = json.starts_with('{') && text.value(0, 0).is_ok_and(|value| value.len() == json.len());
-    is_object && shape.observe(&text, 0).is_ok()
+    is_object && observed.observe(&text, 0).is_ok()
 }
 
 struct ObjectDecoder(Arc<dyn TextFormat>);
 
 impl MessageDecoder for ObjectDecoder {
     fn decode(&self, messages: &Messages) -> DecodedMessages {
-        let chunk = Chunk::new(Arc::new(InputFile::named(String::new())), 0, one_to_a_line(messages), false);
+        let chunk = Chunk::new(Arc::new(InputFile::named(String::new())), 0, as_json_lines(messages), false);
         let (mut morsels, mut bad) = (Vec::new(), Vec::new());
         for morsel in self.0.clone().decode(chunk) {
             match morsel {
@@ -70,8 +70,8 @@ impl MessageDecoder for ObjectDecoder {
     }
 }
 
-/// A line break becomes a tab, which is white space where that is, and as wrong within a string.
-fn one_to_a_line(messages: &Messages) -> Vec<u8> {
+/// Puts each message on one line. A line break becomes a tab: both are white space, and both are errors in a string.
+fn as_json_lines(messages: &Messages) -> Vec<u8> {
     let is_break = |byte: &u8| matches!(byte, b'\n' | b'\r');
     let breaks: usize = messages.text.iter().map(|byte| usize::from(is_break(byte))).sum();
     if breaks == messages.len() && messages.values().all(|value| value.is_some_and(|value| value.starts_with(b"{"))) {
@@ -81,7 +81,7 @@ fn one_to_a_line(messages: &Messages) -> Vec<u8> {
     for value in messages.values() {
         let value = match value.map(without_byte_order_mark) {
             None => b"{}",
-            // A blank line would be passed over.
+            // A blank line would be skipped.
             Some(blank) if blank.trim_ascii().is_empty() => &b"(an empty message)"[..],
             Some(value) => value,
         };

@@ -1,30 +1,32 @@
 //! JSON Lines, or one JSON array of objects.
 //!
-//! `layout` finds the rows, `decode` reads them with `compute::json`, and `explain` words what went wrong.
+//! JSON states no types, so `sample` observes the first rows of every file: `{"a":1}` and `{"a":0.5,"b":"x"}` give the
+//! fields `a: float, b: string`. To read, `framing` finds the rows, `decode` turns them into arrays with
+//! `compute::json`, and `errors` words what went wrong. Output is always an object on each line.
 
 mod decode;
-mod explain;
-mod layout;
+mod errors;
+mod framing;
 mod messages;
 mod sample;
 #[cfg(test)]
 mod tests;
-mod write;
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use self::decode::{JsonFormat, Scan, Types};
-use self::layout::Layout;
-use self::sample::JsonFile;
+use self::decode::{JsonFormat, JsonScan};
+use self::framing::Framing;
+use self::sample::SampledFile;
 use super::messages::MessageCodec;
 use super::text::{TextFile, TextFormat, sample_bytes, summarize, with_rejects, without_byte_order_mark};
-use super::write::{Encoder, WriteOptions};
+use super::write::{EncodedRows, Encoder, WriteOptions, encode_lines};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
+use crate::compute::format::ObjectFormatter;
 use crate::compute::json::ObservedType;
-use crate::data::Field;
-use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
+use crate::data::{Field, Rows};
+use crate::plan::endpoint::{FileSource, SourceField};
 use crate::storage::InputFile;
 use crate::support::IoError;
 
@@ -33,29 +35,26 @@ pub struct Json;
 impl Format for Json {
     fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError> {
         let sample_bytes = sample_bytes(files.len());
-        let mut shape = ObservedType::default();
-        let files = files.into_iter().map(|file| JsonFile::sample(file, sample_bytes, &source.options, &mut shape));
+        let mut observed = ObservedType::default();
+        let files =
+            files.into_iter().map(|file| SampledFile::sample(file, sample_bytes, &source.options, &mut observed));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let mut fields = shape.fields();
-        let positions: HashMap<&str, usize> = shape.keys().zip(0..).collect();
+        let mut fields = observed.fields();
+        let positions: HashMap<&str, usize> = observed.keys().zip(0..).collect();
         for declared in &source.schema {
             match positions.get(declared.name.as_str()) {
                 Some(&position) => fields[position].ty = declared.ty.clone(),
                 None => fields.push(declared.clone()),
             }
         }
-        Ok(Box::new(JsonFiles {
-            files,
-            fields: fields.iter().map(|field| SourceField { field: field.clone(), unreadable: None }).collect(),
-            types: Types { fields, schema: source.schema.clone(), sample: Some(Arc::new(shape)) },
-            options: source.options.clone(),
-        }))
+        let fields = fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect();
+        Ok(Box::new(JsonFiles { files, fields, observed: Arc::new(observed), source: source.clone() }))
     }
 
     fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError> {
         const START_BYTES: usize = 4096;
         let start = file.sample(START_BYTES, |bytes| !without_byte_order_mark(bytes).trim_ascii().is_empty())?;
-        let format = known_format(Layout::of(without_byte_order_mark(&start.bytes)), reading);
+        let format = known_format(Framing::of(without_byte_order_mark(&start.bytes)), reading);
         Ok(OpenedFile { body: Body::Text(TextFile { file, start: 0, format }), new_fields: Vec::new() })
     }
 
@@ -63,23 +62,22 @@ impl Format for Json {
         Some(self)
     }
 
-    fn encoder(&self, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
-        write::encoder(fields, options)
+    fn encoder(&self, fields: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
+        Ok(Box::new(JsonlEncoder(fields.to_vec())))
     }
 }
 
-fn known_format(layout: Layout, reading: KnownSchema) -> Arc<dyn TextFormat> {
-    let fields = reading.fields.iter().map(|known| known.source.field.clone()).collect();
-    let types = Types { fields, schema: reading.declared(), sample: None };
-    let scan = Arc::new(Scan::new(&types, reading.request, reading.options.has_rejects));
-    with_rejects(JsonFormat { layout, scan }, reading.options)
+fn known_format(framing: Framing, reading: KnownSchema) -> Arc<dyn TextFormat> {
+    let fields: Vec<_> = reading.fields.iter().map(|known| known.source.clone()).collect();
+    let scan = Arc::new(JsonScan::new(&fields, reading.declared(), None, reading.options, reading.request));
+    with_rejects(JsonFormat { framing, scan }, reading.options)
 }
 
 struct JsonFiles {
-    files: Vec<JsonFile>,
+    files: Vec<SampledFile>,
     fields: Vec<SourceField>,
-    types: Types,
-    options: ReadOptions,
+    observed: Arc<ObservedType>,
+    source: FileSource,
 }
 
 impl InferredFiles for JsonFiles {
@@ -92,23 +90,31 @@ impl InferredFiles for JsonFiles {
     }
 
     fn findings(&self) -> Findings {
-        let blank_fields = |shape: &ObservedType| {
-            shape.keys().filter(|key| shape.member(key).has_blanks()).map(String::from).collect()
-        };
+        let blank_keys = self.observed.keys().filter(|key| self.observed.member(key).has_blanks());
         Findings {
             detected: summarize(self.files.iter().map(|json| (&*json.file, &[][..]))),
             is_partial: self.files.iter().any(|json| json.is_partly_sampled),
-            blank_fields: self.types.sample.as_deref().map_or_else(Vec::new, blank_fields),
+            blank_fields: blank_keys.map(String::from).collect(),
             ..Findings::default()
         }
     }
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {
-        let scan = Arc::new(Scan::new(&self.types, request, self.options.has_rejects));
-        let body = |json: &JsonFile| {
-            let format = with_rejects(JsonFormat { layout: json.layout, scan: scan.clone() }, &self.options);
+        let FileSource { schema, options, .. } = &self.source;
+        let scan = Arc::new(JsonScan::new(&self.fields, schema.clone(), Some(self.observed.clone()), options, request));
+        let body = |json: &SampledFile| {
+            let format = with_rejects(JsonFormat { framing: json.framing, scan: scan.clone() }, options);
             Body::Text(TextFile { file: json.file.clone(), start: 0, format })
         };
         self.files.iter().map(body).collect()
+    }
+}
+
+struct JsonlEncoder(Vec<Field>);
+
+impl Encoder for JsonlEncoder {
+    fn encode(&self, rows: Rows) -> io::Result<EncodedRows> {
+        let objects = ObjectFormatter::new(self.0.iter().map(|field| field.name.as_str()), &rows.columns);
+        Ok(encode_lines(rows.len, |row, out| objects.json(row, out)))
     }
 }

@@ -1,14 +1,17 @@
-//! Where the rows of a JSON file are.
+//! Finds the rows of a JSON file, which is framed in one of two ways. The bars show where a file may be cut into chunks:
+//!
+//! ```text
+//! lines   {"a":1}⏎|{"a":2}⏎
+//! array   [{"a":1}|,{"a":2}]
+//! ```
 
 use std::ops::Range;
 
-use memchr::{memchr2, memrchr2};
-
-use crate::compute::json::{JsonError, JsonErrorKind, JsonResult, JsonText};
-use crate::formats::text::{Chunk, RowError, line_ends, valid_utf8, whole_lines};
+use crate::compute::json::{JsonErrorKind, JsonResult, JsonText};
+use crate::formats::text::{Chunk, line_ends, valid_utf8, whole_lines};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Layout {
+pub enum Framing {
     /// An object on each line that is not blank.
     Lines,
     /// One array of objects. A record is an object with the `[` or `,` before it, and the last has the `]` too.
@@ -16,16 +19,16 @@ pub enum Layout {
     Array,
 }
 
-impl Layout {
-    pub fn of(start: &[u8]) -> Layout {
+impl Framing {
+    pub fn of(start: &[u8]) -> Framing {
         let first_element = start.trim_ascii_start().strip_prefix(b"[").map(<[u8]>::trim_ascii_start);
-        if matches!(first_element, Some([] | [b'{' | b']', ..])) { Layout::Array } else { Layout::Lines }
+        if matches!(first_element, Some([] | [b'{' | b']', ..])) { Framing::Array } else { Framing::Lines }
     }
 
     pub fn whole_records(self, text: &[u8]) -> usize {
         match self {
-            Layout::Lines => whole_lines(text),
-            Layout::Array => separators(text).last().unwrap_or(0),
+            Framing::Lines => whole_lines(text),
+            Framing::Array => separators(text).last().unwrap_or(0),
         }
     }
 
@@ -34,14 +37,14 @@ impl Layout {
         while rows < limit && len < text.len() {
             let rest = &text[len..];
             let end = match self {
-                Layout::Lines => line_ends(rest).next(),
-                Layout::Array => separators(rest).next(),
+                Framing::Lines => line_ends(rest).next(),
+                Framing::Array => separators(rest).next(),
             };
             let record = &rest[..end.unwrap_or(rest.len())];
-            let mut marks = record.iter().filter(|byte| !is_space(**byte));
+            let mut content = record.iter().filter(|byte| !is_space(**byte));
             let is_empty = match self {
-                Layout::Lines => marks.next().is_none(),
-                Layout::Array => marks.eq(b"[]"),
+                Framing::Lines => content.next().is_none(),
+                Framing::Array => content.eq(b"[]"),
             };
             rows += u64::from(!is_empty);
             len += record.len();
@@ -49,21 +52,23 @@ impl Layout {
         (len, rows)
     }
 
-    /// Whether the row that starts here is JSON.
-    pub fn check_row(self, text: &JsonText, at: usize) -> JsonResult<usize> {
+    /// Checks that the row that starts here is JSON, and gives its end.
+    pub fn check_syntax(self, text: &JsonText, at: usize) -> JsonResult<usize> {
         let end = at + text.value(at, 0)?.len();
-        if self == Layout::Lines { text.expect_end(end) } else { Ok(end) }
+        if self == Framing::Lines { text.expect_end(end) } else { Ok(end) }
     }
 
     /// Whether the last record of a file closes its object, or the array.
     pub fn is_closed(self, record: &[u8]) -> bool {
         let record = record.trim_ascii_start();
         let mut depth = match (self, record.first()) {
-            (Layout::Lines, Some(b'{')) | (Layout::Array, Some(b'[' | b',')) => 1,
+            (Framing::Lines, Some(b'{')) | (Framing::Array, Some(b'[' | b',')) => 1,
             _ => return false,
         };
         let mut at = 1;
-        while let Some(&byte) = record.get(at).filter(|_| depth > 0) {
+        while depth > 0
+            && let Some(&byte) = record.get(at)
+        {
             at += 1;
             match byte {
                 b'"' => at = end_of_string(record, at).unwrap_or(record.len()),
@@ -110,56 +115,53 @@ fn end_of_string(text: &[u8], mut at: usize) -> Option<usize> {
 }
 
 /// Goes through the rows of a chunk.
-pub struct Walk<'a> {
+pub struct RowScanner<'a> {
     pub chunk: &'a Chunk,
     /// The chunk, up to its first byte that is not UTF-8.
     pub text: JsonText<'a>,
     /// Where the latest row starts.
     pub row_start: usize,
-    layout: Layout,
+    pub framing: Framing,
     /// Where the next record starts.
     at: usize,
-    /// Whether the last record was passed over, so that no closing bracket is to be expected.
-    has_given_up: bool,
+    /// Whether the last record was skipped, so that no closing bracket is to be expected.
+    skipped_last_record: bool,
 }
 
-impl<'a> Walk<'a> {
-    pub fn new(layout: Layout, chunk: &'a Chunk) -> Walk<'a> {
+impl<'a> RowScanner<'a> {
+    pub fn new(framing: Framing, chunk: &'a Chunk) -> RowScanner<'a> {
         let valid = valid_utf8(&chunk.bytes);
-        let text = if layout == Layout::Lines { JsonText::lines(valid) } else { JsonText::multiline(valid) };
-        Walk { chunk, text, row_start: 0, layout, at: 0, has_given_up: false }
+        let text = if framing == Framing::Lines { JsonText::lines(valid) } else { JsonText::multiline(valid) };
+        RowScanner { chunk, text, row_start: 0, framing, at: 0, skipped_last_record: false }
     }
 
     /// Says whether there is another row, and if so has `read` take it from its start and give its end.
     #[inline(always)]
     pub fn row(&mut self, read: impl FnOnce(&JsonText, usize) -> JsonResult<usize>) -> JsonResult<bool> {
-        let start = if self.layout == Layout::Lines { self.next_line() } else { self.next_element()? };
+        let start = if self.framing == Framing::Lines { self.next_line() } else { self.next_element()? };
         let Some(start) = start else { return Ok(false) };
         if self.text.byte(start) != b'{' {
             return Err(JsonErrorKind::Malformed("expected a JSON object").at(start));
         }
         self.row_start = start;
         let end = read(&self.text, start)?;
-        self.at = if self.layout == Layout::Lines { self.text.expect_end(end)? } else { end };
+        self.at = if self.framing == Framing::Lines { self.text.expect_end(end)? } else { end };
         Ok(true)
     }
 
-    /// Whether the latest row is JSON.
-    pub fn check_row(&self) -> JsonResult<usize> {
-        self.layout.check_row(&self.text, self.row_start)
-    }
-
-    /// After a fault, moves past the record that has it, and says where its row is.
-    pub fn pass_over(&mut self) -> Range<usize> {
+    /// After an error, moves past the record that has it, and says where its row is.
+    pub fn skip_record(&mut self) -> Range<usize> {
         let (start, bytes) = (self.at, &self.chunk.bytes);
-        self.at += self.layout.first_rows(&bytes[start..], 1).0;
-        self.has_given_up = self.at == bytes.len();
-        if self.layout == Layout::Lines {
+        self.at += self.framing.first_rows(&bytes[start..], 1).0;
+        self.skipped_last_record = self.at == bytes.len();
+        if self.framing == Framing::Lines {
             return start..self.at;
         }
         let record = bytes[start..self.at].trim_ascii_end();
-        let record = record.strip_suffix(b"]").filter(|_| self.has_given_up && self.chunk.ends_file).unwrap_or(record);
-        let record = record.trim_ascii_end();
+        let record = match record {
+            [row @ .., b']'] if self.skipped_last_record && self.chunk.ends_file => row.trim_ascii_end(),
+            _ => record,
+        };
         let row = match record.trim_ascii_start() {
             [b'[' | b',', row @ ..] => row.trim_ascii_start(),
             row => row,
@@ -172,7 +174,7 @@ impl<'a> Walk<'a> {
         while is_space(self.text.byte(self.at)) {
             self.at += 1;
         }
-        (self.at < self.chunk.bytes.len()).then_some(self.at)
+        if self.at < self.chunk.bytes.len() { Some(self.at) } else { None }
     }
 
     fn next_element(&mut self) -> JsonResult<Option<usize>> {
@@ -184,7 +186,7 @@ impl<'a> Walk<'a> {
             b',' => return Ok(Some(next)),
             b']' => at,
             _ if at < len => return Err(JsonErrorKind::Malformed("expected `,` or `]`").at(at)),
-            _ if self.chunk.ends_file && !self.has_given_up => {
+            _ if self.chunk.ends_file && !self.skipped_last_record => {
                 return Err(JsonErrorKind::Malformed("the JSON array is never closed").at(at));
             }
             _ => return Ok(None),
@@ -194,30 +196,5 @@ impl<'a> Walk<'a> {
             return Err(JsonErrorKind::Malformed("text follows the JSON array").at(end));
         }
         Ok(None)
-    }
-
-    /// For text that is not what the layout needs.
-    pub fn malformed(&self, fault: &JsonError) -> RowError {
-        let valid = self.text.bytes();
-        if fault.at >= valid.len() && valid.len() < self.chunk.bytes.len() {
-            return self.chunk.bad_encoding(valid.len());
-        }
-        let at = fault.at.min(valid.len());
-        let line_end = memchr2(b'\n', b'\r', &valid[at..]).map_or(valid.len(), |end| at + end);
-        let reason = fault.problem.reason();
-        let message = match self.layout {
-            // What else of the line is in the chunk depends on where it was cut.
-            Layout::Array => reason.to_owned(),
-            Layout::Lines => {
-                let line_start = memrchr2(b'\n', b'\r', &valid[..at]).map_or(0, |end| end + 1);
-                let before = String::from_utf8_lossy(&valid[line_start..at]);
-                let line = String::from_utf8_lossy(&valid[line_start..line_end]);
-                let column = before.chars().count() + 1;
-                format!("{reason}, at column {column}: {}", super::explain::excerpt(&line, column))
-            }
-        };
-        let is_cut_short = self.layout == Layout::Lines && at == line_end;
-        let help = is_cut_short.then(|| "each object must be on one line, unless the file is one array".to_owned());
-        RowError::new(at, message, help)
     }
 }
