@@ -1,4 +1,4 @@
-//! Going through one file's rows, whatever its format.
+//! Cuts one file into slices, whatever its format. Call `find_row`, then `take` or `skip`, until the file ends.
 
 use std::iter;
 
@@ -29,7 +29,7 @@ impl Limit {
 
 /// Consecutive rows, not yet decoded.
 pub struct Slice {
-    /// Text is counted only under a [`Limit::Rows`].
+    /// The number of rows. In a text file they are counted only under a [`Limit::Rows`].
     pub rows: u64,
     /// About how many stored bytes they stand for.
     pub bytes: u64,

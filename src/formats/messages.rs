@@ -1,4 +1,6 @@
 //! Messages, such as Kafka's, each of which is one row.
+//!
+//! A [`MessageCodec`] is to messages what a `Format` is to files. Messages are decoded many at a time, from one buffer.
 
 use super::KnownSchema;
 use crate::data::{Field, Rows};
@@ -60,9 +62,9 @@ impl Messages {
 }
 
 pub struct DecodedMessages {
-    /// Those of the messages that could be read.
+    /// The rows of the messages that could be read.
     pub rows: Rows,
-    /// In order.
+    /// The other messages, in order.
     pub bad: Vec<BadMessage>,
 }
 

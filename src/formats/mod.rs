@@ -45,8 +45,8 @@ pub fn of(format: FileFormat) -> &'static dyn Format {
     match format {
         FileFormat::Csv => &csv::Csv,
         FileFormat::Jsonl => &json::Json,
-        FileFormat::Parquet => &parquet::Parquet,
-        FileFormat::Arrow => &arrow::Arrow,
+        FileFormat::Parquet => &parquet::PARQUET,
+        FileFormat::Arrow => &arrow::ARROW,
         FileFormat::Lines => &lines::Lines,
     }
 }
@@ -129,7 +129,7 @@ pub struct KnownField {
     pub source: SourceField,
     /// Whether its type is from `schema:`.
     pub is_declared: bool,
-    /// Only the format understands it.
+    /// What [`InferredFiles::details`] gave for the field. Only the format understands it.
     pub details: serde_json::Value,
 }
 
@@ -172,7 +172,7 @@ impl Body {
     pub fn file(&self) -> &Arc<InputFile> {
         match self {
             Body::Text(text) => &text.file,
-            Body::Columnar(columnar) => columnar.file(),
+            Body::Columnar(columnar) => &columnar.table.file,
         }
     }
 }
@@ -185,7 +185,7 @@ pub struct ReadRequest {
     /// All must hold of a row that is wanted. Positions are among the source's fields, and need not be in `columns`.
     /// A row that is skipped still takes its place in its batch and partition.
     pub conditions: Vec<Condition>,
-    /// Fields of ints, each with the only values that are wanted of it while the set is there.
+    /// Positions of int fields, each with the keys of a join. While a set is filled, rows with other values are not wanted.
     pub joined: Vec<(usize, SharedIntSet)>,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
     pub minds_new_fields: bool,

@@ -4,11 +4,11 @@ use std::iter;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Fields, SchemaRef};
+use arrow::datatypes::Fields;
 
 use super::files::ListedFiles;
 use crate::data::{Field, quote_name};
-use crate::formats::columnar::{self, Failure, Part, Parts, Table, TableFile};
+use crate::formats::columnar::{self, Failure, Part, Parts, Table};
 use crate::plan::feed::{Feed, RecordBatches};
 use crate::storage::InputFile;
 use crate::support::{IoError, panics};
@@ -18,37 +18,27 @@ const PART_ROWS: usize = 32 << 10;
 
 pub fn open_feed(feed: &Arc<Feed>, schema: &[Field]) -> ListedFiles {
     let file = Arc::new(InputFile::named(feed.label()));
-    let table = TableFile::new(file.clone(), "Arrow", Box::new(FedTable(feed.clone())));
+    let fed = feed.clone();
+    let table =
+        Arc::new(Table::new(&file, "Arrow", feed.schema.clone(), Box::new(move |columns| parts(&fed, columns))));
     ListedFiles::new(vec![file], columnar::infer(vec![table], schema, false))
 }
 
-struct FedTable(Arc<Feed>);
-
-impl Table for FedTable {
-    fn schema(&self) -> SchemaRef {
-        self.0.schema.clone()
-    }
-
-    fn rows(&self) -> Option<u64> {
-        None
-    }
-
-    fn parts(&self, columns: &[usize]) -> Result<Parts, Failure> {
-        let (feed, columns) = (self.0.clone(), columns.to_vec());
-        let batches = feed.batches.lock().take();
-        let mut batches = batches.ok_or_else(|| fault(&feed, "it was given no batches; call `Program::feed`"))?;
-        let mut unread = RecordBatch::new_empty(feed.schema.clone());
-        let mut next_part = move || -> Result<Option<Arc<dyn Part>>, Failure> {
-            if unread.num_rows() == 0 {
-                let Some(batch) = next_batch(&feed, &mut batches)? else { return Ok(None) };
-                unread = batch.project(&columns)?;
-            }
-            let part = unread.slice(0, unread.num_rows().min(PART_ROWS));
-            unread = unread.slice(part.num_rows(), unread.num_rows() - part.num_rows());
-            Ok(Some(Arc::new(part)))
-        };
-        Ok(Box::new(iter::from_fn(move || next_part().transpose())))
-    }
+fn parts(feed: &Arc<Feed>, columns: &[usize]) -> Result<Parts, Failure> {
+    let (feed, columns) = (feed.clone(), columns.to_vec());
+    let batches = feed.batches.lock().take();
+    let mut batches = batches.ok_or_else(|| fault(&feed, "it was given no batches; call `Program::feed`"))?;
+    let mut unread = RecordBatch::new_empty(feed.schema.clone());
+    let mut next_part = move || -> Result<Option<Arc<dyn Part>>, Failure> {
+        if unread.num_rows() == 0 {
+            let Some(batch) = next_batch(&feed, &mut batches)? else { return Ok(None) };
+            unread = batch.project(&columns)?;
+        }
+        let part = unread.slice(0, unread.num_rows().min(PART_ROWS));
+        unread = unread.slice(part.num_rows(), unread.num_rows() - part.num_rows());
+        Ok(Some(Arc::new(part)))
+    };
+    Ok(Box::new(iter::from_fn(move || next_part().transpose())))
 }
 
 fn fault(feed: &Feed, message: impl ToString) -> IoError {

@@ -1,4 +1,7 @@
-//! Bytes of which many threads can read any part at once.
+//! Random access to a file's bytes, from many threads at once.
+//!
+//! A table keeps only its [`FileLocation`], and opens that as [`FileBytes`] while it is being read, since a source may
+//! have more files than a process may open.
 
 use std::io::{self, BufReader, Read};
 use std::sync::Arc;
@@ -10,27 +13,26 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::Failure;
 use crate::storage::{InputFile, Object};
 
-/// A file is open only while it is read, since a source may have more of them than a process may open.
-pub enum Location {
+pub enum FileLocation {
     Stored(Arc<InputFile>),
     Memory(Bytes),
 }
 
-impl Location {
+impl FileLocation {
     /// A pipe or a compressed file is read into memory, since its index is at its end.
-    pub fn of(file: &Arc<InputFile>) -> Result<Location, Failure> {
+    pub fn of(file: &Arc<InputFile>) -> Result<FileLocation, Failure> {
         if file.is_seekable() {
-            return Ok(Location::Stored(file.clone()));
+            return Ok(FileLocation::Stored(file.clone()));
         }
         let mut bytes = Vec::new();
         file.open()?.read_to_end(&mut bytes).map_err(|error| file.failed(error))?;
-        Ok(Location::Memory(bytes.into()))
+        Ok(FileLocation::Memory(bytes.into()))
     }
 
     pub fn open(&self) -> io::Result<FileBytes> {
         Ok(match self {
-            Location::Stored(file) => FileBytes::Stored { file: file.object()?, len: file.size },
-            Location::Memory(bytes) => FileBytes::Memory(bytes.clone()),
+            FileLocation::Stored(file) => FileBytes::Stored { file: file.object()?, len: file.size },
+            FileLocation::Memory(bytes) => FileBytes::Memory(bytes.clone()),
         })
     }
 }
@@ -69,11 +71,11 @@ impl Length for FileBytes {
 
 /// The library's own reader of a `File` seeks, so threads cannot share it.
 impl ChunkReader for FileBytes {
-    type T = BufReader<Cursor>;
+    type T = BufReader<SequentialReader>;
 
     fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
         const USUAL_PAGE_HEADER_BYTES: usize = 512;
-        Ok(BufReader::with_capacity(USUAL_PAGE_HEADER_BYTES, Cursor { storage: self.clone(), at: start }))
+        Ok(BufReader::with_capacity(USUAL_PAGE_HEADER_BYTES, SequentialReader { bytes: self.clone(), at: start }))
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> ParquetResult<Bytes> {
@@ -81,15 +83,15 @@ impl ChunkReader for FileBytes {
     }
 }
 
-pub struct Cursor {
-    storage: FileBytes,
+pub struct SequentialReader {
+    bytes: FileBytes,
     at: u64,
 }
 
-impl Read for Cursor {
+impl Read for SequentialReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.storage.len().saturating_sub(self.at).min(buffer.len() as u64) as usize;
-        buffer[..len].copy_from_slice(&self.storage.read(self.at, len)?);
+        let len = self.bytes.len().saturating_sub(self.at).min(buffer.len() as u64) as usize;
+        buffer[..len].copy_from_slice(&self.bytes.read(self.at, len)?);
         self.at += len as u64;
         Ok(len)
     }

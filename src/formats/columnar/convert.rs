@@ -1,4 +1,7 @@
 //! From an array of any Arrow type to one of a type of the language. A value that would change is an error.
+//!
+//! Arrow's `cast` does the work wherever it is exact. It would silently round or truncate elsewhere, as from nanoseconds
+//! to microseconds or from a float to an int, so those conversions are checked here.
 
 use std::sync::Arc;
 
@@ -46,16 +49,16 @@ pub fn convert(array: &ArrayRef, ty: &Type, may_round: bool) -> Converted {
         (UInt64, Type::Float | Type::Decimal { .. } | Type::String) => {
             let wide = Type::Decimal { precision: 20, scale: 0 };
             match convert(array, &Type::Int, may_round) {
-                Ok(ints) => retype(&ints, &Type::Int, ty, may_round),
+                Ok(ints) => convert_language_type(&ints, &Type::Int, ty, may_round),
                 Err(error) if *ty == Type::Float && !may_round => Err(error),
-                Err(_) => retype(&cast(array, &wide.to_arrow())?, &wide, ty, may_round),
+                Err(_) => convert_language_type(&cast(array, &wide.to_arrow())?, &wide, ty, may_round),
             }
         }
         (Date32 | Date64, Type::Date) => convert_date(array),
         (data_type, _) => match language_type(data_type) {
             None => Err(format!("it has the Arrow type {data_type}, which trq lacks")),
             Some(natural) if natural == *ty => cast(array, &ty.to_arrow()),
-            Some(natural) => retype(&convert(array, &natural, may_round)?, &natural, ty, may_round),
+            Some(natural) => convert_language_type(&convert(array, &natural, may_round)?, &natural, ty, may_round),
         },
     }
 }
@@ -104,11 +107,12 @@ fn convert_time(array: &ArrayRef, unit: TimeUnit, ty: &Type, may_round: bool) ->
         TimeUnit::Millisecond => times(1000)?,
         TimeUnit::Microsecond => counts.clone(),
         TimeUnit::Nanosecond => counts.try_unary(|nanos| {
-            (may_round || nanos % 1000 == 0).then_some(nanos.div_euclid(1000)).ok_or_else(|| {
-                format!(
-                    "{nanos} nanoseconds is finer than a {ty}; give it that type in `schema:` to cut it to microseconds"
-                )
-            })
+            if may_round || nanos % 1000 == 0 {
+                return Ok(nanos.div_euclid(1000));
+            }
+            Err(format!(
+                "{nanos} nanoseconds is finer than a {ty}; give it that type in `schema:` to cut it to microseconds"
+            ))
         })?,
     };
     if *ty == Type::Timestamp {
@@ -141,7 +145,7 @@ fn convert_date(array: &ArrayRef) -> Converted {
 }
 
 /// From one type of the language to another, because files differ or `schema:` says so.
-fn retype(array: &ArrayRef, from: &Type, to: &Type, may_round: bool) -> Converted {
+fn convert_language_type(array: &ArrayRef, from: &Type, to: &Type, may_round: bool) -> Converted {
     match (from, to) {
         (Type::Int, Type::Float) if !may_round => {
             let mut ints = array.as_primitive::<Int64Type>().iter().flatten();
@@ -169,14 +173,14 @@ fn retype(array: &ArrayRef, from: &Type, to: &Type, may_round: bool) -> Converte
 /// The rare conversions go by way of text, where the strict parsers refuse whatever would change.
 fn parse_texts(texts: &ArrayRef, ty: &Type) -> Converted {
     let texts = texts.as_string_view();
-    let misfit = |text: &str| format!("{:?} cannot be read as {ty}", text.chars().take(80).collect::<String>());
+    let bad_text = |text: &str| format!("{:?} cannot be read as {ty}", text.chars().take(80).collect::<String>());
     if matches!(ty, Type::List(_) | Type::Record(_)) {
         let mut failed = None;
         let array = json::parse_column(texts, ty, &mut |row, _| failed = failed.or(Some(row)));
-        return failed.map_or(Ok(array), |row| Err(misfit(texts.value(row))));
+        return failed.map_or(Ok(array), |row| Err(bad_text(texts.value(row))));
     }
     let value = |text: Option<&str>| match text {
-        Some(text) => parse_text(text.as_bytes(), ty).ok_or_else(|| misfit(text)),
+        Some(text) => parse_text(text.as_bytes(), ty).ok_or_else(|| bad_text(text)),
         None => Ok(Value::Null),
     };
     Ok(Value::array(&texts.iter().map(value).collect::<Result<Vec<_>, _>>()?, ty))

@@ -1,9 +1,11 @@
-//! Going through a columnar file's rows, by the counts of its parts alone.
+//! Cuts a columnar file into slices, by the row counts of its parts alone.
+//!
+//! A slice is usually a range of one part's rows, which a task decodes later. With a small `batch:`, the cursor instead
+//! decodes each part itself from start to end, and its slices hold finished rows.
 
 use std::iter;
 use std::sync::Arc;
 
-use super::scan::Scan;
 use super::{ColumnarFile, Part, Parts};
 use crate::data::Rows;
 use crate::formats::{Found, Limit, Morsels, Slice};
@@ -13,84 +15,90 @@ use crate::support::IoError;
 const MAX_TASK_ROWS: usize = 1 << 20;
 
 pub struct ColumnarCursor {
-    scan: Arc<Scan>,
+    scan: Arc<ColumnarFile>,
     /// The stored bytes of an average row, or 0 in a stream.
     row_bytes: f64,
     /// `None` until the first row is looked for.
     parts: Option<Parts>,
-    part: Option<OpenPart>,
+    part: Option<CurrentPart>,
     /// How many rows of the file have been taken or skipped.
     position: u64,
 }
 
-struct OpenPart {
+struct CurrentPart {
     part: Arc<dyn Part>,
-    /// No row of it is wanted. Its rows are counted all the same, so that the others go where they would have.
+    /// No row of the part is wanted. Its rows are still counted, so that later rows keep their batch and partition.
     is_pruned: bool,
-    /// How many rows of the file come before it.
-    rows_before: u64,
+    /// The cursor's position after the part's last row.
+    end: u64,
     /// If the part is being decoded in order: the morsels to come, and what is left of the latest.
     in_order: Option<(Morsels, Rows)>,
 }
 
 impl ColumnarCursor {
     pub fn new(file: ColumnarFile) -> ColumnarCursor {
-        let row_bytes = file.table().rows().map_or(0.0, |rows| file.file().size as f64 / rows as f64);
-        ColumnarCursor { scan: file.scan, row_bytes, parts: None, part: None, position: 0 }
+        let row_bytes = file.table.rows.map_or(0.0, |rows| file.table.file.size as f64 / rows as f64);
+        ColumnarCursor { scan: Arc::new(file), row_bytes, parts: None, part: None, position: 0 }
     }
 
     pub fn position(&self) -> u64 {
         self.position
     }
 
-    /// How many rows of the open part are left.
+    /// How many rows of the current part are left.
     fn rows_left(&self) -> usize {
-        self.part.as_ref().map_or(0, |open| open.part.rows() - (self.position - open.rows_before) as usize)
+        self.part.as_ref().map_or(0, |current| (current.end - self.position) as usize)
     }
 
     pub fn find_row(&mut self) -> Result<Found, IoError> {
-        let file = &self.scan.file;
+        let table = &self.scan.table;
         while self.rows_left() == 0 {
             // The parts are put back only after success, so that they are not read after an error or their end.
             let mut parts = match self.parts.replace(Box::new(iter::empty())) {
                 Some(parts) => parts,
-                None => file.guarded(|| file.table.parts(&self.scan.stored))?,
+                None => table.catch_errors(|| (table.parts)(&self.scan.projection))?,
             };
-            let Some(part) = file.guarded(|| parts.next().transpose())? else { return Ok(Found::End) };
-            let is_pruned = self.scan.pruner.rules_out(&*part);
+            let Some(part) = table.catch_errors(|| parts.next().transpose())? else { return Ok(Found::End) };
+            let is_pruned = self.scan.predicate.rules_out(&*part);
             self.parts = Some(parts);
-            self.part = Some(OpenPart { part, is_pruned, rows_before: self.position, in_order: None });
+            self.part = Some(CurrentPart {
+                end: self.position.saturating_add(part.rows() as u64),
+                part,
+                is_pruned,
+                in_order: None,
+            });
         }
         Ok(Found::Row)
     }
 
     pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
-        let (left, most) = (self.rows_left(), self.rows_within(limit));
-        let open = self.part.as_mut().expect("a row was found");
-        if open.is_pruned {
+        let (left, max_rows) = (self.rows_left(), self.rows_within(limit));
+        let current = self.part.as_mut().expect("a row was found");
+        if current.is_pruned {
             return self.skip(limit);
         }
-        let start = open.part.rows() - left;
-        if open.in_order.is_none() && self.scan.has_short_slices && most < left {
-            let morsels = self.scan.morsels(&open.part, open.rows_before, start..start + left, false);
-            open.in_order = Some((morsels, Rows::default()));
+        let (scan, start) = (&self.scan, current.part.rows() - left);
+        let decode =
+            |len, predicate| scan.clone().morsels(current.part.clone(), start..start + len, self.position, predicate);
+        if current.in_order.is_none() && self.scan.has_short_slices && max_rows < left {
+            current.in_order = Some((decode(left, Arc::default()), Rows::default()));
         }
-        let Some((morsels, rest)) = &mut open.in_order else {
-            let tasks = if open.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
-            let len = left.div_ceil(tasks).min(most);
-            let morsels = self.scan.morsels(&open.part, open.rows_before, start..start + len, true);
+        let Some((morsels, rest)) = &mut current.in_order else {
+            let tasks = if current.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
+            let len = left.div_ceil(tasks).min(max_rows);
+            let morsels = decode(len, scan.predicate.clone());
             return Ok(self.advance(len, morsels));
         };
         if rest.len == 0 {
             *rest = morsels.next().unwrap_or_else(|| Err(self.scan.wrong_row_count()))?;
         }
-        let rows = rest.slice(0, most.min(rest.len));
+        let rows = rest.slice(0, max_rows.min(rest.len));
         *rest = rest.slice(rows.len, rest.len - rows.len);
         Ok(self.advance(rows.len, Box::new(iter::once(Ok(rows)))))
     }
 
     pub fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
-        if self.part.as_ref().is_some_and(|open| open.in_order.is_some()) {
+        if self.part.as_ref().is_some_and(|current| current.in_order.is_some()) {
             return self.take(limit);
         }
         Ok(self.advance(self.rows_within(limit), Box::new(iter::empty())))

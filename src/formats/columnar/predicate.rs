@@ -1,4 +1,7 @@
-//! What a request asks of single columns: its conditions on them, and the keys that its joins have.
+//! The filters that are pushed down into the scan of one file: a request's conditions, and the keys that its joins have.
+//!
+//! They only save work, since the plan still filters every row. All conditions serve to skip whole parts. One that
+//! compares a single column, such as `day = 3 or day > 9`, can also be evaluated on that column's dictionary.
 
 use std::sync::Arc;
 
@@ -6,64 +9,79 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use hashbrown::HashMap;
 
-use super::Column;
-use super::convert::convert;
+use super::Part;
+use super::prune::{ValueRange, may_hold};
+use super::scan::ColumnMapping;
 use crate::compute::functions::{Argument, Failures, Function, Kernel};
 use crate::compute::int_set::{IntSet, SharedIntSet};
-use crate::data::{self, Type};
+use crate::data::{Column, Type};
 use crate::formats::ReadRequest;
 use crate::plan::endpoint::Condition;
 
-/// No null passes any of its conditions.
 #[derive(Default)]
 pub struct ScanPredicate {
-    /// By position in the file.
-    columns: HashMap<usize, (Column, Vec<Condition>)>,
-    joined: Vec<(usize, SharedIntSet)>,
+    /// A wanted row passes all of these. None is a [`Condition::All`].
+    conditions: Vec<Condition>,
+    /// The fields that the conditions test, by position in the source.
+    columns: HashMap<usize, ColumnMapping>,
+    /// Positions in the file, each with the keys of a join on that column.
+    join_keys: Vec<(usize, SharedIntSet)>,
 }
 
 impl ScanPredicate {
-    pub fn new(request: &ReadRequest, column: &dyn Fn(usize) -> Column) -> ScanPredicate {
-        let joined =
-            request.joined.iter().filter_map(|(position, keys)| Some((column(*position).stored?, keys.clone())));
-        let mut sieve = ScanPredicate { columns: HashMap::new(), joined: joined.collect() };
-        let mut pending: Vec<&Condition> = request.conditions.iter().collect();
-        while let Some(condition) = pending.pop() {
-            if let Condition::All(parts) = condition {
-                pending.extend(parts);
-            } else if let Some(column) = sole_field(condition).map(column)
-                && let Some(stored) = column.stored
-            {
-                sieve.columns.entry(stored).or_insert((column, Vec::new())).1.push(condition.clone());
+    pub(super) fn new(request: &ReadRequest, mapping: impl Fn(&usize) -> ColumnMapping) -> ScanPredicate {
+        let join_keys = request.joined.iter().filter_map(|(field, keys)| Some((mapping(field).in_file?, keys.clone())));
+        let mut predicate = ScanPredicate { join_keys: join_keys.collect(), ..ScanPredicate::default() };
+        let mut pending: Vec<_> = request.conditions.iter().map(|condition| (condition, true)).collect();
+        while let Some((condition, is_required)) = pending.pop() {
+            if is_required && !matches!(condition, Condition::All(_)) {
+                predicate.conditions.push(condition.clone());
+            }
+            match condition {
+                Condition::All(parts) => pending.extend(parts.iter().map(|part| (part, is_required))),
+                Condition::Any(parts) => pending.extend(parts.iter().map(|part| (part, false))),
+                Condition::Compare(field, ..) | Condition::IsNull(field) | Condition::IsNotNull(field) => {
+                    predicate.columns.entry(*field).or_insert_with(|| mapping(field));
+                }
             }
         }
-        sieve
+        predicate
     }
 
-    /// The sets that a column's values must be in, as things are now.
-    pub fn sets(&self, stored: usize) -> Vec<Arc<IntSet>> {
-        self.joined.iter().filter(|(column, _)| *column == stored).filter_map(|(_, keys)| keys.read().clone()).collect()
+    /// Whether the part's statistics prove that none of its rows is wanted.
+    pub(super) fn rules_out(&self, part: &dyn Part) -> bool {
+        let ranges = self.columns.iter().map(|(&field, column)| (field, ValueRange::of(column, part))).collect();
+        !self.conditions.iter().all(|condition| may_hold(condition, &ranges))
     }
 
-    pub fn tests(&self, stored: usize) -> bool {
-        self.columns.contains_key(&stored)
+    /// The sets that the values of this column of the file must be in, of the joins that have their keys by now.
+    pub fn key_sets(&self, column: usize) -> Vec<Arc<IntSet>> {
+        let joins = self.join_keys.iter().filter(|(joined, _)| *joined == column);
+        joins.filter_map(|(_, keys)| keys.read().clone()).collect()
     }
 
-    /// Which of these values of a column pass. `None` if one cannot be read, which is for its row to report.
-    pub fn passes(&self, stored: usize, values: &ArrayRef) -> Option<BooleanBuffer> {
-        let (Column { field, is_declared, .. }, conditions) = self.columns.get(&stored)?;
-        let values = convert(values, &field.ty, *is_declared).ok().filter(|values| values.null_count() == 0)?;
-        conditions.iter().map(|condition| holds(condition, &values, &field.ty)).reduce(|all, next| &all & &next)
+    /// The conditions that compare only this column of the file. No null passes any of them.
+    pub fn conditions_on(&self, column: usize) -> impl Iterator<Item = &Condition> {
+        let is_column = move |field| self.columns[&field].in_file == Some(column);
+        self.conditions.iter().filter(move |condition| sole_field(condition).is_some_and(is_column))
+    }
+
+    /// Which of these values pass the column's conditions. `None` if it has none, or if a value does not convert, which
+    /// is left for the value's row to report.
+    pub fn evaluate(&self, column: usize, values: &ArrayRef) -> Option<BooleanBuffer> {
+        let mapping = &self.columns[&sole_field(self.conditions_on(column).next()?)?];
+        let values = mapping.convert(values).ok().filter(|values| values.null_count() == 0)?;
+        let results = self.conditions_on(column).map(|condition| holds(condition, &values, &mapping.field.ty));
+        results.reduce(|all, next| &all & &next)
     }
 }
 
 /// The field that a condition tests, if it is made of comparisons of just one.
 fn sole_field(condition: &Condition) -> Option<usize> {
     match condition {
-        Condition::Compare(position, ..) => Some(*position),
+        Condition::Compare(field, ..) => Some(*field),
         Condition::All(parts) | Condition::Any(parts) => {
-            let first = sole_field(parts.first()?)?;
-            parts[1..].iter().all(|part| sole_field(part) == Some(first)).then_some(first)
+            parts.iter().map(sole_field).reduce(|first, next| if first == next { first } else { None })?
         }
         Condition::IsNull(_) | Condition::IsNotNull(_) => None,
     }
@@ -73,9 +91,9 @@ fn holds(condition: &Condition, values: &ArrayRef, ty: &Type) -> BooleanBuffer {
     let (all, none) = (BooleanBuffer::new_set(values.len()), BooleanBuffer::new_unset(values.len()));
     match condition {
         Condition::Compare(_, comparison, value) => {
-            let kernel =
-                Kernel::new(&Function::Compare(*comparison), &[Argument { ty, constant: None }; 2], &Type::Bool);
-            let sides = [data::Column::Array(values.clone()), data::Column::Constant(value.to_array(ty))];
+            let arguments = [Argument { ty, constant: None }; 2];
+            let kernel = Kernel::new(&Function::Compare(*comparison), &arguments, &Type::Bool);
+            let sides = [Column::Array(values.clone()), Column::Constant(value.to_array(ty))];
             kernel.call(&sides, values.len(), &mut Failures::default()).as_boolean().values().clone()
         }
         Condition::All(parts) => parts.iter().fold(all, |all, part| &all & &holds(part, values, ty)),

@@ -1,20 +1,21 @@
-//! Decodes the wanted columns of a file's parts, and with `rejects:` takes out the rows that do not fit.
+//! Decodes the requested columns of a file's parts, and converts them to the types of the source's fields.
+//!
+//! Fields are matched to a file's columns by name, so a field has one position in the source and another in each file.
+//! With `rejects:`, the rows with a value that does not convert are taken out, and reported after their morsel.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{iter, mem, slice};
 
 use arrow::array::{ArrayRef, new_null_array};
 use hashbrown::HashMap;
 
-use super::convert::convert;
-use super::prune::Pruner;
-use super::{Batches, Column, Decoded, Part, ScanPredicate, TableFile};
+use super::{ColumnarCursor, Failure, Part, RawMorsel, RawMorsels, ScanPredicate, Table, convert, types};
 use crate::compute::format::json_objects;
 use crate::compute::select;
 use crate::data::{Field, Rows, Type, quote_name};
-use crate::formats::{Morsels, ReadRequest};
+use crate::formats::{Found, Limit, Morsels, ReadRequest};
 use crate::plan::endpoint::SourceField;
 use crate::support::{IoError, Rejection};
 
@@ -25,163 +26,170 @@ const MIN_SEEK_ROWS: u64 = 1 << 16;
 /// The fields of a source, which each file's columns are converted to.
 pub struct SourceColumns {
     pub fields: Vec<SourceField>,
-    /// Those of `schema:`.
+    /// The fields of `schema:`.
     pub declared: Vec<Field>,
-    /// With `rejects:`, the positions of the fields that a row must fit, whether they are wanted or not.
+    /// With `rejects:`, the positions of the fields that a row must fit, whether they are requested or not.
     pub checked: Vec<usize>,
 }
 
-/// What to decode of one file.
-pub struct Scan {
-    pub file: Arc<TableFile>,
-    /// The positions in the file to decode, ascending.
-    pub stored: Vec<usize>,
-    columns: Vec<Column>,
-    checked: Vec<Column>,
-    pub pruner: Pruner,
-    sieve: Arc<ScanPredicate>,
-    morsel_rows: usize,
-    /// Whether parts are best decoded in order. That counts on getting every row, so none may be rejected.
-    pub has_short_slices: bool,
+/// How a field of the source is read from one file.
+pub struct ColumnMapping {
+    pub field: Field,
+    /// The column's position in the file. Without one, the field is all nulls.
+    pub in_file: Option<usize>,
+    pub is_declared: bool,
 }
 
-impl Scan {
-    pub fn new(source: &SourceColumns, file: &Arc<TableFile>, request: &ReadRequest) -> Scan {
-        let positions: HashMap<&String, usize> = file.names.iter().zip(0..).collect();
-        let column = |&position: &usize| {
+/// A columnar file, and what to decode of it.
+pub struct ColumnarFile {
+    pub table: Arc<Table>,
+    /// The positions in the file of the columns to decode, ascending.
+    pub(super) projection: Vec<usize>,
+    requested: Vec<ColumnMapping>,
+    checked: Vec<ColumnMapping>,
+    pub(super) predicate: Arc<ScanPredicate>,
+    morsel_rows: usize,
+    /// Whether parts are best decoded in order. That counts on getting every row, so none may be rejected.
+    pub(super) has_short_slices: bool,
+}
+
+impl ColumnarFile {
+    pub(super) fn new(table: &Arc<Table>, source: &SourceColumns, request: &ReadRequest) -> ColumnarFile {
+        let positions: HashMap<&String, usize> = table.names.iter().zip(0..).collect();
+        let mapping = |&position: &usize| {
             let SourceField { field, unreadable } = &source.fields[position];
-            Column {
+            ColumnMapping {
                 field: field.clone(),
-                stored: if unreadable.is_none() { positions.get(&field.name).copied() } else { None },
+                in_file: if unreadable.is_none() { positions.get(&field.name).copied() } else { None },
                 is_declared: source.declared.iter().any(|declared| declared.name == field.name),
             }
         };
-        let columns: Vec<Column> = request.columns.iter().map(column).collect();
-        let checked: Vec<Column> = source.checked.iter().map(column).collect();
-        let mut stored: Vec<usize> = columns.iter().chain(&checked).filter_map(|column| column.stored).collect();
-        stored.sort_unstable();
-        stored.dedup();
+        let requested: Vec<_> = request.columns.iter().map(mapping).collect();
+        let checked: Vec<_> = source.checked.iter().map(mapping).collect();
+        let mut projection: Vec<usize> = requested.iter().chain(&checked).filter_map(|column| column.in_file).collect();
+        projection.sort_unstable();
+        projection.dedup();
         let partition_rows = request.batch_rows.map(|rows| rows.div_ceil(request.partitions.max(1).into()));
-        let has_short_slices = checked.is_empty() && partition_rows.is_some_and(|rows| rows < MIN_SEEK_ROWS);
-        let conditions = if checked.is_empty() { &request.conditions[..] } else { &[] };
-        let pruner = Pruner::new(conditions, &|at| column(&at));
-        let sieve =
-            if checked.is_empty() { ScanPredicate::new(request, &|at| column(&at)) } else { ScanPredicate::default() };
-        Scan {
-            file: file.clone(),
-            stored,
-            columns,
-            checked,
-            pruner,
-            sieve: Arc::new(sieve),
+        ColumnarFile {
+            table: table.clone(),
+            // A row that does not fit is rejected even if the program would have filtered it out.
+            predicate: if checked.is_empty() { Arc::new(ScanPredicate::new(request, mapping)) } else { Arc::default() },
             morsel_rows: request.morsel_rows.max(1),
-            has_short_slices,
+            has_short_slices: checked.is_empty() && partition_rows.is_some_and(|rows| rows < MIN_SEEK_ROWS),
+            projection,
+            requested,
+            checked,
         }
     }
 
-    /// `len` rows of a part, rejected ones included, or an error and then nothing. With `may_drop`, it may leave out some
-    /// that fail the conditions. No work is done until they are asked for.
-    pub fn morsels(
-        self: &Arc<Self>,
-        part: &Arc<dyn Part>,
-        rows_before: u64,
+    /// The file's own column names and its first row. `None` if it has no row, and no rows if a value cannot be read,
+    /// which is an error only for a program that needs that value.
+    pub fn first_row(&self) -> Result<Option<(Vec<String>, Rows)>, IoError> {
+        let fields = types::source_fields(slice::from_ref(&self.table), &[]);
+        let request = ReadRequest { columns: (0..fields.len()).collect(), ..ReadRequest::default() };
+        let columns = SourceColumns { fields, declared: Vec::new(), checked: Vec::new() };
+        let mut cursor = ColumnarCursor::new(ColumnarFile::new(&self.table, &columns, &request));
+        if cursor.find_row()? != Found::Row {
+            return Ok(None);
+        }
+        let row = cursor.take(Limit::Rows(1))?.morsels.next().and_then(Result::ok);
+        Ok(Some((self.table.names.clone(), row.unwrap_or_default())))
+    }
+
+    /// Lazily decodes a range of a part's rows, of which the first is row `position` of the file. Rows that fail
+    /// `predicate` may be left out. Only rejections are followed by more rows; any other error is the end.
+    pub(super) fn morsels(
+        self: Arc<Self>,
+        part: Arc<dyn Part>,
         rows: Range<usize>,
-        may_drop: bool,
+        mut position: u64,
+        predicate: Arc<ScanPredicate>,
     ) -> Morsels {
-        let (start, len) = (rows.start, rows.len());
-        let sieve = if may_drop { self.sieve.clone() } else { Arc::default() };
-        let (scan, part) = (self.clone(), part.clone());
-        let mut batches: Option<Batches> = None;
-        let (mut left, mut rejections) = (len, Vec::new());
+        let (mut left, mut rejections) = (rows.len(), Vec::new());
+        let mut raw_morsels: Option<RawMorsels> = None;
         Box::new(iter::from_fn(move || {
             while left > 0 && rejections.is_empty() {
-                let mut decode = || {
-                    if scan.stored.is_empty() {
-                        return Ok((left.min(scan.morsel_rows), scan.rows(None, left.min(scan.morsel_rows))?));
-                    }
-                    let batch = scan.file.guarded(|| {
-                        let batches = match &mut batches {
-                            Some(batches) => batches,
-                            None => batches.insert(part.decode(start, len, scan.morsel_rows, &sieve)?),
+                let decoded = self.table.catch_errors(|| {
+                    let raw = if self.projection.is_empty() {
+                        let len = left.min(self.morsel_rows);
+                        RawMorsel { scanned: len, rows: Rows::new(Vec::new(), len) }
+                    } else {
+                        let morsels = match &mut raw_morsels {
+                            Some(morsels) => morsels,
+                            None => raw_morsels.insert(part.decode(rows.clone(), self.morsel_rows, &predicate)?),
                         };
-                        batches.next().transpose()
-                    })?;
-                    let batch = batch.filter(|batch| (1..=left).contains(&batch.passed));
-                    let Decoded { passed, rows: batch } = batch.ok_or_else(|| scan.wrong_row_count())?;
-                    scan.file.guarded(|| {
-                        let rows_before = rows_before + (start + len - left) as u64;
-                        rejections = scan.rejections(&batch, rows_before);
-                        let sound = without(&batch, &rejections, rows_before);
-                        Ok((passed, scan.rows(Some(&sound), sound.len)?))
-                    })
-                };
-                let decoded = decode();
-                left = decoded.as_ref().map_or(0, |(taken, _)| left - taken);
-                if !decoded.as_ref().is_ok_and(|(_, rows)| rows.len == 0) {
-                    return Some(decoded.map(|(_, rows)| rows));
+                        let next = morsels.next().transpose()?.filter(|raw| (1..=left).contains(&raw.scanned));
+                        next.ok_or_else(|| self.wrong_row_count())?
+                    };
+                    let accepted = self.remove_rejected(raw.rows, position, &mut rejections);
+                    left -= raw.scanned;
+                    position += raw.scanned as u64;
+                    self.convert_rows(&accepted)
+                });
+                match decoded {
+                    Ok(rows) if rows.len == 0 => continue,
+                    Ok(_) => {}
+                    Err(_) => left = 0,
                 }
+                return Some(decoded);
             }
-            (!rejections.is_empty()).then(|| Err(IoError::Rejected(std::mem::take(&mut rejections))))
+            if rejections.is_empty() { None } else { Some(Err(IoError::Rejected(mem::take(&mut rejections)))) }
         }))
     }
 
-    fn decoded<'a>(&self, batch: &'a Rows, column: &Column) -> Option<&'a ArrayRef> {
-        batch.columns.get(self.stored.binary_search(&column.stored?).ok()?)
+    fn raw_array<'a>(&self, raw: &'a Rows, column: &ColumnMapping) -> Option<&'a ArrayRef> {
+        raw.columns.get(self.projection.binary_search(&column.in_file?).ok()?)
     }
 
-    fn rows(&self, batch: Option<&Rows>, len: usize) -> Result<Rows, IoError> {
-        let array = |column: &Column| match batch.and_then(|batch| self.decoded(batch, column)) {
-            Some(array) => column.convert(array).map_err(|message| self.file.file.bad_file(message)),
-            None => Ok(new_null_array(&column.field.ty.to_arrow(), len)),
+    fn convert_rows(&self, raw: &Rows) -> Result<Rows, Failure> {
+        let array = |column: &ColumnMapping| match self.raw_array(raw, column) {
+            Some(array) => column.convert(array).map_err(|message| self.table.file.bad_file(message)),
+            None => Ok(new_null_array(&column.field.ty.to_arrow(), raw.len)),
         };
-        Ok(Rows::new(self.columns.iter().map(array).collect::<Result<_, _>>()?, len))
+        Ok(Rows::new(self.requested.iter().map(array).collect::<Result<_, _>>()?, raw.len))
     }
 
-    /// A row's line is its number in the file, and its text is the value that does not fit, as JSON.
-    fn rejections(&self, batch: &Rows, rows_before: u64) -> Vec<Rejection> {
-        let mut found = BTreeMap::new();
+    /// A rejection's line is the row's number in the file, and its text is the first value that does not fit, as JSON.
+    fn remove_rejected(&self, raw: Rows, position: u64, rejections: &mut Vec<Rejection>) -> Rows {
+        let mut by_row = BTreeMap::new();
         for column in &self.checked {
-            let Some(array) = self.decoded(batch, column) else { continue };
-            column.find_misfits(array, 0, &mut |row, error| {
+            let Some(array) = self.raw_array(&raw, column) else { continue };
+            column.find_bad_values(array, 0, &mut |row, error| {
                 let value = convert(&array.slice(row, 1), &Type::String, true);
-                let names = std::slice::from_ref(&column.field.name);
+                let names = slice::from_ref(&column.field.name);
                 let text = value.map(|value| json_objects(names, &Rows::new(vec![value], 1)).concat());
-                let line = rows_before + row as u64 + 1;
-                found.entry(row).or_insert(Rejection { line, error, text: text.unwrap_or_default() });
+                let line = position + row as u64 + 1;
+                by_row.entry(row).or_insert(Rejection { line, error, text: text.unwrap_or_default() });
             });
         }
-        found.into_values().collect()
+        if by_row.is_empty() {
+            return raw;
+        }
+        let mut is_kept = vec![1; raw.len];
+        by_row.keys().for_each(|&row| is_kept[row] = 0);
+        rejections.extend(by_row.into_values());
+        select::take_rows(&raw, &select::indices_of_bytes(&is_kept))
     }
 
-    pub fn wrong_row_count(&self) -> IoError {
-        self.file.file.bad_file("the file is damaged: it does not have the number of rows that it states")
+    pub(super) fn wrong_row_count(&self) -> IoError {
+        self.table.file.bad_file("the file is damaged: it does not have the number of rows that it states")
     }
 }
 
-fn without(batch: &Rows, rejections: &[Rejection], rows_before: u64) -> Rows {
-    if rejections.is_empty() {
-        return batch.clone();
-    }
-    let mut is_kept = vec![1; batch.len];
-    rejections.iter().for_each(|rejection| is_kept[(rejection.line - 1 - rows_before) as usize] = 0);
-    select::take_rows(batch, &select::indices_of_bytes(&is_kept))
-}
-
-impl Column {
-    fn convert(&self, array: &ArrayRef) -> Result<ArrayRef, String> {
+impl ColumnMapping {
+    pub fn convert(&self, array: &ArrayRef) -> Result<ArrayRef, String> {
         convert(array, &self.field.ty, self.is_declared)
             .map_err(|reason| format!("field {}: {reason}", quote_name(&self.field.name)))
     }
 
-    /// Halves the array until each misfit is alone.
-    fn find_misfits(&self, array: &ArrayRef, first_row: usize, found: &mut dyn FnMut(usize, String)) {
-        match (self.convert(array), array.len() / 2) {
-            (Ok(_), _) => {}
-            (Err(error), 0) => found(first_row, error),
-            (Err(_), half) => {
-                self.find_misfits(&array.slice(0, half), first_row, found);
-                self.find_misfits(&array.slice(half, array.len() - half), first_row + half, found);
-            }
+    /// Halves the array until each value that does not convert is alone.
+    fn find_bad_values(&self, array: &ArrayRef, first_row: usize, found: &mut dyn FnMut(usize, String)) {
+        let Err(error) = self.convert(array) else { return };
+        let half = array.len() / 2;
+        if half == 0 {
+            return found(first_row, error);
         }
+        self.find_bad_values(&array.slice(0, half), first_row, found);
+        self.find_bad_values(&array.slice(half, array.len() - half), first_row + half, found);
     }
 }

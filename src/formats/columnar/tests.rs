@@ -165,7 +165,8 @@ fn fields_match_by_name_across_files() {
         let second =
             form.write(vec![("b", array(Float64Array::from(vec![0.5]))), ("a", ints(3..4)), ("a", ints(4..5))]);
         let check = |input: &dyn Source| {
-            let fields: Vec<_> = input.fields().iter().map(|it| (&*it.field.name, it.unreadable.is_some())).collect();
+            let fields: Vec<_> =
+                input.fields().iter().map(|source| (&*source.field.name, source.unreadable.is_some())).collect();
             assert_eq!(fields, [("a", false), ("t", true), ("b", false), ("a_2", false)]);
             read(input, request(input, 1)).rows()
         };
@@ -178,8 +179,8 @@ fn fields_match_by_name_across_files() {
 }
 
 fn partitions(outcome: &Outcome) -> String {
-    let spell = |batch: &Vec<(u32, Vec<Value>)>| batch.iter().map(|row| row.0.to_string()).collect::<String>();
-    outcome.batches.iter().map(spell).collect::<Vec<_>>().join(" ")
+    let format = |batch: &Vec<(u32, Vec<Value>)>| batch.iter().map(|row| row.0.to_string()).collect::<String>();
+    outcome.batches.iter().map(format).collect::<Vec<_>>().join(" ")
 }
 
 #[test]

@@ -1,15 +1,18 @@
 //! The language's type for each Arrow type, and one list of fields for many files.
+//!
+//! Files are lined up by column name, and each field gets the common type of its columns: `int` and `float` give
+//! `float`. A field with no such type is marked unreadable, which is an error only for a program that uses it.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema};
 use hashbrown::{HashMap, HashSet};
 
-use super::TableFile;
+use super::Table;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::plan::endpoint::SourceField;
 
-/// `None` if the language has no type for some part of it.
+/// `None` if the language has no type for some part of the Arrow type.
 pub fn language_type(data_type: &DataType) -> Option<Type> {
     use DataType::*;
     Some(match data_type {
@@ -23,7 +26,10 @@ pub fn language_type(data_type: &DataType) -> Option<Type> {
         | Decimal256(digits, scale)) => {
             // A negative scale stands for zeros before the point.
             let precision = digits.checked_add(scale.min(0).unsigned_abs())?.max(scale.max(1) as u8);
-            (precision <= MAX_DECIMAL_DIGITS).then_some(Type::Decimal { precision, scale: scale.max(0) as u8 })?
+            if precision > MAX_DECIMAL_DIGITS {
+                return None;
+            }
+            Type::Decimal { precision, scale: scale.max(0) as u8 }
         }
         Utf8 | LargeUtf8 | Utf8View => Type::String,
         Date32 | Date64 => Type::Date,
@@ -62,12 +68,7 @@ pub fn distinct_names(schema: &Schema) -> Vec<String> {
 }
 
 /// The fields of all the files, in the order that they turn up, and then those that only `schema` has.
-pub(super) fn source_fields(files: &[Arc<TableFile>], schema: &[Field]) -> Vec<SourceField> {
-    fields_of(files.iter().map(|file| (file.file.name.as_str(), file.table.schema())), schema)
-}
-
-/// The same, from each file's path and schema.
-pub fn fields_of<'a>(files: impl IntoIterator<Item = (&'a str, SchemaRef)>, schema: &[Field]) -> Vec<SourceField> {
+pub(super) fn source_fields(files: &[Arc<Table>], schema: &[Field]) -> Vec<SourceField> {
     let mut fields: Vec<SourceField> = Vec::new();
     let mut positions: HashMap<String, usize> = HashMap::new();
     let mut position_of = |name: &str, fields: &mut Vec<SourceField>| {
@@ -76,10 +77,10 @@ pub fn fields_of<'a>(files: impl IntoIterator<Item = (&'a str, SchemaRef)>, sche
             fields.len() - 1
         })
     };
-    for (path, stored) in files {
-        for (name, column) in distinct_names(&stored).iter().zip(stored.fields()) {
+    for file in files {
+        for (name, column) in file.names.iter().zip(file.schema.fields()) {
             let position = position_of(name, &mut fields);
-            widen(&mut fields[position], column.data_type(), path);
+            widen(&mut fields[position], column.data_type(), &file.file.name);
         }
     }
     fields.iter_mut().for_each(|source| source.field.ty = nulls_as_strings(&source.field.ty));

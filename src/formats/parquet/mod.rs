@@ -1,47 +1,207 @@
 //! Parquet. A part is a row group, whose `statistics` may show that no row of it is wanted.
 //!
 //! Within a row group that is read, `flat` decodes the columns that are not nested, and makes values only for the rows
-//! that pass the scan's conditions. The library decodes all else.
+//! that pass the scan's predicate. The `parquet` library decodes all other columns, and takes over if `flat` gives up.
 
 mod flat;
-mod read;
 mod statistics;
 pub(super) mod write;
 
-use std::io;
+use std::iter;
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::columnar::{self, ColumnarFormat};
-use super::write::{Encoder, WriteOptions};
-use super::{Format, InferredFiles, KnownSchema, OpenedFile};
-use crate::data::Field;
-use crate::plan::endpoint::FileSource;
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{Encoding, Type as PhysicalType};
+use parquet::errors::Result as ParquetResult;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, ValueLayout};
+use super::columnar::bytes::{FileBytes, FileLocation};
+use super::columnar::{ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, ScanPredicate, Table};
 use crate::storage::InputFile;
-use crate::support::IoError;
 
-const COLUMNAR: ColumnarFormat = ColumnarFormat { name: "Parquet", magic: b"PAR1", open: read::open };
+pub static PARQUET: ColumnarFormat =
+    ColumnarFormat { name: "Parquet", magic: b"PAR1", stream_magic: None, open_table, new_encoder: write::encoder };
 
-pub struct Parquet;
+fn open_table(file: &Arc<InputFile>) -> Result<Table, Failure> {
+    let location = FileLocation::of(file)?;
+    let stated = ArrowReaderMetadata::load(&location.open()?, ArrowReaderOptions::new())?;
+    if !stated.metadata().row_groups().iter().all(has_possible_row_count) {
+        return Err("a row group has a wrong count of rows".into());
+    }
+    let mut leaves = stated.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let fields: Fields = stated.schema().fields().iter().map(|field| preferred(field, &mut leaves)).collect();
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    // The library refuses some layouts of old writers. Converting after decoding serves for those.
+    let metadata = ArrowReaderMetadata::try_new(stated.metadata().clone(), options).unwrap_or(stated);
+    let rows =
+        metadata.metadata().row_groups().iter().try_fold(0u64, |rows, group| rows.checked_add(group.num_rows() as u64));
+    let schema = metadata.schema().clone();
+    let parts = Box::new(move |columns: &[usize]| Ok(row_groups(location.open()?, metadata.clone(), columns.into())));
+    Ok(Table { rows, is_described_by_footer: true, ..Table::new(file, PARQUET.name, schema, parts) })
+}
 
-impl Format for Parquet {
-    fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError> {
-        COLUMNAR.infer(files, source)
+fn row_groups(file: FileBytes, metadata: ArrowReaderMetadata, columns: Arc<[usize]>) -> Parts {
+    Box::new((0..metadata.metadata().num_row_groups()).map(move |position| {
+        let rows = metadata.metadata().row_group(position).num_rows().try_into()?;
+        let (file, metadata, columns) = (file.clone(), metadata.clone(), columns.clone());
+        Ok(Arc::new(RowGroup { file, metadata, columns, position, rows }) as Arc<dyn Part>)
+    }))
+}
+
+/// `count()` decodes nothing, so nothing else would notice a wrong count.
+fn has_possible_row_count(group: &RowGroupMetaData) -> bool {
+    let fits = |column: &ColumnChunkMetaData| match column.column_descr().max_rep_level() {
+        0 => column.num_values() == group.num_rows(),
+        _ => column.num_values() >= group.num_rows(),
+    };
+    group.num_rows() >= 0 && group.columns().iter().all(fits)
+}
+
+/// The field as it is best decoded: strings as views, no dictionaries, and INT96 in microseconds, since nanoseconds
+/// wrap around outside the years 1677 to 2262. `leaves` gives the stored type of each simple part in turn.
+fn preferred(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::List(item) => DataType::List(preferred(item, leaves)),
+        DataType::LargeList(item) => DataType::LargeList(preferred(item, leaves)),
+        DataType::ListView(item) => DataType::ListView(preferred(item, leaves)),
+        DataType::LargeListView(item) => DataType::LargeListView(preferred(item, leaves)),
+        DataType::FixedSizeList(item, len) => DataType::FixedSizeList(preferred(item, leaves), *len),
+        DataType::Map(entry, is_sorted) => DataType::Map(preferred(entry, leaves), *is_sorted),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| preferred(field, leaves)).collect()),
+        DataType::Dictionary(_, value) => preferred_leaf(value, leaves.next()),
+        leaf => preferred_leaf(leaf, leaves.next()),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
+fn preferred_leaf(data_type: &DataType, stored: Option<PhysicalType>) -> DataType {
+    match (data_type, stored) {
+        (DataType::Utf8 | DataType::LargeUtf8, _) => DataType::Utf8View,
+        (DataType::Timestamp(..), Some(PhysicalType::INT96)) => DataType::Timestamp(TimeUnit::Microsecond, None),
+        _ => data_type.clone(),
+    }
+}
+
+#[derive(Clone)]
+struct RowGroup {
+    file: FileBytes,
+    metadata: ArrowReaderMetadata,
+    /// The positions of the columns to decode.
+    columns: Arc<[usize]>,
+    /// The row group's position in the file.
+    position: usize,
+    rows: usize,
+}
+
+impl Part for RowGroup {
+    fn rows(&self) -> usize {
+        self.rows
     }
 
-    fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError> {
-        Ok(columnar::with_known_schema(COLUMNAR.open(file)?, reading))
+    /// A page of a flat column says how many rows it has, so it can be skipped unread.
+    fn is_cheap_to_split(&self) -> bool {
+        self.columns.iter().all(|&column| !self.metadata.schema().field(column).data_type().is_nested())
     }
 
-    fn open_growing(
+    fn decode(
         &self,
-        file: Arc<InputFile>,
-        _: Option<&[u8]>,
-        reading: KnownSchema,
-    ) -> Result<Option<OpenedFile>, IoError> {
-        Ok(COLUMNAR.open_if_complete(file)?.map(|file| columnar::with_known_schema(file, reading)))
+        mut rows: Range<usize>,
+        morsel_rows: usize,
+        predicate: &Arc<ScanPredicate>,
+    ) -> Result<RawMorsels, Failure> {
+        let (group, mut fallback) = (self.clone(), None);
+        let mut flat = self.flat_decoder(&rows, morsel_rows, predicate);
+        Ok(Box::new(iter::from_fn(move || {
+            if rows.is_empty() {
+                return None;
+            }
+            if let Some(morsel) = flat.as_mut().and_then(|flat| flat.read(morsel_rows.min(rows.len()))) {
+                rows.start += morsel.scanned;
+                return Some(Ok(morsel));
+            }
+            flat = None;
+            match fallback.get_or_insert_with(|| group.library_reader(&group.columns, &rows, morsel_rows)) {
+                Ok(batches) => batches.next().map(|batch| Ok(batch?.into())),
+                Err(error) => Some(Err(error.to_string().into())),
+            }
+        })))
     }
 
-    fn encoder(&self, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
-        write::encoder(fields, options)
+    fn statistics(&self, column: usize) -> Option<ColumnStatistics> {
+        statistics::read(&self.metadata, self.position, column, self.leaf_of(column)?)
+    }
+}
+
+impl RowGroup {
+    /// Parquet stores a chunk for each leaf of the schema. This is the leaf of a column that is not nested.
+    fn leaf_of(&self, column: usize) -> Option<usize> {
+        let (stored, fields) = (self.metadata.parquet_schema(), self.metadata.schema().fields());
+        // A group with no columns has no Arrow field, and moves those after it.
+        if stored.root_schema().get_fields().len() != fields.len() || fields[column].data_type().is_nested() {
+            return None;
+        }
+        // No column has fewer leaves before it than columns.
+        (column..stored.num_columns()).find(|&leaf| stored.get_column_root_idx(leaf) == column)
+    }
+
+    fn library_reader(
+        &self,
+        columns: &[usize],
+        rows: &Range<usize>,
+        morsel_rows: usize,
+    ) -> ParquetResult<ParquetRecordBatchReader> {
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(self.file.clone(), self.metadata.clone())
+            .with_row_groups(vec![self.position])
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), columns.iter().copied()))
+            .with_batch_size(morsel_rows.min(rows.len()));
+        if rows.len() < self.rows {
+            builder = builder.with_offset(rows.start).with_limit(rows.len());
+        }
+        builder.build()
+    }
+
+    /// `None` for a column whose type or encoding is left to the library.
+    fn flat_reader(&self, column: usize) -> Option<ColumnReader> {
+        use Encoding::*;
+        let chunk = self.metadata.metadata().row_group(self.position).columns().get(self.leaf_of(column)?)?;
+        let leaf = chunk.column_descr();
+        #[expect(deprecated, reason = "old files list BIT_PACKED for the levels that they do not have")]
+        let is_known = |encoding| matches!(encoding, PLAIN | RLE | BIT_PACKED | PLAIN_DICTIONARY | RLE_DICTIONARY);
+        if leaf.max_rep_level() > 0 || leaf.max_def_level() > 1 || !chunk.encodings().all(is_known) {
+            return None;
+        }
+        let layout = ValueLayout::of(leaf, self.metadata.schema().field(column).data_type())?;
+        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None).ok()?;
+        Some(ColumnReader::new(Box::new(pages), layout, leaf.max_def_level() > 0))
+    }
+
+    fn flat_decoder(
+        &self,
+        rows: &Range<usize>,
+        morsel_rows: usize,
+        predicate: &Arc<ScanPredicate>,
+    ) -> Option<FlatDecoder> {
+        let (mut decoder, mut others) = (FlatDecoder::default(), Vec::new());
+        for &column in self.columns.iter() {
+            let reader = self.flat_reader(column);
+            decoder.is_flat.push(reader.is_some());
+            if let Some(mut reader) = reader {
+                reader.skip(rows.start)?;
+                decoder.flat.push((reader, ColumnFilter::new(predicate.clone(), column, rows.len())));
+            } else {
+                others.push(column);
+            }
+        }
+        if !others.is_empty() {
+            decoder.others = Some(self.library_reader(&others, rows, morsel_rows).ok()?);
+        }
+        Some(decoder)
     }
 }

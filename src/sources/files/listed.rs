@@ -131,7 +131,7 @@ fn size_of(bodies: &[Body]) -> Waiting {
     let mut rows: u64 = 0;
     for body in bodies {
         match body {
-            Body::Columnar(file) => rows = rows.saturating_add(file.table().rows().unwrap_or(0)),
+            Body::Columnar(file) => rows = rows.saturating_add(file.table.rows.unwrap_or(0)),
             Body::Text(_) => return Waiting::Bytes(bodies.iter().map(|body| body.file().size).sum()),
         }
     }
@@ -180,7 +180,7 @@ impl ListedReader {
                 self.current = None;
             }
             let Some(body) = self.bodies.next() else { return Ok(false) };
-            let is_stream = matches!(&body, Body::Columnar(file) if file.table().rows().is_none());
+            let is_stream = matches!(&body, Body::Columnar(file) if file.table.rows.is_none());
             let file = body.file().clone();
             self.opened_files += 1;
             self.current = Some(CurrentFile {

@@ -1,4 +1,6 @@
-//! Walks through the pages of one column chunk, giving each row's place among the values, and not yet the value.
+//! Reads the pages of one column chunk, giving each row's index among the stored values, and not yet the value.
+//!
+//! A page stores no value for a null. So the levels `1 0 1` and the codes `7 4` become the indices `7 null 4`.
 
 use std::sync::Arc;
 
@@ -8,44 +10,44 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 
-use super::hybrid::Hybrid;
-use super::values::{Form, Picks, Values};
+use super::hybrid::HybridDecoder;
+use super::values::{PlainValues, Selection, ValueLayout};
 
 /// A page's count of rows, which may be huge or damaged, must not decide how much is allocated.
-const AT_ONCE: usize = 1 << 16;
+const MAX_ROWS_AT_ONCE: usize = 1 << 16;
 
 /// Consecutive rows whose values are all in one dictionary, or in one plain page.
-pub struct Stretch {
-    pub values: Arc<Values>,
-    pub picks: Picks,
-    pub is_coded: bool,
+pub struct Segment {
+    pub values: Arc<PlainValues>,
+    pub selection: Selection,
+    pub uses_dictionary: bool,
 }
 
 /// Each method gives `None` for a page that is damaged, or in an encoding that only the library knows.
-pub struct ColumnWalk {
+pub struct ColumnReader {
     pages: Box<dyn PageReader>,
-    form: Form,
+    layout: ValueLayout,
     is_nullable: bool,
-    dictionary: Option<Arc<Values>>,
+    dictionary: Option<Arc<PlainValues>>,
     page: Option<OpenPage>,
 }
 
 struct OpenPage {
     rows_left: usize,
     /// 1 for a row that has a value.
-    levels: Option<Hybrid>,
-    values: Arc<Values>,
+    levels: Option<HybridDecoder>,
+    values: Arc<PlainValues>,
     /// Without codes, values come in their order, from `next` on.
-    codes: Option<Hybrid>,
+    codes: Option<HybridDecoder>,
     next: usize,
 }
 
-impl ColumnWalk {
-    pub fn new(pages: Box<dyn PageReader>, form: Form, is_nullable: bool) -> ColumnWalk {
-        ColumnWalk { pages, form, is_nullable, dictionary: None, page: None }
+impl ColumnReader {
+    pub fn new(pages: Box<dyn PageReader>, layout: ValueLayout, is_nullable: bool) -> ColumnReader {
+        ColumnReader { pages, layout, is_nullable, dictionary: None, page: None }
     }
 
-    /// Before any row is read: passes over this many, and over whole pages without decompressing them.
+    /// Before any row is read: skips this many rows, and whole pages without decompressing them.
     pub fn skip(&mut self, mut rows: usize) -> Option<()> {
         while rows > 0 {
             let next = self.pages.peek_next_page().ok()??;
@@ -55,26 +57,34 @@ impl ColumnWalk {
                     self.pages.skip_next_page().ok()?;
                     rows -= len;
                 }
-                _ => return (0..rows).step_by(AT_ONCE).try_for_each(|at| self.read(AT_ONCE.min(rows - at)).map(drop)),
+                _ => {
+                    return (0..rows)
+                        .step_by(MAX_ROWS_AT_ONCE)
+                        .try_for_each(|at| self.read(MAX_ROWS_AT_ONCE.min(rows - at)).map(drop));
+                }
             }
         }
         Some(())
     }
 
-    pub fn read(&mut self, mut rows: usize) -> Option<Vec<Stretch>> {
-        let mut stretches = Vec::new();
+    pub fn read(&mut self, mut rows: usize) -> Option<Vec<Segment>> {
+        let mut segments = Vec::new();
         while rows > 0 {
             let page = self.page_with_rows()?;
-            let (values, is_coded) = (page.values.clone(), page.codes.is_some());
-            let picks = if is_coded { self.read_coded(rows)? } else { page.read_plain(rows.min(page.rows_left))? };
-            rows -= picks.len();
-            stretches.push(Stretch { values, picks, is_coded });
+            let (values, uses_dictionary) = (page.values.clone(), page.codes.is_some());
+            let selection = if uses_dictionary {
+                self.read_dictionary_codes(rows)?
+            } else {
+                page.read_plain(rows.min(page.rows_left))?
+            };
+            rows -= selection.len();
+            segments.push(Segment { values, selection, uses_dictionary });
         }
-        Some(stretches)
+        Some(segments)
     }
 
     /// Goes on from page to page, for as long as they use the dictionary.
-    fn read_coded(&mut self, most: usize) -> Option<Picks> {
+    fn read_dictionary_codes(&mut self, most: usize) -> Option<Selection> {
         let (mut codes, mut nulls) = (Vec::with_capacity(most + 8), NullBufferBuilder::new(most));
         while codes.len() < most {
             let page = self.page_with_rows()?;
@@ -90,13 +100,13 @@ impl ColumnWalk {
             match present {
                 None => nulls.append_n_non_nulls(rows),
                 Some(present) => {
-                    let spread = spread(codes.drain(start..), &present);
-                    codes.extend(spread);
+                    let by_row = scatter(codes.drain(start..), &present);
+                    codes.extend(by_row);
                     nulls.append_buffer(&present.into());
                 }
             }
         }
-        Some(Picks::Listed(UInt32Array::new(codes.into(), nulls.finish())))
+        Some(Selection::Listed(UInt32Array::new(codes.into(), nulls.finish())))
     }
 
     fn page_with_rows(&mut self) -> Option<&mut OpenPage> {
@@ -112,8 +122,8 @@ impl ColumnWalk {
             Page::DictionaryPage {
                 buf, num_values, encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY, ..
             } => {
-                let earlier = self.dictionary.replace(Arc::new(self.form.values(buf, num_values as usize)?));
-                return earlier.is_none().then_some(());
+                let earlier = self.dictionary.replace(Arc::new(self.layout.values(buf, num_values as usize)?));
+                return if earlier.is_none() { Some(()) } else { None };
             }
             Page::DataPage { buf, num_values, encoding, .. } if !self.is_nullable => (None, buf, num_values, encoding),
             Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => {
@@ -122,20 +132,20 @@ impl ColumnWalk {
             }
             Page::DataPageV2 { buf, num_values, encoding, def_levels_byte_len, rep_levels_byte_len, .. } => {
                 let (levels, data) = split(&buf, rep_levels_byte_len, def_levels_byte_len)?;
-                (self.is_nullable.then_some(levels), data, num_values, encoding)
+                (if self.is_nullable { Some(levels) } else { None }, data, num_values, encoding)
             }
             _ => return None,
         };
         let rows = rows as usize;
         let (values, codes) = match encoding {
-            Encoding::PLAIN => (Arc::new(self.form.values(data, count_present(levels.clone(), rows)?)?), None),
+            Encoding::PLAIN => (Arc::new(self.layout.values(data, count_present(levels.clone(), rows)?)?), None),
             Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => {
                 let width = *data.first()?;
-                (self.dictionary.clone()?, Some(Hybrid::new(data.slice(1..), width)?))
+                (self.dictionary.clone()?, Some(HybridDecoder::new(data.slice(1..), width)?))
             }
             _ => return None,
         };
-        let levels = levels.and_then(|levels| Hybrid::new(levels, 1));
+        let levels = levels.and_then(|levels| HybridDecoder::new(levels, 1));
         self.page = Some(OpenPage { rows_left: rows, levels, values, codes, next: 0 });
         Some(())
     }
@@ -148,37 +158,40 @@ impl OpenPage {
         self.levels.as_mut().map_or(Some(None), |levels| read_present(levels, rows))
     }
 
-    fn read_plain(&mut self, rows: usize) -> Option<Picks> {
+    fn read_plain(&mut self, rows: usize) -> Option<Selection> {
         let (present, start) = (self.read_levels(rows)?, self.next);
         self.next += present.as_ref().map_or(rows, BooleanBuffer::count_set_bits);
         Some(match present {
-            None => Picks::Consecutive(start..self.next),
+            None => Selection::Consecutive(start..self.next),
             Some(present) => {
-                let places = spread(start as u32..self.next as u32, &present);
-                Picks::Listed(UInt32Array::new(places.into(), Some(present.into())))
+                let places = scatter(start as u32..self.next as u32, &present);
+                Selection::Listed(UInt32Array::new(places.into(), Some(present.into())))
             }
         })
     }
 }
 
-fn read_present(levels: &mut Hybrid, rows: usize) -> Option<Option<BooleanBuffer>> {
+fn read_present(levels: &mut HybridDecoder, rows: usize) -> Option<Option<BooleanBuffer>> {
     if levels.skip_repeats(1, rows)? {
         return Some(None);
     }
     let mut read = Vec::with_capacity(rows + 8);
     levels.read(rows, &mut read)?;
     let present = BooleanBuffer::collect_bool(rows, |row| read[row] == 1);
-    (!exceeds(&read, 2)).then(|| Some(present).filter(|present| present.count_set_bits() < rows))
+    if exceeds(&read, 2) {
+        return None;
+    }
+    Some(if present.count_set_bits() < rows { Some(present) } else { None })
 }
 
 fn count_present(levels: Option<Bytes>, rows: usize) -> Option<usize> {
     let Some(levels) = levels else { return Some(rows) };
-    let mut levels = Hybrid::new(levels, 1)?;
+    let mut levels = HybridDecoder::new(levels, 1)?;
     let count = |start: usize| {
-        let rows = AT_ONCE.min(rows - start);
+        let rows = MAX_ROWS_AT_ONCE.min(rows - start);
         Some(read_present(&mut levels, rows)?.map_or(rows, |present| present.count_set_bits()))
     };
-    (0..rows).step_by(AT_ONCE).map(count).sum()
+    (0..rows).step_by(MAX_ROWS_AT_ONCE).map(count).sum()
 }
 
 fn exceeds(numbers: &[u32], limit: usize) -> bool {
@@ -190,14 +203,14 @@ fn exceeds(numbers: &[u32], limit: usize) -> bool {
 }
 
 /// A number for each row: these for the rows that are present, and 0 for the others.
-fn spread(numbers: impl Iterator<Item = u32>, present: &BooleanBuffer) -> Vec<u32> {
-    let mut spread = vec![0; present.len()];
-    present.set_indices().zip(numbers).for_each(|(row, number)| spread[row] = number);
-    spread
+fn scatter(numbers: impl Iterator<Item = u32>, present: &BooleanBuffer) -> Vec<u32> {
+    let mut by_row = vec![0; present.len()];
+    present.set_indices().zip(numbers).for_each(|(row, number)| by_row[row] = number);
+    by_row
 }
 
 /// `len` bytes from `start` on, and all after those.
 fn split(bytes: &Bytes, start: u32, len: u32) -> Option<(Bytes, Bytes)> {
     let (start, end) = (start as usize, start as usize + len as usize);
-    (end <= bytes.len()).then(|| (bytes.slice(start..end), bytes.slice(end..)))
+    if end <= bytes.len() { Some((bytes.slice(start..end), bytes.slice(end..))) } else { None }
 }

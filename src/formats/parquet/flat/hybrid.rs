@@ -1,4 +1,5 @@
-//! Parquet's encoding of dictionary codes and of levels: runs of one repeated number, and runs of bit-packed numbers.
+//! Parquet's RLE/bit-packing hybrid, which encodes dictionary codes and levels. Each run starts with a varint: an even
+//! one counts the repeats of one number, and an odd one counts groups of bit-packed numbers.
 
 use bytes::Bytes;
 
@@ -8,7 +9,7 @@ use crate::compute::simd::with_simd;
 const GROUP: usize = 8;
 
 /// Each method gives `None` if the bytes are damaged.
-pub struct Hybrid {
+pub struct HybridDecoder {
     bytes: Bytes,
     at: usize,
     width: usize,
@@ -22,13 +23,14 @@ enum Run {
     Packed { groups: usize },
 }
 
-impl Hybrid {
-    pub fn new(bytes: Bytes, width: u8) -> Option<Hybrid> {
+impl HybridDecoder {
+    pub fn new(bytes: Bytes, width: u8) -> Option<HybridDecoder> {
         let run = Run::Packed { groups: 0 };
-        (width <= 32).then(|| Hybrid { bytes, at: 0, width: width.into(), run, spare: Vec::new() })
+        let decoder = HybridDecoder { bytes, at: 0, width: width.into(), run, spare: Vec::new() };
+        if width <= 32 { Some(decoder) } else { None }
     }
 
-    /// Passes over `wanted` numbers if one run says that they all equal `expected`.
+    /// Skips `wanted` numbers if one run says that they all equal `expected`.
     pub fn skip_repeats(&mut self, expected: u32, wanted: usize) -> Option<bool> {
         if self.spare.is_empty() {
             self.find_run()?;
@@ -61,7 +63,8 @@ impl Hybrid {
                     if wanted.min(taken * GROUP) * self.width > 8 * bytes.len() {
                         return None;
                     }
-                    let stored_end = (8 * bytes.len()).checked_div(self.width).map_or(usize::MAX, |it| out.len() + it);
+                    let stored_end =
+                        (8 * bytes.len()).checked_div(self.width).map_or(usize::MAX, |len| out.len() + len);
                     unpack(bytes, self.width, taken, out);
                     out.truncate(stored_end);
                     (*groups, self.at) = (*groups - taken, self.at + taken * self.width);

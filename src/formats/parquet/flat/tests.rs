@@ -33,14 +33,14 @@ fn random_columns(random: &mut fastrand::Rng, rows: usize) -> Vec<(String, Array
     let text = |number: i64| format!("{number}{}", "é".repeat(number as usize % 70));
     let arrays: [ArrayRef; 12] = [
         Arc::new(Int64Array::from(numbers())),
-        Arc::new(Int32Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as i32)))),
-        Arc::new(Date32Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as i32)))),
-        Arc::new(Float32Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as f32 / 3.0)))),
-        Arc::new(Float64Array::from_iter(numbers().into_iter().map(|it| it.map(|it| it as f64 / 3.0)))),
-        Arc::new(BooleanArray::from_iter(numbers().into_iter().map(|it| it.map(|it| it % 2 == 0)))),
+        Arc::new(Int32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as i32)))),
+        Arc::new(Date32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as i32)))),
+        Arc::new(Float32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as f32 / 3.0)))),
+        Arc::new(Float64Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as f64 / 3.0)))),
+        Arc::new(BooleanArray::from_iter(numbers().into_iter().map(|n| n.map(|n| n % 2 == 0)))),
         Arc::new(TimestampMillisecondArray::from(numbers())),
         Arc::new(TimestampMicrosecondArray::from(numbers())),
-        Arc::new(StringArray::from_iter(numbers().into_iter().map(|it| it.map(text)))),
+        Arc::new(StringArray::from_iter(numbers().into_iter().map(|n| n.map(text)))),
         decimals(numbers(), 9),
         decimals(numbers(), 18),
         decimals(numbers(), 30),
@@ -77,9 +77,9 @@ fn every_layout_gives_the_rows_written_and_drops_only_unwanted_ones() {
         let input = open(FileFormat::Parquet, folder.path(), &["f"], &[]).unwrap();
         let types: Vec<Type> = input.fields().iter().map(|source| source.field.ty.clone()).collect();
         let arrays: Vec<_> =
-            batch.columns().iter().zip(&types).map(|(it, ty)| convert(it, ty, false).unwrap()).collect();
+            batch.columns().iter().zip(&types).map(|(array, ty)| convert(array, ty, false).unwrap()).collect();
         let written: Vec<Vec<Value>> =
-            (0..rows).map(|row| arrays.iter().map(|it| Value::at(it, row)).collect()).collect();
+            (0..rows).map(|row| arrays.iter().map(|array| Value::at(array, row)).collect()).collect();
         let plain =
             ReadRequest { morsel_rows: random.usize(1..400), partitions: random.u32(1..5), ..request(&*input, 1) };
         assert_eq!(read(&*input, plain.clone()).rows(), written, "seed {seed}");
@@ -90,15 +90,15 @@ fn every_layout_gives_the_rows_written_and_drops_only_unwanted_ones() {
             let is_equal = random.bool();
             let comparison = if is_equal { Comparison::Equal } else { Comparison::NotEqual };
             let conditions = vec![Condition::Compare(column, comparison, wanted.clone())];
-            let sifted = read(&*input, ReadRequest { conditions, ..plain }).rows();
+            let filtered = read(&*input, ReadRequest { conditions, ..plain }).rows();
             let passing = |rows: &[Vec<Value>]| {
                 rows.iter()
                     .filter(|row| !row[column].is_null() && (row[column] == wanted) == is_equal)
                     .cloned()
                     .collect::<Vec<_>>()
             };
-            assert_eq!(passing(&sifted), passing(&written), "seed {seed}");
-            dropped += rows - sifted.len();
+            assert_eq!(passing(&filtered), passing(&written), "seed {seed}");
+            dropped += rows - filtered.len();
         }
     }
     assert!(dropped > 1000, "only {dropped} rows were dropped");

@@ -1,4 +1,6 @@
-//! The plain values of a page or a dictionary, left as they are stored until some of them are picked.
+//! The plain values of a page or a dictionary, left as they are stored until some of them are taken.
+//!
+//! Numbers are read straight from the page, so a row that is filtered out costs nothing here.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,49 +18,49 @@ use parquet::schema::types::ColumnDescriptor;
 use crate::compute::select;
 use crate::compute::views::ViewBuilder;
 
-/// Which values to pick.
+/// Which values to take.
 #[derive(Clone)]
-pub enum Picks {
+pub enum Selection {
     Consecutive(Range<usize>),
     /// Each is below the number of values, or is a null whose value is 0.
     Listed(UInt32Array),
 }
 
-impl Picks {
+impl Selection {
     pub fn len(&self) -> usize {
         match self {
-            Picks::Consecutive(range) => range.len(),
-            Picks::Listed(codes) => codes.len(),
+            Selection::Consecutive(range) => range.len(),
+            Selection::Listed(codes) => codes.len(),
         }
     }
 }
 
-type Pick = fn(&[u8], &Picks, &DataType) -> ArrayRef;
+type TakeFn = fn(&[u8], &Selection, &DataType) -> ArrayRef;
 
 /// How a column's values are stored, and what they become.
 #[derive(Clone)]
-pub struct Form {
-    pub data_type: DataType,
-    storage: Storage,
+pub struct ValueLayout {
+    data_type: DataType,
+    encoding: PlainEncoding,
 }
 
 #[derive(Clone, Copy)]
-enum Storage {
-    Numbers { width: usize, pick: Pick },
+enum PlainEncoding {
+    Numbers { width: usize, take: TakeFn },
     BigEndianDecimals { width: usize },
     Strings,
 }
 
-impl Form {
+impl ValueLayout {
     /// `None` for a type that is left to the library.
-    pub fn of(column: &ColumnDescriptor, stated: &DataType) -> Option<Form> {
+    pub fn of(column: &ColumnDescriptor, stated: &DataType) -> Option<ValueLayout> {
         use {DataType::*, PhysicalType::*, TimeUnit::*};
         macro_rules! numbers {
             ($stored:ty => $arrow:ty) => {
-                Storage::Numbers {
+                PlainEncoding::Numbers {
                     width: size_of::<$stored>(),
-                    pick: |bytes, picks, data_type| {
-                        pick::<_, $arrow>(bytes, picks, data_type, |bytes| <$stored>::from_le_bytes(bytes).into())
+                    take: |bytes, selection, data_type| {
+                        take::<_, $arrow>(bytes, selection, data_type, |bytes| <$stored>::from_le_bytes(bytes).into())
                     },
                 }
             };
@@ -68,7 +70,7 @@ impl Form {
             Float32 => Float64,
             other => other.clone(),
         };
-        let storage = match (column.physical_type(), stated) {
+        let encoding = match (column.physical_type(), stated) {
             (INT32, Int32) => numbers!(i32 => Int64Type),
             (INT32, Date32) => numbers!(i32 => Date32Type),
             (INT32, Decimal128(..)) => numbers!(i32 => Decimal128Type),
@@ -80,61 +82,64 @@ impl Form {
             (FLOAT, Float32) => numbers!(f32 => Float64Type),
             (DOUBLE, Float64) => numbers!(f64 => Float64Type),
             (FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
-                Storage::BigEndianDecimals { width: column.type_length() as usize }
+                PlainEncoding::BigEndianDecimals { width: column.type_length() as usize }
             }
-            (BYTE_ARRAY, Utf8View) => Storage::Strings,
+            (BYTE_ARRAY, Utf8View) => PlainEncoding::Strings,
             _ => return None,
         };
-        Some(Form { data_type, storage })
+        Some(ValueLayout { data_type, encoding })
     }
 
     /// `None` unless the bytes hold so many values.
-    pub fn values(&self, bytes: Bytes, len: usize) -> Option<Values> {
-        let held = match self.storage {
-            Storage::Numbers { width, pick } => (bytes.len() / width >= len).then_some(Held::Bytes(bytes, pick))?,
-            Storage::BigEndianDecimals { width } => {
+    pub fn values(&self, bytes: Bytes, len: usize) -> Option<PlainValues> {
+        let buffer = match self.encoding {
+            PlainEncoding::Numbers { width, .. } if bytes.len() / width < len => return None,
+            PlainEncoding::Numbers { take, .. } => ValueBuffer::Bytes(bytes, take),
+            PlainEncoding::BigEndianDecimals { width } => {
                 let values = bytes.get(..len.checked_mul(width)?)?.chunks_exact(width).map(big_endian);
-                Held::Array(Arc::new(Decimal128Array::from_iter_values(values).with_data_type(self.data_type.clone())))
+                ValueBuffer::Array(Arc::new(
+                    Decimal128Array::from_iter_values(values).with_data_type(self.data_type.clone()),
+                ))
             }
-            Storage::Strings => Held::Array(strings(bytes.into(), len)?),
+            PlainEncoding::Strings => ValueBuffer::Array(strings(bytes.into(), len)?),
         };
-        Some(Values { len, held, data_type: self.data_type.clone() })
+        Some(PlainValues { len, buffer, data_type: self.data_type.clone() })
     }
 }
 
-pub struct Values {
+pub struct PlainValues {
     pub len: usize,
-    held: Held,
+    buffer: ValueBuffer,
     data_type: DataType,
 }
 
-enum Held {
-    Bytes(Bytes, Pick),
+enum ValueBuffer {
+    Bytes(Bytes, TakeFn),
     Array(ArrayRef),
 }
 
-impl Values {
-    pub fn pick(&self, picks: &Picks) -> ArrayRef {
-        match (&self.held, picks) {
-            _ if self.len == 0 => new_null_array(&self.data_type, picks.len()),
-            (Held::Bytes(bytes, pick), _) => pick(bytes, picks, &self.data_type),
-            (Held::Array(array), Picks::Consecutive(range)) => array.slice(range.start, range.len()),
-            (Held::Array(array), Picks::Listed(codes)) => select::take(array, codes),
+impl PlainValues {
+    pub fn take(&self, selection: &Selection) -> ArrayRef {
+        match (&self.buffer, selection) {
+            _ if self.len == 0 => new_null_array(&self.data_type, selection.len()),
+            (ValueBuffer::Bytes(bytes, take), _) => take(bytes, selection, &self.data_type),
+            (ValueBuffer::Array(array), Selection::Consecutive(range)) => array.slice(range.start, range.len()),
+            (ValueBuffer::Array(array), Selection::Listed(codes)) => select::take(array, codes),
         }
     }
 }
 
 #[inline(always)]
-fn pick<const WIDTH: usize, T: ArrowPrimitiveType>(
+fn take<const WIDTH: usize, T: ArrowPrimitiveType>(
     bytes: &[u8],
-    picks: &Picks,
+    selection: &Selection,
     data_type: &DataType,
     read: impl Fn([u8; WIDTH]) -> T::Native,
 ) -> ArrayRef {
     let stored = bytes.as_chunks::<WIDTH>().0;
-    let (values, nulls): (Vec<_>, Option<NullBuffer>) = match picks {
-        Picks::Consecutive(range) => (stored[range.clone()].iter().map(|&value| read(value)).collect(), None),
-        Picks::Listed(codes) => {
+    let (values, nulls): (Vec<_>, Option<NullBuffer>) = match selection {
+        Selection::Consecutive(range) => (stored[range.clone()].iter().map(|&value| read(value)).collect(), None),
+        Selection::Listed(codes) => {
             let values = codes.values().iter().map(|&code| read(stored[code as usize])).collect();
             (values, arrow::array::Array::nulls(codes).cloned())
         }

@@ -151,7 +151,7 @@ fn relate(
         None => compare_all(&known.read, opened, start, head)?,
     };
     // A columnar file with an index at its end is never the beginning of another.
-    let has_index = matches!(&probe.opened.body, Body::Columnar(file) if file.table().rows().is_some());
+    let has_index = matches!(&probe.opened.body, Body::Columnar(file) if file.table.rows.is_some());
     let is_false_beginning = matches!(relation, Relation::Beginning { .. }) && (has_index || !has_first_row);
     Ok(if is_false_beginning { Relation::Differs } else { relation })
 }

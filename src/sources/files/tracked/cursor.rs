@@ -149,7 +149,7 @@ fn seek_row(opened: &OpenFile, file: ColumnarFile, known: &TrackedFile) -> Resul
     let (size, is_seekable) = (opened.stat().size, opened.file.is_seekable());
     let whole_file = if is_seekable && known.read.len == size {
         known.read.clone()
-    } else if is_seekable && file.table().is_described_by_footer() {
+    } else if is_seekable && file.table.is_described_by_footer {
         // A scan of a few columns should not have to read the others.
         let tail = opened.read_at(size.saturating_sub(END_BYTES as u64), END_BYTES)?;
         Fingerprint::of_ends(size, &opened.read_at(0, END_BYTES)?, &tail)

@@ -9,7 +9,7 @@ use parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::statistics::Statistics;
 
-use super::order;
+use super::prune::compare;
 use crate::compute::functions::Comparison::{self, *};
 use crate::data::{Field, Type, Value};
 use crate::formats::ReadRequest;
@@ -192,7 +192,7 @@ fn random_condition(random: &mut Rng, values: &[Value]) -> Condition {
 
 fn holds(condition: &Condition, x: &Value) -> bool {
     match condition {
-        Compare(_, comparison, value) => order(x, value).is_some_and(|order| match comparison {
+        Compare(_, comparison, value) => compare(x, value).is_some_and(|order| match comparison {
             Equal => order.is_eq(),
             NotEqual => order.is_ne(),
             Less => order.is_lt(),
