@@ -7,13 +7,14 @@ use crate::data::{Field, Rows};
 use crate::formats;
 use crate::formats::write::{EncodedRows, Encoder, FormatWriter, WriteOptions, table};
 use crate::plan::endpoint::{FileFormat, FileSink};
-use crate::storage::output::{ObjectWriter, OutputCompression};
+use crate::storage::Compression;
+use crate::storage::output::ObjectWriter;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub struct SinkEncoding {
     encoder: Box<dyn Encoder>,
-    pub compression: OutputCompression,
+    pub compression: Compression,
     /// As it is in the file. It is compressed even if it is empty, since a file of no bytes is not valid gzip or zstd.
     pub header: Vec<u8>,
 }
@@ -21,8 +22,8 @@ pub struct SinkEncoding {
 impl SinkEncoding {
     pub fn for_file(sink: &FileSink, fields: &[Field], is_stream: bool) -> io::Result<SinkEncoding> {
         let path = sink.path.to_ascii_lowercase();
-        let (plain_path, compression) = OutputCompression::split_extension(&path);
-        let compression = if sink.format.is_text() { compression } else { OutputCompression::None };
+        let (plain_path, compression) = Compression::split_extension(&path);
+        let compression = if sink.format.is_text() { compression } else { Compression::None };
         let tabs = plain_path.ends_with(".tsv");
         let options = WriteOptions { tabs, spreadsheet: sink.spreadsheet, is_stream, max_width: None };
         let encoder = formats::of(sink.format).encoder(fields, &options)?;
@@ -39,7 +40,7 @@ impl SinkEncoding {
             StdoutFormat::Jsonl => formats::of(FileFormat::Jsonl).encoder(fields, &options),
             StdoutFormat::Arrow => formats::of(FileFormat::Arrow).encoder(fields, &options),
         }?;
-        Ok(SinkEncoding { header: encoder.header(), encoder, compression: OutputCompression::None })
+        Ok(SinkEncoding { header: encoder.header(), encoder, compression: Compression::None })
     }
 
     /// Text is compressed here, so that all threads share that work too.

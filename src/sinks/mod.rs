@@ -23,12 +23,12 @@ mod staging;
 mod stream;
 #[cfg(test)]
 mod tests;
-mod txid_names;
 
 use std::io;
 use std::sync::Arc;
 
 use self::encoding::SinkEncoding;
+use self::staging::StagingSink;
 use self::stream::StreamSink;
 use crate::data::{Field, Rows};
 use crate::formats::write::EncodedRows;
@@ -89,8 +89,8 @@ fn open_path(sink: &FileSink, fields: &[Field], mode: CommitMode) -> io::Result<
     match location {
         OutputLocation::Stream(stream) if is_stdout => Ok(StreamSink::open(STDOUT_NAME, encoding, stream)),
         OutputLocation::Stream(stream) => Ok(StreamSink::open(&sink.path, encoding, stream)),
-        OutputLocation::Object(store, name) => file::open(sink, encoding, store, name, mode),
-        OutputLocation::Directory(store) => directory::open(sink, encoding, store, mode),
+        OutputLocation::Object(store, name) => StagingSink::open(sink, encoding, store, Some(name), mode),
+        OutputLocation::Directory(store) => StagingSink::open(sink, encoding, store, None, mode),
     }
 }
 

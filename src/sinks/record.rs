@@ -44,10 +44,6 @@ impl SinkRecord {
         serde_json::from_str(json).ok().filter(SinkRecord::is_valid).ok_or_else(damaged)
     }
 
-    pub fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("names and numbers are valid JSON")
-    }
-
     fn is_valid(&self) -> bool {
         let is_action_valid = match &self.action {
             PublishAction::Rename { to } => is_object_name(to),

@@ -1,4 +1,7 @@
 //! One file of a source, or a pipe: its bytes, decompressed and turned into UTF-8 if need be.
+//!
+//! An [`InputFile`] only describes the file, and is opened anew for each read. Its `Access` decides how a format may read
+//! it: a plain UTF-8 file in ranges by many threads, any other file from its start, and a pipe just once.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -15,16 +18,16 @@ use crate::support::IoError;
 
 #[derive(Clone)]
 pub struct InputFile {
-    /// What messages call it.
+    /// What messages call the file.
     pub name: String,
     /// `None` for standard input.
     pub path: Option<PathBuf>,
     /// Its stored size when it was found, or 0 for a pipe.
     pub size: u64,
     access: Access,
-    /// Set for text. In a pipe it is known only once a byte other than ASCII has come.
+    /// Set for text. A pipe's charset is known only once a byte other than ASCII has come.
     charset: Option<Arc<OnceLock<Charset>>>,
-    /// If set, the first `size` bytes are read through this, whatever becomes of the path.
+    /// If set, the first `size` bytes are read through this open file, whatever becomes of the path.
     pub handle: Option<Arc<dyn Object>>,
     /// If set, the content ends here, because what follows is still being written.
     pub cut_at: Option<u64>,
@@ -55,7 +58,10 @@ impl InputFile {
     /// The path `-` is standard input.
     pub fn new(path: PathBuf) -> Result<InputFile, IoError> {
         if path.as_os_str() == STANDARD_STREAM {
-            return Ok(InputFile::standard_input());
+            // Sharing the one standard input means that a second reader is refused, and does not get half of it.
+            static STDIN: LazyLock<Arc<Mutex<Pipe>>> =
+                LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
+            return Ok(InputFile { access: Access::Pipe(STDIN.clone()), ..InputFile::named("<stdin>".into()) });
         }
         let storage = for_path(&path);
         let failed = |error| IoError::reading(path.display(), error);
@@ -86,13 +92,6 @@ impl InputFile {
     fn at(path: PathBuf, size: u64, access: Access) -> InputFile {
         let name = path.display().to_string();
         InputFile { path: Some(path), size, access, ..InputFile::named(name) }
-    }
-
-    fn standard_input() -> InputFile {
-        // A process has one standard input. Sharing it means that a second reader is refused, and does not get half of it.
-        static PIPE: LazyLock<Arc<Mutex<Pipe>>> =
-            LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
-        InputFile { access: Access::Pipe(PIPE.clone()), ..InputFile::named("<stdin>".into()) }
     }
 
     /// The same file, giving UTF-8 whatever its encoding, which is decided here. Offsets then count the bytes of the UTF-8.

@@ -1,8 +1,8 @@
 //! Where bytes are kept. This module knows no format and no row.
 //!
 //! A [`Storage`] lists objects and opens them, and an [`Object`] gives any range of its bytes to any thread. New
-//! objects are staged and then published, as `output` describes. The local file system is the one store so far. [`for_path`] picks the store of a path, so no other module calls `std::fs` for
-//! a source or a sink.
+//! objects are staged and then published, as `output` describes. The local file system is the one store so far.
+//! [`for_path`] picks the store of a path, so no other module opens a file for a source or a sink.
 //!
 //! Readers seldom want the bytes as they are stored. An [`InputFile`] gives them decompressed and, for text, as UTF-8:
 //!
@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::compression::Compression;
 pub use self::input::{InputFile, is_pipe};
 #[cfg(test)]
 pub use self::local::with_interference;

@@ -1,6 +1,7 @@
 //! Input that can be read only once, and may be slow: standard input or a named pipe.
 //!
-//! A thread of its own reads it, so that we can take what has come without waiting for more.
+//! A thread of its own reads the pipe into a channel of chunks, so that a reader can take the bytes that have come without
+//! waiting for more. The bytes that were sampled to infer types are kept, and the stream starts with them.
 
 use std::io::{self, Cursor, ErrorKind, Read};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
@@ -13,56 +14,57 @@ use super::encoding::{Charset, decode, decode_pipe};
 use super::input::Sample;
 
 /// How long after its first bytes a pipe may take to fill a sample.
-const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
-const PIECE_BYTES: usize = 64 << 10;
-const PIECES_AHEAD: usize = 32;
+const SAMPLE_TIMEOUT: Duration = Duration::from_secs(1);
+const CHUNK_BYTES: usize = 64 << 10;
+const MAX_QUEUED_CHUNKS: usize = 32;
 
-type Piece = io::Result<Vec<u8>>;
+type Chunk = io::Result<Vec<u8>>;
 type Opener = Box<dyn FnOnce() -> io::Result<Stream> + Send>;
 
 pub struct Pipe {
     /// Kept until bytes are wanted, since opening a named pipe waits for its writer.
     opener: Option<Opener>,
-    pieces: Option<Receiver<Piece>>,
+    chunks: Option<Receiver<Chunk>>,
     sampled: Vec<u8>,
     charset: Option<Arc<OnceLock<Charset>>>,
 }
 
 impl Pipe {
     pub fn new(opener: impl FnOnce() -> io::Result<Stream> + Send + 'static) -> Pipe {
-        Pipe { opener: Some(Box::new(opener)), pieces: None, sampled: Vec::new(), charset: None }
+        Pipe { opener: Some(Box::new(opener)), chunks: None, sampled: Vec::new(), charset: None }
     }
 
-    /// Makes it give UTF-8. Only the first call counts, since a program may be compiled twice.
+    /// Makes the pipe give UTF-8. Only the first call counts, since a program may be compiled twice.
     pub fn decode(&mut self, given: Option<Charset>) -> Arc<OnceLock<Charset>> {
-        let start_decoding = || {
-            let charset = Arc::new(given.map_or_else(OnceLock::new, OnceLock::from));
+        if let Some(charset) = &self.charset {
+            return charset.clone();
+        }
+        let charset = Arc::new(given.map_or_else(OnceLock::new, OnceLock::from));
+        if let Some(open) = self.opener.take() {
             let detected = charset.clone();
-            let decoded = move |raw| match given {
-                Some(charset) => decode(raw, charset, false),
-                None => decode_pipe(raw, detected),
-            };
-            self.opener = self.opener.take().map(|open| Box::new(move || open().map(decoded)) as Opener);
-            charset
-        };
-        self.charset.get_or_insert_with(start_decoding).clone()
+            self.opener = Some(Box::new(move || match given {
+                Some(given) => Ok(decode(open()?, given, false)),
+                None => Ok(decode_pipe(open()?, detected)),
+            }));
+        }
+        self.charset.insert(charset).clone()
     }
 
     pub fn sample(&mut self, limit: usize, is_enough: impl Fn(&[u8]) -> bool) -> io::Result<Sample> {
-        let pieces = self.take_pieces()?;
-        let pieces = self.pieces.insert(pieces);
+        let chunks = self.take_receiver()?;
+        let chunks = self.chunks.insert(chunks);
         let mut deadline: Option<Instant> = None;
         let mut is_whole = false;
         while self.sampled.len() < limit && !is_whole {
-            let patience = deadline.map_or(SAMPLE_PATIENCE, |end| end.saturating_duration_since(Instant::now()));
-            let piece = match pieces.recv_timeout(patience) {
+            let timeout = deadline.map_or(SAMPLE_TIMEOUT, |end| end.saturating_duration_since(Instant::now()));
+            let chunk = match chunks.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Timeout) if is_enough(&self.sampled) => break,
-                Err(RecvTimeoutError::Timeout) => pieces.recv().ok(),
+                Err(RecvTimeoutError::Timeout) => chunks.recv().ok(),
                 received => received.ok(),
             };
-            deadline.get_or_insert_with(|| Instant::now() + SAMPLE_PATIENCE);
-            match piece {
-                Some(piece) => self.sampled.extend(piece?),
+            deadline.get_or_insert_with(|| Instant::now() + SAMPLE_TIMEOUT);
+            match chunk {
+                Some(chunk) => self.sampled.extend(chunk?),
                 None => is_whole = true,
             }
         }
@@ -71,51 +73,57 @@ impl Pipe {
 
     /// The sample and then the rest. Each read gives all that has come, and waits only if nothing has.
     pub fn take_stream(&mut self) -> io::Result<Stream> {
-        let pieces = self.take_pieces()?;
-        Ok(Box::new(Arrivals { piece: Cursor::new(mem::take(&mut self.sampled)), pieces }))
+        let chunks = self.take_receiver()?;
+        Ok(Box::new(PipeReader { chunk: Cursor::new(mem::take(&mut self.sampled)), chunks }))
     }
 
-    fn take_pieces(&mut self) -> io::Result<Receiver<Piece>> {
+    /// The first call starts the thread.
+    fn take_receiver(&mut self) -> io::Result<Receiver<Chunk>> {
         let Some(opener) = self.opener.take() else {
             let message = "it can be read only once; name the source with `let` to use it twice";
-            return self.pieces.take().ok_or_else(|| io::Error::new(ErrorKind::ResourceBusy, message));
+            return self.chunks.take().ok_or_else(|| io::Error::new(ErrorKind::ResourceBusy, message));
         };
-        let (sender, pieces) = sync_channel(PIECES_AHEAD);
+        let (sender, chunks) = sync_channel(MAX_QUEUED_CHUNKS);
         thread::Builder::new().name("pipe".into()).spawn(move || {
-            if let Err(error) = pump(opener, &sender) {
+            if let Err(error) = send_chunks(opener, &sender) {
                 // This fails only if the run is already over.
                 let _ = sender.send(Err(error));
             }
         })?;
-        Ok(pieces)
+        Ok(chunks)
     }
 }
 
-fn pump(opener: Opener, sender: &SyncSender<Piece>) -> io::Result<()> {
+fn send_chunks(opener: Opener, sender: &SyncSender<Chunk>) -> io::Result<()> {
     let mut stream = opener()?;
-    let mut buffer = vec![0; PIECE_BYTES];
+    let mut buffer = vec![0; CHUNK_BYTES];
     loop {
         match stream.read(&mut buffer) {
-            Ok(len) if len == 0 || sender.send(Ok(buffer[..len].to_vec())).is_err() => return Ok(()),
-            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-            _ => {}
+            Ok(0) => return Ok(()),
+            Ok(len) => {
+                if sender.send(Ok(buffer[..len].to_vec())).is_err() {
+                    return Ok(());
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
         }
     }
 }
 
-struct Arrivals {
-    piece: Cursor<Vec<u8>>,
-    pieces: Receiver<Piece>,
+struct PipeReader {
+    chunk: Cursor<Vec<u8>>,
+    chunks: Receiver<Chunk>,
 }
 
-impl Read for Arrivals {
+impl Read for PipeReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut filled = self.piece.read(buffer)?;
+        let mut filled = self.chunk.read(buffer)?;
         while filled < buffer.len() {
-            let next = if filled == 0 { self.pieces.recv().ok() } else { self.pieces.try_recv().ok() };
-            let Some(piece) = next else { break };
-            self.piece = Cursor::new(piece?);
-            filled += self.piece.read(&mut buffer[filled..])?;
+            let next = if filled == 0 { self.chunks.recv().ok() } else { self.chunks.try_recv().ok() };
+            let Some(chunk) = next else { break };
+            self.chunk = Cursor::new(chunk?);
+            filled += self.chunk.read(&mut buffer[filled..])?;
         }
         Ok(filled)
     }

@@ -12,7 +12,8 @@ use crate::data::{Field, Rows, Type, Value};
 use crate::plan::endpoint::{FileFormat, FileSink, Sink};
 use crate::sinks::staging::crash_point;
 use crate::sinks::{CommitMode, Publisher, SinkWriter, StdoutFormat, open_sink};
-use crate::storage::output::{OutputCompression, write_error};
+use crate::storage::Compression;
+use crate::storage::output::write_error;
 use crate::support::IoError;
 
 struct Run {
@@ -113,7 +114,7 @@ impl Case {
         let read = |entry: io::Result<fs::DirEntry>| {
             let name = entry.unwrap().file_name().into_string().unwrap();
             let (file, mut text) = (File::open(self.folder().join(&name)).unwrap(), String::new());
-            OutputCompression::split_extension(&name).1.decompress(file).unwrap().read_to_string(&mut text).unwrap();
+            Compression::split_extension(&name).1.decompress(file).unwrap().read_to_string(&mut text).unwrap();
             (name, text)
         };
         let mut files: Vec<_> = fs::read_dir(self.folder()).unwrap().map(read).collect();

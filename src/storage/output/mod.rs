@@ -13,15 +13,15 @@
 //!
 //! Another kind of store implements the trait, gives it from `Storage::locate_output`, and passes the suite in `tests.rs`.
 
-mod compression;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Read, Seek, Write};
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-pub use self::compression::OutputCompression;
+use super::Stream;
 pub use super::local::output::{OutputStream, is_object_name, normalize, remove_staged_files};
 use crate::plan::endpoint::STANDARD_STREAM;
 use crate::support::IoError;
@@ -73,12 +73,12 @@ pub trait OutputStore: Send + Sync {
 
     fn size(&self, name: &str) -> io::Result<u64>;
 
-    fn read_from(&self, name: &str, offset: u64) -> io::Result<Box<dyn Read>>;
+    fn read_from(&self, name: &str, offset: u64) -> io::Result<Stream>;
 
     fn delete(&self, name: &str) -> io::Result<()>;
 
-    /// For a store whose objects can grow. Only such a store is asked to `publish` under another hidden name.
-    fn open_to_append(&self, _name: &str, _may_create: bool) -> io::Result<Box<dyn AppendableObject>> {
+    /// Only a file system can append, and so only it is asked to `publish` under another hidden name.
+    fn open_to_append(&self, _name: &str, _may_create: bool) -> io::Result<File> {
         let message = "this store cannot be appended to; end the path with `/` to write a file per batch";
         Err(io::Error::new(io::ErrorKind::Unsupported, message))
     }
@@ -95,16 +95,7 @@ pub trait StagedObject: Send {
     fn sync(&self) -> io::Result<()>;
 
     /// Leaves the object in the store, to be published by its name.
-    fn keep(self: Box<Self>) -> io::Result<()>;
-}
-
-/// It is read anywhere, and written only at its end. It stays the same object if it is renamed meanwhile.
-pub trait AppendableObject: Read + Write + Seek {
-    fn size(&self) -> io::Result<u64>;
-
-    fn truncate(&self, size: u64) -> io::Result<()>;
-
-    fn sync(&self) -> io::Result<()>;
+    fn keep(self: Box<Self>);
 }
 
 /// Replaces a local file's content at once, or not at all. As for a sink, `-` is standard output.

@@ -81,15 +81,15 @@ fn an_append_keeps_what_is_there(store: &dyn OutputStore) -> io::Result<()> {
     }
     store.open_to_append("object", true)?.write_all(b"one two")?;
     let mut object = store.open_to_append("object", false)?;
-    object.truncate(4)?;
+    object.set_len(4)?;
     object.write_all(b"three")?;
-    object.sync()?;
-    assert_eq!((read(store, 0)?.as_str(), object.size()?), ("one three", 9));
+    object.sync_data()?;
+    assert_eq!((read(store, 0)?.as_str(), object.metadata()?.len()), ("one three", 9));
     Ok(())
 }
 
 fn a_kept_object_is_there_for_a_later_run(directory: &str) -> io::Result<()> {
-    stage(&*open(directory), Some(".staged"), "text")?.keep()?;
+    stage(&*open(directory), Some(".staged"), "text")?.keep();
     let store = open(directory);
     assert_eq!(store.list()?, [".staged"]);
     store.publish(".staged", "object")?;

@@ -5,17 +5,18 @@ mod unpublished;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Seek, SeekFrom};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tempfile::TempPath;
 
 pub use self::paths::{OutputStream, is_object_name, locate, normalize};
 pub use self::unpublished::remove_staged_files;
 use self::unpublished::{TemporaryDirectory, UNPUBLISHED, create_dir_all};
-use crate::storage::output::{AppendableObject, ObjectWriter, OutputStore, StagedObject};
+use crate::storage::Stream;
+use crate::storage::output::{ObjectWriter, OutputStore, StagedObject};
 
 struct LocalStore {
     /// Absolute.
@@ -63,13 +64,24 @@ impl OutputStore for LocalStore {
     fn stage(&self, target: &str, staged_name: Option<&str>) -> io::Result<(Box<dyn StagedObject>, ObjectWriter)> {
         let target = self.path(target);
         let (staged, file) = match staged_name {
-            Some(name) => NamedFile::create(self.path(name), name)?,
-            None => TemporaryFile::create(&self.directory, &target)?,
+            Some(name) => {
+                let file = File::create_new(self.path(name))?;
+                (StagedFile { path: self.path(name), named: Some(file.try_clone()?), _directory: None }, file)
+            }
+            None => {
+                let _directory = Some(TemporaryDirectory::create(&self.directory)?);
+                let (file, path) = UNPUBLISHED.lock().create_file(&self.directory)?;
+                (StagedFile { path, named: None, _directory }, file)
+            }
         };
         if let Ok(old) = fs::metadata(&target) {
+            if staged_name.is_none() && (old.permissions().readonly() || old.is_dir()) {
+                // A rename asks only the directory, so ask the system whether the target itself may be written.
+                File::options().write(true).open(&target)?;
+            }
             inherit_access(&file, &old);
         }
-        Ok((staged, Box::new(file)))
+        Ok((Box::new(staged), Box::new(file)))
     }
 
     fn publish(&self, staged_name: &str, name: &str) -> io::Result<()> {
@@ -104,7 +116,7 @@ impl OutputStore for LocalStore {
         Ok(fs::metadata(self.path(name))?.len())
     }
 
-    fn read_from(&self, name: &str, offset: u64) -> io::Result<Box<dyn Read>> {
+    fn read_from(&self, name: &str, offset: u64) -> io::Result<Stream> {
         let mut file = File::open(self.path(name))?;
         file.seek(SeekFrom::Start(offset))?;
         Ok(Box::new(file))
@@ -114,99 +126,47 @@ impl OutputStore for LocalStore {
         fs::remove_file(self.path(name))
     }
 
-    fn open_to_append(&self, name: &str, may_create: bool) -> io::Result<Box<dyn AppendableObject>> {
-        Ok(Box::new(File::options().read(true).append(true).create(may_create).open(self.path(name))?))
+    fn open_to_append(&self, name: &str, may_create: bool) -> io::Result<File> {
+        File::options().read(true).append(true).create(may_create).open(self.path(name))
     }
 }
 
-impl AppendableObject for File {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn truncate(&self, size: u64) -> io::Result<()> {
-        self.set_len(size)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
-    }
-}
-
-/// A staged file with a name that a later run can find. A signal leaves it for that run to remove.
-struct NamedFile {
-    name: String,
-    file: File,
-    path: TempPath,
-}
-
-impl NamedFile {
-    fn create(path: PathBuf, name: &str) -> io::Result<(Box<dyn StagedObject>, File)> {
-        let file = File::create_new(&path)?;
-        let path = TempPath::try_from_path(path)?;
-        Ok((Box::new(NamedFile { name: name.to_owned(), file: file.try_clone()?, path }), file))
-    }
-}
-
-impl StagedObject for NamedFile {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.file.sync_data()
-    }
-
-    fn keep(self: Box<Self>) -> io::Result<()> {
-        self.path.keep()?;
-        Ok(())
-    }
-}
-
-/// It holds no descriptor, since a run may stage thousands before it publishes any.
-struct TemporaryFile {
+/// A temporary one is listed in [`UNPUBLISHED`]. A named one is not, so a signal leaves it for the next run to remove.
+struct StagedFile {
     path: PathBuf,
-    _directory: TemporaryDirectory,
+    /// Set for a named file until it is kept. A temporary one holds no descriptor, since a run may stage thousands.
+    named: Option<File>,
+    _directory: Option<TemporaryDirectory>,
 }
 
-impl TemporaryFile {
-    fn create(directory: &Path, target: &Path) -> io::Result<(Box<dyn StagedObject>, File)> {
-        let _directory = TemporaryDirectory::create(directory)?;
-        let (file, path) = UNPUBLISHED.lock().create_file(directory)?;
-        let staged = TemporaryFile { path, _directory };
-        if fs::metadata(target).is_ok_and(|old| old.permissions().readonly() || old.is_dir()) {
-            // A rename asks only the directory, so ask the system whether the target itself may be written.
-            File::options().write(true).open(target)?;
-        }
-        Ok((Box::new(staged), file))
-    }
-}
-
-impl StagedObject for TemporaryFile {
+impl StagedObject for StagedFile {
     fn name(&self) -> &str {
-        self.path.file_name().and_then(OsStr::to_str).expect("a temporary name is ASCII")
+        self.path.file_name().and_then(OsStr::to_str).expect("a staged name is text")
     }
 
     fn sync(&self) -> io::Result<()> {
-        File::open(&self.path)?.sync_all()
+        match &self.named {
+            Some(file) => file.sync_data(),
+            None => File::open(&self.path)?.sync_all(),
+        }
     }
 
-    fn keep(self: Box<Self>) -> io::Result<()> {
+    fn keep(mut self: Box<Self>) {
+        self.named = None;
         UNPUBLISHED.lock().keep(&self.path);
-        Ok(())
     }
 }
 
-impl Drop for TemporaryFile {
+impl Drop for StagedFile {
     fn drop(&mut self) {
-        UNPUBLISHED.lock().remove_file(&self.path);
+        let mut unpublished = UNPUBLISHED.lock();
+        if unpublished.files.remove(&self.path) || self.named.is_some() {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
 fn sync_directory(path: &Path) -> io::Result<()> {
-    if cfg!(not(unix)) {
-        return Ok(());
-    }
     match File::open(path)?.sync_all() {
         // Some network file systems cannot sync a directory.
         Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
@@ -216,10 +176,6 @@ fn sync_directory(path: &Path) -> io::Result<()> {
 
 /// As far as is allowed: only root may give a file away, and some file systems have no permissions.
 fn inherit_access(file: &File, old: &Metadata) {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
-    }
+    let _ = fchown(file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(file, None, Some(old.gid())));
     let _ = file.set_permissions(old.permissions());
 }

@@ -21,7 +21,7 @@ pub fn remove_staged_files() {
 
 /// Removal ignores its errors: it follows some other failure, which is the one to report.
 pub struct Unpublished {
-    files: BTreeSet<PathBuf>,
+    pub files: BTreeSet<PathBuf>,
     /// With the number of each one's users.
     directories: BTreeMap<PathBuf, usize>,
     is_closed: bool,
@@ -73,12 +73,6 @@ impl Unpublished {
     pub fn keep(&mut self, path: &Path) {
         self.files.remove(path);
         self.directories.retain(|directory, _| !path.starts_with(directory));
-    }
-
-    pub fn remove_file(&mut self, path: &Path) {
-        if self.files.remove(path) {
-            let _ = fs::remove_file(path);
-        }
     }
 
     fn close(&mut self) {
