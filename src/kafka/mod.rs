@@ -1,30 +1,50 @@
-//! Kafka's clients. `settings` says how they are set up, `cluster` asks the brokers about topics, and `consumer` reads.
+//! The clients that Kafka's source and sink share, on top of librdkafka.
+//!
+//! A [`MetadataClient`] asks which partitions and offsets a topic has, and a [`Consumer`] reads messages at chosen
+//! offsets. librdkafka reconnects and retries by itself, and reports why only to a callback. So every client has a
+//! [`ClientErrors`], which keeps the last reason for trq's messages, and [`is_permanent`] says when to stop waiting.
 
-mod cluster;
 mod consumer;
+mod metadata;
 mod settings;
 
 use parking_lot::Mutex;
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext};
 
-pub use self::cluster::{Cluster, Edge};
 pub use self::consumer::{Consumer, Event};
+pub use self::metadata::MetadataClient;
 pub use self::settings::{check_setting, config};
+use crate::plan::kafka::Topic;
 use crate::support::IoError;
+
+/// The values of `isolation.level`. Committed records end where the oldest open transaction starts.
+pub const READ_COMMITTED: &str = "read_committed";
+pub const READ_UNCOMMITTED: &str = "read_uncommitted";
+
+/// Nothing is connected yet.
+fn create_consumer(
+    topic: &Topic,
+    config: &mut ClientConfig,
+    isolation: &str,
+) -> Result<BaseConsumer<ClientErrors>, IoError> {
+    let client = config.set("isolation.level", isolation).create_with_context(ClientErrors::default());
+    client.map_err(|error| failure(format!("cannot set up a client of {topic:?}: {error}")))
+}
 
 pub fn failure(message: String) -> IoError {
     IoError::Kafka { message, help: None }
 }
 
-pub fn refusal(message: String, help: &str) -> IoError {
+pub fn failure_with_help(message: String, help: &str) -> IoError {
     IoError::Kafka { message, help: Some(help.into()) }
 }
 
 /// Whether trying again would only fail again. Anything else may pass with a broker's restart or a new leader.
-pub fn is_lasting(code: RDKafkaErrorCode) -> bool {
+pub fn is_permanent(code: RDKafkaErrorCode) -> bool {
     use RDKafkaErrorCode::*;
     matches!(
         code,
@@ -50,29 +70,40 @@ pub fn is_lasting(code: RDKafkaErrorCode) -> bool {
     )
 }
 
-/// Keeps what a client last complained of, which says much more than the code that a call fails with.
+/// Takes a client's callbacks.
 #[derive(Default)]
-pub struct Complaints(Mutex<Option<(RDKafkaErrorCode, String)>>);
+pub struct ClientErrors {
+    /// With librdkafka's reason, which says much more than the code that a call fails with.
+    pub last: Mutex<Option<(RDKafkaErrorCode, String)>>,
+    pub first_failed_delivery: Mutex<Option<KafkaError>>,
+}
 
-impl Complaints {
-    pub fn last(&self) -> Option<(RDKafkaErrorCode, String)> {
-        self.0.lock().clone()
-    }
-
+impl ClientErrors {
+    /// Takes the last reason, or else gives this error's text.
     pub fn explain(&self, error: &KafkaError) -> String {
-        self.0.lock().take().map_or_else(|| error.to_string(), |(_, reason)| reason)
+        self.last.lock().take().map_or_else(|| error.to_string(), |(_, reason)| reason)
     }
 }
 
-impl ClientContext for Complaints {
+impl ClientContext for ClientErrors {
     fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
 
     fn error(&self, error: KafkaError, reason: &str) {
-        use RDKafkaErrorCode::{AllBrokersDown, PartitionEOF};
-        if let Some(code) = error.rdkafka_error_code().filter(|code| !matches!(code, AllBrokersDown | PartitionEOF)) {
-            *self.0.lock() = Some((code, reason.into()));
+        match error.rdkafka_error_code() {
+            None | Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF) => {}
+            Some(code) => *self.last.lock() = Some((code, reason.into())),
         }
     }
 }
 
-impl ConsumerContext for Complaints {}
+impl ConsumerContext for ClientErrors {}
+
+impl ProducerContext for ClientErrors {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult, (): ()) {
+        if let Err((error, _)) = result {
+            self.first_failed_delivery.lock().get_or_insert_with(|| error.clone());
+        }
+    }
+}

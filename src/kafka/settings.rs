@@ -1,4 +1,4 @@
-//! The settings of librdkafka: trq's defaults, the program's own, and those that exactly once depends on.
+//! The settings of librdkafka: trq's defaults, the program's of_program, and those that exactly once depends on.
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
@@ -6,7 +6,7 @@ use rdkafka::error::KafkaError;
 
 use crate::plan::kafka::Topic;
 
-/// Some settings have two names.
+/// A program may not give these. Some settings have two names.
 const FIXED: [&str; 14] = [
     "bootstrap.servers",
     "metadata.broker.list",
@@ -44,7 +44,7 @@ pub fn check_setting(name: &str, value: &str) -> Result<(), String> {
     }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
-        // The error's own text has the value, which may be a secret.
+        // The error's of_program text has the value, which may be a secret.
         Err(KafkaError::ClientConfig(_, reason, ..)) => Err(reason.replace(&format!("\"{value}\""), "given")),
         Err(_) => Err(format!("`{name}` cannot hold a zero byte")),
     }
@@ -58,8 +58,8 @@ pub fn config(topic: &Topic, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     // Each line of the log would be an event to poll for.
     config.set_log_level(RDKafkaLogLevel::Emerg).set("log_level", "0");
-    let own = topic.options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(own) {
+    let of_program = topic.options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(of_program) {
         config.set(name, value);
     }
     config.set("bootstrap.servers", &topic.brokers).set("allow.auto.create.topics", "false").remove("transactional.id");

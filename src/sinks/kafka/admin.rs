@@ -6,7 +6,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, Resour
 use rdkafka::error::RDKafkaErrorCode;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::kafka::{Complaints, config};
+use crate::kafka::{ClientErrors, config};
 use crate::plan::kafka::Topic;
 use crate::support::outage::CONNECT_TIMEOUT;
 
@@ -52,7 +52,7 @@ pub fn create_topic(beside: &Topic, new: &NewTopic) -> Result<(), Box<dyn Error>
 }
 
 /// The client's calls are asynchronous, so it comes with a runtime to wait on.
-fn connect(topic: &Topic) -> Result<(AdminClient<Complaints>, AdminOptions, Runtime), Box<dyn Error>> {
-    let client = config(topic, &[]).create_with_context(Complaints::default())?;
+fn connect(topic: &Topic) -> Result<(AdminClient<ClientErrors>, AdminOptions, Runtime), Box<dyn Error>> {
+    let client = config(topic, &[]).create_with_context(ClientErrors::default())?;
     Ok((client, AdminOptions::new().request_timeout(Some(CONNECT_TIMEOUT)), Builder::new_current_thread().build()?))
 }

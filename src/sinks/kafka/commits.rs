@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use rdkafka::Message;
 use rdkafka::admin::{NewTopic, TopicReplication};
+use rdkafka::{Message, Offset};
 
 use super::admin;
-use crate::kafka::{Cluster, Consumer, Edge, failure, refusal};
+use crate::kafka::{Consumer, MetadataClient, READ_COMMITTED, READ_UNCOMMITTED, failure, failure_with_help};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
 use crate::support::outage::Outage;
@@ -24,8 +24,8 @@ fn commits_topic(topic: &Topic) -> Topic {
 }
 
 pub fn create_if_missing(sink: &Topic) -> Result<(), IoError> {
-    let cluster = Cluster::new(&commits_topic(sink), false)?;
-    let (brokers, partitions) = cluster.insist(Cluster::count)?;
+    let client = MetadataClient::new(&commits_topic(sink), READ_COMMITTED)?;
+    let (brokers, partitions) = client.retry(|| client.count_brokers_and_partitions())?;
     if partitions > 0 {
         return Ok(());
     }
@@ -33,9 +33,12 @@ pub fn create_if_missing(sink: &Topic) -> Result<(), IoError> {
     let new = NewTopic { config: SETTINGS.to_vec(), ..NewTopic::new(TOPIC, 1, replicas) };
     if let Err(reason) = admin::create_topic(sink, &new) {
         let help = "create it by hand, with one partition and cleanup.policy=compact";
-        return Err(refusal(format!("cannot create the topic `{TOPIC}` at {}: {reason}", sink.brokers), help));
+        return Err(failure_with_help(
+            format!("cannot create the topic `{TOPIC}` at {}: {reason}", sink.brokers),
+            help,
+        ));
     }
-    cluster.partitions().map(drop)
+    client.partitions().map(drop)
 }
 
 /// The txid of the last transaction that committed under this id, or 0. None may be open under it.
@@ -44,11 +47,11 @@ pub fn create_if_missing(sink: &Topic) -> Result<(), IoError> {
 /// finds the id's last record of any kind, and waits only if that one is hidden.
 pub fn last_txid(sink: &Topic, id: &str) -> Result<u64, IoError> {
     let topic = commits_topic(sink);
-    let (earliest, ends) = Cluster::new(&topic, true)?.extent()?;
+    let offsets = MetadataClient::new(&topic, READ_UNCOMMITTED)?.offset_ranges()?.swap_remove(0);
     // The offset and the value of the id's last record before `end`.
-    let last_record = |reads_uncommitted, end: i64| -> Result<Option<(i64, Vec<u8>)>, IoError> {
+    let last_record = |isolation, end: i64| -> Result<Option<(i64, Vec<u8>)>, IoError> {
         let mut last = None;
-        Consumer::new(&topic, reads_uncommitted, None)?.read(std::slice::from_ref(&(earliest[0]..end)), |message| {
+        Consumer::new(&topic, isolation, None)?.read(std::slice::from_ref(&(offsets.start..end)), |message| {
             if message.key() == Some(id.as_bytes()) {
                 last = Some((message.offset(), message.payload().unwrap_or(b"0").to_vec()));
             }
@@ -56,9 +59,9 @@ pub fn last_txid(sink: &Topic, id: &str) -> Result<u64, IoError> {
         })?;
         Ok(last)
     };
-    let Some((offset, _)) = last_record(true, ends[0])? else { return Ok(0) };
-    let (cluster, mut outage) = (Cluster::new(&topic, false)?, Outage::default());
-    let is_hidden = || cluster.insist(|cluster| cluster.offsets(1, Edge::End)).map(|ends| ends[0] <= offset);
+    let Some((offset, _)) = last_record(READ_UNCOMMITTED, offsets.end)? else { return Ok(0) };
+    let (client, mut outage) = (MetadataClient::new(&topic, READ_COMMITTED)?, Outage::default());
+    let is_hidden = || client.retry(|| client.offsets(1, Offset::End)).map(|ends| ends[0] <= offset);
     while is_hidden()? {
         // A transaction that is just ending is not worth a warning.
         std::thread::sleep(Duration::from_millis(20));
@@ -67,7 +70,7 @@ pub fn last_txid(sink: &Topic, id: &str) -> Result<u64, IoError> {
                 .wait(&format_args!("another program's open transaction in `{TOPIC}` hides how far {sink:?} has got"));
         }
     }
-    let Some((_, text)) = last_record(false, offset + 1)? else { return Ok(0) };
+    let Some((_, text)) = last_record(READ_COMMITTED, offset + 1)? else { return Ok(0) };
     let txid = std::str::from_utf8(&text).ok().and_then(|text| text.parse().ok());
     txid.ok_or_else(|| failure(format!("`{TOPIC}` at {} holds something that trq did not write", sink.brokers)))
 }

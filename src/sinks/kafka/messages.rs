@@ -8,7 +8,7 @@ use super::admin::TopicLimits;
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
 use crate::formats;
-use crate::kafka::refusal;
+use crate::kafka::failure_with_help;
 use crate::plan::kafka::TopicSink;
 use crate::support::IoError;
 
@@ -35,28 +35,26 @@ impl MessageEncoder {
         let mut part = Vec::new();
         for row in 0..rows.len {
             let start = part.len();
-            if self.limits.needs_keys && keys.as_ref().is_none_or(|keys| keys.is_null(row)) {
+            let keys = keys.as_ref().filter(|keys| !keys.is_null(row));
+            if self.limits.needs_keys && keys.is_none() {
                 let message = format!("{topic:?} is compacted, and takes no message without a key");
-                return Err(refusal(message, "name a field that is never null with `key:`"));
+                return Err(failure_with_help(message, "name a field that is never null with `key:`"));
             }
-            append_with_length(&mut part, |out| write_key(keys.as_ref(), row, out));
+            append_with_length(&mut part, |out| {
+                if let Some(keys) = keys {
+                    keys.text(row, out);
+                }
+                keys.is_some()
+            });
             append_with_length(&mut part, |out| write_value(row, out));
             if part.len() - start + OVERHEAD_BYTES > self.limits.max_bytes {
                 let bytes = part.len() - start - 2 * size_of::<u32>();
                 let help = "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic";
-                return Err(refusal(format!("a message of {bytes} bytes is too large for {topic:?}"), help));
+                return Err(failure_with_help(format!("a message of {bytes} bytes is too large for {topic:?}"), help));
             }
         }
         Ok(part)
     }
-}
-
-fn write_key(keys: Option<&ValueFormatter>, row: usize, out: &mut Vec<u8>) -> bool {
-    match keys {
-        Some(keys) if !keys.is_null(row) => keys.text(row, out),
-        _ => return false,
-    }
-    true
 }
 
 /// `write` says whether there is a value, and not a null.

@@ -25,7 +25,7 @@ use self::sender::TransactionalSender;
 use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::{Field, Rows};
 use crate::formats::write::EncodedRows;
-use crate::kafka::{Cluster, failure, refusal};
+use crate::kafka::{MetadataClient, READ_COMMITTED, failure, failure_with_help};
 use crate::plan::kafka::{Topic, TopicSink};
 use crate::support::IoError;
 
@@ -34,7 +34,7 @@ const WHOLE_RUN: u64 = 1;
 
 pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<OpenSink, IoError> {
     // Refuses a topic that does not exist.
-    Cluster::new(&sink.topic, false)?.partitions()?;
+    MetadataClient::new(&sink.topic, READ_COMMITTED)?.partitions()?;
     let limits = TopicLimits::of(&sink.topic);
     let mut topic = sink.topic.clone();
     topic.options.push(("message.max.bytes".into(), limits.max_bytes.to_string()));
@@ -96,7 +96,7 @@ impl KafkaSink {
             self.topic
         );
         let help = "one of them was deleted or restored; `--accept-change` goes on all the same, and rows may be missing or doubled";
-        refusal(message, help)
+        failure_with_help(message, help)
     }
 }
 

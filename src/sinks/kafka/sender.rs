@@ -3,15 +3,12 @@
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::commits;
 use super::messages::{self, MessageSpool};
-use crate::kafka::{Complaints, config, failure, is_lasting, refusal};
+use crate::kafka::{ClientErrors, config, failure, failure_with_help, is_permanent};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
 use crate::support::crash;
@@ -35,33 +32,8 @@ pub struct TransactionalSender {
     /// Whether each transaction records its txid. Without a checkpoint none does, since no later run would look.
     records_txid: bool,
     /// `None` after a failure.
-    producer: Option<BaseProducer<DeliveryContext>>,
+    producer: Option<BaseProducer<ClientErrors>>,
     outage: Outage,
-}
-
-/// Takes the producer's callbacks.
-#[derive(Default)]
-struct DeliveryContext {
-    first_failure: Mutex<Option<KafkaError>>,
-    complaints: Complaints,
-}
-
-impl ClientContext for DeliveryContext {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
-    }
-}
-
-impl ProducerContext for DeliveryContext {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult, (): ()) {
-        if let Err((error, _)) = result {
-            self.first_failure.lock().get_or_insert_with(|| error.clone());
-        }
-    }
 }
 
 enum SendFailure {
@@ -72,6 +44,12 @@ enum SendFailure {
     Other(IoError),
 }
 
+impl From<KafkaError> for SendFailure {
+    fn from(error: KafkaError) -> SendFailure {
+        SendFailure::Aborted(error)
+    }
+}
+
 impl TransactionalSender {
     /// Fences the checkpoint's earlier runs, and gives the txid that the topic has.
     pub fn start(topic: &Topic, checkpoint: Option<&str>) -> Result<(TransactionalSender, u64), IoError> {
@@ -80,16 +58,11 @@ impl TransactionalSender {
             None => format!("{:016x}", std::hash::RandomState::new().hash_one(())),
         };
         let id = format!("{}-{run}-{}", topic.option("transactional.id").unwrap_or("trq"), topic.name);
-        let mut sender = TransactionalSender {
-            topic: topic.clone(),
-            id,
-            records_txid: checkpoint.is_some(),
-            producer: None,
-            outage: Outage::default(),
-        };
-        if sender.records_txid {
-            commits::create_if_missing(topic)?;
+        let (topic, records_txid) = (topic.clone(), checkpoint.is_some());
+        if records_txid {
+            commits::create_if_missing(&topic)?;
         }
+        let mut sender = TransactionalSender { topic, id, records_txid, producer: None, outage: Outage::default() };
         let sent = sender.fence(TRIES_AT_START)?;
         Ok((sender, sent))
     }
@@ -104,10 +77,10 @@ impl TransactionalSender {
             self.producer = None;
             let producer = config(&self.topic, &DEFAULTS)
                 .set("transactional.id", &self.id)
-                .create_with_context(DeliveryContext::default());
+                .create_with_context(ClientErrors::default());
             let producer: BaseProducer<_> = producer.map_err(|error| failure(self.cannot_write(&error)))?;
             let reason = match producer.init_transactions(CONNECT_TIMEOUT) {
-                Err(error) if code_of(&error).is_some_and(is_lasting) => {
+                Err(error) if code_of(&error).is_some_and(is_permanent) => {
                     return Err(failure(self.cannot_write(&error)));
                 }
                 Err(error) => self.cannot_write(&error),
@@ -124,7 +97,7 @@ impl TransactionalSender {
             self.outage.wait(&reason);
         }
         let help = "there must be at least as many brokers as their `transaction.state.log.replication.factor` says";
-        Err(refusal(self.cannot_write(&"no broker coordinates its transactions"), help))
+        Err(failure_with_help(self.cannot_write(&"no broker coordinates its transactions"), help))
     }
 
     fn last_txid(&self) -> Result<u64, IoError> {
@@ -138,7 +111,7 @@ impl TransactionalSender {
             return Ok(());
         }
         let help = "raise `transaction.timeout.ms` in `options:`; with a checkpoint, `batch:` makes later ones smaller";
-        Err(refusal(self.cannot_write(&"a batch takes longer to send than a transaction may last"), help))
+        Err(failure_with_help(self.cannot_write(&"a batch takes longer to send than a transaction may last"), help))
     }
 
     pub fn send(&mut self, txid: u64, spool: &mut MessageSpool) -> Result<(), IoError> {
@@ -152,7 +125,7 @@ impl TransactionalSender {
                 }
                 SendFailure::Aborted(error) | SendFailure::InDoubt(error) => error,
             };
-            if code_of(&error).is_some_and(is_lasting) {
+            if code_of(&error).is_some_and(is_permanent) {
                 if let Some(producer) = self.producer.take() {
                     // An open transaction would hold up the topic's consumers until it timed out.
                     let _ = producer.abort_transaction(MAX_SILENCE);
@@ -175,33 +148,33 @@ impl TransactionalSender {
         let TransactionalSender { topic, id, producer, outage, .. } = self;
         let producer = producer.as_ref().expect("fencing makes a producer");
         let mut transaction = Transaction { producer, topic, outage, in_flight: 0, last_progress: Instant::now() };
-        producer.begin_transaction().map_err(SendFailure::Aborted)?;
+        producer.begin_transaction()?;
         for part in spool.parts() {
             let part = part.map_err(SendFailure::Other)?;
             let damaged =
                 || SendFailure::Other(failure(format!("the checkpoint's messages for {topic:?} are damaged")));
             for [key, payload] in messages::parse(&part).ok_or_else(damaged)? {
                 let record = BaseRecord { key, payload, ..BaseRecord::to(&topic.name) };
-                transaction.produce(record).map_err(SendFailure::Aborted)?;
+                transaction.produce(record)?;
             }
         }
         if self.records_txid {
             let txid = txid.to_string();
             let record = BaseRecord::to(commits::TOPIC).partition(0).key(id.as_bytes()).payload(txid.as_bytes());
-            transaction.produce(record).map_err(SendFailure::Aborted)?;
+            transaction.produce(record)?;
         }
         // The library's own flush looks only ten times a second.
         while producer.in_flight_count() > 0 {
-            transaction.poll().map_err(SendFailure::Aborted)?;
+            transaction.poll()?;
         }
-        transaction.check_deliveries().map_err(SendFailure::Aborted)?;
+        transaction.check_deliveries()?;
         crash::point("before a Kafka transaction is committed");
         transaction.commit().map_err(SendFailure::InDoubt)
     }
 }
 
 struct Transaction<'a> {
-    producer: &'a BaseProducer<DeliveryContext>,
+    producer: &'a BaseProducer<ClientErrors>,
     topic: &'a Topic,
     outage: &'a mut Outage,
     /// How many messages were on their way at the last poll, and when that number last changed.
@@ -223,7 +196,7 @@ impl Transaction<'_> {
     }
 
     fn check_deliveries(&self) -> KafkaResult<()> {
-        match self.producer.context().first_failure.lock().take() {
+        match self.producer.context().first_failed_delivery.lock().take() {
             Some(error) => Err(error),
             None => Ok(()),
         }
@@ -241,8 +214,8 @@ impl Transaction<'_> {
     }
 
     fn report_silence(&mut self) {
-        let complaint = self.producer.context().complaints.last();
-        let reason = complaint.map_or("its brokers do not answer".into(), |(_, reason)| reason);
+        let last_error = self.producer.context().last.lock().clone();
+        let reason = last_error.map_or("its brokers do not answer".into(), |(_, reason)| reason);
         self.outage.note(&format_args!("cannot write {:?}: {reason}", self.topic));
     }
 

@@ -1,49 +1,83 @@
 //! From a block of messages to rows: their values by the topic's format, and then their metadata.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
+use rdkafka::Message;
+use rdkafka::message::BorrowedMessage;
 
-use super::block::Block;
 use crate::compute::calendar::TIMESTAMPS;
 use crate::compute::views::ViewBuilder;
-use crate::data::{Field, Rows, Type};
-use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder};
+use crate::data::{Rows, Type};
+use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages};
 use crate::formats::{KnownSchema, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
 use crate::plan::kafka::TopicSource;
 use crate::sources::stored_fields::StoredFields;
 use crate::support::{IoError, Rejection};
 
-pub fn metadata_fields() -> [Field; 4] {
-    [
-        ("kafka_key", Type::String),
-        ("kafka_partition", Type::Int),
-        ("kafka_offset", Type::Int),
-        ("kafka_time", Type::Timestamp),
-    ]
-    .map(|(name, ty)| Field::new(name, ty))
+/// The fields that `metadata: true` adds after those of the messages.
+pub const METADATA_FIELDS: [(&str, Type); 4] = [
+    ("kafka_key", Type::String),
+    ("kafka_partition", Type::Int),
+    ("kafka_offset", Type::Int),
+    ("kafka_time", Type::Timestamp),
+];
+
+/// Messages of one partition, copied out of the client so that any thread can decode them.
+#[derive(Default)]
+pub struct Block {
+    pub partition: usize,
+    pub values: Messages,
+    offsets: Vec<i64>,
+    /// Only where the metadata is wanted.
+    metadata: Vec<MessageMetadata>,
+    keys: Vec<u8>,
 }
 
-pub struct Decoder {
+struct MessageMetadata {
+    /// Where the message's key is in `keys`.
+    key: Option<Range<usize>>,
+    millis: Option<i64>,
+}
+
+impl Block {
+    #[inline]
+    pub fn push(&mut self, message: &BorrowedMessage, keeps_metadata: bool) {
+        self.values.push(message.payload());
+        self.offsets.push(message.offset());
+        if keeps_metadata {
+            let start = self.keys.len();
+            self.keys.extend_from_slice(message.key().unwrap_or_default());
+            let key = message.key().map(|_| start..self.keys.len());
+            self.metadata.push(MessageMetadata { key, millis: message.timestamp().to_millis() });
+        }
+    }
+}
+
+pub struct BlockDecoder {
     topic: String,
     values: Box<dyn MessageDecoder>,
-    /// Positions among [`metadata_fields`].
+    /// The wanted ones of [`METADATA_FIELDS`], by position.
     metadata: Vec<usize>,
+    /// A message with no value gives a row only with `metadata: true`.
     pub keeps_tombstones: bool,
     has_rejects: bool,
 }
 
-impl Decoder {
-    pub fn new(source: &TopicSource, own: &StoredFields, request: &ReadRequest) -> Decoder {
-        let (columns, metadata) = request.columns.split_at(request.columns.partition_point(|&at| at < own.known.len()));
+impl BlockDecoder {
+    pub fn new(source: &TopicSource, fields: &StoredFields, request: &ReadRequest) -> BlockDecoder {
+        let (columns, metadata) =
+            request.columns.split_at(request.columns.partition_point(|&column| column < fields.known.len()));
         let options = ReadOptions { has_rejects: source.has_rejects, ..ReadOptions::default() };
-        let minds_new_fields = request.minds_new_fields && !own.is_only_schema;
+        let minds_new_fields = request.minds_new_fields && !fields.is_only_schema;
         let request = &ReadRequest { columns: columns.to_vec(), minds_new_fields, ..request.clone() };
-        Decoder {
+        BlockDecoder {
             topic: source.topic.name.clone(),
-            values: super::codec(source).decoder(KnownSchema { fields: &own.known, options: &options, request }),
-            metadata: metadata.iter().map(|at| at - own.known.len()).collect(),
+            values: super::codec(source).decoder(KnownSchema { fields: &fields.known, options: &options, request }),
+            metadata: metadata.iter().map(|column| column - fields.known.len()).collect(),
             keeps_tombstones: source.has_metadata,
             has_rejects: source.has_rejects,
         }
@@ -54,7 +88,7 @@ impl Decoder {
     }
 
     /// What a rejected row gives as its `file`. Its `line` is its offset.
-    pub fn path(&self, partition: usize) -> String {
+    pub fn split_name(&self, partition: usize) -> String {
         format!("{}/{partition}", self.topic)
     }
 
@@ -65,9 +99,9 @@ impl Decoder {
         }
         let mut morsels = Vec::new();
         if rows.len > 0 {
-            let is_sound = |row: &usize| bad.binary_search_by_key(row, |message| message.row).is_err();
-            let sound = || (0..block.offsets.len()).filter(is_sound);
-            rows.columns.extend(self.metadata.iter().map(|&field| metadata_column(block, field, sound())));
+            let is_valid = |row: &usize| bad.binary_search_by_key(row, |message| message.row).is_err();
+            let valid_rows = || (0..block.offsets.len()).filter(is_valid);
+            rows.columns.extend(self.metadata.iter().map(|&field| metadata_column(block, field, valid_rows())));
             morsels.push(Ok(rows));
         }
         if !bad.is_empty() {
@@ -82,10 +116,10 @@ impl Decoder {
     }
 
     fn error(&self, block: &Block, bad: &BadMessage) -> IoError {
-        let place =
+        let location =
             format!("topic \"{}\", partition {}, offset {}", self.topic, block.partition, block.offsets[bad.row]);
         let help = bad.help.as_deref().unwrap_or("`rejects: SINK` sets such messages aside, and goes on");
-        IoError::Kafka { message: format!("{place}: {}", bad.error), help: Some(help.into()) }
+        IoError::Kafka { message: format!("{location}: {}", bad.error), help: Some(help.into()) }
     }
 }
 
@@ -93,23 +127,25 @@ fn metadata_column(block: &Block, field: usize, rows: impl Iterator<Item = usize
     match field {
         0 => {
             let mut keys = ViewBuilder::default();
-            rows.for_each(|row| {
-                keys.push_option(block.metadata[row].key.clone().map(|at| key_text(&block.keys[at])).as_deref())
-            });
+            for row in rows {
+                keys.push_option(block.metadata[row].key.clone().map(|key| key_text(&block.keys[key])).as_deref());
+            }
             keys.finish_ref()
         }
         1 => Arc::new(Int64Array::from_iter_values(rows.map(|_| block.partition as i64))),
         2 => Arc::new(Int64Array::from_iter_values(rows.map(|row| block.offsets[row]))),
         _ => {
             let micros =
-                |row: usize| block.metadata[row].millis?.checked_mul(1000).filter(|it| TIMESTAMPS.contains(it));
+                |row: usize| block.metadata[row].millis?.checked_mul(1000).filter(|time| TIMESTAMPS.contains(time));
             Arc::new(TimestampMicrosecondArray::from_iter(rows.map(micros)).with_data_type(Type::Timestamp.to_arrow()))
         }
     }
 }
 
 /// A key that is not UTF-8, such as a number in binary, is `0x` and its bytes in hexadecimal, so that keys stay distinct.
-fn key_text(key: &[u8]) -> std::borrow::Cow<'_, str> {
-    let hexadecimal = |_| key.iter().fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}")).into();
-    std::str::from_utf8(key).map_or_else(hexadecimal, Into::into)
+fn key_text(key: &[u8]) -> Cow<'_, str> {
+    match std::str::from_utf8(key) {
+        Ok(text) => text.into(),
+        Err(_) => key.iter().fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}")).into(),
+    }
 }

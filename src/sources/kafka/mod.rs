@@ -1,9 +1,8 @@
 //! A Kafka topic as a source. Each of its partitions is a split, whose position is the next offset to read.
 //!
-//! One thread polls the client, and copies each partition's messages into a `block`. A full block is a slice, which any
+//! One thread polls the client, and copies each partition's messages into a block. A full block is a slice, which any
 //! thread will `decode`. trq joins no consumer group: the `offsets` are committed with the checkpoint, and nowhere else.
 
-mod block;
 mod decode;
 mod offsets;
 mod reader;
@@ -11,14 +10,13 @@ mod sample;
 
 use std::sync::Arc;
 
-use self::decode::Decoder;
-use self::offsets::Offsets;
 use self::reader::TopicReader;
 use super::stored_fields::StoredFields;
 use super::{Progress, Resume, Source, SourceDescription, SplitReader};
+use crate::data::Field;
 use crate::formats::messages::MessageCodec;
 use crate::formats::{self, Findings, ReadRequest};
-use crate::kafka::{Cluster, failure};
+use crate::kafka::{MetadataClient, READ_COMMITTED, failure};
 use crate::plan::endpoint::SourceField;
 use crate::plan::kafka::TopicSource;
 use crate::support::IoError;
@@ -26,23 +24,24 @@ use crate::support::diagnostic::{Diagnostic, counted};
 
 /// With `is_settled`, the fields are just those that `progress` remembers.
 pub fn open_topic(source: &TopicSource, progress: &Progress, is_settled: bool) -> Result<Box<dyn Source>, IoError> {
-    let cluster = Arc::new(Cluster::new(&source.topic, false)?);
-    let own = match StoredFields::remembered(progress)? {
+    let client = Arc::new(MetadataClient::new(&source.topic, READ_COMMITTED)?);
+    let message_fields = match StoredFields::remembered(progress)? {
         Some(fields) if is_settled => fields,
-        remembered => sample::choose_fields(source, &cluster, remembered)?,
+        remembered => sample::choose_fields(source, &client, remembered)?,
     };
-    let mut fields = own.source_fields();
-    let metadata = if source.has_metadata { &decode::metadata_fields()[..] } else { &[] };
-    for field in metadata.iter().cloned() {
-        if fields.iter().any(|own| own.field.name == field.name) {
-            return Err(failure(format!(
-                "`metadata:` adds `{}`, which the messages of {:?} have",
-                field.name, source.topic
-            )));
+    let mut fields = message_fields.source_fields();
+    if source.has_metadata {
+        for (name, ty) in decode::METADATA_FIELDS {
+            if fields.iter().any(|other| other.field.name == name) {
+                return Err(failure(format!(
+                    "`metadata:` adds `{name}`, which the messages of {:?} have",
+                    source.topic
+                )));
+            }
+            fields.push(SourceField { field: Field::new(name, ty), unreadable: None });
         }
-        fields.push(SourceField { field, unreadable: None });
     }
-    Ok(Box::new(OpenTopic { source: source.clone(), cluster, own, fields }))
+    Ok(Box::new(OpenTopic { source: source.clone(), client, message_fields, fields }))
 }
 
 fn codec(source: &TopicSource) -> &'static dyn MessageCodec {
@@ -55,10 +54,9 @@ fn no_messages(source: &TopicSource) -> String {
 
 struct OpenTopic {
     source: TopicSource,
-    cluster: Arc<Cluster>,
-    /// Those of the messages.
-    own: StoredFields,
-    /// And then the metadata.
+    client: Arc<MetadataClient>,
+    message_fields: StoredFields,
+    /// The messages' fields, and then the metadata.
     fields: Vec<SourceField>,
 }
 
@@ -69,36 +67,32 @@ impl Source for OpenTopic {
 
     fn findings(&self) -> Findings {
         let mut findings = Findings::default();
-        if self.own.known.is_empty() {
+        if self.message_fields.known.is_empty() {
             findings.warnings.push(Diagnostic::new(no_messages(&self.source)).help("`schema:` can give them"));
         }
         findings
     }
 
     fn reader(&self, request: &ReadRequest, resume: Resume) -> Result<Box<dyn SplitReader>, IoError> {
-        let decoder = Decoder::new(&self.source, &self.own, request);
-        let offsets = Offsets::resume(&self.source, &self.cluster, &resume, request.share)?;
-        let unsaved_fields = self.own.entry_unless_in(&resume.progress);
-        let wake = if self.source.follows && !resume.drains { Some(resume.wake) } else { None };
-        Ok(Box::new(TopicReader::new(self.cluster.clone(), offsets, decoder, request.clone(), wake, unsaved_fields)?))
+        Ok(Box::new(TopicReader::new(self, request, resume)?))
     }
 
     fn description(&self) -> SourceDescription {
-        SourceDescription::Fields([self.own.to_entry()].into())
+        SourceDescription::Fields([self.message_fields.to_entry()].into())
     }
 
     fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
-        let (earliest, ends) = self.cluster.extent()?;
-        let line = |(partition, (earliest, end)): (usize, (i64, i64))| {
-            let backlog = |next: i64| counted((end - next).max(0) as usize, "offset");
-            Ok(match offsets::stored(&self.source.topic, partition, progress)? {
-                None => format!("partition {partition}: not yet read, with a backlog of {}", backlog(earliest)),
-                Some(next) if !(earliest..=end).contains(&next) => {
+        let mut lines = Vec::new();
+        for (partition, range) in self.client.offset_ranges()?.into_iter().enumerate() {
+            let backlog = |next: i64| counted((range.end - next).max(0) as usize, "offset");
+            lines.push(match offsets::stored(&self.source.topic, partition, progress)? {
+                None => format!("partition {partition}: not yet read, with a backlog of {}", backlog(range.start)),
+                Some(next) if next < range.start || next > range.end => {
                     format!("partition {partition}: at offset {next}, which the broker no longer has")
                 }
                 Some(next) => format!("partition {partition}: at offset {next}, with a backlog of {}", backlog(next)),
-            })
-        };
-        earliest.into_iter().zip(ends).enumerate().map(line).collect()
+            });
+        }
+        Ok(lines)
     }
 }

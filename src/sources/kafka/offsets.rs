@@ -1,39 +1,48 @@
 //! How far each partition has been read. In the checkpoint, the entry `TOPIC/PARTITION` is the next offset to read.
 
+use std::ops::Range;
+
+use super::decode::Block;
 use crate::data::Share;
-use crate::kafka::{Cluster, failure, refusal};
+use crate::kafka::{MetadataClient, failure, failure_with_help};
 use crate::plan::kafka::{Topic, TopicSource};
 use crate::sources::{Progress, ProgressChanges, Resume};
 use crate::support::IoError;
 
 /// The entry that has the cluster's id. Another cluster's offsets would mean other messages.
-const CLUSTER: &str = "cluster";
+const CLUSTER_KEY: &str = "cluster";
 
 pub struct Offsets {
     topic: Topic,
     share: Share,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionState>,
     changes: ProgressChanges,
     pub notices: Vec<String>,
 }
 
-pub struct Partition {
-    /// If not, another process reads it.
-    pub is_own: bool,
-    /// After all that has been given out, or passed over as no row.
+#[derive(Default)]
+pub struct PartitionState {
+    /// If not, another process reads the partition.
+    pub is_local: bool,
+    /// Whether the consumer reads the partition now.
+    pub is_assigned: bool,
+    /// The messages that were polled and are not yet given out.
+    pub block: Block,
+    /// The offset after all that was polled.
     pub next: i64,
+    /// The `next` that the checkpoint has.
     saved: Option<i64>,
-    /// As the broker last told it.
+    /// The end offset that the broker last reported.
     pub end: i64,
-    /// Whether the consumer has found no more since its last message.
-    pub has_run_dry: bool,
+    /// Whether the consumer has reported the partition's end since its last message.
+    pub is_at_eof: bool,
     /// An end up to which there proved to be nothing, as when the last messages were compacted away.
     pub empty_until: i64,
 }
 
-impl Partition {
+impl PartitionState {
     pub fn backlog(&self) -> i64 {
-        if self.is_own { (self.end - self.next.max(self.empty_until)).max(0) } else { 0 }
+        if self.is_local { (self.end - self.next.max(self.empty_until)).max(0) } else { 0 }
     }
 }
 
@@ -48,75 +57,76 @@ pub fn stored(topic: &Topic, partition: usize, progress: &Progress) -> Result<Op
 }
 
 impl Offsets {
-    pub fn resume(source: &TopicSource, cluster: &Cluster, resume: &Resume, share: Share) -> Result<Offsets, IoError> {
-        let (topic, progress, (earliest, ends)) = (&source.topic, &resume.progress, cluster.extent()?);
-        let mut offsets = Offsets {
-            topic: topic.clone(),
-            share,
-            partitions: Vec::new(),
-            changes: ProgressChanges::new(),
-            notices: Vec::new(),
-        };
-        let mut accept = |problem: String, instead: &str| match resume.accepts_change {
-            true => {
-                offsets.notices.push(format!("{problem}; going on {instead}"));
-                Ok(())
-            }
-            false => Err(refusal(problem, &format!("`--accept-change` goes on {instead}"))),
-        };
-        let (id, has_shrunk) = (cluster.id(), stored(topic, ends.len(), progress)?.is_some());
-        let has_moved = progress.get(CLUSTER).zip(id.as_ref()).is_some_and(|(was, is)| was != is);
-        if has_moved || has_shrunk {
+    /// Refuses stored offsets that the topic does not have, unless `--accept-change` was given.
+    pub fn resume(
+        source: &TopicSource,
+        client: &MetadataClient,
+        resume: &Resume,
+        share: Share,
+    ) -> Result<Offsets, IoError> {
+        let (topic, progress, ranges) = (&source.topic, &resume.progress, client.offset_ranges()?);
+        let (partitions, changes, notices) = Default::default();
+        let mut offsets = Offsets { topic: topic.clone(), share, partitions, changes, notices };
+        let prefix = format!("{}/", topic.name);
+        let stored_keys: Vec<&String> = progress.keys().filter(|key| key.starts_with(&prefix)).collect();
+
+        let (cluster_id, stored_id) = (client.cluster_id(), progress.get(CLUSTER_KEY));
+        let has_moved = stored_id.zip(cluster_id.as_ref()).is_some_and(|(old, new)| old != new);
+        let is_other_topic = stored(topic, ranges.len(), progress)?.is_some() || has_moved;
+        if is_other_topic {
             let what = if has_moved { "is in another cluster than before" } else { "has fewer partitions than before" };
-            accept(
-                format!("{topic:?} {what}, so the checkpoint's offsets are not its own"),
-                "from its earliest messages",
-            )?;
-            let own = progress.keys().filter(|key| key.starts_with(&format!("{}/", topic.name)));
-            let is_gone = |key: &&String| !(0..ends.len()).any(|partition| **key == self::key(topic, partition));
-            offsets.changes.extend(own.filter(is_gone).map(|key| (key.clone(), None)));
-        }
-        // A partition that is added later has only new messages, wherever the others started.
-        let skips_to_end =
-            source.starts_at_latest && !progress.keys().any(|key| key.starts_with(&format!("{}/", topic.name)));
-        let mut starts = Vec::new();
-        for (partition, (earliest, end)) in earliest.into_iter().zip(ends).enumerate() {
-            let saved = stored(topic, partition, progress)?.filter(|_| !has_moved && !has_shrunk);
-            let next = match saved {
-                Some(next) if (earliest..=end).contains(&next) => next,
-                Some(next) => {
-                    let why = if next < earliest {
-                        "they have expired or were deleted"
-                    } else {
-                        "it was made anew or has lost messages"
-                    };
-                    let problem = format!(
-                        "partition {partition} of {topic:?} has the offsets {earliest} to {end}, and the checkpoint is at {next}: {why}"
-                    );
-                    accept(problem, &format!("from offset {earliest}")).map(|()| earliest)?
+            let problem = format!("{topic:?} {what}, so the checkpoint's offsets are not its own");
+            offsets.accept_change(resume, problem, "from its earliest messages")?;
+            for &stored_key in &stored_keys {
+                if !(0..ranges.len()).any(|partition| *stored_key == key(topic, partition)) {
+                    offsets.changes.insert(stored_key.clone(), None);
                 }
-                None if skips_to_end => end,
-                None => earliest,
-            };
-            starts.push((next, saved, end));
+            }
         }
-        starts.into_iter().for_each(|(next, saved, end)| offsets.push(next, saved, end));
-        offsets.changes.extend(id.filter(|id| progress.get(CLUSTER) != Some(id)).map(|id| (CLUSTER.into(), Some(id))));
+        if cluster_id.is_some() && cluster_id.as_ref() != stored_id {
+            offsets.changes.insert(CLUSTER_KEY.into(), cluster_id);
+        }
+
+        for (partition, Range { start, end }) in ranges.into_iter().enumerate() {
+            let stored = stored(topic, partition, progress)?;
+            let saved = if is_other_topic { None } else { stored };
+            let next = match saved {
+                Some(next) if (start..=end).contains(&next) => next,
+                Some(next) => {
+                    let (expired, lost) =
+                        ("they have expired or were deleted", "it was made anew or has lost messages");
+                    let problem = format!(
+                        "partition {partition} of {topic:?} has the offsets {start} to {end}, and the checkpoint is at {next}: {}",
+                        if next < start { expired } else { lost }
+                    );
+                    offsets.accept_change(resume, problem, &format!("from offset {start}"))?;
+                    start
+                }
+                // Only the first run skips. A partition that is added later has only new messages.
+                None if source.starts_at_latest && stored_keys.is_empty() => end,
+                None => start,
+            };
+            offsets.add_partition(next, saved, end);
+        }
         Ok(offsets)
     }
 
-    pub fn add_partition(&mut self, earliest: i64) {
-        self.push(earliest, None, earliest);
+    fn accept_change(&mut self, resume: &Resume, problem: String, instead: &str) -> Result<(), IoError> {
+        if !resume.accepts_change {
+            return Err(failure_with_help(problem, &format!("`--accept-change` goes on {instead}")));
+        }
+        self.notices.push(format!("{problem}; going on {instead}"));
+        Ok(())
     }
 
-    fn push(&mut self, next: i64, saved: Option<i64>, end: i64) {
-        let is_own = self.partitions.len() % self.share.count == self.share.index;
-        self.partitions.push(Partition { is_own, next, saved, end, has_run_dry: false, empty_until: 0 });
+    pub fn add_partition(&mut self, next: i64, saved: Option<i64>, end: i64) {
+        let is_local = self.partitions.len() % self.share.count == self.share.index;
+        self.partitions.push(PartitionState { is_local, next, saved, end, ..PartitionState::default() });
     }
 
     pub fn take_changes(&mut self) -> ProgressChanges {
         for (number, partition) in self.partitions.iter_mut().enumerate() {
-            if partition.is_own && partition.saved.replace(partition.next) != Some(partition.next) {
+            if partition.is_local && partition.saved.replace(partition.next) != Some(partition.next) {
                 self.changes.insert(key(&self.topic, number), Some(partition.next.to_string()));
             }
         }

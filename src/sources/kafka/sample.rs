@@ -8,42 +8,42 @@ use super::{codec, no_messages};
 use crate::data::Field;
 use crate::formats::KnownField;
 use crate::formats::text::MAX_FIELDS;
-use crate::kafka::{Cluster, Consumer, failure, refusal};
+use crate::kafka::{Consumer, MetadataClient, READ_COMMITTED, failure, failure_with_help};
 use crate::plan::endpoint::FieldOrigin;
 use crate::plan::kafka::TopicSource;
 use crate::sources::stored_fields::StoredFields;
 use crate::support::IoError;
 
-/// At each end, of all partitions together.
+/// How many messages are sampled at each end, of all partitions together.
 const MESSAGES: usize = 4096;
 const LEAST_PER_PARTITION: usize = 16;
 const MAX_BYTES: usize = 8 << 20;
 
 pub fn choose_fields(
     source: &TopicSource,
-    cluster: &Cluster,
+    client: &MetadataClient,
     remembered: Option<StoredFields>,
 ) -> Result<StoredFields, IoError> {
-    let extent = cluster.extent()?;
+    let offsets = client.offset_ranges()?;
     if source.topic.format.fields() == FieldOrigin::Fixed {
         let fields = codec(source).infer(&[]).unwrap_or_default();
-        return Ok(StoredFields {
-            known: fields.into_iter().map(KnownField::inferred).collect(),
-            ..StoredFields::default()
-        });
+        let known = fields.into_iter().map(KnownField::inferred).collect();
+        return Ok(StoredFields { known, ..StoredFields::default() });
     }
-    let sampled = if remembered.as_ref().is_some_and(|it| it.is_only_schema) { None } else { sample(source, extent)? };
+    let sampled = match &remembered {
+        Some(fields) if fields.is_only_schema => None,
+        _ => sample(source, &offsets)?,
+    };
     let mut fields = match (remembered, &sampled) {
-        // Waiting for them would put its first messages before the start.
+        // Waiting for a sample would put the topic's first messages before the start.
         (None, None) if source.schema.is_empty() && source.follows && source.starts_at_latest => {
-            return Err(refusal(no_messages(source), "give them with `schema:`, or leave out `start:`"));
+            return Err(failure_with_help(no_messages(source), "give them with `schema:`, or leave out `start:`"));
         }
         (None, None) if source.schema.is_empty() && source.follows => {
             return Err(IoError::NoDataYet(source.topic.name.clone()));
         }
-        (remembered, _) => {
-            remembered.unwrap_or(StoredFields { is_only_schema: sampled.is_none(), ..StoredFields::default() })
-        }
+        (None, _) => StoredFields { is_only_schema: sampled.is_none(), ..StoredFields::default() },
+        (Some(fields), _) => fields,
     };
     for field in sampled.unwrap_or_default() {
         if fields.known.iter().all(|known| known.source.field.name != field.name) {
@@ -55,21 +55,19 @@ pub fn choose_fields(
 }
 
 /// `None` if no message can be read. Those that cannot are reported when they are read.
-fn sample(source: &TopicSource, (earliest, ends): (Vec<i64>, Vec<i64>)) -> Result<Option<Vec<Field>>, IoError> {
-    let each = (MESSAGES / ends.len()).max(LEAST_PER_PARTITION) as i64;
-    let ranges = |range: fn(i64, i64, i64) -> Range<i64>| -> Vec<Range<i64>> {
-        earliest.iter().zip(&ends).map(|(&earliest, &end)| range(earliest, end, each)).collect()
-    };
-    let consumer = Consumer::new(&source.topic, false, None)?;
+fn sample(source: &TopicSource, offsets: &[Range<i64>]) -> Result<Option<Vec<Field>>, IoError> {
+    let count = (MESSAGES / offsets.len()).max(LEAST_PER_PARTITION) as i64;
+    let first: Vec<_> = offsets.iter().map(|all| all.start..all.end.min(all.start + count)).collect();
+    let last: Vec<_> = offsets.iter().map(|all| (all.start + count).max(all.end - count)..all.end).collect();
+    let consumer = Consumer::new(&source.topic, READ_COMMITTED, None)?;
     let mut sample = Vec::new();
-    let first = ranges(|earliest, end, each| earliest..end.min(earliest + each));
-    for ranges in [first, ranges(|earliest, end, each| (earliest + each).max(end - each)..end)] {
+    for ranges in [first, last] {
         // Fields are listed as they turn up, which must not depend on which partition answers first.
-        let (mut messages, mut bytes) = (vec![Vec::new(); ends.len()], 0);
+        let (mut messages, mut bytes) = (vec![Vec::new(); offsets.len()], 0);
         consumer.read(&ranges, |message| {
-            let own = &mut messages[message.partition() as usize];
-            if own.iter().map(Vec::len).sum::<usize>() < MAX_BYTES / ends.len() {
-                own.extend(message.payload().map(<[u8]>::to_vec));
+            let of_partition = &mut messages[message.partition() as usize];
+            if of_partition.iter().map(Vec::len).sum::<usize>() < MAX_BYTES / offsets.len() {
+                of_partition.extend(message.payload().map(<[u8]>::to_vec));
                 bytes += message.payload_len();
             }
             bytes < 16 * MAX_BYTES
