@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::options::{checked, fields_option, option};
+use super::options::{checked, fields_option, option, option_error};
 use super::sinks::sink_is_input;
 use super::sources::{COMMON_OPTIONS, plain_source};
 use crate::bind::expressions::constants::{constant, constant_text};
@@ -19,10 +19,8 @@ const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity", "filena
 
 impl Binder<'_> {
     pub fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Source, BindError> {
-        let written =
-            &checked(endpoint, 1..=1, &[FILE_OPTIONS, format.properties().read_options, COMMON_OPTIONS].concat())?
-                .positional[0];
-        let written = self.bind_constant(written)?;
+        let options = [FILE_OPTIONS, format.properties().read_options, COMMON_OPTIONS].concat();
+        let written = self.bind_constant(&checked(endpoint, 1..=1, &options)?.positional[0])?;
         let (paths, span) = (paths_of(&written)?, written.span);
         paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
         let schema = fields_option(endpoint, "schema")?.unwrap_or_default();
@@ -34,14 +32,12 @@ impl Binder<'_> {
         let tracking = self.bind_tracking(endpoint)?;
         let progress_key = self.progress_key(endpoint, &label)?;
         let is_followed = tracking.follows && !self.is_side_plan;
-        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows, is_shareable } = match is_followed
-            || progress_key.is_some()
-        {
-            true => {
-                self.catalog.open_tracked(&files, &tracking, self.checkpoint.as_ref().zip(progress_key.as_deref()))?
-            }
-            false => self.catalog.open(&files)?,
+        let opened = if is_followed || progress_key.is_some() {
+            self.catalog.open_tracked(&files, &tracking, self.checkpoint.as_ref().zip(progress_key.as_deref()))?
+        } else {
+            self.catalog.open(&files)?
         };
+        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows, is_shareable } = opened;
         for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
             // A table or a query opens a `let`'s source again.
             if !self.warnings.contains(&warning) {
@@ -56,10 +52,10 @@ impl Binder<'_> {
         Ok(Source { fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
     }
 
-    fn filename_field(&mut self, endpoint: &Endpoint, own: &[SourceField]) -> Result<Option<Field>, Diagnostic> {
+    fn filename_field(&mut self, endpoint: &Endpoint, fields: &[SourceField]) -> Result<Option<Field>, Diagnostic> {
         let Some(written) = option(endpoint, "filename") else { return Ok(None) };
         let name = self.bind_text(written, "`filename:`")?;
-        if own.iter().any(|source| source.field.name == name) {
+        if fields.iter().any(|source| source.field.name == name) {
             let error = Diagnostic::at(written.span, format!("the source already has a field `{name}`"));
             return Err(error.help("give `filename:` another name"));
         }
@@ -67,19 +63,19 @@ impl Binder<'_> {
     }
 
     fn bind_tracking(&mut self, endpoint: &Endpoint) -> Result<Tracking, Diagnostic> {
-        let wrong =
-            |name, message: &str| Diagnostic::at(option(endpoint, name).map_or(endpoint.span, |it| it.span), message);
         let follows = self.flag_option(endpoint, "follow")?;
         let every = match self.value_option(endpoint, "every", &Type::Duration)? {
             None => None,
-            Some(_) if follows.is_none() => return Err(wrong("every", "`every:` needs `follow: true`")),
+            Some(_) if follows.is_none() => {
+                return Err(option_error(endpoint, "every", "`every:` needs `follow: true`"));
+            }
             Some(Value::Duration(micros @ 0..)) => Some(Duration::from_micros(micros as u64)),
-            Some(_) => return Err(wrong("every", "`every:` cannot be negative")),
+            Some(_) => return Err(option_error(endpoint, "every", "`every:` cannot be negative")),
         };
         let by_path = match self.text_option(endpoint, "identity")?.as_deref() {
             None | Some("content") => false,
             Some("path") => true,
-            Some(_) => return Err(wrong("identity", r#"`identity:` is "content" or "path""#)),
+            Some(_) => return Err(option_error(endpoint, "identity", r#"`identity:` is "content" or "path""#)),
         };
         Ok(Tracking { follows: follows.unwrap_or(false), every, by_path })
     }
@@ -92,7 +88,10 @@ impl Binder<'_> {
             return Err(Diagnostic::at(span, "standard input can be read only once")
                 .help("name it with `let`, and read that twice"));
         }
-        self.sink_at(path).map_or(Ok(()), |sink| Err(sink_is_input(path, sink).related(span, "read here")))
+        match self.sink_at(path) {
+            Some(sink) => Err(sink_is_input(path, sink).related(span, "read here")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -102,7 +101,8 @@ fn paths_of(written: &Expr) -> Result<Vec<String>, Diagnostic> {
     }
     let list = constant(written, &Type::list(Type::String), "a list of paths")?;
     let paths: Option<Vec<String>> = list.parts().iter().map(|path| path.as_str().map(str::to_owned)).collect();
-    paths
-        .filter(|paths| !paths.is_empty())
-        .ok_or_else(|| Diagnostic::at(written.span, "a list of paths cannot be empty or hold a null"))
+    match paths {
+        Some(paths) if !paths.is_empty() => Ok(paths),
+        _ => Err(Diagnostic::at(written.span, "a list of paths cannot be empty or hold a null")),
+    }
 }

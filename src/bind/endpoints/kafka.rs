@@ -1,6 +1,6 @@
 //! Binds `kafka(…)`, as a source and as a sink.
 
-use super::options::{checked, fields_option, option};
+use super::options::{checked, fields_option, option, option_error};
 use super::sources::{COMMON_OPTIONS, plain_source};
 use crate::bind::expressions::row::Row;
 use crate::bind::{BindError, Binder, OpenedFiles};
@@ -11,13 +11,9 @@ use crate::plan::endpoint::{FileFormat, Sink, SourceField};
 use crate::plan::kafka::{Topic, TopicSink, TopicSource};
 use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::support::diagnostic::Diagnostic;
-use crate::syntax::ast::{Endpoint, ExprKind, Name};
+use crate::syntax::ast::{Endpoint, Expr, ExprKind, Name};
 
 const SOURCE_OPTIONS: &[&str] = &["format", "options", "schema", "start", "follow", "rejects", "metadata"];
-
-fn wrong(endpoint: &Endpoint, name: &str, message: &str) -> Diagnostic {
-    Diagnostic::at(option(endpoint, name).map_or(endpoint.span, |it| it.span), message)
-}
 
 fn is_topic_name(name: &str) -> bool {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
@@ -35,7 +31,7 @@ impl Binder<'_> {
                 None => {}
             }
         }
-        Err(wrong(endpoint, "format", &format!("`format:` is {}", names.join(" or "))))
+        Err(option_error(endpoint, "format", &format!("`format:` is {}", names.join(" or "))))
     }
 
     fn bind_topic(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<Topic, Diagnostic> {
@@ -55,14 +51,18 @@ impl Binder<'_> {
             None => &[][..],
             Some(ExprKind::Record(settings)) => settings,
             Some(_) => {
-                return Err(wrong(endpoint, "options", r#"`options:` is a record: {`security.protocol`: "ssl"}"#));
+                return Err(option_error(
+                    endpoint,
+                    "options",
+                    r#"`options:` is a record: {`security.protocol`: "ssl"}"#,
+                ));
             }
         };
         let options = settings.iter().map(|(name, value)| self.bind_setting(name, value)).collect::<Result<_, _>>()?;
         Ok(Topic { brokers, name, format, options })
     }
 
-    fn bind_setting(&mut self, name: &Name, value: &crate::syntax::ast::Expr) -> Result<(String, String), Diagnostic> {
+    fn bind_setting(&mut self, name: &Name, value: &Expr) -> Result<(String, String), Diagnostic> {
         let text = match eval::constant(&self.bind_constant(value)?)? {
             Value::String(text) => text.to_string(),
             Value::Int(number) => number.to_string(),
@@ -78,13 +78,13 @@ impl Binder<'_> {
         let topic = self.bind_topic(endpoint, &[SOURCE_OPTIONS, COMMON_OPTIONS].concat())?;
         let schema = fields_option(endpoint, "schema")?;
         if schema.is_some() && topic.format == FileFormat::Lines {
-            return Err(wrong(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
+            return Err(option_error(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
         }
         let source = TopicSource {
             starts_at_latest: match self.text_option(endpoint, "start")?.as_deref() {
                 None | Some("earliest") => false,
                 Some("latest") => true,
-                Some(_) => return Err(wrong(endpoint, "start", r#"`start:` is "earliest" or "latest""#).into()),
+                Some(_) => return Err(option_error(endpoint, "start", r#"`start:` is "earliest" or "latest""#).into()),
             },
             follows: self.flag_option(endpoint, "follow")?.unwrap_or(true) && !self.is_side_plan,
             has_metadata: self.flag_option(endpoint, "metadata")?.unwrap_or(false),
@@ -106,22 +106,22 @@ impl Binder<'_> {
 
     pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
         let topic = self.bind_topic(endpoint, &["format", "options", "key"])?;
-        let key = option(endpoint, "key").map(|written| {
+        let mut key = None;
+        if let Some(written) = option(endpoint, "key") {
             let name = match &written.kind {
                 ExprKind::Name(name) => name.clone(),
                 _ => self.bind_text(written, "`key:`, which names a field,")?,
             };
-            row.find(&name, written.span, &self.plan.fields)
-        });
-        let key = key.transpose()?.and_then(|key| row.ids().iter().position(|&field| field == key));
+            let field = row.find(&name, written.span, &self.plan.fields)?;
+            key = row.ids().iter().position(|&other| other == field);
+        }
         let mut types = self.plan.fields.types(row.ids());
-        key.filter(|_| types.len() == 2).map(|key| types.remove(key));
+        if let (Some(key), 2) = (key, types.len()) {
+            types.remove(key);
+        }
         if topic.format == FileFormat::Lines && types != [Type::String] {
-            return Err(Diagnostic::at(
-                endpoint.span,
-                "lines are rows that have one field, a string, beside their key",
-            )
-            .help("put `map line = string(…)` before it"));
+            let message = "lines are rows that have one field, a string, beside their key";
+            return Err(Diagnostic::at(endpoint.span, message).help("put `map line = string(…)` before it"));
         }
         let is_same = |other: &Destination| matches!(other.sink, Sink::Kafka(other) if other.topic.name == topic.name);
         if let Some(first) = self.plan.destinations().find(is_same) {
@@ -133,7 +133,7 @@ impl Binder<'_> {
     }
 
     pub fn reads_topic(&self, topic: &Topic) -> bool {
-        let is_it = |read: &Topic| (&read.brokers, &read.name) == (&topic.brokers, &topic.name);
-        self.plan.sources().any(|source| matches!(&source.kind, SourceKind::Kafka(_, read) if is_it(read)))
+        let is_same = |read: &Topic| (&read.brokers, &read.name) == (&topic.brokers, &topic.name);
+        self.plan.sources().any(|source| matches!(&source.kind, SourceKind::Kafka(_, read) if is_same(read)))
     }
 }

@@ -2,8 +2,7 @@
 
 use crate::bind::Binder;
 use crate::bind::expressions::coerce::expect;
-use crate::bind::expressions::constants::constant_text;
-use crate::bind::expressions::constants::type_of;
+use crate::bind::expressions::constants::{constant_text, type_of};
 use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::expressions::expr::{Scope, check_count};
 use crate::data::{Field, Type, Value};
@@ -12,9 +11,16 @@ use crate::plan::Expr;
 use crate::support::diagnostic::{Diagnostic, name_list};
 use crate::syntax::ast::{self, Arguments, Endpoint, Name};
 
+/// An error for a name that is none of the known ones, which it suggests or lists.
 pub fn unknown(name: &Name, message: String, known: &[&str]) -> Diagnostic {
-    let choices = (!known.is_empty()).then(|| format!("the choices are {}", name_list(known.iter().copied())));
-    Diagnostic::at(name.span, message).suggest(&name.text, known.iter().copied()).maybe_help(choices)
+    let error = Diagnostic::at(name.span, message).suggest(&name.text, known.iter().copied());
+    let choices = if known.is_empty() { None } else { Some(name_list(known.iter().copied())) };
+    error.maybe_help(choices.map(|choices| format!("the choices are {choices}")))
+}
+
+/// An error that points at an option's value.
+pub fn option_error(endpoint: &Endpoint, name: &str, message: &str) -> Diagnostic {
+    Diagnostic::at(option(endpoint, name).map_or(endpoint.span, |value| value.span), message)
 }
 
 /// Checks how many arguments a source, sink or store is given, and the names of its options.
@@ -43,10 +49,10 @@ pub fn fields_option(endpoint: &Endpoint, name: &str) -> Result<Option<Vec<Field
     let Some(written) = option(endpoint, name) else { return Ok(None) };
     match type_of(written)? {
         Type::Record(fields) => Ok(Some(fields.to_vec())),
-        _ => Err(Diagnostic::at(
-            written.span,
-            format!("`{name}:` names fields and their types, as in `{{zip: string}}`"),
-        )),
+        _ => {
+            let message = format!("`{name}:` names fields and their types, as in `{{zip: string}}`");
+            Err(Diagnostic::at(written.span, message))
+        }
     }
 }
 
@@ -55,7 +61,7 @@ impl Binder<'_> {
         self.exprs().bind(expr, Scope::Constant)
     }
 
-    /// `what` it is, as in "a path".
+    /// `what` names the value in an error, as in "a path".
     pub fn bind_text(&mut self, expr: &ast::Expr, what: &str) -> Result<String, Diagnostic> {
         constant_text(&self.bind_constant(expr)?, what)
     }

@@ -19,13 +19,13 @@ impl Binder<'_> {
         let options = ReadOptions {
             encoding: self.parsed_option(endpoint, "encoding", encoding)?,
             delimiter: self.parsed_option(endpoint, "delimiter", character)?,
-            quote: self
-                .parsed_option(endpoint, "quote", |text| (!text.is_empty()).then(|| character(text)).transpose())?,
+            quote: self.parsed_option(endpoint, "quote", quote)?,
             header: self.flag_option(endpoint, "header")?,
             skip: skip.transpose()?.map(|lines| lines as usize),
             nulls: option(endpoint, "nulls").map(|nulls| self.bind_nulls(nulls)).transpose()?,
             decimal_comma: self.flag_option(endpoint, "decimal_comma")?,
-            date_format: self.parsed_option(endpoint, "date_format", |it| check_time_format(it).map(|()| it.into()))?,
+            date_format: self
+                .parsed_option(endpoint, "date_format", |text| check_time_format(text).map(|()| text.into()))?,
             has_rejects: option(endpoint, "rejects").is_some(),
             samples_all: false,
         };
@@ -63,6 +63,11 @@ fn character(text: &str) -> Result<u8, String> {
         [byte] if !matches!(byte, b'\n' | b'\r' | 0) => Ok(*byte),
         _ => Err(r#"it must be one ASCII character other than a line end, such as ";" or "\t""#.into()),
     }
+}
+
+/// The empty string turns quoting off.
+fn quote(text: &str) -> Result<Option<u8>, String> {
+    if text.is_empty() { Ok(None) } else { character(text).map(Some) }
 }
 
 /// Takes the names of the Encoding Standard, and their spellings in Python, such as `latin-1` and `utf-8-sig`.

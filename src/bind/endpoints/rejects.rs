@@ -1,4 +1,4 @@
-//! Binds `rejects:`. The scan gives rejected rows among the others, and two filters part them. So they reach their sink
+//! Binds `rejects:`. The scan gives rejected rows among the others, and two filters separate them. So they reach their sink
 //! as any rows do, in order and exactly once.
 
 use super::options::option;
@@ -21,21 +21,17 @@ impl Binder<'_> {
             return Err(Diagnostic::at(span, "`rejects:` takes a sink").help(r#"write `rejects: jsonl("bad.jsonl")`"#));
         };
         let fields = self.plan[stream.node].fields[stream.row.ids().len()..].to_vec();
-        let is_sound = Expr::call(Function::IsNull, vec![self.plan.fields.read(fields[0], span)], Type::Bool, span);
+        let is_valid = Expr::call(Function::IsNull, vec![self.plan.fields.read(fields[0], span)], Type::Bool, span);
         let mut rejected = Stream { row: Row::new(fields, &self.plan.fields, span)?, ..stream.clone() };
         let sink = self.bind_sink(&endpoint, &rejected.row)?;
-        self.push(stream, Op::Filter(is_sound.clone()), Verb::Filter, span);
+        self.push(stream, Op::Filter(is_valid.clone()), Verb::Filter, span);
         if self.is_side_plan && self.request.is_none() && sink != Sink::Discard {
             self.unwritten_rejects.get_or_insert(span);
         }
         if !self.is_side_plan {
             self.check_sink_is_free(&sink, span)?;
-            self.push(
-                &mut rejected,
-                Op::Filter(Expr::call(Function::Not, vec![is_sound], Type::Bool, span)),
-                Verb::Rejects,
-                span,
-            );
+            let is_rejected = Expr::call(Function::Not, vec![is_valid], Type::Bool, span);
+            self.push(&mut rejected, Op::Filter(is_rejected), Verb::Rejects, span);
             self.push(&mut rejected, Op::Sink(sink), Verb::Sink, span);
             self.plan.sinks.push(rejected.node);
         }

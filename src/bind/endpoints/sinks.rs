@@ -45,8 +45,15 @@ impl Binder<'_> {
 
     /// Where the sink that writes this path is, if there is one.
     pub fn sink_at(&self, path: &str) -> Option<Span> {
-        let writes_it = |it: &Destination| matches!(it.sink, Sink::File(file) if file.path != STANDARD_STREAM && self.catalog.is_same_file(&file.path, path));
-        self.plan.destinations().find(writes_it).map(|it| self.plan[it.node].span)
+        for Destination { node, sink, .. } in self.plan.destinations() {
+            if let Sink::File(file) = sink
+                && file.path != STANDARD_STREAM
+                && self.catalog.is_same_file(&file.path, path)
+            {
+                return Some(self.plan[node].span);
+            }
+        }
+        None
     }
 
     pub fn check_sink_is_free(&self, sink: &Sink, span: Span) -> Result<(), Diagnostic> {
@@ -57,12 +64,12 @@ impl Binder<'_> {
                 .related(self.plan[first.node].span, "this one prints too")
                 .help("end one of them with `| into csv(\"file.csv\")`"));
         }
-        match if let Sink::File(file) = sink { self.sink_at(&file.path) } else { None } {
-            Some(first) => {
-                Err(Diagnostic::at(span, "two pipelines write to this path").related(first, "the other one"))
-            }
-            None => Ok(()),
+        if let Sink::File(file) = sink
+            && let Some(first) = self.sink_at(&file.path)
+        {
+            return Err(Diagnostic::at(span, "two pipelines write to this path").related(first, "the other one"));
         }
+        Ok(())
     }
 
     pub fn check_sinks_are_not_inputs(&self) -> Result<(), Diagnostic> {
@@ -79,8 +86,8 @@ impl Binder<'_> {
 
     /// A database that is also opened as a plain file is garbage to a source, and loses its locks or its contents.
     pub fn check_stores_are_apart(&self) -> Result<(), Diagnostic> {
-        let declared = self.declarations.values().map(|it| (&it.store, Some(it.span)));
-        for (store, span) in declared.chain(self.checkpoint.iter().map(|it| (&it.store, None))) {
+        let declared = self.declarations.values().map(|state| (&state.store, Some(state.span)));
+        for (store, span) in declared.chain(self.checkpoint.iter().map(|checkpoint| (&checkpoint.store, None))) {
             let StoreAddress::Sqlite(path) = store else { continue };
             if let Some(sink) = self.sink_at(path) {
                 let message = format!("\"{path}\" is both a store and an output of this program");

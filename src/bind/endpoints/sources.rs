@@ -65,7 +65,7 @@ impl Binder<'_> {
         source.max_parallelism =
             self.count_option(endpoint, "max_parallelism")?.map(|most| u32::try_from(most).unwrap_or(u32::MAX));
         if !self.is_side_plan {
-            source.batch_rows = batch_rows.or(source.is_followed.then_some(FOLLOWED_BATCH_ROWS));
+            source.batch_rows = if source.is_followed { batch_rows.or(Some(FOLLOWED_BATCH_ROWS)) } else { batch_rows };
             source.is_written_in_batches = name == "batches";
             source.name = self.source_name(endpoint).map(str::to_owned);
             if source.progress_key.is_none() {
@@ -84,11 +84,10 @@ impl Binder<'_> {
             .map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone()))
             .collect();
         let is_kafka = matches!(source.kind, SourceKind::Kafka(..)) && !self.is_side_plan;
-        let (batched_by, tracked_by) = (
-            (source.has_several_batches() || is_kafka).then_some(span),
-            (source.is_tracked() || is_kafka).then_some(span),
-        );
+        let batched_by = if source.has_several_batches() || is_kafka { Some(span) } else { None };
+        let tracked_by = if source.is_tracked() || is_kafka { Some(span) } else { None };
         let is_followed = source.is_followed;
+        // The fields of a rejection come last, and the program cannot name them.
         let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
         let scan = Scan {
             source: Arc::new(source),

@@ -21,13 +21,11 @@ pub struct Declaration {
 }
 
 pub fn check_not_reserved(name: &str, span: Span) -> Result<(), Diagnostic> {
-    match name.to_lowercase().starts_with(BOOKKEEPING_PREFIX) {
-        true => Err(Diagnostic::at(
-            span,
-            format!("`{name}` cannot be stored: names that start with `{BOOKKEEPING_PREFIX}` are trq's own"),
-        )),
-        false => Ok(()),
+    if name.to_lowercase().starts_with(BOOKKEEPING_PREFIX) {
+        let message = format!("`{name}` cannot be stored: names that start with `{BOOKKEEPING_PREFIX}` are trq's own");
+        return Err(Diagnostic::at(span, message));
     }
+    Ok(())
 }
 
 impl Binder<'_> {
@@ -65,12 +63,10 @@ impl Binder<'_> {
     ) -> Result<ServerUrl, Diagnostic> {
         let written = &checked(endpoint, 1..=1, options)?.positional[0];
         ServerUrl::parse(&self.bind_text(written, "a URL")?, schemes, port).map_err(|reason| {
-            Diagnostic::at(written.span, format!("this is no URL for `{}`: {reason}", endpoint.name.text)).help(
-                format!(
-                    "its form is {}://USER@HOST:PORT/DATABASE, with any password after USER and a colon",
-                    schemes[0]
-                ),
-            )
+            let (store, scheme) = (&endpoint.name.text, schemes[0]);
+            let help =
+                format!("its form is {scheme}://USER@HOST:PORT/DATABASE, with any password after USER and a colon");
+            Diagnostic::at(written.span, format!("this is no URL for `{store}`: {reason}")).help(help)
         })
     }
 
@@ -78,11 +74,13 @@ impl Binder<'_> {
         check_not_reserved(&name.text, name.span)?;
         let store = self.bind_store(endpoint, &["key", "value"])?;
         let (keys, values) = (fields_option(endpoint, "key")?, fields_option(endpoint, "value")?);
-        let schema = (keys.is_some() || values.is_some()).then(|| StateSchema {
-            keys: keys.unwrap_or_default(),
-            values: values.unwrap_or_default(),
-            ..StateSchema::default()
-        });
+        let schema = match (keys, values) {
+            (None, None) => None,
+            (keys, values) => {
+                let (keys, values) = (keys.unwrap_or_default(), values.unwrap_or_default());
+                Some(StateSchema { keys, values, ..StateSchema::default() })
+            }
+        };
         self.declarations.insert(position, Declaration { store, schema, span: endpoint.span });
         Ok(())
     }
@@ -113,9 +111,12 @@ impl Binder<'_> {
 
     /// With no `checkpoint` statement, the one durable store that the program writes holds it.
     pub fn imply_checkpoint(&mut self) -> Result<(), Diagnostic> {
+        if self.checkpoint.is_some() {
+            return Ok(());
+        }
         let written = self.declarations.iter().filter(|(position, _)| self.outline.writer(**position).is_some());
-        let mut durable = written.map(|(_, it)| it).filter(|it| it.store != StoreAddress::Memory);
-        let Some(first) = durable.next().filter(|_| self.checkpoint.is_none()) else { return Ok(()) };
+        let mut durable = written.map(|(_, state)| state).filter(|state| state.store != StoreAddress::Memory);
+        let Some(first) = durable.next() else { return Ok(()) };
         let is_same = |store: &StoreAddress| match (store, &first.store) {
             (StoreAddress::Sqlite(a), StoreAddress::Sqlite(b)) => self.catalog.is_same_file(a, b),
             (StoreAddress::Postgres(a), StoreAddress::Postgres(b))
@@ -141,16 +142,14 @@ impl Binder<'_> {
                 Statement::Table { name, .. } => (name, StoreAddress::Memory, Role::Table, None),
                 Statement::State(name, _) => {
                     let role = if self.outline.writer(position).is_some() { Role::Written } else { Role::Read };
-                    (
-                        name,
-                        self.declarations[&position].store.clone(),
-                        role,
-                        self.declarations[&position].schema.clone(),
-                    )
+                    let Declaration { store, schema, .. } = &self.declarations[&position];
+                    (name, store.clone(), role, schema.clone())
                 }
                 _ => continue,
             };
-            self.unsettled.extend(schema.is_none().then_some(self.plan.states.len()));
+            if schema.is_none() {
+                self.unsettled.insert(self.plan.states.len());
+            }
             self.plan.states.push(State { name: name.text.clone(), store, role, schema: schema.unwrap_or_default() });
         }
     }
@@ -171,11 +170,12 @@ impl Binder<'_> {
     pub fn name_sources(&mut self, running: &HashSet<usize>) -> Result<(), Diagnostic> {
         let statements = self.outline.statements.iter().enumerate().filter(|(position, _)| running.contains(position));
         for (_, statement) in statements {
-            let Some(source) = statement.pipeline().map(|it| &it.source).filter(|it| it.arguments.is_some()) else {
+            let Some(ast::Pipeline { source, .. }) = statement.pipeline() else { continue };
+            if source.arguments.is_none() {
                 continue;
-            };
-            let own = if let Statement::Let(name, _) = statement { Some(name.text.clone()) } else { None };
-            let name = self.text_option(source, "name")?.or(own);
+            }
+            let let_name = if let Statement::Let(name, _) = statement { Some(name.text.clone()) } else { None };
+            let name = self.text_option(source, "name")?.or(let_name);
             self.source_names.push((source.span, name));
         }
         if self.checkpoint.is_none() || self.source_names.len() == 1 {
@@ -194,9 +194,12 @@ impl Binder<'_> {
         self.source_names.iter().find(|(span, _)| *span == endpoint.span)?.1.as_deref()
     }
 
-    /// Under which the checkpoint keeps a source's progress, if it does.
+    /// The key under which the checkpoint keeps a source's progress, if it does.
     pub fn progress_key(&mut self, endpoint: &Endpoint, label: &str) -> Result<Option<String>, BindError> {
-        let Some(checkpoint) = self.checkpoint.as_ref().filter(|_| !self.is_side_plan) else { return Ok(None) };
+        let checkpoint = match &self.checkpoint {
+            Some(checkpoint) if !self.is_side_plan => checkpoint,
+            _ => return Ok(None),
+        };
         let name = self.source_name(endpoint).unwrap_or_default().to_owned();
         let all: Vec<&str> = self.source_names.iter().map(|(_, name)| name.as_deref().unwrap_or_default()).collect();
         let source = NamedSource { name, kind: endpoint.name.text.clone(), label: label.into() };

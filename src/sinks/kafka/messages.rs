@@ -19,42 +19,34 @@ const OVERHEAD_BYTES: usize = 128;
 /// A batch's messages beyond this go to a temporary file.
 const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
 
-pub struct MessageEncoder {
-    pub sink: TopicSink,
-    pub fields: Vec<Field>,
-    pub limits: TopicLimits,
-}
-
-impl MessageEncoder {
-    /// Gives one part. A message that the topic would not take is refused here, before its batch is committed.
-    pub fn encode(&self, rows: &Rows) -> Result<Vec<u8>, IoError> {
-        let TopicSink { topic, key } = &self.sink;
-        let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
-        let codec = formats::of(topic.format).message_codec().expect("the binder allows only the formats of messages");
-        let write_value = codec.value_writer(&self.fields, rows, *key);
-        let mut part = Vec::new();
-        for row in 0..rows.len {
-            let start = part.len();
-            let keys = keys.as_ref().filter(|keys| !keys.is_null(row));
-            if self.limits.needs_keys && keys.is_none() {
-                let message = format!("{topic:?} is compacted, and takes no message without a key");
-                return Err(failure_with_help(message, "name a field that is never null with `key:`"));
-            }
-            append_with_length(&mut part, |out| {
-                if let Some(keys) = keys {
-                    keys.text(row, out);
-                }
-                keys.is_some()
-            });
-            append_with_length(&mut part, |out| write_value(row, out));
-            if part.len() - start + OVERHEAD_BYTES > self.limits.max_bytes {
-                let bytes = part.len() - start - 2 * size_of::<u32>();
-                let help = "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic";
-                return Err(failure_with_help(format!("a message of {bytes} bytes is too large for {topic:?}"), help));
-            }
+/// Gives one part. A message that the topic would not take is refused here, before its batch is committed.
+pub fn encode(sink: &TopicSink, limits: TopicLimits, fields: &[Field], rows: &Rows) -> Result<Vec<u8>, IoError> {
+    let TopicSink { topic, key } = sink;
+    let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
+    let codec = formats::of(topic.format).message_codec().expect("the binder allows only the formats of messages");
+    let write_value = codec.value_writer(fields, rows, *key);
+    let mut part = Vec::new();
+    for row in 0..rows.len {
+        let start = part.len();
+        let keys = keys.as_ref().filter(|keys| !keys.is_null(row));
+        if limits.needs_keys && keys.is_none() {
+            let message = format!("{topic:?} is compacted, and takes no message without a key");
+            return Err(failure_with_help(message, "name a field that is never null with `key:`"));
         }
-        Ok(part)
+        append_with_length(&mut part, |out| {
+            if let Some(keys) = keys {
+                keys.text(row, out);
+            }
+            keys.is_some()
+        });
+        append_with_length(&mut part, |out| write_value(row, out));
+        if part.len() - start + OVERHEAD_BYTES > limits.max_bytes {
+            let bytes = part.len() - start - 2 * size_of::<u32>();
+            let help = "raise `message.max.bytes` in `options:`, and `max.message.bytes` of the topic";
+            return Err(failure_with_help(format!("a message of {bytes} bytes is too large for {topic:?}"), help));
+        }
     }
+    Ok(part)
 }
 
 /// `write` says whether there is a value, and not a null.

@@ -20,13 +20,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::admin::TopicLimits;
-use self::messages::{MessageEncoder, MessageSpool};
+use self::messages::MessageSpool;
 use self::sender::TransactionalSender;
 use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::{Field, Rows};
 use crate::formats::write::EncodedRows;
 use crate::kafka::{MetadataClient, READ_COMMITTED, failure, failure_with_help};
-use crate::plan::kafka::{Topic, TopicSink};
+use crate::plan::kafka::TopicSink;
 use crate::support::IoError;
 
 /// A run that commits at its end sends all its rows as one batch, with this txid.
@@ -36,12 +36,13 @@ pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<Open
     // Refuses a topic that does not exist.
     MetadataClient::new(&sink.topic, READ_COMMITTED)?.partitions()?;
     let limits = TopicLimits::of(&sink.topic);
-    let mut topic = sink.topic.clone();
-    topic.options.push(("message.max.bytes".into(), limits.max_bytes.to_string()));
+    let mut sink = sink.clone();
+    sink.topic.options.push(("message.max.bytes".into(), limits.max_bytes.to_string()));
     let sink = Arc::new(KafkaSink {
-        name: format!("kafka:{}", topic.name),
-        topic,
-        encoder: MessageEncoder { sink: sink.clone(), fields: fields.to_vec(), limits },
+        name: format!("kafka:{}", sink.topic.name),
+        sink,
+        limits,
+        fields: fields.to_vec(),
         commits_at_end: mode == CommitMode::AtEnd,
         spools: Mutex::default(),
         publishing: Mutex::default(),
@@ -59,8 +60,9 @@ struct TopicRecord {
 
 struct KafkaSink {
     name: String,
-    topic: Topic,
-    encoder: MessageEncoder,
+    sink: TopicSink,
+    limits: TopicLimits,
+    fields: Vec<Field>,
     commits_at_end: bool,
     /// By txid.
     spools: Mutex<BTreeMap<u64, MessageSpool>>,
@@ -79,7 +81,7 @@ struct Publishing {
 impl KafkaSink {
     fn parse(&self, record: &str) -> Result<TopicRecord, IoError> {
         serde_json::from_str(record)
-            .map_err(|_| failure(format!("the checkpoint's record of {:?} is damaged", self.topic)))
+            .map_err(|_| failure(format!("the checkpoint's record of {:?} is damaged", self.sink.topic)))
     }
 
     fn send_staged(&self, txid: u64) -> Result<(), IoError> {
@@ -93,7 +95,7 @@ impl KafkaSink {
         let message = format!(
             "by the topic `{}`, {:?} has the batches up to txid {sent}, but by the checkpoint up to txid {committed}",
             commits::TOPIC,
-            self.topic
+            self.sink.topic
         );
         let help = "one of them was deleted or restored; `--accept-change` goes on all the same, and rows may be missing or doubled";
         failure_with_help(message, help)
@@ -102,7 +104,7 @@ impl KafkaSink {
 
 impl SinkWriter for Arc<KafkaSink> {
     fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
-        self.encoder.encode(&rows).map(EncodedRows::Text)
+        messages::encode(&self.sink, self.limits, &self.fields, &rows).map(EncodedRows::Text)
     }
 
     fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
@@ -133,7 +135,7 @@ impl Publisher for KafkaSink {
         let publishing = &mut *self.publishing.lock();
         let checkpoint = publishing.checkpoint.take();
         let checkpoint_id = checkpoint.as_ref().map(|checkpoint| checkpoint.id.as_str());
-        let (mut sender, sent) = TransactionalSender::start(&self.topic, checkpoint_id)?;
+        let (mut sender, sent) = TransactionalSender::start(&self.sink.topic, checkpoint_id)?;
         let TopicRecord { txid, previous } = match committed {
             Some(record) => self.parse(record)?,
             None => TopicRecord { txid: 0, previous: 0 },
