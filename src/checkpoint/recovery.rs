@@ -46,7 +46,7 @@ fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Co
         return Err(refusals::needs_checkpoint(store.label()));
     }
     for sink in &spec.sinks {
-        sink.recover(None)?;
+        sink.recover(None, None)?;
     }
     Ok(Committer {
         checkpoint_id: RandomId::generate(),
@@ -94,8 +94,8 @@ fn redo_state_changes(committer: &mut Committer, plan: &mut RecoveryPlan) -> Res
 fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change: bool) -> Result<()> {
     for sink in &committer.sinks {
         let carried = plan.pending_rows.remove(sink.name()).unwrap_or_default();
-        sink.join(SinkCheckpoint { id: committer.checkpoint_id.to_string(), carried, accepts_change });
-        sink.recover(plan.sink_records.get(sink.name()).map(String::as_str))?;
+        let checkpoint = SinkCheckpoint { id: committer.checkpoint_id.to_string(), carried, accepts_change };
+        sink.recover(plan.sink_records.get(sink.name()).map(String::as_str), Some(checkpoint))?;
         crash::point("after a sink has recovered");
     }
     Ok(())

@@ -140,12 +140,9 @@ pub trait Publisher: Send + Sync {
     /// What the checkpoint calls the sink.
     fn name(&self) -> &str;
 
-    /// Comes before `recover`, if there is a checkpoint.
-    fn join(&self, _checkpoint: SinkCheckpoint) {}
-
     /// Called once, under the checkpoint's lock and before any row is written, with the last committed record. Publishes
     /// that batch if need be, removes uncommitted ones, and refuses data that this checkpoint did not write.
-    fn recover(&self, committed: Option<&str>) -> Result<(), IoError>;
+    fn recover(&self, committed: Option<&str>, checkpoint: Option<SinkCheckpoint>) -> Result<(), IoError>;
 
     /// Syncs what the batch wrote, and gives its record: names and lengths, which are all that `recover` needs to know.
     /// `None` if the batch wrote nothing, and the record before still stands.
@@ -183,7 +180,7 @@ impl Publisher for NoopPublisher {
         &self.name
     }
 
-    fn recover(&self, _: Option<&str>) -> Result<(), IoError> {
+    fn recover(&self, _: Option<&str>, _: Option<SinkCheckpoint>) -> Result<(), IoError> {
         Ok(())
     }
 

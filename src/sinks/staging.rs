@@ -2,7 +2,7 @@
 //!
 //! Rows go to hidden files beside the sink, each whole in itself: a CSV file has its header. A run that commits at its
 //! end renames them all then. Otherwise a commit syncs the batch's file, stores a [`SinkRecord`] of it, and then
-//! appends it (`file`) or renames it (`directory`). Either way, a committed file that is gone was published.
+//! appends the file (see `file`) or renames it (see `directory`). Either way, a committed file that is gone was published.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::encoding::SinkEncoding;
 use super::record::{PublishAction, SinkRecord, damaged};
-use super::{CommitMode, OpenSink, Publisher, SinkWriter};
+use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::Rows;
 use crate::formats::write::{EncodedRows, FormatWriter};
 use crate::plan::endpoint::FileSink;
@@ -196,7 +196,7 @@ impl Publisher for StagingSink {
         &self.name
     }
 
-    fn recover(&self, committed: Option<&str>) -> Result<(), IoError> {
+    fn recover(&self, committed: Option<&str>, _: Option<SinkCheckpoint>) -> Result<(), IoError> {
         in_sink(&self.name, || {
             let last = committed.map(SinkRecord::parse).transpose()?;
             self.store.create_directory(self.is_durable())?;

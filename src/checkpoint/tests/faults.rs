@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::*;
 use crate::checkpoint::{committed, reset};
+use crate::sinks::SinkCheckpoint;
 use crate::state::store::{self, Lease, MemoryStore, Store, StoreTransaction, StoreView};
 use crate::support::IoError;
 
@@ -96,7 +97,7 @@ impl Publisher for Faulty<Arc<Mutex<SinkFiles>>> {
         &self.name
     }
 
-    fn recover(&self, committed: Option<&str>) -> std::result::Result<(), IoError> {
+    fn recover(&self, committed: Option<&str>, _: Option<SinkCheckpoint>) -> std::result::Result<(), IoError> {
         if let Some(record) = committed {
             self.publish(record)?;
         }

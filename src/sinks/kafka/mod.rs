@@ -72,7 +72,6 @@ struct KafkaSink {
 /// What only the committing thread uses.
 #[derive(Default)]
 struct Publishing {
-    checkpoint: Option<SinkCheckpoint>,
     sender: Option<TransactionalSender>,
     staged: MessageSpool,
     last_txid: u64,
@@ -114,7 +113,7 @@ impl SinkWriter for Arc<KafkaSink> {
 
     /// Connects now, so that brokers that take no transactions fail the run before any other sink is published.
     fn finish(&self) -> Result<(), IoError> {
-        if self.commits_at_end { self.recover(None) } else { Ok(()) }
+        if self.commits_at_end { self.recover(None, None) } else { Ok(()) }
     }
 
     fn publish(&self) -> Result<(), IoError> {
@@ -127,13 +126,8 @@ impl Publisher for KafkaSink {
         &self.name
     }
 
-    fn join(&self, checkpoint: SinkCheckpoint) {
-        self.publishing.lock().checkpoint = Some(checkpoint);
-    }
-
-    fn recover(&self, committed: Option<&str>) -> Result<(), IoError> {
+    fn recover(&self, committed: Option<&str>, checkpoint: Option<SinkCheckpoint>) -> Result<(), IoError> {
         let publishing = &mut *self.publishing.lock();
-        let checkpoint = publishing.checkpoint.take();
         let checkpoint_id = checkpoint.as_ref().map(|checkpoint| checkpoint.id.as_str());
         let (mut sender, sent) = TransactionalSender::start(&self.sink.topic, checkpoint_id)?;
         let TopicRecord { txid, previous } = match committed {

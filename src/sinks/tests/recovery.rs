@@ -54,7 +54,7 @@ impl Case {
         let fields = [Field::new(self.field, Type::Int)];
         let opened = open_sink(&Sink::File(self.sink.clone()), &fields, mode, StdoutFormat::Csv)?;
         let run = Run { writer: opened.writer, publisher: opened.publisher.unwrap() };
-        run.publisher.recover(self.record.as_deref())?;
+        run.publisher.recover(self.record.as_deref(), None)?;
         Ok(run)
     }
 
