@@ -28,4 +28,5 @@ pub mod parse;
 pub mod select;
 pub mod signature;
 pub mod simd;
+pub mod stored_text;
 pub mod views;

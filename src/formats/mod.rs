@@ -188,7 +188,7 @@ pub struct ReadRequest {
     /// Positions of int fields, each with the keys of a join. While a set is filled, rows with other values are not wanted.
     pub joined: Vec<(usize, SharedIntSet)>,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
-    pub minds_new_fields: bool,
+    pub uses_new_fields: bool,
     /// The most rows in a batch. Without it the whole source is one batch.
     pub batch_rows: Option<u64>,
     /// How many partitions each batch is divided among.
@@ -208,7 +208,7 @@ impl Default for ReadRequest {
             columns: Vec::new(),
             conditions: Vec::new(),
             joined: Vec::new(),
-            minds_new_fields: false,
+            uses_new_fields: false,
             batch_rows: None,
             partitions: 1,
             share: Share::ALL,

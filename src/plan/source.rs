@@ -18,7 +18,7 @@ pub struct Scan {
     /// The joins that will drop a row unless their table has its key.
     pub joined: Vec<JoinedKey>,
     /// Whether the program would use a field that the source is not known to have.
-    pub minds_new_fields: bool,
+    pub uses_new_fields: bool,
 }
 
 impl Scan {

@@ -1,4 +1,7 @@
 //! Answers the binder's questions from the file system and the stores.
+//!
+//! The compiler does no I/O. To bind `from csv("a.csv")` it asks a [`Catalog`] for the fields, and this one opens the
+//! source and holds it for the run. It also records each answer, for other processes to `replay`.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -29,6 +32,7 @@ pub struct LiveCatalog {
 }
 
 impl LiveCatalog {
+    /// Records whether a question got an answer.
     fn answer<T>(&mut self, find: impl FnOnce(&mut LiveCatalog) -> Result<T, BindError>) -> Result<T, BindError> {
         let answer = find(self);
         self.recording.is_answered.push_back(answer.is_ok());
@@ -51,7 +55,7 @@ impl LiveCatalog {
         self.samples.record(declared, &fields, &findings);
         let is_one_file = source.listed_files().is_some_and(|files| files.len() < 2);
         if !is_one_file || declared.format.fields() == FieldOrigin::EachRow {
-            findings.warnings.extend(split_by_case(&fields));
+            findings.warnings.extend(warn_of_names_differing_in_case(&fields));
         }
         let opened = OpenedFiles {
             input: self.inputs.len(),
@@ -68,7 +72,7 @@ impl LiveCatalog {
 }
 
 /// Files are lined up by exact names, so a total of `Cost` would leave out the files that have `cost`.
-fn split_by_case(fields: &[SourceField]) -> Option<Diagnostic> {
+fn warn_of_names_differing_in_case(fields: &[SourceField]) -> Option<Diagnostic> {
     let mut firsts = std::collections::HashMap::new();
     let mut pairs = Vec::new();
     for name in fields.iter().map(|source| source.field.name.as_str()) {
@@ -84,13 +88,13 @@ fn split_by_case(fields: &[SourceField]) -> Option<Diagnostic> {
 }
 
 /// Stands for a source that is no file. Like standard input, it cannot be read again for a new start.
-fn unsampled() -> FileSource {
+fn non_file_source() -> FileSource {
     let paths = vec![STANDARD_STREAM.into()];
     FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() }
 }
 
-fn progress_of(kept: Option<(&Checkpoint, &str)>) -> Result<Progress, BindError> {
-    match kept {
+fn progress_of(stored_at: Option<(&Checkpoint, &str)>) -> Result<Progress, BindError> {
+    match stored_at {
         Some((checkpoint, key)) => Ok(committed::progress(checkpoint, key)?),
         None => Ok(Progress::new()),
     }
@@ -105,17 +109,19 @@ impl Catalog for LiveCatalog {
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
-        self.answer(|catalog| catalog.add_source(&unsampled(), |_| Ok(Box::new(sources::open_feed(feed, schema)))))
+        self.answer(|catalog| {
+            catalog.add_source(&non_file_source(), |_| Ok(Box::new(sources::open_feed(feed, schema))))
+        })
     }
 
     fn open_tracked(
         &mut self,
         source: &FileSource,
         tracking: &Tracking,
-        kept: Option<(&Checkpoint, &str)>,
+        stored_at: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
-            let progress = progress_of(kept)?;
+            let progress = progress_of(stored_at)?;
             catalog.add_source(source, |source| open_tracked(source, tracking, &progress))
         })
     }
@@ -123,11 +129,11 @@ impl Catalog for LiveCatalog {
     fn open_topic(
         &mut self,
         source: &TopicSource,
-        kept: Option<(&Checkpoint, &str)>,
+        stored_at: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
-            let progress = progress_of(kept)?;
-            catalog.add_source(&unsampled(), |_| sources::kafka::open_topic(source, &progress, false))
+            let progress = progress_of(stored_at)?;
+            catalog.add_source(&non_file_source(), |_| sources::kafka::open_topic(source, &progress, false))
         })
     }
 

@@ -16,7 +16,7 @@ use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::sources::files::{ListedFiles, PieceReader};
-use crate::sources::{self, Source, SourceDescription, SourceHandle};
+use crate::sources::{self, SourceDescription, SourceHandle};
 use crate::state::StateError;
 use crate::support::IoError;
 
@@ -37,7 +37,11 @@ impl CatalogRecording {
     pub fn for_followers(&self, inputs: &[SourceHandle]) -> CatalogRecording {
         let mut recording = self.clone();
         for (recorded, input) in recording.sources.iter_mut().zip(inputs) {
-            recorded.description = input.source().filter(|source| source.is_shareable()).map(Source::description);
+            if let Some(source) = input.source()
+                && source.is_shareable()
+            {
+                recorded.description = Some(source.description());
+            }
         }
         recording
     }
@@ -45,7 +49,7 @@ impl CatalogRecording {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RecordedSource {
-    /// Each in words, and why it cannot be read.
+    /// Each field as [`Field::to_words`] gives it, and why it cannot be read.
     fields: Vec<(Vec<String>, Option<String>)>,
     detected: Vec<String>,
     estimated_rows: Option<u64>,
@@ -66,7 +70,7 @@ impl RecordedSource {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RecordedSchema {
-    /// The keys, the values and the hidden fields, each in words.
+    /// The keys, the values and the hidden fields, each as [`Field::to_words`] gives it.
     fields: [Vec<Vec<String>>; 3],
     definition: String,
 }
@@ -179,7 +183,7 @@ impl Catalog for Replay {
         Ok(self.recording.schemas.pop_front().expect(SAME_QUESTIONS).map(RecordedSchema::into_schema))
     }
 
-    /// The leader has checked that.
+    /// The leader has already refused a sink that would overwrite an input.
     fn is_input(&self, _: &str) -> bool {
         false
     }

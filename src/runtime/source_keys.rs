@@ -28,15 +28,17 @@ impl SourceKeys {
             Some(stored) => stored,
             None => self.stored.insert(parse(committed::progress(checkpoint, LIST_KEY)?)?),
         };
-        let free = || stored.iter().filter(|(key, it)| it.kind == source.kind && !self.given.contains_key(*key));
-        let gone = || free().filter(|(_, it)| !all.contains(&it.name.as_str()));
+        let mut free: Vec<_> = stored.iter().collect();
+        free.retain(|(key, old)| old.kind == source.kind && !self.given.contains_key(*key));
+        let gone = || free.iter().filter(|(_, old)| !all.contains(&old.name.as_str()));
         let is_alone = stored.len() == 1 && all.len() == 1;
-        let known = (free().find(|(_, it)| it.name == source.name))
-            .or_else(|| gone().find(|(_, it)| it.label == source.label))
-            .or_else(|| gone().find(|(_, it)| is_alone && (it.name.is_empty() || source.name.is_empty())));
+        // A source is known by its name, or else by its label, or else by being the only one.
+        let known = (free.iter().find(|(_, old)| old.name == source.name))
+            .or_else(|| gone().find(|(_, old)| old.label == source.label))
+            .or_else(|| gone().find(|(_, old)| is_alone && (old.name.is_empty() || source.name.is_empty())));
         let is_unused = |key: &String| !stored.contains_key(key) && !self.given.contains_key(key);
         let unused = || (1..).map(|number: u64| number.to_string()).find(is_unused);
-        let key = known.map(|(key, _)| key.clone()).or_else(unused).expect("some number is unused");
+        let key = known.map(|&(key, _)| key.clone()).or_else(unused).expect("some number is unused");
         self.given.insert(key.clone(), source);
         Ok(key)
     }
@@ -51,22 +53,18 @@ impl SourceKeys {
             "the source {} is new, and {} is gone: if they have the same rows, those would be counted again",
             new.label, gone.label
         );
-        let error = Diagnostic::new(message);
-        let keep = "to keep a source's progress, change its name in one run and its path in another";
-        Err(error
-            .maybe_help((new.kind == gone.kind).then_some(keep))
-            .help("`--accept-change` reads the new one from its start"))
+        let mut error = Diagnostic::new(message);
+        if new.kind == gone.kind {
+            error = error.help("to keep a source's progress, change its name in one run and its path in another");
+        }
+        Err(error.help("`--accept-change` reads the new one from its start"))
     }
 
     /// What the stored list lacks.
     pub fn changes(&self) -> ProgressChanges {
-        let is_new =
-            |(key, source): &(&String, &NamedSource)| self.stored.as_ref().and_then(|it| it.get(*key)) != Some(source);
-        self.given
-            .iter()
-            .filter(is_new)
-            .map(|(key, source)| (key.clone(), serde_json::to_string(source).ok()))
-            .collect()
+        let stored = |key: &String| self.stored.as_ref()?.get(key);
+        let changed = self.given.iter().filter(|(key, source)| stored(key) != Some(source));
+        changed.map(|(key, source)| (key.clone(), serde_json::to_string(source).ok())).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a program has committed: telling of it, and deleting it.
+//! `trq status` and `trq reset`: describing what a program has committed, and deleting it.
 
 use super::catalog::LiveCatalog;
 use super::{Error, Program};
@@ -68,10 +68,12 @@ impl Stores {
     }
 
     pub fn written_states(&self) -> Result<Vec<String>, Error> {
-        Ok(self.checkpoint.as_ref().map_or(Ok(Vec::new()), checkpoint::committed::written_states)?)
+        let Some(checkpoint) = &self.checkpoint else { return Ok(Vec::new()) };
+        Ok(committed::written_states(checkpoint)?)
     }
 
     pub fn reset(&self) -> Result<(), Error> {
-        Ok(self.checkpoint.as_ref().map_or(Ok(()), |checkpoint| checkpoint::reset(checkpoint, &self.states))?)
+        let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
+        Ok(checkpoint::reset(checkpoint, &self.states)?)
     }
 }

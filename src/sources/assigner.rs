@@ -4,7 +4,6 @@
 //! in order, and so do the shares of processes. The assigner asks the reader for no more than fits before the next of
 //! those boundaries, so each slice has one partition and one process. A row of text goes where its last byte falls.
 
-use super::files::FilePiece;
 use super::{BatchSize, Placement, Split, SplitReader, Waiting};
 use crate::data::Share;
 use crate::formats::text::Chunk;
@@ -19,14 +18,8 @@ pub struct Task {
     /// The name of the split.
     pub path: String,
     pub morsels: Morsels,
+    /// The text of the rows, if it has been read. Another process can then be assigned them as a piece.
     pub records: Option<Chunk>,
-}
-
-impl Task {
-    /// What another process could read in place of this task.
-    pub fn piece(&self) -> Option<FilePiece> {
-        FilePiece::of(self.records.as_ref()?)
-    }
 }
 
 pub struct Assigner {

@@ -9,9 +9,9 @@ use arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::progress::rows_as_text;
 use super::{BatchSize, Placement, Progress, ProgressChanges, Resume, Split, SplitReader, Waiting};
 use crate::compute::select;
+use crate::compute::stored_text::rows_as_text;
 use crate::data::Rows;
 use crate::formats::{Limit, ReadRequest, Slice};
 use crate::support::IoError;
@@ -50,7 +50,7 @@ impl Content {
             Content::Range { start } => xxh3_64(start.to_string().as_bytes()),
             Content::Literal(all) => {
                 let names: Vec<String> = (0..all.columns.len()).map(|column| column.to_string()).collect();
-                xxh3_64(rows_as_text(&names, &all.slice(0, all.len.min(rows as usize))).as_bytes())
+                xxh3_64(&rows_as_text(&names, &all.slice(0, all.len.min(rows as usize))))
             }
         }
     }

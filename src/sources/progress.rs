@@ -6,8 +6,6 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::compute::format::json_objects;
-use crate::data::Rows;
 use crate::support::IoError;
 
 /// Entries that only the source's reader understands.
@@ -27,9 +25,4 @@ pub fn parse<T: DeserializeOwned>(key: &str, text: &str) -> Result<T, IoError> {
 pub fn damaged(key: &str, reason: impl Display) -> IoError {
     let message = format!("the entry \"{key}\" of a source's progress cannot be read: {reason}");
     IoError::BadFile { path: "the checkpoint".into(), message }
-}
-
-/// Rows as JSON objects, for a fingerprint of rows that have no bytes of their own.
-pub fn rows_as_text(names: &[String], rows: &Rows) -> String {
-    json_objects(names, rows).concat()
 }

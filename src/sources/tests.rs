@@ -56,7 +56,7 @@ pub fn request(input: &dyn Source, chunk_bytes: usize) -> ReadRequest {
     let columns = (0..input.fields().len()).collect();
     ReadRequest {
         columns,
-        minds_new_fields: true,
+        uses_new_fields: true,
         conditions: Vec::new(),
         joined: Vec::new(),
         share: crate::data::Share::ALL,
@@ -226,13 +226,13 @@ fn batches_have_exactly_their_size_and_none_is_empty() {
 #[test]
 fn partitions_are_consecutive_and_keep_a_compressed_file_whole() {
     let text = b"aaaaaaaaa\n".repeat(6);
-    let dealt = |bytes: &[u8], batch_rows| {
+    let partitions = |bytes: &[u8], batch_rows| {
         lines(&[("a", bytes)], |request| (request.partitions, request.batch_rows) = (3, batch_rows)).partitions()
     };
-    assert_eq!(dealt(&text, None), [[0, 0, 1, 1, 2, 2]]);
-    assert_eq!(dealt(&text, Some(5)), [vec![0, 0, 1, 1, 2], vec![0]]);
-    assert_eq!(dealt(&gzip(&text), None), [[0; 6]]);
-    assert_eq!(dealt(&gzip(&text), Some(3)), [[0; 3], [0; 3]]);
+    assert_eq!(partitions(&text, None), [[0, 0, 1, 1, 2, 2]]);
+    assert_eq!(partitions(&text, Some(5)), [vec![0, 0, 1, 1, 2], vec![0]]);
+    assert_eq!(partitions(&gzip(&text), None), [[0; 6]]);
+    assert_eq!(partitions(&gzip(&text), Some(3)), [[0; 3], [0; 3]]);
 }
 
 #[test]

@@ -94,7 +94,7 @@ impl Binder<'_> {
             offered: ids[..].into(),
             conditions: Vec::new(),
             joined: Vec::new(),
-            minds_new_fields: false,
+            uses_new_fields: false,
         };
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: Verb::Scan, fields: ids.clone(), partitions: 1, span }, &[]);

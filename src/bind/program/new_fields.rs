@@ -19,7 +19,7 @@ pub fn mark_scans(plan: &mut Plan) {
             uses_whole_rows.insert(id);
         }
         if let Op::Scan(scan) = &mut plan[id].op {
-            scan.minds_new_fields = is_read_whole;
+            scan.uses_new_fields = is_read_whole;
         }
     }
 }

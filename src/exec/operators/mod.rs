@@ -7,16 +7,16 @@
 //! - A **blocking** one, such as a sort or an aggregate, holds what it needs, and sends its result in `end_batch`.
 
 mod aggregate;
-mod dealing;
 mod emit;
 mod exchange;
-mod extras;
+mod extra_columns;
 mod frame;
 mod join;
 mod local;
 mod merge;
 mod persist;
 mod scan;
+mod scan_pieces;
 mod scan_state;
 mod sink;
 mod sort;

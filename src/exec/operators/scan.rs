@@ -1,4 +1,7 @@
-//! Reads a source.
+//! The operator that reads a source.
+//!
+//! For each batch it takes tasks from the source's [`Assigner`], in order, and any thread decodes them and sends the
+//! rows on. After the batch it reports how far the source has been read, for the checkpoint to commit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -6,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::BuildContext;
-use super::dealing;
-use super::extras::ExtraColumns;
+use super::extra_columns::ExtraColumns;
+use super::scan_pieces::{assign_pieces, read_assigned_pieces};
 use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::splits::SplitId;
@@ -24,11 +27,11 @@ use crate::support::IoError;
 pub struct Scan<'a> {
     id: NodeId,
     source: &'a Source,
-    /// `None` once it has been stopped.
+    /// `None` once no more rows are wanted, as after `take`.
     reading: Mutex<Option<Reading>>,
     sharing: Option<Sharing>,
-    /// In a process that is dealt pieces, which has no reader.
-    dealt: Option<(PieceReader, ReadRequest)>,
+    /// Set in a process that is assigned pieces of files, and so has no `reading`.
+    pieces: Option<(PieceReader, ReadRequest)>,
     extras: ExtraColumns,
     morsel_rows: usize,
     rows: AtomicU64,
@@ -40,7 +43,7 @@ pub struct Scan<'a> {
 
 struct Reading {
     assigner: Assigner,
-    /// That of the batches read, taken before the reader was asked for another.
+    /// The positions after the batches that were read. They are taken before the reader starts another batch.
     progress: ProgressChanges,
 }
 
@@ -88,7 +91,7 @@ impl<'a> Scan<'a> {
         let extras = ExtraColumns::new(source, &positions(&scan.offered, &context.node.fields), morsel_rows);
         let request = ReadRequest {
             columns: extras.decoded.clone(),
-            minds_new_fields: scan.minds_new_fields,
+            uses_new_fields: scan.uses_new_fields,
             conditions: scan.conditions.clone(),
             joined: scan.joined.iter().map(|joined| (joined.column, context.links.join_keys.of(joined.key))).collect(),
             batch_rows: source.batch_rows.map(own_rows),
@@ -98,19 +101,19 @@ impl<'a> Scan<'a> {
             chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
-        let (mut reading, mut dealt) = (None, None);
+        let (mut reading, mut pieces) = (None, None);
         match open(source, &request, endpoints)? {
             Input::Reader(reader) => {
                 reading = Some(Reading { assigner: Assigner::new(reader, &request), progress: ProgressChanges::new() });
             }
-            Input::Pieces(reader) => dealt = Some((reader, request)),
+            Input::Pieces(reader) => pieces = Some((reader, request)),
         }
         Ok(Scan {
             id: context.id,
             source,
             reading: Mutex::new(reading),
             sharing,
-            dealt,
+            pieces,
             extras,
             morsel_rows,
             rows: AtomicU64::new(0),
@@ -153,7 +156,7 @@ impl<'a> Scan<'a> {
             Some(task)
         });
         if self.sharing == Some(Sharing::Pieces) {
-            dealing::deal(tasks, driver, |task, out| self.decode(task, out))
+            assign_pieces(tasks, driver, |task, out| self.decode(task, out))
         } else if self.is_small {
             driver.run(std::iter::once(tasks), |mut tasks, out| tasks.try_for_each(|task| self.decode(task, out)))
         } else {
@@ -168,8 +171,8 @@ impl Operator for Scan<'_> {
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        if let Some((reader, request)) = &self.dealt {
-            return dealing::take_deals(reader, request, driver, |task, out| self.decode(task, out));
+        if let Some((reader, request)) = &self.pieces {
+            return read_assigned_pieces(reader, request, driver, |task, out| self.decode(task, out));
         }
         let mut slot = self.reading.lock();
         if let Some(reading) = slot.as_mut()
@@ -183,12 +186,12 @@ impl Operator for Scan<'_> {
                 }
             }
         } else if self.sharing == Some(Sharing::Pieces) {
-            dealing::deal(std::iter::empty(), driver, |task, out| self.decode(task, out))?;
+            assign_pieces(std::iter::empty(), driver, |task, out| self.decode(task, out))?;
         }
         let holds_watermark = self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..));
         if holds_watermark && let Some(reading) = slot.as_ref() {
             let waiting = reading.assigner.reader.backlog().splits.into_iter();
-            driver.split_activity().waiting.extend(waiting.map(|file| SplitId::new(self.id, file)));
+            driver.split_activity().waiting.extend(waiting.map(|split| SplitId::new(self.id, split)));
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ impl JsonScan {
         let mut scan = JsonScan {
             fields: request.columns.iter().map(|&column| fields[column].field.clone()).collect(),
             requested: request.columns.len(),
-            fails_on_new_keys: request.minds_new_fields,
+            fails_on_new_keys: request.uses_new_fields,
             declared_names: declared.iter().map(|field| field.name.clone()).collect(),
             declared,
             is_sampled: sample.is_some(),

@@ -34,7 +34,7 @@ fn read_late(is_array: bool, tail: &[u8], schema: &[Field], columns: &[usize]) -
                 input,
                 ReadRequest {
                     columns: columns.to_vec(),
-                    minds_new_fields: columns.len() == input.fields().len(),
+                    uses_new_fields: columns.len() == input.fields().len(),
                     ..request(input, chunk_bytes)
                 },
             )

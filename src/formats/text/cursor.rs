@@ -79,7 +79,7 @@ impl TextCursor {
     pub fn resume(text: TextFile, stream: Stream, growing: Growing, request: &ReadRequest) -> TextCursor {
         TextCursor {
             growing: Some(growing),
-            // Other processes are dealt only text that has been read.
+            // Other processes are assigned only text that has been read.
             may_defer_reading: request.batch_rows.is_none() && request.share.count == 1,
             input: Input::InOrder(stream, RecordCutter::new(&text, None)),
             taken_to: text.start,

@@ -101,7 +101,7 @@ fn csv_reads_back_the_same() {
         assert!(input.fields().iter().map(|source| &source.field).eq(&data.fields));
         let columns = (0..data.fields.len()).collect();
         let request = ReadRequest {
-            minds_new_fields: true,
+            uses_new_fields: true,
             columns,
             conditions: Vec::new(),
             joined: Vec::new(),

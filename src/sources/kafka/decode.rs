@@ -72,8 +72,8 @@ impl BlockDecoder {
         let (columns, metadata) =
             request.columns.split_at(request.columns.partition_point(|&column| column < fields.known.len()));
         let options = ReadOptions { has_rejects: source.has_rejects, ..ReadOptions::default() };
-        let minds_new_fields = request.minds_new_fields && !fields.is_only_schema;
-        let request = &ReadRequest { columns: columns.to_vec(), minds_new_fields, ..request.clone() };
+        let uses_new_fields = request.uses_new_fields && !fields.is_only_schema;
+        let request = &ReadRequest { columns: columns.to_vec(), uses_new_fields, ..request.clone() };
         BlockDecoder {
             topic: source.topic.name.clone(),
             values: super::codec(source).decoder(KnownSchema { fields: &fields.known, options: &options, request }),

@@ -1,4 +1,7 @@
-//! Whole records of a tracked file, which another process can read for itself.
+//! Pieces: whole records of a tracked file, which process 0 assigns to another process to read for itself.
+//!
+//! A piece names a path, a range and the hash of its bytes. If the other process finds other bytes there, as after a
+//! rotation, it returns the piece, so no row is lost or read twice.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,43 +11,37 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::probe::Prober;
+use crate::data::Rows;
 use crate::formats::text::{Chunk, TextFile};
-use crate::formats::{Body, Morsels, ReadRequest};
+use crate::formats::{Body, ReadRequest};
 use crate::plan::endpoint::FileSource;
 use crate::sources::Progress;
 use crate::sources::stored_fields::StoredFields;
 use crate::storage::{self, InputFile};
 use crate::support::IoError;
 
-/// A smaller piece is sooner decoded than dealt. A smaller file may be laid out by rules of its own.
-const LEAST_PIECE_BYTES: usize = 32 << 10;
-const LEAST_FILE_BYTES: u64 = 1 << 20;
+/// A smaller piece is quicker to decode than to assign. The layout of a smaller file may depend on all of its text.
+const MIN_PIECE_BYTES: usize = 32 << 10;
+const MIN_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct FilePiece {
     pub path: String,
-    /// That of the file when it was laid out, since that goes by a sample.
+    /// The size when process 0 opened the file, so that both processes detect its layout from the same sample.
     file_size: u64,
     offset: u64,
     len: usize,
-    /// The path may have come to mean another file, as by rotation.
     hash: u64,
 }
 
 impl FilePiece {
     pub fn of(chunk: &Chunk) -> Option<FilePiece> {
-        let is_large = chunk.bytes.len() >= LEAST_PIECE_BYTES && chunk.file.size >= LEAST_FILE_BYTES;
+        let is_large = chunk.bytes.len() >= MIN_PIECE_BYTES && chunk.file.size >= MIN_FILE_BYTES;
         if !is_large || chunk.ends_file || !chunk.file.is_seekable() {
             return None;
         }
-        let path = chunk.file.path.as_ref()?.to_str()?.into();
-        Some(FilePiece {
-            path,
-            file_size: chunk.file.size,
-            offset: chunk.offset,
-            len: chunk.bytes.len(),
-            hash: xxh3_64(&chunk.bytes),
-        })
+        let (path, hash) = (chunk.file.path.as_ref()?.to_str()?.into(), xxh3_64(&chunk.bytes));
+        Some(FilePiece { path, file_size: chunk.file.size, offset: chunk.offset, len: chunk.bytes.len(), hash })
     }
 }
 
@@ -81,15 +78,15 @@ impl PieceReader {
         latest.clone()
     }
 
-    /// `None` unless this process finds just those bytes there.
-    pub fn read(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Morsels> {
+    /// `None` unless this process finds just those bytes there, and no bad row. Process 0 reports bad rows.
+    pub fn read(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Vec<Rows>> {
         let text = self.open(piece, request)?;
         let mut bytes = vec![0; piece.len];
         text.file.object().ok()?.read_exact_at(&mut bytes, piece.offset).ok()?;
         if xxh3_64(&bytes) != piece.hash {
             return None;
         }
-        // No line is counted, since a piece with a bad row goes back to process 0.
-        Some(text.format.clone().decode(Chunk::new(text.file.clone(), piece.offset, bytes, false)))
+        let morsels = text.format.clone().decode(Chunk::new(text.file.clone(), piece.offset, bytes, false));
+        morsels.map(Result::ok).collect()
     }
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::fingerprint::{END_BYTES, FirstRow};
 use super::offsets::is_recent;
 use super::open_file::OpenFile;
+use crate::compute::stored_text::rows_as_text;
 use crate::data::{Field, quote_name};
 use crate::formats::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, sample_bytes};
 use crate::formats::{self, Body, KnownSchema, OpenedFile, ReadRequest};
 use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
-use crate::sources::progress::rows_as_text;
 use crate::sources::stored_fields::StoredFields;
 use crate::storage::InputFile;
 use crate::support::IoError;
@@ -49,8 +49,8 @@ pub struct Probe {
 impl Prober {
     pub fn new(source: &FileSource, fields: StoredFields, request: &ReadRequest) -> Prober {
         let options = ReadOptions { samples_all: fields.has_late_encoding, ..source.options.clone() };
-        let minds_new_fields = request.minds_new_fields && !fields.is_only_schema && !fields.known.is_empty();
-        Prober { format: source.format, options, fields, request: ReadRequest { minds_new_fields, ..request.clone() } }
+        let uses_new_fields = request.uses_new_fields && !fields.is_only_schema && !fields.known.is_empty();
+        Prober { format: source.format, options, fields, request: ReadRequest { uses_new_fields, ..request.clone() } }
     }
 
     pub fn is_text(&self) -> bool {
@@ -78,7 +78,7 @@ impl Prober {
     /// Rows are not passed on with a field silently missing.
     pub fn refuse_new_fields(&self, file: &InputFile, new_fields: &[Field]) -> Result<(), IoError> {
         match new_fields.first() {
-            Some(field) if self.request.minds_new_fields => Err(file.bad_file(format!(
+            Some(field) if self.request.uses_new_fields => Err(file.bad_file(format!(
                 "it has the field {}, which the source did not have when the run started; run again with `schema: {{{field}}}`",
                 quote_name(&field.name)
             ))),
@@ -142,7 +142,7 @@ impl Prober {
         let Body::Columnar(columnar) = &opened.body else { unreachable!("its format is columnar") };
         let Some((names, row)) = columnar.first_row()? else { return Ok(Content::NoRows) };
         // A file that is written again with more rows need share no bytes with the old one.
-        let first_row = FirstRow::of(rows_as_text(&names, &row).as_bytes());
+        let first_row = FirstRow::of(&rows_as_text(&names, &row));
         Ok(Content::Rows(Probe { start: 0, first_row, is_stub: false, head: file.read_at(0, END_BYTES)?, opened }))
     }
 }

@@ -1,6 +1,6 @@
 //! From packed values to stored text.
 
-use super::scalars;
+use crate::compute::stored_text::scalars;
 use crate::data::{Field, Type};
 use crate::state::packed::Unpacker;
 

@@ -16,7 +16,6 @@
 
 mod format;
 mod parse;
-mod scalars;
 #[cfg(test)]
 mod tests;
 

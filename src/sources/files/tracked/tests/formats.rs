@@ -53,17 +53,17 @@ const TEN: [&str; 10] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
 fn a_restart_after_any_batch_goes_on_with_the_next_row() {
     for (format, plain) in samples() {
         for (bytes, chunk_bytes) in [(plain.clone(), 1), (plain.clone(), 999), (gzip(&plain), 5), (zstd(&plain), 999)] {
-            let mut bench = Bench::new(format, "*");
-            (bench.request.batch_rows, bench.request.chunk_bytes) = (Some(3), chunk_bytes);
-            bench.write("0", bytes);
+            let mut fixture = Fixture::new(format, "*");
+            (fixture.request.batch_rows, fixture.request.chunk_bytes) = (Some(3), chunk_bytes);
+            fixture.write("0", bytes);
             for (step, expected) in TEN.chunks(3).enumerate() {
-                assert_eq!(bench.step(&mut bench.start().unwrap()).unwrap().unwrap(), expected, "{format:?}");
+                assert_eq!(fixture.step(&mut fixture.start().unwrap()).unwrap().unwrap(), expected, "{format:?}");
                 if step == 1 {
-                    bench.write("again", gzip(&plain));
-                    bench.remove("0");
+                    fixture.write("again", gzip(&plain));
+                    fixture.remove("0");
                 }
             }
-            bench.expect(&[]);
+            fixture.expect(&[]);
         }
     }
 }
@@ -72,12 +72,12 @@ fn a_restart_after_any_batch_goes_on_with_the_next_row() {
 fn a_file_that_arrives_a_little_at_a_time_is_read_once() {
     for (format, plain) in samples() {
         for bytes in [gzip(&plain), zstd(&plain), plain] {
-            let mut bench = Bench::new(format, "a");
-            bench.source.schema.extend((format != FileFormat::Lines).then(|| Field::new("n", Type::Int)));
+            let mut fixture = Fixture::new(format, "a");
+            fixture.source.schema.extend((format != FileFormat::Lines).then(|| Field::new("n", Type::Int)));
             let mut rows = Vec::new();
             for piece in bytes.chunks(bytes.len() / 150 + 1) {
-                bench.append("a", piece);
-                rows.extend(bench.try_run().unwrap_or_else(|error| panic!("{format:?}: {error}")));
+                fixture.append("a", piece);
+                rows.extend(fixture.try_run().unwrap_or_else(|error| panic!("{format:?}: {error}")));
             }
             assert_eq!(rows, TEN, "{format:?}");
         }
@@ -86,117 +86,117 @@ fn a_file_that_arrives_a_little_at_a_time_is_read_once() {
 
 #[test]
 fn a_compressed_file_that_ends_early_waits_also_when_its_original_is_gone() {
-    let mut bench = Bench::lines("a");
-    bench.write("a", "1\n");
-    bench.expect(&["1"]);
+    let mut fixture = Fixture::lines("a");
+    fixture.write("a", "1\n");
+    fixture.expect(&["1"]);
     let packed = gzip("1\n2\n");
-    bench.write("a.gz", &packed[..packed.len() - 3]);
-    bench.remove("a");
-    bench.expect(&[]);
-    bench.write("a.gz", &packed);
-    bench.expect(&["2"]);
-    bench.write("a", &gzip("3\n")[..21]);
-    bench.expect(&[]);
-    bench.expect_notice("a ends early");
+    fixture.write("a.gz", &packed[..packed.len() - 3]);
+    fixture.remove("a");
+    fixture.expect(&[]);
+    fixture.write("a.gz", &packed);
+    fixture.expect(&["2"]);
+    fixture.write("a", &gzip("3\n")[..21]);
+    fixture.expect(&[]);
+    fixture.expect_notice("a ends early");
 }
 
 #[test]
 fn an_unfinished_row_is_held_back_until_it_ends_or_the_input_is_drained() {
-    let mut bench = Bench::new(FileFormat::Csv, "a");
-    bench.write("a", "n,text\n1,x\n2,\"open\n");
+    let mut fixture = Fixture::new(FileFormat::Csv, "a");
+    fixture.write("a", "n,text\n1,x\n2,\"open\n");
     for rows in [&["1,x"][..], &[]] {
-        bench.expect(rows);
-        bench.expect_notice("a: the last row is unfinished (8 bytes)");
+        fixture.expect(rows);
+        fixture.expect_notice("a: the last row is unfinished (8 bytes)");
     }
-    bench.append("a", "quote\"\n3,y");
-    bench.expect(&["2,open\nquote"]);
-    bench.drains = true;
-    bench.expect(&["3,y"]);
+    fixture.append("a", "quote\"\n3,y");
+    fixture.expect(&["2,open\nquote"]);
+    fixture.drains = true;
+    fixture.expect(&["3,y"]);
 
-    let mut bench = Bench::lines("a");
-    bench.drains = true;
+    let mut fixture = Fixture::lines("a");
+    fixture.drains = true;
     for (more, rows) in [("one", &["one"][..]), ("\r", &[]), ("\ntwo", &["two"]), ("\r\n\n", &[""])] {
-        bench.append("a", more);
-        bench.expect(rows);
+        fixture.append("a", more);
+        fixture.expect(rows);
     }
 }
 
 #[test]
 fn a_lone_half_line_is_read_once_it_is_rotated() {
-    let mut bench = Bench::lines("a");
-    bench.write("a", "half");
-    bench.expect(&[]);
-    bench.rename("a", "a.1");
-    bench.write("a", "next");
-    bench.expect(&["half"]);
+    let mut fixture = Fixture::lines("a");
+    fixture.write("a", "half");
+    fixture.expect(&[]);
+    fixture.rename("a", "a.1");
+    fixture.write("a", "next");
+    fixture.expect(&["half"]);
 }
 
 #[test]
 fn a_complete_json_object_is_not_held_back() {
-    let mut bench = Bench::new(FileFormat::Jsonl, "a");
+    let mut fixture = Fixture::new(FileFormat::Jsonl, "a");
     for (more, rows) in [(r#"{"s":"a"}"#, &["a"][..]), ("\n{\"s\":\"}", &[]), (r#""}"#, &["}"]), ("\n", &[])] {
-        bench.append("a", more);
-        bench.expect(rows);
+        fixture.append("a", more);
+        fixture.expect(rows);
     }
 }
 
 #[test]
 fn a_columnar_file_written_again_is_edited_if_its_first_row_is_the_same() {
     for (format, write) in [(FileFormat::Parquet, parquet as fn(_) -> _), (FileFormat::Arrow, arrow_file)] {
-        let mut bench = Bench::new(format, "*");
-        bench.write("a", write(0..2));
-        bench.expect(&["0", "1"]);
-        bench.write("copy", write(0..2));
-        bench.expect(&[]);
-        bench.remove("copy");
-        bench.write("a", write(0..3));
-        bench.expect_error("was edited");
-        bench.write("a", write(5..7));
-        bench.expect(&["5", "6"]);
+        let mut fixture = Fixture::new(format, "*");
+        fixture.write("a", write(0..2));
+        fixture.expect(&["0", "1"]);
+        fixture.write("copy", write(0..2));
+        fixture.expect(&[]);
+        fixture.remove("copy");
+        fixture.write("a", write(0..3));
+        fixture.expect_error("was edited");
+        fixture.write("a", write(5..7));
+        fixture.expect(&["5", "6"]);
     }
 }
 
 #[test]
 fn types_are_remembered_from_the_first_rows_and_a_schema_overrides_them() {
-    let mut bench = Bench::new(FileFormat::Csv, "*");
-    bench.write("a", "zip,n\n");
-    bench.expect(&[]);
-    bench.append("a", "007,1\nx,-");
-    bench.expect(&["007,1"]);
-    bench.remove("a");
-    bench.write("b", "n,zip\n2,10\n");
-    assert_eq!(bench.fields(), "zip: string, n: int");
-    bench.expect(&["10,2"]);
-    bench.append("b", "2.5,11\n");
-    bench.expect_error("b:3: field n");
-    bench.source.schema.push(Field::new("n", Type::Float));
-    bench.expect(&["11,Float(2.5)"]);
+    let mut fixture = Fixture::new(FileFormat::Csv, "*");
+    fixture.write("a", "zip,n\n");
+    fixture.expect(&[]);
+    fixture.append("a", "007,1\nx,-");
+    fixture.expect(&["007,1"]);
+    fixture.remove("a");
+    fixture.write("b", "n,zip\n2,10\n");
+    assert_eq!(fixture.fields(), "zip: string, n: int");
+    fixture.expect(&["10,2"]);
+    fixture.append("b", "2.5,11\n");
+    fixture.expect_error("b:3: field n");
+    fixture.source.schema.push(Field::new("n", Type::Float));
+    fixture.expect(&["11,Float(2.5)"]);
 }
 
 #[test]
 fn nested_types_are_remembered() {
-    let mut bench = Bench::new(FileFormat::Jsonl, "a");
-    bench.source.schema.push(Field::new("d", Type::Decimal { precision: 5, scale: 2 }));
-    bench.write("a", r#"{"r":{"list":[{"int":1}],"on":"2024-01-31"},"d":1}"#);
-    let fields = bench.fields();
-    bench.expect_count(1);
-    bench.source.schema.clear();
-    assert_eq!(bench.fields(), fields);
+    let mut fixture = Fixture::new(FileFormat::Jsonl, "a");
+    fixture.source.schema.push(Field::new("d", Type::Decimal { precision: 5, scale: 2 }));
+    fixture.write("a", r#"{"r":{"list":[{"int":1}],"on":"2024-01-31"},"d":1}"#);
+    let fields = fixture.fields();
+    fixture.expect_count(1);
+    fixture.source.schema.clear();
+    assert_eq!(fixture.fields(), fields);
 }
 
 #[test]
 fn a_field_of_a_later_file_joins_at_the_next_start_and_is_never_dropped_silently() {
-    let mut bench = Bench::new(FileFormat::Csv, "*");
-    bench.write("a", "x\n1\n");
-    let input = bench.inspect().unwrap();
-    bench.write("b", "y\n2\n");
-    let error = bench.step(&mut bench.resume(input.as_ref(), Arc::new(|| ())).unwrap()).unwrap_err();
+    let mut fixture = Fixture::new(FileFormat::Csv, "*");
+    fixture.write("a", "x\n1\n");
+    let input = fixture.inspect().unwrap();
+    fixture.write("b", "y\n2\n");
+    let error = fixture.step(&mut fixture.resume(input.as_ref(), Arc::new(|| ())).unwrap()).unwrap_err();
     assert!(describe(error).starts_with("b: it has the field y"));
-    bench.remove("b");
-    bench.expect(&["1"]);
-    bench.write("b", "y\n2\n");
-    bench.expect(&["Null,2"]);
-    assert_eq!(bench.fields(), "x: int, y: int");
+    fixture.remove("b");
+    fixture.expect(&["1"]);
+    fixture.write("b", "y\n2\n");
+    fixture.expect(&["Null,2"]);
+    assert_eq!(fixture.fields(), "x: int, y: int");
 }
 
 #[test]
@@ -208,11 +208,11 @@ fn partitions_get_consecutive_runs_that_do_not_depend_on_chunks() {
         (Some(10), true, [0; 10]),
     ] {
         for chunk_bytes in [1, 3, 999] {
-            let mut bench = Bench::lines("a");
-            bench.request = ReadRequest { batch_rows, chunk_bytes, partitions: 3, ..bench.request.clone() };
+            let mut fixture = Fixture::lines("a");
+            fixture.request = ReadRequest { batch_rows, chunk_bytes, partitions: 3, ..fixture.request.clone() };
             let text = TEN.join("\n") + "\n";
-            bench.write("a", if pack { gzip(text) } else { text.into() });
-            let mut reader = bench.start().unwrap();
+            fixture.write("a", if pack { gzip(text) } else { text.into() });
+            let mut reader = fixture.start().unwrap();
             assert!(reader.next_batch().unwrap());
             let partitions: Vec<u32> = read_batch(&mut reader).unwrap().iter().map(|row| row.0).collect();
             assert_eq!(partitions, expected);
@@ -226,14 +226,14 @@ fn a_spreadsheets_file_may_grow_by_a_byte_at_a_time() {
     let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
     let western = |text: &str| encoding_rs::WINDOWS_1252.encode(text).0.into_owned();
     for (start, rest) in [(utf16(start), utf16(rest)), (western(start), western(rest)), (start.into(), rest.into())] {
-        let mut bench = Bench::new(FileFormat::Csv, "in");
-        bench.write("in", &start);
-        let mut rows = bench.try_run().unwrap();
+        let mut fixture = Fixture::new(FileFormat::Csv, "in");
+        fixture.write("in", &start);
+        let mut rows = fixture.try_run().unwrap();
         for byte in rest {
-            bench.append("in", [byte]);
-            rows.extend(bench.try_run().unwrap());
+            fixture.append("in", [byte]);
+            rows.extend(fixture.try_run().unwrap());
         }
-        let clean = Bench::new(FileFormat::Csv, "in");
+        let clean = Fixture::new(FileFormat::Csv, "in");
         clean.write("in", "Ort,Betrag\nUlm,0.5\nKöln,1234\nGießen,7.25\n");
         assert_eq!(rows, { clean }.try_run().unwrap());
     }
@@ -241,20 +241,20 @@ fn a_spreadsheets_file_may_grow_by_a_byte_at_a_time() {
 
 #[test]
 fn tasks_that_read_for_themselves_stop_at_a_truncation() {
-    let mut bench = Bench::lines("a");
-    bench.request.chunk_bytes = 100;
+    let mut fixture = Fixture::lines("a");
+    fixture.request.chunk_bytes = 100;
     let (old, new) = (numbered(0..500), numbered(1000..2000));
-    bench.write("a", &old);
-    let mut reader = bench.start().unwrap();
+    fixture.write("a", &old);
+    let mut reader = fixture.start().unwrap();
     assert!(reader.next_batch().unwrap());
     let mut tasks = Vec::from_iter((0..9).map(|_| reader.next_task().unwrap().unwrap()));
     let count = |task: crate::sources::Task| task.morsels.map(|rows| rows.unwrap().len).sum::<usize>();
     let before = count(tasks.remove(4));
-    bench.write("a.1", &old);
-    bench.write("a", &new);
+    fixture.write("a.1", &old);
+    fixture.write("a", &new);
     let given = before + tasks.into_iter().map(count).sum::<usize>();
     let rest = Vec::from_iter(read_batch(&mut reader).unwrap().into_iter().map(|(_, row)| row));
     assert_eq!(rest, Vec::from_iter(old.lines().skip(given).chain(new.lines())));
-    bench.commit(&mut reader);
-    bench.expect(&[]);
+    fixture.commit(&mut reader);
+    fixture.expect(&[]);
 }

@@ -83,7 +83,7 @@ impl Disk {
     }
 }
 
-struct Bench {
+struct Fixture {
     disk: std::rc::Rc<Disk>,
     source: FileSource,
     tracking: Tracking,
@@ -94,7 +94,7 @@ struct Bench {
     notices: Vec<String>,
 }
 
-impl std::ops::Deref for Bench {
+impl std::ops::Deref for Fixture {
     type Target = Disk;
 
     fn deref(&self) -> &Disk {
@@ -102,11 +102,11 @@ impl std::ops::Deref for Bench {
     }
 }
 
-impl Bench {
-    fn new(format: FileFormat, path: &str) -> Bench {
+impl Fixture {
+    fn new(format: FileFormat, path: &str) -> Fixture {
         let disk = Disk { folder: folder(&[]), clock: 1_000_000.into(), history: RefCell::default() };
         let (columns, conditions) = Default::default();
-        Bench {
+        Fixture {
             source: FileSource {
                 format,
                 paths: vec![disk.path(path).display().to_string()],
@@ -121,7 +121,7 @@ impl Bench {
                 conditions,
                 joined: Vec::new(),
                 share: crate::data::Share::ALL,
-                minds_new_fields: true,
+                uses_new_fields: true,
                 batch_rows: None,
                 partitions: 1,
                 morsel_rows: 8192,
@@ -133,8 +133,8 @@ impl Bench {
         }
     }
 
-    fn lines(path: &str) -> Bench {
-        Bench::new(FileFormat::Lines, path)
+    fn lines(path: &str) -> Fixture {
+        Fixture::new(FileFormat::Lines, path)
     }
 
     fn inspect(&self) -> Result<Box<dyn Source>, IoError> {
@@ -142,7 +142,8 @@ impl Bench {
     }
 
     fn fields(&self) -> String {
-        let fields: Vec<String> = self.inspect().unwrap().fields().iter().map(|it| it.field.to_string()).collect();
+        let fields: Vec<String> =
+            self.inspect().unwrap().fields().iter().map(|source| source.field.to_string()).collect();
         fields.join(", ")
     }
 
@@ -170,7 +171,7 @@ impl Bench {
 
     /// Reads and commits one batch, if there is one.
     fn step(&mut self, reader: &mut Assigner) -> Result<Option<Vec<String>>, IoError> {
-        let rows = reader.next_batch()?.then(|| read_batch(reader)).transpose()?;
+        let rows = if reader.next_batch()? { Some(read_batch(reader)?) } else { None };
         self.commit(reader);
         Ok(rows.map(|rows| rows.into_iter().map(|(_, row)| row).collect()))
     }
@@ -209,7 +210,7 @@ impl Bench {
 
 /// Each row's partition, and its values with commas between. The tasks run last first, as threads might have it.
 fn read_batch(reader: &mut Assigner) -> Result<Vec<(u32, String)>, IoError> {
-    let spell = |value| match value {
+    let format_value = |value| match value {
         Value::String(text) => text.to_string(),
         Value::Int(int) => int.to_string(),
         other => format!("{other:?}"),
@@ -225,7 +226,9 @@ fn read_batch(reader: &mut Assigner) -> Result<Vec<(u32, String)>, IoError> {
         for (partition, morsels) in decoded.into_iter().rev() {
             for morsel in morsels {
                 let morsel = morsel?;
-                let row = |row| Vec::from_iter(morsel.columns.iter().map(|it| spell(Value::at(it, row)))).join(",");
+                let row = |row| {
+                    Vec::from_iter(morsel.columns.iter().map(|column| format_value(Value::at(column, row)))).join(",")
+                };
                 rows.extend((0..morsel.len).map(|at| (partition, row(at))));
             }
         }

@@ -165,10 +165,10 @@ fn check_history(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let format = random.choice([FileFormat::Lines, FileFormat::Csv, FileFormat::Jsonl]).unwrap();
     let (is_glob, has_long_rows) = (random.bool(), random.u8(..10) == 0);
-    let mut bench = Bench::new(format, if is_glob { "log*" } else { "log" });
-    bench.source.schema.push(Field::new("line", Type::String));
+    let mut fixture = Fixture::new(format, if is_glob { "log*" } else { "log" });
+    fixture.source.schema.push(Field::new("line", Type::String));
     let (written, unwritten, known, plain) = Default::default();
-    let (disk, unfinished) = (bench.disk.clone(), None);
+    let (disk, unfinished) = (fixture.disk.clone(), None);
     let logger = Logger {
         disk,
         random: random.fork(),
@@ -189,9 +189,9 @@ fn check_history(seed: u64) {
     let mut committed: Vec<String> = Vec::new();
     while logger.borrow().steps_left > 0 {
         (0..random.usize(..4)).for_each(|_| logger.borrow_mut().act());
-        bench.request.batch_rows = random.bool().then(|| random.u64(1..6));
-        bench.request.chunk_bytes = random.choice([10, 40, 900]).unwrap() * if has_long_rows { 100 } else { 1 };
-        bench.tracking.follows = random.u8(..8) == 0;
+        fixture.request.batch_rows = random.bool().then(|| random.u64(1..6));
+        fixture.request.chunk_bytes = random.choice([10, 40, 900]).unwrap() * if has_long_rows { 100 } else { 1 };
+        fixture.tracking.follows = random.u8(..8) == 0;
         let (meddler, mut dice, rarity) = (logger.clone(), random.fork(), random.choice([6, 20, 100, 400]).unwrap());
         let mut steps = random.usize(1..6);
         let meddle = move || {
@@ -200,14 +200,14 @@ fn check_history(seed: u64) {
                 meddler.borrow_mut().act();
             }
         };
-        bench.log(format!("run from {:?}", bench.progress));
+        fixture.log(format!("run from {:?}", fixture.progress));
         let run = with_interference(meddle, || {
-            let mut reader = bench.start()?;
+            let mut reader = fixture.start()?;
             for _ in 0..random.usize(1..8) {
-                let rows = bench.step(&mut reader)?.unwrap_or_default();
+                let rows = fixture.step(&mut reader)?.unwrap_or_default();
                 let generation = |row: &String| row.split('-').next().and_then(|number| number.parse::<usize>().ok());
                 logger.borrow_mut().known.extend(rows.iter().filter_map(generation));
-                bench.log(format!("committed {:?}", Vec::from_iter(rows.iter().map(|row| short(row)))));
+                fixture.log(format!("committed {:?}", Vec::from_iter(rows.iter().map(|row| short(row)))));
                 committed.extend(rows);
             }
             Ok::<(), IoError>(())
@@ -219,8 +219,8 @@ fn check_history(seed: u64) {
     let mut logger = logger.borrow_mut();
     logger.finish();
     logger.end_row();
-    (bench.drains, bench.tracking.follows) = (true, false);
-    committed.extend(bench.try_run().unwrap_or_else(|error| panic!("seed {seed}: {error}")));
+    (fixture.drains, fixture.tracking.follows) = (true, false);
+    committed.extend(fixture.try_run().unwrap_or_else(|error| panic!("seed {seed}: {error}")));
 
     let times = |rows: &[String], row: &String| rows.iter().filter(|other| *other == row).count();
     let wrong =
@@ -229,7 +229,7 @@ fn check_history(seed: u64) {
     assert!(
         wrong.is_empty(),
         "seed {seed}, {format:?}, glob {is_glob}: rows and how often they were read: {wrong:?}\n{}",
-        bench.history.borrow()
+        fixture.history.borrow()
     );
 }
 

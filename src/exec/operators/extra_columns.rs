@@ -1,4 +1,7 @@
-//! The columns that a scan adds to those that it decodes: each row's path, and what is known of a rejected row.
+//! The columns that a scan adds to those that it decodes.
+//!
+//! A source's fields are those of its files, then the path for `filename:`, then those that describe a rejected row for
+//! `rejects:`. A good row is null in the last group, and a rejected row is null in the first.
 
 use arrow::array::{ArrayRef, new_null_array};
 
@@ -34,7 +37,9 @@ impl ExtraColumns {
     }
 
     pub fn add_to(&self, mut rows: Rows, path: &str) -> Rows {
-        rows.columns.extend(self.wants_path.then(|| repeated(path, rows.len)));
+        if self.wants_path {
+            rows.columns.push(repeated(path, rows.len));
+        }
         rows.columns.extend(self.rejection.iter().map(|(_, nulls)| nulls.slice(0, rows.len)));
         rows
     }
@@ -49,9 +54,12 @@ impl ExtraColumns {
             column(&Type::String, |row| Value::String(row.error.as_str().into())),
             column(&Type::String, |row| Value::String(row.text.as_str().into())),
         ];
-        let nulls = self.decoded_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len));
-        let extra = self.wants_path.then_some(0).into_iter().chain(self.rejection.iter().map(|(field, _)| *field));
-        Rows::new(nulls.chain(extra.map(|field| fields[field].clone())).collect(), len)
+        let mut columns: Vec<_> = self.decoded_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len)).collect();
+        if self.wants_path {
+            columns.push(fields[0].clone());
+        }
+        columns.extend(self.rejection.iter().map(|(field, _)| fields[*field].clone()));
+        Rows::new(columns, len)
     }
 }
 
