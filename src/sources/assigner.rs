@@ -12,7 +12,7 @@ use crate::support::IoError;
 
 /// Rows of one split for one partition, which any thread may decode.
 pub struct Task {
-    /// Never less than that of the batch's task before.
+    /// Within a batch, tasks come in order of partition.
     pub partition: u32,
     pub split: u32,
     /// The name of the split.
@@ -90,7 +90,7 @@ struct Batch {
     /// The length of each partition, and how many of the first are one longer. The last takes whatever is left.
     partition_len: u64,
     longer_partitions: u64,
-    /// Those of the last slice.
+    /// The partition and the split of the last slice.
     partition: u64,
     split: Option<u32>,
 }

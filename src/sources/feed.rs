@@ -27,7 +27,7 @@ pub fn open_feed(feed: &Arc<Feed>, schema: &[Field]) -> ListedFiles {
 fn parts(feed: &Arc<Feed>, columns: &[usize]) -> Result<Parts, Failure> {
     let (feed, columns) = (feed.clone(), columns.to_vec());
     let batches = feed.batches.lock().take();
-    let mut batches = batches.ok_or_else(|| fault(&feed, "it was given no batches; call `Program::feed`"))?;
+    let mut batches = batches.ok_or_else(|| feed_error(&feed, "it was given no batches; call `Program::feed`"))?;
     let mut unread = RecordBatch::new_empty(feed.schema.clone());
     let mut next_part = move || -> Result<Option<Arc<dyn Part>>, Failure> {
         if unread.num_rows() == 0 {
@@ -41,19 +41,19 @@ fn parts(feed: &Arc<Feed>, columns: &[usize]) -> Result<Parts, Failure> {
     Ok(Box::new(iter::from_fn(move || next_part().transpose())))
 }
 
-fn fault(feed: &Feed, message: impl ToString) -> IoError {
+fn feed_error(feed: &Feed, message: impl ToString) -> IoError {
     IoError::BadFile { path: feed.label(), message: message.to_string() }
 }
 
 fn next_batch(feed: &Feed, batches: &mut RecordBatches) -> Result<Option<RecordBatch>, IoError> {
-    let next = panics::catch(|| batches.next()).map_err(|panic| fault(feed, format!("its iterator {panic}")))?;
-    let Some(batch) = next.transpose().map_err(|error| fault(feed, error))? else { return Ok(None) };
+    let next = panics::catch(|| batches.next()).map_err(|panic| feed_error(feed, format!("its iterator {panic}")))?;
+    let Some(batch) = next.transpose().map_err(|error| feed_error(feed, error))? else { return Ok(None) };
     let (given, declared) = (batch.schema_ref().fields(), feed.schema.fields());
     let is_as_declared = given.len() == declared.len()
         && given.iter().zip(declared).all(|(a, b)| a.name() == b.name() && a.data_type() == b.data_type());
     if !is_as_declared {
         let (given, declared) = (describe(given), describe(declared));
-        return Err(fault(feed, format!("a batch has the fields {{{given}}}, but {{{declared}}} were declared")));
+        return Err(feed_error(feed, format!("a batch has the fields {{{given}}}, but {{{declared}}} were declared")));
     }
     Ok(Some(batch))
 }

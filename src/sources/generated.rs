@@ -28,6 +28,7 @@ struct Position {
     rows: u64,
     /// How many of the batches that the program wrote have been read, which matters for the empty ones.
     batches: usize,
+    /// The hashes of the first row, and of all that were read.
     first_row: u64,
     all_rows: u64,
 }
@@ -74,7 +75,7 @@ pub struct Generated {
     morsel_rows: usize,
     /// How many batches the program wrote.
     written_batches: usize,
-    /// How many rows are left of each of those that are not yet read.
+    /// How many rows are left of each unfinished batch.
     unread: VecDeque<u64>,
     next_row: u64,
     is_tracked: bool,
@@ -104,7 +105,7 @@ impl Generated {
         }
     }
 
-    /// Skips what was read before. Rows that start otherwise are all new.
+    /// Skips what was read before. If the first row has changed, this is another source, and all of it is new.
     pub fn resume(&mut self, resume: &Resume, title: &str) -> Result<(), Diagnostic> {
         self.is_tracked = true;
         let Some(entry) = resume.progress.get(ENTRY) else { return Ok(()) };

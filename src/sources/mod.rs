@@ -152,7 +152,7 @@ pub trait SplitReader: Send {
         false
     }
 
-    /// What has changed since this was last asked. It is asked only between batches, and covers just the rows given out.
+    /// The positions that have changed since the last call. It is called only between batches, and covers just the rows given out.
     fn take_progress(&mut self) -> ProgressChanges {
         ProgressChanges::new()
     }

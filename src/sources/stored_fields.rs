@@ -1,4 +1,7 @@
-//! A source's fields as the checkpoint remembers them.
+//! A source's fields as the checkpoint stores them.
+//!
+//! Types are inferred once. If `price` was a decimal in the first run it stays one, whatever later files look like, until
+//! `schema:` says otherwise.
 
 use std::collections::HashSet;
 
@@ -42,23 +45,29 @@ struct StoredField {
 }
 
 impl StoredFields {
-    pub fn remembered(progress: &Progress) -> Result<Option<StoredFields>, IoError> {
+    pub fn load(progress: &Progress) -> Result<Option<StoredFields>, IoError> {
         let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
         let Stored { fields, is_only_schema, has_late_encoding } = parse(FIELDS_KEY, text)?;
         let known = |StoredField { name, ty, is_declared, unreadable, details }| {
             let ty = Type::from_words(&mut ty.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
             Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
         };
-        Ok(Some(StoredFields {
-            known: fields.into_iter().map(known).collect::<Result<_, IoError>>()?,
-            is_only_schema,
-            has_late_encoding,
-        }))
+        let known = fields.into_iter().map(known).collect::<Result<_, IoError>>()?;
+        Ok(Some(StoredFields { known, is_only_schema, has_late_encoding }))
     }
 
-    /// The entry of a source's progress that remembers them.
+    /// The entry of a source's progress that stores them.
     pub fn to_entry(&self) -> (String, String) {
-        (FIELDS_KEY.into(), self.to_text())
+        let stored = |KnownField { source: SourceField { field, unreadable }, is_declared, details }| StoredField {
+            ty: field.ty.to_words(),
+            name: field.name,
+            is_declared,
+            unreadable,
+            details,
+        };
+        let StoredFields { known, is_only_schema, has_late_encoding } = self.clone();
+        let fields = known.into_iter().map(stored).collect();
+        (FIELDS_KEY.into(), to_text(&Stored { fields, is_only_schema, has_late_encoding }))
     }
 
     /// That entry, unless the progress has it already.
@@ -69,18 +78,6 @@ impl StoredFields {
 
     pub fn source_fields(&self) -> Vec<SourceField> {
         self.known.iter().map(|known| known.source.clone()).collect()
-    }
-
-    fn to_text(&self) -> String {
-        let stored = |known: &KnownField| {
-            let KnownField { source: SourceField { field, unreadable }, is_declared, details } = known.clone();
-            StoredField { ty: field.ty.to_words(), name: field.name, is_declared, unreadable, details }
-        };
-        to_text(&Stored {
-            fields: self.known.iter().map(stored).collect(),
-            is_only_schema: self.is_only_schema,
-            has_late_encoding: self.has_late_encoding,
-        })
     }
 
     /// Appends the fields of a sample that these lack.
@@ -102,7 +99,7 @@ impl StoredFields {
             let name = position.map_or(&given.name, |position| &self.known[position].source.field.name);
             let source = SourceField { field: Field::new(name, given.ty.clone()), unreadable: None };
             match position.map(|position| &mut self.known[position]) {
-                // A type does not say how a value is spelled.
+                // The type is the same, so a format that was ambiguous, as of a date, still is.
                 Some(known) if has_header && known.source.field == source.field => known.is_declared = true,
                 Some(known) => (known.source, known.is_declared) = (source, true),
                 None => self.known.push(KnownField { source, is_declared: true, details: serde_json::Value::Null }),
@@ -110,22 +107,26 @@ impl StoredFields {
         }
     }
 
-    /// Lets the fields be read whose spelling was ambiguous when they were first seen, if an option now gives it.
-    pub fn settle(&mut self, options: &ReadOptions) {
+    /// Makes readable the numbers and dates whose format was ambiguous at first, if an option now gives the format.
+    pub fn resolve_ambiguous(&mut self, options: &ReadOptions) {
         for SourceField { field, unreadable } in self.known.iter_mut().map(|known| &mut known.source) {
             let is_given =
                 if field.ty.is_number() { options.decimal_comma.is_some() } else { options.date_format.is_some() };
-            unreadable.take_if(|_| is_given);
+            if is_given {
+                *unreadable = None;
+            }
         }
     }
 
-    fn position(&self, name: &str, forgives_case: bool) -> Option<usize> {
-        let names = || self.known.iter().map(|known| &known.source.field.name).enumerate();
-        let exact = names().find(|(_, other)| *other == name);
-        let alike = || {
-            let mut alike = names().filter(|(_, other)| forgives_case && other.to_lowercase() == name.to_lowercase());
-            alike.next().filter(|_| alike.next().is_none())
-        };
-        exact.or_else(alike).map(|(position, _)| position)
+    /// The field with just this name, or else with `ignores_case` the only one that differs from it in case.
+    fn position(&self, name: &str, ignores_case: bool) -> Option<usize> {
+        let names = || self.known.iter().map(|known| &known.source.field.name);
+        let exact = names().position(|other| other == name);
+        if exact.is_some() || !ignores_case {
+            return exact;
+        }
+        let mut alike = names().enumerate().filter(|(_, other)| other.to_lowercase() == name.to_lowercase());
+        let (position, _) = alike.next()?;
+        if alike.next().is_none() { Some(position) } else { None }
     }
 }

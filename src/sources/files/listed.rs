@@ -1,4 +1,7 @@
 //! A source that reads a fixed list of files from start to end, and keeps no position.
+//!
+//! In a cluster every process opens the same files, checks them against process 0's [`FileSignature`]s, and skips the
+//! rows that are not its share.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +22,7 @@ pub struct ListedFiles {
     samples_all: bool,
 }
 
-/// By this another process knows that it has the same file.
+/// Enough for another process to check that it has the same file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FileSignature {
     path: String,
@@ -61,13 +64,7 @@ impl ListedFiles {
 }
 
 fn hash_ends(file: &InputFile) -> Option<u64> {
-    const END_BYTES: u64 = 4096;
-    let (object, len) = (file.object().ok()?, file.size.min(END_BYTES));
-    let mut ends = vec![0; 2 * len as usize];
-    let (first, last) = ends.split_at_mut(len as usize);
-    object.read_exact_at(first, 0).ok()?;
-    object.read_exact_at(last, file.size - len).ok()?;
-    Some(xxhash_rust::xxh3::xxh3_64(&ends))
+    super::hash_ends::<4096>(&*file.object().ok()?, file.size).ok()
 }
 
 impl Source for ListedFiles {
@@ -101,14 +98,12 @@ impl Source for ListedFiles {
     }
 
     fn would_read(&self, path: &str) -> bool {
-        let storage = storage::for_path(path);
-        if storage.kind(Path::new(path)).is_none() {
+        if storage::for_path(path).kind(Path::new(path)).is_none() {
             return false;
         }
-        let target = storage.resolve(Path::new(path));
+        let target = paths::resolve(Path::new(path));
         self.files.iter().any(|file| {
-            let Some(path) = &file.path else { return false };
-            let resolved = storage::for_path(path).resolve(path);
+            let Some(resolved) = file.path.as_deref().map(paths::resolve) else { return false };
             (resolved == target && !file.is_pipe()) || resolved.parent() == Some(&target)
         })
     }
@@ -144,7 +139,7 @@ struct ListedReader {
     request: ReadRequest,
     current: Option<CurrentFile>,
     opened_files: u32,
-    /// Those of finished files that the assigner has yet to be told of.
+    /// The bytes of finished files that no slice has counted.
     uncounted_bytes: u64,
     has_started: bool,
 }
@@ -155,17 +150,6 @@ struct CurrentFile {
     placement: Placement,
     /// The stored bytes that its slices have yet to count.
     bytes_left: u64,
-}
-
-impl CurrentFile {
-    /// A file that is not divisible lies where its first byte falls, so its bytes count only once it has ended.
-    fn count(&mut self, mut slice: Slice) -> Slice {
-        if self.placement != Placement::Divisible {
-            slice.bytes = 0;
-        }
-        self.bytes_left = self.bytes_left.saturating_sub(slice.bytes);
-        slice
-    }
 }
 
 impl ListedReader {
@@ -192,8 +176,15 @@ impl ListedReader {
         }
     }
 
-    fn current(&mut self) -> &mut CurrentFile {
-        self.current.as_mut().expect("a split was named")
+    fn slice(&mut self, cut: impl FnOnce(&mut FileCursor) -> Result<Slice, IoError>) -> Result<Slice, IoError> {
+        let file = self.current.as_mut().expect("a split was named");
+        let mut slice = cut(&mut file.cursor)?;
+        // A file that is not divisible lies where its first byte falls, so its bytes count only once it has ended.
+        if file.placement != Placement::Divisible {
+            slice.bytes = 0;
+        }
+        file.bytes_left = file.bytes_left.saturating_sub(slice.bytes);
+        Ok(slice)
     }
 }
 
@@ -205,24 +196,18 @@ impl SplitReader for ListedReader {
     }
 
     fn next_split(&mut self) -> Result<Option<Split>, IoError> {
-        if !self.find_row()? {
-            return Ok(None);
-        }
+        self.find_row()?;
+        let Some(file) = &self.current else { return Ok(None) };
         let (id, uncounted_bytes) = (self.opened_files - 1, std::mem::take(&mut self.uncounted_bytes));
-        let file = self.current();
         Ok(Some(Split { id, name: file.name.clone(), placement: file.placement, uncounted_bytes }))
     }
 
     fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
-        let file = self.current();
-        let slice = file.cursor.take(limit)?;
-        Ok(file.count(slice))
+        self.slice(|cursor| cursor.take(limit))
     }
 
     fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
-        let file = self.current();
-        let slice = file.cursor.skip(limit)?;
-        Ok(file.count(slice))
+        self.slice(|cursor| cursor.skip(limit))
     }
 
     fn is_replicated(&self) -> bool {

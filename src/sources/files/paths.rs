@@ -1,4 +1,7 @@
 //! From the paths that a program gives to the files that they name.
+//!
+//! A path is a file, a directory (`logs`, for the files directly in it) or a glob (`logs/**/*.csv`). As in a shell, hidden
+//! files are left out unless the path asks for them.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -84,4 +87,12 @@ pub fn is_visible(path: &Path, pattern: &str) -> bool {
         dotted_parts.any(|part| glob::Pattern::new(part).is_ok_and(|part| part.matches(name)))
     };
     path.iter().map(|name| name.to_string_lossy()).all(|name| !name.starts_with('.') || is_asked_for(&name))
+}
+
+pub fn resolve(path: &Path) -> PathBuf {
+    storage::for_path(path).resolve(path)
+}
+
+pub fn is_directory(path: &Path) -> bool {
+    storage::for_path(path).kind(path) == Some(Kind::Directory)
 }

@@ -25,7 +25,7 @@ use crate::support::diagnostic::{Diagnostic, counted};
 /// With `is_settled`, the fields are just those that `progress` remembers.
 pub fn open_topic(source: &TopicSource, progress: &Progress, is_settled: bool) -> Result<Box<dyn Source>, IoError> {
     let client = Arc::new(MetadataClient::new(&source.topic, READ_COMMITTED)?);
-    let message_fields = match StoredFields::remembered(progress)? {
+    let message_fields = match StoredFields::load(progress)? {
         Some(fields) if is_settled => fields,
         remembered => sample::choose_fields(source, &client, remembered)?,
     };

@@ -1,4 +1,7 @@
-//! Reading one file from where its entry says, and keeping a fingerprint of what has been given out.
+//! Reading one file from the position in its entry, and fingerprinting what is given out.
+//!
+//! A position in text is the bytes that were read, so the fingerprint grows with each chunk. A position in a columnar file
+//! is a count of rows, with a fingerprint of the whole file.
 
 use std::io::{self, Read};
 use std::iter;
@@ -8,9 +11,9 @@ use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 
 use super::fingerprint::{Digest, END_BYTES, Fingerprint};
-use super::offsets::TrackedFile;
+use super::offsets::FileEntry;
 use super::open_file::OpenFile;
-use super::probe::{Content, Prober};
+use super::probe::Prober;
 use crate::formats::columnar::{ColumnarCursor, ColumnarFile};
 use crate::formats::text::{Chunk, Growing, ReadObserver, TextCursor, TextFile};
 use crate::formats::{Body, Found, Limit, Slice};
@@ -23,9 +26,7 @@ pub struct TrackedCursor {
 }
 
 enum Position {
-    /// A position in text is the bytes that were read.
     Text(Box<TextCursor>, Arc<Fingerprinter>),
-    /// A position in a columnar file is a count of rows, with a fingerprint of the whole file.
     Columnar(Box<ColumnarCursor>, Fingerprint),
 }
 
@@ -46,13 +47,13 @@ impl ReadObserver for Fingerprinter {
 
 impl TrackedCursor {
     /// `None` if the file is not what the entry describes. With `is_final`, an unfinished last row is read.
-    pub fn open(known: &TrackedFile, prober: &Prober, is_final: bool) -> Result<Option<TrackedCursor>, IoError> {
-        let Some(opened) = OpenFile::open(&known.path, prober)?.map(Arc::new) else { return Ok(None) };
-        let has_only_grown = opened.stat().has_grown_from(known.stat) && !known.is_stub;
-        if opened.stat() != known.stat && !has_only_grown {
+    pub fn open(entry: &FileEntry, prober: &Prober, is_final: bool) -> Result<Option<TrackedCursor>, IoError> {
+        let Some(opened) = OpenFile::open(&entry.path, prober)?.map(Arc::new) else { return Ok(None) };
+        let has_only_grown = opened.stat().has_grown_from(entry.stat) && !entry.is_row_partial;
+        if opened.stat() != entry.stat && !has_only_grown {
             return Ok(None);
         }
-        let position = seek(&opened, known, prober, is_final);
+        let position = seek(&opened, entry, prober, is_final);
         if !opened.is_intact() {
             return Ok(None);
         }
@@ -83,18 +84,18 @@ impl TrackedCursor {
     }
 
     /// Writes what has been given out in the file's entry. While tasks are reading text, that covers those that have run.
-    pub fn record(&self, known: &mut TrackedFile) {
+    pub fn save_position(&self, entry: &mut FileEntry) {
         match &self.position {
             Position::Text(_, fingerprinter) => {
                 let digest = fingerprinter.digest.lock();
-                if digest.len() > known.read.len {
-                    known.read = digest.fingerprint();
+                if digest.len() > entry.read.len {
+                    entry.read = digest.fingerprint();
                 }
             }
             Position::Columnar(cursor, whole_file) => {
                 if cursor.position() > 0 {
-                    known.read = whole_file.clone();
-                    known.rows = Some(cursor.position());
+                    entry.read = whole_file.clone();
+                    entry.rows = Some(cursor.position());
                 }
             }
         }
@@ -104,28 +105,24 @@ impl TrackedCursor {
 /// Goes to the entry's position. `None` if the ends of what was read are not there.
 fn seek(
     opened: &Arc<OpenFile>,
-    known: &TrackedFile,
+    entry: &FileEntry,
     prober: &Prober,
     is_final: bool,
 ) -> Result<Option<Position>, IoError> {
-    let Content::Rows(probe) = prober.probe(opened)? else { return Ok(None) };
-    if known.is_unread() && (probe.start, probe.first_row) != (known.start, known.first_row) {
+    let Ok(probe) = prober.probe(opened)? else { return Ok(None) };
+    if entry.is_unread() && (probe.start.offset, probe.start.first_row) != (entry.start, entry.first_row) {
         return Ok(None);
     }
-    let head = if probe.start == known.start { probe.head } else { opened.read_at(known.start, END_BYTES)? };
-    let mut stream = opened.file.open_at(known.offset() - known.read.end_len() as u64)?;
-    let tail = opened.read_next(&mut stream, known.read.end_len())?;
-    if !known.read.has_head(&head) || !known.read.has_tail(&tail) {
-        return Ok(None);
-    }
+    let head = probe.head_at(entry.start)?;
+    let Some((stream, tail)) = opened.open_after(&entry.read, entry.start, &head)? else { return Ok(None) };
+    let mut digest = Digest::resume(&entry.read, &head, tail);
     prober.refuse_new_fields(&opened.file, &probe.opened.new_fields)?;
     let text = match probe.opened.body {
-        Body::Columnar(file) => return seek_row(opened, file, known).map(Some),
+        Body::Columnar(file) => return seek_row(opened, file, entry).map(Some),
         Body::Text(text) => text,
     };
-    let mut digest = Digest::resume(&known.read, &head, tail);
     let stream = skip_line_end(opened, stream, &mut digest)?;
-    let text = TextFile { start: known.start + digest.len(), ..text };
+    let text = TextFile { start: entry.start + digest.len(), ..text };
     let fingerprinter = Arc::new(Fingerprinter { opened: opened.clone(), digest: Mutex::new(digest) });
     let growing = Growing { observer: fingerprinter.clone(), is_final };
     Ok(Some(Position::Text(Box::new(TextCursor::resume(text, stream, growing, &prober.request)), fingerprinter)))
@@ -145,10 +142,10 @@ fn skip_line_end(opened: &OpenFile, mut stream: Stream, digest: &mut Digest) -> 
     Ok(Box::new(io::Cursor::new(next).chain(stream)))
 }
 
-fn seek_row(opened: &OpenFile, file: ColumnarFile, known: &TrackedFile) -> Result<Position, IoError> {
+fn seek_row(opened: &OpenFile, file: ColumnarFile, entry: &FileEntry) -> Result<Position, IoError> {
     let (size, is_seekable) = (opened.stat().size, opened.file.is_seekable());
-    let whole_file = if is_seekable && known.read.len == size {
-        known.read.clone()
+    let whole_file = if is_seekable && entry.read.len == size {
+        entry.read.clone()
     } else if is_seekable && file.table.is_described_by_footer {
         // A scan of a few columns should not have to read the others.
         let tail = opened.read_at(size.saturating_sub(END_BYTES as u64), END_BYTES)?;
@@ -156,7 +153,7 @@ fn seek_row(opened: &OpenFile, file: ColumnarFile, known: &TrackedFile) -> Resul
     } else {
         Digest::of(opened.file.open()?).map_err(|error| opened.file.failed(error))?.fingerprint()
     };
-    let (mut cursor, rows_read) = (ColumnarCursor::new(file), known.rows.unwrap_or(0));
+    let (mut cursor, rows_read) = (ColumnarCursor::new(file), entry.rows.unwrap_or(0));
     while cursor.position() < rows_read && cursor.find_row()? == Found::Row {
         cursor.skip(Limit::Rows(rows_read - cursor.position()))?;
     }

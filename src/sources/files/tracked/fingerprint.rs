@@ -1,4 +1,7 @@
-//! Hashes of what has been read of a file, by which it is known again under any name.
+//! Hashes of what has been read of a file, by which it is recognized under any name.
+//!
+//! The hashes of the two ends are quick to check, and the CRC of every byte is certain. *Marks* are CRCs of shorter
+//! prefixes. They end a comparison early, and recognize a copy that is still being written.
 
 use std::collections::VecDeque;
 use std::fmt::Write;
@@ -33,16 +36,16 @@ impl FirstRow {
     }
 }
 
-/// Of the first `len` bytes of a file's data.
+/// The hashes of the first `len` bytes of a file's data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub len: u64,
-    /// Of all of them. A CRC, since that can be carried on from its value.
+    /// Covers every byte. It is a CRC so that a later run can continue it from its value.
     crc: Option<u32>,
     head: u64,
     tail: u64,
     last: u64,
-    /// `LEN:CRC` of shorter beginnings, in hexadecimal. It stays text until it is needed, which is seldom.
+    /// `LEN:CRC` of shorter prefixes, in hexadecimal. It stays text until it is needed, which is seldom.
     marks: String,
 }
 
@@ -54,7 +57,7 @@ pub enum Relation {
         more: u64,
     },
     /// It is shorter, and agrees with every mark that it reaches.
-    Beginning {
+    Prefix {
         len: u64,
         crc: u32,
         has_same_end: bool,
@@ -94,12 +97,12 @@ impl Fingerprint {
 
     /// Reads `data` only as far as it agrees. What follows the part read is left in it, and `more` is 0.
     pub fn compare(&self, data: &mut impl Read) -> io::Result<Relation> {
-        let mut scan = Scan::default();
+        let mut reader = CrcReader::default();
         for (len, crc) in self.marks().chain(self.crc.map(|crc| (self.len, crc))) {
-            if !scan.read_to(data, len)? {
-                let has_same_end = xxh3_64(&scan.last) == self.last;
-                return Ok(Relation::Beginning { len: scan.len, crc: scan.crc.finalize(), has_same_end });
-            } else if scan.crc.clone().finalize() != crc {
+            if !reader.read_to(data, len)? {
+                let has_same_end = xxh3_64(&reader.last) == self.last;
+                return Ok(Relation::Prefix { len: reader.len, crc: reader.crc.finalize(), has_same_end });
+            } else if reader.crc.clone().finalize() != crc {
                 return Ok(Relation::Differs);
             }
         }
@@ -109,31 +112,31 @@ impl Fingerprint {
 
 /// The CRC of the first `len` bytes, if there are that many.
 pub fn crc_of(data: &mut impl Read, len: u64) -> io::Result<Option<u32>> {
-    let mut scan = Scan::default();
-    Ok(scan.read_to(data, len)?.then(|| scan.crc.finalize()))
+    let mut reader = CrcReader::default();
+    Ok(if reader.read_to(data, len)? { Some(reader.crc.finalize()) } else { None })
 }
 
 #[derive(Default)]
-struct Scan {
+struct CrcReader {
     len: u64,
     crc: crc32fast::Hasher,
     last: Vec<u8>,
-    piece: Vec<u8>,
+    block: Vec<u8>,
 }
 
-impl Scan {
+impl CrcReader {
     /// Says whether the data is that long.
     fn read_to(&mut self, data: &mut impl Read, len: u64) -> io::Result<bool> {
         while self.len < len {
             let wanted = (len - self.len).min(SCAN_BYTES as u64) as usize;
-            self.piece.resize(wanted.max(self.piece.len()), 0);
-            let count = data.read(&mut self.piece[..wanted])?;
+            self.block.resize(wanted.max(self.block.len()), 0);
+            let count = data.read(&mut self.block[..wanted])?;
             if count == 0 {
                 return Ok(false);
             }
             self.len += count as u64;
-            self.crc.update(&self.piece[..count]);
-            self.last.extend_from_slice(last_bytes(&self.piece[..count], LAST_BYTES));
+            self.crc.update(&self.block[..count]);
+            self.last.extend_from_slice(last_bytes(&self.block[..count], LAST_BYTES));
             self.last.drain(..self.last.len().saturating_sub(LAST_BYTES));
         }
         Ok(true)
@@ -150,7 +153,7 @@ pub struct Digest {
     len: u64,
     crc: crc32fast::Hasher,
     head: Vec<u8>,
-    /// The fewest last pieces that hold `END_BYTES`.
+    /// The fewest last blocks that hold `END_BYTES`.
     tail: VecDeque<Buffer>,
     tail_len: usize,
     marks: Vec<(u64, u32)>,
@@ -172,11 +175,11 @@ impl Digest {
     pub fn of(mut data: impl Read) -> io::Result<Digest> {
         let mut digest = Digest::default();
         loop {
-            let mut piece = Vec::with_capacity(SCAN_BYTES);
-            if data.by_ref().take(SCAN_BYTES as u64).read_to_end(&mut piece)? == 0 {
+            let mut block = Vec::with_capacity(SCAN_BYTES);
+            if data.by_ref().take(SCAN_BYTES as u64).read_to_end(&mut block)? == 0 {
                 return Ok(digest);
             }
-            digest.add(&Buffer::from_vec(piece));
+            digest.add(&Buffer::from_vec(block));
         }
     }
 
@@ -185,17 +188,17 @@ impl Digest {
     }
 
     pub fn last_byte(&self) -> Option<u8> {
-        self.tail.iter().rev().find_map(|piece| piece.last().copied())
+        self.tail.iter().rev().find_map(|block| block.last().copied())
     }
 
-    pub fn add(&mut self, piece: &Buffer) {
-        self.head.extend_from_slice(&piece[..piece.len().min(END_BYTES - self.head.len())]);
-        self.tail_len += piece.len();
-        self.tail.push_back(piece.clone());
+    pub fn add(&mut self, block: &Buffer) {
+        self.head.extend_from_slice(&block[..block.len().min(END_BYTES - self.head.len())]);
+        self.tail_len += block.len();
+        self.tail.push_back(block.clone());
         while self.tail_len - self.tail[0].len() >= END_BYTES {
             self.tail_len -= self.tail.pop_front().map_or(0, |first| first.len());
         }
-        let mut rest = piece.as_slice();
+        let mut rest = block.as_slice();
         while let Some(len) = self.next_mark(rest) {
             self.crc.update(&rest[..len]);
             self.len += len as u64;
@@ -217,7 +220,7 @@ impl Digest {
 
     pub fn fingerprint(&self) -> Fingerprint {
         let mut tail = Vec::with_capacity(2 * END_BYTES);
-        self.tail.iter().for_each(|piece| tail.extend_from_slice(last_bytes(piece, END_BYTES)));
+        self.tail.iter().for_each(|block| tail.extend_from_slice(last_bytes(block, END_BYTES)));
         let mut marks = String::new();
         for (len, crc) in &self.marks {
             let _ = write!(marks, "{len:x}:{crc:x} ");

@@ -1,4 +1,7 @@
-//! Which files a source's paths name, now or later.
+//! Which files a tracked source's paths name, now or later.
+//!
+//! `paths` lists what a path names now. A [`PathPattern`] also answers for names that do not exist yet: whether
+//! `logs/*.log` would match a new file, and which directories to watch for one.
 
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::offsets::StoredPath;
 use crate::plan::endpoint::{FileFormat, Tracking};
-use crate::sources::files::paths::{self, WILDCARDS, is_visible};
+use crate::sources::files::paths::{self, WILDCARDS, is_directory, is_visible, resolve};
 use crate::storage::{self, FileStat, InputFile, Kind};
 use crate::support::IoError;
 
@@ -25,15 +28,15 @@ pub struct ListedFile {
     pub device: u64,
     pub is_link: bool,
     /// Whether the source's paths name it.
-    pub is_matched: bool,
+    pub is_in_source: bool,
 }
 
 impl ListedFile {
     /// `None` if no regular file is there.
-    pub fn at(path: &Path, is_matched: bool) -> Result<Option<ListedFile>, IoError> {
+    pub fn at(path: &Path, is_in_source: bool) -> Result<Option<ListedFile>, IoError> {
         Ok(match storage::unless_absent(storage::for_path(path).metadata(path), path)? {
             Some(storage::Metadata { kind: Kind::File, stat, device, is_link }) => {
-                Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, is_matched })
+                Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, is_in_source })
             }
             _ => None,
         })
@@ -77,8 +80,8 @@ impl TrackedPaths {
         if !self.tracking.by_path {
             let targets: HashSet<_> = files.iter().filter(|file| !file.is_link).map(ListedFile::identity).collect();
             let mut listed = HashSet::new();
-            files
-                .retain(|file| !(file.is_link && targets.contains(&file.identity())) && listed.insert(file.identity()));
+            files.retain(|file| !(file.is_link && targets.contains(&file.identity())));
+            files.retain(|file| listed.insert(file.identity()));
         }
         Ok(files)
     }
@@ -111,7 +114,7 @@ impl PathPattern {
         PathPattern { text: text.into(), literal: StoredPath::new(Path::new(text)).path().into(), glob }
     }
 
-    /// Whether it names a file at this path, spelled as a listing spells it.
+    /// Whether it names a file at this path, written as a listing gives it.
     pub fn matches(&self, path: &Path) -> bool {
         let is_inside = path.parent() == Some(&self.literal) && path.file_name().is_some_and(paths::is_data_name);
         let fits = |glob: &Pattern| glob.matches_path_with(path, BY_COMPONENT) && is_visible(path, &self.text);
@@ -126,19 +129,18 @@ impl PathPattern {
                 let last = glob.as_str().rsplit('/').next().and_then(|last| Pattern::new(last).ok());
                 last.is_none_or(|last| last.matches_path(Path::new(name))) && is_visible(Path::new(name), &self.text)
             }
-            None => self.literal.file_name() == Some(name) || paths::is_data_name(name) && self.is_directory(),
+            None => {
+                self.literal.file_name() == Some(name)
+                    || paths::is_data_name(name) && is_directory(Path::new(&self.text))
+            }
         }
-    }
-
-    fn is_directory(&self) -> bool {
-        is_directory(Path::new(&self.text))
     }
 
     /// The directories in which a change could add a file: those of the files, or the nearest above them that exist.
     pub fn directories(&self) -> BTreeSet<PathBuf> {
         let mut found = BTreeSet::new();
         let pattern = self.glob.as_ref().map_or(self.literal.as_path(), |glob| Path::new(glob.as_str()));
-        let is_plain_directory = self.glob.is_none() && self.is_directory();
+        let is_plain_directory = self.glob.is_none() && is_directory(Path::new(&self.text));
         for above in pattern.ancestors().skip(usize::from(!is_plain_directory)) {
             let text = above.to_string_lossy();
             if above.as_os_str().is_empty() || is_directory(above) {
@@ -152,7 +154,7 @@ impl PathPattern {
         found
     }
 
-    /// As [`PathPattern::matches`], however the two are spelled. A `target` that ends in `/` stands for the files in it.
+    /// As [`PathPattern::matches`], however the two paths are written. A `target` that ends in `/` stands for the files in it.
     pub fn would_read(&self, target: &str) -> bool {
         let (fixed, rest) = match self.glob.as_ref().map(Pattern::as_str) {
             Some(glob) => {
@@ -164,12 +166,12 @@ impl PathPattern {
         let Ok(below) = resolve(Path::new(target)).strip_prefix(resolve(Path::new(fixed))).map(Path::to_owned) else {
             return false;
         };
-        let spelled = StoredPath::new(&Path::new(fixed).join(&below));
+        let as_listed = StoredPath::new(&Path::new(fixed).join(&below));
         if !target.ends_with('/') {
-            return rest.is_empty() && below.as_os_str().is_empty() || self.matches(spelled.path());
+            return rest.is_empty() && below.as_os_str().is_empty() || self.matches(as_listed.path());
         }
         let names = FileFormat::ALL.map(|format| format!("0000000001.{}", format.properties().extension));
-        names.iter().any(|name| self.matches(&spelled.path().join(name)))
+        names.iter().any(|name| self.matches(&as_listed.path().join(name)))
     }
 
     pub fn list(&self) -> Result<Vec<ListedFile>, IoError> {
@@ -188,12 +190,4 @@ pub fn list_directory(directory: &Path, is_wanted: impl Fn(&StoredPath) -> bool)
     let mut paths: Vec<StoredPath> = entries.map(|entry| StoredPath::new(&entry.path)).filter(is_wanted).collect();
     paths.sort_unstable();
     paths.iter().filter_map(|path| ListedFile::at(path.path(), false).ok()?).collect()
-}
-
-pub fn resolve(path: &Path) -> PathBuf {
-    storage::for_path(path).resolve(path)
-}
-
-pub fn is_directory(path: &Path) -> bool {
-    storage::for_path(path).kind(path) == Some(Kind::Directory)
 }

@@ -1,303 +1,292 @@
-//! Deciding what each file of a survey is, and writing that in the offsets.
+//! Deciding which entry, if any, each examined file belongs to, and bringing the offsets up to date.
+//!
+//! An entry has at most one file. Discovery has matched those that kept their inode, and the rest go by content:
+//!
+//! | The file | It is |
+//! | --- | --- |
+//! | starts with all that was read of a missing file | that file, moved or compressed |
+//! | starts with all that was read of a file that is still there, or is a prefix of that | a copy, and is ignored |
+//! | has a missing file's path and first row, and then differs | an edit, which needs `--accept-change` |
+//! | is none of these | new |
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use super::compare::{Examined, Likeness, Start, starts_with};
-use super::discovery::FileDiscovery;
-use super::fingerprint::{Fingerprint, Relation};
-use super::offsets::{FileId, FileOffsets, IgnoredFile, ReadState, Reason, StoredPath, TrackedFile};
-use super::probe::Prober;
+use super::compare::{ContentMatch, ExaminedFile};
+use super::discovery::Discovery;
+use super::fingerprint::{END_BYTES, Relation, crc_of};
+use super::listing::TrackedPaths;
+use super::offsets::{FileEntry, FileId, FileOffsets, IgnoreReason, IgnoredFile, ReadState, StoredPath};
+use super::open_file::OpenFile;
+use super::probe::{DataStart, Prober};
 use crate::support::IoError;
 
-#[derive(Default)]
-pub struct Outcome {
-    /// Whether some file needs another survey, as one does that may be a copy of a file with rows waiting.
+pub struct Refreshed {
+    /// Whether some file needs another discovery, as one does that may be a copy of a file with rows waiting.
     pub has_undecided: bool,
     /// The files that went before all of them had been read.
-    pub gone_unread: Vec<(FileId, TrackedFile)>,
+    pub gone_unread: Vec<(FileId, StoredPath)>,
+    pub links: Vec<StoredPath>,
     pub notices: Vec<String>,
 }
 
-enum Verdict {
-    Is(Likeness),
-    Passed(Reason),
-    New(Start),
+enum Identity {
+    Known(ContentMatch),
+    Ignored(IgnoreReason),
+    New(DataStart),
     /// New, in place of a file that the user has edited.
-    Replaces(FileId, Start),
+    Replaces(FileId, DataStart),
     Undecided,
-    /// It is beside the source's files, and none of them.
-    Stranger,
+    /// It is a neighbour of the source's files, and none of them.
+    Unrelated,
 }
 
-/// After an error the offsets is as it was.
-pub fn identify(
-    mut survey: FileDiscovery,
+/// Discovers the files, and writes what they are in the offsets. After an error the offsets are as they were.
+pub fn refresh(
+    paths: &TrackedPaths,
     prober: &Prober,
     offsets: &mut FileOffsets,
     accepts_change: bool,
-) -> Result<Outcome, IoError> {
-    let mut judge = FileMatcher { survey: &survey, prober, offsets, found: survey.in_place.clone() };
-    judge.find_moved();
-    let mut verdicts = judge.verdicts();
-    judge.find_stubs(&mut verdicts);
-    let missed = judge.missed_rotations(&verdicts);
+) -> Result<Refreshed, IoError> {
+    let mut discovery = Discovery::run(paths, prober, offsets)?;
+    discovery.match_moved();
+    let mut identities = discovery.identify();
+    discovery.match_partial_rows(&mut identities);
     if !accepts_change {
-        refuse_changes(&survey.examined, &verdicts, &missed)?;
+        discovery.refuse_changes(&identities)?;
     }
+    let missed = discovery.missed_rotations(&identities);
+    let notice = |path| format!("{path} is skipped: it is a rotation that was missed");
+    let notices = missed.iter().map(|(file, _)| notice(&file.listed.path)).collect();
+    let skipped_until = missed.iter().map(|(file, _)| file.listed.stat.mtime).max();
 
-    let mut outcome = Outcome::default();
-    let skipped =
-        |(file, _): &(&Examined, _)| format!("{} is skipped: it is a rotation that was missed", file.seen.path);
-    outcome.notices.extend(missed.iter().map(skipped));
-    let skipped_until = missed.iter().map(|(file, _)| file.seen.stat.mtime).max();
-    let missing: Vec<FileId> = offsets.files().keys().copied().filter(|&id| !judge.is_found(id)).collect();
-    skipped_until.into_iter().for_each(|mtime| offsets.skip_until(mtime));
-
+    let missing: Vec<FileId> = offsets.entries().map(|(id, _)| id).filter(|&id| !discovery.is_found(id)).collect();
+    let Discovery { examined, mut ignored, links, is_partial, .. } = discovery;
+    let mut refreshed = Refreshed { has_undecided: is_partial, gone_unread: Vec::new(), links, notices };
+    if let Some(mtime) = skipped_until {
+        offsets.skip_until(mtime);
+    }
     let mut added = 0;
-    for (file, verdict) in survey.examined.iter().zip(verdicts) {
-        match verdict {
-            Verdict::Is(likeness) => offsets.update(likeness.id, |known| move_to(known, file, likeness)),
-            Verdict::Passed(reason) => {
-                survey.passed.insert(file.seen.path.clone(), IgnoredFile { stat: file.seen.stat, reason });
-            }
-            Verdict::New(start) | Verdict::Replaces(_, start) => {
-                if let Verdict::Replaces(id, _) = verdict {
-                    offsets.forget(id);
-                    outcome.notices.push(format!("{} was edited, and is read as a new file", file.seen.path));
+    for (file, identity) in examined.iter().zip(identities) {
+        let (path, stat) = (&file.listed.path, file.listed.stat);
+        match identity {
+            Identity::Known(found) => offsets.update(found.id, |entry| move_entry(entry, file, found)),
+            Identity::Ignored(reason) => _ = ignored.insert(path.clone(), IgnoredFile { stat, reason }),
+            Identity::New(start) | Identity::Replaces(_, start) => {
+                if let Identity::Replaces(id, _) = identity {
+                    offsets.remove(id);
+                    refreshed.notices.push(format!("{path} was edited, and is read as a new file"));
                 }
-                offsets.add(new_file(file, start));
+                offsets.add(path.clone(), stat, start);
                 added += 1;
             }
-            Verdict::Undecided => outcome.has_undecided = true,
-            Verdict::Stranger => {}
+            Identity::Undecided => refreshed.has_undecided = true,
+            Identity::Unrelated => {}
         }
     }
-    give_up(&missing, &survey, offsets, &mut outcome);
+    // A file that is still being compressed may turn out to be a missing one.
+    let cut_short = examined.iter().filter(|file| matches!(file.start, Err(IgnoreReason::CutShort)));
+    let still_cut_short = ignored.iter().filter(|(_, ignored)| ignored.reason == IgnoreReason::CutShort);
+    let unfinished: Vec<_> =
+        cut_short.map(|file| &file.listed.path).chain(still_cut_short.map(|(path, _)| path)).collect();
+    refreshed.gone_unread = mark_missing(&missing, offsets, |entry| {
+        is_partial || unfinished.iter().any(|path| **path == entry.path || path.is_named_after(entry.source_path()))
+    });
     // Only new files push old ones out, so that a file system that is away for a while is still known afterwards.
     if added > 0 {
         offsets.prune(2 * added);
     }
-    offsets.set_passed(survey.passed);
-    Ok(outcome)
+    offsets.set_ignored(ignored);
+    Ok(refreshed)
 }
 
-struct FileMatcher<'a> {
-    survey: &'a FileDiscovery,
-    prober: &'a Prober,
-    offsets: &'a FileOffsets,
-    /// For each known file that has changed, its position among the examined ones.
-    found: HashMap<FileId, usize>,
-}
-
-impl<'a> FileMatcher<'a> {
-    fn known(&self, id: FileId) -> &'a TrackedFile {
-        &self.offsets.files()[&id]
-    }
-
-    fn is_found(&self, id: FileId) -> bool {
-        self.found.contains_key(&id) || self.survey.unchanged.contains(&id)
-    }
-
-    /// Gives each known file that is missing to the best of the files that continue it.
-    fn find_moved(&mut self) {
+impl Discovery<'_> {
+    /// Gives each entry whose file is missing to the best of the files that continue it.
+    fn match_moved(&mut self) {
         let mut claims = Vec::new();
-        for (position, file) in self.survey.examined.iter().enumerate() {
-            let longest = file.likenesses.iter().map(|likeness| self.known(likeness.id).read.len).max();
-            for likeness in &file.likenesses {
-                let (known, Relation::Continues { more }) = (self.known(likeness.id), likeness.relation) else {
-                    continue;
-                };
-                let may_return = file.seen.is_matched && Some(known.read.len) == longest;
-                if !known.is_unread_stub() && (!known.is_gone() || may_return) {
-                    let rank =
-                        (!known.is_gone(), known.read.len, more, known.path == file.seen.path, file.seen.is_matched);
-                    claims.push((Reverse(rank), position, likeness.id));
+        for (position, ExaminedFile { listed, matches, .. }) in self.examined.iter().enumerate() {
+            let longest = matches.iter().map(|found| self.offsets[found.id].read.len).max();
+            for found in matches {
+                let (entry, Relation::Continues { more }) = (&self.offsets[found.id], found.relation) else { continue };
+                let may_return = listed.is_in_source && Some(entry.read.len) == longest;
+                if !entry.has_only_partial_row() && (!entry.is_gone() || may_return) {
+                    let rank = (!entry.is_gone(), entry.read.len, more, entry.path == listed.path, listed.is_in_source);
+                    claims.push((Reverse(rank), position, found.id));
                 }
             }
         }
         claims.sort_unstable();
-        let mut is_taken = vec![false; self.survey.examined.len()];
-        self.found.values().for_each(|&position| is_taken[position] = true);
+        let mut taken: HashSet<usize> = self.found.values().copied().collect();
         for (_, position, id) in claims {
-            if !is_taken[position] && !self.is_found(id) {
-                is_taken[position] = true;
+            if !self.is_found(id) && taken.insert(position) {
                 self.found.insert(id, position);
             }
         }
     }
 
-    fn verdicts(&self) -> Vec<Verdict> {
-        let missing = self.offsets.files().iter().filter(|(id, known)| !known.is_unread() && !self.is_found(**id));
-        let missing: HashMap<_, FileId> = missing.map(|(&id, known)| ((&known.path, known.first_row), id)).collect();
-        let as_new = |file: &Examined, start: Start| match missing.get(&(&file.seen.path, start.first_row)) {
-            Some(_) if self.survey.is_partial => Verdict::Undecided,
-            Some(&id) => Verdict::Replaces(id, start),
-            None => Verdict::New(start),
+    fn identify(&self) -> Vec<Identity> {
+        let missing = self.offsets.entries().filter(|(id, entry)| !entry.is_unread() && !self.is_found(*id));
+        let missing: HashMap<_, FileId> = missing.map(|(id, entry)| ((&entry.path, entry.first_row), id)).collect();
+        let as_new = |file: &ExaminedFile, start: DataStart| match missing.get(&(&file.listed.path, start.first_row)) {
+            Some(_) if self.is_partial => Identity::Undecided,
+            Some(&id) => Identity::Replaces(id, start),
+            None => Identity::New(start),
         };
-        let verdict = |(position, file): (usize, &Examined)| {
-            let itself = file.likenesses.iter().find(|likeness| self.found.get(&likeness.id) == Some(&position));
-            match (itself, file.rows) {
-                (Some(likeness), _) => Verdict::Is(*likeness),
-                (None, _) if !file.seen.is_matched => Verdict::Stranger,
-                (None, Err(reason)) => Verdict::Passed(reason),
+        let identify = |(position, file): (usize, &ExaminedFile)| {
+            let own = file.matches.iter().find(|found| self.found.get(&found.id) == Some(&position));
+            match (own, file.start) {
+                (Some(found), _) => Identity::Known(*found),
+                (None, _) if !file.listed.is_in_source => Identity::Unrelated,
+                (None, Err(reason)) => Identity::Ignored(reason),
                 (None, Ok(start)) => self.as_copy(file).unwrap_or_else(|| as_new(file, start)),
             }
         };
-        self.survey.examined.iter().enumerate().map(verdict).collect()
+        self.examined.iter().enumerate().map(identify).collect()
     }
 
-    fn as_copy(&self, file: &Examined) -> Option<Verdict> {
-        let mut verdict = None;
-        for &Likeness { id, relation, .. } in &file.likenesses {
-            let known = self.known(id);
+    /// `None` if the file is no copy of a known file.
+    fn as_copy(&self, file: &ExaminedFile) -> Option<Identity> {
+        let mut identity = None;
+        for &ContentMatch { id, relation, .. } in &file.matches {
+            let (entry, is_found) = (&self.offsets[id], self.is_found(id));
             match relation {
-                Relation::Continues { more } if self.is_found(id) && !known.is_unread_stub() => {
-                    let has_rows_waiting = known.state == ReadState::Waiting || self.has_more(id);
-                    if more == 0 || !has_rows_waiting {
-                        return Some(Verdict::Passed(Reason::Copy { of: id, len: known.read.len }));
+                Relation::Continues { more } if is_found && !entry.has_only_partial_row() => {
+                    let has_grown =
+                        self.found_file(id).is_some_and(|(_, found)| found.relation != Relation::Continues { more: 0 });
+                    if more == 0 || !(has_grown || entry.state == ReadState::Waiting) {
+                        return Some(Identity::Ignored(IgnoreReason::Copy { of: id, len: entry.read.len }));
                     }
-                    verdict = Some(Verdict::Undecided);
+                    identity = Some(Identity::Undecided);
                 }
-                Relation::Beginning { len, crc, has_same_end } => {
-                    // Marks are sparse, so the file itself is asked if it is there. If it is not, the same end in
-                    // the same place means that something was cut out of the middle.
-                    let is_cut = has_same_end && known.path == file.seen.path;
-                    match if self.is_found(id) { self.starts_with(id, len, crc) } else { Some(!is_cut) } {
-                        Some(true) => return Some(Verdict::Passed(Reason::Beginning(id))),
+                Relation::Prefix { len, crc, has_same_end } => {
+                    // Marks are sparse, so the original is read if it is there. If it is not, the same end at the same
+                    // path means that something was cut out of the middle.
+                    let is_cut = has_same_end && entry.path == file.listed.path;
+                    let is_prefix = if is_found { self.starts_with(id, len, crc) } else { Some(!is_cut) };
+                    match is_prefix {
+                        Some(true) => return Some(Identity::Ignored(IgnoreReason::Prefix(id))),
                         Some(false) => {}
-                        None => verdict = Some(Verdict::Undecided),
+                        None => identity = Some(Identity::Undecided),
                     }
                 }
                 _ => {}
             }
         }
-        verdict
+        identity
     }
 
-    fn likeness(&self, id: FileId) -> Option<(&'a Examined, Likeness)> {
-        let file = &self.survey.examined[*self.found.get(&id)?];
-        Some((file, *file.likenesses.iter().find(|likeness| likeness.id == id)?))
+    /// Where an entry's file is now, if it has changed.
+    fn found_file(&self, id: FileId) -> Option<(&StoredPath, &ContentMatch)> {
+        let file = &self.examined[*self.found.get(&id)?];
+        Some((&file.listed.path, file.matches.iter().find(|found| found.id == id)?))
     }
 
-    fn has_more(&self, id: FileId) -> bool {
-        self.likeness(id).is_some_and(|(_, likeness)| likeness.relation != Relation::Continues { more: 0 })
-    }
-
+    /// Whether an entry's data starts with `len` bytes of this CRC. `None` if its file has changed again.
     fn starts_with(&self, id: FileId, len: u64, crc: u32) -> Option<bool> {
-        let known = self.known(id);
-        let moved = self.likeness(id).map(|(file, likeness)| (&file.seen.path, likeness.start));
-        starts_with(self.prober, known, moved.unwrap_or((&known.path, known.start)), len, crc)
+        let entry = &self.offsets[id];
+        let (path, start) = self.found_file(id).map_or((&entry.path, entry.start), |(path, found)| (path, found.start));
+        let opened = OpenFile::open(path, self.examiner.prober).ok()??;
+        let is_same_file = entry.read.has_head(&opened.read_at(start, END_BYTES).ok()?);
+        let actual = crc_of(&mut opened.file.open_at(start).ok()?, len).ok()??;
+        if is_same_file && opened.is_intact() { Some(actual == crc) } else { None }
     }
 
-    /// Half a first row is too little to know a file by. It only says which new file to count as rotated.
-    fn find_stubs(&mut self, verdicts: &mut [Verdict]) {
+    /// Part of a first row is too little to know a file by. It only says which new file to count as rotated.
+    fn match_partial_rows(&mut self, identities: &mut [Identity]) {
         let mut claims = Vec::new();
-        for (position, file) in self.survey.examined.iter().enumerate() {
-            for likeness in file.likenesses.iter().filter(|likeness| self.known(likeness.id).is_unread_stub()) {
-                let (known, seen) = (self.known(likeness.id), &file.seen);
-                let is_rotation = seen.path.is_named_after(known.home()) && seen.stat.mtime >= known.stat.mtime;
-                let is_free =
-                    matches!(verdicts[position], Verdict::New(_)) || self.is_unknown(file, &verdicts[position]);
-                let has_inode = seen.stat.inode == known.stat.inode;
-                if is_free && (has_inode || is_rotation || seen.path == known.path) {
-                    claims.push(((!is_rotation, !has_inode, seen.stat.mtime), position, *likeness));
+        for (position, (file, identity)) in self.examined.iter().zip(&*identities).enumerate() {
+            for found in file.matches.iter().filter(|found| self.offsets[found.id].has_only_partial_row()) {
+                let (entry, listed) = (&self.offsets[found.id], &file.listed);
+                let is_rotation =
+                    listed.path.is_named_after(entry.source_path()) && listed.stat.mtime >= entry.stat.mtime;
+                let is_free = matches!(identity, Identity::New(_)) || self.is_unknown_neighbour(file, identity);
+                let has_inode = listed.stat.inode == entry.stat.inode;
+                if is_free && (has_inode || is_rotation || listed.path == entry.path) {
+                    claims.push(((!is_rotation, !has_inode, listed.stat.mtime), position, *found));
                 }
             }
         }
         claims.sort_unstable_by_key(|(rank, position, _)| (*rank, *position));
-        for (_, position, likeness) in claims {
-            if !matches!(verdicts[position], Verdict::Is(_)) && !self.is_found(likeness.id) {
-                verdicts[position] = Verdict::Is(likeness);
-                self.found.insert(likeness.id, position);
+        for (_, position, found) in claims {
+            if !matches!(identities[position], Identity::Known(_)) && !self.is_found(found.id) {
+                identities[position] = Identity::Known(found);
+                self.found.insert(found.id, position);
             }
         }
     }
 
-    fn is_unknown(&self, file: &Examined, verdict: &Verdict) -> bool {
-        let is_weak = |likeness: &Likeness| self.known(likeness.id).is_unread_stub();
-        matches!(verdict, Verdict::Stranger) && file.rows.is_ok() && file.likenesses.iter().all(is_weak)
+    fn is_unknown_neighbour(&self, file: &ExaminedFile, identity: &Identity) -> bool {
+        let is_weak = |found: &ContentMatch| self.offsets[found.id].has_only_partial_row();
+        matches!(identity, Identity::Unrelated) && file.start.is_ok() && file.matches.iter().all(is_weak)
     }
 
-    /// The unknown files that are named after one of the source's, and newer than what was read there.
-    fn missed_rotations(&self, verdicts: &[Verdict]) -> Vec<(&'a Examined, String)> {
-        let missed = |(file, verdict): (&'a Examined, &Verdict)| {
-            let mtime = file.seen.stat.mtime;
-            // Half a row may be the start of a copy.
-            let has_row = file.rows.is_ok_and(|start| !start.is_stub);
-            let is_news = has_row && !self.survey.is_partial && Some(mtime) > self.offsets.skipped_until();
-            let mut homes = self.survey.rotated.iter().filter(|_| is_news && self.is_unknown(file, verdict));
-            let (home, _) = homes.find(|(home, latest)| mtime > **latest && file.seen.path.is_named_after(home))?;
-            Some((file, home.to_string()))
-        };
-        self.survey.examined.iter().zip(verdicts).filter(|(file, _)| !file.seen.is_matched).filter_map(missed).collect()
+    /// The unknown neighbours that seem to be rotations, each with the path that it was rotated from.
+    fn missed_rotations(&self, identities: &[Identity]) -> Vec<(&ExaminedFile, &StoredPath)> {
+        let mut missed = Vec::new();
+        for (file, identity) in self.examined.iter().zip(identities) {
+            // Part of a row may be the start of a copy.
+            let has_row = file.start.is_ok_and(|start| !start.is_row_partial);
+            let is_accepted = Some(file.listed.stat.mtime) <= self.offsets.skipped_until();
+            if has_row && !is_accepted && !self.is_partial && self.is_unknown_neighbour(file, identity) {
+                missed.extend(self.newer_rotation_of(&file.listed).map(|path| (file, path)));
+            }
+        }
+        missed
     }
-}
 
-fn refuse_changes(files: &[Examined], verdicts: &[Verdict], missed: &[(&Examined, String)]) -> Result<(), IoError> {
-    let refuse = |file: &Examined, message| Err(IoError::BadFile { path: file.seen.path.to_string(), message });
-    if let Some((file, _)) = files.iter().zip(verdicts).find(|(_, verdict)| matches!(verdict, Verdict::Replaces(..))) {
-        let advice = "put it back as it was, or give --accept-change to read it again from its start";
-        return refuse(file, format!("the file was edited in the part that has already been read; {advice}"));
-    }
-    let Some((file, home)) = missed.first() else { return Ok(()) };
-    let advice = format!("read the rotated files too with a glob, \"{home}*\", or give --accept-change to skip it");
-    refuse(file, format!("a whole rotation of {home} was missed, and this file was never read; {advice}"))
-}
-
-fn new_file(file: &Examined, Start { offset, first_row, is_stub }: Start) -> TrackedFile {
-    TrackedFile {
-        path: file.seen.path.clone(),
-        was: None,
-        stat: file.seen.stat,
-        state: ReadState::Waiting,
-        start: offset,
-        first_row,
-        is_stub,
-        is_rotated: false,
-        read: Fingerprint::default(),
-        rows: None,
+    fn refuse_changes(&self, identities: &[Identity]) -> Result<(), IoError> {
+        let refuse =
+            |file: &ExaminedFile, message| Err(IoError::BadFile { path: file.listed.path.to_string(), message });
+        if let Some(edited) = identities.iter().position(|identity| matches!(identity, Identity::Replaces(..))) {
+            let advice = "put it back as it was, or give --accept-change to read it again from its start";
+            let message = format!("the file was edited in the part that has already been read; {advice}");
+            return refuse(&self.examined[edited], message);
+        }
+        let Some(&(file, path)) = self.missed_rotations(identities).first() else { return Ok(()) };
+        let advice = format!("read the rotated files too with a glob, \"{path}*\", or give --accept-change to skip it");
+        refuse(file, format!("a whole rotation of {path} was missed, and this file was never read; {advice}"))
     }
 }
 
-fn move_to(known: &mut TrackedFile, file: &Examined, likeness: Likeness) {
-    let seen = &file.seen;
-    // The same file may only have been spelled another way.
-    let is_replaced = known.path != seen.path && known.stat.inode != seen.stat.inode;
-    known.is_rotated |= is_replaced || known.path.name() != seen.path.name();
-    known.was = (!seen.is_matched).then(|| known.home().clone());
+fn move_entry(entry: &mut FileEntry, file: &ExaminedFile, found: ContentMatch) {
+    let listed = &file.listed;
+    // Another path with the same name and inode is no rotation: the program may only name the directory another way.
+    let is_replaced = entry.path != listed.path && entry.stat.inode != listed.stat.inode;
+    entry.is_rotated |= is_replaced || entry.path.name() != listed.path.name();
+    entry.rotated_from = if listed.is_in_source { None } else { Some(entry.source_path().clone()) };
     // The fingerprint of a columnar file does not say how much of it was read.
-    let has_rows_left = known.rows.is_some() && known.state != ReadState::Read;
-    let is_read = likeness.relation == Relation::Continues { more: 0 } && !has_rows_left;
-    known.state = if is_read { ReadState::Read } else { ReadState::Waiting };
-    known.is_rotated &= !is_read;
-    (known.path, known.stat, known.start) = (seen.path.clone(), seen.stat, likeness.start);
-    if let Some(start) = file.rows.ok().filter(|start| start.offset == likeness.start) {
-        (known.first_row, known.is_stub) = (start.first_row, start.is_stub);
+    let has_rows_left = entry.rows.is_some() && entry.state != ReadState::Read;
+    let is_read = found.relation == Relation::Continues { more: 0 } && !has_rows_left;
+    entry.state = if is_read { ReadState::Read } else { ReadState::Waiting };
+    entry.is_rotated &= !is_read;
+    (entry.path, entry.stat, entry.start) = (listed.path.clone(), listed.stat, found.start);
+    if let Some(start) = file.start.ok().filter(|start| start.offset == found.start) {
+        (entry.first_row, entry.is_row_partial) = (start.first_row, start.is_row_partial);
     }
 }
 
-/// Marks the known files that were found nowhere.
-fn give_up(missing: &[FileId], survey: &FileDiscovery, offsets: &mut FileOffsets, outcome: &mut Outcome) {
-    let order = |known: &TrackedFile| if let ReadState::Gone(order) = known.state { order + 1 } else { 0 };
-    let next_order = offsets.files().values().map(order).max().unwrap_or(0);
-    let examined = survey.examined.iter().filter(|file| matches!(file.rows, Err(Reason::CutShort)));
-    let passed = survey.passed.iter().filter(|(_, passed)| passed.reason == Reason::CutShort);
-    let unfinished: Vec<_> = examined.map(|file| &file.seen.path).chain(passed.map(|(path, _)| path)).collect();
+/// Marks the entries whose files were found nowhere, and gives those that had rows left.
+fn mark_missing(
+    missing: &[FileId],
+    offsets: &mut FileOffsets,
+    may_be_found: impl Fn(&FileEntry) -> bool,
+) -> Vec<(FileId, StoredPath)> {
+    let next_order = offsets.gone().map(|(order, _)| order + 1).max().unwrap_or(0);
+    let mut gone_unread = Vec::new();
     for &id in missing {
-        let Some(known) = offsets.files().get(&id).filter(|known| !known.is_gone()) else { continue };
-        let may_be_it = |path: &&StoredPath| **path == known.path || path.is_named_after(known.home());
-        if survey.is_partial || unfinished.iter().any(may_be_it) {
-            offsets.update(id, |known| known.state = ReadState::Lost);
+        let Some(entry) = offsets.get(id).filter(|entry| !entry.is_gone()) else { continue };
+        if may_be_found(entry) {
+            offsets.update(id, |entry| entry.state = ReadState::Lost);
             continue;
         }
-        if matches!(known.state, ReadState::Waiting | ReadState::Held(_)) {
-            outcome.gone_unread.push((id, known.clone()));
+        if matches!(entry.state, ReadState::Waiting | ReadState::Held(_)) {
+            gone_unread.push((id, entry.path.clone()));
         }
-        if known.is_unread() {
-            offsets.forget(id);
+        if entry.is_unread() {
+            offsets.remove(id);
         } else {
-            offsets.update(id, |known| known.state = ReadState::Gone(next_order));
+            offsets.update(id, |entry| entry.state = ReadState::Gone(next_order));
         }
     }
+    gone_unread
 }

@@ -33,30 +33,36 @@ mod watch;
 
 use std::sync::Arc;
 
-use self::inference::Choice;
 use self::listing::TrackedPaths;
-use self::offsets::FileOffsets;
 pub use self::piece::{FilePiece, PieceReader};
 use self::probe::Prober;
 use self::reader::TrackedReader;
 use crate::formats::{Findings, ReadRequest};
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
+use crate::sources::stored_fields::StoredFields;
 use crate::sources::{Progress, Resume, Source, SourceDescription, SplitReader};
 use crate::support::IoError;
 
-/// The types in `progress` are kept, unless `schema:` overrides them, and files that it knows to be unchanged are not opened.
+/// The types in `progress` still hold, unless `schema:` overrides them, and files that it knows to be unchanged are not opened.
 pub fn open_tracked(source: &FileSource, tracking: &Tracking, progress: &Progress) -> Result<Box<dyn Source>, IoError> {
-    let paths = TrackedPaths::new(&source.paths, tracking)?;
-    let choice = inference::choose_fields(source, &paths, progress)?;
-    let fields = choice.fields.source_fields();
-    Ok(Box::new(TrackedFiles { paths: Arc::new(paths), declared: source.clone(), choice, fields }))
+    let paths = Arc::new(TrackedPaths::new(&source.paths, tracking)?);
+    let (stored, findings) = inference::infer_fields(source, &paths, progress)?;
+    let mut in_use = stored.clone();
+    in_use.declare(&source.schema, source.format);
+    in_use.resolve_ambiguous(&source.options);
+    let fields = in_use.source_fields();
+    Ok(Box::new(TrackedFiles { source: source.clone(), paths, stored, in_use, fields, findings }))
 }
 
 struct TrackedFiles {
+    source: FileSource,
     paths: Arc<TrackedPaths>,
-    declared: FileSource,
-    choice: Choice,
+    /// What the checkpoint is to store, once rows have been read.
+    stored: StoredFields,
+    /// The same with this run's `schema:` and options applied.
+    in_use: StoredFields,
     fields: Vec<SourceField>,
+    findings: Findings,
 }
 
 impl Source for TrackedFiles {
@@ -65,12 +71,12 @@ impl Source for TrackedFiles {
     }
 
     fn findings(&self) -> Findings {
-        self.choice.findings.clone()
+        self.findings.clone()
     }
 
     fn reader(&self, request: &ReadRequest, resume: Resume) -> Result<Box<dyn SplitReader>, IoError> {
-        let prober = Prober::new(&self.declared, self.choice.fields.clone(), request);
-        Ok(Box::new(TrackedReader::new(self.paths.clone(), prober, &self.choice.to_remember, resume)?))
+        let prober = Prober::new(&self.source, self.in_use.clone(), request);
+        Ok(Box::new(TrackedReader::new(self.paths.clone(), prober, &self.stored, resume)?))
     }
 
     fn would_read(&self, path: &str) -> bool {
@@ -78,11 +84,11 @@ impl Source for TrackedFiles {
     }
 
     fn description(&self) -> SourceDescription {
-        SourceDescription::Fields([self.choice.fields.to_entry()].into())
+        SourceDescription::Fields([self.in_use.to_entry()].into())
     }
 
     fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
-        let prober = Prober::new(&self.declared, self.choice.fields.clone(), &ReadRequest::default());
-        status::describe(&self.paths, &prober, FileOffsets::load(progress)?)
+        let prober = Prober::new(&self.source, self.in_use.clone(), &ReadRequest::default());
+        status::describe(&self.paths, &prober, progress)
     }
 }

@@ -1,7 +1,11 @@
-//! The stored entries of a source of files. `docs/stored-formats.md` describes them, and every later release must read them.
+//! What a checkpoint stores of a source's files: an entry for each file that has rows, and a note of each that has none.
+//!
+//! Each is one key of the source's progress, such as `file:7`, so a batch commits only the entries that it changed.
+//! `docs/stored-formats.md` describes them, and every later release must read them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::ops::{Index, Not};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -11,6 +15,7 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::{Fingerprint, FirstRow};
+use super::probe::DataStart;
 use crate::sources::progress::{Progress, ProgressChanges, damaged, parse, to_text};
 use crate::storage::FileStat;
 use crate::support::IoError;
@@ -19,7 +24,7 @@ const VERSION: u32 = 1;
 const VERSION_KEY: &str = "version";
 const SKIPPED_KEY: &str = "skipped_until";
 const FILE_PREFIX: &str = "file:";
-const PASSED_PREFIX: &str = "passed:";
+const IGNORED_PREFIX: &str = "passed:";
 
 /// How many files are remembered after they have gone, in case they come back.
 pub const MAX_GONE: usize = 10_000;
@@ -67,9 +72,9 @@ impl From<String> for StoredPath {
 }
 
 impl From<StoredPath> for String {
-    fn from(place: StoredPath) -> String {
+    fn from(path: StoredPath) -> String {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        percent_encode(place.0.as_encoded_bytes(), ESCAPED).to_string()
+        percent_encode(path.0.as_encoded_bytes(), ESCAPED).to_string()
     }
 }
 
@@ -81,11 +86,11 @@ impl fmt::Display for StoredPath {
 
 /// A file that has been read, or is to be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct TrackedFile {
+pub struct FileEntry {
     pub path: StoredPath,
     /// If the source does not match `path`: where the file was when it last did.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub was: Option<StoredPath>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "was")]
+    pub rotated_from: Option<StoredPath>,
     #[serde(rename = "stamp")]
     pub stat: FileStat,
     pub state: ReadState,
@@ -93,19 +98,15 @@ pub struct TrackedFile {
     pub start: u64,
     pub first_row: FirstRow,
     /// Whether `first_row` is only as much of the row as has been written.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub is_stub: bool,
+    #[serde(default, skip_serializing_if = "Not::not", rename = "is_stub")]
+    pub is_row_partial: bool,
     /// Whether it has been rotated since its end was last reached, which finishes its last row.
-    #[serde(default, skip_serializing_if = "is_false")]
+    #[serde(default, skip_serializing_if = "Not::not")]
     pub is_rotated: bool,
     pub read: Fingerprint,
     /// How many rows of a columnar file have been read. `read` is then of the whole file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
-}
-
-fn is_false(flag: &bool) -> bool {
-    !flag
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,9 +125,10 @@ pub enum ReadState {
     Gone(u64),
 }
 
-impl TrackedFile {
-    pub fn home(&self) -> &StoredPath {
-        self.was.as_ref().unwrap_or(&self.path)
+impl FileEntry {
+    /// The last path of the file that the source matched.
+    pub fn source_path(&self) -> &StoredPath {
+        self.rotated_from.as_ref().unwrap_or(&self.path)
     }
 
     pub fn is_present(&self) -> bool {
@@ -142,8 +144,8 @@ impl TrackedFile {
     }
 
     /// Too little is known of such a file to tell it from others.
-    pub fn is_unread_stub(&self) -> bool {
-        self.is_stub && self.is_unread()
+    pub fn has_only_partial_row(&self) -> bool {
+        self.is_row_partial && self.is_unread()
     }
 
     /// Where its next row is, after decompression.
@@ -162,16 +164,18 @@ impl TrackedFile {
 pub struct IgnoredFile {
     #[serde(rename = "stamp")]
     pub stat: FileStat,
-    pub reason: Reason,
+    pub reason: IgnoreReason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reason {
+pub enum IgnoreReason {
     NoRows,
+    /// It is compressed or columnar, and has no proper end yet.
     CutShort,
-    /// It is a beginning of what was read of this file.
-    Beginning(FileId),
+    /// It is a prefix of what was read of this file.
+    #[serde(rename = "beginning")]
+    Prefix(FileId),
     /// It starts with the `len` bytes that were read of a file that is still there.
     Copy {
         of: FileId,
@@ -182,14 +186,22 @@ pub enum Reason {
 /// The entries in memory, and which of them have changed.
 #[derive(Default)]
 pub struct FileOffsets {
-    files: BTreeMap<FileId, TrackedFile>,
-    passed: BTreeMap<StoredPath, IgnoredFile>,
+    files: BTreeMap<FileId, FileEntry>,
+    ignored: BTreeMap<StoredPath, IgnoredFile>,
     /// Rotations up to this modification time were missed, and the user has accepted that.
     skipped_until: Option<i64>,
     next_id: FileId,
     has_version: bool,
     changed_files: BTreeSet<FileId>,
     changes: ProgressChanges,
+}
+
+impl Index<FileId> for FileOffsets {
+    type Output = FileEntry;
+
+    fn index(&self, id: FileId) -> &FileEntry {
+        &self.files[&id]
+    }
 }
 
 impl FileOffsets {
@@ -204,8 +216,8 @@ impl FileOffsets {
         for (key, text) in progress {
             if let Some(id) = key.strip_prefix(FILE_PREFIX) {
                 offsets.files.insert(parse(key, id)?, parse(key, text)?);
-            } else if let Some(path) = key.strip_prefix(PASSED_PREFIX) {
-                offsets.passed.insert(path.to_owned().into(), parse(key, text)?);
+            } else if let Some(path) = key.strip_prefix(IGNORED_PREFIX) {
+                offsets.ignored.insert(path.to_owned().into(), parse(key, text)?);
             } else if key == SKIPPED_KEY {
                 offsets.skipped_until = Some(parse(key, text)?);
             }
@@ -214,58 +226,82 @@ impl FileOffsets {
         Ok(offsets)
     }
 
-    pub fn files(&self) -> &BTreeMap<FileId, TrackedFile> {
-        &self.files
+    pub fn get(&self, id: FileId) -> Option<&FileEntry> {
+        self.files.get(&id)
     }
 
-    pub fn passed(&self) -> &BTreeMap<StoredPath, IgnoredFile> {
-        &self.passed
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = (FileId, &FileEntry)> {
+        self.files.iter().map(|(&id, entry)| (id, entry))
+    }
+
+    pub fn present(&self) -> impl DoubleEndedIterator<Item = (FileId, &FileEntry)> {
+        self.entries().filter(|(_, entry)| entry.is_present())
+    }
+
+    /// The entries whose files have gone, each after the number that orders them.
+    pub fn gone(&self) -> impl Iterator<Item = (u64, FileId)> {
+        self.entries().filter_map(|(id, entry)| match entry.state {
+            ReadState::Gone(order) => Some((order, id)),
+            _ => None,
+        })
+    }
+
+    pub fn ignored(&self) -> &BTreeMap<StoredPath, IgnoredFile> {
+        &self.ignored
     }
 
     pub fn skipped_until(&self) -> Option<i64> {
         self.skipped_until
     }
 
-    pub fn add(&mut self, known: TrackedFile) {
-        self.files.insert(self.next_id, known);
+    pub fn add(&mut self, path: StoredPath, stat: FileStat, start: DataStart) {
+        let entry = FileEntry {
+            path,
+            rotated_from: None,
+            stat,
+            state: ReadState::Waiting,
+            start: start.offset,
+            first_row: start.first_row,
+            is_row_partial: start.is_row_partial,
+            is_rotated: false,
+            read: Fingerprint::default(),
+            rows: None,
+        };
+        self.files.insert(self.next_id, entry);
         self.changed_files.insert(self.next_id);
         self.next_id += 1;
     }
 
-    pub fn update(&mut self, id: FileId, change: impl FnOnce(&mut TrackedFile)) {
-        let Some(known) = self.files.get_mut(&id) else { return };
-        let before = known.clone();
-        change(known);
-        if *known != before {
+    pub fn update(&mut self, id: FileId, change: impl FnOnce(&mut FileEntry)) {
+        let Some(entry) = self.files.get_mut(&id) else { return };
+        let before = entry.clone();
+        change(entry);
+        if *entry != before {
             self.changed_files.insert(id);
         }
     }
 
-    pub fn forget(&mut self, id: FileId) {
+    pub fn remove(&mut self, id: FileId) {
         self.files.remove(&id);
         self.changed_files.insert(id);
     }
 
     /// Forgets up to `limit` of the files that went first, if too many have gone.
     pub fn prune(&mut self, limit: usize) {
-        let order = |(&id, known): (&FileId, &TrackedFile)| match known.state {
-            ReadState::Gone(order) => Some((order, id)),
-            _ => None,
-        };
-        let mut gone: Vec<(u64, FileId)> = self.files.iter().filter_map(order).collect();
+        let mut gone: Vec<(u64, FileId)> = self.gone().collect();
         gone.sort_unstable();
-        gone[..gone.len().saturating_sub(MAX_GONE).min(limit)].iter().for_each(|&(_, id)| self.forget(id));
+        gone[..gone.len().saturating_sub(MAX_GONE).min(limit)].iter().for_each(|&(_, id)| self.remove(id));
     }
 
-    pub fn set_passed(&mut self, passed: BTreeMap<StoredPath, IgnoredFile>) {
-        let key = |path: &StoredPath| format!("{PASSED_PREFIX}{}", String::from(path.clone()));
-        for path in self.passed.keys().filter(|path| !passed.contains_key(path)) {
+    pub fn set_ignored(&mut self, ignored: BTreeMap<StoredPath, IgnoredFile>) {
+        let key = |path: &StoredPath| format!("{IGNORED_PREFIX}{}", String::from(path.clone()));
+        for path in self.ignored.keys().filter(|path| !ignored.contains_key(path)) {
             self.changes.insert(key(path), None);
         }
-        for (path, now) in passed.iter().filter(|(path, now)| self.passed.get(path) != Some(now)) {
+        for (path, now) in ignored.iter().filter(|(path, now)| self.ignored.get(path) != Some(now)) {
             self.changes.insert(key(path), Some(to_text(now)));
         }
-        self.passed = passed;
+        self.ignored = ignored;
     }
 
     pub fn skip_until(&mut self, mtime: i64) {
@@ -285,5 +321,22 @@ impl FileOffsets {
             self.set(VERSION_KEY, to_text(&VERSION));
         }
         mem::take(&mut self.changes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Checkpoints hold these keys, whatever the fields are called here.
+    #[test]
+    fn entries_keep_their_stored_names() {
+        let entry = concat!(
+            r#"{"path":"a.1","was":"a","stamp":{"inode":1,"size":2,"mtime":3,"ctime":4},"state":{"held":2},"start":0,"#,
+            r#""first_row":{"len":2,"hash":5},"is_stub":true,"is_rotated":true,"#,
+            r#""read":{"len":0,"crc":null,"head":0,"tail":0,"last":0,"marks":""},"rows":1}"#,
+        );
+        assert_eq!(to_text(&parse::<FileEntry>("file:0", entry).unwrap()), entry);
+        assert_eq!(to_text(&IgnoreReason::Prefix(7)), r#"{"beginning":7}"#);
     }
 }

@@ -6,55 +6,55 @@
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 
-use xxhash_rust::xxh3::xxh3_64;
-
+use super::fingerprint::Fingerprint;
 use super::offsets::StoredPath;
 use super::probe::Prober;
-use crate::storage::{self, FileStat, InputFile, Object, unless_absent};
+use crate::sources::files::hash_ends;
+use crate::storage::{self, FileStat, InputFile, Object, Stream, unless_absent};
 use crate::support::IoError;
 
-const GUARD_BYTES: usize = 2048;
+const HASHED_BYTES: usize = 2048;
 
 pub struct OpenFile {
     /// As it was when it was opened.
     pub file: Arc<InputFile>,
-    pub witness: Witness,
+    pub snapshot: Snapshot,
     handle: Arc<dyn Object>,
 }
 
 /// Enough to tell later whether a file has done anything but grow.
 #[derive(Clone, Copy)]
-pub struct Witness {
+pub struct Snapshot {
     pub stat: FileStat,
     /// The hash of its first and last bytes.
-    guard: u64,
+    ends: u64,
 }
 
 impl OpenFile {
     /// `None` if it is not there, or is being truncated.
-    pub fn open(place: &StoredPath, prober: &Prober) -> Result<Option<OpenFile>, IoError> {
-        let path = place.path();
+    pub fn open(path: &StoredPath, prober: &Prober) -> Result<Option<OpenFile>, IoError> {
+        let path = path.path();
         let Some(handle) = unless_absent(storage::for_path(path).open(path), path)? else { return Ok(None) };
         let Some(stat) = unless_absent(handle.stat(), path)? else { return Ok(None) };
-        let guard = match guard(&*handle, stat.size) {
+        let ends = match hash_ends::<HASHED_BYTES>(&*handle, stat.size) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
-            guard => unless_absent(guard, path)?,
+            ends => unless_absent(ends, path)?,
         };
-        let Some(guard) = guard else { return Ok(None) };
-        // Otherwise the size could be that of one content, and the guard that of the next.
+        let Some(ends) = ends else { return Ok(None) };
+        // Otherwise the size could be that of one content, and the hash that of the next.
         if !handle.stat().is_ok_and(|now| now.size >= stat.size) {
             return Ok(None);
         }
-        let file = prober.decoded(Arc::new(InputFile::held_open(path.into(), handle.clone(), stat.size)?));
-        Ok(Some(OpenFile { file, witness: Witness { stat, guard }, handle }))
+        let file = prober.as_utf8(Arc::new(InputFile::held_open(path.into(), handle.clone(), stat.size)?));
+        Ok(Some(OpenFile { file, snapshot: Snapshot { stat, ends }, handle }))
     }
 
     pub fn stat(&self) -> FileStat {
-        self.witness.stat
+        self.snapshot.stat
     }
 
     pub fn is_intact(&self) -> bool {
-        self.witness.fits(&*self.handle)
+        self.snapshot.matches(&*self.handle)
     }
 
     /// Up to `len` bytes of its content.
@@ -68,38 +68,41 @@ impl OpenFile {
         Ok(bytes)
     }
 
+    /// The content after the part that was `read` from `start` on, and the tail of that part. `None` unless both of its
+    /// ends are as the fingerprint has them.
+    pub fn open_after(
+        &self,
+        read: &Fingerprint,
+        start: u64,
+        head: &[u8],
+    ) -> Result<Option<(Stream, Vec<u8>)>, IoError> {
+        if !read.has_head(head) {
+            return Ok(None);
+        }
+        let mut stream = self.file.open_at(start + read.len - read.end_len() as u64)?;
+        let tail = self.read_next(&mut stream, read.end_len())?;
+        Ok(if read.has_tail(&tail) { Some((stream, tail)) } else { None })
+    }
+
     /// Whether it is compressed and stops before its proper end. This reads all of it.
     pub fn ends_early(&self) -> bool {
-        let read_through = |mut stream| io::copy(&mut stream, &mut io::sink());
-        !self.file.is_seekable()
-            && self
-                .file
-                .open()
-                .is_ok_and(|all| read_through(all).is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof))
+        if self.file.is_seekable() {
+            return false;
+        }
+        let Ok(mut content) = self.file.open() else { return false };
+        io::copy(&mut content, &mut io::sink()).is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof)
     }
 }
 
-impl Witness {
-    fn fits(&self, handle: &dyn Object) -> bool {
-        guard(handle, self.stat.size).is_ok_and(|guard| guard == self.guard)
+impl Snapshot {
+    fn matches(&self, handle: &dyn Object) -> bool {
+        hash_ends::<HASHED_BYTES>(handle, self.stat.size).is_ok_and(|ends| ends == self.ends)
     }
 
     /// Whether the file is still at this path, and has at most grown.
-    pub fn is_at(&self, place: &StoredPath) -> bool {
-        let (path, storage) = (place.path(), storage::for_path(place.path()));
+    pub fn is_still_at(&self, path: &StoredPath) -> bool {
+        let (path, storage) = (path.path(), storage::for_path(path.path()));
         let Ok(now) = storage.metadata(path).map(|file| file.stat) else { return false };
-        now == self.stat || now.has_grown_from(self.stat) && storage.open(path).is_ok_and(|file| self.fits(&*file))
+        now == self.stat || now.has_grown_from(self.stat) && storage.open(path).is_ok_and(|file| self.matches(&*file))
     }
-}
-
-fn guard(handle: &dyn Object, size: u64) -> io::Result<u64> {
-    let mut bytes = [0; 2 * GUARD_BYTES];
-    let len = size.min(bytes.len() as u64) as usize;
-    if len < bytes.len() {
-        handle.read_exact_at(&mut bytes[..len], 0)?;
-    } else {
-        handle.read_exact_at(&mut bytes[..GUARD_BYTES], 0)?;
-        handle.read_exact_at(&mut bytes[GUARD_BYTES..], size - GUARD_BYTES as u64)?;
-    }
-    Ok(xxh3_64(&bytes[..len]))
 }

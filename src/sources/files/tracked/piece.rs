@@ -54,9 +54,9 @@ pub struct PieceReader {
 }
 
 impl PieceReader {
-    /// `remembered` is what process 0 has given as the source's description.
-    pub fn new(source: &FileSource, remembered: &Progress) -> Result<PieceReader, IoError> {
-        let fields = StoredFields::remembered(remembered)?.unwrap_or_default();
+    /// `description` is from process 0, and holds the source's fields.
+    pub fn new(source: &FileSource, description: &Progress) -> Result<PieceReader, IoError> {
+        let fields = StoredFields::load(description)?.unwrap_or_default();
         Ok(PieceReader { source: source.clone(), fields, latest: Arc::default() })
     }
 

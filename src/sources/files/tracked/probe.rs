@@ -1,10 +1,14 @@
-//! Looking at the start of a tracked file: where its data starts, what its first row is, and how to decode the rest.
+//! Probing: reading the start of a tracked file to learn where its data starts, its first row, and how to decode it.
+//!
+//! The file may still be being written, so a header alone or half a compressed stream is no error. It is an
+//! [`IgnoreReason`], and the file is probed again once it has changed.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::fingerprint::{END_BYTES, FirstRow};
-use super::offsets::is_recent;
+use super::offsets::{IgnoreReason, is_recent};
 use super::open_file::OpenFile;
 use crate::compute::stored_text::rows_as_text;
 use crate::data::{Field, quote_name};
@@ -27,24 +31,36 @@ pub struct Prober {
     pub request: ReadRequest,
 }
 
-pub enum Content {
-    NoRows,
-    /// It is compressed or columnar, and has no proper end yet.
-    CutShort,
-    Rows(Probe),
+#[derive(Clone, Copy)]
+pub struct DataStart {
+    /// Where the first row is, after any header.
+    pub offset: u64,
+    pub first_row: FirstRow,
+    /// Whether the first row is unfinished.
+    pub is_row_partial: bool,
 }
 
 /// The start of a file that has rows.
-pub struct Probe {
-    /// Where its data starts, after any header.
-    pub start: u64,
-    pub first_row: FirstRow,
-    /// Whether the first row is unfinished.
-    pub is_stub: bool,
+pub struct Probe<'a> {
+    pub file: &'a OpenFile,
+    pub start: DataStart,
     /// The data from `start` on: at least [`END_BYTES`], or all of it.
     pub head: Vec<u8>,
     pub opened: OpenedFile,
 }
+
+impl Probe<'_> {
+    /// The head of the data if it is taken to start at `offset`.
+    pub fn head_at(&self, offset: u64) -> Result<Cow<'_, [u8]>, IoError> {
+        Ok(if offset == self.start.offset {
+            self.head[..].into()
+        } else {
+            self.file.read_at(offset, END_BYTES)?.into()
+        })
+    }
+}
+
+type Probed<'a> = Result<Probe<'a>, IgnoreReason>;
 
 impl Prober {
     pub fn new(source: &FileSource, fields: StoredFields, request: &ReadRequest) -> Prober {
@@ -58,7 +74,7 @@ impl Prober {
     }
 
     /// Offsets and fingerprints are those of the decoded text, so every run must take a file to have one encoding.
-    pub fn decoded(&self, file: Arc<InputFile>) -> Arc<InputFile> {
+    pub fn as_utf8(&self, file: Arc<InputFile>) -> Arc<InputFile> {
         if self.is_text() { file.as_text(&self.options, sample_bytes(1)) } else { file }
     }
 
@@ -68,7 +84,7 @@ impl Prober {
 
     /// Opens a file that need not be probed, such as a pipe.
     pub fn open(&self, file: Arc<InputFile>) -> Result<OpenedFile, IoError> {
-        formats::of(self.format).open(self.decoded(file), self.schema())
+        formats::of(self.format).open(self.as_utf8(file), self.schema())
     }
 
     fn open_growing(&self, file: &OpenFile, whole_text: Option<&[u8]>) -> Result<Option<OpenedFile>, IoError> {
@@ -87,35 +103,35 @@ impl Prober {
     }
 
     /// As [`Prober::probe`], but also looks at the end of a compressed file.
-    pub fn probe_unknown(&self, file: &OpenFile) -> Result<Content, IoError> {
+    pub fn probe_new<'a>(&self, file: &'a OpenFile) -> Result<Probed<'a>, IoError> {
         let stat = file.stat();
         if (stat.size <= CHEAP_TO_CHECK_BYTES || is_recent(stat.mtime, MAY_BE_GROWING)) && file.ends_early() {
-            return Ok(Content::CutShort);
+            return Ok(Err(IgnoreReason::CutShort));
         }
         self.probe(file)
     }
 
-    pub fn probe(&self, file: &OpenFile) -> Result<Content, IoError> {
-        let content = if self.is_text() { self.probe_text(file) } else { self.probe_columnar(file) };
-        match content {
-            Err(IoError::BadFile { .. }) if file.ends_early() => Ok(Content::CutShort),
-            content => content,
+    pub fn probe<'a>(&self, file: &'a OpenFile) -> Result<Probed<'a>, IoError> {
+        let probed = if self.is_text() { self.probe_text(file) } else { self.probe_columnar(file) };
+        match probed {
+            Err(IoError::BadFile { .. }) if file.ends_early() => Ok(Err(IgnoreReason::CutShort)),
+            probed => probed,
         }
     }
 
-    fn probe_text(&self, file: &OpenFile) -> Result<Content, IoError> {
+    fn probe_text<'a>(&self, file: &'a OpenFile) -> Result<Probed<'a>, IoError> {
         let mut limit = END_BYTES + END_BYTES / 8;
         loop {
             let sample = file.file.sample(limit, |_| true)?;
             let whole_text = if sample.is_whole { Some(&sample.bytes[..]) } else { None };
-            let Some(mut opened) = self.open_growing(file, whole_text)? else { return Ok(Content::NoRows) };
+            let Some(mut opened) = self.open_growing(file, whole_text)? else { return Ok(Err(IgnoreReason::NoRows)) };
             let Body::Text(text) = &mut opened.body else { unreachable!("its format is one of text") };
             if text.start == 0 && sample.bytes.starts_with(BYTE_ORDER_MARK) {
                 text.start = BYTE_ORDER_MARK.len() as u64;
             }
             let data = sample.bytes.get(text.start as usize..).unwrap_or_default();
             let (records, rest) = data.split_at(text.format.whole_records(data));
-            let (first_row, is_stub) = match text.format.first_rows(records, 1) {
+            let (first_row, is_row_partial) = match text.format.first_rows(records, 1) {
                 (len, 1) if sample.is_whole || data.len() >= END_BYTES => (&data[..len], false),
                 _ if !sample.is_whole && limit > MAX_ROW_BYTES => {
                     let message = format!("the first row is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
@@ -125,24 +141,27 @@ impl Prober {
                     limit = (limit * 8).min(MAX_ROW_BYTES + 2 * END_BYTES);
                     continue;
                 }
-                _ if text.format.is_padding(rest) || !text.format.has_row(rest) => return Ok(Content::NoRows),
+                _ if text.format.is_padding(rest) || !text.format.has_row(rest) => {
+                    return Ok(Err(IgnoreReason::NoRows));
+                }
                 _ => (data, !text.format.is_finished(rest)),
             };
-            let (start, first_row) = (text.start, FirstRow::of(first_row));
-            return Ok(Content::Rows(Probe { start, first_row, is_stub, head: data.to_vec(), opened }));
+            let start = DataStart { offset: text.start, first_row: FirstRow::of(first_row), is_row_partial };
+            return Ok(Ok(Probe { file, start, head: data.to_vec(), opened }));
         }
     }
 
-    fn probe_columnar(&self, file: &OpenFile) -> Result<Content, IoError> {
+    fn probe_columnar<'a>(&self, file: &'a OpenFile) -> Result<Probed<'a>, IoError> {
         // Too short even to tell whether it is compressed.
         if file.stat().size < 4 {
-            return Ok(Content::NoRows);
+            return Ok(Err(IgnoreReason::NoRows));
         }
-        let Some(opened) = self.open_growing(file, None)? else { return Ok(Content::CutShort) };
+        let Some(opened) = self.open_growing(file, None)? else { return Ok(Err(IgnoreReason::CutShort)) };
         let Body::Columnar(columnar) = &opened.body else { unreachable!("its format is columnar") };
-        let Some((names, row)) = columnar.first_row()? else { return Ok(Content::NoRows) };
+        let Some((names, row)) = columnar.first_row()? else { return Ok(Err(IgnoreReason::NoRows)) };
         // A file that is written again with more rows need share no bytes with the old one.
         let first_row = FirstRow::of(&rows_as_text(&names, &row));
-        Ok(Content::Rows(Probe { start: 0, first_row, is_stub: false, head: file.read_at(0, END_BYTES)?, opened }))
+        let start = DataStart { offset: 0, first_row, is_row_partial: false };
+        Ok(Ok(Probe { file, start, head: file.read_at(0, END_BYTES)?, opened }))
     }
 }

@@ -1,4 +1,7 @@
-//! The rows of all of a source's files, one file after another. The offsets follows what is given out.
+//! The rows of all of a source's files, one file after another, with the offsets following what is given out.
+//!
+//! Files that have been started come first, and then the oldest, so `app.log.1` is finished before `app.log` begins. If a
+//! file is not as its entry has it when its turn comes, the files are discovered again.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
@@ -6,12 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cursor::TrackedCursor;
-use super::discovery::discover;
 use super::listing::{ListedFile, TrackedPaths};
-use super::matcher::identify;
-use super::offsets::{FileId, FileOffsets, ReadState, StoredPath, TrackedFile, is_recent};
+use super::matcher::refresh;
+use super::offsets::{FileEntry, FileId, FileOffsets, ReadState, StoredPath, is_recent};
 use super::probe::Prober;
-use super::status;
+use super::status::{Notice, entry_notice, ignored_notices};
 use crate::formats::{Found, Limit, Slice};
 use crate::sources::{Backlog, Placement, Resume, Split};
 use crate::support::IoError;
@@ -19,7 +21,7 @@ use crate::support::IoError;
 /// How long the writer of a followed file has to finish its line after a rotation.
 const ROTATION_GRACE: Duration = Duration::from_secs(1);
 /// How often in a row the files may turn out to have changed, before that counts as a fault.
-const MAX_SETBACKS: usize = 200;
+const MAX_RETRIES: usize = 200;
 
 pub struct FileQueue {
     paths: Arc<TrackedPaths>,
@@ -30,11 +32,12 @@ pub struct FileQueue {
     /// The files to read, in order. Some may have nothing left by their turn.
     queue: VecDeque<FileId>,
     current: Option<(FileId, TrackedCursor)>,
-    /// Whether to survey again once the queue is empty.
+    /// Whether to discover again once the queue is empty.
     has_undecided: bool,
     links: Vec<StoredPath>,
-    notices: Vec<String>,
-    told: HashSet<(StoredPath, &'static str)>,
+    pub notices: Vec<String>,
+    /// Each kind of notice is given once about a file.
+    notified: HashSet<(StoredPath, &'static str)>,
 }
 
 impl FileQueue {
@@ -50,71 +53,73 @@ impl FileQueue {
             has_undecided: false,
             links: Vec::new(),
             notices: Vec::new(),
-            told: HashSet::new(),
+            notified: HashSet::new(),
         })
     }
 
     /// Looks at all the files.
     pub fn discover(&mut self) -> Result<(), IoError> {
-        self.record();
-        let mut survey = discover(&self.paths, &self.prober, &self.offsets)?;
-        self.links = std::mem::take(&mut survey.links);
-        let is_partial = survey.is_partial;
-        let outcome = identify(survey, &self.prober, &mut self.offsets, self.accepts_change)?;
-        self.has_undecided = outcome.has_undecided || is_partial;
+        self.save_position();
+        let refreshed = refresh(&self.paths, &self.prober, &mut self.offsets, self.accepts_change)?;
+        (self.links, self.has_undecided) = (refreshed.links, refreshed.has_undecided);
         // The user has accepted what was there at the start, and not what a followed run meets days later.
         self.accepts_change &= self.has_undecided;
         // A file that has been deleted can still be read to its end through its handle.
         self.current.take_if(|(id, cursor)| {
-            let is_its_file =
-                self.offsets.files().get(id).is_some_and(|it| it.stat.inode == cursor.opened.stat().inode);
-            !is_its_file || !cursor.opened.is_intact()
+            let has_inode = self.offsets.get(*id).is_some_and(|entry| entry.stat.inode == cursor.opened.stat().inode);
+            !has_inode || !cursor.opened.is_intact()
         });
-        let lost = outcome.gone_unread.iter().filter(|(id, _)| Some(*id) != self.current_id());
-        let lost: Vec<String> =
-            lost.map(|(_, known)| format!("{} went away before all of it was read", known.path)).collect();
-        self.notices.extend(outcome.notices.into_iter().chain(lost));
-        self.line_up();
-        self.tell_of_all();
+        let current = self.current_id();
+        let lost = refreshed.gone_unread.iter().filter(|(id, _)| Some(*id) != current);
+        self.notices.extend(refreshed.notices);
+        self.notices.extend(lost.map(|(_, path)| format!("{path} went away before all of it was read")));
+        self.rebuild_queue();
+
+        let present: HashSet<&StoredPath> = self.offsets.present().map(|(_, entry)| &entry.path).collect();
+        self.notified.retain(|(path, _)| present.contains(path) || self.offsets.ignored().contains_key(path));
+        let idle = self.offsets.entries().filter(|(_, entry)| !self.has_work(entry));
+        let notices = idle.filter_map(|(_, entry)| entry_notice(entry)).chain(ignored_notices(&self.offsets));
+        self.notify(notices.collect::<Vec<_>>());
         Ok(())
     }
 
     /// Takes note that these files were written to. Says whether they are all known files that have only grown.
     pub fn note_growth(&mut self, files: &[ListedFile]) -> bool {
         for file in files {
-            let has_inode = |(_, it): &(&FileId, &TrackedFile)| it.is_present() && it.stat.inode == file.stat.inode;
-            let Some((&id, known)) = self.offsets.files().iter().rev().find(has_inode) else { return false };
-            if file.stat.has_grown_from(known.stat) && !known.is_stub {
+            let has_inode = |(_, entry): &(FileId, &FileEntry)| entry.stat.inode == file.stat.inode;
+            let Some((id, entry)) = self.offsets.present().rfind(has_inode) else { return false };
+            if file.stat.has_grown_from(entry.stat) && !entry.is_row_partial {
                 // Opening it checks that it is the same file.
-                self.offsets.update(id, |known| (known.stat, known.state) = (file.stat, ReadState::Waiting));
-            } else if file.stat != known.stat {
+                self.offsets.update(id, |entry| (entry.stat, entry.state) = (file.stat, ReadState::Waiting));
+            } else if file.stat != entry.stat {
                 return false;
             }
         }
         if !files.is_empty() {
-            self.line_up();
+            self.rebuild_queue();
         }
         true
     }
 
-    fn is_final(&self, known: &TrackedFile) -> bool {
-        let may_be_finished = self.paths.tracking.follows && is_recent(known.stat.ctime, ROTATION_GRACE);
-        self.drains || known.is_rotated && !may_be_finished
+    /// Whether nothing more will be written to the file, so that an unfinished last row is read as it is.
+    fn is_final(&self, entry: &FileEntry) -> bool {
+        let may_be_finished = self.paths.tracking.follows && is_recent(entry.stat.ctime, ROTATION_GRACE);
+        self.drains || entry.is_rotated && !may_be_finished
     }
 
-    fn has_work(&self, known: &TrackedFile) -> bool {
-        known.state == ReadState::Waiting || matches!(known.state, ReadState::Held(_)) && self.is_final(known)
+    fn has_work(&self, entry: &FileEntry) -> bool {
+        entry.state == ReadState::Waiting || matches!(entry.state, ReadState::Held(_)) && self.is_final(entry)
     }
 
-    fn line_up(&mut self) {
-        let mut waiting: Vec<_> = self.offsets.files().iter().filter(|(_, known)| self.has_work(known)).collect();
-        waiting.sort_by_key(|(_, known)| (known.is_unread(), known.stat.mtime, &known.path));
-        self.queue = waiting.into_iter().map(|(&id, _)| id).collect();
+    fn rebuild_queue(&mut self) {
+        let mut waiting: Vec<_> = self.offsets.entries().filter(|(_, entry)| self.has_work(entry)).collect();
+        waiting.sort_by_key(|(_, entry)| (entry.is_unread(), entry.stat.mtime, &entry.path));
+        self.queue = waiting.into_iter().map(|(id, _)| id).collect();
     }
 
     /// The file that has a row ready for [`FileQueue::take`], if any has.
     pub fn next_split(&mut self) -> Result<Option<Split>, IoError> {
-        let mut setbacks = 0;
+        let mut retries = 0;
         loop {
             if let Some((id, cursor)) = &mut self.current {
                 let id = *id;
@@ -127,14 +132,14 @@ impl FileQueue {
                     Found::End => self.finish(ReadState::Read),
                     Found::UnfinishedRow(bytes) => self.finish(ReadState::Held(bytes)),
                     Found::CutShort => self.finish(ReadState::CutShort),
-                    Found::Truncated => self.doubt(id, &mut setbacks)?,
+                    Found::Truncated => self.rediscover(id, &mut retries)?,
                 }
             } else if let Some(id) = self.queue.pop_front() {
                 if !self.open(id)? {
-                    self.doubt(id, &mut setbacks)?;
+                    self.rediscover(id, &mut retries)?;
                 }
-            } else if self.has_undecided && setbacks < MAX_SETBACKS {
-                setbacks += 1;
+            } else if self.has_undecided && retries < MAX_RETRIES {
+                retries += 1;
                 self.discover()?;
             } else {
                 return Ok(None);
@@ -144,40 +149,38 @@ impl FileQueue {
 
     /// Says whether the file is as its entry has it.
     fn open(&mut self, id: FileId) -> Result<bool, IoError> {
-        let Some(known) = self.offsets.files().get(&id).filter(|known| self.has_work(known)) else { return Ok(true) };
-        let Some(cursor) = TrackedCursor::open(known, &self.prober, self.is_final(known))? else { return Ok(false) };
-        self.offsets.update(id, |known| (known.stat, known.state) = (cursor.opened.stat(), ReadState::Waiting));
+        let Some(entry) = self.offsets.get(id).filter(|entry| self.has_work(entry)) else { return Ok(true) };
+        let Some(cursor) = TrackedCursor::open(entry, &self.prober, self.is_final(entry))? else { return Ok(false) };
+        self.offsets.update(id, |entry| (entry.stat, entry.state) = (cursor.opened.stat(), ReadState::Waiting));
         self.current = Some((id, cursor));
         Ok(true)
     }
 
-    /// Has the next survey examine a file, although its stat may be the same.
-    fn doubt(&mut self, id: FileId, setbacks: &mut usize) -> Result<(), IoError> {
-        *setbacks += 1;
-        self.record();
+    /// Has the next discovery examine a file, although its stat may be the same.
+    fn rediscover(&mut self, id: FileId, retries: &mut usize) -> Result<(), IoError> {
+        *retries += 1;
+        self.save_position();
         self.current = None;
-        self.offsets.update(id, |known| known.stat.ctime -= 1);
-        match self.offsets.files().get(&id) {
-            Some(known) if *setbacks > MAX_SETBACKS => {
+        self.offsets.update(id, |entry| entry.stat.ctime -= 1);
+        match self.offsets.get(id) {
+            Some(entry) if *retries > MAX_RETRIES => {
                 let message = "the file keeps changing in the part that has been read".into();
-                Err(IoError::BadFile { path: known.path.to_string(), message })
+                Err(IoError::BadFile { path: entry.path.to_string(), message })
             }
             _ => self.discover(),
         }
     }
 
     fn finish(&mut self, state: ReadState) {
-        self.record();
+        self.save_position();
         let Some((id, cursor)) = self.current.take() else { return };
-        self.offsets.update(id, |known| {
-            if known.stat == cursor.opened.stat() && known.is_present() {
-                known.state = state;
-                known.is_rotated &= state != ReadState::Read || known.was.is_some();
+        self.offsets.update(id, |entry| {
+            if entry.stat == cursor.opened.stat() && entry.is_present() {
+                entry.state = state;
+                entry.is_rotated &= state != ReadState::Read || entry.rotated_from.is_some();
             }
         });
-        let remark =
-            self.offsets.files().get(&id).and_then(|known| Some((known.path.clone(), status::of_known(known)?)));
-        self.tell(remark);
+        self.notify(self.offsets.get(id).and_then(entry_notice));
     }
 
     pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
@@ -190,47 +193,30 @@ impl FileQueue {
 
     /// The files that may be written to although no event in the source's directories would name them.
     pub fn unmatched_paths(&self) -> impl Iterator<Item = &Path> {
-        let rotated = self.offsets.files().values().filter(|known| known.is_present() && known.was.is_some());
-        rotated.map(|known| &known.path).chain(&self.links).map(StoredPath::path)
+        let rotated = self.offsets.present().filter(|(_, entry)| entry.rotated_from.is_some());
+        rotated.map(|(_, entry)| &entry.path).chain(&self.links).map(StoredPath::path)
     }
 
     /// Brings the current file's entry up to date.
-    pub fn record(&mut self) {
+    pub fn save_position(&mut self) {
         if let Some((id, cursor)) = &self.current {
-            self.offsets.update(*id, |known| cursor.record(known));
+            self.offsets.update(*id, |entry| cursor.save_position(entry));
         }
     }
 
     pub fn backlog(&self) -> Backlog {
         let queued = self.queue.iter().copied().filter(|&id| Some(id) != self.current_id());
-        let queued = queued.filter(|id| self.offsets.files().get(id).is_some_and(|known| self.has_work(known)));
+        let queued = queued.filter(|id| self.offsets.get(*id).is_some_and(|entry| self.has_work(entry)));
         let ids: Vec<FileId> = self.current_id().into_iter().chain(queued).collect();
-        let bytes = ids.iter().filter_map(|id| self.offsets.files().get(id)).map(TrackedFile::waiting_bytes).sum();
+        let bytes = ids.iter().filter_map(|id| self.offsets.get(*id)).map(FileEntry::waiting_bytes).sum();
         Backlog { bytes, splits: ids.into_iter().map(|id| id as u32).collect() }
     }
 
-    fn tell_of_all(&mut self) {
-        let idle = self.offsets.files().values().filter(|known| !self.has_work(known));
-        let known = idle.filter_map(|known| Some((known.path.clone(), status::of_known(known)?)));
-        let passed = self.offsets.passed().iter();
-        let passed = passed.filter_map(|(path, it)| Some((path.clone(), status::of_passed(path, it, &self.offsets)?)));
-        let remarks: Vec<_> = known.chain(passed).collect();
-        let current: HashSet<&StoredPath> =
-            self.offsets.files().values().filter(|it| it.is_present()).map(|it| &it.path).collect();
-        self.told.retain(|(path, _)| current.contains(path) || self.offsets.passed().contains_key(path));
-        self.tell(remarks);
-    }
-
-    /// Each kind of remark is made once about a file.
-    fn tell(&mut self, remarks: impl IntoIterator<Item = (StoredPath, status::Remark)>) {
-        for (path, remark) in remarks {
-            if self.told.insert((path, remark.kind)) {
-                self.notices.push(remark.text);
+    fn notify(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        for (path, kind, text) in notices {
+            if self.notified.insert((path, kind)) {
+                self.notices.push(text);
             }
         }
-    }
-
-    pub fn take_notices(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.notices)
     }
 }

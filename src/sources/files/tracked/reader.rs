@@ -1,4 +1,7 @@
-//! Gives the rows of tracked files and of pipes, and decides when a followed batch starts.
+//! Gives the rows of tracked files and then of pipes, and decides when a batch starts.
+//!
+//! A run that ends discovers its files once. A followed source does so whenever `watch` has seen more than known files
+//! growing, and with `every:` it holds a batch back until that is due or full.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -31,7 +34,7 @@ pub struct TrackedReader {
     row_bytes: u64,
     /// The quickest that the files have lately been discovered, which is what a poll that finds nothing costs.
     discovery_time: Duration,
-    /// Met while looking beyond a full batch, which is still good.
+    /// An error after the end of a full batch. That batch is still committed, and the next one fails.
     later_error: Option<IoError>,
 }
 
@@ -146,7 +149,7 @@ impl SplitReader for TrackedReader {
         if batch.is_full {
             self.later_error = self.files.next_split().err();
         }
-        self.files.record();
+        self.files.save_position();
         self.row_bytes = (batch.bytes / batch.rows.max(1)).max(1);
         self.due = match self.paths.tracking.every {
             Some(every) if self.watch.is_some() && !batch.is_full => Instant::now().checked_add(every),
@@ -155,12 +158,12 @@ impl SplitReader for TrackedReader {
     }
 
     fn take_progress(&mut self) -> ProgressChanges {
-        self.files.record();
+        self.files.save_position();
         self.files.offsets.take_changes()
     }
 
     fn take_notices(&mut self) -> Vec<String> {
-        self.files.take_notices()
+        std::mem::take(&mut self.files.notices)
     }
 
     fn backlog(&self) -> Backlog {

@@ -1,79 +1,74 @@
 //! What the user is told of a source's files, during a run and by `trq status`.
 
-use super::discovery::discover;
 use super::listing::TrackedPaths;
-use super::matcher::identify;
-use super::offsets::{FileOffsets, IgnoredFile, ReadState, Reason, StoredPath, TrackedFile};
+use super::matcher::refresh;
+use super::offsets::{FileEntry, FileOffsets, IgnoreReason, ReadState, StoredPath};
 use super::probe::Prober;
+use crate::sources::Progress;
 use crate::support::IoError;
+use crate::support::diagnostic::counted;
 
 /// How many files with rows waiting are listed one by one.
 const MAX_LISTED: usize = 20;
 
-pub struct Remark {
-    pub kind: &'static str,
-    pub text: String,
-}
+/// Why some of a file is not read: its path, the kind of reason, and the message.
+pub type Notice = (StoredPath, &'static str, String);
 
-pub fn of_known(known: &TrackedFile) -> Option<Remark> {
-    match known.state {
+pub fn entry_notice(entry: &FileEntry) -> Option<Notice> {
+    match entry.state {
         ReadState::Held(bytes) => {
-            let (path, bytes) = (&known.path, count(bytes, "byte"));
+            let (path, bytes) = (&entry.path, counted(bytes as usize, "byte"));
             let text =
                 format!("{path}: the last row is unfinished ({bytes}) and is held back; --drain reads it as it is");
-            Some(Remark { kind: "held", text })
+            Some((path.clone(), "held", text))
         }
-        ReadState::CutShort => Some(cut_short(&known.path)),
+        ReadState::CutShort => Some(cut_short(&entry.path)),
         _ => None,
     }
 }
 
-pub fn of_passed(path: &StoredPath, passed: &IgnoredFile, offsets: &FileOffsets) -> Option<Remark> {
-    match passed.reason {
-        Reason::NoRows => None,
-        Reason::CutShort => Some(cut_short(path)),
-        Reason::Beginning(of) | Reason::Copy { of, .. } => {
-            let original = offsets.files().get(&of).map(|known| &known.path).filter(|original| *original != path);
+pub fn ignored_notices(offsets: &FileOffsets) -> impl Iterator<Item = Notice> {
+    offsets.ignored().iter().filter_map(|(path, ignored)| match ignored.reason {
+        IgnoreReason::NoRows => None,
+        IgnoreReason::CutShort => Some(cut_short(path)),
+        IgnoreReason::Prefix(of) | IgnoreReason::Copy { of, .. } => {
+            let original = offsets.get(of).map(|entry| &entry.path).filter(|original| *original != path);
             let original = original.map_or("what has already been read".into(), StoredPath::to_string);
-            Some(Remark { kind: "copy", text: format!("{path} is a copy of {original}, and gives no rows") })
+            Some((path.clone(), "copy", format!("{path} is a copy of {original}, and gives no rows")))
         }
-    }
+    })
 }
 
-fn cut_short(path: &StoredPath) -> Remark {
-    Remark { kind: "cut short", text: format!("{path} ends early, so it is still being written; it waits") }
+fn cut_short(path: &StoredPath) -> Notice {
+    (path.clone(), "cut short", format!("{path} ends early, so it is still being written; it waits"))
 }
 
-pub fn describe(paths: &TrackedPaths, prober: &Prober, mut offsets: FileOffsets) -> Result<Vec<String>, IoError> {
-    let refusal =
-        discover(paths, prober, &offsets).and_then(|survey| identify(survey, prober, &mut offsets, false)).err();
-    let present = || offsets.files().values().filter(|known| known.is_present());
-    let waiting: Vec<&TrackedFile> = present().filter(|known| known.state == ReadState::Waiting).collect();
-    let read: Vec<&TrackedFile> = offsets.files().values().filter(|known| !known.is_unread()).collect();
-    let size = |bytes: u64, files: usize| format!("{} in {}", count(bytes, "byte"), count(files as u64, "file"));
+/// The lines of `trq status`. The files are discovered as a run would, but nothing is committed.
+pub fn describe(paths: &TrackedPaths, prober: &Prober, progress: &Progress) -> Result<Vec<String>, IoError> {
+    let mut offsets = FileOffsets::load(progress)?;
+    let refusal = refresh(paths, prober, &mut offsets, false).err();
+    let present = || offsets.present().map(|(_, entry)| entry);
+    let waiting: Vec<&FileEntry> = present().filter(|entry| entry.state == ReadState::Waiting).collect();
+    let read: Vec<&FileEntry> = offsets.entries().map(|(_, entry)| entry).filter(|entry| !entry.is_unread()).collect();
+    let size = |bytes: u64, files: usize| format!("{} in {}", counted(bytes as usize, "byte"), counted(files, "file"));
     let mut lines = vec![
-        format!("position: {} read", size(read.iter().map(|known| known.offset()).sum(), read.len())),
-        format!("backlog: {}", size(waiting.iter().map(|known| known.waiting_bytes()).sum(), waiting.len())),
+        format!("position: {} read", size(read.iter().map(|entry| entry.offset()).sum(), read.len())),
+        format!("backlog: {}", size(waiting.iter().map(|entry| entry.waiting_bytes()).sum(), waiting.len())),
     ];
     let listed = if present().count() <= MAX_LISTED { present().collect() } else { waiting };
-    lines.extend(listed.iter().take(MAX_LISTED).map(|known| position(known)));
-    lines.extend(present().filter_map(of_known).map(|remark| remark.text));
-    lines.extend(offsets.passed().iter().filter_map(|(path, it)| of_passed(path, it, &offsets)).map(|it| it.text));
+    lines.extend(listed.into_iter().take(MAX_LISTED).map(position));
+    lines.extend(present().filter_map(entry_notice).chain(ignored_notices(&offsets)).map(|(.., text)| text));
     lines.extend(paths.pipes.iter().map(|pipe| format!("{} has no position: it is always new rows", pipe.name)));
     lines.extend(refusal.map(|error| format!("the next run stops: {error}")));
     Ok(lines)
 }
 
-fn position(known: &TrackedFile) -> String {
-    let at = match known.rows {
-        _ if known.is_unread() => "not started".into(),
-        Some(rows) => format!("{} read", count(rows, "row")),
-        None => format!("at byte {}", known.offset()),
+fn position(entry: &FileEntry) -> String {
+    let at = match entry.rows {
+        _ if entry.is_unread() => "not started".into(),
+        Some(rows) => format!("{} read", counted(rows as usize, "row")),
+        None => format!("at byte {}", entry.offset()),
     };
-    let rest = if known.state == ReadState::Waiting { ", with more waiting" } else { "" };
-    format!("{}: {at}{rest}", known.path)
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let rest = if entry.state == ReadState::Waiting { ", with more waiting" } else { "" };
+    format!("{}: {at}{rest}", entry.path)
 }

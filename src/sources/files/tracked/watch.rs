@@ -1,4 +1,7 @@
-//! Learning when a followed source is worth another look: from the system's events, and by the clock where those fail.
+//! Learning when a followed source's files may have changed.
+//!
+//! The system's events say so at once. They can be lost, and network file systems send none, so a clock also asks for
+//! a poll. Either one only wakes the run: what has changed is always learnt from the files themselves.
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsString;
@@ -11,8 +14,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::listing::{PathPattern, TrackedPaths, is_directory, resolve};
+use super::listing::{PathPattern, TrackedPaths};
 use crate::sources::Wake;
+use crate::sources::files::paths::{is_directory, resolve};
 use crate::storage::{self, Change, DirectoryWatcher};
 use crate::support::IoError;
 
@@ -20,15 +24,15 @@ use crate::support::IoError;
 const POLL: Duration = Duration::from_secs(1);
 /// The same, while some directory cannot be watched.
 const UNWATCHED_POLL: Duration = Duration::from_millis(200);
-/// A poll that takes long is followed by this many times as long a rest, up to a limit.
-const REST_FACTOR: u32 = 100;
-const MAX_REST: Duration = Duration::from_secs(30);
+/// A poll that takes long is followed by this many times as long a pause, up to a limit.
+const PAUSE_FACTOR: u32 = 100;
+const MAX_PAUSE: Duration = Duration::from_secs(30);
 const MAX_WRITTEN: usize = 1024;
 
-/// What has happened since it was last asked.
+/// What has happened since the last [`Watch::take_events`].
 #[derive(Default)]
 pub struct Events {
-    /// Whether anything but writing has.
+    /// Whether anything has happened but writes to the files in `written`.
     pub needs_discovery: bool,
     pub written: HashSet<PathBuf>,
 }
@@ -44,6 +48,7 @@ pub struct Watch {
     watcher: Option<Box<dyn DirectoryWatcher>>,
     /// With the inode of each, since a watch does not pass to a directory's replacement.
     watched: BTreeSet<(PathBuf, u64)>,
+    /// Whether every directory that matters is watched.
     is_complete: bool,
     inbox: Arc<Mutex<Inbox>>,
     next_poll: Instant,
@@ -54,9 +59,9 @@ pub struct Watch {
 impl Watch {
     pub fn start(paths: &TrackedPaths, wake: Wake) -> Result<Watch, IoError> {
         let inbox = Arc::new(Mutex::new(Inbox::default()));
-        let (wanted, shared, on_event) = (paths.patterns.clone(), inbox.clone(), wake.clone());
+        let (patterns, shared, on_event) = (paths.patterns.clone(), inbox.clone(), wake.clone());
         let on_change = move |change| {
-            let matters = shared.lock().receive(change, &wanted);
+            let matters = shared.lock().receive(change, &patterns);
             if matters {
                 on_event();
             }
@@ -102,7 +107,7 @@ impl Watch {
     /// Sets the time of the next poll, given how long it takes to list the files.
     pub fn schedule_poll(&mut self, listing_time: Duration) {
         let least = if self.is_complete { POLL } else { UNWATCHED_POLL };
-        self.next_poll = Instant::now() + (listing_time * REST_FACTOR).clamp(least, MAX_REST);
+        self.next_poll = Instant::now() + (listing_time * PAUSE_FACTOR).clamp(least, MAX_PAUSE);
     }
 
     /// Asks to be woken for the next poll, or at `due` if that is sooner.

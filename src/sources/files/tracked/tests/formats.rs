@@ -73,7 +73,9 @@ fn a_file_that_arrives_a_little_at_a_time_is_read_once() {
     for (format, plain) in samples() {
         for bytes in [gzip(&plain), zstd(&plain), plain] {
             let mut fixture = Fixture::new(format, "a");
-            fixture.source.schema.extend((format != FileFormat::Lines).then(|| Field::new("n", Type::Int)));
+            if format != FileFormat::Lines {
+                fixture.source.schema.push(Field::new("n", Type::Int));
+            }
             let mut rows = Vec::new();
             for piece in bytes.chunks(bytes.len() / 150 + 1) {
                 fixture.append("a", piece);

@@ -47,7 +47,9 @@ fn a_rotated_file_is_finished_first_wherever_it_went() {
         |fixture| fixture.write("app.log.1.gz", gzip(fixture.read("app.log"))),
         |fixture| fixture.write("app.log.1.zst", zstd(fixture.read("app.log"))),
     ];
-    for (rotate, path, rows) in rotations.iter().flat_map(|it| [(it, "app.log", 1), (it, "*", 1), (it, "*", 9000)]) {
+    for (rotate, path, rows) in
+        rotations.iter().flat_map(|&rotate| [(rotate, "app.log", 1), (rotate, "*", 1), (rotate, "*", 9000)])
+    {
         let mut fixture = after_reading(path, "app.log", &numbered(0..rows));
         fixture.append("app.log", "end\nhalf");
         rotate(&fixture);

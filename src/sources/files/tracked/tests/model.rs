@@ -68,7 +68,7 @@ impl Logger {
         let mut bytes = std::mem::take(&mut self.unwritten);
         if self.format == FileFormat::Csv
             && bytes.is_empty()
-            && !self.disk.path("log").metadata().is_ok_and(|it| it.len() > 0)
+            && !self.disk.path("log").metadata().is_ok_and(|file| file.len() > 0)
         {
             bytes.extend(b"line\n");
         }
@@ -189,7 +189,7 @@ fn check_history(seed: u64) {
     let mut committed: Vec<String> = Vec::new();
     while logger.borrow().steps_left > 0 {
         (0..random.usize(..4)).for_each(|_| logger.borrow_mut().act());
-        fixture.request.batch_rows = random.bool().then(|| random.u64(1..6));
+        fixture.request.batch_rows = if random.bool() { Some(random.u64(1..6)) } else { None };
         fixture.request.chunk_bytes = random.choice([10, 40, 900]).unwrap() * if has_long_rows { 100 } else { 1 };
         fixture.tracking.follows = random.u8(..8) == 0;
         let (meddler, mut dice, rarity) = (logger.clone(), random.fork(), random.choice([6, 20, 100, 400]).unwrap());
