@@ -1,47 +1,75 @@
-//! From cells to arrays, a column and a strip at a time.
+//! From cells to arrays, one column of a strip at a time, so that each loop parses only one type.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, PrimitiveArray, new_empty_array, new_null_array,
-};
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::array::{Array, ArrayRef, BooleanArray, NullBufferBuilder, PrimitiveArray, new_empty_array, new_null_array};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{
-    ArrowPrimitiveType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type,
-    TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int8Type,
+    Int64Type, TimestampMicrosecondType,
 };
 
-use super::dates::Moment;
+use super::dates::ParsedTime;
 use super::dialect::Dialect;
-use super::infer::{Column, Typing};
+use super::notation::Notation;
 use super::numbers::{lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
-use super::scan::Index;
-use super::spelling::Spelling;
+use super::scan::CellIndex;
 use crate::compute::json;
 use crate::compute::parse::{
     parse_bool, parse_date, parse_decimal, parse_duration, parse_float, parse_int, parse_timestamp,
 };
 use crate::compute::views::ViewBuilder;
-use crate::data::Type;
+use crate::data::{Field, Type};
+use crate::plan::endpoint::SourceField;
+
+/// Where a field's type came from, which decides what else fits it. Checkpoints store it.
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TypeOrigin {
+    /// From `schema:`. The user has said what the cells mean, so `007` is 7.
+    Declared,
+    /// From the sample, so a value fits only if nothing of it is lost. `""` and `"NA"` are text, unless the column's
+    /// values are in quotes too.
+    Inferred { has_quoted_values: bool },
+    /// A string column in which the sample has `NA` and no text. Later text would show that `NA` was not null.
+    OnlyNulls,
+}
+
+/// How to read a field from one file.
+#[derive(Clone)]
+pub struct FileColumn {
+    pub field: Field,
+    pub origin: TypeOrigin,
+    /// Which cell of each row holds the field. Without one, the field is all nulls.
+    pub position: Option<usize>,
+    pub notation: Notation,
+}
+
+impl FileColumn {
+    pub fn new(source: &SourceField, origin: TypeOrigin, column: Option<(usize, Notation)>) -> FileColumn {
+        let (position, notation) = if source.unreadable.is_some() { (None, None) } else { column.unzip() };
+        FileColumn { field: source.field.clone(), origin, position, notation: notation.unwrap_or_default() }
+    }
+}
 
 /// One column of a strip.
 #[derive(Clone, Copy)]
 pub struct Cells<'a> {
     pub text: &'a str,
-    pub index: &'a Index,
+    pub index: &'a CellIndex,
     pub dialect: &'a Dialect,
     /// The number of each row's first cell.
     pub rows: &'a [u32],
-    /// The column's place in its file, and whether that is the last.
-    pub place: usize,
+    /// Which cell of each row is the column's, and whether that is the last.
+    pub position: usize,
     pub is_last: bool,
 }
 
 impl<'a> Cells<'a> {
     #[inline(always)]
     pub fn span(&self, row: usize) -> Range<usize> {
-        self.index.span(self.text.as_bytes(), self.rows[row] as usize + self.place, self.is_last)
+        self.index.span(self.text.as_bytes(), self.rows[row] as usize + self.position, self.is_last)
     }
 
     /// A cell as it is written, with any quotes.
@@ -54,7 +82,7 @@ impl<'a> Cells<'a> {
     #[inline(always)]
     fn simply_quoted(&self, cell: &'a str) -> Option<&'a str> {
         let is_simple = !self.index.has_inner_quotes && cell.as_bytes().last() == Some(&self.dialect.quote);
-        cell.get(1..cell.len() - 1).filter(|_| is_simple)
+        if is_simple { cell.get(1..cell.len() - 1) } else { None }
     }
 }
 
@@ -66,10 +94,9 @@ pub trait ColumnBuilder {
 }
 
 /// A builder for about `rows` cells that lie in `source`.
-pub fn builder(column: &Column, spelling: &Spelling, source: &Buffer, rows: usize) -> Box<dyn ColumnBuilder> {
-    let is_declared = column.typing == Typing::Declared;
-    let Spelling { numbers, dates } = spelling.clone();
-    let none = |_: &[u8], _| None;
+pub fn builder(column: &FileColumn, source: &Buffer, rows: usize) -> Box<dyn ColumnBuilder> {
+    let is_declared = column.origin == TypeOrigin::Declared;
+    let Notation { numbers, dates } = column.notation.clone();
     match column.field.ty {
         Type::Int => {
             let parse = move |text: &[u8]| if is_declared { parse_int(text) } else { lossless_int(text) };
@@ -78,104 +105,86 @@ pub fn builder(column: &Column, spelling: &Spelling, source: &Buffer, rows: usiz
         Type::Float => {
             let parse = move |text: &[u8]| if is_declared { parse_float(text) } else { lossless_float(text) };
             let parse = move |text: &[u8]| numbers.read(text, parse);
-            match numbers.has_points() {
-                true => primitives::<Float64Type>(column, rows, short_float, parse),
-                false => primitives::<Float64Type>(column, rows, |_, _| None, parse),
+            if numbers.has_points() {
+                primitives::<Float64Type>(column, rows, short_float, parse)
+            } else {
+                primitives::<Float64Type>(column, rows, no_fast_path, parse)
             }
         }
         Type::Timestamp => {
             let iso = move |text: &[u8]| if is_declared { parse_timestamp(text) } else { lossless_timestamp(text) };
-            let parse = move |text: &[u8]| dates.read_as(text, iso, |moment| Some(moment.micros));
-            primitives::<TimestampMicrosecondType>(column, rows, none, parse)
+            let parse = move |text: &[u8]| dates.read_as(text, iso, |time| Some(time.micros));
+            primitives::<TimestampMicrosecondType>(column, rows, no_fast_path, parse)
         }
-        Type::Duration => primitives::<DurationMicrosecondType>(column, rows, none, parse_duration),
-        Type::Date => primitives::<Date32Type>(
-            column,
-            rows,
-            |_, _| None,
-            move |text| dates.read_as(text, parse_date, Moment::date),
-        ),
+        Type::Duration => primitives::<DurationMicrosecondType>(column, rows, no_fast_path, parse_duration),
+        Type::Date => {
+            let parse = move |text: &[u8]| dates.read_as(text, parse_date, ParsedTime::date);
+            primitives::<Date32Type>(column, rows, no_fast_path, parse)
+        }
         Type::Decimal { precision, scale } => {
             let parse = move |text: &[u8]| numbers.read(text, |text| parse_decimal(text, precision, scale));
-            primitives::<Decimal128Type>(column, rows, |_, _| None, parse)
+            primitives::<Decimal128Type>(column, rows, no_fast_path, parse)
         }
         Type::Bool => {
             let parse = move |text: &[u8]| match text {
                 [digit @ (b'0' | b'1')] if is_declared => Some(*digit == b'1'),
                 _ => parse_bool(text),
             };
-            let finish = |values: Vec<bool>, nulls| Arc::new(BooleanArray::new(values.into(), nulls)) as ArrayRef;
-            parsed(column, rows, |_, _| None, parse, finish)
+            primitives::<Int8Type>(column, rows, no_fast_path, move |text| parse(text).map(i8::from))
         }
-        Type::String if column.typing != Typing::OnlyNulls => {
+        Type::String if column.origin != TypeOrigin::OnlyNulls => {
             let mut views = ViewBuilder::with_capacity(rows);
             views.share(source.clone());
-            Box::new(Strings(views))
+            Box::new(StringColumn(views))
         }
         Type::List(_) | Type::Record(_) => {
             let ty = column.field.ty.clone();
-            Box::new(Nested { strips: vec![new_empty_array(&ty.to_arrow())], ty, source: source.clone() })
+            Box::new(JsonColumn { strips: vec![new_empty_array(&ty.to_arrow())], ty, source: source.clone() })
         }
-        Type::String | Type::Null => {
-            let ty = column.field.ty.to_arrow();
-            let finish = move |values: Vec<()>, _| new_null_array(&ty, values.len());
-            parsed(column, rows, |_, _| None, |_| None, finish)
-        }
+        Type::String | Type::Null => primitives::<Int8Type>(column, rows, no_fast_path, |_| None),
     }
 }
 
+fn no_fast_path<T>(_: &[u8], _: Range<usize>) -> Option<T> {
+    None
+}
+
 fn primitives<T: ArrowPrimitiveType>(
-    column: &Column,
+    column: &FileColumn,
     rows: usize,
-    quick: impl Fn(&[u8], Range<usize>) -> Option<T::Native> + 'static,
+    fast_path: impl Fn(&[u8], Range<usize>) -> Option<T::Native> + 'static,
     parse: impl Fn(&[u8]) -> Option<T::Native> + 'static,
 ) -> Box<dyn ColumnBuilder> {
-    let ty = column.field.ty.to_arrow();
-    let finish = move |values: Vec<T::Native>, nulls| {
-        Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(ty)) as ArrayRef
-    };
-    parsed(column, rows, quick, parse, finish)
+    let (values, ty, origin) = (Vec::with_capacity(rows), column.field.ty.to_arrow(), column.origin);
+    Box::new(PrimitiveColumn::<T, _, _> { values, null_rows: Vec::new(), ty, origin, fast_path, parse })
 }
 
-fn parsed<T: Copy + Default + 'static>(
-    column: &Column,
-    rows: usize,
-    quick: impl Fn(&[u8], Range<usize>) -> Option<T> + 'static,
-    parse: impl Fn(&[u8]) -> Option<T> + 'static,
-    finish: impl FnOnce(Vec<T>, Option<NullBuffer>) -> ArrayRef + 'static,
-) -> Box<dyn ColumnBuilder> {
-    let typing = column.typing;
-    Box::new(Parsed { values: Vec::with_capacity(rows), null_rows: Vec::new(), typing, quick, parse, finish })
-}
-
-/// A column of any type but text.
-struct Parsed<T, Quick, Parse, Finish> {
-    values: Vec<T>,
+/// A column of fixed-size values. Bools, and columns that may hold only nulls, are bytes until they are finished.
+struct PrimitiveColumn<T: ArrowPrimitiveType, Fast, Parse> {
+    values: Vec<T::Native>,
     null_rows: Vec<usize>,
-    typing: Typing,
-    /// A shortcut for the commonest cells, which may look past their end.
-    quick: Quick,
+    ty: DataType,
+    origin: TypeOrigin,
+    /// Parses the commonest cells. It gets the whole text and a span, as it may load bytes past the cell's end.
+    fast_path: Fast,
     parse: Parse,
-    finish: Finish,
 }
 
-impl<T, Quick, Parse, Finish> ColumnBuilder for Parsed<T, Quick, Parse, Finish>
+impl<T: ArrowPrimitiveType, Fast, Parse> ColumnBuilder for PrimitiveColumn<T, Fast, Parse>
 where
-    T: Copy + Default,
-    Quick: Fn(&[u8], Range<usize>) -> Option<T>,
-    Parse: Fn(&[u8]) -> Option<T>,
-    Finish: FnOnce(Vec<T>, Option<NullBuffer>) -> ArrayRef,
+    Fast: Fn(&[u8], Range<usize>) -> Option<T::Native>,
+    Parse: Fn(&[u8]) -> Option<T::Native>,
 {
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
         let (text, before) = (cells.text.as_bytes(), self.values.len());
-        self.values.resize(before + cells.rows.len(), T::default());
+        self.values.resize(before + cells.rows.len(), T::Native::default());
         // A number that `nulls:` names must not be taken for one.
-        let is_quick = cells.dialect.nulls.is_none();
+        let may_use_fast_path = cells.dialect.nulls.is_none();
         for (row, slot) in self.values[before..].iter_mut().enumerate() {
             let span = cells.span(row);
-            if is_quick && let Some(value) = (self.quick)(text, span.clone()) {
+            if may_use_fast_path && let Some(value) = (self.fast_path)(text, span.clone()) {
                 *slot = value;
-            } else if let Some(value) = parse_cell(&cells, span, self.typing, &self.parse).ok_or(row)? {
+            } else if let Some(value) = parse_cell(&cells, span, self.origin, &self.parse).ok_or(row)? {
                 *slot = value;
             } else {
                 self.null_rows.push(before + row);
@@ -185,22 +194,25 @@ where
     }
 
     fn finish(self: Box<Self>) -> ArrayRef {
-        let nulls = (!self.null_rows.is_empty()).then(|| {
-            let mut valid = BooleanBufferBuilder::new(self.values.len());
-            valid.append_n(self.values.len(), true);
-            self.null_rows.iter().for_each(|&row| valid.set_bit(row, false));
-            NullBuffer::new(valid.finish())
-        });
-        (self.finish)(self.values, nulls)
+        let PrimitiveColumn { values, null_rows, ty, .. } = *self;
+        let mut valid = NullBufferBuilder::new(values.len());
+        valid.append_n_non_nulls(values.len());
+        null_rows.into_iter().for_each(|row| valid.set_bit(row, false));
+        let array = PrimitiveArray::<T>::new(values.into(), valid.finish());
+        match ty {
+            DataType::Boolean => Arc::new(BooleanArray::from_unary(&array, |byte| byte != T::Native::default())),
+            ty if ty.is_primitive() => Arc::new(array.with_data_type(ty)),
+            ty => new_null_array(&ty, array.len()),
+        }
     }
 }
 
-/// A cell's value or null, if it fits.
+/// `None` if the cell does not fit, and `Some(None)` if it is null.
 #[inline(never)]
 fn parse_cell<T>(
     cells: &Cells,
     span: Range<usize>,
-    typing: Typing,
+    origin: TypeOrigin,
     parse: impl Fn(&[u8]) -> Option<T>,
 ) -> Option<Option<T>> {
     let cell = &cells.text[span];
@@ -208,20 +220,21 @@ fn parse_cell<T>(
     // No value of these types has a quote in it, so there is nothing to unescape.
     let text =
         if is_quoted { cell[1..].trim_end_matches(' ').strip_suffix(char::from(cells.dialect.quote))? } else { cell };
-    let text = if is_quoted && typing != Typing::Declared { text } else { text.trim_ascii() };
+    let text = if is_quoted && origin != TypeOrigin::Declared { text } else { text.trim_ascii() };
     if cells.dialect.is_given_null(text) {
         return Some(None);
     }
     if let Some(value) = parse(text.as_bytes()) {
         return Some(Some(value));
     }
-    let can_be_null = !is_quoted || matches!(typing, Typing::Declared | Typing::Inferred { has_quoted_values: true });
-    (can_be_null && cells.dialect.spells_null(text)).then_some(None)
+    let can_be_null =
+        !is_quoted || matches!(origin, TypeOrigin::Declared | TypeOrigin::Inferred { has_quoted_values: true });
+    if can_be_null && cells.dialect.means_null(text) { Some(None) } else { None }
 }
 
-struct Strings(ViewBuilder);
+struct StringColumn(ViewBuilder);
 
-impl Strings {
+impl StringColumn {
     fn append_with_given_nulls(&mut self, cells: Cells) -> Result<(), usize> {
         for row in 0..cells.rows.len() {
             let cell = cells.get(row);
@@ -232,7 +245,7 @@ impl Strings {
     }
 }
 
-impl ColumnBuilder for Strings {
+impl ColumnBuilder for StringColumn {
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
         if cells.dialect.nulls.is_some() {
             return self.append_with_given_nulls(cells);
@@ -258,18 +271,18 @@ impl ColumnBuilder for Strings {
 }
 
 /// Lists or records, written as JSON.
-struct Nested {
+struct JsonColumn {
     ty: Type,
     source: Buffer,
     strips: Vec<ArrayRef>,
 }
 
-impl ColumnBuilder for Nested {
+impl ColumnBuilder for JsonColumn {
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
         let mut texts = ViewBuilder::with_capacity(cells.rows.len());
         texts.share(self.source.clone());
         for text in (0..cells.rows.len()).map_while(|row| cells.dialect.unquote(cells.get(row))) {
-            texts.push_option(Some(&*text).filter(|text| !cells.dialect.spells_null(text)));
+            texts.push_option(Some(&*text).filter(|text| !cells.dialect.means_null(text)));
         }
         let mut fitting = texts.len();
         self.strips.push(json::parse_column(&texts.finish(), &self.ty, &mut |row, _| fitting = fitting.min(row)));

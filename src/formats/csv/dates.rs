@@ -1,68 +1,66 @@
 //! The common ways to write a date, with or without a time. A year of two digits is not among them: its century, and
 //! even which number it is, would be a guess.
 
-use serde::{Deserialize, Serialize};
-
+use super::notation::split_digits;
 use super::numbers::lossless_timestamp;
-use super::spelling::split_digits;
 use crate::compute::calendar::{TIMESTAMPS, days_from_civil, days_in_month};
 use crate::compute::functions::read_formatted_time;
 use crate::compute::parse::{parse_date, parse_int};
 use crate::data::{MICROS_PER_DAY, Type};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Order {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DateOrder {
     DayFirst,
     MonthFirst,
 }
 
-impl Order {
-    pub const BOTH: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
+impl DateOrder {
+    pub const BOTH: [DateOrder; 2] = [DateOrder::DayFirst, DateOrder::MonthFirst];
 
     /// The order in a `date_format:` that has the day and the month before the year.
-    pub fn of_format(format: &str) -> Option<Order> {
+    pub fn of_format(format: &str) -> Option<DateOrder> {
         let mut letters = format.split('%').skip(1).filter_map(|part| part.chars().find(char::is_ascii_alphabetic));
         match letters.find(|letter| "dembBDYyF".contains(*letter))? {
-            'd' | 'e' => Some(Order::DayFirst),
-            'm' | 'D' => Some(Order::MonthFirst),
+            'd' | 'e' => Some(DateOrder::DayFirst),
+            'm' | 'D' => Some(DateOrder::MonthFirst),
             _ => None,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Moment {
+pub struct ParsedTime {
     pub micros: i64,
     pub has_time: bool,
 }
 
-impl Moment {
+impl ParsedTime {
     pub fn ty(self) -> Type {
         if self.has_time { Type::Timestamp } else { Type::Date }
     }
 
     pub fn date(self) -> Option<i32> {
-        (!self.has_time).then_some((self.micros / MICROS_PER_DAY) as i32)
+        if self.has_time { None } else { Some((self.micros / MICROS_PER_DAY) as i32) }
     }
 }
 
-/// What a text means in each of [`Order::BOTH`]. Most spellings mean the same in both.
+/// What a text means in each of [`DateOrder::BOTH`]. Most notations mean the same in both.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Readings(pub [Option<Moment>; 2]);
+pub struct TimeCandidates(pub [Option<ParsedTime>; 2]);
 
-impl Readings {
-    pub fn of(text: &[u8], format: Option<&str>) -> Readings {
+impl TimeCandidates {
+    pub fn of(text: &[u8], format: Option<&str>) -> TimeCandidates {
         let formatted = format.and_then(|format| read_formatted_time(str::from_utf8(text).ok()?, format));
         let iso = || Some((lossless_timestamp(text)?, parse_date(text).is_none()));
         match formatted.or_else(iso) {
-            Some((micros, has_time)) => Readings([Some(Moment { micros, has_time }); 2]),
-            None => Readings(common(text).unwrap_or_default()),
+            Some((micros, has_time)) => TimeCandidates([Some(ParsedTime { micros, has_time }); 2]),
+            None => TimeCandidates(parse_common_date(text).unwrap_or_default()),
         }
     }
 
-    pub fn in_order(self, order: Option<Order>) -> Option<Moment> {
+    pub fn in_order(self, order: Option<DateOrder>) -> Option<ParsedTime> {
         match (order, self.0) {
-            (Some(order), moments) => moments[order as usize],
+            (Some(order), times) => times[order as usize],
             (None, _) if self.is_ambiguous() => None,
             (None, [day_first, month_first]) => day_first.or(month_first),
         }
@@ -92,29 +90,33 @@ const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "frid
 /// Takes a name, or three or more of its first letters, and gives its number from 1.
 fn take_name(text: &mut &[u8], names: &[&str]) -> Option<u32> {
     let (word, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_alphabetic()).count());
-    let is_it = |name: &&str| name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    let position = Some(names).filter(|_| word.len() >= 3)?.iter().position(is_it)?;
+    let has_prefix =
+        |name: &&str| name.as_bytes().get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+    if word.len() < 3 {
+        return None;
+    }
+    let position = names.iter().position(has_prefix)?;
     *text = rest;
     Some(position as u32 + 1)
 }
 
 #[derive(Clone, Copy)]
-enum Part {
-    /// A day or a month, and whether it has two digits.
-    Small(u32, bool),
+enum DatePart {
+    /// Its number, and whether it has two digits.
+    DayOrMonth(u32, bool),
     Year(u32),
     Month(u32),
 }
 
-fn take_part(text: &mut &[u8]) -> Option<Part> {
+fn take_part(text: &mut &[u8]) -> Option<DatePart> {
     let (digits, rest) = split_digits(text);
     if digits.is_empty() {
-        return take_name(text, &MONTHS).map(Part::Month);
+        return take_name(text, &MONTHS).map(DatePart::Month);
     }
     *text = rest;
     match (digits.len(), parse_int(digits)? as u32) {
-        (len @ (1 | 2), number) => Some(Part::Small(number, len == 2)),
-        (4, year @ (1500..=2999 | 9999)) => Some(Part::Year(year)),
+        (len @ (1 | 2), number) => Some(DatePart::DayOrMonth(number, len == 2)),
+        (4, year @ (1500..=2999 | 9999)) => Some(DatePart::Year(year)),
         _ => None,
     }
 }
@@ -128,8 +130,8 @@ fn take_separator<'a>(text: &mut &'a [u8]) -> Option<&'a [u8]> {
     text.split_off(..len)
 }
 
-fn common(mut text: &[u8]) -> Option<[Option<Moment>; 2]> {
-    use Part::*;
+fn parse_common_date(mut text: &[u8]) -> Option<[Option<ParsedTime>; 2]> {
+    use DatePart::*;
     let text = &mut text;
     if take_name(text, &WEEKDAYS).is_some() {
         take_separator(text)?;
@@ -138,20 +140,22 @@ fn common(mut text: &[u8]) -> Option<[Option<Moment>; 2]> {
     let is_regular = take_separator(text)? == separator && separator != b" " && separator != b", ";
     let (year, days_and_months) = match (first, second, take_part(text)?) {
         // `2024.1.5` is more likely a version.
-        (Year(_), Small(_, a), Small(_, b)) if separator == b"." && !(a && b) => return None,
-        (Year(year), Small(month, _), Small(day, _)) if is_regular => (year, [(day, month); 2]),
-        (Small(a, _), Small(b, _), Year(year)) if is_regular => (year, [(a, b), (b, a)]),
-        (Small(day, _), Month(month), Year(year))
-        | (Month(month), Small(day, _), Year(year))
-        | (Year(year), Month(month), Small(day, _)) => (year, [(day, month); 2]),
+        (Year(_), DayOrMonth(_, a), DayOrMonth(_, b)) if separator == b"." && !(a && b) => return None,
+        (Year(year), DayOrMonth(month, _), DayOrMonth(day, _)) if is_regular => (year, [(day, month); 2]),
+        (DayOrMonth(a, _), DayOrMonth(b, _), Year(year)) if is_regular => (year, [(a, b), (b, a)]),
+        (DayOrMonth(day, _), Month(month), Year(year))
+        | (Month(month), DayOrMonth(day, _), Year(year))
+        | (Year(year), Month(month), DayOrMonth(day, _)) => (year, [(day, month); 2]),
         _ => return None,
     };
     let (year, has_time) = (year as i32, !text.is_empty());
     let time = if has_time { time_of_day(text)? } else { 0 };
     Some(days_and_months.map(|(day, month)| {
-        let exists = (1..=12).contains(&month) && (1..=days_in_month(year, month)).contains(&day);
-        let micros = exists.then(|| i64::from(days_from_civil(year, month, day)) * MICROS_PER_DAY + time)?;
-        TIMESTAMPS.contains(&micros).then_some(Moment { micros, has_time })
+        if !(1..=12).contains(&month) || !(1..=days_in_month(year, month)).contains(&day) {
+            return None;
+        }
+        let micros = i64::from(days_from_civil(year, month, day)) * MICROS_PER_DAY + time;
+        if TIMESTAMPS.contains(&micros) { Some(ParsedTime { micros, has_time }) } else { None }
     }))
 }
 
@@ -159,7 +163,7 @@ fn common(mut text: &[u8]) -> Option<[Option<Moment>; 2]> {
 fn time_of_day(text: &[u8]) -> Option<i64> {
     let ([b',', b' ', text @ ..] | [b' ' | b'T' | b':', text @ ..]) = text else { return None };
     let (hour, rest) = split_digits(text.trim_ascii_start());
-    let hour = parse_int(hour).filter(|_| hour.len() <= 2)?;
+    let hour = if hour.len() <= 2 { parse_int(hour)? } else { return None };
     let (clock, rest) = rest.split_at(rest.iter().take_while(|byte| matches!(byte, b'0'..=b':' | b'.' | b',')).count());
     let (hour, zone) = match rest.strip_prefix("\u{202f}".as_bytes()).unwrap_or(rest.trim_ascii_start()) {
         [b'A' | b'a', b'M' | b'm', zone @ ..] if (1..=12).contains(&hour) => (hour % 12, zone),
@@ -177,8 +181,8 @@ mod tests {
     use crate::compute::parse::parse_timestamp;
 
     #[test]
-    fn common_spellings() {
-        let read = |text: &str| Readings::of(text.as_bytes(), None).in_order(None).map(|moment| moment.micros);
+    fn common_notations() {
+        let read = |text: &str| TimeCandidates::of(text.as_bytes(), None).in_order(None).map(|time| time.micros);
         let cases = [
             ("2024-01-31", "31.01.2024|31/1/2024|1/31/2024|01-31-2024|2024/1/31|2024.01.31|31. 1. 2024|31-JAN-2024"),
             ("2024-01-31", "31 Jan 2024|January 31, 2024|Jan. 31 2024|Wednesday, 31 January 2024"),

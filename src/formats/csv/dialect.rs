@@ -1,4 +1,4 @@
-//! How one file spells its cells, and the rules for quotes.
+//! How one file delimits its cells and writes its nulls, and the rules for quotes.
 //!
 //! A quote opens a cell only at the cell's start; anywhere else outside quotes it is text. Inside, two quotes stand for
 //! one, and a single one closes.
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use memchr::{memrchr, memrchr2};
 
-use super::spelling::Mark;
+use super::notation::DecimalMark;
 use crate::formats::text::without_open_line_end;
 use crate::plan::endpoint::ReadOptions;
 
@@ -27,7 +27,7 @@ pub struct Dialect {
     /// From `nulls:`. They take the place of the usual words, and are null in text too.
     pub nulls: Option<Arc<[String]>>,
     /// From `decimal_comma:`.
-    pub mark: Option<Mark>,
+    pub mark: Option<DecimalMark>,
     pub date_format: Option<Arc<str>>,
     /// A spreadsheet writes a blank row as `,,`, which from any other program is a row of nulls.
     pub is_from_spreadsheet: bool,
@@ -39,13 +39,13 @@ impl Dialect {
             delimiter,
             quote,
             nulls: options.nulls.clone(),
-            mark: options.decimal_comma.map(|is_comma| if is_comma { Mark::Comma } else { Mark::Point }),
+            mark: options.decimal_comma.map(|is_comma| if is_comma { DecimalMark::Comma } else { DecimalMark::Point }),
             date_format: options.date_format.clone(),
             is_from_spreadsheet: false,
         }
     }
 
-    pub fn spells_null(&self, text: &str) -> bool {
+    pub fn means_null(&self, text: &str) -> bool {
         text.is_empty() || self.is_given_null(text) || (self.nulls.is_none() && NULL_WORDS.contains(&text))
     }
 
@@ -84,13 +84,13 @@ impl Dialect {
         self.last_record_end(text).0
     }
 
-    /// The same, if it is so wherever in a record the text starts.
+    /// As [`Dialect::whole_records`], for text that may start within a record. `None` if that could change the answer.
     pub fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
         let (end, is_sure) = self.last_record_end(text);
-        Some(end).filter(|&end| end > 0 && (is_sure || self.quote == NO_QUOTE))
+        if end > 0 && (is_sure || self.quote == NO_QUOTE) { Some(end) } else { None }
     }
 
-    /// Also says whether the search has stopped before the start of the text.
+    /// The end of the last whole record, and whether the search found it without reaching the start of the text.
     ///
     /// This goes backwards, and seldom far. A run of an even number of quotes changes nothing. An odd run after a
     /// delimiter or line end opens or closes. Any other odd run either closes or is text, so what follows it is outside

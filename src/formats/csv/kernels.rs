@@ -30,9 +30,9 @@ pub trait Kernel: Copy {
 }
 
 #[derive(Clone, Copy)]
-pub struct Plain;
+pub struct Portable;
 
-impl Kernel for Plain {
+impl Kernel for Portable {
     /// Eight bytes at a time, in an ordinary register.
     #[inline(always)]
     fn find(self, block: &[u8; BLOCK], byte: u8) -> u64 {
@@ -64,7 +64,7 @@ mod x86 {
                 && is_x86_feature_detected!("bmi1")
                 && is_x86_feature_detected!("popcnt")
                 && is_x86_feature_detected!("pclmulqdq");
-            is_present.then_some(Avx2(()))
+            if is_present { Some(Avx2(())) } else { None }
         }
     }
 
@@ -95,11 +95,11 @@ mod x86 {
     impl Avx512 {
         pub fn detect() -> Option<Avx512> {
             let is_present = is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi2");
-            Avx2::detect().filter(|_| is_present).map(Avx512)
+            if is_present { Avx2::detect().map(Avx512) } else { None }
         }
     }
 
-    static COUNTING: [u8; BLOCK] = {
+    static BYTE_POSITIONS: [u8; BLOCK] = {
         let mut bytes = [0; BLOCK];
         let mut index = 0;
         while index < BLOCK {
@@ -125,7 +125,7 @@ mod x86 {
         fn positions(self, mask: u64, base: u32, out: &mut [u32; BLOCK]) {
             // SAFETY: `self` shows that AVX-512 is present. The load and each store cover 64 bytes of their array.
             unsafe {
-                let mut packed = _mm512_maskz_compress_epi8(mask, _mm512_loadu_si512(COUNTING.as_ptr().cast()));
+                let mut packed = _mm512_maskz_compress_epi8(mask, _mm512_loadu_si512(BYTE_POSITIONS.as_ptr().cast()));
                 for (index, group) in out.as_chunks_mut::<16>().0.iter_mut().enumerate() {
                     let wide = _mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed));
                     let positions = _mm512_add_epi32(wide, _mm512_set1_epi32(base as i32));

@@ -97,7 +97,7 @@ fn a_header_is_not_taken_for_a_title() {
 }
 
 #[test]
-fn an_ambiguous_field_is_unreadable_until_something_settles_it() {
+fn an_ambiguous_field_is_unreadable_until_something_resolves_it() {
     assert_eq!(table("a,b,c\n01/02/2024,\"1,234\",1\n"), "a?, b?, c: int / - - 1");
     assert_eq!(table("a;b\n1.234;x\n"), "a?, b: string / - <x>");
     assert_eq!(table("a;b\n48.123;1,2\n47.500;3,4\n"), "a?, b: float / - 1.2 / - 3.4");
@@ -110,7 +110,7 @@ fn an_ambiguous_field_is_unreadable_until_something_settles_it() {
 }
 
 #[test]
-fn each_file_has_its_own_spelling() {
+fn each_file_has_its_own_notation() {
     let files = [("1", &b"a,b\n1.5,1/31/2024\n"[..]), ("2", b"b;a\n31.1.2024;1.000,5\n")];
     assert_eq!(table_with(&files, &[], &ReadOptions::default())[1..], ["1.5 2024-01-31", "1000.5 2024-01-31"]);
     let folder = folder(&files);
@@ -122,25 +122,34 @@ fn each_file_has_its_own_spelling() {
 
 #[test]
 fn options_overrule_detection() {
-    assert_eq!(with("a:b\n1:2\n", |it| it.delimiter = Some(b':')), "a: int, b: int / 1 2");
-    assert_eq!(with("a,b\n\"x,y\"\n", |it| it.quote = Some(None)), "a: string, b: string / <\"x> <y\">");
-    assert_eq!(with("a,b\n", |it| it.header = Some(false)), "c1: string, c2: string / <a> <b>");
-    assert_eq!(with("1,2\n3,4\n", |it| it.header = Some(true)), "`1`: int, `2`: int / 3 4");
-    assert_eq!(with("x,\"\r\na,b\n1,2\n", |it| it.skip = Some(1)), "a: int, b: int / 1 2");
-    let nulls = |it: &mut ReadOptions| it.nulls = Some(["-99".into(), "?".into()].into());
+    assert_eq!(with("a:b\n1:2\n", |options| options.delimiter = Some(b':')), "a: int, b: int / 1 2");
+    assert_eq!(with("a,b\n\"x,y\"\n", |options| options.quote = Some(None)), "a: string, b: string / <\"x> <y\">");
+    assert_eq!(with("a,b\n", |options| options.header = Some(false)), "c1: string, c2: string / <a> <b>");
+    assert_eq!(with("1,2\n3,4\n", |options| options.header = Some(true)), "`1`: int, `2`: int / 3 4");
+    assert_eq!(with("x,\"\r\na,b\n1,2\n", |options| options.skip = Some(1)), "a: int, b: int / 1 2");
+    let nulls = |options: &mut ReadOptions| options.nulls = Some(["-99".into(), "?".into()].into());
     assert_eq!(with("a,b\n-99,?\n1,NA\n2,padding\n", nulls), "a: int, b: string / - - / 1 <NA> / 2 <padding>");
-    assert_eq!(with("a;b\n1,234;1.234\n", |it| it.decimal_comma = Some(true)), "a: float, b: int / 1.234 1234");
-    assert_eq!(with("a;b\n1,234;1.234\n", |it| it.decimal_comma = Some(false)), "a: int, b: float / 1234 1.234");
-    let format = |it: &mut ReadOptions| it.date_format = Some("%Y%m%d".into());
+    assert_eq!(
+        with("a;b\n1,234;1.234\n", |options| options.decimal_comma = Some(true)),
+        "a: float, b: int / 1.234 1234"
+    );
+    assert_eq!(
+        with("a;b\n1,234;1.234\n", |options| options.decimal_comma = Some(false)),
+        "a: int, b: float / 1234 1.234"
+    );
+    let format = |options: &mut ReadOptions| options.date_format = Some("%Y%m%d".into());
     assert_eq!(
         with("a,b\n20240131,20240131\n20240201,7\n", format),
         "a: date, b: int / 2024-01-31 20240131 / 2024-02-01 7"
     );
-    assert_eq!(with(b"a\n\xcf\xf0\xe8\n", |it| it.encoding = Some(encoding_rs::WINDOWS_1251)), "a: string / <При>");
+    assert_eq!(
+        with(b"a\n\xcf\xf0\xe8\n", |options| options.encoding = Some(encoding_rs::WINDOWS_1251)),
+        "a: string / <При>"
+    );
 }
 
 #[test]
-fn a_late_surprise_is_an_error_unless_all_is_sampled() {
+fn a_late_mismatch_is_an_error_unless_all_is_sampled() {
     let cases: [(&str, &[u8], &str); 5] = [
         ("1", b"0.5", "a: float"),
         ("1", b"1,5", "a: float"),

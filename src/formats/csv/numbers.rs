@@ -1,4 +1,7 @@
-//! Which text counts as a number, and a quick way to read short ones.
+//! Which text counts as a number in a column whose type is inferred, and a fast path for short numbers.
+//!
+//! An inferred type must lose nothing of a cell, so `007` and `9007199254740993` beside `0.5` stay text. The fast path
+//! parses up to eight bytes at once in one register (SWAR).
 
 use std::ops::Range;
 
@@ -11,7 +14,7 @@ fn starts_like_a_number(text: &[u8]) -> bool {
 
 /// An int, if reading it as one loses nothing.
 pub fn lossless_int(text: &[u8]) -> Option<i64> {
-    parse_int(text).filter(|_| starts_like_a_number(text))
+    if starts_like_a_number(text) { parse_int(text) } else { None }
 }
 
 pub fn fits_float(int: i64) -> bool {
@@ -20,7 +23,7 @@ pub fn fits_float(int: i64) -> bool {
 
 /// A float, unless that loses zeros in front or digits of an integer, is out of range, or is a word such as `Nan`.
 pub fn lossless_float(text: &[u8]) -> Option<f64> {
-    let value = parse_float(text).filter(|_| starts_like_a_number(text))?;
+    let value = if starts_like_a_number(text) { parse_float(text)? } else { return None };
     let unsigned = text.strip_prefix(b"-").unwrap_or(text);
     let is_lossless = if !value.is_finite() {
         matches!(unsigned, b"NaN" | b"nan" | b"inf" | b"Inf" | b"Infinity")
@@ -29,7 +32,7 @@ pub fn lossless_float(text: &[u8]) -> Option<f64> {
     } else {
         value.abs() < 1e15 || !unsigned.iter().all(u8::is_ascii_digit) || parse_int(text).is_some_and(fits_float)
     };
-    is_lossless.then_some(value)
+    if is_lossless { Some(value) } else { None }
 }
 
 /// A timestamp, unless it has digits past the microsecond.
@@ -40,7 +43,7 @@ pub fn lossless_timestamp(text: &[u8]) -> Option<i64> {
         && text.iter().position(|byte| matches!(byte, b'.' | b',')).is_some_and(|point| {
             text[point + 1..].iter().take_while(|byte| byte.is_ascii_digit()).skip(6).any(|&digit| digit != b'0')
         });
-    parse_timestamp(text).filter(|_| !is_too_fine)
+    if is_too_fine { None } else { parse_timestamp(text) }
 }
 
 const fn each_byte(byte: u8) -> u64 {
@@ -48,21 +51,24 @@ const fn each_byte(byte: u8) -> u64 {
 }
 
 /// A cell of one to eight bytes after any minus sign, in a register, so that no branch depends on its length.
-struct Short {
-    /// Each byte less `'0'`, the last in the highest place, with zeros before the first.
+struct ShortNumber {
+    /// Each byte less `'0'`, the last in the highest column, with zeros before the first.
     digits: u64,
     is_negative: bool,
 }
 
-impl Short {
+impl ShortNumber {
     #[inline(always)]
-    fn load(text: &[u8], span: Range<usize>) -> Option<Short> {
+    fn load(text: &[u8], span: Range<usize>) -> Option<ShortNumber> {
         let bytes: &[u8; 9] = text.get(span.start..)?.first_chunk()?;
         let is_negative = bytes[0] == b'-';
         let len = span.len().wrapping_sub(is_negative.into());
         let word = u64::from_le_bytes(*bytes[is_negative.into()..].first_chunk()?) ^ each_byte(b'0');
         let has_leading_zero = (word & 0xf0ff == 0) & (len > 1);
-        ((1..=8).contains(&len) && !has_leading_zero).then(|| Short { digits: word << (64 - 8 * len), is_negative })
+        if !(1..=8).contains(&len) || has_leading_zero {
+            return None;
+        }
+        Some(ShortNumber { digits: word << (64 - 8 * len), is_negative })
     }
 }
 
@@ -83,8 +89,8 @@ fn value_of(digits: u64) -> i64 {
 /// What [`lossless_int`] gives for `text[span]`, or `None` if that is not a simple case.
 #[inline(always)]
 pub fn short_int(text: &[u8], span: Range<usize>) -> Option<i64> {
-    let Short { digits, is_negative } = Short::load(text, span)?;
-    (non_digits(digits) == 0).then(|| value_of(digits) * (1 - 2 * i64::from(is_negative)))
+    let ShortNumber { digits, is_negative } = ShortNumber::load(text, span)?;
+    if non_digits(digits) == 0 { Some(value_of(digits) * (1 - 2 * i64::from(is_negative))) } else { None }
 }
 
 /// What [`lossless_float`] gives for `text[span]`, or `None` if that is not a simple case.
@@ -92,7 +98,7 @@ pub fn short_int(text: &[u8], span: Range<usize>) -> Option<i64> {
 pub fn short_float(text: &[u8], span: Range<usize>) -> Option<f64> {
     /// By the byte that the point is in. The last is for no point.
     const DIVISORS: [f64; 9] = [1e7, 1e6, 1e5, 1e4, 1e3, 1e2, 1e1, 1.0, 1.0];
-    let Short { digits, is_negative } = Short::load(text, span)?;
+    let ShortNumber { digits, is_negative } = ShortNumber::load(text, span)?;
     let point = non_digits(digits) >> 7;
     let is_point = digits & point.wrapping_mul(0xff) == point * u64::from(b'.' ^ b'0');
     if !is_point || point & point.wrapping_sub(1) != 0 || point >> 56 != 0 {

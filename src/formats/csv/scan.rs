@@ -1,11 +1,14 @@
 //! Finds where every cell starts, 64 bytes at a time and without looking at any cell.
+//!
+//! Each block becomes bit masks of its delimiters, line ends and quotes. The running parity of the quotes masks out
+//! what is between them, and the bits that are left end cells. One scan covers a *strip*: about 16 KiB of records.
 
 use std::ops::Range;
 
 use super::dialect::Dialect;
 #[cfg(target_arch = "x86_64")]
 use super::kernels::{Avx2, Avx512};
-use super::kernels::{BLOCK, Kernel, Plain};
+use super::kernels::{BLOCK, Kernel, Portable};
 use crate::formats::text::MAX_FIELDS;
 
 /// About how much is scanned at once, so that the text and its index are still in the nearest cache when decoded.
@@ -13,7 +16,7 @@ const STRIP_BYTES: usize = 16 << 10;
 
 /// The cells of a strip: the first few records of some text. Cells are numbered on from one record to the next.
 #[derive(Default)]
-pub struct Index {
+pub struct CellIndex {
     /// Where each cell starts. It ends one byte before the next. This and `first_cells` have spare room at the end.
     starts: Vec<u32>,
     /// The number of each record's first cell, and of the cell after the last record.
@@ -25,9 +28,10 @@ pub struct Index {
     pub open_quote: Option<usize>,
 }
 
-impl Index {
+impl CellIndex {
     /// Indexes at most `limit` records, and at least one unless `text` is empty or starts with an `open_quote`.
-    pub fn scan(&mut self, text: &[u8], dialect: &Dialect, limit: usize) {
+    /// Gives their number.
+    pub fn scan(&mut self, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
         #[cfg(target_arch = "x86_64")]
         if let Some(kernel) = Avx512::detect() {
             // SAFETY: the kernel was made only after finding the features that this function is compiled for.
@@ -36,28 +40,28 @@ impl Index {
             // SAFETY: as above.
             return unsafe { self.scan_avx2(kernel, text, dialect, limit) };
         }
-        self.scan_with(Plain, text, dialect, limit);
+        self.scan_with(Portable, text, dialect, limit)
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512bw,avx512vbmi2,avx2,bmi1,popcnt,pclmulqdq")]
-    fn scan_avx512(&mut self, kernel: Avx512, text: &[u8], dialect: &Dialect, limit: usize) {
-        self.scan_with(kernel, text, dialect, limit);
+    fn scan_avx512(&mut self, kernel: Avx512, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
+        self.scan_with(kernel, text, dialect, limit)
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,bmi1,popcnt,pclmulqdq")]
-    fn scan_avx2(&mut self, kernel: Avx2, text: &[u8], dialect: &Dialect, limit: usize) {
-        self.scan_with(kernel, text, dialect, limit);
+    fn scan_avx2(&mut self, kernel: Avx2, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
+        self.scan_with(kernel, text, dialect, limit)
     }
 
     #[inline(always)]
-    fn scan_with(&mut self, kernel: impl Kernel, text: &[u8], dialect: &Dialect, limit: usize) {
+    fn scan_with(&mut self, kernel: impl Kernel, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
         let (delimiter, quote) = (dialect.delimiter, dialect.quote);
         let (blocks, tail) = text.as_chunks::<BLOCK>();
         let mut last_block = [0; BLOCK];
         last_block[..tail.len()].copy_from_slice(tail);
-        let mut quoting = Quoting::default();
+        let mut quoting = QuoteState::default();
         let (mut cells, mut records, mut offset) = (0, 0, 0);
         while offset < text.len() && records < limit && (offset < STRIP_BYTES || records == 0) {
             let block = blocks.get(offset / BLOCK).unwrap_or(&last_block);
@@ -95,6 +99,7 @@ impl Index {
         if offset >= text.len() && records < limit {
             self.end_last_record(text, cells, quoting.is_inside != 0);
         }
+        self.records
     }
 
     fn end_last_record(&mut self, text: &[u8], cells: usize, is_in_quotes: bool) {
@@ -124,6 +129,12 @@ impl Index {
     pub fn span(&self, text: &[u8], cell: usize, is_last: bool) -> Range<usize> {
         let (end, start) = (self.start(cell + 1) - 1, self.start(cell));
         start..end - usize::from(is_last && end > start && text[end - 1] == b'\r')
+    }
+
+    /// Where each of a record's cells is.
+    #[inline(always)]
+    pub fn cell_spans(&self, text: &[u8], cells: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        cells.clone().map(move |cell| self.span(text, cell, cell + 1 == cells.end))
     }
 
     /// Where a record is, with its line end.
@@ -159,7 +170,7 @@ fn room(entries: &mut Vec<u32>, start: usize) -> &mut [u32; BLOCK] {
 
 /// What one block's quotes pass on to the next.
 #[derive(Default)]
-struct Quoting {
+struct QuoteState {
     /// All ones or all zeros.
     is_inside: u64,
     /// 1 if the last byte was not a separator.
@@ -169,7 +180,7 @@ struct Quoting {
     inner_quotes: u64,
 }
 
-impl Quoting {
+impl QuoteState {
     /// Which bytes of the next block are within quotes.
     #[inline(always)]
     fn inside(&mut self, kernel: impl Kernel, mut quotes: u64, separators: u64) -> u64 {
@@ -217,7 +228,7 @@ mod tests {
 
     fn check(kernel: impl Kernel) {
         let mut random = fastrand::Rng::with_seed(1);
-        let (dialect, mut index) = (Dialect::new(b',', b'"', &Default::default()), Index::default());
+        let (dialect, mut index) = (Dialect::new(b',', b'"', &Default::default()), CellIndex::default());
         for _ in 0..3000 {
             let alphabet = random
                 .choice([&b"\",\na"[..], b"\"\"\",\n", b",,,,\n", b"\n", b"\r\r\n\",a", b"aaaaa\xa2\xac,,\n\""])
@@ -240,7 +251,7 @@ mod tests {
 
     #[test]
     fn every_kernel_and_the_backward_search_follow_the_rules() {
-        check(Plain);
+        check(Portable);
         #[cfg(target_arch = "x86_64")]
         {
             Avx2::detect().into_iter().for_each(check);

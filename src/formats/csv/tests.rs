@@ -129,7 +129,7 @@ fn lists_and_records_are_json() {
 }
 
 #[test]
-fn a_late_misfit_gives_the_schema_that_fixes_it() {
+fn a_late_mismatch_gives_the_schema_that_fixes_it() {
     let cases = [
         ("1", "0.5", "float"),
         ("1", "007", "string"),

@@ -5,7 +5,7 @@ use std::io;
 use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::DataType;
 
-use super::table::could_be_value;
+use super::preview::could_be_value;
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
 use crate::formats::write::{EncodedRows, Encoder, WriteOptions, encode_lines};

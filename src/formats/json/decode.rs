@@ -163,7 +163,11 @@ impl TextFormat for JsonFormat {
         rest.trim_ascii().is_empty()
     }
 
-    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
+    fn has_rejects(&self) -> bool {
+        self.scan.has_rejects
+    }
+
+    fn decode_rows(self: Arc<Self>, chunk: Chunk) -> Morsels {
         Box::new(self.scan.decode(self.framing, &chunk).into_iter())
     }
 }

@@ -20,7 +20,7 @@ use self::decode::{JsonFormat, JsonScan};
 use self::framing::Framing;
 use self::sample::SampledFile;
 use super::messages::MessageCodec;
-use super::text::{TextFile, TextFormat, sample_bytes, summarize, with_rejects, without_byte_order_mark};
+use super::text::{TextFile, TextFormat, sample_bytes, summarize, without_byte_order_mark};
 use super::write::{EncodedRows, Encoder, WriteOptions, encode_lines};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
 use crate::compute::format::ObjectFormatter;
@@ -70,7 +70,7 @@ impl Format for Json {
 fn known_format(framing: Framing, reading: KnownSchema) -> Arc<dyn TextFormat> {
     let fields: Vec<_> = reading.fields.iter().map(|known| known.source.clone()).collect();
     let scan = Arc::new(JsonScan::new(&fields, reading.declared(), None, reading.options, reading.request));
-    with_rejects(JsonFormat { framing, scan }, reading.options)
+    Arc::new(JsonFormat { framing, scan })
 }
 
 struct JsonFiles {
@@ -103,7 +103,7 @@ impl InferredFiles for JsonFiles {
         let FileSource { schema, options, .. } = &self.source;
         let scan = Arc::new(JsonScan::new(&self.fields, schema.clone(), Some(self.observed.clone()), options, request));
         let body = |json: &SampledFile| {
-            let format = with_rejects(JsonFormat { framing: json.framing, scan: scan.clone() }, options);
+            let format = Arc::new(JsonFormat { framing: json.framing, scan: scan.clone() });
             Body::Text(TextFile { file: json.file.clone(), start: 0, format })
         };
         self.files.iter().map(body).collect()

@@ -1,7 +1,7 @@
 //! From lines or messages to a column of strings.
 
-use std::iter;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use crate::compute::views::ViewBuilder;
 use crate::data::Rows;
@@ -11,7 +11,9 @@ use crate::formats::{Morsels, ReadRequest};
 use crate::support::IoError;
 
 pub struct LineDecoder {
+    /// If the one field is not wanted, lines are only checked and counted.
     is_wanted: bool,
+    has_rejects: bool,
     morsel_rows: usize,
 }
 
@@ -28,17 +30,15 @@ impl TextFormat for LineDecoder {
         line_ends(text).take(limit as usize).fold((0, 0), |(_, rows), end| (end, rows + 1))
     }
 
-    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
+    fn has_rejects(&self) -> bool {
+        self.has_rejects
+    }
+
+    fn decode_rows(self: Arc<Self>, chunk: Chunk) -> Morsels {
         let mut start = 0;
-        let mut has_failed = false;
-        Box::new(iter::from_fn(move || {
-            if has_failed || start == chunk.bytes.len() {
-                return None;
-            }
-            let morsel = self.morsel(&chunk, &mut start);
-            has_failed = morsel.is_err();
-            Some(morsel)
-        }))
+        Box::new(iter::from_fn(
+            move || if start < chunk.bytes.len() { Some(self.morsel(&chunk, &mut start)) } else { None },
+        ))
     }
 }
 
@@ -58,17 +58,20 @@ impl MessageDecoder for LineDecoder {
 }
 
 impl LineDecoder {
-    pub fn new(request: &ReadRequest) -> LineDecoder {
-        LineDecoder { is_wanted: !request.columns.is_empty(), morsel_rows: request.morsel_rows }
+    pub fn new(request: &ReadRequest, has_rejects: bool) -> LineDecoder {
+        LineDecoder { is_wanted: !request.columns.is_empty(), has_rejects, morsel_rows: request.morsel_rows }
     }
 
-    /// Decodes the lines from `start` and moves it past them. A bad line is an error once those before it are out.
+    /// Decodes the lines from `start` and moves it past them. A bad line ends the chunk, once those before it are out.
     fn morsel(&self, chunk: &Chunk, start: &mut usize) -> Result<Rows, IoError> {
         let bytes = &chunk.bytes[*start..];
         let mut ends: Vec<usize> = line_ends(bytes).take(self.morsel_rows.max(1)).collect();
         let text = valid_utf8(&bytes[..ends[ends.len() - 1]]);
         ends.truncate(ends.partition_point(|&end| end <= text.len()));
-        let Some(&len) = ends.last() else { return Err(chunk.error(chunk.bad_encoding(*start + text.len()))) };
+        let Some(&len) = ends.last() else {
+            let position = mem::replace(start, chunk.bytes.len()) + text.len();
+            return Err(chunk.error(chunk.bad_encoding(position)));
+        };
         *start += len;
         if !self.is_wanted {
             return Ok(Rows::new(Vec::new(), ends.len()));

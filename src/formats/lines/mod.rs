@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use self::decode::LineDecoder;
 use super::messages::{MessageCodec, MessageDecoder, ValueWriter};
-use super::text::{TextFile, count_lines, summarize, with_rejects};
+use super::text::{TextFile, count_lines, summarize};
 use super::write::{Encoder, WriteOptions};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
 use crate::compute::format::ValueFormatter;
@@ -44,8 +44,8 @@ impl Format for Lines {
         Some(self)
     }
 
-    fn encoder(&self, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
-        write::encoder(fields, options)
+    fn encoder(&self, _: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
+        Ok(Box::new(write::LinesEncoder))
     }
 }
 
@@ -55,7 +55,7 @@ impl MessageCodec for Lines {
     }
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder> {
-        Box::new(LineDecoder::new(reading.request))
+        Box::new(LineDecoder::new(reading.request, reading.options.has_rejects))
     }
 
     /// Of two fields, the line is the one that is not the key. Unlike a file's, it may be null or hold line breaks.
@@ -73,7 +73,7 @@ impl MessageCodec for Lines {
 }
 
 fn body(file: Arc<InputFile>, options: &ReadOptions, request: &ReadRequest) -> Body {
-    Body::Text(TextFile { file, start: 0, format: with_rejects(LineDecoder::new(request), options) })
+    Body::Text(TextFile { file, start: 0, format: Arc::new(LineDecoder::new(request, options.has_rejects)) })
 }
 
 struct LineFiles {

@@ -4,14 +4,10 @@ use std::io;
 
 use arrow::array::AsArray;
 
-use crate::data::{Field, Rows};
-use crate::formats::write::{EncodedRows, Encoder, WriteOptions, encode_lines};
+use crate::data::Rows;
+use crate::formats::write::{EncodedRows, Encoder, encode_lines};
 
-pub fn encoder(_: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
-    Ok(Box::new(LinesEncoder))
-}
-
-struct LinesEncoder;
+pub struct LinesEncoder;
 
 impl Encoder for LinesEncoder {
     fn encode(&self, rows: Rows) -> io::Result<EncodedRows> {

@@ -18,16 +18,15 @@ pub struct Chunk {
     pub file: Arc<InputFile>,
     /// Where the bytes start in the file, after decompression and decoding.
     pub offset: u64,
-    /// How many lines come before. Not kept for a file that can be read again when an error needs to know.
-    pub lines_before: Option<u64>,
-    /// Set if `lines_before` leaves out a start of the file, which was not read.
-    pub uncounted: Option<Arc<Uncounted>>,
+    /// The line ends from the end of `prefix` to here. `None` if the file is read again when an error needs them.
+    pub(super) lines_before: Option<u64>,
+    pub(super) prefix: Option<Arc<UnreadPrefix>>,
     /// Whether the file is known to end where these bytes do.
     pub ends_file: bool,
 }
 
-/// The first `len` bytes of a file. Their lines are counted once, and only if some row needs its number.
-pub struct Uncounted {
+/// The first `len` bytes of a file, where reading began after them. Their lines are counted once, on demand.
+pub struct UnreadPrefix {
     pub len: u64,
     pub lines: OnceLock<u64>,
 }
@@ -35,7 +34,7 @@ pub struct Uncounted {
 impl Chunk {
     /// Text with no line before it, such as a sample.
     pub fn new(file: Arc<InputFile>, offset: u64, bytes: Vec<u8>, ends_file: bool) -> Chunk {
-        Chunk { bytes: Buffer::from_vec(bytes), file, offset, lines_before: Some(0), uncounted: None, ends_file }
+        Chunk { bytes: Buffer::from_vec(bytes), file, offset, lines_before: Some(0), prefix: None, ends_file }
     }
 
     /// Removes the first `len` bytes, and gives them as a chunk of their own.
@@ -48,11 +47,7 @@ impl Chunk {
         front
     }
 
-    /// An error on the line that holds the byte at `position` in this chunk.
-    pub fn bad_row(&self, position: usize, message: String, help: Option<String>) -> IoError {
-        self.error(RowError::new(position, message, help))
-    }
-
+    /// Gives an error in this chunk its file and line.
     pub fn error(&self, RowError { position, message, help, is_sample_mismatch }: RowError) -> IoError {
         match self.first_line() {
             Ok(first) => {
@@ -86,14 +81,15 @@ impl Chunk {
         IoError::Rejected(rows.into_iter().map(rejection).collect())
     }
 
+    /// The number of the line on which the chunk starts, from 1.
     fn first_line(&self) -> Result<u64, IoError> {
         let count = |len| skip_lines(self.file.open()?, len).map_err(|error| self.file.failed(error));
-        let skipped = match self.uncounted.as_deref() {
-            Some(Uncounted { len, lines }) => lines.get().copied().map_or_else(|| count(*len), Ok)?,
-            None => 0,
-        };
-        self.uncounted.iter().for_each(|uncounted| _ = uncounted.lines.set(skipped));
-        Ok(skipped + self.lines_before.map_or_else(|| count(self.offset), Ok)? + 1)
+        let mut lines = self.lines_before.map_or_else(|| count(self.offset), Ok)?;
+        if let Some(prefix) = &self.prefix {
+            let counted = prefix.lines.get().copied().map_or_else(|| count(prefix.len), Ok)?;
+            lines += prefix.lines.get_or_init(|| counted);
+        }
+        Ok(lines + 1)
     }
 }
 

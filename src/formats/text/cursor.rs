@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::{iter, mem};
 
 use super::block::Block;
-use super::cutter::{Next, RecordCutter};
+use super::cutter::{AfterBlock, RecordCutter};
 use super::ranges::RangeReader;
 use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat, skip_lines};
 use crate::formats::{Found, Limit, ReadRequest, Slice};
@@ -42,7 +42,7 @@ pub struct TextCursor {
     /// Whether slices may be left for their tasks to read.
     may_defer_reading: bool,
     /// Whether a row is given out as soon as it has ended, however long it is.
-    is_prompt: bool,
+    flushes_every_row: bool,
     input: Input,
     /// How far the file has been read, or left for tasks to read.
     read_to: u64,
@@ -66,7 +66,7 @@ impl TextCursor {
             chunk_bytes: request.chunk_bytes.clamp(1, MAX_ROW_BYTES),
             growing: None,
             may_defer_reading: request.batch_rows.is_none(),
-            is_prompt: false,
+            flushes_every_row: false,
             input: Input::Unopened,
             read_to: text.start,
             taken_to: 0,
@@ -89,7 +89,7 @@ impl TextCursor {
 
     /// For [`TextCursor::next_chunk`] on a followed pipe, where the next block may never come.
     pub fn prompt(self) -> TextCursor {
-        TextCursor { is_prompt: true, ..self }
+        TextCursor { flushes_every_row: true, ..self }
     }
 
     /// Unknown unless the file is seekable.
@@ -169,14 +169,14 @@ impl TextCursor {
             Err(error) => return Err(self.text.file.failed(error)),
         };
         self.read_to += block.bytes().len() as u64;
-        let must_flush = self.is_prompt && memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
-        self.pending = cutter.cut(block, if must_flush { Next::Partition } else { Next::Block })?;
+        let must_flush = self.flushes_every_row && memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
+        self.pending = cutter.cut(block, if must_flush { AfterBlock::Partition } else { AfterBlock::Block })?;
         Ok(Input::InOrder(stream, cutter))
     }
 
     fn read_end(&mut self, mut cutter: RecordCutter) -> Result<Input, IoError> {
         if let Some(growing) = &self.growing {
-            self.pending = cutter.cut(Block::new(0), Next::Partition)?;
+            self.pending = cutter.cut(Block::new(0), AfterBlock::Partition)?;
             if self.pending.is_some() {
                 return Ok(Input::InOrder(Box::new(io::empty()), cutter));
             }
@@ -188,7 +188,7 @@ impl TextCursor {
                 return Ok(Input::Ended(Found::UnfinishedRow(rest.len() as u64)));
             }
         }
-        self.pending = cutter.cut(Block::new(0), Next::EndOfFile)?;
+        self.pending = cutter.cut(Block::new(0), AfterBlock::EndOfFile)?;
         Ok(Input::Ended(Found::End))
     }
 
@@ -278,11 +278,11 @@ impl TextCursor {
             _ => RangeReader::open(&self.text, start, self.chunk_bytes)?,
         };
         let next = if end == size && self.growing.is_none() {
-            Next::EndOfFile
+            AfterBlock::EndOfFile
         } else if end == limit_end {
-            Next::Partition
+            AfterBlock::Partition
         } else {
-            Next::Block
+            AfterBlock::Block
         };
         let morsels = ranges.morsels(start, (end - start) as usize, next);
         self.input = Input::Ranges(ranges);

@@ -4,7 +4,7 @@ use memchr::{memchr_iter, memchr2_iter, memrchr2};
 
 /// The position after each line, with its line end if it has one.
 pub fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
-    let unfinished = text.last().is_some_and(|last| !matches!(last, b'\n' | b'\r')).then_some(text.len());
+    let unfinished = if matches!(text.last(), None | Some(b'\n' | b'\r')) { None } else { Some(text.len()) };
     memchr2_iter(b'\n', b'\r', text).filter(|&at| !text[at..].starts_with(b"\r\n")).map(|at| at + 1).chain(unfinished)
 }
 

@@ -10,24 +10,22 @@
 //!
 //! Only the cutting goes in order. Chunks decode on any thread, and the blocks of a seekable file are read on any too.
 
+mod bad_text;
 mod block;
 mod chunk;
 mod cursor;
 mod cutter;
-mod detected;
 mod line_ends;
 mod ranges;
-mod rejecting;
 mod sample;
 
 use std::sync::Arc;
 
+pub use self::bad_text::split_at_bad_text;
 pub use self::chunk::{Chunk, RowError, skip_lines, valid_utf8};
 pub use self::cursor::{Growing, ReadObserver, TextCursor, take_records};
-pub use self::detected::summarize;
 pub use self::line_ends::{count_lines, line_ends, whole_lines, without_open_line_end};
-pub use self::rejecting::{split_at_bad_text, with_rejects};
-pub use self::sample::{sample_all, sample_bytes};
+pub use self::sample::{sample_all, sample_bytes, summarize};
 use super::Morsels;
 use crate::storage::InputFile;
 
@@ -63,8 +61,11 @@ pub trait TextFormat: Send + Sync {
         self.first_rows(text, 1).1 > 0
     }
 
-    /// Called on the thread that runs the task.
-    fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels;
+    /// Decodes a chunk. Callers use `decode`, which with `rejects:` first takes out the rows that are not UTF-8.
+    fn decode_rows(self: Arc<Self>, chunk: Chunk) -> Morsels;
+
+    /// Whether the source has `rejects:`, so that reading goes on after a bad row.
+    fn has_rejects(&self) -> bool;
 
     /// Whether the end of a file, which is no whole record, is complete all the same.
     fn is_finished(&self, _last_record: &[u8]) -> bool {
@@ -76,17 +77,13 @@ pub trait TextFormat: Send + Sync {
         rest.is_empty()
     }
 
-    /// Whether many rows may need their line numbers, so that these are best counted on the way.
-    fn numbers_lines(&self) -> bool {
-        false
-    }
-
     /// The likely cause of a record that is too long.
     fn long_row_help(&self) -> Option<String> {
         None
     }
 }
 
+#[derive(Clone)]
 pub struct TextFile {
     pub file: Arc<InputFile>,
     /// The offset of the first record, after any header. At 0, a byte-order mark is dropped.

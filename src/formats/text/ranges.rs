@@ -11,32 +11,32 @@ use std::{iter, mem};
 use parking_lot::Mutex;
 
 use super::block::Block;
-use super::cutter::{Next, RecordCutter};
-use super::{Chunk, ReadObserver, TextFile, TextFormat};
+use super::cutter::{AfterBlock, RecordCutter};
+use super::{Chunk, ReadObserver, TextFile};
 use crate::formats::Morsels;
-use crate::storage::{InputFile, Object};
+use crate::storage::Object;
 use crate::support::IoError;
 
+/// How far before its first range a reader searches for the start of a record.
 const LOOK_BACK_BYTES: u64 = if cfg!(test) { 24 } else { 1 << 20 };
 
 pub struct RangeReader {
     object: Arc<dyn Object>,
     observer: Option<Arc<dyn ReadObserver>>,
-    file: Arc<InputFile>,
-    format: Arc<dyn TextFormat>,
+    text: TextFile,
     /// `None` once the file has changed, or after an error, which the task that it belongs to reports.
     cutter: Mutex<Option<RecordCutter>>,
-    uncut: Mutex<VecDeque<Arc<Range>>>,
+    uncut: Mutex<VecDeque<Arc<ByteRange>>>,
 }
 
-struct Range {
+struct ByteRange {
     offset: u64,
     len: usize,
-    next: Next,
-    progress: Mutex<Progress>,
+    next: AfterBlock,
+    state: Mutex<RangeState>,
 }
 
-enum Progress {
+enum RangeState {
     Unread,
     Read(Result<Option<Block>, IoError>),
     Cut(Result<Option<Chunk>, IoError>),
@@ -52,14 +52,13 @@ impl RangeReader {
         handle.read_exact_at(&mut before, back).map_err(failed)?;
         // If what comes just before does not tell where a record starts, all that comes before must be cut.
         let start = text.format.sure_record_end(&before).map_or(text.start, |end| offset - (before.len() - end) as u64);
-        let from_start = TextFile { file: text.file.clone(), start, format: text.format.clone() };
-        let file = RangeReader::new(text, handle, None, RecordCutter::new(&from_start, None));
+        let reader = RangeReader::new(text, handle, None, RecordCutter::new(&TextFile { start, ..text.clone() }, None));
         for skipped in (start..offset).step_by(chunk_bytes) {
             let len = (offset - skipped).min(chunk_bytes as u64);
-            let next = if skipped + len == offset { Next::Partition } else { Next::Block };
-            file.chunk(&file.enqueue(skipped, len as usize, next))?;
+            let next = if skipped + len == offset { AfterBlock::Partition } else { AfterBlock::Block };
+            reader.chunk(&reader.enqueue(skipped, len as usize, next))?;
         }
-        Ok(file)
+        Ok(reader)
     }
 
     pub fn new(
@@ -68,23 +67,16 @@ impl RangeReader {
         observer: Option<Arc<dyn ReadObserver>>,
         cutter: RecordCutter,
     ) -> Arc<RangeReader> {
-        let (file, format) = (text.file.clone(), text.format.clone());
-        Arc::new(RangeReader {
-            object,
-            observer,
-            file,
-            format,
-            cutter: Mutex::new(Some(cutter)),
-            uncut: Mutex::default(),
-        })
+        let (cutter, uncut) = (Mutex::new(Some(cutter)), Mutex::default());
+        Arc::new(RangeReader { object, observer, text: text.clone(), cutter, uncut })
     }
 
     /// The rows that end in a range, which must follow on from the one before.
-    pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: Next) -> Morsels {
-        let (range, file) = (self.enqueue(offset, len, next), self.clone());
+    pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: AfterBlock) -> Morsels {
+        let (range, reader) = (self.enqueue(offset, len, next), self.clone());
         let decode = move || -> Morsels {
-            match file.chunk(&range) {
-                Ok(Some(chunk)) => file.format.clone().decode(chunk),
+            match reader.chunk(&range) {
+                Ok(Some(chunk)) => reader.text.format.clone().decode(chunk),
                 Ok(None) => Box::new(iter::empty()),
                 Err(error) => Box::new(iter::once(Err(error))),
             }
@@ -92,8 +84,8 @@ impl RangeReader {
         Box::new(iter::once_with(decode).flatten())
     }
 
-    fn enqueue(&self, offset: u64, len: usize, next: Next) -> Arc<Range> {
-        let range = Arc::new(Range { offset, len, next, progress: Mutex::new(Progress::Unread) });
+    fn enqueue(&self, offset: u64, len: usize, next: AfterBlock) -> Arc<ByteRange> {
+        let range = Arc::new(ByteRange { offset, len, next, state: Mutex::new(RangeState::Unread) });
         self.uncut.lock().push_back(range.clone());
         range
     }
@@ -107,16 +99,17 @@ impl RangeReader {
         cutter.take()
     }
 
-    fn chunk(&self, range: &Range) -> Result<Option<Chunk>, IoError> {
-        let mut progress = range.progress.lock();
-        if let Progress::Unread = *progress {
-            *progress = Progress::Read(self.read(range));
+    /// Reads a range, and then cuts every range up to it that no other task has cut.
+    fn chunk(&self, range: &ByteRange) -> Result<Option<Chunk>, IoError> {
+        let mut state = range.state.lock();
+        if let RangeState::Unread = *state {
+            *state = RangeState::Read(self.read(range));
         }
-        drop(progress);
+        drop(state);
 
         let mut cutter = self.cutter.lock();
         loop {
-            if let Progress::Cut(chunk) = &mut *range.progress.lock() {
+            if let RangeState::Cut(chunk) = &mut *range.state.lock() {
                 return mem::replace(chunk, Ok(None));
             }
             let first = self.uncut.lock().pop_front().expect("a range is queued until it is cut");
@@ -124,10 +117,10 @@ impl RangeReader {
         }
     }
 
-    fn cut(&self, range: &Range, cutter: &mut Option<RecordCutter>) {
-        let mut progress = range.progress.lock();
-        let block = match mem::replace(&mut *progress, Progress::Unread) {
-            Progress::Read(block) => block,
+    fn cut(&self, range: &ByteRange, cutter: &mut Option<RecordCutter>) {
+        let mut state = range.state.lock();
+        let block = match mem::replace(&mut *state, RangeState::Unread) {
+            RangeState::Read(block) => block,
             _ => self.read(range),
         };
         let chunk = match (cutter.as_mut(), block) {
@@ -143,11 +136,11 @@ impl RangeReader {
             (Ok(_), _) => {}
             (Err(_), _) => *cutter = None,
         }
-        *progress = Progress::Cut(chunk);
+        *state = RangeState::Cut(chunk);
     }
 
     /// `None` if the file has been truncated. No row is then given from this range on.
-    fn read(&self, range: &Range) -> Result<Option<Block>, IoError> {
+    fn read(&self, range: &ByteRange) -> Result<Option<Block>, IoError> {
         let mut block = Block::new(range.len);
         let result = self.object.read_exact_at(block.bytes_mut(), range.offset);
         if self.observer.as_ref().is_some_and(|observer| !observer.is_intact()) {
@@ -156,9 +149,9 @@ impl RangeReader {
         match result {
             Ok(()) => Ok(Some(block)),
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                Err(self.file.bad_file("the file became shorter while it was being read"))
+                Err(self.text.file.bad_file("the file became shorter while it was being read"))
             }
-            Err(error) => Err(self.file.failed(error)),
+            Err(error) => Err(self.text.file.failed(error)),
         }
     }
 }

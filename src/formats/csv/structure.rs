@@ -1,22 +1,26 @@
-//! Detects a file's delimiter and quote, and where its table starts, by trying each dialect on its first rows.
+//! Detects a file's delimiter and quote, and where its table starts.
+//!
+//! Each possible dialect cuts a preview of the first rows, and the best score wins: rows of one width, few delimiters
+//! left inside cells, and many cells that are values. An option or a first line such as `sep=;` leaves no choice.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::dialect::{Dialect, NO_QUOTE};
-use super::guesses::Guess;
-use super::spelling::Mark;
-use super::table::{Kind, Row, first_rows, starts_with_data};
+use super::guesses::{Guess, Topic};
+use super::notation::DecimalMark;
+use super::preview::{CellKind, PreviewRow, first_rows, starts_with_data};
 use super::titles::{count_titles, titles_above};
 use crate::compute::parse::parse_float;
 use crate::formats::text::{BYTE_ORDER_MARK, count_lines, line_ends};
 use crate::plan::endpoint::ReadOptions;
 use crate::storage::InputFile;
+use crate::support::diagnostic::counted;
 
 /// The earlier wins a tie.
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 
-pub struct Layout {
+pub struct FileStructure {
     pub dialect: Dialect,
     /// Where the first row that is not blank starts, be it the header or data. `None` if there is none.
     pub first_row: Option<usize>,
@@ -24,48 +28,64 @@ pub struct Layout {
     pub start: usize,
     pub has_header: bool,
     pub has_data: bool,
-    /// What was detected, and is not the default.
-    pub facts: Vec<String>,
+    /// For the user: what was detected and is not the default, such as `delimiter: ";"`.
+    pub detected: Vec<String>,
     pub guesses: Vec<Guess>,
 }
 
+impl FileStructure {
+    pub fn guessed_no_header(&self) -> bool {
+        self.guesses.iter().any(|guess| guess.topic == Topic::NoHeader)
+    }
+}
+
 /// One way to read the file.
-struct Attempt {
+struct Candidate {
     dialect: Dialect,
-    rows: Vec<Row>,
+    rows: Vec<PreviewRow>,
+    /// How many of the rows are above the header.
     titles: usize,
 }
 
 /// A row of nothing but `known` names is the header.
-pub fn detect(file: &InputFile, text: &[u8], is_whole: bool, options: &ReadOptions, known: &HashSet<&str>) -> Layout {
+pub fn detect(
+    file: &InputFile,
+    text: &[u8],
+    is_whole: bool,
+    options: &ReadOptions,
+    known: &HashSet<&str>,
+) -> FileStructure {
     let mark_len = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
     let (announced, announcement_len) = announced_delimiter(&text[mark_len..]).unzip();
     let skipped_len = line_ends(&text[mark_len..]).take(options.skip.unwrap_or(0)).last();
     let top = mark_len + announcement_len.max(skipped_len).unwrap_or(0);
 
-    let attempt = |delimiter, quote| {
+    let candidate = |delimiter, quote| {
         let dialect = Dialect::new(delimiter, quote, options);
         let rows = first_rows(&text[top..], is_whole, &dialect);
         let seeks_titles = options.skip.is_none() && options.header != Some(false);
         let titles = || titles_above(&rows, known).unwrap_or_else(|| count_titles(&rows, delimiter));
-        Attempt { titles: if seeks_titles { titles() } else { 0 }, dialect, rows }
+        Candidate { titles: if seeks_titles { titles() } else { 0 }, dialect, rows }
     };
     let quote = options.quote.map_or(b'"', |quote| quote.unwrap_or(NO_QUOTE));
     let best_with = |quote| match options.delimiter.or(announced) {
-        Some(delimiter) => attempt(delimiter, quote),
-        None => best_attempt(&text[top..], options, |delimiter| attempt(delimiter, quote)),
+        Some(delimiter) => candidate(delimiter, quote),
+        None => best_candidate(&text[top..], options, |delimiter| candidate(delimiter, quote)),
     };
     let mut best = best_with(quote);
     if options.quote.is_none() && best.may_have_single_quotes() {
-        best = Some(best_with(b'\'')).filter(|single| single.is_better_quoted_than(&best)).unwrap_or(best);
+        let single = best_with(b'\'');
+        if single.is_better_quoted_than(&best) {
+            best = single;
+        }
     }
 
     let is_known = titles_above(best.table(), known) == Some(0);
     let has_header = options.header.unwrap_or_else(|| is_known || !starts_with_data(best.table()));
     let first_row = best.table().first().map(|row| top + row.start);
-    let start = first_row.filter(|_| has_header || best.titles > 0).unwrap_or(top);
+    let start = if has_header || best.titles > 0 { first_row.unwrap_or(top) } else { top };
     let has_data = best.table().len() > usize::from(has_header);
-    let Attempt { mut dialect, titles, .. } = best;
+    let Candidate { mut dialect, titles, .. } = best;
     let first_line = &text[..line_ends(text).next().unwrap_or(0)];
     dialect.is_from_spreadsheet = top > 0
         || titles > 0
@@ -73,18 +93,28 @@ pub fn detect(file: &InputFile, text: &[u8], is_whole: bool, options: &ReadOptio
         || !file.charset().is_utf8()
         || matches!(first_line, [.., b'\r'] | [.., b'\r', b'\n']);
 
-    let option = |name, byte: u8| format!("{name}: {:?}", char::from(byte).to_string());
-    let title_lines = (titles > 0).then(|| count_lines(&text[..start]));
-    let lacks_header = !has_header && options.header.is_none();
-    let guesses = title_lines.map(|lines| Guess::Titles { lines }).into_iter();
-    let guesses = guesses.chain(lacks_header.then_some(Guess::NoHeader)).collect();
-    let facts = [
-        (dialect.delimiter != b',' && options.delimiter.is_none()).then(|| option("delimiter", dialect.delimiter)),
-        (dialect.quote != quote).then(|| option("quote", dialect.quote)),
-        title_lines.map(|lines| format!("skip: {lines}")),
-        lacks_header.then(|| "header: false".into()),
-    ];
-    Layout { dialect, first_row, start, has_header, has_data, facts: facts.into_iter().flatten().collect(), guesses }
+    let (mut detected, mut guesses) = (Vec::new(), Vec::new());
+    if dialect.delimiter != b',' && options.delimiter.is_none() {
+        detected.push(format!("delimiter: {:?}", char::from(dialect.delimiter).to_string()));
+    }
+    if dialect.quote != quote {
+        detected.push(format!("quote: {:?}", char::from(dialect.quote).to_string()));
+    }
+    if titles > 0 {
+        let lines = count_lines(&text[..start]) as usize;
+        detected.push(format!("skip: {lines}"));
+        let message = format!("left out {} above the header", counted(lines, "line"));
+        let help =
+            format!("give the source `skip: {lines}` if that is right, or `skip: 0` to read from the first line");
+        guesses.push(Guess { topic: Topic::Titles, message, help });
+    }
+    if !has_header && options.header.is_none() {
+        detected.push("header: false".into());
+        let message = "took the first row for data, so the fields are `c1`, `c2`…".into();
+        let help = "give the source `header: false` if that is right, or else `header: true`".into();
+        guesses.push(Guess { topic: Topic::NoHeader, message, help });
+    }
+    FileStructure { dialect, first_row, start, has_header, has_data, detected, guesses }
 }
 
 /// The delimiter in a first line such as `sep=;`, and the length of that line.
@@ -96,26 +126,29 @@ fn announced_delimiter(text: &[u8]) -> Option<(u8, usize)> {
     };
     let is_all = rest.iter().all(|byte| byte == delimiter || matches!(byte, b'"' | b'\r' | b'\n'));
     let can_delimit = matches!(delimiter, b'\t' | b' ') || (delimiter.is_ascii_punctuation() && *delimiter != b'"');
-    (is_all && can_delimit).then_some((*delimiter, len))
+    if is_all && can_delimit { Some((*delimiter, len)) } else { None }
 }
 
-fn best_attempt(text: &[u8], options: &ReadOptions, attempt: impl Fn(u8) -> Attempt) -> Attempt {
-    const LOOKED_AT: usize = 256 << 10;
-    let start = &text[..text.len().min(LOOKED_AT)];
+fn best_candidate(text: &[u8], options: &ReadOptions, candidate: impl Fn(u8) -> Candidate) -> Candidate {
+    const SEARCHED_BYTES: usize = 256 << 10;
+    let start = &text[..text.len().min(SEARCHED_BYTES)];
     let is_possible = |&delimiter: &u8| {
         options.quote != Some(Some(delimiter)) && (delimiter == b',' || memchr::memchr(delimiter, start).is_some())
     };
-    let attempts = DELIMITERS.into_iter().filter(is_possible).map(&attempt);
-    let best = attempts.filter(Attempt::is_table).min_by_key(|attempt| Reverse(attempt.merit()));
+    let candidates = DELIMITERS.into_iter().filter(is_possible).map(&candidate);
+    let best = candidates.filter(Candidate::is_table).min_by_key(|candidate| Reverse(candidate.score()));
     // A spreadsheet does not quote a lone column of decimal commas, since its delimiter is `;`.
-    let may_be_lone =
-        best.as_ref().is_none_or(|best| best.dialect.delimiter == b',' && options.decimal_comma == Some(true));
-    let lone = may_be_lone.then(|| attempt(b';')).filter(|lone| lone.is_column_with_commas(options.decimal_comma));
-    lone.or(best).unwrap_or_else(|| attempt(b','))
+    if best.as_ref().is_none_or(|best| best.dialect.delimiter == b',' && options.decimal_comma == Some(true)) {
+        let lone_column = candidate(b';');
+        if lone_column.is_column_with_commas(options.decimal_comma) {
+            return lone_column;
+        }
+    }
+    best.unwrap_or_else(|| candidate(b','))
 }
 
-impl Attempt {
-    fn table(&self) -> &[Row] {
+impl Candidate {
+    fn table(&self) -> &[PreviewRow] {
         &self.rows[self.titles..]
     }
 
@@ -127,16 +160,18 @@ impl Attempt {
 
     /// How many rows are as wide as the first, with their quotes in order.
     fn regular_rows(&self) -> usize {
-        let is_regular =
-            |row: &&Row| row.width == self.table()[0].width && !row.cells.iter().any(|cell| cell.is_badly_quoted);
+        let is_regular = |row: &&PreviewRow| {
+            row.width == self.table()[0].width && !row.cells.iter().any(|cell| cell.is_badly_quoted)
+        };
         self.table().iter().filter(is_regular).count()
     }
 
-    fn merit(&self) -> impl Ord + use<> {
+    fn score(&self) -> impl Ord + use<> {
         let (table, regular) = (self.table(), self.regular_rows());
         let cells = || table.iter().flat_map(|row| &row.cells);
         let is_uncut = |text: &str| text.bytes().any(|byte| DELIMITERS.contains(&byte));
-        let uncut = cells().filter(|cell| cell.kind == Kind::Text && !cell.is_quoted && is_uncut(&cell.text)).count();
+        let uncut =
+            cells().filter(|cell| cell.kind == CellKind::Text && !cell.is_quoted && is_uncut(&cell.text)).count();
         let values = cells().filter(|cell| cell.is_value()).count();
         let (is_mostly_regular, is_regular) = (4 * regular > 3 * table.len(), regular == table.len());
         let per_hundred_rows = |count: usize| 100 * count / table.len();
@@ -147,12 +182,12 @@ impl Attempt {
     /// Unless the user has said so, one row with a comma is more likely a row with too many cells.
     fn is_column_with_commas(&self, decimal_comma: Option<bool>) -> bool {
         let [first, body @ ..] = self.table() else { return false };
-        let is_number = |row: &Row| {
+        let is_number = |row: &PreviewRow| {
             let cell = &row.cells[0];
-            !cell.is_quoted && Mark::Comma.read(cell.text.trim().as_bytes(), parse_float).is_some()
+            !cell.is_quoted && DecimalMark::Comma.read(cell.text.trim().as_bytes(), parse_float).is_some()
         };
         let with_commas = body.iter().filter(|row| is_number(row) && row.cells[0].text.contains(',')).count();
-        let fits = |row: &Row| row.width == 1 && (is_number(row) || row.cells[0].kind == Kind::Null);
+        let fits = |row: &PreviewRow| row.width == 1 && (is_number(row) || row.cells[0].kind == CellKind::Null);
         let is_likely = decimal_comma.unwrap_or(with_commas > 1 && 2 * with_commas > body.len());
         is_likely
             && first.width == 1
@@ -166,7 +201,7 @@ impl Attempt {
     }
 
     /// Apostrophes are also text, so they must quote every name or be needed to make the rows line up.
-    fn is_better_quoted_than(&self, other: &Attempt) -> bool {
+    fn is_better_quoted_than(&self, other: &Candidate) -> bool {
         let Some(first) = self.table().first() else { return false };
         let quotes_names = first.cells.iter().all(|cell| cell.is_quoted);
         let is_needed = other.regular_rows() < other.table().len() && self.table().len() == other.table().len();

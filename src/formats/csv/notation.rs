@@ -1,32 +1,33 @@
-//! How one column of one file spells its numbers and dates, if not as trq does.
+//! How one column of one file writes its numbers and dates: `1,234.5` or `1.234,5`, and `1/31/2024` or `31/1/2024`.
+//!
+//! A number in another notation is rewritten as `1234.5` on the stack, and then goes to the usual parser.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::dates::{Moment, Order, Readings};
+use super::dates::{DateOrder, ParsedTime, TimeCandidates};
 use crate::compute::parse::parse_float;
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spelling {
-    pub numbers: Numbers,
-    pub dates: Dates,
+#[derive(Clone, Debug, Default)]
+pub struct Notation {
+    pub numbers: NumberNotation,
+    pub dates: DateNotation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Numbers {
-    /// Digits may be in groups of three.
-    Marked(Mark),
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum NumberNotation {
+    /// The mark is known, and digits may be in groups of three.
+    Known(DecimalMark),
     /// The mark is not known, so a number that has a meaning by each does not fit.
-    Unsure,
-    /// As `Unsure`, but a lone point is a decimal point.
-    Plain,
+    #[default]
+    Unknown,
+    /// As `Unknown`, but a lone point is a decimal point.
+    AssumePoint,
 }
 
-impl Numbers {
-    /// Whether `1.234` is what it is to trq.
+impl NumberNotation {
+    /// Whether the point in `1.234` is a decimal point.
     pub fn has_points(self) -> bool {
-        matches!(self, Numbers::Plain | Numbers::Marked(Mark::Point))
+        matches!(self, NumberNotation::AssumePoint | NumberNotation::Known(DecimalMark::Point))
     }
 
     #[inline]
@@ -37,44 +38,44 @@ impl Numbers {
             return Some(value);
         }
         match self {
-            Numbers::Marked(mark) => mark.read(text, parse),
-            _ if Mark::is_ambiguous(text) => None,
-            Numbers::Plain => Mark::Point.read(text, parse),
-            Numbers::Unsure => Mark::BOTH.into_iter().find_map(|mark| mark.read(text, &parse)),
+            NumberNotation::Known(mark) => mark.read(text, parse),
+            _ if DecimalMark::is_ambiguous(text) => None,
+            NumberNotation::AssumePoint => DecimalMark::Point.read(text, parse),
+            NumberNotation::Unknown => DecimalMark::BOTH.into_iter().find_map(|mark| mark.read(text, &parse)),
         }
     }
 }
 
 /// What comes between the whole part of a number and its fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Mark {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DecimalMark {
     Point,
     Comma,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Dates {
-    /// From `date_format:`. It is tried before the common spellings.
+pub struct DateNotation {
+    /// From `date_format:`. It is tried before the common notations.
     pub format: Option<Arc<str>>,
     /// Without one, a date that fits both orders does not fit at all.
-    pub order: Option<Order>,
+    pub order: Option<DateOrder>,
 }
 
-impl Dates {
+impl DateNotation {
     /// Tries `iso` first, since that is quick, unless a format could give the same text another meaning.
     #[inline]
     pub fn read_as<T>(
         &self,
         text: &[u8],
         iso: impl Fn(&[u8]) -> Option<T>,
-        part: fn(Moment) -> Option<T>,
+        convert: fn(ParsedTime) -> Option<T>,
     ) -> Option<T> {
-        let spelled = || self.read(text).and_then(part);
-        if self.format.is_some() { spelled().or_else(|| iso(text)) } else { iso(text).or_else(spelled) }
+        let other = || self.read(text).and_then(convert);
+        if self.format.is_some() { other().or_else(|| iso(text)) } else { iso(text).or_else(other) }
     }
 
-    pub fn read(&self, text: &[u8]) -> Option<Moment> {
-        Readings::of(text, self.format.as_deref()).in_order(self.order)
+    pub fn read(&self, text: &[u8]) -> Option<ParsedTime> {
+        TimeCandidates::of(text, self.format.as_deref()).in_order(self.order)
     }
 }
 
@@ -85,19 +86,23 @@ const MAX_NUMBER_BYTES: usize = 80;
 const GROUP_SEPARATORS: [&str; 6] = [" ", "\u{a0}", "\u{202f}", "\u{2009}", "'", "\u{2019}"];
 const MINUS_SIGN: &str = "\u{2212}";
 
-impl Mark {
-    pub const BOTH: [Mark; 2] = [Mark::Point, Mark::Comma];
+impl DecimalMark {
+    pub const BOTH: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
 
-    pub fn is_ambiguous(text: &[u8]) -> bool {
+    pub fn fits_either(text: &[u8]) -> bool {
+        DecimalMark::BOTH.iter().any(|mark| mark.read(text, parse_float).is_some())
+    }
+
+    fn is_ambiguous(text: &[u8]) -> bool {
         let has_mark = text.iter().any(|byte| matches!(byte, b'.' | b','));
-        has_mark && Mark::BOTH.iter().all(|mark| mark.read(text, parse_float).is_some())
+        has_mark && DecimalMark::BOTH.iter().all(|mark| mark.read(text, parse_float).is_some())
     }
 
     /// Has `parse` read a number with this mark as if it had a decimal point and no groups.
     pub fn read<T>(self, text: &[u8], parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
-        let (mark, other) = if self == Mark::Point { (b'.', ",") } else { (b',', ".") };
+        let (mark, other) = if self == DecimalMark::Point { (b'.', ",") } else { (b',', ".") };
         if text.len() > MAX_NUMBER_BYTES {
-            return parse(text).filter(|_| self == Mark::Point);
+            return if self == DecimalMark::Point { parse(text) } else { None };
         }
         let mut plain = [0; MAX_NUMBER_BYTES];
         let mut len = 0;
@@ -118,18 +123,24 @@ impl Mark {
                 return None;
             }
             while let Some((group, after)) = rest.strip_prefix(separator).map(split_digits) {
-                push(Some(group).filter(|group| group.len() == 3)?);
+                if group.len() != 3 {
+                    return None;
+                }
+                push(group);
                 rest = after;
             }
         }
         if let Some(fraction) = rest.strip_prefix(&[mark]) {
             push(b".");
             rest = fraction;
-            if self == Mark::Comma && (first.is_empty() || split_digits(rest).0.is_empty()) {
+            if self == DecimalMark::Comma && (first.is_empty() || split_digits(rest).0.is_empty()) {
                 return None;
             }
         }
-        push(Some(rest).filter(|rest| !rest.contains(&b'.'))?);
+        if rest.contains(&b'.') {
+            return None;
+        }
+        push(rest);
         parse(&plain[..len])
     }
 }
@@ -161,7 +172,7 @@ mod tests {
             ("", [None, None]),
         ];
         for (text, values) in cases {
-            assert_eq!(Mark::BOTH.map(|mark| mark.read(text.as_bytes(), parse_float)), values, "{text}");
+            assert_eq!(DecimalMark::BOTH.map(|mark| mark.read(text.as_bytes(), parse_float)), values, "{text}");
         }
     }
 }
