@@ -4,7 +4,7 @@
 //! in order, and so do the shares of processes. The assigner asks the reader for no more than fits before the next of
 //! those boundaries, so each slice has one partition and one process. A row of text goes where its last byte falls.
 
-use super::{BatchSize, Placement, Split, SplitReader, Waiting};
+use super::{BatchSize, Divisibility, Split, SplitReader, Waiting};
 use crate::data::Share;
 use crate::formats::text::Chunk;
 use crate::formats::{Limit, Morsels, ReadRequest};
@@ -68,7 +68,7 @@ impl Assigner {
             batch.size.bytes += split.uncounted_bytes;
             let partition = batch.partition_of(&split);
             let is_own = self.share.owns(batch.position(), batch.total);
-            let limit = batch.limit(split.placement, self.share);
+            let limit = batch.limit(split.divisibility, self.share);
             let slice = if is_own { self.reader.take(limit)? } else { self.reader.skip(limit)? };
             batch.add(slice.rows, slice.bytes);
             if is_own {
@@ -147,10 +147,10 @@ impl Batch {
 
     fn partition_of(&mut self, split: &Split) -> u32 {
         let is_same_split = self.split.replace(split.id) == Some(split.id);
-        match split.placement {
-            Placement::ById => self.partition = u64::from(split.id) % self.partitions,
-            Placement::Whole if is_same_split => {}
-            Placement::Whole | Placement::Divisible => {
+        match split.divisibility {
+            Divisibility::ById => self.partition = u64::from(split.id) % self.partitions,
+            Divisibility::Whole if is_same_split => {}
+            Divisibility::Whole | Divisibility::Divisible => {
                 while self.position() >= self.end_of_partition() {
                     self.partition += 1;
                 }
@@ -160,10 +160,10 @@ impl Batch {
     }
 
     /// How much fits before the next boundary. A split that is not divisible fills its partition past its share.
-    fn limit(&self, placement: Placement, share: Share) -> Limit {
+    fn limit(&self, divisibility: Divisibility, share: Share) -> Limit {
         let position = self.position();
         let mut end = u64::MAX;
-        if placement == Placement::Divisible {
+        if divisibility == Divisibility::Divisible {
             end = self.end_of_partition().min(self.end_of_share(share));
         }
         match end {
@@ -181,7 +181,7 @@ mod tests {
 
     /// Splits of so many rows, of ten bytes each. It gives a row at a time, and names the row as its split.
     struct Counting {
-        splits: Vec<(Placement, u64)>,
+        splits: Vec<(Divisibility, u64)>,
         waiting: fn(u64) -> Waiting,
         given: u64,
     }
@@ -216,7 +216,7 @@ mod tests {
 
     /// For each batch, each row's number and partition.
     fn assign(
-        splits: &[(Placement, u64)],
+        splits: &[(Divisibility, u64)],
         waiting: fn(u64) -> Waiting,
         request: ReadRequest,
     ) -> Vec<Vec<(String, u32)>> {
@@ -233,8 +233,8 @@ mod tests {
 
     #[test]
     fn batches_and_partitions_are_cut_by_what_is_waiting() {
-        use Placement::*;
-        type Case<'a> = (&'a [(Placement, u64)], fn(u64) -> Waiting, Option<u64>, &'a str);
+        use Divisibility::*;
+        type Case<'a> = (&'a [(Divisibility, u64)], fn(u64) -> Waiting, Option<u64>, &'a str);
         let cases: [Case; 8] = [
             (&[(Divisible, 7)], Waiting::Rows, None, "0001112"),
             (&[(Divisible, 7)], Waiting::ExactRows, None, "0001122"),
@@ -254,7 +254,7 @@ mod tests {
 
     #[test]
     fn the_shares_of_processes_make_up_each_batch_in_order() {
-        let splits = [(Placement::Divisible, 9), (Placement::Divisible, 14)];
+        let splits = [(Divisibility::Divisible, 9), (Divisibility::Divisible, 14)];
         for waiting in [Waiting::Rows, Waiting::ExactRows, IN_BYTES] {
             for (batch_rows, count) in [(None, 2), (None, 5), (Some(10), 3), (Some(2), 4)] {
                 let request = |share| ReadRequest { batch_rows, partitions: 4, share, ..ReadRequest::default() };

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{BatchSize, Placement, Progress, ProgressChanges, Resume, Split, SplitReader, Waiting};
+use super::{BatchSize, Divisibility, Progress, ProgressChanges, Resume, Split, SplitReader, Waiting};
 use crate::compute::select;
 use crate::compute::stored_text::rows_as_text;
 use crate::data::Rows;
@@ -151,7 +151,7 @@ impl SplitReader for Generated {
     }
 
     fn next_split(&mut self) -> Result<Option<Split>, IoError> {
-        Ok(Some(Split::new(0, String::new(), Placement::Divisible)))
+        Ok(Some(Split::new(0, String::new(), Divisibility::Divisible)))
     }
 
     fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {

@@ -193,20 +193,20 @@ pub struct Split {
     pub id: u32,
     /// What messages and `filename:` call it.
     pub name: String,
-    pub placement: Placement,
+    pub divisibility: Divisibility,
     /// The stored bytes before these rows that no slice has counted, such as those of a compressed file.
     pub uncounted_bytes: u64,
 }
 
 impl Split {
-    fn new(id: u32, name: String, placement: Placement) -> Split {
-        Split { id, name, placement, uncounted_bytes: 0 }
+    fn new(id: u32, name: String, divisibility: Divisibility) -> Split {
+        Split { id, name, divisibility, uncounted_bytes: 0 }
     }
 }
 
 /// Which partitions a split's rows may go to.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Placement {
+pub enum Divisibility {
     /// It may be cut between any two rows.
     Divisible,
     /// Its rows of one batch stay together.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::paths;
 use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, ReadRequest, Slice};
 use crate::plan::endpoint::{FileSource, SourceField};
-use crate::sources::{Placement, Resume, Source, SourceDescription, Split, SplitReader, Waiting};
+use crate::sources::{Divisibility, Resume, Source, SourceDescription, Split, SplitReader, Waiting};
 use crate::storage::{self, InputFile};
 use crate::support::IoError;
 
@@ -147,7 +147,7 @@ struct ListedReader {
 struct CurrentFile {
     cursor: FileCursor,
     name: String,
-    placement: Placement,
+    divisibility: Divisibility,
     /// The stored bytes that its slices have yet to count.
     bytes_left: u64,
 }
@@ -170,7 +170,11 @@ impl ListedReader {
             self.current = Some(CurrentFile {
                 cursor: FileCursor::new(body, &self.request),
                 name: file.name.clone(),
-                placement: if file.is_seekable() && !is_stream { Placement::Divisible } else { Placement::Whole },
+                divisibility: if file.is_seekable() && !is_stream {
+                    Divisibility::Divisible
+                } else {
+                    Divisibility::Whole
+                },
                 bytes_left: file.size,
             });
         }
@@ -180,7 +184,7 @@ impl ListedReader {
         let file = self.current.as_mut().expect("a split was named");
         let mut slice = cut(&mut file.cursor)?;
         // A file that is not divisible lies where its first byte falls, so its bytes count only once it has ended.
-        if file.placement != Placement::Divisible {
+        if file.divisibility != Divisibility::Divisible {
             slice.bytes = 0;
         }
         file.bytes_left = file.bytes_left.saturating_sub(slice.bytes);
@@ -199,7 +203,7 @@ impl SplitReader for ListedReader {
         self.find_row()?;
         let Some(file) = &self.current else { return Ok(None) };
         let (id, uncounted_bytes) = (self.opened_files - 1, std::mem::take(&mut self.uncounted_bytes));
-        Ok(Some(Split { id, name: file.name.clone(), placement: file.placement, uncounted_bytes }))
+        Ok(Some(Split { id, name: file.name.clone(), divisibility: file.divisibility, uncounted_bytes }))
     }
 
     fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {

@@ -19,7 +19,7 @@ use super::decode::{Block, BlockDecoder};
 use super::offsets::Offsets;
 use crate::formats::{Limit, ReadRequest, Slice};
 use crate::kafka::{Consumer, Event, MetadataClient, READ_COMMITTED, failure};
-use crate::sources::{Backlog, BatchSize, Placement, ProgressChanges, Resume, Split, SplitReader, Waiting, Wake};
+use crate::sources::{Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, Waiting, Wake};
 use crate::support::IoError;
 use crate::support::Ticker;
 use crate::support::outage::Outage;
@@ -299,7 +299,8 @@ impl SplitReader for TopicReader {
     fn next_split(&mut self) -> Result<Option<Split>, IoError> {
         self.fill()?;
         let partition = self.ready.front().map(|block| block.partition);
-        Ok(partition.map(|partition| Split::new(partition as u32, self.decoder.split_name(partition), Placement::ById)))
+        Ok(partition
+            .map(|partition| Split::new(partition as u32, self.decoder.split_name(partition), Divisibility::ById)))
     }
 
     fn take(&mut self, _: Limit) -> Result<Slice, IoError> {

@@ -15,7 +15,7 @@ use super::offsets::{FileEntry, FileId, FileOffsets, ReadState, StoredPath, is_r
 use super::probe::Prober;
 use super::status::{Notice, entry_notice, ignored_notices};
 use crate::formats::{Found, Limit, Slice};
-use crate::sources::{Backlog, Placement, Resume, Split};
+use crate::sources::{Backlog, Divisibility, Resume, Split};
 use crate::support::IoError;
 
 /// How long the writer of a followed file has to finish its line after a rotation.
@@ -126,8 +126,9 @@ impl FileQueue {
                 match cursor.find_row()? {
                     Found::Row => {
                         let file = &cursor.opened.file;
-                        let placement = if file.is_seekable() { Placement::Divisible } else { Placement::Whole };
-                        return Ok(Some(Split::new(id as u32, file.name.clone(), placement)));
+                        let divisibility =
+                            if file.is_seekable() { Divisibility::Divisible } else { Divisibility::Whole };
+                        return Ok(Some(Split::new(id as u32, file.name.clone(), divisibility)));
                     }
                     Found::End => self.finish(ReadState::Read),
                     Found::UnfinishedRow(bytes) => self.finish(ReadState::Held(bytes)),

@@ -13,7 +13,7 @@ use super::queue::FileQueue;
 use super::watch::Watch;
 use crate::formats::{Limit, Slice};
 use crate::sources::stored_fields::StoredFields;
-use crate::sources::{Backlog, BatchSize, Placement, ProgressChanges, Resume, Split, SplitReader, Waiting};
+use crate::sources::{Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, Waiting};
 use crate::support::IoError;
 
 pub struct TrackedReader {
@@ -127,7 +127,7 @@ impl SplitReader for TrackedReader {
         for (position, pipe) in self.pipes.iter_mut().enumerate() {
             if pipe.find_row(self.watch.is_none())? {
                 self.current_pipe = Some(position);
-                return Ok(Some(Split::new(pipe_id(position), pipe.name.clone(), Placement::Whole)));
+                return Ok(Some(Split::new(pipe_id(position), pipe.name.clone(), Divisibility::Whole)));
             }
         }
         Ok(None)
