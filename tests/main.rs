@@ -13,6 +13,7 @@ mod errors;
 mod explain;
 mod expressions;
 mod failures;
+mod faults;
 mod files;
 mod following;
 mod format_versions;

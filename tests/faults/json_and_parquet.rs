@@ -1,0 +1,1 @@
+//! Faults: json_and_parquet.
