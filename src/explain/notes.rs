@@ -72,7 +72,7 @@ fn not_split(aggregate: &Aggregate) -> Option<String> {
         if !function.is_combiner() {
             return Some(format!("not split: `{}` is a reducer", function.name()));
         }
-        if function.reads_placement(false) {
+        if function.reads_context(false).placement {
             return Some(format!("not split: `{}` asks which partition it is in", function.name()));
         }
     }
@@ -146,7 +146,10 @@ fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option
         (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
         (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),
         (Obstacle::SeesNulls, _) => "it must see the nulls of the rows that match nothing".into(),
-        (Obstacle::Placement, _) => "a result depends on which partition a row is in".into(),
+        (Obstacle::Context, Op::Repartition(_)) | (Obstacle::Placement, _) => {
+            "a result depends on which partition a row is in".into()
+        }
+        (Obstacle::Context, _) => "it calls `txid()`, and a row may leave that in a later batch".into(),
         (Obstacle::TellsZerosApart, _) => "it could tell -0.0 from 0.0, which are one key".into(),
     })
 }

@@ -32,6 +32,7 @@ pub const DEFINITIONS: &[(&str, &str)] = &[
         "staged(",
         "combiner staged(x) { init = partition_count(), combine(a, b) = a + b, zero = 0, finish(a) = a * 9 + txid() }",
     ),
+    ("dated(", "combiner dated(x) { init = txid(), combine(a, b) = a + b, zero = 0 }"),
     ("digest(", "reducer digest(x) { init = partition_count(), reduce(acc) = (acc * 31 + (x ?? 5) % 97) % 1009 }"),
     (
         "running(",
@@ -121,8 +122,17 @@ pub fn window(generator: &mut Generator, stream: &mut Stream) {
     (stream.guarantees.order, stream.guarantees.placement) = (false, keys.is_empty() || !generator.has_hints);
     stream.placed_by = if keys.is_empty() { None } else { Some(names(&keys)) };
     maybe_hint(generator, stream);
-    if random.percent(30) {
-        local::filter(generator, stream);
+    after_spanning_batches(generator, stream);
+}
+
+/// Every step that holds rows for a later batch ends with this, since `txid()` differs on its two sides.
+fn after_spanning_batches(generator: &mut Generator, stream: &mut Stream) {
+    match generator.random.below(10) {
+        0..=2 => local::filter(generator, stream),
+        3..=5 => stream.push(generator.random.pick(&["filter txid() != 1", "filter txid() % 2 == 1"])),
+        6 if stream.guarantees.placement => stream.push("filter (txid() + partition_index()) % 2 == 0"),
+        7 => stream.push("filter txid() < partition_count() + 1"),
+        _ => {}
     }
 }
 
@@ -191,6 +201,7 @@ fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
         ("avg(_)", Int, Float), ("avg(_)", Decimal, Float), ("median(_)", Float, Float),
         ("quantile(_, 0.25)", Int, Float), ("try(sum(_ % 7) // count())", Int, Int),
         ("longest(_)", Text, Int), ("product(_)", Int, Int), ("mean(_)", Int, Float), ("staged(_)", Int, Int),
+        ("dated(_)", Int, Int),
     ];
     match random.below(12) {
         0..=1 => ("count()".into(), Int),

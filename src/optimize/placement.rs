@@ -63,7 +63,7 @@ pub fn is_observed_after_grouping(plan: &Plan, repartition: NodeId) -> bool {
 }
 
 fn observes_partitions(op: &Op, groups_are_together: bool) -> bool {
-    let calls_partition_function = || op.expressions().iter().any(|expr| expr.reads_placement());
+    let calls_partition_function = || op.expressions().iter().any(|expr| expr.reads_context().placement);
     // No rule runs after fusing. Only `explain` asks then, and its notes do not mention a fused `peek`.
     if matches!(op, Op::Fused(_)) {
         return calls_partition_function();

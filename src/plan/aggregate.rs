@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::state::StateId;
-use super::{Expr, FieldId, Fields, Unpack};
+use super::{ContextParts, Expr, FieldId, Fields, Unpack};
 use crate::compute::aggregates::BuiltinAggregate;
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
@@ -178,24 +178,24 @@ impl AggregateFunction {
         }
     }
 
-    /// Whether a clause asks which partition it is in: any clause, or only one that runs before the results are made.
-    pub fn reads_placement(&self, in_any_clause: bool) -> bool {
+    /// The context that its clauses read: all clauses, or only those that run before the results are made.
+    pub fn reads_context(&self, in_any_clause: bool) -> ContextParts {
         let (folding, finishing) = match self {
-            AggregateFunction::Builtin(_) => return false,
+            AggregateFunction::Builtin(_) => return ContextParts::default(),
             AggregateFunction::Combiner(combiner) => {
                 ([&combiner.init, &combiner.combine], vec![&combiner.zero, &combiner.finish])
             }
             AggregateFunction::Reducer(reducer) => ([&reducer.init, &reducer.reduce], vec![&reducer.finish]),
         };
-        let any_reads = |clauses: &[&Clause]| clauses.iter().any(|clause| clause.body.reads_placement());
-        any_reads(&folding) || (in_any_clause && any_reads(&finishing))
+        let clauses = folding.into_iter().chain(if in_any_clause { finishing } else { Vec::new() });
+        ContextParts::read_by(clauses.map(|clause| &clause.body))
     }
 }
 
 impl Aggregator {
-    pub fn reads_placement(&self) -> bool {
+    pub fn reads_context(&self) -> ContextParts {
         let outputs = [&self.begin, &self.emit, &self.complete].into_iter().flatten();
-        outputs.chain([&self.init, &self.aggregate]).any(|clause| clause.body.reads_placement())
+        ContextParts::read_by(outputs.chain([&self.init, &self.aggregate]).map(|clause| &clause.body))
     }
 }
 

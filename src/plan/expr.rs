@@ -65,6 +65,30 @@ pub enum Context {
     PartitionCount,
 }
 
+/// Some parts of the context: those that an expression reads, or those that differ on the two sides of an operator.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ContextParts {
+    /// `txid()`.
+    pub batch: bool,
+    /// `partition_index()` and `partition_count()`.
+    pub placement: bool,
+}
+
+impl ContextParts {
+    pub fn read_by<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> ContextParts {
+        let mut all = ContextParts::default();
+        for parts in exprs.into_iter().map(Expr::reads_context) {
+            all.batch |= parts.batch;
+            all.placement |= parts.placement;
+        }
+        all
+    }
+
+    pub fn overlaps(self, other: ContextParts) -> bool {
+        (self.batch && other.batch) || (self.placement && other.placement)
+    }
+}
+
 impl Expr {
     pub fn new(op: ExprOp, args: Vec<Expr>, ty: Type, span: Span) -> Expr {
         Expr { op, args, ty, span }
@@ -140,9 +164,13 @@ impl Expr {
         self.any(&|part| matches!(part.op, ExprOp::Secret { .. }))
     }
 
-    /// Whether its value depends on the stage and partition where it stands.
-    pub fn reads_placement(&self) -> bool {
-        self.any(&|part| matches!(part.op, ExprOp::Context(Context::PartitionIndex | Context::PartitionCount)))
+    /// The parts of its context that its value depends on. A rule that moves it must keep those the same.
+    pub fn reads_context(&self) -> ContextParts {
+        ContextParts {
+            batch: self.any(&|part| part.op == ExprOp::Context(Context::Txid)),
+            placement: self
+                .any(&|part| matches!(part.op, ExprOp::Context(Context::PartitionIndex | Context::PartitionCount))),
+        }
     }
 
     /// Whether computing it could stop the run, for any row.

@@ -36,7 +36,7 @@ pub mod source;
 pub mod state;
 pub mod window;
 
-pub use expr::{Context, Expr, ExprOp};
+pub use expr::{Context, ContextParts, Expr, ExprOp};
 pub use graph::{Destination, FieldId, Fields, NodeId, Plan, positions};
 pub use node::{Combined, Join, Node, Op, Repartition, SortKey, Top, TopRole, Unpack, Verb};
 

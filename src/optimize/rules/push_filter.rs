@@ -15,7 +15,7 @@ use crate::compute::functions::Function;
 use crate::data::Type;
 use crate::optimize::{REACH, Rule, Walk, placement};
 use crate::plan::properties::{Dependence, Properties};
-use crate::plan::{Expr, ExprOp, FieldId, Join, Node, NodeId, Op, Plan, Repartition, Verb};
+use crate::plan::{ContextParts, Expr, ExprOp, FieldId, Join, Node, NodeId, Op, Plan, Repartition, Verb};
 
 pub const RULE: Rule = Rule { name: "push_filter", walk: Walk::FromSources, apply };
 
@@ -33,7 +33,9 @@ pub enum Obstacle {
     MayFail,
     /// It tests the side of an outer join whose missing rows become nulls.
     SeesNulls,
-    /// It asks for its partition, or a later result depends on where `shuffle` puts rows.
+    /// It asks for its partition or its batch, and the operator moves rows to another.
+    Context,
+    /// A later result depends on where `shuffle` puts rows.
     Placement,
     /// It could tell `-0.0` from `0.0`, which are one key.
     TellsZerosApart,
@@ -48,7 +50,7 @@ struct Conjunct {
     condition: Expr,
     fields: Vec<FieldId>,
     can_fail: bool,
-    reads_placement: bool,
+    context: ContextParts,
 }
 
 impl Conjunct {
@@ -56,7 +58,7 @@ impl Conjunct {
         Conjunct {
             fields: condition.fields(),
             can_fail: condition.can_fail(),
-            reads_placement: condition.reads_placement(),
+            context: condition.reads_context(),
             condition,
         }
     }
@@ -178,13 +180,15 @@ fn pass(plan: &Plan, id: NodeId, part: &Conjunct) -> Result<Pushdown, Obstacle> 
     if plan.sole_reader(id).is_none() {
         return Err(Obstacle::Shared);
     }
+    if part.context.overlaps(op.changes_context()) {
+        return Err(Obstacle::Context);
+    }
     // These operators rename fields or move rows. Every other is judged by its properties alone.
     match op {
         Op::Fused(_) => Err(Obstacle::Origin),
         Op::Each(assignments) => pass_each(assignments, part),
         Op::Merge(_) => Ok(split(plan, op, part, 0..plan.inputs(id).len())),
         Op::Join(join) => pass_join(plan, op, join, part),
-        Op::Repartition(_) if part.reads_placement => Err(Obstacle::Placement),
         Op::Repartition(Repartition::Shuffle) if plan[id].partitions > 1 && placement::is_observed(plan, id) => {
             Err(Obstacle::Placement)
         }

@@ -20,7 +20,10 @@ pub const RULE: Rule = Rule { name: "split_combiner", walk: Walk::FromSources, a
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Some(whole) = plan[id].op.aggregate() else { return false };
-    let can_split = |call: &AggregateCall| call.function.is_combiner() && !call.function.reads_placement(false);
+    let Some(exchange) = plan.exchange_by(id, &whole.keys) else { return false };
+    let changed = plan[exchange].op.changes_context();
+    let can_split =
+        |call: &AggregateCall| call.function.is_combiner() && !call.function.reads_context(false).overlaps(changed);
     !whole.calls.is_empty() && whole.calls.iter().all(can_split) && split(plan, id)
 }
 

@@ -9,7 +9,7 @@
 //! calls `partition_index()` stands after the exchange, and cannot be computed before it.
 
 use crate::optimize::{Rule, Walk};
-use crate::plan::{Node, NodeId, Op, Plan, Top, TopRole};
+use crate::plan::{ContextParts, Node, NodeId, Op, Plan, Top, TopRole};
 
 pub const RULE: Rule = Rule { name: "split_top", walk: Walk::FromSources, apply };
 
@@ -20,7 +20,8 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let is_split_already = matches!(&sender.op, Op::Top(earlier) if earlier.role == TopRole::Partial);
     // A plain `take` of one partition holds nothing and drops the rest at once.
     let gains = top.role == TopRole::Whole && !is_split_already && !(top.is_prefix() && sender.partitions == 1);
-    if !gains || top.order.iter().any(|key| key.value.reads_placement()) {
+    let context = ContextParts::read_by(plan[id].op.expressions());
+    if !gains || context.overlaps(plan[exchange].op.changes_context()) {
         return false;
     }
     let op = Op::Top(Top { role: TopRole::Partial, ..top.clone() });

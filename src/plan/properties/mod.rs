@@ -13,7 +13,7 @@ use super::endpoint::Sink;
 use super::source::Source;
 use super::state::Repeats;
 use super::window::AssignTimestamps;
-use super::{Combined, Expr, FieldId, Node, Op, Repartition, Top, TopRole, Verb};
+use super::{Combined, ContextParts, Expr, FieldId, Node, Op, Repartition, Top, TopRole, Verb};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Properties<'a> {
@@ -169,6 +169,12 @@ const MAP: Properties = Properties {
 const UNFUSED: Properties = Properties { is_row_by_row: false, ..MAP };
 
 impl Op {
+    /// The parts of the context that may differ between a row's way in and its way out. No rule may move an expression
+    /// that [reads](Expr::reads_context) one of them across the operator.
+    pub fn changes_context(&self) -> ContextParts {
+        ContextParts { batch: self.properties().spans_batches, placement: self.is_repartition() }
+    }
+
     pub fn properties(&self) -> Properties<'_> {
         match self {
             Op::Scan(scan) => Properties {
@@ -326,7 +332,7 @@ fn of_grouping(keys: &[FieldId], scope: AggregateScope, reads_placement: bool) -
 }
 
 fn of_aggregate(aggregate: &Aggregate) -> Properties<'_> {
-    let reads_placement = aggregate.calls.iter().any(|call| call.function.reads_placement(true));
+    let reads_placement = aggregate.calls.iter().any(|call| call.function.reads_context(true).placement);
     let cardinality = match aggregate.phase {
         _ if aggregate.keys.is_empty() => Cardinality::OnePerPartition,
         Phase::Whole | Phase::Partial => Cardinality::Grouped,
@@ -355,7 +361,7 @@ fn of_emit(emit: &Emit) -> Properties<'_> {
         may_drop_input: true,
         input_order: InputOrder::Needed,
         output_order: if is_one_group { OutputOrder::Sequential } else { OutputOrder::Interleaved },
-        ..of_grouping(&emit.keys, emit.scope, emit.aggregator.reads_placement())
+        ..of_grouping(&emit.keys, emit.scope, emit.aggregator.reads_context().placement)
     }
 }
 
