@@ -151,7 +151,7 @@ impl Engine {
         let context = ProgramContext::new(text, self.options.clone());
         let registry = self.registry(&context)?;
         let arguments = arguments.iter().map(ToString::to_string).collect();
-        let request = QueryRequest { name: name.to_owned(), arguments };
+        let request = QueryRequest { name: name.to_owned(), arguments, is_remote: false };
         let answer = |console: &dyn Console| {
             let parsed = runtime::parse_with(&context.text, &self.params, registry)?;
             let warn = |warning: &Diagnostic| context.warn(warning);

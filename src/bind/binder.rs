@@ -43,6 +43,8 @@ pub struct Binder<'a> {
     pub unwritten_rejects: Option<Span>,
     /// The arguments of the query that is being bound, as one row.
     pub request: Option<(Vec<Field>, Rows)>,
+    /// Whether those arguments come from a client over the network.
+    pub is_remote_request: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -66,6 +68,7 @@ impl<'a> Binder<'a> {
             is_side_plan: false,
             unwritten_rejects: None,
             request: None,
+            is_remote_request: false,
         };
         binder.declare(&program.params)?;
         Ok(binder)

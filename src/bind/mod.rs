@@ -44,6 +44,22 @@ pub struct Parsed {
     pub secrets: Secrets,
 }
 
+/// A query's name, and its arguments as text.
+pub struct QueryRequest {
+    pub name: String,
+    pub arguments: Vec<String>,
+    /// Whether it comes from a client over the network, who may not choose just any file to read.
+    pub is_remote: bool,
+}
+
+impl QueryRequest {
+    /// The first word is the name. `None` if there is no word.
+    pub fn from_words(words: &[String]) -> Option<QueryRequest> {
+        let (name, arguments) = words.split_first()?;
+        Some(QueryRequest { name: name.clone(), arguments: arguments.to_vec(), is_remote: false })
+    }
+}
+
 pub struct Bound {
     pub plan: Plan,
     pub checkpoint: Option<Checkpoint>,
@@ -70,14 +86,14 @@ pub fn bind_for_query(program: &Parsed, query: &str, catalog: &mut dyn Catalog) 
 pub fn bind_request(
     program: &Parsed,
     states: &[State],
-    query: &str,
-    arguments: &[String],
+    request: &QueryRequest,
     catalog: &mut dyn Catalog,
 ) -> Result<Plan, BindError> {
     let mut binder = Binder::new(program, catalog)?;
     binder.plan.states = states.to_vec();
-    let (_, query) = binder.find_query(query)?;
-    binder.bind_request(query, arguments)
+    let (_, query) = binder.find_query(&request.name)?;
+    binder.is_remote_request = request.is_remote;
+    binder.bind_request(query, &request.arguments)
 }
 
 /// The checkpoint and the states that the program writes, without their fields. Nothing is opened.

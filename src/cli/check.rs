@@ -25,5 +25,5 @@ pub fn check(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     for query in &program.queries {
         output += &explain::fields_text(&query.title(), query.sample.as_ref());
     }
-    super::print(&output)
+    super::print_report(&output)
 }

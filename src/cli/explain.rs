@@ -97,7 +97,7 @@ fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -
         .iter()
         .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
         .collect();
-    super::print(&match arguments.format {
+    super::print_report(&match arguments.format {
         Format::Text => explain::text(&view, &side_views),
         Format::Json => explain::json(&view, &side_views),
         Format::Dot => explain::dot(&view),

@@ -26,10 +26,13 @@ mod stdout_format;
 use std::io::Write;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 
 use crate::runtime::{self, Error, ProgramText};
 use crate::support::IoError;
+use crate::support::printable::printable;
+use crate::support::secrets::mask_passwords;
 use program::ProgramArguments;
 
 #[derive(Parser)]
@@ -71,7 +74,7 @@ enum Command {
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
     signals::ignore_file_size_signal();
-    let status = match Cli::parse().command {
+    let status = match Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command {
         Command::Run(arguments) if launch::is_child() => {
             cluster::run_as_child("run", &arguments.program, &arguments.cluster)
         }
@@ -99,6 +102,19 @@ pub fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
+/// Clap quotes the argument that it refuses, and a param's value may be a password.
+fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let is_param =
+        matches!(error.get(ContextKind::InvalidArg), Some(ContextValue::String(flag)) if flag.starts_with("--param"));
+    for kind in [ContextKind::InvalidArg, ContextKind::InvalidValue] {
+        let Some(ContextValue::String(quoted)) = error.get(kind) else { continue };
+        let hides_all = is_param && kind == ContextKind::InvalidValue && !quoted.is_empty();
+        let shown = if hides_all { "…".to_owned() } else { mask_passwords(quoted).into_owned() };
+        error.insert(kind, ContextValue::String(shown));
+    }
+    error
+}
+
 /// Reads the program, runs the command on the threads that were asked for, and returns the exit status.
 fn with_program(program: &ProgramArguments, command: impl FnOnce(&ProgramText) -> Result<(), Error> + Send) -> u8 {
     let text = match program.read() {
@@ -110,6 +126,11 @@ fn with_program(program: &ProgramArguments, command: impl FnOnce(&ProgramText) -
         Ok(()) => report::SUCCESS,
         Err(error) => report::failure(&error, &text),
     }
+}
+
+/// Prints text that quotes the names of fields or files.
+fn print_report(text: &str) -> Result<(), Error> {
+    print(&printable(text))
 }
 
 fn print(text: &str) -> Result<(), Error> {

@@ -117,8 +117,11 @@ fn read_text(input: impl Read, name: &str) -> Result<ProgramText, Error> {
 }
 
 fn parse_param(argument: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = argument.split_once('=').ok_or("write it as NAME=VALUE")?;
-    Ok((name.into(), value.into()))
+    match argument.split_once('=') {
+        // With its name left out, a URL would be taken for one, and a later message would show it.
+        Some((name, value)) if !name.contains([':', '@']) => Ok((name.into(), value.into())),
+        _ => Err("write it as NAME=VALUE"),
+    }
 }
 
 /// `1MB` is 1000² bytes. `1M`, `1Mi` and `1MiB` are 1024².

@@ -14,5 +14,5 @@ pub struct Arguments {
 pub fn status(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     let program = Program::compile(&arguments.program.parse(text)?)?;
     let status = runtime::status(&program)?;
-    super::print(&text.secrets.hide(&status))
+    super::print_report(&text.secrets.hide(&status))
 }

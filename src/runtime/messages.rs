@@ -4,6 +4,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::Error;
 use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
+use crate::support::printable::is_unprintable;
 use crate::support::secrets::{Secrets, mask_passwords};
 
 const WIDTH_OFF_TERMINAL: usize = 200;
@@ -61,15 +62,16 @@ impl<'a> MessageRenderer<'a> {
     fn render(&self, level: Level, diagnostic: &Diagnostic) -> String {
         let ProgramText { name, content, secrets } = self.program;
         let details = diagnostic.details();
-        let mut group = Group::with_title(level.primary_title(elide_middle(secrets.hide(&details.message))));
+        // The renderer itself shows ASCII's control characters as pictures.
+        let shown = |text: &str| secrets.hide(text).replace(|c: char| is_unprintable(c) && !c.is_ascii(), "\u{fffd}");
+        let mut group = Group::with_title(level.primary_title(elide_middle(shown(&details.message))));
         if let Some(span) = details.span {
-            let label = details.label.as_deref().map(|label| secrets.hide(label));
+            let label = details.label.as_deref().map(shown);
             let primary = AnnotationKind::Primary.span(span.range()).label(label);
             let mut snippet = Snippet::source(mask_passwords(content)).path(name).annotation(primary);
             for (related, label) in &details.related {
                 if can_show_both(span, *related, content) {
-                    snippet =
-                        snippet.annotation(AnnotationKind::Context.span(related.range()).label(secrets.hide(label)));
+                    snippet = snippet.annotation(AnnotationKind::Context.span(related.range()).label(shown(label)));
                 }
             }
             group = group.element(snippet);
@@ -100,5 +102,5 @@ fn elide_middle(message: String) -> String {
 
 /// Help quotes names from files, and the renderer would pass their escape sequences on to the terminal.
 fn replace_control_characters(help: &str) -> String {
-    help.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+    help.replace(|c: char| is_unprintable(c) && c != '\n', "\u{fffd}")
 }

@@ -7,6 +7,7 @@ use super::outputs::Outputs;
 use super::program::check_needed_fields_are_readable;
 use super::resample::{Samples, bind_with_resampling};
 use super::{Console, Error, Program, Rules};
+pub use crate::bind::QueryRequest;
 use crate::bind::{self, BoundTable, Parsed};
 use crate::checkpoint::committed;
 use crate::data::Field;
@@ -18,20 +19,6 @@ use crate::sinks::SinkWriter;
 use crate::sources::SourceHandle;
 use crate::state::Snapshot;
 use crate::support::diagnostic::{Diagnostic, counted};
-
-/// A query's name, and its arguments as text.
-pub struct QueryRequest {
-    pub name: String,
-    pub arguments: Vec<String>,
-}
-
-impl QueryRequest {
-    /// The first word is the name. `None` if there is no word.
-    pub fn from_words(words: &[String]) -> Option<QueryRequest> {
-        let (name, arguments) = words.split_first()?;
-        Some(QueryRequest { name: name.clone(), arguments: arguments.to_vec() })
-    }
-}
 
 /// The plan that answers one request, with the files that it has opened.
 pub struct PreparedQuery {
@@ -47,7 +34,7 @@ impl PreparedQuery {
         rules: &Rules,
     ) -> Result<PreparedQuery, Error> {
         let (plan, catalog) = bind_with_resampling(parsed, Samples::default(), |catalog| {
-            let plan = bind::bind_request(parsed, states, &request.name, &request.arguments, catalog)?;
+            let plan = bind::bind_request(parsed, states, request, catalog)?;
             check_needed_fields_are_readable(&plan)?;
             Ok(plan)
         })?;
@@ -101,7 +88,7 @@ pub fn fill_table(
 pub fn check_request(program: &Program, request: &QueryRequest) -> Result<(), Error> {
     let (parsed, states) = (&program.parsed, &program.logical.states);
     let bound = bind_with_resampling(parsed, Samples::default(), |catalog| {
-        Ok(bind::bind_request(parsed, states, &request.name, &request.arguments, catalog)?)
+        Ok(bind::bind_request(parsed, states, request, catalog)?)
     });
     match bound {
         Err(error @ Error::Program(_)) => Err(error),

@@ -74,7 +74,7 @@ impl Service for QueryService {
     }
 
     fn answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, QueryFailure> {
-        let request = QueryRequest { name: query.to_owned(), arguments: arguments.to_vec() };
+        let request = QueryRequest { name: query.to_owned(), arguments: arguments.to_vec(), is_remote: true };
         self.run_query(&request, deadline).map_err(|error| match error {
             // The query compiled with other arguments, so these are at fault.
             Error::Program(errors) => {

@@ -121,18 +121,25 @@ pub fn in_order(mut errors: Vec<Diagnostic>) -> Vec<Diagnostic> {
     errors
 }
 
-/// The candidate within a few edits of `name`, ignoring letter case.
+/// The candidate that `name` is a likely slip for, ignoring letter case: one edit away for each three letters.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const MAX_COMPARED_BYTES: usize = 200;
     let name = name.to_lowercase();
-    let max_edits = name.chars().count().div_ceil(3);
-    candidates
-        .into_iter()
-        .filter(|candidate| name.len().max(candidate.len()) <= MAX_COMPARED_BYTES)
-        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= max_edits && *distance < name.chars().count())
-        .min()
-        .map(|(_, candidate)| candidate)
+    let max_edits = name.chars().count() / 3;
+    let mut near = Vec::new();
+    for candidate in candidates.into_iter().filter(|candidate| name.len().max(candidate.len()) <= MAX_COMPARED_BYTES) {
+        let lower = candidate.to_lowercase();
+        let edits = strsim::osa_distance(&name, &lower);
+        if edits <= max_edits && !is_another_word(&name, &lower) {
+            near.push((edits, candidate));
+        }
+    }
+    near.into_iter().min().map(|(_, candidate)| candidate)
+}
+
+/// A short word with another first letter, such as `sin` beside `min`, is seldom a slip.
+fn is_another_word(name: &str, candidate: &str) -> bool {
+    name.chars().count() < 5 && name != candidate && name.chars().skip(1).eq(candidate.chars().skip(1))
 }
 
 /// Names for a message: "`a`, `b`, `c`", cut short when there are very many.

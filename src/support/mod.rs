@@ -13,6 +13,7 @@ pub mod diagnostic;
 mod io_error;
 pub mod outage;
 pub mod panics;
+pub mod printable;
 pub mod screen;
 pub mod secrets;
 mod ticker;

@@ -11,7 +11,7 @@ use std::env::VarError;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
-use regex::Regex;
+use regex::{Captures, Match, Regex};
 
 /// Hiding every `1` or `on` would garble a message, and give such a value away as surely as showing it.
 const MIN_SECRET_BYTES: usize = 3;
@@ -76,12 +76,49 @@ impl std::fmt::Debug for Secrets {
 ///
 /// They are known by where they stand: hiding a password such as `postgres` wherever it occurs would give it away.
 pub fn mask_passwords(text: &str) -> Cow<'_, str> {
+    if text.contains("param") {
+        return mask_addresses_and_options(&mask_param_defaults(text)).into_owned().into();
+    }
+    mask_addresses_and_options(text)
+}
+
+/// Stars out the default of each param that is named like a password, or is used where one stands.
+fn mask_param_defaults(text: &str) -> Cow<'_, str> {
+    static DEFAULT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\bparam\s+(\w+)[^=;]*=\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#)
+            .expect("the pattern is valid")
+    });
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)passw|passphrase|secret|credential|api_?key|_token$|(^|_)(pass|pwd?)($|_)")
+            .expect("the pattern is valid")
+    });
+    // Before the `@` of a URL, after `password=` in one, or as the value of one of Kafka's options.
+    static USE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\$(\w+)\s*\+\s*["']@|(?:password|secret|pem)[`"']?\s*[:=]\s*(?:["']\s*\+\s*)?\$(\w+)"#)
+            .expect("the pattern is valid")
+    });
+    let used: Vec<&str> = USE.captures_iter(text).map(|found| last_group(&found).as_str()).collect();
+    DEFAULT.replace_all(text, |found: &Captures| {
+        let is_login = |default: &str| {
+            default.split_once('@').is_some_and(|(login, _)| login.contains(':') && !login.contains("://"))
+        };
+        let name = &found[1];
+        if NAME.is_match(name) || used.contains(&name) || is_login(last_group(found).as_str()) {
+            star_last_group(text, found)
+        } else {
+            found[0].to_owned()
+        }
+    })
+}
+
+fn mask_addresses_and_options(text: &str) -> Cow<'_, str> {
     // The one group that takes part in a match is the password.
-    const PATTERNS: [&str; 6] = [
+    const PATTERNS: [&str; 7] = [
         // The address of a store or a broker, even with its scheme missing or misspelt.
         r#"(?:postgres|redis|kafka)\(\s*["'](?:\w+:/+[^:/"'\n]*:([^"\n]+)|[^:/"'\n]*:([^/"\n][^"\n]*))@"#,
         // `scheme://user:password@` and `redis://password@`, anywhere.
         r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\n"]+)@"#,
+        r#"\w://[^:/\s"']*:([^\s"/]+)@"#,
         r#"(?i:redis|rediss)://([^:/\s"]+)@"#,
         // PostgreSQL's `password=`, with quotes and without.
         r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
@@ -95,12 +132,18 @@ pub fn mask_passwords(text: &str) -> Cow<'_, str> {
     if !["@", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
         return text.into();
     }
-    PASSWORD.replace_all(text, |found: &regex::Captures| {
-        let whole = found.get_match();
-        let secret = found.iter().skip(1).flatten().next().expect("each pattern has a group");
-        let stars: String = secret.as_str().bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
-        format!("{}{stars}{}", &text[whole.start()..secret.start()], &text[secret.end()..whole.end()])
-    })
+    PASSWORD.replace_all(text, |found: &Captures| star_last_group(text, found))
+}
+
+fn last_group<'t>(found: &Captures<'t>) -> Match<'t> {
+    found.iter().flatten().last().expect("a match is its own first group")
+}
+
+/// The text of a match, with stars for the last group that took part in it.
+fn star_last_group(text: &str, found: &Captures) -> String {
+    let (whole, secret) = (found.get_match(), last_group(found));
+    let stars: String = secret.as_str().bytes().map(|byte| if byte == b'\n' { '\n' } else { '*' }).collect();
+    format!("{}{stars}{}", &text[whole.start()..secret.start()], &text[secret.end()..whole.end()])
 }
 
 #[cfg(test)]
@@ -118,6 +161,13 @@ mod tests {
             (
                 r#"kafka("u:pw@h") redis("redis:/:pw@h") postgres("postgres://me@h")"#,
                 r#"kafka("u:**@h") redis("redis:/:**@h") postgres("postgres://me@h")"#,
+            ),
+            (r#"param db_pass = "abc"; param passengers = "7""#, r#"param db_pass = "***"; param passengers = "7""#),
+            (r#"param p: string = 'ab'; "me:" + $p + "@h""#, r#"param p: string = '**'; "me:" + $p + "@h""#),
+            (r#"param p = "ab"; {`sasl.password`: $p}"#, r#"param p = "**"; {`sasl.password`: $p}"#),
+            (
+                r#"param a = "u:p@h"; param b = "postgress://u:p@h""#,
+                r#"param a = "*****"; param b = "postgress://u:*@h""#,
             ),
             (r#"{password: string} redis://host:6379"#, r#"{password: string} redis://host:6379"#),
         ] {

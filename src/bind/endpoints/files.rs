@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::confine;
 use super::options::{checked, fields_option, option, option_error};
 use super::sinks::sink_is_input;
 use super::sources::{COMMON_OPTIONS, plain_source};
@@ -22,6 +23,11 @@ impl Binder<'_> {
         let options = [FILE_OPTIONS, format.properties().read_options, COMMON_OPTIONS].concat();
         let written = self.bind_constant(&checked(endpoint, 1..=1, &options)?.positional[0])?;
         let (paths, span) = (paths_of(&written)?, written.span);
+        if let Some(request) = &self.request
+            && self.is_remote_request
+        {
+            confine::check_paths(&written, &paths, request)?;
+        }
         paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
         let schema = fields_option(endpoint, "schema")?.unwrap_or_default();
         let files = FileSource { format, paths, schema, options: self.bind_read_options(endpoint)? };

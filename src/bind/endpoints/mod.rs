@@ -7,6 +7,7 @@
 //! Binding checks the arguments, computes them as constants, and gives the plan's plain data for the endpoint. It opens
 //! nothing itself: a source's fields, and whether two paths are one file, come from the catalog.
 
+mod confine;
 pub mod files;
 pub mod kafka;
 pub mod options;

@@ -1,6 +1,7 @@
 //! The params, functions and aggregators of a program. Each is visible in the text that comes after it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
@@ -22,6 +23,8 @@ pub struct Definitions<'a> {
     arguments: HashMap<&'a str, (Expr, Span)>,
     /// How many nodes the program's expressions have grown to, with these expanded.
     nodes: Cell<usize>,
+    /// By where they start, since an expression may be bound many times.
+    warnings: RefCell<BTreeMap<u32, Diagnostic>>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +70,7 @@ impl<'a> Definitions<'a> {
     pub fn new(registry: &'a Registry, secrets: &'a Secrets) -> Self {
         Definitions {
             nodes: Cell::new(0),
+            warnings: RefCell::default(),
             registry,
             secrets,
             params: HashMap::default(),
@@ -131,6 +135,19 @@ impl<'a> Definitions<'a> {
         self.nodes.get()
     }
 
+    pub(super) fn warn(&self, warning: Diagnostic) {
+        self.warnings.borrow_mut().insert(warning.details().span.unwrap_or_default().start, warning);
+    }
+
+    pub fn take_warnings(&self) -> impl Iterator<Item = Diagnostic> + use<> {
+        self.warnings.take().into_values()
+    }
+
+    /// Whether a query with arguments is being bound.
+    pub(super) fn has_arguments(&self) -> bool {
+        !self.arguments.is_empty()
+    }
+
     pub(super) fn has_param(&self, name: &str) -> bool {
         self.params.contains_key(name) || self.arguments.contains_key(name)
     }
@@ -154,6 +171,13 @@ impl<'a> Definitions<'a> {
             (_, Some(registered)) => matches!(registered, Registered::Combiner(_)),
             _ => AggregateDef::named(&name.text).is_some(),
         }
+    }
+
+    pub fn is_function(&self, name: &Name) -> bool {
+        self.callable(name).is_some()
+            || self.registered(name).is_some()
+            || AggregateDef::named(&name.text).is_some()
+            || BuiltinFunction::all().any(|function| function.name() == name.text)
     }
 
     pub(super) fn unknown_function(&self, name: &Name) -> Diagnostic {

@@ -54,6 +54,7 @@ impl<'a> ExprBinder<'a> {
 
     pub fn bind(&mut self, expr: &ast::Expr, scope: Scope) -> Result<Expr, Diagnostic> {
         self.check_size(1, 1, expr.span)?;
+        self.warn_of_quoted_field(expr, scope);
         self.depth += 1;
         let bound = self.bind_kind(&expr.kind, expr.span, scope);
         self.depth -= 1;

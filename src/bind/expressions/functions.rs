@@ -122,7 +122,9 @@ impl ExprBinder<'_> {
             check_arity()?;
         }
         let result = (definition.signature)(&mut call)?;
-        Ok(Expr::call(Function::Builtin(definition, zone), call.arguments, result, span))
+        let call = Expr::call(Function::Builtin(definition, zone), call.arguments, result, span);
+        self.warn_of_constants(&call, written);
+        Ok(call)
     }
 
     /// Reads the variable that `env(…)` names. Text that another call computes from a secret becomes a secret too.

@@ -34,3 +34,4 @@ mod special_forms;
 #[cfg(test)]
 mod tests;
 mod user_aggregates;
+mod warnings;

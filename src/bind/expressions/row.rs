@@ -39,6 +39,11 @@ impl Row {
         }
     }
 
+    /// Whether a field has exactly this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
     pub fn find(&self, name: &str, span: Span, fields: &Fields) -> Result<FieldId, Diagnostic> {
         match self.positions.get(name) {
             Some(&position) => Ok(self.ids[position]),

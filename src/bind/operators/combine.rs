@@ -20,6 +20,7 @@ impl Binder<'_> {
         for name in names {
             let other = self.read_stream(name)?;
             let matched = self.match_fields(&own, other.row.ids(), name)?;
+            self.warnings.extend(self.mixed_names_warning(&own, &matched, name));
             for ((ty, &own), &theirs) in types.iter_mut().zip(&own).zip(&matched) {
                 *ty = self.common_type_of(ty, own, theirs, name.span)?;
             }
@@ -66,6 +67,29 @@ impl Binder<'_> {
             }
             None => Ok(theirs.to_vec()),
         }
+    }
+
+    /// Streams that share some names and not others more likely hold different things than name one thing differently.
+    fn mixed_names_warning(&self, own: &[FieldId], matched: &[FieldId], other: &Name) -> Option<Diagnostic> {
+        let fields = &self.plan.fields;
+        let (alike, unlike): (Vec<_>, Vec<_>) = fields
+            .names(own)
+            .zip(fields.names(matched))
+            .partition(|(own, theirs)| own.to_lowercase() == theirs.to_lowercase());
+        if alike.is_empty() || unlike.is_empty() {
+            return None;
+        }
+        let (own, theirs): (Vec<&str>, Vec<&str>) = unlike.into_iter().unzip();
+        let message = format!(
+            "fields match by position, so {} of `{}` is merged into {}",
+            name_list(theirs),
+            other.text,
+            name_list(own)
+        );
+        Some(
+            Diagnostic::at(other.span, message)
+                .help("if that is meant, `rename` one side; if not, give both sides all the fields"),
+        )
     }
 
     fn common_type_of(&self, ty: &Type, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {

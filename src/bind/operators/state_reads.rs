@@ -37,6 +37,8 @@ impl Binder<'_> {
         }
         let (state, text) = (&self.plan.states[id], &name.text);
         Err(match (state.role, &state.store) {
+            // The statement that was meant to write it may have misspelt its name.
+            (Role::Read, _) if !self.errors.is_empty() => BindError::REPORTED,
             (Role::Read, StoreAddress::Memory) => {
                 Diagnostic::at(name.span, format!("nothing writes the state `{text}`, so it has no fields")).into()
             }

@@ -165,6 +165,17 @@ impl ErrorSearch<'_, '_> {
                 Err(error) => self.note(error),
             }
         }
+        if let ExprKind::Call(name, arguments) = &expr.kind
+            && !self.binder.definitions.is_function(name)
+        {
+            // The function that was meant may be an aggregate, or take a type after its first argument.
+            if let (None, Some(first)) = (keys, arguments.positional.first())
+                && level < SEARCHED_LEVELS
+            {
+                self.check(first, None, level + 1);
+            }
+            return None;
+        }
         let is_aggregate = matches!(&expr.kind, ExprKind::Call(name, _) if self.binder.definitions.is_aggregate(name));
         // The arguments of an aggregate see the input row, and not the group.
         let keys = if is_aggregate { None } else { keys };

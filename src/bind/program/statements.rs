@@ -164,6 +164,7 @@ impl<'a> Binder<'a> {
     }
 
     fn finish(mut self, tables: Vec<BoundTable>, queries: Vec<BoundQuery>) -> Result<Bound, BindError> {
+        self.warnings.extend(self.definitions.take_warnings());
         if !self.errors.is_empty() {
             return Err(BindError::Program(in_order(self.errors)));
         }

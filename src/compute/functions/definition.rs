@@ -51,6 +51,8 @@ pub struct FunctionProperties {
     pub arity_help: Option<&'static str>,
     /// Refuses constants that no row could work with, such as a bad regex.
     pub check_constants: fn(&CallSite) -> Result<(), InvalidConstant>,
+    /// Finds constants that work, but were most likely not meant.
+    pub constants_warning: fn(&CallSite) -> Option<InvalidConstant>,
     pub intrinsic: Option<Intrinsic>,
 }
 
@@ -64,6 +66,7 @@ impl FunctionProperties {
         guesses_type_of_null: false,
         arity_help: None,
         check_constants: |_| Ok(()),
+        constants_warning: |_| None,
         intrinsic: None,
     };
     pub const CHEAP: FunctionProperties = FunctionProperties { is_cheap: true, ..FunctionProperties::DEFAULT };

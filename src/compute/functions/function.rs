@@ -84,6 +84,10 @@ impl Function {
         (self.properties().check_constants)(&site)
     }
 
+    pub fn constants_warning(&self, arguments: &[Argument], result: &Type) -> Option<InvalidConstant> {
+        (self.properties().constants_warning)(&self.call_site(arguments, result))
+    }
+
     /// The loop that computes this call.
     pub(super) fn body(&self, arguments: &[Argument], result: &Type) -> Body {
         use Function::*;

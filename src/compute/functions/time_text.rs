@@ -53,6 +53,7 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         kernel: |site| format(site.clock()),
         properties: FunctionProperties {
             check_constants: |site| check_format(site, check_for_writing),
+            constants_warning: |site| check_format(site, check_has_directive).err(),
             ..FunctionProperties::ZONED
         },
     },
@@ -147,7 +148,26 @@ fn parse_formatted(text: &str, format: &str) -> Option<ParsedTime> {
 }
 
 fn parse_fields(text: &str, format: &str) -> Option<BrokenDownTime> {
-    BrokenDownTime::parse(format, text).ok().filter(|fields| !is_year_short(fields, text))
+    let mut fields = BrokenDownTime::parse(format, text).ok().or_else(|| parse_any_offset(text, format))?;
+    if is_year_short(&fields, text) {
+        return None;
+    }
+    // Jiff keeps the fraction of `%s%.f` apart from the seconds, and without their sign.
+    if let (Some(seconds), Some(nanos)) = (fields.timestamp().map(Timestamp::as_second), fields.subsec_nanosecond()) {
+        let is_negative = seconds < 0 || (seconds == 0 && text.contains("-0"));
+        fields.set_timestamp(Some(Timestamp::new(seconds, if is_negative { -nanos } else { nanos }).ok()?));
+    }
+    Some(fields)
+}
+
+/// To jiff, `%z` is only `+0100` and `%:z` only `+01:00`. As in other languages, each takes both, `+01` and `Z` here.
+fn parse_any_offset(text: &str, format: &str) -> Option<BrokenDownTime> {
+    let (before, after) = format.split_once("%z").or_else(|| format.split_once("%:z"))?;
+    ["%:z", "Z", "%z", "%:::z"].into_iter().find_map(|offset| {
+        let mut fields = BrokenDownTime::parse([before, offset, after].concat(), text).ok()?;
+        fields.set_offset(fields.offset().or(Some(Offset::UTC)));
+        Some(fields)
+    })
 }
 
 pub const SHORT_YEAR: &str = "`%Y` needs a year of four digits; `%y` reads one of two";
@@ -247,8 +267,18 @@ fn check_for_writing(format: &str) -> Result<(), String> {
     write_sample(format).map(drop)
 }
 
+/// Other languages write a format as `yyyy-MM-dd`, which strftime only copies.
+fn check_has_directive(format: &str) -> Result<(), String> {
+    if format.contains('%') {
+        return Ok(());
+    }
+    Err("this time format has no `%`, so it is the same text for every time; a format looks like \"%Y-%m-%d %H:%M\""
+        .into())
+}
+
 /// A format must be able to read what it writes.
 pub fn check_for_parsing(format: &str) -> Result<(), String> {
+    check_has_directive(format)?;
     let fields = BrokenDownTime::parse(format, write_sample(format)?);
     let fields = fields.map_err(|error| format!("this time format cannot be read: {error}"))?;
     let message = "this time format leaves a part of the time open: it needs a year, and no gap below that";

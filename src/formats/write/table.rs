@@ -14,6 +14,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{EncodedRows, Encoder, FormatWriter, WriteOptions};
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows, Type};
+use crate::support::printable::is_unprintable;
 
 /// A long batch shows this many of its first rows, and as many of its last.
 const END_ROWS: usize = 50;
@@ -206,7 +207,7 @@ fn escape(text: &str) -> String {
         if escaped.len() > 6 * MAX_TEXT_WIDTH {
             return escaped + ELLIPSIS;
         }
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(c) {
             escaped.extend(c.escape_default());
         } else {
             escaped.push(c);
