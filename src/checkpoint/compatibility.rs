@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::committer::StateLocation;
 use super::locked_store::LockedStore;
 use super::metadata::{MetadataReader, RegisteredState};
+use super::sink_list::{self, SinkListUpdate};
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex, is_written};
-use super::{RunSpec, refusals};
+use super::{RunSpec, changed_window, refusals};
 use crate::plan::state::{Role, State};
 use crate::sources::Progress;
-use crate::state::packed::ChangeSet;
+use crate::state::packed::{ChangeSet, PackedRows};
 use crate::state::store::{RandomId, StateDescriptor, Store, StoreView, find_state, is_durable};
 use crate::state::{Result, errors};
 use crate::support::diagnostic::name_list;
@@ -29,6 +30,7 @@ pub struct RecoveryPlan {
     pub pending_rows: BTreeMap<String, Vec<Vec<u8>>>,
     /// By the sink's name.
     pub sink_records: BTreeMap<String, String>,
+    pub sink_list: SinkListUpdate,
     /// By the source's key.
     pub progress: BTreeMap<String, Progress>,
 }
@@ -38,6 +40,8 @@ pub struct StatePlan {
     pub must_be_created: bool,
     /// What is stored under the state's name, and is to be dropped.
     pub replaces: Option<Arc<StateDescriptor>>,
+    /// What a state that is created keeps of the one that it replaces.
+    pub kept_rows: PackedRows,
 }
 
 /// `locked` are the written ones among `stores`.
@@ -72,6 +76,7 @@ pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunS
 
     let has_redo_record = !pending_changes.is_empty() || !pending_sinks.is_empty();
     let sink_records = metadata.sink_records()?;
+    let sink_list = sink_list::plan_update(metadata.sink_list()?, sink_records.keys(), spec, txid)?;
     let mut pending_rows = BTreeMap::new();
     for sink in pending_sinks {
         let rows = metadata.pending_rows(&sink)?;
@@ -86,6 +91,7 @@ pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunS
         pending_changes,
         pending_rows,
         sink_records,
+        sink_list,
         progress,
     })
 }
@@ -225,12 +231,22 @@ impl CompatibilityCheck<'_> {
             if !may_discard {
                 return Err(errors::schema_changed(label, state, &stored.schema));
             }
-            return Ok(self.plan_creation(state, store, Some(stored)));
+            let kept_rows = if is_unused {
+                PackedRows::default()
+            } else {
+                changed_window::kept_rows(&**view, &stored, &state.schema)?
+            };
+            return Ok(StatePlan { kept_rows, ..self.plan_creation(state, store, Some(stored)) });
         }
         // Reading one row finds a table that was dropped or altered, before any batch is run.
         view.scan(&stored, None, 1).map_err(|error| error.help(errors::START_AGAIN))?;
         self.check_no_batch_is_missed(state, self.last_txid_of(stored.id))?;
-        Ok(StatePlan { location: StateLocation { store, descriptor: stored }, must_be_created: false, replaces: None })
+        Ok(StatePlan {
+            location: StateLocation { store, descriptor: stored },
+            must_be_created: false,
+            replaces: None,
+            kept_rows: PackedRows::default(),
+        })
     }
 
     /// Refuses a state that is behind the checkpoint, unless the user has accepted that.
@@ -249,6 +265,11 @@ impl CompatibilityCheck<'_> {
             is_public: is_durable(state),
             schema: state.schema.clone(),
         });
-        StatePlan { location: StateLocation { store, descriptor }, must_be_created: true, replaces }
+        StatePlan {
+            location: StateLocation { store, descriptor },
+            must_be_created: true,
+            replaces,
+            kept_rows: PackedRows::default(),
+        }
     }
 }

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::committer::{BatchChanges, Committer, StateLocation};
+use super::recovery::{self, Recovered};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
-use super::{RunSpec, compatibility, owner_name, recovery};
+use super::{RunSpec, compatibility, owner_name};
 use crate::plan::state::{State, StoreAddress};
 use crate::sources::{Progress, ProgressChanges};
 use crate::state::store::{self, is_durable};
@@ -31,6 +32,8 @@ pub struct CheckpointCoordinator {
     snapshots: Arc<SnapshotManager>,
     /// By the source's key.
     initial_progress: BTreeMap<String, Progress>,
+    /// About the sinks that miss earlier rows.
+    warnings: Vec<String>,
     committer: Mutex<CommitterStatus>,
     commit_time: Arc<Mutex<CommitTime>>,
 }
@@ -72,7 +75,7 @@ impl CheckpointCoordinator {
 
     pub(super) fn start_with(connect: Connect, cache_bytes: usize, spec: &RunSpec) -> Result<CheckpointCoordinator> {
         let stores = ProgramStores::connect(connect, spec.checkpoint, spec.states)?;
-        let (committer, initial_progress) = recovery::recover(&stores, spec)?;
+        let Recovered { committer, progress: initial_progress, warnings } = recovery::recover(&stores, spec)?;
         let states = open_states(spec.states, &stores, &committer.locations, cache_bytes)?;
         let read_only = states.iter().zip(spec.states).filter(|(_, declared)| !is_written(declared));
         let committed = BatchVersion::capture(committer.txid(), &states, Vec::new());
@@ -81,9 +84,15 @@ impl CheckpointCoordinator {
             snapshots: Arc::new(SnapshotManager::new(committed, stores, owner_name(spec.checkpoint))),
             states,
             initial_progress,
+            warnings,
             committer: Mutex::new(CommitterStatus::Idle(committer)),
             commit_time: Arc::default(),
         })
+    }
+
+    /// What the user should be told about a run that was allowed to start.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// The last txid that was committed, by this run or an earlier one, or 0.

@@ -19,6 +19,8 @@ const SOURCE: &str = "source/";
 const SINK: &str = "sink";
 /// A [`RegisteredState`] for each state that the checkpoint has ever written, by the state's id.
 const STATE: &str = "state";
+/// One entry, with a [`RegisteredSink`] for each sink that the checkpoint has ever had. Older checkpoints lack it.
+const SINK_LIST: &str = "outputs";
 /// In a store other than the checkpoint's: one entry, with the identity of the checkpoint's store.
 const CHECKPOINT_LOCATION: &str = "home";
 /// Starts each namespace of the last batch's redo record, which is removed once every store and sink has that batch.
@@ -52,6 +54,15 @@ impl RegisteredState {
     pub fn is_current_for(&self, state: &State) -> bool {
         *self == RegisteredState::of(state)
     }
+}
+
+/// A sink that the program has, or once had. The names are those of a [`crate::sinks::SinkIdentity`].
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct RegisteredSink {
+    pub written: String,
+    pub name: String,
+    /// The sink's last txid, if the program no longer has it.
+    pub left_at: Option<u64>,
 }
 
 /// Reads one checkpoint's metadata from a view of one store.
@@ -98,11 +109,25 @@ impl<'a> MetadataReader<'a> {
         self.read(STATE, |entry| Some((RandomId::parse(&entry.name)?, serde_json::from_slice(&entry.value).ok()?)))
     }
 
-    /// The names of the states that the last run wrote, without the hidden ones of windows.
+    /// The registered states, without any whose entry is damaged, since those must not prevent a reset.
+    pub fn readable_states(&self) -> Result<Vec<RegisteredState>> {
+        let entries = self.view.metadata(self.owner, STATE)?;
+        Ok(entries.iter().filter_map(|entry| serde_json::from_slice(&entry.value).ok()).collect())
+    }
+
+    pub fn sink_list(&self) -> Result<Option<Vec<RegisteredSink>>> {
+        let mut lists: Vec<Vec<RegisteredSink>> =
+            self.read(SINK_LIST, |entry| serde_json::from_slice(&entry.value).ok())?;
+        Ok(lists.pop())
+    }
+
+    /// The sorted names of the states that the last run wrote, without the hidden ones of windows.
     pub fn last_written_states(&self) -> Result<Vec<String>> {
-        let states = self.registered_states()?.into_values();
+        let states = self.readable_states()?.into_iter();
         let written = states.filter(|state| state.left_at.is_none() && !state.name.starts_with("_trq_"));
-        Ok(written.map(|state| state.name).collect())
+        let mut names: Vec<String> = written.map(|state| state.name).collect();
+        names.sort();
+        Ok(names)
     }
 
     /// The identity of the checkpoint's store, if this store has states of the checkpoint and is not that one.
@@ -158,6 +183,11 @@ pub fn register_state(transaction: &mut StoreTransaction, id: RandomId, state: &
 
 pub fn unregister_state(transaction: &mut StoreTransaction, id: RandomId) {
     transaction.removed_metadata.push((STATE.into(), id.to_string()));
+}
+
+pub fn write_sink_list(transaction: &mut StoreTransaction, sinks: &[RegisteredSink]) {
+    let json = serde_json::to_vec(sinks).expect("strings and numbers can be written as JSON");
+    transaction.metadata.push(MetadataEntry::new(SINK_LIST, "", json));
 }
 
 pub fn write_checkpoint_location(transaction: &mut StoreTransaction, identity: &str) {

@@ -20,6 +20,7 @@
 //!
 //! docs/exactly-once.md states the guarantee, and `metadata` has what a checkpoint stores.
 
+mod changed_window;
 pub mod committed;
 mod committer;
 mod compatibility;
@@ -29,6 +30,7 @@ mod metadata;
 mod recovery;
 mod refusals;
 mod reset;
+mod sink_list;
 mod snapshots;
 mod stores;
 #[cfg(test)]
@@ -39,7 +41,7 @@ use std::sync::Arc;
 pub use self::coordinator::CheckpointCoordinator;
 pub use self::reset::reset;
 use crate::plan::state::{Checkpoint, State};
-use crate::sinks::Publisher;
+use crate::sinks::{Publisher, SinkIdentity};
 
 /// What a run wants to keep.
 pub struct RunSpec<'a> {
@@ -47,7 +49,9 @@ pub struct RunSpec<'a> {
     /// By `StateId`.
     pub states: &'a [State],
     pub sinks: Vec<Arc<dyn Publisher>>,
-    /// `--accept-change`: go on even though a state or a window will miss rows.
+    /// Every sink that keeps or shows rows, whether or not it has a publisher.
+    pub sink_identities: &'a [SinkIdentity],
+    /// `--accept-change`: go on even though a state, a window or a sink will miss rows.
     pub accepts_change: bool,
 }
 

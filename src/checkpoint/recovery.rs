@@ -15,13 +15,22 @@ use crate::plan::state::State;
 use crate::sinks::SinkCheckpoint;
 use crate::sources::Progress;
 use crate::state::Result;
+use crate::state::packed::ChangeSet;
 use crate::state::store::{RandomId, StoreTransaction};
 use crate::support::crash;
 
-/// Locks the written stores and recovers. Gives the run's committer, and each source's progress by its key.
-pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<(Committer, BTreeMap<String, Progress>)> {
+pub struct Recovered {
+    pub committer: Committer,
+    /// By the source's key.
+    pub progress: BTreeMap<String, Progress>,
+    pub warnings: Vec<String>,
+}
+
+/// Locks the written stores and recovers.
+pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
     let Some(checkpoint) = spec.checkpoint else {
-        return Ok((start_without_checkpoint(stores, spec)?, BTreeMap::new()));
+        let committer = start_without_checkpoint(stores, spec)?;
+        return Ok(Recovered { committer, progress: BTreeMap::new(), warnings: Vec::new() });
     };
     let locked = stores.written().iter().map(|store| LockedStore::lock(store, &checkpoint.name));
     let locked = locked.collect::<Result<Vec<_>>>()?;
@@ -38,7 +47,7 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<(Committer, BTr
     recover_sinks(&committer, &mut plan, spec.accepts_change)?;
     prepare_other_stores(&mut committer, &plan)?;
     prepare_checkpoint(&mut committer, &plan, spec.states)?;
-    Ok((committer, plan.progress))
+    Ok(Recovered { committer, progress: plan.progress, warnings: plan.sink_list.warnings })
 }
 
 fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Committer> {
@@ -109,6 +118,10 @@ fn create_states_in(store: StoreIndex, plan: &RecoveryPlan) -> StoreTransaction 
         if state.must_be_created && state.location.store == store {
             transaction.dropped.extend(state.replaces.clone());
             transaction.created.push(state.location.descriptor.clone());
+            if !state.kept_rows.is_empty() {
+                let rows = ChangeSet::new(vec![state.kept_rows.clone()]);
+                transaction.changes.push((state.location.descriptor.clone(), Arc::new(rows)));
+            }
         }
     }
     transaction
@@ -135,10 +148,13 @@ fn prepare_other_stores(committer: &mut Committer, plan: &RecoveryPlan) -> Resul
     Ok(())
 }
 
-/// Creates the new states in the checkpoint's store, registers the program's states, and removes the redo record.
+/// Creates the new states in the checkpoint's store, registers the program's states and sinks, and removes the redo record.
 fn prepare_checkpoint(committer: &mut Committer, plan: &RecoveryPlan, states: &[State]) -> Result<()> {
     let mut transaction = create_states_in(CHECKPOINT_STORE, plan);
     update_registered_states(&mut transaction, plan, states);
+    if let Some(sinks) = &plan.sink_list.new_list {
+        metadata::write_sink_list(&mut transaction, sinks);
+    }
     let is_new = committer.stores[CHECKPOINT_STORE].head.is_none();
     if plan.has_redo_record || is_new || !transaction.metadata.is_empty() {
         committer.commit_to(CHECKPOINT_STORE, plan.txid, transaction)?;

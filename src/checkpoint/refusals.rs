@@ -1,6 +1,7 @@
-//! What the user is told when a checkpoint does not allow a run. docs/exactly-once.md lists the cases.
+//! What the user is told when a checkpoint does not allow a run, or doubts it. docs/exactly-once.md lists the cases.
 
 use crate::plan::state::{Role, State};
+use crate::sinks::SinkIdentity;
 use crate::state::StateError;
 use crate::state::errors::{IF_ANOTHER_PROGRAM, START_AGAIN};
 
@@ -39,10 +40,29 @@ pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
     let subject = if state.role == Role::Window { "a window".into() } else { format!("the state `{}`", state.name) };
     let message = match since {
         0 => format!("{subject} is new, and would miss the rows already read, up to txid {txid}"),
-        _ => format!(
-            "{subject} was left out of the program after txid {since}, and has missed the rows up to txid {txid}"
-        ),
+        _ => left_out(&subject, since, txid),
     };
+    gap_refusal(message)
+}
+
+/// The sink has none of the batches after the txid `since`.
+pub fn sink_missed_rows(sink: &SinkIdentity, since: u64, txid: u64) -> StateError {
+    gap_refusal(left_out(&sink.to_string(), since, txid))
+}
+
+pub fn returning_sink_warning(sink: &SinkIdentity, since: u64, txid: u64) -> String {
+    format!("{}; {IF_ANOTHER_PROGRAM}", left_out(&sink.to_string(), since, txid))
+}
+
+pub fn new_sink_warning(sink: &SinkIdentity, txid: u64) -> String {
+    format!("{sink} is new, and misses the rows already read, up to txid {txid}; {IF_ANOTHER_PROGRAM}")
+}
+
+fn left_out(subject: &str, since: u64, txid: u64) -> String {
+    format!("{subject} was left out of the program after txid {since}, and has missed the rows up to txid {txid}")
+}
+
+fn gap_refusal(message: String) -> StateError {
     StateError::new(message)
         .help("`--accept-change` goes on from here without those rows")
         .help(IF_ANOTHER_PROGRAM)

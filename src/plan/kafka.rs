@@ -28,6 +28,8 @@ pub struct TopicSource {
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSink {
     pub topic: Topic,
+    /// The topic's name as the program writes it, if it is computed.
+    pub name_expression: Option<String>,
     /// The position of the field that is each message's key.
     pub key: Option<usize>,
 }

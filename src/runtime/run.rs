@@ -18,6 +18,7 @@ use crate::exec::Settings;
 use crate::lower;
 use crate::plan::physical::PhysicalPlan;
 use crate::serve::{Listener, Metrics};
+use crate::sinks::SinkIdentity;
 use crate::support::IoError;
 
 pub struct RunOptions<'a> {
@@ -142,13 +143,20 @@ impl<'a> Attempt<'a> {
 
     /// Locks the checkpoint and the stores, and recovers them and the sinks.
     fn open_coordinator(&mut self) -> Result<CheckpointCoordinator, Error> {
+        let destinations = self.program.logical.destinations();
+        let sink_identities: Vec<_> =
+            destinations.filter_map(|destination| SinkIdentity::of(destination.sink)).collect();
         let spec = RunSpec {
             checkpoint: self.program.checkpoint.as_ref(),
             states: &self.physical.plan.states,
             sinks: std::mem::take(&mut self.outputs.publishers),
+            sink_identities: &sink_identities,
             accepts_change: self.options.accepts_change,
         };
         let coordinator = CheckpointCoordinator::start(&spec, Some(self.options.notify))?;
+        for warning in coordinator.warnings() {
+            (self.options.notify)(warning);
+        }
         if coordinator.committed_txid() > 0 && !self.options.accepts_change {
             self.program.source_keys.refuse_replacement().map_err(Error::Data)?;
         }

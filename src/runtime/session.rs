@@ -53,7 +53,8 @@ pub fn dry_run(
             state.store = StoreAddress::Memory;
         }
     }
-    let spec = RunSpec { checkpoint: None, states: &states, sinks: Vec::new(), accepts_change: false };
+    let spec =
+        RunSpec { checkpoint: None, states: &states, sinks: Vec::new(), sink_identities: &[], accepts_change: false };
     let coordinator = if states.is_empty() { None } else { Some(CheckpointCoordinator::start(&spec, None)?) };
     let session = Session {
         program,

@@ -17,6 +17,7 @@
 mod directory;
 mod encoding;
 mod file;
+mod identity;
 mod kafka;
 mod record;
 mod staging;
@@ -28,6 +29,7 @@ use std::io;
 use std::sync::Arc;
 
 use self::encoding::SinkEncoding;
+pub use self::identity::SinkIdentity;
 use self::staging::StagingSink;
 use self::stream::StreamSink;
 use crate::data::{Field, Rows};

@@ -3,6 +3,7 @@
 use super::options::{checked, fields_option, option, option_error};
 use super::sources::{COMMON_OPTIONS, plain_source};
 use crate::bind::expressions::row::Row;
+use crate::bind::operators::definition_format;
 use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Type, Value};
 use crate::eval;
@@ -14,6 +15,7 @@ use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr, ExprKind, Name};
 
 const SOURCE_OPTIONS: &[&str] = &["format", "options", "schema", "start", "follow", "rejects", "metadata"];
+const SINK_OPTIONS: &[&str] = &["format", "options", "key"];
 
 fn is_topic_name(name: &str) -> bool {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
@@ -105,7 +107,9 @@ impl Binder<'_> {
     }
 
     pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
-        let topic = self.bind_topic(endpoint, &["format", "options", "key"])?;
+        let topic = self.bind_topic(endpoint, SINK_OPTIONS)?;
+        let written_name = &checked(endpoint, 2..=2, SINK_OPTIONS)?.positional[1];
+        let name_expression = definition_format::computed(&self.definitions, written_name);
         let mut key = None;
         if let Some(written) = option(endpoint, "key") {
             let name = match &written.kind {
@@ -129,7 +133,7 @@ impl Binder<'_> {
                 .related(self.plan[first.node].span, "the other one")
                 .help("`merge` their rows into one"));
         }
-        Ok(Sink::Kafka(TopicSink { topic, key }))
+        Ok(Sink::Kafka(TopicSink { topic, name_expression, key }))
     }
 
     pub fn reads_topic(&self, topic: &Topic) -> bool {

@@ -3,6 +3,7 @@
 use super::options::{checked, unknown};
 use crate::bind::Binder;
 use crate::bind::expressions::row::Row;
+use crate::bind::operators::definition_format;
 use crate::data::Type;
 use crate::plan::Destination;
 use crate::plan::endpoint::{FileFormat, FileSink, STANDARD_STREAM, Sink};
@@ -29,8 +30,13 @@ impl Binder<'_> {
             }
         };
         let options = format.properties().write_options;
-        let path = self.bind_text(&checked(endpoint, 1..=1, options)?.positional[0], "a path")?;
-        let file = FileSink { format, path, spreadsheet: self.flag_option(endpoint, "spreadsheet")?.unwrap_or(false) };
+        let written = &checked(endpoint, 1..=1, options)?.positional[0];
+        let file = FileSink {
+            format,
+            path: self.bind_text(written, "a path")?,
+            path_expression: definition_format::computed(&self.definitions, written),
+            spreadsheet: self.flag_option(endpoint, "spreadsheet")?.unwrap_or(false),
+        };
         if format == FileFormat::Lines && self.plan.fields.types(row.ids()) != [Type::String] {
             return Err(Diagnostic::at(endpoint.span, "`lines` writes rows that have exactly one field, a string")
                 .help("put `map line = string(…)` before it"));

@@ -25,6 +25,14 @@ pub fn window(definitions: &Definitions, window: &WindowSpec, keys: &[Item], ite
     formatter.with_definitions(text)
 }
 
+/// What a checkpoint knows a sink's path or topic by, if that is computed. `None` for a literal.
+pub fn computed(definitions: &Definitions, expr: &Expr) -> Option<String> {
+    match expr.kind {
+        ExprKind::Literal(_) => None,
+        _ => Some(DefinitionFormatter { definitions, called: BTreeMap::new() }.expr(expr)),
+    }
+}
+
 /// A duration, in the largest unit that it is a whole number of.
 pub fn duration(micros: i64) -> String {
     let units = [("d", 86_400_000_000), ("h", 3_600_000_000), ("m", 60_000_000), ("s", 1_000_000), ("ms", 1_000)];

@@ -16,7 +16,7 @@
 
 mod aggregate;
 mod combine;
-mod definition_format;
+pub mod definition_format;
 pub mod local;
 mod persistent;
 pub mod pipeline;

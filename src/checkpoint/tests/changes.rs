@@ -160,7 +160,13 @@ fn a_program_that_shares_no_state_with_its_checkpoint_is_warned_even_while_the_o
     let checkpoint = folder.checkpoint("c.db");
     let warnings_of = |name: &str| {
         let states = [folder.counts(name, "c.db")];
-        let spec = RunSpec { checkpoint: Some(&checkpoint), states: &states, sinks: Vec::new(), accepts_change: false };
+        let spec = RunSpec {
+            checkpoint: Some(&checkpoint),
+            states: &states,
+            sinks: Vec::new(),
+            sink_identities: &[],
+            accepts_change: false,
+        };
         let warnings = std::cell::RefCell::new(String::new());
         let started = CheckpointCoordinator::start(&spec, Some(&|warning| warnings.borrow_mut().push_str(warning)));
         assert_refused(started, &["another run"]);

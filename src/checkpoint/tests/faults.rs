@@ -176,7 +176,13 @@ impl TestProgram {
     pub fn open(&self, faults: &Arc<FaultInjector>) -> Result<CheckpointCoordinator> {
         let checkpoint = self.folder.checkpoint("c.db");
         let sinks = self.sinks(faults);
-        let spec = RunSpec { checkpoint: Some(&checkpoint), states: &self.states, sinks, accepts_change: false };
+        let spec = RunSpec {
+            checkpoint: Some(&checkpoint),
+            states: &self.states,
+            sinks,
+            sink_identities: &[],
+            accepts_change: false,
+        };
         CheckpointCoordinator::start_with(&|address| self.connect(address, faults), self.cache_bytes, &spec)
     }
 

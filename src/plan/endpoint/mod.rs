@@ -84,6 +84,8 @@ pub struct FileSink {
     pub format: FileFormat,
     /// A file, a directory (it ends in `/`), or [`STANDARD_STREAM`].
     pub path: String,
+    /// The path as the program writes it, if it is computed, as in `$day + ".csv"`.
+    pub path_expression: Option<String>,
     /// For CSV: keep a spreadsheet from reading text as a formula.
     pub spreadsheet: bool,
 }

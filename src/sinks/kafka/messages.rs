@@ -21,7 +21,7 @@ const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
 
 /// Gives one part. A message that the topic would not take is refused here, before its batch is committed.
 pub fn encode(sink: &TopicSink, limits: TopicLimits, fields: &[Field], rows: &Rows) -> Result<Vec<u8>, IoError> {
-    let TopicSink { topic, key } = sink;
+    let TopicSink { topic, key, .. } = sink;
     let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
     let codec = formats::of(topic.format).message_codec().expect("the binder allows only the formats of messages");
     let write_value = codec.value_writer(fields, rows, *key);

@@ -39,7 +39,7 @@ pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<Open
     let mut sink = sink.clone();
     sink.topic.options.push(("message.max.bytes".into(), limits.max_bytes.to_string()));
     let sink = Arc::new(KafkaSink {
-        name: format!("kafka:{}", sink.topic.name),
+        name: super::identity::topic_name(&sink.topic.name),
         sink,
         limits,
         fields: fields.to_vec(),

@@ -18,7 +18,7 @@ use crate::plan::endpoint::{FileFormat, FileSource};
 use crate::sources::tests::inspect;
 
 fn sink(format: FileFormat, path: &Path) -> FileSink {
-    FileSink { format, path: path.to_str().unwrap().to_owned(), spreadsheet: false }
+    FileSink { format, path: path.to_str().unwrap().to_owned(), path_expression: None, spreadsheet: false }
 }
 
 fn open_writer(sink: FileSink, data: &Data) -> Result<Box<dyn SinkWriter>, IoError> {

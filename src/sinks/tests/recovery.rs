@@ -45,7 +45,12 @@ impl Case {
     fn new(name: &str) -> Case {
         let root = tempdir().unwrap();
         let format = if name.contains("jsonl") { FileFormat::Jsonl } else { FileFormat::Csv };
-        let sink = FileSink { format, path: format!("{}/{name}", root.path().display()), spreadsheet: false };
+        let sink = FileSink {
+            format,
+            path: format!("{}/{name}", root.path().display()),
+            path_expression: None,
+            spreadsheet: false,
+        };
         Case { root, sink, field: "n", has_checkpoint: true, txid: 0, record: None }
     }
 
