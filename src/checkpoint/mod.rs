@@ -39,7 +39,7 @@ mod tests;
 use std::sync::Arc;
 
 pub use self::coordinator::CheckpointCoordinator;
-pub use self::reset::reset;
+pub use self::reset::{damaged_databases, reset};
 use crate::plan::state::{Checkpoint, State};
 use crate::sinks::{Publisher, SinkIdentity};
 

@@ -5,11 +5,35 @@ use std::sync::Arc;
 use super::locked_store::LockedStore;
 use super::metadata::{self, MetadataReader};
 use super::refusals;
-use super::stores::{CHECKPOINT_STORE, Connect, ProgramStores};
-use crate::plan::state::{Checkpoint, State};
+use super::stores::{CHECKPOINT_STORE, Connect, ProgramStores, is_written};
+use crate::plan::state::{Checkpoint, State, StoreAddress};
 use crate::state::Result;
-use crate::state::store::{self, RandomId, StoreTransaction, parse_address};
+use crate::state::store::{self, DamagedDatabase, RandomId, StoreTransaction, parse_address};
 use crate::support::crash;
+
+/// The damaged ones among the SQLite databases that the program writes. They must be set aside before a [`reset`].
+pub fn damaged_databases(checkpoint: &Checkpoint, states: &[State]) -> Vec<DamagedDatabase> {
+    let mut addresses = vec![&checkpoint.store];
+    for state in states {
+        if is_written(state) && !addresses.contains(&&state.store) {
+            addresses.push(&state.store);
+        }
+    }
+    let mut damaged: Vec<DamagedDatabase> = Vec::new();
+    for database in addresses.into_iter().filter_map(find_damage) {
+        if damaged.iter().all(|known| known.path() != database.path()) {
+            damaged.push(database);
+        }
+    }
+    damaged
+}
+
+fn find_damage(address: &StoreAddress) -> Option<DamagedDatabase> {
+    match address {
+        StoreAddress::Sqlite(path) => DamagedDatabase::find(path),
+        StoreAddress::Memory | StoreAddress::Postgres(_) | StoreAddress::Redis(_) => None,
+    }
+}
 
 /// Deletes the checkpoint and every state that it owns, and nothing else in their stores. It is refused during a run.
 /// The states' schemas are not looked at.
@@ -28,8 +52,12 @@ pub(super) fn reset_with(connect: Connect, checkpoint: &Checkpoint, states: &[St
         return Err(refusals::checkpoint_is_elsewhere(checkpoint_store.label(), owner, &location));
     }
     // States that the program no longer has may be in stores that it no longer names.
-    for address in metadata.registered_states()?.values().filter_map(|state| parse_address(&state.store)) {
-        stores.add(connect, &address)?;
+    // Such a store is left alone if it is damaged, since no run of this program will open it.
+    for address in metadata.readable_states()?.iter().filter_map(|state| parse_address(&state.store)) {
+        let is_named = states.iter().any(|state| is_written(state) && state.store == address);
+        if !is_named && find_damage(&address).is_none() {
+            stores.add(connect, &address)?;
+        }
     }
     let checkpoint_id = view.head(owner)?.map(|head| head.checkpoint_id);
     let mut locked = lock_own_stores(&stores, owner, checkpoint_id)?;

@@ -8,6 +8,7 @@ use crate::data::quote_name;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
 use crate::sources::generated;
+use crate::state::store::DamagedDatabase;
 use crate::support::diagnostic::counted;
 
 /// The last txid, each source's position and backlog, and each state's size.
@@ -70,6 +71,11 @@ impl Stores {
     pub fn written_states(&self) -> Result<Vec<String>, Error> {
         let Some(checkpoint) = &self.checkpoint else { return Ok(Vec::new()) };
         Ok(committed::written_states(checkpoint)?)
+    }
+
+    pub fn damaged_databases(&self) -> Vec<DamagedDatabase> {
+        let Some(checkpoint) = &self.checkpoint else { return Vec::new() };
+        checkpoint::damaged_databases(checkpoint, &self.states)
     }
 
     pub fn reset(&self) -> Result<(), Error> {

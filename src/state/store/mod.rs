@@ -36,6 +36,7 @@ use std::sync::Arc;
 
 pub use self::memory::MemoryStore;
 pub use self::remote::retry_while_unreachable;
+pub use self::sqlite::DamagedDatabase;
 pub use self::types::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
 use super::Result;
 use super::packed::PackedRows;

@@ -48,6 +48,21 @@ pub fn create(connection: &Connection) -> SqliteResult<()> {
     Ok(())
 }
 
+/// Reads all that deleting a checkpoint would.
+pub fn check(connection: &Connection) -> SqliteResult<()> {
+    for table in ["_trq_heads", "_trq_notes", "_trq_states"] {
+        if !has_object(connection, table)? {
+            return Err(damaged(table));
+        }
+    }
+    let mut owners = connection.prepare("SELECT owner FROM _trq_heads")?;
+    for owner in owners.query_map([], |row| row.get::<_, String>(0))? {
+        head(connection, &owner?)?;
+    }
+    states(connection)?;
+    Ok(())
+}
+
 /// Whether a table, view or index has this name. SQLite ignores the case of ASCII letters in names.
 pub fn has_object(connection: &Connection, name: &str) -> SqliteResult<bool> {
     let sql = "SELECT 1 FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type != 'trigger'";

@@ -70,8 +70,11 @@ impl FileLock {
     /// `None` if a live process has the lock.
     pub fn take(database: &Path, owner: &str) -> io::Result<Option<FileLock>> {
         make_directory(database.parent().unwrap_or(database))?;
-        let mut path = database.to_owned();
-        path.as_mut_os_string().push(format!("-trq-{:016x}.lock", xxhash_rust::xxh3::xxh3_64(owner.as_bytes())));
+        let hash = xxhash_rust::xxh3::xxh3_64(owner.as_bytes());
+        FileLock::take_file(with_suffix(database, &format!("-trq-{hash:016x}.lock")))
+    }
+
+    pub fn take_file(path: PathBuf) -> io::Result<Option<FileLock>> {
         let file = File::options().write(true).create(true).truncate(false).open(&path)?;
         let start = Instant::now();
         loop {
@@ -88,6 +91,26 @@ impl FileLock {
     pub fn is_held(&self) -> bool {
         InodeId::of(&self.path) == self.inode
     }
+}
+
+/// The lock files beside a database, of all owners.
+pub fn lock_files(database: &Path) -> io::Result<Vec<PathBuf>> {
+    let prefix = with_suffix(database, "-trq-");
+    let mut locks = Vec::new();
+    for entry in fs::read_dir(database.parent().unwrap_or(database))? {
+        let path = entry?.path();
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if bytes.starts_with(prefix.as_os_str().as_encoded_bytes()) && bytes.ends_with(b".lock") {
+            locks.push(path);
+        }
+    }
+    Ok(locks)
+}
+
+pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut path = path.to_owned();
+    path.as_mut_os_string().push(suffix);
+    path
 }
 
 /// Creates the directory durably. SQLite syncs the directory that holds the database, but not the ones above it.

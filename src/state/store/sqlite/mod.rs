@@ -12,6 +12,7 @@
 
 mod catalog;
 mod cells;
+mod damage;
 mod file;
 mod lease;
 mod tables;
@@ -22,12 +23,14 @@ mod wal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
+pub use self::damage::DamagedDatabase;
 use self::tables::StateTables;
 use self::wal::WalMonitor;
 use super::{Lease, MemoryStore, RandomId, StateDescriptor, Store, StoreView};
@@ -43,6 +46,8 @@ struct SqliteDatabase {
     label: String,
     path: PathBuf,
     identity: String,
+    /// Whether the file has passed [`damage::check`].
+    is_checked: AtomicBool,
     idle_readers: Mutex<Vec<Connection>>,
     /// By the state's id. A state's tables never change.
     state_tables: RwLock<HashMap<RandomId, Arc<StateTables>>>,
@@ -55,6 +60,8 @@ enum SqliteError {
     State(StateError),
     /// Names a table, row or field that holds something that trq did not write.
     Damaged(String),
+    /// Says what is wrong with the file as a whole.
+    Corrupt(String),
 }
 
 type SqliteResult<T> = std::result::Result<T, SqliteError>;
@@ -82,6 +89,7 @@ impl SqliteStore {
             label: address.into(),
             identity: format!("sqlite:{}", path.display()),
             path,
+            is_checked: AtomicBool::new(false),
             idle_readers: Mutex::default(),
             state_tables: RwLock::default(),
             wal: WalMonitor::default(),
@@ -135,6 +143,12 @@ impl SqliteDatabase {
         Ok(tables)
     }
 
+    fn corrupt(&self, reason: &str) -> StateError {
+        StateError::new(format!("{} is damaged: {reason}", self.label))
+            .help("restore it from a backup, with the program's other stores")
+            .help("`trq reset`, for a program that writes it, sets the file aside so that the next run starts again")
+    }
+
     /// `action` completes "cannot …".
     fn user_error(&self, action: &str, error: SqliteError) -> StateError {
         let cannot =
@@ -142,6 +156,7 @@ impl SqliteDatabase {
         let error = match error {
             SqliteError::State(error) => return error,
             SqliteError::Damaged(what) => return errors::damaged(&self.label, &what),
+            SqliteError::Corrupt(reason) => return self.corrupt(&reason),
             SqliteError::Driver(error) => error,
         };
         match error.sqlite_error_code() {
@@ -153,6 +168,8 @@ impl SqliteDatabase {
             Some(ErrorCode::SystemIoFailure) => {
                 cannot(&error).help("the disk may be full, or a quota or a limit on file size reached")
             }
+            Some(ErrorCode::DatabaseCorrupt) => self.corrupt(damage::BROKEN_PAGE),
+            Some(ErrorCode::NotADatabase) if self.has_been_written() => self.corrupt("it is not an SQLite database"),
             Some(ErrorCode::NotADatabase) => cannot(&"it is not an SQLite database"),
             Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly) => {
                 cannot(&error).help("SQLite needs to write to the database's directory, even to read it")

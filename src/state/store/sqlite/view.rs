@@ -1,13 +1,14 @@
 //! Reads the database within one transaction.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use rusqlite::{CachedStatement, Connection, OpenFlags, Row, Statement};
 
 use super::cells::{self, CellBinder};
 use super::tables::{TableSql, table_name};
-use super::{SqliteDatabase, SqliteError, SqliteResult, catalog};
+use super::{SqliteDatabase, SqliteError, SqliteResult, catalog, damage};
 use crate::data::Field;
 use crate::state::Result;
 use crate::state::packed::PackedRows;
@@ -47,9 +48,8 @@ impl SqliteView {
                 connection
             }
         };
-        connection.prepare_cached("BEGIN")?.execute([])?;
-        // A transaction takes its snapshot at its first read, which is this one.
-        let has_catalog = catalog::exists(&connection, &database.label)?;
+        let has_catalog =
+            begin(&connection, database).inspect_err(|_| damage::keep_log_on_close(&connection, database))?;
         Ok(Some(SqliteView { database: database.clone(), connection: Mutex::new(Some(connection)), has_catalog }))
     }
 
@@ -128,6 +128,18 @@ impl StoreView for SqliteView {
             Ok(ScanPage { rows, next_cursor })
         })
     }
+}
+
+/// Starts a read transaction, and says whether the database has trq's tables.
+fn begin(connection: &Connection, database: &SqliteDatabase) -> SqliteResult<bool> {
+    connection.prepare_cached("BEGIN")?.execute([])?;
+    // A transaction takes its snapshot at its first read, which is this one.
+    let has_catalog = catalog::exists(connection, &database.label)?;
+    if !database.is_checked.load(Relaxed) {
+        damage::check(connection, database)?;
+        database.is_checked.store(true, Relaxed);
+    }
+    Ok(has_catalog)
 }
 
 fn prepare_get<'c>(connection: &'c Connection, table: Option<&TableSql>) -> SqliteResult<Option<CachedStatement<'c>>> {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rusqlite::OpenFlags;
 
+use super::file::with_suffix;
 use super::lease::SETTINGS;
 use super::{SqliteDatabase, SqliteResult};
 
@@ -34,9 +35,7 @@ pub struct WalMonitor {
 
 impl SqliteDatabase {
     pub fn wal_bytes(&self) -> u64 {
-        let mut path = self.path.clone();
-        path.as_mut_os_string().push("-wal");
-        fs::metadata(path).map_or(0, |file| file.len())
+        fs::metadata(with_suffix(&self.path, "-wal")).map_or(0, |file| file.len())
     }
 
     /// It is called after each commit.
