@@ -163,8 +163,16 @@ impl Driver<'_> {
         let run_worker = |worker: usize| {
             let _guard = reorder.fail_on_panic();
             while let Some((task, number)) = next_task() {
-                let out =
-                    Output { batch, reorder: &reorder, vertex, worker, task: number, is_in_order: false, split: None };
+                let out = Output {
+                    batch,
+                    reorder: &reorder,
+                    vertex,
+                    worker,
+                    task: number,
+                    is_in_order: false,
+                    split: None,
+                    locate: &|_| None,
+                };
                 let result = run_task(task, &out);
                 reorder.end_task(number, result, &|task, vertex, item| out.deliver(task, vertex, item));
             }
@@ -204,7 +212,12 @@ pub struct Output<'a> {
     is_in_order: bool,
     /// The split that the current morsel's rows come from. It is no longer known once they have been held anywhere.
     pub split: Option<SplitId>,
+    /// Where a row of the current morsel is in its source, as far as the operators before this one can tell.
+    pub locate: Locate<'a>,
 }
+
+/// Takes a row's position in a morsel, and gives its place in its source, as in `a.csv:12`. Only errors call it.
+pub type Locate<'a> = &'a dyn Fn(usize) -> Option<String>;
 
 impl Output<'_> {
     pub fn with_split(&self, split: Option<SplitId>) -> Self {
@@ -213,9 +226,17 @@ impl Output<'_> {
 
     /// Pushes rows to each of this operator's consumers, a morsel at a time.
     pub fn send(&self, partition: u32, rows: Rows) -> Result {
+        self.send_located(partition, rows, &|_| None)
+    }
+
+    /// As [`Output::send`], for an operator that can tell where each of the rows came from.
+    pub fn send_located(&self, partition: u32, rows: Rows, locate: Locate) -> Result {
         let morsel_rows = self.batch.settings.morsel_rows;
         if rows.len > morsel_rows {
-            return rows.chunks(morsel_rows).try_for_each(|rows| self.send(partition, rows));
+            for (number, rows) in rows.chunks(morsel_rows).enumerate() {
+                self.send_located(partition, rows, &|row| locate(number * morsel_rows + row))?;
+            }
+            return Ok(());
         }
         self.check_deadline()?;
         if rows.len == 0 {
@@ -227,17 +248,17 @@ impl Output<'_> {
             meter.add_sent(partition, &rows);
         }
         for &consumer in others {
-            self.push_to(consumer, Morsel { partition, rows: rows.clone() })?;
+            self.push_to(consumer, Morsel { partition, rows: rows.clone() }, locate)?;
         }
-        self.push_to(last, Morsel { partition, rows })
+        self.push_to(last, Morsel { partition, rows }, locate)
     }
 
-    fn push_to(&self, (vertex, port): (usize, usize), morsel: Morsel) -> Result {
+    fn push_to(&self, (vertex, port): (usize, usize), morsel: Morsel, locate: Locate) -> Result {
         let consumer = &self.batch.vertices[vertex];
         if let Some(meter) = &consumer.meter {
             meter.add_received(&morsel.rows);
         }
-        let out = Output { vertex, ..*self };
+        let out = Output { vertex, locate, ..*self };
         self.batch.timed(Some(self.vertex), Some(vertex), || consumer.operator.push(port, morsel, &out))
     }
 
@@ -252,7 +273,7 @@ impl Output<'_> {
 
     /// Gives an item back to the operator that enqueued it. This worker may do so for any task and any operator.
     fn deliver(&self, task: u64, vertex: usize, item: OrderedItem) -> Result {
-        let out = Output { vertex, task, is_in_order: true, split: None, ..*self };
+        let out = Output { vertex, task, is_in_order: true, split: None, locate: &|_| None, ..*self };
         self.batch.timed(None, Some(vertex), || self.batch.vertices[vertex].operator.push_in_order(item, &out))
     }
 

@@ -36,11 +36,20 @@ pub struct Slice {
     pub morsels: Morsels,
     /// Their text, if it has been read.
     pub records: Option<Chunk>,
+    /// `None` if the rows have no lines or offsets.
+    pub locator: Option<RowLocator>,
 }
+
+/// Says where one of the rows that a slice has given is in its source, as in `a.csv:12`. It is for errors, and may be slow.
+pub type RowLocator = Box<dyn Fn(usize) -> Option<String> + Send>;
 
 impl Slice {
     pub fn new(rows: u64, bytes: u64, morsels: Morsels) -> Slice {
-        Slice { rows, bytes, morsels, records: None }
+        Slice { rows, bytes, morsels, records: None, locator: None }
+    }
+
+    pub fn with_locator(self, locator: impl Fn(usize) -> Option<String> + Send + 'static) -> Slice {
+        Slice { locator: Some(Box::new(locator)), ..self }
     }
 
     /// Rows and bytes that are passed over.

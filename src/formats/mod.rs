@@ -30,7 +30,7 @@ use std::io;
 use std::sync::Arc;
 
 use self::columnar::ColumnarFile;
-pub use self::cursor::{FileCursor, Found, Limit, Slice};
+pub use self::cursor::{FileCursor, Found, Limit, RowLocator, Slice};
 use self::messages::MessageCodec;
 use self::text::TextFile;
 use self::write::{Encoder, WriteOptions};

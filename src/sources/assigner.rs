@@ -7,7 +7,7 @@
 use super::{BatchSize, Divisibility, Split, SplitReader, Waiting};
 use crate::data::Share;
 use crate::formats::text::Chunk;
-use crate::formats::{Limit, Morsels, ReadRequest};
+use crate::formats::{Limit, Morsels, ReadRequest, RowLocator};
 use crate::support::IoError;
 
 /// Rows of one split for one partition, which any thread may decode.
@@ -20,6 +20,7 @@ pub struct Task {
     pub morsels: Morsels,
     /// The text of the rows, if it has been read. Another process can then be assigned them as a piece.
     pub records: Option<Chunk>,
+    pub locator: Option<RowLocator>,
 }
 
 pub struct Assigner {
@@ -72,8 +73,8 @@ impl Assigner {
             let slice = if is_own { self.reader.take(limit)? } else { self.reader.skip(limit)? };
             batch.add(slice.rows, slice.bytes);
             if is_own {
-                let (morsels, records) = (slice.morsels, slice.records);
-                return Ok(Some(Task { partition, split: split.id, path: split.name, morsels, records }));
+                let (morsels, records, locator) = (slice.morsels, slice.records, slice.locator);
+                return Ok(Some(Task { partition, split: split.id, path: split.name, morsels, records, locator }));
             }
         }
         Ok(None)

@@ -10,7 +10,7 @@ use super::BuildContext;
 use crate::compute::{hash, select};
 use crate::data::Rows;
 use crate::eval::{EvalContext, Evaluator};
-use crate::exec::driver::{Driver, Output};
+use crate::exec::driver::{Driver, Locate, Output};
 use crate::exec::profile::KeySample;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::Repartition;
@@ -51,7 +51,8 @@ impl<'a> Exchange<'a> {
         let mut start = 0;
         for step in 0..receivers.min(rows.len) {
             let share = rows.len / receivers + usize::from(step < rows.len % receivers);
-            out.send(((first + step) % receivers) as u32, rows.slice(start, share))?;
+            let partition = ((first + step) % receivers) as u32;
+            out.send_located(partition, rows.slice(start, share), &|row| (out.locate)(start + row))?;
             start += share;
         }
         Ok(())
@@ -63,7 +64,7 @@ impl<'a> Exchange<'a> {
         }
         let hashes = hash::hash_rows(keys, rows.len);
         let targets: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash, self.receivers as usize)).collect();
-        self.send_to_targets(&targets, rows, out)
+        self.send_to_targets(&targets, rows, out.locate, out)
     }
 
     /// For `partition E`, whose value for each row is a partition's number or a list of them.
@@ -80,20 +81,23 @@ impl<'a> Exchange<'a> {
         let numbers = numbers.as_primitive::<Int64Type>().values();
         let targets: Vec<u32> = numbers.iter().map(|number| number.rem_euclid(self.receivers.into()) as u32).collect();
         if !is_list {
-            return self.send_to_targets(&targets, rows, out);
+            return self.send_to_targets(&targets, rows, out.locate, out);
         }
         // A row goes to a partition once, however often its list names that.
         let mut copies: Vec<(u32, u32)> = source_rows.values().iter().copied().zip(targets).collect();
         copies.sort_unstable();
         copies.dedup();
         let (source_rows, targets): (Vec<u32>, Vec<u32>) = copies.into_iter().unzip();
-        self.send_to_targets(&targets, select::take_rows(&rows, &source_rows.into()), out)
+        let source_rows = UInt32Array::from(source_rows);
+        let locate = |row: usize| (out.locate)(source_rows.value(row) as usize);
+        self.send_to_targets(&targets, select::take_rows(&rows, &source_rows), &locate, out)
     }
 
     /// `targets` has the partition of each row.
-    fn send_to_targets(&self, targets: &[u32], rows: Rows, out: &Output) -> Result {
+    fn send_to_targets(&self, targets: &[u32], rows: Rows, locate: Locate, out: &Output) -> Result {
         for (partition, rows) in select::split_rows(&rows, targets, self.receivers as usize) {
-            out.send(partition, rows)?;
+            let input_row = |row: usize| (0..targets.len()).filter(|&input| targets[input] == partition).nth(row);
+            out.send_located(partition, rows, &|row| locate(input_row(row)?))?;
         }
         Ok(())
     }
@@ -106,12 +110,13 @@ impl Operator for Exchange<'_> {
         let keys = self.keys.iter().map(|key| key.array(&morsel.rows.columns, morsel.rows.len, eval_context));
         let keys = keys.collect::<std::result::Result<Vec<_>, _>>()?;
         let rows = morsel.rows.select(&self.passed);
+        let send = |partition: u32, rows: Rows| out.send_located(partition, rows, out.locate);
         match self.repartition {
             Repartition::Custom(expr) => self.send_by_number(&keys[0], expr.span, rows, out),
-            _ if self.receivers == 1 => out.send(0, rows),
-            Repartition::Global => out.send(0, rows),
-            Repartition::BatchGlobal => out.send((eval_context.txid % u64::from(self.receivers)) as u32, rows),
-            Repartition::Broadcast => (0..self.receivers).try_for_each(|partition| out.send(partition, rows.clone())),
+            _ if self.receivers == 1 => send(0, rows),
+            Repartition::Global => send(0, rows),
+            Repartition::BatchGlobal => send((eval_context.txid % u64::from(self.receivers)) as u32, rows),
+            Repartition::Broadcast => (0..self.receivers).try_for_each(|partition| send(partition, rows.clone())),
             Repartition::Shuffle => self.shuffle(rows, out),
             Repartition::By(_) => self.send_by_hash(&keys, rows, out),
         }

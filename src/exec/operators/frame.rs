@@ -14,6 +14,8 @@ type Selection = Rc<UInt32Array>;
 pub struct Frame {
     pub rows: usize,
     cells: Vec<Option<LazyColumn>>,
+    /// Each selection since the input, in order.
+    selections: Vec<Selection>,
 }
 
 #[derive(Clone)]
@@ -26,7 +28,7 @@ struct LazyColumn {
 impl Frame {
     /// A frame whose first cells are the columns of these rows.
     pub fn of_input(input: Rows, cell_count: usize) -> Frame {
-        let mut frame = Frame { rows: input.len, cells: vec![None; cell_count] };
+        let mut frame = Frame { rows: input.len, cells: vec![None; cell_count], selections: Vec::new() };
         for (cell, array) in input.columns.into_iter().enumerate() {
             frame.set(cell, array);
         }
@@ -64,10 +66,17 @@ impl Frame {
         Rows::new(self.get(cells), self.rows)
     }
 
+    /// Frees the columns, and gives a function from each row to the row of the input that it came from.
+    pub fn into_input_rows(self) -> impl Fn(usize) -> usize {
+        let selections = self.selections;
+        move |row| selections.iter().rev().fold(row, |row, selection| selection.value(row) as usize)
+    }
+
     /// A frame of these rows, with only these cells.
     pub fn select_rows(&self, rows: UInt32Array, cells: &[usize]) -> Frame {
         let rows = Rc::new(rows);
-        let mut selected = Frame { rows: rows.len(), cells: vec![None; self.cells.len()] };
+        let selections = self.selections.iter().chain([&rows]).cloned().collect();
+        let mut selected = Frame { rows: rows.len(), cells: vec![None; self.cells.len()], selections };
         let mut composed = Vec::new();
         for &cell in cells {
             let Some(column) = &self.cells[cell] else { continue };

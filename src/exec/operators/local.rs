@@ -173,8 +173,8 @@ impl<'a> Local<'a> {
             }
         }
         let rows = frame.get_rows(&self.output_cells);
-        drop(frame);
-        out.send(eval_context.partition, rows)
+        let input_row = frame.into_input_rows();
+        out.send_located(eval_context.partition, rows, &|row| (out.locate)(input_row(row)))
     }
 
     /// Makes a row for each element of each row's list, and runs the later steps on those, a morsel at a time.

@@ -69,7 +69,7 @@ impl Operator for Merge {
         if self.keeps_order && port != self.progress.read().current {
             return input.early_rows.add(Morsel { rows, ..morsel }, out);
         }
-        out.send(morsel.partition, rows)
+        out.send_located(morsel.partition, rows, out.locate)
     }
 
     fn end_input(&self, port: usize, driver: &Driver) -> Result {

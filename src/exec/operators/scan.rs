@@ -124,7 +124,13 @@ impl<'a> Scan<'a> {
     }
 
     fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
-        let Task { partition, split, path, morsels, .. } = task?;
+        let Task { partition, split, path, morsels, locator, .. } = task?;
+        let locate = |row: usize| match &locator {
+            Some(locator) => locator(row),
+            None if matches!(self.source.kind, SourceKind::Files(..)) => Some(path.clone()),
+            None => None,
+        };
+        let mut rows_sent = 0;
         for rows in morsels {
             out.check_cancelled()?;
             if let Err(IoError::Rejected(rejections)) = rows {
@@ -137,7 +143,10 @@ impl<'a> Scan<'a> {
             let rows = self.extras.add_to(rows?, &path);
             self.rows.fetch_add(rows.len as u64, Relaxed);
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
-            out.with_split(Some(SplitId::new(self.id, split))).send(partition, rows)?;
+            let first = rows_sent;
+            rows_sent += rows.len;
+            out.with_split(Some(SplitId::new(self.id, split)))
+                .send_located(partition, rows, &|row| locate(first + row))?;
         }
         Ok(())
     }

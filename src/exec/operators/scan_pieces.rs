@@ -106,7 +106,7 @@ pub fn read_assigned_pieces(
                     return Ok(());
                 };
                 let morsels = Box::new(rows.into_iter().map(Ok));
-                decode(Ok(Task { partition, split, path: piece.path, morsels, records: None }), out)
+                decode(Ok(Task { partition, split, path: piece.path, morsels, records: None, locator: None }), out)
             })?;
             coordinator.barrier(Some((Recipients::Leader, &returned.into_inner())))?;
         }

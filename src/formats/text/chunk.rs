@@ -82,7 +82,7 @@ impl Chunk {
     }
 
     /// The number of the line on which the chunk starts, from 1.
-    fn first_line(&self) -> Result<u64, IoError> {
+    pub(super) fn first_line(&self) -> Result<u64, IoError> {
         let count = |len| skip_lines(self.file.open()?, len).map_err(|error| self.file.failed(error));
         let mut lines = self.lines_before.map_or_else(|| count(self.offset), Ok)?;
         if let Some(prefix) = &self.prefix {

@@ -9,6 +9,7 @@ use std::{iter, mem};
 
 use super::block::Block;
 use super::cutter::{AfterBlock, RecordCutter};
+use super::locate::locate_row;
 use super::ranges::RangeReader;
 use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat, skip_lines};
 use crate::formats::{Found, Limit, ReadRequest, Slice};
@@ -284,10 +285,10 @@ impl TextCursor {
         } else {
             AfterBlock::Block
         };
-        let morsels = ranges.morsels(start, (end - start) as usize, next);
+        let slice = ranges.slice(start, (end - start) as usize, next);
         self.input = Input::Ranges(ranges);
         self.read_to = end;
-        Ok(Slice::new(0, bytes, morsels))
+        Ok(Slice { bytes, ..slice })
     }
 }
 
@@ -302,7 +303,10 @@ pub fn take_records(format: &Arc<dyn TextFormat>, chunk: &mut Chunk, limit: Limi
 
 fn slice_of(format: &Arc<dyn TextFormat>, chunk: Chunk, rows: u64) -> Slice {
     let (format, bytes, records) = (format.clone(), chunk.bytes.len() as u64, Some(chunk.clone()));
-    Slice { rows, bytes, records, morsels: Box::new(iter::once_with(move || format.decode(chunk)).flatten()) }
+    let located = (format.clone(), chunk.clone());
+    let morsels = Box::new(iter::once_with(move || format.decode(chunk)).flatten());
+    Slice { records, ..Slice::new(rows, bytes, morsels) }
+        .with_locator(move |row| locate_row(&located.0, &located.1, row))
 }
 
 /// The block is cut short only where the stream ends, or to what a pipe has now.

@@ -16,6 +16,7 @@ mod chunk;
 mod cursor;
 mod cutter;
 mod line_ends;
+mod locate;
 mod ranges;
 mod sample;
 

@@ -5,15 +5,16 @@
 
 use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::{iter, mem};
 
 use parking_lot::Mutex;
 
 use super::block::Block;
 use super::cutter::{AfterBlock, RecordCutter};
+use super::locate::locate_row;
 use super::{Chunk, ReadObserver, TextFile};
-use crate::formats::Morsels;
+use crate::formats::{Morsels, Slice};
 use crate::storage::Object;
 use crate::support::IoError;
 
@@ -72,16 +73,19 @@ impl RangeReader {
     }
 
     /// The rows that end in a range, which must follow on from the one before.
-    pub fn morsels(self: &Arc<Self>, offset: u64, len: usize, next: AfterBlock) -> Morsels {
+    pub fn slice(self: &Arc<Self>, offset: u64, len: usize, next: AfterBlock) -> Slice {
+        let (decoded, format) = (Arc::new(OnceLock::new()), self.text.format.clone());
+        let located = decoded.clone();
         let (range, reader) = (self.enqueue(offset, len, next), self.clone());
         let decode = move || -> Morsels {
             match reader.chunk(&range) {
-                Ok(Some(chunk)) => reader.text.format.clone().decode(chunk),
+                Ok(Some(chunk)) => reader.text.format.clone().decode(decoded.get_or_init(|| chunk).clone()),
                 Ok(None) => Box::new(iter::empty()),
                 Err(error) => Box::new(iter::once(Err(error))),
             }
         };
-        Box::new(iter::once_with(decode).flatten())
+        let slice = Slice::new(0, len as u64, Box::new(iter::once_with(decode).flatten()));
+        slice.with_locator(move |row| locate_row(&format, located.get()?, row))
     }
 
     fn enqueue(&self, offset: u64, len: usize, next: AfterBlock) -> Arc<ByteRange> {

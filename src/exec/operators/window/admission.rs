@@ -38,9 +38,10 @@ impl Admission {
         Admission { on_time: first..=last, watermark, representable, max_ahead }
     }
 
-    /// The error for a late row of a window that has no `late:`.
-    pub fn late_row_error(&self, time: Option<i64>, span: Span) -> Diagnostic {
-        let late = |why: String| Diagnostic::at(span, format!("a row is late: {why}"));
+    /// The error for a late row of a window that has no `late:`. `location` is the row's place in its source, if known.
+    pub fn late_row_error(&self, time: Option<i64>, location: Option<&str>, span: Span) -> Diagnostic {
+        let prefix = location.map_or_else(String::new, |location| format!("{location}: "));
+        let late = |why: String| Diagnostic::at(span, format!("{prefix}a row is late: {why}"));
         let shown = |time: i64| describe::value(&Value::Timestamp(time), &Type::Timestamp);
         let error = match time {
             None => late("its time is null".into()),

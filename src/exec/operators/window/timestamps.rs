@@ -19,6 +19,7 @@ use crate::exec::operator_state::{ScalarName, StateScalar, int_array};
 use crate::exec::operators::BuildContext;
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
+use crate::plan::source::SourceKind;
 use crate::plan::window::{self, Measure, WindowShape};
 use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sinks::SinkWriter;
@@ -33,6 +34,8 @@ pub struct AssignTimestamps<'a> {
     output: Vec<usize>,
     /// The scans whose backlogs hold the watermark back.
     scans: Vec<NodeId>,
+    /// The labels of those scans that read files or topics, for an error about a row whose line is not known.
+    source_labels: Vec<String>,
     time: Mutex<StreamTime>,
     late: LateRows<'a>,
 }
@@ -81,6 +84,19 @@ fn upstream_scans(plan: &Plan, id: NodeId) -> Vec<NodeId> {
     seen.into_iter().filter(|&id| matches!(plan[id].op, Op::Scan(_))).collect()
 }
 
+fn source_labels(plan: &Plan, scans: &[NodeId]) -> Vec<String> {
+    let mut labels = Vec::new();
+    for &id in scans {
+        if let Op::Scan(scan) = &plan[id].op
+            && matches!(scan.source.kind, SourceKind::Files(..) | SourceKind::Kafka(..))
+        {
+            labels.push(scan.source.label.clone());
+        }
+    }
+    labels.sort();
+    labels
+}
+
 /// The start of each time's pane.
 fn pane_column(shape: WindowShape, times: &[i64]) -> ArrayRef {
     // Neighbours are mostly in one pane, and dividing is slow.
@@ -113,12 +129,14 @@ impl<'a> AssignTimestamps<'a> {
             Some(late) => (Some(writers[&context.id].as_ref()), positions(context.input, &late.fields)),
             None => (None, Vec::new()),
         };
+        let scans = upstream_scans(context.plan, context.id);
         Ok(AssignTimestamps {
             plan,
             span: context.node.span,
             event_time_column: plan.windowing.event_time().map(|field| positions(context.input, &[field])[0]),
             output: positions(&[context.input, &[plan.time, plan.pane]].concat(), &context.node.fields),
-            scans: upstream_scans(context.plan, context.id),
+            source_labels: source_labels(context.plan, &scans),
+            scans,
             time: Mutex::new(time),
             late: LateRows { writer, columns, buffer: MorselBuffer::default(), count: AtomicU64::new(0) },
         })
@@ -158,7 +176,7 @@ impl<'a> AssignTimestamps<'a> {
         if self.plan.late.is_none() {
             let row = late_rows.value(0) as usize;
             let time = if column.is_valid(row) { Some(times[row]) } else { None };
-            return Err(admission.late_row_error(time, self.span).into());
+            return Err(self.late_row_error(&admission, time, (out.locate)(row)).into());
         }
         self.late.count.fetch_add(late_rows.len() as u64, Relaxed);
         if self.late.writer.is_some() {
@@ -168,6 +186,17 @@ impl<'a> AssignTimestamps<'a> {
         let on_time_rows = select::indices_of(&is_on_time);
         let times = on_time_rows.values().iter().map(|&row| times[row as usize]).collect();
         self.send(Morsel { rows: select::take_rows(&morsel.rows, &on_time_rows), ..morsel }, times, out)
+    }
+
+    fn late_row_error(&self, admission: &Admission, time: Option<i64>, location: Option<String>) -> Diagnostic {
+        let error = admission.late_row_error(time, location.as_deref(), self.span);
+        if location.is_some() || self.source_labels.is_empty() {
+            return error;
+        }
+        error.help(format!(
+            "the row stems from {}; its line is not known once it was joined, aggregated, held or read by another process",
+            self.source_labels.join(" or ")
+        ))
     }
 
     /// A row's time is its number. Numbers skip ahead to the watermark if `--drain` has moved that on.
