@@ -1,5 +1,6 @@
 //! Metrics in Prometheus's text format.
 
+use std::collections::HashSet;
 use std::fmt::Display;
 
 use super::Metrics;
@@ -34,11 +35,19 @@ fn gauge(name: &str, help: &str, value: &dyn Display) -> String {
     header(name, "gauge", help) + &format!("trq_{name} {value}\n")
 }
 
-/// Each sample is a value of the label, and the gauge's value for it.
+/// Each sample is a value of the label, and the gauge's value for it. Prometheus refuses a label that is
+/// repeated, so the second of two unnamed sources of one path is `PATH #2`.
 fn labelled_gauge(name: &str, help: &str, label: &str, samples: &[(String, u64)], secrets: &Secrets) -> String {
     let mut text = header(name, "gauge", help);
+    let mut used = HashSet::new();
     for (label_value, value) in samples {
-        let escaped = secrets.hide(label_value).replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+        let shown = secrets.hide(label_value);
+        let (mut unique, mut number) = (shown.to_string(), 1);
+        while !used.insert(unique.clone()) {
+            number += 1;
+            unique = format!("{shown} #{number}");
+        }
+        let escaped = unique.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         text += &format!("trq_{name}{{{label}=\"{escaped}\"}} {value}\n");
     }
     text
