@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::{ClientErrors, config, create_consumer, failure_with_help, is_permanent};
+use super::{ClientErrors, config, create_consumer, failure_with_help, is_permanent, topic_id};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
 use crate::support::outage::CONNECT_TIMEOUT;
@@ -99,6 +99,11 @@ impl MetadataClient {
         let (starts, ends) =
             self.retry(|| Ok((self.offsets(count, Offset::Beginning)?, self.offsets(count, Offset::End)?)))?;
         Ok(starts.into_iter().zip(ends).map(|(start, end)| start..end).collect())
+    }
+
+    /// `None` if the topic does not exist, or the brokers give topics no ids.
+    pub fn topic_id(&self) -> KafkaResult<Option<String>> {
+        topic_id::fetch(self.client.client(), &self.topic.name, REQUEST_TIMEOUT)
     }
 
     pub fn cluster_id(&self) -> Option<String> {

@@ -7,6 +7,7 @@
 mod consumer;
 mod metadata;
 mod settings;
+mod topic_id;
 
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;

@@ -117,3 +117,16 @@ def test_what_the_topic_would_refuse_is_not_committed(trq, kafka, settings, said
     assert said in trq.start(send_file(kafka_of(topic))).exits(1).stderr
     trq.run(f'{CHECKPOINT} from jsonl("in.jsonl") | project n | into {kafka_of(topic, "key: n")}')
     check_holds(topic, [{"n": n} for n in range(500)])
+
+
+def test_a_topic_that_comes_back_after_missing_batches_is_refused(trq, kafka):
+    first, second = Topic(kafka), Topic(kafka)
+
+    def copy_to(topic):
+        return f'{CHECKPOINT} from jsonl("in.jsonl") | into {kafka_of(topic)}'
+
+    trq.append("in.jsonl", numbered(1))
+    trq.run(copy_to(first))
+    trq.append("in.jsonl", numbered(1, 2))
+    assert f"{second.name} is new" in trq.run(copy_to(second)).stderr
+    assert f"{first.name} was left out" in trq.start(copy_to(first)).exits(1).stderr

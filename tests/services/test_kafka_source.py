@@ -2,7 +2,10 @@
 
 import json
 import random
+import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -256,6 +259,62 @@ def test_expired_offsets_are_refused_until_accepted(trq, kafka):
     trq.run(program, "--accept-change")
     trq.run(program)
     assert trq.read("out.jsonl") == numbered(2, 20) + numbered(25, 30)
+
+
+def test_a_recreated_topic_is_refused_until_accepted(trq, kafka):
+    topic = Topic(kafka)
+    program = copy(topic, ENDS)
+    topic.write(numbered(4))
+    trq.run(program)
+    topic.recreate()
+    topic.write(numbered(4, 13))
+    refusal = trq.start(program).exits(1).stderr
+    assert "deleted and made anew" in refusal
+    assert "--accept-change" in refusal
+    assert "made anew, with a backlog of 9" in trq.run(program, command="status").stdout
+    trq.run(program, "--accept-change")
+    trq.run(program)
+    assert trq.read("out.jsonl") == numbered(13)
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_topic_that_is_recreated_during_a_run_stops_it(trq, kafka, is_paused):
+    topic = Topic(kafka)
+    topic.write(numbered(4))
+    run = trq.start(copy(topic))
+    wait_for_copy(trq, run, numbered(4))
+    # A run that is paused finds the new topic only once that has grown past its offset.
+    if is_paused:
+        run.process.send_signal(signal.SIGSTOP)
+    topic.recreate()
+    topic.write(numbered(4, 13))
+    run.process.send_signal(signal.SIGCONT)
+    assert "--accept-change" in run.exits(1).stderr
+    assert trq.read("out.jsonl") == numbered(4)
+    trq.run(copy(topic, ENDS), "--accept-change")
+    assert trq.read("out.jsonl") == numbered(13)
+
+
+def test_a_checkpoint_with_no_topic_id_goes_on_and_notices_a_topic_recreated_later(trq, kafka):
+    topic = Topic(kafka)
+    program = f'checkpoint sqlite("ids.db"); from {kafka_of(topic, ENDS)}'
+    topic.write(numbered(2))
+    trq.run(program)
+    with closing(sqlite3.connect(trq.directory / "ids.db")) as database, database:
+        assert database.execute("DELETE FROM _trq_notes WHERE name LIKE 'id:%'").rowcount == 1
+    topic.write(numbered(2, 3))
+    assert trq.rows(program) == numbered(2, 3)
+    topic.recreate()
+    topic.write(numbered(5))
+    assert "made anew" in trq.start(program).exits(1).stderr
+
+
+def test_a_late_message_is_named_by_its_offset(trq, kafka):
+    topic = Topic(kafka)
+    topic.write([{"n": 50}, b"{oops", {"n": 60}, {"n": 70}, b"{oops", {"n": 1}])
+    source = kafka_of(topic, ENDS, TYPED, "batch: 3", "rejects: discard()")
+    run = trq.start(f"from {source} | window tumbling(10s, on: from_unix(n)) | aggregate count()")
+    assert "partition 0, offset 5: a row is late" in run.exits(1).stderr
 
 
 def test_a_message_that_does_not_parse_stops_the_run(trq, kafka):

@@ -115,9 +115,20 @@ impl BlockDecoder {
         morsels
     }
 
+    /// Which message gave this one of the block's rows. It decodes the block again, to see which messages gave none.
+    pub fn locate(&self, block: &Block, row: usize) -> Option<String> {
+        let bad = self.values.decode(&block.values).bad;
+        let is_valid = |message: &usize| bad.binary_search_by_key(message, |bad| bad.row).is_err();
+        let message = (0..block.offsets.len()).filter(is_valid).nth(row)?;
+        Some(self.location(block, message))
+    }
+
+    fn location(&self, block: &Block, message: usize) -> String {
+        format!("topic \"{}\", partition {}, offset {}", self.topic, block.partition, block.offsets[message])
+    }
+
     fn error(&self, block: &Block, bad: &BadMessage) -> IoError {
-        let location =
-            format!("topic \"{}\", partition {}, offset {}", self.topic, block.partition, block.offsets[bad.row]);
+        let location = self.location(block, bad.row);
         let help = bad.help.as_deref().unwrap_or("`rejects: SINK` sets such messages aside, and goes on");
         IoError::Kafka { message: format!("{location}: {}", bad.error), help: Some(help.into()) }
     }

@@ -83,7 +83,14 @@ impl Source for OpenTopic {
 
     fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
         let mut lines = Vec::new();
-        for (partition, range) in self.client.offset_ranges()?.into_iter().enumerate() {
+        let ranges = self.client.offset_ranges()?;
+        let topic_id = self.client.retry(|| self.client.topic_id())?;
+        if offsets::is_recreated(&self.source.topic, topic_id.as_ref(), progress) {
+            let messages: i64 = ranges.iter().map(|range| range.end - range.start).sum();
+            let backlog = counted(messages as usize, "offset");
+            return Ok(vec![format!("the topic was deleted and made anew, with a backlog of {backlog}")]);
+        }
+        for (partition, range) in ranges.into_iter().enumerate() {
             let backlog = |next: i64| counted((range.end - next).max(0) as usize, "offset");
             lines.push(match offsets::stored(&self.source.topic, partition, progress)? {
                 None => format!("partition {partition}: not yet read, with a backlog of {}", backlog(range.start)),

@@ -1,4 +1,7 @@
 //! How far each partition has been read. In the checkpoint, the entry `TOPIC/PARTITION` is the next offset to read.
+//!
+//! Offsets mean nothing in another topic of the same name, so the entry `id:TOPIC` has the topic's id. Older checkpoints
+//! lack it, and older brokers give none.
 
 use std::ops::Range;
 
@@ -14,6 +17,8 @@ const CLUSTER_KEY: &str = "cluster";
 
 pub struct Offsets {
     topic: Topic,
+    /// The id of the topic that the offsets are in.
+    pub topic_id: Option<String>,
     share: Share,
     pub partitions: Vec<PartitionState>,
     changes: ProgressChanges,
@@ -50,6 +55,20 @@ fn key(topic: &Topic, partition: usize) -> String {
     format!("{}/{partition}", topic.name)
 }
 
+fn id_key(topic: &Topic) -> String {
+    format!("id:{}", topic.name)
+}
+
+/// Two ids differ only if both are known.
+pub fn ids_differ(old: Option<&String>, new: Option<&String>) -> bool {
+    old.is_some() && new.is_some() && old != new
+}
+
+/// Whether the checkpoint has read another topic of this name than the one with this id.
+pub fn is_recreated(topic: &Topic, id: Option<&String>, progress: &Progress) -> bool {
+    ids_differ(progress.get(&id_key(topic)), id)
+}
+
 pub fn stored(topic: &Topic, partition: usize, progress: &Progress) -> Result<Option<i64>, IoError> {
     let damaged = || failure(format!("the checkpoint's offsets of {topic:?} are damaged"));
     let parse = |text: &String| text.parse().ok().filter(|offset| *offset >= 0).ok_or_else(damaged);
@@ -66,15 +85,24 @@ impl Offsets {
     ) -> Result<Offsets, IoError> {
         let (topic, progress, ranges) = (&source.topic, &resume.progress, client.offset_ranges()?);
         let (partitions, changes, notices) = Default::default();
-        let mut offsets = Offsets { topic: topic.clone(), share, partitions, changes, notices };
+        let topic_id = client.retry(|| client.topic_id())?;
+        let mut offsets =
+            Offsets { topic: topic.clone(), topic_id: topic_id.clone(), share, partitions, changes, notices };
         let prefix = format!("{}/", topic.name);
         let stored_keys: Vec<&String> = progress.keys().filter(|key| key.starts_with(&prefix)).collect();
 
         let (cluster_id, stored_id) = (client.cluster_id(), progress.get(CLUSTER_KEY));
-        let has_moved = stored_id.zip(cluster_id.as_ref()).is_some_and(|(old, new)| old != new);
-        let is_other_topic = stored(topic, ranges.len(), progress)?.is_some() || has_moved;
-        if is_other_topic {
-            let what = if has_moved { "is in another cluster than before" } else { "has fewer partitions than before" };
+        let difference = if ids_differ(stored_id, cluster_id.as_ref()) {
+            Some("is in another cluster than before")
+        } else if stored(topic, ranges.len(), progress)?.is_some() {
+            Some("has fewer partitions than before")
+        } else if is_recreated(topic, topic_id.as_ref(), progress) {
+            Some("was deleted and made anew")
+        } else {
+            None
+        };
+        let is_other_topic = difference.is_some();
+        if let Some(what) = difference {
             let problem = format!("{topic:?} {what}, so the checkpoint's offsets are not its own");
             offsets.accept_change(resume, problem, "from its earliest messages")?;
             for &stored_key in &stored_keys {
@@ -85,6 +113,9 @@ impl Offsets {
         }
         if cluster_id.is_some() && cluster_id.as_ref() != stored_id {
             offsets.changes.insert(CLUSTER_KEY.into(), cluster_id);
+        }
+        if is_other_topic || (topic_id.is_some() && topic_id.as_ref() != progress.get(&id_key(topic))) {
+            offsets.changes.insert(id_key(topic), topic_id);
         }
 
         for (partition, Range { start, end }) in ranges.into_iter().enumerate() {

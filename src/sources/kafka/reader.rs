@@ -9,6 +9,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -16,18 +17,20 @@ use rdkafka::{Message, Offset};
 
 use super::OpenTopic;
 use super::decode::{Block, BlockDecoder};
-use super::offsets::Offsets;
+use super::offsets::{Offsets, ids_differ};
 use crate::formats::{Limit, ReadRequest, Slice};
-use crate::kafka::{Consumer, Event, MetadataClient, READ_COMMITTED, failure};
+use crate::kafka::{Consumer, Event, MetadataClient, READ_COMMITTED, failure, failure_with_help, is_permanent};
 use crate::sources::{Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, Waiting, Wake};
 use crate::support::IoError;
 use crate::support::Ticker;
 use crate::support::outage::Outage;
 
-/// How often a followed topic is asked whether it has new partitions.
+/// How often a followed topic is asked whether it has new partitions, or a new id.
 const METADATA_PERIOD: Duration = Duration::from_secs(1);
 /// A followed batch closes if the messages that the broker reported do not come for this long.
 const STALL_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a check of the topic's id holds. Deleting a topic, making it anew and fetching from it takes longer.
+const ID_CHECK_PERIOD: Duration = Duration::from_millis(50);
 const SHORT_POLL: Duration = Duration::from_millis(1);
 const LONG_POLL: Duration = Duration::from_millis(20);
 /// Bounds the memory of blocks that are not yet full, however many partitions there are.
@@ -54,19 +57,25 @@ pub struct TopicReader {
     /// Types are binding only once a row was read with them.
     unsaved_fields: Option<(String, String)>,
     has_read: bool,
+    id_checked_at: Instant,
     outage: Outage,
 }
 
 struct Following {
     /// The earliest offset of each partition, once there are more than at the start.
     start_offsets: Arc<Mutex<Vec<i64>>>,
+    /// Set once the topic has another id than at the start.
+    is_recreated: Arc<AtomicBool>,
     /// The partitions that had a backlog after the last batch, and so hold the watermark back.
     held_back_by: Vec<u32>,
     _ticker: Ticker,
 }
 
 impl Following {
-    fn start(client: Arc<MetadataClient>, mut known: usize, wake: Wake) -> Result<Following, IoError> {
+    fn start(client: Arc<MetadataClient>, offsets: &Offsets, wake: Wake) -> Result<Following, IoError> {
+        let (mut known, topic_id) = (offsets.partitions.len(), offsets.topic_id.clone());
+        let is_recreated = Arc::new(AtomicBool::new(false));
+        let shared_is_recreated = is_recreated.clone();
         let start_offsets = Arc::new(Mutex::new(Vec::new()));
         let (shared, mut outage) = (start_offsets.clone(), Outage::default());
         let ticker = Ticker::start(METADATA_PERIOD, move || {
@@ -79,11 +88,14 @@ impl Following {
                 }
                 _ => {}
             }
+            if topic_id.is_some() && client.topic_id().is_ok_and(|id| ids_differ(topic_id.as_ref(), id.as_ref())) {
+                shared_is_recreated.store(true, Relaxed);
+            }
             client.poll_errors();
             wake();
         });
         let _ticker = ticker.map_err(|error| failure(format!("cannot start a thread: {error}")))?;
-        Ok(Following { start_offsets, held_back_by: Vec::new(), _ticker })
+        Ok(Following { start_offsets, is_recreated, held_back_by: Vec::new(), _ticker })
     }
 }
 
@@ -92,7 +104,7 @@ impl TopicReader {
         let OpenTopic { source, client, message_fields, .. } = topic;
         let offsets = Offsets::resume(source, client, &resume, request.share)?;
         let wake = if source.follows && !resume.drains { Some(resume.wake) } else { None };
-        let start_following = |wake| Following::start(client.clone(), offsets.partitions.len(), wake);
+        let start_following = |wake| Following::start(client.clone(), &offsets, wake);
         Ok(TopicReader {
             consumer: Consumer::new(&source.topic, READ_COMMITTED, wake.clone())?,
             following: wake.map(start_following).transpose()?,
@@ -108,6 +120,7 @@ impl TopicReader {
             message_bytes: 1,
             unsaved_fields: message_fields.entry_unless_in(&resume.progress),
             has_read: false,
+            id_checked_at: Instant::now(),
             outage: Outage::default(),
         })
     }
@@ -233,13 +246,38 @@ impl TopicReader {
     /// Goes on until the batch is complete, or until a block can be given out.
     fn fill(&mut self) -> Result<(), IoError> {
         let must_sort = self.request.batch_rows.is_some() && self.request.partitions > 1;
-        while self.is_filling && (must_sort || self.ready.is_empty()) {
-            let has_room = self.rows < self.request.batch_rows.unwrap_or(u64::MAX);
-            if !(has_room && (self.poll(Duration::ZERO)? || self.wait_for_more()?)) {
+        let max_rows = self.request.batch_rows.unwrap_or(u64::MAX);
+        while self.is_filling && (must_sort || self.ready.is_empty() || self.rows >= max_rows) {
+            if !(self.rows < max_rows && (self.poll(Duration::ZERO)? || self.wait_for_more()?)) {
+                self.check_topic_id()?;
                 self.stop_filling();
             }
         }
         Ok(())
+    }
+
+    /// The client follows a topic's name, and so would go on at the old offsets in a topic that was made anew. This comes
+    /// after a batch's last poll, so that no such message is committed.
+    fn check_topic_id(&mut self) -> Result<(), IoError> {
+        if self.offsets.topic_id.is_none() || self.id_checked_at.elapsed() < ID_CHECK_PERIOD {
+            return Ok(());
+        }
+        let id = loop {
+            self.id_checked_at = Instant::now();
+            match self.client.topic_id() {
+                Ok(id) => break id,
+                Err(error) if error.rdkafka_error_code().is_some_and(is_permanent) => {
+                    return Err(failure(format!("cannot read {:?}: {error}", self.client.topic)));
+                }
+                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.client.topic)),
+            }
+        };
+        if ids_differ(self.offsets.topic_id.as_ref(), id.as_ref()) { Err(self.recreated()) } else { Ok(()) }
+    }
+
+    fn recreated(&self) -> IoError {
+        let message = format!("{:?} was deleted and made anew during the run", self.client.topic);
+        failure_with_help(message, "with a checkpoint, `--accept-change` goes on from its earliest messages")
     }
 
     /// Makes all that was polled ready, in the order of trq's partitions.
@@ -257,6 +295,9 @@ impl TopicReader {
 
     /// Also starts a batch with no rows, if a backlog that has held windows back proves to have none.
     fn start_followed_batch(&mut self) -> Result<bool, IoError> {
+        if self.following.as_ref().is_some_and(|following| following.is_recreated.load(Relaxed)) {
+            return Err(self.recreated());
+        }
         self.assign()?;
         // With no time to wait, a poll that meets an event of the client's own says that there is nothing.
         while self.rows == 0 && self.poll(SHORT_POLL)? {}
@@ -308,8 +349,11 @@ impl SplitReader for TopicReader {
         self.has_read = true;
         self.outage.end(&format_args!("Kafka at {}", self.client.topic.brokers));
         let (rows, bytes, decoder) = (block.values.len(), block.values.bytes(), self.decoder.clone());
-        let morsels = std::iter::once_with(move || decoder.decode(&block)).flatten();
-        Ok(Slice::new(rows as u64, bytes as u64, Box::new(morsels)))
+        let shared = Arc::new((decoder, block));
+        let located = shared.clone();
+        let morsels = std::iter::once_with(move || shared.0.decode(&shared.1)).flatten();
+        let slice = Slice::new(rows as u64, bytes as u64, Box::new(morsels));
+        Ok(slice.with_locator(move |row| located.0.locate(&located.1, row)))
     }
 
     fn end_batch(&mut self, _: &BatchSize) {

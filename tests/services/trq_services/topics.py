@@ -55,6 +55,14 @@ class Topic:
         admin.create_partitions([NewPartitions(self.name, self.partitions)])[self.name].result(PATIENCE)
         self.wait_for_partitions(admin)
 
+    def recreate(self) -> None:
+        """Deletes the topic, and makes an empty one of the same name."""
+        admin = AdminClient(self.client_settings())
+        admin.delete_topics([self.name])[self.name].result(PATIENCE)
+        wait_for(f"the end of {self.name}", lambda: self.name not in admin.list_topics(timeout=PATIENCE).topics)
+        admin.create_topics([NewTopic(self.name, self.partitions)])[self.name].result(PATIENCE)
+        self.wait_for_partitions(admin)
+
     def delete_before(self, offset: int, partition: int = 0) -> None:
         admin = AdminClient(self.client_settings())
         for deletion in admin.delete_records([TopicPartition(self.name, partition, offset)]).values():
