@@ -6,6 +6,10 @@
 //!
 //! Two ordered maps find the intervals. The rows themselves stay in arrays, a chunk for each batch.
 //!
+//! Where rows can be merged, a small interval is one row. One that holds many values, as for `median`, would then be
+//! copied and saved whole in every batch. So it gains a row with each batch, and those are merged only once they take
+//! several times as much as the largest of them. That drops repeated values, at a constant cost for each new one.
+//!
 //! Only rows are saved, and not intervals. After a restart, the operator makes its intervals again from the loaded rows.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,6 +37,13 @@ struct RowLocation {
 /// Stands for the staged rows, which are newer than any chunk.
 const STAGED_CHUNK: u32 = u32::MAX;
 
+/// An interval whose rows take no more than this is merged in every batch.
+const SMALL_INTERVAL_BYTES: usize = 512;
+/// Any other is merged when its rows take this many times as much as the largest of them.
+const GROWTH_BETWEEN_MERGES: usize = 4;
+/// About what a chunk's arrays take, however few its rows are.
+const CHUNK_OVERHEAD_BYTES: usize = 1024;
+
 /// Some rows of one key. They expire together, when the watermark reaches `end`.
 pub struct Interval {
     key: EncodedKey,
@@ -40,6 +51,9 @@ pub struct Interval {
     pub end: i64,
     /// Its rows from earlier batches.
     kept: Vec<RowLocation>,
+    /// The size of all the kept rows, and of the largest.
+    kept_bytes: usize,
+    largest_row_bytes: usize,
     /// The positions of its rows among the staged ones.
     staged: Vec<u32>,
 }
@@ -59,10 +73,22 @@ impl Interval {
             std::mem::swap(&mut other.kept, &mut self.kept);
         }
         self.kept.append(&mut other.kept);
+        self.kept_bytes += other.kept_bytes;
+        self.largest_row_bytes = self.largest_row_bytes.max(other.largest_row_bytes);
     }
 
     pub fn row_count(&self) -> usize {
         self.kept.len() + self.staged.len()
+    }
+
+    fn keep(&mut self, location: RowLocation, bytes: usize) {
+        self.kept.push(location);
+        self.kept_bytes += bytes;
+        self.largest_row_bytes = self.largest_row_bytes.max(bytes);
+    }
+
+    fn is_due_for_merge(&self) -> bool {
+        self.kept_bytes <= SMALL_INTERVAL_BYTES || self.kept_bytes >= GROWTH_BETWEEN_MERGES * self.largest_row_bytes
     }
 
     fn staged_locations(&self) -> impl Iterator<Item = RowLocation> {
@@ -84,7 +110,8 @@ pub struct StagedKeys {
 impl StagedKeys {
     /// An interval with no rows yet, for the key of this number.
     pub fn new_interval(&self, number: u32, start: i64, end: i64) -> Interval {
-        Interval { key: self.keys[number as usize].clone(), start, end, kept: Vec::new(), staged: Vec::new() }
+        let key = self.keys[number as usize].clone();
+        Interval { key, start, end, kept: Vec::new(), kept_bytes: 0, largest_row_bytes: 0, staged: Vec::new() }
     }
 }
 
@@ -106,9 +133,9 @@ pub struct RowsByKey {
     by_end: BTreeSet<(i64, EncodedKey, i64)>,
     chunks: Vec<StateRows>,
     staged: StateRows,
-    /// How many rows the chunks have, and how many of those are no longer in any interval.
-    chunk_rows: usize,
-    dead_rows: usize,
+    /// The size of the chunks, and of those of their rows that are still in an interval.
+    chunk_bytes: usize,
+    live_bytes: usize,
 }
 
 impl RowsByKey {
@@ -121,8 +148,8 @@ impl RowsByKey {
             by_end: BTreeSet::new(),
             chunks: Vec::new(),
             staged: StateRows::new(Rows::default()),
-            chunk_rows: 0,
-            dead_rows: 0,
+            chunk_bytes: 0,
+            live_bytes: 0,
         }
     }
 
@@ -180,22 +207,22 @@ impl RowsByKey {
             if order == RowOrder::ByTime && !interval.kept.is_empty() {
                 locations[first..].sort_by_cached_key(|&location| (self.time_at(location), location));
             }
-            self.dead_rows += interval.kept.len();
+            self.live_bytes -= interval.kept_bytes;
         }
         let rows = self.gather(locations);
         self.table.delete(rows.ids());
         rows.rows()
     }
 
-    /// Ends a batch: puts these intervals into the index, and saves their staged rows. With a merger, all the rows of an
-    /// interval become one, whose time is the interval's start.
+    /// Ends a batch: puts these intervals into the index, and saves their staged rows. With a merger, the staged rows of
+    /// an interval become one, whose time is the interval's start. Its kept rows join that one if they are due.
     pub fn save(&mut self, mut intervals: Vec<Interval>, merger: Option<&dyn RowMerger>) -> Result {
         if !intervals.is_empty() {
             let chunk = match merger {
-                Some(merger) => self.merge_into_chunk(&mut intervals, merger)?,
-                None => self.move_staged_into_chunk(&mut intervals),
+                // Merging the rows that a restart has loaded would write them all again.
+                Some(merger) if !self.staged.is_saved() => self.merge_into_chunk(&mut intervals, merger)?,
+                _ => self.move_staged_into_chunk(&mut intervals),
             };
-            self.chunk_rows += chunk.len();
             self.chunks.push(self.table.save(chunk.compacted()));
         }
         for mut interval in intervals {
@@ -204,7 +231,7 @@ impl RowsByKey {
             self.intervals.insert((interval.key.clone(), interval.start), interval);
         }
         self.staged = StateRows::new(Rows::default());
-        if 2 * self.dead_rows > self.chunk_rows {
+        if self.chunk_bytes > 2 * self.live_bytes {
             self.drop_dead_rows();
         }
         Ok(())
@@ -212,28 +239,40 @@ impl RowsByKey {
 
     /// Makes the next chunk of one row for each interval, and points the intervals at it.
     fn merge_into_chunk(&mut self, intervals: &mut [Interval], merger: &dyn RowMerger) -> Result<StateRows> {
-        let rows = self.gather(intervals.iter().flat_map(Interval::locations));
-        let starts = intervals.iter().flat_map(|interval| std::iter::repeat_n(interval.start, interval.row_count()));
-        let merged = self.table.merge(rows.with_times(starts.collect()), merger)?;
-        let chunk = self.chunks.len() as u32;
-        for (row, interval) in (0..).zip(intervals) {
-            self.dead_rows += interval.kept.len();
-            interval.kept = vec![RowLocation { chunk, row }];
+        let (mut locations, mut starts) = (Vec::new(), Vec::new());
+        for interval in &mut *intervals {
+            if interval.is_due_for_merge() {
+                locations.append(&mut interval.kept);
+                self.live_bytes -= interval.kept_bytes;
+                (interval.kept_bytes, interval.largest_row_bytes) = (0, 0);
+            }
+            locations.extend(interval.staged_locations());
+            starts.resize(locations.len(), interval.start);
         }
+        let merged = self.table.merge(self.gather(locations).with_times(starts), merger)?;
+        self.assign_next_chunk(&merged, intervals, |_| 1);
         Ok(merged)
     }
 
     /// Makes the next chunk of the intervals' staged rows, and points the intervals at it.
-    fn move_staged_into_chunk(&self, intervals: &mut [Interval]) -> StateRows {
+    fn move_staged_into_chunk(&mut self, intervals: &mut [Interval]) -> StateRows {
         let rows = self.gather(intervals.iter().flat_map(Interval::staged_locations));
-        let chunk = self.chunks.len() as u32;
-        let mut next_row = 0;
-        for interval in intervals {
-            let end = next_row + interval.staged.len() as u32;
-            interval.kept.extend((next_row..end).map(|row| RowLocation { chunk, row }));
-            next_row = end;
-        }
+        self.assign_next_chunk(&rows, intervals, |interval| interval.staged.len());
         rows
+    }
+
+    /// Gives the rows of the next chunk to the intervals in turn, `row_count` to each.
+    fn assign_next_chunk(&mut self, rows: &StateRows, intervals: &mut [Interval], row_count: fn(&Interval) -> usize) {
+        let (chunk, row_bytes) = (self.chunks.len() as u32, rows.bytes_of_each());
+        let bytes: usize = row_bytes.iter().sum();
+        self.live_bytes += bytes;
+        self.chunk_bytes += bytes + CHUNK_OVERHEAD_BYTES;
+        let mut unassigned = (0..).zip(row_bytes);
+        for interval in intervals {
+            for (row, bytes) in unassigned.by_ref().take(row_count(interval)) {
+                interval.keep(RowLocation { chunk, row }, bytes);
+            }
+        }
     }
 
     /// Copies the rows that are still in an interval into a single chunk.
@@ -246,8 +285,7 @@ impl RowsByKey {
         for (row, location) in (0..).zip(locations) {
             *location = RowLocation { chunk: 0, row };
         }
-        self.chunk_rows = live.len();
-        self.dead_rows = 0;
+        self.chunk_bytes = self.live_bytes;
         self.chunks = vec![live];
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{DataType, Int64Type};
 
 use super::layout::UNSAVED_ID;
 use crate::compute::{hash, select};
@@ -40,6 +40,33 @@ pub(super) fn sorted_by_first_column(rows: Rows) -> Rows {
     let mut order: Vec<(i64, u32)> = ints(&rows.columns[0]).iter().copied().zip(0..).collect();
     order.sort_by_key(|(key, _)| *key);
     select::take_rows(&rows, &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
+}
+
+/// Adds about the size of each of the column's values. The elements of lists are taken to be all of one size.
+fn add_bytes_of_each(column: &ArrayRef, row_bytes: &mut [usize]) {
+    match column.data_type() {
+        DataType::LargeList(_) => {
+            let lists = column.as_list::<i64>();
+            let element_bytes = select::used_bytes(lists.values()).div_ceil(lists.values().len().max(1));
+            for (bytes, length) in row_bytes.iter_mut().zip(lists.offsets().lengths()) {
+                *bytes += size_of::<i64>() + length * element_bytes;
+            }
+        }
+        DataType::Utf8View => {
+            for (bytes, length) in row_bytes.iter_mut().zip(column.as_string_view().lengths()) {
+                *bytes += size_of::<u128>() + length as usize;
+            }
+        }
+        DataType::Struct(_) => {
+            for field in column.as_struct().columns() {
+                add_bytes_of_each(field, row_bytes);
+            }
+        }
+        other => {
+            let width = other.primitive_width().unwrap_or(1);
+            row_bytes.iter_mut().for_each(|bytes| *bytes += width);
+        }
+    }
 }
 
 /// How an operator combines rows that have the same time and key, so that its table need hold only one of them.
@@ -105,6 +132,20 @@ impl StateRows {
 
     pub(super) fn bytes(&self) -> usize {
         self.0.columns.iter().map(select::used_bytes).sum()
+    }
+
+    /// About the size of each row.
+    pub(super) fn bytes_of_each(&self) -> Vec<usize> {
+        let mut row_bytes = vec![0; self.len()];
+        for column in &self.0.columns {
+            add_bytes_of_each(column, &mut row_bytes);
+        }
+        row_bytes
+    }
+
+    /// Whether all the rows are saved.
+    pub(super) fn is_saved(&self) -> bool {
+        !self.ids().contains(&UNSAVED_ID)
     }
 
     /// The first `count` rows, and the rest.
