@@ -69,8 +69,9 @@ impl Shard {
             }
             return Ok(());
         }
-        // Buffered rows may take much more room than their groups would.
-        if is_due || !self.try_reserve(memory) {
+        // Buffered rows may take much more room than their groups would. Rows that are lists of distinct values take much
+        // less, so only as many may wait as a thread can put into a table.
+        if is_due || self.buffered_bytes > memory.part_bytes() || !self.try_reserve(memory) {
             self.add_buffered_to_table(spec, eval_context)?;
         }
         if !self.try_reserve(memory) {
