@@ -12,7 +12,7 @@ use super::{RunSpec, changed_window, refusals};
 use crate::plan::state::{Role, State};
 use crate::sources::Progress;
 use crate::state::packed::{ChangeSet, PackedRows};
-use crate::state::store::{RandomId, StateDescriptor, Store, StoreView, find_state, is_durable};
+use crate::state::store::{RandomId, StateDescriptor, Store, StoreView, find_state, is_public};
 use crate::state::{Result, errors};
 use crate::support::diagnostic::name_list;
 
@@ -208,7 +208,7 @@ impl CompatibilityCheck<'_> {
     }
 
     fn plan_new_state(&self, state: &State, store: StoreIndex) -> Result<StatePlan> {
-        if is_durable(state) && self.views[store].has_foreign_object(&state.name)? {
+        if is_public(state) && self.views[store].has_foreign_object(&state.name)? {
             return Err(refusals::foreign_table(self.stores.label(store), &state.name));
         }
         self.check_no_batch_is_missed(state, 0)?;
@@ -251,6 +251,10 @@ impl CompatibilityCheck<'_> {
 
     /// Refuses a state that is behind the checkpoint, unless the user has accepted that.
     fn check_no_batch_is_missed(&self, state: &State, last_txid: u64) -> Result<()> {
+        // A state that was stored without a value log has all its values in its own rows, so a new log misses none.
+        if state.role == Role::ValueLog && last_txid == 0 {
+            return Ok(());
+        }
         if last_txid != self.txid && !self.spec.accepts_change {
             return Err(refusals::misses_rows(state, last_txid, self.txid));
         }
@@ -262,7 +266,7 @@ impl CompatibilityCheck<'_> {
             id: RandomId::generate(),
             name: state.name.clone(),
             owner: self.owner().into(),
-            is_public: is_durable(state),
+            is_public: is_public(state),
             schema: state.schema.clone(),
         });
         StatePlan {

@@ -12,9 +12,9 @@ use super::recovery::{self, Recovered};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
 use super::{RunSpec, compatibility, owner_name};
-use crate::plan::state::{State, StoreAddress};
+use crate::plan::state::{Role, State, StoreAddress};
 use crate::sources::{Progress, ProgressChanges};
-use crate::state::store::{self, is_durable};
+use crate::state::store::{self, is_durable, is_public};
 use crate::state::{
     BatchState, ExternalState, ExternalStore, MemoryState, OwnedState, ReadOnlyState, Result, Snapshot, StateAccess,
     StateBackend, StateError, StateView,
@@ -22,6 +22,8 @@ use crate::state::{
 
 /// The states in databases share this equally.
 const CACHE_BYTES: usize = 256 << 20;
+/// A value log is read once, into its operator's memory. Its cache is only for the commit under way.
+const VALUE_LOG_CACHE_BYTES: usize = 1 << 20;
 
 /// A run with no checkpoint has one too, for its memory states and to publish its sinks after each batch.
 pub struct CheckpointCoordinator {
@@ -234,12 +236,13 @@ fn open_states(
     locations: &[Option<StateLocation>],
     total_cache_bytes: usize,
 ) -> Result<Vec<Arc<BatchState>>> {
-    let cache_bytes = total_cache_bytes / states.iter().filter(|state| is_durable(state)).count().max(1);
+    let cache_bytes = total_cache_bytes / states.iter().filter(|state| is_public(state)).count().max(1);
     let external_stores: Vec<_> = stores.all.iter().cloned().map(ExternalStore::new).collect();
     let mut opened = Vec::new();
     for (id, state) in states.iter().enumerate() {
         let backend = match (locations[id].clone(), stores.of_state[id]) {
             (Some(StateLocation { store, descriptor }), _) if is_durable(state) => {
+                let cache_bytes = if state.role == Role::ValueLog { VALUE_LOG_CACHE_BYTES } else { cache_bytes };
                 StateBackend::Owned(OwnedState::open(stores.all[store].clone(), descriptor, cache_bytes)?)
             }
             (Some(StateLocation { store, descriptor }), _) => {

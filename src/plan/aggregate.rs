@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::state::StateId;
 use super::{ContextParts, Expr, FieldId, Fields, Unpack};
-use crate::compute::aggregates::BuiltinAggregate;
+use crate::compute::aggregates::{BuiltinAggregate, Holistic};
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Span;
 
@@ -33,12 +33,19 @@ pub enum StoredAs {
     AsResult(usize),
     /// Its partial result is in hidden fields, from this position on. The aggregate gives those out too.
     Hidden(usize, Vec<FieldId>),
+    /// Its partial result is a list of all its values. The latest are in the hidden field at this position, which the
+    /// aggregate gives out too. The others are in the state `log`.
+    Logged { position: usize, field: FieldId, log: StateId },
 }
 
 impl Resume {
     /// The fields that hold partial results.
     pub fn hidden(&self) -> impl Iterator<Item = &FieldId> {
-        self.kept.iter().flat_map(|kept| if let StoredAs::Hidden(_, fields) = kept { &fields[..] } else { &[] })
+        self.kept.iter().flat_map(|kept| match kept {
+            StoredAs::AsResult(_) => &[],
+            StoredAs::Hidden(_, fields) => &fields[..],
+            StoredAs::Logged { field, .. } => std::slice::from_ref(field),
+        })
     }
 }
 
@@ -166,6 +173,14 @@ impl AggregateFunction {
             AggregateFunction::Builtin(builtin) => !builtin.definition.depends_on_order,
             AggregateFunction::Combiner(_) => true,
             AggregateFunction::Reducer(_) => false,
+        }
+    }
+
+    /// `None` unless it keeps all its values to give one number.
+    pub fn holistic(&self) -> Option<Holistic> {
+        match self {
+            AggregateFunction::Builtin(builtin) => builtin.definition.properties.holistic,
+            AggregateFunction::Combiner(_) | AggregateFunction::Reducer(_) => None,
         }
     }
 

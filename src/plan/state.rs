@@ -60,6 +60,9 @@ pub enum Role {
     Table,
     /// The open windows of an operator: a `memory()` state that users do not see.
     Window,
+    /// The values that one `count_distinct`, `median` or `quantile` of a written state keeps for its large groups. It is
+    /// in that state's store, and users do not see it.
+    ValueLog,
 }
 
 /// A state's rows have the keys, the values and then the hidden fields.

@@ -88,7 +88,7 @@ impl Service for QueryService {
     fn metrics(&self) -> Metrics {
         let mut state_sizes = Vec::new();
         for (state, rows) in self.states.iter().zip(self.coordinator.sizes().unwrap_or_default()) {
-            if state.role != Role::Window {
+            if !matches!(state.role, Role::Window | Role::ValueLog) {
                 state_sizes.push((state.name.clone(), rows));
             }
         }

@@ -76,6 +76,12 @@ pub fn state_missing(store: &str, state: &str) -> StateError {
         .help(START_AGAIN)
 }
 
+pub fn values_missing(log: &str) -> StateError {
+    StateError::new(format!("a state is damaged: some of the values that it keeps in `{log}` are missing"))
+        .help("restore its store from a backup, with the program's other stores")
+        .help(START_AGAIN)
+}
+
 pub fn owned_by_another(store: &str, state: &str, owner: &str) -> StateError {
     StateError::new(format!("the state `{state}` in {store} is owned by the program whose checkpoint is \"{owner}\""))
         .help("other programs may only read it; write to a state of another name")
@@ -92,7 +98,7 @@ pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> State
     match state.role {
         Role::Window => error.help("`--accept-change` discards the open windows, and goes on with the new ones"),
         Role::Written => error.help("change the program back, or give the state another name").help(START_AGAIN),
-        Role::Read | Role::Table => error,
+        Role::Read | Role::Table | Role::ValueLog => error,
     }
 }
 

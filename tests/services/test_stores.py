@@ -227,3 +227,16 @@ def test_a_table_that_was_emptied_is_refused(trq, postgres):
     trq.run(program)
     store.psql("TRUNCATE counts")
     assert "emptied" in trq.start(program).exits(1).stderr
+
+
+@pytest.mark.parametrize("checkpoint", ["", 'checkpoint sqlite("checkpoint.db");'])
+def test_large_groups_keep_their_values_from_run_to_run(trq, store, checkpoint):
+    calls = "d = count_distinct(string(n % 1500)), m = median(n)"
+    for end in [20, 3000, 3001, 5000]:
+        program = f"""{checkpoint}
+            state totals = {store_at(store.url())};
+            from range({end}, batch: 70) | group_by k = n % 2 | persistent_aggregate {calls} into totals;
+            query all() = from totals | sort k"""
+        trq.run(program)
+        expected = trq.run(f"from range({end}) | group_by k = n % 2 | aggregate {calls} | sort k").stdout
+        assert trq.run(program, "all", command="query").stdout == expected

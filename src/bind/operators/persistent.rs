@@ -2,6 +2,7 @@
 //!
 //! `persistent_aggregate` becomes an aggregation whose groups go on from the state, and then an operator that stores
 //! its rows. A call whose result does not tell how to go on, such as a mean, keeps its partial result in hidden fields.
+//! One that keeps all its values, such as a median, also gets a hidden state: its value log.
 
 use super::aggregate::Aggregation;
 use super::definition_format;
@@ -10,10 +11,23 @@ use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
 use crate::data::{Field, Type};
 use crate::plan::aggregate::{AggregateScope, Resume, StoredAs};
-use crate::plan::state::{Persist, Repeats, Role, StateId, StateSchema};
+use crate::plan::state::{Persist, Repeats, Role, State, StateId, StateSchema, StoreAddress};
 use crate::plan::{FieldId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Aggregates, Item, Name};
+
+/// The value log of a state's call with this number. Its name and its fields are a stored format.
+fn value_log(state: &State, call_number: usize, list_type: Type) -> State {
+    // A checkpoint's store can hold both a table and the saved copy of a memory state under one name.
+    let kind = if state.store == StoreAddress::Memory { "memory" } else { "table" };
+    let schema = StateSchema {
+        keys: [&state.schema.keys[..], &[Field::new("_trq_chunk", Type::Int)]].concat(),
+        values: vec![Field::new("chunks", Type::Int), Field::new("values", list_type)],
+        ..StateSchema::default()
+    };
+    let name = format!("_trq_values_{kind}_{call_number}_{}", state.name);
+    State { name, store: state.store.clone(), role: Role::ValueLog, schema }
+}
 
 impl Binder<'_> {
     fn writable_state(&self, name: &Name) -> Result<StateId, Diagnostic> {
@@ -65,9 +79,10 @@ impl Binder<'_> {
 
     /// Decides where the state keeps what each call needs in order to go on.
     fn plan_resume(&mut self, state: StateId, aggregation: &Aggregation, values: &[FieldId]) -> Resume {
-        let (stored, fields) = (&self.plan.states[state].schema.values, &mut self.plan.fields);
+        let (states, fields) = (&mut self.plan.states, &mut self.plan.fields);
         let (mut kept, mut next_hidden) = (Vec::new(), values.len());
         for (number, call) in (1..).zip(&aggregation.aggregate.calls) {
+            let stored = &states[state].schema.values;
             let is_its_result =
                 |&position: &usize| values[position] == call.output && stored[position].ty == fields[call.output].ty;
             if call.function.result_is_partial()
@@ -81,7 +96,12 @@ impl Binder<'_> {
                 parts.map(|part| fields.add_unnamed(format!("_trq_{number}_{}", part.name), part.ty)).collect();
             let first = next_hidden;
             next_hidden += hidden.len();
-            kept.push(StoredAs::Hidden(first, hidden));
+            if call.function.holistic().is_some() {
+                kept.push(StoredAs::Logged { position: first, field: hidden[0], log: states.len() });
+                states.push(value_log(&states[state], number, fields[hidden[0]].ty.clone()));
+            } else {
+                kept.push(StoredAs::Hidden(first, hidden));
+            }
         }
         Resume { state, kept }
     }

@@ -15,6 +15,7 @@ mod distinct;
 mod extreme;
 mod in_order;
 mod quantile;
+mod running;
 mod sum;
 mod variance;
 
@@ -27,7 +28,8 @@ use crate::support::diagnostic::Diagnostic;
 
 pub use definition::{AggregateDef, BuiltinAggregate, Holistic};
 pub use extreme::{ALL, ANY, MAX, MIN};
-pub use quantile::{interpolate, quantile_position};
+pub use quantile::{MIDDLE, interpolate, quantile_position};
+pub use running::{DistinctSet, RunningQuantile};
 pub use sum::SUM;
 
 /// Every built-in aggregate, by the file that defines it.

@@ -61,7 +61,8 @@ static APPROX_QUANTILE: AggregateDef = AggregateDef {
     properties: AggregateProperties { parameter: Some(read_share), ..AggregateProperties::DEFAULT },
 };
 
-const MIDDLE: f64 = 0.5;
+/// The share of the median, which has no parameter.
+pub const MIDDLE: f64 = 0.5;
 
 fn read_share(call: &dyn UncheckedCall) -> Result<f64, Diagnostic> {
     match call.constant(1, &Type::Float, "a quantile")? {

@@ -33,6 +33,11 @@ impl RowCodec {
         }
     }
 
+    /// For rows that are only keys, and belong to no state.
+    pub fn for_keys(keys: Vec<Type>) -> RowCodec {
+        RowCodec { keys, values: Vec::new() }
+    }
+
     /// The packed rows have no values.
     pub fn pack_keys(&self, keys: &Rows) -> PackedRows {
         self.pack(keys, false)

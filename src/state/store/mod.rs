@@ -40,7 +40,7 @@ pub use self::sqlite::DamagedDatabase;
 pub use self::types::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
 use super::Result;
 use super::packed::PackedRows;
-use crate::plan::state::{State, StoreAddress};
+use crate::plan::state::{Role, State, StoreAddress};
 
 pub trait Store: Send + Sync {
     /// What messages call the store.
@@ -128,13 +128,16 @@ pub fn is_durable(state: &State) -> bool {
     state.store != StoreAddress::Memory
 }
 
-/// Finds what a store holds for a program's state: the public state of that name, whoever owns it, or for a state in
-/// `memory()` this owner's copy.
+/// Whether other clients of the state's database can read it, under its name.
+pub fn is_public(state: &State) -> bool {
+    is_durable(state) && state.role != Role::ValueLog
+}
+
+/// Finds what a store holds for a program's state: the public state of that name, whoever owns it, or for a state that
+/// is not public this owner's.
 pub fn find_state(view: &dyn StoreView, owner: &str, state: &State) -> Result<Option<Arc<StateDescriptor>>> {
     let is_match = |stored: &StateDescriptor| {
-        stored.name == state.name
-            && stored.is_public == is_durable(state)
-            && (stored.is_public || stored.owner == owner)
+        stored.name == state.name && stored.is_public == is_public(state) && (stored.is_public || stored.owner == owner)
     };
     Ok(view.states()?.into_iter().find(is_match).map(Arc::new))
 }

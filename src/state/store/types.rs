@@ -79,7 +79,7 @@ pub struct StateDescriptor {
     /// The name of the checkpoint that writes the state.
     pub owner: String,
     /// Other clients can read the state, and no other public state of the store has its name. A state that is not public
-    /// is a checkpoint's copy of a memory state.
+    /// is a checkpoint's copy of a memory state, or a value log.
     pub is_public: bool,
     pub schema: StateSchema,
 }

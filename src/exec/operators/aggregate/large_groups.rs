@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, UInt32Array};
 use arrow::datatypes::{Float64Type, Int64Type, UInt32Type};
 
 use crate::compute::aggregates::{
-    Accumulator, BuiltinAggregate, Groups, Holistic, elements_by_group, interpolate, quantile_position,
+    Accumulator, BuiltinAggregate, Groups, Holistic, MIDDLE, elements_by_group, interpolate, quantile_position,
 };
 use crate::compute::order::{canonical, float_rank};
 use crate::data::{Rows, Type};
@@ -190,8 +190,7 @@ impl Accumulator for LargeGroups {
                 self.count_distinct(values, 1, &mut counts)?;
                 Ok(Arc::new(Int64Array::from(counts)))
             }
-            // The median has no parameter.
-            Holistic::Quantile => self.quantiles(self.builtin.parameter.unwrap_or(0.5), group_count),
+            Holistic::Quantile => self.quantiles(self.builtin.parameter.unwrap_or(MIDDLE), group_count),
         }
     }
 }

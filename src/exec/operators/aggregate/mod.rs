@@ -14,7 +14,8 @@
 //! partial results, so an aggregate with one is `ordered`: it folds the rows themselves, a morsel at a time.
 //!
 //! Both ways end in a `shard`, which spills its groups when they outgrow the memory. `large_groups` is for a single group
-//! that does so. In a `persistent_aggregate`, each group starts from what is `stored` for its key.
+//! that does so. In a `persistent_aggregate`, each group starts from what is `stored` for its key. A call that
+//! keeps all its values stores them in a `value_log`, and has its result from a `value_index`.
 
 mod large_groups;
 mod merge;
@@ -23,6 +24,8 @@ mod partial;
 mod shard;
 mod stored;
 mod table;
+mod value_index;
+mod value_log;
 
 use std::ops::Range;
 

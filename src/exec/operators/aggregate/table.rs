@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::DataType;
 
 use super::large_groups::LargeGroups;
-use super::stored::StoredGroups;
+use super::stored::{StoredCall, StoredGroups};
 use crate::compute::aggregates::{Accumulator, Groups};
 use crate::compute::groups::GroupTable;
 use crate::compute::{narrow, select};
@@ -94,10 +94,9 @@ impl<'a> AggregateSpec<'a> {
         let mut table = self.new_table(eval_context);
         if let Some(stored) = &self.stored {
             let mut spares = Vec::new();
-            for (position, call) in self.calls.iter().enumerate() {
-                if stored.has_hidden_partial(position) {
-                    spares.push((position, (call.make_accumulator)(eval_context)));
-                }
+            for (call, stored_call) in self.calls.iter().zip(&stored.calls) {
+                let needs_spare = matches!(stored_call, StoredCall::Hidden(_));
+                spares.push(if needs_spare { Some((call.make_accumulator)(eval_context)) } else { None });
             }
             table.resuming = Some(Resuming { stored: stored.clone(), resumed_groups: 0, spares });
         }
@@ -154,8 +153,8 @@ struct Resuming {
     /// How many groups have been looked up in the state.
     resumed_groups: usize,
     /// Taking its partial results uses an accumulator up. So each call that must give both those and its results has a
-    /// second accumulator here, beside its position.
-    spares: Vec<(usize, Box<dyn Accumulator>)>,
+    /// second accumulator here.
+    spares: Vec<Option<Box<dyn Accumulator>>>,
 }
 
 struct CallAccumulator {
@@ -166,6 +165,14 @@ struct CallAccumulator {
 }
 
 impl CallAccumulator {
+    fn merge(&mut self, groups: Groups, partials: &[ArrayRef]) -> Result {
+        Ok(self.accumulator.merge(groups, partials).map_err(|error| error.or_at(self.span))?)
+    }
+
+    fn finish(&mut self, group_count: usize) -> Result<ArrayRef> {
+        Ok(self.accumulator.finish(group_count).map_err(|error| error.or_at(self.span))?)
+    }
+
     fn take_partials(&mut self, group_count: usize) -> Result<Vec<ArrayRef>> {
         Ok(self.accumulator.partial(group_count).map_err(|error| error.or_at(self.span))?)
     }
@@ -234,8 +241,8 @@ impl AggregateTable {
         }
     }
 
-    /// Takes back the partial results of a final table that was spilled, before any other row is added. They include
-    /// what the state holds, so their groups are not looked up again.
+    /// Takes back the partial results of a final table that was spilled, before any other row is added. They have
+    /// resumed from the state, so their groups are not looked up again.
     pub fn add_spilled_groups(&mut self, partials: &Rows) -> Result {
         let resuming = self.resuming.take();
         self.add_partials(partials)?;
@@ -262,7 +269,7 @@ impl AggregateTable {
     fn resume_new_groups(&mut self, keys: &[ArrayRef]) -> Result {
         let Some(resuming) = &mut self.resuming else { return Ok(()) };
         let (first_new, count) = (resuming.resumed_groups, self.groups.len());
-        if first_new == count {
+        if first_new == count || !resuming.stored.resumes_accumulators() {
             return Ok(());
         }
         resuming.resumed_groups = count;
@@ -275,9 +282,14 @@ impl AggregateTable {
         }
         let first_rows = UInt32Array::from(first_rows);
         let new_keys = Rows::new(keys.iter().map(|key| select::take(key, &first_rows)).collect(), count - first_new);
-        let (found, partials) = resuming.stored.look_up(&new_keys)?;
+        let (found, stored_rows) = resuming.stored.look_up(&new_keys)?;
         let ids: Vec<u32> = found.into_iter().map(|position| position + first_new as u32).collect();
-        accumulate(&mut self.calls, Groups { ids: &ids, count }, &partials, CallColumns::Partials)
+        for (call, stored_call) in self.calls.iter_mut().zip(&resuming.stored.calls) {
+            if let Some(partials) = stored_call.partials_to_resume(&stored_rows) {
+                call.merge(Groups { ids: &ids, count }, &partials)?;
+            }
+        }
+        Ok(())
     }
 
     /// The keys and the partial results.
@@ -290,28 +302,38 @@ impl AggregateTable {
         // With no keys there is a group even if no row has come.
         self.resume_new_groups(&[])?;
         let (mut columns, count) = (self.groups.keys(), self.groups.len());
-        let hidden = self.copy_hidden_partials()?;
-        for mut call in self.calls {
-            columns.push(call.accumulator.finish(count).map_err(|error| error.or_at(call.span))?);
+        if let Some(resuming) = self.resuming {
+            return resuming.into_results(Rows::new(columns, count), self.calls);
         }
-        columns.extend(hidden);
+        for mut call in self.calls {
+            columns.push(call.finish(count)?);
+        }
         Ok(Rows::new(columns, count))
     }
+}
 
-    /// Takes the partial results that are stored in hidden fields, and merges them into the spare accumulators, which
-    /// then give the results.
-    fn copy_hidden_partials(&mut self) -> Result<Vec<ArrayRef>> {
-        let Some(resuming) = self.resuming.take() else { return Ok(Vec::new()) };
-        let count = self.groups.len();
+impl Resuming {
+    /// As [`AggregateTable::into_results`].
+    fn into_results(self, keys: Rows, calls: Vec<CallAccumulator>) -> Result<Rows> {
+        let count = keys.len;
         let ids: Vec<u32> = (0..count as u32).collect();
-        let mut hidden = Vec::new();
-        for (position, spare) in resuming.spares {
-            let call = &mut self.calls[position];
-            let partials = call.take_partials(count)?;
-            call.accumulator = spare;
-            accumulate(std::slice::from_mut(call), Groups { ids: &ids, count }, &partials, CallColumns::Partials)?;
-            hidden.extend(partials);
+        let stored_rows = self.stored.rows_for_value_logs(&keys)?;
+        let (mut results, mut hidden) = (Vec::new(), Vec::new());
+        for ((mut call, stored_call), spare) in calls.into_iter().zip(&self.stored.calls).zip(self.spares) {
+            if let StoredCall::Logged(position, log) = stored_call {
+                let appended = log.append(&keys, &stored_rows.columns[*position], &call.take_partials(count)?[0])?;
+                results.push(appended.results);
+                hidden.push(appended.tails);
+                continue;
+            }
+            if let Some(spare) = spare {
+                let partials = call.take_partials(count)?;
+                call.accumulator = spare;
+                call.merge(Groups { ids: &ids, count }, &partials)?;
+                hidden.extend(partials);
+            }
+            results.push(call.finish(count)?);
         }
-        Ok(hidden)
+        Ok(Rows::new([keys.columns, results, hidden].concat(), count))
     }
 }
