@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::BindError;
-use crate::data::Field;
+use crate::data::{Field, TimeField};
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
@@ -55,6 +55,7 @@ pub struct OpenedFiles {
     /// The number by which the plan names the source.
     pub input: usize,
     pub fields: Vec<SourceField>,
+    pub time_fields: Vec<TimeField>,
     pub detected: Vec<String>,
     pub warnings: Vec<Diagnostic>,
     pub estimated_rows: Option<u64>,

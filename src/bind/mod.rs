@@ -28,6 +28,7 @@ use self::binder::Binder;
 pub use self::catalog::{Catalog, NamedSource, OpenedFiles};
 pub use self::error::BindError;
 pub use self::expressions::registered::{ForeignCombiner, Registered, Registry};
+pub use self::expressions::times::is_zone_on_timestamp;
 pub use self::program::{BoundQuery, BoundTable};
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, State};

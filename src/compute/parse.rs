@@ -186,6 +186,13 @@ pub fn parse_clock_and_offset(text: &[u8]) -> Option<(i64, Option<i64>)> {
     Some((midnight + time, offset))
 }
 
+/// Whether the text of a time states an offset from UTC after its clock, as `+01:00`, `Z`, `UTC` or `GMT`.
+#[inline]
+pub fn has_offset(time: &[u8]) -> bool {
+    let Some(clock) = time.iter().position(|&byte| byte == b':') else { return false };
+    time[clock..].iter().any(|byte| matches!(byte, b'+' | b'-' | b'Z' | b'z' | b'T'))
+}
+
 #[inline]
 fn two_digits(tens: u8, ones: u8, limit: i64) -> Option<i64> {
     Some((digit(tens)? * 10 + digit(ones)?) as i64).filter(|&value| value < limit)

@@ -8,11 +8,13 @@
 mod rows;
 mod share;
 mod stored_types;
+mod time_fields;
 mod types;
 mod value;
 
 pub use rows::{Column, Rows};
 pub use share::Share;
+pub use time_fields::{Offsets, TimeField};
 pub use types::{Field, MAX_DECIMAL_DIGITS, Type, quote_name};
 pub use value::Value;
 

@@ -11,7 +11,7 @@ pub const MAX_DECIMAL_DIGITS: u8 = 38;
 /// Any value of any type may be null.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
-    /// The type of the literal `null`, and of the elements of `[]`.
+    /// The type of the literal `null`, of the elements of `[]`, and of a field that has had no value yet.
     Null,
     Bool,
     Int,
@@ -71,6 +71,67 @@ impl Type {
             Type::List(element) => element.contains(test),
             Type::Record(fields) => fields.iter().any(|field| field.ty.contains(test)),
             _ => false,
+        }
+    }
+
+    /// How many of its parts have no type yet.
+    pub fn null_parts(&self) -> usize {
+        match self {
+            Type::Null => 1,
+            Type::List(element) => element.null_parts(),
+            Type::Record(fields) => fields.iter().map(|field| field.ty.null_parts()).sum(),
+            _ => 0,
+        }
+    }
+
+    pub fn has_null_part(&self) -> bool {
+        self.contains(&|part| *part == Type::Null)
+    }
+
+    /// With a string for each part that has no type yet.
+    pub fn nulls_as_strings(&self) -> Type {
+        match self {
+            Type::Null => Type::String,
+            Type::List(element) => Type::list(element.nulls_as_strings()),
+            Type::Record(fields) => {
+                Type::record(fields.iter().map(|field| Field::new(&field.name, field.ty.nulls_as_strings())))
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// With the type that `other` has at the same place for each part that has no type yet.
+    pub fn nulls_filled_from(&self, other: &Type) -> Type {
+        match (self, other) {
+            (Type::Null, _) => other.clone(),
+            (Type::List(own), Type::List(other)) => Type::list(own.nulls_filled_from(other)),
+            (Type::Record(own), Type::Record(others)) => Type::record(own.iter().map(|field| {
+                let namesake = others.iter().find(|other| other.name == field.name).unwrap_or(field);
+                Field::new(&field.name, field.ty.nulls_filled_from(&namesake.ty))
+            })),
+            _ => self.clone(),
+        }
+    }
+
+    /// The part that these keys of nested records lead to. A list stands for its elements.
+    pub fn part(&self, path: &[String]) -> Option<&Type> {
+        match (self, path) {
+            (Type::List(element), _) => element.part(path),
+            (_, []) => Some(self),
+            (Type::Record(fields), [key, rest @ ..]) => fields.iter().find(|field| field.name == *key)?.ty.part(rest),
+            _ => None,
+        }
+    }
+
+    /// With a string for the part that [`Type::part`] gives.
+    pub fn with_string_at(&self, path: &[String]) -> Type {
+        match (self, path) {
+            (Type::List(element), _) => Type::list(element.with_string_at(path)),
+            (_, []) => Type::String,
+            (Type::Record(fields), [key, rest @ ..]) => Type::record(fields.iter().map(|field| {
+                if field.name == *key { Field::new(key, field.ty.with_string_at(rest)) } else { field.clone() }
+            })),
+            _ => self.clone(),
         }
     }
 

@@ -3,11 +3,16 @@
 //! A [`MessageCodec`] is to messages what a `Format` is to files. Messages are decoded many at a time, from one buffer.
 
 use super::KnownSchema;
-use crate::data::{Field, Rows};
+use crate::data::{Field, Rows, TimeField};
 
 pub trait MessageCodec {
     /// The fields that these messages show. `None` if none of them can be read, which is reported when they are.
     fn infer(&self, messages: &[Vec<u8>]) -> Option<Vec<Field>>;
+
+    /// Which of those fields hold times.
+    fn time_fields(&self, _messages: &[Vec<u8>]) -> Vec<TimeField> {
+        Vec::new()
+    }
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder>;
 

@@ -35,7 +35,7 @@ use self::messages::MessageCodec;
 use self::text::TextFile;
 use self::write::{Encoder, WriteOptions};
 use crate::compute::int_set::SharedIntSet;
-use crate::data::{Field, Rows, Share};
+use crate::data::{Field, Rows, Share, TimeField};
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, ReadOptions, SourceField};
 use crate::storage::InputFile;
 use crate::support::IoError;
@@ -115,8 +115,9 @@ pub struct Findings {
     pub detected: Vec<String>,
     /// Whether some file goes on past its sample, so that `samples_all` might show more.
     pub is_partial: bool,
-    /// The fields that are strings, wholly or in part, only because no value was seen.
+    /// The fields that have had no value, wholly or in part.
     pub blank_fields: Vec<String>,
+    pub time_fields: Vec<TimeField>,
     /// The guesses that would lose a row or change a value if they were wrong.
     pub warnings: Vec<Diagnostic>,
     /// Whether some file's first row was guessed to be data.

@@ -123,6 +123,7 @@ impl Catalog for FakeCatalog {
             warnings: Vec::new(),
             input: 0,
             fields: fields.collect(),
+            time_fields: Vec::new(),
             detected: Vec::new(),
             estimated_rows: Some(8),
             is_shareable: true,

@@ -14,7 +14,7 @@ use super::endpoint::Sink;
 use super::source::Source;
 use super::state::State;
 use super::{Expr, ExprOp, Node, Op, Repartition};
-use crate::data::{Field, Type};
+use crate::data::{Field, TimeField, Type};
 use crate::support::diagnostic::Span;
 use crate::support::secrets::Secrets;
 
@@ -29,6 +29,8 @@ pub struct FieldId(u32);
 pub struct Fields {
     all: Vec<Field>,
     unnamed: HashSet<FieldId>,
+    /// The parts of each field that hold a source's times unchanged. Only the binder reads this.
+    times: HashMap<FieldId, Vec<TimeField>>,
 }
 
 impl Fields {
@@ -42,6 +44,16 @@ impl Fields {
         let id = self.add(label, ty);
         self.unnamed.insert(id);
         id
+    }
+
+    pub fn times(&self, id: FieldId) -> &[TimeField] {
+        self.times.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn set_times(&mut self, id: FieldId, times: Vec<TimeField>) {
+        if !times.is_empty() {
+            self.times.insert(id, times);
+        }
     }
 
     pub fn is_named(&self, id: FieldId) -> bool {

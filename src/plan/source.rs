@@ -6,7 +6,7 @@ use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
 use super::kafka::Topic;
 use super::state::StateId;
-use crate::data::{Field, Rows, Type};
+use crate::data::{Field, Rows, TimeField, Type};
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -52,6 +52,7 @@ pub struct Source {
     pub is_shareable: bool,
     /// Those of its rows, and then those of `extras`.
     pub fields: Vec<SourceField>,
+    pub time_fields: Vec<TimeField>,
     pub extras: Extras,
     /// How its files differ from clean ones.
     pub detected: Vec<String>,

@@ -11,7 +11,7 @@ use super::resample::Samples;
 use super::source_keys::SourceKeys;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::checkpoint::committed;
-use crate::data::{Field, quote_name};
+use crate::data::{Field, TimeField, Type, quote_name};
 use crate::kafka;
 use crate::plan::endpoint::{FieldOrigin, FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
 use crate::plan::feed::Feed;
@@ -29,6 +29,8 @@ pub struct LiveCatalog {
     pub source_keys: SourceKeys,
     pub samples: Samples,
     pub recording: CatalogRecording,
+    /// Of the types that were chosen for the program's sake.
+    pub warnings: Vec<Diagnostic>,
 }
 
 impl LiveCatalog {
@@ -52,6 +54,7 @@ impl LiveCatalog {
             source => source?,
         };
         let (fields, mut findings) = (source.fields().to_vec(), source.findings());
+        findings.time_fields.retain(|time| !is_declared_string(time, &declared.schema));
         self.samples.record(declared, &fields, &findings);
         let is_one_file = source.listed_files().is_some_and(|files| files.len() < 2);
         if !is_one_file || declared.format.fields() == FieldOrigin::EachRow {
@@ -60,15 +63,25 @@ impl LiveCatalog {
         let opened = OpenedFiles {
             input: self.inputs.len(),
             fields,
+            time_fields: findings.time_fields,
             detected: findings.detected,
             warnings: findings.warnings,
             estimated_rows: source.estimated_rows(),
             is_shareable: source.is_shareable(),
         };
         self.inputs.push(SourceHandle::Open(source));
-        self.recording.sources.push_back(RecordedSource::new(&opened));
+        self.recording
+            .sources
+            .push_back(RecordedSource::new(&opened, &self.samples.as_sampled(declared).options.inference));
         Ok(opened)
     }
+}
+
+/// A field that `schema:` makes a string is just text, whatever it holds.
+fn is_declared_string(time: &TimeField, schema: &[Field]) -> bool {
+    let Some((name, rest)) = time.path.split_first() else { return false };
+    let declared = schema.iter().find(|field| field.name.to_lowercase() == name.to_lowercase());
+    declared.is_some_and(|field| field.ty.part(rest) == Some(&Type::String))
 }
 
 /// Files are lined up by exact names, so a total of `Cost` would leave out the files that have `cost`.
@@ -88,9 +101,9 @@ fn warn_of_names_differing_in_case(fields: &[SourceField]) -> Option<Diagnostic>
 }
 
 /// Stands for a source that is no file. Like standard input, it cannot be read again for a new start.
-fn non_file_source() -> FileSource {
-    let paths = vec![STANDARD_STREAM.into()];
-    FileSource { format: FileFormat::Arrow, paths, schema: Vec::new(), options: Default::default() }
+fn non_file_source(name: &str, schema: &[Field]) -> FileSource {
+    let paths = vec![STANDARD_STREAM.into(), name.into()];
+    FileSource { format: FileFormat::Arrow, paths, schema: schema.to_vec(), options: Default::default() }
 }
 
 fn progress_of(stored_at: Option<(&Checkpoint, &str)>) -> Result<Progress, BindError> {
@@ -103,14 +116,15 @@ fn progress_of(stored_at: Option<(&Checkpoint, &str)>) -> Result<Progress, BindE
 impl Catalog for LiveCatalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
-            let files = ListedFiles::find(source)?;
+            let mut files = ListedFiles::find(source)?;
+            catalog.samples.pipes_of(source).reuse(&mut files);
             catalog.add_source(source, |source| Ok(Box::new(ListedFiles::open(source, files.clone())?)))
         })
     }
 
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
-            catalog.add_source(&non_file_source(), |_| Ok(Box::new(sources::open_feed(feed, schema))))
+            catalog.add_source(&non_file_source("", schema), |_| Ok(Box::new(sources::open_feed(feed, schema))))
         })
     }
 
@@ -122,7 +136,8 @@ impl Catalog for LiveCatalog {
     ) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
             let progress = progress_of(stored_at)?;
-            catalog.add_source(source, |source| open_tracked(source, tracking, &progress))
+            let pipes = catalog.samples.pipes_of(source);
+            catalog.add_source(source, |source| open_tracked(source, tracking, &progress, |found| pipes.reuse(found)))
         })
     }
 
@@ -133,7 +148,9 @@ impl Catalog for LiveCatalog {
     ) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
             let progress = progress_of(stored_at)?;
-            catalog.add_source(&non_file_source(), |_| sources::kafka::open_topic(source, &progress, false))
+            catalog.add_source(&non_file_source(&source.topic.name, &source.schema), |sampled| {
+                sources::kafka::open_topic(source, &progress, Some(&sampled.options))
+            })
         })
     }
 

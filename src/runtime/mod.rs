@@ -30,6 +30,7 @@ mod program;
 mod query;
 mod replay;
 mod resample;
+mod retype;
 mod run;
 mod service;
 mod session;

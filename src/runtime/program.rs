@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::replay::CatalogRecording;
-use super::resample::{Samples, bind_with_resampling};
+use super::resample::Samples;
+use super::retype::bind_with_inference;
 use super::source_keys::SourceKeys;
 use super::{Error, LiveCatalog, ProgramText};
 use crate::bind::{self, BindError, Bound, BoundQuery, BoundTable, Parsed, Registry};
@@ -89,7 +90,7 @@ impl Program {
         samples: Samples,
         bind: impl Fn(&mut LiveCatalog) -> Result<Bound, BindError>,
     ) -> Result<Program, Error> {
-        let (bound, catalog) = bind_with_resampling(parsed, samples, |catalog| {
+        let (bound, catalog) = bind_with_inference(parsed, samples, |catalog| {
             let bound = bind(catalog)?;
             for table in &bound.tables {
                 check_needed_fields_are_readable(&table.plan)?;
@@ -103,7 +104,7 @@ impl Program {
             checkpoint: bound.checkpoint,
             tables: bound.tables,
             queries: bound.queries,
-            warnings: bound.warnings,
+            warnings: [bound.warnings, catalog.warnings].concat(),
             reads_standard_input: bound.reads_standard_input,
             inputs: catalog.inputs,
             source_keys: catalog.source_keys,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::executor::ExecutionContext;
 use super::outputs::Outputs;
 use super::program::check_needed_fields_are_readable;
-use super::resample::{Samples, bind_with_resampling};
+use super::resample::Samples;
+use super::retype::bind_with_inference;
 use super::{Console, Error, Program, Rules};
 pub use crate::bind::QueryRequest;
 use crate::bind::{self, BoundTable, Parsed};
@@ -33,7 +34,7 @@ impl PreparedQuery {
         request: &QueryRequest,
         rules: &Rules,
     ) -> Result<PreparedQuery, Error> {
-        let (plan, catalog) = bind_with_resampling(parsed, Samples::default(), |catalog| {
+        let (plan, catalog) = bind_with_inference(parsed, Samples::default(), |catalog| {
             let plan = bind::bind_request(parsed, states, request, catalog)?;
             check_needed_fields_are_readable(&plan)?;
             Ok(plan)
@@ -87,7 +88,7 @@ pub fn fill_table(
 /// Refuses a wrong request before a run. It cannot be prepared yet, since it may read files that the run will write.
 pub fn check_request(program: &Program, request: &QueryRequest) -> Result<(), Error> {
     let (parsed, states) = (&program.parsed, &program.logical.states);
-    let bound = bind_with_resampling(parsed, Samples::default(), |catalog| {
+    let bound = bind_with_inference(parsed, Samples::default(), |catalog| {
         Ok(bind::bind_request(parsed, states, request, catalog)?)
     });
     match bound {

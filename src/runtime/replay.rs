@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::is_same_file;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
-use crate::data::Field;
+use crate::data::{Field, TimeField};
 use crate::kafka;
-use crate::plan::endpoint::{FileSource, SourceField, Tracking};
+use crate::plan::endpoint::{FileSource, Inference, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
@@ -51,16 +51,23 @@ impl CatalogRecording {
 pub struct RecordedSource {
     /// Each field as [`Field::to_words`] gives it, and why it cannot be read.
     fields: Vec<(Vec<String>, Option<String>)>,
+    time_fields: Vec<TimeField>,
+    /// These two are the source's [`Inference`].
+    is_former: bool,
+    overrides: Vec<Vec<String>>,
     detected: Vec<String>,
     estimated_rows: Option<u64>,
     description: Option<SourceDescription>,
 }
 
 impl RecordedSource {
-    pub fn new(opened: &OpenedFiles) -> RecordedSource {
+    pub fn new(opened: &OpenedFiles, inference: &Inference) -> RecordedSource {
         let fields = opened.fields.iter().map(|source| (source.field.to_words(), source.unreadable.clone())).collect();
         RecordedSource {
             fields,
+            time_fields: opened.time_fields.clone(),
+            is_former: inference.is_former,
+            overrides: inference.overrides.iter().map(Field::to_words).collect(),
             detected: opened.detected.clone(),
             estimated_rows: opened.estimated_rows,
             description: None,
@@ -111,16 +118,17 @@ impl Replay {
 
     fn next_source(
         &mut self,
-        open: impl FnOnce(SourceDescription) -> Result<SourceHandle, IoError>,
+        open: impl FnOnce(SourceDescription, Inference) -> Result<SourceHandle, IoError>,
     ) -> Result<OpenedFiles, BindError> {
         self.next_question()?;
-        let RecordedSource { fields, detected, estimated_rows, description } =
+        let RecordedSource { fields, time_fields, is_former, overrides, detected, estimated_rows, description } =
             self.recording.sources.pop_front().expect(SAME_QUESTIONS);
         let fields: Vec<_> =
             fields.into_iter().map(|(words, unreadable)| SourceField { field: field_of(words), unreadable }).collect();
+        let inference = Inference { is_former, overrides: overrides.into_iter().map(field_of).collect() };
         let is_shareable = description.is_some();
         let handle = match description {
-            Some(description) => open(description)?,
+            Some(description) => open(description, inference)?,
             None => SourceHandle::Elsewhere,
         };
         if let Some(source) = handle.source()
@@ -132,22 +140,23 @@ impl Replay {
         }
         let input = self.inputs.len();
         self.inputs.push(handle);
-        Ok(OpenedFiles { input, fields, detected, warnings: Vec::new(), estimated_rows, is_shareable })
+        Ok(OpenedFiles { input, fields, time_fields, detected, warnings: Vec::new(), estimated_rows, is_shareable })
     }
 }
 
 impl Catalog for Replay {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
-        self.next_source(|description| {
+        self.next_source(|description, inference| {
             let SourceDescription::Files { files, samples_all } = description else { unreachable!("{SAME_QUESTIONS}") };
             let mut source = source.clone();
             source.options.samples_all = samples_all;
+            source.options.inference = inference;
             Ok(SourceHandle::Open(Box::new(ListedFiles::open(&source, ListedFiles::find_again(&files)?)?)))
         })
     }
 
     fn open_feed(&mut self, _: &Arc<Feed>, _: &[Field]) -> Result<OpenedFiles, BindError> {
-        self.next_source(|_| Ok(SourceHandle::Elsewhere))
+        self.next_source(|_, _| Ok(SourceHandle::Elsewhere))
     }
 
     fn open_tracked(
@@ -156,16 +165,16 @@ impl Catalog for Replay {
         _: &Tracking,
         _: Option<(&Checkpoint, &str)>,
     ) -> Result<OpenedFiles, BindError> {
-        self.next_source(|description| {
+        self.next_source(|description, _| {
             let SourceDescription::Fields(fields) = description else { unreachable!("{SAME_QUESTIONS}") };
             PieceReader::new(source, &fields).map(SourceHandle::Pieces)
         })
     }
 
     fn open_topic(&mut self, source: &TopicSource, _: Option<(&Checkpoint, &str)>) -> Result<OpenedFiles, BindError> {
-        self.next_source(|description| {
+        self.next_source(|description, _| {
             let SourceDescription::Fields(fields) = description else { unreachable!("{SAME_QUESTIONS}") };
-            sources::kafka::open_topic(source, &fields, true).map(SourceHandle::Open)
+            sources::kafka::open_topic(source, &fields, None).map(SourceHandle::Open)
         })
     }
 

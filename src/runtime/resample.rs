@@ -2,46 +2,110 @@
 //!
 //! Types come from the start of each file, which can mislead in two ways. Take `from csv("a.csv") | aggregate sum(n)`.
 //!
-//! - If `n` is empty in the sample, it is a string, and the program does not compile.
+//! - If `n` is empty in the sample, it has no type, and its first value could not be read.
 //! - If `n` has only ints in the sample, and `0.5` further on, the first batch fails with a sample mismatch.
 //!
 //! Resampling cures both. It settles every field of the source at once, so no source is resampled twice, and the source
-//! then has the types that it would have had in a small file. It also reads everything, so it is done only for an error
-//! that it might cure.
+//! then has the types that it would have had in a small file. It also reads everything, so it is done only where it might
+//! change a type that the program uses. `retype` compiles with these samples.
+
+use std::sync::Arc;
 
 use foldhash::HashSet;
+use parking_lot::Mutex;
 
-use super::{Error, LiveCatalog, Program};
-use crate::bind::Parsed;
+use super::retype::needed_blanks;
+use super::{Error, Program};
+use crate::data::Field;
 use crate::formats::Findings;
-use crate::plan::endpoint::{FieldOrigin, FileSource, SourceField};
+use crate::plan::endpoint::{FieldOrigin, FileSource, Inference, SourceField};
+use crate::plan::source::SourceKind;
 use crate::plan::{NodeId, Op, Plan};
-use crate::storage::is_pipe;
+use crate::storage::{InputFile, is_pipe};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::names::FieldUses;
 
-/// Which sources to sample in full, and what the samples of one compilation showed.
+/// How to sample each source, and what the samples of one compilation showed.
 #[derive(Clone, Default)]
 pub struct Samples {
     fully_sampled: Vec<FileSource>,
+    /// Whether every source has the types that the first release inferred.
+    is_former: bool,
+    /// The fields that have other types than their samples show.
+    overrides: Vec<(FileSource, Field)>,
+    /// Whether the run will answer requests, and so cannot restart.
+    pub is_served: bool,
+    /// By the source, and by how often the program has named that source before. All compilations share them.
+    pipes: Arc<Mutex<Vec<(FileSource, usize, OpenPipes)>>>,
     /// One for each of the program's inputs, in the same order.
-    inputs: Vec<SampledInput>,
+    pub inputs: Vec<SampledInput>,
 }
 
 #[derive(Clone)]
-struct SampledInput {
-    source: FileSource,
-    findings: Findings,
-    has_unreadable_field: bool,
+pub struct SampledInput {
+    pub source: FileSource,
+    pub fields: Vec<SourceField>,
+    pub findings: Findings,
+}
+
+/// The pipes of one source. Each is opened only once, since it holds the bytes that were sampled from it.
+#[derive(Clone, Default)]
+pub struct OpenPipes(Arc<Mutex<Vec<Arc<InputFile>>>>);
+
+impl OpenPipes {
+    /// Replaces the pipes among these files with those that were found first.
+    pub fn reuse(&self, files: &mut [Arc<InputFile>]) {
+        let mut open = self.0.lock();
+        for (position, pipe) in files.iter_mut().filter(|file| file.is_pipe()).enumerate() {
+            match open.get(position) {
+                Some(first) => *pipe = first.clone(),
+                None => open.push(pipe.clone()),
+            }
+        }
+    }
 }
 
 impl Samples {
-    /// The source, with the option that says how much of it to sample.
+    /// The source, with the options that say how to sample it.
     pub fn as_sampled(&self, source: &FileSource) -> FileSource {
         let mut sampled = source.clone();
         sampled.options.samples_all = self.fully_sampled.contains(source);
+        let overrides = self.overrides.iter().filter(|(other, _)| other == source).map(|(_, field)| field.clone());
+        sampled.options.inference = Inference { is_former: self.is_former, overrides: overrides.collect() };
         sampled
+    }
+
+    /// The pipes of the next input.
+    pub fn pipes_of(&self, source: &FileSource) -> OpenPipes {
+        let earlier = self.inputs.iter().filter(|input| input.source == *source).count();
+        let mut all = self.pipes.lock();
+        if let Some((.., pipes)) = all.iter().find(|(other, count, _)| other == source && *count == earlier) {
+            return pipes.clone();
+        }
+        let pipes = OpenPipes::default();
+        all.push((source.clone(), earlier, pipes.clone()));
+        pipes
+    }
+
+    /// The same choices, for another compilation.
+    pub fn again(&self) -> Samples {
+        Samples { inputs: Vec::new(), ..self.clone() }
+    }
+
+    /// Only the choice of how much to sample.
+    pub fn with_inferred_types(&self) -> Samples {
+        Samples { is_former: false, overrides: Vec::new(), ..self.again() }
+    }
+
+    pub fn with_former_types(&self) -> Samples {
+        Samples { is_former: true, ..self.with_inferred_types() }
+    }
+
+    /// Gives a field this type from now on.
+    pub fn set_type(&mut self, source: &FileSource, field: Field) {
+        self.overrides.retain(|(other, old)| other != source || old.name != field.name);
+        self.overrides.push((source.clone(), field));
     }
 
     /// Has the source sampled in full from now on. Returns false if it already was.
@@ -55,13 +119,12 @@ impl Samples {
 
     /// Records what the sample of the next input showed.
     pub fn record(&mut self, source: &FileSource, fields: &[SourceField], findings: &Findings) {
-        let has_unreadable_field = fields.iter().any(|field| field.unreadable.is_some());
-        self.inputs.push(SampledInput { source: source.clone(), findings: findings.clone(), has_unreadable_field });
+        self.inputs.push(SampledInput { source: source.clone(), fields: fields.to_vec(), findings: findings.clone() });
     }
 
     /// The samples for another compilation, in which the chosen inputs are sampled in full. `None` if they all were.
-    fn enlarged(&self, is_chosen: impl Fn(usize, &SampledInput) -> bool) -> Option<Samples> {
-        let mut next = Samples { fully_sampled: self.fully_sampled.clone(), inputs: Vec::new() };
+    pub fn enlarged(&self, is_chosen: impl Fn(usize, &SampledInput) -> bool) -> Option<Samples> {
+        let mut next = self.again();
         let mut has_grown = false;
         for (position, input) in self.inputs.iter().enumerate() {
             if is_chosen(position, input) {
@@ -71,20 +134,19 @@ impl Samples {
         if has_grown { Some(next) } else { None }
     }
 
-    fn enlarged_for_compile_error(&self, error: &Error, parsed: &Parsed) -> Option<Samples> {
+    pub fn enlarged_for_compile_error(&self, error: &Error, uses: &FieldUses) -> Option<Samples> {
         match error {
             Error::Program(errors) => {
-                let uses = FieldUses::of(&parsed.statements);
-                self.enlarged(|_, input| input.findings.is_partial && input.may_have_caused(errors, &uses))
+                self.enlarged(|_, input| input.findings.is_partial && input.may_have_caused(errors, uses))
             }
             // A needed field is unreadable, maybe only because the sample leaves it ambiguous.
-            Error::Data(_) => self.enlarged(|_, input| input.findings.is_partial && input.has_unreadable_field),
+            Error::Data(_) => self.enlarged(|_, input| input.findings.is_partial && input.has_unreadable_field()),
             Error::Io(_) | Error::TimedOut => None,
         }
     }
 
     /// A field may be missing because its file's header was taken for data.
-    fn add_header_help(&self, error: Error) -> Error {
+    pub fn add_header_help(&self, error: Error) -> Error {
         const HELP: &str = "a file's first row was taken for data; if it has the names, give the source `header: true`";
         let lacks_header = self.inputs.iter().any(|input| input.findings.lacks_header);
         let add_help = |error: Diagnostic| if error.details().is_missing_field { error.help(HELP) } else { error };
@@ -96,33 +158,25 @@ impl Samples {
 }
 
 impl SampledInput {
+    pub fn has_unreadable_field(&self) -> bool {
+        self.fields.iter().any(|field| field.unreadable.is_some())
+    }
+
+    pub fn has_pipe(&self) -> bool {
+        self.source.paths.iter().any(|path| is_pipe(path))
+    }
+
     /// Whether the errors may be due to a JSON key that the sample lacks, or to a field that it has only nulls of.
     fn may_have_caused(&self, errors: &[Diagnostic], uses: &FieldUses) -> bool {
         let is_missing_field = |error: &Diagnostic| error.details().is_missing_field;
         if self.source.format.fields() == FieldOrigin::EachRow && errors.iter().any(is_missing_field) {
             return true;
         }
+        if !self.findings.time_fields.is_empty() && errors.iter().any(|error| error.details().is_mixed_offsets) {
+            return true;
+        }
         let may_be_type_of_any_field = uses.constrains_whole_rows && !errors.iter().all(is_missing_field);
         self.findings.blank_fields.iter().any(|field| may_be_type_of_any_field || uses.has_name(field))
-    }
-}
-
-/// Calls `bind` with a new catalog, and again with larger samples for as long as those might cure its error.
-pub fn bind_with_resampling<T>(
-    parsed: &Parsed,
-    mut samples: Samples,
-    bind: impl Fn(&mut LiveCatalog) -> Result<T, Error>,
-) -> Result<(T, LiveCatalog), Error> {
-    loop {
-        let mut catalog = LiveCatalog { samples, ..LiveCatalog::default() };
-        let error = match bind(&mut catalog) {
-            Ok(bound) => return Ok((bound, catalog)),
-            Err(error) => error,
-        };
-        match catalog.samples.enlarged_for_compile_error(&error, parsed) {
-            Some(larger) => samples = larger,
-            None => return Err(catalog.samples.add_header_help(error)),
-        }
     }
 }
 
@@ -156,20 +210,45 @@ impl Program {
     }
 
     /// A server cannot restart. So where any other run could, at any row, it samples its sources in full beforehand.
+    /// Nor can it wait for the first value of a followed field.
     pub(super) fn recompile_for_serving(&self) -> Result<Option<Program>, Error> {
         let is_one_batch = self.logical.sources().all(|source| source.batch_rows.is_none());
-        if !is_one_batch || !self.is_restartable() {
-            return Ok(None);
-        }
-        let Some(samples) = self.samples.enlarged(|_, input| input.findings.is_partial) else { return Ok(None) };
+        let could_restart = is_one_batch && self.is_restartable();
+        let mut samples = match self.samples.enlarged(|_, input| could_restart && input.findings.is_partial) {
+            Some(larger) => larger,
+            None if self.is_live() && !needed_blanks(&self.logical).is_empty() => self.samples.again(),
+            None => return Ok(None),
+        };
+        samples.is_served = true;
         Ok(Some(Program::compile_with_samples(&self.parsed, samples)?))
+    }
+
+    /// The program to go on with from the checkpoint, if the run has failed at the first value of a field.
+    pub(super) fn recompile_after_first_value(&self, error: &Error) -> Option<Program> {
+        let is_of_a_row =
+            matches!(error, Error::Io(IoError::BadRow { .. } | IoError::BadFile { .. } | IoError::Kafka { .. }));
+        let reads_pipe = self.logical.sources().any(|source| match source.kind {
+            SourceKind::Files(input, _) => self.samples.inputs[input].has_pipe(),
+            _ => false,
+        });
+        let blank_fields = |program: &Program| -> Vec<(usize, Field)> {
+            needed_blanks(&program.logical).into_iter().map(|blank| (blank.input, blank.field)).collect()
+        };
+        if !is_of_a_row || self.checkpoint.is_none() || reads_pipe {
+            return None;
+        }
+        let before = blank_fields(self);
+        if before.is_empty() {
+            return None;
+        }
+        let next = Program::compile(&self.parsed).ok()?;
+        if blank_fields(&next) == before { None } else { Some(next) }
     }
 
     /// Whether every source can be read again, and no row is shown before all of them have been read.
     fn is_restartable(&self) -> bool {
-        let mut paths = self.samples.inputs.iter().flat_map(|input| &input.source.paths);
         let mut plans = self.tables.iter().map(|table| &table.plan).chain([&self.logical]);
-        !paths.any(|path| is_pipe(path)) && !plans.any(prints_while_reading)
+        !self.samples.inputs.iter().any(SampledInput::has_pipe) && !plans.any(prints_while_reading)
     }
 }
 
@@ -191,59 +270,4 @@ fn prints_while_reading(plan: &Plan) -> bool {
         }
     }
     false
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-    use std::fs;
-
-    use super::*;
-    use crate::bind;
-    use crate::runtime::parse;
-
-    /// Whether the program compiles, and after how many tries. `IN` is a file in which `late` is blank in the sample.
-    fn compile(text: &str) -> (bool, usize) {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("in.csv");
-        let row = format!("1,,{}\n", "x".repeat(4000));
-        fs::write(&path, format!("id,late,pad\n{}2,5,x\n", row.repeat(300))).unwrap();
-        let parsed = parse(&text.replace("IN", &format!("csv({path:?})")), &[]).unwrap();
-        let tries = Cell::new(0);
-        let outcome = bind_with_resampling(&parsed, Samples::default(), |catalog| {
-            tries.set(tries.get() + 1);
-            Ok(bind::bind(&parsed, catalog)?)
-        });
-        (outcome.is_ok(), tries.get())
-    }
-
-    #[test]
-    fn a_blank_field_that_is_used_is_resampled() {
-        for text in [
-            "from IN | aggregate sum(late)",
-            "from IN | filter `LATE` > 1",
-            "from IN | rename n = late | map m = -n",
-            "fn double(x) = 2 * x; from IN | map n = double(late)",
-            "let other = from rows([{k: 5}]); from IN | join other on late == k",
-            "table t by late = from IN; from range(9) | state_query t by n",
-            "table t by id = from IN; query q() = from t | aggregate sum(late)",
-            "let other = from rows([{a: 1, b: 2, c: 'x'}]); from IN | merge other",
-            "state s = memory(key: {id: int}, value: {late: int, pad: string}); from IN | partition_persist s by id",
-        ] {
-            assert_eq!(compile(text), (true, 2), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_blank_field_that_is_only_mentioned_is_not() {
-        for text in [
-            "from IN | aggregate sum(pad) # late",
-            "from IN | filter id == 'late'",
-            "from IN | map later = -pad",
-            "fn double(late) = 2 * late; from IN | map n = double(pad)",
-            "let other = from IN; from IN | merge other | project typo",
-        ] {
-            assert_eq!(compile(text), (false, 1), "{text}");
-        }
-    }
 }

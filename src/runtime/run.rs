@@ -1,5 +1,6 @@
 //! Runs a program from start to end: opens its sinks and its checkpoint, starts its server, runs its batches, and
 //! publishes its outputs. If the first batch shows that inferred types were wrong, it compiles and starts again.
+//! With a checkpoint, it also does so when a field that had only nulls gets its first value.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -56,27 +57,37 @@ fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Erro
             Ok(ending) => return attempt.finish(ending),
             Err(error) => error,
         };
-        if !attempt.can_restart() {
-            return Err(error);
-        }
+        let can_restart = attempt.can_restart();
         drop(attempt);
-        let Some(samples) = program.samples_for_restart(&error) else { return Err(error) };
-
-        (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
-        options.control.rows_read.store(0, Relaxed);
-        let widened = program.recompile_after_mismatch(samples, &error)?;
-        for warning in &widened.warnings {
-            if !program.warnings.contains(warning) {
-                (options.notify)(&warning.to_string());
-            }
-        }
+        let widened = if let Some(typed) = program.recompile_after_first_value(&error) {
+            (options.notify)(&format!("going on from the checkpoint, now that a field has a type: {error}"));
+            typed
+        } else if can_restart && let Some(samples) = program.samples_for_restart(&error) {
+            (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
+            options.control.rows_read.store(0, Relaxed);
+            program.recompile_after_mismatch(samples, &error)?
+        } else {
+            return Err(error);
+        };
+        notify_new_warnings(program, &widened, options);
         recompiled = Some(widened);
+    }
+}
+
+fn notify_new_warnings(before: &Program, recompiled: &Program, options: &RunOptions) {
+    for warning in &recompiled.warnings {
+        if !before.warnings.contains(warning) {
+            (options.notify)(&warning.to_string());
+        }
     }
 }
 
 /// A server never restarts, since its clients may have seen the types. It goes on answering after the input ends.
 fn run_and_serve(program: &Program, options: &RunOptions, listener: Listener) -> Result<(), Error> {
     let recompiled = program.recompile_for_serving()?;
+    if let Some(recompiled) = &recompiled {
+        notify_new_warnings(program, recompiled, options);
+    }
     let program = recompiled.as_ref().unwrap_or(program);
     let mut attempt = Attempt::open(program, options)?;
     let ending = attempt.run_pipelines(Some(listener))?;

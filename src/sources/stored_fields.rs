@@ -1,16 +1,16 @@
 //! A source's fields as the checkpoint stores them.
 //!
 //! Types are inferred once. If `price` was a decimal in the first run it stays one, whatever later files look like, until
-//! `schema:` says otherwise.
+//! `schema:` says otherwise. A field that has had only nulls is stored with the type `null`, which a later sample replaces.
 
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::progress::{Progress, damaged, parse, to_text};
-use crate::data::{Field, Type};
-use crate::formats::{InferredFiles, KnownField};
-use crate::plan::endpoint::{FieldOrigin, FileFormat, ReadOptions, SourceField};
+use crate::data::{Field, TimeField, Type};
+use crate::formats::{Findings, InferredFiles, KnownField};
+use crate::plan::endpoint::{FieldOrigin, FileFormat, Inference, ReadOptions, SourceField};
 use crate::support::IoError;
 
 const FIELDS_KEY: &str = "fields";
@@ -22,6 +22,7 @@ pub struct StoredFields {
     pub is_only_schema: bool,
     /// Whether some file's encoding showed only after its sample. Then all of each file is looked at to tell it.
     pub has_late_encoding: bool,
+    pub time_fields: Vec<TimeField>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +31,8 @@ struct Stored {
     is_only_schema: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_late_encoding: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    time_fields: Vec<TimeField>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,13 +50,13 @@ struct StoredField {
 impl StoredFields {
     pub fn load(progress: &Progress) -> Result<Option<StoredFields>, IoError> {
         let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
-        let Stored { fields, is_only_schema, has_late_encoding } = parse(FIELDS_KEY, text)?;
+        let Stored { fields, is_only_schema, has_late_encoding, time_fields } = parse(FIELDS_KEY, text)?;
         let known = |StoredField { name, ty, is_declared, unreadable, details }| {
             let ty = Type::from_words(&mut ty.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
             Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
         };
         let known = fields.into_iter().map(known).collect::<Result<_, IoError>>()?;
-        Ok(Some(StoredFields { known, is_only_schema, has_late_encoding }))
+        Ok(Some(StoredFields { known, is_only_schema, has_late_encoding, time_fields }))
     }
 
     /// The entry of a source's progress that stores them.
@@ -65,9 +68,9 @@ impl StoredFields {
             unreadable,
             details,
         };
-        let StoredFields { known, is_only_schema, has_late_encoding } = self.clone();
+        let StoredFields { known, is_only_schema, has_late_encoding, time_fields } = self.clone();
         let fields = known.into_iter().map(stored).collect();
-        (FIELDS_KEY.into(), to_text(&Stored { fields, is_only_schema, has_late_encoding }))
+        (FIELDS_KEY.into(), to_text(&Stored { fields, is_only_schema, has_late_encoding, time_fields }))
     }
 
     /// That entry, unless the progress has it already.
@@ -82,6 +85,7 @@ impl StoredFields {
 
     /// Appends the fields of a sample that these lack.
     pub fn add_from(&mut self, sample: &dyn InferredFiles) {
+        self.add_time_fields(sample.findings().time_fields);
         let names: HashSet<String> = self.known.iter().map(|known| known.source.field.name.clone()).collect();
         for (column, source) in sample.fields().iter().enumerate() {
             if !names.contains(&source.field.name) {
@@ -89,6 +93,61 @@ impl StoredFields {
                 self.known.push(KnownField { source: source.clone(), is_declared: false, details });
             }
         }
+    }
+
+    /// Takes in what a sample shows of times: for the fields that these lack, and for those known to hold times. Any other
+    /// field keeps its meaning.
+    pub fn add_time_fields(&mut self, sampled: Vec<TimeField>) {
+        for time in sampled {
+            if let Some(known) = self.time_fields.iter_mut().find(|known| known.path == time.path) {
+                known.offsets.merge(time.offsets);
+            } else if self.type_at(&time.path).is_none() {
+                self.time_fields.push(time);
+            }
+        }
+    }
+
+    fn type_at(&self, path: &[String]) -> Option<&Type> {
+        let (name, rest) = path.split_first()?;
+        self.known[self.position(name, false)?].source.field.ty.part(rest)
+    }
+
+    /// The fields that have no type yet, wholly or in part.
+    pub fn blank_fields(&self) -> Vec<String> {
+        let fields = self.known.iter().map(|known| &known.source.field);
+        fields.filter(|field| field.ty.has_null_part()).map(|field| field.name.clone()).collect()
+    }
+
+    /// Gives the parts that have no type yet the types of a later sample.
+    pub fn fill_blanks(&mut self, sampled: Vec<KnownField>, time_fields: Vec<TimeField>) {
+        for time in time_fields {
+            let is_blank = |len: usize| self.type_at(&time.path[..len]) == Some(&Type::Null);
+            if (1..=time.path.len()).any(is_blank) {
+                self.time_fields.push(time);
+            }
+        }
+        for known in self.known.iter_mut().filter(|known| known.source.field.ty.has_null_part()) {
+            let field = &mut known.source.field;
+            let Some(later) = sampled.iter().find(|later| later.source.field.name == field.name) else { continue };
+            if field.ty == Type::Null {
+                *known = later.clone();
+            } else {
+                field.ty = field.ty.nulls_filled_from(&later.source.field.ty);
+            }
+        }
+    }
+
+    /// Gives the inferred fields the types that the program needs.
+    pub fn apply(&mut self, inference: &Inference) {
+        for known in self.known.iter_mut().filter(|known| !known.is_declared) {
+            inference.apply(&mut known.source.field);
+        }
+    }
+
+    /// Adds what these fields tell the compiler.
+    pub fn report(&self, findings: &mut Findings) {
+        findings.blank_fields = [std::mem::take(&mut findings.blank_fields), self.blank_fields()].concat();
+        findings.time_fields = self.time_fields.clone();
     }
 
     /// Gives the fields that `schema:` names their types, and appends those that are not yet there.

@@ -47,6 +47,8 @@ pub struct Details {
     pub help: Vec<String>,
     /// Whether the message is about a field that is not there, which a larger sample might yet show.
     pub is_missing_field: bool,
+    /// Whether the message is about times with and without offsets, which only their text tells apart.
+    pub is_mixed_offsets: bool,
 }
 
 impl Diagnostic {
@@ -66,6 +68,11 @@ impl Diagnostic {
 
     pub fn of_missing_field(mut self) -> Diagnostic {
         self.0.is_missing_field = true;
+        self
+    }
+
+    pub fn of_mixed_offsets(mut self) -> Diagnostic {
+        self.0.is_mixed_offsets = true;
         self
     }
 

@@ -43,7 +43,7 @@ impl Binder<'_> {
         } else {
             self.catalog.open(&files)?
         };
-        let OpenedFiles { input, mut fields, detected, warnings, estimated_rows, is_shareable } = opened;
+        let OpenedFiles { input, mut fields, time_fields, detected, warnings, estimated_rows, is_shareable } = opened;
         for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
             // A table or a query opens a `let`'s source again.
             if !self.warnings.contains(&warning) {
@@ -55,7 +55,7 @@ impl Binder<'_> {
         let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
         let added = filename.into_iter().chain(rejection_fields()).take(extras.count());
         fields.extend(added.map(|field| SourceField { field, unreadable: None }));
-        Ok(Source { fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
+        Ok(Source { fields, time_fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
     }
 
     fn filename_field(&mut self, endpoint: &Endpoint, fields: &[SourceField]) -> Result<Option<Field>, Diagnostic> {

@@ -96,14 +96,14 @@ impl Binder<'_> {
         };
         // The brokers are left out of what the checkpoint knows it by, since their addresses come and go.
         let progress_key = self.progress_key(endpoint, &format!("kafka {:?}", source.topic.name))?;
-        let OpenedFiles { input, mut fields, .. } =
+        let OpenedFiles { input, mut fields, time_fields, .. } =
             self.catalog.open_topic(&source, self.checkpoint.as_ref().zip(progress_key.as_deref()))?;
         let extras = Extras { has_filename: false, has_rejects: source.has_rejects };
         let added = rejection_fields().into_iter().take(extras.count());
         fields.extend(added.map(|field| SourceField { field, unreadable: None }));
         let label = format!("{:?}", source.topic);
         let plain = plain_source(SourceKind::Kafka(input, source.topic), label, Vec::new(), None);
-        Ok(Source { fields, extras, progress_key, is_followed: source.follows, ..plain })
+        Ok(Source { fields, time_fields, extras, progress_key, is_followed: source.follows, ..plain })
     }
 
     pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {

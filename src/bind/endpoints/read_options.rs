@@ -28,6 +28,7 @@ impl Binder<'_> {
                 .parsed_option(endpoint, "date_format", |text| check_time_format(text).map(|()| text.into()))?,
             has_rejects: option(endpoint, "rejects").is_some(),
             samples_all: false,
+            inference: Default::default(),
         };
         match option(endpoint, "delimiter") {
             Some(written) if options.delimiter == options.quote.unwrap_or(Some(b'"')) => {

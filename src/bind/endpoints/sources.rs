@@ -9,7 +9,7 @@ use crate::bind::expressions::row::Row;
 use crate::bind::operators::pipeline::Stream;
 use crate::bind::{BindError, Binder};
 use crate::compute::select;
-use crate::data::{Field, Rows, Type, Value};
+use crate::data::{Field, Rows, TimeField, Type, Value};
 use crate::plan::endpoint::{FileFormat, SourceField};
 use crate::plan::source::{Extras, Scan, Source, SourceKind};
 use crate::plan::{FieldId, Node, Op, Verb};
@@ -31,6 +31,7 @@ pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimat
         progress_key: None,
         is_followed: false,
         fields: fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect(),
+        time_fields: Vec::new(),
         extras: Extras::default(),
         detected: Vec::new(),
         batch_rows: None,
@@ -83,6 +84,9 @@ impl Binder<'_> {
             .iter()
             .map(|offered| self.plan.fields.add(&offered.field.name, offered.field.ty.clone()))
             .collect();
+        for (&id, offered) in ids.iter().zip(&source.fields) {
+            self.plan.fields.set_times(id, TimeField::under(&source.time_fields, &offered.field.name));
+        }
         let is_kafka = matches!(source.kind, SourceKind::Kafka(..)) && !self.is_side_plan;
         let batched_by = if source.has_several_batches() || is_kafka { Some(span) } else { None };
         let tracked_by = if source.is_tracked() || is_kafka { Some(span) } else { None };

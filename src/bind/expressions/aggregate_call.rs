@@ -8,8 +8,9 @@ use super::expr::{ExprBinder, Scope, check_arguments, within_limits};
 use super::registered::Registered;
 use super::row::Row;
 use super::signature::BuiltinCall;
+use super::times::{order_warning, times_of};
 use crate::bind::operators::local::Assignments;
-use crate::compute::aggregates::{AggregateDef, BuiltinAggregate};
+use crate::compute::aggregates::{AggregateDef, BuiltinAggregate, MAX, MIN};
 use crate::data::Type;
 use crate::plan::aggregate::{AggregateCall, AggregateFunction};
 use crate::plan::{Expr, FieldId, describe};
@@ -59,7 +60,16 @@ impl ExprBinder<'_> {
             if let AggregateFunction::Builtin(builtin) = function { format!("{builtin:?}") } else { name.text.clone() };
         let output = *self.collected.call_outputs.entry((identity, arguments.clone())).or_insert_with(|| {
             let text = format!("{}({})", name.text, self.fields.names(&arguments).collect::<Vec<_>>().join(", "));
+            let mut times = Vec::new();
+            // Such as `max`, `first` and `collect`, which give values as they came.
+            if let (AggregateFunction::Builtin(_), [argument]) = (&function, &arguments[..]) {
+                let argument_type = &self.fields[*argument].ty;
+                if ty == *argument_type || ty == Type::list(argument_type.clone()) {
+                    times = self.fields.times(*argument).to_vec();
+                }
+            }
             let output = self.fields.add_unnamed(text, ty);
+            self.fields.set_times(output, times);
             self.collected.calls.push(AggregateCall { function, arguments, partial: Vec::new(), output, span });
             output
         });
@@ -124,6 +134,11 @@ impl ExprBinder<'_> {
             call.arguments.pop();
         }
         let ty = (definition.signature)(&mut call)?;
+        if [MIN.name, MAX.name].contains(&definition.name)
+            && let Some(warning) = order_warning(&call.arguments[0], self.fields, span)
+        {
+            self.definitions.warn(warning);
+        }
         let arguments = call.arguments.into_iter().map(|value| self.argument_field(value)).collect();
         Ok((AggregateFunction::Builtin(builtin), arguments, ty))
     }
@@ -135,6 +150,7 @@ impl ExprBinder<'_> {
         }
         *self.collected.argument_fields.entry(value.clone()).or_insert_with(|| {
             let field = self.fields.add_unnamed(describe::label(&value, self.fields), value.ty.clone());
+            self.fields.set_times(field, times_of(&value, self.fields));
             self.collected.arguments.push((field, value));
             field
         })

@@ -135,7 +135,7 @@ impl<'a> Definitions<'a> {
         self.nodes.get()
     }
 
-    pub(super) fn warn(&self, warning: Diagnostic) {
+    pub fn warn(&self, warning: Diagnostic) {
         self.warnings.borrow_mut().insert(warning.details().span.unwrap_or_default().start, warning);
     }
 

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use super::aggregate_call::Collected;
 use super::definitions::{Callable, Definitions, check_distinct};
 use super::functions::BuiltinFunction;
-use super::operators;
 use super::registered::{Registered, misplaced_partitioner};
 use super::row::Row;
+use super::{operators, times};
 use crate::compute::aggregates::AggregateDef;
 use crate::compute::functions::Function;
 use crate::data::{Field, MAX_NESTING, Type};
@@ -139,14 +139,15 @@ impl<'a> ExprBinder<'a> {
                 {
                     return Ok(unknown);
                 }
+                let (left, right) = times::operands(*op, left, right, self.fields);
                 operators::binary(*op, left, right, span)
             }
-            ExprKind::If(condition, then, otherwise) => operators::conditional(
-                self.bind(condition, scope)?,
-                self.bind(then, scope)?,
-                self.bind(otherwise, scope)?,
-                span,
-            ),
+            ExprKind::If(condition, then, otherwise) => {
+                let condition = self.bind(condition, scope)?;
+                let (then, otherwise) = (self.bind(then, scope)?, self.bind(otherwise, scope)?);
+                let (then, otherwise) = times::branches(then, otherwise, self.fields);
+                operators::conditional(condition, then, otherwise, span)
+            }
         }
     }
 

@@ -71,7 +71,7 @@ impl ExprBinder<'_> {
         };
         check_constants(&call, zone_span.unwrap_or(span))?;
         self.resolve_secrets(&mut call)?;
-        Ok(call)
+        self.apply_zone(call)
     }
 
     /// The value of `zone:`, the only option that a function can have, and where it is written.
@@ -121,7 +121,7 @@ impl ExprBinder<'_> {
             }
             check_arity()?;
         }
-        let result = (definition.signature)(&mut call)?;
+        let result = self.check_call(definition.signature, &mut call)?;
         let call = Expr::call(Function::Builtin(definition, zone), call.arguments, result, span);
         self.warn_of_constants(&call, written);
         Ok(call)

@@ -33,5 +33,6 @@ mod signature;
 mod special_forms;
 #[cfg(test)]
 mod tests;
+pub mod times;
 mod user_aggregates;
 mod warnings;

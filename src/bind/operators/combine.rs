@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::pipeline::Stream;
 use crate::bind::expressions::coerce::{conversion_help, widen};
 use crate::bind::expressions::row::Row;
+use crate::bind::expressions::times::times_of_fields;
 use crate::bind::{BindError, Binder};
 use crate::data::{Type, quote_name};
 use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op, Verb};
@@ -30,11 +31,10 @@ impl Binder<'_> {
         for (input, fields) in &mut inputs {
             self.widen_fields(input, fields, &types, span);
         }
-        let column = |(position, ty): (usize, Type)| Combined {
-            field: self.plan.fields.add(self.plan.fields[own[position]].name.clone(), ty),
-            sources: inputs.iter().map(|(_, fields)| Some(fields[position])).collect(),
+        let column = |position: usize| {
+            self.combined(inputs[0].1[position], inputs.iter().map(|(_, fields)| Some(fields[position])).collect())
         };
-        let op = Op::Merge(types.into_iter().enumerate().map(column).collect());
+        let op = Op::Merge((0..own.len()).map(column).collect());
         let inputs: Vec<NodeId> = inputs.iter().map(|(input, _)| input.node).collect();
         Ok(self.push_combining(stream, op, &inputs, Verb::Merge, span)?)
     }
@@ -195,7 +195,10 @@ impl Binder<'_> {
     /// A new output field, with the name and type of `like`.
     fn combined(&mut self, like: FieldId, sources: Vec<Option<FieldId>>) -> Combined {
         let like = self.plan.fields[like].clone();
-        Combined { field: self.plan.fields.add(like.name, like.ty), sources }
+        let field = self.plan.fields.add(like.name, like.ty);
+        let times = times_of_fields(sources.iter().flatten().copied(), &self.plan.fields);
+        self.plan.fields.set_times(field, times);
+        Combined { field, sources }
     }
 }
 

@@ -9,7 +9,8 @@ use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::operators::expect_list;
 use crate::bind::expressions::row::Row;
-use crate::data::Type;
+use crate::bind::expressions::times::times_of;
+use crate::data::{TimeField, Type};
 use crate::plan::{Expr, FieldId, Op, Unpack, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, BinaryOp, ExprKind, Item, Literal, Name};
@@ -43,6 +44,8 @@ impl Binder<'_> {
 
     pub(super) fn assign(&mut self, name: &str, value: Expr, assignments: &mut Assignments) -> FieldId {
         let field = self.plan.fields.add(name, value.ty.clone());
+        let times = times_of(&value, &self.plan.fields);
+        self.plan.fields.set_times(field, times);
         assignments.push((field, value));
         field
     }
@@ -196,6 +199,7 @@ impl Binder<'_> {
         for &field in into.fields() {
             stream.row.set(field, &self.plan.fields);
         }
+        self.pass_on_times(&list, &element, &into);
         self.push(stream, Op::Expand { list, into }, Verb::Each, span);
         Ok(())
     }
@@ -217,8 +221,23 @@ impl Binder<'_> {
             self.unpack(names, &element, list.span)?
         };
         stream.row = Row::new(into.fields().to_vec(), &self.plan.fields, span)?;
+        self.pass_on_times(&list, &element, &into);
         self.push(stream, Op::Expand { list, into }, Verb::FlatMap, span);
         Ok(())
+    }
+
+    /// Notes which of the fields that take a list's elements hold a source's times.
+    fn pass_on_times(&mut self, list: &Expr, element: &Type, into: &Unpack) {
+        let times = times_of(list, &self.plan.fields);
+        match (into, element) {
+            (Unpack::Whole(field), _) => self.plan.fields.set_times(*field, times),
+            (Unpack::Parts(fields), Type::Record(parts)) => {
+                for (&field, part) in fields.iter().zip(parts.iter()) {
+                    self.plan.fields.set_times(field, TimeField::under(&times, &part.name));
+                }
+            }
+            (Unpack::Parts(_), _) => {}
+        }
     }
 
     /// One name takes an element whole, and several take the fields of a record.

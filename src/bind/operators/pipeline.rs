@@ -5,6 +5,7 @@ use crate::bind::expressions::coerce::{expect, mistyped};
 use crate::bind::expressions::constants::constant_int;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::row::Row;
+use crate::bind::expressions::times::order_warning;
 use crate::bind::program::{Hint, MAX_PARTITIONS};
 use crate::bind::{BindError, Binder};
 use crate::data::Type;
@@ -288,7 +289,11 @@ impl Binder<'_> {
             self.warnings.push(Diagnostic::at(key.value.span, "this key is the same for every row").help(help));
         }
         let key = |key: &ast::SortKey| {
-            Ok(SortKey { value: self.bind_on(stream, &key.value)?, descending: key.descending != reversed })
+            let value = self.bind_on(stream, &key.value)?;
+            if let Some(warning) = order_warning(&value, &self.plan.fields, key.value.span) {
+                self.definitions.warn(warning);
+            }
+            Ok(SortKey { value, descending: key.descending != reversed })
         };
         keys.iter().map(key).collect()
     }

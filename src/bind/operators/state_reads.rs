@@ -5,10 +5,10 @@ use crate::bind::endpoints::sources::plain_source;
 use crate::bind::expressions::coerce::expect;
 use crate::bind::expressions::row::Row;
 use crate::bind::{BindError, Binder};
-use crate::data::quote_name;
+use crate::data::{Type, Value, quote_name};
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Lookup, Role, StateId, StoreAddress};
-use crate::plan::{FieldId, Op, Verb, describe};
+use crate::plan::{Expr, FieldId, Op, Verb, describe};
 
 use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
 use crate::syntax::ast::{self, Name, Statement};
@@ -94,7 +94,12 @@ impl Binder<'_> {
         }
         let (mut computed, mut key_fields) = (Vec::new(), Vec::new());
         for (written, key) in keys.iter().zip(&schema.keys) {
-            let value = expect(self.bind_on(stream, written)?, &key.ty, &format!("the key `{}`", key.name))?;
+            let mut value = self.bind_on(stream, written)?;
+            // A table has no null key, so one whose key has no type yet is empty, and any key finds nothing.
+            if key.ty == Type::Null && self.plan.states[state].role == Role::Table {
+                value = Expr::literal(Value::Null, Type::Null, value.span);
+            }
+            let value = expect(value, &key.ty, &format!("the key `{}`", key.name))?;
             key_fields.push(value.as_field().unwrap_or_else(|| {
                 let field = self.plan.fields.add_unnamed(describe::label(&value, &self.plan.fields), value.ty.clone());
                 computed.push((field, value));

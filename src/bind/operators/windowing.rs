@@ -7,6 +7,7 @@ use crate::bind::endpoints::options::{checked, unknown};
 use crate::bind::expressions::coerce::{expect, mistyped};
 use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::expr::Scope;
+use crate::bind::expressions::times::text_as_time;
 use crate::data::{MICROS_PER_DAY, Type, Value};
 use crate::plan::Expr;
 use crate::plan::window::{Sliding, WindowShape};
@@ -148,7 +149,7 @@ impl Binder<'_> {
     }
 
     fn bind_event_time(&mut self, stream: &Stream, on: &ast::Expr) -> Result<Expr, Diagnostic> {
-        let on = self.bind_on(stream, on)?;
+        let on = text_as_time(self.bind_on(stream, on)?, &self.plan.fields);
         let help = match &on.ty {
             Type::String => Some("read it with `timestamp(…)`"),
             ty if ty.is_number() => Some("for seconds since 1970, use `from_unix(…)`"),

@@ -43,6 +43,7 @@ mod membership;
 mod numbers;
 mod regex;
 mod searcher;
+mod source_times;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -55,6 +56,7 @@ pub use definition::{Argument, FunctionDef, Intrinsic};
 pub use foreign::{Foreign, ForeignDef, ForeignError, ForeignRole};
 pub use function::{Arithmetic, Comparison, Function, Zone};
 pub use kernel::{FailureReason, Failures, Kernel};
+pub use source_times::{EXACT_TIME, LOCAL_TIMESTAMP};
 pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};
 
 /// Every built-in function, by the file that defines it.

@@ -291,7 +291,7 @@ fn wrong_kind(text: &JsonText, at: usize, depth: usize, ty: &Type) -> Box<JsonEr
         Type::Duration => "expected a duration",
         Type::List(_) => "expected an array",
         Type::Record(_) => "expected an object",
-        _ => "expected null",
+        _ => "it has had only nulls so far",
     };
     match text.skip_value(at, depth) {
         Ok(_) => JsonErrorKind::Misfit(reason).at(at),

@@ -7,8 +7,8 @@ use hashbrown::HashMap;
 use super::error::JsonResult;
 use super::scalars::{is_exact_float, is_integer, non_finite, parse_exact_timestamp};
 use super::syntax::{JsonText, Next};
-use crate::compute::parse::{parse_date, parse_float, parse_int};
-use crate::data::{Field, Type};
+use crate::compute::parse::{has_offset, parse_date, parse_float, parse_int, parse_timestamp};
+use crate::data::{Field, Offsets, TimeField, Type};
 
 const BOOL: u16 = 1;
 const INT: u16 = 1 << 1;
@@ -23,6 +23,9 @@ const TIMESTAMP: u16 = 1 << 6;
 const TEXT: u16 = 1 << 7;
 const LIST: u16 = 1 << 8;
 const RECORD: u16 = 1 << 9;
+/// A time with digits past the microsecond, which only a string holds.
+const FINE_TIME: u16 = 1 << 10;
+const ANY_TIME: u16 = DATE | TIMESTAMP | FINE_TIME;
 
 /// Objects with more keys than this among them, and few in each, are maps. Their keys are data and not fields.
 const MANY_KEYS: usize = 1000;
@@ -37,6 +40,7 @@ static NOTHING_SEEN: LazyLock<ObservedType> = LazyLock::new(ObservedType::defaul
 pub struct ObservedType {
     /// A set of the bits above.
     kinds: u16,
+    offsets: Offsets,
     element: Option<Box<ObservedType>>,
     /// In the order that they first turned up.
     members: Vec<Member>,
@@ -92,7 +96,7 @@ impl ObservedType {
             b'[' => (LIST, self.observe_array(text, at, text.deeper(at, depth)?)?),
             b'"' => {
                 let string = text.string(at)?;
-                (text.unquote(string).map_or(TEXT, |string| kind_of_string(string.as_bytes())), string.end)
+                (text.unquote(string).map_or(TEXT, |string| self.observe_string(string.as_bytes())), string.end)
             }
             _ => {
                 let end = text.skip_value(at, depth)?;
@@ -101,6 +105,15 @@ impl ObservedType {
         };
         self.kinds |= kind;
         Ok(end)
+    }
+
+    /// Gives the string's kind.
+    fn observe_string(&mut self, string: &[u8]) -> u16 {
+        let kind = kind_of_string(string);
+        if kind & ANY_TIME != 0 {
+            self.offsets.add(has_offset(string));
+        }
+        kind
     }
 
     fn observe_array(&mut self, text: &JsonText, start: usize, depth: usize) -> JsonResult<usize> {
@@ -151,6 +164,7 @@ impl ObservedType {
     /// Takes in what was seen of later values.
     pub fn merge(&mut self, later: ObservedType) {
         self.kinds |= later.kinds;
+        self.offsets.merge(later.offsets);
         self.max_keys_per_object = self.max_keys_per_object.max(later.max_keys_per_object);
         if let Some(element) = later.element {
             self.element.get_or_insert_default().merge(*element);
@@ -184,6 +198,26 @@ impl ObservedType {
         self.kinds == 0 || parts.any(ObservedType::has_blanks)
     }
 
+    /// The paths that have had only times, and not just dates.
+    pub fn time_fields(&self) -> Vec<TimeField> {
+        let mut times = Vec::new();
+        match self.kinds {
+            0 | DATE => {}
+            LIST => return self.element().time_fields(),
+            RECORD => {
+                for member in &self.members {
+                    for mut time in member.observed.time_fields() {
+                        time.path.insert(0, member.name.clone());
+                        times.push(time);
+                    }
+                }
+            }
+            kinds if kinds & !ANY_TIME == 0 => times.push(TimeField { path: Vec::new(), offsets: self.offsets }),
+            _ => {}
+        }
+        times
+    }
+
     /// A field for each key that has been seen.
     pub fn fields(&self) -> Vec<Field> {
         self.members.iter().map(|member| Field::new(&member.name, member.observed.ty())).collect()
@@ -194,7 +228,8 @@ impl ObservedType {
         let only = |kinds: u16| self.kinds & !kinds == 0;
         let is_map = self.members.len() > (10 * self.max_keys_per_object).clamp(MANY_KEYS, MAX_KEYS);
         match self.kinds {
-            0 | NON_FINITE => Type::String,
+            0 => Type::Null,
+            NON_FINITE => Type::String,
             BOOL => Type::Bool,
             DATE => Type::Date,
             LIST => Type::list(self.element().ty()),
@@ -226,6 +261,7 @@ fn kind_of_string(string: &[u8]) -> u16 {
         b"NaN" | b"inf" | b"-inf" => NON_FINITE,
         [_, _, _, _, b'-', _, _, b'-', _, _] if parse_date(string).is_some() => DATE,
         [_, _, _, _, b'-', _, _, b'-', _, _, _, ..] if parse_exact_timestamp(string).is_some() => TIMESTAMP,
+        [_, _, _, _, b'-', _, _, b'-', _, _, _, ..] if parse_timestamp(string).is_some() => FINE_TIME,
         _ => TEXT,
     }
 }

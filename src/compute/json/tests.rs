@@ -95,7 +95,7 @@ fn nesting_is_limited() {
 #[test]
 fn inference_changes_no_value() {
     let cases: [(&[&str], &str); 14] = [
-        (&["null"], "string"),
+        (&["null"], "null"),
         (&["1", "null", "9007199254740993"], "int"),
         (&["1", "2.5", "\"NaN\""], "float"),
         (&["\"NaN\""], "string"),
@@ -107,7 +107,7 @@ fn inference_changes_no_value() {
         (&["\"2024-01-31\"", "\"2024-01-31T08:00:00.123456000Z\""], "timestamp"),
         (&["\"2024-01-31T08:00:00.123456789Z\""], "string"),
         (&["[]", "[[1], [2.5]]"], "[[float]]"),
-        (&[r#"{"b":[]}"#, r#"{"a":"x","a":true}"#], "{b: [string], a: bool}"),
+        (&[r#"{"b":[]}"#, r#"{"a":"x","a":true}"#], "{b: [null], a: bool}"),
         (&["{}", "[]"], "string"),
     ];
     for (texts, expected) in cases {

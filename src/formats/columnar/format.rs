@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::scan::SourceColumns;
 use super::table::catch_errors;
-use super::{ColumnarFile, Failure, Table, types};
+use super::{ColumnarFile, Failure, Table, times, types};
 use crate::data::Field;
 use crate::formats::write::{Encoder, WriteOptions};
-use crate::formats::{Body, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
+use crate::formats::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
 use crate::plan::endpoint::{FileSource, SourceField};
 use crate::storage::InputFile;
 use crate::support::IoError;
@@ -106,6 +106,10 @@ impl InferredFiles for InferredTables {
 
     fn estimated_rows(&self) -> Option<u64> {
         self.files.iter().try_fold(0u64, |rows, file| rows.checked_add(file.rows?))
+    }
+
+    fn findings(&self) -> Findings {
+        Findings { time_fields: times::time_fields(&self.files), ..Findings::default() }
     }
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {

@@ -19,6 +19,7 @@ mod scan;
 mod table;
 #[cfg(test)]
 mod tests;
+mod times;
 mod types;
 
 use std::ops::Range;

@@ -32,7 +32,7 @@ pub enum TypeOrigin {
     /// From the sample, so a value fits only if nothing of it is lost. `""` and `"NA"` are text, unless the column's
     /// values are in quotes too.
     Inferred { has_quoted_values: bool },
-    /// A string column in which the sample has `NA` and no text. Later text would show that `NA` was not null.
+    /// A column in which the sample has `NA` and no text. Later text would show that `NA` was not null.
     OnlyNulls,
 }
 

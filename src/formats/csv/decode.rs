@@ -234,7 +234,9 @@ impl Decoder {
         let no_source = Buffer::default();
         for column in format.checked.iter().flatten() {
             let Some(position) = column.position else { continue };
-            if column.field.ty == Type::String && column.origin != TypeOrigin::OnlyNulls {
+            // The first value of a field with no type yet is no bad row.
+            let is_text = column.field.ty == Type::String && column.origin != TypeOrigin::OnlyNulls;
+            if is_text || column.field.ty == Type::Null {
                 continue;
             }
             // A builder stops at the first cell that does not fit, so a new one goes on after each such cell.

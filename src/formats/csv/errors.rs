@@ -77,8 +77,10 @@ pub fn bad_cell(text: &str, span: Range<usize>, column: &FileColumn, format: &Cs
     let (expected, so_far) = match column.origin {
         _ if notation_help.is_some() => ("is not surely spelled like those of the first rows".into(), ty),
         TypeOrigin::Declared => (format!("does not fit {ty}, its type in `schema:`"), ty),
-        TypeOrigin::Inferred { .. } => (format!("does not fit {ty}, the type of the first rows"), ty),
-        TypeOrigin::OnlyNulls => ("follows rows that had only nulls".into(), &Type::Null),
+        TypeOrigin::Inferred { .. } if *ty != Type::Null => {
+            (format!("does not fit {ty}, the type of the first rows"), ty)
+        }
+        TypeOrigin::Inferred { .. } | TypeOrigin::OnlyNulls => ("follows rows that had only nulls".into(), &Type::Null),
     };
     let may_fit_later = column.origin != TypeOrigin::Declared || notation_help.is_some();
     let wider = so_far

@@ -17,7 +17,7 @@ use super::resolve::{NotationHints, Resolver};
 use super::sniff::{SniffedFile, Sniffer, default_name};
 use super::stats::{ColumnStats, widen};
 use super::structure::FileStructure;
-use crate::data::{Field, Type, quote_name};
+use crate::data::{Field, TimeField, Type, quote_name};
 use crate::formats::text::{MAX_FIELDS, TextFile, summarize};
 use crate::formats::{Body, Findings, InferredFiles, KnownField, KnownSchema, OpenedFile, ReadRequest};
 use crate::plan::endpoint::{FileSource, ReadOptions, SourceField};
@@ -49,6 +49,7 @@ pub struct CsvFiles {
     fields: Vec<SourceField>,
     details: Vec<FieldDetails>,
     blank_fields: Vec<String>,
+    time_fields: Vec<TimeField>,
     has_rejects: bool,
 }
 
@@ -91,7 +92,13 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
     let mut inferred = CsvFiles { has_rejects: source.options.has_rejects, ..CsvFiles::default() };
     for column in &merged {
         let (ty, origin) = column.stats.field_type(column.ty.clone());
-        inferred.add_field(Field::new(&column.name, ty), origin);
+        let declared = source.schema.iter().find(|declared| declared.name.to_lowercase() == column.name.to_lowercase());
+        if let Some(offsets) = column.stats.time_offsets(declared.map_or(&ty, |declared| &declared.ty)) {
+            inferred.time_fields.push(TimeField { path: vec![column.name.clone()], offsets });
+        }
+        let mut field = Field::new(&column.name, ty);
+        source.options.inference.apply(&mut field);
+        inferred.add_field(field, origin);
         if column.ty.is_none() {
             inferred.blank_fields.push(column.name.clone());
         }
@@ -161,6 +168,7 @@ impl InferredFiles for CsvFiles {
             detected: summarize(self.sniffed().map(|csv| (&*csv.file, &csv.structure.detected[..]))),
             is_partial: self.sniffed().any(|csv| csv.format.is_partly_sampled && !csv.file.is_pipe()),
             blank_fields: self.blank_fields.clone(),
+            time_fields: self.time_fields.clone(),
         }
     }
 
@@ -213,7 +221,7 @@ pub fn open(file: Arc<InputFile>, reading: KnownSchema, sample_bytes: usize) -> 
     let matched: HashSet<usize> = columns.into_iter().flatten().collect();
     let new_fields = (0..sniffed.names.len()).filter(|column| !matched.contains(column)).map(|column| {
         let (ty, _) = sniffed.stats[column].field_type(resolver(column, NotationHints::default()).ty());
-        Field::new(&sniffed.names[column], ty)
+        Field::new(&sniffed.names[column], ty.nulls_as_strings())
     });
     Ok(OpenedFile { body, new_fields: new_fields.collect() })
 }

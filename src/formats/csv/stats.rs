@@ -10,9 +10,9 @@ use super::dates::{DateOrder, TimeCandidates};
 use super::dialect::Dialect;
 use super::notation::DecimalMark;
 use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
-use crate::compute::functions::has_short_year;
-use crate::compute::parse::{parse_bool, parse_date, parse_float};
-use crate::data::Type;
+use crate::compute::functions::{has_short_year, read_formatted_time};
+use crate::compute::parse::{has_offset, parse_bool, parse_date, parse_float, parse_timestamp};
+use crate::data::{Offsets, Type};
 
 #[derive(Default)]
 pub struct ColumnStats {
@@ -35,6 +35,10 @@ pub struct ColumnStats {
     longest_padded_fraction: usize,
     /// A date that would fit `date_format:` if that had `%y` for `%Y`.
     pub short_year: Option<String>,
+    /// Of the cells that are times.
+    offsets: Offsets,
+    /// Whether some cell is neither null nor a time in ISO 8601, however fine.
+    has_other_than_iso_time: bool,
     has_int_beyond_float: bool,
     has_quoted_values: bool,
     has_quoted_nulls: bool,
@@ -85,10 +89,16 @@ impl ColumnStats {
     pub fn add(&mut self, text: &str, span: Range<usize>, dialect: &Dialect) {
         let cell = &text.as_bytes()[span.clone()];
         let is_as_before = match (&self.time, &self.types) {
-            (Some(Type::String), [Some(Type::String), Some(Type::String)]) => !self.is_declared,
+            (Some(Type::String), [Some(Type::String), Some(Type::String)]) => {
+                !self.is_declared && (self.has_other_than_iso_time || self.add_iso_time(cell))
+            }
             _ if dialect.nulls.is_some() || dialect.date_format.is_some() => false,
             (Some(Type::Date), _) => parse_date(cell).is_some(),
-            (Some(Type::Timestamp), _) => lossless_timestamp(cell).is_some(),
+            (Some(Type::Timestamp), _) if lossless_timestamp(cell).is_some() => {
+                self.offsets.add(has_offset(cell));
+                true
+            }
+            (Some(Type::Timestamp), _) => false,
             (None, _) => false,
             _ if short_int(text.as_bytes(), span.clone()).is_some() => {
                 self.has_bare_number = true;
@@ -111,6 +121,15 @@ impl ColumnStats {
         }
     }
 
+    /// Takes note of a cell if it is a time in ISO 8601, and says whether it is.
+    fn add_iso_time(&mut self, cell: &[u8]) -> bool {
+        let is_time = parse_timestamp(cell).is_some();
+        if is_time {
+            self.offsets.add(has_offset(cell));
+        }
+        is_time
+    }
+
     fn add_slowly(&mut self, cell: &str, dialect: &Dialect) {
         let Some(text) = dialect.unquote(cell) else { return };
         let is_quoted = dialect.is_quoted(cell);
@@ -123,6 +142,7 @@ impl ColumnStats {
             return;
         }
         self.has_quoted_values |= is_quoted;
+        self.has_other_than_iso_time |= !self.add_iso_time(text.as_bytes());
         if self.is_declared || self.time != Some(Type::String) {
             let own = self.add_time(text, dialect).unwrap_or(Type::String);
             widen(&mut self.time, Some(own));
@@ -144,6 +164,8 @@ impl ColumnStats {
         self.has_non_address |= later.has_non_address;
         self.has_bare_number |= later.has_bare_number;
         self.has_grouped_comma |= later.has_grouped_comma;
+        self.offsets.merge(later.offsets);
+        self.has_other_than_iso_time |= later.has_other_than_iso_time;
         self.has_int_beyond_float |= later.has_int_beyond_float;
         self.has_quoted_values |= later.has_quoted_values;
         self.has_quoted_nulls |= later.has_quoted_nulls;
@@ -170,6 +192,12 @@ impl ColumnStats {
             return Some(Type::Date);
         }
         let time = candidates.0[0].or(candidates.0[1])?;
+        self.offsets.add(match format {
+            Some(format) if read_formatted_time(text, format).is_some() => {
+                format.contains(['z', 'Z', 'Q']) || format.contains("%s")
+            }
+            _ => has_offset(text.as_bytes()),
+        });
         self.orders.add(candidates.0.map(|time| time.is_some()));
         if candidates.is_ambiguous() {
             self.orders.add_ambiguous(text);
@@ -216,14 +244,22 @@ impl ColumnStats {
         self.marks.only == [0, 0] && self.marks.ambiguous.as_ref().is_some_and(|example| !example.contains(','))
     }
 
+    /// How the column's times are written, if it has times and the type `ty`. A string has them only if they are too
+    /// fine for a timestamp.
+    pub fn time_offsets(&self, ty: &Type) -> Option<Offsets> {
+        let is_too_fine = self.time == Some(Type::String) && !self.has_other_than_iso_time;
+        let is_time = *ty == Type::Timestamp || (*ty == Type::String && is_too_fine);
+        if is_time && self.offsets != Offsets::default() { Some(self.offsets) } else { None }
+    }
+
     /// The type of a field that has these stats over all files, and whose values have the type `ty`.
     pub fn field_type(&self, ty: Option<Type>) -> (Type, TypeOrigin) {
         let inferred = TypeOrigin::Inferred { has_quoted_values: self.has_quoted_values };
         match ty {
             _ if self.has_quoted_nulls && !self.has_quoted_values => (Type::String, inferred),
-            None if self.has_null_words => (Type::String, TypeOrigin::OnlyNulls),
+            None if self.has_null_words => (Type::Null, TypeOrigin::OnlyNulls),
             Some(Type::Float) if self.has_int_beyond_float => (Type::String, inferred),
-            ty => (ty.unwrap_or(Type::String), inferred),
+            ty => (ty.unwrap_or(Type::Null), inferred),
         }
     }
 }

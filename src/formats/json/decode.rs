@@ -58,7 +58,7 @@ impl JsonScan {
         };
         for (column, field) in all.enumerate() {
             if scan.is_checked(field) && request.columns.binary_search(&column).is_err() {
-                scan.fields.push(field.clone());
+                scan.fields.push(as_checked(field));
             }
         }
         scan
@@ -71,7 +71,7 @@ impl JsonScan {
 
     /// A decoder of only the checked fields, which ignores every other key.
     fn checker(&self) -> JsonDecoder {
-        let checked: Vec<Field> = self.fields.iter().filter(|field| self.is_checked(field)).cloned().collect();
+        let checked: Vec<Field> = self.fields.iter().filter(|field| self.is_checked(field)).map(as_checked).collect();
         let options =
             |field: &Field| DecodeOptions { may_round: self.declared_names.contains(&field.name), sample: None };
         JsonDecoder::record(&checked, options, None)
@@ -135,6 +135,11 @@ impl JsonScan {
         }
         morsels
     }
+}
+
+/// A field as `rejects:` checks it. A part with no type yet takes any value, since its first value is no bad row.
+fn as_checked(field: &Field) -> Field {
+    Field::new(&field.name, field.ty.nulls_as_strings())
 }
 
 pub struct JsonFormat {

@@ -20,7 +20,7 @@ pub fn bad_row(scanner: &RowScanner, error: &JsonError, scan: &JsonScan) -> RowE
     if let Err(error) = widened.observe(&scanner.text, scanner.row_start) {
         return malformed(scanner, &error);
     }
-    let wanted = Field::new(name, widened.member(name).ty());
+    let wanted = Field::new(name, widened.member(name).ty().nulls_as_strings());
     let kept = scan.declared.iter().filter(|field| field.name != *name);
     let schema: Vec<String> = kept.chain([&wanted]).map(Field::to_string).collect();
     let help = format!("read it with `schema: {{{}}}`", schema.join(", "));

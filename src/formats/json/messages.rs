@@ -7,7 +7,7 @@ use super::{Json, known_format};
 use crate::compute::format::ObjectFormatter;
 use crate::compute::json::{JsonText, ObservedType};
 use crate::compute::select;
-use crate::data::{Field, Rows};
+use crate::data::{Field, Rows, TimeField};
 use crate::formats::KnownSchema;
 use crate::formats::messages::{BadMessage, DecodedMessages, MessageCodec, MessageDecoder, Messages, ValueWriter};
 use crate::formats::text::{Chunk, TextFormat, without_byte_order_mark};
@@ -19,6 +19,14 @@ impl MessageCodec for Json {
         let mut observed = ObservedType::default();
         let objects = messages.iter().filter(|message| observe(message, &mut observed)).count();
         if objects > 0 { Some(observed.fields()) } else { None }
+    }
+
+    fn time_fields(&self, messages: &[Vec<u8>]) -> Vec<TimeField> {
+        let mut observed = ObservedType::default();
+        for message in messages {
+            observe(message, &mut observed);
+        }
+        observed.time_fields()
     }
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder> {

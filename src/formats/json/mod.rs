@@ -40,6 +40,7 @@ impl Format for Json {
             files.into_iter().map(|file| SampledFile::sample(file, sample_bytes, &source.options, &mut observed));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         let mut fields = observed.fields();
+        fields.iter_mut().for_each(|field| source.options.inference.apply(field));
         let positions: HashMap<&str, usize> = observed.keys().zip(0..).collect();
         for declared in &source.schema {
             match positions.get(declared.name.as_str()) {
@@ -95,6 +96,7 @@ impl InferredFiles for JsonFiles {
             detected: summarize(self.files.iter().map(|json| (&*json.file, &[][..]))),
             is_partial: self.files.iter().any(|json| json.is_partly_sampled),
             blank_fields: blank_keys.map(String::from).collect(),
+            time_fields: self.observed.time_fields(),
             ..Findings::default()
         }
     }

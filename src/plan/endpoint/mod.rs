@@ -40,6 +40,27 @@ pub struct ReadOptions {
     pub has_rejects: bool,
     /// Whether the sample is all of each regular file, because its start was not enough.
     pub samples_all: bool,
+    pub inference: Inference,
+}
+
+/// Where a source's types are not those that its sample shows, because the program needs others.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inference {
+    /// Whether to infer types as the first release did, for a program that compiles only with those.
+    pub is_former: bool,
+    /// The types of single fields. Unlike those of `schema:`, they count as inferred.
+    pub overrides: Arc<[Field]>,
+}
+
+impl Inference {
+    /// Changes the inferred type of a field, if the program needs another.
+    pub fn apply(&self, field: &mut Field) {
+        if let Some(chosen) = self.overrides.iter().find(|chosen| chosen.name == field.name) {
+            field.ty = chosen.ty.clone();
+        } else if self.is_former {
+            field.ty = field.ty.nulls_as_strings();
+        }
+    }
 }
 
 /// How a source is read when the program has a checkpoint, or when it is followed.

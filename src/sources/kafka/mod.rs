@@ -17,17 +17,21 @@ use crate::data::Field;
 use crate::formats::messages::MessageCodec;
 use crate::formats::{self, Findings, ReadRequest};
 use crate::kafka::{MetadataClient, READ_COMMITTED, failure};
-use crate::plan::endpoint::SourceField;
+use crate::plan::endpoint::{ReadOptions, SourceField};
 use crate::plan::kafka::TopicSource;
 use crate::support::IoError;
 use crate::support::diagnostic::{Diagnostic, counted};
 
-/// With `is_settled`, the fields are just those that `progress` remembers.
-pub fn open_topic(source: &TopicSource, progress: &Progress, is_settled: bool) -> Result<Box<dyn Source>, IoError> {
+/// `sampling` says how to choose the fields. Without it, they are just those that `progress` remembers.
+pub fn open_topic(
+    source: &TopicSource,
+    progress: &Progress,
+    sampling: Option<&ReadOptions>,
+) -> Result<Box<dyn Source>, IoError> {
     let client = Arc::new(MetadataClient::new(&source.topic, READ_COMMITTED)?);
-    let message_fields = match StoredFields::load(progress)? {
-        Some(fields) if is_settled => fields,
-        remembered => sample::choose_fields(source, &client, remembered)?,
+    let message_fields = match sampling {
+        Some(options) => sample::choose_fields(source, &client, progress, options)?,
+        None => StoredFields::load(progress)?.unwrap_or_default(),
     };
     let mut fields = message_fields.source_fields();
     if source.has_metadata {
@@ -67,6 +71,8 @@ impl Source for OpenTopic {
 
     fn findings(&self) -> Findings {
         let mut findings = Findings::default();
+        self.message_fields.report(&mut findings);
+        findings.is_partial = !findings.blank_fields.is_empty();
         if self.message_fields.known.is_empty() {
             findings.warnings.push(Diagnostic::new(no_messages(&self.source)).help("`schema:` can give them"));
         }

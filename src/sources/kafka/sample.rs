@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use rdkafka::Message;
 
-use super::{codec, no_messages};
-use crate::data::Field;
+use super::{codec, no_messages, offsets};
+use crate::data::{Field, TimeField};
 use crate::formats::KnownField;
 use crate::formats::text::MAX_FIELDS;
 use crate::kafka::{Consumer, MetadataClient, READ_COMMITTED, failure, failure_with_help};
-use crate::plan::endpoint::FieldOrigin;
+use crate::plan::endpoint::{FieldOrigin, ReadOptions};
 use crate::plan::kafka::TopicSource;
+use crate::sources::Progress;
 use crate::sources::stored_fields::StoredFields;
 use crate::support::IoError;
 
@@ -22,8 +23,10 @@ const MAX_BYTES: usize = 8 << 20;
 pub fn choose_fields(
     source: &TopicSource,
     client: &MetadataClient,
-    remembered: Option<StoredFields>,
+    progress: &Progress,
+    options: &ReadOptions,
 ) -> Result<StoredFields, IoError> {
+    let remembered = StoredFields::load(progress)?;
     let offsets = client.offset_ranges()?;
     if source.topic.format.fields() == FieldOrigin::Fixed {
         let fields = codec(source).infer(&[]).unwrap_or_default();
@@ -45,17 +48,60 @@ pub fn choose_fields(
         (None, _) => StoredFields { is_only_schema: sampled.is_none(), ..StoredFields::default() },
         (Some(fields), _) => fields,
     };
-    for field in sampled.unwrap_or_default() {
+    let (sampled, time_fields) = sampled.unwrap_or_default();
+    fields.add_time_fields(time_fields);
+    for field in sampled {
         if fields.known.iter().all(|known| known.source.field.name != field.name) {
             fields.known.push(KnownField::inferred(field));
         }
     }
     fields.declare(&source.schema, source.topic.format);
+    fields.apply(&options.inference);
+    if options.samples_all && !fields.blank_fields().is_empty() {
+        fill_blanks(&mut fields, source, &offsets, progress)?;
+    }
     Ok(fields)
 }
 
+/// Looks through the unread messages for values of the fields that have no type yet, until all have one.
+fn fill_blanks(
+    fields: &mut StoredFields,
+    source: &TopicSource,
+    all: &[Range<i64>],
+    progress: &Progress,
+) -> Result<(), IoError> {
+    let mut unread = Vec::new();
+    for (partition, range) in all.iter().enumerate() {
+        let first = if source.starts_at_latest { range.end } else { range.start };
+        let next = offsets::stored(&source.topic, partition, progress)?.unwrap_or(first);
+        unread.push(if next > range.end { range.clone() } else { next.max(range.start)..range.end });
+    }
+    // Says whether some field still has no type.
+    let mut fill = |messages: &mut Vec<Vec<u8>>| {
+        let sampled = codec(source).infer(messages).unwrap_or_default();
+        let sampled = sampled.into_iter().map(KnownField::inferred).collect();
+        fields.fill_blanks(sampled, codec(source).time_fields(messages));
+        messages.clear();
+        !fields.blank_fields().is_empty()
+    };
+    let (mut messages, mut bytes) = (Vec::new(), 0);
+    Consumer::new(&source.topic, READ_COMMITTED, None)?.read(&unread, |message| {
+        messages.extend(message.payload().map(<[u8]>::to_vec));
+        bytes += message.payload_len();
+        if bytes < MAX_BYTES {
+            return true;
+        }
+        bytes = 0;
+        fill(&mut messages)
+    })?;
+    fill(&mut messages);
+    Ok(())
+}
+
+type Sampled = (Vec<Field>, Vec<TimeField>);
+
 /// `None` if no message can be read. Those that cannot are reported when they are read.
-fn sample(source: &TopicSource, offsets: &[Range<i64>]) -> Result<Option<Vec<Field>>, IoError> {
+fn sample(source: &TopicSource, offsets: &[Range<i64>]) -> Result<Option<Sampled>, IoError> {
     let count = (MESSAGES / offsets.len()).max(LEAST_PER_PARTITION) as i64;
     let first: Vec<_> = offsets.iter().map(|all| all.start..all.end.min(all.start + count)).collect();
     let last: Vec<_> = offsets.iter().map(|all| (all.start + count).max(all.end - count)..all.end).collect();
@@ -78,5 +124,5 @@ fn sample(source: &TopicSource, offsets: &[Range<i64>]) -> Result<Option<Vec<Fie
     if fields.as_ref().is_some_and(|fields| fields.len() > MAX_FIELDS) {
         return Err(failure(format!("{:?} has more fields than the limit of {MAX_FIELDS}", source.topic)));
     }
-    Ok(fields)
+    Ok(fields.map(|fields| (fields, codec(source).time_fields(&sample))))
 }

@@ -1,18 +1,19 @@
 //! Choosing a tracked source's fields: those that the checkpoint has, then those of new files, then `schema:`.
 //!
-//! A stored type never changes by inference, since states and outputs already hold values of it. Files are sampled as an
-//! untracked source's are, but only up to their last whole row: the `1` of a `1.5` being written must not mean `int`.
+//! A stored type never changes by inference, since states and outputs already hold values of it. Only a field that has had
+//! no value still waits for its type. Files are sampled as an untracked source's are, but only up to their last whole
+//! row: the `1` of a `1.5` being written must not mean `int`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::listing::{ListedFile, TrackedPaths};
-use super::offsets::{FileOffsets, IgnoreReason};
+use super::offsets::{FileOffsets, IgnoreReason, ReadState};
 use super::open_file::OpenFile;
 use super::probe::{Probe, Prober};
 use crate::formats::text::{MAX_ROW_BYTES, TextFormat, sample_bytes};
-use crate::formats::{self, Body, Findings, InferredFiles, ReadRequest};
-use crate::plan::endpoint::{FieldOrigin, FileSource, ReadOptions};
+use crate::formats::{self, Body, Findings, InferredFiles, KnownField, ReadRequest};
+use crate::plan::endpoint::{FieldOrigin, FileSource, ReadOptions, SourceField};
 use crate::sources::Progress;
 use crate::sources::stored_fields::StoredFields;
 use crate::storage::InputFile;
@@ -42,6 +43,14 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
         return Ok((fields_of(source, Some(formats::infer(source, Vec::new())?), is_late), findings));
     }
     let Some(mut stored) = stored else { return infer_first_fields(source, paths, files) };
+    stored.apply(&source.options.inference);
+    if !stored.blank_fields().is_empty() {
+        if source.options.samples_all {
+            fill_blanks(&mut stored, source, paths, &files, &offsets);
+        } else {
+            findings.is_partial = true;
+        }
+    }
     if !stored.is_only_schema {
         let read = offsets.present().filter(|(_, entry)| !entry.is_unread());
         let read: HashSet<u64> = read.map(|(_, entry)| entry.stat.inode).collect();
@@ -52,13 +61,46 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
         let mut sample = Sample::new(&source, Vec::new());
         if sample.add_files(&files, paths.tracking.follows, stored.has_late_encoding).is_ok()
             && !sample.with_rows.is_empty()
-            && let Ok(inferred) = formats::infer(&source, sample.with_rows)
+            && let Ok(inferred) = formats::infer(&source, sample.with_rows.clone())
         {
             stored.add_from(inferred.as_ref());
             findings.warnings = inferred.findings().warnings;
+            findings.is_partial |= inferred.findings().is_partial || sample.is_partial;
         }
     }
     Ok((stored, findings))
+}
+
+/// Looks in all of each file that has unread rows for values of the fields that have no type yet.
+fn fill_blanks(
+    stored: &mut StoredFields,
+    source: &FileSource,
+    paths: &TrackedPaths,
+    files: &[ListedFile],
+    offsets: &FileOffsets,
+) {
+    let read = offsets.present().filter(|(_, entry)| entry.state == ReadState::Read);
+    let read: HashMap<u64, _> = read.map(|(_, entry)| (entry.stat.inode, &entry.stat)).collect();
+    let unread: Vec<_> = files.iter().filter(|file| read.get(&file.stat.inode) != Some(&&file.stat)).cloned().collect();
+    let source = FileSource { schema: Vec::new(), ..source.clone() };
+    let mut sample = Sample::new(&source, paths.pipes.clone());
+    // What is wrong with a file is reported when its turn comes, and must not hide the values in the files before it.
+    for file in unread.chunks(1) {
+        let _ = sample.add_files(file, paths.tracking.follows, stored.has_late_encoding);
+    }
+    let infer = |files: &[Arc<InputFile>]| formats::infer(&source, files.to_vec()).ok();
+    let samples = match &sample.with_rows[..] {
+        [] => Vec::new(),
+        files => infer(files).map_or_else(|| files.chunks(1).filter_map(infer).collect(), |all| vec![all]),
+    };
+    for inferred in samples {
+        let field = |(column, source): (usize, &SourceField)| KnownField {
+            source: source.clone(),
+            is_declared: false,
+            details: inferred.details(column),
+        };
+        stored.fill_blanks(inferred.fields().iter().enumerate().map(field).collect(), inferred.findings().time_fields);
+    }
 }
 
 /// Whether some file starts as ASCII and is not UTF-8 further on. Only a sample of all of it can show that.

@@ -41,12 +41,22 @@ use crate::formats::{Findings, ReadRequest};
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::sources::stored_fields::StoredFields;
 use crate::sources::{Progress, Resume, Source, SourceDescription, SplitReader};
+use crate::storage::InputFile;
 use crate::support::IoError;
 
 /// The types in `progress` still hold, unless `schema:` overrides them, and files that it knows to be unchanged are not opened.
-pub fn open_tracked(source: &FileSource, tracking: &Tracking, progress: &Progress) -> Result<Box<dyn Source>, IoError> {
-    let paths = Arc::new(TrackedPaths::new(&source.paths, tracking)?);
-    let (stored, findings) = inference::infer_fields(source, &paths, progress)?;
+/// `reuse_pipes` may replace the source's pipes with those that an earlier compilation has sampled.
+pub fn open_tracked(
+    source: &FileSource,
+    tracking: &Tracking,
+    progress: &Progress,
+    reuse_pipes: impl FnOnce(&mut [Arc<InputFile>]),
+) -> Result<Box<dyn Source>, IoError> {
+    let mut paths = TrackedPaths::new(&source.paths, tracking)?;
+    reuse_pipes(&mut paths.pipes);
+    let paths = Arc::new(paths);
+    let (stored, mut findings) = inference::infer_fields(source, &paths, progress)?;
+    stored.report(&mut findings);
     let mut in_use = stored.clone();
     in_use.declare(&source.schema, source.format);
     in_use.resolve_ambiguous(&source.options);

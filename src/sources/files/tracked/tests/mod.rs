@@ -138,7 +138,7 @@ impl Fixture {
     }
 
     fn inspect(&self) -> Result<Box<dyn Source>, IoError> {
-        open_tracked(&self.source, &self.tracking, &self.progress)
+        open_tracked(&self.source, &self.tracking, &self.progress, |_| {})
     }
 
     fn fields(&self) -> String {
