@@ -8,7 +8,7 @@ use super::locked_store::LockedStore;
 use super::metadata::{MetadataReader, RegisteredState};
 use super::sink_list::{self, SinkListUpdate};
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex, is_written};
-use super::{RunSpec, changed_window, refusals};
+use super::{RunSpec, changed_window, refusals, widened_totals};
 use crate::plan::state::{Role, State};
 use crate::sources::Progress;
 use crate::state::packed::{ChangeSet, PackedRows};
@@ -227,6 +227,13 @@ impl CompatibilityCheck<'_> {
             self.check_no_batch_is_missed(state, 0)?;
         }
         if stored.schema != state.schema {
+            let pending = self.pending_changes.get(&stored.id);
+            if !is_unused
+                && let Some(kept_rows) = widened_totals::converted_rows(&**view, &stored, pending, &state.schema)?
+            {
+                self.check_no_batch_is_missed(state, self.last_txid_of(stored.id))?;
+                return Ok(StatePlan { kept_rows, ..self.plan_creation(state, store, Some(stored)) });
+            }
             let may_discard = is_unused || (state.role == Role::Window && self.spec.accepts_change);
             if !may_discard {
                 return Err(errors::schema_changed(label, state, &stored.schema));

@@ -35,6 +35,7 @@ mod snapshots;
 mod stores;
 #[cfg(test)]
 mod tests;
+mod widened_totals;
 
 use std::sync::Arc;
 

@@ -83,6 +83,20 @@ fn a_later_run_gives_a_field_its_type() {
 }
 
 #[test]
+fn saved_totals_of_only_nulls_go_on_with_floats() {
+    let persisted = "group_by k | persistent_aggregate total = sum(x), mean = avg(x), n = count() into s";
+    let windowed = "window tumbling(1h, on: from_unix(k)) | aggregate total = sum(x), mean = avg(x), n = count()";
+    for (state, steps) in [("memory()", persisted), ("sqlite('s.db')", persisted), ("memory()", windowed)] {
+        let folder = Folder::with(&[("in/a.csv", "k,x\n1,\n")]);
+        let state = if steps == persisted { format!("state s = {state};") } else { String::new() };
+        let program = format!("checkpoint sqlite('c.db'); {state} from csv('in') | {steps} | project total, mean, n");
+        folder.run(&program).exits(0, &[]);
+        folder.write("in/b.csv", "k,x\n1,2.5\n");
+        folder.run_with(&program, &["--drain"]).has_rows("total,mean,n / 2.5,2.5,2");
+    }
+}
+
+#[test]
 fn a_followed_run_goes_on_from_its_checkpoint_at_a_first_value() {
     let folder = Folder::with(&[("in/a.csv", "k,x\n1,\n")]);
     let program = "checkpoint sqlite('c.db'); from csv('in', follow: true) | into jsonl('out.jsonl')";
