@@ -1,7 +1,7 @@
 //! From the paths that a program gives to the files that they name.
 //!
 //! A path is a file, a directory (`logs`, for the files directly in it) or a glob (`logs/**/*.csv`). As in a shell, hidden
-//! files are left out unless the path asks for them.
+//! files are left out unless the path asks for them. So are the markers that Spark, Hadoop and Dask leave beside their rows.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -47,7 +47,7 @@ pub fn expand(path: &str, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf
     }
 }
 
-/// The files directly in a directory, but for hidden ones and the marker that Hadoop and Spark leave.
+/// The files directly in a directory, but for hidden ones and markers.
 fn files_in(directory: &Path, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, IoError> {
     let entries = storage::for_path(directory).list(directory);
     let mut files = Vec::new();
@@ -60,7 +60,16 @@ fn files_in(directory: &Path, is_file: impl Fn(&Path) -> bool) -> Result<Vec<Pat
 }
 
 pub fn is_data_name(name: &OsStr) -> bool {
-    !name.as_encoded_bytes().starts_with(b".") && name != "_SUCCESS"
+    let name = name.to_string_lossy();
+    !name.starts_with('.') && !is_marker(&name)
+}
+
+/// Whether a file or a directory is a job's record of its own work. Other names that start with `_` may well be data.
+fn is_marker(name: &str) -> bool {
+    const NAMES: [&str; 5] = ["_SUCCESS", "_metadata", "_common_metadata", "_temporary", "_spark_metadata"];
+    // These end in the id of a transaction, and have no extension.
+    let is_of_transaction = (name.starts_with("_committed_") || name.starts_with("_started_")) && !name.contains('.');
+    NAMES.contains(&name) || is_of_transaction || name.ends_with("_$folder$")
 }
 
 /// A broken link passes, so that it is reported and not silently left out.
@@ -80,13 +89,14 @@ fn files_matching(pattern: &str, is_file: impl Fn(&Path) -> bool) -> Result<Vec<
     Ok(files)
 }
 
-/// As in a shell, only a part of the pattern that starts with a dot matches a name that does.
+/// As in a shell, only a part of the pattern that starts with a dot matches a name that does. Likewise, only a part that
+/// spells out a marker matches one.
 pub fn is_visible(path: &Path, pattern: &str) -> bool {
     let is_asked_for = |name: &str| {
-        let mut dotted_parts = pattern.split('/').filter(|part| part.starts_with('.'));
-        dotted_parts.any(|part| glob::Pattern::new(part).is_ok_and(|part| part.matches(name)))
+        let mut parts = pattern.split('/').filter(|part| !is_data_name(part.as_ref()));
+        parts.any(|part| glob::Pattern::new(part).is_ok_and(|part| part.matches(name)))
     };
-    path.iter().map(|name| name.to_string_lossy()).all(|name| !name.starts_with('.') || is_asked_for(&name))
+    path.iter().all(|name| is_data_name(name) || is_asked_for(&name.to_string_lossy()))
 }
 
 pub fn resolve(path: &Path) -> PathBuf {
