@@ -9,11 +9,21 @@ use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
 use crate::sources::generated;
 use crate::state::store::DamagedDatabase;
+use crate::support::IoError;
 use crate::support::diagnostic::counted;
 
 /// The last txid, each source's position and backlog, and each state's size.
 pub fn status(program: &Program) -> Result<String, Error> {
-    let (checkpoint, states) = (program.checkpoint.as_ref(), &program.logical.states);
+    let mut sources = Vec::new();
+    if let Some(checkpoint) = &program.checkpoint {
+        for source in program.logical.sources() {
+            sources.extend(source_lines(program, checkpoint, source)?);
+        }
+    }
+    describe(program.checkpoint.as_ref(), sources, &program.logical.states)
+}
+
+fn describe(checkpoint: Option<&Checkpoint>, sources: Vec<String>, states: &[State]) -> Result<String, Error> {
     let (txid, sizes) = committed::sizes(checkpoint, states)?;
     let mut lines = Vec::new();
     match checkpoint {
@@ -25,11 +35,9 @@ pub fn status(program: &Program) -> Result<String, Error> {
             } else {
                 format!("  txid {txid}")
             });
-            for source in program.logical.sources() {
-                lines.extend(source_lines(program, checkpoint, source)?);
-            }
         }
     }
+    lines.extend(sources);
     for (state, rows) in states.iter().zip(sizes).filter(|(state, _)| matches!(state.role, Role::Written | Role::Read))
     {
         lines.push(format!("state {} in {}", quote_name(&state.name), state.store));
@@ -66,6 +74,11 @@ impl Stores {
     pub fn of(parsed: &Parsed) -> Result<Stores, Error> {
         let (checkpoint, states) = bind::bind_stores(parsed, &mut LiveCatalog::default())?;
         Ok(Stores { checkpoint, states })
+    }
+
+    /// As [`status`], for a program that cannot be compiled until a source has input to take its fields from.
+    pub fn status_without_input(&self, reason: &IoError) -> Result<String, Error> {
+        describe(self.checkpoint.as_ref(), vec![format!("a source has no input yet: {reason}")], &self.states)
     }
 
     pub fn written_states(&self) -> Result<Vec<String>, Error> {
