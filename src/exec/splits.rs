@@ -44,7 +44,7 @@ impl SplitId {
 pub struct SplitActivity {
     /// The splits that rows were read from.
     pub read: BTreeSet<SplitId>,
-    /// The splits of followed sources and topics that still have unread rows.
+    /// The splits that still have unread rows.
     pub waiting: BTreeSet<SplitId>,
 }
 

@@ -30,6 +30,8 @@ pub struct Assigner {
     share: Share,
     /// `None` between batches.
     batch: Option<Batch>,
+    /// The splits of this batch whose rows were left to other processes.
+    pub skipped_splits: Vec<u32>,
 }
 
 impl Assigner {
@@ -40,6 +42,7 @@ impl Assigner {
             partitions: request.partitions.max(1).into(),
             share: if reader.is_replicated() { request.share } else { Share::ALL },
             batch: None,
+            skipped_splits: Vec::new(),
             reader,
         }
     }
@@ -51,6 +54,7 @@ impl Assigner {
     /// Starts a batch if none is in hand and one is due, and says whether there is one now.
     pub fn next_batch(&mut self) -> Result<bool, IoError> {
         if self.batch.is_none() {
+            self.skipped_splits.clear();
             let waiting = self.reader.start_batch()?;
             self.batch = waiting.map(|waiting| Batch::new(waiting, self.batch_rows, self.partitions));
         }
@@ -75,6 +79,9 @@ impl Assigner {
             if is_own {
                 let (morsels, records, locator) = (slice.morsels, slice.records, slice.locator);
                 return Ok(Some(Task { partition, split: split.id, path: split.name, morsels, records, locator }));
+            }
+            if self.skipped_splits.last() != Some(&split.id) {
+                self.skipped_splits.push(split.id);
             }
         }
         Ok(None)

@@ -167,6 +167,11 @@ pub trait SplitReader: Send {
         Backlog::default()
     }
 
+    /// The bytes of [`SplitReader::backlog`], which may be quicker to tell than its splits.
+    fn backlog_bytes(&self) -> u64 {
+        self.backlog().bytes
+    }
+
     /// Whether rows may come although [`SplitReader::start_batch`] has found none.
     fn is_followed(&self) -> bool {
         false
@@ -226,7 +231,9 @@ pub struct BatchSize {
 
 #[derive(Clone, Debug, Default)]
 pub struct Backlog {
+    /// With those of unfinished rows, which are held back.
     pub bytes: u64,
-    /// The ids of the splits that have whole rows waiting.
+    /// The ids of the splits that have whole rows waiting. One that has given no row in this run stops the watermark, so
+    /// the list may end there.
     pub splits: Vec<u32>,
 }

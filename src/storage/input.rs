@@ -7,11 +7,14 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use encoding_rs::Encoding;
 use parking_lot::Mutex;
 
-use super::compression::{decompress, is_compressed};
+use super::compression::{ZipArchive, decompress, is_compressed};
 use super::encoding::{self, Basis, Charset};
+use super::hole::{after_hole, read_hole};
 use super::pipe::Pipe;
+use super::snapshot::{GuardedFile, Snapshot};
 use super::{Kind, Object, Stream, for_path};
 use crate::plan::endpoint::{ReadOptions, STANDARD_STREAM};
 use crate::support::IoError;
@@ -22,7 +25,7 @@ pub struct InputFile {
     pub name: String,
     /// `None` for standard input.
     pub path: Option<PathBuf>,
-    /// Its stored size when it was found, or 0 for a pipe.
+    /// Its stored size when it was found, less any hole, or 0 for a pipe.
     pub size: u64,
     access: Access,
     /// Set for text. A pipe's charset is known only once a byte other than ASCII has come.
@@ -31,6 +34,11 @@ pub struct InputFile {
     pub handle: Option<Arc<dyn Object>>,
     /// If set, the content ends here, because what follows is still being written.
     pub cut_at: Option<u64>,
+    /// Set if the file is opened by its path, and has a size.
+    guard: Option<Arc<GuardedFile>>,
+    /// The NULs before its text: among the stored bytes, or else in what they decompress to.
+    stored_hole: u64,
+    decompressed_hole: u64,
 }
 
 #[derive(Clone)]
@@ -71,22 +79,40 @@ impl InputFile {
             let pipe = Pipe::new(move || decompress(storage.open_stream(&pipe_path)?));
             return Ok(InputFile::at(path, 0, Access::Pipe(Arc::new(Mutex::new(pipe)))));
         }
-        let is_compressed = storage.open_stream(&path).and_then(is_compressed).map_err(failed)?;
-        let access = if is_compressed || metadata.stat.size == 0 { Access::Sequential } else { Access::Seekable };
-        Ok(InputFile::at(path, metadata.stat.size, access))
+        if metadata.stat.size == 0 {
+            storage.open_stream(&path).map_err(failed)?;
+            return Ok(InputFile::at(path, 0, Access::Sequential));
+        }
+        let object = storage.open(&path).map_err(failed)?;
+        let snapshot = Snapshot::of(&*object).map_err(failed)?;
+        let guard = Some(GuardedFile::new(path.clone(), snapshot));
+        Ok(InputFile { handle: None, guard, ..InputFile::held_open(path, object, snapshot.stat.size)? })
     }
 
     /// The first `size` bytes of a regular file that may grow or be renamed while it is read.
     pub fn held_open(path: PathBuf, handle: Arc<dyn Object>, size: u64) -> Result<InputFile, IoError> {
         let bytes = RangeStream { object: handle.clone(), at: 0, end: size };
-        let is_compressed = is_compressed(bytes).map_err(|error| IoError::reading(path.display(), error))?;
-        let access = if is_compressed { Access::Sequential } else { Access::Seekable };
-        Ok(InputFile { handle: Some(handle), ..InputFile::at(path, size, access) })
+        let mut file = InputFile { handle: Some(handle), ..InputFile::at(path, size, Access::Seekable) };
+        if is_compressed(bytes).map_err(|error| file.failed(error))? {
+            file.access = Access::Sequential;
+        }
+        Ok(file)
     }
 
     /// For rows that come from no file. It has only a name, and cannot be opened.
     pub fn named(name: String) -> InputFile {
-        InputFile { name, path: None, size: 0, access: Access::Sequential, charset: None, handle: None, cut_at: None }
+        InputFile {
+            name,
+            path: None,
+            size: 0,
+            access: Access::Sequential,
+            charset: None,
+            handle: None,
+            cut_at: None,
+            guard: None,
+            stored_hole: 0,
+            decompressed_hole: 0,
+        }
     }
 
     fn at(path: PathBuf, size: u64, access: Access) -> InputFile {
@@ -94,7 +120,8 @@ impl InputFile {
         InputFile { path: Some(path), size, access, ..InputFile::named(name) }
     }
 
-    /// The same file, giving UTF-8 whatever its encoding, which is decided here. Offsets then count the bytes of the UTF-8.
+    /// The same file, giving UTF-8 whatever its encoding, which is decided here. Offsets then count the bytes of the UTF-8,
+    /// from the end of any hole.
     pub fn as_text(self: &Arc<Self>, options: &ReadOptions, sample_bytes: usize) -> Arc<InputFile> {
         if self.charset.is_some() {
             return self.clone();
@@ -103,9 +130,45 @@ impl InputFile {
         if let Access::Pipe(pipe) = &self.access {
             return Arc::new(InputFile { charset: Some(pipe.lock().decode(given)), ..InputFile::clone(self) });
         }
-        let charset = given.unwrap_or_else(|| self.detect_charset(options, sample_bytes));
+        let file = self.without_hole(options.encoding);
+        file.decoded(given.unwrap_or_else(|| file.detect_charset(options, sample_bytes)))
+    }
+
+    /// The same regular file, giving UTF-8 from an encoding that is known.
+    pub fn decoded(&self, charset: Charset) -> Arc<InputFile> {
         let access = if charset.is_utf8() { self.access.clone() } else { Access::Sequential };
-        Arc::new(InputFile { access, charset: Some(Arc::new(charset.into())), ..InputFile::clone(self) })
+        Arc::new(InputFile { access, charset: Some(Arc::new(charset.into())), ..self.clone() })
+    }
+
+    /// The same regular file, not yet decoded, without the NULs at its start.
+    pub fn without_hole(&self, encoding: Option<&'static Encoding>) -> InputFile {
+        // A file that cannot be read is reported when its rows are wanted.
+        let hole = self.measure_hole(encoding).unwrap_or(0);
+        if !self.is_seekable() {
+            return InputFile { decompressed_hole: hole, ..self.clone() };
+        }
+        let handle = self.handle.clone().map(|handle| after_hole(handle, hole));
+        InputFile { size: self.size - hole, stored_hole: hole, handle, ..self.clone() }
+    }
+
+    fn measure_hole(&self, encoding: Option<&'static Encoding>) -> io::Result<u64> {
+        if !self.is_seekable() {
+            return Ok(read_hole(&mut decompress(self.stored_bytes()?)?, encoding)?.0);
+        }
+        let object = self.object()?;
+        // The last two are read all the same, as a character may start with one of them.
+        let skipped = object.unallocated_start().min(self.size).saturating_sub(2) / 2 * 2;
+        Ok(skipped + read_hole(&mut RangeStream { object, at: skipped, end: self.size }, encoding)?.0)
+    }
+
+    /// How many NULs are left out before its text.
+    pub fn hole(&self) -> u64 {
+        self.stored_hole + self.decompressed_hole
+    }
+
+    /// Its size with any hole.
+    pub fn stored_size(&self) -> u64 {
+        self.stored_hole + self.size
     }
 
     fn detect_charset(&self, options: &ReadOptions, sample_bytes: usize) -> Charset {
@@ -132,13 +195,15 @@ impl InputFile {
         matches!(self.access, Access::Pipe(_))
     }
 
-    /// The stored bytes of a regular file.
+    /// The stored bytes of a regular file, after any hole.
     pub fn object(&self) -> io::Result<Arc<dyn Object>> {
-        match (&self.handle, &self.path) {
-            (Some(handle), _) => Ok(handle.clone()),
-            (None, Some(path)) => for_path(path).open(path),
-            (None, None) => unreachable!("a regular file has a path"),
-        }
+        let object = match (&self.handle, &self.guard, &self.path) {
+            (Some(handle), ..) => return Ok(handle.clone()),
+            (None, Some(guard), _) => guard.open()?,
+            (None, None, Some(path)) => for_path(path).open(path)?,
+            (None, None, None) => unreachable!("a regular file has a path"),
+        };
+        Ok(after_hole(object, self.stored_hole))
     }
 
     /// Up to `limit` bytes from the start. [`InputFile::open`] gives them again, also from a pipe.
@@ -158,7 +223,7 @@ impl InputFile {
         if let Access::Pipe(pipe) = &self.access {
             return pipe.lock().take_stream().map_err(|error| self.failed(error));
         }
-        let bytes = self.stored_bytes().and_then(decompress).map_err(|error| self.failed(error))?;
+        let bytes = self.undecoded_bytes().map_err(|error| self.failed(error))?;
         let content = encoding::decode(bytes, self.charset(), self.handle.is_some());
         Ok(match self.cut_at {
             Some(len) => Box::new(content.take(len)),
@@ -166,10 +231,19 @@ impl InputFile {
         })
     }
 
+    fn undecoded_bytes(&self) -> io::Result<Stream> {
+        if self.stored_hole > 0 {
+            return self.stored_bytes();
+        }
+        let mut bytes = decompress(self.stored_bytes()?)?;
+        io::copy(&mut bytes.by_ref().take(self.decompressed_hole), &mut io::sink())?;
+        Ok(bytes)
+    }
+
     fn stored_bytes(&self) -> io::Result<Stream> {
         match &self.path {
             // The kernel's files have content and no size.
-            Some(path) if self.size == 0 && self.handle.is_none() => for_path(path).open_stream(path),
+            Some(path) if self.stored_size() == 0 && self.handle.is_none() => for_path(path).open_stream(path),
             // What is appended meanwhile is left out, so that every process finds the same end.
             _ => Ok(Box::new(RangeStream { object: self.object()?, at: 0, end: self.size })),
         }
@@ -207,11 +281,19 @@ impl InputFile {
         if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::ResourceBusy {
             return IoError::reading(&self.name, error);
         }
+        if ZipArchive::is_cause_of(&error) {
+            return self.bad_file(error.to_string());
+        }
         self.bad_file(format!("the compressed data is damaged or ends early ({error})"))
     }
 
+    /// If the file has been overwritten, the error says that, whatever came of it.
     pub fn bad_file(&self, message: impl Into<String>) -> IoError {
-        IoError::BadFile { path: self.name.clone(), message: message.into() }
+        let message = match self.guard.as_ref().and_then(|guard| guard.change()) {
+            Some(change) => change.into(),
+            None => message.into(),
+        };
+        IoError::BadFile { path: self.name.clone(), message }
     }
 }
 

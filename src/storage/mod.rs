@@ -9,13 +9,17 @@
 //! ```text
 //! "sales.csv.gz" ─Storage::open→ gzip bytes ─compression→ Windows-1252 ─encoding→ UTF-8
 //! ```
+//!
+//! It also leaves out the `hole` that truncation leaves in a log, and fails if the file no longer fits its `snapshot`.
 
 mod compression;
 pub mod encoding;
+mod hole;
 mod input;
 mod local;
 pub mod output;
 mod pipe;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +34,7 @@ pub use self::input::{InputFile, is_pipe};
 #[cfg(test)]
 pub use self::local::with_interference;
 use self::output::OutputLocation;
+pub use self::snapshot::{OVERWRITTEN, Snapshot, hash_ends};
 use crate::support::IoError;
 
 /// Bytes that are read from their start to their end.
@@ -85,6 +90,11 @@ pub trait Object: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// How many of its first bytes the store knows to be zeros without reading them, as in a sparse file.
+    fn unallocated_start(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +104,8 @@ pub struct Metadata {
     /// With the inode, this tells one file from another for as long as both exist.
     pub device: u64,
     pub is_link: bool,
+    /// When it was created, in nanoseconds since 1970, if the store knows. A new file may get the inode of a deleted one.
+    pub created: Option<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

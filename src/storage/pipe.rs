@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::Stream;
+use super::compression::ZipArchive;
 use super::encoding::{Charset, decode, decode_pipe};
+use super::hole::without_hole;
 use super::input::Sample;
 
 /// How long after its first bytes a pipe may take to fill a sample.
@@ -42,9 +44,12 @@ impl Pipe {
         let charset = Arc::new(given.map_or_else(OnceLock::new, OnceLock::from));
         if let Some(open) = self.opener.take() {
             let detected = charset.clone();
-            self.opener = Some(Box::new(move || match given {
-                Some(given) => Ok(decode(open()?, given, false)),
-                None => Ok(decode_pipe(open()?, detected)),
+            self.opener = Some(Box::new(move || {
+                let text = without_hole(open()?, given.map(|given| given.encoding))?;
+                Ok(match given {
+                    Some(given) => decode(text, given, false),
+                    None => decode_pipe(text, detected),
+                })
             }));
         }
         self.charset.insert(charset).clone()
@@ -85,9 +90,12 @@ impl Pipe {
         };
         let (sender, chunks) = sync_channel(MAX_QUEUED_CHUNKS);
         thread::Builder::new().name("pipe".into()).spawn(move || {
-            if let Err(error) = send_chunks(opener, &sender) {
-                // This fails only if the run is already over.
-                let _ = sender.send(Err(error));
+            let Err(error) = send_chunks(opener, &sender) else { return };
+            let is_zip = ZipArchive::is_cause_of(&error);
+            // Sending fails once the run is over. Until then every reader is refused, also after a sample was.
+            let mut sent = sender.send(Err(error));
+            while is_zip && sent.is_ok() {
+                sent = sender.send(Err(io::Error::other(ZipArchive)));
             }
         })?;
         Ok(chunks)

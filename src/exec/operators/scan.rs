@@ -18,7 +18,7 @@ use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
 use crate::formats::ReadRequest;
 use crate::plan::distribution::Sharing;
 use crate::plan::source::{self, Source, SourceKind};
-use crate::plan::{NodeId, positions};
+use crate::plan::{NodeId, Op, positions};
 use crate::sources::files::PieceReader;
 use crate::sources::generated::Generated;
 use crate::sources::{Assigner, ProgressChanges, SourceHandle, SplitReader, Task};
@@ -39,6 +39,8 @@ pub struct Scan<'a> {
     rows_of_run: Arc<AtomicU64>,
     /// A batch of no more than a morsel is done sooner than another thread can be woken.
     is_small: bool,
+    /// Whether the plan has a watermark, which must not pass the rows that this source has yet to give.
+    holds_watermark: bool,
 }
 
 struct Reading {
@@ -101,6 +103,9 @@ impl<'a> Scan<'a> {
             chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
+        let plan = context.plan;
+        let holds_watermark =
+            plan.upstream_first().into_iter().any(|id| matches!(plan[id].op, Op::AssignTimestamps(_)));
         let (mut reading, mut pieces) = (None, None);
         match open(source, &request, endpoints)? {
             Input::Reader(reader) => {
@@ -120,6 +125,7 @@ impl<'a> Scan<'a> {
             rejected_rows: AtomicU64::new(0),
             rows_of_run: endpoints.rows_read.clone(),
             is_small,
+            holds_watermark,
         })
     }
 
@@ -191,14 +197,17 @@ impl Operator for Scan<'_> {
                 Err(RunError::Satisfied) => *slot = None,
                 result => {
                     result?;
+                    let skipped = reading.assigner.skipped_splits.iter();
+                    driver.split_activity().read.extend(skipped.map(|&split| SplitId::new(self.id, split)));
                     reading.progress.extend(reading.assigner.reader.take_progress());
                 }
             }
         } else if self.sharing == Some(Sharing::Pieces) {
             assign_pieces(std::iter::empty(), driver, |task, out| self.decode(task, out))?;
         }
-        let holds_watermark = self.source.is_followed || matches!(self.source.kind, SourceKind::Kafka(..));
-        if holds_watermark && let Some(reading) = slot.as_ref() {
+        if self.holds_watermark
+            && let Some(reading) = slot.as_ref()
+        {
             let waiting = reading.assigner.reader.backlog().splits.into_iter();
             driver.split_activity().waiting.extend(waiting.map(|split| SplitId::new(self.id, split)));
         }
@@ -224,7 +233,7 @@ impl Operator for Scan<'_> {
         }
         report.is_followed |= reader.is_followed();
         report.holds_piped_rows |= reader.holds_piped_rows();
-        report.backlogs.push((self.source.title().to_owned(), reader.backlog().bytes));
+        report.backlogs.push((self.source.title().to_owned(), reader.backlog_bytes()));
         let mut progress = std::mem::take(progress);
         if !has_batch {
             progress.extend(reader.take_progress());

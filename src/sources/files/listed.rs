@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::paths;
 use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, ReadRequest, Slice};
 use crate::plan::endpoint::{FileSource, SourceField};
-use crate::sources::{Divisibility, Resume, Source, SourceDescription, Split, SplitReader, Waiting};
+use crate::sources::{
+    Backlog, BatchSize, Divisibility, Resume, Source, SourceDescription, Split, SplitReader, Waiting,
+};
 use crate::storage::{self, InputFile};
 use crate::support::IoError;
 
@@ -64,7 +66,7 @@ impl ListedFiles {
 }
 
 fn hash_ends(file: &InputFile) -> Option<u64> {
-    super::hash_ends::<4096>(&*file.object().ok()?, file.size).ok()
+    storage::hash_ends::<4096>(&*file.object().ok()?, file.size).ok()
 }
 
 impl Source for ListedFiles {
@@ -80,6 +82,8 @@ impl Source for ListedFiles {
         let bodies = self.inferred.bodies(request);
         Ok(Box::new(ListedReader {
             waiting: size_of(&bodies),
+            has_pipe: bodies.iter().any(|body| body.file().is_pipe()),
+            later_error: None,
             bodies: bodies.into_iter(),
             request: request.clone(),
             current: None,
@@ -142,6 +146,9 @@ struct ListedReader {
     /// The bytes of finished files that no slice has counted.
     uncounted_bytes: u64,
     has_started: bool,
+    has_pipe: bool,
+    /// An error after the end of a full batch. That batch still ends well, and the next one fails.
+    later_error: Option<IoError>,
 }
 
 struct CurrentFile {
@@ -195,6 +202,9 @@ impl ListedReader {
 impl SplitReader for ListedReader {
     /// The first batch is there even if it has no row.
     fn start_batch(&mut self) -> Result<Option<Waiting>, IoError> {
+        if let Some(error) = self.later_error.take() {
+            return Err(error);
+        }
         let is_first = !std::mem::replace(&mut self.has_started, true);
         Ok(if is_first || self.find_row()? { Some(self.waiting) } else { None })
     }
@@ -212,6 +222,25 @@ impl SplitReader for ListedReader {
 
     fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
         self.slice(|cursor| cursor.skip(limit))
+    }
+
+    /// The backlog should name a file only if it has a row, so this looks for one. A pipe would hold the batch up.
+    fn end_batch(&mut self, batch: &BatchSize) {
+        if batch.is_full && !self.has_pipe {
+            self.later_error = self.find_row().err();
+        }
+    }
+
+    fn backlog(&self) -> Backlog {
+        let mut splits = Vec::new();
+        if self.current.is_some() {
+            splits.push(self.opened_files - 1);
+        }
+        if self.bodies.len() > 0 {
+            splits.push(self.opened_files);
+        }
+        // Only tracked sources report their bytes.
+        Backlog { bytes: 0, splits }
     }
 
     fn is_replicated(&self) -> bool {

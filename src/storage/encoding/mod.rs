@@ -16,6 +16,8 @@ pub use self::decode::{decode, decode_pipe};
 pub struct Charset {
     pub encoding: &'static Encoding,
     pub basis: Basis,
+    /// How much ASCII comes before the byte that decided the encoding. `None` if the sample had no such byte.
+    pub decided_at: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,10 +30,15 @@ pub enum Basis {
 }
 
 impl Charset {
-    pub const UTF_8: Charset = Charset { encoding: UTF_8, basis: Basis::Detected };
+    pub const UTF_8: Charset = Charset { encoding: UTF_8, basis: Basis::Detected, decided_at: None };
 
     pub fn given(encoding: &'static Encoding) -> Charset {
-        Charset { encoding, basis: Basis::Given }
+        Charset { encoding, basis: Basis::Given, decided_at: Some(0) }
+    }
+
+    /// What an earlier sample of the file has shown.
+    pub fn detected(encoding: &'static Encoding) -> Charset {
+        Charset { encoding, basis: Basis::Detected, decided_at: Some(0) }
     }
 
     /// Samples up to `limit` bytes. After the first piece, those that are all ASCII tell nothing and are not kept.
@@ -40,10 +47,13 @@ impl Charset {
         const ENOUGH_BYTES: usize = 1 << 20;
         let mut stream = stream.take(limit);
         let mut sample = Vec::with_capacity(2 * PIECE_BYTES);
+        let mut decided_at = None;
         while sample.len() < ENOUGH_BYTES {
-            let before = sample.len();
+            let (before, offset) = (sample.len(), limit - stream.limit());
             let count = stream.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut sample).unwrap_or(0);
-            if before > 0 && sample[before..].is_ascii() {
+            if !sample[before..].is_ascii() {
+                decided_at.get_or_insert_with(|| offset + Encoding::ascii_valid_up_to(&sample[before..]) as u64);
+            } else if before > 0 {
                 sample.truncate(before);
             }
             if count < PIECE_BYTES {
@@ -54,6 +64,9 @@ impl Charset {
         let mut charset = Charset::detect(&sample, !has_reached_limit && sample.len() < ENOUGH_BYTES);
         if has_reached_limit && charset.is_utf8() && sample.is_ascii() {
             charset.basis = Basis::Assumed;
+        }
+        if charset.encoding.is_ascii_compatible() {
+            charset.decided_at = decided_at;
         }
         charset
     }
@@ -69,7 +82,7 @@ impl Charset {
             None if !is_utf8(sample, is_whole) && is_western(sample) => WINDOWS_1252,
             None => UTF_8,
         };
-        Charset { encoding, basis: Basis::Detected }
+        Charset::detected(encoding)
     }
 
     pub fn is_utf8(self) -> bool {
@@ -93,6 +106,14 @@ impl Charset {
         } else {
             (format!("the text is not valid {name}"), "if the file is whole, name its `encoding:`".into())
         }
+    }
+}
+
+/// Whether text with no byte-order mark is UTF-16, by `encoding:` if that is given.
+pub fn starts_utf16(sample: &[u8], given: Option<&'static Encoding>) -> bool {
+    match given {
+        Some(given) => given == UTF_16LE || given == UTF_16BE,
+        None => is_utf16(sample, u16::from_le_bytes) || is_utf16(sample, u16::from_be_bytes),
     }
 }
 

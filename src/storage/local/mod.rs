@@ -8,6 +8,7 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use super::output::OutputLocation;
 use super::{Change, DirectoryEntry, DirectoryWatcher, FileStat, Kind, Metadata, Object, Storage, Stream};
@@ -30,7 +31,9 @@ impl Storage for LocalStorage {
         } else {
             Kind::Pipe
         };
-        Ok(Metadata { kind, stat: stat_of(&file), device: file.dev(), is_link })
+        let age = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let created = age.map(|age| age.as_nanos() as i64);
+        Ok(Metadata { kind, stat: stat_of(&file), device: file.dev(), is_link, created })
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>> {
@@ -106,6 +109,11 @@ impl Object for File {
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         before_system_call();
         FileExt::read_exact_at(self, buffer, offset)
+    }
+
+    #[cfg(any(target_os = "linux", target_os = "macos"))]
+    fn unallocated_start(&self) -> u64 {
+        rustix::fs::seek(self, rustix::fs::SeekFrom::Data(0)).unwrap_or(0)
     }
 }
 

@@ -1,17 +1,23 @@
 //! Examining a file that is new or has changed: opening it, and comparing its content with the entries.
 //!
-//! Only the entries that share its path, inode or first row are compared. A file that has merely grown is checked at the
-//! two ends of what was read, and any other in every byte. The result is evidence, from which the `matcher` decides.
+//! Only the entries that the `index` offers are compared. A file that has merely grown is checked at the two ends of what
+//! was read, and any other in every byte. Text is compared as it was decoded when it was read, which need not be what its
+//! sample suggests now. The result is evidence, from which the `matcher` decides.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::io::{self, Read};
 
-use super::fingerprint::{END_BYTES, Fingerprint, FirstRow, Relation};
+use encoding_rs::{UTF_8, WINDOWS_1252};
+
+use super::decoding::Decoding;
+use super::fingerprint::{END_BYTES, Fingerprint, Relation};
+use super::index::EntryIndex;
 use super::listing::ListedFile;
-use super::offsets::{FileEntry, FileId, FileOffsets, IgnoreReason, ReadState, StoredPath};
-use super::open_file::{OpenFile, Snapshot};
+use super::offsets::{FileEntry, FileId, FileOffsets, IgnoreReason, ReadState};
+use super::open_file::OpenFile;
 use super::probe::{DataStart, Probe, Prober};
 use crate::formats::Body;
+use crate::storage::Snapshot;
 use crate::support::IoError;
 
 /// What was learnt of a file. It is no longer open.
@@ -30,6 +36,9 @@ pub struct ContentMatch {
     pub relation: Relation,
     /// Where the entry's data starts in the examined file.
     pub start: u64,
+    /// How the file was decoded, if that is settled, and what probing it then showed.
+    pub decoding: Option<Decoding>,
+    pub probed: DataStart,
 }
 
 impl ContentMatch {
@@ -38,27 +47,69 @@ impl ContentMatch {
     }
 }
 
-/// What a file and an entry must share to be worth comparing.
-#[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
-    Path(&'a StoredPath),
-    Inode(u64),
-    FirstRow(FirstRow),
-    /// An entry with only part of a row is compared with every file.
-    Any,
-}
-
 pub struct Examiner<'a> {
     pub prober: &'a Prober,
     offsets: &'a FileOffsets,
     by_path: bool,
-    /// Empty until it is needed, since most polls find no file to examine.
-    index: HashMap<Key<'a>, Vec<FileId>>,
+    /// The entries whose files are as they were. It is complete before any file is examined.
+    pub unchanged: HashSet<FileId>,
+    /// These are `None` until they are needed, since most polls find no file to examine.
+    index: Option<EntryIndex<'a>>,
+    decodings: Option<KnownDecodings>,
 }
+
+/// The ways in which the files of the entries may have been decoded.
+struct KnownDecodings {
+    all: Vec<Decoding>,
+    /// No entry without a decoding has read a longer hole as text, since that would be in its header or first row.
+    longest_kept_hole: u64,
+}
+
+impl KnownDecodings {
+    fn of(offsets: &FileOffsets) -> KnownDecodings {
+        let mut known = KnownDecodings { all: Vec::new(), longest_kept_hole: 0 };
+        for (_, entry) in offsets.entries().filter(|(_, entry)| !entry.is_unread()) {
+            if let Some(decoding) = entry.decoding {
+                known.add(decoding);
+            } else {
+                // A release that stored no decoding guessed anew each time, and only these two guesses can change.
+                known.add(Decoding::detected(UTF_8));
+                known.add(Decoding::detected(WINDOWS_1252));
+                known.longest_kept_hole = known.longest_kept_hole.max(entry.start + entry.first_row.len);
+            }
+        }
+        known
+    }
+
+    fn add(&mut self, decoding: Decoding) {
+        if !self.all.contains(&decoding) {
+            self.all.push(decoding);
+        }
+    }
+
+    /// Those that could give other text than the file gives now.
+    fn others_for(&self, opened: &OpenFile) -> Vec<Decoding> {
+        let (charset, hole) = (opened.file.charset(), opened.file.hole());
+        let current = Decoding::of(charset);
+        let differs = |other: &Decoding| {
+            let may_differ = charset.decided_at.is_some() || other.is_given;
+            if other.keeps_hole { hole > 0 } else { may_differ && *other != current }
+        };
+        let mut others: Vec<Decoding> = self.all.iter().copied().filter(differs).collect();
+        if (1..=self.longest_kept_hole).contains(&hole) {
+            let mut with_hole = if current.is_given { current } else { Decoding::detected(UTF_8) };
+            with_hole.keeps_hole = true;
+            others.push(with_hole);
+        }
+        others
+    }
+}
+
+type Compared = (Result<DataStart, IgnoreReason>, Vec<ContentMatch>);
 
 impl<'a> Examiner<'a> {
     pub fn new(prober: &'a Prober, offsets: &'a FileOffsets, by_path: bool) -> Examiner<'a> {
-        Examiner { prober, offsets, by_path, index: HashMap::new() }
+        Examiner { prober, offsets, by_path, unchanged: HashSet::new(), index: None, decodings: None }
     }
 
     /// `None` if the file was taken away or truncated meanwhile.
@@ -68,11 +119,7 @@ impl<'a> Examiner<'a> {
             _ => return Ok(None),
         };
         let listed = ListedFile { stat: opened.stat(), ..listed.clone() };
-        let compared = self.prober.probe_new(&opened).and_then(|probe| match probe {
-            Ok(probe) => Ok((Ok(probe.start), self.find_matches(&listed, &probe)?)),
-            Err(reason) => Ok((Err(reason), Vec::new())),
-        });
-        let compared = match compared {
+        let compared = match self.compare(&listed, &opened) {
             Err(IoError::BadFile { .. }) if opened.ends_early() => Ok((Err(IgnoreReason::CutShort), Vec::new())),
             compared => compared,
         };
@@ -83,46 +130,100 @@ impl<'a> Examiner<'a> {
         Ok(Some(ExaminedFile { listed, snapshot: opened.snapshot, start, matches }))
     }
 
-    fn find_matches(&mut self, listed: &ListedFile, probe: &Probe) -> Result<Vec<ContentMatch>, IoError> {
-        let mut matches = Vec::new();
-        for id in self.candidates(listed, probe.start.first_row) {
-            let (entry, mut start) = (&self.offsets[id], probe.start.offset);
-            let mut relation = relate(entry, listed, probe, start)?;
-            // As a file grows, more of it may show that its data starts elsewhere. The entry's position still holds.
-            if relation == Relation::Differs && entry.start != start && !entry.is_unread() {
-                start = entry.start;
-                relation = relate(entry, listed, probe, start)?;
+    /// Compares the file as its sample says to decode it, and then in the other ways that entries were read.
+    fn compare(&mut self, listed: &ListedFile, opened: &OpenFile) -> Result<Compared, IoError> {
+        let (start, mut matches) = match self.prober.probe_new(opened) {
+            Ok(Ok(probe)) => (Ok(Ok(probe.start)), self.find_matches(listed, &probe, None)?),
+            Ok(Err(IgnoreReason::CutShort)) => return Ok((Err(IgnoreReason::CutShort), Vec::new())),
+            Ok(Err(reason)) => (Ok(Err(reason)), Vec::new()),
+            Err(error) => (Err(error), Vec::new()),
+        };
+        let (offsets, current) = (self.offsets, Decoding::of(opened.file.charset()));
+        let is_settled = |found: &ContentMatch| {
+            found.continues() && (current.is_given || offsets[found.id].decoding.is_none_or(|own| own == current))
+        };
+        let is_known = matches.iter().any(|found| is_settled(found) && is_in_place(&offsets[found.id], listed));
+        if self.prober.is_text() && !is_known {
+            for decoding in self.decodings.get_or_insert_with(|| KnownDecodings::of(offsets)).others_for(opened) {
+                for found in self.find_matches_as(listed, opened, decoding) {
+                    let is_own = offsets[found.id].decoding == Some(decoding);
+                    match matches.iter_mut().find(|earlier| earlier.id == found.id) {
+                        None => matches.push(found),
+                        Some(earlier) if found.continues() && (!earlier.continues() || is_own && !current.is_given) => {
+                            *earlier = found;
+                        }
+                        Some(_) => {}
+                    }
+                }
             }
-            let found = ContentMatch { id, relation, start };
-            let is_in_place = !entry.is_gone() && entry.stat.inode == listed.stat.inode && entry.path == listed.path;
-            if found.continues() && is_in_place && !entry.has_only_partial_row() {
-                return Ok(vec![found]);
-            } else if relation != Relation::Differs {
-                matches.push(found);
+        }
+        let start = match (start, matches.iter().find(|found| found.continues())) {
+            (Ok(Ok(start)), _) => Ok(start),
+            (_, Some(found)) => Ok(found.probed),
+            (start, None) => start?,
+        };
+        Ok((start, matches))
+    }
+
+    /// A file that cannot be read with this decoding is no file that was.
+    fn find_matches_as(&mut self, listed: &ListedFile, opened: &OpenFile, decoding: Decoding) -> Vec<ContentMatch> {
+        let decoded = opened.decoded_as(decoding);
+        let Ok(Ok(probe)) = self.prober.probe(&decoded) else { return Vec::new() };
+        self.find_matches(listed, &probe, Some(decoding)).unwrap_or_default()
+    }
+
+    /// With `decoding`, the file was decoded that way, and is compared only with the entries that may have been too.
+    fn find_matches(
+        &mut self,
+        listed: &ListedFile,
+        probe: &Probe,
+        decoding: Option<Decoding>,
+    ) -> Result<Vec<ContentMatch>, IoError> {
+        let offsets = self.offsets;
+        let index = self.index.get_or_insert_with(|| EntryIndex::new(offsets, self.by_path));
+        let (by_name, mut matches) = (index.by_name(listed), Vec::new());
+        for &id in &by_name {
+            match find_match(id, &offsets[id], listed, probe, decoding)? {
+                Some(found) if found.continues() && is_in_place(&offsets[id], listed) => return Ok(vec![found]),
+                found => matches.extend(found),
+            }
+        }
+        for id in index.by_content(probe.start.first_row, &probe.head, &self.unchanged) {
+            if !by_name.contains(&id) {
+                matches.extend(find_match(id, &offsets[id], listed, probe, decoding)?);
             }
         }
         Ok(matches)
     }
+}
 
-    /// The entries with the file's inode come first, and newer entries before older ones.
-    fn candidates(&mut self, listed: &ListedFile, first_row: FirstRow) -> Vec<FileId> {
-        if self.index.is_empty() {
-            for (id, entry) in self.offsets.entries() {
-                let mut add = |key| self.index.entry(key).or_default().push(id);
-                add(Key::Path(&entry.path));
-                add(if entry.has_only_partial_row() { Key::Any } else { Key::FirstRow(entry.first_row) });
-                if !entry.is_gone() {
-                    add(Key::Inode(entry.stat.inode));
-                }
-            }
-        }
-        let keys = [Key::Path(&listed.path), Key::Inode(listed.stat.inode), Key::FirstRow(first_row), Key::Any];
-        let keys = if self.by_path { &keys[..1] } else { &keys };
-        let mut ids: Vec<FileId> = keys.iter().filter_map(|key| self.index.get(key)).flatten().copied().collect();
-        ids.sort_unstable_by_key(|&id| (self.offsets[id].stat.inode != listed.stat.inode, !id));
-        ids.dedup();
-        ids
+fn is_in_place(entry: &FileEntry, listed: &ListedFile) -> bool {
+    let has_name = entry.stat.inode == listed.stat.inode && entry.path == listed.path;
+    has_name && !entry.is_gone() && !entry.has_only_partial_row()
+}
+
+fn find_match(
+    id: FileId,
+    entry: &FileEntry,
+    listed: &ListedFile,
+    probe: &Probe,
+    decoding: Option<Decoding>,
+) -> Result<Option<ContentMatch>, IoError> {
+    if decoding.is_some() && (entry.is_unread() || entry.decoding.is_some() && entry.decoding != decoding) {
+        return Ok(None);
     }
+    let mut start = probe.start.offset;
+    let mut relation = relate(entry, listed, probe, start)?;
+    // As a file grows, more of it may show that its data starts elsewhere. The entry's position still holds.
+    if relation == Relation::Differs && entry.start != start && !entry.is_unread() {
+        start = entry.start;
+        relation = relate(entry, listed, probe, start)?;
+    }
+    if relation == Relation::Differs {
+        return Ok(None);
+    }
+    let decoding = if entry.is_unread() { None } else { probe.file.decoding_before(start + entry.read.len) };
+    Ok(Some(ContentMatch { id, relation, start, decoding, probed: probe.start }))
 }
 
 /// How a file's content from `start` on compares with what was read of an entry's file.
@@ -169,7 +270,7 @@ fn compare_all(read: &Fingerprint, opened: &OpenFile, start: u64, head: &[u8]) -
 /// Measures the `rest` of a file, which starts at `offset`.
 fn continues(opened: &OpenFile, offset: u64, mut rest: impl Read) -> Result<Relation, IoError> {
     if opened.file.is_seekable() {
-        return Ok(Relation::Continues { more: opened.stat().size.saturating_sub(offset) });
+        return Ok(Relation::Continues { more: opened.file.size.saturating_sub(offset) });
     }
     Ok(Relation::Continues { more: io::copy(&mut rest, &mut io::sink()).map_err(|error| opened.file.failed(error))? })
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use arrow::buffer::Buffer;
 use parking_lot::Mutex;
 
+use super::decoding::Decoding;
 use super::fingerprint::{Digest, END_BYTES, Fingerprint};
 use super::offsets::FileEntry;
 use super::open_file::OpenFile;
@@ -17,12 +18,13 @@ use super::probe::Prober;
 use crate::formats::columnar::{ColumnarCursor, ColumnarFile};
 use crate::formats::text::{Chunk, Growing, ReadObserver, TextCursor, TextFile};
 use crate::formats::{Body, Found, Limit, Slice};
-use crate::storage::Stream;
+use crate::storage::{OVERWRITTEN, Stream};
 use crate::support::IoError;
 
 pub struct TrackedCursor {
     pub opened: Arc<OpenFile>,
     position: Position,
+    pub has_given_rows: bool,
 }
 
 enum Position {
@@ -48,7 +50,25 @@ impl ReadObserver for Fingerprinter {
 impl TrackedCursor {
     /// `None` if the file is not what the entry describes. With `is_final`, an unfinished last row is read.
     pub fn open(entry: &FileEntry, prober: &Prober, is_final: bool) -> Result<Option<TrackedCursor>, IoError> {
-        let Some(opened) = OpenFile::open(&entry.path, prober)?.map(Arc::new) else { return Ok(None) };
+        // `encoding:` overrules the entry, unless what was read would then be other text.
+        if prober.has_given_encoding()
+            && entry.decoding.is_some()
+            && let Ok(Some(cursor)) = TrackedCursor::open_as(entry, None, prober, is_final)
+        {
+            return Ok(Some(cursor));
+        }
+        TrackedCursor::open_as(entry, entry.decoding, prober, is_final)
+    }
+
+    fn open_as(
+        entry: &FileEntry,
+        decoding: Option<Decoding>,
+        prober: &Prober,
+        is_final: bool,
+    ) -> Result<Option<TrackedCursor>, IoError> {
+        let Some(opened) = OpenFile::open_as(&entry.path, prober, decoding)?.map(Arc::new) else {
+            return Ok(None);
+        };
         let has_only_grown = opened.stat().has_grown_from(entry.stat) && !entry.is_row_partial;
         if opened.stat() != entry.stat && !has_only_grown {
             return Ok(None);
@@ -57,7 +77,7 @@ impl TrackedCursor {
         if !opened.is_intact() {
             return Ok(None);
         }
-        Ok(position?.map(|position| TrackedCursor { opened, position }))
+        Ok(position?.map(|position| TrackedCursor { opened, position, has_given_rows: false }))
     }
 
     /// Reads on until a row is ready for [`TrackedCursor::take`].
@@ -70,17 +90,18 @@ impl TrackedCursor {
     }
 
     pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
+        self.has_given_rows = true;
         let slice = match &mut self.position {
             Position::Text(cursor, _) => return cursor.take(limit),
-            Position::Columnar(cursor, _) => cursor.take(limit)?,
+            Position::Columnar(cursor, _) => cursor.take(limit),
         };
         // These rows are read later, when it is too late to take them back. Failing the batch commits nothing.
-        let opened = self.opened.clone();
-        let check = iter::once_with(move || {
-            let message = "the file was overwritten while it was being read; the next run goes on without this batch";
-            if opened.is_intact() { None } else { Some(Err(opened.file.bad_file(message))) }
-        });
-        Ok(Slice { morsels: Box::new(slice.morsels.chain(check.flatten())), ..slice })
+        let slice = unless_overwritten(&self.opened, slice)?;
+        let (opened, opened_at_end) = (self.opened.clone(), self.opened.clone());
+        let morsels = slice.morsels.map(move |rows| unless_overwritten(&opened, rows));
+        // A filter that saw other bytes may have left no morsel to check.
+        let at_end = iter::once_with(move || unless_overwritten(&opened_at_end, Ok(())).err().map(Err));
+        Ok(Slice { morsels: Box::new(morsels.chain(at_end.flatten())), ..slice })
     }
 
     /// Writes what has been given out in the file's entry. While tasks are reading text, that covers those that have run.
@@ -90,6 +111,7 @@ impl TrackedCursor {
                 let digest = fingerprinter.digest.lock();
                 if digest.len() > entry.read.len {
                     entry.read = digest.fingerprint();
+                    entry.decoding = self.opened.decoding_before(entry.offset());
                 }
             }
             Position::Columnar(cursor, whole_file) => {
@@ -100,6 +122,14 @@ impl TrackedCursor {
             }
         }
     }
+}
+
+pub fn overwritten(path: String) -> IoError {
+    IoError::BadFile { path, message: format!("{OVERWRITTEN}; the next run goes on without this batch") }
+}
+
+fn unless_overwritten<T>(opened: &OpenFile, result: Result<T, IoError>) -> Result<T, IoError> {
+    if opened.is_intact() { result } else { Err(overwritten(opened.file.name.clone())) }
 }
 
 /// Goes to the entry's position. `None` if the ends of what was read are not there.

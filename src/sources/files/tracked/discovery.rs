@@ -23,8 +23,6 @@ pub struct Discovery<'a> {
     paths: &'a TrackedPaths,
     pub offsets: &'a FileOffsets,
     pub examiner: Examiner<'a>,
-    /// The entries whose files are as they were.
-    pub unchanged: HashSet<FileId>,
     /// The files that still give no rows, for the same reason.
     pub ignored: BTreeMap<StoredPath, IgnoredFile>,
     pub examined: Vec<ExaminedFile>,
@@ -46,7 +44,6 @@ impl<'a> Discovery<'a> {
                 paths,
                 offsets,
                 examiner: Examiner::new(prober, offsets, paths.tracking.by_path),
-                unchanged: HashSet::new(),
                 ignored: BTreeMap::new(),
                 examined: Vec::new(),
                 found: HashMap::new(),
@@ -63,7 +60,7 @@ impl<'a> Discovery<'a> {
     }
 
     pub fn is_found(&self, id: FileId) -> bool {
-        self.unchanged.contains(&id) || self.found.contains_key(&id)
+        self.examiner.unchanged.contains(&id) || self.found.contains_key(&id)
     }
 
     /// Says whether no file was added, removed or renamed meanwhile, as far as that matters.
@@ -79,7 +76,7 @@ impl<'a> Discovery<'a> {
         }
 
         let count = self.examined.len();
-        self.examined.retain(|file| file.snapshot.is_still_at(&file.listed.path));
+        self.examined.retain(|file| file.snapshot.is_still_at(file.listed.path.path()));
         self.is_partial |= self.examined.len() < count;
         self.match_by_inode();
         if self.missing().next().is_none() && neighbours.iter().all(|file| !file.is_in_source) {
@@ -92,17 +89,20 @@ impl<'a> Discovery<'a> {
     fn examine_changed(&mut self, files: &[ListedFile]) -> Result<(), IoError> {
         let offsets = self.offsets;
         let by_path: HashMap<_, _> = offsets.present().map(|(id, entry)| (&entry.path, (id, entry))).collect();
-        let mut ignored_before = Vec::new();
+        let (mut changed, mut ignored_before) = (Vec::new(), Vec::new());
         for file in files {
             match (by_path.get(&file.path), offsets.ignored().get(&file.path)) {
                 (Some((id, entry)), _)
                     if entry.stat == file.stat && entry.rotated_from.is_none() == file.is_in_source =>
                 {
-                    self.unchanged.insert(*id);
+                    self.examiner.unchanged.insert(*id);
                 }
                 (_, Some(ignored)) if ignored.stat == file.stat => ignored_before.push((file, ignored)),
-                _ => self.examine(file)?,
+                _ => changed.push(file),
             }
+        }
+        for file in changed {
+            self.examine(file)?;
         }
         self.match_by_inode();
         for (file, ignored) in ignored_before {
@@ -111,6 +111,8 @@ impl<'a> Discovery<'a> {
                 IgnoreReason::Copy { of, len } if !self.is_found(of) || offsets[of].read.len != len => {
                     self.examine(file)?
                 }
+                // An earlier release took a longer file for a copy.
+                IgnoreReason::Copy { of, .. } if is_longer(file, &offsets[of]) => self.examine(file)?,
                 _ => _ = self.ignored.insert(file.path.clone(), ignored.clone()),
             }
         }
@@ -148,7 +150,7 @@ impl<'a> Discovery<'a> {
     fn find_rotated(&mut self, files: &[ListedFile]) -> BTreeSet<PathBuf> {
         let (stayed, left): (Vec<_>, Vec<_>) = self.offsets.entries().partition(|(id, entry)| {
             let now = self.found.get(id).map(|&position| &self.examined[position].listed.path);
-            entry.rotated_from.is_none() && (self.unchanged.contains(id) || now == Some(&entry.path))
+            entry.rotated_from.is_none() && (self.examiner.unchanged.contains(id) || now == Some(&entry.path))
         });
         if left.is_empty() {
             return BTreeSet::new();
@@ -222,6 +224,11 @@ impl<'a> Discovery<'a> {
             directories.iter().flat_map(|directory| list_directory(directory, |path| !listed.contains(path)));
         neighbours.map(|file| ListedFile { is_in_source: self.paths.matches(&file.path), ..file }).collect()
     }
+}
+
+/// Whether a file has more bytes than a file of plain text that has been read to its end.
+fn is_longer(file: &ListedFile, entry: &FileEntry) -> bool {
+    entry.stat.size == entry.offset() && file.stat.size > entry.stat.size
 }
 
 fn have_same_files(before: &[ListedFile], now: &[ListedFile]) -> bool {

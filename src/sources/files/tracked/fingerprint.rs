@@ -36,13 +36,21 @@ impl FirstRow {
     }
 }
 
+/// The length and the CRC of a prefix.
+pub type Mark = (u64, u32);
+
+/// The hash of the head that a fingerprint of all of this data would have.
+pub fn hash_head(data: &[u8]) -> u64 {
+    xxh3_64(&data[..data.len().min(END_BYTES)])
+}
+
 /// The hashes of the first `len` bytes of a file's data.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub len: u64,
     /// Covers every byte. It is a CRC so that a later run can continue it from its value.
     crc: Option<u32>,
-    head: u64,
+    pub head: u64,
     tail: u64,
     last: u64,
     /// `LEN:CRC` of shorter prefixes, in hexadecimal. It stays text until it is needed, which is seldom.
@@ -88,7 +96,7 @@ impl Fingerprint {
         self.len == 0 || xxh3_64(tail) == self.tail
     }
 
-    fn marks(&self) -> impl Iterator<Item = (u64, u32)> {
+    pub fn marks(&self) -> impl Iterator<Item = Mark> {
         self.marks.split(' ').filter_map(|mark| {
             let (len, crc) = mark.split_once(':')?;
             Some((u64::from_str_radix(len, 16).ok()?, u32::from_str_radix(crc, 16).ok()?))
@@ -156,7 +164,7 @@ pub struct Digest {
     /// The fewest last blocks that hold `END_BYTES`.
     tail: VecDeque<Buffer>,
     tail_len: usize,
-    marks: Vec<(u64, u32)>,
+    marks: Vec<Mark>,
 }
 
 impl Digest {
@@ -181,6 +189,12 @@ impl Digest {
             }
             digest.add(&Buffer::from_vec(block));
         }
+    }
+
+    pub fn marks_of(data: &[u8]) -> Vec<Mark> {
+        let mut digest = Digest::default();
+        digest.add(&Buffer::from(data));
+        digest.marks
     }
 
     pub fn len(&self) -> u64 {

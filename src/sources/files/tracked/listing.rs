@@ -27,6 +27,7 @@ pub struct ListedFile {
     /// With the inode, this tells one file from another for as long as both exist.
     pub device: u64,
     pub is_link: bool,
+    pub created: Option<i64>,
     /// Whether the source's paths name it.
     pub is_in_source: bool,
 }
@@ -35,8 +36,8 @@ impl ListedFile {
     /// `None` if no regular file is there.
     pub fn at(path: &Path, is_in_source: bool) -> Result<Option<ListedFile>, IoError> {
         Ok(match storage::unless_absent(storage::for_path(path).metadata(path), path)? {
-            Some(storage::Metadata { kind: Kind::File, stat, device, is_link }) => {
-                Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, is_in_source })
+            Some(storage::Metadata { kind: Kind::File, stat, device, is_link, created }) => {
+                Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, created, is_in_source })
             }
             _ => None,
         })

@@ -5,7 +5,7 @@
 //! | The file | It is |
 //! | --- | --- |
 //! | starts with all that was read of a missing file | that file, moved or compressed |
-//! | starts with all that was read of a file that is still there, or is a prefix of that | a copy, and is ignored |
+//! | is equal to a file that is still there, or is a prefix of that or of what was read | a copy, and is ignored |
 //! | has a missing file's path and first row, and then differs | an edit, which needs `--accept-change` |
 //! | is none of these | new |
 
@@ -15,10 +15,11 @@ use std::collections::{HashMap, HashSet};
 use super::compare::{ContentMatch, ExaminedFile};
 use super::discovery::Discovery;
 use super::fingerprint::{END_BYTES, Relation, crc_of};
-use super::listing::TrackedPaths;
+use super::listing::{ListedFile, TrackedPaths};
 use super::offsets::{FileEntry, FileId, FileOffsets, IgnoreReason, IgnoredFile, ReadState, StoredPath};
 use super::open_file::OpenFile;
 use super::probe::{DataStart, Prober};
+use crate::storage::Compression;
 use crate::support::IoError;
 
 pub struct Refreshed {
@@ -70,7 +71,10 @@ pub fn refresh(
     for (file, identity) in examined.iter().zip(identities) {
         let (path, stat) = (&file.listed.path, file.listed.stat);
         match identity {
-            Identity::Known(found) => offsets.update(found.id, |entry| move_entry(entry, file, found)),
+            Identity::Known(found) => {
+                refreshed.notices.extend(successor_notice(&offsets[found.id], &file.listed, found));
+                offsets.update(found.id, |entry| move_entry(entry, file, found));
+            }
             Identity::Ignored(reason) => _ = ignored.insert(path.clone(), IgnoredFile { stat, reason }),
             Identity::New(start) | Identity::Replaces(_, start) => {
                 if let Identity::Replaces(id, _) = identity {
@@ -147,16 +151,29 @@ impl Discovery<'_> {
     /// `None` if the file is no copy of a known file.
     fn as_copy(&self, file: &ExaminedFile) -> Option<Identity> {
         let mut identity = None;
-        for &ContentMatch { id, relation, .. } in &file.matches {
+        for found in &file.matches {
+            let ContentMatch { id, relation, .. } = *found;
             let (entry, is_found) = (&self.offsets[id], self.is_found(id));
             match relation {
                 Relation::Continues { more } if is_found && !entry.has_only_partial_row() => {
                     let has_grown =
                         self.found_file(id).is_some_and(|(_, found)| found.relation != Relation::Continues { more: 0 });
-                    if more == 0 || !(has_grown || entry.state == ReadState::Waiting) {
-                        return Some(Identity::Ignored(IgnoreReason::Copy { of: id, len: entry.read.len }));
+                    let is_copy = if more == 0 {
+                        Some(true)
+                    } else if has_grown || entry.state == ReadState::Waiting {
+                        None
+                    } else if entry.state == ReadState::CutShort {
+                        Some(true)
+                    } else {
+                        self.has_same_rest(file, found, more)
+                    };
+                    match is_copy {
+                        Some(true) => {
+                            return Some(Identity::Ignored(IgnoreReason::Copy { of: id, len: entry.read.len }));
+                        }
+                        Some(false) => {}
+                        None => identity = Some(Identity::Undecided),
                     }
-                    identity = Some(Identity::Undecided);
                 }
                 Relation::Prefix { len, crc, has_same_end } => {
                     // Marks are sparse, so the original is read if it is there. If it is not, the same end at the same
@@ -176,19 +193,46 @@ impl Discovery<'_> {
     }
 
     /// Where an entry's file is now, if it has changed.
-    fn found_file(&self, id: FileId) -> Option<(&StoredPath, &ContentMatch)> {
+    fn found_file(&self, id: FileId) -> Option<(&ListedFile, &ContentMatch)> {
         let file = &self.examined[*self.found.get(&id)?];
-        Some((&file.listed.path, file.matches.iter().find(|found| found.id == id)?))
+        Some((&file.listed, file.matches.iter().find(|found| found.id == id)?))
+    }
+
+    /// Opens the file of an entry that was found, and gives the start of its data.
+    fn open_original(&self, id: FileId) -> Option<(OpenFile, u64)> {
+        let entry = &self.offsets[id];
+        let (path, start, decoding) = match self.found_file(id) {
+            Some((listed, found)) => (&listed.path, found.start, found.decoding),
+            None => (&entry.path, entry.start, entry.decoding),
+        };
+        Some((OpenFile::open_as(path, self.examiner.prober, decoding).ok()??, start))
     }
 
     /// Whether an entry's data starts with `len` bytes of this CRC. `None` if its file has changed again.
     fn starts_with(&self, id: FileId, len: u64, crc: u32) -> Option<bool> {
-        let entry = &self.offsets[id];
-        let (path, start) = self.found_file(id).map_or((&entry.path, entry.start), |(path, found)| (path, found.start));
-        let opened = OpenFile::open(path, self.examiner.prober).ok()??;
-        let is_same_file = entry.read.has_head(&opened.read_at(start, END_BYTES).ok()?);
-        let actual = crc_of(&mut opened.file.open_at(start).ok()?, len).ok()??;
-        if is_same_file && opened.is_intact() { Some(actual == crc) } else { None }
+        let (opened, start) = self.open_original(id)?;
+        let is_same_file = self.offsets[id].read.has_head(&opened.read_at(start, END_BYTES).ok()?);
+        let actual = crc_of(&mut opened.file.open_at(start).ok()?, len).ok()?;
+        if is_same_file && opened.is_intact() { Some(actual? == crc) } else { None }
+    }
+
+    /// Whether the `more` bytes that a file has after all that was read of an entry's file are in that too, as an
+    /// unfinished row may be. `None` if either has changed again: a copy may have been taken after the original grew.
+    fn has_same_rest(&self, file: &ExaminedFile, found: &ContentMatch, more: u64) -> Option<bool> {
+        let entry = &self.offsets[found.id];
+        let crc_of_rest =
+            |opened: &OpenFile, start: u64| crc_of(&mut opened.file.open_at(start + entry.read.len).ok()?, more).ok();
+        let (original, start) = self.open_original(found.id)?;
+        let original_rest = crc_of_rest(&original, start)?;
+        let stat = self.found_file(found.id).map_or(entry.stat, |(listed, _)| listed.stat);
+        if original.stat() != stat || !original.is_intact() {
+            return None;
+        } else if original_rest.is_none() {
+            return Some(false);
+        }
+        let copy = OpenFile::open_as(&file.listed.path, self.examiner.prober, found.decoding).ok()??;
+        let rest = crc_of_rest(&copy, found.start)?;
+        if copy.stat() == file.listed.stat && copy.is_intact() { Some(rest == original_rest) } else { None }
     }
 
     /// Part of a first row is too little to know a file by. It only says which new file to count as rotated.
@@ -248,6 +292,25 @@ impl Discovery<'_> {
     }
 }
 
+/// Tells of a new file that is taken for a deleted one, unless it is named as a rotation. It may be another delivery that
+/// happens to start with the same rows.
+fn successor_notice(entry: &FileEntry, listed: &ListedFile, found: ContentMatch) -> Option<String> {
+    let (old, new) = (&entry.path, &listed.path);
+    let has_same_stat = (entry.stat.size, entry.stat.mtime) == (listed.stat.size, listed.stat.mtime);
+    let is_as_old = listed.created.map_or(has_same_stat, |created| created <= entry.stat.ctime);
+    let is_renamed = entry.stat.inode == listed.stat.inode && is_as_old;
+    let is_compressed = |path: &StoredPath| Compression::split_extension(&path.to_string()).1 != Compression::None;
+    let is_packed = is_compressed(new) && !is_compressed(old) && found.relation == Relation::Continues { more: 0 };
+    let is_rotation = !listed.is_in_source || new.is_named_after(entry.source_path()) || is_packed;
+    if entry.is_unread() || old == new || is_renamed || is_rotation {
+        return None;
+    }
+    Some(format!(
+        "{new} starts with all that was read of {old}, which is gone, so only the rest of it is read; \
+         if they are different files, give the source `identity: \"path\"`"
+    ))
+}
+
 fn move_entry(entry: &mut FileEntry, file: &ExaminedFile, found: ContentMatch) {
     let listed = &file.listed;
     // Another path with the same name and inode is no rotation: the program may only name the directory another way.
@@ -260,8 +323,9 @@ fn move_entry(entry: &mut FileEntry, file: &ExaminedFile, found: ContentMatch) {
     entry.state = if is_read { ReadState::Read } else { ReadState::Waiting };
     entry.is_rotated &= !is_read;
     (entry.path, entry.stat, entry.start) = (listed.path.clone(), listed.stat, found.start);
-    if let Some(start) = file.start.ok().filter(|start| start.offset == found.start) {
-        (entry.first_row, entry.is_row_partial) = (start.first_row, start.is_row_partial);
+    (entry.decoding, entry.hole) = (found.decoding, found.probed.hole);
+    if found.probed.offset == found.start {
+        (entry.first_row, entry.is_row_partial) = (found.probed.first_row, found.probed.is_row_partial);
     }
 }
 

@@ -5,7 +5,7 @@
 //! `app.log` was read up to byte 900, and has since been rotated:
 //!
 //! 1. `discovery` lists the files, and finds two that it has no unchanged entry for: `app.log` and `app.log.1`.
-//! 2. `compare` finds that `app.log.1` starts with those 900 bytes, and that `app.log` does not.
+//! 2. The `index` offers that entry for both. `compare` finds that `app.log.1` starts with those 900 bytes, and that `app.log` does not.
 //! 3. The `matcher` moves the entry to `app.log.1`, and adds one for the new `app.log`.
 //! 4. The `queue` opens a `cursor` at byte 900 of the first, and then at the start of the second.
 //!
@@ -14,8 +14,10 @@
 
 mod compare;
 mod cursor;
+mod decoding;
 mod discovery;
 mod fingerprint;
+mod index;
 mod inference;
 mod listing;
 mod matcher;

@@ -14,6 +14,7 @@ use std::{fmt, mem};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::decoding::Decoding;
 use super::fingerprint::{Fingerprint, FirstRow};
 use super::probe::DataStart;
 use crate::sources::progress::{Progress, ProgressChanges, damaged, parse, to_text};
@@ -107,6 +108,16 @@ pub struct FileEntry {
     /// How many rows of a columnar file have been read. `read` is then of the whole file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
+    /// `None` while only ASCII has been read, and in an entry of a release that did not store it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decoding: Option<Decoding>,
+    /// How many of the file's stored bytes are NULs before its text. No offset counts them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hole: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -155,7 +166,16 @@ impl FileEntry {
 
     /// Exact for plain text. Any other file counts in full, once its position no longer says.
     pub fn waiting_bytes(&self) -> u64 {
-        self.stat.size.checked_sub(self.offset()).filter(|&left| left > 0).unwrap_or(self.stat.size)
+        let size = self.stat.size.saturating_sub(self.hole);
+        if size > self.offset() { size - self.offset() } else { size }
+    }
+
+    /// The bytes of an unfinished row that is held back.
+    pub fn held_bytes(&self) -> u64 {
+        match self.state {
+            ReadState::Held(bytes) => bytes,
+            _ => 0,
+        }
     }
 }
 
@@ -266,6 +286,8 @@ impl FileOffsets {
             is_rotated: false,
             read: Fingerprint::default(),
             rows: None,
+            decoding: None,
+            hole: start.hole,
         };
         self.files.insert(self.next_id, entry);
         self.changed_files.insert(self.next_id);
@@ -334,7 +356,8 @@ mod tests {
         let entry = concat!(
             r#"{"path":"a.1","was":"a","stamp":{"inode":1,"size":2,"mtime":3,"ctime":4},"state":{"held":2},"start":0,"#,
             r#""first_row":{"len":2,"hash":5},"is_stub":true,"is_rotated":true,"#,
-            r#""read":{"len":0,"crc":null,"head":0,"tail":0,"last":0,"marks":""},"rows":1}"#,
+            r#""read":{"len":0,"crc":null,"head":0,"tail":0,"last":0,"marks":""},"rows":1,"#,
+            r#""decoding":{"encoding":"windows-1252","is_given":true,"keeps_hole":true},"hole":9}"#,
         );
         assert_eq!(to_text(&parse::<FileEntry>("file:0", entry).unwrap()), entry);
         assert_eq!(to_text(&IgnoreReason::Prefix(7)), r#"{"beginning":7}"#);

@@ -1,52 +1,69 @@
 //! A file held open, which others may rename, append to or truncate meanwhile.
 //!
-//! Only truncation can change the bytes that the handle gives. So whoever reads something asks [`OpenFile::is_intact`]
+//! Only truncation or overwriting can change the bytes that the handle gives. So whoever reads something asks [`OpenFile::is_intact`]
 //! afterwards, and throws it away if the answer is no.
 
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 
+use super::decoding::Decoding;
 use super::fingerprint::Fingerprint;
 use super::offsets::StoredPath;
 use super::probe::Prober;
-use crate::sources::files::hash_ends;
-use crate::storage::{self, FileStat, InputFile, Object, Stream, unless_absent};
+use crate::storage::{self, FileStat, InputFile, Object, Snapshot, Stream, unless_absent};
 use crate::support::IoError;
-
-const HASHED_BYTES: usize = 2048;
 
 pub struct OpenFile {
     /// As it was when it was opened.
     pub file: Arc<InputFile>,
     pub snapshot: Snapshot,
     handle: Arc<dyn Object>,
-}
-
-/// Enough to tell later whether a file has done anything but grow.
-#[derive(Clone, Copy)]
-pub struct Snapshot {
-    pub stat: FileStat,
-    /// The hash of its first and last bytes.
-    ends: u64,
+    /// The same file before decoding.
+    stored: Arc<InputFile>,
+    /// Set if it was decoded as an entry says, and not by its sample.
+    decoding: Option<Decoding>,
 }
 
 impl OpenFile {
     /// `None` if it is not there, or is being truncated.
     pub fn open(path: &StoredPath, prober: &Prober) -> Result<Option<OpenFile>, IoError> {
+        OpenFile::open_as(path, prober, None)
+    }
+
+    /// As [`OpenFile::open`], with the decoding that the file's entry has, if any.
+    pub fn open_as(
+        path: &StoredPath,
+        prober: &Prober,
+        decoding: Option<Decoding>,
+    ) -> Result<Option<OpenFile>, IoError> {
         let path = path.path();
         let Some(handle) = unless_absent(storage::for_path(path).open(path), path)? else { return Ok(None) };
-        let Some(stat) = unless_absent(handle.stat(), path)? else { return Ok(None) };
-        let ends = match hash_ends::<HASHED_BYTES>(&*handle, stat.size) {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
-            ends => unless_absent(ends, path)?,
-        };
-        let Some(ends) = ends else { return Ok(None) };
+        let Some(snapshot) = unless_absent(Snapshot::of(&*handle), path)? else { return Ok(None) };
         // Otherwise the size could be that of one content, and the hash that of the next.
-        if !handle.stat().is_ok_and(|now| now.size >= stat.size) {
+        if !snapshot.is_complete() || !handle.stat().is_ok_and(|now| now.size >= snapshot.stat.size) {
             return Ok(None);
         }
-        let file = prober.as_utf8(Arc::new(InputFile::held_open(path.into(), handle.clone(), stat.size)?));
-        Ok(Some(OpenFile { file, snapshot: Snapshot { stat, ends }, handle }))
+        let stored = Arc::new(InputFile::held_open(path.into(), handle.clone(), snapshot.stat.size)?);
+        let file = match decoding {
+            Some(decoding) if prober.is_text() => decoding.apply(&stored),
+            _ => prober.as_utf8(stored.clone()),
+        };
+        Ok(Some(OpenFile { file, snapshot, handle, stored, decoding }))
+    }
+
+    /// The same bytes, decoded another way.
+    pub fn decoded_as(&self, decoding: Decoding) -> OpenFile {
+        let (handle, stored) = (self.handle.clone(), self.stored.clone());
+        OpenFile { file: decoding.apply(&stored), snapshot: self.snapshot, handle, stored, decoding: Some(decoding) }
+    }
+
+    /// The decoding that reading up to this offset has settled.
+    pub fn decoding_before(&self, offset: u64) -> Option<Decoding> {
+        let charset = self.file.charset();
+        match self.decoding {
+            None if charset.decided_at? < offset => Some(Decoding::of(charset)),
+            stored => stored,
+        }
     }
 
     pub fn stat(&self) -> FileStat {
@@ -91,18 +108,5 @@ impl OpenFile {
         }
         let Ok(mut content) = self.file.open() else { return false };
         io::copy(&mut content, &mut io::sink()).is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof)
-    }
-}
-
-impl Snapshot {
-    fn matches(&self, handle: &dyn Object) -> bool {
-        hash_ends::<HASHED_BYTES>(handle, self.stat.size).is_ok_and(|ends| ends == self.ends)
-    }
-
-    /// Whether the file is still at this path, and has at most grown.
-    pub fn is_still_at(&self, path: &StoredPath) -> bool {
-        let (path, storage) = (path.path(), storage::for_path(path.path()));
-        let Ok(now) = storage.metadata(path).map(|file| file.stat) else { return false };
-        now == self.stat || now.has_grown_from(self.stat) && storage.open(path).is_ok_and(|file| self.matches(&*file))
     }
 }

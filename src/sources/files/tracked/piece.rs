@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::decoding::Decoding;
 use super::probe::Prober;
 use crate::data::Rows;
 use crate::formats::text::{Chunk, TextFile};
@@ -41,7 +42,13 @@ impl FilePiece {
             return None;
         }
         let (path, hash) = (chunk.file.path.as_ref()?.to_str()?.into(), xxh3_64(&chunk.bytes));
-        Some(FilePiece { path, file_size: chunk.file.size, offset: chunk.offset, len: chunk.bytes.len(), hash })
+        Some(FilePiece {
+            path,
+            file_size: chunk.file.stored_size(),
+            offset: chunk.offset,
+            len: chunk.bytes.len(),
+            hash,
+        })
     }
 }
 
@@ -67,11 +74,16 @@ impl PieceReader {
 
     fn open(&self, piece: &FilePiece, request: &ReadRequest) -> Option<Arc<TextFile>> {
         let mut latest = self.latest.lock();
-        if latest.as_ref().is_none_or(|text| (&text.file.name, text.file.size) != (&piece.path, piece.file_size)) {
+        if latest
+            .as_ref()
+            .is_none_or(|text| (&text.file.name, text.file.stored_size()) != (&piece.path, piece.file_size))
+        {
             let path = Path::new(&piece.path);
             let file =
                 InputFile::held_open(path.into(), storage::for_path(path).open(path).ok()?, piece.file_size).ok()?;
-            let opened = Prober::new(&self.source, self.fields.clone(), request).open(Arc::new(file)).ok()?;
+            // Only a file of UTF-8 is cut into pieces, whatever its sample would now suggest.
+            let file = Decoding::detected(encoding_rs::UTF_8).apply(&file);
+            let opened = Prober::new(&self.source, self.fields.clone(), request).open(file).ok()?;
             let Body::Text(text) = opened.body else { return None };
             *latest = Some(Arc::new(text));
         }

@@ -38,6 +38,8 @@ pub struct DataStart {
     pub first_row: FirstRow,
     /// Whether the first row is unfinished.
     pub is_row_partial: bool,
+    /// The stored NULs before the text, which `offset` does not count.
+    pub hole: u64,
 }
 
 /// The start of a file that has rows.
@@ -73,7 +75,11 @@ impl Prober {
         self.format.is_text()
     }
 
-    /// Offsets and fingerprints are those of the decoded text, so every run must take a file to have one encoding.
+    pub fn has_given_encoding(&self) -> bool {
+        self.options.encoding.is_some()
+    }
+
+    /// Decodes a file as `encoding:` or its sample says. The entry of a known file may say otherwise.
     pub fn as_utf8(&self, file: Arc<InputFile>) -> Arc<InputFile> {
         if self.is_text() { file.as_text(&self.options, sample_bytes(1)) } else { file }
     }
@@ -146,7 +152,8 @@ impl Prober {
                 }
                 _ => (data, !text.format.is_finished(rest)),
             };
-            let start = DataStart { offset: text.start, first_row: FirstRow::of(first_row), is_row_partial };
+            let hole = file.file.stored_size() - file.file.size;
+            let start = DataStart { offset: text.start, first_row: FirstRow::of(first_row), is_row_partial, hole };
             return Ok(Ok(Probe { file, start, head: data.to_vec(), opened }));
         }
     }
@@ -161,7 +168,7 @@ impl Prober {
         let Some((names, row)) = columnar.first_row()? else { return Ok(Err(IgnoreReason::NoRows)) };
         // A file that is written again with more rows need share no bytes with the old one.
         let first_row = FirstRow::of(&rows_as_text(&names, &row));
-        let start = DataStart { offset: 0, first_row, is_row_partial: false };
+        let start = DataStart { offset: 0, first_row, is_row_partial: false, hole: 0 };
         Ok(Ok(Probe { file, start, head: file.read_at(0, END_BYTES)?, opened }))
     }
 }

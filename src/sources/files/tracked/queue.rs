@@ -2,26 +2,32 @@
 //!
 //! Files that have been started come first, and then the oldest, so `app.log.1` is finished before `app.log` begins. If a
 //! file is not as its entry has it when its turn comes, the files are discovered again.
+//!
+//! That is also what happens if a file is truncated while it is read. After a rotation, reading goes on in the copy. If
+//! there is none, a run that ends fails, since its answer would be from part of one content and all of another.
 
 use std::collections::{HashSet, VecDeque};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::cursor::TrackedCursor;
+use super::cursor::{TrackedCursor, overwritten};
 use super::listing::{ListedFile, TrackedPaths};
 use super::matcher::refresh;
 use super::offsets::{FileEntry, FileId, FileOffsets, ReadState, StoredPath, is_recent};
 use super::probe::Prober;
 use super::status::{Notice, entry_notice, ignored_notices};
 use crate::formats::{Found, Limit, Slice};
-use crate::sources::{Backlog, Divisibility, Resume, Split};
+use crate::sources::{Divisibility, Resume, Split};
+use crate::storage::FileStat;
 use crate::support::IoError;
 
 /// How long the writer of a followed file has to finish its line after a rotation.
 const ROTATION_GRACE: Duration = Duration::from_secs(1);
 /// How often in a row the files may turn out to have changed, before that counts as a fault.
 const MAX_RETRIES: usize = 200;
+/// Stands for the files that have no entry yet, and so no id. The ids of pipes are above it.
+const UNDECIDED_SPLIT: u32 = u32::MAX / 2;
 
 pub struct FileQueue {
     paths: Arc<TrackedPaths>,
@@ -29,9 +35,16 @@ pub struct FileQueue {
     pub offsets: FileOffsets,
     drains: bool,
     accepts_change: bool,
-    /// The files to read, in order. Some may have nothing left by their turn.
-    queue: VecDeque<FileId>,
+    /// The files to read, in order, each with its waiting bytes. Some may have nothing left by their turn.
+    queue: VecDeque<(FileId, u64)>,
+    /// The sum of those bytes, and of the unfinished rows of other files. Each batch asks, so they are kept up to date.
+    queued_bytes: u64,
+    held_bytes: u64,
     current: Option<(FileId, TrackedCursor)>,
+    /// The files that this run has opened to read.
+    opened: HashSet<FileId>,
+    /// The files that changed after this run had given some of their rows, as they were before.
+    interrupted: Vec<(FileId, String, FileStat)>,
     /// Whether to discover again once the queue is empty.
     has_undecided: bool,
     links: Vec<StoredPath>,
@@ -49,7 +62,11 @@ impl FileQueue {
             drains: resume.drains,
             accepts_change: resume.accepts_change,
             queue: VecDeque::new(),
+            queued_bytes: 0,
+            held_bytes: 0,
             current: None,
+            opened: HashSet::new(),
+            interrupted: Vec::new(),
             has_undecided: false,
             links: Vec::new(),
             notices: Vec::new(),
@@ -61,6 +78,8 @@ impl FileQueue {
     pub fn discover(&mut self) -> Result<(), IoError> {
         self.save_position();
         let refreshed = refresh(&self.paths, &self.prober, &mut self.offsets, self.accepts_change)?;
+        self.refuse_overwritten()?;
+        self.opened.retain(|&id| self.offsets.get(id).is_some());
         (self.links, self.has_undecided) = (refreshed.links, refreshed.has_undecided);
         // The user has accepted what was there at the start, and not what a followed run meets days later.
         self.accepts_change &= self.has_undecided;
@@ -80,6 +99,19 @@ impl FileQueue {
         let idle = self.offsets.entries().filter(|(_, entry)| !self.has_work(entry));
         let notices = idle.filter_map(|(_, entry)| entry_notice(entry)).chain(ignored_notices(&self.offsets));
         self.notify(notices.collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// Fails unless each interrupted file was found whole, or may yet be.
+    fn refuse_overwritten(&mut self) -> Result<(), IoError> {
+        for (id, name, before) in std::mem::take(&mut self.interrupted) {
+            match self.offsets.get(id) {
+                Some(entry) if entry.state == ReadState::Lost => self.interrupted.push((id, name, before)),
+                Some(entry)
+                    if entry.is_present() && (entry.stat.inode != before.inode || entry.stat.size >= before.size) => {}
+                _ => return Err(overwritten(name)),
+            }
+        }
         Ok(())
     }
 
@@ -112,9 +144,14 @@ impl FileQueue {
     }
 
     fn rebuild_queue(&mut self) {
-        let mut waiting: Vec<_> = self.offsets.entries().filter(|(_, entry)| self.has_work(entry)).collect();
+        let (mut waiting, idle): (Vec<_>, Vec<_>) = self.offsets.entries().partition(|(_, entry)| self.has_work(entry));
         waiting.sort_by_key(|(_, entry)| (entry.is_unread(), entry.stat.mtime, &entry.path));
-        self.queue = waiting.into_iter().map(|(id, _)| id).collect();
+        // The current file is queued too, as it may have grown since it was opened. Its bytes are counted apart.
+        let current = self.current_id();
+        let bytes = |id, entry: &FileEntry| if Some(id) == current { 0 } else { entry.waiting_bytes() };
+        self.queue = waiting.into_iter().map(|(id, entry)| (id, bytes(id, entry))).collect();
+        self.queued_bytes = self.queue.iter().map(|(_, bytes)| bytes).sum();
+        self.held_bytes = idle.iter().map(|(_, entry)| entry.held_bytes()).sum();
     }
 
     /// The file that has a row ready for [`FileQueue::take`], if any has.
@@ -133,9 +170,16 @@ impl FileQueue {
                     Found::End => self.finish(ReadState::Read),
                     Found::UnfinishedRow(bytes) => self.finish(ReadState::Held(bytes)),
                     Found::CutShort => self.finish(ReadState::CutShort),
-                    Found::Truncated => self.rediscover(id, &mut retries)?,
+                    Found::Truncated => {
+                        // A followed log outlives its contents. The rows that it has lost are only reported.
+                        if cursor.has_given_rows && (self.drains || !self.paths.tracking.follows) {
+                            self.interrupted.push((id, cursor.opened.file.name.clone(), cursor.opened.stat()));
+                        }
+                        self.rediscover(id, &mut retries)?;
+                    }
                 }
-            } else if let Some(id) = self.queue.pop_front() {
+            } else if let Some((id, bytes)) = self.queue.pop_front() {
+                self.queued_bytes -= bytes;
                 if !self.open(id)? {
                     self.rediscover(id, &mut retries)?;
                 }
@@ -154,6 +198,7 @@ impl FileQueue {
         let Some(cursor) = TrackedCursor::open(entry, &self.prober, self.is_final(entry))? else { return Ok(false) };
         self.offsets.update(id, |entry| (entry.stat, entry.state) = (cursor.opened.stat(), ReadState::Waiting));
         self.current = Some((id, cursor));
+        self.opened.insert(id);
         Ok(true)
     }
 
@@ -181,6 +226,7 @@ impl FileQueue {
                 entry.is_rotated &= state != ReadState::Read || entry.rotated_from.is_some();
             }
         });
+        self.held_bytes += self.offsets.get(id).map_or(0, FileEntry::held_bytes);
         self.notify(self.offsets.get(id).and_then(entry_notice));
     }
 
@@ -205,12 +251,33 @@ impl FileQueue {
         }
     }
 
-    pub fn backlog(&self) -> Backlog {
-        let queued = self.queue.iter().copied().filter(|&id| Some(id) != self.current_id());
-        let queued = queued.filter(|id| self.offsets.get(*id).is_some_and(|entry| self.has_work(entry)));
-        let ids: Vec<FileId> = self.current_id().into_iter().chain(queued).collect();
-        let bytes = ids.iter().filter_map(|id| self.offsets.get(*id)).map(FileEntry::waiting_bytes).sum();
-        Backlog { bytes, splits: ids.into_iter().map(|id| id as u32).collect() }
+    /// The bytes that are ready to be read.
+    pub fn waiting_bytes(&self) -> u64 {
+        let current = self.current_id().and_then(|id| self.offsets.get(id));
+        self.queued_bytes + current.map_or(0, FileEntry::waiting_bytes)
+    }
+
+    /// The bytes of unfinished rows.
+    pub fn held_bytes(&self) -> u64 {
+        self.held_bytes
+    }
+
+    /// The files that have rows waiting, up to the first that this run has not opened.
+    pub fn waiting_splits(&self) -> Vec<u32> {
+        let current = self.current_id();
+        let mut splits = Vec::from_iter(current.map(|id| id as u32));
+        for &(id, _) in &self.queue {
+            if Some(id) != current && self.offsets.get(id).is_some_and(|entry| self.has_work(entry)) {
+                splits.push(id as u32);
+                if !self.opened.contains(&id) {
+                    break;
+                }
+            }
+        }
+        if self.has_undecided && !splits.is_empty() {
+            splits.push(UNDECIDED_SPLIT);
+        }
+        splits
     }
 
     fn notify(&mut self, notices: impl IntoIterator<Item = Notice>) {

@@ -88,13 +88,17 @@ impl TrackedReader {
         }
     }
 
+    fn waiting_bytes(&self) -> u64 {
+        self.files.waiting_bytes() + self.pipes.iter().map(PipeSplit::waiting_bytes).sum::<u64>()
+    }
+
     /// Whether `every:` holds the next batch back.
     fn must_wait(&self) -> bool {
         let full_batch = self.batch_rows.unwrap_or(u64::MAX).saturating_mul(self.row_bytes);
         let is_closed = self.paths.patterns.is_empty() && self.pipes.iter().all(PipeSplit::is_closed);
         let is_ending = is_closed || self.pipes.iter().any(PipeSplit::is_stopping);
         let is_early = self.due.is_some_and(|due| Instant::now() < due);
-        is_early && !is_ending && self.backlog().bytes < full_batch && !self.pipes.iter().any(PipeSplit::is_full)
+        is_early && !is_ending && self.waiting_bytes() < full_batch && !self.pipes.iter().any(PipeSplit::is_full)
     }
 }
 
@@ -116,7 +120,7 @@ impl SplitReader for TrackedReader {
         if must_wait || self.next_split()?.is_none() {
             return Ok(None);
         }
-        Ok(Some(Waiting::Bytes(self.files.backlog().bytes)))
+        Ok(Some(Waiting::Bytes(self.files.waiting_bytes())))
     }
 
     fn next_split(&mut self) -> Result<Option<Split>, IoError> {
@@ -167,14 +171,19 @@ impl SplitReader for TrackedReader {
     }
 
     fn backlog(&self) -> Backlog {
-        let mut backlog = self.files.backlog();
-        for (position, bytes) in self.pipes.iter().map(PipeSplit::waiting_bytes).enumerate() {
-            if bytes > 0 {
-                backlog.bytes += bytes;
-                backlog.splits.push(pipe_id(position));
+        let mut splits = self.files.waiting_splits();
+        for (position, pipe) in self.pipes.iter().enumerate() {
+            // A run that ends reads all of a pipe, so its result must not depend on what has come so far.
+            let has_rows = if self.watch.is_some() { pipe.waiting_bytes() > 0 } else { !pipe.has_ended() };
+            if has_rows {
+                splits.push(pipe_id(position));
             }
         }
-        backlog
+        Backlog { bytes: self.backlog_bytes(), splits }
+    }
+
+    fn backlog_bytes(&self) -> u64 {
+        self.waiting_bytes() + self.files.held_bytes()
     }
 
     fn is_followed(&self) -> bool {

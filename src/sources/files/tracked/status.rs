@@ -49,11 +49,13 @@ pub fn describe(paths: &TrackedPaths, prober: &Prober, progress: &Progress) -> R
     let refusal = refresh(paths, prober, &mut offsets, false).err();
     let present = || offsets.present().map(|(_, entry)| entry);
     let waiting: Vec<&FileEntry> = present().filter(|entry| entry.state == ReadState::Waiting).collect();
+    let held: Vec<u64> = present().map(FileEntry::held_bytes).filter(|&bytes| bytes > 0).collect();
+    let backlog = waiting.iter().map(|entry| entry.waiting_bytes()).sum::<u64>() + held.iter().sum::<u64>();
     let read: Vec<&FileEntry> = offsets.entries().map(|(_, entry)| entry).filter(|entry| !entry.is_unread()).collect();
     let size = |bytes: u64, files: usize| format!("{} in {}", counted(bytes as usize, "byte"), counted(files, "file"));
     let mut lines = vec![
         format!("position: {} read", size(read.iter().map(|entry| entry.offset()).sum(), read.len())),
-        format!("backlog: {}", size(waiting.iter().map(|entry| entry.waiting_bytes()).sum(), waiting.len())),
+        format!("backlog: {}", size(backlog, waiting.len() + held.len())),
     ];
     let listed = if present().count() <= MAX_LISTED { present().collect() } else { waiting };
     lines.extend(listed.into_iter().take(MAX_LISTED).map(position));

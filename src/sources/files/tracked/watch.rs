@@ -148,7 +148,8 @@ impl Inbox {
 }
 
 fn is_written_whole(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| ["gz", "zst", "parquet"].iter().any(|known| extension == *known))
+    path.extension()
+        .is_some_and(|extension| ["gz", "zst", "xz", "bz2", "parquet"].iter().any(|known| extension == *known))
 }
 
 /// A thread that wakes the run at the last time that it was sent.

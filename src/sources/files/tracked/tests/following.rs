@@ -85,7 +85,7 @@ fn the_backlog_names_just_the_files_that_have_rows_waiting() {
     fixture.write("a", "1\n2\n3\n4\nhalf");
     fixture.write("b", "5\n");
     let mut follower = Follower::new(fixture);
-    for (splits_read, waiting, bytes) in [(&[0, 0][..], &[0, 1][..], 10), (&[0, 0], &[1], 2), (&[1], &[], 0)] {
+    for (splits_read, waiting, bytes) in [(&[0, 0][..], &[0, 1][..], 10), (&[0, 0], &[1], 6), (&[1], &[], 4)] {
         assert!(follower.reader.next_batch().unwrap());
         let mut split_of_each_row = Vec::new();
         while let Some(task) = follower.reader.next_task().unwrap() {

@@ -74,14 +74,14 @@ fn a_file_rotated_out_of_the_paths_is_still_written_to_and_rotated_again() {
 
 #[test]
 fn a_copy_gives_no_rows_until_its_original_is_gone() {
-    let mut fixture = after_reading("*", "a", "1\n2\n");
-    fixture.write("longer", "1\n2\n3\n");
+    let mut fixture = after_reading("*", "a", "1\n2\n3");
+    fixture.write("equal", "1\n2\n3");
     fixture.write("shorter", "1\n");
     fixture.expect(&[]);
-    fixture.expect_notice("longer is a copy of a");
+    fixture.expect_notice("equal is a copy of a");
     fixture.expect_notice("shorter is a copy of a");
     let status = fixture.inspect().unwrap().status(&fixture.progress).unwrap();
-    assert_eq!(status[..2], ["position: 4 bytes in 1 file read", "backlog: 0 bytes in 0 files"]);
+    assert_eq!(status[..2], ["position: 4 bytes in 1 file read", "backlog: 1 byte in 1 file"]);
     assert_eq!(status.iter().filter(|line| line.contains("is a copy")).count(), 2);
     fixture.remove("a");
     fixture.expect(&["3"]);

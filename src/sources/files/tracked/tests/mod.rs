@@ -1,5 +1,7 @@
 //! A folder and a checkpoint to run against, and the hook by which a test acts between two system calls.
 
+mod changes;
+mod cost;
 mod following;
 mod formats;
 mod identity;
