@@ -95,7 +95,7 @@ struct CommittedReader<'a> {
     views: Vec<Arc<dyn StoreView>>,
     owner: &'a str,
     checkpoint_head: Option<StoreHead>,
-    /// Read for the first written state outside the checkpoint's store.
+    /// Read for the first written state that is not found in the checkpoint's store.
     registered: Option<BTreeMap<RandomId, RegisteredState>>,
     /// Read when a store is first found to be behind.
     pending_changes: Option<BTreeMap<RandomId, ChangeSet>>,
@@ -131,7 +131,7 @@ impl<'a> CommittedReader<'a> {
         let store_view = self.views[store].clone();
         let stored = find_state(&*store_view, self.owner, state)?;
         // A commit reaches the checkpoint's store at once, and the stores of other programs never.
-        if !is_written(state) || store == CHECKPOINT_STORE {
+        if !is_written(state) || (store == CHECKPOINT_STORE && stored.is_some()) {
             return Ok(stored.map(|descriptor| StateView::new(store_view, descriptor)));
         }
         let txid = self.txid();

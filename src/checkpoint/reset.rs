@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::locked_store::LockedStore;
-use super::metadata::{self, MetadataReader};
+use super::metadata::{self, MetadataReader, RegisteredState};
 use super::refusals;
 use super::stores::{CHECKPOINT_STORE, Connect, ProgramStores, is_written};
 use crate::plan::state::{Checkpoint, State, StoreAddress};
-use crate::state::Result;
-use crate::state::store::{self, DamagedDatabase, RandomId, StoreTransaction, parse_address};
+use crate::state::store::{self, DamagedDatabase, OwnedNames, RandomId, StoreTransaction, parse_address};
+use crate::state::{Result, StateError};
 use crate::support::crash;
 
 /// The damaged ones among the SQLite databases that the program writes. They must be set aside before a [`reset`].
@@ -45,6 +45,8 @@ pub(super) fn reset_with(connect: Connect, checkpoint: &Checkpoint, states: &[St
     let owner = checkpoint.name.as_str();
     let mut stores = ProgramStores::connect(connect, Some(checkpoint), states)?;
     stores.all.truncate(stores.written_count);
+    let registered = registered_states(&stores, owner)?;
+    clear_remnants(&stores, owner, states, &registered)?;
     let checkpoint_store = stores.all[CHECKPOINT_STORE].clone();
     let view = checkpoint_store.view()?;
     let metadata = MetadataReader::new(view.clone(), checkpoint_store.label(), owner);
@@ -53,18 +55,47 @@ pub(super) fn reset_with(connect: Connect, checkpoint: &Checkpoint, states: &[St
     }
     // States that the program no longer has may be in stores that it no longer names.
     // Such a store is left alone if it is damaged, since no run of this program will open it.
-    for address in metadata.readable_states()?.iter().filter_map(|state| parse_address(&state.store)) {
+    for address in registered.iter().filter_map(|state| parse_address(&state.store)) {
         let is_named = states.iter().any(|state| is_written(state) && state.store == address);
         if !is_named && find_damage(&address).is_none() {
             stores.add(connect, &address)?;
         }
     }
     let checkpoint_id = view.head(owner)?.map(|head| head.checkpoint_id);
+    // For an open view, Redis would keep a copy of what is deleted.
+    drop((view, metadata));
     let mut locked = lock_own_stores(&stores, owner, checkpoint_id)?;
     // The checkpoint's store goes last. Until then the checkpoint refuses a run, and can be reset again.
     for locked in locked.iter_mut().rev() {
         delete_all_of_owner(locked)?;
         crash::point("after a store is reset");
+    }
+    Ok(())
+}
+
+/// There are none if the list is among what the checkpoint's store has lost.
+fn registered_states(stores: &ProgramStores, owner: &str) -> Result<Vec<RegisteredState>> {
+    match MetadataReader::open(&*stores.all[CHECKPOINT_STORE], owner)?.readable_states() {
+        Err(StateError::Store { .. }) => Ok(Vec::new()),
+        registered => registered,
+    }
+}
+
+/// Deletes what is left in the stores that have lost part of the checkpoint's data, since no commit can be made to those.
+fn clear_remnants(stores: &ProgramStores, owner: &str, states: &[State], registered: &[RegisteredState]) -> Result<()> {
+    for (index, store) in stores.written().iter().enumerate() {
+        let mut names = OwnedNames { written: Vec::new(), registered: Vec::new() };
+        for (state, &state_store) in states.iter().zip(&stores.of_state) {
+            if state_store == Some(index) && is_written(state) && store::is_public(state) {
+                names.written.push(state.name.clone());
+            }
+        }
+        for state in registered {
+            if state.store == store.identity() && !state.name.starts_with("_trq_") {
+                names.registered.push(state.name.clone());
+            }
+        }
+        store.clear_remnants(owner, &names)?;
     }
     Ok(())
 }

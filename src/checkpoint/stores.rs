@@ -85,8 +85,8 @@ fn check_one_user_per_database(checkpoint: Option<&Checkpoint>, states: &[State]
     let mut users = HashMap::new();
     for address in checkpoint_address.into_iter().chain(states.iter().map(|state| &state.store)) {
         let StoreAddress::Postgres(url) = address else { continue };
-        let first_user = *users.entry(url.identity()).or_insert(&url.user);
-        if first_user != &url.user {
+        let first_user = *users.entry(url.identity()).or_insert(url.user());
+        if first_user != url.user() {
             return Err(StateError::new(format!("{url} is named with two users, and a program can use only one")));
         }
     }

@@ -7,7 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ServerUrl {
     pub scheme: String,
-    pub user: String,
+    user: String,
     password: Option<String>,
     /// `HOST:PORT`, or for PostgreSQL several with commas between. It is empty if an option names a socket.
     hosts: String,
@@ -54,17 +54,44 @@ impl ServerUrl {
         self.options.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The whole URL, with the password, and with the options that `keeps` accepts.
-    pub fn for_client(&self, keeps: impl Fn(&str) -> bool) -> String {
+    /// As in libpq, an option overrides the part of the URL that has its name. It is empty if neither gives one.
+    pub fn user(&self) -> &str {
+        self.option("user").unwrap_or(&self.user)
+    }
+
+    pub fn password(&self) -> Option<&str> {
+        self.option("password").or(self.password.as_deref())
+    }
+
+    pub fn database(&self) -> &str {
+        self.option("dbname").unwrap_or(&self.database)
+    }
+
+    /// The name and the port of each host before the `/`. A name may be an IPv6 address, or the folder of a socket.
+    pub fn hosts(&self) -> impl Iterator<Item = (String, &str)> {
+        self.hosts.split(',').filter_map(|host| {
+            let (name, port) = host.rsplit_once(':')?;
+            Some((percent_decode_str(name.trim_matches(['[', ']'])).decode_utf8_lossy().into_owned(), port))
+        })
+    }
+
+    /// For `SCHEME://WORD@HOST`, the URL in which that word is the password, as `redis-cli` reads it.
+    pub fn with_user_as_password(&self) -> Option<ServerUrl> {
+        if self.user.is_empty() || self.password.is_some() {
+            return None;
+        }
+        Some(ServerUrl { user: String::new(), password: Some(self.user.clone()), ..self.clone() })
+    }
+
+    /// The URL for a client library. It has the password.
+    pub fn without_options(&self) -> String {
         let encode = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
         let credentials = match &self.password {
             Some(password) => format!("{}:{}@", encode(&self.user), encode(password)),
             None if self.user.is_empty() => String::new(),
             None => format!("{}@", encode(&self.user)),
         };
-        let options = self.options.iter().filter(|(name, _)| keeps(name));
-        let options: Vec<String> = options.map(|(name, value)| format!("{}={}", encode(name), encode(value))).collect();
-        format!("{}://{credentials}{}/{}?{}", self.scheme, self.hosts, encode(&self.database), options.join("&"))
+        format!("{}://{credentials}{}/{}", self.scheme, self.hosts, encode(&self.database))
     }
 
     /// Names the database in the same way for the usual ways to write its URL. This text is stored.
@@ -121,7 +148,8 @@ mod tests {
         let parse = |text| ServerUrl::parse(text, &["postgres"], 5432);
         let url = parse("postgres://me:p@s/s%3F@127.0.0.1/db?sslmode=require&password=x").unwrap();
         assert_eq!(format!("{url} {url:?}"), r#"postgres://127.0.0.1:5432/db "postgres://127.0.0.1:5432/db""#);
-        assert_eq!(url.for_client(|name| name != "sslmode"), "postgres://me:p%40s%2Fs%3F@127.0.0.1:5432/db?password=x");
+        assert_eq!(url.without_options(), "postgres://me:p%40s%2Fs%3F@127.0.0.1:5432/db");
+        assert_eq!((url.password(), url.option("sslmode")), (Some("x"), Some("require")));
         assert_eq!(url.identity(), parse("postgres://db@LocalHost:5432").unwrap().identity());
         for wrong in [
             "postgres://me:hunter?2@host/db",

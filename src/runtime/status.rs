@@ -8,6 +8,7 @@ use crate::data::quote_name;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
 use crate::sources::generated;
+use crate::state::StateError;
 use crate::state::store::DamagedDatabase;
 use crate::support::IoError;
 use crate::support::diagnostic::counted;
@@ -83,7 +84,11 @@ impl Stores {
 
     pub fn written_states(&self) -> Result<Vec<String>, Error> {
         let Some(checkpoint) = &self.checkpoint else { return Ok(Vec::new()) };
-        Ok(committed::written_states(checkpoint)?)
+        match committed::written_states(checkpoint) {
+            // A damaged checkpoint can be reset all the same.
+            Err(StateError::Store { .. }) => Ok(Vec::new()),
+            written => Ok(written?),
+        }
     }
 
     pub fn damaged_databases(&self) -> Vec<DamagedDatabase> {

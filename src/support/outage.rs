@@ -22,7 +22,8 @@ pub fn set_listener(listener: impl Fn(&str) + Send + Sync + 'static) {
     LISTENER.get_or_init(|| Box::new(listener));
 }
 
-fn notify(message: &str) {
+/// Tells the user something about a service, where there is a user to tell.
+pub fn notify(message: &str) {
     if let Some(listener) = LISTENER.get() {
         listener(message);
     }
@@ -64,11 +65,14 @@ impl Outage {
     }
 }
 
-/// Connects on another thread, and gives up with `None` after [`CONNECT_TIMEOUT`].
+/// Connects on another thread, and gives up with `None` after the timeout.
 ///
 /// The clients' own timeouts cover neither looking up a name nor a server that accepts and then stays silent.
-pub fn connect_with_timeout<T: Send + 'static>(connect: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub fn connect_with_timeout<T: Send + 'static>(
+    timeout: Duration,
+    connect: impl FnOnce() -> T + Send + 'static,
+) -> Option<T> {
     let (sender, receiver) = mpsc::channel();
     std::thread::Builder::new().name("connect".into()).spawn(move || sender.send(connect()).ok()).ok()?;
-    receiver.recv_timeout(CONNECT_TIMEOUT).ok()
+    receiver.recv_timeout(timeout).ok()
 }

@@ -119,7 +119,7 @@ fn mask_addresses_and_options(text: &str) -> Cow<'_, str> {
         // `scheme://user:password@` and `redis://password@`, anywhere.
         r#"(?i:postgres|postgresql|redis|rediss)://[^:/\s"']*:([^\n"]+)@"#,
         r#"\w://[^:/\s"']*:([^\s"/]+)@"#,
-        r#"(?i:redis|rediss)://([^:/\s"]+)@"#,
+        r#"(?i:redis|rediss)://([^:?\s"]+)@"#,
         // PostgreSQL's `password=`, with quotes and without.
         r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
         r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,

@@ -37,7 +37,7 @@ use std::sync::Arc;
 pub use self::memory::MemoryStore;
 pub use self::remote::retry_while_unreachable;
 pub use self::sqlite::DamagedDatabase;
-pub use self::types::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
+pub use self::types::{MetadataEntry, OwnedNames, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
 use super::Result;
 use super::packed::PackedRows;
 use crate::plan::state::{Role, State, StoreAddress};
@@ -67,6 +67,12 @@ pub trait Store: Send + Sync {
 
     /// Takes the sole right to write as this owner. It is refused while a live run has that right.
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>>;
+
+    /// For a store that can lose part of what it holds, as Redis does by eviction: deletes what is left of an owner that
+    /// can no longer be read whole. It leaves an intact owner alone, and is refused during a run.
+    fn clear_remnants(&self, _owner: &str, _names: &OwnedNames) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// One owner's lock on a store. Dropping it gives up the lock.
@@ -88,6 +94,11 @@ pub trait StoreView: Send + Sync {
 
     /// Whether something that trq did not create is in the way of a public state of this name.
     fn has_foreign_object(&self, name: &str) -> Result<bool>;
+
+    /// For a public state that `states` lacks: refuses it if there are signs that it was lost, and is not just new.
+    fn check_never_written(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// It is cheap, since each commit keeps the count up to date.
     fn row_count(&self, state: &StateDescriptor) -> Result<u64>;
@@ -139,5 +150,9 @@ pub fn find_state(view: &dyn StoreView, owner: &str, state: &State) -> Result<Op
     let is_match = |stored: &StateDescriptor| {
         stored.name == state.name && stored.is_public == is_public(state) && (stored.is_public || stored.owner == owner)
     };
-    Ok(view.states()?.into_iter().find(is_match).map(Arc::new))
+    let stored = view.states()?.into_iter().find(is_match);
+    if stored.is_none() && is_public(state) {
+        view.check_never_written(&state.name)?;
+    }
+    Ok(stored.map(Arc::new))
 }

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::Store;
 use crate::state::{Result, StateError};
-use crate::support::outage::{CONNECT_TIMEOUT, Outage};
+use crate::support::outage::Outage;
 
 /// How often a run that holds a lock shows that it is alive.
 pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
@@ -47,8 +47,8 @@ impl<C> ConnectionPool<C> {
     }
 }
 
-pub fn no_answer(label: &str) -> StateError {
-    StateError::Unreachable(format!("cannot reach {label}: no answer within {} s", CONNECT_TIMEOUT.as_secs()))
+pub fn no_answer(label: &str, timeout: Duration) -> StateError {
+    StateError::Unreachable(format!("cannot reach {label}: no answer within {} s", timeout.as_secs()))
 }
 
 /// Repeats an attempt, with growing pauses, for as long as it finds the store's server unreachable. The user is told.

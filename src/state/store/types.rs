@@ -116,6 +116,14 @@ impl StoreTransaction {
     }
 }
 
+/// The names of an owner's public states in one store, as they are known from outside that store's list of states.
+pub struct OwnedNames {
+    /// The program writes these now.
+    pub written: Vec<String>,
+    /// The checkpoint says that it has created these.
+    pub registered: Vec<String>,
+}
+
 pub struct ScanPage {
     pub rows: PackedRows,
     /// `None` after the last page.

@@ -45,6 +45,23 @@ class Postgres(Service):
     def create_database(self, name: str) -> None:
         self.psql(f"CREATE DATABASE {name} OWNER {USER}")
 
+    def install(self, name: str, *parts: Path) -> Path:
+        """Joins files into one that the server, and no one else, may read."""
+        file = self.directory / name
+        file.write_bytes(b"".join(part.read_bytes() for part in parts))
+        file.chmod(0o600)
+        if self.user is not None:
+            os.chown(file, self.user, -1)
+        return file
+
+    def reconfigure(self, access: str = ACCESS, **settings: object) -> None:
+        """Restarts with this pg_hba.conf, and with these settings in place of those of the last call."""
+        self.stop()
+        (self.directory / "data" / "pg_hba.conf").write_text(access)
+        lines = "".join(f"{name} = '{value}'\n" for name, value in settings.items())
+        (self.directory / "data" / "postgresql.auto.conf").write_text(lines)
+        self.start()
+
     def prepare(self) -> None:
         copies = [shutil.copy(file, self.directory) for file in [certificates().server, certificates().key]]
         if os.geteuid() == 0:

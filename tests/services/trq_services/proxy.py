@@ -30,6 +30,7 @@ class Proxy:
         self.listener = socket.create_server((LOOPBACK, self.port))
         self.links: list[Link] = []
         self.conditions: dict[Moment, Callable[[bytes], bool]] = {}
+        self.rewrite_answer: Callable[[bytes], bytes] = bytes
         self.has_cut = Event()
         self.acceptor = Thread(target=self.accept, daemon=True)
 
@@ -81,5 +82,5 @@ class Proxy:
                             other.cut()
                         self.has_cut.set()
                     break
-                target.sendall(data)
+                target.sendall(self.rewrite_answer(data) if moment == "answer" else data)
         link.cut()

@@ -139,9 +139,19 @@ pub fn states(client: &mut Client) -> PostgresResult<Vec<StateDescriptor>> {
 
 /// A state that is not stored is an error.
 pub fn tables_of(session: &mut PostgresSession, label: &str, state: &StateDescriptor) -> PostgresResult<StateTables> {
-    let sql = format!("SELECT table_name FROM _trq_states WHERE id = '{}'", state.id);
+    let sql = format!(
+        "SELECT table_name, EXISTS (SELECT FROM pg_attribute
+             WHERE attrelid = to_regclass(quote_ident(current_schema()) || '.' || quote_ident(table_name))
+                 AND atttypid = 'json'::regtype)
+         FROM _trq_states WHERE id = '{}'",
+        state.id
+    );
     let row = session.client.query_typed_opt(&sql, &[])?.ok_or_else(|| errors::state_missing(label, &state.name))?;
-    Ok(StateTables::new(&session.schema, state, row.try_get(0)?))
+    let mut tables = StateTables::new(&session.schema, state, row.try_get(0)?);
+    if row.try_get(1)? {
+        tables.use_plain_json();
+    }
+    Ok(tables)
 }
 
 pub fn row_count(client: &mut Client, id: RandomId) -> PostgresResult<u64> {
@@ -178,6 +188,8 @@ pub fn add_state(session: &mut PostgresSession, state: &StateDescriptor) -> Post
 
 pub fn remove_state(session: &mut PostgresSession, label: &str, state: &StateDescriptor) -> PostgresResult<()> {
     let tables = tables_of(session, label, state)?;
-    let drops: String = tables.iter().map(|table| format!("DROP TABLE IF EXISTS {};", table.name)).collect();
-    Ok(session.client.batch_execute(&format!("{drops} DELETE FROM _trq_states WHERE id = '{}'", state.id))?)
+    for table in tables.iter() {
+        table.remove(&mut session.client)?;
+    }
+    Ok(session.client.batch_execute(&format!("DELETE FROM _trq_states WHERE id = '{}'", state.id))?)
 }

@@ -8,6 +8,7 @@ use std::error::Error;
 use bytes::BytesMut;
 use postgres::types::{FromSql, IsNull, ToSql, Type as Sql, to_sql_checked};
 
+use super::jsonb;
 use crate::data::{MAX_DECIMAL_DIGITS, MICROS_PER_DAY, Type};
 use crate::state::packed::{NULL, Unpacker, pack_bool, pack_float, pack_int};
 use crate::state::store::text;
@@ -17,7 +18,7 @@ const EPOCH_DAYS: i64 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS * MICROS_PER_DAY;
 
 /// PostgreSQL's text cannot hold NUL, so that is stored as this noncharacter and `0`. The noncharacter itself is doubled.
-const ESCAPE: char = '\u{ffff}';
+pub const ESCAPE: char = '\u{ffff}';
 
 pub fn escape(text: &str) -> Cow<'_, str> {
     const FIRST_BYTE_OF_ESCAPE: u8 = 0xef;
@@ -45,24 +46,32 @@ pub struct TableColumn {
     /// Without a type, it holds packed bytes as they are.
     pub ty: Option<Type>,
     pub is_key: bool,
+    /// A list or a record is in a column of the type `json`, as in the tables of the first release, and not `jsonb`.
+    pub is_plain_json: bool,
 }
 
 impl TableColumn {
+    /// Written as the server's `format_type` writes it.
     pub fn sql_type(&self) -> String {
         let Some(ty) = &self.ty else { return "bytea".into() };
         match ty {
             Type::Null | Type::Bool => "boolean",
             Type::Int => "bigint",
             Type::Float => "double precision",
-            Type::Decimal { scale, .. } => return format!("numeric({MAX_DECIMAL_DIGITS}, {scale})"),
+            Type::Decimal { scale, .. } => return format!("numeric({MAX_DECIMAL_DIGITS},{scale})"),
             Type::Date => "date",
-            Type::Timestamp => "timestamptz",
+            Type::Timestamp => "timestamp with time zone",
             Type::Duration => "interval",
-            // `json` has no equality, and `jsonb` would refuse or change some values.
+            // A key is not `jsonb`, whose equality is not that of trq.
+            Type::List(_) | Type::Record(_) if self.is_jsonb() => "jsonb",
             Type::List(_) | Type::Record(_) if !self.is_key => "json",
             Type::String | Type::List(_) | Type::Record(_) => "text",
         }
         .into()
+    }
+
+    fn is_jsonb(&self) -> bool {
+        matches!(self.ty, Some(Type::List(_) | Type::Record(_))) && !self.is_key && !self.is_plain_json
     }
 
     /// The type in which a value travels. Where it differs from the column's own, the server converts from and to text.
@@ -112,6 +121,11 @@ impl TableColumn {
             // An interval is 8 bytes of microseconds, and 8 of days and months, which stay zero.
             Type::Duration => out.extend((i128::from(packed.int()?) << 64).to_be_bytes()),
             Type::String => out.extend_from_slice(escape(&packed.string()?).as_bytes()),
+            _ if self.is_jsonb() => {
+                let start = out.len();
+                text::format_value(ty, packed, out)?;
+                jsonb::escape(out, start);
+            }
             _ => text::format_value(ty, packed, out)?,
         }
         Some(true)
@@ -139,6 +153,7 @@ impl TableColumn {
             Type::Timestamp => pack_int(read_i64(bytes)?.checked_add(EPOCH_MICROS)?, out),
             Type::Duration => pack_int(read_i64(bytes.strip_suffix(&[0; 8])?)?, out),
             Type::String => text::parse_value(ty, &unescape(std::str::from_utf8(bytes).ok()?), out)?,
+            _ if self.is_jsonb() => text::parse_value(ty, &jsonb::unescape(std::str::from_utf8(bytes).ok()?), out)?,
             _ => text::parse_value(ty, std::str::from_utf8(bytes).ok()?, out)?,
         }
         Some(())

@@ -6,32 +6,37 @@
 
 mod catalog;
 mod cells;
+mod certificates;
+mod connector;
+mod jsonb;
 mod lease;
+mod limits;
+mod passfile;
 mod rows;
 mod tables;
 mod tls;
+mod vacant;
 mod view;
 
 use std::error::Error;
 use std::sync::Arc;
 
-use postgres::config::TargetSessionAttrs;
-use postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use postgres::Client;
+use postgres::error::SqlState;
 
+use self::connector::Connector;
 use super::remote::{self, ConnectionPool, LOCK_TIMEOUT};
 use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
-use crate::support::outage::{self, CONNECT_TIMEOUT};
+use crate::support::outage;
 
 pub struct PostgresStore(Arc<PostgresDatabase>);
 
 struct PostgresDatabase {
     label: String,
     identity: String,
-    config: Config,
-    tls: MakeRustlsConnect,
+    connector: Arc<Connector>,
     readers: ConnectionPool<PostgresSession>,
 }
 
@@ -66,33 +71,13 @@ impl From<StateError> for PostgresError {
 
 impl PostgresStore {
     pub fn new(url: &ServerUrl) -> Result<PostgresStore> {
-        let wrong_url = |reason: String| StateError::new(format!("the URL of {url} is wrong: {reason}"));
-        let mut config: Config = url
-            .for_client(|name| !tls::OPTIONS.contains(&name))
-            .parse()
-            .map_err(|error| wrong_url(with_causes(&error)))?;
-        let (mode, tls) = tls::configure(url).map_err(wrong_url)?;
-        let hosts = config.get_hosts().len().max(1) as u32;
-        if hosts > 1 {
-            // What a standby has may be behind the commits.
-            config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        }
-        config
-            .ssl_mode(mode)
-            .connect_timeout(CONNECT_TIMEOUT / hosts)
-            .tcp_user_timeout(LOCK_TIMEOUT)
-            .keepalives_idle(LOCK_TIMEOUT / 2)
-            .keepalives_interval(LOCK_TIMEOUT / 6)
-            .keepalives_retries(3);
-        if config.get_application_name().is_none() {
-            config.application_name("trq");
-        }
-        let (label, identity) = (url.to_string(), url.identity());
+        let label = connector::label(url);
+        let connector =
+            Connector::new(url).map_err(|reason| StateError::new(format!("the URL of {label} is wrong: {reason}")))?;
         Ok(PostgresStore(Arc::new(PostgresDatabase {
             label,
-            identity,
-            config,
-            tls,
+            identity: url.identity(),
+            connector: Arc::new(connector),
             readers: ConnectionPool::default(),
         })))
     }
@@ -122,15 +107,15 @@ impl Store for PostgresStore {
 
 impl PostgresDatabase {
     fn connect(&self) -> Result<PostgresSession> {
-        let (config, tls) = (self.config.clone(), self.tls.clone());
-        match outage::connect_with_timeout(move || open_session(&config, tls)) {
+        let (connector, timeout) = (self.connector.clone(), self.connector.timeout);
+        match outage::connect_with_timeout(timeout, move || open_session(&connector)) {
             Some(Ok(Some(session))) => Ok(session),
             Some(Ok(None)) => Err(StateError::new(format!(
                 "no schema of the search path exists in {}, or its user may use none",
                 self.label
             ))),
             Some(Err(error)) => Err(self.user_error("connect to", error.into())),
-            None => Err(remote::no_answer(&self.label)),
+            None => Err(remote::no_answer(&self.label, timeout)),
         }
     }
 
@@ -143,19 +128,22 @@ impl PostgresDatabase {
         };
         let reason = match error.as_db_error() {
             Some(from_server) => from_server.message().into(),
-            None => with_causes(&error),
+            None => tls::explain(with_causes(&error)),
         };
         let message = format!("cannot {action} {}: {reason}", self.label);
-        if is_transient(&error) { StateError::Unreachable(message) } else { StateError::new(message) }
+        if is_transient(&error) {
+            return StateError::Unreachable(message);
+        }
+        match error.code() {
+            Some(&SqlState::PROGRAM_LIMIT_EXCEEDED) => StateError::new(message).help(limits::HELP),
+            _ => StateError::new(message),
+        }
     }
 }
 
 /// `None` if the search path has no schema to work in.
-fn open_session(
-    config: &Config,
-    tls: MakeRustlsConnect,
-) -> std::result::Result<Option<PostgresSession>, postgres::Error> {
-    let mut client = config.connect(tls)?;
+fn open_session(connector: &Connector) -> std::result::Result<Option<PostgresSession>, postgres::Error> {
+    let mut client = connector.connect()?;
     // With keepalives, the server drops the lock and the snapshot of a machine that has vanished.
     let timeout = LOCK_TIMEOUT.as_secs();
     client.batch_execute(&format!(

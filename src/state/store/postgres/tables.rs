@@ -17,8 +17,9 @@ use postgres::{Client, Row};
 
 use super::cells::TableColumn;
 use super::rows::{self, ColumnArrays, StatementRows};
-use super::{PostgresError, PostgresResult};
+use super::{PostgresError, PostgresResult, limits, vacant};
 use crate::data::Field;
+use crate::state::StateError;
 use crate::state::packed::{PackedRow, PackedRows};
 use crate::state::store::{StateDescriptor, names};
 
@@ -27,7 +28,7 @@ pub const MAX_NAME_BYTES: usize = 63;
 /// The empty name, and the columns that every table has.
 const RESERVED: [&str; 7] = ["", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
-fn quote(name: &str) -> String {
+pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
@@ -46,6 +47,13 @@ impl StateTables {
         };
         let hidden = if state.has_packed_table() { Some(PostgresTable::packed(schema, state)) } else { None };
         StateTables { main: PostgresTable::public(schema, state, name), hidden }
+    }
+
+    /// For a public table whose lists and records are `json`, and not `jsonb`.
+    pub fn use_plain_json(&mut self) {
+        for column in &mut self.main.columns {
+            column.is_plain_json = true;
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &PostgresTable> {
@@ -72,6 +80,7 @@ impl PostgresTable {
             name: quote(&names[index]),
             ty: Some(fields[index].ty.clone()),
             is_key: index < key_count,
+            is_plain_json: false,
         };
         PostgresTable {
             name: format!("{schema}.{}", quote(name)),
@@ -83,7 +92,8 @@ impl PostgresTable {
     }
 
     fn packed(schema: &str, state: &StateDescriptor) -> PostgresTable {
-        let column = |name: &str, is_key: bool| TableColumn { name: quote(name), ty: None, is_key };
+        let column =
+            |name: &str, is_key: bool| TableColumn { name: quote(name), ty: None, is_key, is_plain_json: false };
         PostgresTable {
             name: format!("{schema}.{}", quote(&format!("_trq_packed_{}", state.id))),
             index_name: format!("_trq_packed_keys_{}", state.id),
@@ -93,8 +103,41 @@ impl PostgresTable {
         }
     }
 
+    /// Creates the table, or takes over the vacant one that [`PostgresTable::remove`] has left.
     pub fn create(&self, client: &mut Client) -> PostgresResult<()> {
         let PostgresTable { name, index_name, .. } = self;
+        limits::check(&self.state_name, &self.columns)?;
+        let dependents = if vacant::is_vacant(client, name)? { vacant::try_drop(client, name)? } else { None };
+        match dependents {
+            None => self.create_table(client)?,
+            Some(_) if vacant::has_columns(client, name, &self.columns)? => vacant::occupy(client, name)?,
+            Some(dependents) => {
+                let message = format!(
+                    "the state `{}` has other columns now, and its old table cannot be dropped: {dependents}",
+                    self.state_name
+                );
+                return Err(StateError::new(message).help("drop what depends on the table, and run again").into());
+            }
+        }
+        if self.key_count > 0 {
+            let keys = self.comma_separated(self.key_columns(), |_, column| column.name.clone());
+            client.batch_execute(&format!("CREATE UNIQUE INDEX {index_name} ON {name} ({keys})"))?;
+        }
+        Ok(())
+    }
+
+    /// Drops the table. If a client's view depends on it, it is left vacant.
+    pub fn remove(&self, client: &mut Client) -> PostgresResult<()> {
+        let PostgresTable { name, index_name, .. } = self;
+        if vacant::try_drop(client, name)?.is_some() {
+            client.batch_execute(&format!("DROP INDEX IF EXISTS {index_name}, {index_name}_hash"))?;
+            vacant::vacate(client, name)?;
+        }
+        Ok(())
+    }
+
+    fn create_table(&self, client: &mut Client) -> PostgresResult<()> {
+        let name = &self.name;
         let declarations = self.comma_separated(self.all_columns(), |_, column| {
             // Comparing bytes is much quicker than a language's rules, and is trq's own order.
             let collation = if column.is_key && column.sql_type() == "text" { r#" COLLATE "C""# } else { "" };
@@ -102,13 +145,9 @@ impl PostgresTable {
         });
         // With room in its page, a row is updated without touching the index. A table that is published to replicas
         // must say what identifies a row, and keys that may be null cannot be a primary key.
-        let mut sql = format!(
+        let sql = format!(
             "CREATE TABLE {name} ({declarations}) WITH (fillfactor = 70); ALTER TABLE {name} REPLICA IDENTITY FULL;"
         );
-        if self.key_count > 0 {
-            let keys = self.comma_separated(self.key_columns(), |_, column| column.name.clone());
-            sql += &format!("CREATE UNIQUE INDEX {index_name} ON {name} ({keys})");
-        }
         Ok(client.batch_execute(&sql)?)
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use postgres::Client;
 
-use super::tables::StateTables;
-use super::{PostgresDatabase, PostgresError, PostgresResult, PostgresSession, catalog};
+use super::tables::{StateTables, quote};
+use super::{PostgresDatabase, PostgresError, PostgresResult, PostgresSession, catalog, vacant};
 use crate::state::packed::PackedRows;
 use crate::state::store::{MetadataEntry, RandomId, ScanPage, StateDescriptor, StoreHead, StoreView};
 use crate::state::{Result, errors};
@@ -77,9 +77,10 @@ impl StoreView for PostgresView {
     }
 
     fn has_foreign_object(&self, name: &str) -> Result<bool> {
-        self.read(|PostgresSession { client, .. }| {
+        self.read(|PostgresSession { client, schema }| {
             let table = catalog::free_table_name(client, self.has_catalog, name)?;
-            catalog::has_object(client, &table)
+            Ok(catalog::has_object(client, &table)?
+                && !vacant::is_vacant(client, &format!("{schema}.{}", quote(&table)))?)
         })
     }
 

@@ -7,6 +7,7 @@
 //! | `_trq_format` | The format version |
 //! | `_trq_heads`, `_trq_states` | Each owner's head; each state's descriptor, by its id |
 //! | `_trq_sizes` | How many fields each hash should have, so that one that was deleted or evicted is noticed |
+//! | `_trq_unfinished:OWNER` | Nothing. It exists only if the server ran just part of that owner's last commit |
 //! | `_trq_sequence` | How many commits there have been |
 //! | `_trq_readers` | The open views, each with the number of commits that it sees |
 //! | `_trq_reader:ID` | Nothing, but it expires if that view is idle |
@@ -22,6 +23,8 @@ use crate::state::{Result, errors};
 pub const FORMAT_VERSION: i64 = 1;
 pub const HEADS: &str = "_trq_heads";
 pub const STATES: &str = "_trq_states";
+pub const SIZES: &str = "_trq_sizes";
+pub const PACKED_PREFIX: &str = "_trq_packed:";
 pub const READERS: &str = "_trq_readers";
 
 /// The field of a lone key that is null. No string has this field, since it is not UTF-8.
@@ -38,11 +41,15 @@ pub fn check_format(stored: Option<&str>, label: &str) -> Result<bool> {
 }
 
 pub fn state_hash(state: &StateDescriptor) -> String {
-    if state.is_public { state.name.clone() } else { format!("_trq_packed:{}", state.id) }
+    if state.is_public { state.name.clone() } else { format!("{PACKED_PREFIX}{}", state.id) }
 }
 
 pub fn metadata_hash(owner: &str) -> String {
     format!("_trq_notes:{owner}")
+}
+
+pub fn unfinished_key(owner: &str) -> String {
+    format!("_trq_unfinished:{owner}")
 }
 
 pub fn metadata_field(namespace: &str, name: &str) -> Vec<u8> {

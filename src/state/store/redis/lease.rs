@@ -1,21 +1,29 @@
 //! Writes to the database, in one MULTI for each commit.
 //!
 //! A command that Redis refuses as it is queued, as when memory is full, discards the whole transaction. One that fails as
-//! it runs does not undo the others, but ours can do so only on a key of the wrong type, and that is checked under WATCH.
+//! it runs does not undo the others. Ours can do so only on a key of the wrong type, or where an ACL denies what a script
+//! calls, and both are checked beforehand. Should one fail all the same, a marker stays behind and the owner counts as
+//! damaged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use redis::{Connection, Pipeline, RedisResult};
 
+use super::integrity::{self, Inventory};
 use super::layout::{self, FORMAT_VERSION, HEADS, HashCodec, READERS, STATES};
 use super::lock::RedisLock;
+use super::requests::ExecOutcome;
 use super::undo::{self, HashUndo};
 use super::view::{FIELDS_PER_COMMAND, queue_field_reads};
 use super::{RedisDatabase, script};
 use crate::state::packed::{PackedRow, PackedRows};
 use crate::state::store::{Lease, StateDescriptor, StoreHead, StoreTransaction};
-use crate::state::{Result, errors};
+use crate::state::{Result, StateError, errors};
+use crate::support::outage;
+
+/// Other clients change the watched keys seldom. A server that evicts them to make room for a commit does so every time.
+const MAX_TRIES: usize = 50;
 
 /// Unregisters the views that have been idle too long.
 const FORGET_DEAD_READERS: &str = "
@@ -24,15 +32,24 @@ const FORGET_DEAD_READERS: &str = "
     end";
 
 /// Takes the lock's key, the owner, and the hashes to be written, and gives a [`StoreStatus`].
-/// It fails if a key of trq's own has the wrong type.
+/// It fails if [`FINISH`] would: for a key of trq's own that has the wrong type, or for a command that is denied.
 const READ_STATUS: &str = "
+    local writes = {{'INCR', '_trq_sequence'}, {'HSET', '_trq_sizes', 0, 0}, {'HDEL', '_trq_sizes', 0},
+        {'HSET', '_trq_undo', 0, 0}, {'HDEL', '_trq_undo', 0}, {'UNLINK', '_trq_undo'}, {'UNLINK', '_trq_unfinished:' .. ARGV[2]}}
+    for _, write in ipairs(rawget(redis, 'acl_check_cmd') and writes or {}) do
+        if not redis.acl_check_cmd(unpack(write)) then
+            return redis.error_reply('NOPERM this user may not run ' .. write[1] .. ' on ' .. write[2])
+        end
+    end
     local hashes = {}
     for at = 3, #ARGV do
         local len = redis.pcall('HLEN', ARGV[at])
         hashes[at - 2] = {type(len) == 'number' and len or -1, redis.call('HGET', '_trq_sizes', ARGV[at]) or 0}
     end
     redis.call('HLEN', '_trq_undo')
-    assert(tonumber(redis.call('GET', '_trq_sequence') or 0), '_trq_sequence is no number')
+    if not string.match(redis.call('GET', '_trq_sequence') or '0', '^%d+$') then
+        return redis.error_reply('WRONGTYPE _trq_sequence is no whole number')
+    end
     return {redis.call('GET', '_trq_format'), redis.call('GET', ARGV[1]), redis.call('HGET', '_trq_heads', ARGV[2]),
         redis.call('HGETALL', '_trq_states'), redis.call('ZCARD', '_trq_readers'), hashes}";
 
@@ -48,18 +65,24 @@ struct StoreStatus {
     lengths: Vec<(i64, i64)>,
 }
 
-/// Takes the commit's undo record, and the hashes that it has written. It saves their lengths, keeps the record if a view
-/// is open, and removes the records that no view needs.
+/// Takes the commit's undo record, the marker of an unfinished commit, the notes' hash if the owner keeps a head, and the
+/// hashes that the commit has written. It saves their lengths, keeps the record if a view is open, and removes the records
+/// that no view needs. The notes' length is saved even if it is 0, so that a head always implies it.
 const FINISH: &str = "
     local sequence = redis.call('INCR', '_trq_sequence')
-    for at = 2, #ARGV do
-        local len = redis.call('HLEN', ARGV[at])
-        if len > 0 then redis.call('HSET', '_trq_sizes', ARGV[at], len) else redis.call('HDEL', '_trq_sizes', ARGV[at]) end
+    for at = 4, #ARGV do
+        local hash = ARGV[at]
+        local len = redis.call('HLEN', hash)
+        if len > 0 or hash == ARGV[3] then redis.call('HSET', '_trq_sizes', hash, len) else redis.call('HDEL', '_trq_sizes', hash) end
     end
     local oldest = tonumber(redis.call('ZRANGE', '_trq_readers', 0, 0, 'WITHSCORES')[2])
-    if not oldest then return redis.call('UNLINK', '_trq_undo') end
-    redis.call('HSET', '_trq_undo', sequence, ARGV[1])
-    while redis.call('HDEL', '_trq_undo', oldest) == 1 do oldest = oldest - 1 end";
+    if oldest then
+        redis.call('HSET', '_trq_undo', sequence, ARGV[1])
+        while redis.call('HDEL', '_trq_undo', oldest) == 1 do oldest = oldest - 1 end
+    else
+        redis.call('UNLINK', '_trq_undo')
+    end
+    redis.call('UNLINK', ARGV[2])";
 
 pub struct RedisLease {
     database: Arc<RedisDatabase>,
@@ -80,6 +103,9 @@ impl RedisLease {
         let lock = RedisLock::new(database.clone(), owner)?;
         let mut connection = database.connect()?;
         lock.take(&mut connection)?;
+        if let Some(warning) = integrity::eviction_warning(&database.label, &mut connection) {
+            outage::notify(&warning);
+        }
         Ok(RedisLease { database, owner: owner.into(), lock, connection: Some(connection) })
     }
 
@@ -158,14 +184,17 @@ impl RedisLease {
         writes_undo: bool,
     ) -> Result<bool> {
         let label = &self.database.label;
-        let write_error = self.database.user_error("write");
         let dropped: Vec<String> = transaction.dropped.iter().map(|state| layout::state_hash(state)).collect();
         let hashes: Vec<&String> = edits.iter().map(|edit| &edit.hash).collect();
 
-        let status = self.watch(connection, &hashes, writes_undo).map_err(&write_error)?;
+        let status = self.watch(connection, &hashes, writes_undo).map_err(self.database.user_error("write"))?;
         layout::check_format(status.format.as_deref(), label)?;
         // A head that cannot be parsed equals no expected one, not even `None`.
         if status.head.as_deref().map(StoreHead::parse) != transaction.expected_head.map(Some) {
+            if transaction.expected_head.is_some() && status.head.is_none() {
+                Inventory::read(&self.database, connection, &self.owner)?.check()?;
+                return Err(errors::write_conflict(label).help("all its keys are gone: reset, deleted or evicted"));
+            }
             return Err(errors::write_conflict(label));
         }
         if status.lock_holder.as_ref() != Some(&self.lock.token) {
@@ -173,9 +202,9 @@ impl RedisLease {
             return Ok(false);
         }
         self.check_states(transaction, layout::parse_states(&status.states, label)?)?;
-        for (hash, (len, expected_len)) in hashes.iter().zip(&status.lengths) {
-            if len != expected_len && !dropped.contains(hash) {
-                return Err(self.database.damaged(hash));
+        for (hash, &(len, recorded_len)) in hashes.iter().zip(&status.lengths) {
+            if !dropped.contains(hash) {
+                integrity::check_length(&self.database, hash, len, recorded_len)?;
             }
         }
         if status.open_views > 0 && !writes_undo {
@@ -186,20 +215,44 @@ impl RedisLease {
         let mut undo_record: Vec<HashUndo> = dropped.iter().map(deletion).collect();
         for (edit, &(len, _)) in edits.iter().zip(&status.lengths) {
             if writes_undo && !dropped.contains(&edit.hash) {
-                undo_record.push(read_old_values(connection, edit, len as u64).map_err(&write_error)?);
+                undo_record.push(self.read_old_values(connection, edit, len as u64)?);
             }
         }
         let mut pipe = self.queue_writes(transaction, &dropped, edits);
-        pipe.add_command(script(FINISH)).arg(undo::encode(&undo_record)).arg(&hashes).arg(&dropped);
-        // EXEC answers nil if a watched key has changed.
-        let executed: Option<()> = pipe.query(connection).map_err(&write_error)?;
-        Ok(executed.is_some())
+        let unfinished = layout::unfinished_key(&self.owner);
+        let kept_notes =
+            if transaction.new_head.is_some() { layout::metadata_hash(&self.owner) } else { String::new() };
+        pipe.add_command(script(FINISH)).arg(undo::encode(&undo_record)).arg(&unfinished).arg(kept_notes);
+        pipe.arg(&hashes).arg(&dropped);
+        match self.database.exec(connection, pipe)? {
+            ExecOutcome::Done => Ok(true),
+            ExecOutcome::Conflict => Ok(false),
+            ExecOutcome::Partial(cause) => {
+                // If the failure was not in `FINISH`, that has removed the marker. The first error is the one to report.
+                let _ = redis::cmd("SET").arg(&unfinished).arg(1).exec(connection);
+                Err(integrity::partial_commit(label, &format!("a command failed: {cause}")))
+            }
+        }
+    }
+
+    /// Reads what an edit is about to replace. `len` is the hash's length.
+    fn read_old_values(&self, connection: &mut Connection, edit: &HashEdit, len: u64) -> Result<HashUndo> {
+        let mut pipe = redis::pipe();
+        queue_field_reads(&mut pipe, &edit.hash, &edit.fields);
+        let mut answers: Vec<Vec<Option<Vec<u8>>>> = Vec::new();
+        if !edit.fields.is_empty() {
+            answers = pipe.query(connection).map_err(|error| self.database.request_error("write", &pipe, error))?;
+        }
+        let old_values = answers.iter().flatten();
+        let fields = edit.fields.iter().zip(old_values).map(|((field, _), old)| (field, old.as_deref())).collect();
+        Ok(HashUndo { hash: edit.hash.clone(), len: Some(len), fields })
     }
 
     fn queue_writes(&self, transaction: &StoreTransaction, dropped: &[String], edits: &[HashEdit]) -> Pipeline {
         let mut pipe = redis::pipe();
         // Touching the lock's key stops any earlier try at this commit that is still on its way.
-        pipe.atomic().cmd("MSET").arg("_trq_format").arg(FORMAT_VERSION).arg(&self.lock.key).arg(&self.lock.token);
+        pipe.cmd("MSET").arg("_trq_format").arg(FORMAT_VERSION).arg(&self.lock.key).arg(&self.lock.token);
+        pipe.arg(layout::unfinished_key(&self.owner)).arg(1);
         match transaction.new_head {
             Some(head) => pipe.cmd("HSET").arg(HEADS).arg(&self.owner).arg(head.to_string()),
             None => pipe.cmd("HDEL").arg(HEADS).arg(&self.owner),
@@ -227,16 +280,6 @@ impl RedisLease {
     }
 }
 
-/// Reads what an edit is about to replace. `len` is the hash's length.
-fn read_old_values(connection: &mut Connection, edit: &HashEdit, len: u64) -> RedisResult<HashUndo> {
-    let mut pipe = redis::pipe();
-    queue_field_reads(&mut pipe, &edit.hash, &edit.fields);
-    let answers: Vec<Vec<Option<Vec<u8>>>> = if edit.fields.is_empty() { Vec::new() } else { pipe.query(connection)? };
-    let old_values = answers.iter().flatten();
-    let fields = edit.fields.iter().zip(old_values).map(|((field, _), old)| (field, old.as_deref())).collect();
-    Ok(HashUndo { hash: edit.hash.clone(), len: Some(len), fields })
-}
-
 impl Lease for RedisLease {
     fn commit(&mut self, transaction: &StoreTransaction) -> Result<()> {
         let mut connection = self.database.take_or_connect(&mut self.connection)?;
@@ -250,11 +293,14 @@ impl Lease for RedisLease {
         }
         edits.push(self.metadata_edit(&mut connection, transaction)?);
         // An undo record costs a read of every changed field, so the first try hopes that no view is open.
-        let mut writes_undo = false;
-        while !self.try_commit(&mut connection, transaction, &edits, writes_undo)? {
-            writes_undo = true;
+        for tries in 0..MAX_TRIES {
+            if self.try_commit(&mut connection, transaction, &edits, tries > 0)? {
+                self.connection = Some(connection);
+                return Ok(());
+            }
         }
-        self.connection = Some(connection);
-        Ok(())
+        let reason = "the keys that a commit watches are changed or evicted at every try";
+        Err(StateError::new(format!("cannot write {}: {reason}", self.database.label))
+            .help("raise `maxmemory`, set `maxmemory-policy noeviction`, and run again"))
     }
 }

@@ -5,27 +5,33 @@
 //! cow    {"count":2}
 //! ```
 //!
-//! Redis lacks three things that a store needs, and each is made up for:
+//! Redis lacks four things that a store needs, and each is made up for:
 //!
 //! - **Rollback.** A commit checks under WATCH all that could fail, and only then writes, in one MULTI (`lease`).
 //! - **Snapshots.** While a view is open, each commit leaves an undo record of what it replaced. The view reads the
 //!   present, and applies the records since it was opened (`view`, `undo`).
 //! - **Locks that end with their process.** The lock is a key that counts only while its run has a heartbeat (`lock`).
+//! - **Keys that stay.** Any one may be evicted, so they are checked against each other (`integrity`).
 
+mod integrity;
 mod layout;
 mod lease;
 mod lock;
+mod requests;
 mod undo;
 mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Client, ClientTlsConfig, Connection, RedisError, TlsCertificates};
+use redis::{Client, ClientTlsConfig, Connection, ErrorKind, RedisError, RedisResult, ServerError, TlsCertificates};
 
+use self::integrity::Inventory;
+use self::lock::RedisLock;
+use self::requests::{DroppedRequests, TOO_LARGE_HELP};
 use self::view::{Isolation, RedisView};
 use super::remote::{self, ConnectionPool};
-use super::{Lease, Store, StoreView};
+use super::{Lease, OwnedNames, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
 use crate::support::outage::{self, CONNECT_TIMEOUT};
@@ -41,14 +47,29 @@ struct RedisDatabase {
     label: String,
     identity: String,
     client: Client,
+    /// For `redis://WORD@HOST`, where `client` takes the word for a password. This one sends none, for a server that has none.
+    anonymous_client: Option<Client>,
     readers: ConnectionPool<Connection>,
+    dropped_requests: DroppedRequests,
 }
 
 impl RedisStore {
     pub fn new(url: &ServerUrl) -> Result<RedisStore> {
-        let client = client(url).map_err(|reason| StateError::new(format!("the URL of {url} is wrong: {reason}")))?;
-        let (label, identity) = (url.to_string(), url.identity());
-        Ok(RedisStore(Arc::new(RedisDatabase { label, identity, client, readers: ConnectionPool::default() })))
+        let client_of = |url: &ServerUrl| {
+            client(url).map_err(|reason| StateError::new(format!("the URL of {url} is wrong: {reason}")))
+        };
+        let (client, anonymous_client) = match url.with_user_as_password() {
+            Some(with_password) => (client_of(&with_password)?, Some(client_of(url)?)),
+            None => (client_of(url)?, None),
+        };
+        Ok(RedisStore(Arc::new(RedisDatabase {
+            label: url.to_string(),
+            identity: url.identity(),
+            client,
+            anonymous_client,
+            readers: ConnectionPool::default(),
+            dropped_requests: DroppedRequests::default(),
+        })))
     }
 }
 
@@ -64,7 +85,7 @@ fn client(url: &ServerUrl) -> std::result::Result<Client, String> {
         (None, None) => None,
         _ => return Err("`cert` and `key` go together".into()),
     };
-    let (address, certificates) = (url.for_client(|_| false), TlsCertificates { client_tls, root_cert: root_cert? });
+    let (address, certificates) = (url.without_options(), TlsCertificates { client_tls, root_cert: root_cert? });
     let client = if uses_tls { Client::build_with_tls(address, certificates) } else { Client::open(address) };
     client.map_err(|error| error.to_string())
 }
@@ -93,19 +114,39 @@ impl Store for RedisStore {
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>> {
         Ok(Box::new(lease::RedisLease::take(self.0.clone(), owner)?))
     }
+
+    fn clear_remnants(&self, owner: &str, names: &OwnedNames) -> Result<()> {
+        // Opening a view refuses a newer format.
+        self.read_committed_view()?;
+        let connection = &mut self.0.connect()?;
+        if !Inventory::read(&self.0, connection, owner)?.has_remnants(connection, names)? {
+            return Ok(());
+        }
+        let lock = RedisLock::new(self.0.clone(), owner)?;
+        lock.take(connection)?;
+        Inventory::read(&self.0, connection, owner)?.clear_remnants(connection, names)
+    }
+}
+
+fn open_connection(client: &Client) -> RedisResult<Connection> {
+    let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
+    connection.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
+    connection.set_write_timeout(Some(RESPONSE_TIMEOUT))?;
+    redis::cmd("PING").exec(&mut connection)?;
+    Ok(connection)
 }
 
 impl RedisDatabase {
     fn connect(&self) -> Result<Connection> {
-        let client = self.client.clone();
-        let connect = move || {
-            let mut connection = client.get_connection_with_timeout(CONNECT_TIMEOUT)?;
-            connection.set_read_timeout(Some(RESPONSE_TIMEOUT))?;
-            connection.set_write_timeout(Some(RESPONSE_TIMEOUT))?;
-            redis::cmd("PING").exec(&mut connection).map(|()| connection)
+        let (client, anonymous_client) = (self.client.clone(), self.anonymous_client.clone());
+        let connect = move || match (open_connection(&client), anonymous_client) {
+            (Err(error), Some(anonymous_client)) if error.kind() == ErrorKind::AuthenticationFailed => {
+                open_connection(&anonymous_client).map_err(|_| error)
+            }
+            (connected, _) => connected,
         };
-        outage::connect_with_timeout(connect)
-            .ok_or_else(|| remote::no_answer(&self.label))?
+        outage::connect_with_timeout(CONNECT_TIMEOUT, connect)
+            .ok_or_else(|| remote::no_answer(&self.label, CONNECT_TIMEOUT))?
             .map_err(self.user_error("connect to"))
     }
 
@@ -117,7 +158,7 @@ impl RedisDatabase {
             // Of a transaction's errors, the first is the cause.
             let server_errors = error.clone().into_server_errors();
             let (code, reason) = match server_errors.as_ref().and_then(|errors| errors.first()) {
-                Some((_, first)) => (first.code(), format!("{} {}", first.code(), first.details().unwrap_or_default())),
+                Some((_, first)) => (first.code(), server_message(first)),
                 None => ("", error.to_string()),
             };
             let message = format!("cannot {action} {}: {reason}", self.label);
@@ -126,7 +167,12 @@ impl RedisDatabase {
             }
             match code {
                 "MOVED" | "CROSSSLOT" => StateError::new(message).help("a Redis Cluster cannot be a store"),
-                "OOM" => StateError::new(message).help("raise `maxmemory` and run again; nothing is lost"),
+                "NOPERM" => {
+                    StateError::new(message).help("allow that in the user's ACL and run again; nothing is lost")
+                }
+                _ if reason.contains("OOM command not allowed") => StateError::new(message)
+                    .help("raise `maxmemory` and run again; nothing is lost, unless it was evicted"),
+                _ if reason.contains("Protocol error") => StateError::new(message).help(TOO_LARGE_HELP),
                 _ => StateError::new(message),
             }
         }
@@ -143,6 +189,14 @@ impl RedisDatabase {
     fn damaged(&self, key: &str) -> StateError {
         errors::damaged(&self.label, &format!("the key `{key}`"))
     }
+}
+
+/// A server's error, without the place in a script that it may name. That has an `@`, and so would be masked along with all
+/// that stands between it and the URL, as if it were a password.
+fn server_message(error: &ServerError) -> String {
+    let details = error.details().unwrap_or_default();
+    let details = details.split_once(" script: ").map_or(details, |(cause, _place)| cause);
+    format!("{} {}", error.code(), details.replace('@', ""))
 }
 
 /// A command that runs a Lua script. The caller adds the script's `ARGV`.

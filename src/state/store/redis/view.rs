@@ -7,7 +7,8 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use redis::{Connection, FromRedisValue, Pipeline, Value};
 
-use super::layout::{self, HashCodec, READERS};
+use super::integrity::{self, Inventory};
+use super::layout::{self, HashCodec, READERS, STATES};
 use super::undo::UndoOverlay;
 use super::{RedisDatabase, script};
 use crate::state::packed::PackedRows;
@@ -24,10 +25,15 @@ const READER_TTL: Duration = Duration::from_secs(60);
 /// heads and the states.
 const OPEN: &str = "
     local format, sequence = redis.call('GET', '_trq_format'), redis.call('GET', '_trq_sequence') or 0
-    if format and ARGV[1] and type(redis.pcall('SET', '_trq_reader:' .. ARGV[1], 1, 'EX', ARGV[2]).ok) == 'string' then
+    local exists = format or redis.call('EXISTS', '_trq_heads') > 0
+    if exists and ARGV[1] and type(redis.pcall('SET', '_trq_reader:' .. ARGV[1], 1, 'EX', ARGV[2]).ok) == 'string' then
         redis.call('ZADD', '_trq_readers', sequence, ARGV[1])
     end
     return {format, sequence, redis.call('HGETALL', '_trq_heads'), redis.call('HGETALL', '_trq_states')}";
+
+/// Takes the name of a public state. Gives the states, and whether that hash is recorded and whether it exists.
+const FIND_HASH: &str = "
+    return {redis.call('HGETALL', '_trq_states'), redis.call('HEXISTS', '_trq_sizes', ARGV[1]), redis.call('EXISTS', ARGV[1])}";
 
 type OpenAnswer = (Option<String>, u64, HashMap<String, String>, Vec<(String, String)>);
 type HashFields = Vec<(Vec<u8>, Vec<u8>)>;
@@ -96,7 +102,7 @@ impl RedisView {
         let begin =
             |connection: &mut Connection| open.query::<OpenAnswer>(connection).map_err(database.user_error("read"));
         let (connection, (format, sequence, heads, states)) = database.readers.take(|| database.connect(), begin)?;
-        let exists = layout::check_format(format.as_deref(), &database.label)?;
+        let exists = layout::check_format(format.as_deref(), &database.label)? || !heads.is_empty();
         let session = ViewSession {
             connection: Some(connection),
             sequence,
@@ -117,7 +123,7 @@ impl RedisView {
 
     fn query<T: FromRedisValue>(&self, session: &mut ViewSession, pipe: &Pipeline) -> Result<T> {
         let mut connection = self.database.take_or_connect(&mut session.connection)?;
-        let answer = pipe.query(&mut connection).map_err(self.database.user_error("read"))?;
+        let answer = pipe.query(&mut connection).map_err(|error| self.database.request_error("read", pipe, error))?;
         session.connection = Some(connection);
         Ok(answer)
     }
@@ -141,11 +147,10 @@ impl RedisView {
         let [sequence, len, expected_len] = [0, 1, 2].map(|index| numbers[index].unwrap_or(0));
         self.read_undo_records(session, sequence)?;
 
-        if len == 0 && expected_len > 0 {
-            return Err(errors::state_missing(&self.database.label, hash));
-        }
-        if len != expected_len {
-            return Err(self.database.damaged(hash));
+        // Notes that have lost their recorded length still tell `trq reset` what to delete. Reading the head refuses them.
+        let is_unrecorded_notes = expected_len == 0 && hash.starts_with(&layout::metadata_hash(""));
+        if !is_unrecorded_notes {
+            integrity::check_length(&self.database, hash, len as i64, expected_len as i64)?;
         }
         match session.undo.get(hash) {
             Some(old) if old.was_deleted => Err(errors::state_missing(&self.database.label, hash)),
@@ -180,7 +185,7 @@ impl RedisView {
     }
 
     fn snapshot_lost(&self) -> StateError {
-        let reason = "the view was idle too long, or its user may not register one";
+        let reason = "the view was idle too long, its user may not register one, or its keys were evicted";
         StateError::Unreachable(format!("cannot go on reading {} as it was: {reason}", self.database.label))
     }
 
@@ -235,6 +240,12 @@ impl Drop for RedisView {
 
 impl StoreView for RedisView {
     fn head(&self, owner: &str) -> Result<Option<StoreHead>> {
+        // Every use of a checkpoint starts with its head, so this is where lost keys are noticed.
+        let session = &mut *self.session.lock();
+        let mut connection = self.database.take_or_connect(&mut session.connection)?;
+        let inventory = Inventory::read(&self.database, &mut connection, owner)?;
+        session.connection = Some(connection);
+        inventory.check()?;
         let Some(text) = self.heads.get(owner) else { return Ok(None) };
         StoreHead::parse(text).map(Some).ok_or_else(|| self.database.damaged(layout::HEADS))
     }
@@ -271,6 +282,23 @@ impl StoreView for RedisView {
     fn has_foreign_object(&self, name: &str) -> Result<bool> {
         let (exists,): (bool,) = self.query(&mut self.session.lock(), redis::pipe().cmd("EXISTS").arg(name))?;
         Ok(exists && self.states.iter().all(|state| layout::state_hash(state) != name))
+    }
+
+    fn check_never_written(&self, name: &str) -> Result<()> {
+        let label = &self.database.label;
+        let ((states, is_recorded, exists),): ((Vec<(String, String)>, bool, bool),) =
+            self.query(&mut self.session.lock(), redis::pipe().add_command(script(FIND_HASH)).arg(name))?;
+        let is_newer_than_view =
+            layout::parse_states(&states, label)?.iter().any(|state| layout::state_hash(state) == name);
+        if is_newer_than_view {
+            Ok(())
+        } else if is_recorded {
+            Err(integrity::key_lost(label, STATES))
+        } else if exists {
+            Err(integrity::unknown_key(label, name))
+        } else {
+            Ok(())
+        }
     }
 
     fn row_count(&self, state: &StateDescriptor) -> Result<u64> {

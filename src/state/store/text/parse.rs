@@ -1,6 +1,7 @@
 //! From stored text to packed values.
 
 use std::borrow::Cow;
+use std::collections::btree_map::{BTreeMap, Entry};
 
 use crate::compute::parse::{parse_date, parse_decimal, parse_int, parse_timestamp};
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
@@ -76,18 +77,36 @@ impl<'a> JsonCursor<'a> {
             Type::Record(fields) => {
                 self.expect("{")?;
                 out.push(PRESENT);
-                for field in fields.iter() {
-                    if self.take_scalar()? != field.name {
-                        return None;
-                    }
-                    self.expect(":")?;
-                    self.parse(&field.ty, out)?;
-                    self.skip(",");
-                }
+                self.parse_members(fields, out)?;
                 self.expect("}")
             }
             _ => parse_value(ty, &self.take_scalar()?, out),
         }
+    }
+
+    /// The members may come in any order, since PostgreSQL's `jsonb` sorts them.
+    fn parse_members(&mut self, fields: &[Field], out: &mut Vec<u8>) -> Option<()> {
+        // The packed values that came before their turn, by their field's position.
+        let mut early = BTreeMap::<usize, Vec<u8>>::new();
+        let mut next = 0;
+        while next < fields.len() {
+            let name = self.take_scalar()?;
+            let position = next + fields[next..].iter().position(|field| field.name == name)?;
+            self.expect(":")?;
+            if position == next {
+                self.parse(&fields[next].ty, out)?;
+                next += 1;
+                while let Some(value) = early.remove(&next) {
+                    out.extend(value);
+                    next += 1;
+                }
+            } else {
+                let Entry::Vacant(entry) = early.entry(position) else { return None };
+                self.parse(&fields[position].ty, entry.insert(Vec::new()))?;
+            }
+            self.skip(",");
+        }
+        Some(())
     }
 
     /// A string's contents, or the text of a number or a bool.
