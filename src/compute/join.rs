@@ -63,7 +63,7 @@ fn tags(keys: &[ArrayRef]) -> ScalarBuffer<i64> {
 }
 
 /// A row with a null in its key matches nothing.
-fn validity(keys: &[ArrayRef]) -> Option<NullBuffer> {
+pub fn validity(keys: &[ArrayRef]) -> Option<NullBuffer> {
     keys.iter().fold(None, |valid, key| NullBuffer::union(valid.as_ref(), key.logical_nulls().as_ref()))
 }
 

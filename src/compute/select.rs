@@ -251,7 +251,11 @@ pub fn lists_by_group(values: &ArrayRef, groups: &[u32], group_count: usize, ele
 /// The bytes of an array's own values, however large the buffers that it shares with others.
 pub fn used_bytes(array: &ArrayRef) -> usize {
     match array.data_type() {
-        DataType::Utf8View => size_of::<u128>() * array.len() + array.as_string_view().total_buffer_bytes_used(),
+        DataType::Utf8View => {
+            let strings = array.as_string_view();
+            let long_bytes = if strings.data_buffers().is_empty() { 0 } else { strings.total_buffer_bytes_used() };
+            size_of::<u128>() * array.len() + long_bytes
+        }
         DataType::LargeList(_) => {
             let (lists, offsets) = (array.as_list::<i64>(), array.as_list::<i64>().offsets());
             let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
@@ -260,6 +264,39 @@ pub fn used_bytes(array: &ArrayRef) -> usize {
         DataType::Struct(_) => array.as_struct().columns().iter().map(used_bytes).sum(),
         DataType::Boolean => array.len().div_ceil(8),
         other => other.primitive_width().unwrap_or(0) * array.len(),
+    }
+}
+
+pub fn used_bytes_of_rows(rows: &Rows) -> usize {
+    rows.columns.iter().map(used_bytes).sum()
+}
+
+/// Consecutive slices, each of which uses at most `max_bytes` or is a single row.
+pub fn chunks_by_bytes(rows: Rows, max_bytes: usize) -> impl Iterator<Item = Rows> {
+    let mut next = Some(rows);
+    let mut later_halves = Vec::new();
+    std::iter::from_fn(move || {
+        let mut rows = next.take().or_else(|| later_halves.pop())?;
+        while rows.len > 1 && used_bytes_of_rows(&rows) > max_bytes {
+            let half = rows.len / 2;
+            later_halves.push(rows.slice(half, rows.len - half));
+            rows = rows.slice(0, half);
+        }
+        Some(rows)
+    })
+}
+
+/// The bytes that an array's strings keep alive and do not use. It is for an array that [`compact`] has returned.
+pub fn unused_string_bytes(array: &ArrayRef) -> usize {
+    match array.data_type() {
+        DataType::Utf8View => {
+            let strings = array.as_string_view();
+            let pinned: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
+            if pinned == 0 { 0 } else { pinned.saturating_sub(strings.total_buffer_bytes_used()) }
+        }
+        DataType::LargeList(_) => unused_string_bytes(array.as_list::<i64>().values()),
+        DataType::Struct(_) => array.as_struct().columns().iter().map(unused_string_bytes).sum(),
+        _ => 0,
     }
 }
 

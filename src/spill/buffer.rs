@@ -25,8 +25,12 @@ impl MemoryPool {
         if !reservation.try_resize(bytes) {
             return self.spill(rows);
         }
-        let location = Location::Memory { rows: select::compact_rows(rows), _reservation: reservation };
-        Ok(SpillableRows { len: rows.len, bytes, location })
+        let rows = select::compact_rows(rows);
+        let unused_bytes: usize = rows.columns.iter().map(select::unused_string_bytes).sum();
+        if !reservation.try_resize(bytes + unused_bytes) {
+            return self.spill(&rows);
+        }
+        Ok(SpillableRows { len: rows.len, bytes, location: Location::Memory { rows, _reservation: reservation } })
     }
 
     /// Writes the rows to disk, whatever room there is.

@@ -48,6 +48,11 @@ pub struct Extent {
 }
 
 impl SpillFiles {
+    /// Whether any rows are on disk now.
+    pub fn are_in_use(&self) -> bool {
+        self.0.iter().any(|appender| appender.lock().file.strong_count() > 0)
+    }
+
     pub fn write(&self, rows: &Rows) -> Result<Extent> {
         let encoded = ipc::encode(rows).map_err(spill_error)?;
         let appender = &self.0[rayon::current_thread_index().unwrap_or(0) % FILES_AT_ONCE];

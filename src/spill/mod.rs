@@ -15,6 +15,7 @@
 
 mod buffer;
 mod file;
+mod ranges;
 mod split;
 mod system;
 #[cfg(test)]
@@ -25,11 +26,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use self::buffer::{SpillBuffer, SpillableRows};
 use self::file::SpillFiles;
+pub use self::ranges::{KeyRange, RowOrder, split_by_range};
 pub use self::split::{part_count, parts_by_hash, split, split_by_key, split_serially};
 pub use self::system::default_limit;
 use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
+
+/// However high the limit is, a larger morsel is no faster.
+const MAX_MORSEL_BYTES: usize = 16 << 20;
 
 /// The memory of one executor. Its clones share it.
 #[derive(Clone)]
@@ -55,6 +60,16 @@ impl MemoryPool {
     /// How many bytes of rows one thread can sort or put in a hash table. Either takes several times the rows' size.
     pub fn part_bytes(&self) -> usize {
         self.working_bytes() / 4
+    }
+
+    /// A morsel is limited in rows, which may be very wide. Whatever copies or holds one first cuts it to this size.
+    pub fn morsel_bytes(&self) -> usize {
+        MAX_MORSEL_BYTES.min(self.part_bytes() / 2)
+    }
+
+    /// How many bytes of keys a sort may sample. No other thread is working meanwhile.
+    fn sample_bytes(&self) -> usize {
+        self.0.limit / 32
     }
 
     /// How many bytes of morsels may wait in a reorder buffer.

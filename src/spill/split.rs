@@ -3,7 +3,7 @@
 //! [`split`] and [`split_by_key`] use all threads, so they may not be called from within a task: while the task's thread
 //! waited for the others, rayon could give it a second task.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::ArrayRef;
 use rayon::prelude::*;
@@ -12,8 +12,10 @@ use super::{MemoryPool, Result, SpillBuffer, SpillableRows};
 use crate::compute::{hash, select};
 use crate::data::Rows;
 
-/// With more parts, the pieces that a chunk is split into would be too small to be worth a write each.
-const MAX_PARTS: usize = 512;
+/// A chunk is split into a piece for each part. A piece that is smaller than this is not worth a write, nor the memory
+/// that it takes to know where it is. That sets the most parts of one split, within these bounds.
+const MIN_PIECE_BYTES: usize = 16 << 10;
+const MAX_PARTS: RangeInclusive<usize> = 16..=512;
 const MIN_PARTS_BY_KEY: usize = 8;
 /// A part of this size is worked on mostly in the cache.
 const TARGET_PART_BYTES: usize = 2 << 20;
@@ -22,7 +24,19 @@ const MAX_CHUNK_BYTES: usize = 16 << 20;
 /// How many parts to split this many bytes into. It is 1 if the work is best done at once.
 pub fn part_count(bytes: usize, memory: &MemoryPool) -> usize {
     let target = TARGET_PART_BYTES.min(memory.part_bytes() / 2).max(1);
-    if bytes <= 2 * target { 1 } else { bytes.div_ceil(target).min(MAX_PARTS) }
+    if bytes <= 2 * target {
+        return 1;
+    }
+    let wanted = bytes.div_ceil(target);
+    let most = (chunk_bytes(memory) / MIN_PIECE_BYTES).clamp(*MAX_PARTS.start(), *MAX_PARTS.end());
+    // If the parts must be split again in any case, both splits make few parts, and so few and large pieces.
+    let needs_second_split = bytes / most > memory.part_bytes();
+    if needs_second_split { wanted.isqrt().min(most) } else { wanted.min(most) }
+}
+
+/// How many bytes of rows a thread splits at a time.
+fn chunk_bytes(memory: &MemoryPool) -> usize {
+    MAX_CHUNK_BYTES.min(memory.part_bytes())
 }
 
 /// Each row's part, among `count`. A part that is split again needs another `depth`, or its rows would stay together.
@@ -37,7 +51,7 @@ pub fn split(
     memory: &MemoryPool,
     parts_of: impl Fn(&Rows) -> Vec<u32> + Sync,
 ) -> Result<Vec<SpillBuffer>> {
-    let chunks = into_chunks(buffer, memory).into_par_iter().with_max_len(1);
+    let chunks = buffer.into_chunks(chunk_bytes(memory)).into_par_iter().with_max_len(1);
     let pieces = chunks.map(|chunk| split_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?;
     Ok(collect_parts(pieces, count))
 }
@@ -49,13 +63,9 @@ pub fn split_serially(
     memory: &MemoryPool,
     parts_of: impl Fn(&Rows) -> Vec<u32>,
 ) -> Result<Vec<SpillBuffer>> {
-    let chunks = into_chunks(buffer, memory).into_iter();
+    let chunks = buffer.into_chunks(chunk_bytes(memory)).into_iter();
     let pieces = chunks.map(|chunk| split_chunk(chunk, count, memory, &parts_of)).collect::<Result<_>>()?;
     Ok(collect_parts(pieces, count))
-}
-
-fn into_chunks(buffer: SpillBuffer, memory: &MemoryPool) -> Vec<SpillBuffer> {
-    buffer.into_chunks(MAX_CHUNK_BYTES.min(memory.working_bytes() / 2))
 }
 
 /// Returns a piece for each part that the chunk has rows of, with the number of that part.
@@ -65,13 +75,16 @@ fn split_chunk(
     memory: &MemoryPool,
     parts_of: &impl Fn(&Rows) -> Vec<u32>,
 ) -> Result<Vec<(usize, SpillableRows)>> {
+    // Once memory is short, the room that the chunks leave is kept free for the work on the parts.
+    let is_memory_short = memory.0.files.are_in_use();
     let rows = chunk.into_rows()?;
     let (order, starts) = select::bucket_order(&parts_of(&rows), count);
     let mut pieces = Vec::new();
     for part in 0..count {
         let (start, end) = (starts[part], starts[part + 1]);
         if start < end {
-            pieces.push((part, memory.hold(&select::take_rows(&rows, &order.slice(start, end - start)))?));
+            let piece = select::take_rows(&rows, &order.slice(start, end - start));
+            pieces.push((part, if is_memory_short { memory.spill(&piece)? } else { memory.hold(&piece)? }));
         }
     }
     Ok(pieces)
@@ -94,8 +107,8 @@ pub fn split_by_key<const N: usize>(
     memory: &MemoryPool,
 ) -> Result<Vec<[SpillBuffer; N]>> {
     let mut parts = Vec::new();
-    let mut too_large = vec![(buffers, 1)];
-    while let Some((buffers, depth)) = too_large.pop() {
+    let mut too_large = vec![(buffers, 1, false)];
+    while let Some((buffers, depth, had_stalled)) = too_large.pop() {
         let whole_bytes = bytes_needed(&buffers);
         let count = part_count(whole_bytes, memory);
         let most_rows = buffers.iter().map(|buffer| buffer.len).max().unwrap_or(0);
@@ -115,10 +128,13 @@ pub fn split_by_key<const N: usize>(
             if part.iter().all(|buffer| buffer.len == 0) {
                 continue;
             }
-            // A part that has hardly shrunk is mostly one key, which no further split would help.
+            // A part that has hardly shrunk is mostly one key, which no further split would help. But with several
+            // buffers it may be a different key in each, and those have met by chance, so it gets one more split.
             let bytes = bytes_needed(&part);
-            if bytes > memory.part_bytes() && bytes < whole_bytes / 10 * 9 {
-                too_large.push((part, depth + 1));
+            let has_stalled = bytes >= whole_bytes / 10 * 9;
+            let may_shrink = !has_stalled || (N > 1 && !had_stalled);
+            if bytes > memory.part_bytes() && may_shrink {
+                too_large.push((part, depth + 1, has_stalled));
             } else {
                 parts.push(part);
             }

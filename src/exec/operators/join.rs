@@ -5,7 +5,9 @@
 //! the table is built on the smaller.
 //!
 //! Equal keys are in one partition, so one table serves all partitions. If there is no room for a table of even the
-//! smaller side, both are split by key, and each part is joined by itself.
+//! smaller side, the rows with a null key, which match nothing, are taken out. If there is still no room, both sides are
+//! split by key, and each part is joined by itself. A part stays too large if one key is very common on both sides. Its
+//! table is then built a **block** of rows at a time, and all of the other side probes each block.
 //!
 //! A side is a port: 0 is the left and 1 the right. Its rows have the keys first.
 
@@ -20,7 +22,7 @@ use rayon::prelude::*;
 
 use super::BuildContext;
 use crate::compute::int_set::SharedIntSet;
-use crate::compute::join::{JoinTable, MAX_ROWS, Matches};
+use crate::compute::join::{JoinTable, MAX_ROWS, Matches, validity};
 use crate::compute::select;
 use crate::data::{Column, Rows, Type};
 use crate::exec::driver::{Driver, Output};
@@ -39,6 +41,11 @@ fn other(side: usize) -> usize {
     1 - side
 }
 
+/// The memory that it takes to build on these rows.
+fn table_bytes(rows: &SpillBuffer) -> usize {
+    rows.bytes + TABLE_BYTES_PER_ROW * rows.len
+}
+
 pub struct Join<'a> {
     plan: &'a plan::Join,
     sides: [JoinInput; 2],
@@ -55,6 +62,8 @@ struct JoinInput {
     types: Vec<Type>,
     /// The rows that have come while there was no table to probe.
     held: MorselBuffer,
+    /// Whether any of those has a null key.
+    holds_null_keys: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -124,6 +133,7 @@ impl<'a> Join<'a> {
                 columns: positions(&context.plan[inputs[side]].fields, &fields),
                 types: context.plan.fields.types(&fields),
                 held: MorselBuffer::default(),
+                holds_null_keys: AtomicBool::new(false),
             }
         };
         Join {
@@ -160,7 +170,7 @@ impl<'a> Join<'a> {
             batch._reservation = Some(reservation);
         }
         driver.run(self.sides[other(side)].held.take().into_iter(), |(partition, rows), out| {
-            self.probe(&build, Morsel { partition, rows: rows.load()? }, out)
+            self.probe(&build, Morsel { partition, rows: rows.load()? }, None, out)
         })?;
         Ok(true)
     }
@@ -193,6 +203,32 @@ impl<'a> Join<'a> {
         Ok(BuildSide { side, rows: Rows::new(columns, len), table, partitions, is_matched })
     }
 
+    fn try_build_on_smaller_side(&self, last_to_end: usize, driver: &Driver) -> Result<bool> {
+        let row_count = |side: usize| self.sides[side].held.row_count();
+        let is_smaller = row_count(last_to_end) <= row_count(other(last_to_end));
+        self.try_build(if is_smaller { last_to_end } else { other(last_to_end) }, driver)
+    }
+
+    /// Takes the rows with a null key out of those that a side holds, since no split by key could spread them.
+    fn remove_null_keys(&self, side: usize, driver: &Driver) -> Result {
+        let input = &self.sides[side];
+        if !input.holds_null_keys.load(Relaxed) {
+            return Ok(());
+        }
+        driver.run(input.held.take().into_iter(), |(partition, held), out| {
+            let mut rows = held.load()?;
+            drop(held);
+            if let Some(has_key) = validity(&rows.columns[..self.plan.keys.len()]) {
+                if self.plan.keeps_unmatched[side] {
+                    let own = Selection { rows: &rows, positions: &select::indices_of(&!has_key.inner()) };
+                    out.send(partition, self.output_rows(side, own, None))?;
+                }
+                rows = select::take_rows(&rows, &select::indices_of(has_key.inner()));
+            }
+            if rows.len == 0 { Ok(()) } else { input.held.add(Morsel { partition, rows }, out) }
+        })
+    }
+
     fn join_in_parts(&self, driver: &Driver) -> Result {
         let mut partitions = BTreeMap::<u32, [SpillBuffer; 2]>::new();
         for (side, input) in self.sides.iter().enumerate() {
@@ -202,7 +238,7 @@ impl<'a> Join<'a> {
         }
         let mut tasks = Vec::new();
         for (partition, sides) in partitions {
-            let smaller_side = |[left, right]: &[SpillBuffer; 2]| left.bytes.min(right.bytes);
+            let smaller_side = |[left, right]: &[SpillBuffer; 2]| table_bytes(left).min(table_bytes(right));
             let parts = spill::split_by_key(sides, 0..self.plan.keys.len(), smaller_side, driver.memory())?;
             tasks.extend(parts.into_iter().map(|part| (partition, part)));
         }
@@ -210,20 +246,64 @@ impl<'a> Join<'a> {
     }
 
     fn join_part(&self, partition: u32, [left, right]: [SpillBuffer; 2], out: &Output) -> Result {
-        let (side, smaller, larger) = if right.bytes < left.bytes { (1, right, left) } else { (0, left, right) };
-        let morsels: Vec<_> = smaller.into_pieces().map(|rows| (partition, rows)).collect();
-        let build = self.load_build_side(side, &morsels, false)?;
-        drop(morsels);
-        build.table.insert(0..build.rows.len);
-        for chunk in larger.into_chunks(out.memory().part_bytes()) {
+        let is_right_smaller = table_bytes(&right) < table_bytes(&left);
+        let (side, smaller, larger) = if is_right_smaller { (1, right, left) } else { (0, left, right) };
+        let part_bytes = out.memory().part_bytes();
+        if smaller.bytes > part_bytes {
+            return self.join_in_blocks(partition, side, smaller, &larger, out);
+        }
+        let build = self.build_serially(partition, side, smaller)?;
+        for chunk in larger.into_chunks(part_bytes) {
             for rows in chunk.into_rows()?.chunks(self.morsel_rows) {
-                self.probe(&build, Morsel { partition, rows }, out)?;
+                self.probe(&build, Morsel { partition, rows }, None, out)?;
             }
         }
         self.send_unmatched(&build, partition, 0..build.is_matched.len(), out)
     }
 
-    fn probe(&self, build: &BuildSide, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
+    /// A block nested loop join. `side` is that of `built`.
+    fn join_in_blocks(
+        &self,
+        partition: u32,
+        side: usize,
+        built: SpillBuffer,
+        probing: &SpillBuffer,
+        out: &Output,
+    ) -> Result {
+        let mut matched_by_piece: Vec<_> = probing.pieces().iter().map(|piece| vec![false; piece.len]).collect();
+        for block in built.into_chunks(out.memory().part_bytes()) {
+            let build = self.build_serially(partition, side, block)?;
+            for (piece, is_matched) in probing.pieces().iter().zip(&mut matched_by_piece) {
+                self.probe(&build, Morsel { partition, rows: piece.load()? }, Some(is_matched), out)?;
+            }
+            self.send_unmatched(&build, partition, 0..build.is_matched.len(), out)?;
+        }
+        if self.plan.keeps_unmatched[other(side)] {
+            for (piece, is_matched) in probing.pieces().iter().zip(matched_by_piece) {
+                let unmatched = (0..piece.len as u32).filter(|&row| !is_matched[row as usize]);
+                let own = Selection { rows: &piece.load()?, positions: &UInt32Array::from_iter_values(unmatched) };
+                out.send(partition, self.output_rows(other(side), own, None))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn build_serially(&self, partition: u32, side: usize, rows: SpillBuffer) -> Result<BuildSide> {
+        let morsels: Vec<_> = rows.into_pieces().map(|rows| (partition, rows)).collect();
+        let build = self.load_build_side(side, &morsels, false)?;
+        build.table.insert(0..build.rows.len);
+        Ok(build)
+    }
+
+    /// If the table has only a block of its side, a row that matches nothing may yet match in another block. So with
+    /// `is_matched`, which has an element for each row of the morsel, matches are noted and no unmatched row is sent.
+    fn probe(
+        &self,
+        build: &BuildSide,
+        Morsel { partition, rows }: Morsel,
+        mut is_matched: Option<&mut [bool]>,
+        out: &Output,
+    ) -> Result {
         let probe_side = other(build.side);
         let mut next_unsent = 0;
         build.table.probe(&rows.columns[..self.plan.keys.len()], self.morsel_rows, |matches, finished_rows| {
@@ -233,14 +313,21 @@ impl<'a> Join<'a> {
                     build.is_matched[row as usize].store(true, Relaxed);
                 }
             }
-            let (probe_rows, build_rows) = if self.plan.keeps_unmatched[probe_side] {
+            if let Some(is_matched) = &mut is_matched {
+                for &row in &matches.probed {
+                    is_matched[row as usize] = true;
+                }
+            }
+            let (probe_rows, build_rows) = if self.plan.keeps_unmatched[probe_side] && is_matched.is_none() {
                 with_unmatched(matches, &mut next_unsent, finished_rows as u32)
             } else {
                 (matches.probed.into(), matches.built.into())
             };
             let own = Selection { rows: &rows, positions: &probe_rows };
             let partners = Selection { rows: &build.rows, positions: &build_rows };
-            out.send(partition, self.output_rows(probe_side, own, Some(partners)))
+            // A wide row may have been repeated for each of many partners.
+            let joined = self.output_rows(probe_side, own, Some(partners));
+            select::chunks_by_bytes(joined, out.memory().morsel_bytes()).try_for_each(|rows| out.send(partition, rows))
         })
     }
 
@@ -298,10 +385,13 @@ impl Operator for Join<'_> {
     fn push(&self, side: usize, morsel: Morsel, out: &Output) -> Result {
         let morsel = Morsel { rows: morsel.rows.select(&self.sides[side].columns), ..morsel };
         let build_side = self.batch.lock().build_side.clone();
-        match build_side {
-            Some(build) => self.probe(&build, morsel, out),
-            None => self.sides[side].held.add(morsel, out),
+        if let Some(build) = build_side {
+            return self.probe(&build, morsel, None, out);
         }
+        if morsel.rows.columns[..self.plan.keys.len()].iter().any(|key| key.logical_null_count() > 0) {
+            self.sides[side].holds_null_keys.store(true, Relaxed);
+        }
+        self.sides[side].held.add(morsel, out)
     }
 
     fn end_input(&self, side: usize, driver: &Driver) -> Result {
@@ -322,8 +412,12 @@ impl Operator for Join<'_> {
             }
             return Ok(());
         }
-        let smaller_side = if own_rows <= other_rows { side } else { other(side) };
-        if !self.try_build(smaller_side, driver)? {
+        if self.try_build_on_smaller_side(side, driver)? {
+            return Ok(());
+        }
+        self.remove_null_keys(side, driver)?;
+        self.remove_null_keys(other(side), driver)?;
+        if !self.try_build_on_smaller_side(side, driver)? {
             self.join_in_parts(driver)?;
         }
         Ok(())
@@ -331,6 +425,9 @@ impl Operator for Join<'_> {
 
     fn end_batch(&self, driver: &Driver) -> Result {
         *self.shared_keys.write() = None;
+        for input in &self.sides {
+            input.holds_null_keys.store(false, Relaxed);
+        }
         let batch = std::mem::take(&mut *self.batch.lock());
         match &batch.build_side {
             Some(build) if !build.is_matched.is_empty() => driver

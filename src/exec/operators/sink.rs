@@ -1,6 +1,7 @@
 //! Hands rows to a writer. They are encoded on any thread, and written in order.
 
 use super::BuildContext;
+use crate::compute::select;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::endpoint;
@@ -23,7 +24,10 @@ impl Operator for Sink<'_> {
         if self.discards {
             return Ok(());
         }
-        out.enqueue(OrderedItem::Encoded(self.writer.encode(morsel.rows.select(&self.columns))?))
+        for rows in select::chunks_by_bytes(morsel.rows.select(&self.columns), out.memory().morsel_bytes()) {
+            out.enqueue(OrderedItem::Encoded(self.writer.encode(rows)?))?;
+        }
+        Ok(())
     }
 
     fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {

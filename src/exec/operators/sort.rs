@@ -1,15 +1,14 @@
 //! Sorts each partition, once it has all of it.
 //!
 //! This is a sample sort. A large partition is first split into ranges of keys, at bounds that are chosen from a sample.
-//! Each range is then sorted by one thread, in its cache, and is all that needs to be in memory. Rows whose key is a
-//! bound have a range of their own, which is in order already, so a common key does not make a range that is too large.
+//! Each range is then sorted by one thread, in its cache, and is all that needs to be in memory.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, NullArray, UInt32Array};
+use arrow::array::{ArrayRef, NullArray};
 
 use super::BuildContext;
-use crate::compute::order::{KeyEncoder, SplitPoints, sorted_indices};
+use crate::compute::order::{KeyEncoder, sorted_indices};
 use crate::compute::select;
 use crate::data::{Rows, Type};
 use crate::eval::{EvalContext, Evaluator};
@@ -17,26 +16,25 @@ use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::SortKey;
-use crate::spill::{self, MemoryPool, SpillBuffer};
-
-/// How many keys are sampled for each range, and from at most how many pieces.
-const SAMPLES_PER_RANGE: usize = 32;
-const MAX_SAMPLED_PIECES: usize = 1024;
+use crate::spill::{self, KeyRange, RowOrder};
 
 /// Computes sort keys. If there are none it gives one key that is always null, so that all rows tie.
 pub struct SortKeys {
     evaluators: Vec<Evaluator>,
-    pub encoder: KeyEncoder,
 }
 
 impl SortKeys {
     pub fn new(context: BuildContext, order: &[SortKey]) -> SortKeys {
         let evaluators = order.iter().map(|key| Evaluator::over(context.input.to_vec(), &key.value)).collect();
-        let mut types: Vec<(&Type, bool)> = order.iter().map(|key| (&key.value.ty, key.descending)).collect();
-        if types.is_empty() {
-            types.push((&Type::Null, false));
+        SortKeys { evaluators }
+    }
+
+    /// The type of each key that is computed for this order, and whether it descends.
+    pub fn types(order: &[SortKey]) -> Vec<(&Type, bool)> {
+        if order.is_empty() {
+            return vec![(&Type::Null, false)];
         }
-        SortKeys { evaluators, encoder: KeyEncoder::new(types.iter().copied()) }
+        order.iter().map(|key| (&key.value.ty, key.descending)).collect()
     }
 
     pub fn compute(&self, rows: &Rows, eval_context: EvalContext) -> Result<Vec<ArrayRef>> {
@@ -50,18 +48,12 @@ impl SortKeys {
 pub struct Sort {
     keys: SortKeys,
     passed: Vec<usize>,
-    /// Rows are held as the passed columns, and then the keys that are not among those. This says where each key is.
-    key_columns: Vec<usize>,
+    /// Rows are held as the passed columns, and then the keys that are not among those.
+    order: RowOrder,
     /// How many rows of each partition are sent.
     limit: u64,
     buffer: MorselBuffer,
     morsel_rows: usize,
-}
-
-/// Some rows, all of which sort after those of the previous range.
-struct KeyRange {
-    rows: SpillBuffer,
-    is_sorted: bool,
 }
 
 impl Sort {
@@ -81,50 +73,11 @@ impl Sort {
         Sort {
             keys: SortKeys::new(context, order),
             passed: context.passed_columns(),
-            key_columns,
+            order: RowOrder { key_columns, encoder: KeyEncoder::new(SortKeys::types(order)) },
             limit,
             buffer: MorselBuffer::default(),
             morsel_rows: context.settings.morsel_rows,
         }
-    }
-
-    fn encode_keys(&self, rows: &Rows) -> arrow::row::Rows {
-        self.keys.encoder.encode(&rows.select(&self.key_columns).columns)
-    }
-
-    /// Splits the rows into ranges, and appends those in order. A range is split again if it does not fit in memory.
-    fn split_into_ranges(&self, rows: SpillBuffer, memory: &MemoryPool, ranges: &mut Vec<KeyRange>) -> Result {
-        let count = spill::part_count(rows.bytes, memory).min(rows.len);
-        if count <= 1 {
-            ranges.push(KeyRange { rows, is_sorted: false });
-            return Ok(());
-        }
-        let bounds = SplitPoints::of_sample(&self.keys.encoder.encode(&self.sample_keys(&rows, count)?.columns), count);
-        let parts = spill::split(rows, bounds.range_count(), memory, |rows| bounds.ranges_of(&self.encode_keys(rows)))?;
-        for (position, part) in parts.into_iter().enumerate() {
-            if SplitPoints::has_one_key(position) {
-                let chunks = part.into_chunks(memory.part_bytes());
-                ranges.extend(chunks.into_iter().map(|rows| KeyRange { rows, is_sorted: true }));
-            } else if part.bytes <= memory.part_bytes() {
-                ranges.push(KeyRange { rows: part, is_sorted: false });
-            } else {
-                self.split_into_ranges(part, memory, ranges)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Keys from all over the rows, enough to choose the bounds of this many ranges.
-    fn sample_keys(&self, rows: &SpillBuffer, range_count: usize) -> Result<Rows> {
-        let piece_step = rows.pieces().len().div_ceil(MAX_SAMPLED_PIECES.min(2 * range_count));
-        let row_step = (rows.len / piece_step / (SAMPLES_PER_RANGE * range_count)).max(1);
-        let mut samples = Vec::new();
-        for piece in rows.pieces().iter().step_by(piece_step) {
-            let keys = piece.load()?.select(&self.key_columns);
-            let sampled = UInt32Array::from_iter_values((0..piece.len as u32).step_by(row_step));
-            samples.push(select::compact_rows(&select::take_rows(&keys, &sampled)));
-        }
-        Ok(select::concat_rows(&samples))
     }
 
     /// Sorts a range, and sends its first `wanted` rows.
@@ -134,7 +87,7 @@ impl Sort {
             rows.columns.truncate(self.passed.len());
             return out.send(partition, rows.slice(0, wanted));
         }
-        let order = sorted_indices(&self.encode_keys(&rows));
+        let order = sorted_indices(&self.order.encode_keys(&rows));
         rows.columns.truncate(self.passed.len());
         for start in (0..wanted).step_by(self.morsel_rows) {
             let positions = order.slice(start, self.morsel_rows.min(wanted - start));
@@ -148,7 +101,7 @@ impl Operator for Sort {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         let keys = self.keys.compute(&morsel.rows, out.eval_context(morsel.partition))?;
         let mut rows = morsel.rows.select(&self.passed);
-        for (key, &column) in keys.into_iter().zip(&self.key_columns) {
+        for (key, &column) in keys.into_iter().zip(&self.order.key_columns) {
             if column >= self.passed.len() {
                 rows.columns.push(key);
             }
@@ -159,10 +112,8 @@ impl Operator for Sort {
     fn end_batch(&self, driver: &Driver) -> Result {
         let mut tasks = Vec::new();
         for (partition, rows) in self.buffer.take_by_partition() {
-            let mut ranges = Vec::new();
-            self.split_into_ranges(rows, driver.memory(), &mut ranges)?;
             let mut remaining = self.limit;
-            for range in ranges {
+            for range in spill::split_by_range(rows, &self.order, driver.memory())? {
                 let wanted = remaining.min(range.rows.len as u64);
                 if wanted > 0 {
                     remaining -= wanted;

@@ -1,8 +1,11 @@
 //! Keeps the best rows of each group, without holding or sorting the rest.
 //!
-//! Each worker collects **candidates**, and prunes them to the best whenever their number has doubled. A group that is
-//! full then has a **threshold**, its worst kept row, and a later row becomes a candidate only if it beats that. With very
-//! many groups, candidates go to a spill buffer, from which the winners are picked a part at a time.
+//! Each worker collects **candidates**, and prunes them to the best whenever their number or their size has doubled. A
+//! group that is full then has a **threshold**, its worst kept row, and a later row becomes a candidate only if it beats
+//! that.
+//!
+//! Candidates that outgrow a worker's memory go to a spill buffer. That is split by group, and the winners are picked a
+//! part at a time. If one group's candidates do not fit in memory, their part is sorted a range at a time.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +16,7 @@ use parking_lot::Mutex;
 use super::BuildContext;
 use super::sort::SortKeys;
 use crate::compute::groups::GroupTable;
-use crate::compute::order::sorted_indices;
+use crate::compute::order::{KeyEncoder, sorted_indices};
 use crate::compute::select;
 use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Output};
@@ -21,11 +24,14 @@ use crate::exec::per_worker::PerWorker;
 use crate::exec::sequence::SequenceNumber;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::{self, positions};
-use crate::spill::{self, MemoryPool, SpillBuffer};
+use crate::spill::{self, KeyRange, MemoryPool, RowOrder, SpillBuffer};
 
 pub struct Top {
     limit: u64,
     keys: SortKeys,
+    key_encoder: KeyEncoder,
+    /// The order of collected candidates: by group, by the sort keys, and then by sequence number.
+    collected_order: RowOrder,
     group_types: Vec<Type>,
     /// The input's columns that are passed on, and then those of the group. A candidate has these, and then the sort keys.
     kept_columns: Vec<usize>,
@@ -51,6 +57,7 @@ struct Candidates {
     groups: Vec<u32>,
     sequence: Vec<SequenceNumber>,
     count_after_pruning: usize,
+    bytes_after_pruning: usize,
     thresholds: Option<Thresholds>,
 }
 
@@ -59,6 +66,12 @@ struct Thresholds {
     keys: EncodedKeys,
     /// For each group that was full, the position of its threshold among `keys`.
     by_group: Vec<Option<u32>>,
+}
+
+/// All the collected candidates of some groups.
+enum Part {
+    Small(SpillBuffer),
+    Large(Vec<KeyRange>),
 }
 
 impl Candidates {
@@ -70,6 +83,7 @@ impl Candidates {
             groups: Vec::new(),
             sequence: Vec::new(),
             count_after_pruning: 0,
+            bytes_after_pruning: 0,
             thresholds: None,
         }
     }
@@ -95,12 +109,20 @@ impl Candidates {
 
 impl Top {
     pub fn new(context: BuildContext, top: &plan::Top) -> Top {
+        let group_types = context.plan.fields.types(&top.groups);
+        let passed_count = context.node.fields.len();
+        let mut collected_keys: Vec<(&Type, bool)> = group_types.iter().map(|ty| (ty, false)).collect();
+        collected_keys.extend(SortKeys::types(&top.order));
+        collected_keys.extend([(&Type::Int, false); 2]);
+        let key_columns = (passed_count..passed_count + collected_keys.len()).collect();
         Top {
             limit: top.limit,
             keys: SortKeys::new(context, &top.order),
-            group_types: context.plan.fields.types(&top.groups),
+            key_encoder: KeyEncoder::new(SortKeys::types(&top.order)),
+            collected_order: RowOrder { key_columns, encoder: KeyEncoder::new(collected_keys) },
+            group_types,
             kept_columns: [context.passed_columns(), positions(context.input, &top.groups)].concat(),
-            passed_count: context.node.fields.len(),
+            passed_count,
             morsel_rows: context.settings.morsel_rows,
             workers: PerWorker::default(),
             collected: Mutex::default(),
@@ -114,11 +136,11 @@ impl Top {
     }
 
     fn encode_keys(&self, rows: &Rows) -> EncodedKeys {
-        self.keys.encoder.encode(&rows.columns[self.kept_columns.len()..])
+        self.key_encoder.encode(&rows.columns[self.kept_columns.len()..])
     }
 
     /// Makes candidates of the rows that beat their group's threshold. `first` is the number of the first row.
-    fn offer(&self, candidates: &mut Candidates, rows: Rows, first: SequenceNumber) {
+    fn offer(&self, candidates: &mut Candidates, rows: Rows, first: SequenceNumber, memory: &MemoryPool) {
         let groups = self.assign_groups(&rows, &mut candidates.table);
         let mut accepted: Vec<u32> = (0..rows.len as u32).collect();
         if let Some(thresholds) = &candidates.thresholds {
@@ -134,7 +156,9 @@ impl Top {
         candidates.groups.extend(accepted.iter().map(|&row| groups[row as usize]));
         candidates.sequence.extend(accepted.iter().map(|&row| first.plus(row)));
         candidates.add_piece(&select::take_rows(&rows, &accepted.into()));
-        if candidates.groups.len() > (self.morsel_rows / 8).max(2 * candidates.count_after_pruning) {
+        let are_many = candidates.groups.len() > (self.morsel_rows / 8).max(2 * candidates.count_after_pruning);
+        let are_large = candidates.piece_bytes > memory.morsel_bytes().max(2 * candidates.bytes_after_pruning);
+        if are_many || are_large {
             self.prune(candidates);
         }
     }
@@ -167,12 +191,15 @@ impl Top {
         candidates.count_after_pruning = best.len();
         candidates.piece_bytes = 0;
         candidates.add_piece(&select::take_rows(&rows, &best.into()));
+        candidates.bytes_after_pruning = candidates.piece_bytes;
         candidates.thresholds = Some(Thresholds { keys, by_group });
     }
 
     fn collect(&self, worker: WorkerCandidates, memory: &MemoryPool) -> Result {
         for (partition, candidates) in worker.by_partition {
-            for rows in candidates.into_rows().chunks(self.morsel_rows) {
+            let rows = candidates.into_rows();
+            let morsels = rows.chunks(self.morsel_rows);
+            for rows in morsels.flat_map(|rows| select::chunks_by_bytes(rows, memory.morsel_bytes())) {
                 let held = memory.hold(&rows)?;
                 self.collected.lock().entry(partition).or_default().push(held);
             }
@@ -197,22 +224,47 @@ impl Top {
         rows.columns.truncate(self.passed_count);
         select::take_rows(&rows, &winners)
     }
+
+    /// Goes through the candidates in order, and sends the first of each group.
+    fn send_winners_of_ranges(&self, partition: u32, ranges: Vec<KeyRange>, out: &Output) -> Result {
+        let mut table = GroupTable::new(&self.group_types);
+        let mut counts = Vec::new();
+        for range in ranges {
+            let mut rows = range.rows.into_rows()?;
+            let groups = self.assign_groups(&rows, &mut table);
+            counts.resize(table.len(), 0);
+            let mut winners = Vec::new();
+            for &row in sorted_indices(&self.collected_order.encode_keys(&rows)).values() {
+                let count = &mut counts[groups[row as usize] as usize];
+                if *count < self.limit {
+                    *count += 1;
+                    winners.push(row);
+                }
+            }
+            rows.columns.truncate(self.passed_count);
+            out.send(partition, select::take_rows(&rows, &winners.into()))?;
+        }
+        Ok(())
+    }
 }
 
 impl Operator for Top {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         let mut rows = morsel.rows.select(&self.kept_columns);
         rows.columns.extend(self.keys.compute(&morsel.rows, out.eval_context(morsel.partition))?);
-        let first = out.number_rows(rows.len);
 
+        let memory = out.memory();
         let worker = &mut *self.workers.own(out);
-        let candidates =
-            worker.by_partition.entry(morsel.partition).or_insert_with(|| Candidates::new(&self.group_types));
-        let bytes_before = candidates.bytes();
-        self.offer(candidates, rows, first);
-        worker.bytes = (worker.bytes + candidates.bytes()).saturating_sub(bytes_before);
-        if !self.group_types.is_empty() && worker.bytes > out.memory().working_bytes() / 2 {
-            self.collect(std::mem::take(worker), out.memory())?;
+        for rows in select::chunks_by_bytes(rows, memory.morsel_bytes()) {
+            let first = out.number_rows(rows.len);
+            let candidates =
+                worker.by_partition.entry(morsel.partition).or_insert_with(|| Candidates::new(&self.group_types));
+            let bytes_before = candidates.bytes();
+            self.offer(candidates, rows, first, memory);
+            worker.bytes = (worker.bytes + candidates.bytes()).saturating_sub(bytes_before);
+            if worker.bytes > memory.part_bytes() {
+                self.collect(std::mem::take(worker), memory)?;
+            }
         }
         Ok(())
     }
@@ -225,10 +277,17 @@ impl Operator for Top {
         let mut tasks = Vec::new();
         for (partition, candidates) in std::mem::take(&mut *self.collected.lock()) {
             let group_columns = self.passed_count..self.kept_columns.len();
-            let parts = spill::split_by_key([candidates], group_columns, |[part]| part.bytes, memory)?;
-            tasks.extend(parts.into_iter().map(|[part]| (partition, part)));
+            for [part] in spill::split_by_key([candidates], group_columns, |[part]| part.bytes, memory)? {
+                if part.bytes <= memory.part_bytes() || part.len == 1 {
+                    tasks.push((partition, Part::Small(part)));
+                } else {
+                    tasks.push((partition, Part::Large(spill::split_by_range(part, &self.collected_order, memory)?)));
+                }
+            }
         }
-        driver
-            .run(tasks.into_iter(), |(partition, part), out| out.send(partition, self.pick_winners(part.into_rows()?)))
+        driver.run(tasks.into_iter(), |(partition, part), out| match part {
+            Part::Small(rows) => out.send(partition, self.pick_winners(rows.into_rows()?)),
+            Part::Large(ranges) => self.send_winners_of_ranges(partition, ranges, out),
+        })
     }
 }
