@@ -1,7 +1,9 @@
 //! Answers the HTTP server's queries from the committed states of a run.
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -20,11 +22,22 @@ use crate::serve::{Answer, Metrics, QueryFailure, Service};
 use crate::sinks::SinkWriter;
 use crate::support::IoError;
 
-/// An answer is held whole, so that a slow client holds no snapshot.
+/// The most that the rows of one answer may take, as arrays.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 /// A query may use the run's memory limit divided by this.
 const QUERIES_PER_MEMORY_LIMIT: usize = 32;
+
+/// Many queries run at once, so under a low limit they have smaller morsels: a row for this many bytes of a query's
+/// memory, and a chunk of text of this share of it.
+const QUERY_BYTES_PER_MORSEL_ROW: usize = 8 << 10;
+const CHUNKS_PER_QUERY_MEMORY: usize = 32;
+
+/// Answers that wait for their clients may take the memory of this many queries, up to a size past which a disk is as good.
+const QUERIES_OF_ANSWER_MEMORY: usize = 2;
+const MAX_ANSWER_MEMORY: usize = 256 << 20;
+
+const HOLD_ANSWER: &str = "hold the answer in";
 
 pub struct QueryService {
     parsed: Arc<Parsed>,
@@ -37,6 +50,17 @@ pub struct QueryService {
     metrics: Arc<Mutex<Metrics>>,
 }
 
+fn query_settings(run: Settings) -> Settings {
+    let memory_limit = run.memory_limit / QUERIES_PER_MEMORY_LIMIT;
+    Settings {
+        is_serial: true,
+        memory_limit,
+        morsel_rows: run.morsel_rows.min(memory_limit / QUERY_BYTES_PER_MORSEL_ROW).max(1),
+        chunk_bytes: run.chunk_bytes.min(memory_limit / CHUNKS_PER_QUERY_MEMORY).max(1),
+        ..run
+    }
+}
+
 impl QueryService {
     pub fn new(
         program: &Program,
@@ -45,26 +69,24 @@ impl QueryService {
         coordinator: Arc<CheckpointCoordinator>,
         metrics: Arc<Mutex<Metrics>>,
     ) -> QueryService {
-        let memory_limit = run_settings.memory_limit / QUERIES_PER_MEMORY_LIMIT;
         QueryService {
             parsed: program.parsed.clone(),
             states: program.logical.states.clone(),
             arguments: program.queries.iter().map(|query| (query.name.clone(), query.arguments.clone())).collect(),
             rules,
-            settings: Settings { is_serial: true, memory_limit, ..run_settings },
+            settings: query_settings(run_settings),
             coordinator,
             metrics,
         }
     }
 
-    fn run_query(&self, request: &QueryRequest, deadline: Instant) -> Result<Answer, Error> {
+    fn run_query(&self, request: &QueryRequest, deadline: Instant, answer: Answer) -> Result<(), Error> {
         let prepared = PreparedQuery::new(&self.parsed, &self.states, request, &self.rules)?;
         let snapshot = self.coordinator.snapshot()?;
-        let buffer = Arc::new(Mutex::new(AnswerBuffer::default()));
+        answer.begin(snapshot.txid, prepared.fields());
+        let writer = AnswerWriter { answer, bytes: AtomicUsize::new(0) };
         let settings = Settings { deadline: Some(deadline), ..self.settings };
-        prepared.run(&snapshot, Box::new(AnswerWriter(buffer.clone())), &peek_on_stderr, settings)?;
-        let rows = std::mem::take(&mut buffer.lock().rows);
-        Ok(Answer { txid: snapshot.txid, fields: prepared.fields(), rows })
+        prepared.run(&snapshot, Box::new(writer), &peek_on_stderr, settings)
     }
 }
 
@@ -73,16 +95,25 @@ impl Service for QueryService {
         self.arguments.get(query).cloned()
     }
 
-    fn answer(&self, query: &str, arguments: &[String], deadline: Instant) -> Result<Answer, QueryFailure> {
+    fn answer(&self, query: &str, arguments: &[String], deadline: Instant, answer: Answer) -> Result<(), QueryFailure> {
         let request = QueryRequest { name: query.to_owned(), arguments: arguments.to_vec(), is_remote: true };
-        self.run_query(&request, deadline).map_err(|error| match error {
+        self.run_query(&request, deadline, answer).map_err(|error| match error {
             // The query compiled with other arguments, so these are at fault.
             Error::Program(errors) => {
                 QueryFailure::BadArgument(errors.first().map(ToString::to_string).unwrap_or_default())
             }
             Error::TimedOut | Error::Io(IoError::AnswerTooLarge { .. }) => QueryFailure::OverLimit(error.to_string()),
+            Error::Io(IoError::System { action: HOLD_ANSWER, source, .. })
+                if source.kind() == ErrorKind::ResourceBusy =>
+            {
+                QueryFailure::Busy
+            }
             Error::Data(_) | Error::Io(_) => QueryFailure::Failed(error.to_string()),
         })
+    }
+
+    fn answer_memory(&self) -> usize {
+        MAX_ANSWER_MEMORY.min(QUERIES_OF_ANSWER_MEMORY * self.settings.memory_limit)
     }
 
     fn metrics(&self) -> Metrics {
@@ -103,29 +134,28 @@ impl Service for QueryService {
     }
 }
 
-#[derive(Default)]
-struct AnswerBuffer {
-    rows: Vec<Rows>,
-    bytes: usize,
+/// Writes rows to an answer, and fails the query when they have taken more than [`MAX_ANSWER_BYTES`].
+struct AnswerWriter {
+    answer: Answer,
+    bytes: AtomicUsize,
 }
-
-/// Collects an answer's rows, and fails the query when they take more than [`MAX_ANSWER_BYTES`].
-struct AnswerWriter(Arc<Mutex<AnswerBuffer>>);
 
 impl SinkWriter for AnswerWriter {
     fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
-        Ok(EncodedRows::Rows(select::compact_rows(&rows)))
+        Ok(EncodedRows::Rows(rows))
     }
 
     fn write(&self, _txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
         let EncodedRows::Rows(rows) = encoded else { unreachable!("`encode` gives rows") };
-        let mut buffer = self.0.lock();
         // Each row counts for a byte, so that rows without fields are limited too.
-        buffer.bytes += rows.len + rows.columns.iter().map(select::used_bytes).sum::<usize>();
-        if buffer.bytes > MAX_ANSWER_BYTES {
+        let bytes = rows.len + select::used_bytes_of_rows(&rows);
+        if self.bytes.fetch_add(bytes, Relaxed) + bytes > MAX_ANSWER_BYTES {
             return Err(IoError::AnswerTooLarge { limit_mib: MAX_ANSWER_BYTES >> 20 });
         }
-        buffer.rows.push(rows);
-        Ok(())
+        self.answer.write(&rows).map_err(|source| IoError::System {
+            action: HOLD_ANSWER,
+            path: std::env::temp_dir().display().to_string(),
+            source,
+        })
     }
 }

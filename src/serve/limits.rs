@@ -10,8 +10,13 @@ pub struct Limits {
     pub body_bytes: usize,
     /// For a request's head, counted from when the connection fell idle, and again for its body.
     pub read_time: Duration,
-    /// The least time that a client has to take an answer.
+    /// The least time that a client has to take an answer, if it goes on reading.
     pub send_time: Duration,
+    /// How long a client may take none of its answer, and how long while the room for answers is running out.
+    pub stall_time: Duration,
+    pub crowded_stall_time: Duration,
+    /// All the answers that are being written or sent, in memory and on disk.
+    pub answer_bytes: u64,
     /// How many queries run at once.
     pub queries: usize,
     /// How long a query waits for one of those to end.
@@ -24,7 +29,10 @@ pub const LIMITS: Limits = Limits {
     head_bytes: 128 << 10,
     body_bytes: 1 << 20,
     read_time: Duration::from_secs(30),
-    send_time: Duration::from_secs(30),
+    send_time: Duration::from_secs(150),
+    stall_time: Duration::from_secs(30),
+    crowded_stall_time: Duration::from_secs(2),
+    answer_bytes: 4 << 30,
     queries: 32,
     queue_time: Duration::from_secs(2),
     query_time: Duration::from_secs(30),

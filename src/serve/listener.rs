@@ -4,19 +4,20 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, net, thread};
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::Service;
 use super::access::{Token, allowed_address};
+use super::body::SendProgress;
 use super::limits::{LIMITS, Limits};
 use super::routes::Routes;
 use crate::plan::STACK_BYTES;
@@ -27,6 +28,9 @@ use crate::support::secrets::Secrets;
 const SPARE_CONNECTIONS: usize = 64;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// How often a connection is checked for a client that does not take its answer.
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A socket that is bound, and not yet answered on.
 pub struct Listener {
@@ -93,10 +97,15 @@ async fn accept(socket: TcpListener, routes: Arc<Routes>, limits: Limits) {
 /// A connection's errors are its client's business, and are not reported here.
 async fn serve_connection(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: bool) {
     let _ = stream.set_nodelay(true);
-    let has_new_request = AtomicBool::new(false);
+    let last_request = Mutex::new(Instant::now());
+    let progress = &Mutex::new(SendProgress::default());
     let answer = service_fn(|request| {
-        has_new_request.store(true, Relaxed);
-        async move { Ok::<_, Infallible>(routes.respond(request, is_spare).await) }
+        *last_request.lock() = Instant::now();
+        async move {
+            let mut reply = routes.respond(request, is_spare).await;
+            *progress.lock() = reply.body_mut().start_sending();
+            Ok::<_, Infallible>(reply)
+        }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -106,11 +115,10 @@ async fn serve_connection(stream: TcpStream, routes: &Routes, limits: Limits, is
         .half_close(true)
         .serve_connection(TokioIo::new(stream), answer);
     let mut connection = pin!(connection);
-    // hyper would wait for ever on a client that does not take its answer. So a connection is dropped when it has lasted
-    // as long as one request may, and no new request has come meanwhile.
-    loop {
-        let has_closed = timeout(limits.request_time(), &mut connection).await.is_ok();
-        if has_closed || !has_new_request.swap(false, Relaxed) {
+    // hyper would wait for ever on a client that does not take its answer.
+    while timeout(CHECK_INTERVAL, &mut connection).await.is_err() {
+        let stall_time = if routes.answer_budget.is_crowded() { limits.crowded_stall_time } else { limits.stall_time };
+        if progress.lock().stalled_for() > stall_time || last_request.lock().elapsed() > limits.request_time() {
             return;
         }
     }

@@ -1,14 +1,15 @@
-//! Turns a request into a call of a query, and the answer into JSON, in trq's own way or in Storm's.
+//! Turns a request into a call of a query, in trq's own way or in Storm's.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::Instant;
 
 use hyper::{StatusCode, Uri};
 use percent_encoding::percent_decode_str;
 
+use super::body::AnswerBudget;
 use super::reply::{self, HttpError, Reply};
 use super::{Answer, QueryFailure, Service, json_object};
-use crate::compute::format::{ObjectFormatter, ValueFormatter};
 use crate::data::Field;
 
 #[derive(Clone, Copy)]
@@ -39,7 +40,12 @@ pub struct QueryCall {
 }
 
 impl QueryCall {
-    pub fn answer(&self, service: &dyn Service, deadline: Instant) -> Result<Reply, HttpError> {
+    pub fn answer(
+        &self,
+        service: &dyn Service,
+        budget: Arc<AnswerBudget>,
+        deadline: Instant,
+    ) -> Result<Reply, HttpError> {
         let rest = &self.uri.path()[self.protocol.prefix().len()..];
         let (name, in_path) = match self.protocol {
             Protocol::Query => (rest, ""),
@@ -56,11 +62,9 @@ impl QueryCall {
             }
             Protocol::Drpc => vec![drpc_argument(&name, &declared, in_path, body)?],
         };
-        let answer = service.answer(&name, &arguments, deadline).map_err(http_error)?;
-        Ok(reply::json(match self.protocol {
-            Protocol::Query => format_as_objects(&answer),
-            Protocol::Drpc => format_as_arrays(&answer),
-        }))
+        let answer = Answer::new(self.protocol, budget);
+        service.answer(&name, &arguments, deadline, answer.clone()).map_err(http_error)?;
+        Ok(reply::json(answer.finish()))
     }
 }
 
@@ -68,6 +72,7 @@ fn http_error(failure: QueryFailure) -> HttpError {
     match failure {
         QueryFailure::BadArgument(message) => HttpError::bad_request(message),
         QueryFailure::OverLimit(message) => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message),
+        QueryFailure::Busy => HttpError::busy("large answers"),
         QueryFailure::Failed(message) => HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, message),
     }
 }
@@ -120,42 +125,4 @@ fn drpc_argument(query: &str, declared: &[Field], in_path: &str, body: &str) -> 
         (_, "") => decode(in_path).map(Cow::into_owned),
         _ => Err(HttpError::bad_request("the argument is given twice, in the path and as the body")),
     }
-}
-
-fn format_as_objects(answer: &Answer) -> Vec<u8> {
-    let mut out = format!(r#"{{"txid":{},"rows":["#, answer.txid).into_bytes();
-    for rows in &answer.rows {
-        let formatter = ObjectFormatter::new(answer.fields.iter().map(|field| field.name.as_str()), &rows.columns);
-        for row in 0..rows.len {
-            formatter.json(row, &mut out);
-            out.push(b',');
-        }
-    }
-    close_array(&mut out);
-    out.push(b'}');
-    out
-}
-
-fn format_as_arrays(answer: &Answer) -> Vec<u8> {
-    let mut out = vec![b'['];
-    for rows in &answer.rows {
-        let formatters: Vec<ValueFormatter> = rows.columns.iter().map(|column| ValueFormatter::new(column)).collect();
-        for row in 0..rows.len {
-            out.push(b'[');
-            for formatter in &formatters {
-                formatter.json(row, &mut out);
-                out.push(b',');
-            }
-            close_array(&mut out);
-            out.push(b',');
-        }
-    }
-    close_array(&mut out);
-    out
-}
-
-/// Drops the comma after the last element, if there is one.
-fn close_array(out: &mut Vec<u8>) {
-    out.pop_if(|last| *last == b',');
-    out.push(b']');
 }

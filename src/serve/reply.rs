@@ -1,21 +1,20 @@
 //! Responses, and errors with their `{"error": "…"}`.
 
-use bytes::Bytes;
-use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
 
+use super::body::ReplyBody;
 use crate::support::secrets::Secrets;
 
-pub type Reply = Response<Full<Bytes>>;
+pub type Reply = Response<ReplyBody>;
 
-pub fn with_content_type(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()));
+pub fn with_content_type(content_type: &'static str, body: impl Into<ReplyBody>) -> Reply {
+    let mut reply = Response::new(body.into());
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     reply
 }
 
-pub fn json(body: impl Into<Bytes>) -> Reply {
+pub fn json(body: impl Into<ReplyBody>) -> Reply {
     with_content_type("application/json", body)
 }
 

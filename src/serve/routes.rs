@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::access::Token;
+use super::body::AnswerBudget;
 use super::limits::Limits;
 use super::query::{Protocol, QueryCall};
 use super::reply::{self, HttpError, Reply};
@@ -30,13 +31,15 @@ pub struct Routes {
     limits: Limits,
     query_permits: Arc<Semaphore>,
     scrape_permits: Arc<Semaphore>,
+    pub answer_budget: Arc<AnswerBudget>,
 }
 
 impl Routes {
     pub fn new(service: Arc<dyn Service>, secrets: Secrets, token: Option<Token>, limits: Limits) -> Routes {
         let query_permits = Arc::new(Semaphore::new(limits.queries));
         let scrape_permits = Arc::new(Semaphore::new(MAX_SCRAPES));
-        Routes { service, secrets, token, limits, query_permits, scrape_permits }
+        let answer_budget = Arc::new(AnswerBudget::new(service.answer_memory(), limits.answer_bytes));
+        Routes { service, secrets, token, limits, query_permits, scrape_permits, answer_budget }
     }
 
     /// `is_over_limit` says that the connection is one too many, and may only ask for `/healthz`.
@@ -52,7 +55,7 @@ impl Routes {
         let path = request.uri().path();
         if path == "/healthz" {
             check_method(request.method(), false)?;
-            return Ok(reply::json(r#"{"status":"ok"}"#));
+            return Ok(reply::json(r#"{"status":"ok"}"#.to_owned()));
         }
         self.check_token(request)?;
         if is_over_limit {
@@ -71,7 +74,8 @@ impl Routes {
         check_method(request.method(), true)?;
         let body = if request.method() == Method::POST { self.read_body(request.body_mut()).await? } else { vec![] };
         let call = QueryCall { protocol, uri: request.uri().clone(), body };
-        self.run_on_pool(&self.query_permits, move |service, deadline| call.answer(service, deadline)).await
+        let budget = self.answer_budget.clone();
+        self.run_on_pool(&self.query_permits, move |service, deadline| call.answer(service, budget, deadline)).await
     }
 
     fn check_token(&self, request: &Request<Incoming>) -> Result<(), HttpError> {

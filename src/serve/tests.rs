@@ -5,7 +5,11 @@ use std::sync::{Arc, Barrier};
 use super::access::{Token, allowed_address};
 use super::limits::{LIMITS, Limits};
 use super::*;
-use crate::data::{Type, Value};
+use crate::data::{Rows, Type, Value};
+
+/// An argument of this length is given back so many times that no socket's buffers can take the answer.
+const LONG_BYTES: usize = 10_000;
+const LONG_COPIES: usize = 3000;
 
 /// Its queries give their arguments back as a row. `slow` meets the test at the barrier as it starts, and to end.
 struct Fake(Barrier);
@@ -21,7 +25,7 @@ impl Service for Fake {
         Some(names.iter().map(|&name| Field::new(name, Type::String)).collect())
     }
 
-    fn answer(&self, query: &str, arguments: &[String], _: Instant) -> Result<Answer, QueryFailure> {
+    fn answer(&self, query: &str, arguments: &[String], _: Instant, answer: Answer) -> Result<(), QueryFailure> {
         if query == "slow" {
             self.0.wait();
             self.0.wait();
@@ -33,11 +37,17 @@ impl Service for Fake {
             Some("panic") => panic!("on purpose"),
             Some("none") => 0,
             Some("twice") => 2,
+            Some(text) if text.len() == LONG_BYTES => LONG_COPIES,
             _ => 1,
         };
         let column = |text: &String| Value::array(&[Value::String(text.as_str().into())], &Type::String);
         let row = Rows::new(arguments.iter().map(column).collect(), 1);
-        Ok(Answer { txid: 7, fields: self.arguments(query).unwrap(), rows: vec![row; copies] })
+        answer.begin(7, self.arguments(query).unwrap());
+        (0..copies).try_for_each(|_| answer.write(&row)).map_err(|_| QueryFailure::Busy)
+    }
+
+    fn answer_memory(&self) -> usize {
+        1 << 20
     }
 
     fn metrics(&self) -> Metrics {
@@ -237,6 +247,26 @@ fn a_connection_over_the_limit_is_told_so() {
     assert!(first.get("/drpc/one/x").starts_with("200"));
     assert_refused(Client::to(address).get("/drpc/one/x"), 503, "too many connections");
     assert!(Client::to(address).get("/healthz").starts_with("200"));
+}
+
+#[test]
+fn a_client_that_does_not_read_is_dropped_to_make_room_for_others() {
+    let (text, crowded_stall_time) = ("x".repeat(LONG_BYTES), Duration::from_secs(3));
+    let (path, answer_bytes) = (format!("/drpc/one/{text}"), (LONG_BYTES * LONG_COPIES * 3 / 2) as u64);
+    let address = start("", Limits { answer_bytes, crowded_stall_time, ..LIMITS }).0;
+    let [mut idle, mut reader] = [Client::to(address), Client::to(address)];
+    idle.send(&format!("GET {path}"), "\r\n").0.fill_buf().unwrap();
+    assert_eq!(reader.get("/drpc/one/x"), r#"200 [["x"]]"#);
+    let mut reply = reader.get(&path);
+    while !reply.starts_with("200") {
+        assert_refused(reply, 503, "too many large answers");
+        std::thread::sleep(Duration::from_millis(200));
+        reply = reader.get(&path);
+    }
+    assert!(reply == format!("200 [{}]", vec![format!(r#"["{text}"]"#); LONG_COPIES].join(",")));
+    let mut received = Vec::new();
+    let _ = idle.0.read_to_end(&mut received);
+    assert!(received.len() < LONG_BYTES * LONG_COPIES);
 }
 
 #[test]
