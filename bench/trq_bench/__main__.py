@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trq_services import HarnessError
 
-from . import costs, processes, report, services, spilling, state, storm, tenfold, tpch
+from . import costs, peaks, processes, report, services, spilling, state, storm, tenfold, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
@@ -17,7 +17,7 @@ from .workloads import WORKLOADS, Workload
 
 PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
 PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
-PARTS |= {"tenfold": tenfold.tenfold}
+PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold}
 
 
 def positive(text: str) -> int:

@@ -13,6 +13,7 @@ from datetime import date
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from . import engines
 from .engines import Row
@@ -108,14 +109,20 @@ def cut_off(number: float | Decimal) -> float:
     return 1e-6 if is_cut else 0
 
 
-def peak_private_memory(command: list[str]) -> tuple[int, bytes]:
-    """The most bytes of anonymous memory seen, and the output. Mapped files do not count. Needs Linux."""
+def watch_private_memory(process: subprocess.Popen[Any]) -> int:
+    """The most bytes of anonymous memory seen until the process ends. Mapped files do not count. Needs Linux."""
     peak = 0
+    while process.poll() is None:
+        if found := re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = max(peak, 1024 * int(found[1]))
+        time.sleep(0.002)
+    return peak
+
+
+def peak_private_memory(command: list[str]) -> tuple[int, bytes]:
+    """A command's peak of anonymous memory, and its output."""
     with tempfile.TemporaryFile() as out, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out) as process:
-        while process.poll() is None:
-            if found := re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
-                peak = max(peak, 1024 * int(found[1]))
-            time.sleep(0.002)
+        peak = watch_private_memory(process)
         if process.returncode != 0:
             raise subprocess.CalledProcessError(process.returncode, command)
         out.seek(0)
