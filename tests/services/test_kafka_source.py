@@ -372,3 +372,13 @@ def test_two_processes_share_a_topic(trq, kafka):
 
 def test_latest_on_an_empty_topic_needs_a_schema(trq, kafka):
     assert "`schema:`" in trq.start(copy(Topic(kafka), 'start: "latest"')).exits(1).stderr
+
+
+def test_a_field_with_only_nulls_takes_the_type_of_its_first_value(trq, kafka):
+    topic, blanks = Topic(kafka, 1), [{"x": None}] * 5000
+    program = f"{CHECKPOINT} from {kafka_of(topic, ENDS)} | aggregate most = max(x)"
+    topic.write(blanks)
+    assert trq.rows(program) == [{"most": None}]
+    # The values are in neither the first nor the last messages of the backlog.
+    topic.write([*blanks, {"x": 9}, {"x": 120}, *blanks])
+    assert trq.rows(program) == [{"most": 120}]
