@@ -11,7 +11,7 @@ use super::expressions::expr::ExprBinder;
 use super::operators::pipeline::Stream;
 use super::program::{Hint, Outline};
 use super::{BindError, Catalog, Parsed};
-use crate::data::{Field, Rows};
+use crate::data::{Field, Rows, TimeField};
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, StateId};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -24,6 +24,8 @@ pub struct Binder<'a> {
     pub checkpoint: Option<Checkpoint>,
     /// The states whose fields are not known yet.
     pub unsettled: HashSet<StateId>,
+    /// The fields of each table that hold a source's times.
+    pub table_times: HashMap<StateId, Vec<TimeField>>,
     /// Where each source that is run stands, and its name.
     pub source_names: Vec<(Span, Option<String>)>,
     pub catalog: &'a mut dyn Catalog,
@@ -56,6 +58,7 @@ impl<'a> Binder<'a> {
             declarations: BTreeMap::new(),
             checkpoint: None,
             unsettled: HashSet::default(),
+            table_times: HashMap::default(),
             source_names: Vec::new(),
             catalog,
             reads_standard_input: false,

@@ -38,6 +38,12 @@ impl Offsets {
 }
 
 impl TimeField {
+    /// The reverse of [`TimeField::under`].
+    pub fn within(all: &[TimeField], key: &str) -> Vec<TimeField> {
+        let path = |time: &TimeField| [&[key.to_owned()], &time.path[..]].concat();
+        all.iter().map(|time| TimeField { path: path(time), offsets: time.offsets }).collect()
+    }
+
     /// Those of `all` that lie under this key, with their paths from there on.
     pub fn under(all: &[TimeField], key: &str) -> Vec<TimeField> {
         let under = all.iter().filter(|time| time.path.first().is_some_and(|first| first == key));

@@ -155,6 +155,10 @@ fn fine_times_stay_text_and_are_read_as_times_where_they_are_used_so() {
             folder.run(&format!("from {source} | {steps}")).exits(0, &["sorted as text"]);
         }
     }
+    folder.prints(&[
+        ("table t by id = from csv('a.csv'); from range(1, 2) | state_query t by n | map h = hour(at)", "h / 7"),
+        ("let t = from rows([{at: timestamp('2024-03-05 08:00')}]); from csv('a.csv') | join t on at == at | project id", "id / 2"),
+    ]);
     folder.run("from csv('a.csv', schema: {at: string}) | map h = hour(at)").exits(2, &["needs a timestamp"]);
 }
 

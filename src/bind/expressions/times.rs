@@ -30,10 +30,7 @@ pub fn times_of(expr: &Expr, fields: &Fields) -> Vec<TimeField> {
             let Type::Record(parts) = &expr.ty else { return Vec::new() };
             let mut times = Vec::new();
             for (part, value) in parts.iter().zip(&expr.args) {
-                for mut time in times_of(value, fields) {
-                    time.path.insert(0, part.name.clone());
-                    times.push(time);
-                }
+                times.extend(TimeField::within(&times_of(value, fields), &part.name));
             }
             times
         }
@@ -68,7 +65,7 @@ fn offsets_of(expr: &Expr, fields: &Fields) -> Option<Offsets> {
     times_of(expr, fields).iter().find(|time| time.path.is_empty()).map(|time| time.offsets)
 }
 
-fn is_time_text(expr: &Expr, fields: &Fields) -> bool {
+pub fn is_time_text(expr: &Expr, fields: &Fields) -> bool {
     expr.ty == Type::String && offsets_of(expr, fields).is_some()
 }
 

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::pipeline::Stream;
 use crate::bind::expressions::coerce::{conversion_help, widen};
 use crate::bind::expressions::row::Row;
-use crate::bind::expressions::times::times_of_fields;
+use crate::bind::expressions::times::{is_time_text, text_as_time, times_of_fields};
 use crate::bind::{BindError, Binder};
 use crate::data::{Type, quote_name};
 use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op, Verb};
@@ -109,7 +109,8 @@ impl Binder<'_> {
         for (field, ty) in fields.iter_mut().zip(types) {
             if self.plan.fields[*field].ty != *ty {
                 let name = self.plan.fields[*field].name.clone();
-                *field = self.assign(&name, widen(self.plan.fields.read(*field, span), ty), &mut assignments);
+                let value = text_as_time(self.plan.fields.read(*field, span), &self.plan.fields);
+                *field = self.assign(&name, widen(value, ty), &mut assignments);
             }
         }
         self.push_computed(stream, assignments, Verb::Widen, span);
@@ -160,12 +161,7 @@ impl Binder<'_> {
             let own_key = find(0, own).map_err(hint)?;
             let their_key = find(1, theirs).map_err(hint);
             let their_key = their_key.map_err(|error| error.label(format!("looked for in `{}`", other.text)))?;
-            types.push(self.common_type_of(
-                &self.plan.fields[own_key].ty,
-                own_key,
-                their_key,
-                own.span.to(theirs.span),
-            )?);
+            types.push(self.key_type(own_key, their_key, own.span.to(theirs.span))?);
             keys[0].push(own_key);
             keys[1].push(their_key);
         }
@@ -179,6 +175,17 @@ impl Binder<'_> {
         let join = Join { keys, others, keeps_unmatched, first: 0, second_rows: u64::MAX };
         let result = self.push_combining(stream, Op::Join(join), &sides.map(|side| side.node), verb, span);
         Ok(result.map_err(|error| error.help("`rename` or `drop` it on one side, before the join"))?)
+    }
+
+    /// The type in which two join keys are compared.
+    fn key_type(&self, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {
+        let fields = &self.plan.fields;
+        let is_text_beside_timestamp =
+            |text: FieldId, other: FieldId| fields[other].ty == Type::Timestamp && is_time_text(&fields.read(text, span), fields);
+        if is_text_beside_timestamp(own, theirs) || is_text_beside_timestamp(theirs, own) {
+            return Ok(Type::Timestamp);
+        }
+        self.common_type_of(&fields[own].ty, own, theirs, span)
     }
 
     fn other_fields(&mut self, side: &Stream, keys: &[FieldId], port: usize) -> Vec<Combined> {

@@ -9,7 +9,7 @@ use super::definition_format;
 use super::pipeline::Stream;
 use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
-use crate::data::{Field, Type};
+use crate::data::{Field, TimeField, Type};
 use crate::plan::aggregate::{AggregateScope, Resume, StoredAs};
 use crate::plan::state::{Persist, Repeats, Role, State, StateId, StateSchema, StoreAddress};
 use crate::plan::{FieldId, Op, Verb};
@@ -129,6 +129,11 @@ impl Binder<'_> {
         let keys = self.append_keys(stream, keys, span)?;
         let values = stream.row.ids().iter().copied().filter(|field| !keys.contains(field)).collect();
         let values = self.define_or_check_schema(state, &keys, values, false, span)?;
+        if self.plan.states[state].role == Role::Table {
+            let fields = &self.plan.fields;
+            let times = values.iter().flat_map(|&value| TimeField::within(fields.times(value), &fields[value].name));
+            self.table_times.insert(state, times.collect());
+        }
         let verb = if repeats == Repeats::Refused { Verb::Table } else { Verb::PartitionPersist };
         self.push_persist(stream, Persist { state, columns: [keys, values].concat(), repeats }, verb, span);
         Ok(())

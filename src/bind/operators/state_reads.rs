@@ -4,8 +4,9 @@ use super::pipeline::Stream;
 use crate::bind::endpoints::sources::plain_source;
 use crate::bind::expressions::coerce::expect;
 use crate::bind::expressions::row::Row;
+use crate::bind::expressions::times::text_as_time;
 use crate::bind::{BindError, Binder};
-use crate::data::{Type, Value, quote_name};
+use crate::data::{TimeField, Type, Value, quote_name};
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Lookup, Role, StateId, StoreAddress};
 use crate::plan::{Expr, FieldId, Op, Verb, describe};
@@ -98,6 +99,8 @@ impl Binder<'_> {
             // A table has no null key, so one whose key has no type yet is empty, and any key finds nothing.
             if key.ty == Type::Null && self.plan.states[state].role == Role::Table {
                 value = Expr::literal(Value::Null, Type::Null, value.span);
+            } else if key.ty == Type::Timestamp {
+                value = text_as_time(value, &self.plan.fields);
             }
             let value = expect(value, &key.ty, &format!("the key `{}`", key.name))?;
             key_fields.push(value.as_field().unwrap_or_else(|| {
@@ -109,6 +112,13 @@ impl Binder<'_> {
         self.push_computed(stream, computed, Verb::Each, span);
         let values: Vec<FieldId> =
             schema.values.into_iter().map(|value| self.plan.fields.add(value.name, value.ty)).collect();
+        // A request is bound without the tables' pipelines, so no query may count on what only those show.
+        if let (Some(times), None) = (self.table_times.get(&state), &self.request) {
+            for &value in &values {
+                let times = TimeField::under(times, &self.plan.fields[value].name);
+                self.plan.fields.set_times(value, times);
+            }
+        }
         stream.row = Row::new([stream.row.ids(), &values].concat(), &self.plan.fields, span).map_err(|error| {
             error.help("`state_query` appends the state's values: `rename` or `drop` the field before it")
         })?;

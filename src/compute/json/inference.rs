@@ -206,10 +206,7 @@ impl ObservedType {
             LIST => return self.element().time_fields(),
             RECORD => {
                 for member in &self.members {
-                    for mut time in member.observed.time_fields() {
-                        time.path.insert(0, member.name.clone());
-                        times.push(time);
-                    }
+                    times.extend(TimeField::within(&member.observed.time_fields(), &member.name));
                 }
             }
             kinds if kinds & !ANY_TIME == 0 => times.push(TimeField { path: Vec::new(), offsets: self.offsets }),
