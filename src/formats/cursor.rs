@@ -100,6 +100,13 @@ impl FileCursor {
         }
     }
 
+    pub fn take_notices(&mut self) -> Vec<String> {
+        match self {
+            FileCursor::Text(text) => text.take_notices(),
+            FileCursor::Columnar(_) => Vec::new(),
+        }
+    }
+
     /// As [`FileCursor::take`], for rows that will not be decoded, and so need not always be read.
     pub fn skip(&mut self, limit: Limit) -> Result<Slice, IoError> {
         match self {

@@ -13,15 +13,22 @@ use crate::plan::endpoint::ReadOptions;
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr};
 
+/// The last rows are held in memory until others follow them.
+const MAX_SKIP_LAST: i64 = 10_000;
+
 impl Binder<'_> {
     pub fn bind_read_options(&mut self, endpoint: &Endpoint) -> Result<ReadOptions, Diagnostic> {
         let skip = option(endpoint, "skip").map(|lines| self.bind_count(lines, "`skip:`", 0..=i64::MAX));
+        let skip_last =
+            option(endpoint, "skip_last").map(|rows| self.bind_count(rows, "`skip_last:`", 0..=MAX_SKIP_LAST));
         let options = ReadOptions {
             encoding: self.parsed_option(endpoint, "encoding", encoding)?,
             delimiter: self.parsed_option(endpoint, "delimiter", character)?,
             quote: self.parsed_option(endpoint, "quote", quote)?,
             header: self.flag_option(endpoint, "header")?,
             skip: skip.transpose()?.map(|lines| lines as usize),
+            skip_last: skip_last.transpose()?.map(|rows| rows as u64),
+            has_escapes: self.parsed_option(endpoint, "escape", escape)?,
             nulls: option(endpoint, "nulls").map(|nulls| self.bind_nulls(nulls)).transpose()?,
             decimal_comma: self.flag_option(endpoint, "decimal_comma")?,
             date_format: self
@@ -29,6 +36,7 @@ impl Binder<'_> {
             has_rejects: option(endpoint, "rejects").is_some(),
             samples_all: false,
             inference: Default::default(),
+            known_fields: Vec::new(),
         };
         match option(endpoint, "delimiter") {
             Some(written) if options.delimiter == options.quote.unwrap_or(Some(b'"')) => {
@@ -69,6 +77,14 @@ fn character(text: &str) -> Result<u8, String> {
 /// The empty string turns quoting off.
 fn quote(text: &str) -> Result<Option<u8>, String> {
     if text.is_empty() { Ok(None) } else { character(text).map(Some) }
+}
+
+fn escape(text: &str) -> Result<bool, String> {
+    match text {
+        "\\" => Ok(true),
+        "" | "\"" => Ok(false),
+        _ => Err(r#"it must be "\\", or "" if quotes are only doubled"#.into()),
+    }
 }
 
 /// Takes the names of the Encoding Standard, and their spellings in Python, such as `latin-1` and `utf-8-sig`.

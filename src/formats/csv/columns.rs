@@ -11,7 +11,7 @@ use arrow::datatypes::{
 };
 
 use super::dates::ParsedTime;
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Padding};
 use super::notation::Notation;
 use super::numbers::{lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use super::scan::CellIndex;
@@ -215,7 +215,7 @@ fn parse_cell<T>(
     origin: TypeOrigin,
     parse: impl Fn(&[u8]) -> Option<T>,
 ) -> Option<Option<T>> {
-    let cell = &cells.text[span];
+    let cell = cells.dialect.without_padding(&cells.text[span]);
     let is_quoted = cells.dialect.is_quoted(cell);
     // No value of these types has a quote in it, so there is nothing to unescape.
     let text =
@@ -235,9 +235,9 @@ fn parse_cell<T>(
 struct StringColumn(ViewBuilder);
 
 impl StringColumn {
-    fn append_with_given_nulls(&mut self, cells: Cells) -> Result<(), usize> {
+    fn append_with_padding_or_nulls(&mut self, cells: Cells) -> Result<(), usize> {
         for row in 0..cells.rows.len() {
-            let cell = cells.get(row);
+            let cell = cells.dialect.without_padding(cells.get(row));
             let text = cells.dialect.unquote(cell).ok_or(row)?;
             self.0.push_option(Some(&*text).filter(|text| !cell.is_empty() && !cells.dialect.is_given_null(text)));
         }
@@ -247,8 +247,8 @@ impl StringColumn {
 
 impl ColumnBuilder for StringColumn {
     fn append(&mut self, cells: Cells) -> Result<(), usize> {
-        if cells.dialect.nulls.is_some() {
-            return self.append_with_given_nulls(cells);
+        if cells.dialect.nulls.is_some() || cells.dialect.padding != Padding::None {
+            return self.append_with_padding_or_nulls(cells);
         }
         for row in 0..cells.rows.len() {
             let cell = cells.get(row);

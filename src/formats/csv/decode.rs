@@ -13,11 +13,12 @@ use arrow::buffer::Buffer;
 
 use super::columns::{Cells, ColumnBuilder, FileColumn, TypeOrigin, builder};
 use super::dialect::{Dialect, without_end_mark};
-use super::errors;
+use super::footer::FooterCheck;
 use super::scan::CellIndex;
+use super::{errors, records};
 use crate::data::{Rows, Type};
 use crate::formats::Morsels;
-use crate::formats::text::{Chunk, RowError, TextFormat, valid_utf8};
+use crate::formats::text::{Chunk, RecordEndFinder, RowError, TextFormat, valid_utf8};
 use crate::support::IoError;
 
 /// How to read one file.
@@ -31,12 +32,25 @@ pub struct CsvFormat {
     pub checked: Option<Vec<FileColumn>>,
     pub is_partly_sampled: bool,
     pub morsel_rows: usize,
+    /// From `skip_last:`.
+    pub skipped_last_rows: u64,
+    /// If the end of the file shows only in the run, the sample against which its last rows are then judged.
+    pub footer_sample: Option<Buffer>,
 }
 
 impl CsvFormat {
     /// A format that only finds and checks rows.
     pub fn new(dialect: Dialect, width: usize, is_partly_sampled: bool) -> CsvFormat {
-        CsvFormat { dialect, width: width.max(1), wanted: Vec::new(), checked: None, is_partly_sampled, morsel_rows: 1 }
+        CsvFormat {
+            dialect,
+            width: width.max(1),
+            wanted: Vec::new(),
+            checked: None,
+            is_partly_sampled,
+            morsel_rows: 1,
+            skipped_last_rows: 0,
+            footer_sample: None,
+        }
     }
 
     /// Whether a record is no row. With one column, an empty line is how a null is written.
@@ -57,7 +71,34 @@ impl TextFormat for CsvFormat {
     }
 
     fn sure_record_end(&self, text: &[u8]) -> Option<usize> {
-        self.dialect.sure_record_end(text)
+        // Which rows the partition before has held back shows only from the start of the file.
+        if self.skipped_last_rows > 0 { None } else { self.dialect.sure_record_end(text) }
+    }
+
+    fn stray_record(&self, text: &[u8]) -> Option<usize> {
+        records::stray_record(&self.dialect, text)
+    }
+
+    fn likely_stray_record(&self, text: &[u8]) -> Option<usize> {
+        self.stray_record(text).filter(|&len| records::look_like_rows(&self.dialect, &text[len..], self.width))
+    }
+
+    fn record_end_finder(&self, start: &[u8]) -> RecordEndFinder {
+        records::record_end_finder(&self.dialect, start)
+    }
+
+    fn skipped_last_rows(&self) -> u64 {
+        self.skipped_last_rows
+    }
+
+    fn checks_end(&self) -> bool {
+        self.footer_sample.is_some()
+    }
+
+    fn end_warnings(&self, tail: &[u8]) -> Vec<String> {
+        let Some(sample) = &self.footer_sample else { return Vec::new() };
+        let check = FooterCheck { dialect: &self.dialect, width: self.width, sample, is_whole: false };
+        check.guesses(tail).iter().map(|guess| format!("{}; {}", guess.message, guess.help)).collect()
     }
 
     fn first_rows(&self, text: &[u8], limit: u64) -> (usize, u64) {
@@ -78,7 +119,7 @@ impl TextFormat for CsvFormat {
     }
 
     fn has_rejects(&self) -> bool {
-        self.checked.is_some()
+        self.dialect.has_rejects
     }
 
     fn decode_rows(self: Arc<Self>, mut chunk: Chunk) -> Morsels {
@@ -222,7 +263,9 @@ impl Decoder {
         for cells in index.record_cells().filter(|cells| !format.skips(index, bytes, cells)) {
             let mut cell_texts = index.cell_spans(bytes, &cells).map(|span| &text[span]);
             let span = index.record_span(bytes, &cells);
-            if cells.len() != format.width {
+            if index.has_stray_quote(&cells) {
+                reject(span, errors::open_quote(bytes, index.start(cells.end - 1)).message);
+            } else if cells.len() != format.width {
                 reject(span.clone(), errors::wrong_width(bytes, span.start, cells.len(), format.width).message);
             } else if has_quotes && let Some(cell) = cell_texts.find(|cell| dialect.unquote(cell).is_none()) {
                 reject(span, errors::text_after_quote("a cell", cell));

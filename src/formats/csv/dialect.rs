@@ -1,7 +1,7 @@
 //! How one file delimits its cells and writes its nulls, and the rules for quotes.
 //!
 //! A quote opens a cell only at the cell's start; anywhere else outside quotes it is text. Inside, two quotes stand for
-//! one, and a single one closes.
+//! one, and a single one closes. A dialect may also have `\"` for a quote, and spaces before the opening one.
 
 use std::borrow::Cow;
 use std::mem;
@@ -10,6 +10,7 @@ use std::sync::Arc;
 use memchr::{memrchr, memrchr2};
 
 use super::notation::DecimalMark;
+use super::records;
 use crate::formats::text::without_open_line_end;
 use crate::plan::endpoint::ReadOptions;
 
@@ -17,13 +18,46 @@ use crate::plan::endpoint::ReadOptions;
 pub const NO_QUOTE: u8 = 0xfe;
 
 /// What means null, besides an empty cell, in a column that is not text.
-const NULL_WORDS: [&str; 5] = ["NA", "N/A", "NULL", "null", "\\N"];
+pub const NULL_WORDS: [&str; 5] = ["NA", "N/A", "NULL", "null", "\\N"];
+
+/// The byte with which DOS programs end a file.
+pub const END_MARK: u8 = 0x1a;
+
+/// Whether this is what a spreadsheet, or its user, writes where there is no value. Unlike [`NULL_WORDS`], these are null
+/// only beside values.
+#[inline]
+#[rustfmt::skip]
+pub fn is_no_value_mark(text: &str) -> bool {
+    matches!(
+        text,
+        "n/a" | "N/a" | "n.a." | "N.A." | "<NA>" | "#N/A" | "#n/a" | "#NA" | "#N/A N/A" | "#DIV/0!" | "#VALUE!" | "#REF!"
+            | "#NAME?" | "#NUM!" | "#NULL!" | "#SPILL!" | "#CALC!" | "#ERROR!" | "#NV" | "#WERT!" | "#BEZUG!" | "#ZAHL!"
+            | "#VALEUR!" | "#N/D" | "#¡DIV/0!" | "#¡VALOR!"
+    )
+}
+
+/// The spaces that a file puts beside its delimiters, which are no part of any cell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Padding {
+    None,
+    /// `a, b`
+    After,
+    /// `a | b`
+    Around,
+}
 
 #[derive(Clone, Debug)]
 pub struct Dialect {
     /// This and `quote` are ASCII, so that cutting at them leaves valid UTF-8.
     pub delimiter: u8,
     pub quote: u8,
+    /// Whether `\"` and `\\` within quotes stand for a quote and a backslash.
+    pub has_escapes: bool,
+    pub padding: Padding,
+    /// Whether a cell such as `"Rain" and more` is text as it stands. Most programs that write tabs quote nothing.
+    pub allows_quoted_words: bool,
+    /// With `rejects:`, a stray quote ends its record at the end of its line.
+    pub has_rejects: bool,
     /// From `nulls:`. They take the place of the usual words, and are null in text too.
     pub nulls: Option<Arc<[String]>>,
     /// From `decimal_comma:`.
@@ -38,6 +72,10 @@ impl Dialect {
         Dialect {
             delimiter,
             quote,
+            has_escapes: options.has_escapes == Some(true),
+            padding: Padding::None,
+            allows_quoted_words: delimiter == b'\t' && options.quote.is_none(),
+            has_rejects: options.has_rejects,
             nulls: options.nulls.clone(),
             mark: options.decimal_comma.map(|is_comma| if is_comma { DecimalMark::Comma } else { DecimalMark::Point }),
             date_format: options.date_format.clone(),
@@ -45,8 +83,23 @@ impl Dialect {
         }
     }
 
+    /// Whether the vector scan and the backward search know its rules.
+    pub fn is_standard(&self) -> bool {
+        !self.has_escapes && self.padding == Padding::None
+    }
+
+    #[inline]
+    pub fn without_padding<'a>(&self, cell: &'a str) -> &'a str {
+        match self.padding {
+            Padding::None => cell,
+            Padding::After => cell.trim_start_matches(' '),
+            Padding::Around => cell.trim_matches(' '),
+        }
+    }
+
     pub fn means_null(&self, text: &str) -> bool {
-        text.is_empty() || self.is_given_null(text) || (self.nulls.is_none() && NULL_WORDS.contains(&text))
+        let is_usual_null = || NULL_WORDS.contains(&text) || is_no_value_mark(text);
+        text.is_empty() || self.is_given_null(text) || (self.nulls.is_none() && is_usual_null())
     }
 
     pub fn is_given_null(&self, text: &str) -> bool {
@@ -65,11 +118,28 @@ impl Dialect {
 
     /// The text that a cell stands for, or `None` if there is more after its closing quote.
     pub fn unquote<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
+        let cell = self.without_padding(cell);
+        match self.unquote_strictly(cell) {
+            None if self.allows_quoted_words && self.starts_with_quoted_word(cell) => Some(cell.into()),
+            text => text,
+        }
+    }
+
+    /// Whether a cell's first quote closes without having taken in other cells.
+    fn starts_with_quoted_word(&self, cell: &str) -> bool {
+        !cell.contains(['\t', '\n', '\r']) && records::closing_quote(self, cell.as_bytes(), 1).is_some()
+    }
+
+    /// As [`Dialect::unquote`], for a cell with no padding, and allowing no quoted words.
+    pub fn unquote_strictly<'a>(&self, cell: &'a str) -> Option<Cow<'a, str>> {
         let quote = char::from(self.quote);
         if !self.is_quoted(cell) {
             return Some(cell.into());
         }
         let mut rest = cell[1..].trim_end_matches(' ').strip_suffix(quote)?;
+        if self.has_escapes && rest.contains('\\') {
+            return unescape(rest, quote).map(Cow::from);
+        }
         let mut text = String::new();
         while let Some(position) = rest.bytes().position(|byte| byte == self.quote) {
             text.reserve(rest.len());
@@ -96,6 +166,9 @@ impl Dialect {
     /// delimiter or line end opens or closes. Any other odd run either closes or is text, so what follows it is outside
     /// quotes whatever came before, and there the search can stop.
     fn last_record_end(&self, text: &[u8]) -> (usize, bool) {
+        if self.has_rejects || !self.is_standard() {
+            return records::last_record_end(self, text);
+        }
         let text = without_open_line_end(text);
         // The last line end that is outside quotes, supposing that `end` is outside or inside them.
         let (mut if_outside, mut if_inside) = (None, None);
@@ -121,7 +194,24 @@ impl Dialect {
     }
 }
 
-/// Drops the byte with which DOS programs end a file. Of whole records, only a file's last can end in it.
+/// The text between a cell's quotes. A backslash before anything but a quote or a backslash is kept, as in `C:\new`.
+fn unescape(written: &str, quote: char) -> Option<String> {
+    let (mut text, mut chars) = (String::with_capacity(written.len()), written.chars());
+    while let Some(char) = chars.next() {
+        if char != quote && char != '\\' {
+            text.push(char);
+            continue;
+        }
+        match (char, chars.next()?) {
+            (_, next) if next == quote || next == char => text.push(next),
+            ('\\', next) => text.extend([char, next]),
+            _ => return None,
+        }
+    }
+    Some(text)
+}
+
+/// Drops the [`END_MARK`]. Of whole records, only a file's last can end in it.
 pub fn without_end_mark(records: &[u8]) -> &[u8] {
-    records.strip_suffix(b"\x1a").unwrap_or(records)
+    records.strip_suffix(&[END_MARK]).unwrap_or(records)
 }

@@ -15,8 +15,7 @@ use crate::plan::endpoint::ReadOptions;
 
 pub const LONG_ROW_HELP: &str = "a quote that opens in this row may never close";
 pub const MARK_HELP: &str = "give the source `decimal_comma: true` or `decimal_comma: false`";
-const QUOTING_HELP: &str =
-    "a cell that starts with a quote must end with one, and each quote within it is written twice";
+const QUOTING_HELP: &str = "a cell that starts with a quote must end with one, and each quote within it is written twice; `escape:` and `quote:` give other rules";
 
 /// What a file is, if its start shows that it is not CSV. A layout option says that text is CSV after all.
 pub fn other_format(start: &[u8], options: &ReadOptions) -> Option<&'static str> {

@@ -7,6 +7,10 @@ use crate::support::diagnostic::Diagnostic;
 pub enum Topic {
     Titles,
     NoHeader,
+    DoubtfulHeader,
+    Totals,
+    BareDelimiters,
+    NullWord,
     /// The decimal mark of the field with this name.
     DecimalMark(String),
 }

@@ -173,8 +173,11 @@ fn a_late_mismatch_is_an_error_unless_all_is_sampled() {
 fn rejected_rows_do_not_depend_on_the_fields_that_are_read() {
     let text = b"a,b\r\n1,\xc3\xa9\r\n\r\n2\rx,\"two\nlines\"\n3,\xff\n4,\"q\"r\n5,ok\n6,\"open\n7,z\n";
     let (schema, options) = ([Field::new("a", Type::Int)], ReadOptions { has_rejects: true, ..ReadOptions::default() });
-    let rejects = ["4: 2", "5: x,\"two\nlines\"", "7: 3,\u{fffd}", "8: 4,\"q\"r", "10: 6,\"open\n7,z"];
-    assert_eq!(table_with(&[("in", text)], &schema, &options)[1..], [&["1 <é>", "5 <ok>"][..], &rejects].concat());
+    let rejects = ["4: 2", "5: x,\"two\nlines\"", "7: 3,\u{fffd}", "8: 4,\"q\"r", "10: 6,\"open"];
+    assert_eq!(
+        table_with(&[("in", text)], &schema, &options)[1..],
+        [&["1 <é>", "5 <ok>", "7 <z>"][..], &rejects].concat()
+    );
     let folder = folder(&[("in", text)]);
     let input = open_with(Csv, folder.path(), &["in"], &schema, &options).unwrap();
     let mut request = request(&*input, 100);

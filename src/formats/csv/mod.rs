@@ -14,12 +14,14 @@
 //!
 //! During the run, `dialect` finds where a chunk may end, `scan` finds the chunk's cells with the vector instructions
 //! in `kernels`, `decode` checks its rows, and `columns` turns the wanted cells into arrays. No other cell is touched.
+//! Unusual dialects and stray quotes take a slower path, in `records`.
 
 mod columns;
 mod dates;
 mod decode;
 mod dialect;
 mod errors;
+mod footer;
 mod guesses;
 mod kernels;
 #[cfg(test)]
@@ -27,6 +29,7 @@ mod messy_tests;
 mod notation;
 mod numbers;
 mod preview;
+mod records;
 mod resolve;
 mod scan;
 mod schema;

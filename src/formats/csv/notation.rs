@@ -133,7 +133,7 @@ impl DecimalMark {
         if let Some(fraction) = rest.strip_prefix(&[mark]) {
             push(b".");
             rest = fraction;
-            if self == DecimalMark::Comma && (first.is_empty() || split_digits(rest).0.is_empty()) {
+            if self == DecimalMark::Comma && split_digits(rest).0.is_empty() {
                 return None;
             }
         }
@@ -168,6 +168,7 @@ mod tests {
             ("1 234.567,5", [None, None]),
             ("1,23,456", [None, None]),
             ("31.01.2024", [None, None]),
+            ("-,25", [None, Some(-0.25)]),
             ("5,", [None, None]),
             ("", [None, None]),
         ];

@@ -2,6 +2,8 @@
 //!
 //! A header shows by differing from what is below it: `amount` above numbers is a name, and `7` above numbers is data.
 
+use std::net::IpAddr;
+
 use super::dates::TimeCandidates;
 use super::dialect::{Dialect, NO_QUOTE};
 use super::notation::DecimalMark;
@@ -19,6 +21,9 @@ pub enum CellKind {
     Number,
     Time,
     Bool,
+    TimeOfDay,
+    /// An IP address or a UUID, which no column is named by.
+    Id,
     Text,
 }
 
@@ -27,6 +32,8 @@ pub struct PreviewCell {
     pub kind: CellKind,
     pub is_quoted: bool,
     pub is_badly_quoted: bool,
+    pub has_space_before: bool,
+    pub has_space_after: bool,
 }
 
 /// A record that is not blank.
@@ -42,7 +49,10 @@ impl PreviewCell {
     fn new(written: &[u8], dialect: &Dialect) -> PreviewCell {
         let is_long = written.len() > MAX_CELL_BYTES;
         let written = String::from_utf8_lossy(&written[..written.len().min(MAX_CELL_BYTES)]);
-        let unquoted = dialect.unquote(written.trim_ascii_end());
+        // A cell with no quotes keeps its padding, since that tells a phrase and a padded file.
+        let is_quoted = dialect.is_quoted(dialect.without_padding(&written));
+        let cell = if is_quoted { dialect.without_padding(&written) } else { &written };
+        let unquoted = dialect.unquote_strictly(cell.trim_ascii_end());
         let is_badly_quoted = unquoted.is_none() && !is_long;
         let text = unquoted.map_or_else(|| written.to_string(), String::from);
         let value = text.trim_ascii().as_bytes();
@@ -51,9 +61,12 @@ impl PreviewCell {
             _ if DecimalMark::fits_either(value) && value.iter().any(u8::is_ascii_digit) => CellKind::Number,
             _ if TimeCandidates::of(value, dialect.date_format.as_deref()).0 != [None; 2] => CellKind::Time,
             _ if parse_bool(value).is_some() => CellKind::Bool,
+            _ if is_time_of_day(text.trim_ascii()) => CellKind::TimeOfDay,
+            _ if is_id(text.trim_ascii()) => CellKind::Id,
             _ => CellKind::Text,
         };
-        PreviewCell { kind, is_quoted: dialect.is_quoted(&written), is_badly_quoted, text }
+        let (has_space_before, has_space_after) = (written.starts_with(' '), written.ends_with(' '));
+        PreviewCell { kind, is_quoted, is_badly_quoted, has_space_before, has_space_after, text }
     }
 
     pub fn is_value(&self) -> bool {
@@ -79,6 +92,24 @@ impl PreviewRow {
     pub fn is_comment(&self) -> bool {
         self.cells[0].text.starts_with('#') && !self.cells[0].is_quoted
     }
+}
+
+/// Such as `8:05`, `08:05:30.250` or `8:05 PM`.
+fn is_time_of_day(text: &str) -> bool {
+    let clock = ["AM", "PM", "am", "pm", "Z"].iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
+    match clock.trim_end().as_bytes() {
+        [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', rest @ ..]
+        | [b'0'..=b'9', b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', rest @ ..] => {
+            rest.iter().all(|byte| matches!(byte, b'0'..=b'9' | b':' | b'.' | b',' | b'+'))
+        }
+        _ => false,
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+    is_uuid || text.parse::<IpAddr>().is_ok()
 }
 
 /// Whether a header cell with this text and no quotes could be taken for data.
@@ -136,6 +167,14 @@ fn is_header_of_years(rows: &[PreviewRow]) -> bool {
     let Some(years) = values().map(|(_, cell)| cell.year()).collect::<Option<Vec<i32>>>() else { return false };
     let is_run = years.len() > 1 && years.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1);
     is_run || values().all(|(column, _)| cells_below(rows, column).all(|cell| cell.year().is_none()))
+}
+
+/// Whether the first row, though taken for a header, could as well be data that lacks its values, as `east,` could.
+pub fn could_lack_values(rows: &[PreviewRow]) -> bool {
+    let Some(first) = rows.first() else { return false };
+    // An unnamed first column is how a data frame's index is written.
+    let has_values_below = (1..first.cells.len()).any(|column| kind_below(rows, column).is_some());
+    has_values_below && !first.cells.iter().any(PreviewCell::is_value) && !differs_from_values_below(rows)
 }
 
 /// Whether the first row is like those below it. A row of only text is taken for a header.

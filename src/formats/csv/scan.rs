@@ -9,7 +9,8 @@ use super::dialect::Dialect;
 #[cfg(target_arch = "x86_64")]
 use super::kernels::{Avx2, Avx512};
 use super::kernels::{BLOCK, Kernel, Portable};
-use crate::formats::text::MAX_FIELDS;
+use super::records::{CellEnd, cell_end};
+use crate::formats::text::{MAX_FIELDS, count_lines};
 
 /// About how much is scanned at once, so that the text and its index are still in the nearest cache when decoded.
 const STRIP_BYTES: usize = 16 << 10;
@@ -26,12 +27,69 @@ pub struct CellIndex {
     pub has_inner_quotes: bool,
     /// Set if the record after these has a quote that never closes: where it opens.
     pub open_quote: Option<usize>,
+    /// The numbers of the cells that have a stray quote, ascending. Each is the last of its record.
+    stray_cells: Vec<usize>,
 }
 
 impl CellIndex {
     /// Indexes at most `limit` records, and at least one unless `text` is empty or starts with an `open_quote`.
     /// Gives their number.
     pub fn scan(&mut self, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
+        self.stray_cells.clear();
+        if !dialect.is_standard() {
+            return self.scan_by_cell(text, dialect, limit);
+        }
+        self.scan_by_block(text, dialect, limit);
+        if dialect.has_rejects && self.may_have_stray_quote(text, dialect) {
+            return self.scan_by_cell(text, dialect, limit);
+        }
+        self.records
+    }
+
+    /// Whether some quotes in the strip hold a line end.
+    fn may_have_stray_quote(&self, text: &[u8], dialect: &Dialect) -> bool {
+        let strip = &text[..self.len(text)];
+        let record_ends = self.records - usize::from(!matches!(strip.last(), None | Some(b'\n' | b'\r')));
+        self.open_quote.is_some()
+            || (memchr::memchr(dialect.quote, strip).is_some() && count_lines(strip) != record_ends as u64)
+    }
+
+    /// Whether a record was ended by a stray quote.
+    pub fn has_stray_quote(&self, cells: &Range<usize>) -> bool {
+        self.stray_cells.binary_search(&(cells.end - 1)).is_ok()
+    }
+
+    fn scan_by_cell(&mut self, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
+        (self.records, self.open_quote, self.has_inner_quotes) = (0, None, true);
+        let (mut cells, mut start) = (0, 0);
+        let mut record_start = 0;
+        while record_start < text.len() && record_start < STRIP_BYTES && self.records < limit {
+            // A record that is too wide for any table reuses its last entry, as in the scan by block.
+            cells = cells.min(STRIP_BYTES + MAX_FIELDS + 1);
+            let end = cell_end(dialect, text, start, true);
+            start = match end {
+                CellEnd::Delimiter(next) | CellEnd::LineEnd(next) | CellEnd::Stray(next) => next,
+                CellEnd::EndOfText => text.len() + 1,
+                CellEnd::Open => {
+                    self.open_quote = Some(start);
+                    break;
+                }
+            };
+            if let CellEnd::Stray(_) = end {
+                self.stray_cells.push(cells);
+            }
+            cells += 1;
+            room(&mut self.starts, cells)[0] = start as u32;
+            if !matches!(end, CellEnd::Delimiter(_)) {
+                self.records += 1;
+                room(&mut self.first_cells, self.records)[0] = cells as u32;
+                record_start = start;
+            }
+        }
+        self.records
+    }
+
+    fn scan_by_block(&mut self, text: &[u8], dialect: &Dialect, limit: usize) -> usize {
         #[cfg(target_arch = "x86_64")]
         if let Some(kernel) = Avx512::detect() {
             // SAFETY: the kernel was made only after finding the features that this function is compiled for.
@@ -244,6 +302,10 @@ mod tests {
             if text.last().is_some_and(|last| !matches!(last, b'\n' | b'\r')) {
                 text.push(b'\n');
             }
+            let ends = index.record_cells().map(|cells| cells.map(|cell| index.start(cell + 1) - 1).collect());
+            assert_eq!((ends.collect(), index.open_quote.is_some()), by_the_rules(&text), "{}", text.escape_ascii());
+
+            index.scan_by_cell(&text, &dialect, usize::MAX);
             let ends = index.record_cells().map(|cells| cells.map(|cell| index.start(cell + 1) - 1).collect());
             assert_eq!((ends.collect(), index.open_quote.is_some()), by_the_rules(&text), "{}", text.escape_ascii());
         }

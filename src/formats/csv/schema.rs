@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::columns::{FileColumn, TypeOrigin};
 use super::decode::CsvFormat;
-use super::guesses;
+use super::dialect::NULL_WORDS;
+use super::guesses::{self, Guess, Topic};
 use super::notation::Notation;
+use super::preview::CellKind;
 use super::resolve::{NotationHints, Resolver};
 use super::sniff::{SniffedFile, Sniffer, default_name};
 use super::stats::{ColumnStats, widen};
@@ -32,11 +34,14 @@ struct FieldDetails {
     /// The notations in which the field has been read.
     #[serde(rename = "habits")]
     hints: NotationHints,
+    /// Whether some file had backslash escapes, of which a later file's sample may show none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_escapes: bool,
 }
 
 impl FieldDetails {
     fn new(origin: TypeOrigin) -> FieldDetails {
-        FieldDetails { origin, hints: NotationHints::default() }
+        FieldDetails { origin, hints: NotationHints::default(), has_escapes: false }
     }
 }
 
@@ -66,8 +71,7 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
     let sniffer = Sniffer::new(source.options.clone(), sample_bytes, &Vec::from_iter(&source.schema), HashSet::new());
     let (mut sniffed_files, mut merged) = (Vec::new(), Vec::new());
     let mut positions: HashMap<String, usize> = HashMap::new();
-    for file in files {
-        let sniffed = sniffer.sniff(file)?;
+    for sniffed in sniff_all(&sniffer, files, &source.options)? {
         for (name, stats) in sniffed.names.iter().zip(&sniffed.stats) {
             let position = *positions.entry_ref(name).or_insert_with(|| {
                 merged.push(MergedColumn { name: name.clone(), ..MergedColumn::default() });
@@ -99,7 +103,7 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
         let mut field = Field::new(&column.name, ty);
         source.options.inference.apply(&mut field);
         inferred.add_field(field, origin);
-        if column.ty.is_none() {
+        if column.ty.is_none() && !column.stats.has_no_value_marks {
             inferred.blank_fields.push(column.name.clone());
         }
     }
@@ -122,6 +126,8 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
         let mut columns = ColumnMap::new();
         // Only the names and stats are large, and the run needs neither.
         let (names, stats) = (mem::take(&mut sniffed.names), mem::take(&mut sniffed.stats));
+        let own = Vec::from_iter(names.iter().map(|name| positions[name]).zip(&stats));
+        sniffed.structure.guesses.extend(inferred.null_word_guess(&own, &merged));
         for (column, (name, stats)) in names.iter().zip(&stats).enumerate() {
             let position = positions[name];
             let resolver = Resolver::new(stats, &sniffed.format.dialect, file_hints, merged[position].hints);
@@ -133,6 +139,7 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
             detected.extend(resolver.detected(&field.ty).map(String::from).filter(|new| !detected.contains(new)));
             guesses.extend(resolver.guess(field));
             inferred.details[position].hints.add_notation(&resolver.notation);
+            inferred.details[position].has_escapes |= sniffed.format.dialect.has_escapes;
             columns.insert(position, (column, resolver.notation));
         }
         inferred.files.push((sniffed, columns));
@@ -140,7 +147,58 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
     Ok(inferred)
 }
 
+/// Where one file has no header, neither has another whose first row could be one of its rows.
+fn sniff_all(
+    sniffer: &Sniffer,
+    files: Vec<Arc<InputFile>>,
+    options: &ReadOptions,
+) -> Result<Vec<SniffedFile>, IoError> {
+    let mut sniffed: Vec<SniffedFile> = files.into_iter().map(|file| sniffer.sniff(file)).collect::<Result<_, _>>()?;
+    let known = &options.known_fields;
+    let kinds: Vec<CellKind> = match sniffed.iter().find(|file| file.structure.guessed_no_header()) {
+        Some(file) => file.structure.first_kinds.clone(),
+        None if options.header.is_none() && has_default_names(known.iter()) => known.iter().map(cell_kind).collect(),
+        None => return Ok(sniffed),
+    };
+    for file in sniffed.iter_mut().filter(|file| !kinds.is_empty() && file.header_fits(&kinds)) {
+        *file = sniffer.without_header().sniff(file.file.clone())?;
+    }
+    Ok(sniffed)
+}
+
+fn has_default_names<'a>(fields: impl ExactSizeIterator<Item = &'a Field>) -> bool {
+    fields.len() > 0 && fields.enumerate().all(|(column, field)| field.name == default_name(column))
+}
+
+fn cell_kind(field: &Field) -> CellKind {
+    match &field.ty {
+        ty if ty.is_number() => CellKind::Number,
+        Type::Date | Type::Timestamp => CellKind::Time,
+        Type::Bool => CellKind::Bool,
+        _ => CellKind::Text,
+    }
+}
+
 impl CsvFiles {
+    /// The warning for a word such as `NA` that is null in one of a file's columns and text in another. `columns` has
+    /// the field and the stats of each.
+    fn null_word_guess(&self, columns: &[(usize, &ColumnStats)], merged: &[MergedColumn]) -> Option<Guess> {
+        let is_text = |field: usize| self.fields[field].field.ty == Type::String;
+        let is_inferred_text = |field: usize| {
+            is_text(field) && merged[field].ty.is_some() && self.details[field].origin != TypeOrigin::Declared
+        };
+        NULL_WORDS.iter().enumerate().find_map(|(number, word)| {
+            let fields = || columns.iter().filter(|(_, stats)| stats.bare_null_words[number]).map(|(field, _)| *field);
+            let as_null = quote_name(&merged[fields().find(|&field| !is_text(field))?].name);
+            let as_text = quote_name(&merged[fields().find(|&field| is_inferred_text(field))?].name);
+            let message = format!("took {word:?} for null in field {as_null}, but for text in field {as_text}");
+            let help = format!(
+                "give the source `nulls: [{word:?}]` if it is null in every field, or else `schema: {{{as_text}: string}}`"
+            );
+            Some(Guess { topic: Topic::NullWord, message, help })
+        })
+    }
+
     fn add_field(&mut self, field: Field, origin: TypeOrigin) {
         self.fields.push(SourceField { field, unreadable: None });
         self.details.push(FieldDetails::new(origin));
@@ -192,12 +250,15 @@ pub fn open(file: Arc<InputFile>, reading: KnownSchema, sample_bytes: usize) -> 
     let KnownSchema { fields: known, options, request } = reading;
     let fields: Vec<&Field> = known.iter().map(|known| &known.source.field).collect();
     let names = || fields.iter().map(|field| field.name.as_str());
-    let sniffer =
+    let mut sniffer =
         Sniffer::new(ReadOptions { samples_all: false, ..options.clone() }, sample_bytes, &fields, names().collect());
+    sniffer.is_for_run = true;
+    sniffer.expects_escapes = known
+        .first()
+        .is_some_and(|first| FieldDetails::deserialize(&first.details).is_ok_and(|details| details.has_escapes));
     let mut sniffed = sniffer.sniff(file.clone())?;
     // If the earlier files had no header, a first row of only text is data too.
-    let has_default_names = !fields.is_empty() && names().eq((0..fields.len()).map(default_name));
-    if has_default_names && options.header.is_none() && !names().eq(&sniffed.names) {
+    if has_default_names(fields.iter().copied()) && options.header.is_none() && !names().eq(&sniffed.names) {
         sniffed = sniffer.without_header().sniff(file)?;
     }
 

@@ -6,18 +6,22 @@ use std::sync::Arc;
 use super::decode::CsvFormat;
 use super::dialect::without_end_mark;
 use super::errors;
+use super::footer::FooterCheck;
+use super::preview::CellKind;
 use super::scan::CellIndex;
 use super::stats::ColumnStats;
 use super::structure::{self, FileStructure};
 use crate::data::{Field, Type};
 use crate::formats::text::{
-    Chunk, MAX_FIELDS, MAX_ROW_BYTES, RowError, TextFile, sample_all, split_at_bad_text, valid_utf8,
+    Chunk, MAX_FIELDS, MAX_ROW_BYTES, RowError, TAIL_BYTES, TextFile, TextFormat, sample_all, split_at_bad_text,
+    valid_utf8, whole_lines, without_last_rows,
 };
 use crate::plan::endpoint::ReadOptions;
 use crate::storage::InputFile;
 use crate::support::IoError;
 
 /// What is known of a source before its files are sampled.
+#[derive(Clone)]
 pub struct Sniffer<'a> {
     options: ReadOptions,
     sample_bytes: usize,
@@ -25,6 +29,10 @@ pub struct Sniffer<'a> {
     known_names: HashSet<&'a str>,
     /// In lower case, the names of the fields that must be something other than text.
     typed_names: HashSet<String>,
+    /// Whether the source's earlier files had backslash escapes.
+    pub expects_escapes: bool,
+    /// Whether the file is sniffed to be read at once, so that only the run can warn of its end.
+    pub is_for_run: bool,
 }
 
 pub struct SniffedFile {
@@ -40,20 +48,38 @@ pub struct SniffedFile {
     pub stats: Vec<ColumnStats>,
 }
 
+impl SniffedFile {
+    /// Whether what was taken for its header could be a row of a file with no header, whose cells are of these kinds.
+    pub fn header_fits(&self, kinds: &[CellKind]) -> bool {
+        let own = &self.structure.first_kinds;
+        let fits = |(own, other): (&CellKind, &CellKind)| {
+            own == other || *own == CellKind::Null || matches!(other, CellKind::Null | CellKind::Text)
+        };
+        let has_default_names = self.names.first() == Some(&default_name(0)) && own.first() == Some(&CellKind::Text);
+        self.structure.has_header && !has_default_names && own.len() == kinds.len() && own.iter().zip(kinds).all(fits)
+    }
+}
+
 impl<'a> Sniffer<'a> {
     /// `typed` are the fields whose types are already decided, and `known_names` those that every header should have.
     pub fn new(options: ReadOptions, sample_bytes: usize, typed: &[&Field], known_names: HashSet<&'a str>) -> Self {
         let typed_names = typed.iter().filter(|field| field.ty != Type::String).map(|field| field.name.to_lowercase());
-        Sniffer { options, sample_bytes, known_names, typed_names: typed_names.collect() }
+        Sniffer {
+            options,
+            sample_bytes,
+            known_names,
+            typed_names: typed_names.collect(),
+            expects_escapes: false,
+            is_for_run: false,
+        }
     }
 
-    pub fn without_header(mut self) -> Self {
-        self.options.header = Some(false);
-        self
+    pub fn without_header(&self) -> Self {
+        Sniffer { options: ReadOptions { header: Some(false), ..self.options.clone() }, ..self.clone() }
     }
 
     pub fn sniff(&self, file: Arc<InputFile>) -> Result<SniffedFile, IoError> {
-        let (structure, mut sample) = self.read_start(&file)?;
+        let (mut structure, mut sample) = self.read_start(&file)?;
         let is_whole = sample.ends_file;
         let mut after_first_row = sample.clone();
         after_first_row.split_off_front(structure.first_row.unwrap_or(structure.start));
@@ -63,12 +89,20 @@ impl<'a> Sniffer<'a> {
         } else {
             sample.split_off_front(structure.start);
         }
-        if !is_whole {
-            sample = sample.split_off_front(structure.dialect.whole_records(&sample.bytes));
-        }
 
-        let samples_rest = !is_whole && self.options.samples_all && !file.is_pipe();
-        let format = CsvFormat::new(structure.dialect.clone(), names.len(), !is_whole && !samples_rest);
+        // The sample has no row if the first is over the limit.
+        let samples_rest = !is_whole && (self.options.samples_all || !structure.has_data) && !file.is_pipe();
+        let mut format = CsvFormat::new(structure.dialect.clone(), names.len(), !is_whole && !samples_rest);
+        format.skipped_last_rows = self.options.skip_last.unwrap_or(0);
+        let mut len = if is_whole { sample.bytes.len() } else { format.whole_records(&sample.bytes) };
+        // What shows a quote to be stray may lie beyond the sample, which should not lose the rows after it.
+        if !samples_rest && format.likely_stray_record(&sample.bytes[len..]).is_some() {
+            len = whole_lines(&sample.bytes);
+        }
+        sample = sample.split_off_front(without_last_rows(&format, &sample.bytes[..len], format.skipped_last_rows));
+        if self.options.skip_last.is_none() {
+            self.check_footer(&sample, is_whole, &mut format, &mut structure);
+        }
         let is_declared: Vec<bool> = names.iter().map(|name| self.typed_names.contains(&name.to_lowercase())).collect();
         let (start, sample_len) = (sample.offset, sample.bytes.len() as u64);
         let (mut stats, rows) = collect_stats(&format, sample, &is_declared);
@@ -82,10 +116,36 @@ impl<'a> Sniffer<'a> {
         Ok(SniffedFile { file, structure, start, estimated_rows, format, names, stats })
     }
 
+    /// Warns of the file's last rows if they are at hand, and otherwise leaves that to the run.
+    fn check_footer(&self, sample: &Chunk, is_whole: bool, format: &mut CsvFormat, structure: &mut FileStructure) {
+        let (file, rows) = (&sample.file, &sample.bytes[..]);
+        let is_tracked = file.handle.is_some() || file.cut_at.is_some();
+        if !file.is_seekable() && (!is_whole || is_tracked) {
+            let len = format.whole_records(&rows[..rows.len().min(TAIL_BYTES)]);
+            format.footer_sample = Some(rows[..len].into());
+            return;
+        } else if self.is_for_run {
+            return;
+        }
+        let is_whole = !file.is_seekable() || sample.offset + rows.len() as u64 >= file.size;
+        let check = FooterCheck { dialect: &format.dialect, width: format.width, sample: rows, is_whole };
+        if is_whole {
+            structure.guesses.extend(check.guesses(rows));
+            return;
+        }
+        let start = file.size.saturating_sub(TAIL_BYTES as u64).max(sample.offset);
+        let mut tail = vec![0; (file.size - start) as usize];
+        // A file that cannot be read is reported when its rows are wanted.
+        if file.object().and_then(|object| object.read_exact_at(&mut tail, start)).is_ok() {
+            structure.guesses.extend(check.guesses(&tail));
+        }
+    }
+
     /// Reads about `sample_bytes`, or as many more as it takes to reach the end of the first row of data.
     fn read_start(&self, file: &Arc<InputFile>) -> Result<(FileStructure, Chunk), IoError> {
-        let detect =
-            |bytes: &[u8], is_whole| structure::detect(file, bytes, is_whole, &self.options, &self.known_names);
+        let detect = |bytes: &[u8], is_whole| {
+            structure::detect(file, bytes, is_whole, &self.options, &self.known_names, self.expects_escapes)
+        };
         let (mut limit, mut index) = (self.sample_bytes, CellIndex::default());
         loop {
             let mut sample = file.sample(limit, |bytes| detect(bytes, false).has_data)?;
@@ -133,6 +193,9 @@ fn take_names(chunk: &mut Chunk, structure: &FileStructure) -> Result<Vec<String
     if !structure.has_header {
         return Ok(cells.map(default_name).collect());
     }
+    if index.has_stray_quote(&cells) {
+        return Err(row.error(errors::open_quote(&row.bytes, index.start(cells.end - 1))));
+    }
     let text = valid_utf8(&row.bytes);
     if text.len() < row.bytes.len() {
         return Err(row.error(row.bad_encoding(text.len())));
@@ -173,7 +236,9 @@ fn collect_stats(format: &CsvFormat, chunk: Chunk, is_declared: &[bool]) -> (Vec
     for piece in split_at_bad_text(format, chunk).into_iter().flatten() {
         let mut text = valid_utf8(without_end_mark(&piece.bytes));
         while index.scan(text.as_bytes(), &format.dialect, usize::MAX) > 0 {
-            for cells in index.record_cells().filter(|cells| cells.len() == format.width) {
+            for cells in
+                index.record_cells().filter(|cells| cells.len() == format.width && !index.has_stray_quote(cells))
+            {
                 rows += 1;
                 for (span, stats) in index.cell_spans(text.as_bytes(), &cells).zip(&mut stats) {
                     stats.add(text, span, &format.dialect);

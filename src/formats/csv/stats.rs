@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::columns::TypeOrigin;
 use super::dates::{DateOrder, TimeCandidates};
-use super::dialect::Dialect;
+use super::dialect::{Dialect, NULL_WORDS, is_no_value_mark};
 use super::notation::DecimalMark;
 use super::numbers::{fits_float, lossless_float, lossless_int, lossless_timestamp, short_float, short_int};
 use crate::compute::functions::{has_short_year, read_formatted_time};
@@ -44,6 +44,10 @@ pub struct ColumnStats {
     has_quoted_nulls: bool,
     /// Whether some null is a word such as `NA`, and not an empty cell.
     has_null_words: bool,
+    /// Which of [`NULL_WORDS`] some cell is, without quotes.
+    pub bare_null_words: [bool; NULL_WORDS.len()],
+    /// Whether some cell is a mark such as `#N/A`, which is text in a column with no values.
+    pub has_no_value_marks: bool,
 }
 
 /// How the cells decide between two decimal marks, or two date orders.
@@ -90,7 +94,8 @@ impl ColumnStats {
         let cell = &text.as_bytes()[span.clone()];
         let is_as_before = match (&self.time, &self.types) {
             (Some(Type::String), [Some(Type::String), Some(Type::String)]) => {
-                !self.is_declared && (self.has_other_than_iso_time || self.add_iso_time(cell))
+                let is_null_word = NULL_WORDS.contains(&dialect.without_padding(&text[span.clone()]));
+                !self.is_declared && !is_null_word && (self.has_other_than_iso_time || self.add_iso_time(cell))
             }
             _ if dialect.nulls.is_some() || dialect.date_format.is_some() => false,
             (Some(Type::Date), _) => parse_date(cell).is_some(),
@@ -117,7 +122,7 @@ impl ColumnStats {
             _ => false,
         };
         if !is_as_before {
-            self.add_slowly(&text[span], dialect);
+            self.add_slowly(dialect.without_padding(&text[span]), dialect);
         }
     }
 
@@ -138,7 +143,11 @@ impl ColumnStats {
             return;
         } else if dialect.means_null(text) {
             self.has_quoted_nulls |= is_quoted;
-            self.has_null_words |= !text.is_empty();
+            self.has_no_value_marks |= is_no_value_mark(text);
+            if let Some(word) = NULL_WORDS.iter().position(|word| *word == text) {
+                self.has_null_words = true;
+                self.bare_null_words[word] |= !is_quoted;
+            }
             return;
         }
         self.has_quoted_values |= is_quoted;
@@ -170,6 +179,8 @@ impl ColumnStats {
         self.has_quoted_values |= later.has_quoted_values;
         self.has_quoted_nulls |= later.has_quoted_nulls;
         self.has_null_words |= later.has_null_words;
+        self.bare_null_words.iter_mut().zip(later.bare_null_words).for_each(|(own, later)| *own |= later);
+        self.has_no_value_marks |= later.has_no_value_marks;
         self.add_fraction(later.shortest_fraction, later.longest_padded_fraction);
         self.short_year = self.short_year.take().or_else(|| later.short_year.clone());
     }
@@ -257,6 +268,7 @@ impl ColumnStats {
         let inferred = TypeOrigin::Inferred { has_quoted_values: self.has_quoted_values };
         match ty {
             _ if self.has_quoted_nulls && !self.has_quoted_values => (Type::String, inferred),
+            None if self.has_no_value_marks => (Type::String, inferred),
             None if self.has_null_words => (Type::Null, TypeOrigin::OnlyNulls),
             Some(Type::Float) if self.has_int_beyond_float => (Type::String, inferred),
             ty => (ty.unwrap_or(Type::Null), inferred),

@@ -2,17 +2,19 @@
 //!
 //! Each possible dialect cuts a preview of the first rows, and the best score wins: rows of one width, few delimiters
 //! left inside cells, and many cells that are values. An option or a first line such as `sep=;` leaves no choice.
+//! Padding and backslash escapes are then tried on the winner.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::dialect::{Dialect, NO_QUOTE};
+use super::dialect::{Dialect, NO_QUOTE, Padding};
 use super::guesses::{Guess, Topic};
 use super::notation::DecimalMark;
-use super::preview::{CellKind, PreviewRow, first_rows, starts_with_data};
+use super::preview::{CellKind, PreviewCell, PreviewRow, could_lack_values, first_rows, starts_with_data};
+use super::scan::CellIndex;
 use super::titles::{count_titles, titles_above};
 use crate::compute::parse::parse_float;
-use crate::formats::text::{BYTE_ORDER_MARK, count_lines, line_ends};
+use crate::formats::text::{BYTE_ORDER_MARK, count_lines, line_ends, whole_lines};
 use crate::plan::endpoint::ReadOptions;
 use crate::storage::InputFile;
 use crate::support::diagnostic::counted;
@@ -28,6 +30,8 @@ pub struct FileStructure {
     pub start: usize,
     pub has_header: bool,
     pub has_data: bool,
+    /// What the cells of the first row are, unless there are titles above it.
+    pub first_kinds: Vec<CellKind>,
     /// For the user: what was detected and is not the default, such as `delimiter: ";"`.
     pub detected: Vec<String>,
     pub guesses: Vec<Guess>,
@@ -47,26 +51,27 @@ struct Candidate {
     titles: usize,
 }
 
-/// A row of nothing but `known` names is the header.
+/// A row of nothing but `known` names is the header. `expects_escapes` decides for a file that reads as well without.
 pub fn detect(
     file: &InputFile,
     text: &[u8],
     is_whole: bool,
     options: &ReadOptions,
     known: &HashSet<&str>,
+    expects_escapes: bool,
 ) -> FileStructure {
     let mark_len = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
     let (announced, announcement_len) = announced_delimiter(&text[mark_len..]).unzip();
     let skipped_len = line_ends(&text[mark_len..]).take(options.skip.unwrap_or(0)).last();
     let top = mark_len + announcement_len.max(skipped_len).unwrap_or(0);
 
-    let candidate = |delimiter, quote| {
-        let dialect = Dialect::new(delimiter, quote, options);
+    let read_as = |dialect: Dialect| {
         let rows = first_rows(&text[top..], is_whole, &dialect);
         let seeks_titles = options.skip.is_none() && options.header != Some(false);
-        let titles = || titles_above(&rows, known).unwrap_or_else(|| count_titles(&rows, delimiter));
+        let titles = || titles_above(&rows, known).unwrap_or_else(|| count_titles(&rows, dialect.delimiter));
         Candidate { titles: if seeks_titles { titles() } else { 0 }, dialect, rows }
     };
+    let candidate = |delimiter, quote| read_as(Dialect::new(delimiter, quote, options));
     let quote = options.quote.map_or(b'"', |quote| quote.unwrap_or(NO_QUOTE));
     let best_with = |quote| match options.delimiter.or(announced) {
         Some(delimiter) => candidate(delimiter, quote),
@@ -79,12 +84,27 @@ pub fn detect(
             best = single;
         }
     }
+    if best.may_be_padded() {
+        let mut padded = read_as(Dialect { padding: Padding::After, ..best.dialect.clone() });
+        padded.dialect.padding = padded.padding();
+        if padded.dialect.padding != Padding::None {
+            best = padded;
+        }
+    }
+    if options.has_escapes.is_none() && best.needs_escapes(&text[top..], is_whole, expects_escapes) {
+        best = read_as(Dialect { has_escapes: true, ..best.dialect });
+    }
 
     let is_known = titles_above(best.table(), known) == Some(0);
     let has_header = options.header.unwrap_or_else(|| is_known || !starts_with_data(best.table()));
     let first_row = best.table().first().map(|row| top + row.start);
     let start = if has_header || best.titles > 0 { first_row.unwrap_or(top) } else { top };
     let has_data = best.table().len() > usize::from(has_header);
+    let is_header_doubtful = has_header && options.header.is_none() && !is_known && could_lack_values(best.table());
+    let first_kinds = match best.rows.first() {
+        Some(row) if best.titles == 0 => row.cells.iter().map(|cell| cell.kind).collect(),
+        _ => Vec::new(),
+    };
     let Candidate { mut dialect, titles, .. } = best;
     let first_line = &text[..line_ends(text).next().unwrap_or(0)];
     dialect.is_from_spreadsheet = top > 0
@@ -100,6 +120,12 @@ pub fn detect(
     if dialect.quote != quote {
         detected.push(format!("quote: {:?}", char::from(dialect.quote).to_string()));
     }
+    if dialect.has_escapes && options.has_escapes.is_none() {
+        detected.push(r#"escape: "\\""#.into());
+    }
+    if dialect.padding != Padding::None {
+        detected.push("cells are padded with spaces".into());
+    }
     if titles > 0 {
         let lines = count_lines(&text[..start]) as usize;
         detected.push(format!("skip: {lines}"));
@@ -114,7 +140,12 @@ pub fn detect(
         let help = "give the source `header: false` if that is right, or else `header: true`".into();
         guesses.push(Guess { topic: Topic::NoHeader, message, help });
     }
-    FileStructure { dialect, first_row, start, has_header, has_data, detected, guesses }
+    if is_header_doubtful {
+        let message = "took the first row for the header, although it has no name above the values below it".into();
+        let help = "give the source `header: true` if that is right, or else `header: false`".into();
+        guesses.push(Guess { topic: Topic::DoubtfulHeader, message, help });
+    }
+    FileStructure { dialect, first_row, start, has_header, has_data, first_kinds, detected, guesses }
 }
 
 /// The delimiter in a first line such as `sep=;`, and the length of that line.
@@ -147,6 +178,31 @@ fn best_candidate(text: &[u8], options: &ReadOptions, candidate: impl Fn(u8) -> 
     best.unwrap_or_else(|| candidate(b','))
 }
 
+/// Whether a text holds what may be a delimiter. The comma of a phrase, as in `Graz, AT`, is none.
+fn is_uncut(text: &str) -> bool {
+    let is_phrase = || text.split(", ").all(|part| !part.contains(',') && parse_float(part.as_bytes()).is_none());
+    text.bytes().any(|byte| byte != b',' && DELIMITERS.contains(&byte)) || (text.contains(',') && !is_phrase())
+}
+
+/// How many lines are in rows of another width or with a quote out of place.
+fn count_bad_lines(text: &[u8], is_whole: bool, width: usize, dialect: &Dialect) -> u64 {
+    let mut text = if is_whole { text } else { &text[..whole_lines(text)] };
+    let (mut index, mut bad) = (CellIndex::default(), 0);
+    while index.scan(text, dialect, usize::MAX) > 0 {
+        for cells in index.record_cells() {
+            let is_badly_quoted = index.cell_spans(text, &cells).any(|span| {
+                dialect.unquote_strictly(dialect.without_padding(&String::from_utf8_lossy(&text[span]))).is_none()
+            });
+            if is_badly_quoted || cells.len() != width {
+                bad += count_lines(&text[index.record_span(text, &cells)]).max(1);
+            }
+        }
+        text = &text[index.len(text)..];
+    }
+    // What is left has an open quote.
+    bad + line_ends(text).count() as u64
+}
+
 impl Candidate {
     fn table(&self) -> &[PreviewRow] {
         &self.rows[self.titles..]
@@ -169,7 +225,6 @@ impl Candidate {
     fn score(&self) -> impl Ord + use<> {
         let (table, regular) = (self.table(), self.regular_rows());
         let cells = || table.iter().flat_map(|row| &row.cells);
-        let is_uncut = |text: &str| text.bytes().any(|byte| DELIMITERS.contains(&byte));
         let uncut =
             cells().filter(|cell| cell.kind == CellKind::Text && !cell.is_quoted && is_uncut(&cell.text)).count();
         let values = cells().filter(|cell| cell.is_value()).count();
@@ -193,6 +248,40 @@ impl Candidate {
             && first.width == 1
             && (is_number(first) || !first.cells[0].text.contains(','))
             && body.iter().all(fits)
+    }
+
+    fn may_be_padded(&self) -> bool {
+        let has_space = |row: &PreviewRow| row.cells[1..].iter().any(|cell| cell.has_space_before);
+        !self.dialect.delimiter.is_ascii_whitespace() && self.rows.iter().take(self.titles + 1).any(has_space)
+    }
+
+    /// Only the first two rows decide, so that a file is read in one way however much of it has been written.
+    fn padding(&self) -> Padding {
+        let rows = &self.table()[..self.table().len().min(2)];
+        let later_cells = || rows.iter().flat_map(|row| &row.cells[1..]);
+        let is_padded = |cell: &PreviewCell| cell.has_space_before || (cell.text.is_empty() && !cell.is_quoted);
+        let ends_in_spaces = |row: &PreviewRow| {
+            row.cells[..row.cells.len() - 1].iter().all(|cell| cell.has_space_after || cell.text.is_empty())
+        };
+        if !later_cells().all(is_padded) || !later_cells().any(|cell| cell.has_space_before) {
+            Padding::None
+        } else if rows.iter().all(ends_in_spaces) {
+            Padding::Around
+        } else {
+            Padding::After
+        }
+    }
+
+    /// Whether fewer lines are bad if a backslash escapes quotes. `"C:\"` is a whole cell without that.
+    fn needs_escapes(&self, text: &[u8], is_whole: bool, is_expected: bool) -> bool {
+        if memchr::memmem::find(text, &[b'\\', self.dialect.quote]).is_none() {
+            return is_expected;
+        }
+        let width = self.table().first().map_or(0, |row| row.width);
+        let bad_lines =
+            |has_escapes| count_bad_lines(text, is_whole, width, &Dialect { has_escapes, ..self.dialect.clone() });
+        let (with, without) = (bad_lines(true), bad_lines(false));
+        with < without || (with == without && is_expected)
     }
 
     fn may_have_single_quotes(&self) -> bool {

@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use super::dialect::is_no_value_mark;
 use super::preview::{
     CellKind, PreviewCell, PreviewRow, cells_below, differs_from_values_below, kind_below, starts_with_data,
 };
@@ -25,7 +26,10 @@ pub fn titles_above(rows: &[PreviewRow], names: &HashSet<&str>) -> Option<usize>
 pub fn count_titles(rows: &[PreviewRow], delimiter: u8) -> usize {
     let could_be_header = |&count: &usize| {
         let (header, body) = (&rows[count], &rows[count + 1..]);
-        let has_names = header.cells.iter().all(|cell| !cell.is_value() || cell.year().is_some());
+        let has_names = header
+            .cells
+            .iter()
+            .all(|cell| !cell.is_value() || cell.year().is_some() || cell.kind == CellKind::TimeOfDay);
         let fitting = body.iter().filter(|row| row.width == header.width).count();
         // Only under a row that could itself be the header is there a row of data to lose.
         let may_have_header = rows[..count].iter().any(|row| row.width == header.width && !row.is_comment());
@@ -52,7 +56,8 @@ fn titles_of_one_column(rows: &[PreviewRow]) -> Option<usize> {
 
 /// Whether the first row has cells that a header would not: a stand-in for a value, or a text that comes again below.
 fn has_cells_of_data(rows: &[PreviewRow]) -> bool {
-    rows[0].cells.iter().enumerate().filter(|(_, cell)| cell.kind == CellKind::Text).any(|(column, cell)| {
+    let is_word = |cell: &PreviewCell| cell.kind == CellKind::Text || is_no_value_mark(cell.text.trim());
+    rows[0].cells.iter().enumerate().filter(|(_, cell)| is_word(cell)).any(|(column, cell)| {
         let is_placeholder = PLACEHOLDERS.iter().any(|word| word.eq_ignore_ascii_case(cell.text.trim()));
         is_placeholder || cells_below(rows, column).any(|other| other.text == cell.text)
     })

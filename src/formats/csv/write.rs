@@ -5,6 +5,7 @@ use std::io;
 use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::datatypes::DataType;
 
+use super::dialect::is_no_value_mark;
 use super::preview::could_be_value;
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
@@ -90,7 +91,7 @@ impl CsvEncoder {
     #[inline]
     fn append_text(&self, text: &str, always_quote: bool, out: &mut Vec<u8>) {
         let start = out.len();
-        if self.spreadsheet && text.starts_with(['=', '+', '-', '@']) {
+        if self.spreadsheet && text.starts_with(['=', '+', '-', '@', '\t', '\r']) {
             out.push(b'\'');
         }
         out.extend_from_slice(text.as_bytes());
@@ -110,7 +111,7 @@ impl CsvEncoder {
 /// Whether this text could read back as null if it had no quotes.
 #[inline]
 fn could_be_null(text: &str) -> bool {
-    matches!(text, "" | "NA" | "N/A" | "NULL" | "null" | "\\N")
+    matches!(text, "" | "NA" | "N/A" | "NULL" | "null" | "\\N") || is_no_value_mark(text)
 }
 
 /// Whether a name, or the only cell of a row, could be trimmed or be taken for a comment or for several cells, by a

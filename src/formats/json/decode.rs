@@ -12,7 +12,7 @@ use super::errors;
 use super::framing::{Framing, RowScanner};
 use crate::compute::json::{DecodeOptions, JsonDecoder, JsonError, JsonErrorKind, ObservedType};
 use crate::data::{Field, Rows, Type};
-use crate::formats::text::{Chunk, TextFormat};
+use crate::formats::text::{Chunk, RecordEndFinder, TextFormat};
 use crate::formats::{Morsels, ReadRequest};
 use crate::plan::endpoint::{ReadOptions, SourceField};
 use crate::support::IoError;
@@ -36,6 +36,11 @@ pub struct JsonScan {
 }
 
 impl JsonScan {
+    /// A scan that only finds rows.
+    pub fn for_sample(has_rejects: bool) -> JsonScan {
+        JsonScan { has_rejects, ..JsonScan::default() }
+    }
+
     /// `sample` is what the files' samples held, if the fields were chosen from those.
     pub fn new(
         fields: &[SourceField],
@@ -162,6 +167,10 @@ impl TextFormat for JsonFormat {
 
     fn is_finished(&self, last_record: &[u8]) -> bool {
         self.framing.is_closed(last_record)
+    }
+
+    fn record_end_finder(&self, _start: &[u8]) -> RecordEndFinder {
+        self.framing.record_end_finder()
     }
 
     fn is_padding(&self, rest: &[u8]) -> bool {

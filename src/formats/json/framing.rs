@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use crate::compute::json::{JsonErrorKind, JsonResult, JsonText};
-use crate::formats::text::{Chunk, line_ends, valid_utf8, whole_lines};
+use crate::formats::text::{Chunk, RecordEndFinder, line_end_finder, line_ends, valid_utf8, whole_lines};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Framing {
@@ -50,6 +50,29 @@ impl Framing {
             len += record.len();
         }
         (len, rows)
+    }
+
+    /// Finds the end of a record that is too long to hold, by the rules of [`separators`].
+    pub fn record_end_finder(self) -> RecordEndFinder {
+        if self == Framing::Lines {
+            return line_end_finder();
+        }
+        let (mut has_started, mut is_in_string, mut is_escaped, mut depth) = (false, false, false, 0usize);
+        Box::new(move |text| {
+            for (at, &byte) in text.iter().enumerate() {
+                match byte {
+                    _ if !has_started => has_started = !is_space(byte),
+                    _ if is_escaped => is_escaped = false,
+                    b'"' => is_in_string = !is_in_string,
+                    _ if is_in_string => is_escaped = byte == b'\\',
+                    b'{' | b'[' => depth += 1,
+                    b'}' | b']' => depth = depth.saturating_sub(1),
+                    b',' if depth == 0 => return Some(at),
+                    _ => {}
+                }
+            }
+            None
+        })
     }
 
     /// Checks that the row that starts here is JSON, and gives its end.

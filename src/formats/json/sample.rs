@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::decode::JsonFormat;
+use super::decode::{JsonFormat, JsonScan};
 use super::errors::malformed;
 use super::framing::{Framing, RowScanner};
 use crate::compute::json::ObservedType;
@@ -28,13 +28,15 @@ impl SampledFile {
         options: &ReadOptions,
         observed: &mut ObservedType,
     ) -> Result<SampledFile, IoError> {
-        let (framing, chunk) = first_chunk(&file, bytes)?;
+        let (framing, chunk) = first_chunk(&file, bytes, options.has_rejects)?;
         let (sample_len, sample_end) = (chunk.bytes.len(), chunk.offset + chunk.bytes.len() as u64);
         let (is_whole, has_more) = (chunk.ends_file, !chunk.ends_file && !file.is_pipe());
-        let format = Arc::new(JsonFormat { framing, scan: Arc::default() });
+        let format = Arc::new(JsonFormat { framing, scan: Arc::new(JsonScan::for_sample(options.has_rejects)) });
+        // The sample is empty if the first row is over the limit.
+        let samples_all = options.samples_all || sample_len == 0;
         let (first, rows) = observe(&format, chunk, options.has_rejects)?;
         observed.merge(first);
-        if has_more && options.samples_all {
+        if has_more && samples_all {
             let rest = TextFile { file: file.clone(), start: sample_end, format: format.clone() };
             sample_all(rest, |chunk| observe(&format, chunk, options.has_rejects), |(later, _)| observed.merge(later))?;
         }
@@ -43,7 +45,7 @@ impl SampledFile {
         }
         let scale = |bytes: u64| (bytes as f64 / sample_len.max(1) as f64 * rows as f64) as u64;
         let estimated_rows = if is_whole { Some(rows) } else { file.estimated_bytes().map(scale) };
-        Ok(SampledFile { file, framing, estimated_rows, is_partly_sampled: has_more && !options.samples_all })
+        Ok(SampledFile { file, framing, estimated_rows, is_partly_sampled: has_more && !samples_all })
     }
 }
 
@@ -79,7 +81,7 @@ fn observe(format: &JsonFormat, chunk: Chunk, has_rejects: bool) -> Result<(Obse
 }
 
 /// The whole rows among the first `limit` bytes, or among more if it takes more to hold one.
-fn first_chunk(file: &Arc<InputFile>, mut limit: usize) -> Result<(Framing, Chunk), IoError> {
+fn first_chunk(file: &Arc<InputFile>, mut limit: usize, has_rejects: bool) -> Result<(Framing, Chunk), IoError> {
     let whole_rows = |bytes: &[u8]| {
         let text = without_byte_order_mark(bytes);
         let framing = Framing::of(text);
@@ -93,7 +95,7 @@ fn first_chunk(file: &Arc<InputFile>, mut limit: usize) -> Result<(Framing, Chun
         let offset = (sample.bytes.len() - text.len()) as u64;
         let ends_file = sample.is_whole && file.cut_at.is_none();
         let chunk = Chunk::new(file.clone(), offset, text[..len.unwrap_or(0)].to_vec(), ends_file);
-        if len.is_some() {
+        if len.is_some() || (has_rejects && limit > MAX_ROW_BYTES) {
             return Ok((Framing::of(text), chunk));
         } else if limit > MAX_ROW_BYTES {
             return Err(file.bad_file(format!("the first row is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20)));

@@ -1,8 +1,9 @@
-//! For a source with `rejects:`: takes out the rows that are not valid text, so that no format need go on after one.
+//! For a source with `rejects:`: takes out the rows that are too long or not valid text, so that no format meets one.
 
 use std::iter;
 use std::sync::Arc;
 
+use super::cutter::oversized_message;
 use super::{Chunk, TextFormat, line_ends, valid_utf8};
 use crate::formats::Morsels;
 use crate::support::IoError;
@@ -12,6 +13,9 @@ impl dyn TextFormat {
     pub fn decode(self: Arc<Self>, chunk: Chunk) -> Morsels {
         if !self.has_rejects() {
             return self.decode_rows(chunk);
+        }
+        if chunk.oversized_len.is_some() {
+            return Box::new(iter::once(Err(chunk.reject(vec![(0..chunk.bytes.len(), oversized_message())]))));
         }
         Box::new(split_at_bad_text(&*self, chunk).into_iter().flat_map(move |piece| match piece {
             Ok(rows) => self.clone().decode_rows(rows),

@@ -23,6 +23,8 @@ pub struct Chunk {
     pub(super) prefix: Option<Arc<UnreadPrefix>>,
     /// Whether the file is known to end where these bytes do.
     pub ends_file: bool,
+    /// If set, the chunk stands for one row over the limit, of this length, and `bytes` are only an excerpt.
+    pub(super) oversized_len: Option<u64>,
 }
 
 /// The first `len` bytes of a file, where reading began after them. Their lines are counted once, on demand.
@@ -34,11 +36,30 @@ pub struct UnreadPrefix {
 impl Chunk {
     /// Text with no line before it, such as a sample.
     pub fn new(file: Arc<InputFile>, offset: u64, bytes: Vec<u8>, ends_file: bool) -> Chunk {
-        Chunk { bytes: Buffer::from_vec(bytes), file, offset, lines_before: Some(0), prefix: None, ends_file }
+        let bytes = Buffer::from_vec(bytes);
+        Chunk { bytes, file, offset, lines_before: Some(0), prefix: None, ends_file, oversized_len: None }
     }
 
-    /// Removes the first `len` bytes, and gives them as a chunk of their own.
+    /// How many bytes of the file it stands for.
+    pub(super) fn file_len(&self) -> u64 {
+        self.oversized_len.unwrap_or(self.bytes.len() as u64)
+    }
+
+    /// The start of the chunk as one short line, which every format counts as a row.
+    pub(super) fn excerpt(&self) -> Chunk {
+        const EXCERPT_BYTES: usize = 1024;
+        let start = String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(EXCERPT_BYTES)]);
+        let line = start.replace(['\n', '\r'], " ") + "…";
+        Chunk { bytes: Buffer::from_vec(line.into_bytes()), ends_file: false, ..self.clone() }
+    }
+
+    /// Removes the first `len` bytes, and gives them as a chunk of their own. A row over the limit is never divided.
     pub fn split_off_front(&mut self, len: usize) -> Chunk {
+        if self.oversized_len.is_some() {
+            let offset = if len == 0 { self.offset } else { self.offset + self.file_len() };
+            let empty = Chunk::new(self.file.clone(), offset, Vec::new(), false);
+            return if len == 0 { empty } else { mem::replace(self, empty) };
+        }
         let ends_file = self.ends_file && len == self.bytes.len();
         let front = Chunk { bytes: self.bytes.slice_with_length(0, len), ends_file, ..self.clone() };
         self.bytes.advance(len);

@@ -3,6 +3,7 @@
 //! Where rows must be counted, or the file is not seekable, it is read here, in order. Otherwise its slices are only
 //! ranges of bytes, which their tasks read in parallel.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::{iter, mem};
@@ -11,7 +12,7 @@ use super::block::Block;
 use super::cutter::{AfterBlock, RecordCutter};
 use super::locate::locate_row;
 use super::ranges::RangeReader;
-use super::{Chunk, MAX_ROW_BYTES, TextFile, TextFormat, skip_lines};
+use super::{Chunk, MAX_ROW_BYTES, TAIL_BYTES, TextFile, TextFormat, skip_lines};
 use crate::formats::{Found, Limit, ReadRequest, Slice};
 use crate::storage::Stream;
 use crate::support::IoError;
@@ -26,6 +27,28 @@ pub trait ReadObserver: Send + Sync {
 
     /// Is shown all text that is given out or passed over, in order.
     fn on_chunk(&self, chunk: &Chunk);
+}
+
+impl dyn ReadObserver {
+    /// Shows a chunk's text. A row over the limit was not kept, and may not be shown until it has ended, so it is read
+    /// again here.
+    pub(super) fn observe(&self, chunk: &Chunk) -> Result<(), IoError> {
+        const PIECE_BYTES: u64 = 1 << 20;
+        let Some(len) = chunk.oversized_len else {
+            self.on_chunk(chunk);
+            return Ok(());
+        };
+        let (file, end) = (&chunk.file, chunk.offset + len);
+        let mut stream = file.open_at(chunk.offset)?;
+        for offset in (chunk.offset..end).step_by(PIECE_BYTES as usize) {
+            let mut piece = vec![0; PIECE_BYTES.min(end - offset) as usize];
+            if stream.read_exact(&mut piece).is_err() || !self.is_intact() {
+                return Err(file.bad_file("the file changed while it was being read"));
+            }
+            self.on_chunk(&Chunk::new(file.clone(), offset, piece, false));
+        }
+        Ok(())
+    }
 }
 
 /// How to read a file that may still be being written.
@@ -50,7 +73,10 @@ pub struct TextCursor {
     /// How far slices have accounted for it, which may be into the middle of a row.
     taken_to: u64,
     /// Whole records that have been read and not given out.
-    pending: Option<Chunk>,
+    pending: VecDeque<Chunk>,
+    /// The last bytes that were read, if the format checks the end of the file.
+    tail: Vec<u8>,
+    notices: Vec<String>,
 }
 
 enum Input {
@@ -71,7 +97,9 @@ impl TextCursor {
             input: Input::Unopened,
             read_to: text.start,
             taken_to: 0,
-            pending: None,
+            pending: VecDeque::new(),
+            tail: Vec::new(),
+            notices: Vec::new(),
             text,
         }
     }
@@ -111,16 +139,22 @@ impl TextCursor {
     /// The next whole records, read in order.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>, IoError> {
         self.read_until_row()?;
-        Ok(self.pending.take())
+        Ok(self.pending.pop_front())
+    }
+
+    /// The warnings about the end of the file, once that has been read.
+    pub fn take_notices(&mut self) -> Vec<String> {
+        mem::take(&mut self.notices)
     }
 
     fn read_until_row(&mut self) -> Result<Found, IoError> {
         loop {
-            if let Some(blank) = self.pending.take_if(|chunk| !self.text.format.has_row(&chunk.bytes)) {
-                self.observe(&blank);
-            }
-            if self.pending.is_some() {
-                return Ok(Found::Row);
+            while let Some(chunk) = self.pending.front() {
+                if self.text.format.has_row(&chunk.bytes) {
+                    return Ok(Found::Row);
+                }
+                self.observe(chunk)?;
+                self.pending.pop_front();
             }
             let is_at_end = self.bytes_left() == Some(0);
             // After an error the input stays ended, so that nothing more is read.
@@ -171,31 +205,36 @@ impl TextCursor {
         };
         self.read_to += block.bytes().len() as u64;
         let must_flush = self.flushes_every_row && memchr::memchr2(b'\n', b'\r', block.bytes()).is_some();
-        self.pending = cutter.cut(block, if must_flush { AfterBlock::Partition } else { AfterBlock::Block })?;
+        if self.text.format.checks_end() {
+            self.tail.extend_from_slice(&block.bytes()[block.bytes().len().saturating_sub(TAIL_BYTES)..]);
+            self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+        }
+        self.pending.extend(cutter.cut(block, if must_flush { AfterBlock::Partition } else { AfterBlock::Block })?);
         Ok(Input::InOrder(stream, cutter))
     }
 
     fn read_end(&mut self, mut cutter: RecordCutter) -> Result<Input, IoError> {
+        let warnings = self.text.format.end_warnings(&mem::take(&mut self.tail));
+        self.notices.extend(warnings.iter().map(|warning| format!("{}: {warning}", self.text.file.name)));
         if let Some(growing) = &self.growing {
-            self.pending = cutter.cut(Block::new(0), AfterBlock::Partition)?;
-            if self.pending.is_some() {
+            self.pending.extend(cutter.cut(Block::new(0), AfterBlock::EndSoFar)?);
+            if !self.pending.is_empty() {
                 return Ok(Input::InOrder(Box::new(io::empty()), cutter));
             }
-            let rest = cutter.rest();
-            if self.text.format.is_padding(rest) {
-                return Ok(Input::Ended(Found::End));
-            }
-            if !growing.is_final && !self.text.format.is_finished(rest) {
-                return Ok(Input::Ended(Found::UnfinishedRow(rest.len() as u64)));
+            match cutter.unfinished_bytes() {
+                Some(0) => return Ok(Input::Ended(Found::End)),
+                Some(bytes) if !growing.is_final => return Ok(Input::Ended(Found::UnfinishedRow(bytes))),
+                _ => {}
             }
         }
-        self.pending = cutter.cut(Block::new(0), AfterBlock::EndOfFile)?;
+        self.pending.extend(cutter.cut(Block::new(0), AfterBlock::EndOfFile)?);
         Ok(Input::Ended(Found::End))
     }
 
-    fn observe(&self, chunk: &Chunk) {
-        if let Some(growing) = &self.growing {
-            growing.observer.on_chunk(chunk);
+    fn observe(&self, chunk: &Chunk) -> Result<(), IoError> {
+        match &self.growing {
+            Some(growing) => growing.observer.observe(chunk),
+            None => Ok(()),
         }
     }
 
@@ -206,8 +245,8 @@ impl TextCursor {
         {
             return Ok(Slice::skipped(0, 0));
         }
-        match (self.pending.take(), limit) {
-            (Some(pending), _) => Ok(self.take_pending(pending, limit)),
+        match (self.pending.pop_front(), limit) {
+            (Some(pending), _) => self.take_pending(pending, limit),
             (None, Limit::Bytes(bytes)) => self.take_range(bytes),
             (None, Limit::Rows(_)) => unreachable!("rows that are counted have been read"),
         }
@@ -226,15 +265,17 @@ impl TextCursor {
         Ok(Slice::skipped(0, bytes))
     }
 
-    fn take_pending(&mut self, mut pending: Chunk, limit: Limit) -> Slice {
+    fn take_pending(&mut self, mut pending: Chunk, limit: Limit) -> Result<Slice, IoError> {
         let format = self.text.format.clone();
         let (mut slice, end) = match limit {
             Limit::Rows(_) => (take_records(&format, &mut pending, limit), pending.offset),
             Limit::Bytes(bytes) => {
                 let limit_end = self.taken_to.saturating_add(bytes);
-                let pending_end = pending.offset + pending.bytes.len() as u64;
+                let pending_end = pending.offset + pending.file_len();
                 let mut len = pending.bytes.len();
-                if limit_end < pending_end {
+                if limit_end < pending_end && pending.oversized_len.is_some() {
+                    len = 0;
+                } else if limit_end < pending_end {
                     len = format.whole_records(&pending.bytes[..limit_end.saturating_sub(pending.offset) as usize]);
                 }
                 // No partition may end within what has been read, since tasks would not know of it.
@@ -245,12 +286,12 @@ impl TextCursor {
             }
         };
         if let Some(records) = &slice.records {
-            self.observe(records);
+            self.observe(records)?;
         }
-        self.pending = Some(pending);
+        self.pending.push_front(pending);
         slice.bytes = end.saturating_sub(self.taken_to);
         self.taken_to += slice.bytes;
-        slice
+        Ok(slice)
     }
 
     /// Leaves the rest of a growing file for tasks to read, if that pays.

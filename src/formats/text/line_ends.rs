@@ -2,6 +2,8 @@
 
 use memchr::{memchr_iter, memchr2_iter, memrchr2};
 
+use super::RecordEndFinder;
+
 /// The position after each line, with its line end if it has one.
 pub fn line_ends(text: &[u8]) -> impl Iterator<Item = usize> {
     let unfinished = if matches!(text.last(), None | Some(b'\n' | b'\r')) { None } else { Some(text.len()) };
@@ -16,6 +18,11 @@ pub fn without_open_line_end(text: &[u8]) -> &[u8] {
 /// The length of the lines that are whole, whatever follows.
 pub fn whole_lines(text: &[u8]) -> usize {
     memrchr2(b'\n', b'\r', without_open_line_end(text)).map_or(0, |at| at + 1)
+}
+
+/// For a record that is one line.
+pub fn line_end_finder() -> RecordEndFinder {
+    Box::new(|text| line_ends(text).next().filter(|&end| matches!(text[end - 1], b'\n' | b'\r')))
 }
 
 /// The number of line ends.

@@ -32,6 +32,18 @@ pub fn locate_row(format: &Arc<dyn TextFormat>, chunk: &Chunk, row: usize) -> Op
     Some(format!("{}:{line}", chunk.file.name))
 }
 
+/// The same for chunks that were decoded one after another.
+pub fn locate_row_among(format: &Arc<dyn TextFormat>, chunks: &[Chunk], mut row: usize) -> Option<String> {
+    for chunk in chunks {
+        let rows: usize = format.clone().decode(chunk.clone()).flatten().map(|rows| rows.len).sum();
+        if row < rows {
+            return locate_row(format, chunk, row);
+        }
+        row -= rows;
+    }
+    None
+}
+
 /// A record's text may start with blank lines, or with what comes before an element of a JSON array.
 fn lines_before_row(format: &dyn TextFormat, record: &[u8]) -> u64 {
     let (mut start, mut lines) = (0, 0);

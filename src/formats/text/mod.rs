@@ -25,7 +25,8 @@ use std::sync::Arc;
 pub use self::bad_text::split_at_bad_text;
 pub use self::chunk::{Chunk, RowError, skip_lines, valid_utf8};
 pub use self::cursor::{Growing, ReadObserver, TextCursor, take_records};
-pub use self::line_ends::{count_lines, line_ends, whole_lines, without_open_line_end};
+pub use self::cutter::{whole_records_so_far, without_last_rows};
+pub use self::line_ends::{count_lines, line_end_finder, line_ends, whole_lines, without_open_line_end};
 pub use self::sample::{sample_all, sample_bytes, summarize};
 use super::Morsels;
 use crate::storage::InputFile;
@@ -35,11 +36,17 @@ pub const MAX_ROW_BYTES: usize = 64 << 20;
 
 pub const MAX_FIELDS: usize = 100_000;
 
+/// How much of the end of a file is looked at for rows that are no data.
+pub const TAIL_BYTES: usize = 32 << 10;
+
 pub const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 pub fn without_byte_order_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text)
 }
+
+/// Is given a record piece by piece, and says where in a piece it ends. No piece ends within a CRLF.
+pub type RecordEndFinder = Box<dyn FnMut(&[u8]) -> Option<usize> + Send>;
 
 /// How the records of one file are laid out, and what to decode of them. Every `text` starts where a record does.
 pub trait TextFormat: Send + Sync {
@@ -76,6 +83,37 @@ pub trait TextFormat: Send + Sync {
     /// Whether what follows a file's last whole record is no row, not even an unfinished one.
     fn is_padding(&self, rest: &[u8]) -> bool {
         rest.is_empty()
+    }
+
+    /// If `text` is no whole record only because of a quote that it never closes, the length of the record that ends
+    /// with that quote's line. Only with `rejects:`.
+    fn stray_record(&self, _text: &[u8]) -> Option<usize> {
+        None
+    }
+
+    /// As `stray_record`, where no more text can be waited for: only if the lines after the quote look like rows.
+    fn likely_stray_record(&self, _text: &[u8]) -> Option<usize> {
+        None
+    }
+
+    /// For a record over the limit, of which `start` is as much as the limit allows.
+    fn record_end_finder(&self, _start: &[u8]) -> RecordEndFinder {
+        line_end_finder()
+    }
+
+    /// How many rows at the end of the file are left out.
+    fn skipped_last_rows(&self) -> u64 {
+        0
+    }
+
+    /// Whether the end of the file could not be looked at before the run, so that `end_warnings` is wanted.
+    fn checks_end(&self) -> bool {
+        false
+    }
+
+    /// What is doubtful about the last rows of the file, given its last [`TAIL_BYTES`].
+    fn end_warnings(&self, _tail: &[u8]) -> Vec<String> {
+        Vec::new()
     }
 
     /// The likely cause of a record that is too long.

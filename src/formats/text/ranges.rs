@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::block::Block;
 use super::cutter::{AfterBlock, RecordCutter};
-use super::locate::locate_row;
+use super::locate::locate_row_among;
 use super::{Chunk, ReadObserver, TextFile};
 use crate::formats::{Morsels, Slice};
 use crate::storage::Object;
@@ -40,7 +40,7 @@ struct ByteRange {
 enum RangeState {
     Unread,
     Read(Result<Option<Block>, IoError>),
-    Cut(Result<Option<Chunk>, IoError>),
+    Cut(Result<Vec<Chunk>, IoError>),
 }
 
 impl RangeReader {
@@ -57,7 +57,7 @@ impl RangeReader {
         for skipped in (start..offset).step_by(chunk_bytes) {
             let len = (offset - skipped).min(chunk_bytes as u64);
             let next = if skipped + len == offset { AfterBlock::Partition } else { AfterBlock::Block };
-            reader.chunk(&reader.enqueue(skipped, len as usize, next))?;
+            reader.chunks(&reader.enqueue(skipped, len as usize, next))?;
         }
         Ok(reader)
     }
@@ -78,14 +78,17 @@ impl RangeReader {
         let located = decoded.clone();
         let (range, reader) = (self.enqueue(offset, len, next), self.clone());
         let decode = move || -> Morsels {
-            match reader.chunk(&range) {
-                Ok(Some(chunk)) => reader.text.format.clone().decode(decoded.get_or_init(|| chunk).clone()),
-                Ok(None) => Box::new(iter::empty()),
+            let format = reader.text.format.clone();
+            match reader.chunks(&range) {
+                Ok(chunks) => {
+                    let chunks: Vec<Chunk> = decoded.get_or_init(|| chunks).clone();
+                    Box::new(chunks.into_iter().flat_map(move |chunk| format.clone().decode(chunk)))
+                }
                 Err(error) => Box::new(iter::once(Err(error))),
             }
         };
         let slice = Slice::new(0, len as u64, Box::new(iter::once_with(decode).flatten()));
-        slice.with_locator(move |row| locate_row(&format, located.get()?, row))
+        slice.with_locator(move |row| locate_row_among(&format, located.get()?, row))
     }
 
     fn enqueue(&self, offset: u64, len: usize, next: AfterBlock) -> Arc<ByteRange> {
@@ -104,7 +107,7 @@ impl RangeReader {
     }
 
     /// Reads a range, and then cuts every range up to it that no other task has cut.
-    fn chunk(&self, range: &ByteRange) -> Result<Option<Chunk>, IoError> {
+    fn chunks(&self, range: &ByteRange) -> Result<Vec<Chunk>, IoError> {
         let mut state = range.state.lock();
         if let RangeState::Unread = *state {
             *state = RangeState::Read(self.read(range));
@@ -113,8 +116,8 @@ impl RangeReader {
 
         let mut cutter = self.cutter.lock();
         loop {
-            if let RangeState::Cut(chunk) = &mut *range.state.lock() {
-                return mem::replace(chunk, Ok(None));
+            if let RangeState::Cut(chunks) = &mut *range.state.lock() {
+                return mem::replace(chunks, Ok(Vec::new()));
             }
             let first = self.uncut.lock().pop_front().expect("a range is queued until it is cut");
             self.cut(&first, &mut cutter);
@@ -127,20 +130,23 @@ impl RangeReader {
             RangeState::Read(block) => block,
             _ => self.read(range),
         };
-        let chunk = match (cutter.as_mut(), block) {
+        let mut chunks = match (cutter.as_mut(), block) {
             (Some(cutter), Ok(Some(block))) => cutter.cut(block, range.next),
             (Some(_), Err(error)) => Err(error),
             (None, _) | (_, Ok(None)) => {
                 *cutter = None;
-                Ok(None)
+                Ok(Vec::new())
             }
         };
-        match (&chunk, &self.observer) {
-            (Ok(Some(chunk)), Some(observer)) => observer.on_chunk(chunk),
-            (Ok(_), _) => {}
-            (Err(_), _) => *cutter = None,
+        if let (Ok(cut), Some(observer)) = (&chunks, &self.observer)
+            && let Err(error) = cut.iter().try_for_each(|chunk| observer.observe(chunk))
+        {
+            chunks = Err(error);
         }
-        *state = RangeState::Cut(chunk);
+        if chunks.is_err() {
+            *cutter = None;
+        }
+        *state = RangeState::Cut(chunks);
     }
 
     /// `None` if the file has been truncated. No row is then given from this range on.

@@ -30,7 +30,8 @@ pub fn sample_all<T: Send>(
         if chunks.is_empty() {
             return Ok(());
         }
-        for result in chunks.into_par_iter().map(&sample).collect::<Vec<_>>() {
+        let rows = chunks.into_par_iter().filter(|chunk| chunk.oversized_len.is_none());
+        for result in rows.map(&sample).collect::<Vec<_>>() {
             merge(result?);
         }
     }

@@ -64,8 +64,10 @@ impl FileFormat {
                 read_options: &[
                     "delimiter",
                     "quote",
+                    "escape",
                     "header",
                     "skip",
+                    "skip_last",
                     "nulls",
                     "decimal_comma",
                     "date_format",

@@ -33,6 +33,10 @@ pub struct ReadOptions {
     pub header: Option<bool>,
     /// How many lines come before the table.
     pub skip: Option<usize>,
+    /// How many rows at the end of each file are left out.
+    pub skip_last: Option<u64>,
+    /// Whether a backslash escapes a quote within quotes.
+    pub has_escapes: Option<bool>,
     pub nulls: Option<Arc<[String]>>,
     pub decimal_comma: Option<bool>,
     pub date_format: Option<Arc<str>>,
@@ -40,6 +44,8 @@ pub struct ReadOptions {
     pub has_rejects: bool,
     /// Whether the sample is all of each regular file, because its start was not enough.
     pub samples_all: bool,
+    /// The fields that a checkpoint has from earlier files.
+    pub known_fields: Vec<Field>,
     pub inference: Inference,
 }
 

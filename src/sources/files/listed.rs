@@ -90,6 +90,7 @@ impl Source for ListedFiles {
             opened_files: 0,
             uncounted_bytes: 0,
             has_started: false,
+            notices: Vec::new(),
         }))
     }
 
@@ -149,6 +150,7 @@ struct ListedReader {
     has_pipe: bool,
     /// An error after the end of a full batch. That batch still ends well, and the next one fails.
     later_error: Option<IoError>,
+    notices: Vec<String>,
 }
 
 struct CurrentFile {
@@ -167,6 +169,7 @@ impl ListedReader {
                 if file.cursor.find_row()? == Found::Row {
                     return Ok(true);
                 }
+                self.notices.extend(file.cursor.take_notices());
                 self.uncounted_bytes += file.bytes_left;
                 self.current = None;
             }
@@ -241,6 +244,10 @@ impl SplitReader for ListedReader {
         }
         // Only tracked sources report their bytes.
         Backlog { bytes: 0, splits }
+    }
+
+    fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
     }
 
     fn is_replicated(&self) -> bool {

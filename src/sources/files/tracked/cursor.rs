@@ -104,6 +104,13 @@ impl TrackedCursor {
         Ok(Slice { morsels: Box::new(morsels.chain(at_end.flatten())), ..slice })
     }
 
+    pub fn take_notices(&mut self) -> Vec<String> {
+        match &mut self.position {
+            Position::Text(cursor, _) => cursor.take_notices(),
+            Position::Columnar(..) => Vec::new(),
+        }
+    }
+
     /// Writes what has been given out in the file's entry. While tasks are reading text, that covers those that have run.
     pub fn save_position(&self, entry: &mut FileEntry) {
         match &self.position {

@@ -11,7 +11,7 @@ use super::listing::{ListedFile, TrackedPaths};
 use super::offsets::{FileOffsets, IgnoreReason, ReadState};
 use super::open_file::OpenFile;
 use super::probe::{Probe, Prober};
-use crate::formats::text::{MAX_ROW_BYTES, TextFormat, sample_bytes};
+use crate::formats::text::{MAX_ROW_BYTES, TextFormat, sample_bytes, whole_records_so_far};
 use crate::formats::{self, Body, Findings, InferredFiles, KnownField, ReadRequest};
 use crate::plan::endpoint::{FieldOrigin, FileSource, ReadOptions, SourceField};
 use crate::sources::Progress;
@@ -57,7 +57,8 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
         let is_ignored = |file: &ListedFile| offsets.ignored().get(&file.path).is_some_and(|old| old.stat == file.stat);
         files.retain(|file| !read.contains(&file.stat.inode) && !is_ignored(file));
         // What is wrong with a new file is reported when its turn comes.
-        let source = FileSource { schema: Vec::new(), ..source.clone() };
+        let mut source = FileSource { schema: Vec::new(), ..source.clone() };
+        source.options.known_fields = stored.known.iter().map(|known| known.source.field.clone()).collect();
         let mut sample = Sample::new(&source, Vec::new());
         if sample.add_files(&files, paths.tracking.follows, stored.has_late_encoding).is_ok()
             && !sample.with_rows.is_empty()
@@ -232,6 +233,10 @@ impl Sample<'_> {
     /// Where to cut a file so that its sample of about so many bytes ends with a whole row, if it needs cutting.
     fn sample_end(&mut self, probe: &Probe, bytes: usize) -> Result<Option<u64>, IoError> {
         let (start, Body::Text(text)) = (probe.start.offset, &probe.opened.body) else { return Ok(None) };
+        // An unfinished row is among the last rows, which the format leaves out of its sample.
+        if text.format.skipped_last_rows() > 0 {
+            return Ok(None);
+        }
         if self.source.options.samples_all {
             return end_of_rows(probe.file, start, &*text.format);
         }
@@ -258,9 +263,10 @@ fn end_of_rows(opened: &OpenFile, mut end: u64, format: &dyn TextFormat) -> Resu
         match opened.read_next(&mut stream, rest.len().max(READ_BYTES)) {
             Ok(more) if !more.is_empty() => rest.extend(more),
             Ok(_) if format.is_finished(&rest) => return Ok(None),
-            _ => break,
+            _ => return Ok(Some(end + whole_records_so_far(format, &rest) as u64)),
         }
         end += rest.drain(..format.whole_records(&rest)).len() as u64;
     }
-    Ok(Some(end))
+    // With `rejects:` the rows go on after one that is too long.
+    Ok(if format.has_rejects() { None } else { Some(end) })
 }

@@ -12,7 +12,7 @@ use super::offsets::{IgnoreReason, is_recent};
 use super::open_file::OpenFile;
 use crate::compute::stored_text::rows_as_text;
 use crate::data::{Field, quote_name};
-use crate::formats::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, sample_bytes};
+use crate::formats::text::{BYTE_ORDER_MARK, MAX_ROW_BYTES, sample_bytes, whole_records_so_far};
 use crate::formats::{self, Body, KnownSchema, OpenedFile, ReadRequest};
 use crate::plan::endpoint::{FileFormat, FileSource, ReadOptions};
 use crate::sources::stored_fields::StoredFields;
@@ -136,9 +136,15 @@ impl Prober {
                 text.start = BYTE_ORDER_MARK.len() as u64;
             }
             let data = sample.bytes.get(text.start as usize..).unwrap_or_default();
-            let (records, rest) = data.split_at(text.format.whole_records(data));
+            let format = &*text.format;
+            let whole = if sample.is_whole { whole_records_so_far(format, data) } else { format.whole_records(data) };
+            let (records, rest) = data.split_at(whole);
             let (first_row, is_row_partial) = match text.format.first_rows(records, 1) {
                 (len, 1) if sample.is_whole || data.len() >= END_BYTES => (&data[..len], false),
+                // The row will be rejected, and its start is enough to know the file by.
+                _ if data.len() > MAX_ROW_BYTES && format.has_rejects() => {
+                    (&data[..format.likely_stray_record(data).unwrap_or(END_BYTES)], false)
+                }
                 _ if !sample.is_whole && limit > MAX_ROW_BYTES => {
                     let message = format!("the first row is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
                     return Err(file.file.bad_file(message));

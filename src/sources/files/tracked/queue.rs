@@ -219,7 +219,8 @@ impl FileQueue {
 
     fn finish(&mut self, state: ReadState) {
         self.save_position();
-        let Some((id, cursor)) = self.current.take() else { return };
+        let Some((id, mut cursor)) = self.current.take() else { return };
+        self.notices.extend(cursor.take_notices());
         self.offsets.update(id, |entry| {
             if entry.stat == cursor.opened.stat() && entry.is_present() {
                 entry.state = state;
