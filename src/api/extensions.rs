@@ -11,7 +11,7 @@ use super::BoxError;
 use crate::bind::{ForeignCombiner, Registered};
 use crate::compute::functions::{Foreign, ForeignDef, ForeignError, ForeignRole};
 use crate::data::{Type, Value};
-use crate::formats::columnar::{convert, language_type};
+use crate::formats::columnar::{convert, has_binary_or_time, language_type};
 use crate::support::panics;
 
 /// An aggregate that may be computed in parts, in any order: Trident's `CombinerAggregator`, on whole arrays.
@@ -149,7 +149,7 @@ fn cast_argument(array: &ArrayRef, wanted: &DataType) -> Result<ArrayRef, Foreig
 
 fn type_of(declared: &DataType) -> Result<Type, String> {
     match language_type(declared) {
-        Some(ty) if !ty.contains(&|part| *part == Type::Null) => Ok(ty),
+        Some(ty) if !ty.contains(&|part| *part == Type::Null) && !has_binary_or_time(declared) => Ok(ty),
         _ => Err(format!("trq has no type for {declared}")),
     }
 }

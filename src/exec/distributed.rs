@@ -86,7 +86,7 @@ impl Executor<'_> {
             has_next_batch,
             progress: topics.progress,
             backlogs: topics.backlogs,
-            notices: topics.notices,
+            notices: [topics.notices, others.notices].concat(),
             splits: Default::default(),
             rows: topics.rows + others.rows,
             rejected_rows: topics.rejected_rows + others.rejected_rows,

@@ -26,6 +26,11 @@ pub type ValueWriter<'a> = Box<dyn Fn(usize, &mut Vec<u8>) -> bool + 'a>;
 pub trait MessageDecoder: Send + Sync {
     /// Without `rejects:`, the caller stops at the first bad message, so the rest need not be decoded.
     fn decode(&self, messages: &Messages) -> DecodedMessages;
+
+    /// Whether this value means the same as none, as JSON's `null` does.
+    fn is_null(&self, _value: &[u8]) -> bool {
+        false
+    }
 }
 
 /// The values of some messages, in one buffer.

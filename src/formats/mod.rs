@@ -20,6 +20,7 @@ mod cursor;
 mod json;
 mod lines;
 pub mod messages;
+pub mod nested;
 mod parquet;
 #[cfg(test)]
 mod tests;
@@ -27,7 +28,8 @@ pub mod text;
 pub mod write;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use self::columnar::ColumnarFile;
 pub use self::cursor::{FileCursor, Found, Limit, RowLocator, Slice};
@@ -37,6 +39,7 @@ use self::write::{Encoder, WriteOptions};
 use crate::compute::int_set::SharedIntSet;
 use crate::data::{Field, Rows, Share, TimeField};
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, ReadOptions, SourceField};
+use crate::plan::source::FieldUsage;
 use crate::storage::InputFile;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
@@ -55,6 +58,16 @@ pub fn of(format: FileFormat) -> &'static dyn Format {
 pub trait Format: Sync {
     /// Chooses a source's fields from a sample of each of its files.
     fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError>;
+
+    /// As [`Format::infer`], for the rest of each file from the offset of a record on. It passes over bad rows.
+    /// `None` if only the start of a file can name fields.
+    fn infer_rests(
+        &self,
+        _rests: &mut dyn Iterator<Item = (Arc<InputFile>, u64)>,
+        _source: &FileSource,
+    ) -> Option<Box<dyn InferredFiles>> {
+        None
+    }
 
     /// Opens a file that was not sampled, for fields that are already chosen.
     fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError>;
@@ -155,11 +168,19 @@ impl KnownSchema<'_> {
         let declared = self.fields.iter().filter(|known| known.is_declared);
         declared.map(|known| known.source.field.clone()).collect()
     }
+
+    /// With `rejects:`, the positions of the fields that a row must fit: those that are declared, and those that are used.
+    fn checked(&self) -> Vec<usize> {
+        let used = self.request.usage.used.as_ref().unwrap_or(&self.request.columns);
+        let is_checked = |at: &usize| self.fields[*at].is_declared || used.binary_search(at).is_ok();
+        if self.options.has_rejects { (0..self.fields.len()).filter(is_checked).collect() } else { Vec::new() }
+    }
 }
 
 pub struct OpenedFile {
     pub body: Body,
-    /// The fields that the file states and the source lacks.
+    /// The fields that the file states and the source lacks, and the records that are used whole and have gained
+    /// a field, with the types that would hold them.
     pub new_fields: Vec<Field>,
 }
 
@@ -190,6 +211,8 @@ pub struct ReadRequest {
     pub joined: Vec<(usize, SharedIntSet)>,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
     pub uses_new_fields: bool,
+    pub usage: FieldUsage,
+    pub warning: ReadWarning,
     /// The most rows in a batch. Without it the whole source is one batch.
     pub batch_rows: Option<u64>,
     /// How many partitions each batch is divided among.
@@ -202,6 +225,34 @@ pub struct ReadRequest {
     pub chunk_bytes: usize,
 }
 
+impl ReadRequest {
+    /// Whether the program would see a field that a record gains in the field at this position.
+    fn uses_whole(&self, column: usize) -> bool {
+        self.columns.binary_search(&column).is_ok() && self.usage.used_in_part.binary_search(&column).is_err()
+    }
+}
+
+/// The one warning that decoding may give in a run of a scan. Its clones share it, on any thread.
+#[derive(Clone, Debug, Default)]
+pub struct ReadWarning(Arc<(OnceLock<String>, AtomicBool)>);
+
+impl ReadWarning {
+    fn is_given(&self) -> bool {
+        self.0.0.get().is_some()
+    }
+
+    fn give(&self, message: String) {
+        self.0.0.get_or_init(|| message);
+    }
+
+    /// The warning, the first time that this is called after it was given.
+    pub fn take(&self) -> Option<String> {
+        let (message, is_taken) = &*self.0;
+        let message = message.get()?;
+        if is_taken.swap(true, Relaxed) { None } else { Some(message.clone()) }
+    }
+}
+
 /// Asks for no column, a row at a time: enough to look at a file.
 impl Default for ReadRequest {
     fn default() -> ReadRequest {
@@ -210,6 +261,8 @@ impl Default for ReadRequest {
             conditions: Vec::new(),
             joined: Vec::new(),
             uses_new_fields: false,
+            usage: FieldUsage::default(),
+            warning: ReadWarning::default(),
             batch_rows: None,
             partitions: 1,
             share: Share::ALL,

@@ -14,6 +14,7 @@
 //! the plan's invariants after each. A rule matches the operator that it rewrites by name, and judges those that it
 //! looks past by their [properties](crate::plan::properties).
 
+mod field_usage;
 mod placement;
 mod rules;
 
@@ -55,6 +56,7 @@ pub fn rule_names() -> Vec<&'static str> {
 /// `on_change` is shown the plan each time a rule has changed it.
 pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, on_change: &mut dyn FnMut(&'static str, &Plan)) {
     check(plan, "binding");
+    field_usage::mark_scans(plan);
     for phase in PHASES {
         for round in 1..=MAX_ROUNDS {
             let mut any_fired = false;

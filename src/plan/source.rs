@@ -19,6 +19,18 @@ pub struct Scan {
     pub joined: Vec<JoinedKey>,
     /// Whether the program would use a field that the source is not known to have.
     pub uses_new_fields: bool,
+    pub usage: FieldUsage,
+}
+
+/// How the program, as it was written, uses the fields of a source. Positions are among the fields offered, ascending.
+#[derive(Clone, Debug, Default)]
+pub struct FieldUsage {
+    /// The fields that some result needs. If these are given, the scan decodes no others, whether the plan is optimized or not.
+    pub used: Option<Vec<usize>>,
+    /// The fields of whose records only named parts are used, as in `user.id`.
+    pub used_in_part: Vec<usize>,
+    /// The names in the program that the source has only in another letter case. A key that is spelled so may not be ignored.
+    pub inexact_names: Vec<String>,
 }
 
 impl Scan {

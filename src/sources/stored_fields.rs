@@ -3,12 +3,14 @@
 //! Types are inferred once. If `price` was a decimal in the first run it stays one, whatever later files look like, until
 //! `schema:` says otherwise. A field that has had only nulls is stored with the type `null`, which a later sample replaces.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::progress::{Progress, damaged, parse, to_text};
 use crate::data::{Field, TimeField, Type};
+use crate::formats::columnar::is_lack_of_type;
+use crate::formats::nested::with_new_fields;
 use crate::formats::{Findings, InferredFiles, KnownField};
 use crate::plan::endpoint::{FieldOrigin, FileFormat, Inference, ReadOptions, SourceField};
 use crate::support::IoError;
@@ -83,14 +85,28 @@ impl StoredFields {
         self.known.iter().map(|known| known.source.clone()).collect()
     }
 
-    /// Appends the fields of a sample that these lack.
+    /// Takes in the fields of a sample.
     pub fn add_from(&mut self, sample: &dyn InferredFiles) {
         self.add_time_fields(sample.findings().time_fields);
-        let names: HashSet<String> = self.known.iter().map(|known| known.source.field.name.clone()).collect();
-        for (column, source) in sample.fields().iter().enumerate() {
-            if !names.contains(&source.field.name) {
-                let details = sample.details(column);
-                self.known.push(KnownField { source: source.clone(), is_declared: false, details });
+        let sampled = sample.fields().iter().enumerate();
+        self.add(sampled.map(|(column, source)| KnownField {
+            source: source.clone(),
+            is_declared: false,
+            details: sample.details(column),
+        }));
+    }
+
+    /// Appends the sampled fields that these lack, at the top and within records.
+    pub fn add(&mut self, sampled: impl Iterator<Item = KnownField>) {
+        let positions: HashMap<String, usize> =
+            self.known.iter().map(|known| known.source.field.name.clone()).zip(0..).collect();
+        for seen in sampled {
+            match positions.get(&seen.source.field.name).map(|&position| &mut self.known[position]) {
+                None => self.known.push(seen),
+                Some(known) if known.is_declared => {}
+                // No program has read such a field, so nothing holds values of its stored type.
+                Some(known) if known.source.unreadable.as_deref().is_some_and(is_lack_of_type) => *known = seen,
+                Some(known) => known.source.field.ty = with_new_fields(&known.source.field.ty, &seen.source.field.ty),
             }
         }
     }

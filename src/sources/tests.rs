@@ -57,6 +57,8 @@ pub fn request(input: &dyn Source, chunk_bytes: usize) -> ReadRequest {
     ReadRequest {
         columns,
         uses_new_fields: true,
+        usage: Default::default(),
+        warning: Default::default(),
         conditions: Vec::new(),
         joined: Vec::new(),
         share: crate::data::Share::ALL,

@@ -3,6 +3,8 @@
 //! In `from csv("a") | each b = c + 1 | filter d == "e"`, those are `c` and `d`. The name `b` is defined, not used, and
 //! `a` and `e` are strings.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 
 use crate::syntax::ast::{Aggregates, Expr, ExprKind, Item, Name, Operator, SortKey, Statement};
@@ -11,6 +13,8 @@ use crate::syntax::ast::{Aggregates, Expr, ExprKind, Item, Name, Operator, SortK
 pub struct FieldUses {
     /// In lower case, since a name may refer to a field that differs from it in letter case.
     names: HashSet<String>,
+    /// As they are written, with the names after a dot too.
+    pub spellings: BTreeSet<String>,
     /// Whether some operator needs the fields that it does not name to be of certain types, as `merge` does.
     pub constrains_whole_rows: bool,
 }
@@ -77,7 +81,12 @@ impl FieldUses {
     }
 
     fn add_names<'a>(&mut self, names: impl IntoIterator<Item = &'a Name>) {
-        self.names.extend(names.into_iter().map(|name| name.text.to_lowercase()));
+        names.into_iter().for_each(|name| self.add_name(&name.text));
+    }
+
+    fn add_name(&mut self, name: &str) {
+        self.names.insert(name.to_lowercase());
+        self.spellings.insert(name.to_owned());
     }
 
     fn add_items(&mut self, items: &[Item]) {
@@ -87,8 +96,10 @@ impl FieldUses {
     fn add_exprs<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
         let mut pending: Vec<&Expr> = exprs.into_iter().collect();
         while let Some(expr) = pending.pop() {
-            if let ExprKind::Name(name) = &expr.kind {
-                self.names.insert(name.to_lowercase());
+            match &expr.kind {
+                ExprKind::Name(name) => self.add_name(name),
+                ExprKind::Field(_, name) => _ = self.spellings.insert(name.text.clone()),
+                _ => {}
             }
             pending.extend(expr.kind.children());
         }

@@ -4,8 +4,8 @@ use std::error::Error as _;
 use std::sync::{Arc, Mutex, mpsc};
 
 use trq::arrow::array::{
-    ArrayRef, BinaryArray, DictionaryArray, Float32Array, Int32Array, ListArray, RecordBatch, TimestampNanosecondArray,
-    UInt64Array,
+    ArrayRef, DictionaryArray, Float32Array, Int32Array, IntervalYearMonthArray, ListArray, RecordBatch,
+    TimestampNanosecondArray, UInt64Array,
 };
 use trq::arrow::datatypes::{DataType, Int8Type, Int16Type};
 use trq::arrow::error::ArrowError;
@@ -81,20 +81,20 @@ fn fed_arrays_are_converted_as_a_files_are() {
         ("d", Arc::new(["a", "b"].into_iter().collect::<DictionaryArray<Int8Type>>()) as ArrayRef),
         ("f", Arc::new(Float32Array::from(vec![Some(0.5), None]))),
         ("l", Arc::new(ListArray::from_iter_primitive::<Int16Type, _, _>([Some([Some(1)]), None]))),
-        ("b", Arc::new(BinaryArray::from_vec(vec![b"x", b"y"]))),
+        ("b", Arc::new(IntervalYearMonthArray::from(vec![1, 2]))),
     ]);
     let batch = batch.unwrap();
     assert_eq!(
         fed(r#"from input("in") | drop b"#, vec![batch.clone(), batch.slice(1, 1)]).unwrap(),
         "a,0.5,[1] / b,, / b,,"
     );
-    is_error(fed(r#"from input("in")"#, vec![batch]), ErrorKind::Run, &["`b`", "Binary"]);
+    is_error(fed(r#"from input("in")"#, vec![batch]), ErrorKind::Run, &["`b`", "Interval"]);
 
     let large = column("u", UInt64Array::from(vec![u64::MAX]));
     is_error(fed(r#"from input("in")"#, vec![large.clone()]), ErrorKind::Run, &[r#"input "in": field u"#, "too large"]);
     assert_eq!(fed(r#"from input("in", schema: {u: string, x: int})"#, vec![large]).unwrap(), format!("{},", u64::MAX));
     let fine = column("t", TimestampNanosecondArray::from(vec![1_000_000_001]));
-    is_error(fed(r#"from input("in")"#, vec![fine.clone()]), ErrorKind::Run, &["nanoseconds"]);
+    assert_eq!(fed(r#"from input("in") | map to_unix(t)"#, vec![fine.clone()]).unwrap(), "1.0");
     assert_eq!(fed(r#"from input("in", schema: {t: timestamp}) | map to_unix(t)"#, vec![fine]).unwrap(), "1.0");
 }
 

@@ -70,7 +70,7 @@ impl<'a> Binder<'a> {
         let mut plan = replace(&mut self.plan, main_plan);
         plan.sinks.push(last?);
         stages::count_partitions(&mut plan, &hints);
-        new_fields::mark_scans(&mut plan);
+        new_fields::mark_scans(&mut plan, self.outline.statements);
         Ok(plan)
     }
 

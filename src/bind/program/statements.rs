@@ -174,7 +174,7 @@ impl<'a> Binder<'a> {
         sinks.sort_by_key(|&sink| self.plan[sink].span.start);
         self.plan.sinks = sinks;
         stages::count_partitions(&mut self.plan, &self.hints);
-        new_fields::mark_scans(&mut self.plan);
+        new_fields::mark_scans(&mut self.plan, self.outline.statements);
         let on_ints = self.outline.statements.iter().filter_map(|statement| match statement {
             Statement::Aggregator(definition) => self.exprs().combiner_on_ints(definition).map(Into::into),
             _ => None,

@@ -6,6 +6,7 @@ pub mod scalar;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, StringViewBuilder};
@@ -38,6 +39,21 @@ pub fn json_objects(names: &[String], rows: &Rows) -> Vec<String> {
         as_str(&out).to_owned()
     };
     (0..rows.len).map(object).collect()
+}
+
+/// Bytes that are not UTF-8, such as a number in binary, are `0x` and their hexadecimal digits, so that they stay distinct.
+pub fn bytes_as_text(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = std::str::from_utf8(bytes) {
+        return text.into();
+    }
+    let mut text = String::from("0x");
+    push_hex(bytes, &mut text);
+    text.into()
+}
+
+pub fn push_hex(bytes: &[u8], out: &mut String) {
+    let digit = |value: u8| char::from(b"0123456789abcdef"[usize::from(value)]);
+    out.extend(bytes.iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 0xf)]));
 }
 
 fn format_all(array: &dyn Array, format: impl Fn(&ValueFormatter, usize, &mut Vec<u8>)) -> ArrayRef {

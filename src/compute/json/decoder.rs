@@ -33,10 +33,12 @@ pub struct DecodeOptions<'a> {
     pub may_round: bool,
     /// With a sample, a key that neither it nor the type has is an error. Without, all other keys are ignored.
     pub sample: Option<&'a ObservedType>,
+    /// Keys that are an error even without a sample, in a record that has their name only in another letter case.
+    pub inexact_names: &'a [String],
 }
 
 impl<'a> DecodeOptions<'a> {
-    pub const LENIENT: DecodeOptions<'static> = DecodeOptions { may_round: true, sample: None };
+    pub const LENIENT: DecodeOptions<'static> = DecodeOptions { may_round: true, sample: None, inexact_names: &[] };
 
     fn inside(self, part: impl FnOnce(&'a ObservedType) -> &'a ObservedType) -> Self {
         DecodeOptions { sample: self.sample.map(part), ..self }
@@ -83,20 +85,20 @@ impl JsonDecoder {
             }
             Type::Record(fields) => {
                 let options_of = |field: &Field| options.inside(|sample| sample.member(&field.name));
-                return JsonDecoder::record(fields, options_of, options.sample);
+                return JsonDecoder::record(fields, options_of, options);
             }
         };
         JsonDecoder { ty: ty.clone(), len: 0, nulls: Vec::new(), values }
     }
 
-    /// A decoder of records whose fields each have their own options. `sample` is as in [`DecodeOptions`].
+    /// A decoder of records whose fields each have their own options. `options` are for the keys of the record itself.
     pub fn record<'a>(
         fields: &[Field],
         options_of: impl Fn(&Field) -> DecodeOptions<'a>,
-        sample: Option<&ObservedType>,
+        options: DecodeOptions,
     ) -> JsonDecoder {
         let columns = fields.iter().map(|field| JsonDecoder::new(&field.ty, options_of(field))).collect();
-        let values = ColumnBuilder::Record(Box::new(RecordDecoder::new(fields, columns, sample)));
+        let values = ColumnBuilder::Record(Box::new(RecordDecoder::new(fields, columns, options)));
         JsonDecoder { ty: Type::record(fields.iter().cloned()), len: 0, nulls: Vec::new(), values }
     }
 

@@ -1,6 +1,8 @@
 //! Reads the members of JSON objects into the columns of a record, and skips those that have none.
 
-use super::decoder::JsonDecoder;
+use std::ops::Range;
+
+use super::decoder::{DecodeOptions, JsonDecoder};
 use super::error::{JsonError, JsonErrorKind, JsonResult};
 use super::inference::ObservedType;
 use super::keys::KeyPredictor;
@@ -12,16 +14,24 @@ pub struct RecordDecoder {
     keys: KeyPredictor,
     /// A key's number is its position here.
     pub columns: Vec<JsonDecoder>,
-    /// Keys with this number or a greater one may not be ignored.
-    first_new_key: usize,
+    /// The numbers of the keys that have no column, and may not be ignored.
+    refused_keys: Range<usize>,
 }
 
 impl RecordDecoder {
-    pub fn new(fields: &[Field], columns: Vec<JsonDecoder>, sample: Option<&ObservedType>) -> RecordDecoder {
+    pub fn new(fields: &[Field], columns: Vec<JsonDecoder>, options: DecodeOptions) -> RecordDecoder {
         let names = fields.iter().map(|field| field.name.as_str());
-        let keys = KeyPredictor::new(names.chain(sample.into_iter().flat_map(ObservedType::keys)));
-        let first_new_key = if sample.is_some() { keys.opening() } else { usize::MAX };
-        RecordDecoder { fields: fields.to_vec(), keys, columns, first_new_key }
+        let (keys, refused_keys);
+        if let Some(sample) = options.sample {
+            keys = KeyPredictor::new(names.chain(ObservedType::keys(sample)));
+            refused_keys = keys.opening()..usize::MAX;
+        } else {
+            let is_alike = |inexact: &&str| names.clone().any(|name| name.to_lowercase() == inexact.to_lowercase());
+            let alike = options.inexact_names.iter().map(String::as_str).filter(is_alike);
+            keys = KeyPredictor::new(names.clone().chain(alike));
+            refused_keys = fields.len()..keys.opening();
+        }
+        RecordDecoder { fields: fields.to_vec(), keys, columns, refused_keys }
     }
 
     /// Reads the object that starts at `at` into this row of each column that it has a key for, and gives its end.
@@ -41,7 +51,7 @@ impl RecordDecoder {
                         ignore_if_repeated(error, text, value, depth, &self.fields[key].name)?
                     }
                 },
-                None if key < self.first_new_key => text.skip_value(value, depth)?,
+                None if !self.refused_keys.contains(&key) => text.skip_value(value, depth)?,
                 None => return Err(new_key(text, at, previous == self.keys.opening())),
             };
             previous = key;

@@ -6,13 +6,17 @@
 use arrow::array::{ArrayRef, new_null_array};
 
 use crate::data::{Column, Rows, Type, Value};
-use crate::plan::source::Source;
+use crate::plan::source::Scan;
 use crate::support::Rejection;
 
 pub struct ExtraColumns {
-    /// The positions of the wanted fields that are in the files, and their types.
+    /// The positions of the wanted fields that are in the files, and are used.
     pub decoded: Vec<usize>,
-    decoded_types: Vec<Type>,
+    /// The types of those, and of the unused ones among them.
+    stored_types: Vec<Type>,
+    /// A plan that is not optimized also wants fields that nothing uses. They are null, so that they cannot fail a row.
+    /// These are their positions in `stored_types`.
+    unused: Vec<usize>,
     wants_path: bool,
     /// For each wanted field of a rejection, its position among those, and a morsel of nulls.
     rejection: Vec<(usize, ArrayRef)>,
@@ -20,23 +24,30 @@ pub struct ExtraColumns {
 
 impl ExtraColumns {
     /// `wanted` is ascending, and among the source's fields.
-    pub fn new(source: &Source, wanted: &[usize], morsel_rows: usize) -> ExtraColumns {
+    pub fn new(scan: &Scan, wanted: &[usize], morsel_rows: usize) -> ExtraColumns {
+        let source = &scan.source;
         let first_extra = source.fields.len() - source.extras.count();
         let first_of_rejection = first_extra + usize::from(source.extras.has_filename);
-        let (decoded, extra) = wanted.split_at(wanted.partition_point(|&position| position < first_extra));
+        let (stored, extra) = wanted.split_at(wanted.partition_point(|&position| position < first_extra));
         let ty = |&position: &usize| source.fields[position].field.ty.clone();
         let of_rejection = |position: &usize| {
             Some((position.checked_sub(first_of_rejection)?, new_null_array(&ty(position).to_arrow(), morsel_rows)))
         };
+        let is_used =
+            |position: &usize| scan.usage.used.as_ref().is_none_or(|used| used.binary_search(position).is_ok());
         ExtraColumns {
-            decoded: decoded.to_vec(),
-            decoded_types: decoded.iter().map(ty).collect(),
+            decoded: stored.iter().copied().filter(is_used).collect(),
+            stored_types: stored.iter().map(ty).collect(),
+            unused: (0..stored.len()).filter(|&at| !is_used(&stored[at])).collect(),
             wants_path: extra.first().is_some_and(|&position| position < first_of_rejection),
             rejection: extra.iter().filter_map(of_rejection).collect(),
         }
     }
 
     pub fn add_to(&self, mut rows: Rows, path: &str) -> Rows {
+        for &at in &self.unused {
+            rows.columns.insert(at, new_null_array(&self.stored_types[at].to_arrow(), rows.len));
+        }
         if self.wants_path {
             rows.columns.push(repeated(path, rows.len));
         }
@@ -54,7 +65,7 @@ impl ExtraColumns {
             column(&Type::String, |row| Value::String(row.error.as_str().into())),
             column(&Type::String, |row| Value::String(row.text.as_str().into())),
         ];
-        let mut columns: Vec<_> = self.decoded_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len)).collect();
+        let mut columns: Vec<_> = self.stored_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len)).collect();
         if self.wants_path {
             columns.push(fields[0].clone());
         }

@@ -15,7 +15,7 @@ use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::splits::SplitId;
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
-use crate::formats::ReadRequest;
+use crate::formats::{ReadRequest, ReadWarning};
 use crate::plan::distribution::Sharing;
 use crate::plan::source::{self, Source, SourceKind};
 use crate::plan::{NodeId, Op, positions};
@@ -33,6 +33,7 @@ pub struct Scan<'a> {
     /// Set in a process that is assigned pieces of files, and so has no `reading`.
     pieces: Option<(PieceReader, ReadRequest)>,
     extras: ExtraColumns,
+    warning: ReadWarning,
     morsel_rows: usize,
     rows: AtomicU64,
     rejected_rows: AtomicU64,
@@ -90,10 +91,13 @@ impl<'a> Scan<'a> {
         let own_rows =
             |rows| if sharing == Some(Sharing::Partitions) { share.owned(rows).count() as u64 } else { rows };
         let morsel_rows = context.settings.morsel_rows;
-        let extras = ExtraColumns::new(source, &positions(&scan.offered, &context.node.fields), morsel_rows);
+        let extras = ExtraColumns::new(scan, &positions(&scan.offered, &context.node.fields), morsel_rows);
+        let warning = ReadWarning::default();
         let request = ReadRequest {
             columns: extras.decoded.clone(),
             uses_new_fields: scan.uses_new_fields,
+            usage: scan.usage.clone(),
+            warning: warning.clone(),
             conditions: scan.conditions.clone(),
             joined: scan.joined.iter().map(|joined| (joined.column, context.links.join_keys.of(joined.key))).collect(),
             batch_rows: source.batch_rows.map(own_rows),
@@ -120,6 +124,7 @@ impl<'a> Scan<'a> {
             sharing,
             pieces,
             extras,
+            warning,
             morsel_rows,
             rows: AtomicU64::new(0),
             rejected_rows: AtomicU64::new(0),
@@ -223,6 +228,7 @@ impl Operator for Scan<'_> {
     fn report_batch(&self, report: &mut BatchReport) {
         report.rows += self.rows.swap(0, Relaxed);
         report.rejected_rows += self.rejected_rows.swap(0, Relaxed);
+        report.notices.extend(self.warning.take());
         let mut slot = self.reading.lock();
         let Some(Reading { assigner, progress }) = slot.as_mut() else { return };
         let has_batch = assigner.has_batch();

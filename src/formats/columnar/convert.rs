@@ -1,16 +1,22 @@
 //! From an array of any Arrow type to one of a type of the language. A value that would change is an error.
 //!
-//! Arrow's `cast` does the work wherever it is exact. It would silently round or truncate elsewhere, as from nanoseconds
-//! to microseconds or from a float to an int, so those conversions are checked here.
+//! Arrow's `cast` does the work wherever it is exact. It would silently round or truncate elsewhere, as from a long
+//! decimal to a float or from a float to an int, so those conversions are checked here. Only nanoseconds are dropped.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeListArray, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Float64Array, Int64Array, LargeListArray, StructArray, make_array, new_null_array,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{CastOptions, cast_with_options, max, min, take};
-use arrow::datatypes::{DataType, Date32Type, Date64Type, Int64Type, TimeUnit, UInt64Type};
+use arrow::datatypes::{
+    DataType, Date32Type, Date64Type, Field as ArrowField, Float16Type, Float32Type, Float64Type, Int64Type, TimeUnit,
+    UInt64Type,
+};
 
-use super::types::language_type;
+use super::types::{counts_nanoseconds, language_type};
+use super::{binary, floats};
 use crate::compute::calendar::{DATES, TIMESTAMPS};
 use crate::compute::{format, json, parse};
 use crate::data::{Field, MICROS_PER_DAY, Type, Value};
@@ -18,8 +24,47 @@ use crate::data::{Field, MICROS_PER_DAY, Type, Value};
 /// The error says what is wrong with which value.
 type Converted = Result<ArrayRef, String>;
 
-/// `may_round` lets a long integer become a float and a time lose its nanoseconds: the user chose the type.
+/// How freely values may be rounded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Only nanoseconds are dropped.
+    Inferred,
+    /// The user chose the type, so a long integer or a decimal may also be rounded to a float.
+    Declared,
+    /// For the first row by which a checkpoint knows a file, which must stay as it was stored: a short float is widened by
+    /// its bits, and nanoseconds are an error.
+    Fingerprint,
+}
+
+/// For values that have no source to warn of nanoseconds, which are therefore an error unless `may_round`.
 pub fn convert(array: &ArrayRef, ty: &Type, may_round: bool) -> Converted {
+    if !may_round && has_nanoseconds(array) {
+        return Err(format!("it has nanoseconds, which are finer than a {ty}"));
+    }
+    convert_array(array, ty, if may_round { Mode::Declared } else { Mode::Inferred })
+}
+
+/// `stated` is the array's field in the file, which alone tells a UUID from other bytes.
+pub fn convert_field(stated: &ArrowField, array: &ArrayRef, ty: &Type, mode: Mode) -> Converted {
+    match array.as_fixed_size_binary_opt() {
+        Some(uuids) if binary::is_uuid(stated) => convert_array(&binary::uuids_as_text(uuids), ty, mode),
+        _ => convert_array(array, ty, mode),
+    }
+}
+
+/// Whether some time in the array, at any depth, is not a whole number of microseconds.
+pub fn has_nanoseconds(array: &ArrayRef) -> bool {
+    if !counts_nanoseconds(array.data_type()) {
+        return false;
+    }
+    if !array.data_type().is_primitive() {
+        return array.to_data().child_data().iter().any(|child| has_nanoseconds(&make_array(child.clone())));
+    }
+    let Ok(counts) = cast(array, &DataType::Int64) else { return false };
+    counts.as_primitive::<Int64Type>().iter().flatten().any(|nanos| nanos % 1000 != 0)
+}
+
+fn convert_array(array: &ArrayRef, ty: &Type, mode: Mode) -> Converted {
     use DataType::*;
     match (array.data_type(), ty) {
         (Null, _) => Ok(new_null_array(&ty.to_arrow(), array.len())),
@@ -27,38 +72,48 @@ pub fn convert(array: &ArrayRef, ty: &Type, may_round: bool) -> Converted {
         (Dictionary(..), _) => {
             let dictionary = array.as_any_dictionary();
             let values = take(dictionary.values(), dictionary.keys(), None).map_err(|error| error.to_string())?;
-            convert(&values, ty, may_round)
+            convert_array(&values, ty, mode)
         }
-        (RunEndEncoded(_, value), _) => convert(&cast(array, value.data_type())?, ty, may_round),
+        (RunEndEncoded(_, value), _) => convert_array(&cast(array, value.data_type())?, ty, mode),
         (Map(entry, _), Type::List(element)) => {
             let map = array.as_map();
             let offsets = OffsetBuffer::new(map.offsets().iter().map(|&offset| i64::from(offset)).collect());
             let list =
                 LargeListArray::new(entry.clone(), offsets, Arc::new(map.entries().clone()), map.nulls().cloned());
-            convert_list(&list, element, may_round)
+            convert_list(&list, element, mode)
         }
         (
             List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item),
             Type::List(element),
-        ) => convert_list(cast(array, &LargeList(item.clone()))?.as_list(), element, may_round),
-        (Struct(_), Type::Record(fields)) => convert_record(array.as_struct(), fields, may_round),
-        (Binary | LargeBinary | BinaryView, Type::String) => cast(&cast(array, &BinaryView)?, &Utf8View),
-        (Timestamp(unit, _), Type::Timestamp) | (Duration(unit), Type::Duration) => {
-            convert_time(array, *unit, ty, may_round)
+        ) => convert_list(cast(array, &LargeList(item.clone()))?.as_list(), element, mode),
+        (Struct(_), Type::Record(fields)) => convert_record(array.as_struct(), fields, mode),
+        (FixedSizeBinary(_), Type::String) => convert_array(&cast(array, &LargeBinary)?, ty, mode),
+        (Binary | LargeBinary | BinaryView, Type::String) => {
+            Ok(binary::as_text(cast(array, &BinaryView)?.as_binary_view()))
+        }
+        (Float32, Type::Float) if mode != Mode::Fingerprint => {
+            Ok(Arc::new(array.as_primitive::<Float32Type>().unary::<_, Float64Type>(floats::widen_single)))
+        }
+        (Float16, Type::Float) if mode != Mode::Fingerprint => {
+            Ok(Arc::new(array.as_primitive::<Float16Type>().unary::<_, Float64Type>(floats::widen_half)))
+        }
+        (Time32(unit), Type::Duration) => convert_time(&cast(array, &Int32)?, *unit, ty, mode),
+        (Timestamp(unit, _), Type::Timestamp) | (Duration(unit) | Time64(unit), Type::Duration) => {
+            convert_time(array, *unit, ty, mode)
         }
         (UInt64, Type::Float | Type::Decimal { .. } | Type::String) => {
             let wide = Type::Decimal { precision: 20, scale: 0 };
-            match convert(array, &Type::Int, may_round) {
-                Ok(ints) => convert_language_type(&ints, &Type::Int, ty, may_round),
-                Err(error) if *ty == Type::Float && !may_round => Err(error),
-                Err(_) => convert_language_type(&cast(array, &wide.to_arrow())?, &wide, ty, may_round),
+            match convert_array(array, &Type::Int, mode) {
+                Ok(ints) => convert_language_type(&ints, &Type::Int, ty, mode),
+                Err(error) if *ty == Type::Float && mode != Mode::Declared => Err(error),
+                Err(_) => convert_language_type(&cast(array, &wide.to_arrow())?, &wide, ty, mode),
             }
         }
         (Date32 | Date64, Type::Date) => convert_date(array),
         (data_type, _) => match language_type(data_type) {
             None => Err(format!("it has the Arrow type {data_type}, which trq lacks")),
             Some(natural) if natural == *ty => cast(array, &ty.to_arrow()),
-            Some(natural) => convert_language_type(&convert(array, &natural, may_round)?, &natural, ty, may_round),
+            Some(natural) => convert_language_type(&convert_array(array, &natural, mode)?, &natural, ty, mode),
         },
     }
 }
@@ -75,19 +130,20 @@ fn cast(array: &ArrayRef, data_type: &DataType) -> Converted {
     })
 }
 
-fn convert_list(list: &LargeListArray, element: &Type, may_round: bool) -> Converted {
+fn convert_list(list: &LargeListArray, element: &Type, mode: Mode) -> Converted {
     // A slice of a list array still holds the elements of the whole.
     let (first, last) = (list.offsets()[0], list.offsets()[list.len()]);
-    let values = convert(&list.values().slice(first as usize, (last - first) as usize), element, may_round)?;
+    let DataType::LargeList(item) = list.data_type() else { unreachable!("it is a large list") };
+    let values = convert_field(item, &list.values().slice(first as usize, (last - first) as usize), element, mode)?;
     let offsets = OffsetBuffer::new(list.offsets().iter().map(|offset| offset - first).collect());
     Ok(Arc::new(LargeListArray::new(element.arrow_item(), offsets, values, list.nulls().cloned())))
 }
 
-fn convert_record(record: &StructArray, fields: &[Field], may_round: bool) -> Converted {
+fn convert_record(record: &StructArray, fields: &[Field], mode: Mode) -> Converted {
     // What a file holds under a null record means nothing, so it must not be taken for a value.
     let (stored, columns) = record.flatten();
     let column = |field: &Field| match stored.find(&field.name) {
-        Some((position, _)) => convert(&columns[position], &field.ty, may_round),
+        Some((position, stated)) => convert_field(stated, &columns[position], &field.ty, mode),
         None => Ok(new_null_array(&field.ty.to_arrow(), record.len())),
     };
     let columns = fields.iter().map(column).collect::<Result<_, _>>()?;
@@ -97,7 +153,7 @@ fn convert_record(record: &StructArray, fields: &[Field], may_round: bool) -> Co
 }
 
 /// Whatever zone a timestamp names, it counts from 1970 in UTC. One that names none is taken to be in UTC.
-fn convert_time(array: &ArrayRef, unit: TimeUnit, ty: &Type, may_round: bool) -> Converted {
+fn convert_time(array: &ArrayRef, unit: TimeUnit, ty: &Type, mode: Mode) -> Converted {
     let counts = cast(array, &DataType::Int64)?;
     let counts = counts.as_primitive::<Int64Type>();
     let out_of_range = |count: i64| format!("{count} {unit:?}s is out of the range of a {ty}").to_lowercase();
@@ -106,14 +162,10 @@ fn convert_time(array: &ArrayRef, unit: TimeUnit, ty: &Type, may_round: bool) ->
         TimeUnit::Second => times(1_000_000)?,
         TimeUnit::Millisecond => times(1000)?,
         TimeUnit::Microsecond => counts.clone(),
-        TimeUnit::Nanosecond => counts.try_unary(|nanos| {
-            if may_round || nanos % 1000 == 0 {
-                return Ok(nanos.div_euclid(1000));
-            }
-            Err(format!(
-                "{nanos} nanoseconds is finer than a {ty}; give it that type in `schema:` to cut it to microseconds"
-            ))
-        })?,
+        TimeUnit::Nanosecond if mode == Mode::Fingerprint && has_nanoseconds(array) => {
+            return Err("it has nanoseconds".into());
+        }
+        TimeUnit::Nanosecond => counts.unary(|nanos| nanos.div_euclid(1000)),
     };
     if *ty == Type::Timestamp {
         let mut extremes = min(&micros).into_iter().chain(max(&micros));
@@ -145,15 +197,16 @@ fn convert_date(array: &ArrayRef) -> Converted {
 }
 
 /// From one type of the language to another, because files differ or `schema:` says so.
-fn convert_language_type(array: &ArrayRef, from: &Type, to: &Type, may_round: bool) -> Converted {
+fn convert_language_type(array: &ArrayRef, from: &Type, to: &Type, mode: Mode) -> Converted {
     match (from, to) {
-        (Type::Int, Type::Float) if !may_round => {
+        (Type::Int, Type::Float) if mode != Mode::Declared => {
             let mut ints = array.as_primitive::<Int64Type>().iter().flatten();
             match ints.find(|&int| !json::is_exact_float(int)) {
                 Some(int) => Err(format!("a float cannot hold {int} exactly; `schema:` can make it a string")),
                 None => cast(array, &DataType::Float64),
             }
         }
+        (Type::Decimal { .. }, Type::Float) if mode != Mode::Declared => decimals_as_floats(array),
         (Type::Int | Type::Decimal { .. }, Type::Float) | (Type::Int, Type::Decimal { .. }) => {
             cast(array, &to.to_arrow())
         }
@@ -168,6 +221,21 @@ fn convert_language_type(array: &ArrayRef, from: &Type, to: &Type, may_round: bo
         (_, Type::String) => Ok(format::to_text(array)),
         _ => parse_texts(&format::to_text(array), to),
     }
+}
+
+/// A float holds a decimal if it is written with the same digits.
+fn decimals_as_floats(decimals: &ArrayRef) -> Converted {
+    fn digits(number: &str) -> impl Iterator<Item = u8> {
+        let mantissa = number.split('e').next().unwrap_or(number);
+        mantissa.trim_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit)
+    }
+    let to_float = |text: &str| match parse::parse_float(text.as_bytes()) {
+        Some(float) if digits(text).eq(digits(ryu::Buffer::new().format(float))) => Ok(float),
+        _ => Err(format!("a float cannot hold {text} exactly; `schema:` can make it a decimal or a string")),
+    };
+    let texts = format::to_text(decimals);
+    let floats = texts.as_string_view().iter().map(|text| text.map(to_float).transpose());
+    Ok(Arc::new(floats.collect::<Result<Float64Array, String>>()?))
 }
 
 /// The rare conversions go by way of text, where the strict parsers refuse whatever would change.

@@ -4,10 +4,13 @@
 use std::io::{self, Read};
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+
 use super::scan::SourceColumns;
 use super::table::catch_errors;
 use super::{ColumnarFile, Failure, Table, times, types};
 use crate::data::Field;
+use crate::formats::nested::with_new_fields;
 use crate::formats::write::{Encoder, WriteOptions};
 use crate::formats::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
 use crate::plan::endpoint::{FileSource, SourceField};
@@ -119,9 +122,22 @@ impl InferredFiles for InferredTables {
 
 fn with_known_schema(file: Arc<Table>, reading: KnownSchema) -> OpenedFile {
     let fields: Vec<SourceField> = reading.fields.iter().map(|known| known.source.clone()).collect();
-    let own_fields = types::source_fields(std::slice::from_ref(&file), &[]).into_iter().map(|own| own.field);
-    let new_fields = own_fields.filter(|own| fields.iter().all(|known| known.field.name != own.name)).collect();
-    let checked = if reading.options.has_rejects { (0..fields.len()).collect() } else { Vec::new() };
-    let columns = SourceColumns { fields, declared: reading.declared(), checked };
+    let positions: HashMap<&String, usize> =
+        reading.fields.iter().map(|known| &known.source.field.name).zip(0..).collect();
+    let mut new_fields = Vec::new();
+    for SourceField { field: own, .. } in types::source_fields(std::slice::from_ref(&file), &[]) {
+        match positions.get(&own.name) {
+            None => new_fields.push(own),
+            Some(&at) if !reading.fields[at].is_declared && reading.request.uses_whole(at) => {
+                let known = &reading.fields[at].source.field.ty;
+                let grown = with_new_fields(known, &own.ty);
+                if grown != *known {
+                    new_fields.push(Field::new(own.name, grown));
+                }
+            }
+            Some(_) => {}
+        }
+    }
+    let columns = SourceColumns { fields, declared: reading.declared(), checked: reading.checked() };
     OpenedFile { body: Body::Columnar(ColumnarFile::new(&file, &columns, reading.request)), new_fields }
 }

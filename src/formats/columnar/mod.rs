@@ -7,9 +7,11 @@
 //! - `prune` skips a part whose statistics have no day 3, and a part may drop further rows by the `predicate`.
 //! - The `cursor` cuts the other parts into slices by their row counts alone, which `scan` decodes on any thread.
 
+mod binary;
 pub(super) mod bytes;
 mod convert;
 mod cursor;
+mod floats;
 mod format;
 mod predicate;
 mod prune;
@@ -27,13 +29,14 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 
+pub use self::binary::UUID_EXTENSION;
 pub use self::convert::convert;
 pub use self::cursor::ColumnarCursor;
 pub use self::format::{ColumnarFormat, infer};
 pub use self::predicate::ScanPredicate;
 pub use self::scan::ColumnarFile;
 pub use self::table::Table;
-pub use self::types::language_type;
+pub use self::types::{has_binary_or_time, is_lack_of_type, language_type};
 use crate::data::Rows;
 
 /// An error of the Parquet or Arrow library. [`Table::catch_errors`] adds the file's name to it.
@@ -56,6 +59,11 @@ pub trait Part: Send + Sync {
     /// The statistics of the column at this position in the file, which need not be one that is decoded.
     fn statistics(&self, _column: usize) -> Option<ColumnStatistics> {
         None
+    }
+
+    /// Whether the column at this position in the file is found to have nanoseconds that decoding itself drops.
+    fn drops_nanoseconds(&self, _column: usize) -> bool {
+        false
     }
 }
 

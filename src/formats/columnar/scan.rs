@@ -9,19 +9,24 @@ use std::sync::Arc;
 use std::{iter, mem, slice};
 
 use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::FieldRef;
 use hashbrown::HashMap;
 
+use super::convert::{Mode, convert_field, has_nanoseconds};
 use super::{ColumnarCursor, Failure, Part, RawMorsel, RawMorsels, ScanPredicate, Table, convert, types};
 use crate::compute::format::json_objects;
 use crate::compute::select;
 use crate::data::{Field, Rows, Type, quote_name};
-use crate::formats::{Found, Limit, Morsels, ReadRequest};
+use crate::formats::{Found, Limit, Morsels, ReadRequest, ReadWarning};
 use crate::plan::endpoint::SourceField;
 use crate::support::{IoError, Rejection};
 
 /// Starting in the middle of a part costs a page of each column. For slices shorter than this, that would cost more than
 /// their rows do, so the cursor itself decodes the part in order.
 const MIN_SEEK_ROWS: u64 = 1 << 16;
+
+/// A morsel of a very wide table has fewer rows, so that it has about this many values.
+const MAX_MORSEL_VALUES: usize = 1 << 20;
 
 /// The fields of a source, which each file's columns are converted to.
 pub struct SourceColumns {
@@ -37,7 +42,10 @@ pub struct ColumnMapping {
     pub field: Field,
     /// The column's position in the file. Without one, the field is all nulls.
     pub in_file: Option<usize>,
-    pub is_declared: bool,
+    /// That column, as the file states it.
+    stated: Option<FieldRef>,
+    mode: Mode,
+    warning: ReadWarning,
 }
 
 /// A columnar file, and what to decode of it.
@@ -58,10 +66,14 @@ impl ColumnarFile {
         let positions: HashMap<&String, usize> = table.names.iter().zip(0..).collect();
         let mapping = |&position: &usize| {
             let SourceField { field, unreadable } = &source.fields[position];
+            let in_file = if unreadable.is_none() { positions.get(&field.name).copied() } else { None };
+            let is_declared = source.declared.iter().any(|declared| declared.name == field.name);
             ColumnMapping {
                 field: field.clone(),
-                in_file: if unreadable.is_none() { positions.get(&field.name).copied() } else { None },
-                is_declared: source.declared.iter().any(|declared| declared.name == field.name),
+                in_file,
+                stated: in_file.map(|column| table.schema.fields()[column].clone()),
+                mode: if is_declared { Mode::Declared } else { Mode::Inferred },
+                warning: request.warning.clone(),
             }
         };
         let requested: Vec<_> = request.columns.iter().map(mapping).collect();
@@ -74,7 +86,7 @@ impl ColumnarFile {
             table: table.clone(),
             // A row that does not fit is rejected even if the program would have filtered it out.
             predicate: if checked.is_empty() { Arc::new(ScanPredicate::new(request, mapping)) } else { Arc::default() },
-            morsel_rows: request.morsel_rows.max(1),
+            morsel_rows: request.morsel_rows.min(MAX_MORSEL_VALUES / projection.len().max(1)).max(1),
             has_short_slices: checked.is_empty() && partition_rows.is_some_and(|rows| rows < MIN_SEEK_ROWS),
             projection,
             requested,
@@ -84,11 +96,20 @@ impl ColumnarFile {
 
     /// The file's own column names and its first row. `None` if it has no row, and no rows if a value cannot be read,
     /// which is an error only for a program that needs that value.
+    ///
+    /// Checkpoints store a hash of this, so it must never change. In it, binary columns and times of day are null.
     pub fn first_row(&self) -> Result<Option<(Vec<String>, Rows)>, IoError> {
-        let fields = types::source_fields(slice::from_ref(&self.table), &[]);
+        let mut fields = types::source_fields(slice::from_ref(&self.table), &[]);
+        for (source, stated) in fields.iter_mut().zip(self.table.schema.fields()) {
+            if types::has_binary_or_time(stated.data_type()) {
+                (source.field.ty, source.unreadable) = (Type::String, Some(String::new()));
+            }
+        }
         let request = ReadRequest { columns: (0..fields.len()).collect(), ..ReadRequest::default() };
         let columns = SourceColumns { fields, declared: Vec::new(), checked: Vec::new() };
-        let mut cursor = ColumnarCursor::new(ColumnarFile::new(&self.table, &columns, &request));
+        let mut file = ColumnarFile::new(&self.table, &columns, &request);
+        file.requested.iter_mut().for_each(|column| column.mode = Mode::Fingerprint);
+        let mut cursor = ColumnarCursor::new(file);
         if cursor.find_row()? != Found::Row {
             return Ok(None);
         }
@@ -116,7 +137,10 @@ impl ColumnarFile {
                     } else {
                         let morsels = match &mut raw_morsels {
                             Some(morsels) => morsels,
-                            None => raw_morsels.insert(part.decode(rows.clone(), self.morsel_rows, &predicate)?),
+                            None => {
+                                self.requested.iter().for_each(|column| column.warn_if_decoding_rounds(&*part));
+                                raw_morsels.insert(part.decode(rows.clone(), self.morsel_rows, &predicate)?)
+                            }
                         };
                         let next = morsels.next().transpose()?.filter(|raw| (1..=left).contains(&raw.scanned));
                         next.ok_or_else(|| self.wrong_row_count())?
@@ -178,8 +202,30 @@ impl ColumnarFile {
 
 impl ColumnMapping {
     pub fn convert(&self, array: &ArrayRef) -> Result<ArrayRef, String> {
-        convert(array, &self.field.ty, self.is_declared)
+        if self.may_warn() && has_nanoseconds(array) {
+            self.warn_of_nanoseconds();
+        }
+        let stated = self.stated.as_ref().expect("the array is from the file");
+        convert_field(stated, array, &self.field.ty, self.mode)
             .map_err(|reason| format!("field {}: {reason}", quote_name(&self.field.name)))
+    }
+
+    fn may_warn(&self) -> bool {
+        self.mode == Mode::Inferred && !self.warning.is_given()
+    }
+
+    fn warn_if_decoding_rounds(&self, part: &dyn Part) {
+        if self.may_warn() && self.in_file.is_some_and(|column| part.drops_nanoseconds(column)) {
+            self.warn_of_nanoseconds();
+        }
+    }
+
+    fn warn_of_nanoseconds(&self) {
+        self.warning.give(format!(
+            "field {} has nanoseconds, which are dropped; to accept that, give the source `schema: {{{}}}`",
+            quote_name(&self.field.name),
+            self.field
+        ));
     }
 
     /// Halves the array until each value that does not convert is alone.

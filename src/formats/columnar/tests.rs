@@ -103,6 +103,9 @@ fn other_tools_types_become_the_languages() {
             r#"timestamp ["1970-01-01T00:00:01Z"]"#,
         ),
         (array(TimestampNanosecondArray::from(vec![1000])), r#"timestamp ["1970-01-01T00:00:00.000001Z"]"#),
+        (array(TimestampNanosecondArray::from(vec![-1])), r#"timestamp ["1969-12-31T23:59:59.999999Z"]"#),
+        (array(Time32SecondArray::from(vec![90])), r#"duration ["90s"]"#),
+        (array(BinaryArray::from(vec![&b"x"[..], b"\xff"])), r#"string ["x","0xff"]"#),
         (array(DurationMillisecondArray::from(vec![1500])), r#"duration ["1.5s"]"#),
         (array(map.finish()), r#"[{key: string, value: int}] [[{"key":"k","value":1}]]"#),
         (
@@ -119,8 +122,6 @@ fn other_tools_types_become_the_languages() {
 fn a_value_that_would_change_is_an_error_that_a_schema_can_mend() {
     let cases = [
         (vec![array(UInt64Array::from(vec![u64::MAX]))], "too large", Type::String, r#"["18446744073709551615"]"#),
-        (vec![array(TimestampNanosecondArray::from(vec![1]))], "finer", Type::Timestamp, r#"["1970-01-01T00:00:00Z"]"#),
-        (vec![array(BinaryArray::from(vec![&b"x"[..]]))], "lacks", Type::String, r#"["x"]"#),
         (vec![ints(1..2), array(StringArray::from(vec!["2"]))], "in the files before", Type::Int, "[1,2]"),
         (
             vec![ints(i64::MAX - 1..i64::MAX), array(Float64Array::from(vec![0.5]))],
@@ -139,7 +140,6 @@ fn a_value_that_would_change_is_an_error_that_a_schema_can_mend() {
         error(array(Float64Array::from(vec![1.5])), Some(Type::Int)).contains("field c: \"1.5\" cannot be read as int")
     );
     assert!(error(array(TimestampSecondArray::from(vec![1 << 40])), None).contains("out of the range"));
-    assert!(error(array(BinaryArray::from(vec![&b"\xff"[..]])), Some(Type::String)).contains("field c"));
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn int96_reaches_past_the_years_of_nanoseconds() {
 #[test]
 fn fields_match_by_name_across_files() {
     for form in FORMS {
-        let time = array(Time32SecondArray::from(vec![1]));
+        let time = array(IntervalYearMonthArray::from(vec![1]));
         let first = form.write(vec![("a", ints(1..2)), ("t", time), ("b", ints(2..3))]);
         let second =
             form.write(vec![("b", array(Float64Array::from(vec![0.5]))), ("a", ints(3..4)), ("a", ints(4..5))]);

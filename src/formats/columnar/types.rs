@@ -1,15 +1,17 @@
 //! The language's type for each Arrow type, and one list of fields for many files.
 //!
 //! Files are lined up by column name, and each field gets the common type of its columns: `int` and `float` give
-//! `float`. A field with no such type is marked unreadable, which is an error only for a program that uses it.
+//! `float`, and records merge in the same way. A field with no such type is marked unreadable, which is an error only for
+//! a program that uses it.
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, TimeUnit};
 use hashbrown::{HashMap, HashSet};
 
 use super::Table;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
+use crate::formats::nested::merged_type;
 use crate::plan::endpoint::SourceField;
 
 /// `None` if the language has no type for some part of the Arrow type.
@@ -32,9 +34,10 @@ pub fn language_type(data_type: &DataType) -> Option<Type> {
             Type::Decimal { precision, scale: scale.max(0) as u8 }
         }
         Utf8 | LargeUtf8 | Utf8View => Type::String,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Type::String,
         Date32 | Date64 => Type::Date,
         Timestamp(..) => Type::Timestamp,
-        Duration(_) => Type::Duration,
+        Duration(_) | Time32(_) | Time64(_) => Type::Duration,
         Dictionary(_, value) => language_type(value)?,
         RunEndEncoded(_, value) => language_type(value.data_type())?,
         List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) | Map(item, _) => {
@@ -47,6 +50,32 @@ pub fn language_type(data_type: &DataType) -> Option<Type> {
         }
         _ => return None,
     })
+}
+
+/// Whether some part of it is binary or a time of day. The language has no such types, and reads them as others.
+pub fn has_binary_or_time(data_type: &DataType) -> bool {
+    use DataType::*;
+    has_leaf(data_type, |leaf| {
+        matches!(leaf, Binary | LargeBinary | BinaryView | FixedSizeBinary(_) | Time32(_) | Time64(_))
+    })
+}
+
+pub(super) fn counts_nanoseconds(data_type: &DataType) -> bool {
+    use {DataType::*, TimeUnit::Nanosecond};
+    has_leaf(data_type, |leaf| matches!(leaf, Timestamp(Nanosecond, _) | Duration(Nanosecond) | Time64(Nanosecond)))
+}
+
+fn has_leaf(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    use DataType::*;
+    match data_type {
+        Dictionary(_, value) => has_leaf(value, test),
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
+            has_leaf(item.data_type(), test)
+        }
+        Map(item, _) | RunEndEncoded(_, item) => has_leaf(item.data_type(), test),
+        Struct(fields) => fields.iter().any(|field| has_leaf(field.data_type(), test)),
+        leaf => test(leaf),
+    }
 }
 
 /// A repeated name gets `_2`, `_3`, as in a CSV header.
@@ -91,11 +120,16 @@ pub(super) fn source_fields(files: &[Arc<Table>], schema: &[Field]) -> Vec<Sourc
     fields
 }
 
+/// Whether this reason for a field to be unreadable is that the language had no type for it. It may have one by now.
+pub fn is_lack_of_type(reason: &str) -> bool {
+    reason.ends_with("which trq lacks")
+}
+
 fn widen(source: &mut SourceField, data_type: &DataType, path: &str) {
     let so_far = &source.field.ty;
     let widened = match language_type(data_type) {
         None => Err(format!("in {path} it has the Arrow type {data_type}, which trq lacks")),
-        Some(ty) => so_far.common(&ty).ok_or_else(|| {
+        Some(ty) => merged_type(so_far, &ty).ok_or_else(|| {
             format!("it is {ty} in {path} and {so_far} in the files before; `schema:` can give it one type")
         }),
     };

@@ -271,7 +271,7 @@ pub fn open(file: Arc<InputFile>, reading: KnownSchema, sample_bytes: usize) -> 
     let file_hints = NotationHints::of(&sniffed.stats);
     let resolver =
         |column: usize, hints| Resolver::new(&sniffed.stats[column], &sniffed.format.dialect, file_hints, hints);
-    let body = body(&sniffed, request, options.has_rejects, &Vec::from_iter(0..known.len()), |field| {
+    let body = body(&sniffed, request, options.has_rejects, &reading.checked(), |field| {
         let default = FieldDetails::new(TypeOrigin::Inferred { has_quoted_values: false });
         let details = FieldDetails::deserialize(&known[field].details).unwrap_or(default);
         let origin = if known[field].is_declared { TypeOrigin::Declared } else { details.origin };

@@ -1,7 +1,7 @@
 //! Decodes a chunk of JSON rows into morsels.
 //!
 //! Only the requested fields are built, and the other keys are just checked for syntax. With `rejects:`, a row that fails
-//! is read again by a decoder of only the checked fields. So whether it is rejected never depends on the program.
+//! is read again by a decoder of only the checked fields. So whether it is rejected never depends on the optimizer.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,9 +9,10 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 
 use super::errors;
-use super::framing::{Framing, RowScanner};
+use super::framing::{Framing, RowScanner, is_null};
 use crate::compute::json::{DecodeOptions, JsonDecoder, JsonError, JsonErrorKind, ObservedType};
 use crate::data::{Field, Rows, Type};
+use crate::formats::nested::leaf_count;
 use crate::formats::text::{Chunk, RecordEndFinder, TextFormat};
 use crate::formats::{Morsels, ReadRequest};
 use crate::plan::endpoint::{ReadOptions, SourceField};
@@ -25,6 +26,12 @@ pub struct JsonScan {
     requested: usize,
     /// Whether the program would have used a top-level key that turns up after the sample.
     fails_on_new_keys: bool,
+    /// The requested fields in which the program would have used such a key.
+    used_whole: HashSet<String>,
+    /// As in [`DecodeOptions`].
+    inexact_names: Vec<String>,
+    /// With `rejects:`, the fields that a row must fit.
+    checked: HashSet<String>,
     /// The fields of `schema:`.
     pub declared: Vec<Field>,
     pub declared_names: HashSet<String>,
@@ -41,16 +48,21 @@ impl JsonScan {
         JsonScan { has_rejects, ..JsonScan::default() }
     }
 
-    /// `sample` is what the files' samples held, if the fields were chosen from those.
+    /// `sample` is what the files' samples held, if the fields were chosen from those. `checked` is positions in `fields`.
     pub fn new(
         fields: &[SourceField],
         declared: Vec<Field>,
+        checked: &[usize],
         sample: Option<Arc<ObservedType>>,
         options: &ReadOptions,
         request: &ReadRequest,
     ) -> JsonScan {
         let all = fields.iter().map(|source| &source.field);
+        let name = |&column: &usize| fields[column].field.name.clone();
         let mut scan = JsonScan {
+            used_whole: request.columns.iter().filter(|&&column| request.uses_whole(column)).map(name).collect(),
+            inexact_names: request.usage.inexact_names.clone(),
+            checked: checked.iter().map(name).collect(),
             fields: request.columns.iter().map(|&column| fields[column].field.clone()).collect(),
             requested: request.columns.len(),
             fails_on_new_keys: request.uses_new_fields,
@@ -71,15 +83,17 @@ impl JsonScan {
 
     /// Whether a row is rejected if this field does not fit.
     fn is_checked(&self, field: &Field) -> bool {
-        self.has_rejects && (!self.is_sampled || self.declared_names.contains(&field.name))
+        self.checked.contains(&field.name)
     }
 
     /// A decoder of only the checked fields, which ignores every other key.
     fn checker(&self) -> JsonDecoder {
         let checked: Vec<Field> = self.fields.iter().filter(|field| self.is_checked(field)).map(as_checked).collect();
-        let options =
-            |field: &Field| DecodeOptions { may_round: self.declared_names.contains(&field.name), sample: None };
-        JsonDecoder::record(&checked, options, None)
+        let options = |field: &Field| DecodeOptions {
+            may_round: self.declared_names.contains(&field.name),
+            ..DecodeOptions::LENIENT
+        };
+        JsonDecoder::record(&checked, options, DecodeOptions::LENIENT)
     }
 
     /// Why the row that has this error is rejected, if it is.
@@ -94,14 +108,19 @@ impl JsonScan {
     }
 
     fn decoder(&self) -> JsonDecoder {
-        let only_checked: HashSet<&String> = self.fields[self.requested..].iter().map(|field| &field.name).collect();
+        let inexact_names = &self.inexact_names[..];
         let options = |field: &Field| {
             let is_declared = self.declared_names.contains(&field.name);
-            let fails_on_new_keys = (self.is_sampled || !is_declared) && !only_checked.contains(&field.name);
+            let fails_on_new_keys = (self.is_sampled || !is_declared) && self.used_whole.contains(&field.name);
             let sample = if fails_on_new_keys { Some(self.observed.member(&field.name)) } else { None };
-            DecodeOptions { may_round: is_declared, sample }
+            DecodeOptions {
+                may_round: is_declared,
+                sample,
+                inexact_names: if is_declared { &[] } else { inexact_names },
+            }
         };
-        JsonDecoder::record(&self.fields, options, if self.fails_on_new_keys { Some(&self.observed) } else { None })
+        let sample = if self.fails_on_new_keys { Some(&*self.observed) } else { None };
+        JsonDecoder::record(&self.fields, options, DecodeOptions { may_round: false, sample, inexact_names })
     }
 
     /// Decodes the whole chunk at once, while it is in the cache. The rows before a bad one come before its error.
@@ -109,8 +128,9 @@ impl JsonScan {
         let mut scanner = RowScanner::new(framing, chunk);
         let mut decoder = self.decoder();
         let (mut morsels, mut rejects, mut checker) = (Vec::new(), Vec::new(), None);
-        // No row with a field to decode is shorter than `{"":0}`.
-        let room = self.morsel_rows.min(chunk.bytes.len() / (6 * self.fields.len().max(1)));
+        // A value takes at least the six bytes of `{"":0}`. If many are missing, the columns grow as they must.
+        let leaves: usize = self.fields.iter().map(|field| leaf_count(&field.ty)).sum();
+        let room = self.morsel_rows.min(chunk.bytes.len() / (6 * leaves.max(1)));
         let mut more = Ok(true);
         while let Ok(true) = more {
             decoder.reserve(room);
@@ -174,7 +194,7 @@ impl TextFormat for JsonFormat {
     }
 
     fn is_padding(&self, rest: &[u8]) -> bool {
-        rest.trim_ascii().is_empty()
+        rest.trim_ascii().is_empty() || (self.framing == Framing::Lines && is_null(rest))
     }
 
     fn has_rejects(&self) -> bool {

@@ -12,7 +12,7 @@ use crate::formats::text::{Chunk, RecordEndFinder, line_end_finder, line_ends, v
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Framing {
-    /// An object on each line that is not blank.
+    /// An object on each line that is not blank or `null`.
     Lines,
     /// One array of objects. A record is an object with the `[` or `,` before it, and the last has the `]` too.
     /// So every chunk starts in a known state, and the end of the file is never an empty chunk that nobody checks.
@@ -28,7 +28,8 @@ impl Framing {
     pub fn whole_records(self, text: &[u8]) -> usize {
         match self {
             Framing::Lines => whole_lines(text),
-            Framing::Array => separators(text).last().unwrap_or(0),
+            // Alone, `[]` would pass for the whole file.
+            Framing::Array => separators(text).last().filter(|&end| !is_empty_array(&text[..end])).unwrap_or(0),
         }
     }
 
@@ -41,10 +42,9 @@ impl Framing {
                 Framing::Array => separators(rest).next(),
             };
             let record = &rest[..end.unwrap_or(rest.len())];
-            let mut content = record.iter().filter(|byte| !is_space(**byte));
             let is_empty = match self {
-                Framing::Lines => content.next().is_none(),
-                Framing::Array => content.eq(b"[]"),
+                Framing::Lines => record.iter().copied().all(is_space) || is_null(record),
+                Framing::Array => is_empty_array(record),
             };
             rows += u64::from(!is_empty);
             len += record.len();
@@ -108,6 +108,17 @@ fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
+/// Whether the text is JSON's `null`, with any white space around it.
+#[inline]
+pub fn is_null(text: &[u8]) -> bool {
+    let start = text.iter().position(|&byte| !is_space(byte)).unwrap_or(0);
+    text[start..].strip_prefix(b"null").is_some_and(|rest| rest.iter().copied().all(is_space))
+}
+
+fn is_empty_array(text: &[u8]) -> bool {
+    text.iter().filter(|byte| !is_space(**byte)).eq(b"[]")
+}
+
 /// The commas that start records of an array, after the record that the text starts with.
 fn separators(text: &[u8]) -> impl Iterator<Item = usize> {
     let mut at = text.iter().position(|&byte| !is_space(byte)).map_or(text.len(), |first| first + 1);
@@ -147,6 +158,8 @@ pub struct RowScanner<'a> {
     pub framing: Framing,
     /// Where the next record starts.
     at: usize,
+    /// In an array, where the latest record starts. It may go on after its row, if that is followed by something wrong.
+    record_start: usize,
     /// Whether the last record was skipped, so that no closing bracket is to be expected.
     skipped_last_record: bool,
 }
@@ -155,7 +168,7 @@ impl<'a> RowScanner<'a> {
     pub fn new(framing: Framing, chunk: &'a Chunk) -> RowScanner<'a> {
         let valid = valid_utf8(&chunk.bytes);
         let text = if framing == Framing::Lines { JsonText::lines(valid) } else { JsonText::multiline(valid) };
-        RowScanner { chunk, text, row_start: 0, framing, at: 0, skipped_last_record: false }
+        RowScanner { chunk, text, row_start: 0, framing, at: 0, record_start: 0, skipped_last_record: false }
     }
 
     /// Says whether there is another row, and if so has `read` take it from its start and give its end.
@@ -175,7 +188,13 @@ impl<'a> RowScanner<'a> {
     /// After an error, moves past the record that has it, and says where its row is.
     pub fn skip_record(&mut self) -> Range<usize> {
         let (start, bytes) = (self.at, &self.chunk.bytes);
-        self.at += self.framing.first_rows(&bytes[start..], 1).0;
+        // An array's record must end just where a chunk could have, so that no row depends on where chunks do end.
+        self.at = match self.framing {
+            Framing::Lines => start + self.framing.first_rows(&bytes[start..], 1).0,
+            Framing::Array => {
+                separators(&bytes[self.record_start..]).next().map_or(bytes.len(), |end| self.record_start + end)
+            }
+        };
         self.skipped_last_record = self.at == bytes.len();
         if self.framing == Framing::Lines {
             return start..self.at;
@@ -194,10 +213,25 @@ impl<'a> RowScanner<'a> {
 
     #[inline(always)]
     fn next_line(&mut self) -> Option<usize> {
-        while is_space(self.text.byte(self.at)) {
-            self.at += 1;
+        loop {
+            while is_space(self.text.byte(self.at)) {
+                self.at += 1;
+            }
+            if self.text.byte(self.at) != b'n' || !self.skip_null_line() {
+                return if self.at < self.chunk.bytes.len() { Some(self.at) } else { None };
+            }
         }
-        if self.at < self.chunk.bytes.len() { Some(self.at) } else { None }
+    }
+
+    #[cold]
+    fn skip_null_line(&mut self) -> bool {
+        let rest = &self.chunk.bytes[self.at..];
+        let line = &rest[..line_ends(rest).next().unwrap_or(rest.len())];
+        let is_skipped = is_null(line);
+        if is_skipped {
+            self.at += line.len();
+        }
+        is_skipped
     }
 
     fn next_element(&mut self) -> JsonResult<Option<usize>> {
@@ -206,7 +240,10 @@ impl<'a> RowScanner<'a> {
         let closer = match self.text.byte(at) {
             b'[' if self.at == 0 && self.text.byte(next) == b']' => next,
             b'[' if self.at == 0 => return Ok(Some(next)),
-            b',' => return Ok(Some(next)),
+            b',' => {
+                self.record_start = at;
+                return Ok(Some(next));
+            }
             b']' => at,
             _ if at < len => return Err(JsonErrorKind::Malformed("expected `,` or `]`").at(at)),
             _ if self.chunk.ends_file && !self.skipped_last_record => {

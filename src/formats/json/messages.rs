@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::framing::Framing;
+use super::framing::{Framing, is_null};
 use super::{Json, known_format};
 use crate::compute::format::ObjectFormatter;
 use crate::compute::json::{JsonText, ObservedType};
@@ -76,6 +76,10 @@ impl MessageDecoder for ObjectDecoder {
         let rows = if morsels.len() == 1 { morsels.remove(0) } else { select::concat_rows(&morsels) };
         DecodedMessages { rows, bad }
     }
+
+    fn is_null(&self, value: &[u8]) -> bool {
+        is_null(without_byte_order_mark(value))
+    }
 }
 
 /// Puts each message on one line. A line break becomes a tab: both are white space, and both are errors in a string.
@@ -89,6 +93,7 @@ fn as_json_lines(messages: &Messages) -> Vec<u8> {
     for value in messages.values() {
         let value = match value.map(without_byte_order_mark) {
             None => b"{}",
+            Some(null) if is_null(null) => b"{}",
             // A blank line would be skipped.
             Some(blank) if blank.trim_ascii().is_empty() => &b"(an empty message)"[..],
             Some(value) => value,

@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use self::decode::{JsonFormat, JsonScan};
 use self::framing::Framing;
-use self::sample::SampledFile;
+use self::sample::{SampledFile, framing_of};
 use super::messages::MessageCodec;
-use super::text::{TextFile, TextFormat, sample_bytes, summarize, without_byte_order_mark};
+use super::text::{TextFile, TextFormat, sample_bytes, summarize};
 use super::write::{EncodedRows, Encoder, WriteOptions, encode_lines};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
 use crate::compute::format::ObjectFormatter;
@@ -39,23 +39,22 @@ impl Format for Json {
         let files =
             files.into_iter().map(|file| SampledFile::sample(file, sample_bytes, &source.options, &mut observed));
         let files = files.collect::<Result<Vec<_>, _>>()?;
-        let mut fields = observed.fields();
-        fields.iter_mut().for_each(|field| source.options.inference.apply(field));
-        let positions: HashMap<&str, usize> = observed.keys().zip(0..).collect();
-        for declared in &source.schema {
-            match positions.get(declared.name.as_str()) {
-                Some(&position) => fields[position].ty = declared.ty.clone(),
-                None => fields.push(declared.clone()),
-            }
-        }
-        let fields = fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect();
-        Ok(Box::new(JsonFiles { files, fields, observed: Arc::new(observed), source: source.clone() }))
+        Ok(Box::new(JsonFiles::new(files, observed, source)))
+    }
+
+    fn infer_rests(
+        &self,
+        rests: &mut dyn Iterator<Item = (Arc<InputFile>, u64)>,
+        source: &FileSource,
+    ) -> Option<Box<dyn InferredFiles>> {
+        let mut observed = ObservedType::default();
+        let sample = |(file, start)| SampledFile::sample_rest(file, start, &source.options, &mut observed).ok();
+        let files = rests.filter_map(sample).collect();
+        Some(Box::new(JsonFiles::new(files, observed, &FileSource { schema: Vec::new(), ..source.clone() })))
     }
 
     fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError> {
-        const START_BYTES: usize = 4096;
-        let start = file.sample(START_BYTES, |bytes| !without_byte_order_mark(bytes).trim_ascii().is_empty())?;
-        let format = known_format(Framing::of(without_byte_order_mark(&start.bytes)), reading);
+        let format = known_format(framing_of(&file)?, reading);
         Ok(OpenedFile { body: Body::Text(TextFile { file, start: 0, format }), new_fields: Vec::new() })
     }
 
@@ -70,7 +69,14 @@ impl Format for Json {
 
 fn known_format(framing: Framing, reading: KnownSchema) -> Arc<dyn TextFormat> {
     let fields: Vec<_> = reading.fields.iter().map(|known| known.source.clone()).collect();
-    let scan = Arc::new(JsonScan::new(&fields, reading.declared(), None, reading.options, reading.request));
+    let scan = Arc::new(JsonScan::new(
+        &fields,
+        reading.declared(),
+        &reading.checked(),
+        None,
+        reading.options,
+        reading.request,
+    ));
     Arc::new(JsonFormat { framing, scan })
 }
 
@@ -79,6 +85,22 @@ struct JsonFiles {
     fields: Vec<SourceField>,
     observed: Arc<ObservedType>,
     source: FileSource,
+}
+
+impl JsonFiles {
+    fn new(files: Vec<SampledFile>, observed: ObservedType, source: &FileSource) -> JsonFiles {
+        let mut fields = observed.fields();
+        fields.iter_mut().for_each(|field| source.options.inference.apply(field));
+        let positions: HashMap<&str, usize> = observed.keys().zip(0..).collect();
+        for declared in &source.schema {
+            match positions.get(declared.name.as_str()) {
+                Some(&position) => fields[position].ty = declared.ty.clone(),
+                None => fields.push(declared.clone()),
+            }
+        }
+        let fields = fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect();
+        JsonFiles { files, fields, observed: Arc::new(observed), source: source.clone() }
+    }
 }
 
 impl InferredFiles for JsonFiles {
@@ -103,7 +125,16 @@ impl InferredFiles for JsonFiles {
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {
         let FileSource { schema, options, .. } = &self.source;
-        let scan = Arc::new(JsonScan::new(&self.fields, schema.clone(), Some(self.observed.clone()), options, request));
+        let is_checked = |&at: &usize| options.has_rejects && schema.contains(&self.fields[at].field);
+        let checked: Vec<usize> = (0..self.fields.len()).filter(is_checked).collect();
+        let scan = Arc::new(JsonScan::new(
+            &self.fields,
+            schema.clone(),
+            &checked,
+            Some(self.observed.clone()),
+            options,
+            request,
+        ));
         let body = |json: &SampledFile| {
             let format = Arc::new(JsonFormat { framing: json.framing, scan: scan.clone() });
             Body::Text(TextFile { file: json.file.clone(), start: 0, format })

@@ -1,5 +1,6 @@
 //! Samples a JSON file: the start of it gives its framing, the types of its keys, and an estimate of its rows.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use super::decode::{JsonFormat, JsonScan};
@@ -7,7 +8,8 @@ use super::errors::malformed;
 use super::framing::{Framing, RowScanner};
 use crate::compute::json::ObservedType;
 use crate::formats::text::{
-    BYTE_ORDER_MARK, Chunk, MAX_FIELDS, MAX_ROW_BYTES, TextFile, sample_all, split_at_bad_text, without_byte_order_mark,
+    BYTE_ORDER_MARK, Chunk, MAX_FIELDS, MAX_ROW_BYTES, TextFile, sample_all, sample_bytes, split_at_bad_text,
+    without_byte_order_mark,
 };
 use crate::plan::endpoint::ReadOptions;
 use crate::storage::InputFile;
@@ -47,6 +49,46 @@ impl SampledFile {
         let estimated_rows = if is_whole { Some(rows) } else { file.estimated_bytes().map(scale) };
         Ok(SampledFile { file, framing, estimated_rows, is_partly_sampled: has_more && !samples_all })
     }
+
+    /// Adds the first good rows from `start` on to `observed`. The file may be growing, so an unfinished row is left out.
+    /// The caller has held it open only for this, so the result does not.
+    pub fn sample_rest(
+        file: Arc<InputFile>,
+        start: u64,
+        options: &ReadOptions,
+        observed: &mut ObservedType,
+    ) -> Result<SampledFile, IoError> {
+        let framing = framing_of(&file)?;
+        let format = JsonFormat { framing, scan: Arc::default() };
+        let (mut stream, mut text) = (file.open_at(start)?, Vec::new());
+        let is_partly_sampled = loop {
+            let wanted = sample_bytes(1).max(text.len());
+            let read =
+                stream.by_ref().take(wanted as u64).read_to_end(&mut text).map_err(|error| file.failed(error))?;
+            let mut len = framing.whole_records(&text);
+            if read < wanted && framing.is_closed(&text[len..]) {
+                len = text.len();
+            }
+            let chunk = Chunk::new(file.clone(), start, text.drain(..len).collect(), false);
+            observed.merge(observe(&format, chunk, true)?.0);
+            if observed.keys().len() > MAX_FIELDS {
+                return Err(too_many_fields(&file));
+            }
+            if read < wanted || text.len() > MAX_ROW_BYTES {
+                break false;
+            } else if len > 0 && !options.samples_all {
+                break true;
+            }
+        };
+        let file = Arc::new(InputFile::named(file.name.clone()));
+        Ok(SampledFile { file, framing, estimated_rows: None, is_partly_sampled })
+    }
+}
+
+pub fn framing_of(file: &InputFile) -> Result<Framing, IoError> {
+    const START_BYTES: usize = 4096;
+    let start = file.sample(START_BYTES, |bytes| !without_byte_order_mark(bytes).trim_ascii().is_empty())?;
+    Ok(Framing::of(without_byte_order_mark(&start.bytes)))
 }
 
 fn too_many_fields(file: &InputFile) -> IoError {

@@ -125,7 +125,7 @@ fn a_malformed_row_is_an_error_whichever_columns_are_read() {
         (b"{\"n\":1,\n\"x\":2}", "unfinished"),
         (b"{\"n\":\"no int\",\"x\":01}", "leading zero"),
         (b"{\"n\":1}{\"n\":2}", "text follows"),
-        (b"null\n", "expected a JSON object"),
+        (b"true\n", "expected a JSON object"),
         (b"{\"r\":{\"a\":tru}}", "at column 11: {\"r\":{\"a\":tru}}"),
         (b"{\"x\":\"\xff\"}", "UTF-8"),
         (b"\xff", "UTF-8"),
@@ -172,6 +172,31 @@ fn rejected_rows_leave_no_trace() {
             let outcome = read_every_way(&*input, |request| request.columns = columns.clone());
             assert_eq!((outcome.rows().len(), &outcome.error), (2, &None));
             assert_eq!(outcome.rejects, rejects);
+        }
+    }
+}
+
+#[test]
+fn a_damaged_array_gives_the_same_rows_however_it_is_cut() {
+    let parts =
+        [r#",{"n":1}"#, r#",{"n":2,"m":[3,4]}"#, r#" {"n":5,"m":6}"#, ",", "]", "[", "}", " ", "\n", ",7", "\""];
+    let options = ReadOptions { has_rejects: true, ..ReadOptions::default() };
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..400 {
+        let mut text = String::from(["[{}", "[]"][usize::from(random.u8(..8) == 0)]);
+        for _ in 0..random.usize(1..9) {
+            let choices = if random.bool() { 2 } else { parts.len() };
+            text += parts[random.usize(..choices)];
+        }
+        text += ["]", ""][usize::from(random.u8(..4) == 0)];
+        let folder = folder(&[("in", text.as_bytes())]);
+        let input = open_with(FileFormat::Jsonl, folder.path(), &["in"], &[], &options).unwrap();
+        let outcome = |chunk_bytes, batch_rows| {
+            let outcome = read(&*input, ReadRequest { batch_rows, ..request(&*input, chunk_bytes) });
+            (outcome.rows(), outcome.rejects, outcome.error)
+        };
+        for (chunk_bytes, batch_rows) in [(1, None), (5, None), (13, None), (1, Some(1)), (99, Some(2))] {
+            assert_eq!(outcome(chunk_bytes, batch_rows), outcome(1 << 20, None), "{text}");
         }
     }
 }

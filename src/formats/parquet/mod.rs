@@ -4,26 +4,32 @@
 //! that pass the scan's predicate. The `parquet` library decodes all other columns, and takes over if `flat` gives up.
 
 mod flat;
+mod footer;
 mod statistics;
 pub(super) mod write;
 
-use std::iter;
 use std::ops::Range;
 use std::sync::Arc;
+use std::{iter, slice};
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{Encoding, Type as PhysicalType};
+use parquet::basic::{Encoding, LogicalType, Type as PhysicalType};
+use parquet::column::reader::ColumnReaderImpl;
+use parquet::data_type::{Int96, Int96Type};
 use parquet::errors::Result as ParquetResult;
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::ColumnDescPtr;
 
 use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, ValueLayout};
 use super::columnar::bytes::{FileBytes, FileLocation};
-use super::columnar::{ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, ScanPredicate, Table};
+use super::columnar::{
+    ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, ScanPredicate, Table, UUID_EXTENSION,
+};
 use crate::storage::InputFile;
 
 pub static PARQUET: ColumnarFormat =
@@ -31,11 +37,11 @@ pub static PARQUET: ColumnarFormat =
 
 fn open_table(file: &Arc<InputFile>) -> Result<Table, Failure> {
     let location = FileLocation::of(file)?;
-    let stated = ArrowReaderMetadata::load(&location.open()?, ArrowReaderOptions::new())?;
+    let stated = ArrowReaderMetadata::try_new(Arc::new(footer::read(&location.open()?)?), ArrowReaderOptions::new())?;
     if !stated.metadata().row_groups().iter().all(has_possible_row_count) {
         return Err("a row group has a wrong count of rows".into());
     }
-    let mut leaves = stated.parquet_schema().columns().iter().map(|column| column.physical_type());
+    let mut leaves = stated.parquet_schema().columns().iter();
     let fields: Fields = stated.schema().fields().iter().map(|field| preferred(field, &mut leaves)).collect();
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
     // The library refuses some layouts of old writers. Converting after decoding serves for those.
@@ -48,10 +54,14 @@ fn open_table(file: &Arc<InputFile>) -> Result<Table, Failure> {
 }
 
 fn row_groups(file: FileBytes, metadata: ArrowReaderMetadata, columns: Arc<[usize]>) -> Parts {
+    let leaves = metadata.parquet_schema().columns();
+    let int96_leaves: Arc<[usize]> =
+        (0..leaves.len()).filter(|&leaf| leaves[leaf].physical_type() == PhysicalType::INT96).collect();
     Box::new((0..metadata.metadata().num_row_groups()).map(move |position| {
         let rows = metadata.metadata().row_group(position).num_rows().try_into()?;
         let (file, metadata, columns) = (file.clone(), metadata.clone(), columns.clone());
-        Ok(Arc::new(RowGroup { file, metadata, columns, position, rows }) as Arc<dyn Part>)
+        Ok(Arc::new(RowGroup { file, metadata, columns, int96_leaves: int96_leaves.clone(), position, rows })
+            as Arc<dyn Part>)
     }))
 }
 
@@ -65,8 +75,9 @@ fn has_possible_row_count(group: &RowGroupMetaData) -> bool {
 }
 
 /// The field as it is best decoded: strings as views, no dictionaries, and INT96 in microseconds, since nanoseconds
-/// wrap around outside the years 1677 to 2262. `leaves` gives the stored type of each simple part in turn.
-fn preferred(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -> FieldRef {
+/// wrap around outside the years 1677 to 2262. A UUID is marked as one. `leaves` gives each stored column in turn.
+fn preferred(field: &FieldRef, leaves: &mut slice::Iter<ColumnDescPtr>) -> FieldRef {
+    let mut metadata = field.metadata().clone();
     let data_type = match field.data_type() {
         DataType::List(item) => DataType::List(preferred(item, leaves)),
         DataType::LargeList(item) => DataType::LargeList(preferred(item, leaves)),
@@ -75,14 +86,21 @@ fn preferred(field: &FieldRef, leaves: &mut dyn Iterator<Item = PhysicalType>) -
         DataType::FixedSizeList(item, len) => DataType::FixedSizeList(preferred(item, leaves), *len),
         DataType::Map(entry, is_sorted) => DataType::Map(preferred(entry, leaves), *is_sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|field| preferred(field, leaves)).collect()),
-        DataType::Dictionary(_, value) => preferred_leaf(value, leaves.next()),
-        leaf => preferred_leaf(leaf, leaves.next()),
+        leaf => {
+            let stored = leaves.next();
+            if stored.is_some_and(|column| column.logical_type_ref() == Some(&LogicalType::Uuid)) {
+                metadata.insert(UUID_EXTENSION.0.to_owned(), UUID_EXTENSION.1.to_owned());
+            }
+            preferred_leaf(leaf, stored.map(|column| column.physical_type()))
+        }
     };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
+    Arc::new(field.as_ref().clone().with_data_type(data_type).with_metadata(metadata))
 }
 
 fn preferred_leaf(data_type: &DataType, stored: Option<PhysicalType>) -> DataType {
     match (data_type, stored) {
+        (DataType::Dictionary(_, value), _) => preferred_leaf(value, stored),
+        (DataType::Binary | DataType::LargeBinary, _) => DataType::BinaryView,
         (DataType::Utf8 | DataType::LargeUtf8, _) => DataType::Utf8View,
         (DataType::Timestamp(..), Some(PhysicalType::INT96)) => DataType::Timestamp(TimeUnit::Microsecond, None),
         _ => data_type.clone(),
@@ -95,6 +113,7 @@ struct RowGroup {
     metadata: ArrowReaderMetadata,
     /// The positions of the columns to decode.
     columns: Arc<[usize]>,
+    int96_leaves: Arc<[usize]>,
     /// The row group's position in the file.
     position: usize,
     rows: usize,
@@ -137,9 +156,29 @@ impl Part for RowGroup {
     fn statistics(&self, column: usize) -> Option<ColumnStatistics> {
         statistics::read(&self.metadata, self.position, column, self.leaf_of(column)?)
     }
+
+    fn drops_nanoseconds(&self, column: usize) -> bool {
+        let stored = self.metadata.parquet_schema();
+        let chunks = self.metadata.metadata().row_group(self.position).columns();
+        let is_own = |leaf: &usize| stored.get_column_root_idx(*leaf) == column;
+        let mut leaves = self.int96_leaves.iter().copied().filter(is_own);
+        leaves.any(|leaf| self.starts_with_nanoseconds(&chunks[leaf]).unwrap_or(false))
+    }
 }
 
 impl RowGroup {
+    /// INT96 is decoded straight to microseconds. Decoding it all again to see what that drops would double the work, so only
+    /// the first rows are looked at: a clock that has nanoseconds shows them at once.
+    fn starts_with_nanoseconds(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<bool> {
+        const SAMPLE_ROWS: usize = 1024;
+        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None)?;
+        let mut reader = ColumnReaderImpl::<Int96Type>::new(chunk.column_descr_ptr(), Box::new(pages));
+        let mut times: Vec<Int96> = Vec::new();
+        reader.read_records(SAMPLE_ROWS, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut times)?;
+        let nanos_of_day = |time: &Int96| (u64::from(time.data()[1]) << 32) | u64::from(time.data()[0]);
+        Ok(times.iter().any(|time| nanos_of_day(time) % 1000 != 0))
+    }
+
     /// Parquet stores a chunk for each leaf of the schema. This is the leaf of a column that is not nested.
     fn leaf_of(&self, column: usize) -> Option<usize> {
         let (stored, fields) = (self.metadata.parquet_schema(), self.metadata.schema().fields());

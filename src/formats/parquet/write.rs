@@ -2,21 +2,23 @@
 //! parallel.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::{iter, mem, panic, thread};
 
-use arrow::array::ArrayRef;
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, LargeListArray, StructArray};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Schema, SchemaRef};
+use arrow::error::ArrowError;
 use parking_lot::Mutex;
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
-};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
 use crate::data::{Field, Rows, Type, quote_name};
+use crate::formats::nested::leaf_count;
 use crate::formats::write::{EncodedRows, Encoder, FormatWriter, WriteOptions, columnar};
 
 #[derive(Clone, Copy, Default)]
@@ -34,6 +36,9 @@ const MIN_PARALLEL_BYTES: usize = 256 << 10;
 
 /// A column with more distinct values than fit here gains little from a dictionary, and is quicker to write without.
 const MAX_DICTIONARY_BYTES: usize = 256 << 10;
+
+/// In a wider table a chunk has only one page. An index of pages would then tell nothing, and stay in memory until the footer.
+const MAX_INDEXED_LEAVES: usize = 1000;
 
 pub fn encoder(fields: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
     if fields.is_empty() {
@@ -56,45 +61,57 @@ pub struct ParquetEncoder {
 
 impl Encoder for ParquetEncoder {
     fn encode(&self, rows: Rows) -> io::Result<EncodedRows> {
-        columnar::compact(&rows).map(EncodedRows::Rows)
+        let mut compacted = columnar::compact(&rows)?;
+        drop(rows);
+        // A reader reserves room for more rows than it may find, and these arrays are kept until their row group is full.
+        compacted.columns.iter_mut().for_each(|column| column.shrink_to_fit());
+        Ok(EncodedRows::Rows(compacted))
     }
 
     fn start(&self, out: Box<dyn Write + Send>) -> io::Result<Box<dyn FormatWriter>> {
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
-            .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES)
-            .build();
+            .set_dictionary_page_size_limit(MAX_DICTIONARY_BYTES);
+        if self.fields.iter().map(|field| leaf_count(&field.ty)).sum::<usize>() > MAX_INDEXED_LEAVES {
+            properties = properties.set_statistics_enabled(EnabledStatistics::Chunk).set_offset_index_disabled(true);
+        }
         // Parquet has no durations. They are stored as microseconds, and only an Arrow schema in the file can say so.
         let has_durations = self.fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::Duration));
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(!has_durations);
+        let options =
+            ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(!has_durations);
         let (schema, limit) = (columnar::schema(&self.fields), self.limit);
-        let (file, factory) = ArrowWriter::try_new_with_options(out, schema.clone(), options)
+        let (file, _) = ArrowWriter::try_new_with_options(out, schema.clone(), options.clone())
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(io_error)?;
         let buffered_size = RowGroupSize::default();
-        Ok(Box::new(ParquetWriter { file, factory, schema, limit, buffered: Vec::new(), buffered_size }))
+        let leaf_options = options.with_skip_arrow_metadata(true);
+        Ok(Box::new(ParquetWriter { file, leaf_options, schema, limit, buffered: Vec::new(), buffered_size }))
     }
 }
 
 struct ParquetWriter {
     file: SerializedFileWriter<Box<dyn Write + Send>>,
-    factory: ArrowRowGroupWriterFactory,
+    leaf_options: ArrowWriterOptions,
     schema: SchemaRef,
     limit: RowGroupSize,
-    /// The rows of the next row group.
-    buffered: Vec<Rows>,
+    /// The rows of the next row group: some arrays for each leaf.
+    buffered: Vec<Vec<ArrayRef>>,
     buffered_size: RowGroupSize,
 }
 
 impl FormatWriter for ParquetWriter {
     fn write(&mut self, encoded: EncodedRows) -> io::Result<()> {
-        let mut rest = encoded.into_rows();
+        let rows = encoded.into_rows();
+        let mut rest = Rows::new(rows.columns.iter().flat_map(split_into_leaves).collect(), rows.len);
         let bytes_per_row = rest.columns.iter().map(memory_size).sum::<usize>().div_ceil(rest.len);
         while rest.len > 0 {
             let size = &mut self.buffered_size;
             let room_by_bytes = (self.limit.bytes - size.bytes).div_ceil(bytes_per_row);
             let taken = rest.len.min(self.limit.rows - size.rows).min(room_by_bytes);
-            self.buffered.push(rest.slice(0, taken));
+            self.buffered.resize(rest.columns.len(), Vec::new());
+            for (arrays, leaf) in iter::zip(&mut self.buffered, &rest.columns) {
+                append(arrays, leaf.slice(0, taken)).map_err(io::Error::other)?;
+            }
             size.rows += taken;
             size.bytes += taken * bytes_per_row;
             if size.rows >= self.limit.rows || size.bytes >= self.limit.bytes {
@@ -121,37 +138,75 @@ impl FormatWriter for ParquetWriter {
 
 impl ParquetWriter {
     fn write_row_group(&mut self) -> Result<(), ParquetError> {
-        let (buffered, size) = (mem::take(&mut self.buffered), mem::take(&mut self.buffered_size));
-        // A list or a record has a writer for each of its leaves.
-        let mut writers_by_field: Vec<Vec<_>> = self.schema.fields().iter().map(|_| Vec::new()).collect();
-        let writers = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-        for (leaf, writer) in writers.into_iter().enumerate() {
-            writers_by_field[self.file.schema_descr().get_column_root_idx(leaf)].push(writer);
-        }
+        let (leaves, size) = (mem::take(&mut self.buffered), mem::take(&mut self.buffered_size));
         let threads = if size.bytes < MIN_PARALLEL_BYTES { 1 } else { rayon::current_num_threads() };
-        let fields = self.schema.fields();
-        let encoded = map_on_own_threads(writers_by_field, threads, |index, writers| {
-            encode_field(&fields[index], buffered.iter().map(|rows| &rows.columns[index]), writers)
+        let (stored, fields, options) = (self.file.schema_descr(), self.schema.fields(), &self.leaf_options);
+        let chunks = map_on_own_threads(leaves, threads, |leaf, arrays| {
+            encode_leaf(fields[stored.get_column_root_idx(leaf)].name(), arrays, options.clone())
         });
         let mut row_group = self.file.next_row_group()?;
-        for chunks in encoded {
-            chunks?.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group))?;
+        for chunk in chunks {
+            chunk?.append_to_row_group(&mut row_group)?;
         }
         row_group.close().map(drop)
     }
 }
 
-fn encode_field<'a>(
-    field: &FieldRef,
-    arrays: impl Iterator<Item = &'a ArrayRef>,
-    mut writers: Vec<ArrowColumnWriter>,
-) -> Result<Vec<ArrowColumnChunk>, ParquetError> {
-    for array in arrays {
-        for (writer, leaf) in iter::zip(&mut writers, compute_leaves(field, array)?) {
-            writer.write(&leaf)?;
-        }
+/// The rows of a wide table come a few at a time, and an array for each few would take more memory than its values.
+/// So short arrays are joined, each only with one of about its length, so that a value is copied a few times at most.
+fn append(arrays: &mut Vec<ArrayRef>, mut array: ArrayRef) -> Result<(), ArrowError> {
+    const SHORT_ROWS: usize = 128;
+    while let Some(last) =
+        arrays.pop_if(|last| last.len().max(array.len()) < SHORT_ROWS && last.len() < 2 * array.len())
+    {
+        array = concat(&[&last, &array])?;
     }
-    writers.into_iter().map(ArrowColumnWriter::close).collect()
+    arrays.push(array);
+    Ok(())
+}
+
+/// Parquet stores each leaf of a field on its own. This gives an array for each, with the same nesting: `[{a, b}]` becomes
+/// `[{a}]` and `[{b}]`.
+fn split_into_leaves(array: &ArrayRef) -> Vec<ArrayRef> {
+    let holding =
+        |field: &FieldRef, leaf: &ArrayRef| Arc::new(field.as_ref().clone().with_data_type(leaf.data_type().clone()));
+    let (mut leaves, nulls): (Vec<ArrayRef>, _) = (Vec::new(), array.nulls());
+    match array.data_type() {
+        DataType::LargeList(item) => {
+            let list = array.as_list::<i64>();
+            for leaf in split_into_leaves(list.values()) {
+                let item = holding(item, &leaf);
+                leaves.push(Arc::new(LargeListArray::new(item, list.offsets().clone(), leaf, nulls.cloned())));
+            }
+        }
+        DataType::Struct(fields) => {
+            for (field, column) in iter::zip(fields, array.as_struct().columns()) {
+                for leaf in split_into_leaves(column) {
+                    let fields = vec![holding(field, &leaf)].into();
+                    leaves.push(Arc::new(StructArray::new(fields, vec![leaf], nulls.cloned())));
+                }
+            }
+        }
+        _ => leaves.push(array.clone()),
+    }
+    leaves
+}
+
+/// A column's writer takes some 90 kB before it has any value, and the library makes those of a file only all at once. So each
+/// leaf gets its writer from a file that has no other column, and that goes nowhere.
+fn encode_leaf(
+    name: &str,
+    arrays: Vec<ArrayRef>,
+    options: ArrowWriterOptions,
+) -> Result<ArrowColumnChunk, ParquetError> {
+    let field = ArrowField::new(name, arrays[0].data_type().clone(), true);
+    let schema = Arc::new(Schema::new(vec![field.clone()]));
+    let (_, factory) = ArrowWriter::try_new_with_options(io::sink(), schema, options)?.into_serialized_writer()?;
+    let mut writer = factory.create_column_writers(0)?.remove(0);
+    for array in arrays {
+        compute_leaves(&field, &array)?.iter().try_for_each(|leaf| writer.write(leaf))?;
+    }
+    writer.close()
 }
 
 /// The array's own part of its buffers, and an allowance for the array itself, which counts when rows come few at a time.

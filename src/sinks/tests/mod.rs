@@ -102,6 +102,8 @@ fn csv_reads_back_the_same() {
         let columns = (0..data.fields.len()).collect();
         let request = ReadRequest {
             uses_new_fields: true,
+            usage: Default::default(),
+            warning: Default::default(),
             columns,
             conditions: Vec::new(),
             joined: Vec::new(),

@@ -1,6 +1,5 @@
 //! From a block of messages to rows: their values by the topic's format, and then their metadata.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
 use crate::compute::calendar::TIMESTAMPS;
+use crate::compute::format::bytes_as_text;
 use crate::compute::views::ViewBuilder;
 use crate::data::{Rows, Type};
 use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages};
@@ -87,6 +87,12 @@ impl BlockDecoder {
         !self.metadata.is_empty()
     }
 
+    /// Whether a message has no value, or one that stands for none.
+    #[inline]
+    pub fn is_tombstone(&self, message: &BorrowedMessage) -> bool {
+        message.payload().is_none_or(|value| self.values.is_null(value))
+    }
+
     /// What a rejected row gives as its `file`. Its `line` is its offset.
     pub fn split_name(&self, partition: usize) -> String {
         format!("{}/{partition}", self.topic)
@@ -139,7 +145,7 @@ fn metadata_column(block: &Block, field: usize, rows: impl Iterator<Item = usize
         0 => {
             let mut keys = ViewBuilder::default();
             for row in rows {
-                keys.push_option(block.metadata[row].key.clone().map(|key| key_text(&block.keys[key])).as_deref());
+                keys.push_option(block.metadata[row].key.clone().map(|key| bytes_as_text(&block.keys[key])).as_deref());
             }
             keys.finish_ref()
         }
@@ -150,13 +156,5 @@ fn metadata_column(block: &Block, field: usize, rows: impl Iterator<Item = usize
                 |row: usize| block.metadata[row].millis?.checked_mul(1000).filter(|time| TIMESTAMPS.contains(time));
             Arc::new(TimestampMicrosecondArray::from_iter(rows.map(micros)).with_data_type(Type::Timestamp.to_arrow()))
         }
-    }
-}
-
-/// A key that is not UTF-8, such as a number in binary, is `0x` and its bytes in hexadecimal, so that keys stay distinct.
-fn key_text(key: &[u8]) -> Cow<'_, str> {
-    match std::str::from_utf8(key) {
-        Ok(text) => text.into(),
-        Err(_) => key.iter().fold("0x".to_owned(), |text, byte| text + &format!("{byte:02x}")).into(),
     }
 }

@@ -165,7 +165,7 @@ impl TopicReader {
                 let partition = &mut self.offsets.partitions[number];
                 if follows || message.offset() < partition.end {
                     (partition.next, partition.is_at_eof) = (message.offset() + 1, false);
-                    if message.payload().is_some() || self.decoder.keeps_tombstones {
+                    if !self.decoder.is_tombstone(&message) || self.decoder.keeps_tombstones {
                         partition.block.push(&message, self.decoder.wants_metadata());
                         (self.rows, self.open_bytes) = (self.rows + 1, self.open_bytes + message.payload_len());
                     }

@@ -1,4 +1,5 @@
-//! Chooses a topic's fields: those that the checkpoint remembers, those of its first and last messages, and `schema:`.
+//! Chooses a topic's fields: those that the checkpoint remembers, those of its first, next and last messages, and
+//! `schema:`.
 
 use std::ops::Range;
 
@@ -35,7 +36,7 @@ pub fn choose_fields(
     }
     let sampled = match &remembered {
         Some(fields) if fields.is_only_schema => None,
-        _ => sample(source, &offsets)?,
+        _ => sample(source, &offsets, progress)?,
     };
     let mut fields = match (remembered, &sampled) {
         // Waiting for a sample would put the topic's first messages before the start.
@@ -50,11 +51,7 @@ pub fn choose_fields(
     };
     let (sampled, time_fields) = sampled.unwrap_or_default();
     fields.add_time_fields(time_fields);
-    for field in sampled {
-        if fields.known.iter().all(|known| known.source.field.name != field.name) {
-            fields.known.push(KnownField::inferred(field));
-        }
-    }
+    fields.add(sampled.into_iter().map(KnownField::inferred));
     fields.declare(&source.schema, source.topic.format);
     fields.apply(&options.inference);
     if options.samples_all && !fields.blank_fields().is_empty() {
@@ -101,13 +98,19 @@ fn fill_blanks(
 type Sampled = (Vec<Field>, Vec<TimeField>);
 
 /// `None` if no message can be read. Those that cannot are reported when they are read.
-fn sample(source: &TopicSource, offsets: &[Range<i64>]) -> Result<Option<Sampled>, IoError> {
+fn sample(source: &TopicSource, offsets: &[Range<i64>], progress: &Progress) -> Result<Option<Sampled>, IoError> {
     let count = (MESSAGES / offsets.len()).max(LEAST_PER_PARTITION) as i64;
     let first: Vec<_> = offsets.iter().map(|all| all.start..all.end.min(all.start + count)).collect();
     let last: Vec<_> = offsets.iter().map(|all| (all.start + count).max(all.end - count)..all.end).collect();
+    // A new field is most needed in the messages that this run reads first.
+    let mut next = Vec::new();
+    for (partition, (first, last)) in first.iter().zip(&last).enumerate() {
+        let stored = offsets::stored(&source.topic, partition, progress)?;
+        next.push(stored.map_or(0..0, |stored| stored.max(first.end)..stored.saturating_add(count).min(last.start)));
+    }
     let consumer = Consumer::new(&source.topic, READ_COMMITTED, None)?;
     let mut sample = Vec::new();
-    for ranges in [first, last] {
+    for ranges in [first, next, last] {
         // Fields are listed as they turn up, which must not depend on which partition answers first.
         let (mut messages, mut bytes) = (vec![Vec::new(); offsets.len()], 0);
         consumer.read(&ranges, |message| {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Decimal128Array, PrimitiveArray, UInt32Array, new_null_array};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
-    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit,
+    ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimeUnit,
     TimestampMicrosecondType, TimestampMillisecondType, TimestampNanosecondType,
 };
 use bytes::Bytes;
@@ -67,7 +67,6 @@ impl ValueLayout {
         }
         let data_type = match stated {
             Int32 => Int64,
-            Float32 => Float64,
             other => other.clone(),
         };
         let encoding = match (column.physical_type(), stated) {
@@ -79,7 +78,7 @@ impl ValueLayout {
             (INT64, Timestamp(Millisecond, _)) => numbers!(i64 => TimestampMillisecondType),
             (INT64, Timestamp(Microsecond, _)) => numbers!(i64 => TimestampMicrosecondType),
             (INT64, Timestamp(Nanosecond, _)) => numbers!(i64 => TimestampNanosecondType),
-            (FLOAT, Float32) => numbers!(f32 => Float64Type),
+            (FLOAT, Float32) => numbers!(f32 => Float32Type),
             (DOUBLE, Float64) => numbers!(f64 => Float64Type),
             (FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
                 PlainEncoding::BigEndianDecimals { width: column.type_length() as usize }

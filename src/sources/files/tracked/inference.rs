@@ -1,12 +1,13 @@
 //! Choosing a tracked source's fields: those that the checkpoint has, then those of new files, then `schema:`.
 //!
 //! A stored type never changes by inference, since states and outputs already hold values of it. Only a field that has had
-//! no value still waits for its type. Files are sampled as an untracked source's are, but only up to their last whole
-//! row: the `1` of a `1.5` being written must not mean `int`.
+//! no value still waits for its type, and a record gains fields as a row does. Files are sampled as an untracked source's
+//! are, but only up to their last whole row: the `1` of a `1.5` being written must not mean `int`.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::appended::infer_appended;
 use super::listing::{ListedFile, TrackedPaths};
 use super::offsets::{FileOffsets, IgnoreReason, ReadState};
 use super::open_file::OpenFile;
@@ -52,6 +53,10 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
         }
     }
     if !stored.is_only_schema {
+        if let Some(appended) = infer_appended(source, &files, &offsets, &stored) {
+            stored.add_from(appended.as_ref());
+            findings.is_partial |= appended.findings().is_partial;
+        }
         let read = offsets.present().filter(|(_, entry)| !entry.is_unread());
         let read: HashSet<u64> = read.map(|(_, entry)| entry.stat.inode).collect();
         let is_ignored = |file: &ListedFile| offsets.ignored().get(&file.path).is_some_and(|old| old.stat == file.stat);

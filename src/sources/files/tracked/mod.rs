@@ -12,6 +12,7 @@
 //! The `reader` gives those rows, and those of any `pipe`, to the assigner. While following, `watch` says when to look again.
 //! Files may change between any two system calls, so every read goes through an `open_file`, which notices truncation.
 
+mod appended;
 mod compare;
 mod cursor;
 mod decoding;

@@ -99,13 +99,20 @@ impl Prober {
 
     /// Rows are not passed on with a field silently missing.
     pub fn refuse_new_fields(&self, file: &InputFile, new_fields: &[Field]) -> Result<(), IoError> {
-        match new_fields.first() {
-            Some(field) if self.request.uses_new_fields => Err(file.bad_file(format!(
-                "it has the field {}, which the source did not have when the run started; run again with `schema: {{{field}}}`",
-                quote_name(&field.name)
-            ))),
-            _ => Ok(()),
+        for field in new_fields {
+            let name = quote_name(&field.name);
+            let novelty = if self.fields.known.iter().any(|known| known.source.field.name == field.name) {
+                format!("its field {name} has parts")
+            } else if self.request.uses_new_fields {
+                format!("it has the field {name},")
+            } else {
+                continue;
+            };
+            return Err(file.bad_file(format!(
+                "{novelty} which the source did not have when the run started; run again with `schema: {{{field}}}`"
+            )));
         }
+        Ok(())
     }
 
     /// As [`Prober::probe`], but also looks at the end of a compressed file.

@@ -124,6 +124,8 @@ impl Fixture {
                 joined: Vec::new(),
                 share: crate::data::Share::ALL,
                 uses_new_fields: true,
+                usage: Default::default(),
+                warning: Default::default(),
                 batch_rows: None,
                 partitions: 1,
                 morsel_rows: 8192,
