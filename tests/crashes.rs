@@ -1,5 +1,5 @@
 //! Kills a run at every step of its commits, and the next run at every step of its recovery from that. A third run must
-//! then leave every state and sink as one that was never disturbed does. `src/crash.rs` counts the steps.
+//! then leave every state and sink as one that was never disturbed does. `src/support/crash.rs` counts the steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
@@ -8,9 +8,13 @@ use rayon::prelude::*;
 
 use crate::support::{Folder, files_under, trq};
 
-/// Two batches of three rows. The first closes some windows, leaves others open, and has a late row.
+/// Two batches of three rows.
 const FILES: [(&str, &str); 2] =
     [("1.csv", "id,key,second\n1,a,1\n2,b,12\n3,a,\n4,a,14\n"), ("2.csv", "id,key,second\n5,c,25\n6,b,\n")];
+
+/// The same rows. With no unread file to hold the watermark, the first batch closes some windows, leaves others open, and
+/// has a late row.
+const ONE_FILE: [(&str, &str); 1] = [("1.csv", "id,key,second\n1,a,1\n2,b,12\n3,a,\n4,a,14\n5,c,25\n6,b,\n")];
 
 /// The first steps of a commit, at which recovery is over.
 const COMMIT_STEPS: [&str; 2] = ["before a sink is staged", "before a batch is committed to the checkpoint"];
@@ -55,8 +59,8 @@ struct Results {
 
 impl Trial {
     /// The input is outside the folders of the runs, so that copying one of those leaves its files the same files.
-    fn new(statements: &str) -> Trial {
-        let input = Folder::with(&FILES);
+    fn new(files: &[(&str, &str)], statements: &str) -> Trial {
+        let input = Folder::with(files);
         let program = format!("let events = from csv(r'{}', batch: 3); {statements}", input.path().display());
         Trial { program, _input: input }
     }
@@ -132,20 +136,20 @@ c,1,5.0,"[1,2,3,4,5,6]"
 
 #[test]
 fn one_store_survives_every_crash() {
-    let results = Trial::new(ONE_STORE).survives_every_crash(&["after a batch is committed to the checkpoint"]);
+    let results = Trial::new(&FILES, ONE_STORE).survives_every_crash(&["after a batch is committed to the checkpoint"]);
     assert_eq!(results.states, STATES);
 }
 
 #[test]
 fn two_stores_survive_every_crash() {
     let steps = ["after a batch is committed to another store", "after recovery has applied the record to a store"];
-    assert_eq!(Trial::new(TWO_STORES).survives_every_crash(&steps).states, STATES);
+    assert_eq!(Trial::new(&FILES, TWO_STORES).survives_every_crash(&steps).states, STATES);
 }
 
 #[test]
 fn file_sinks_and_open_windows_survive_every_crash() {
     let steps = ["sink: appended a batch", "sink: renamed a staged file", "after a sink has recovered"];
-    let results = Trial::new(&format!("{TWO_STORES}{SINKS_AND_WINDOWS}")).survives_every_crash(&steps);
+    let results = Trial::new(&ONE_FILE, &format!("{TWO_STORES}{SINKS_AND_WINDOWS}")).survives_every_crash(&steps);
     assert_eq!(results.states, STATES);
     let sinks: Vec<&String> = results.sinks.values().collect();
     let rows = "id,key,second,rows,mean\n1,a,1,,\n2,b,12,,\n3,a,,,\n4,a,14,2,2.0\n5,c,25,,\n6,b,,1,2.0\n";

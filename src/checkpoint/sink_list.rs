@@ -36,10 +36,8 @@ pub fn plan_update<'a>(
     };
     let (mut list, mut warnings) = (Vec::new(), Vec::new());
     for sink in spec.sink_identities {
-        let last_txid = match find(&unmatched, sink, spec.sink_identities) {
-            Some(position) => Some(unmatched.remove(position).left_at.unwrap_or(txid)),
-            None => None,
-        };
+        let entry = find(&unmatched, sink, spec.sink_identities).map(|position| unmatched.remove(position));
+        let last_txid = entry.map(|entry| entry.left_at.unwrap_or(txid));
         match last_txid {
             None if stored.is_some() && txid > 0 => warnings.push(refusals::new_sink_warning(sink, txid)),
             Some(since) if since < txid && !spec.accepts_change => {

@@ -256,7 +256,7 @@ impl Blank {
 
 pub fn needed_blanks(plan: &Plan) -> Vec<Blank> {
     let has_blank = |source: &Source| source.fields.iter().any(|offered| offered.field.ty.has_null_part());
-    if !plan.sources().any(|source| has_blank(source)) {
+    if !plan.sources().any(has_blank) {
         return Vec::new();
     }
     let is_plain_take =

@@ -84,6 +84,7 @@ pub enum SourceDescription {
 }
 
 /// A source as one process of a run has it.
+#[expect(clippy::large_enum_variant, reason = "a source has just one")]
 pub enum SourceHandle {
     Open(Box<dyn Source>),
     /// Process 0 keeps track of its files, and may assign pieces of them to this process.

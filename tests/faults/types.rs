@@ -190,3 +190,13 @@ fn a_zone_places_the_times_that_had_no_offset() {
     folder.write("local.csv", "at\n2024-01-15 12:00:00\n2024-01-16 12:00:00\n");
     folder.run(&program).has_rows("t / 2024-01-16T03:00:00Z");
 }
+
+#[test]
+fn a_program_that_needs_a_column_with_marks_as_text_gets_that() {
+    let folder = Folder::new();
+    folder.write("a.csv", "n\n1\n#N/A\n3\n");
+    folder.prints(&[
+        ("from csv('a.csv') | aggregate total = sum(n)", "total / 4"),
+        ("from csv('a.csv') | filter n != '#N/A' | aggregate total = sum(int(n))", "total / 4"),
+    ]);
+}

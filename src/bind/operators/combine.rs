@@ -180,8 +180,9 @@ impl Binder<'_> {
     /// The type in which two join keys are compared.
     fn key_type(&self, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {
         let fields = &self.plan.fields;
-        let is_text_beside_timestamp =
-            |text: FieldId, other: FieldId| fields[other].ty == Type::Timestamp && is_time_text(&fields.read(text, span), fields);
+        let is_text_beside_timestamp = |text: FieldId, other: FieldId| {
+            fields[other].ty == Type::Timestamp && is_time_text(&fields.read(text, span), fields)
+        };
         if is_text_beside_timestamp(own, theirs) || is_text_beside_timestamp(theirs, own) {
             return Ok(Type::Timestamp);
         }

@@ -50,6 +50,7 @@ struct Reading {
     progress: ProgressChanges,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a scan has just one")]
 enum Input {
     Reader(Box<dyn SplitReader>),
     Pieces(PieceReader),

@@ -60,6 +60,8 @@ pub struct Dialect {
     pub has_rejects: bool,
     /// From `nulls:`. They take the place of the usual words, and are null in text too.
     pub nulls: Option<Arc<[String]>>,
+    /// Off for a program that needs the types of the first release, where `#N/A` made its column text.
+    pub reads_marks_as_null: bool,
     /// From `decimal_comma:`.
     pub mark: Option<DecimalMark>,
     pub date_format: Option<Arc<str>>,
@@ -77,6 +79,7 @@ impl Dialect {
             allows_quoted_words: delimiter == b'\t' && options.quote.is_none(),
             has_rejects: options.has_rejects,
             nulls: options.nulls.clone(),
+            reads_marks_as_null: !options.inference.is_former,
             mark: options.decimal_comma.map(|is_comma| if is_comma { DecimalMark::Comma } else { DecimalMark::Point }),
             date_format: options.date_format.clone(),
             is_from_spreadsheet: false,
@@ -98,7 +101,7 @@ impl Dialect {
     }
 
     pub fn means_null(&self, text: &str) -> bool {
-        let is_usual_null = || NULL_WORDS.contains(&text) || is_no_value_mark(text);
+        let is_usual_null = || NULL_WORDS.contains(&text) || (self.reads_marks_as_null && is_no_value_mark(text));
         text.is_empty() || self.is_given_null(text) || (self.nulls.is_none() && is_usual_null())
     }
 

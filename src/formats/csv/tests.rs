@@ -61,8 +61,8 @@ fn a_blank_line_is_a_null_when_there_is_one_column() {
 
 #[test]
 fn headers() {
-    assert_eq!(table("a,b"), ["a: string, b: string"]);
-    assert_eq!(table("a,a,a_2,,a\n"), ["a: string, a_3: string, a_2: string, c4: string, a_4: string"]);
+    assert_eq!(table("a,b"), ["a: null, b: null"]);
+    assert_eq!(table("a,a,a_2,,a\n"), ["a: null, a_3: null, a_2: null, c4: null, a_4: null"]);
     assert_eq!(table(""), [""]);
     assert_eq!(table_of(&[("in", b"\n")], &[Field::new("a", Type::Int)]), ["a: int"]);
     assert!(table("\na,\"b\n1,2\n")[0].starts_with("in:2: a quote opens and never closes"));
@@ -103,7 +103,7 @@ fn inferred_types_lose_nothing() {
         assert_eq!(table.len(), cells.split('|').count() + 1, "{cells}");
         assert!(!table.last().unwrap().starts_with("in:"), "{table:?}");
     }
-    assert_eq!(table("a,b,c\nNA,NA,NA\nFR,4,\n"), ["a: string, b: int, c: string", "<NA> - -", "<FR> 4 -"]);
+    assert_eq!(table("a,b,c\nNA,NA,NA\nFR,4,\n"), ["a: string, b: int, c: null", "<NA> - -", "<FR> 4 -"]);
 }
 
 #[test]

@@ -79,6 +79,7 @@ pub struct TextCursor {
     notices: Vec<String>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an open file has just one")]
 enum Input {
     Unopened,
     InOrder(Stream, RecordCutter),

@@ -82,7 +82,7 @@ impl Source for ListedFiles {
         let bodies = self.inferred.bodies(request);
         Ok(Box::new(ListedReader {
             waiting: size_of(&bodies),
-            has_pipe: bodies.iter().any(|body| body.file().is_pipe()),
+            may_block: bodies.iter().any(|body| body.file().is_pipe() || body.file().path.is_none()),
             later_error: None,
             bodies: bodies.into_iter(),
             request: request.clone(),
@@ -147,7 +147,8 @@ struct ListedReader {
     /// The bytes of finished files that no slice has counted.
     uncounted_bytes: u64,
     has_started: bool,
-    has_pipe: bool,
+    /// Whether it reads a pipe or an embedder's feed, where looking for a row may wait for a long time.
+    may_block: bool,
     /// An error after the end of a full batch. That batch still ends well, and the next one fails.
     later_error: Option<IoError>,
     notices: Vec<String>,
@@ -227,9 +228,9 @@ impl SplitReader for ListedReader {
         self.slice(|cursor| cursor.skip(limit))
     }
 
-    /// The backlog should name a file only if it has a row, so this looks for one. A pipe would hold the batch up.
+    /// The backlog should name a file only if it has a row, so this looks for one.
     fn end_batch(&mut self, batch: &BatchSize) {
-        if batch.is_full && !self.has_pipe {
+        if batch.is_full && !self.may_block {
             self.later_error = self.find_row().err();
         }
     }

@@ -286,7 +286,8 @@ impl StoreView for RedisView {
 
     fn check_never_written(&self, name: &str) -> Result<()> {
         let label = &self.database.label;
-        let ((states, is_recorded, exists),): ((Vec<(String, String)>, bool, bool),) =
+        type Found = (Vec<(String, String)>, bool, bool);
+        let ((states, is_recorded, exists),): (Found,) =
             self.query(&mut self.session.lock(), redis::pipe().add_command(script(FIND_HASH)).arg(name))?;
         let is_newer_than_view =
             layout::parse_states(&states, label)?.iter().any(|state| layout::state_hash(state) == name);
