@@ -47,6 +47,16 @@ pub struct Matches {
     pub built: Vec<u32>,
 }
 
+impl Matches {
+    pub fn filtered(self, is_kept: &BooleanBuffer) -> Matches {
+        if is_kept.count_set_bits() == self.probed.len() {
+            return self;
+        }
+        let kept = |rows: &[u32]| is_kept.set_indices().map(|pair| rows[pair]).collect();
+        Matches { probed: kept(&self.probed), built: kept(&self.built) }
+    }
+}
+
 /// A single int or date is its own tag, and then equal tags need no second look.
 fn exact_tags(keys: &[ArrayRef]) -> Option<ScalarBuffer<i64>> {
     match (keys, keys[0].data_type()) {
@@ -140,6 +150,37 @@ impl JoinTable {
         emit(self.verified(matches, keys), tags.len())
     }
 
+    /// One match for each probing row that has any, in no order. Equal keys get the same one.
+    pub fn first_matches(&self, keys: &[ArrayRef]) -> Matches {
+        let (tags, mut found) = (tags(keys), Matches::default());
+        let mut pending = self.candidates(&tags, validity(keys));
+        while !pending.is_empty() {
+            let mut tried = Matches::default();
+            for (position, &(row, mut next)) in pending.iter().enumerate() {
+                if let Some(&(_, ahead)) = pending.get(position + PREFETCH_DISTANCE) {
+                    prefetch(&self.tags[ahead as usize - 1]);
+                }
+                while next != 0 && self.tags[next as usize - 1] != tags[row as usize] {
+                    next = self.previous[next as usize - 1].load(Relaxed);
+                }
+                if next != 0 {
+                    tried.probed.push(row);
+                    tried.built.push(next - 1);
+                }
+            }
+            pending.clear();
+            // Where only the hashes were equal, the search goes on down the chain.
+            if let Some(are_equal) = self.equal_pairs(&tried, keys) {
+                let after = |pair: usize| (tried.probed[pair], self.previous[tried.built[pair] as usize].load(Relaxed));
+                pending.extend((!&are_equal).set_indices().map(after).filter(|&(_, next)| next != 0));
+                tried = tried.filtered(&are_equal);
+            }
+            found.probed.append(&mut tried.probed);
+            found.built.append(&mut tried.built);
+        }
+        found
+    }
+
     /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to
     /// mispredict.
     fn candidates(&self, tags: &[i64], is_valid: Option<NullBuffer>) -> Vec<(u32, u32)> {
@@ -163,9 +204,17 @@ impl JoinTable {
 
     /// Drops the pairs whose hashes are equal but whose keys are not.
     fn verified(&self, matches: Matches, keys: &[ArrayRef]) -> Matches {
+        match self.equal_pairs(&matches, keys) {
+            Some(are_equal) => matches.filtered(&are_equal),
+            None => matches,
+        }
+    }
+
+    /// Which of these pairs have equal keys, unless their tags have shown that all do.
+    fn equal_pairs(&self, matches: &Matches, keys: &[ArrayRef]) -> Option<BooleanBuffer> {
         let count = matches.probed.len();
         if self.equals.is_empty() || count == 0 {
-            return matches;
+            return None;
         }
         let (probed, built) = (UInt32Array::from(matches.probed.clone()), UInt32Array::from(matches.built.clone()));
         let mut are_equal = BooleanBuffer::new_set(count);
@@ -173,10 +222,6 @@ impl JoinTable {
             let sides = [Column::Array(select::take(theirs, &probed)), Column::Array(select::take(own, &built))];
             are_equal = &are_equal & equal.call(&sides, count, &mut Failures::default()).as_boolean().values();
         }
-        if are_equal.count_set_bits() == count {
-            return matches;
-        }
-        let kept = |rows: &[u32]| are_equal.set_indices().map(|pair| rows[pair]).collect();
-        Matches { probed: kept(&matches.probed), built: kept(&matches.built) }
+        Some(are_equal)
     }
 }

@@ -15,6 +15,7 @@
 pub mod aggregates;
 pub mod calendar;
 pub mod format;
+pub mod frames;
 pub mod functions;
 pub mod groups;
 pub mod hash;
@@ -24,7 +25,9 @@ pub mod join;
 pub mod json;
 pub mod narrow;
 pub mod order;
+pub mod ordinals;
 pub mod parse;
+pub mod range_table;
 pub mod select;
 pub mod signature;
 pub mod simd;

@@ -215,6 +215,17 @@ pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
 
 /// A stable counting sort: the rows of each bucket in turn, and where each bucket starts (with the end last).
 pub fn bucket_order(buckets: &[u32], bucket_count: usize) -> (UInt32Array, Vec<usize>) {
+    let (order, starts) = counting_sort(buckets, bucket_count, |row| row);
+    (order.into(), starts)
+}
+
+/// As [`bucket_order`], with an item in the place of each row.
+#[inline]
+pub fn counting_sort<T: Clone + Default>(
+    buckets: &[u32],
+    bucket_count: usize,
+    item: impl Fn(u32) -> T,
+) -> (Vec<T>, Vec<usize>) {
     let mut starts = vec![0usize; bucket_count + 2];
     // Counts go two slots on, so that after summing, slot `bucket + 1` is the bucket's start. Placing the rows then
     // moves that slot to the bucket's end, which is the start of the next.
@@ -224,14 +235,14 @@ pub fn bucket_order(buckets: &[u32], bucket_count: usize) -> (UInt32Array, Vec<u
     for slot in 2..starts.len() {
         starts[slot] += starts[slot - 1];
     }
-    let mut order = vec![0u32; buckets.len()];
+    let mut order = vec![T::default(); buckets.len()];
     for (row, &bucket) in (0u32..).zip(buckets) {
         let next = &mut starts[bucket as usize + 1];
-        order[*next] = row;
+        order[*next] = item(row);
         *next += 1;
     }
     starts.pop();
-    (order.into(), starts)
+    (order, starts)
 }
 
 /// The rows of each bucket that has any.

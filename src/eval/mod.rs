@@ -27,8 +27,9 @@ use crate::plan::aggregate::AggregateFunction;
 use crate::plan::{Context, Expr};
 use crate::support::diagnostic::Diagnostic;
 use combiner::{CombinerAccumulator, CombinerClauses};
-use reducer::{ReducerAccumulator, ReducerClauses};
+use reducer::ReducerAccumulator;
 
+pub use reducer::{ReducerClauses, RunningReducer};
 pub use term::Evaluator;
 
 /// Where an expression runs: what `txid()`, `partition_index()` and `partition_count()` give.

@@ -26,6 +26,42 @@ impl ReducerClauses {
     }
 }
 
+/// A reducer that gives its result after every row, for groups that come one after another.
+pub struct RunningReducer {
+    clauses: Arc<ReducerClauses>,
+    context: EvalContext,
+    accumulator: Value,
+}
+
+impl RunningReducer {
+    pub fn new(clauses: Arc<ReducerClauses>, context: EvalContext) -> RunningReducer {
+        RunningReducer { clauses, context, accumulator: Value::Null }
+    }
+
+    /// `starts_group` says of each row whether it is the first of its group.
+    pub fn next(
+        &mut self,
+        arguments: &[ArrayRef],
+        starts_group: impl Iterator<Item = bool>,
+    ) -> Result<ArrayRef, Diagnostic> {
+        let init = self.clauses.init.value(&[], self.context)?;
+        let (mut inputs, mut accumulators) = (vec![Value::Null; 1 + arguments.len()], Vec::new());
+        for (row, starts_group) in starts_group.enumerate() {
+            inputs[0] = if starts_group { init.clone() } else { self.accumulator.clone() };
+            for (input, array) in inputs[1..].iter_mut().zip(arguments) {
+                *input = Value::at(array, row);
+            }
+            self.accumulator = self.clauses.reduce.value(&inputs, self.context)?;
+            accumulators.push(self.accumulator.clone());
+        }
+        self.clauses.finish.array(
+            &[Value::array(&accumulators, self.clauses.init.ty())],
+            accumulators.len(),
+            self.context,
+        )
+    }
+}
+
 pub struct ReducerAccumulator {
     clauses: Arc<ReducerClauses>,
     context: EvalContext,

@@ -23,6 +23,9 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         Op::Emit(emit) if emit.scope == AggregateScope::Batch => {
             vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
         }
+        Op::Join(join) if join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_some() => {
+            vec!["tries every pair of rows: no `==`, `<` or `>` has one stream on each side".into()]
+        }
         Op::Repartition(repartition) => {
             let skew = view.measured(id).and_then(|measured| skew(plan, id, repartition, measured));
             reset_hint(plan, id, repartition).into_iter().chain(skew).collect()

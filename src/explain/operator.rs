@@ -2,14 +2,16 @@
 
 use crate::compute::aggregates::BuiltinAggregate;
 use crate::compute::functions::Function;
-use crate::data::{Type, quote_name};
+use crate::data::{Type, Value, quote_name};
 use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, Phase};
 use crate::plan::endpoint::{Condition, Sink};
+use crate::plan::join::Inequality;
+use crate::plan::running::{Frame, Running};
 use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
 use crate::plan::window::{AssignTimestamps, Measure, Window};
 use crate::plan::{
-    Combined, Expr, FieldId, Fields, Node, Op, Plan, Repartition, SortKey, Top, TopRole, Verb, describe,
+    Combined, Expr, FieldId, Fields, Join, Node, Op, Plan, Repartition, SortKey, Top, TopRole, Verb, describe,
 };
 use crate::support::diagnostic::counted;
 
@@ -68,6 +70,9 @@ impl LineFormatter<'_> {
             Op::Scan(scan) => self.scan(scan),
             Op::Each(assignments) => self.each(assignments),
             Op::Filter(condition) => format!("filter {}", self.expr(condition)),
+            Op::Expand { list, into } if verb == Verb::Unpivot => {
+                format!("{verb} {} into {}", self.list(&list.fields()), self.list(into.fields()))
+            }
             Op::Expand { list, into } => format!("{verb} {} in {}", self.list(into.fields()), self.expr(list)),
             Op::Project => format!("project {}", self.list(&self.node.fields)),
             Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
@@ -80,7 +85,7 @@ impl LineFormatter<'_> {
                 let (keys, rest) = persist.columns.split_at(state.schema.keys.len());
                 format!("{verb} {}{} · {}", quote_name(&state.name), self.by(keys), self.list(rest))
             }
-            Op::Join(join) => format!("{verb} on {}", commas(join.keys.iter().map(|key| self.join_key(key)))),
+            Op::Join(join) => self.join(join),
             Op::Repartition(Repartition::By(keys)) => {
                 format!("partition_by {}", commas(keys.iter().map(|key| self.expr(key))))
             }
@@ -98,6 +103,9 @@ impl LineFormatter<'_> {
             }
             Op::Sort(order) => format!("sort {}", self.order(order)),
             Op::Top(top) => self.top(top),
+            Op::Skip(rows) => format!("skip {rows}"),
+            Op::Annotate(aggregate) => self.aggregate(aggregate),
+            Op::Running(running) => self.running(running),
             Op::AssignTimestamps(timestamps) => self.assign_timestamps(timestamps),
             Op::Window(window) => self.window(window),
             Op::Sink(sink) => format!("sink {}", sink_name(sink)),
@@ -122,6 +130,43 @@ impl LineFormatter<'_> {
 
     fn order(&self, order: &[SortKey]) -> String {
         commas(order.iter().map(|key| self.expr(&key.value) + if key.descending { " desc" } else { "" }))
+    }
+
+    fn join(&self, join: &Join) -> String {
+        let mut line = self.node.verb.to_string();
+        if !join.keys.is_empty() {
+            line += &format!(" on {}", commas(join.keys.iter().map(|key| self.join_key(key))));
+        }
+        let as_comparison = |inequality: &Inequality| {
+            let sides = inequality.sources.map(|field| self.fields.read(field, self.node.span));
+            Expr::call(Function::Compare(inequality.comparison), sides.into(), Type::Bool, self.node.span)
+        };
+        if let Some(range) = Expr::all_of(join.inequalities.iter().map(as_comparison)) {
+            line += &format!(" · searches for {}", self.expr(&range));
+        }
+        if let Some(condition) = &join.condition {
+            line += &format!(" · tests {}", self.expr(condition));
+        }
+        line
+    }
+
+    fn running(&self, running: &Running) -> String {
+        let mut line = format!("running{}", self.by(&running.groups));
+        if !running.order.is_empty() {
+            line += &format!(" · in order of {}", self.order(&running.order));
+        }
+        match running.frame {
+            Frame::Unbounded => {}
+            Frame::Rows(rows) => line += &format!(" · last {}", counted(rows as usize, "row")),
+            Frame::Time(micros) => {
+                line += &format!(" · last {}", describe::value(&Value::Duration(micros), &Type::Duration))
+            }
+        }
+        let aggregates = running.aggregates.iter().map(|call| self.assignment(call.output, self.call(call)));
+        let positional =
+            running.positional.iter().map(|&(output, call)| self.assignment(output, call.describe(self.fields)));
+        let calls = commas(aggregates.chain(positional));
+        if calls.is_empty() { line } else { format!("{line} · {calls}") }
     }
 
     fn join_key(&self, key: &Combined) -> String {

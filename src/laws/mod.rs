@@ -42,7 +42,8 @@ pub fn warnings(plan: &Plan) -> Vec<Diagnostic> {
 /// The combiner of each call, and then those that nothing calls.
 fn combiners(plan: &Plan) -> Vec<&Combiner> {
     let calls = plan.upstream_first().into_iter().flat_map(|node| match &plan[node].op {
-        Op::Aggregate(aggregate) => &aggregate.calls[..],
+        Op::Aggregate(aggregate) | Op::Annotate(aggregate) => &aggregate.calls[..],
+        Op::Running(running) => &running.aggregates[..],
         Op::Window(window) => &window.aggregate.calls[..],
         _ => &[],
     });

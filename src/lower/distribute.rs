@@ -145,6 +145,7 @@ impl Distributor<'_> {
             InputDistribution::Grouped([]) => Some(Move::ByPartition),
             InputDistribution::Grouped(keys) => Some(Move::ByKey(keys.to_vec())),
             InputDistribution::CoGrouped(_) if leader_has_all => None,
+            InputDistribution::CoGrouped([]) => Some(Move::ByPartition),
             InputDistribution::CoGrouped(keys) => {
                 Some(Move::ByKey(keys.iter().filter_map(|key| key.sources[port]).collect()))
             }

@@ -4,6 +4,7 @@
 
 use foldhash::HashMap;
 
+use crate::plan::join::{JoinOutput, LEFT, RIGHT};
 use crate::plan::properties::Cardinality;
 use crate::plan::{Node, NodeId, Op, Plan};
 
@@ -18,7 +19,9 @@ pub fn order_joins(plan: &mut Plan) {
     for id in plan.upstream_first() {
         let mut rows: Vec<f64> = plan.inputs(id).iter().map(|input| estimates[input]).collect();
         if let Op::Join(join) = &mut plan[id].op {
-            join.first = if rows[0] < rows[1] { 0 } else { 1 };
+            // The nearest match can be found only in a table of the right side.
+            let builds_on_left = rows[LEFT] < rows[RIGHT] && join.output != JoinOutput::Nearest;
+            join.first = if builds_on_left { LEFT } else { RIGHT };
             join.second_rows = rows[1 - join.first] as u64;
         }
         for step in plan[id].steps() {
@@ -45,6 +48,8 @@ fn output_rows(node: &Node, inputs: &[f64]) -> f64 {
         Cardinality::OnePerPartition => partitions,
         Cardinality::AtMostPerPartition(limit) => rows.min(limit as f64 * partitions),
         Cardinality::Joined => inputs[0].max(inputs[1]),
+        Cardinality::Crossed => inputs[0] * inputs[1],
+        Cardinality::AtMostLeft => inputs[0],
     }
 }
 

@@ -52,7 +52,15 @@ fn check_combined(plan: &Plan, node: &Node, inputs: &[NodeId]) -> Result<(), Str
             ensure(plan[input].fields.contains(&source) && has_same_type, problem)?;
         }
     }
-    Ok(())
+    let Op::Join(join) = &node.op else { return Ok(()) };
+    for inequality in &join.inequalities {
+        let [left, right] = inequality.sources;
+        let are_there = plan[inputs[0]].fields.contains(&left) && plan[inputs[1]].fields.contains(&right);
+        ensure(are_there && plan.fields[left].ty == plan.fields[right].ty, problem)?;
+    }
+    let defined = node.op.defines();
+    let mut read = join.condition.iter().flat_map(Expr::fields);
+    ensure(read.all(|field| defined.contains(&field)), "its condition reads a field that it lacks")
 }
 
 fn check_fields(plan: &Plan, node: &Node, input: &[FieldId]) -> Result<(), String> {

@@ -26,11 +26,13 @@ mod expr;
 pub mod feed;
 mod graph;
 pub mod invariants;
+pub mod join;
 pub mod kafka;
 mod node;
 pub mod physical;
 pub mod profile;
 pub mod properties;
+pub mod running;
 pub mod server_url;
 pub mod source;
 pub mod state;
@@ -38,7 +40,8 @@ pub mod window;
 
 pub use expr::{Context, ContextParts, Expr, ExprOp};
 pub use graph::{Destination, FieldId, Fields, NodeId, Plan, positions};
-pub use node::{Combined, Join, Node, Op, Repartition, SortKey, Top, TopRole, Unpack, Verb};
+pub use join::Join;
+pub use node::{Combined, Node, Op, Repartition, SortKey, Top, TopRole, Unpack, Verb};
 
 /// Expressions and chains of operators are walked by recursion, up to the limits of the language. Only the part of a
 /// stack that is used takes memory.

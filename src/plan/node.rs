@@ -4,10 +4,11 @@ use std::fmt;
 
 use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
+use super::running::Running;
 use super::source::Scan;
 use super::state::{Lookup, Persist};
 use super::window::{AssignTimestamps, Window};
-use super::{Expr, FieldId};
+use super::{Expr, FieldId, Join};
 use crate::support::diagnostic::Span;
 
 #[derive(Clone, Debug)]
@@ -52,6 +53,11 @@ pub enum Op {
     /// A stable sort of each partition.
     Sort(Vec<SortKey>),
     Top(Top),
+    /// Drops the first rows of each partition.
+    Skip(u64),
+    /// Gives every row, with the results of its whole group beside it.
+    Annotate(Aggregate),
+    Running(Running),
     /// Each input's rows in turn. A column's sources are its field in each input.
     Merge(Vec<Combined>),
     Join(Join),
@@ -64,20 +70,6 @@ pub struct Combined {
     pub field: FieldId,
     /// For each input, the field that it comes from there.
     pub sources: Vec<Option<FieldId>>,
-}
-
-/// A hash join of two inputs that are both placed by their keys.
-#[derive(Clone, Debug)]
-pub struct Join {
-    pub keys: Vec<Combined>,
-    /// The fields that come from one side only.
-    pub others: Vec<Combined>,
-    /// For each side, whether its rows that match nothing are kept.
-    pub keeps_unmatched: [bool; 2],
-    /// The side that is expected to be smaller, which is therefore run first.
-    pub first: usize,
-    /// How many rows the other side is expected to have.
-    pub second_rows: u64,
 }
 
 /// The fields that take a list's element.
@@ -220,11 +212,19 @@ pub enum Verb {
     Take,
     MinBy,
     MaxBy,
+    Skip,
+    Unpivot,
+    Annotate,
+    Running,
     Merge,
     Join,
     LeftJoin,
     RightJoin,
     FullJoin,
+    SemiJoin,
+    AntiJoin,
+    CrossJoin,
+    AsofJoin,
     Sink,
 }
 
@@ -263,11 +263,19 @@ impl Verb {
             Verb::Take => "take",
             Verb::MinBy => "min_by",
             Verb::MaxBy => "max_by",
+            Verb::Skip => "skip",
+            Verb::Unpivot => "unpivot",
+            Verb::Annotate => "annotate",
+            Verb::Running => "running",
             Verb::Merge => "merge",
             Verb::Join => "join",
             Verb::LeftJoin => "left_join",
             Verb::RightJoin => "right_join",
             Verb::FullJoin => "full_join",
+            Verb::SemiJoin => "semi_join",
+            Verb::AntiJoin => "anti_join",
+            Verb::CrossJoin => "cross_join",
+            Verb::AsofJoin => "asof_join",
             Verb::Sink => "sink",
         }
     }

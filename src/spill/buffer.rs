@@ -77,6 +77,10 @@ impl SpillBuffer {
         self.into_pieces().map(|piece| piece.load())
     }
 
+    pub fn load(&self) -> Result<Rows> {
+        Ok(select::concat_rows(&self.pieces.iter().map(SpillableRows::load).collect::<Result<Vec<_>>>()?))
+    }
+
     pub fn into_rows(self) -> Result<Rows> {
         Ok(select::concat_rows(&self.into_loaded().collect::<Result<Vec<_>>>()?))
     }

@@ -35,6 +35,21 @@ pub struct KeyRange {
     pub is_sorted: bool,
 }
 
+/// Whether the rows need no sorting, as is common for events and their time. It stops at the first that is out of order.
+pub fn is_in_order(rows: &SpillBuffer, order: &RowOrder) -> Result<bool> {
+    let mut last_key = Vec::new();
+    for piece in rows.pieces() {
+        let keys = order.encode_keys(&piece.load()?);
+        if !std::iter::once(&last_key[..]).chain(keys.iter().map(|key| key.data())).is_sorted() {
+            return Ok(false);
+        }
+        if let Some(last) = keys.iter().next_back() {
+            last_key = last.data().to_vec();
+        }
+    }
+    Ok(true)
+}
+
 /// Returns the ranges in order. Rows that tie keep their order. As with [`split`], a task may not call this.
 pub fn split_by_range(rows: SpillBuffer, order: &RowOrder, memory: &MemoryPool) -> Result<Vec<KeyRange>> {
     let count = part_count(rows.bytes, memory).min(rows.len);

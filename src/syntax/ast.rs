@@ -84,6 +84,24 @@ pub struct Pipeline {
     pub steps: Vec<Step>,
 }
 
+impl Pipeline {
+    /// This pipeline, and then those that its joins have in brackets, however deep.
+    pub fn with_inline(&self) -> Vec<&Pipeline> {
+        let mut all = vec![self];
+        for step in &self.steps {
+            if let Operator::Join(Join { other: JoinInput::Inline(inline), .. }) = &step.operator {
+                all.extend(inline.with_inline());
+            }
+        }
+        all
+    }
+
+    /// Its operators, and those of the pipelines in it.
+    pub fn all_operators(&self) -> impl Iterator<Item = &Operator> {
+        self.with_inline().into_iter().flat_map(|pipeline| &pipeline.steps).map(|step| &step.operator)
+    }
+}
+
 /// A source or a sink: `csv("a.csv")`, or the name of a stream.
 #[derive(Debug)]
 pub struct Endpoint {
@@ -123,6 +141,21 @@ pub enum Operator {
     Sort(Vec<SortKey>),
     Take(Expr, Vec<SortKey>),
     Distinct,
+    Skip(Expr),
+    Unpivot {
+        fields: Vec<Name>,
+        name: Name,
+        value: Name,
+    },
+    Annotate {
+        items: Vec<Item>,
+        options: Options,
+    },
+    Running {
+        items: Vec<Item>,
+        order: Vec<SortKey>,
+        options: Options,
+    },
     GroupBy(Vec<Item>),
     Aggregate(Aggregates),
     PartitionAggregate(Aggregates),
@@ -131,12 +164,7 @@ pub enum Operator {
     StateQuery(Name, Vec<Expr>),
     Window(Expr),
     Merge(Vec<Name>),
-    /// Each key is this stream's field, with the other's.
-    Join {
-        kind: JoinKind,
-        other: Name,
-        keys: Vec<(Name, Name)>,
-    },
+    Join(Join),
     Into(Endpoint),
 }
 
@@ -145,10 +173,13 @@ impl Operator {
     pub fn names_read(&self) -> &[Name] {
         match self {
             Operator::Merge(names) => names,
-            Operator::Join { other: name, .. } | Operator::StateQuery(name, _) => std::slice::from_ref(name),
+            Operator::Join(Join { other: JoinInput::Named(name), .. }) | Operator::StateQuery(name, _) => {
+                std::slice::from_ref(name)
+            }
             _ => &[],
         }
     }
+
     pub fn written_state(&self) -> Option<&Name> {
         match self {
             Operator::PersistentAggregate(_, state) | Operator::PartitionPersist(state, _) => Some(state),
@@ -163,6 +194,29 @@ pub enum JoinKind {
     Left,
     Right,
     Full,
+    Semi,
+    Anti,
+    Cross,
+    Asof,
+}
+
+/// An operator's `, name: value`.
+pub type Options = Vec<(Name, Expr)>;
+
+#[derive(Debug)]
+pub struct Join {
+    pub kind: JoinKind,
+    pub other: JoinInput,
+    /// Each key is this stream's field, with the other's.
+    pub keys: Vec<(Name, Name)>,
+    pub condition: Option<Expr>,
+    pub options: Options,
+}
+
+#[derive(Debug)]
+pub enum JoinInput {
+    Named(Name),
+    Inline(Pipeline),
 }
 
 #[derive(Debug)]
@@ -244,6 +298,7 @@ pub enum ExprKind {
     Name(String),
     Param(String),
     List(Vec<Expr>),
+    Comprehension(Box<Comprehension>),
     Record(Vec<(Name, Expr)>),
     Call(Name, Arguments),
     Field(Box<Expr>, Name),
@@ -251,6 +306,15 @@ pub enum ExprKind {
     Unary(UnaryOp, Box<Expr>),
     Binary(BinaryOp, Box<Expr>, Box<Expr>),
     If(Box<Expr>, Box<Expr>, Box<Expr>),
+}
+
+/// `[element for variable in list if condition]`
+#[derive(Clone, Debug)]
+pub struct Comprehension {
+    pub element: Expr,
+    pub variable: Name,
+    pub list: Expr,
+    pub condition: Option<Expr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -354,6 +418,9 @@ impl ExprKind {
         match self {
             ExprKind::Literal(_) | ExprKind::Name(_) | ExprKind::Param(_) => Vec::new(),
             ExprKind::List(elements) => elements.iter().collect(),
+            ExprKind::Comprehension(parts) => {
+                [&parts.list, &parts.element].into_iter().chain(&parts.condition).collect()
+            }
             ExprKind::Record(fields) => fields.iter().map(|(_, value)| value).collect(),
             ExprKind::Call(_, arguments) => arguments.values().collect(),
             ExprKind::Field(operand, _) | ExprKind::Unary(_, operand) => vec![operand],

@@ -212,8 +212,28 @@ impl ErrorContext<'_> {
         self.before.first()?.token.keyword()
     }
 
+    /// The tokens of the step that is being read, after its `|`. A pipeline in brackets that has ended is part of it.
+    fn step(&self) -> Option<&[Spanned]> {
+        let mut closed = 0usize;
+        let pipe = self.before.iter().rposition(|token| {
+            closed = (closed + usize::from(token.token.closes())).saturating_sub(usize::from(token.token.opens()));
+            closed == 0 && token.token == Token::Pipe
+        })?;
+        Some(&self.before[pipe + 1..])
+    }
+
     pub fn operator(&self) -> Option<Keyword> {
-        self.before.windows(2).rev().find(|pair| pair[0].token == Token::Pipe)?[1].token.keyword()
+        // No operator has come yet in `join (from …`.
+        let inside_bracket = self.open_position().map_or(&[][..], |open| &self.before[open + 1..]);
+        let starts_pipeline = inside_bracket.first().is_some_and(|first| first.token == Token::Keyword(Keyword::From));
+        if starts_pipeline && inside_bracket.iter().all(|token| token.token != Token::Pipe) {
+            return None;
+        }
+        self.step()?.first()?.token.keyword()
+    }
+
+    pub fn is_after_where(&self) -> bool {
+        self.step().unwrap_or_default().iter().any(|token| token.token == Token::Keyword(Keyword::Where))
     }
 
     fn is_in_pipeline(&self) -> bool {
@@ -225,7 +245,9 @@ impl ErrorContext<'_> {
     }
 
     pub fn lacks_then(&self) -> bool {
-        self.count(Token::If) > self.count(Token::Then)
+        // The `if` of a comprehension follows a value, and has no `then`.
+        let is_filter = |pair: &&[Spanned]| pair[0].token.ends_value() && pair[1].token == Token::If;
+        self.count(Token::If) - self.before.windows(2).filter(is_filter).count() > self.count(Token::Then)
     }
 
     pub fn lacks_else(&self) -> bool {

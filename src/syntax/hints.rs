@@ -77,7 +77,7 @@ fn for_java(context: &ErrorContext) -> Option<&'static str> {
 }
 
 fn for_operator(context: &ErrorContext) -> Option<&'static str> {
-    let is_join = matches!(context.operator(), Some(K::Join | K::LeftJoin | K::RightJoin | K::FullJoin));
+    let is_join = context.operator().is_some_and(K::is_join) && !context.is_after_where();
     let is_wrapped = matches!(context.before_bracket(), Some(Keyword(_)));
     Some(match (context.operator(), context.previous()?, context.found()) {
         (_, Pipe, None) => "remove the last `|`",
@@ -94,6 +94,10 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
         (Some(operator), _, Some(Assign | Comma)) if is_wrapped && operator != K::Filter => {
             "an operator's items take no brackets around them"
         }
+        (Some(K::Annotate), _, Some(Keyword(K::By))) => {
+            "`annotate` covers whole groups, which `group_by` names before it; for rows in order, use `running`"
+        }
+        (Some(K::Unpivot), ..) => "write `unpivot a, b into name, value`",
         (_, Keyword(_), Some(Star)) => "every field is kept unless an operator removes it",
         (_, Keyword(K::Distinct), Some(_)) => "`distinct` compares whole rows: put `project` before it",
         (Some(K::PersistentAggregate), _, None | Some(Pipe)) if context.expects("into") => {
@@ -101,12 +105,14 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
         }
         (_, _, Some(Assign)) if is_join => "write `==` between the keys: `join other on x == y`",
         (_, _, Some(Dot)) if is_join => "keys are bare fields, with this stream's on the left: `join other on x == y`",
-        (_, _, Some(And)) if is_join => "keys are separated by `,`: `join other on id, x == y`",
+        (_, _, Some(And)) if is_join => {
+            "keys are separated by `,`, and other conditions follow `where`: `join other on id, x == y where a < b`"
+        }
         (_, _, Some(Less | Greater | LessOrEqual | GreaterOrEqual | NotEqual)) if is_join => {
-            "a join matches equal keys; test the rest with `filter` after it"
+            "`on` takes equal keys, and other conditions follow `where`: `join other on id where a < b`"
         }
         _ if is_join && (!context.expects("word") || context.found() == Some(&OpenRound)) => {
-            "name the other stream with `let`, and write `join other on id, x == y`"
+            "write `join other on id, x == y`, where `other` is the name of a `let`, or `(from …)`"
         }
         (Some(K::Merge), _, Some(OpenRound)) => "name the other stream with `let`, and write `merge other`",
         (_, _, Some(Literal(Literal::String(_)))) if context.expects("word") && !context.expects("literal") => {
@@ -120,7 +126,7 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
             "a field is named with `=`: `name = value`"
         }
         (Some(K::Sort | K::MinBy | K::MaxBy), Word(by), _) if by == "by" => "the keys follow straight on, with no `by`",
-        (Some(K::Take), _, Some(Comma)) => "`take` keeps the first rows, and cannot skip any",
+        (Some(K::Take), _, Some(Comma)) => other_languages::SKIP,
         (Some(K::Aggregate), _, Some(Keyword(K::By))) => "the keys come first: `group_by key | aggregate …`",
         (Some(K::Filter), _, Some(Comma)) if context.open_bracket().is_none() => "join conditions with `and`",
         _ => return None,
@@ -133,9 +139,7 @@ fn for_sql(context: &ErrorContext) -> Option<&'static str> {
         (OpenRound, _, Star) if next == Some(&CloseRound) => "`count()` counts all rows",
         (_, "distinct", _) if context.open_bracket().is_some() => "write `count_distinct(x)`",
         (_, "case", _) => CONDITIONAL,
-        (_, "select", _) | (_, "from", Word(_)) if is_within(context, OpenRound) => {
-            "there are no subqueries: name the stream with `let`, and `join` it"
-        }
+        (_, "select", _) | (_, "from", Word(_)) if is_within(context, OpenRound) => subquery_hint(context),
         (_, "interval", Literal(_)) => "a duration is written `1d`, `2h`, `10m` or `5s`",
         (_, "date" | "timestamp", Literal(_)) => r#"a call needs brackets: date("2024-01-31")"#,
         (_, "f" | "s", Literal(Literal::String(_))) => r#"join strings with `+`: "id " + string(id)"#,
@@ -158,11 +162,29 @@ fn for_sql(context: &ErrorContext) -> Option<&'static str> {
     })
 }
 
+/// For a bracket that starts with `select` or `from`.
+fn subquery_hint(context: &ErrorContext) -> &'static str {
+    let is_test = |token: &Token| *token == In || matches!(token, Word(word) if word.eq_ignore_ascii_case("exists"));
+    let is_not = |token: &Token| *token == Not || matches!(token, Word(word) if word.eq_ignore_ascii_case("not"));
+    match context.before {
+        [.., not, test, _, _] if is_test(&test.token) && is_not(&not.token) => {
+            "to keep the rows that have no match, write a step `| anti_join (from …) on key`"
+        }
+        [.., test, _, _] if is_test(&test.token) => {
+            "to keep the rows that have a match, write a step `| semi_join (from …) on key`"
+        }
+        _ => {
+            "an expression has no subqueries: write a step `| join (from …) on key`, or `| cross_join (from …)` for one value"
+        }
+    }
+}
+
 fn for_punctuation(context: &ErrorContext) -> Option<&'static str> {
     Some(match (context.previous()?, context.found()) {
         (_, None | Some(Pipe | Comma | CloseRound)) if context.lacks_else() && context.expects("else") => NEEDS_ELSE,
         (_, Some(OpenCurly | Colon)) if context.lacks_then() => CONDITIONAL,
         (_, Some(If)) if !context.expects("word") => CONDITIONAL,
+        (_, Some(Keyword(K::For))) => "a list is made with `[x * 2 for x in xs if x > 0]`",
         (_, Some(Assign)) if is_within(context, OpenCurly) && context.expects(":") => {
             "a record's fields are written `{name: value}`"
         }
@@ -181,7 +203,7 @@ fn for_punctuation(context: &ErrorContext) -> Option<&'static str> {
             "`|` only joins the steps of a pipeline; between conditions, write `or`"
         }
         (_, Some(Colon)) if is_within(context, OpenSquare) => {
-            "there are no slices; for a part of a string, use `substring(s, start, length)`"
+            "write `slice(list, start, length)`, or `substring(s, start, length)` for text"
         }
         (Dollar, Some(OpenCurly | OpenRound | Literal(_))) => "a param is written `$name`",
         (_, Some(Dot)) if context.expects("literal") => "a number starts with a digit, as in `0.5`",

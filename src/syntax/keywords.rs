@@ -39,6 +39,10 @@ pub enum Keyword {
     Sort,
     Take,
     Distinct,
+    Skip,
+    Unpivot,
+    Annotate,
+    Running,
     GroupBy,
     Aggregate,
     PartitionAggregate,
@@ -51,15 +55,31 @@ pub enum Keyword {
     LeftJoin,
     RightJoin,
     FullJoin,
+    SemiJoin,
+    AntiJoin,
+    CrossJoin,
+    AsofJoin,
     Into,
 
     On,
     By,
     Asc,
     Desc,
+    Where,
+    For,
 }
 
 use Keyword::*;
+
+impl Keyword {
+    pub fn is_join(self) -> bool {
+        matches!(self, Join | LeftJoin | RightJoin | FullJoin | SemiJoin | AntiJoin | CrossJoin | AsofJoin)
+    }
+
+    fn takes_options(self) -> bool {
+        self.is_join() || matches!(self, Annotate | Running)
+    }
+}
 
 pub const STATEMENTS: &[(&str, Keyword)] = &[
     ("from", From),
@@ -96,6 +116,10 @@ pub const OPERATORS: &[(&str, Keyword)] = &[
     ("sort", Sort),
     ("take", Take),
     ("distinct", Distinct),
+    ("skip", Skip),
+    ("unpivot", Unpivot),
+    ("annotate", Annotate),
+    ("running", Running),
     ("group_by", GroupBy),
     ("aggregate", Aggregate),
     ("partition_aggregate", PartitionAggregate),
@@ -108,6 +132,10 @@ pub const OPERATORS: &[(&str, Keyword)] = &[
     ("left_join", LeftJoin),
     ("right_join", RightJoin),
     ("full_join", FullJoin),
+    ("semi_join", SemiJoin),
+    ("anti_join", AntiJoin),
+    ("cross_join", CrossJoin),
+    ("asof_join", AsofJoin),
     ("into", Into),
 ];
 
@@ -153,32 +181,71 @@ pub fn operators() -> impl Iterator<Item = &'static str> {
     OPERATORS.iter().map(|(word, _)| *word)
 }
 
+/// The statement itself, or a pair of brackets in it that is still open.
+#[derive(Clone, Copy, Default)]
+struct Level {
+    is_square: bool,
+    /// The operator of the step that is being read at this level.
+    operator: Option<Keyword>,
+}
+
+impl Level {
+    fn keyword_after_value(self, word: &str) -> Option<Keyword> {
+        match word {
+            "into" if matches!(self.operator, Some(PersistentAggregate | Unpivot)) => Some(Into),
+            "where" if self.operator.is_some_and(Keyword::is_join) => Some(Where),
+            "for" if self.is_square => Some(For),
+            _ => find(AFTER_A_VALUE, word),
+        }
+    }
+}
+
 /// Marks the keywords of one statement.
 pub fn classify(statement: &[Spanned]) -> Vec<Spanned> {
     let mut tokens: Vec<Spanned> = Vec::with_capacity(statement.len());
-    let mut last_keyword = None;
+    let (mut level, mut outer_levels) = (Level::default(), Vec::new());
     // Whether this is a `let`, `table` or `query` whose `from` is still to come.
     let mut awaits_pipeline = false;
     for (position, Spanned { token, span }) in statement.iter().enumerate() {
-        let keyword = match (tokens.last().map(|previous| &previous.token), token) {
+        let (previous, rest) = (tokens.last().map(|previous| &previous.token), &statement[position + 1..]);
+        let keyword = match (previous, token) {
             (None, Token::Word(word)) => find(STATEMENTS, word),
-            (Some(Token::Pipe), Token::Word(word)) => operator(word),
+            (Some(Token::Pipe), Token::Word(word)) => {
+                level.operator = operator(word);
+                level.operator
+            }
             (Some(Token::Assign), Token::Word(word)) if word == "from" && awaits_pipeline => Some(From),
-            (Some(previous), Token::Word(word)) if previous.ends_value() => match word.as_str() {
-                "into" if last_keyword == Some(PersistentAggregate) => Some(Into),
-                _ => find(AFTER_A_VALUE, word),
-            },
+            (_, Token::Word(word)) if word == "from" && ends_with_join_and_bracket(&tokens) => Some(From),
+            (Some(previous), Token::Word(word)) if previous.ends_value() => level.keyword_after_value(word),
             _ => None,
         };
-        last_keyword = keyword.or(last_keyword);
+        if token.opens() {
+            outer_levels.push(level);
+            level = Level { is_square: *token == Token::OpenSquare, operator: None };
+        } else if token.closes() {
+            level = outer_levels.pop().unwrap_or(level);
+        }
         awaits_pipeline = matches!(keyword, Some(Let | Table | Query)) || (awaits_pipeline && keyword != Some(From));
+        if *token == Token::Comma && level.operator.is_some_and(Keyword::takes_options) && starts_with_option(rest) {
+            tokens.push(Spanned { token: Token::StepOption, span: *span });
+        }
         tokens.push(Spanned { token: keyword.map_or_else(|| token.clone(), Token::Keyword), span: *span });
         let may_bind = matches!(keyword, Some(Each | FlatMap | Aggregate | PartitionAggregate | PersistentAggregate));
-        if may_bind && starts_with_binding(&statement[position + 1..]) {
+        if may_bind && starts_with_binding(rest) {
             tokens.push(Spanned { token: Token::Binding, span: *span });
         }
     }
     tokens
+}
+
+fn ends_with_join_and_bracket(tokens: &[Spanned]) -> bool {
+    let [.., join, bracket] = tokens else { return false };
+    join.token.keyword().is_some_and(Keyword::is_join) && bracket.token == Token::OpenRound
+}
+
+/// Whether the tokens start as `name:`.
+fn starts_with_option(tokens: &[Spanned]) -> bool {
+    matches!(tokens, [name, colon, ..] if name.token.is_name() && colon.token == Token::Colon)
 }
 
 /// Whether the tokens start as `x, y in`.

@@ -37,6 +37,8 @@ pub enum Token {
     Keyword(Keyword),
     /// Put by `keywords::classify` before the names of `x, y in LIST`, which otherwise look like expressions.
     Binding,
+    /// Put by `keywords::classify` before the comma of an operator's `, name: value`, which otherwise continues a list.
+    StepOption,
 
     #[token("and")]
     And,
@@ -137,6 +139,11 @@ impl Token {
 
     pub fn keyword(&self) -> Option<Keyword> {
         if let Token::Keyword(keyword) = self { Some(*keyword) } else { None }
+    }
+
+    /// Whether it is one that `keywords::classify` adds, and so has no text.
+    pub fn is_marker(&self) -> bool {
+        matches!(self, Token::Binding | Token::StepOption)
     }
 
     pub fn is_name(&self) -> bool {

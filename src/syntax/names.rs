@@ -28,8 +28,8 @@ impl FieldUses {
                 uses.add_names(keys);
             }
             if let Some(pipeline) = statement.pipeline() {
-                for step in &pipeline.steps {
-                    uses.add_operator(&step.operator);
+                for operator in pipeline.all_operators() {
+                    uses.add_operator(operator);
                 }
             }
         }
@@ -50,9 +50,21 @@ impl FieldUses {
             | Operator::Partition(expr)
             | Operator::Window(expr) => self.add_exprs([expr]),
             Operator::PartitionBy(keys) | Operator::StateQuery(_, keys) => self.add_exprs(keys),
-            Operator::Project(names) | Operator::Drop(names) => self.add_names(names),
+            Operator::Project(names) | Operator::Drop(names) | Operator::Unpivot { fields: names, .. } => {
+                self.add_names(names)
+            }
             Operator::Rename(pairs) => self.add_names(pairs.iter().map(|(_new, old)| old)),
-            Operator::Join { keys, .. } => self.add_names(keys.iter().flat_map(|(own, other)| [own, other])),
+            Operator::Join(join) => {
+                self.add_names(join.keys.iter().flat_map(|(own, other)| [own, other]));
+                self.add_exprs(&join.condition);
+                // With a prefix, later steps use the other stream's fields under names that it does not have.
+                self.constrains_whole_rows |= join.options.iter().any(|(option, _)| option.text == "prefix");
+            }
+            Operator::Annotate { items, .. } => self.add_items(items),
+            Operator::Running { items, order, .. } => {
+                self.add_items(items);
+                self.add_exprs(order.iter().map(|key| &key.value));
+            }
             Operator::MinBy(keys) | Operator::MaxBy(keys) | Operator::Sort(keys) | Operator::Take(_, keys) => {
                 self.add_exprs(keys.iter().map(|SortKey { value, .. }| value));
             }
@@ -72,6 +84,7 @@ impl FieldUses {
             Operator::Into(sink) => self.add_exprs(sink.arguments.iter().flat_map(|arguments| arguments.values())),
             Operator::Peek(_)
             | Operator::ParallelismHint(_)
+            | Operator::Skip(_)
             | Operator::Shuffle
             | Operator::Broadcast
             | Operator::Global

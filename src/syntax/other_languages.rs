@@ -2,6 +2,10 @@
 
 use crate::support::diagnostic::{Diagnostic, Span};
 
+pub const SKIP: &str = "to pass over rows, put a step before the `take`: `skip 20 | take 10`";
+pub const OVER: &str = "for `over (partition by k order by t)`, write `group_by k | running x = … by t`; \
+                        with no order, `group_by k | annotate x = …`";
+
 /// `orderBy`, `ORDER_BY` and `order_by` count as one word.
 fn normalized(word: &str) -> String {
     word.to_lowercase().replace('_', "")
@@ -37,9 +41,11 @@ pub fn operator(word: &str) -> Option<&'static str> {
     Some(match normalized(word).as_str() {
         "where" | "having" | "qualify" => "write `filter CONDITION`",
         "select" | "keep" | "cut" => "write `project a, b` to keep fields, or `map x = …` to compute them",
-        "exclude" | "except" | "remove" => "write `drop a, b`",
+        "exclude" | "remove" => "write `drop a, b`",
+        "except" => "write `drop a, b` for fields, or `anti_join other on key` for rows",
         "order" | "orderby" | "sortby" | "sortvalues" | "arrange" => "write `sort KEY`, or `sort KEY desc`",
         "limit" | "head" | "top" | "first" | "fetch" | "firstn" => "write `take N`, or `take N by KEY desc`",
+        "offset" => "write `skip N`, before the `take`",
         "tail" => "write `take N by KEY desc`",
         "group" => "write `group_by KEY | aggregate …`",
         "derive" | "mutate" | "extend" | "withcolumn" | "withcolumns" | "assign" | "eval" | "set" => {
@@ -53,6 +59,15 @@ pub fn operator(word: &str) -> Option<&'static str> {
         "union" | "append" | "concat" => "write `merge STREAM`",
         "innerjoin" | "inner" | "left" | "right" | "full" | "outer" | "outerjoin" => {
             "write `join`, `left_join`, `right_join` or `full_join`"
+        }
+        "semi" | "exists" | "intersect" => "write `semi_join other on key`",
+        "anti" | "notexists" | "minus" => "write `anti_join other on key`",
+        "cross" => "write `cross_join other`",
+        "asof" | "joinasof" | "mergeasof" => "write `asof_join other on key where t >= other_t`",
+        "over" | "rolling" | "cumsum" | "streamstats" | "eventstats" | "transform" => OVER,
+        "melt" | "gather" | "pivotlonger" => "write `unpivot a, b into name, value`",
+        "pivot" | "pivotwider" | "spread" => {
+            r#"name each column: group_by key | aggregate a = sum(if kind == "a" then x else null), …"#
         }
         "write" | "save" | "to" | "sink" | "output" | "csv" | "jsonl" | "parquet" => r#"write `into csv("file.csv")`"#,
         "print" | "show" | "debug" | "log" => "write `peek`; a pipeline without `into` prints its rows by itself",
@@ -76,8 +91,9 @@ pub fn in_expression(word: &str) -> Option<&'static str> {
         "ascending" => "write `asc`",
         "descending" => "write `desc`",
         "nulls" => "nulls come last; to put them first, sort by `x is null desc, x`",
-        "offset" => "`take` keeps the first rows, and cannot skip any",
-        "over" => "there are no window functions: `group_by` and `aggregate`, and `join` the result back",
+        "offset" => SKIP,
+        "over" => OVER,
+        "using" => "write `on key`",
         "elif" | "elsif" | "elseif" => "write `else if`",
         "end" => "an `if` ends with the value after its `else`",
         "mod" => "write `%`",

@@ -170,13 +170,16 @@ impl Binder<'_> {
     pub fn name_sources(&mut self, running: &HashSet<usize>) -> Result<(), Diagnostic> {
         let statements = self.outline.statements.iter().enumerate().filter(|(position, _)| running.contains(position));
         for (_, statement) in statements {
-            let Some(ast::Pipeline { source, .. }) = statement.pipeline() else { continue };
-            if source.arguments.is_none() {
-                continue;
+            let Some(pipeline) = statement.pipeline() else { continue };
+            let mut let_name = if let Statement::Let(name, _) = statement { Some(name.text.clone()) } else { None };
+            for ast::Pipeline { source, .. } in pipeline.with_inline() {
+                // Only the first source is the `let`'s own.
+                let default_name = let_name.take();
+                if source.arguments.is_some() {
+                    let name = self.text_option(source, "name")?.or(default_name);
+                    self.source_names.push((source.span, name));
+                }
             }
-            let let_name = if let Statement::Let(name, _) = statement { Some(name.text.clone()) } else { None };
-            let name = self.text_option(source, "name")?.or(let_name);
-            self.source_names.push((source.span, name));
         }
         if self.checkpoint.is_none() || self.source_names.len() == 1 {
             return Ok(());

@@ -13,6 +13,7 @@ use crate::bind::operators::local::Assignments;
 use crate::compute::aggregates::{AggregateDef, BuiltinAggregate, MAX, MIN};
 use crate::data::Type;
 use crate::plan::aggregate::{AggregateCall, AggregateFunction};
+use crate::plan::running::Positional;
 use crate::plan::{Expr, FieldId, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{AggregatorDefinition, AggregatorKind, Arguments, Name};
@@ -21,6 +22,7 @@ use crate::syntax::ast::{AggregatorDefinition, AggregatorKind, Arguments, Name};
 #[derive(Default)]
 pub struct Collected {
     pub calls: Vec<AggregateCall>,
+    pub positional: Vec<(FieldId, Positional)>,
     /// The arguments that are not plain fields.
     pub arguments: Assignments,
     argument_fields: HashMap<Expr, FieldId>,
@@ -44,7 +46,9 @@ impl ExprBinder<'_> {
         span: Span,
         scope: Scope,
     ) -> Result<Expr, Diagnostic> {
-        let Scope::Group { input, .. } = scope else { return Err(misplaced(name, arguments, span)) };
+        let (Scope::Group { input, .. } | Scope::Analytic { input, .. }) = scope else {
+            return Err(misplaced(name, arguments, span));
+        };
         let (function, arguments, ty) = match (self.definitions.callable(name), self.definitions.registered(name)) {
             (Some(Callable::Aggregator(definition)), _) => self.bind_user_call(definition, arguments, span, input)?,
             (_, Some(Registered::Combiner(foreign))) => {
@@ -144,7 +148,7 @@ impl ExprBinder<'_> {
     }
 
     /// The field that holds an argument before the repartition.
-    fn argument_field(&mut self, value: Expr) -> FieldId {
+    pub(super) fn argument_field(&mut self, value: Expr) -> FieldId {
         if let Some(field) = value.as_field() {
             return field;
         }
@@ -158,8 +162,8 @@ impl ExprBinder<'_> {
 }
 
 fn misplaced(name: &Name, arguments: &Arguments, span: Span) -> Diagnostic {
-    let help = "it can stand only in `aggregate`, `partition_aggregate` or `persistent_aggregate`, \
-                and not inside another aggregate";
+    let help = "it can stand in `aggregate`, or beside each row in `annotate` or `running`, \
+                but not inside another aggregate";
     Diagnostic::at(span, format!("`{}` is an aggregate, and cannot stand here", name.text))
         .help(scalar_help(name, arguments).unwrap_or(help))
 }

@@ -88,7 +88,7 @@ pub(super) fn common_type(exprs: &[&Expr], what: &str) -> Result<Type, Diagnosti
 }
 
 /// Widens all to their common type.
-pub(super) fn unify(exprs: Vec<Expr>, what: &str) -> Result<(Vec<Expr>, Type), Diagnostic> {
+pub fn unify(exprs: Vec<Expr>, what: &str) -> Result<(Vec<Expr>, Type), Diagnostic> {
     let ty = common_type(&exprs.iter().collect::<Vec<_>>(), what)?;
     Ok((exprs.into_iter().map(|expr| widen(expr, &ty)).collect(), ty))
 }

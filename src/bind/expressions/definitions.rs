@@ -7,9 +7,10 @@ use foldhash::{HashMap, HashSet};
 
 use super::functions::BuiltinFunction;
 use super::registered::{Registered, Registry};
-use super::{aggregate_call, hints, user_aggregates};
+use super::{aggregate_call, hints, positional, user_aggregates};
 use crate::compute::aggregates::AggregateDef;
 use crate::plan::Expr;
+use crate::plan::running::Positional;
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::support::secrets::Secrets;
 use crate::syntax::ast::{self, AggregatorDefinition, ExprKind, FunctionDefinition, Name};
@@ -173,8 +174,16 @@ impl<'a> Definitions<'a> {
         }
     }
 
+    /// Whether the name means one of the calls that only `running` has.
+    pub fn is_positional(&self, name: &Name) -> bool {
+        self.callable(name).is_none()
+            && self.registered(name).is_none()
+            && Positional::NAMES.contains(&name.text.as_str())
+    }
+
     pub fn is_function(&self, name: &Name) -> bool {
         self.callable(name).is_some()
+            || self.is_positional(name)
             || self.registered(name).is_some()
             || AggregateDef::named(&name.text).is_some()
             || BuiltinFunction::all().any(|function| function.name() == name.text)
@@ -188,7 +197,8 @@ impl<'a> Definitions<'a> {
             .copied()
             .chain(self.registry.callables.keys().map(String::as_str))
             .chain(BuiltinFunction::all().map(|function| function.name()))
-            .chain(AggregateDef::all().map(|aggregate| aggregate.name));
+            .chain(AggregateDef::all().map(|aggregate| aggregate.name))
+            .chain(Positional::NAMES);
         if let Some(later) = self.callables.get(name.text.as_str()) {
             return error.related(later.name().span, "it is defined only here").help("define it before it is used");
         }
@@ -224,6 +234,7 @@ impl<'a> Definitions<'a> {
                         let message = format!("`{}` calls itself, and a function cannot recurse", name.text);
                         return Err(Diagnostic::at(name.span, message));
                     }
+                    None if self.is_positional(name) => return Err(positional::misplaced(name, expr.span)),
                     None => return Err(self.unknown_function(name)),
                 },
                 _ => {}

@@ -11,6 +11,7 @@ use super::{operators, times};
 use crate::compute::aggregates::AggregateDef;
 use crate::compute::functions::Function;
 use crate::data::{Field, MAX_NESTING, Type};
+use crate::plan::running::Positional;
 use crate::plan::{Expr, Fields};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, Arguments, ExprKind, FunctionDefinition, Literal, MAX_HEIGHT, Name, UnaryOp};
@@ -30,6 +31,12 @@ pub enum Scope<'s> {
         keys: &'s Row,
         input: &'s Row,
     },
+    /// An item of `annotate` or `running`: names are of the row so far, and the arguments of calls see the input.
+    Analytic {
+        row: &'s Row,
+        input: &'s Row,
+        is_ordered: bool,
+    },
     /// The body of a definition, which sees its variables.
     Body(&'s [(&'s str, Expr)]),
 }
@@ -37,7 +44,7 @@ pub enum Scope<'s> {
 pub struct ExprBinder<'a> {
     pub definitions: &'a Definitions<'a>,
     pub fields: &'a mut Fields,
-    /// The aggregate calls met under [`Scope::Group`].
+    /// The aggregate calls met under [`Scope::Group`] or [`Scope::Analytic`].
     pub collected: Collected,
     /// While an accumulator's type is being found, `null + 1s` must not be guessed to be a duration.
     pub(super) null_is_unknown: bool,
@@ -116,8 +123,11 @@ impl<'a> ExprBinder<'a> {
             ExprKind::Name(name) => self.bind_name(name, span, scope),
             ExprKind::Param(name) => Ok(Expr { span, ..self.copy(self.definitions.param(name, span)?, span)? }),
             ExprKind::List(elements) => within_limits(operators::make_list(self.bind_all(elements, scope)?, span)?),
+            ExprKind::Comprehension(_) => Err(Diagnostic::at(span, "list comprehensions are not built yet")),
             ExprKind::Record(fields) => self.bind_record(fields, span, scope),
-            ExprKind::Call(name, arguments) => self.bind_call(name, arguments, span, scope),
+            ExprKind::Call(name, arguments) => self
+                .bind_call(name, arguments, span, scope)
+                .map_err(|error| self.with_earlier_item_help(error, arguments, scope)),
             ExprKind::Field(record, name) => operators::record_field(self.bind(record, scope)?, name, span),
             ExprKind::Index(list, position) => {
                 operators::index(self.bind(list, scope)?, self.bind(position, scope)?, span)
@@ -153,7 +163,7 @@ impl<'a> ExprBinder<'a> {
 
     fn bind_name(&mut self, name: &str, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
         let found = match scope {
-            Scope::Row(row) => row.find(name, span, self.fields),
+            Scope::Row(row) | Scope::Analytic { row, .. } => row.find(name, span, self.fields),
             Scope::Group { keys, input } => {
                 keys.find(name, span, self.fields).map_err(|_| match input.find(name, span, self.fields) {
                     Ok(_) => Diagnostic::at(span, format!("`{name}` is neither a key nor inside an aggregate call"))
@@ -202,11 +212,29 @@ impl<'a> ExprBinder<'a> {
             Some(Callable::Function(function)) => self.expand(function, arguments, span, scope),
             Some(Callable::Aggregator(_)) => self.bind_aggregate_call(name, arguments, span, scope),
             None if AggregateDef::named(&name.text).is_some() => self.bind_aggregate_call(name, arguments, span, scope),
+            None if Positional::NAMES.contains(&name.text.as_str()) => {
+                self.bind_positional_call(name, arguments, span, scope)
+            }
             None => match BuiltinFunction::named(&name.text) {
                 Some(function) => self.bind_builtin(function, arguments, span, scope),
                 None => Err(self.definitions.unknown_function(name)),
             },
         }
+    }
+
+    /// For `annotate a = x + 1, b = sum(a)`, where the call cannot see `a`.
+    fn with_earlier_item_help(&self, error: Diagnostic, arguments: &Arguments, scope: Scope) -> Diagnostic {
+        let Scope::Analytic { row, input, .. } = scope else { return error };
+        let is_failed_item = |part: &ast::Expr| {
+            matches!(&part.kind, ExprKind::Name(name) if row.has(name) && !input.has(name))
+                && error.details().span == Some(part.span)
+        };
+        if error.details().is_missing_field && arguments.values().any(|argument| argument.contains(is_failed_item)) {
+            let span = error.details().span.unwrap_or_default();
+            return Diagnostic::at(span, "a call that looks at other rows cannot use an item of its own step")
+                .help("compute that item in a step before this one");
+        }
+        error
     }
 
     /// Puts the arguments into a copy of the body, so that a function costs nothing and its guards protect them.

@@ -27,6 +27,7 @@ pub mod expr;
 pub mod functions;
 mod hints;
 pub mod operators;
+mod positional;
 pub mod registered;
 pub mod row;
 mod signature;

@@ -87,7 +87,7 @@ pub(super) fn quotes_help(op: BinaryOp, left: &Expr, right: &ast::Expr) -> Optio
     Some(format!("if it is text, it needs quotes: {:?}", right.as_name()?.text))
 }
 
-pub(super) fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
+pub fn binary(op: BinaryOp, left: Expr, right: Expr, span: Span) -> Result<Expr, Diagnostic> {
     let connect = |op, needed_by, left, right| {
         Ok(Expr::new(
             op,
@@ -183,7 +183,7 @@ pub(super) fn value_and_list(value: Expr, list: Expr, needed_by: &str) -> Result
     Ok((widen(value, &element), widen(list, &Type::List(element))))
 }
 
-pub(super) fn make_list(elements: Vec<Expr>, span: Span) -> Result<Expr, Diagnostic> {
+pub fn make_list(elements: Vec<Expr>, span: Span) -> Result<Expr, Diagnostic> {
     let (elements, ty) = unify(elements, "the elements of a list")?;
     Ok(Expr::call(Function::MakeList, elements, Type::list(ty), span))
 }

@@ -9,7 +9,7 @@ use crate::syntax::ast::{self, BinaryOp, ExprKind, Literal, UnaryOp};
 impl ExprBinder<'_> {
     /// SQL writes a field's name in double quotes. Here `"city" == "Oslo"` compares two strings, and is always false.
     pub(super) fn warn_of_quoted_field(&self, expr: &ast::Expr, scope: Scope) {
-        let (Scope::Row(row) | Scope::Group { input: row, .. }) = scope else { return };
+        let (Scope::Row(row) | Scope::Group { input: row, .. } | Scope::Analytic { row, .. }) = scope else { return };
         if !is_test_or_call(&expr.kind) {
             return;
         }

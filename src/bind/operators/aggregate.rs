@@ -139,7 +139,7 @@ impl Binder<'_> {
     /// `count()` is called `count`, and `sum(price)` is called `sum_price`.
     pub fn name_of_lone_call(&self, value: &ast::Expr) -> Option<String> {
         let ExprKind::Call(name, arguments) = &value.kind else { return None };
-        if !self.definitions.is_aggregate(name) {
+        if !self.definitions.is_aggregate(name) && !self.definitions.is_positional(name) {
             return None;
         }
         match arguments.positional.first().and_then(ast::Expr::as_name) {

@@ -1,16 +1,16 @@
-//! Binds the operators that have several inputs: `merge` and the joins.
+//! Binds `merge`, and has what it shares with the joins.
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use super::pipeline::Stream;
 use crate::bind::expressions::coerce::{conversion_help, widen};
 use crate::bind::expressions::row::Row;
-use crate::bind::expressions::times::{is_time_text, text_as_time, times_of_fields};
+use crate::bind::expressions::times::{text_as_time, times_of_fields};
 use crate::bind::{BindError, Binder};
-use crate::data::{Type, quote_name};
-use crate::plan::{Combined, FieldId, Join, Node, NodeId, Op, Verb};
+use crate::data::Type;
+use crate::plan::{Combined, FieldId, Node, NodeId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
-use crate::syntax::ast::{JoinKind, Name};
+use crate::syntax::ast::Name;
 
 impl Binder<'_> {
     pub(super) fn bind_merge(&mut self, stream: &mut Stream, names: &[Name], span: Span) -> Result<(), BindError> {
@@ -36,7 +36,10 @@ impl Binder<'_> {
         };
         let op = Op::Merge((0..own.len()).map(column).collect());
         let inputs: Vec<NodeId> = inputs.iter().map(|(input, _)| input.node).collect();
-        Ok(self.push_combining(stream, op, &inputs, Verb::Merge, span)?)
+        let fields = op.defines();
+        stream.row = Row::new(fields.clone(), &self.plan.fields, span)?;
+        stream.node = self.plan.add(Node { op, verb: Verb::Merge, fields, partitions: 1, span }, &inputs);
+        Ok(())
     }
 
     /// The other stream's field for each of this one's: by name if both have the same names, or else by position.
@@ -92,7 +95,13 @@ impl Binder<'_> {
         )
     }
 
-    fn common_type_of(&self, ty: &Type, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {
+    pub(super) fn common_type_of(
+        &self,
+        ty: &Type,
+        own: FieldId,
+        theirs: FieldId,
+        span: Span,
+    ) -> Result<Type, Diagnostic> {
         let (own, theirs) = (&self.plan.fields[own].name, &self.plan.fields[theirs]);
         ty.common(&theirs.ty).ok_or_else(|| {
             let message = format!(
@@ -116,117 +125,14 @@ impl Binder<'_> {
         self.push_computed(stream, assignments, Verb::Widen, span);
     }
 
-    fn push_combining(
-        &mut self,
-        stream: &mut Stream,
-        op: Op,
-        inputs: &[NodeId],
-        verb: Verb,
-        span: Span,
-    ) -> Result<(), Diagnostic> {
-        let fields = op.defines();
-        stream.row = Row::new(fields.clone(), &self.plan.fields, span)?;
-        stream.node = self.plan.add(Node { op, verb, fields, partitions: 1, span }, inputs);
-        Ok(())
-    }
-
-    pub(super) fn bind_join(
-        &mut self,
-        stream: &mut Stream,
-        kind: JoinKind,
-        other: &Name,
-        names: &[(Name, Name)],
-        span: Span,
-    ) -> Result<(), BindError> {
-        let (verb, keeps_unmatched) = match kind {
-            JoinKind::Inner => (Verb::Join, [false, false]),
-            JoinKind::Left => (Verb::LeftJoin, [true, false]),
-            JoinKind::Right => (Verb::RightJoin, [false, true]),
-            JoinKind::Full => (Verb::FullJoin, [true, true]),
-        };
-        let mut sides = [stream.clone(), self.read_stream(other)?];
-        check_batches_match(&sides, span)?;
-        stream.take_sources_of(&sides[1]);
-        let (mut keys, mut types) = ([Vec::new(), Vec::new()], Vec::new());
-        for (own, theirs) in names {
-            let find = |side: usize, name: &Name| sides[side].row.find(&name.text, name.span, &self.plan.fields);
-            let hint = |error: Diagnostic| {
-                let is_reversed = find(0, theirs).is_ok() && find(1, own).is_ok();
-                if !is_reversed {
-                    return error;
-                }
-                let (first, second) = (quote_name(&theirs.text), quote_name(&own.text));
-                error.help(format!("this stream's key comes first: write `{first} == {second}`"))
-            };
-            let own_key = find(0, own).map_err(hint)?;
-            let their_key = find(1, theirs).map_err(hint);
-            let their_key = their_key.map_err(|error| error.label(format!("looked for in `{}`", other.text)))?;
-            types.push(self.key_type(own_key, their_key, own.span.to(theirs.span))?);
-            keys[0].push(own_key);
-            keys[1].push(their_key);
-        }
-        let others = [0, 1].map(|port| self.other_fields(&sides[port], &keys[port], port)).concat();
-        for (side, keys) in sides.iter_mut().zip(&mut keys) {
-            self.widen_fields(side, keys, &types, span);
-            self.push_partition_by(side, keys, verb, span);
-        }
-        let key = |(&own, &theirs): (&FieldId, &FieldId)| self.combined(own, vec![Some(own), Some(theirs)]);
-        let keys = keys[0].iter().zip(&keys[1]).map(key).collect();
-        let join = Join { keys, others, keeps_unmatched, first: 0, second_rows: u64::MAX };
-        let result = self.push_combining(stream, Op::Join(join), &sides.map(|side| side.node), verb, span);
-        Ok(result.map_err(|error| error.help("`rename` or `drop` it on one side, before the join"))?)
-    }
-
-    /// The type in which two join keys are compared.
-    fn key_type(&self, own: FieldId, theirs: FieldId, span: Span) -> Result<Type, Diagnostic> {
-        let fields = &self.plan.fields;
-        let is_text_beside_timestamp = |text: FieldId, other: FieldId| {
-            fields[other].ty == Type::Timestamp && is_time_text(&fields.read(text, span), fields)
-        };
-        if is_text_beside_timestamp(own, theirs) || is_text_beside_timestamp(theirs, own) {
-            return Ok(Type::Timestamp);
-        }
-        self.common_type_of(&fields[own].ty, own, theirs, span)
-    }
-
-    fn other_fields(&mut self, side: &Stream, keys: &[FieldId], port: usize) -> Vec<Combined> {
-        let keys: HashSet<&FieldId> = keys.iter().collect();
-        let others = side.row.ids().iter().filter(|field| !keys.contains(field));
-        let output = |&field: &FieldId| {
-            let mut sources = vec![None, None];
-            sources[port] = Some(field);
-            self.combined(field, sources)
-        };
-        others.map(output).collect()
-    }
-
     /// A new output field, with the name and type of `like`.
-    fn combined(&mut self, like: FieldId, sources: Vec<Option<FieldId>>) -> Combined {
+    pub(super) fn combined(&mut self, like: FieldId, sources: Vec<Option<FieldId>>) -> Combined {
         let like = self.plan.fields[like].clone();
         let field = self.plan.fields.add(like.name, like.ty);
         let times = times_of_fields(sources.iter().flatten().copied(), &self.plan.fields);
         self.plan.fields.set_times(field, times);
         Combined { field, sources }
     }
-}
-
-/// A join works within a batch, so both sides must be cut into batches in a way that the program can count on.
-fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Diagnostic> {
-    let is_one_source = left.sole_source.is_some() && left.sole_source == right.sole_source;
-    let error = match (left.tracked_by.or(right.tracked_by), left.batched_by, right.batched_by) {
-        (Some(tracked), ..) if !is_one_source => Diagnostic::at(
-            span,
-            "a join works within each batch, so rows would match only if they happened to arrive together",
-        )
-        .related(tracked, "this is followed or checkpointed"),
-        (_, Some(batched), None) | (_, None, Some(batched)) => Diagnostic::at(
-            span,
-            "one side of this join has several batches and the other has one, so only the first batch could match",
-        )
-        .related(batched, "this has several batches"),
-        _ => return Ok(()),
-    };
-    Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
 }
 
 /// Where each name is among `theirs`. Those with no exact match may take the one remaining name that differs only in

@@ -4,13 +4,15 @@ use foldhash::{HashMap, HashSet};
 
 use super::pipeline::Stream;
 use crate::bind::Binder;
+use crate::bind::expressions::coerce::unify;
 use crate::bind::expressions::constants::constant_text;
 use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::operators::expect_list;
 use crate::bind::expressions::row::Row;
 use crate::bind::expressions::times::times_of;
-use crate::data::{TimeField, Type};
+use crate::compute::functions::Function;
+use crate::data::{Field, TimeField, Type, Value};
 use crate::plan::{Expr, FieldId, Op, Unpack, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, BinaryOp, ExprKind, Item, Literal, Name};
@@ -223,6 +225,40 @@ impl Binder<'_> {
         stream.row = Row::new(into.fields().to_vec(), &self.plan.fields, span)?;
         self.pass_on_times(&list, &element, &into);
         self.push(stream, Op::Expand { list, into }, Verb::FlatMap, span);
+        Ok(())
+    }
+
+    /// `unpivot a, b into name, value` is `each name, value in [{name: "a", value: a}, {name: "b", value: b}]`, less the
+    /// listed fields.
+    pub(super) fn bind_unpivot(
+        &mut self,
+        stream: &mut Stream,
+        names: &[Name],
+        into: [&Name; 2],
+        span: Span,
+    ) -> Result<(), Diagnostic> {
+        let (mut listed, mut values) = (Vec::new(), Vec::new());
+        for name in names {
+            let field = stream.row.find(&name.text, name.span, &self.plan.fields)?;
+            if listed.contains(&field) {
+                return Err(Diagnostic::at(name.span, format!("`{}` is listed twice", name.text)));
+            }
+            listed.push(field);
+            values.push(self.plan.fields.read(field, name.span));
+        }
+        let (values, ty) = unify(values, "the fields of `unpivot`")?;
+        let element = Type::record([Field::new("name", Type::String), Field::new("value", ty)]);
+        let record = |(name, value): (&Name, Expr)| {
+            let name = Expr::literal(Value::String(name.text.as_str().into()), Type::String, span);
+            Expr::call(Function::MakeRecord, vec![name, value], element.clone(), span)
+        };
+        let records = names.iter().zip(values).map(record).collect();
+        let list = Expr::call(Function::MakeList, records, Type::list(element.clone()), span);
+        let into = self.unpack(&into.map(Name::clone), &element, span)?;
+        let kept = stream.row.ids().iter().filter(|field| !listed.contains(field));
+        stream.row = Row::new(kept.chain(into.fields()).copied().collect(), &self.plan.fields, span)?;
+        self.pass_on_times(&list, &element, &into);
+        self.push(stream, Op::Expand { list, into }, Verb::Unpivot, span);
         Ok(())
     }
 

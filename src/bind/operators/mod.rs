@@ -15,9 +15,13 @@
 //! A node may thus output more fields than the stream's row has, for the use of the next node only.
 
 mod aggregate;
+mod analytic;
 mod combine;
 pub mod definition_format;
+mod join;
+mod join_condition;
 pub mod local;
+mod options;
 mod persistent;
 pub mod pipeline;
 mod state_reads;

@@ -115,7 +115,7 @@ impl Binder<'_> {
             Operator::Window(window) => self.bind_window(stream, window, steps)?,
             Operator::StateQuery(state, keys) => self.bind_state_query(stream, state, keys, step.span)?,
             Operator::Merge(names) => self.bind_merge(stream, names, step.span)?,
-            Operator::Join { kind, other, keys } => self.bind_join(stream, *kind, other, keys, step.span)?,
+            Operator::Join(join) => self.bind_join(stream, join, step.span)?,
             _ => self.bind_step(stream, step)?,
         }
         Ok(())
@@ -133,8 +133,8 @@ impl Binder<'_> {
         {
             return Ok(());
         }
-        let help =
-            "follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `min_by`, `max_by` or `take`";
+        let help = "follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `annotate`, `running`, \
+                    `min_by`, `max_by` or `take`";
         Err(Diagnostic::at(span, "`group_by` only says how the next operator groups").help(help))
     }
 
@@ -156,6 +156,10 @@ impl Binder<'_> {
             Operator::Take(count, order) => {
                 let limit = self.bind_count(count, "the count of `take`", 0..=i64::MAX)?;
                 self.bind_top(stream, Verb::Take, keys, order, limit as u64, span)?;
+            }
+            Operator::Annotate { items, options } => self.bind_annotate(stream, keys, items, options, span)?,
+            Operator::Running { items, order, options } => {
+                self.bind_running(stream, keys, items, order, options, span)?
             }
             _ => return Ok(false),
         }
@@ -202,6 +206,12 @@ impl Binder<'_> {
                 self.push(stream, Op::Repartition(Repartition::Global), Verb::Sort, span);
                 self.push(stream, Op::Sort(order), Verb::Sort, span);
             }
+            Operator::Skip(count) => {
+                let rows = self.bind_count(count, "the count of `skip`", 0..=i64::MAX)?;
+                self.push_gathering(stream, &[], Verb::Skip, span);
+                self.push(stream, Op::Skip(rows as u64), Verb::Skip, span);
+            }
+            Operator::Unpivot { fields, name, value } => self.bind_unpivot(stream, fields, [name, value], span)?,
             Operator::Distinct => self.bind_distinct(stream, span),
             Operator::Into(_) => {
                 let help = "to write a stream and use it too, name it with `let` and read it twice";
@@ -216,14 +226,16 @@ impl Binder<'_> {
             | Operator::PersistentAggregate(..)
             | Operator::MinBy(_)
             | Operator::MaxBy(_)
-            | Operator::Take(..) => {
+            | Operator::Take(..)
+            | Operator::Annotate { .. }
+            | Operator::Running { .. } => {
                 self.bind_groupable(stream, &[], step)?;
             }
             Operator::GroupBy(_)
             | Operator::Window(_)
             | Operator::StateQuery(..)
             | Operator::Merge(_)
-            | Operator::Join { .. } => unreachable!("`bind_next` binds it"),
+            | Operator::Join(_) => unreachable!("`bind_next` binds it"),
         }
         Ok(())
     }
@@ -278,7 +290,7 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn bind_order(
+    pub(super) fn bind_order(
         &mut self,
         stream: &Stream,
         keys: &[ast::SortKey],
@@ -342,6 +354,16 @@ impl Binder<'_> {
     fn push_repartition(&mut self, stream: &mut Stream, repartition: Repartition, span: Span) {
         let verb = repartition.verb();
         self.push(stream, Op::Repartition(repartition), verb, span);
+    }
+
+    /// Brings each group into one partition, or with no keys all rows.
+    pub(super) fn push_gathering(&mut self, stream: &mut Stream, keys: &[FieldId], verb: Verb, span: Span) {
+        if keys.is_empty() {
+            let fields = self.plan[stream.node].fields.clone();
+            self.push_giving(stream, Op::Repartition(Repartition::Global), fields, verb, span);
+        } else {
+            self.push_partition_by(stream, keys, verb, span);
+        }
     }
 
     /// The repartition that a grouping operator implies. It carries all that the operator before it gives.

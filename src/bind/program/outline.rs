@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::bind::expressions::definitions::defined_twice;
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{Name, Pipeline, Statement};
+use crate::syntax::ast::{Name, Operator, Pipeline, Statement};
 
 /// Statements are known by their positions.
 pub struct Outline<'a> {
@@ -25,7 +25,7 @@ impl<'a> Outline<'a> {
             let read = statement.pipeline().map(names_read).unwrap_or_default();
             outline.reads.push(read.into_iter().filter_map(|name| Some(outline.defined_before(name)?.0)).collect());
             if let Statement::Pipeline(pipeline) | Statement::Let(_, pipeline) = statement {
-                for state in pipeline.steps.iter().filter_map(|step| step.operator.written_state()) {
+                for state in pipeline.all_operators().filter_map(Operator::written_state) {
                     outline.add_writer(state, position)?;
                 }
             }
@@ -72,8 +72,8 @@ impl<'a> Outline<'a> {
     }
 
     pub(super) fn writes(&self, statement: usize) -> bool {
-        let mut steps = self.statements[statement].pipeline().into_iter().flat_map(|pipeline| &pipeline.steps);
-        steps.any(|step| step.operator.written_state().is_some())
+        let mut operators = self.statements[statement].pipeline().into_iter().flat_map(Pipeline::all_operators);
+        operators.any(|operator| operator.written_state().is_some())
     }
 
     pub fn positions(&self, test: impl Fn(usize, &Statement) -> bool) -> Vec<usize> {
@@ -122,11 +122,11 @@ impl<'a> Outline<'a> {
 
 fn names_read(pipeline: &Pipeline) -> Vec<&Name> {
     let mut names = Vec::new();
-    if pipeline.source.arguments.is_none() {
-        names.push(&pipeline.source.name);
+    for Pipeline { source, .. } in pipeline.with_inline() {
+        if source.arguments.is_none() {
+            names.push(&source.name);
+        }
     }
-    for step in &pipeline.steps {
-        names.extend(step.operator.names_read());
-    }
+    names.extend(pipeline.all_operators().flat_map(Operator::names_read));
     names
 }

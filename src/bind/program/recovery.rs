@@ -77,6 +77,7 @@ impl ErrorSearch<'_, '_> {
                 }
             }
             Peek(_) | Shuffle | Broadcast | Global | BatchGlobal | Partition(_) | ParallelismHint(_) | Distinct => {}
+            Skip(_) => {}
             Each(items) => {
                 for item in items {
                     item.name.as_ref()?;

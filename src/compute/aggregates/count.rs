@@ -3,7 +3,7 @@
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 
-use super::definition::{AggregateDef, AggregateProperties, same_as_result};
+use super::definition::{AggregateDef, AggregateProperties, Sliding, same_as_result};
 use super::{Accumulator, Groups, grow_to, int_array, ints, take_all};
 use crate::compute::simd::with_simd;
 use crate::data::{Field, Type};
@@ -21,7 +21,7 @@ static COUNT: AggregateDef = AggregateDef {
     partial_fields: |_| vec![count_field()],
     partial_from_result: Some(same_as_result),
     accumulator: |_, _| Box::new(Count::default()),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Adds, ..AggregateProperties::DEFAULT },
 };
 
 static COUNT_IF: AggregateDef = AggregateDef {
@@ -34,7 +34,7 @@ static COUNT_IF: AggregateDef = AggregateDef {
     partial_fields: |_| vec![count_field()],
     partial_from_result: Some(same_as_result),
     accumulator: |_, _| Box::new(Count { only_true: true, counts: Vec::new() }),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Adds, ..AggregateProperties::DEFAULT },
 };
 
 /// The field of a partial result that holds a count.

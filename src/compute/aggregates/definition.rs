@@ -47,12 +47,14 @@ pub struct AggregateProperties {
     /// For an aggregate whose last argument is a constant, and not a value of each row, as in `quantile(x, 0.9)`.
     pub parameter: Option<ReadParameter>,
     pub holistic: Option<Holistic>,
+    pub sliding: Sliding,
     /// Advice for a misplaced call with several arguments, which was probably meant as a function.
     pub scalar_help: Option<&'static str>,
 }
 
 impl AggregateProperties {
-    pub const DEFAULT: AggregateProperties = AggregateProperties { parameter: None, holistic: None, scalar_help: None };
+    pub const DEFAULT: AggregateProperties =
+        AggregateProperties { parameter: None, holistic: None, sliding: Sliding::Merges, scalar_help: None };
 }
 
 /// An aggregate that keeps all its values to give one number. If a group outgrows the memory, the executor computes
@@ -62,6 +64,25 @@ pub enum Holistic {
     CountDistinct,
     /// The quantile that the parameter names, or without one the median.
     Quantile,
+}
+
+/// How `running` gets an aggregate's result for each frame, with the kernels of [`frames`](crate::compute::frames).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sliding {
+    /// By its own accumulator. This suits any aggregate whose partial result has a bounded size.
+    Merges,
+    /// Its partial results are merged by adding each of their columns.
+    Adds,
+    /// Its result is one of the frame's values.
+    Least,
+    Greatest,
+    First,
+    Last,
+    Mode,
+    CountDistinct,
+    Quantile,
+    /// Each frame is aggregated by itself, since the result is as large as the frame.
+    Repeats,
 }
 
 /// A `partial_from_result` for an aggregate whose result is its partial result, as a count is.

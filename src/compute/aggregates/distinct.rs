@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, ArrayRef};
 
-use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
+use super::definition::{AggregateDef, AggregateProperties, Holistic, Sliding, list_of_values};
 use super::{Accumulator, Groups, elements_by_group, grow_to, int_array, ints, sampled_bytes, take_all};
 use crate::compute::groups::GroupTable;
 use crate::compute::hash::hash_rows;
@@ -22,7 +22,11 @@ static COUNT_DISTINCT: AggregateDef = AggregateDef {
     partial_fields: list_of_values,
     partial_from_result: None,
     accumulator: |arguments, _| Box::new(CountDistinct::new(arguments[0].clone())),
-    properties: AggregateProperties { holistic: Some(Holistic::CountDistinct), ..AggregateProperties::DEFAULT },
+    properties: AggregateProperties {
+        holistic: Some(Holistic::CountDistinct),
+        sliding: Sliding::CountDistinct,
+        ..AggregateProperties::DEFAULT
+    },
 };
 
 static APPROX_DISTINCT: AggregateDef = AggregateDef {
@@ -37,7 +41,7 @@ static APPROX_DISTINCT: AggregateDef = AggregateDef {
     },
     partial_from_result: None,
     accumulator: |_, _| Box::new(ApproxDistinct::default()),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::CountDistinct, ..AggregateProperties::DEFAULT },
 };
 
 /// Keeps each pair of a group and a value once.

@@ -10,7 +10,7 @@ use arrow::datatypes::{
     TimestampMicrosecondType,
 };
 
-use super::definition::{AggregateDef, AggregateProperties, same_as_result};
+use super::definition::{AggregateDef, AggregateProperties, Sliding, same_as_result};
 use super::{Accumulator, Groups, for_each_value, grow_to, sampled_bytes, take_all};
 use crate::compute::order::{compare_values, float_rank};
 use crate::data::{Field, Type, Value};
@@ -30,6 +30,7 @@ pub static MIN: AggregateDef = AggregateDef {
     accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Less),
     properties: AggregateProperties {
         scalar_help: Some("for the smaller of two values, use `least`"),
+        sliding: Sliding::Least,
         ..AggregateProperties::DEFAULT
     },
 };
@@ -46,6 +47,7 @@ pub static MAX: AggregateDef = AggregateDef {
     accumulator: |arguments, _| accumulator(arguments[0].clone(), Ordering::Greater),
     properties: AggregateProperties {
         scalar_help: Some("for the larger of two values, use `greatest`"),
+        sliding: Sliding::Greatest,
         ..AggregateProperties::DEFAULT
     },
 };

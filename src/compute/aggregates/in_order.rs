@@ -2,7 +2,7 @@
 
 use arrow::array::{ArrayRef, AsArray, UInt32Array};
 
-use super::definition::{AggregateDef, AggregateProperties, list_of_values, same_as_result};
+use super::definition::{AggregateDef, AggregateProperties, Sliding, list_of_values, same_as_result};
 use super::{Accumulator, Groups, elements_by_group};
 use crate::compute::select;
 use crate::data::{MAX_LIST_LENGTH, Type};
@@ -20,7 +20,7 @@ static FIRST: AggregateDef = AggregateDef {
     partial_fields: list_of_values,
     partial_from_result: None,
     accumulator: |arguments, _| Box::new(FirstOrLast::first(&arguments[0])),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::First, ..AggregateProperties::DEFAULT },
 };
 
 static LAST: AggregateDef = AggregateDef {
@@ -33,7 +33,7 @@ static LAST: AggregateDef = AggregateDef {
     partial_fields: list_of_values,
     partial_from_result: None,
     accumulator: |arguments, _| Box::new(FirstOrLast::last(&arguments[0])),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Last, ..AggregateProperties::DEFAULT },
 };
 
 static COLLECT: AggregateDef = AggregateDef {
@@ -46,7 +46,7 @@ static COLLECT: AggregateDef = AggregateDef {
     partial_fields: list_of_values,
     partial_from_result: Some(same_as_result),
     accumulator: |arguments, _| Box::new(Collect::new(arguments[0].clone())),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Repeats, ..AggregateProperties::DEFAULT },
 };
 
 /// Values of any type in their order, with the group of each.

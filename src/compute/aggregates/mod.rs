@@ -26,7 +26,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
 use crate::support::diagnostic::Diagnostic;
 
-pub use definition::{AggregateDef, BuiltinAggregate, Holistic};
+pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
 pub use extreme::{ALL, ANY, MAX, MIN};
 pub use quantile::{MIDDLE, interpolate, quantile_position};
 pub use running::{DistinctSet, RunningQuantile};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
-use super::definition::{AggregateDef, AggregateProperties, Holistic, list_of_values};
+use super::definition::{AggregateDef, AggregateProperties, Holistic, Sliding, list_of_values};
 use super::{
     Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grow_to, int_array, ints,
     sampled_bytes, take_all,
@@ -28,7 +28,11 @@ static MEDIAN: AggregateDef = AggregateDef {
     partial_fields: list_of_values,
     partial_from_result: None,
     accumulator: exact,
-    properties: AggregateProperties { holistic: Some(Holistic::Quantile), ..AggregateProperties::DEFAULT },
+    properties: AggregateProperties {
+        holistic: Some(Holistic::Quantile),
+        sliding: Sliding::Quantile,
+        ..AggregateProperties::DEFAULT
+    },
 };
 
 static QUANTILE: AggregateDef = AggregateDef {
@@ -44,6 +48,7 @@ static QUANTILE: AggregateDef = AggregateDef {
     properties: AggregateProperties {
         parameter: Some(read_share),
         holistic: Some(Holistic::Quantile),
+        sliding: Sliding::Quantile,
         ..AggregateProperties::DEFAULT
     },
 };
@@ -58,7 +63,11 @@ static APPROX_QUANTILE: AggregateDef = AggregateDef {
     partial_fields: histogram_fields,
     partial_from_result: None,
     accumulator: |_, share| Box::new(ApproxQuantile::new(share.unwrap_or(MIDDLE))),
-    properties: AggregateProperties { parameter: Some(read_share), ..AggregateProperties::DEFAULT },
+    properties: AggregateProperties {
+        parameter: Some(read_share),
+        sliding: Sliding::Quantile,
+        ..AggregateProperties::DEFAULT
+    },
 };
 
 /// The share of the median, which has no parameter.

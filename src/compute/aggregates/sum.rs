@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, DurationMicrosecon
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type};
 
 use super::count::{Count, count_field};
-use super::definition::{AggregateDef, AggregateProperties};
+use super::definition::{AggregateDef, AggregateProperties, Sliding};
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grow_to, int_array, ints, take_all};
 use crate::compute::signature::UncheckedCall;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
@@ -25,7 +25,7 @@ pub static SUM: AggregateDef = AggregateDef {
     partial_fields: total_fields,
     partial_from_result: Some(partial_from_sums),
     accumulator: |arguments, _| accumulator(arguments[0].clone(), None),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Adds, ..AggregateProperties::DEFAULT },
 };
 
 static AVG: AggregateDef = AggregateDef {
@@ -38,7 +38,7 @@ static AVG: AggregateDef = AggregateDef {
     partial_fields: |arguments| [total_fields(arguments), vec![count_field()]].concat(),
     partial_from_result: None,
     accumulator: |arguments, _| accumulator(arguments[0].clone(), Some(Count::default())),
-    properties: AggregateProperties::DEFAULT,
+    properties: AggregateProperties { sliding: Sliding::Adds, ..AggregateProperties::DEFAULT },
 };
 
 fn sum_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {

@@ -7,6 +7,7 @@
 //! - A **blocking** one, such as a sort or an aggregate, holds what it needs, and sends its result in `end_batch`.
 
 mod aggregate;
+mod annotate;
 mod emit;
 mod exchange;
 mod extra_columns;
@@ -15,10 +16,12 @@ mod join;
 mod local;
 mod merge;
 mod persist;
+mod running;
 mod scan;
 mod scan_pieces;
 mod scan_state;
 mod sink;
+mod skip;
 mod sort;
 mod take;
 mod top;
@@ -28,6 +31,7 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 pub use transfer::{LeaderOnly, Transfer};
 
@@ -93,6 +97,12 @@ impl BuildContext<'_> {
     }
 }
 
+/// The fields in their order, without repeats.
+fn each_once(fields: impl Iterator<Item = FieldId>) -> Vec<FieldId> {
+    let mut seen = HashSet::default();
+    fields.filter(|&field| seen.insert(field)).collect()
+}
+
 pub fn build<'a>(
     physical: &'a PhysicalPlan,
     context: BuildContext,
@@ -130,6 +140,12 @@ pub fn build<'a>(
             Box::new(sort::Sort::new(context, &top.order, top.limit))
         }
         Op::Top(top) => Box::new(top::Top::new(context, top)),
+        Op::Skip(rows) => {
+            let keeps_order = plan.readers(id).iter().any(|(reader, _)| physical.needs_order.contains(reader));
+            Box::new(skip::Skip::new(context, *rows, keeps_order))
+        }
+        Op::Annotate(aggregate) => Box::new(annotate::Annotate::new(context, aggregate)),
+        Op::Running(running) => Box::new(running::Running::new(context, running)),
         Op::Merge(_) => Box::new(merge::Merge::new(context, &inputs)),
         Op::Join(join) => Box::new(join::Join::new(context, join, &inputs)),
         Op::Sink(sink) => Box::new(sink::Sink::new(context, sink, endpoints.writers[&id].as_ref())),

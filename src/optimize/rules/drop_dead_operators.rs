@@ -27,6 +27,9 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
                 && !neighbours.any(|next| plan[next].op.properties().is_row_by_row)
         }
         Op::Sort(_) => order_is_lost_after(plan, id),
+        Op::Skip(rows) => *rows == 0,
+        Op::Annotate(aggregate) => aggregate.calls.is_empty(),
+        Op::Running(running) => running.outputs().is_empty() && running.order.is_empty(),
         _ => false,
     };
     if is_dead {

@@ -6,6 +6,7 @@ mod fold_constants;
 mod fuse_local;
 mod prune_row_groups;
 pub mod push_filter;
+mod push_join_condition;
 mod push_join_keys;
 pub mod push_projection;
 mod share_subexpressions;
@@ -13,13 +14,22 @@ mod split_combiner;
 mod split_distinct;
 mod split_top;
 mod stop_early;
+mod top_by_row_number;
 mod top_n;
 
 use super::Rule;
 
 pub const PHASES: &[&[&Rule]] = &[
     // Filters move while each aggregation is still one operator.
-    &[&fold_constants::RULE, &push_filter::RULE, &top_n::RULE, &push_projection::RULE, &drop_dead_operators::RULE],
+    &[
+        &fold_constants::RULE,
+        &push_join_condition::RULE,
+        &push_filter::RULE,
+        &top_n::RULE,
+        &top_by_row_number::RULE,
+        &push_projection::RULE,
+        &drop_dead_operators::RULE,
+    ],
     // An exchange that is dropped needs no partial step before it.
     &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE],
     &[

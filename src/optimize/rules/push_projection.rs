@@ -12,7 +12,7 @@ use foldhash::HashSet;
 
 use crate::optimize::{Rule, Walk};
 use crate::plan::aggregate::Phase;
-use crate::plan::{FieldId, Join, Node, NodeId, Op, Plan};
+use crate::plan::{Expr, FieldId, Node, NodeId, Op, Plan};
 
 pub const RULE: Rule = Rule { name: "push_projection", walk: Walk::FromSinks, apply };
 
@@ -57,7 +57,25 @@ fn drop_unused_work(node: &mut Node) -> bool {
             aggregate.calls.retain(|call| used.contains(if is_partial { &call.partial[0] } else { &call.output }));
             aggregate.calls.len() < before
         }
-        Op::Merge(columns) | Op::Join(Join { others: columns, .. }) => {
+        Op::Annotate(aggregate) => {
+            let before = aggregate.calls.len();
+            aggregate.calls.retain(|call| node.fields.contains(&call.output));
+            aggregate.calls.len() < before
+        }
+        Op::Running(running) => {
+            let before = running.outputs().len();
+            running.aggregates.retain(|call| node.fields.contains(&call.output));
+            running.positional.retain(|(output, _)| node.fields.contains(output));
+            running.outputs().len() < before
+        }
+        Op::Join(join) => {
+            let before = join.others.len();
+            let mut used: HashSet<FieldId> = node.fields.iter().copied().collect();
+            used.extend(join.condition.iter().flat_map(Expr::fields));
+            join.others.retain(|column| used.contains(&column.field));
+            join.others.len() < before
+        }
+        Op::Merge(columns) => {
             let before = columns.len();
             let used: HashSet<&FieldId> = node.fields.iter().collect();
             columns.retain(|column| used.contains(&column.field));

@@ -33,6 +33,7 @@ fn streams_in_order(node: &Node) -> bool {
     match &node.op {
         Op::Repartition(repartition) => repartition.gathers() || node.partitions == 1,
         Op::Top(take) => take.is_prefix(),
+        Op::Skip(_) => true,
         op => op.properties().is_pure(),
     }
 }

@@ -3,9 +3,12 @@
 //! ```text
 //! sort x desc | project y | take 3
 //! take 3 by x desc | project y
+//!
+//! sort x | skip 20 | take 10
+//! take 30 by x | skip 20
 //! ```
 //!
-//! What stands between must give one row for each row and show none, so a filter or `peek` there keeps the sort. So
+//! What stands between must be a `skip`, or give one row for each row and show none, so a filter or `peek` there keeps the sort. So
 //! does another reader of the sorted rows.
 
 use crate::optimize::{Rule, Walk};
@@ -19,9 +22,18 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     if !take.is_prefix() {
         return false;
     }
-    let Some(sort) = plan.chain_before(id).find(|&node| !keeps_each_row(&plan[node].op)) else { return false };
+    let is_skip = |node: NodeId| matches!(plan[node].op, Op::Skip(_));
+    let Some(sort) = plan.chain_before(id).find(|&node| !keeps_each_row(&plan[node].op) && !is_skip(node)) else {
+        return false;
+    };
     let Op::Sort(order) = &plan[sort].op else { return false };
-    let top = Top { groups: Vec::new(), order: order.clone(), limit: take.limit, role: TopRole::Whole };
+    let mut limit = take.limit;
+    for node in plan.chain_before(id).take_while(|&node| node != sort) {
+        if let Op::Skip(rows) = plan[node].op {
+            limit = limit.saturating_add(rows);
+        }
+    }
+    let top = Top { groups: Vec::new(), order: order.clone(), limit, role: TopRole::Whole };
     plan[sort].op = Op::Top(top);
     plan[sort].verb = Verb::Take;
     plan.splice_out(id);

@@ -2,18 +2,21 @@
 //!
 //! The optimizer, `lower`, the binder and the runtime ask questions such as "can a filter move before this?" or "must
 //! its input arrive in order?". They read the answers from [`Properties`] and do not list operators themselves, so a
-//! new operator is handled rightly everywhere once it has an arm in this file's matches on [`Op`]. None has a wildcard.
+//! new operator is handled rightly everywhere once it has an arm in this folder's matches on [`Op`]. None has a wildcard.
 //!
 //! For example, `take 3` declares that it depends on its whole group, needs its input in order, and needs each group
 //! in one process. From that, `push_filter` leaves a filter after it, `lower` keeps its input ordered, and `distribute`
 //! brings its rows together.
 
-use super::aggregate::{Aggregate, AggregateScope, Emit, Phase};
+mod fields;
+
+use super::aggregate::{Aggregate, AggregateCall, AggregateScope, Emit, Phase};
 use super::endpoint::Sink;
+use super::join::JoinOutput;
 use super::source::Source;
 use super::state::Repeats;
 use super::window::AssignTimestamps;
-use super::{Combined, ContextParts, Expr, FieldId, Node, Op, Repartition, Top, TopRole, Verb};
+use super::{Combined, ContextParts, FieldId, Join, Node, Op, Repartition, Top, TopRole};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Properties<'a> {
@@ -84,7 +87,12 @@ pub enum Cardinality<'a> {
     Grouped,
     OnePerPartition,
     AtMostPerPartition(u64),
+    /// About as many as the larger input has.
     Joined,
+    /// Every pair of rows of the two inputs.
+    Crossed,
+    /// At most one for each row of the first input.
+    AtMostLeft,
     /// Nothing useful can be said.
     Unknown,
 }
@@ -170,7 +178,7 @@ const UNFUSED: Properties = Properties { is_row_by_row: false, ..MAP };
 
 impl Op {
     /// The parts of the context that may differ between a row's way in and its way out. No rule may move an expression
-    /// that [reads](Expr::reads_context) one of them across the operator.
+    /// that [reads](super::Expr::reads_context) one of them across the operator.
     pub fn changes_context(&self) -> ContextParts {
         ContextParts { batch: self.properties().spans_batches, placement: self.is_repartition() }
     }
@@ -220,6 +228,20 @@ impl Op {
                 ..UNFUSED
             },
             Op::Top(top) => of_top(top),
+            Op::Skip(_) => Properties {
+                cardinality: Cardinality::Unknown,
+                may_drop_input: true,
+                input_order: InputOrder::Needed,
+                partition_use: PartitionUse::Observed,
+                depends_on: Dependence::Group(&[]),
+                distribution: InputDistribution::Grouped(&[]),
+                ..UNFUSED
+            },
+            Op::Annotate(aggregate) => Properties {
+                input_order: if aggregate.has_reducer() { InputOrder::Needed } else { InputOrder::AsReaders },
+                ..of_analytic(&aggregate.keys, &aggregate.calls)
+            },
+            Op::Running(running) => of_analytic(&running.groups, &running.aggregates),
             Op::Merge(_) => Properties {
                 arity: Arity::TwoOrMore,
                 passes_fields: false,
@@ -227,19 +249,7 @@ impl Op {
                 keeps_partitioning: false,
                 ..UNFUSED
             },
-            Op::Join(join) => Properties {
-                arity: Arity::Two,
-                passes_fields: false,
-                cardinality: Cardinality::Joined,
-                depends_on: Dependence::AllRows,
-                may_drop_input: true,
-                input_order: InputOrder::Ignored,
-                output_order: OutputOrder::Interleaved,
-                keeps_partitioning: false,
-                partition_use: PartitionUse::Observed,
-                distribution: InputDistribution::CoGrouped(&join.keys),
-                ..UNFUSED
-            },
+            Op::Join(join) => of_join(join),
             Op::Sink(sink) if *sink == Sink::Discard => {
                 Properties { field_use: FieldUse::NamedFields, input_order: InputOrder::Ignored, ..UNFUSED }
             }
@@ -402,113 +412,40 @@ fn of_top(top: &Top) -> Properties<'_> {
     }
 }
 
-/// The expressions and fields that each operator holds.
-impl Op {
-    pub fn expressions(&self) -> Vec<&Expr> {
-        use super::Repartition::{BatchGlobal, Broadcast, By, Custom, Global, Shuffle};
-        use Op::*;
-        match self {
-            Each(assignments) => assignments.iter().map(|(_, value)| value).collect(),
-            Filter(expr) | Expand { list: expr, .. } | Repartition(Custom(expr)) => vec![expr],
-            Repartition(By(keys)) => keys.iter().collect(),
-            Sort(order) | Top(super::Top { order, .. }) => order.iter().map(|key| &key.value).collect(),
-            Fused(steps) => steps.iter().flat_map(|step| step.op.expressions()).collect(),
-            Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
-            Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
-            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) => Vec::new(),
-        }
-    }
-
-    pub fn expressions_mut(&mut self) -> Vec<&mut Expr> {
-        use super::Repartition::{BatchGlobal, Broadcast, By, Custom, Global, Shuffle};
-        use Op::*;
-        match self {
-            Each(assignments) => assignments.iter_mut().map(|(_, value)| value).collect(),
-            Filter(expr) | Expand { list: expr, .. } | Repartition(Custom(expr)) => vec![expr],
-            Repartition(By(keys)) => keys.iter_mut().collect(),
-            Sort(order) | Top(super::Top { order, .. }) => order.iter_mut().map(|key| &mut key.value).collect(),
-            Fused(steps) => steps.iter_mut().flat_map(|step| step.op.expressions_mut()).collect(),
-            Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
-            Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Join(_) | Sink(_) => Vec::new(),
-            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) => Vec::new(),
-        }
-    }
-
-    /// The output fields of an operator with several inputs, each with its source in each input.
-    pub fn combined(&self) -> impl Iterator<Item = &Combined> {
-        use Op::*;
-        let (first, rest): (&[Combined], &[Combined]) = match self {
-            Merge(columns) => (columns, &[]),
-            Join(join) => (&join.keys, &join.others),
-            Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => (&[], &[]),
-            Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) | Sort(_) | Top(_) => (&[], &[]),
-            Scan(_) | Persist(_) | Repartition(_) | Sink(_) => (&[], &[]),
-        };
-        first.iter().chain(rest)
-    }
-
-    /// The fields of the input at `port` that the operator looks at, as against those that it only passes on.
-    /// An `each` may also read fields that it has itself defined.
-    pub fn reads(&self, port: usize) -> Vec<FieldId> {
-        use Op::*;
-        match self {
-            Scan(_) | Project | Sink(_) => Vec::new(),
-            Each(_) | Filter(_) | Expand { .. } | Repartition(_) | Sort(_) => {
-                self.expressions().into_iter().flat_map(Expr::fields).collect()
-            }
-            Peek { shown, .. } => shown.clone(),
-            Lookup(lookup) => lookup.keys.clone(),
-            Persist(persist) => persist.columns.clone(),
-            Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
-            Aggregate(aggregate) => aggregate.reads(),
-            Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
-            AssignTimestamps(timestamps) => timestamps.reads(),
-            Window(window) => window.aggregate.reads(),
-            Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
-            Merge(_) | Join(_) => self.combined().filter_map(|column| column.sources[port]).collect(),
-        }
-    }
-
-    /// The fields that the operator can output, other than those that it passes on, in the order that it computes them.
-    pub fn defines(&self) -> Vec<FieldId> {
-        use Op::*;
-        match self {
-            Scan(scan) => scan.offered.to_vec(),
-            Each(assignments) => assignments.iter().map(|(field, _)| *field).collect(),
-            Expand { into, .. } => into.fields().to_vec(),
-            Lookup(lookup) => lookup.values.clone(),
-            Fused(steps) => steps.iter().flat_map(|step| step.op.defines()).collect(),
-            Aggregate(aggregate) => aggregate.outputs(),
-            Emit(emit) => [&emit.keys[..], emit.into.fields()].concat(),
-            AssignTimestamps(timestamps) => vec![timestamps.time, timestamps.pane],
-            Window(window) => window.outputs(),
-            Merge(_) | Join(_) => self.combined().map(|column| column.field).collect(),
-            Filter(_) | Project | Peek { .. } | Persist(_) | Repartition(_) | Sort(_) | Top(_) | Sink(_) => Vec::new(),
-        }
+/// What `annotate` and `running` have in common.
+fn of_analytic<'a>(groups: &'a [FieldId], calls: &[AggregateCall]) -> Properties<'a> {
+    let reads_placement = calls.iter().any(|call| call.function.reads_context(true).placement);
+    let sees_only_groups = !groups.is_empty() && !reads_placement;
+    Properties {
+        is_blocking: true,
+        depends_on: Dependence::Group(groups),
+        input_order: InputOrder::Needed,
+        output_order: OutputOrder::Interleaved,
+        partition_use: if sees_only_groups { PartitionUse::SeesSplitGroups } else { PartitionUse::Observed },
+        distribution: InputDistribution::Grouped(groups),
+        ..UNFUSED
     }
 }
 
-impl Node {
-    /// The sink that this node writes to, if any, and the fields that it writes there.
-    pub fn destination(&self) -> Option<(&Sink, &[FieldId])> {
-        use Op::*;
-        match &self.op {
-            Op::Sink(sink) => Some((sink, &self.fields)),
-            AssignTimestamps(timestamps) => timestamps.kept_late().map(|late| (&late.sink, &late.fields[..])),
-            Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => None,
-            Aggregate(_) | Emit(_) | Window(_) | Sort(_) | Top(_) => None,
-            Scan(_) | Persist(_) | Repartition(_) | Merge(_) | Join(_) => None,
-        }
-    }
-
-    /// The operator's [`FieldUse`], unless the step that it came from says more: `project a` and `drop b` may be the
-    /// same operator, but only `drop` would pass on a third field.
-    pub fn field_use(&self) -> FieldUse {
-        match self.verb {
-            Verb::Distinct => FieldUse::WholeRow,
-            Verb::Project | Verb::Map | Verb::FlatMap | Verb::Rejects => FieldUse::NamedFields,
-            _ => self.op.properties().field_use,
-        }
+fn of_join(join: &Join) -> Properties<'_> {
+    let matches_every_pair = join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_none();
+    Properties {
+        arity: Arity::Two,
+        passes_fields: false,
+        cardinality: match join.output {
+            JoinOutput::Pairs if matches_every_pair => Cardinality::Crossed,
+            JoinOutput::Pairs => Cardinality::Joined,
+            JoinOutput::Nearest | JoinOutput::LeftRow | JoinOutput::Nothing => Cardinality::AtMostLeft,
+        },
+        depends_on: Dependence::AllRows,
+        may_drop_input: true,
+        // Of several matches that are equally near, the last one wins.
+        input_order: if join.output == JoinOutput::Nearest { InputOrder::Needed } else { InputOrder::Ignored },
+        output_order: OutputOrder::Interleaved,
+        keeps_partitioning: false,
+        partition_use: PartitionUse::Observed,
+        distribution: InputDistribution::CoGrouped(&join.keys),
+        ..UNFUSED
     }
 }
 

@@ -10,6 +10,8 @@ use crate::syntax::lexer::{Spanned, Token};
 pub enum Break {
     Statement,
     Step,
+    /// Before a join's `where`, the `by` of `running`, and the `for` and `if` of a list.
+    Clause,
     /// After a comma, and between an operator and its first item.
     List,
     /// After `=`.
@@ -79,7 +81,7 @@ impl<'a> Gap<'a> {
 /// The items, and the gap after the last one. The program must be one that parses.
 pub fn from_tokens<'a>(text: &'a str, tokens: &[Spanned]) -> (Vec<Item<'a>>, Gap<'a>) {
     let statements = tokens.split_inclusive(|token| token.token == Token::Semicolon);
-    let tokens = statements.flat_map(keywords::classify).filter(|token| token.token != Token::Binding);
+    let tokens = statements.flat_map(keywords::classify).filter(|token| !token.token.is_marker());
     let (mut items, mut open, mut offset) = (Vec::<Item>::new(), Vec::<usize>::new(), 0);
     for (position, Spanned { token, span }) in tokens.enumerate() {
         if let Some(opening) = open.pop_if(|_| token.closes()) {
@@ -126,6 +128,9 @@ fn move_gaps<'a>(items: &mut [Item<'a>], last_gap: &mut Gap<'a>) {
 fn leading_break(items: &[Item], position: usize) -> Option<Break> {
     Some(match items[position].token {
         Token::Pipe => Break::Step,
+        Token::Keyword(Keyword::Where | Keyword::For) => Break::Clause,
+        Token::Keyword(Keyword::By) if is_in_running(&items[..position]) => Break::Clause,
+        Token::If if items[position - 1].token.ends_value() => Break::Clause,
         Token::Else => Break::Else,
         Token::Then => Break::Then,
         Token::Or => Break::Or,
@@ -135,6 +140,12 @@ fn leading_break(items: &[Item], position: usize) -> Option<Break> {
         Token::Star | Token::Slash | Token::DoubleSlash | Token::Percent => Break::Product,
         _ => return None,
     })
+}
+
+/// Whether the last step of these items is a `running`.
+fn is_in_running(items: &[Item]) -> bool {
+    let step = items.rsplit(|item| matches!(item.token, Token::Pipe | Token::Semicolon)).next().unwrap_or_default();
+    step.first().is_some_and(|operator| operator.token == Token::Keyword(Keyword::Running))
 }
 
 /// Whether a space stands before an item, and whether a line break may.
@@ -155,6 +166,7 @@ fn space_and_break(items: &[Item], position: usize) -> (bool, Option<Break>) {
         (Comma, _) => (true, Some(Break::List)),
         (Assign, Keyword(_)) => (true, None),
         (Assign, _) => (true, Some(Break::Value)),
+        (Keyword(keyword), _) if keyword.is_join() || leading_break(items, position - 1).is_some() => (true, None),
         (Keyword(_), _) if position > 1 && starts_items() && (item.gap.is_broken() || has_comma(items, position)) => {
             (true, Some(Break::List))
         }
@@ -165,9 +177,10 @@ fn space_and_break(items: &[Item], position: usize) -> (bool, Option<Break>) {
 /// Whether the items that start here are several.
 fn has_comma(items: &[Item], start: usize) -> bool {
     let outermost = std::iter::successors(items.get(start), |item| items.get(item.end + 1)).map(|item| &item.token);
-    let is_end =
-        |token: &Token| matches!(token, Token::Pipe | Token::Semicolon | Token::Keyword(Keyword::By | Keyword::On));
-    outermost.take_while(|token| !is_end(token)).any(|token| *token == Token::Comma)
+    let is_end = |token: &Token| {
+        matches!(token, Token::Pipe | Token::Semicolon | Token::Keyword(Keyword::By | Keyword::On | Keyword::Where))
+    };
+    outermost.take_while(|token| !is_end(token) && !token.closes()).any(|token| *token == Token::Comma)
 }
 
 /// The braces around an aggregator's clauses have spaces inside them. Only those follow a `)`.

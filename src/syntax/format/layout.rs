@@ -59,7 +59,8 @@ impl LineBreaker<'_, '_> {
         let fills = parts[1..].iter().all(|part| part.len() <= 2);
         let breaks_all = match kind {
             Break::Statement => true,
-            Break::Step => is_too_long || self.has_break(range.clone()),
+            Break::Step => is_too_long || (may_wrap && self.has_break(range.clone())),
+            Break::Clause => is_too_long,
             Break::Else => is_too_long || is_broken_here,
             // A call had better be broken inside its brackets.
             Break::Value => {
@@ -68,9 +69,10 @@ impl LineBreaker<'_, '_> {
             _ => is_too_long && !fills,
         };
         let wraps = kind != Break::Value && (is_too_long || is_broken_here);
-        let stays_level = self.lines.is_at_line_start() && matches!(kind, Break::List | Break::Else);
+        let stays_level = self.lines.is_at_line_start() && matches!(kind, Break::List | Break::Else | Break::Clause);
         let indent = match kind {
-            Break::Statement | Break::Step => 0,
+            Break::Statement => 0,
+            Break::Step => self.lines.indent(),
             _ if stays_level && self.items[range.start].token != Token::Pipe && self.lines.indent() > 0 => {
                 self.lines.indent()
             }

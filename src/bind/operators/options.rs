@@ -1,0 +1,23 @@
+//! The options of an operator, which are written `, name: value` at its end.
+
+use crate::bind::endpoints::options::unknown;
+use crate::bind::expressions::definitions::check_distinct;
+use crate::plan::Verb;
+use crate::support::diagnostic::Diagnostic;
+use crate::syntax::ast::{Expr, Options};
+
+pub fn check_names(verb: Verb, options: &Options, known: &[&str]) -> Result<(), Diagnostic> {
+    check_distinct(options.iter().map(|(name, _)| name))?;
+    let Some((name, _)) = options.iter().find(|(name, _)| !known.contains(&name.text.as_str())) else { return Ok(()) };
+    let help = match name.text.as_str() {
+        "within" | "tolerance" => Some("`asof_join` takes `within:`; any other join can test a distance in `where`"),
+        "last" => Some("only `running` has a frame: `running x = sum(y) by t, last: 5`"),
+        _ if matches!(verb, Verb::Annotate | Verb::Running) => Some("a field is named with `=`: `name = value`"),
+        _ => None,
+    };
+    Err(unknown(name, format!("`{verb}` has no option `{}`", name.text), known).maybe_help(help))
+}
+
+pub fn find<'a>(options: &'a Options, name: &str) -> Option<&'a Expr> {
+    options.iter().find(|(option, _)| option.text == name).map(|(_, value)| value)
+}
