@@ -1,4 +1,4 @@
-//! `merge` and the four joins.
+//! `merge` and the joins.
 
 use crate::support::{Folder, prints, prints_after};
 
@@ -139,5 +139,72 @@ fn streams_that_do_not_fit_together_are_refused() {
     ];
     for (rest, parts) in cases {
         Folder::new().run(&format!("let b = from rows([{{k: 1, v: 'a'}}]); from {rest}")).exits(2, parts);
+    }
+}
+
+#[test]
+fn semi_and_anti_joins_leave_the_fields_as_they_are() {
+    prints_after(
+        PETS,
+        &[
+            ("semi_join pets on home", "owner,home / Ann,1"),
+            ("anti_join pets on home | sort owner", "owner,home / Bo,2 / Cy,"),
+            ("anti_join pets on home where pet == 'eel' | sort owner", "owner,home / Ann,1 / Bo,2 / Cy,"),
+            // The key is compared as a float, and a name that `where` does not use may clash.
+            ("semi_join (from rows([{home: 2.0, owner: 7}])) on home", "owner,home / Bo,2"),
+        ],
+    );
+}
+
+#[test]
+fn where_sees_both_sides_and_their_prefix() {
+    prints_after(
+        PETS,
+        &[
+            (
+                "join pets where home > p_home, prefix: 'p_' | sort p_pet",
+                "owner,home,p_pet,p_home / Bo,2,cat,1 / Bo,2,dog,1",
+            ),
+            (
+                "join (from pets | rename at = home) on home == at where at < 2 and pet > 'cat'",
+                "home,owner,pet / 1,Ann,dog",
+            ),
+            ("cross_join (from pets | aggregate count()) | sort owner | project count", "count / 4 / 4 / 4"),
+            ("cross_join (from pets | filter false | project pet) | aggregate count()", "count / 0"),
+        ],
+    );
+    let codes = "from rows([{s: ''}, {s: '1'}, {s: '7'}])";
+    prints(&[(&format!("{codes} | join (from range(3)) where s != '' and int(s) < n"), "s,n / 1,2")]);
+}
+
+#[test]
+fn an_asof_join_takes_the_nearest_row_and_of_equals_the_last() {
+    prints_after(
+        "let prices = from rows([{since: 5, p: 'a'}, {since: 2, p: 'b'}, {since: 5, p: 'c'}]); from rows([{t: 1}, {t: 5}, {t: 9}])",
+        &[
+            ("asof_join prices where t >= since | sort t", "t,since,p / 1,, / 5,5,c / 9,5,c"),
+            ("asof_join prices where since < t, within: 3 | sort t", "t,since,p / 1,, / 5,2,b / 9,,"),
+            ("asof_join prices where t <= since | sort t", "t,since,p / 1,2,b / 5,5,c / 9,,"),
+        ],
+    );
+}
+
+/// Trying every pair would take hours.
+#[test]
+fn ranges_and_common_keys_cost_no_more_than_their_matches() {
+    let sides = "let b = from range(60_000) | map k = n % 2, lo = n * 2, hi = if n == 0 then 999_999 else n * 2 + 1;
+        let few = from b | take 30_000;
+        from range(50_000) | each k = n % 2";
+    for (join, count) in [
+        ("join b where b_lo <= n and n < b_hi, prefix: 'b_'", 74_999),
+        ("join few where b_lo <= n and n < b_hi, prefix: 'b_'", 74_999),
+        ("join b where b_lo == n + 1, prefix: 'b_'", 25_000),
+        ("semi_join b on k", 50_000),
+        ("semi_join b on k where lo != n", 50_000),
+        ("anti_join b on k where lo > n", 0),
+        ("anti_join (from b | filter lo >= 0) on k where lo > n + 70_000", 3),
+        ("anti_join (from b | take 40_000) on k where lo < n", 2),
+    ] {
+        Folder::new().run(&format!("{sides} | {join} | aggregate count()")).has_rows(&format!("count / {count}"));
     }
 }

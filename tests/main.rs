@@ -1,6 +1,7 @@
 //! Runs the built binary as a user would. `support` has the helpers; most tests are tables of programs and their rows.
 
 mod aggregates;
+mod analysis;
 mod api;
 mod background;
 mod checkpoints;

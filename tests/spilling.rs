@@ -83,3 +83,27 @@ fn a_limit_is_a_size() {
         Folder::new().run_with("from range(1)", &["--memory-limit", size]).exits(2, &["512MB"]);
     }
 }
+
+#[test]
+fn values_from_other_rows() {
+    for step in [
+        "group_by k | running before = lag(text), total = sum(n) by n desc",
+        "running next = lead(text, 3), mean = avg(n) by k, last: 10_000",
+        "group_by k | annotate all = collect(n)",
+        "annotate texts = count_distinct(text)",
+    ] {
+        spills(&format!("{ROWS} | {step} | sort n"));
+    }
+}
+
+#[test]
+fn joins_with_no_key_to_split_by() {
+    for join in [
+        "asof_join b where k > b_k",
+        "full_join b where b_k <= n and n < b_k + 1",
+        "anti_join b where k + 9 < b_k and text != b_text",
+    ] {
+        let order = if join.starts_with("anti") { "n" } else { "n, b_n" };
+        spills(&format!("let b = {ROWS}; {ROWS} | {join}, prefix: 'b_' | sort {order}"));
+    }
+}

@@ -56,7 +56,7 @@ pub fn key_fields(random: &Random, stream: &Stream) -> Vec<Field> {
 }
 
 /// Writes `group_by`, and gives its keys.
-fn group_by(generator: &Generator, stream: &mut Stream) -> Vec<Field> {
+pub fn group_by(generator: &Generator, stream: &mut Stream) -> Vec<Field> {
     let mut keys = key_fields(generator.random, stream);
     let mut items = names(&keys);
     if generator.random.percent(20) {
@@ -190,7 +190,7 @@ fn exact_floats(generator: &Generator, stream: &mut Stream) -> String {
     }
 }
 
-fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
+pub fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
     let random = generator.random;
     let any = if random.percent(70) { random.pick(&stream.fields).kind } else { Kind::any(random) };
     #[rustfmt::skip]
@@ -210,7 +210,7 @@ fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
     }
 }
 
-fn reducer(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
+pub fn reducer(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
     let any = generator.random.pick(&stream.fields).kind;
     let calls = [
         ("first(_)", any, any),

@@ -1,5 +1,6 @@
 //! Writes the operators that read named streams: `merge` and the joins.
 
+use super::kinds::Kind;
 use super::local;
 use super::program::Generator;
 use super::repartitions::maybe_hint;
@@ -113,6 +114,76 @@ pub fn join(generator: &mut Generator, stream: &mut Stream) {
     }
 }
 
+/// Any kind of join, with keys, a `where` or both.
+pub fn join_with_condition(generator: &mut Generator, stream: &mut Stream) {
+    let random = generator.random;
+    let Some(mut side) = generator.side(stream.is_batched) else { return };
+    let kinds = ["join", "left_join", "right_join", "full_join", "semi_join", "anti_join", "cross_join", "asof_join"];
+    let mut operator = random.pick(&kinds);
+    if operator == "asof_join" && !side.guarantees.has_total_order() {
+        operator = "semi_join";
+    }
+    let keeps_own_fields = matches!(operator, "semi_join" | "anti_join");
+    if !keeps_own_fields && operator != "asof_join" && !stream.grow(side.rows + 1) {
+        return;
+    }
+    stream.rows = stream.rows.max(side.rows);
+    let has_keys = operator != "cross_join" && random.percent(55);
+    let own_keys = if has_keys { super::aggregates::key_fields(random, stream) } else { Vec::new() };
+    let (keys, their_keys) = prepare_side(generator, &mut side, stream, &own_keys);
+    let mut clauses = if has_keys { format!(" on {}", keys.join(", ")) } else { String::new() };
+    if operator != "cross_join" && (!has_keys || operator == "asof_join" || random.percent(85)) {
+        let sides = [(&mut *stream, &own_keys[..]), (&mut side, &their_keys[..])];
+        clauses += &format!(" where {}", condition(generator, sides, operator == "asof_join"));
+    }
+    let other = if random.percent(40) { format!("({})", side.text) } else { generator.define(&mut side) };
+    stream.push(format!("{operator} {other}{clauses}"));
+
+    if !keeps_own_fields {
+        let key = |(own, theirs): (&Field, &Field)| Field {
+            name: own.name.clone(),
+            ..generator.field(own.kind.common(theirs.kind).expect("the keys were made to match"))
+        };
+        let keys: Vec<Field> = own_keys.iter().zip(&their_keys).map(key).collect();
+        stream.fields = [keys, others(stream, &own_keys), others(&side, &their_keys)].concat();
+    }
+    stream.repartition(!generator.has_hints, None);
+    (stream.guarantees.order, stream.guarantees.zero_signs) = (false, false);
+    maybe_hint(generator, stream);
+    if random.percent(50) {
+        local::filter(generator, stream);
+    }
+}
+
+/// Gives each side, which comes with its keys, new fields to compare.
+fn condition(generator: &Generator, mut sides: [(&mut Stream, &[Field]); 2], is_asof: bool) -> String {
+    let random = generator.random;
+    let kind = random.pick(&[Kind::Int, Kind::Int, Kind::Float, Kind::Text, Kind::Decimal, Kind::Timestamp]);
+    let mut parts = Vec::new();
+    for _ in 0..if is_asof { 1 } else { random.within(1..=3) } {
+        let compared = sides.each_mut().map(|(side, _)| {
+            let (field, value) = (generator.field(kind), generator.over(side).of(kind));
+            side.push(format!("each {} = {value}", field.name));
+            side.define(field.clone());
+            field.name
+        });
+        let comparisons = ["<", "<=", ">", ">=", "==", "!="];
+        let comparison = random.pick(if is_asof { &comparisons[..4] } else { &comparisons });
+        parts.push(random.shuffled(compared).join(&format!(" {comparison} ")));
+    }
+    if is_asof {
+        return parts.remove(0) + if kind == Kind::Int && random.percent(40) { ", within: 2" } else { "" };
+    }
+    for (side, keys) in sides {
+        if random.percent(40) {
+            let mut tested = Stream { fields: others(side, keys), recent: Vec::new(), ..side.clone() };
+            tested.guarantees.placement = false;
+            parts.push(generator.over(&mut tested).condition());
+        }
+    }
+    parts.join(" and ")
+}
+
 fn others(stream: &Stream, keys: &[Field]) -> Vec<Field> {
     stream.fields.iter().filter(|field| !names(keys).contains(&field.name)).cloned().collect()
 }
@@ -137,7 +208,7 @@ fn prepare_side(
             side.fields.len() - 1
         }));
     }
-    if random.percent(35) {
+    if !positions.is_empty() && random.percent(35) {
         local::guard_field(generator, side, positions[0]);
     }
     let (mut old, mut new) = (Vec::new(), Vec::new());

@@ -121,6 +121,19 @@ pub fn expand(generator: &mut Generator, stream: &mut Stream) {
     }
 }
 
+pub fn unpivot(generator: &mut Generator, stream: &mut Stream) {
+    let kind = generator.random.pick(&stream.fields).kind;
+    let alike: Vec<_> = stream.fields.iter().filter(|field| field.kind == kind).cloned().collect();
+    let listed = names(&generator.random.some_of(&alike, 3));
+    if !stream.grow(listed.len()) {
+        return;
+    }
+    let (name, value) = (generator.field(Kind::Text), generator.field(kind));
+    stream.push(format!("unpivot {} into {}, {}", listed.join(", "), name.name, value.name));
+    let kept = stream.fields.iter().filter(|field| !listed.contains(&field.name)).cloned();
+    stream.set_fields(kept.chain([name, value]).collect());
+}
+
 pub fn peek(generator: &mut Generator, stream: &mut Stream) {
     let label = generator.observe("peek", stream);
     stream.push(format!("peek '{label}'"));

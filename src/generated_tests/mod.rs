@@ -14,6 +14,7 @@
 //! guaranteed.
 //!
 //! `windows` runs random windows in the same ways, and compares them with a model. `saved_windows` adds restarts.
+//! `joins_model` and `frames_model` do the same for the joins, and for `annotate` and `running`.
 //!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
@@ -22,9 +23,12 @@
 //! ```
 
 mod aggregates;
+mod analytic;
 mod combine;
 mod compare;
 mod expressions;
+mod frames_model;
+mod joins_model;
 mod kinds;
 mod local;
 mod near_misses;

@@ -8,7 +8,7 @@ use super::kinds::Kind;
 use super::random::Random;
 use super::sources::ParquetFile;
 use super::stream::{Field, Guarantees, Stream};
-use super::{aggregates, combine, local, near_misses, repartitions, states};
+use super::{aggregates, analytic, combine, local, near_misses, repartitions, states};
 
 /// Streams that are written for a join or a merge nest no deeper than this.
 const MAX_DEPTH: usize = 2;
@@ -58,7 +58,12 @@ const STEPS: &[(usize, Step)] = &[
     (5, aggregates::window),
     (5, combine::share),
     (5, combine::merge),
-    (9, combine::join),
+    (7, combine::join),
+    (7, combine::join_with_condition),
+    (4, analytic::annotate),
+    (8, analytic::running),
+    (2, repartitions::skip),
+    (2, local::unpivot),
 ];
 
 pub fn generate(random: &Random) -> GeneratedProgram {

@@ -74,7 +74,8 @@ pub fn sort(generator: &mut Generator, stream: &mut Stream) {
     stream.push(format!("sort {keys}"));
     stream.guarantees.order = true;
     // `top_n` meets a filter only when `push_filter` is off, so that takes many tries.
-    let between: [(usize, Step); 6] = [
+    let between: [(usize, Step); 7] = [
+        (2, skip),
         (5, local::filter),
         (1, local::each),
         (1, local::choose_fields),
@@ -102,6 +103,13 @@ pub fn take(generator: &mut Generator, stream: &mut Stream) {
     }
     stream.guarantees.order = true;
     stream.rows = stream.rows.min(limit);
+}
+
+pub fn skip(generator: &mut Generator, stream: &mut Stream) {
+    if stream.guarantees.has_total_order() {
+        stream.repartition(true, None);
+        stream.push(format!("skip {}", generator.random.pick(&[0, 1, 2, 5])));
+    }
 }
 
 pub fn distinct(generator: &mut Generator, stream: &mut Stream) {

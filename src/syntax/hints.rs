@@ -111,6 +111,7 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
         (_, _, Some(Less | Greater | LessOrEqual | GreaterOrEqual | NotEqual)) if is_join => {
             "`on` takes equal keys, and other conditions follow `where`: `join other on id where a < b`"
         }
+        (_, _, Some(Word(word))) if is_join && word.eq_ignore_ascii_case("using") => "write `on key`",
         _ if is_join && (!context.expects("word") || context.found() == Some(&OpenRound)) => {
             "write `join other on id, x == y`, where `other` is the name of a `let`, or `(from …)`"
         }

@@ -93,7 +93,6 @@ pub fn in_expression(word: &str) -> Option<&'static str> {
         "nulls" => "nulls come last; to put them first, sort by `x is null desc, x`",
         "offset" => SKIP,
         "over" => OVER,
-        "using" => "write `on key`",
         "elif" | "elsif" | "elseif" => "write `else if`",
         "end" => "an `if` ends with the value after its `else`",
         "mod" => "write `%`",

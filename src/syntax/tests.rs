@@ -60,7 +60,8 @@ fn the_textmate_grammar_has_the_lexers_keywords() {
     let words = |tables: &[&[(&'static str, Keyword)]]| tables.concat().into_iter().map(|(word, _)| word).collect();
     assert_eq!(highlighted(&["statement"]), words(&[STATEMENTS]));
     assert_eq!(highlighted(&["operator"]), words(&[OPERATORS, TRIDENT_ALIASES]));
-    assert_eq!(highlighted(&["after-value"]), words(&[AFTER_A_VALUE, &[("into", Keyword::Into)]]));
+    let in_some_places = [("into", Keyword::Into), ("where", Keyword::Where), ("for", Keyword::For)];
+    assert_eq!(highlighted(&["after-value"]), words(&[AFTER_A_VALUE, &in_some_places]));
 
     let reserved = regex::Regex::new(r#"#\[token\("(\w+)""#).unwrap();
     let reserved = reserved.captures_iter(include_str!("lexer.rs")).map(|found| found.get(1).unwrap().as_str());

@@ -82,7 +82,11 @@ impl DefinitionFormatter<'_> {
             ExprKind::Comprehension(parts) => {
                 let (element, list) = (self.operand(&parts.element), self.operand(&parts.list));
                 let condition = parts.condition.as_ref().map(|condition| format!(" if {}", self.operand(condition)));
-                format!("[{element} for {} in {list}{}]", quote_name(&parts.variable.text), condition.unwrap_or_default())
+                format!(
+                    "[{element} for {} in {list}{}]",
+                    quote_name(&parts.variable.text),
+                    condition.unwrap_or_default()
+                )
             }
             ExprKind::Record(fields) => format!("{{{}}}", self.named(fields).join(", ")),
             ExprKind::Call(name, arguments) => {
