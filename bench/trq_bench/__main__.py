@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trq_services import HarnessError
 
-from . import costs, peaks, processes, report, services, spilling, state, storm, tenfold, tpch
+from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, tenfold, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
@@ -17,7 +17,7 @@ from .workloads import WORKLOADS, Workload
 
 PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
 PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
-PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold}
+PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
 
 
 def positive(text: str) -> int:
@@ -46,9 +46,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     choose(
         "--workloads",
-        [*WORKLOADS, tpch.ALL],
-        "the queries of times, baseline and scaling (tpch-q3 is one of tpch)",
-        tpch.NAMES,
+        [*WORKLOADS, analysis.ALL, tpch.ALL],
+        "the queries of times, baseline and scaling (tpch-q3 is one of tpch, and rank one of analysis)",
+        [*tpch.NAMES, *analysis.WORKLOADS],
     )
     choose("--engines", [TRQ, *PEERS], "the engines of times")
     parser.add_argument("--trq", type=Path, metavar="PATH", help="the binary to time (default: build it in release)")
@@ -61,8 +61,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def select_workloads(names: list[str], scale: float) -> list[Workload]:
-    known = WORKLOADS | tpch.workloads(scale)
-    expanded = (part for name in names for part in (tpch.NAMES if name == tpch.ALL else [name]))
+    known = WORKLOADS | analysis.WORKLOADS | tpch.workloads(scale)
+    sets = {tpch.ALL: list(tpch.NAMES), analysis.ALL: list(analysis.WORKLOADS)}
+    expanded = (part for name in names for part in sets.get(name, [name]))
     return [known[name] for name in dict.fromkeys(expanded)]
 
 

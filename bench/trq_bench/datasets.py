@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,13 +27,13 @@ class Dataset:
         if not path.exists():
             print(f"making {path}", file=sys.stderr)
             directory.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(f".{path.name}.partial")
+            unfinished = path.with_name(f".{path.name}.partial")
             try:
-                with partial.open("wb") as out:
+                with unfinished.open("wb") as out:
                     self.write(out)
-                partial.replace(path)
+                unfinished.replace(path)
             finally:
-                partial.unlink(missing_ok=True)
+                unfinished.unlink(missing_ok=True)
         return path
 
 
@@ -48,11 +49,59 @@ class TpchTables:
             print(f"making {path}", file=sys.stderr)
             directory.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=directory) as scratch:
-                partial = Path(scratch) / path.name
+                unfinished = Path(scratch) / path.name
                 generator = Path(sys.executable).with_name("tpchgen-cli")
-                subprocess.run([generator, "parquet", "--quiet", "-s", str(self.scale), "-o", partial], check=True)
-                partial.replace(path)
+                subprocess.run([generator, "parquet", "--quiet", "-s", str(self.scale), "-o", unfinished], check=True)
+                unfinished.replace(path)
         return path
+
+
+@dataclass(frozen=True)
+class Payments:
+    """A directory of Parquet files: payments in order of time, and the tables that they are joined to."""
+
+    rows: int
+
+    def ensure(self, directory: Path) -> Path:
+        path = directory / f"payments-{self.rows}"
+        for name, make in {"payments": payments, "rates": rates, "bands": bands, "refunds": refunds}.items():
+            Dataset(f"{name}.parquet", partial(write_table, make, self.rows)).ensure(path)
+        return path
+
+
+def write_table(make: Callable[[np.random.Generator, int], pl.DataFrame], rows: int, out: BinaryIO) -> None:
+    make(np.random.default_rng([SEED, *make.__name__.encode()]), rows).write_parquet(out, compression="snappy")
+
+
+def rising_times(random: np.random.Generator, count: int) -> pl.Series:
+    """No two are the same, and they span about a day."""
+    gaps = random.integers(1, 2 * 86_400_000_000 // count, count)
+    return pl.Series(1_704_067_200_000_000 + gaps.cumsum()).cast(pl.Datetime("us", "UTC"))
+
+
+def payments(random: np.random.Generator, count: int) -> pl.DataFrame:
+    """Each account has about 100."""
+    columns = {"id": np.arange(count), "account": random.integers(0, count // 100, count)}
+    columns |= {"amount": random.integers(1, 100_000, count), "address": random.integers(0, 2**32, count)}
+    return pl.DataFrame(columns).with_columns(paid_at=rising_times(random, count))
+
+
+def rates(random: np.random.Generator, payment_count: int) -> pl.DataFrame:
+    """Each account's rate changes about 50 times."""
+    count = payment_count // 2
+    columns = {"account": random.integers(0, payment_count // 100, count), "rate": random.integers(1, 1000, count)}
+    return pl.DataFrame(columns).with_columns(set_at=rising_times(random, count))
+
+
+def bands(random: np.random.Generator, payment_count: int) -> pl.DataFrame:
+    """Ranges of addresses, which cover half of them."""
+    edges = np.sort(random.integers(0, 2**32, 2 * (payment_count // 100)))
+    return pl.DataFrame({"low": edges[::2], "high": edges[1::2], "region": random.integers(0, 200, len(edges) // 2)})
+
+
+def refunds(random: np.random.Generator, payment_count: int) -> pl.DataFrame:
+    """Of about a fifth of the payments, in no order."""
+    return pl.DataFrame({"id": random.integers(0, payment_count, payment_count // 4)})
 
 
 def vocabulary(random: np.random.Generator, size: int) -> pl.Series:

@@ -55,11 +55,13 @@ def times(settings: Settings) -> str:
         rivals["fastest peer ÷ trq"] = peers
     rows = []
     for workload in settings.workloads:
-        entrants = [Entrant(engine, settings.threads) for engine in settings.engines]
+        entrants = [Entrant(engine, settings.threads) for engine in settings.engines if engine not in workload.left_out]
         seconds = {entrant.engine: time for entrant, time in race(settings, workload, entrants).items()}
         row = [workload.name, f"{size(workload.dataset.ensure(settings.data)) / MB:.0f} MB"]
-        row += [f"{seconds[engine]:.3f} s" for engine in settings.engines]
-        row += [f"{min(seconds[peer] for peer in group) / seconds[TRQ]:.2f}" for group in rivals.values()]
+        row += [f"{seconds[engine]:.3f} s" if engine in seconds else "" for engine in settings.engines]
+        for group in rivals.values():
+            raced = [seconds[peer] for peer in group if peer in seconds]
+            row.append(f"{min(raced) / seconds[TRQ]:.2f}" if raced else "")
         rows.append(row)
     caption = f"On {settings.threads} threads. All answers agree. A ratio above 1 means that trq is faster."
     return f"{caption}\n\n{table(['workload', 'size', *settings.engines, *rivals], rows)}"

@@ -13,13 +13,13 @@ import polars as pl
 from datafusion import CsvReadOptions, SessionContext
 
 from . import datasets
-from .datasets import Dataset, TpchTables
+from .datasets import Dataset, Payments, TpchTables
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    dataset: Dataset | TpchTables
+    dataset: Dataset | TpchTables | Payments
     # The file is `$path` in trq and DuckDB, and the table that `datafusion_table` registers in DataFusion.
     trq: str
     duckdb: str
@@ -32,6 +32,8 @@ class Workload:
     is_ordered: bool = False
     # With a format, every engine writes its rows to a file, which is `$out` in trq, and the files are compared.
     writes: Literal["csv", "parquet"] | None = None
+    # The engines that cannot express it, or would compare every pair of rows.
+    left_out: tuple[str, ...] = ()
 
 
 ORDERS_TRQ = "filter quantity > 3 | group_by country | aggregate orders = count(), revenue = sum(amount)"
