@@ -12,6 +12,7 @@ mod completions;
 mod examples;
 mod explain;
 mod fmt;
+mod huge_pages;
 mod launch;
 mod program;
 mod progress;
@@ -122,6 +123,8 @@ fn with_program(program: &ProgramArguments, command: impl FnOnce(&ProgramText) -
         Err(error) => return report::failure_without_program(&error),
     };
     report::note_outages(&text);
+    // Child processes inherit this.
+    huge_pages::disable_under_low_limit(program.settings(1).memory_limit);
     match runtime::on_threads(program.threads(), || command(&text)).flatten() {
         Ok(()) => report::SUCCESS,
         Err(error) => report::failure(&error, &text),

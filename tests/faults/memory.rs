@@ -103,3 +103,10 @@ fn a_large_answer_is_whole_while_other_clients_do_not_read_theirs() {
     assert!(reply.split_once("\r\n\r\n").unwrap().1 == format!("[{}]", rows.join(",")));
     run.stop();
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_low_limit_turns_huge_pages_off() {
+    let program = r"from lines('/proc/self/status') | filter matches(line, r'^THP_enabled:\s*1') | aggregate count()";
+    Folder::new().trq(&["run", "-e", program, "--memory-limit", "128MB"]).has_rows("count / 0");
+}
