@@ -4,6 +4,7 @@
 //! A batch ends by sending a barrier, and so cannot commit before its rows have been taken.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::{panic, thread};
 
@@ -76,7 +77,8 @@ struct CallerConsole<'a> {
 
 impl Console for CallerConsole<'_> {
     fn open(&self, _: &Sink, fields: &[Field]) -> Result<Box<dyn SinkWriter>, IoError> {
-        Ok(Box::new(ChannelWriter { schema: columnar::schema(fields), sender: self.sender.clone() }))
+        let (schema, sender) = (columnar::schema(fields), self.sender.clone());
+        Ok(Box::new(ChannelWriter { schema, sender, has_streamed: AtomicBool::new(false) }))
     }
 
     fn peek(&self, lines: &[u8]) {
@@ -89,6 +91,7 @@ impl Console for CallerConsole<'_> {
 struct ChannelWriter {
     schema: SchemaRef,
     sender: SyncSender<Delivery>,
+    has_streamed: AtomicBool,
 }
 
 fn delivery_error(source: io::Error) -> IoError {
@@ -109,6 +112,7 @@ impl SinkWriter for ChannelWriter {
     fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
         match encoded {
             EncodedRows::Rows(rows) if rows.len > 0 => {
+                self.has_streamed.store(true, Relaxed);
                 self.send(Delivery::Rows { txid, batch: rows.to_record_batch(&self.schema) })
             }
             _ => Ok(()),
@@ -121,5 +125,9 @@ impl SinkWriter for ChannelWriter {
 
     fn finish(&self) -> Result<(), IoError> {
         self.send(Delivery::Barrier)
+    }
+
+    fn has_streamed(&self) -> bool {
+        self.has_streamed.load(Relaxed)
     }
 }

@@ -39,4 +39,9 @@ fn one_engine_writing_to_a_device_does_not_stop_the_restart_of_another() {
     // Its own writing does stop it.
     let both = "param path; from range(1) | into csv('/dev/zero'); from csv($path) | aggregate sum(a)";
     is_error(run(&other, both), ErrorKind::Run, &["in.csv:302"]);
+
+    // So do rows that the caller has taken, which it would be given twice.
+    let both =
+        "param path; from range(3) | aggregate count(); from csv($path) | aggregate sum(a) | into csv($path + '.out')";
+    is_error(run(&other, both), ErrorKind::Run, &["in.csv:302"]);
 }
