@@ -65,16 +65,19 @@ impl<'a> ExecutionGraph<'a> {
             (Some(distribution), Some(link)) => Some((distribution, link)),
             _ => None,
         };
+        let plan = &physical.plan;
+        let has_watermark = plan.upstream_first().into_iter().any(|id| matches!(plan[id].op, Op::AssignTimestamps(_)));
         let mut builder = GraphBuilder {
             physical,
             endpoints,
             settings,
             distribution,
+            has_watermark,
             links: OperatorLinks::default(),
             vertices: Vec::new(),
             producers: HashMap::new(),
         };
-        let (with_scans, after_scans) = order_nodes(&physical.plan);
+        let (with_scans, after_scans) = order_nodes(plan);
         for id in with_scans {
             builder.add_node(id)?;
         }
@@ -106,6 +109,7 @@ struct GraphBuilder<'a, 'b> {
     settings: Settings,
     /// `None` if this is the only process.
     distribution: Option<(&'a Distribution, &'a Link)>,
+    has_watermark: bool,
     links: OperatorLinks,
     vertices: Vec<Vertex<'a>>,
     /// The vertex that gives its rows to each node's port.
@@ -150,6 +154,7 @@ impl<'a> GraphBuilder<'a, '_> {
             node: &plan[id],
             input,
             input_watermark: watermark::least(&self.vertices, inputs),
+            plan_has_watermark: self.has_watermark,
             needs_order: self.physical.needs_order.contains(&id),
             states: self.endpoints.states,
             links: &self.links,

@@ -71,6 +71,7 @@ pub struct BuildContext<'a> {
     pub input: &'a [FieldId],
     /// The watermark at which its input stood when the last run ended.
     pub input_watermark: Watermark,
+    pub plan_has_watermark: bool,
     /// Whether a result depends on the order of its input.
     pub needs_order: bool,
     pub states: &'a [Arc<dyn StateAccess>],

@@ -18,7 +18,7 @@ use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
 use crate::formats::{ReadRequest, ReadWarning};
 use crate::plan::distribution::Sharing;
 use crate::plan::source::{self, Source, SourceKind};
-use crate::plan::{NodeId, Op, positions};
+use crate::plan::{NodeId, positions};
 use crate::sources::files::PieceReader;
 use crate::sources::generated::Generated;
 use crate::sources::{Assigner, ProgressChanges, SourceHandle, SplitReader, Task};
@@ -108,9 +108,6 @@ impl<'a> Scan<'a> {
             chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
-        let plan = context.plan;
-        let holds_watermark =
-            plan.upstream_first().into_iter().any(|id| matches!(plan[id].op, Op::AssignTimestamps(_)));
         let (mut reading, mut pieces) = (None, None);
         match open(source, &request, endpoints)? {
             Input::Reader(reader) => {
@@ -131,7 +128,7 @@ impl<'a> Scan<'a> {
             rejected_rows: AtomicU64::new(0),
             rows_of_run: endpoints.rows_read.clone(),
             is_small,
-            holds_watermark,
+            holds_watermark: context.plan_has_watermark,
         })
     }
 
