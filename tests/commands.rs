@@ -110,6 +110,9 @@ fn a_secret_is_used_but_never_shown() {
     let failed = with_secret("run", "from range(1) | map a = int(env('WORD'))");
     failed.exits(1, &["int"]);
     assert!(!failed.stderr.contains("marmalade"), "{}", failed.stderr);
+    let refused = with_secret("run", "from range(1) | map a = captures(string(n), env('WORD') + '(')");
+    refused.exits(2, &["not valid"]);
+    assert!(!refused.stderr.contains("marmalade"), "{}", refused.stderr);
 }
 
 #[test]

@@ -151,7 +151,9 @@ impl ExprBinder<'_> {
 /// Refuses a bad zone, regex or format now, so that it does not fail every row later.
 fn check_constants(call: &Expr, zone_span: Span) -> Result<(), Diagnostic> {
     let ExprOp::Call(function) = &call.op else { return Ok(()) };
-    let Err(invalid) = call.with_arguments(|arguments| function.check_constants(arguments, &call.ty)) else {
+    let computed = with_secrets_computed(call);
+    let checked = computed.as_ref().unwrap_or(call);
+    let Err(invalid) = checked.with_arguments(|arguments| function.check_constants(arguments, &call.ty)) else {
         return Ok(());
     };
     Err(match invalid.position.map(|position| &call.args[position]) {
@@ -160,4 +162,22 @@ fn check_constants(call: &Expr, zone_span: Span) -> Result<(), Diagnostic> {
         Some(argument) => Diagnostic::at(argument.span, invalid.message),
         None => Diagnostic::at(zone_span, invalid.message),
     })
+}
+
+/// The call with a literal for each constant argument that holds a secret, such as `env("USER") + "@"`. The plan never
+/// has that literal, since it would show. `None` if there is no such argument.
+fn with_secrets_computed(call: &Expr) -> Option<Expr> {
+    let is_secret_constant = |argument: &Expr| argument.is_constant() && argument.has_secret();
+    if !call.args.iter().any(is_secret_constant) {
+        return None;
+    }
+    let mut computed = call.clone();
+    for argument in &mut computed.args {
+        if is_secret_constant(argument)
+            && let Ok(value) = eval::constant(argument)
+        {
+            *argument = Expr::literal(value, argument.ty.clone(), argument.span);
+        }
+    }
+    Some(computed)
 }
