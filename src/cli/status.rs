@@ -3,8 +3,7 @@
 use clap::Args;
 
 use super::program::ProgramArguments;
-use crate::runtime::{self, Error, Program, ProgramText, Stores};
-use crate::support::IoError;
+use crate::runtime::{self, Error, ProgramText};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -13,12 +12,6 @@ pub struct Arguments {
 }
 
 pub fn status(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
-    let parsed = arguments.program.parse(text)?;
-    let status = match Program::compile(&parsed) {
-        Err(Error::Io(reason @ (IoError::NoMatch(_) | IoError::NoDataYet(_)))) => {
-            Stores::of(&parsed)?.status_without_input(&reason)?
-        }
-        program => runtime::status(&program?)?,
-    };
+    let status = runtime::status(&arguments.program.parse(text)?)?;
     super::print_report(&text.secrets.hide(&status))
 }

@@ -3,6 +3,7 @@
 use crate::data::Field;
 use crate::plan::endpoint::Sink;
 use crate::sinks::{CommitMode, SinkWriter, StdoutFormat, open_sink};
+use crate::support::printable::printable;
 use crate::support::{IoError, screen};
 
 pub trait Console: Sync {
@@ -25,5 +26,5 @@ impl Console for StdoutFormat {
 }
 
 pub fn peek_on_stderr(lines: &[u8]) {
-    screen::write_stderr(lines);
+    screen::write_stderr(printable(&String::from_utf8_lossy(lines)).as_bytes());
 }

@@ -32,12 +32,13 @@ impl Outputs {
         let outlives_pipe = !program.is_live() && (plan.sinks.len() > 1 || plan.destinations().count() > 1);
         let mut outputs = Outputs::default();
         for Destination { node, sink, fields } in plan.destinations() {
+            let explain = |error| if fields.is_empty() { blame_source_without_fields(plan, error) } else { error };
             if !sink.prints() {
-                let opened = open_sink(sink, &fields, mode, StdoutFormat::Csv)?;
+                let opened = open_sink(sink, &fields, mode, StdoutFormat::Csv).map_err(explain)?;
                 outputs.publishers.extend(opened.publisher);
                 outputs.add(node, opened.writer);
             } else if let Some(console) = console {
-                let mut writer = console.open(sink, &fields)?;
+                let mut writer = console.open(sink, &fields).map_err(explain)?;
                 if outlives_pipe {
                     writer.ignore_closed_pipe();
                 }
@@ -83,6 +84,13 @@ impl Outputs {
         }
         Ok(())
     }
+}
+
+/// Some formats cannot hold rows with no fields. If a source has none, that is the cause, and not the sink.
+fn blame_source_without_fields(plan: &Plan, error: IoError) -> IoError {
+    let Some(source) = plan.sources().find(|source| source.fields.is_empty()) else { return error };
+    let message = format!("the input names no fields, as when it is empty; `schema:` can name them ({error})");
+    IoError::BadFile { path: source.label.clone(), message }
 }
 
 fn discarding_writer() -> Result<Box<dyn SinkWriter>, IoError> {

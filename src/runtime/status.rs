@@ -1,6 +1,9 @@
 //! `trq status` and `trq reset`: describing what a program has committed, and deleting it.
 
+use std::sync::Arc;
+
 use super::catalog::LiveCatalog;
+use super::resample::Samples;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
 use crate::checkpoint::{self, committed};
@@ -14,7 +17,28 @@ use crate::support::IoError;
 use crate::support::diagnostic::counted;
 
 /// The last txid, each source's position and backlog, and each state's size.
-pub fn status(program: &Program) -> Result<String, Error> {
+pub fn status(parsed: &Arc<Parsed>) -> Result<String, Error> {
+    let samples = Samples::default();
+    let reason = match Program::compile_with_samples(parsed, samples.again()) {
+        Ok(program) => return describe_program(&program),
+        Err(Error::Io(reason @ (IoError::NoMatch(_) | IoError::NoDataYet(_)))) => reason,
+        Err(error @ Error::Program(_)) => find_empty_source(parsed, samples).ok_or(error)?,
+        Err(error) => return Err(error),
+    };
+    // The program cannot be compiled until the source has input to take its fields from.
+    let Stores { checkpoint, states } = Stores::of(parsed)?;
+    describe(checkpoint.as_ref(), vec![format!("a source has no input yet: {reason}")], &states)
+}
+
+/// A source whose files are all empty has no fields, so every use of one is an error in the program.
+fn find_empty_source(parsed: &Parsed, samples: Samples) -> Option<IoError> {
+    let mut catalog = LiveCatalog { samples, ..LiveCatalog::default() };
+    let _ = bind::bind(parsed, &mut catalog);
+    let empty = catalog.samples.inputs.iter().find(|input| input.fields.is_empty())?;
+    Some(IoError::NoDataYet(empty.source.paths.join(", ")))
+}
+
+fn describe_program(program: &Program) -> Result<String, Error> {
     let mut sources = Vec::new();
     if let Some(checkpoint) = &program.checkpoint {
         for source in program.logical.sources() {
@@ -75,11 +99,6 @@ impl Stores {
     pub fn of(parsed: &Parsed) -> Result<Stores, Error> {
         let (checkpoint, states) = bind::bind_stores(parsed, &mut LiveCatalog::default())?;
         Ok(Stores { checkpoint, states })
-    }
-
-    /// As [`status`], for a program that cannot be compiled until a source has input to take its fields from.
-    pub fn status_without_input(&self, reason: &IoError) -> Result<String, Error> {
-        describe(self.checkpoint.as_ref(), vec![format!("a source has no input yet: {reason}")], &self.states)
     }
 
     pub fn written_states(&self) -> Result<Vec<String>, Error> {

@@ -89,7 +89,7 @@ fn mask_param_defaults(text: &str) -> Cow<'_, str> {
             .expect("the pattern is valid")
     });
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)passw|passphrase|secret|credential|api_?key|_token$|(^|_)(pass|pwd?)($|_)")
+        Regex::new(r"(?i)passw|passphrase|secret|credential|api_?key|(^|_)token$|(^|_)(pass|pwd?)($|_)")
             .expect("the pattern is valid")
     });
     // Before the `@` of a URL, after `password=` in one, or as the value of one of Kafka's options.
@@ -163,6 +163,7 @@ mod tests {
                 r#"kafka("u:**@h") redis("redis:/:**@h") postgres("postgres://me@h")"#,
             ),
             (r#"param db_pass = "abc"; param passengers = "7""#, r#"param db_pass = "***"; param passengers = "7""#),
+            (r#"param token = "abc"; param tokens = "a b""#, r#"param token = "***"; param tokens = "a b""#),
             (r#"param p: string = 'ab'; "me:" + $p + "@h""#, r#"param p: string = '**'; "me:" + $p + "@h""#),
             (r#"param p = "ab"; {`sasl.password`: $p}"#, r#"param p = "**"; {`sasl.password`: $p}"#),
             (

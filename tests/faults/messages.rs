@@ -121,3 +121,17 @@ fn an_argument_over_http_cannot_leave_the_folder_that_the_query_names() {
     server.run.stop();
     folder.trq(&["query", "-e", program, "day", "../pay"]).has_rows("n / 3");
 }
+
+#[test]
+fn an_empty_input_is_named_where_a_sink_needs_fields() {
+    let folder = Folder::with(&[("none.csv", ""), ("none.jsonl", "")]);
+    folder.run("from csv('none.csv')").exits(1, &["none.csv", "names no fields", "schema:"]);
+    folder.run("from jsonl('none.jsonl') | into parquet('out.parquet')").exits(1, &["none.jsonl", "names no fields"]);
+    folder.prints(&[("from csv('none.csv', schema: {a: int})", "a")]);
+}
+
+#[test]
+fn peek_shows_no_control_character() {
+    let folder = Folder::with(&[("a.csv", "a\u{9b}b,c\n1,2\n")]);
+    folder.run("from csv('a.csv') | peek | into discard()").exits(0, &[r"a\u009bb"]);
+}

@@ -276,13 +276,13 @@ fn every_reader_refuses_zip() {
 
 #[test]
 fn status_needs_no_input() {
-    let folder = Folder::new();
-    for source in ["csv('in/*.csv')", "jsonl('in.jsonl', follow: true)", "parquet('in')"] {
+    let folder = Folder::with(&[("empty", "")]);
+    for source in ["csv('in/*.csv')", "jsonl('in.jsonl', follow: true)", "parquet('in')", "jsonl('empty')"] {
         let program = format!("state total = sqlite('c.db'); from {source} | persistent_aggregate sum(n) into total");
         let outcome = folder.trq(&["status", "-e", &program]);
         for part in ["txid 0", "no input yet", "state total", "0 rows"] {
             assert!(outcome.text().contains(part), "{}", outcome.text());
         }
     }
-    assert!(folder.names("").is_empty());
+    assert_eq!(folder.names(""), ["empty"]);
 }
