@@ -49,6 +49,13 @@ fn a_long_frame_costs_no_more_than_a_short_one() {
 }
 
 #[test]
+fn frames_are_collected_across_chunks() {
+    let totals = "aggregate lengths = sum(length(xs)), firsts = sum(xs[0]), nexts = sum(next)";
+    let program = format!("from range(3000) | running xs = collect(n), next = lead(n), last: 3 | {totals}");
+    Folder::new().run(&program).has_rows("lengths,firsts,nexts / 8997,4492503,4498500");
+}
+
+#[test]
 fn skip_starts_anew_in_each_batch() {
     prints(&[
         ("from range(5, batch: 3) | skip 2", "n / 2"),
@@ -63,6 +70,7 @@ fn unpivot_gives_the_common_type_and_keeps_nulls() {
         "from rows([{a: 1, id: 7, b: 0.5, c: null}]) | unpivot a, b, c into a, value",
         "id,a,value / 7,a,1.0 / 7,b,0.5 / 7,c,",
     )]);
+    prints(&[("from rows([{Jan: 1}]) | unpivot jan into month, value", "month,value / Jan,1")]);
 }
 
 #[test]

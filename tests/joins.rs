@@ -175,6 +175,11 @@ fn where_sees_both_sides_and_their_prefix() {
     );
     let codes = "from rows([{s: ''}, {s: '1'}, {s: '7'}])";
     prints(&[(&format!("{codes} | join (from range(3)) where s != '' and int(s) < n"), "s,n / 1,2")]);
+    // The test that fails is never made, since that row has no partner.
+    prints_after(
+        "from rows([{n: 9, s: 'x', t: 0}, {n: 1, s: '1', t: 0}])",
+        &[("join (from range(3) | each u = 5) on n where int(s) > 0 and t + 1 < u", "n,s,t,u / 1,1,0,5")],
+    );
 }
 
 #[test]
@@ -187,6 +192,7 @@ fn an_asof_join_takes_the_nearest_row_and_of_equals_the_last() {
             ("asof_join prices where t <= since | sort t", "t,since,p / 1,2,b / 5,5,c / 9,,"),
         ],
     );
+    prints(&[("from rows([{t: null}]) | asof_join (from rows([{u: null, p: 1}])) where t >= u", "t,u,p / ,,")]);
 }
 
 /// Trying every pair would take hours.
@@ -199,6 +205,9 @@ fn ranges_and_common_keys_cost_no_more_than_their_matches() {
         ("join b where b_lo <= n and n < b_hi, prefix: 'b_'", 74_999),
         ("join few where b_lo <= n and n < b_hi, prefix: 'b_'", 74_999),
         ("join b where b_lo == n + 1, prefix: 'b_'", 25_000),
+        ("join b where k <= b_k + 1 and b_lo <= n and n + 1 <= b_hi, prefix: 'b_'", 74_999),
+        ("each end = n + k * 999_999 | semi_join b where n < lo and lo < end", 25_000),
+        ("join b where (n == b_lo and k == 0) or (b_k == 1 and n == b_lo) or n == b_lo, prefix: 'b_'", 25_000),
         ("semi_join b on k", 50_000),
         ("semi_join b on k where lo != n", 50_000),
         ("anti_join b on k where lo > n", 0),

@@ -12,7 +12,7 @@
 //! So a probing row costs about log n for each match. Values are [ordinals](super::ordinals), inverted where that makes
 //! the first inequality an upper bound on the table's rows and the second a lower bound.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering::Relaxed};
 
 use arrow::array::ArrayRef;
 use arrow::buffer::ScalarBuffer;
@@ -62,11 +62,12 @@ struct UpperBound {
 
 struct LowerBound {
     axis: Axis,
-    values: Vec<i64>,
+    /// Those of the rows that have been [struck out](LowerBound::strike_out) are the least int.
+    values: Vec<AtomicI64>,
     /// The greatest value from the start of each position's group up to it.
     greatest_so_far: Vec<i64>,
     /// For each level, the greatest value of each block. The last level has one block.
-    blocks: Vec<Vec<i64>>,
+    blocks: Vec<Vec<AtomicI64>>,
 }
 
 /// The positions that one probing row has still to try.
@@ -128,10 +129,11 @@ impl LowerBound {
                 greatest_so_far[position] = greatest_so_far[position].max(greatest_so_far[position - 1]);
             }
         }
-        let widened = |level: &[i64]| -> Vec<i64> {
-            level.chunks(1 << BLOCK_BITS).map(|block| block.iter().copied().fold(i64::MIN, i64::max)).collect()
+        let values: Vec<AtomicI64> = values.into_iter().map(AtomicI64::new).collect();
+        let widened = |level: &[AtomicI64]| -> Vec<AtomicI64> {
+            level.chunks(1 << BLOCK_BITS).map(|block| AtomicI64::new(greatest(block))).collect()
         };
-        let wider = |level: &Vec<i64>| if level.len() > 1 { Some(widened(level)) } else { None };
+        let wider = |level: &Vec<AtomicI64>| if level.len() > 1 { Some(widened(level)) } else { None };
         let blocks = std::iter::successors(Some(widened(&values)), wider).collect();
         LowerBound { axis, values, greatest_so_far, blocks }
     }
@@ -139,11 +141,11 @@ impl LowerBound {
     /// The first position from this one on whose value is at least `bound`, or one that is not before `end`.
     #[inline]
     fn next_match(&self, mut position: usize, end: usize, bound: i64) -> usize {
-        while position < end && self.values[position] < bound {
+        while position < end && self.values[position].load(Relaxed) < bound {
             let mut bits = 0;
             for level in &self.blocks {
                 let wider = bits + BLOCK_BITS;
-                if position.trailing_zeros() < wider as u32 || level[position >> wider] >= bound {
+                if position.trailing_zeros() < wider as u32 || level[position >> wider].load(Relaxed) >= bound {
                     break;
                 }
                 bits = wider;
@@ -152,6 +154,26 @@ impl LowerBound {
         }
         position
     }
+
+    /// Makes later searches pass over a position. Values only fall, so a race can leave a block's value too high, which
+    /// costs a few steps, but never too low.
+    fn strike_out(&self, mut position: usize) {
+        self.values[position].store(i64::MIN, Relaxed);
+        let mut narrower = &self.values;
+        for level in &self.blocks {
+            position >>= BLOCK_BITS;
+            let start = position << BLOCK_BITS;
+            let remaining = greatest(&narrower[start..narrower.len().min(start + (1 << BLOCK_BITS))]);
+            if level[position].fetch_min(remaining, Relaxed) <= remaining {
+                return;
+            }
+            narrower = level;
+        }
+    }
+}
+
+fn greatest(values: &[AtomicI64]) -> i64 {
+    values.iter().map(|value| value.load(Relaxed)).fold(i64::MIN, i64::max)
 }
 
 impl RangeTable {
@@ -235,7 +257,7 @@ impl RangeTable {
             (0..extremes[0].len()).filter_map(upper.axis.bounds(&extremes[0], -1)).any(|bound| upper.least <= bound)
         };
         let reaches_lower = |lower: &LowerBound| {
-            let greatest = lower.blocks.last().and_then(|top| top.first()).copied().unwrap_or(i64::MIN);
+            let greatest = lower.blocks.last().map_or(i64::MIN, |top| greatest(top));
             (0..extremes[1].len()).filter_map(lower.axis.bounds(&extremes[1], 1)).any(|bound| greatest >= bound)
         };
         self.upper.as_ref().is_none_or(reaches_upper) && self.lower.as_ref().is_none_or(reaches_lower)
@@ -292,6 +314,10 @@ impl RangeTable {
             }
             if position >= end || is_skipped.is_empty() || !is_skipped[self.rows[position] as usize].load(Relaxed) {
                 return position;
+            }
+            // Where skipped rows alternate with rows that are out of bounds, neither kind forms a run to leap over.
+            if let Some(lower) = &self.lower {
+                lower.strike_out(position);
             }
             position = self.after_skipped(position, is_skipped);
         }

@@ -8,6 +8,7 @@ use super::other_languages;
 
 const NEEDS_ELSE: &str = "an `if` needs an `else`; `else null` will do";
 const CONDITIONAL: &str = "write `if C then A else B`";
+const RUNNING: &str = "write the items, the order and the frame as in `running total = sum(x) by at, last: 5`";
 
 pub fn hint(context: &ErrorContext) -> Option<String> {
     let fixed =
@@ -97,6 +98,11 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
         (Some(K::Annotate), _, Some(Keyword(K::By))) => {
             "`annotate` covers whole groups, which `group_by` names before it; for rows in order, use `running`"
         }
+        (Some(K::Running), _, Some(Word(word))) if word == "last" || word.eq_ignore_ascii_case("order") => RUNNING,
+        (Some(K::Running), _, Some(Keyword(K::By))) => RUNNING,
+        (Some(K::Running), Word(word), Some(Assign)) if word == "last" => RUNNING,
+        (_, _, Some(Keyword(K::On))) if context.is_after_where() => "`on` comes before `where`",
+        (_, _, Some(Comma)) if context.is_after_where() && context.expects("|") => "join conditions with `and`",
         (Some(K::Unpivot), ..) => "write `unpivot a, b into name, value`",
         (_, Keyword(_), Some(Star)) => "every field is kept unless an operator removes it",
         (_, Keyword(K::Distinct), Some(_)) => "`distinct` compares whole rows: put `project` before it",

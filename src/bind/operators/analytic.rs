@@ -122,6 +122,7 @@ impl Binder<'_> {
         span: Span,
     ) -> Result<(BoundItems, Collected), Diagnostic> {
         let (mut row, mut results, mut collected) = (stream.row.clone(), Vec::new(), Collected::default());
+        let mut item_names = Vec::new();
         for item in items {
             let lone_name = self.name_of_lone_call(&item.value);
             let scope = Scope::Analytic { row: &row, input: &stream.row, is_ordered: verb == Verb::Running };
@@ -131,6 +132,12 @@ impl Binder<'_> {
             collected = exprs.collected;
             let written_name = item.name.as_ref().map(|name| name.text.clone());
             let name = written_name.or(lone_name.clone()).ok_or_else(|| needs_name(item, verb.name()))?;
+            // An item may replace a field on purpose, but `lag(x), lag(x, 2)` would lose the first by accident.
+            if item.name.is_none() && item_names.contains(&name) {
+                let error = Diagnostic::at(item.value.span, format!("this would make two fields called `{name}`"));
+                return Err(error.help("give one of them another name"));
+            }
+            item_names.push(name.clone());
             let field = match value.as_field() {
                 Some(call) if lone_name.is_some() && collected.claim(call) => {
                     self.plan.fields.rename(call, name);

@@ -74,7 +74,8 @@ impl Binder<'_> {
         stream.row = Row::new(given.clone(), &self.plan.fields, span)?;
         if let Some(condition) = &written.condition {
             let visible = self.visible_in_where(&mut pending, &fields, &named_keys[RIGHT])?;
-            self.bind_join_condition(&mut pending, condition, &visible, &written.options)?;
+            self.bind_join_condition(&mut pending, condition, &visible, &written.options)
+                .map_err(|error| error.maybe_help(qualified_name_help(&written.other, condition, &visible)))?;
         }
 
         let PendingJoin { mut sides, join, .. } = pending;
@@ -228,6 +229,16 @@ impl Binder<'_> {
         }
         Ok(visible)
     }
+}
+
+/// For a `where` that has SQL's `other.field`.
+fn qualified_name_help(other: &JoinInput, condition: &ast::Expr, visible: &Row) -> Option<&'static str> {
+    let JoinInput::Named(stream) = other else { return None };
+    let is_stream = |part: &ast::Expr| matches!(&part.kind, ExprKind::Name(name) if *name == stream.text);
+    if visible.has(&stream.text) || !condition.contains(is_stream) {
+        return None;
+    }
+    Some(r#"`where` names the fields of both streams bare; where they clash, add `, prefix: "b_"` and write `b_name`"#)
 }
 
 fn check_clauses(written: &ast::Join, verb: Verb, span: Span) -> Result<(), Diagnostic> {

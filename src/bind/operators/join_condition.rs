@@ -2,6 +2,8 @@
 //!
 //! Those are the parts of its `and` that have one stream on each side. An `==` becomes one more key, and up to two
 //! others become the join's inequalities. Their operands are computed before the join, once for each row.
+//!
+//! An `or` stays to be tried on each pair, but a comparison that is in all of its branches is taken out as well.
 
 use super::join::PendingJoin;
 use super::local::Assignments;
@@ -22,25 +24,30 @@ use crate::syntax::ast::{self, BinaryOp, ExprKind, Options};
 
 /// `operands[LEFT] comparison operands[RIGHT]`, each over the fields of its own input.
 struct SideComparison {
-    /// Its position among the parts of the `and`.
-    part: usize,
+    /// The test that it was made from.
+    test: Expr,
     operands: [Expr; 2],
     comparison: Comparison,
 }
 
 impl SideComparison {
-    fn of(part: usize, test: &Expr, join: &Join, fields: &Fields) -> Option<SideComparison> {
+    fn of(test: &Expr, join: &Join, fields: &Fields) -> Option<SideComparison> {
         let ExprOp::Call(Function::Compare(comparison)) = test.op else { return None };
         // Decimals are compared at any two scales, but hashed and sorted at one.
-        let ty = test.args[0].ty.common(&test.args[1].ty)?;
-        let is_plain = !matches!(ty, Type::Null | Type::List(_) | Type::Record(_));
+        let ty = match test.args[0].ty.common(&test.args[1].ty)? {
+            Type::List(_) | Type::Record(_) => return None,
+            // Fields that have only nulls match nothing, in any type.
+            Type::Null => Type::Int,
+            ty => ty,
+        };
         let is_one_sided = [LEFT, RIGHT].iter().any(|&port| join.on_side(test, port, fields).is_some());
-        if comparison == Comparison::NotEqual || !is_plain || is_one_sided || test.reads_context().placement {
+        if comparison == Comparison::NotEqual || is_one_sided || test.reads_context().placement {
             return None;
         }
         let oriented = |left: &Expr, right: &Expr, comparison: Comparison| {
             let operands = [join.on_side(left, LEFT, fields)?, join.on_side(right, RIGHT, fields)?];
-            Some(SideComparison { part, operands: operands.map(|operand| widen(operand, &ty)), comparison })
+            let operands = operands.map(|operand| widen(operand, &ty));
+            Some(SideComparison { test: test.clone(), operands, comparison })
         };
         oriented(&test.args[0], &test.args[1], comparison)
             .or_else(|| oriented(&test.args[1], &test.args[0], comparison.flipped()))
@@ -50,11 +57,26 @@ impl SideComparison {
         matches!(self.comparison, Comparison::Less | Comparison::LessOrEqual)
     }
 
-    /// Whether the two bound one value from both ends, as `lo <= x and x < hi` do.
+    /// Whether the two bound one value from both ends, as `lo <= x and x < hi` or `lo <= x and x + 5 < hi` do.
     fn forms_band_with(&self, other: &SideComparison) -> bool {
-        let shares_operand = [LEFT, RIGHT].iter().any(|&port| self.operands[port] == other.operands[port]);
-        shares_operand && self.is_less() != other.is_less()
+        let reads_same_fields = |port: usize| self.operands[port].fields() == other.operands[port].fields();
+        (reads_same_fields(LEFT) || reads_same_fields(RIGHT)) && self.is_less() != other.is_less()
     }
+}
+
+/// The tests that every match must pass, by one part of the `and`: that part, or for `(a and b) or (a and c)` just `a`.
+/// An `a` that can fail is left out, since `b` and `c` may guard it.
+fn necessary_tests(part: &Expr) -> Vec<&Expr> {
+    if part.op != ExprOp::Or {
+        return vec![part];
+    }
+    let mut branches = part.args.iter().map(|branch| branch.conjuncts().into_iter().flat_map(necessary_tests));
+    let mut common: Vec<&Expr> = branches.next().into_iter().flatten().filter(|test| !test.can_fail()).collect();
+    for branch in branches {
+        let tests: Vec<&Expr> = branch.collect();
+        common.retain(|test| tests.contains(test));
+    }
+    common
 }
 
 /// At most two of them, and a band if there is one.
@@ -81,15 +103,14 @@ impl Binder<'_> {
     ) -> Result<(), Diagnostic> {
         let condition = expect(self.exprs().bind(written, Scope::Row(visible))?, &Type::Bool, "`where`")?;
         let parts = condition.conjuncts();
-        let as_comparison = |(position, part)| SideComparison::of(position, part, &pending.join, &self.plan.fields);
-        let comparisons = parts.iter().copied().enumerate().filter_map(as_comparison);
+        let necessary = parts.iter().copied().flat_map(necessary_tests);
+        let comparisons = necessary.filter_map(|test| SideComparison::of(test, &pending.join, &self.plan.fields));
         let (mut taken, inequalities): (Vec<_>, Vec<_>) =
             comparisons.partition(|found| found.comparison == Comparison::Equal);
 
         if pending.join.output == JoinOutput::Nearest {
-            let [inequality] = &inequalities[..] else { return Err(wrong_asof(written)) };
             let ExprKind::Binary(_, first, second) = &written.kind else { return Err(wrong_asof(written)) };
-            if first.as_name().is_none() || second.as_name().is_none() || inequality.part != 0 {
+            if inequalities.is_empty() || first.as_name().is_none() || second.as_name().is_none() {
                 return Err(wrong_asof(written));
             }
             if let Some(within) = options::find(options, "within") {
@@ -99,8 +120,8 @@ impl Binder<'_> {
             return Ok(());
         }
         taken.extend(narrowest(inequalities));
-        let is_left = |position: &usize| taken.iter().all(|comparison| comparison.part != *position);
-        let rest: Vec<Expr> = (0..parts.len()).filter(is_left).map(|position| parts[position].clone()).collect();
+        let is_not_taken = |part: &&Expr| taken.iter().all(|comparison| comparison.test != **part);
+        let rest: Vec<Expr> = parts.into_iter().filter(is_not_taken).cloned().collect();
         self.add_comparisons(pending, &taken, &rest);
         pending.join.condition = Expr::all_of(rest);
         Ok(())
@@ -179,13 +200,25 @@ impl Binder<'_> {
 /// computed only for the rows that pass the tests of their own side, and is null for the others.
 fn guarded(operand: &Expr, port: usize, rest: &[Expr], join: &Join, fields: &Fields) -> Expr {
     let tests = rest.iter().filter(|test| !test.reads_context().placement);
-    match Expr::all_of(tests.filter_map(|test| join.on_side(test, port, fields))) {
+    match Expr::all_of(tests.filter_map(|test| join.on_side(test, port, fields)).map(true_where_it_fails)) {
         Some(guard) if operand.can_fail() => {
             let (ty, span) = (operand.ty.clone(), operand.span);
             Expr::new(ExprOp::If, vec![guard, operand.clone(), Expr::literal(Value::Null, ty.clone(), span)], ty, span)
         }
         _ => operand.clone(),
     }
+}
+
+/// A guard meets rows that have no partner, on which the join's own test is never made, and so it must not fail.
+fn true_where_it_fails(test: Expr) -> Expr {
+    if !test.can_fail() {
+        return test;
+    }
+    let span = test.span;
+    let bool_of = |op, args| Expr::new(op, args, Type::Bool, span);
+    let truth = |value| Expr::literal(Value::Bool(value), Type::Bool, span);
+    let passes = bool_of(ExprOp::Coalesce, vec![test, truth(false)]);
+    bool_of(ExprOp::Coalesce, vec![bool_of(ExprOp::Try, vec![passes]), truth(true)])
 }
 
 fn wrong_asof(written: &ast::Expr) -> Diagnostic {

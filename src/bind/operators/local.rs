@@ -248,11 +248,11 @@ impl Binder<'_> {
         }
         let (values, ty) = unify(values, "the fields of `unpivot`")?;
         let element = Type::record([Field::new("name", Type::String), Field::new("value", ty)]);
-        let record = |(name, value): (&Name, Expr)| {
-            let name = Expr::literal(Value::String(name.text.as_str().into()), Type::String, span);
+        let record = |(name, value): (&str, Expr)| {
+            let name = Expr::literal(Value::String(name.into()), Type::String, span);
             Expr::call(Function::MakeRecord, vec![name, value], element.clone(), span)
         };
-        let records = names.iter().zip(values).map(record).collect();
+        let records = self.plan.fields.names(&listed).zip(values).map(record).collect();
         let list = Expr::call(Function::MakeList, records, Type::list(element.clone()), span);
         let into = self.unpack(&into.map(Name::clone), &element, span)?;
         let kept = stream.row.ids().iter().filter(|field| !listed.contains(field));

@@ -10,7 +10,7 @@ use crate::compute::aggregates::{interpolate, quantile_position};
 use crate::compute::groups::GroupTable;
 use crate::compute::order::canonical;
 use crate::compute::ordinals::dense_ranks;
-use crate::data::Type;
+use crate::data::{Rows, Type};
 
 /// How often each of some numbered values is in the frame.
 trait Counts {
@@ -61,6 +61,13 @@ pub fn distinct_counts(values: &ArrayRef, ty: &Type, starts: &[u32]) -> Int64Arr
     table.assign(std::slice::from_ref(values), values.len(), &mut numbers);
     let counts = DistinctCounts { counts: vec![0; table.len()], distinct: 0 };
     slide(values, &numbers, starts, counts, |counts| counts.distinct).into()
+}
+
+/// Each value once. These can stand for all the values in a count of distinct ones that none will leave.
+pub fn distinct_values(values: &ArrayRef, ty: &Type) -> Rows {
+    let mut table = GroupTable::new(std::slice::from_ref(ty));
+    table.assign(std::slice::from_ref(values), values.len(), &mut Vec::new());
+    Rows::new(table.keys(), table.len())
 }
 
 /// A Fenwick tree: element `i` counts the ranks from `i & (i + 1)` to `i`.

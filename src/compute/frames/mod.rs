@@ -24,7 +24,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, Float64Array, Int6
 use arrow::buffer::ScalarBuffer;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 
-pub use self::counted::{distinct_counts, modes, quantiles};
+pub use self::counted::{distinct_counts, distinct_values, modes, quantiles};
 pub use self::merged::merged;
 use super::order::float_rank;
 use super::ordinals::{dense_ranks, ordinals};

@@ -68,7 +68,12 @@ impl LineBreaker<'_, '_> {
             }
             _ => is_too_long && !fills,
         };
-        let wraps = kind != Break::Value && (is_too_long || is_broken_here);
+        let wraps = match kind {
+            Break::Value => false,
+            // A clause that does not fit had better start a line than be broken inside.
+            Break::Clause => may_wrap || is_broken_here,
+            _ => is_too_long || is_broken_here,
+        };
         let stays_level = self.lines.is_at_line_start() && matches!(kind, Break::List | Break::Else | Break::Clause);
         let indent = match kind {
             Break::Statement => 0,

@@ -51,6 +51,11 @@ impl CallSpec {
         let make_accumulator = accumulator_maker(&call.function, argument_types.clone());
         CallSpec { sliding, reducer, make_accumulator, argument_types, share, is_cumulative, span: call.span }
     }
+
+    /// Whether a row's result may be as large as its frame.
+    pub fn repeats_frames(&self) -> bool {
+        self.sliding == Sliding::Repeats && self.reducer.is_none()
+    }
 }
 
 pub struct RunningCall<'a> {
@@ -58,7 +63,7 @@ pub struct RunningCall<'a> {
     context: EvalContext,
     reducer: Option<RunningReducer>,
     /// The elements before the next chunk that its frames may cover: partial results if those are merged, and otherwise
-    /// arguments. If every frame starts with its group, one element may stand for all.
+    /// arguments. If every frame starts with its group, a few elements may stand for all.
     history: Rows,
 }
 
@@ -99,9 +104,13 @@ impl<'a> RunningCall<'a> {
             (results.clone(), if is_own_summary { Some(Rows::new(vec![results], starts.len())) } else { None })
         };
         let last_start = starts[starts.len() - 1] as usize;
+        let last_frame = elements.slice(last_start, elements.len - last_start);
         self.history = select::compact_rows(&match summaries {
             Some(summaries) if self.spec.is_cumulative => summaries.slice(summaries.len - 1, 1),
-            _ => elements.slice(last_start, elements.len - last_start),
+            _ if self.spec.is_cumulative && self.spec.sliding == Sliding::CountDistinct => {
+                frames::distinct_values(&last_frame.columns[0], &self.spec.argument_types[0])
+            }
+            _ => last_frame,
         });
         Ok(results)
     }

@@ -107,9 +107,12 @@ impl<'a> Running<'a> {
             rows = select::take_rows(&rows, &self.sort_groups(&rows));
         }
         let mut scanner = Scanner::new(&self.spec, out.eval_context(partition));
-        scanner.push(rows.select(&self.scanned_columns), true)?;
-        let results = scanner.take(rows.len);
-        self.send(partition, rows, results, out)
+        let chunks = self.spec.chunks(&rows);
+        let mut unscanned = chunks.iter().map(|chunk| Ok(chunk.select(&self.scanned_columns)));
+        for chunk in &chunks {
+            self.send(partition, chunk.clone(), scanner.next_results(chunk.len, &mut unscanned)?, out)?;
+        }
+        Ok(())
     }
 
     fn sort_range(&self, range: KeyRange) -> Result<Rows> {
@@ -129,7 +132,8 @@ impl<'a> Running<'a> {
         }
         let sorted = MorselBuffer::default();
         driver.run(spill::split_by_range(part, &self.order, driver.memory())?.into_iter(), |range, out| {
-            sorted.add(Morsel { partition, rows: self.sort_range(range)? }, out)
+            let chunks = self.spec.chunks(&self.sort_range(range)?);
+            chunks.into_iter().try_for_each(|rows| sorted.add(Morsel { partition, rows }, out))
         })?;
         Ok(sorted.take().into_iter().map(|(_, rows)| rows).collect())
     }
@@ -137,21 +141,14 @@ impl<'a> Running<'a> {
     fn send_large_part(&self, partition: u32, part: SpillBuffer, driver: &Driver) -> Result {
         let chunks = self.sort_large_part(partition, part, driver)?;
         let mut scanner = Scanner::new(&self.spec, driver.eval_context(partition));
-        let mut unscanned = chunks.iter();
-        let mut results_of = |chunk: &SpillableRows| -> Result<Rows> {
-            while scanner.results_len < chunk.len {
-                let next = unscanned.next().expect("the last chunk brings all results");
-                scanner.push(next.load()?.select(&self.scanned_columns), unscanned.len() == 0)?;
-            }
-            Ok(scanner.take(chunk.len))
-        };
+        let mut unscanned = chunks.iter().map(|chunk| Ok(chunk.load()?.select(&self.scanned_columns)));
         // The driver takes tasks one at a time and in order, which is what the scanner needs.
         let mut has_failed = false;
         let tasks = chunks.iter().map_while(|chunk| {
             if has_failed {
                 return None;
             }
-            let results = results_of(chunk);
+            let results = scanner.next_results(chunk.len, &mut unscanned);
             has_failed = results.is_err();
             Some((chunk, results))
         });

@@ -22,6 +22,8 @@ use crate::plan::running::{Frame, Positional, Running};
 
 /// Stands for a null among times, where it sorts last too.
 const NO_TIME: i64 = i64::MAX;
+/// The rows of a chunk, where each row's result may be as large as its frame.
+const SHORT_CHUNK_ROWS: usize = 1024;
 
 /// What all the scanners of one operator are made from. Their rows have the groups, the keys and then the arguments.
 pub struct ScanSpec<'a> {
@@ -37,6 +39,12 @@ impl<'a> ScanSpec<'a> {
         key_types.extend(plan.order.iter().map(|key| key.value.ty.clone()));
         let calls = plan.aggregates.iter().map(|call| CallSpec::new(call, plan.frame, fields)).collect();
         ScanSpec { plan, key_types, calls }
+    }
+
+    /// Cuts sorted rows into chunks whose results are not too large to hold.
+    pub fn chunks(&self, rows: &Rows) -> Vec<Rows> {
+        let has_large_results = self.calls.iter().any(CallSpec::repeats_frames);
+        rows.chunks(if has_large_results { SHORT_CHUNK_ROWS } else { rows.len.max(1) }).collect()
     }
 }
 
@@ -56,7 +64,7 @@ pub struct Scanner<'a> {
     waiting: Vec<Rows>,
     waiting_len: usize,
     results: VecDeque<Rows>,
-    pub results_len: usize,
+    results_len: usize,
 }
 
 /// What a positional function needs of the rows before a chunk.
@@ -84,7 +92,20 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    pub fn push(&mut self, rows: Rows, is_last: bool) -> Result {
+    /// The results of the next `len` rows. It takes as many of the chunks that are still to come as those need.
+    pub fn next_results(
+        &mut self,
+        len: usize,
+        unscanned: &mut impl ExactSizeIterator<Item = Result<Rows>>,
+    ) -> Result<Rows> {
+        while self.results_len < len {
+            let chunk = unscanned.next().expect("the last chunk brings all results")?;
+            self.push(chunk, unscanned.len() == 0)?;
+        }
+        Ok(self.take(len))
+    }
+
+    fn push(&mut self, rows: Rows, is_last: bool) -> Result {
         self.waiting_len += rows.len;
         self.waiting.push(rows);
         let ahead = if is_last { 0 } else { self.spec.plan.rows_ahead() as usize };
@@ -100,13 +121,14 @@ impl<'a> Scanner<'a> {
         self.results_len += len;
         self.waiting_len -= len;
         if self.waiting_len > 0 {
-            self.waiting.push(rows.slice(len, self.waiting_len));
+            // A slice alone would pass the strings of all earlier chunks on to the next.
+            self.waiting.push(select::compact_rows(&rows.slice(len, self.waiting_len)));
         }
         Ok(())
     }
 
     /// The results of the next rows, which must be there.
-    pub fn take(&mut self, len: usize) -> Rows {
+    fn take(&mut self, len: usize) -> Rows {
         self.results_len -= len;
         let (mut pieces, mut missing) = (Vec::new(), len);
         while missing > 0 {
@@ -238,3 +260,6 @@ fn lead(values: &ArrayRef, group_starts: &[usize], len: usize, offset: usize) ->
     let sources = (0..len).map(|row| (row + offset).min(values.len() - 1) as u32).collect();
     select::take(values, &UInt32Array::new(sources, Some(NullBuffer::new(is_in_group))))
 }
+
+#[cfg(test)]
+mod tests;
