@@ -69,10 +69,12 @@ struct CompileFailure {
 }
 
 impl CompileFailure {
-    fn may_be_due_to_types(&self) -> bool {
+    /// Whether the program might compile with the former types, or with a first row that was formerly the header.
+    fn may_be_due_to_inference(&self) -> bool {
         match &self.error {
             Error::Program(errors) => {
-                !self.samples.inputs.is_empty() && errors.iter().any(|error| !error.details().is_missing_field)
+                let is_of_types = errors.iter().any(|error| !error.details().is_missing_field);
+                self.samples.inputs.iter().any(|input| is_of_types || input.findings.lacks_header)
             }
             Error::Data(_) => self.samples.inputs.iter().any(SampledInput::has_unreadable_field),
             Error::Io(_) | Error::TimedOut => false,
@@ -155,7 +157,7 @@ impl<T: HasPlans> Compiler<'_, T> {
 
     /// First with all the former types. Failing that, the program is a new one, and gets only those that it needs.
     fn compile_with_former_types(&self, first: &Samples, failure: &CompileFailure) -> Option<Compiled<T>> {
-        if !failure.may_be_due_to_types() {
+        if !failure.may_be_due_to_inference() {
             return None;
         }
         let former = match self.compile(first.with_former_types()) {

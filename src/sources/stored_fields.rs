@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::progress::{Progress, damaged, parse, to_text};
 use crate::data::{Field, TimeField, Type};
 use crate::formats::columnar::is_lack_of_type;
-use crate::formats::nested::with_new_fields;
+use crate::formats::nested::{merged_type, with_new_fields};
 use crate::formats::{Findings, InferredFiles, KnownField};
 use crate::plan::endpoint::{FieldOrigin, FileFormat, Inference, ReadOptions, SourceField};
 use crate::support::IoError;
@@ -85,21 +85,35 @@ impl StoredFields {
         self.known.iter().map(|known| known.source.clone()).collect()
     }
 
-    /// Takes in the fields of a sample.
-    pub fn add_from(&mut self, sample: &dyn InferredFiles) {
-        self.add_time_fields(sample.findings().time_fields);
-        let sampled = sample.fields().iter().enumerate();
-        self.add(sampled.map(|(column, source)| KnownField {
-            source: source.clone(),
-            is_declared: false,
-            details: sample.details(column),
-        }));
+    /// Takes in the fields of a sample, and widens those that an earlier sample of the same run has too.
+    pub fn widen_from(&mut self, sample: &dyn InferredFiles) {
+        for time in sample.findings().time_fields {
+            match self.time_fields.iter_mut().find(|known| known.path == time.path) {
+                Some(known) => known.offsets.merge(time.offsets),
+                None => self.time_fields.push(time),
+            }
+        }
+        let positions = self.positions();
+        for (column, source) in sample.fields().iter().enumerate() {
+            let seen = KnownField { source: source.clone(), is_declared: false, details: sample.details(column) };
+            match positions.get(&source.field.name).map(|&position| &mut self.known[position]) {
+                None => self.known.push(seen),
+                Some(known) if known.source.field.ty == Type::Null => *known = seen,
+                Some(known) => {
+                    let ty = &mut known.source.field.ty;
+                    *ty = merged_type(ty, &source.field.ty).unwrap_or(Type::String);
+                }
+            }
+        }
+    }
+
+    fn positions(&self) -> HashMap<String, usize> {
+        self.known.iter().map(|known| known.source.field.name.clone()).zip(0..).collect()
     }
 
     /// Appends the sampled fields that these lack, at the top and within records.
     pub fn add(&mut self, sampled: impl Iterator<Item = KnownField>) {
-        let positions: HashMap<String, usize> =
-            self.known.iter().map(|known| known.source.field.name.clone()).zip(0..).collect();
+        let positions = self.positions();
         for seen in sampled {
             match positions.get(&seen.source.field.name).map(|&position| &mut self.known[position]) {
                 None => self.known.push(seen),

@@ -34,6 +34,8 @@ pub struct InputFile {
     pub handle: Option<Arc<dyn Object>>,
     /// If set, the content ends here, because what follows is still being written.
     pub cut_at: Option<u64>,
+    /// The end of the rows that earlier runs have read. A sample of all of the file skips from its first part to here.
+    pub unread_from: u64,
     /// Set if the file is opened by its path, and has a size.
     guard: Option<Arc<GuardedFile>>,
     /// The NULs before its text: among the stored bytes, or else in what they decompress to.
@@ -109,6 +111,7 @@ impl InputFile {
             charset: None,
             handle: None,
             cut_at: None,
+            unread_from: 0,
             guard: None,
             stored_hole: 0,
             decompressed_hole: 0,

@@ -168,3 +168,29 @@ fn a_spreadsheet_is_not_given_a_formula_after_a_tab_or_return() {
     folder.run(r#"from rows([{a: "\t=1", b: "\r=2"}]) | into csv("out.csv", spreadsheet: true)"#).exits(0, &[]);
     assert!(folder.read("out.csv").ends_with("'\t=1,\"'\r=2\"\n"));
 }
+
+#[test]
+fn a_padded_file_may_have_no_space_before_a_quote() {
+    reads_every_way("id, city, note\n1, Oslo,\"a, b\"\n2, Lyon, c\n", "", "project city", "city / Oslo / Lyon");
+}
+
+#[test]
+fn times_above_empty_columns_are_names() {
+    reads_every_way("room,08:00,09:00\nA,,x\nB,,\n", "", "aggregate n = count()", "n / 2");
+}
+
+#[test]
+fn a_file_is_cut_so_that_it_has_the_names_in_the_checkpoint() {
+    let first = "Ort, Land;Betrag, netto\nGraz, AT;1,5\n";
+    let folder = Folder::with(&[("a.csv", first)]);
+    let program = |options| format!("checkpoint sqlite('c.db'); from csv('a.csv'{options}) | project Ort");
+    folder.run(&program(", delimiter: ','")).has_rows("Ort / Graz");
+    folder.write("a.csv", format!("{first}Bern, CH;2,25\n"));
+    folder.run(&program("")).has_rows("Ort / Bern");
+}
+
+#[test]
+fn a_total_of_amounts_with_a_currency_is_pointed_out() {
+    let folder = Folder::with(&[("a.csv", "item,price\ntea,$10\njam,$20\nTotal,$30\n")]);
+    folder.run("from csv('a.csv')").exits(0, &["totals", "`skip_last: 1`"]);
+}

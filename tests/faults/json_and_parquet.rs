@@ -21,7 +21,7 @@ fn write_rows(folder: &Folder, format: &str, name: &str, rows: &str) {
 
 /// A file with one column `x`, in row groups of four rows.
 fn parquet_of(x: impl Array + 'static) -> Vec<u8> {
-    let batch = RecordBatch::try_from_iter([("x", Arc::new(x) as ArrayRef)]).unwrap();
+    let batch = RecordBatch::try_from_iter_with_nullable([("x", Arc::new(x) as ArrayRef, true)]).unwrap();
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(4)).build();
     let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties)).unwrap();
     writer.write(&batch).unwrap();
@@ -246,4 +246,18 @@ fn a_wide_table_is_written_a_column_at_a_time() {
     let folder = Folder::with(&[("wide", &text)]);
     folder.run("from jsonl('wide') | into parquet('wide.parquet')").text();
     assert_eq!(folder.run("from parquet('wide.parquet')").text(), folder.run("from jsonl('wide')").text());
+}
+
+#[test]
+fn a_column_of_the_null_type_waits_for_its_type() {
+    let folder = Folder::new();
+    folder.write("in/1.parquet", parquet_of(NullArray::new(1)));
+    let program = format!("{CHECKPOINT} from parquet('in', rejects: discard()) | aggregate m = max(x)");
+    folder.prints(&[
+        ("from parquet('in') | aggregate s = sum(x)", "s / 0"),
+        ("from parquet('in') | filter x > 1 or x == 'a' | aggregate n = count()", "n / 0"),
+    ]);
+    folder.run(&program).text();
+    folder.write("in/2.parquet", parquet_of(Int64Array::from(vec![9, 120])));
+    folder.run(&program).has_rows("m / 120");
 }

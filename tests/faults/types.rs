@@ -200,3 +200,72 @@ fn a_program_that_needs_a_column_with_marks_as_text_gets_that() {
         ("from csv('a.csv') | filter n != '#N/A' | aggregate total = sum(int(n))", "total / 4"),
     ]);
 }
+
+#[test]
+fn a_first_value_or_a_new_key_is_found_wherever_the_run_will_read_it() {
+    for (format, first, last, next) in [
+        ("csv", "a,b\n1,\n", "2,7", "a,b\n3,\n"),
+        ("jsonl", "{\"a\":1,\"b\":null}\n", "{\"a\":2,\"b\":7}\n", "{\"a\":3}\n"),
+        ("jsonl", "{\"a\":1}\n", "{\"a\":2,\"b\":7}\n", "{\"a\":3}\n"),
+    ] {
+        let folder = Folder::with(&[("log", first)]);
+        let program = format!("checkpoint sqlite('c.db'); from {format}('log', rejects: discard())");
+        folder.run(&program).text();
+        folder.write("log", format!("{first}{last}"));
+        fs::rename(folder.path().join("log"), folder.path().join("log.1")).unwrap();
+        folder.write("log", next);
+        folder.run(&program).has_rows("a,b / 2,7 / 3,");
+    }
+
+    let (folder, program) = (Folder::new(), "checkpoint sqlite('c.db'); from csv('in', rejects: discard())");
+    folder.write("in/1.csv", b"caf\xe9,5,\nx,6,\n");
+    folder.run(program).has_rows("c1,c2,c3 / café,5, / x,6,");
+    folder.write("in/2.csv", "y,,#N/A\n");
+    folder.run(program).has_rows("c1,c2,c3 / y,,");
+    folder.write("in/1.csv", b"caf\xe9,5,\nx,6,\nth\xc3\xa9,7,\nn\xe9,8,9\n");
+    folder.run(&format!("{program} | map n = c3 + 1")).has_rows("n / 10");
+
+    let folder = Folder::with(&[("in/1.csv", "a,5,\nb,6,\n")]);
+    folder.run(program).text();
+    folder.write("in/2.csv", "c,,x\n");
+    folder.run(program).has_rows("c1,c2,c3 / c,,x");
+}
+
+#[test]
+fn a_new_key_has_the_common_type_of_appended_rows_and_new_files() {
+    let (folder, program) = (Folder::with(&[("in/1", "{\"a\":1}\n")]), "checkpoint sqlite('c.db'); from jsonl('in')");
+    folder.run(program).has_rows("a / 1");
+    folder.write("in/1", "{\"a\":1}\n{\"a\":2,\"b\":null,\"c\":1}\n");
+    folder.write("in/2", "{\"a\":3,\"b\":5,\"c\":2.5}\n");
+    folder.run(program).has_rows("a,b,c / 2,,1.0 / 3,5,2.5");
+}
+
+#[test]
+fn marks_and_empty_quotes_in_the_sample_do_not_make_later_numbers_text() {
+    for (blank, last_rows) in [("#N/A", "2,9,x\n3,120,x\n"), ("\"\"", "2,\"9\",x\n3,\"120\",x\n")] {
+        let folder = Folder::new();
+        folder.write("a.csv", late_csv(last_rows).replace(",,", &format!(",{blank},")));
+        folder.write("only.csv", late_csv("").replace(",,", &format!(",{blank},")));
+        folder.prints(&[
+            ("from csv('a.csv') | aggregate m = max(refund)", "m / 120"),
+            ("from csv('only.csv') | aggregate n = count(refund)", "n / 1500"),
+        ]);
+        folder.run("checkpoint sqlite('c.db'); from csv('a.csv') | aggregate m = max(refund)").has_rows("m / 120");
+    }
+}
+
+#[test]
+fn a_program_that_needs_a_former_spelling_or_header_gets_that() {
+    let folder = Folder::with(&[
+        ("comma.csv", "k;rate\na;,5\nb;1,25\n"),
+        ("padded.csv", "k, n\n1, \"5\"\n"),
+        ("in/1.csv", "name,08:00\nbob,08:05\n"),
+    ]);
+    folder.prints(&[
+        ("from csv('comma.csv') | map x = float(replace(rate, ',', '.'))", "x / 0.5 / 1.25"),
+        ("from csv('padded.csv') | map x = int(replace(n, '\"', ''))", "x / 5"),
+    ]);
+    folder.run("checkpoint sqlite('c.db'); from csv('in') | project name").has_rows("name / bob");
+    folder.write("in/2.csv", "name,08:00\nann,08:10\n");
+    folder.run("checkpoint sqlite('c.db'); from csv('in')").has_rows("name,\"08:00\" / ann,08:10");
+}

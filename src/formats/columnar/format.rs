@@ -13,7 +13,7 @@ use crate::data::Field;
 use crate::formats::nested::with_new_fields;
 use crate::formats::write::{Encoder, WriteOptions};
 use crate::formats::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
-use crate::plan::endpoint::{FileSource, SourceField};
+use crate::plan::endpoint::{FileSource, Inference, SourceField};
 use crate::storage::InputFile;
 use crate::support::IoError;
 
@@ -34,7 +34,7 @@ pub struct ColumnarFormat {
 impl Format for ColumnarFormat {
     fn infer(&self, files: Vec<Arc<InputFile>>, source: &FileSource) -> Result<Box<dyn InferredFiles>, IoError> {
         let files = files.iter().map(|file| self.read_schema(file)).collect::<Result<_, _>>()?;
-        Ok(infer(files, &source.schema, source.options.has_rejects))
+        Ok(infer_as(files, &source.schema, source.options.has_rejects, &source.options.inference))
     }
 
     fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError> {
@@ -89,9 +89,18 @@ fn may_start_with(file: &InputFile, magic: &[u8]) -> Result<bool, IoError> {
     Ok(magic.starts_with(&file.sample(magic.len(), |_| false)?.bytes))
 }
 
-/// Chooses the fields of all the files, with the types that `schema:` has `declared`.
+/// Chooses the fields of tables that cannot be sampled again, with the types that `schema:` has `declared`.
 pub fn infer(files: Vec<Arc<Table>>, declared: &[Field], has_rejects: bool) -> Box<dyn InferredFiles> {
-    let fields = types::source_fields(&files, declared);
+    infer_as(files, declared, has_rejects, &types::with_strings_for_nulls())
+}
+
+fn infer_as(
+    files: Vec<Arc<Table>>,
+    declared: &[Field],
+    has_rejects: bool,
+    inference: &Inference,
+) -> Box<dyn InferredFiles> {
+    let fields = types::source_fields(&files, declared, inference);
     let is_checked = |&at: &usize| has_rejects && declared.iter().any(|given| given.name == fields[at].field.name);
     let checked = (0..fields.len()).filter(is_checked).collect();
     Box::new(InferredTables { files, columns: SourceColumns { fields, declared: declared.to_vec(), checked } })
@@ -125,7 +134,8 @@ fn with_known_schema(file: Arc<Table>, reading: KnownSchema) -> OpenedFile {
     let positions: HashMap<&String, usize> =
         reading.fields.iter().map(|known| &known.source.field.name).zip(0..).collect();
     let mut new_fields = Vec::new();
-    for SourceField { field: own, .. } in types::source_fields(std::slice::from_ref(&file), &[]) {
+    let own_fields = types::source_fields(std::slice::from_ref(&file), &[], &types::with_strings_for_nulls());
+    for SourceField { field: own, .. } in own_fields {
         match positions.get(&own.name) {
             None => new_fields.push(own),
             Some(&at) if !reading.fields[at].is_declared && reading.request.uses_whole(at) => {

@@ -77,7 +77,9 @@ impl ColumnarFile {
             }
         };
         let requested: Vec<_> = request.columns.iter().map(mapping).collect();
-        let checked: Vec<_> = source.checked.iter().map(mapping).collect();
+        let mut checked: Vec<_> = source.checked.iter().map(mapping).collect();
+        // The first value of a part with no type yet is no bad row.
+        checked.iter_mut().for_each(|column| column.field.ty = column.field.ty.nulls_as_strings());
         let mut projection: Vec<usize> = requested.iter().chain(&checked).filter_map(|column| column.in_file).collect();
         projection.sort_unstable();
         projection.dedup();
@@ -99,7 +101,7 @@ impl ColumnarFile {
     ///
     /// Checkpoints store a hash of this, so it must never change. In it, binary columns and times of day are null.
     pub fn first_row(&self) -> Result<Option<(Vec<String>, Rows)>, IoError> {
-        let mut fields = types::source_fields(slice::from_ref(&self.table), &[]);
+        let mut fields = types::source_fields(slice::from_ref(&self.table), &[], &types::with_strings_for_nulls());
         for (source, stated) in fields.iter_mut().zip(self.table.schema.fields()) {
             if types::has_binary_or_time(stated.data_type()) {
                 (source.field.ty, source.unreadable) = (Type::String, Some(String::new()));

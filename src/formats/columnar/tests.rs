@@ -96,7 +96,7 @@ fn other_tools_types_become_the_languages() {
         (array(Float32Array::from(vec![0.5])), "float [0.5]"),
         (array(Decimal64Array::from(vec![150]).with_precision_and_scale(5, 2).unwrap()), "decimal(5, 2) [1.50]"),
         (array(LargeStringArray::from(vec!["é"])), r#"string ["é"]"#),
-        (array(NullArray::new(1)), "string [null]"),
+        (array(NullArray::new(1)), "null [null]"),
         (array(Date64Array::from(vec![-86_400_000])), r#"date ["1969-12-31"]"#),
         (
             array(TimestampSecondArray::from(vec![1]).with_timezone("Asia/Tokyo")),

@@ -12,7 +12,7 @@ use hashbrown::{HashMap, HashSet};
 use super::Table;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::formats::nested::merged_type;
-use crate::plan::endpoint::SourceField;
+use crate::plan::endpoint::{Inference, SourceField};
 
 /// `None` if the language has no type for some part of the Arrow type.
 pub fn language_type(data_type: &DataType) -> Option<Type> {
@@ -97,7 +97,7 @@ pub fn distinct_names(schema: &Schema) -> Vec<String> {
 }
 
 /// The fields of all the files, in the order that they turn up, and then those that only `schema` has.
-pub(super) fn source_fields(files: &[Arc<Table>], schema: &[Field]) -> Vec<SourceField> {
+pub(super) fn source_fields(files: &[Arc<Table>], schema: &[Field], inference: &Inference) -> Vec<SourceField> {
     let mut fields: Vec<SourceField> = Vec::new();
     let mut positions: HashMap<String, usize> = HashMap::new();
     let mut position_of = |name: &str, fields: &mut Vec<SourceField>| {
@@ -112,7 +112,13 @@ pub(super) fn source_fields(files: &[Arc<Table>], schema: &[Field]) -> Vec<Sourc
             widen(&mut fields[position], column.data_type(), &file.file.name);
         }
     }
-    fields.iter_mut().for_each(|source| source.field.ty = nulls_as_strings(&source.field.ty));
+    for source in &mut fields {
+        if source.unreadable.is_some() {
+            source.field.ty = source.field.ty.nulls_as_strings();
+        } else {
+            inference.apply(&mut source.field);
+        }
+    }
     for declared in schema {
         let position = position_of(&declared.name, &mut fields);
         fields[position] = SourceField { field: declared.clone(), unreadable: None };
@@ -139,14 +145,7 @@ fn widen(source: &mut SourceField, data_type: &DataType, path: &str) {
     }
 }
 
-/// A column of nothing but nulls is a string, as it is in text files.
-fn nulls_as_strings(ty: &Type) -> Type {
-    match ty {
-        Type::Null => Type::String,
-        Type::List(element) => Type::list(nulls_as_strings(element)),
-        Type::Record(fields) => {
-            Type::record(fields.iter().map(|field| Field::new(&field.name, nulls_as_strings(&field.ty))))
-        }
-        _ => ty.clone(),
-    }
+/// For fields that cannot wait for a type: a column of nothing but nulls is a string.
+pub(super) fn with_strings_for_nulls() -> Inference {
+    Inference { is_former: true, ..Inference::default() }
 }

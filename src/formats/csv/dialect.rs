@@ -60,8 +60,9 @@ pub struct Dialect {
     pub has_rejects: bool,
     /// From `nulls:`. They take the place of the usual words, and are null in text too.
     pub nulls: Option<Arc<[String]>>,
-    /// Off for a program that needs the types of the first release, where `#N/A` made its column text.
-    pub reads_marks_as_null: bool,
+    /// Set for a program that needs the fields of the first release. To that, `#N/A`, `,5` and a quoted cell after padding
+    /// were text, and a time of day or an address could be a name in the header.
+    pub is_former: bool,
     /// From `decimal_comma:`.
     pub mark: Option<DecimalMark>,
     pub date_format: Option<Arc<str>>,
@@ -79,7 +80,7 @@ impl Dialect {
             allows_quoted_words: delimiter == b'\t' && options.quote.is_none(),
             has_rejects: options.has_rejects,
             nulls: options.nulls.clone(),
-            reads_marks_as_null: !options.inference.is_former,
+            is_former: options.inference.is_former,
             mark: options.decimal_comma.map(|is_comma| if is_comma { DecimalMark::Comma } else { DecimalMark::Point }),
             date_format: options.date_format.clone(),
             is_from_spreadsheet: false,
@@ -101,7 +102,7 @@ impl Dialect {
     }
 
     pub fn means_null(&self, text: &str) -> bool {
-        let is_usual_null = || NULL_WORDS.contains(&text) || (self.reads_marks_as_null && is_no_value_mark(text));
+        let is_usual_null = || NULL_WORDS.contains(&text) || (!self.is_former && is_no_value_mark(text));
         text.is_empty() || self.is_given_null(text) || (self.nulls.is_none() && is_usual_null())
     }
 

@@ -90,7 +90,7 @@ impl FooterCheck<'_> {
     }
 
     fn is_totals(&self, last: &[String]) -> bool {
-        if !last.iter().any(|cell| DecimalMark::fits_either(cell.as_bytes())) {
+        if last.iter().all(|cell| numbers(cell) == [None; 2]) {
             return false;
         }
         let (mut above, mut rows) = self.columns_above(last, FIRST_ROWS);
@@ -174,7 +174,8 @@ impl ColumnAbove {
 }
 
 fn numbers(cell: &str) -> [Option<f64>; 2] {
-    DecimalMark::BOTH.map(|mark| mark.read(cell.as_bytes(), parse_float))
+    let amount = cell.trim_matches(['$', '€', '£', '¥', ' ', '\u{a0}']);
+    DecimalMark::BOTH.map(|mark| mark.read(amount.as_bytes(), parse_float))
 }
 
 /// Whether a cell is a few words such as `Total:` or `Grand total`.

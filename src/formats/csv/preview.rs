@@ -61,6 +61,7 @@ impl PreviewCell {
             _ if DecimalMark::fits_either(value) && value.iter().any(u8::is_ascii_digit) => CellKind::Number,
             _ if TimeCandidates::of(value, dialect.date_format.as_deref()).0 != [None; 2] => CellKind::Time,
             _ if parse_bool(value).is_some() => CellKind::Bool,
+            _ if dialect.is_former => CellKind::Text,
             _ if is_time_of_day(text.trim_ascii()) => CellKind::TimeOfDay,
             _ if is_id(text.trim_ascii()) => CellKind::Id,
             _ => CellKind::Text,
@@ -182,7 +183,9 @@ pub fn starts_with_data(rows: &[PreviewRow]) -> bool {
     let Some(first) = rows.first() else { return false };
     let has_bare_cells = rows.iter().flat_map(|row| &row.cells).any(|cell| !cell.is_quoted);
     let is_alike = |(column, cell): (usize, &PreviewCell)| {
-        let is_name = cell.is_needlessly_quoted() && has_bare_cells;
+        // A timetable has such names above columns that may be empty.
+        let is_slot = cell.kind == CellKind::TimeOfDay && rows.len() > 1;
+        let is_name = is_slot || (cell.is_needlessly_quoted() && has_bare_cells);
         cell.is_value()
             && (kind_below(rows, column).is_some() || (cells_below(rows, column).next().is_none() && !is_name))
     };

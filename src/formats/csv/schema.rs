@@ -68,7 +68,9 @@ struct MergedColumn {
 }
 
 pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usize) -> Result<CsvFiles, IoError> {
-    let sniffer = Sniffer::new(source.options.clone(), sample_bytes, &Vec::from_iter(&source.schema), HashSet::new());
+    let known = &source.options.known_fields;
+    let known_names = known.iter().map(|field| field.name.as_str()).collect();
+    let sniffer = Sniffer::new(source.options.clone(), sample_bytes, &Vec::from_iter(&source.schema), known_names);
     let (mut sniffed_files, mut merged) = (Vec::new(), Vec::new());
     let mut positions: HashMap<String, usize> = HashMap::new();
     for sniffed in sniff_all(&sniffer, files, &source.options)? {
@@ -94,8 +96,13 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
         }
     }
     let mut inferred = CsvFiles { has_rejects: source.options.has_rejects, ..CsvFiles::default() };
+    let is_partial = sniffed_files.iter().any(|(_, sniffed)| sniffed.format.is_partly_sampled);
+    let known_blanks: HashSet<&String> =
+        known.iter().filter(|field| field.ty == Type::Null).map(|field| &field.name).collect();
     for column in &merged {
-        let (ty, origin) = column.stats.field_type(column.ty.clone());
+        // A field that has waited for its type through empty cells goes on waiting through marks.
+        let goes_on_waiting = known_blanks.contains(&column.name) && !column.stats.has_quoted_nulls;
+        let (ty, origin) = column.stats.field_type(column.ty.clone(), !is_partial && !goes_on_waiting);
         let declared = source.schema.iter().find(|declared| declared.name.to_lowercase() == column.name.to_lowercase());
         if let Some(offsets) = column.stats.time_offsets(declared.map_or(&ty, |declared| &declared.ty)) {
             inferred.time_fields.push(TimeField { path: vec![column.name.clone()], offsets });
@@ -103,7 +110,7 @@ pub fn infer(files: Vec<Arc<InputFile>>, source: &FileSource, sample_bytes: usiz
         let mut field = Field::new(&column.name, ty);
         source.options.inference.apply(&mut field);
         inferred.add_field(field, origin);
-        if column.ty.is_none() && !column.stats.has_no_value_marks {
+        if column.ty.is_none() {
             inferred.blank_fields.push(column.name.clone());
         }
     }
@@ -156,6 +163,7 @@ fn sniff_all(
     let mut sniffed: Vec<SniffedFile> = files.into_iter().map(|file| sniffer.sniff(file)).collect::<Result<_, _>>()?;
     let known = &options.known_fields;
     let kinds: Vec<CellKind> = match sniffed.iter().find(|file| file.structure.guessed_no_header()) {
+        Some(_) if options.inference.is_former => return Ok(sniffed),
         Some(file) => file.structure.first_kinds.clone(),
         None if options.header.is_none() && has_default_names(known.iter()) => known.iter().map(cell_kind).collect(),
         None => return Ok(sniffed),
@@ -281,7 +289,7 @@ pub fn open(file: Arc<InputFile>, reading: KnownSchema, sample_bytes: usize) -> 
 
     let matched: HashSet<usize> = columns.into_iter().flatten().collect();
     let new_fields = (0..sniffed.names.len()).filter(|column| !matched.contains(column)).map(|column| {
-        let (ty, _) = sniffed.stats[column].field_type(resolver(column, NotationHints::default()).ty());
+        let (ty, _) = sniffed.stats[column].field_type(resolver(column, NotationHints::default()).ty(), true);
         Field::new(&sniffed.names[column], ty.nulls_as_strings())
     });
     Ok(OpenedFile { body, new_fields: new_fields.collect() })

@@ -41,13 +41,13 @@ pub struct ColumnStats {
     has_other_than_iso_time: bool,
     has_int_beyond_float: bool,
     has_quoted_values: bool,
-    has_quoted_nulls: bool,
+    pub has_quoted_nulls: bool,
     /// Whether some null is a word such as `NA`, and not an empty cell.
     has_null_words: bool,
     /// Which of [`NULL_WORDS`] some cell is, without quotes.
     pub bare_null_words: [bool; NULL_WORDS.len()],
     /// Whether some cell is a mark such as `#N/A`, which is text in a column with no values.
-    pub has_no_value_marks: bool,
+    has_no_value_marks: bool,
 }
 
 /// How the cells decide between two decimal marks, or two date orders.
@@ -122,7 +122,10 @@ impl ColumnStats {
             _ => false,
         };
         if !is_as_before {
-            self.add_slowly(dialect.without_padding(&text[span]), dialect);
+            self.add_slowly(dialect.without_padding(&text[span.clone()]), dialect);
+        }
+        if dialect.is_former && was_text(&text[span], dialect) {
+            (self.time, self.types) = (Some(Type::String), [Some(Type::String), Some(Type::String)]);
         }
     }
 
@@ -263,17 +266,26 @@ impl ColumnStats {
         if is_time && self.offsets != Offsets::default() { Some(self.offsets) } else { None }
     }
 
-    /// The type of a field that has these stats over all files, and whose values have the type `ty`.
-    pub fn field_type(&self, ty: Option<Type>) -> (Type, TypeOrigin) {
+    /// The type of a field that has these stats over all files, and whose values have the type `ty`. Cells such as `""` and
+    /// `#N/A` are null beside values, so they make a string only of a column that `is_settled` to have none.
+    pub fn field_type(&self, ty: Option<Type>, is_settled: bool) -> (Type, TypeOrigin) {
         let inferred = TypeOrigin::Inferred { has_quoted_values: self.has_quoted_values };
         match ty {
-            _ if self.has_quoted_nulls && !self.has_quoted_values => (Type::String, inferred),
-            None if self.has_no_value_marks => (Type::String, inferred),
+            Some(_) if self.has_quoted_nulls && !self.has_quoted_values => (Type::String, inferred),
+            None if self.has_quoted_nulls || self.has_no_value_marks => {
+                (if is_settled { Type::String } else { Type::Null }, inferred)
+            }
             None if self.has_null_words => (Type::Null, TypeOrigin::OnlyNulls),
             Some(Type::Float) if self.has_int_beyond_float => (Type::String, inferred),
             ty => (ty.unwrap_or(Type::Null), inferred),
         }
     }
+}
+
+/// Whether the first release took this cell for text, although it may now be a number or a date.
+fn was_text(cell: &str, dialect: &Dialect) -> bool {
+    let is_quoted_after_padding = cell.starts_with(' ') && dialect.is_quoted(dialect.without_padding(cell));
+    is_quoted_after_padding || cell.trim_start_matches([' ', '"', '\'', '-', '+']).starts_with(',')
 }
 
 /// Makes `ty` hold the values of `other` too. `None` is the type of no values.

@@ -84,6 +84,14 @@ pub fn detect(
             best = single;
         }
     }
+    // The first release cut some headers at the commas of their phrases, and a checkpoint may have those names.
+    let may_change = options.delimiter.or(announced).is_none() && best.dialect.delimiter != b',';
+    if may_change && known.len() > 1 && titles_above(&best.rows, known).is_none() {
+        let with_commas = candidate(b',', best.dialect.quote);
+        if titles_above(&with_commas.rows, known).is_some() {
+            best = with_commas;
+        }
+    }
     if best.may_be_padded() {
         let mut padded = read_as(Dialect { padding: Padding::After, ..best.dialect.clone() });
         padded.dialect.padding = padded.padding();
@@ -259,7 +267,8 @@ impl Candidate {
     fn padding(&self) -> Padding {
         let rows = &self.table()[..self.table().len().min(2)];
         let later_cells = || rows.iter().flat_map(|row| &row.cells[1..]);
-        let is_padded = |cell: &PreviewCell| cell.has_space_before || (cell.text.is_empty() && !cell.is_quoted);
+        // Some writers leave the space out before a quote, as most readers would not see the quote after one.
+        let is_padded = |cell: &PreviewCell| cell.has_space_before || cell.text.is_empty() || cell.is_quoted;
         let ends_in_spaces = |row: &PreviewRow| {
             row.cells[..row.cells.len() - 1].iter().all(|cell| cell.has_space_after || cell.text.is_empty())
         };

@@ -48,7 +48,7 @@ impl Format for Json {
         source: &FileSource,
     ) -> Option<Box<dyn InferredFiles>> {
         let mut observed = ObservedType::default();
-        let sample = |(file, start)| SampledFile::sample_rest(file, start, &source.options, &mut observed).ok();
+        let sample = |(file, start)| SampledFile::sample_rest(file, start, &mut observed).ok();
         let files = rests.filter_map(sample).collect();
         Some(Box::new(JsonFiles::new(files, observed, &FileSource { schema: Vec::new(), ..source.clone() })))
     }

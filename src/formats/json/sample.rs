@@ -52,12 +52,7 @@ impl SampledFile {
 
     /// Adds the first good rows from `start` on to `observed`. The file may be growing, so an unfinished row is left out.
     /// The caller has held it open only for this, so the result does not.
-    pub fn sample_rest(
-        file: Arc<InputFile>,
-        start: u64,
-        options: &ReadOptions,
-        observed: &mut ObservedType,
-    ) -> Result<SampledFile, IoError> {
+    pub fn sample_rest(file: Arc<InputFile>, start: u64, observed: &mut ObservedType) -> Result<SampledFile, IoError> {
         let framing = framing_of(&file)?;
         let format = JsonFormat { framing, scan: Arc::default() };
         let (mut stream, mut text) = (file.open_at(start)?, Vec::new());
@@ -74,9 +69,9 @@ impl SampledFile {
             if observed.keys().len() > MAX_FIELDS {
                 return Err(too_many_fields(&file));
             }
-            if read < wanted || text.len() > MAX_ROW_BYTES {
+            if read < wanted {
                 break false;
-            } else if len > 0 && !options.samples_all {
+            } else if len > 0 || text.len() > MAX_ROW_BYTES {
                 break true;
             }
         };

@@ -16,13 +16,14 @@ pub fn sample_bytes(files: usize) -> usize {
     ((8 << 20) / files.max(1)).clamp(64 << 10, 1 << 20)
 }
 
-/// Calls `sample` on all of a file's chunks, several at a time, and gives `merge` the results in order.
+/// Calls `sample` on all of a file's unread chunks, several at a time, and gives `merge` the results in order.
 pub fn sample_all<T: Send>(
-    text: TextFile,
+    mut text: TextFile,
     sample: impl Fn(Chunk) -> Result<T, IoError> + Send + Sync,
     mut merge: impl FnMut(T),
 ) -> Result<(), IoError> {
     const CHUNK_BYTES: usize = 1 << 20;
+    text.start = text.start.max(text.file.unread_from);
     let mut cursor = TextCursor::new(text, &ReadRequest { chunk_bytes: CHUNK_BYTES, ..ReadRequest::default() });
     loop {
         let chunks = iter::from_fn(|| cursor.next_chunk().transpose());

@@ -4,17 +4,17 @@
 //! no value still waits for its type, and a record gains fields as a row does. Files are sampled as an untracked source's
 //! are, but only up to their last whole row: the `1` of a `1.5` being written must not mean `int`.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::appended::infer_appended;
 use super::listing::{ListedFile, TrackedPaths};
-use super::offsets::{FileOffsets, IgnoreReason, ReadState};
+use super::matcher::refresh;
+use super::offsets::{FileEntry, FileOffsets, IgnoreReason, ReadState};
 use super::open_file::OpenFile;
 use super::probe::{Probe, Prober};
 use crate::formats::text::{MAX_ROW_BYTES, TextFormat, sample_bytes, whole_records_so_far};
-use crate::formats::{self, Body, Findings, InferredFiles, KnownField, ReadRequest};
-use crate::plan::endpoint::{FieldOrigin, FileSource, ReadOptions, SourceField};
+use crate::formats::{self, Body, Findings, InferredFiles, ReadRequest};
+use crate::plan::endpoint::{FieldOrigin, FileSource, ReadOptions};
 use crate::sources::Progress;
 use crate::sources::stored_fields::StoredFields;
 use crate::storage::InputFile;
@@ -33,11 +33,12 @@ type Inferred = (StoredFields, Findings);
 
 pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progress) -> Result<Inferred, IoError> {
     let offsets = FileOffsets::load(progress)?;
-    let mut files = paths.list()?;
+    let (stored, mut findings) = (StoredFields::load(progress)?, Findings::default());
+    // A later run finds its files by discovery.
+    let files = if stored.is_none() { paths.list()? } else { Vec::new() };
     if !paths.tracking.follows {
         refuse_unmatched_path(paths, &files, &offsets)?;
     }
-    let (stored, mut findings) = (StoredFields::load(progress)?, Findings::default());
     if source.format.fields() == FieldOrigin::Fixed {
         findings.is_partial = stored.is_none();
         let is_late = stored.map_or_else(|| has_late_encoding(source, &files), |stored| stored.has_late_encoding);
@@ -45,67 +46,85 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
     }
     let Some(mut stored) = stored else { return infer_first_fields(source, paths, files) };
     stored.apply(&source.options.inference);
-    if !stored.blank_fields().is_empty() {
-        if source.options.samples_all {
-            fill_blanks(&mut stored, source, paths, &files, &offsets);
-        } else {
-            findings.is_partial = true;
-        }
-    }
     if !stored.is_only_schema {
-        if let Some(appended) = infer_appended(source, &files, &offsets, &stored) {
-            stored.add_from(appended.as_ref());
-            findings.is_partial |= appended.findings().is_partial;
+        let unread = UnreadRows::find(source, paths, &stored, offsets);
+        let sampled = unread.sample(&stored, &mut findings);
+        if source.options.samples_all {
+            stored.fill_blanks(sampled.known.clone(), sampled.time_fields.clone());
+        } else {
+            findings.is_partial |= !stored.blank_fields().is_empty();
         }
-        let read = offsets.present().filter(|(_, entry)| !entry.is_unread());
-        let read: HashSet<u64> = read.map(|(_, entry)| entry.stat.inode).collect();
-        let is_ignored = |file: &ListedFile| offsets.ignored().get(&file.path).is_some_and(|old| old.stat == file.stat);
-        files.retain(|file| !read.contains(&file.stat.inode) && !is_ignored(file));
-        // What is wrong with a new file is reported when its turn comes.
-        let mut source = FileSource { schema: Vec::new(), ..source.clone() };
-        source.options.known_fields = stored.known.iter().map(|known| known.source.field.clone()).collect();
-        let mut sample = Sample::new(&source, Vec::new());
-        if sample.add_files(&files, paths.tracking.follows, stored.has_late_encoding).is_ok()
-            && !sample.with_rows.is_empty()
-            && let Ok(inferred) = formats::infer(&source, sample.with_rows.clone())
-        {
-            stored.add_from(inferred.as_ref());
-            findings.warnings = inferred.findings().warnings;
-            findings.is_partial |= inferred.findings().is_partial || sample.is_partial;
-        }
+        stored.add_time_fields(sampled.time_fields);
+        stored.add(sampled.known.into_iter());
     }
     Ok((stored, findings))
 }
 
-/// Looks in all of each file that has unread rows for values of the fields that have no type yet.
-fn fill_blanks(
-    stored: &mut StoredFields,
-    source: &FileSource,
-    paths: &TrackedPaths,
-    files: &[ListedFile],
-    offsets: &FileOffsets,
-) {
-    let read = offsets.present().filter(|(_, entry)| entry.state == ReadState::Read);
-    let read: HashMap<u64, _> = read.map(|(_, entry)| (entry.stat.inode, &entry.stat)).collect();
-    let unread: Vec<_> = files.iter().filter(|file| read.get(&file.stat.inode) != Some(&&file.stat)).cloned().collect();
-    let source = FileSource { schema: Vec::new(), ..source.clone() };
-    let mut sample = Sample::new(&source, paths.pipes.clone());
-    // What is wrong with a file is reported when its turn comes, and must not hide the values in the files before it.
-    for file in unread.chunks(1) {
-        let _ = sample.add_files(file, paths.tracking.follows, stored.has_late_encoding);
+/// The rows that the next run will read. They are found as the run finds them, so those in a rotated file are among them.
+/// What is wrong with a file or a row is passed over here, and reported by the run.
+struct UnreadRows {
+    source: FileSource,
+    offsets: FileOffsets,
+    pipes: Vec<Arc<InputFile>>,
+    follows: bool,
+}
+
+impl UnreadRows {
+    fn find(source: &FileSource, paths: &TrackedPaths, stored: &StoredFields, mut offsets: FileOffsets) -> UnreadRows {
+        let mut declared = stored.clone();
+        declared.declare(&source.schema, source.format);
+        let _ = refresh(paths, &Prober::new(source, declared, &ReadRequest::default()), &mut offsets, true);
+
+        let mut source = FileSource { schema: Vec::new(), ..source.clone() };
+        source.options.known_fields = stored.known.iter().map(|known| known.source.field.clone()).collect();
+        source.options.has_rejects = true;
+        // Sampling a pipe waits for its writer.
+        let needs_pipes = source.options.samples_all && !stored.blank_fields().is_empty();
+        let pipes = if needs_pipes { paths.pipes.clone() } else { Vec::new() };
+        UnreadRows { source, offsets, pipes, follows: paths.tracking.follows }
     }
-    let infer = |files: &[Arc<InputFile>]| formats::infer(&source, files.to_vec()).ok();
-    let samples = match &sample.with_rows[..] {
-        [] => Vec::new(),
-        files => infer(files).map_or_else(|| files.chunks(1).filter_map(infer).collect(), |all| vec![all]),
-    };
-    for inferred in samples {
-        let field = |(column, source): (usize, &SourceField)| KnownField {
-            source: source.clone(),
-            is_declared: false,
-            details: inferred.details(column),
+
+    /// The fields that they have. Only new files give warnings, since the others gave theirs in an earlier run.
+    fn sample(&self, stored: &StoredFields, findings: &mut Findings) -> StoredFields {
+        let mut entries = Vec::from_iter(self.offsets.present().map(|(_, entry)| entry));
+        entries.retain(|entry| entry.state != ReadState::Read);
+        entries.sort_by_key(|entry| &entry.path);
+        let (new, started): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.is_unread());
+
+        let of_started = if self.source.options.samples_all {
+            self.infer(&started, Vec::new(), stored, findings)
+        } else {
+            let listed = started.iter().filter_map(|entry| ListedFile::at(entry.path.path(), true).ok()?);
+            Vec::from_iter(infer_appended(&self.source, &Vec::from_iter(listed), &self.offsets, stored))
         };
-        stored.fill_blanks(inferred.fields().iter().enumerate().map(field).collect(), inferred.findings().time_fields);
+        let of_new = self.infer(&new, self.pipes.clone(), stored, findings);
+        findings.warnings = of_new.iter().flat_map(|inferred| inferred.findings().warnings).collect();
+        let mut sampled = StoredFields::default();
+        for inferred in of_started.iter().chain(&of_new) {
+            findings.is_partial |= inferred.findings().is_partial;
+            sampled.widen_from(inferred.as_ref());
+        }
+        sampled
+    }
+
+    /// Infers from all of these at once, or else from each that can be read.
+    fn infer(
+        &self,
+        entries: &[&FileEntry],
+        pipes: Vec<Arc<InputFile>>,
+        stored: &StoredFields,
+        findings: &mut Findings,
+    ) -> Vec<Box<dyn InferredFiles>> {
+        let mut sample = Sample::new(&self.source, pipes, self.follows, stored.clone());
+        for entry in entries {
+            let _ = sample.add_entry(entry, sample_bytes(entries.len()));
+        }
+        findings.is_partial |= sample.is_partial;
+        let infer = |files: &[Arc<InputFile>]| formats::infer(&self.source, files.to_vec()).ok();
+        match &sample.with_rows[..] {
+            [] => Vec::new(),
+            files => infer(files).map_or_else(|| files.chunks(1).filter_map(infer).collect(), |all| vec![all]),
+        }
     }
 }
 
@@ -150,8 +169,9 @@ fn infer_first_fields(
     }
     let is_late = has_late_encoding(&source, &files);
     for attempt in 1.. {
-        let mut sample = Sample::new(&source, pipes.clone());
-        let inferred = sample.add_files(&files, paths.tracking.follows, is_late).and_then(|()| sample.infer());
+        let no_fields = StoredFields { has_late_encoding: is_late, ..StoredFields::default() };
+        let mut sample = Sample::new(&source, pipes.clone(), paths.tracking.follows, no_fields);
+        let inferred = sample.add_files(&files).and_then(|()| sample.infer());
         if attempt == ATTEMPTS || !sample.has_missed_a_file && sample.held.iter().all(OpenFile::is_intact) {
             let inferred = inferred?;
             if paths.tracking.follows && sample.with_rows.is_empty() && !may_start_empty {
@@ -169,7 +189,7 @@ fn infer_first_fields(
 fn fields_of(source: &FileSource, inferred: Option<Box<dyn InferredFiles>>, has_late_encoding: bool) -> StoredFields {
     let mut fields = StoredFields { has_late_encoding, ..StoredFields::default() };
     match inferred {
-        Some(inferred) => fields.add_from(inferred.as_ref()),
+        Some(inferred) => fields.widen_from(inferred.as_ref()),
         None => fields.is_only_schema = !source.schema.is_empty(),
     }
     fields.declare(&source.schema, source.format);
@@ -179,6 +199,8 @@ fn fields_of(source: &FileSource, inferred: Option<Box<dyn InferredFiles>>, has_
 /// Files to infer fields from, without the rows that are still being written.
 struct Sample<'a> {
     source: &'a FileSource,
+    prober: Prober,
+    follows: bool,
     with_rows: Vec<Arc<InputFile>>,
     /// The files with only a header or an unfinished row, which are better than nothing.
     without_rows: Vec<Arc<InputFile>>,
@@ -188,9 +210,17 @@ struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    fn new(source: &FileSource, pipes: Vec<Arc<InputFile>>) -> Sample<'_> {
-        let (without_rows, held) = (Vec::new(), Vec::new());
-        Sample { source, with_rows: pipes, without_rows, held, is_partial: false, has_missed_a_file: false }
+    fn new(source: &FileSource, pipes: Vec<Arc<InputFile>>, follows: bool, known: StoredFields) -> Sample<'_> {
+        Sample {
+            source,
+            prober: Prober::new(source, known, &ReadRequest::default()),
+            follows,
+            with_rows: pipes,
+            without_rows: Vec::new(),
+            held: Vec::new(),
+            is_partial: false,
+            has_missed_a_file: false,
+        }
     }
 
     fn infer(&self) -> Result<Option<Box<dyn InferredFiles>>, IoError> {
@@ -201,49 +231,57 @@ impl Sample<'_> {
         }
     }
 
-    fn add_files(&mut self, files: &[ListedFile], follows: bool, has_late_encoding: bool) -> Result<(), IoError> {
-        let no_fields = StoredFields { has_late_encoding, ..StoredFields::default() };
-        let prober = Prober::new(self.source, no_fields, &ReadRequest::default());
+    fn add_files(&mut self, files: &[ListedFile]) -> Result<(), IoError> {
         for listed in files {
-            let Some(opened) = OpenFile::open(&listed.path, &prober)? else {
-                self.has_missed_a_file = true;
-                continue;
-            };
-            let part = prober.probe(&opened).and_then(|probe| match probe {
-                Ok(probe) if !probe.start.is_row_partial => {
-                    Ok(Some((self.sample_end(&probe, sample_bytes(files.len()))?, true)))
-                }
-                Err(IgnoreReason::CutShort) => Ok(None),
-                // A run that ends must have fields to compile with, even if it then holds its only row back.
-                _ if opened.stat().size > 0 && (!follows || has_header(self.source, &opened)) => {
-                    Ok(Some((None, false)))
-                }
-                _ => Ok(None),
-            });
-            self.has_missed_a_file |= !opened.is_intact();
-            let Some((cut_at, has_rows)) = part? else { continue };
-            let mut file = InputFile::clone(&opened.file);
-            file.cut_at = cut_at;
-            if self.held.len() < MAX_HELD_OPEN {
-                self.held.push(opened);
-            } else {
-                file.handle = None;
+            match OpenFile::open(&listed.path, &self.prober)? {
+                Some(opened) => self.add(opened, 0, false, sample_bytes(files.len()))?,
+                None => self.has_missed_a_file = true,
             }
-            let list = if has_rows { &mut self.with_rows } else { &mut self.without_rows };
-            list.push(Arc::new(file));
         }
         Ok(())
     }
 
+    fn add_entry(&mut self, entry: &FileEntry, bytes: usize) -> Result<(), IoError> {
+        let Some(opened) = OpenFile::open_as(&entry.path, &self.prober, entry.decoding)? else { return Ok(()) };
+        let unread_from = if entry.is_unread() { 0 } else { entry.offset() };
+        self.add(opened, unread_from, entry.is_rotated, bytes)
+    }
+
+    /// `is_final` says that the file's last row will be read as it is.
+    fn add(&mut self, opened: OpenFile, unread_from: u64, is_final: bool, bytes: usize) -> Result<(), IoError> {
+        let part = self.prober.probe(&opened).and_then(|probe| match probe {
+            Ok(_) if is_final => Ok(Some((None, true))),
+            Ok(probe) if !probe.start.is_row_partial => Ok(Some((self.sample_end(&probe, unread_from, bytes)?, true))),
+            Err(IgnoreReason::CutShort) => Ok(None),
+            // A run that ends must have fields to compile with, even if it then holds its only row back.
+            _ if opened.stat().size > 0 && (!self.follows || has_header(self.source, &opened)) => {
+                Ok(Some((None, false)))
+            }
+            _ => Ok(None),
+        });
+        self.has_missed_a_file |= !opened.is_intact();
+        let Some((cut_at, has_rows)) = part? else { return Ok(()) };
+        let mut file = InputFile::clone(&opened.file);
+        (file.cut_at, file.unread_from) = (cut_at, unread_from);
+        if self.held.len() < MAX_HELD_OPEN {
+            self.held.push(opened);
+        } else {
+            file.handle = None;
+        }
+        let list = if has_rows { &mut self.with_rows } else { &mut self.without_rows };
+        list.push(Arc::new(file));
+        Ok(())
+    }
+
     /// Where to cut a file so that its sample of about so many bytes ends with a whole row, if it needs cutting.
-    fn sample_end(&mut self, probe: &Probe, bytes: usize) -> Result<Option<u64>, IoError> {
+    fn sample_end(&mut self, probe: &Probe, unread_from: u64, bytes: usize) -> Result<Option<u64>, IoError> {
         let (start, Body::Text(text)) = (probe.start.offset, &probe.opened.body) else { return Ok(None) };
         // An unfinished row is among the last rows, which the format leaves out of its sample.
         if text.format.skipped_last_rows() > 0 {
             return Ok(None);
         }
         if self.source.options.samples_all {
-            return end_of_rows(probe.file, start, &*text.format);
+            return end_of_rows(probe.file, start.max(unread_from), &*text.format);
         }
         let limit = bytes.max(probe.head.len() + 1);
         let longer = probe.file.read_at(start, limit).ok();
