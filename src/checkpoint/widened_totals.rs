@@ -1,12 +1,13 @@
 //! Converts a state whose totals have had nothing but nulls to add, and are now to add floats.
 //!
 //! `sum(x)` of a field with no type yet is the int 0. If the field's first value is 2.5, the total must become a float.
-//! Any other change of a state's types is refused, but a zero is the same number in either type.
+//! A zero is the same number in either type, and a `max(x)` beside it that has no type yet is null in any. Other changes
+//! of a state's types are refused.
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::Float64Type;
+use arrow::array::{ArrayRef, AsArray, new_null_array};
+use arrow::datatypes::{DataType, Float64Type};
 
-use crate::data::{Field, Type};
+use crate::data::Type;
 use crate::plan::state::StateSchema;
 use crate::state::Result;
 use crate::state::packed::{ChangeSet, PackedRows, RowCodec};
@@ -35,15 +36,19 @@ pub fn converted_rows(
     pages.extend(pending.map(|changes| changes.in_key_order().clone()));
     let stored: PackedRows = PackedRows::last_of_each_key(&pages).iter().filter(|(_, value)| value.is_some()).collect();
     let Some(mut rows) = RowCodec::new(&old.schema).unpack_rows(stored.iter()) else { return Ok(None) };
-    for column in widened {
+    for (column, ty) in widened {
+        if *rows.columns[column].data_type() == DataType::Null {
+            rows.columns[column] = new_null_array(&ty.to_arrow(), rows.len);
+            continue;
+        }
         let Some(floats) = zeros_as_floats(&rows.columns[column]) else { return Ok(None) };
         rows.columns[column] = floats;
     }
     Ok(Some(RowCodec::new(new).pack_rows(&rows)))
 }
 
-/// The positions of the values that become floats, if the schemas differ in nothing else.
-fn widened_columns(old: &StateSchema, new: &StateSchema) -> Option<Vec<usize>> {
+/// The positions and new types of the values that become floats or get a type, if the schemas differ in nothing else.
+fn widened_columns(old: &StateSchema, new: &StateSchema) -> Option<Vec<(usize, Type)>> {
     let shape = |schema: &StateSchema| (schema.values.len(), schema.hidden.len());
     if old.keys != new.keys || old.definition != new.definition || shape(old) != shape(new) {
         return None;
@@ -56,10 +61,11 @@ fn widened_columns(old: &StateSchema, new: &StateSchema) -> Option<Vec<usize>> {
         }
         // The partial result of a sum of ints is a wide decimal.
         let was_whole = before.ty == Type::Int || before.ty == Type::wide_decimal(0);
-        if !was_whole || *after != Field::new(&before.name, Type::Float) {
+        let may_change = before.ty == Type::Null || (was_whole && after.ty == Type::Float);
+        if !may_change || before.name != after.name {
             return None;
         }
-        widened.push(old.keys.len() + position);
+        widened.push((old.keys.len() + position, after.ty.clone()));
     }
     Some(widened)
 }

@@ -23,11 +23,13 @@ pub fn mark_scans(plan: &mut Plan) {
     }
     let pruned = needed_fields_only(plan);
     let used_whole = records_used_whole(&pruned);
+    let part_names = part_names(&pruned);
     for id in scans {
         let Op::Scan(scan) = &mut plan[id].op else { continue };
         let used = positions(&scan.offered, &pruned[id].fields);
         let offered = scan.offered.iter().enumerate();
         scan.usage.used_in_part = offered.filter(|(_, field)| !used_whole.contains(field)).map(|(at, _)| at).collect();
+        scan.usage.part_names = part_names.clone();
         if has_fixed_types(scan) {
             scan.usage.used = Some(used);
         }
@@ -61,6 +63,23 @@ fn records_used_whole(plan: &Plan) -> HashSet<FieldId> {
         }
     }
     fields
+}
+
+fn part_names(plan: &Plan) -> Vec<String> {
+    let mut names = Vec::new();
+    for id in plan.upstream_first() {
+        plan[id].op.expressions().iter().for_each(|expr| add_part_names(expr, &mut names));
+    }
+    names
+}
+
+fn add_part_names(expr: &Expr, names: &mut Vec<String>) {
+    if let ExprOp::Call(Function::RecordField(position)) = expr.op
+        && let Type::Record(fields) = &expr.args[0].ty
+    {
+        names.push(fields[position].name.clone());
+    }
+    expr.args.iter().for_each(|argument| add_part_names(argument, names));
 }
 
 fn add_whole(expr: &Expr, fields: &mut HashSet<FieldId>) {

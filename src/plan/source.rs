@@ -29,6 +29,8 @@ pub struct FieldUsage {
     pub used: Option<Vec<usize>>,
     /// The fields of whose records only named parts are used, as in `user.id`.
     pub used_in_part: Vec<usize>,
+    /// The names of those parts, at any depth and in any record.
+    pub part_names: Vec<String>,
     /// The names in the program that the source has only in another letter case. A key that is spelled so may not be ignored.
     pub inexact_names: Vec<String>,
 }

@@ -36,6 +36,7 @@ pub struct Samples {
     overrides: Vec<(FileSource, Field)>,
     /// Whether the run will answer requests, and so cannot restart.
     pub is_served: bool,
+    is_drained: bool,
     /// By the source, and by how often the program has named that source before. All compilations share them.
     pipes: Arc<Mutex<Vec<(FileSource, usize, OpenPipes)>>>,
     /// One for each of the program's inputs, in the same order.
@@ -71,6 +72,7 @@ impl Samples {
     pub fn as_sampled(&self, source: &FileSource) -> FileSource {
         let mut sampled = source.clone();
         sampled.options.samples_all = self.fully_sampled.contains(source);
+        sampled.options.is_drained = self.is_drained;
         let overrides = self.overrides.iter().filter(|(other, _)| other == source).map(|(_, field)| field.clone());
         sampled.options.inference = Inference { is_former: self.is_former, overrides: overrides.collect() };
         sampled
@@ -221,6 +223,14 @@ impl Program {
         };
         samples.is_served = true;
         Ok(Some(Program::compile_with_samples(&self.parsed, samples)?))
+    }
+
+    /// A sample leaves out unfinished last rows, but with `--drain` one of them may have a field's first value.
+    pub(super) fn recompile_for_draining(&self) -> Option<Program> {
+        if !self.is_live() || needed_blanks(&self.logical).is_empty() {
+            return None;
+        }
+        Program::compile_with_samples(&self.parsed, Samples { is_drained: true, ..self.samples.again() }).ok()
     }
 
     /// The program to go on with from the checkpoint, if the run has failed at the first value of a field.

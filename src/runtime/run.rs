@@ -42,6 +42,11 @@ pub struct RunOptions<'a> {
 }
 
 pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
+    let drained = if options.drains { program.recompile_for_draining() } else { None };
+    if let Some(drained) = &drained {
+        notify_new_warnings(program, drained, &options);
+    }
+    let program = drained.as_ref().unwrap_or(program);
     match options.listener.take() {
         Some(listener) => run_and_serve(program, &options, listener),
         None => run_with_restarts(program, &options),

@@ -261,3 +261,15 @@ fn a_column_of_the_null_type_waits_for_its_type() {
     folder.write("in/2.parquet", parquet_of(Int64Array::from(vec![9, 120])));
     folder.run(&program).has_rows("m / 120");
 }
+
+#[test]
+fn an_unused_part_of_a_record_rejects_no_row() {
+    let (first, later) = ("{\"r\":{\"x\":1,\"y\":1}}\n", "{\"r\":{\"x\":2,\"y\":\"s\"}}\n{\"r\":{\"x\":\"s\"}}\n");
+    for (steps, rows) in [("map x = r.x", "x / 2"), ("filter r.y > 0 or r.x > 0 | aggregate n = count()", "n / 0")] {
+        let folder = Folder::with(&[("a", first)]);
+        let program = format!("{CHECKPOINT} from jsonl('a', rejects: discard()) | {steps}");
+        folder.run(&program).text();
+        folder.write("a", format!("{first}{later}"));
+        folder.run(&program).has_rows(rows);
+    }
+}

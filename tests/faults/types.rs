@@ -269,3 +269,24 @@ fn a_program_that_needs_a_former_spelling_or_header_gets_that() {
     folder.write("in/2.csv", "name,08:00\nann,08:10\n");
     folder.run("checkpoint sqlite('c.db'); from csv('in')").has_rows("name,\"08:00\" / ann,08:10");
 }
+
+#[test]
+fn an_unfinished_row_gives_a_field_its_type_when_it_is_drained() {
+    let program = "checkpoint sqlite('c.db'); from csv('a.csv') | map n = b + 1";
+    for flags in [&["--drain"][..], &["--drain", "--processes", "2"]] {
+        let folder = Folder::with(&[("a.csv", "a,b\n1,\n2,5")]);
+        folder.run_with(&format!("{program} | aggregate s = sum(n)"), flags).has_rows("s / 6");
+    }
+    let folder = Folder::with(&[("a.csv", "a,b\n1,\n2,5")]);
+    folder.run(program).text();
+    folder.run_with(program, &["--drain"]).has_rows("n / 6");
+}
+
+#[test]
+fn a_saved_maximum_beside_a_total_of_only_nulls_goes_on_with_numbers() {
+    let folder = Folder::with(&[("a.csv", "k,x\n1,\n")]);
+    let program = "state s = sqlite('c.db'); from csv('a.csv') | persistent_aggregate m = max(x), t = sum(x) into s | project m, t";
+    folder.run(program).text();
+    folder.write("a.csv", "k,x\n1,\n2,9\n3,120\n");
+    folder.run(program).has_rows("m,t / 120,129");
+}

@@ -35,6 +35,7 @@ impl Binder<'_> {
                 .parsed_option(endpoint, "date_format", |text| check_time_format(text).map(|()| text.into()))?,
             has_rejects: option(endpoint, "rejects").is_some(),
             samples_all: false,
+            is_drained: false,
             inference: Default::default(),
             known_fields: Vec::new(),
         };

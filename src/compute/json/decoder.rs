@@ -35,10 +35,13 @@ pub struct DecodeOptions<'a> {
     pub sample: Option<&'a ObservedType>,
     /// Keys that are an error even without a sample, in a record that has their name only in another letter case.
     pub inexact_names: &'a [String],
+    /// If given, the only keys of records that are used. Any other is null where its value does not fit.
+    pub used_keys: Option<&'a [String]>,
 }
 
 impl<'a> DecodeOptions<'a> {
-    pub const LENIENT: DecodeOptions<'static> = DecodeOptions { may_round: true, sample: None, inexact_names: &[] };
+    pub const LENIENT: DecodeOptions<'static> =
+        DecodeOptions { may_round: true, sample: None, inexact_names: &[], used_keys: None };
 
     fn inside(self, part: impl FnOnce(&'a ObservedType) -> &'a ObservedType) -> Self {
         DecodeOptions { sample: self.sample.map(part), ..self }

@@ -16,6 +16,8 @@ pub struct RecordDecoder {
     pub columns: Vec<JsonDecoder>,
     /// The numbers of the keys that have no column, and may not be ignored.
     refused_keys: Range<usize>,
+    /// For each column, whether a value that does not fit it is an error.
+    is_used: Vec<bool>,
 }
 
 impl RecordDecoder {
@@ -31,7 +33,8 @@ impl RecordDecoder {
             keys = KeyPredictor::new(names.clone().chain(alike));
             refused_keys = fields.len()..keys.opening();
         }
-        RecordDecoder { fields: fields.to_vec(), keys, columns, refused_keys }
+        let is_used = fields.iter().map(|field| options.used_keys.is_none_or(|used| used.contains(&field.name)));
+        RecordDecoder { fields: fields.to_vec(), keys, columns, refused_keys, is_used: is_used.collect() }
     }
 
     /// Reads the object that starts at `at` into this row of each column that it has a key for, and gives its end.
@@ -48,7 +51,11 @@ impl RecordDecoder {
                     Ok(end) => end,
                     Err(error) => {
                         column.truncate(row);
-                        ignore_if_repeated(error, text, value, depth, &self.fields[key].name)?
+                        if self.is_used[key] {
+                            ignore_if_repeated(error, text, value, depth, &self.fields[key].name)?
+                        } else {
+                            text.skip_value(value, depth)?
+                        }
                     }
                 },
                 None if !self.refused_keys.contains(&key) => text.skip_value(value, depth)?,

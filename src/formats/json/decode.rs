@@ -28,6 +28,9 @@ pub struct JsonScan {
     fails_on_new_keys: bool,
     /// The requested fields in which the program would have used such a key.
     used_whole: HashSet<String>,
+    /// The fields of whose records the program uses only the parts with `part_names`.
+    used_in_part: HashSet<String>,
+    part_names: Vec<String>,
     /// As in [`DecodeOptions`].
     inexact_names: Vec<String>,
     /// With `rejects:`, the fields that a row must fit.
@@ -61,6 +64,14 @@ impl JsonScan {
         let name = |&column: &usize| fields[column].field.name.clone();
         let mut scan = JsonScan {
             used_whole: request.columns.iter().filter(|&&column| request.uses_whole(column)).map(name).collect(),
+            used_in_part: request
+                .usage
+                .used_in_part
+                .iter()
+                .filter(|&&column| column < fields.len())
+                .map(name)
+                .collect(),
+            part_names: request.usage.part_names.clone(),
             inexact_names: request.usage.inexact_names.clone(),
             checked: checked.iter().map(name).collect(),
             fields: request.columns.iter().map(|&column| fields[column].field.clone()).collect(),
@@ -86,11 +97,18 @@ impl JsonScan {
         self.checked.contains(&field.name)
     }
 
+    /// As in [`DecodeOptions`].
+    fn used_keys(&self, field: &Field) -> Option<&[String]> {
+        let is_used_in_part = self.used_in_part.contains(&field.name) && !self.declared_names.contains(&field.name);
+        if is_used_in_part { Some(&self.part_names) } else { None }
+    }
+
     /// A decoder of only the checked fields, which ignores every other key.
     fn checker(&self) -> JsonDecoder {
         let checked: Vec<Field> = self.fields.iter().filter(|field| self.is_checked(field)).map(as_checked).collect();
         let options = |field: &Field| DecodeOptions {
             may_round: self.declared_names.contains(&field.name),
+            used_keys: self.used_keys(field),
             ..DecodeOptions::LENIENT
         };
         JsonDecoder::record(&checked, options, DecodeOptions::LENIENT)
@@ -117,10 +135,15 @@ impl JsonScan {
                 may_round: is_declared,
                 sample,
                 inexact_names: if is_declared { &[] } else { inexact_names },
+                used_keys: self.used_keys(field),
             }
         };
         let sample = if self.fails_on_new_keys { Some(&*self.observed) } else { None };
-        JsonDecoder::record(&self.fields, options, DecodeOptions { may_round: false, sample, inexact_names })
+        JsonDecoder::record(
+            &self.fields,
+            options,
+            DecodeOptions { may_round: false, sample, inexact_names, used_keys: None },
+        )
     }
 
     /// Decodes the whole chunk at once, while it is in the cache. The rows before a bad one come before its error.

@@ -44,6 +44,8 @@ pub struct ReadOptions {
     pub has_rejects: bool,
     /// Whether the sample is all of each regular file, because its start was not enough.
     pub samples_all: bool,
+    /// Whether the run has `--drain`, and so reads unfinished last rows as they are.
+    pub is_drained: bool,
     /// The fields that a checkpoint has from earlier files.
     pub known_fields: Vec<Field>,
     pub inference: Inference,

@@ -32,6 +32,18 @@ const ATTEMPTS: usize = 16;
 type Inferred = (StoredFields, Findings);
 
 pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progress) -> Result<Inferred, IoError> {
+    let (mut stored, findings) = infer_from_whole_rows(source, paths, progress)?;
+    // An unfinished row may be torn, so it gives a type only to a field that has none.
+    if source.options.is_drained && !stored.blank_fields().is_empty() {
+        let mut unread = UnreadRows::find(source, paths, &stored, FileOffsets::load(progress)?);
+        (unread.is_final, unread.source.options.samples_all) = (true, true);
+        let sampled = unread.sample(&stored, &mut Findings::default());
+        stored.fill_blanks(sampled.known, sampled.time_fields);
+    }
+    Ok((stored, findings))
+}
+
+fn infer_from_whole_rows(source: &FileSource, paths: &TrackedPaths, progress: &Progress) -> Result<Inferred, IoError> {
     let offsets = FileOffsets::load(progress)?;
     let (stored, mut findings) = (StoredFields::load(progress)?, Findings::default());
     // A later run finds its files by discovery.
@@ -67,6 +79,8 @@ struct UnreadRows {
     offsets: FileOffsets,
     pipes: Vec<Arc<InputFile>>,
     follows: bool,
+    /// Whether unfinished last rows are among them.
+    is_final: bool,
 }
 
 impl UnreadRows {
@@ -81,7 +95,7 @@ impl UnreadRows {
         // Sampling a pipe waits for its writer.
         let needs_pipes = source.options.samples_all && !stored.blank_fields().is_empty();
         let pipes = if needs_pipes { paths.pipes.clone() } else { Vec::new() };
-        UnreadRows { source, offsets, pipes, follows: paths.tracking.follows }
+        UnreadRows { source, offsets, pipes, follows: paths.tracking.follows, is_final: false }
     }
 
     /// The fields that they have. Only new files give warnings, since the others gave theirs in an earlier run.
@@ -117,7 +131,7 @@ impl UnreadRows {
     ) -> Vec<Box<dyn InferredFiles>> {
         let mut sample = Sample::new(&self.source, pipes, self.follows, stored.clone());
         for entry in entries {
-            let _ = sample.add_entry(entry, sample_bytes(entries.len()));
+            let _ = sample.add_entry(entry, self.is_final || entry.is_rotated, sample_bytes(entries.len()));
         }
         findings.is_partial |= sample.is_partial;
         let infer = |files: &[Arc<InputFile>]| formats::infer(&self.source, files.to_vec()).ok();
@@ -241,10 +255,10 @@ impl Sample<'_> {
         Ok(())
     }
 
-    fn add_entry(&mut self, entry: &FileEntry, bytes: usize) -> Result<(), IoError> {
+    fn add_entry(&mut self, entry: &FileEntry, is_final: bool, bytes: usize) -> Result<(), IoError> {
         let Some(opened) = OpenFile::open_as(&entry.path, &self.prober, entry.decoding)? else { return Ok(()) };
         let unread_from = if entry.is_unread() { 0 } else { entry.offset() };
-        self.add(opened, unread_from, entry.is_rotated, bytes)
+        self.add(opened, unread_from, is_final, bytes)
     }
 
     /// `is_final` says that the file's last row will be read as it is.
