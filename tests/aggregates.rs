@@ -1,6 +1,6 @@
 //! Built-in aggregates, grouping, and a program's own three kinds of aggregator.
 
-use crate::support::{prints, prints_after};
+use crate::support::{Folder, prints, prints_after};
 
 const SCORES: &str = "from rows([{k: 'a', x: null}, {k: 'b', x: 2}, {k: 'a', x: 8}, {k: null, x: 2}, {k: 'b', x: 4}])";
 
@@ -18,6 +18,16 @@ fn built_in_aggregates() {
                     "aggregate m = median(x), q = quantile(x, 0.75), top = approx_quantile(x, 1)",
                     "m,q,top / 3.0,5.0,8.0",
                 ),
+                ("aggregate v = round(variance_pop(x), 6), s = round(stddev_pop(x), 3)", "v,s / 6.0,2.449"),
+                (
+                    "aggregate c = round(covariance(x, -x), 6), r = round(corr(x, -x), 6), z = corr(x, 1)",
+                    "c,r,z / -8.0,-1.0,NaN",
+                ),
+                (
+                    "aggregate a = arg_min(k, x), b = arg_max(k, x), c = arg_max(x, k), d = arg_min(x, k)",
+                    "a,b,c,d / b,a,2,8",
+                ),
+                ("aggregate mode(x), mode(k), m = mode([x])", "mode_x,mode_k,m / 2,a,[2]"),
                 ("aggregate a = any(x > 7), b = all(x > 1), c = all(x > 2)", "a,b,c / true,true,false"),
                 ("aggregate first(x), last(x), all = collect(x)", r#"first_x,last_x,all / ,4,"[null,2,8,2,4]""#),
                 ("aggregate spread = (max(x) - min(x)) / count(x) + 1", "spread / 2.5"),
@@ -40,6 +50,7 @@ fn aggregates_of_no_rows() {
                 "aggregate a = avg(n), m = min(n), q = median(n), v = variance(n), f = first(n), l = collect(n)",
                 "a,m,q,v,f,l / ,,,,,[]",
             ),
+            ("aggregate a = arg_min(n, n), m = mode(n), c = corr(n, n), v = variance_pop(n)", "a,m,c,v / ,,,"),
             ("group_by n | aggregate count()", "n,count"),
         ],
     );
@@ -147,4 +158,26 @@ fn a_combiner_that_takes_the_shortcut_agrees_with_one_that_cannot() {
     };
     let folder = crate::support::Folder::new();
     assert_eq!(folder.run(&program("x")).text(), folder.run(&program("x ?? x")).text());
+}
+
+#[test]
+fn modes_best_rows_and_pairs_go_on_from_batch_to_batch() {
+    let rows = "from range(10, batch: 3) | each x = n * n % 7";
+    let items = "m = mode(x), a = arg_max(n, x), c = round(covariance(n, x), 6), v = round(variance_pop(x), 6)";
+    let expected = "m,a,c,v / 1,2,0.833333,2.29";
+    prints(&[
+        (&format!("state s = memory(); {rows} | persistent_aggregate {items} into s | filter txid() == 4"), expected),
+        (&format!("{rows} | window tumbling(10) | aggregate {items} | project m, a, c, v"), expected),
+        (&format!("from range(10) | each x = n * n % 7 | running {items} | skip 9 | drop n, x"), expected),
+    ]);
+}
+
+#[test]
+fn the_mode_of_a_group_that_outgrows_the_memory() {
+    let program =
+        "from range(400_000) | each x = if n % 50_000 < 2 then string(n % 2) else 'a long prefix ' + string(n)
+                   | aggregate mode(x), a = arg_max(x, n)";
+    for flags in [["--memory-limit", "16MiB"], ["--processes", "2"]] {
+        Folder::new().run_with(program, &flags).has_rows("mode_x,a / 0,a long prefix 399999");
+    }
 }

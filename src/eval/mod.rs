@@ -14,6 +14,7 @@
 
 mod builtin_combine;
 mod combiner;
+mod comprehension;
 mod reducer;
 mod scalar;
 mod term;
@@ -32,21 +33,24 @@ use reducer::ReducerAccumulator;
 pub use reducer::{ReducerClauses, RunningReducer};
 pub use term::Evaluator;
 
-/// Where an expression runs: what `txid()`, `partition_index()` and `partition_count()` give.
+/// Where an expression runs: what `txid()`, `now()`, `partition_index()` and `partition_count()` give.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EvalContext {
     pub txid: u64,
+    /// When the batch started, in microseconds since 1970.
+    pub now: i64,
     pub partition: u32,
     pub partitions: u32,
 }
 
 impl EvalContext {
     fn value(self, context: Context) -> Value {
-        Value::Int(match context {
-            Context::Txid => self.txid as i64,
-            Context::PartitionIndex => self.partition.into(),
-            Context::PartitionCount => self.partitions.into(),
-        })
+        match context {
+            Context::Txid => Value::Int(self.txid as i64),
+            Context::Now => Value::Timestamp(self.now),
+            Context::PartitionIndex => Value::Int(self.partition.into()),
+            Context::PartitionCount => Value::Int(self.partitions.into()),
+        }
     }
 }
 

@@ -4,8 +4,9 @@
 use std::cmp::Ordering;
 
 use super::EvalContext;
+use super::comprehension::TOO_LARGE;
 use super::term::{Evaluator, PreparedCall, Term, TermKind};
-use crate::compute::functions::{Arithmetic, Comparison, Failures, Function, Intrinsic};
+use crate::compute::functions::{Arithmetic, Comparison, Failures, Function, Intrinsic, MAX_RESULT_BYTES};
 use crate::compute::order::compare_values;
 use crate::data::{Column, Type, Value};
 use crate::support::diagnostic::Diagnostic;
@@ -42,7 +43,32 @@ impl ScalarEval<'_> {
                 outcome => outcome,
             },
             TermKind::Call(call) => self.call(term, call),
+            TermKind::Comprehension(inputs) => self.comprehension(term, inputs.variable),
         }
+    }
+
+    /// `variable` is the position of the variable among the inputs.
+    fn comprehension(&self, term: &Term, variable: usize) -> Result<Value, Diagnostic> {
+        let Value::List(elements) = self.eval(&term.args[0])? else { return Ok(Value::Null) };
+        let mut inputs = self.inputs.to_vec();
+        inputs.resize(variable + 1, Value::Null);
+        let (mut results, mut bytes) = (Vec::new(), 0);
+        for element in elements.iter() {
+            inputs[variable] = element.clone();
+            let inner = ScalarEval { inputs: &inputs, context: self.context };
+            if let Some(condition) = term.args.get(2)
+                && inner.eval(condition)? != Value::Bool(true)
+            {
+                continue;
+            }
+            let result = inner.eval(&term.args[1])?;
+            bytes += result.bytes();
+            if bytes > MAX_RESULT_BYTES {
+                return Err(term.failure(&TOO_LARGE, Vec::new()));
+            }
+            results.push(result);
+        }
+        Ok(Value::List(results.into()))
     }
 
     #[inline]

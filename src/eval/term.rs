@@ -29,8 +29,9 @@ impl Evaluator {
 
     /// Takes these fields as its inputs, in this order.
     pub fn over(inputs: Vec<FieldId>, expr: &Expr) -> Evaluator {
-        let positions = inputs.iter().enumerate().map(|(position, &field)| (field, position)).collect();
-        Evaluator { root: Term::new(expr, &positions), inputs }
+        let fields = inputs.iter().enumerate().map(|(position, &field)| (field, position)).collect();
+        let mut positions = InputPositions { fields, field_count: inputs.len(), variables: Vec::new() };
+        Evaluator { root: Term::new(expr, &mut positions), inputs }
     }
 
     pub fn inputs(&self) -> &[FieldId] {
@@ -40,6 +41,14 @@ impl Evaluator {
     pub fn ty(&self) -> &Type {
         &self.root.ty
     }
+}
+
+/// Where each name's value is among the inputs. The variables of comprehensions come after the fields.
+struct InputPositions {
+    fields: HashMap<FieldId, usize>,
+    field_count: usize,
+    /// Those that are in scope, outermost first.
+    variables: Vec<FieldId>,
 }
 
 /// One node of an evaluator's expression.
@@ -67,6 +76,26 @@ pub enum TermKind {
     Or,
     Coalesce,
     Try,
+    Comprehension(ElementInputs),
+}
+
+/// The inputs of a comprehension's element and condition.
+pub struct ElementInputs {
+    /// The position of its variable, which is after every input of the comprehension itself.
+    pub variable: usize,
+    /// The positions of the other inputs that they read, each once.
+    pub captured: Vec<usize>,
+}
+
+impl ElementInputs {
+    fn new(variable: usize, readers: &[Term]) -> ElementInputs {
+        let mut captured = Vec::new();
+        readers.iter().for_each(|term| term.visit_inputs(&mut |position| captured.push(position)));
+        captured.retain(|&position| position != variable);
+        captured.sort_unstable();
+        captured.dedup();
+        ElementInputs { variable, captured }
+    }
 }
 
 /// A function, with those of its properties that are asked for every row.
@@ -90,10 +119,25 @@ impl PreparedCall {
 }
 
 impl Term {
-    fn new(expr: &Expr, positions: &HashMap<FieldId, usize>) -> Term {
-        let args: Vec<Term> = expr.args.iter().map(|arg| Term::new(arg, positions)).collect();
+    fn new(expr: &Expr, positions: &mut InputPositions) -> Term {
+        let (mut args, outer_variables) = (Vec::with_capacity(expr.args.len()), positions.variables.len());
+        for arg in &expr.args {
+            // A variable is in scope in the arguments after its list.
+            if let (ExprOp::Comprehension(variable), 1) = (&expr.op, args.len()) {
+                positions.variables.push(variable.id);
+            }
+            args.push(Term::new(arg, positions));
+        }
+        positions.variables.truncate(outer_variables);
         let kind = match &expr.op {
-            ExprOp::Field(field) => TermKind::Input(positions[field]),
+            ExprOp::Field(field) => TermKind::Input(positions.fields[field]),
+            ExprOp::Variable(variable) => {
+                let depth = positions.variables.iter().rposition(|&id| id == variable.id);
+                TermKind::Input(positions.field_count + depth.expect("a variable is read only in its comprehension"))
+            }
+            ExprOp::Comprehension(_) => {
+                TermKind::Comprehension(ElementInputs::new(positions.field_count + outer_variables, &args[1..]))
+            }
             ExprOp::Context(context) => TermKind::Context(*context),
             ExprOp::Call(function) => TermKind::Call(PreparedCall::new(function)),
             ExprOp::If => TermKind::If,
@@ -137,10 +181,14 @@ impl Term {
 
     /// Calls `visit` with the position of each input that it reads.
     pub fn visit_inputs(&self, visit: &mut impl FnMut(usize)) {
-        if let TermKind::Input(position) = self.kind {
-            visit(position);
+        match &self.kind {
+            &TermKind::Input(position) => visit(position),
+            TermKind::Comprehension(inputs) => {
+                self.args[0].visit_inputs(visit);
+                inputs.captured.iter().for_each(|&position| visit(position));
+            }
+            _ => self.args.iter().for_each(|arg| arg.visit_inputs(visit)),
         }
-        self.args.iter().for_each(|arg| arg.visit_inputs(visit));
     }
 
     /// The message for a call that failed on these values.

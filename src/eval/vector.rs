@@ -22,7 +22,7 @@ const SELECT_BELOW: f64 = 0.75;
 impl Evaluator {
     pub fn array(&self, inputs: &[ArrayRef], rows: usize, context: EvalContext) -> Result<ArrayRef, Diagnostic> {
         let mut failures = Vec::new();
-        let column = VectorEval { inputs, rows, context }.eval(&self.root, &mut failures);
+        let column = VectorEval { inputs: &columns_of(inputs), rows, context }.eval(&self.root, &mut failures);
         check_none_failed(failures.iter())?;
         Ok(column.to_array(rows))
     }
@@ -36,7 +36,7 @@ impl Evaluator {
         among: Option<&BooleanBuffer>,
     ) -> Result<BooleanBuffer, Diagnostic> {
         let mut failures = Vec::new();
-        let passed = VectorEval { inputs, rows, context }.passes(&self.root, &mut failures);
+        let passed = VectorEval { inputs: &columns_of(inputs), rows, context }.passes(&self.root, &mut failures);
         check_none_failed(failures.iter().filter(|failure| among.is_none_or(|among| among.value(failure.row))))?;
         Ok(match among {
             Some(among) => among & &passed,
@@ -49,6 +49,10 @@ impl Evaluator {
     }
 }
 
+fn columns_of(arrays: &[ArrayRef]) -> Vec<Column> {
+    arrays.iter().cloned().map(Column::Array).collect()
+}
+
 /// Gives the error of the first row that failed.
 fn check_none_failed<'a>(failures: impl Iterator<Item = &'a RowFailure<'a>>) -> Result<(), Diagnostic> {
     match failures.min_by_key(|failure| failure.row) {
@@ -58,16 +62,22 @@ fn check_none_failed<'a>(failures: impl Iterator<Item = &'a RowFailure<'a>>) -> 
 }
 
 /// A row for which a call failed, with what is needed to word the error if no guard forgives it.
-struct RowFailure<'t> {
-    row: usize,
-    reason: FailureReason,
+#[derive(Clone)]
+pub struct RowFailure<'t> {
+    pub row: usize,
+    pub reason: FailureReason,
     /// The call and its arguments.
     call: Rc<(&'t Term, Vec<Column>)>,
     /// The row's position in the call's arguments, which may have been a selection.
     argument_row: usize,
 }
 
-impl RowFailure<'_> {
+impl<'t> RowFailure<'t> {
+    /// For a term that is no call, and so has no arguments to show.
+    pub fn of_term(term: &'t Term, row: usize, reason: FailureReason) -> RowFailure<'t> {
+        RowFailure { row, reason, call: Rc::new((term, Vec::new())), argument_row: row }
+    }
+
     fn diagnostic(&self) -> Diagnostic {
         let (term, arguments) = &*self.call;
         let values = arguments.iter().map(|column| Value::at(column.stored(), column.index(self.argument_row)));
@@ -76,19 +86,20 @@ impl RowFailure<'_> {
 }
 
 /// One evaluation over some rows. Its methods add the rows that fail to `failures`.
-struct VectorEval<'a> {
-    inputs: &'a [ArrayRef],
-    rows: usize,
-    context: EvalContext,
+pub struct VectorEval<'a> {
+    pub inputs: &'a [Column],
+    pub rows: usize,
+    pub context: EvalContext,
 }
 
 impl VectorEval<'_> {
-    fn eval<'t>(&self, term: &'t Term, failures: &mut Vec<RowFailure<'t>>) -> Column {
+    pub fn eval<'t>(&self, term: &'t Term, failures: &mut Vec<RowFailure<'t>>) -> Column {
         match &term.kind {
             TermKind::Constant(value, _) => term.column_of(value),
-            TermKind::Input(position) => Column::Array(self.inputs[*position].clone()),
-            TermKind::Context(wanted) => Column::Constant(self.context.value(*wanted).to_array(&Type::Int)),
+            TermKind::Input(position) => self.inputs[*position].clone(),
+            TermKind::Context(wanted) => Column::Constant(self.context.value(*wanted).to_array(&term.ty)),
             TermKind::Call(call) => self.call(term, call, failures),
+            TermKind::Comprehension(inputs) => self.comprehension(term, inputs, failures),
             TermKind::If => {
                 let (is_true, _) = truth(&self.eval(&term.args[0], failures), self.rows);
                 let then = self.eval_for(&is_true, &term.args[1], failures);
@@ -97,7 +108,10 @@ impl VectorEval<'_> {
             }
             TermKind::Coalesce => {
                 let first = self.eval(&term.args[0], failures);
-                let Some(nulls) = first.to_array(self.rows).logical_nulls() else { return first };
+                if first.stored().logical_null_count() == 0 {
+                    return first;
+                }
+                let nulls = first.to_array(self.rows).logical_nulls().expect("some row is null");
                 let second = self.eval_for(&!nulls.inner(), &term.args[1], failures);
                 select::choose(nulls.inner(), &first, &second)
             }
@@ -170,7 +184,7 @@ impl VectorEval<'_> {
     }
 
     /// Computes a term for the rows that need it. The others get any value, and cannot fail.
-    fn eval_for<'t>(&self, needed: &BooleanBuffer, term: &'t Term, failures: &mut Vec<RowFailure<'t>>) -> Column {
+    pub fn eval_for<'t>(&self, needed: &BooleanBuffer, term: &'t Term, failures: &mut Vec<RowFailure<'t>>) -> Column {
         let count = needed.count_set_bits();
         if count == 0 {
             return Column::Constant(new_null_array(&term.ty.to_arrow(), 1));
@@ -186,8 +200,10 @@ impl VectorEval<'_> {
         let chosen = select::indices_of(needed);
         let mut inputs = self.inputs.to_vec();
         term.visit_inputs(&mut |position| {
-            if inputs[position].len() != count {
-                inputs[position] = select::take(&self.inputs[position], &chosen);
+            if let Column::Array(array) = &inputs[position]
+                && array.len() != count
+            {
+                inputs[position] = Column::Array(select::take(array, &chosen));
             }
         });
         let column = VectorEval { inputs: &inputs, rows: count, context: self.context }.eval(term, &mut own_failures);
@@ -214,7 +230,7 @@ impl VectorEval<'_> {
 }
 
 /// The rows that are true, and those that are false.
-fn truth(column: &Column, rows: usize) -> (BooleanBuffer, BooleanBuffer) {
+pub fn truth(column: &Column, rows: usize) -> (BooleanBuffer, BooleanBuffer) {
     let array = column.stored().as_boolean();
     let all = |is_set| if is_set { BooleanBuffer::new_set(rows) } else { BooleanBuffer::new_unset(rows) };
     match (column, array.nulls()) {

@@ -30,6 +30,8 @@ pub enum LeaderCommand {
     NextBatch,
     RunBatch {
         txid: u64,
+        /// What `now()` gives. It is read from the leader's clock for all processes.
+        now: i64,
         may_flush: bool,
     },
     /// Send the leader what has been measured.

@@ -15,8 +15,8 @@ impl Executor<'_> {
             // Errors are dropped here, because the leader has been sent each one and reports it.
             match coordinator.await_command() {
                 LeaderCommand::NextBatch => drop(self.next_batch_distributed(coordinator)),
-                LeaderCommand::RunBatch { txid, may_flush } => {
-                    drop(self.run_batch_distributed(coordinator, txid, may_flush))
+                LeaderCommand::RunBatch { txid, now, may_flush } => {
+                    drop(self.run_batch_distributed(coordinator, txid, now, may_flush))
                 }
                 LeaderCommand::Profile => drop(self.profile_distributed(coordinator)),
                 command @ (LeaderCommand::Start(_) | LeaderCommand::Exit { .. }) => return command,
@@ -36,8 +36,14 @@ impl Executor<'_> {
         Ok(has_local_batch || coordinator.followers_have_next_batch())
     }
 
-    pub(super) fn run_batch_distributed(&self, coordinator: &Coordinator, txid: u64, may_flush: bool) -> Result {
-        let report = self.run_batch_locally(txid, may_flush).map(|()| self.follower_report(coordinator, false));
+    pub(super) fn run_batch_distributed(
+        &self,
+        coordinator: &Coordinator,
+        txid: u64,
+        now: i64,
+        may_flush: bool,
+    ) -> Result {
+        let report = self.run_batch_locally(txid, now, may_flush).map(|()| self.follower_report(coordinator, false));
         let reports = coordinator.finish_command(report)?;
         coordinator.record_follower_reports(reports);
         Ok(())

@@ -25,6 +25,7 @@ use crate::spill::{MemoryPool, SpillableRows};
 pub struct RunningBatch<'a> {
     pub vertices: &'a [Vertex<'a>],
     txid: u64,
+    now: i64,
     pub may_flush: bool,
     settings: Settings,
     memory: &'a MemoryPool,
@@ -35,10 +36,11 @@ pub struct RunningBatch<'a> {
 }
 
 impl<'a> RunningBatch<'a> {
-    pub fn new(executor: &'a Executor<'a>, txid: u64, may_flush: bool) -> RunningBatch<'a> {
+    pub fn new(executor: &'a Executor<'a>, txid: u64, now: i64, may_flush: bool) -> RunningBatch<'a> {
         RunningBatch {
             vertices: &executor.graph.vertices,
             txid,
+            now,
             may_flush,
             settings: executor.settings,
             memory: &executor.memory,
@@ -76,7 +78,7 @@ impl<'a> RunningBatch<'a> {
     }
 
     fn eval_context(&self, vertex: usize, partition: u32) -> EvalContext {
-        EvalContext { txid: self.txid, partition, partitions: self.vertices[vertex].partitions }
+        EvalContext { txid: self.txid, now: self.now, partition, partitions: self.vertices[vertex].partitions }
     }
 }
 

@@ -268,14 +268,15 @@ impl<'a> Executor<'a> {
 
     /// With `may_flush`, the batch also emits the windows that are still open if it turns out to be the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, may_flush) };
-        coordinator.broadcast(&LeaderCommand::RunBatch { txid, may_flush });
-        self.run_batch_distributed(coordinator, txid, may_flush)
+        let now = jiff::Timestamp::now().as_microsecond();
+        let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, now, may_flush) };
+        coordinator.broadcast(&LeaderCommand::RunBatch { txid, now, may_flush });
+        self.run_batch_distributed(coordinator, txid, now, may_flush)
     }
 
     /// A scan has no input to wait for, so ending each vertex in turn runs the whole batch.
-    fn run_batch_locally(&self, txid: u64, may_flush: bool) -> Result {
-        let batch = RunningBatch::new(self, txid, may_flush);
+    fn run_batch_locally(&self, txid: u64, now: i64, may_flush: bool) -> Result {
+        let batch = RunningBatch::new(self, txid, now, may_flush);
         let (first_timed, count) = (self.graph.first_watermark_reader, self.graph.vertices.len());
         for index in 0..first_timed {
             self.end_vertex(&batch, index)?;

@@ -201,11 +201,15 @@ pub fn combiner(generator: &Generator, stream: &mut Stream) -> (String, Kind) {
         ("avg(_)", Int, Float), ("avg(_)", Decimal, Float), ("median(_)", Float, Float),
         ("quantile(_, 0.25)", Int, Float), ("try(sum(_ % 7) // count())", Int, Int),
         ("longest(_)", Text, Int), ("product(_)", Int, Int), ("mean(_)", Int, Float), ("staged(_)", Int, Int),
-        ("dated(_)", Int, Int),
+        ("dated(_)", Int, Int), ("mode(_)", any, any),
     ];
-    match random.below(12) {
+    match random.below(13) {
         0..=1 => ("count()".into(), Int),
         2 => (format!("{}({})", random.pick(&["sum", "avg"]), exact_floats(generator, stream)), Float),
+        3 => {
+            let (value, by) = (generator.over(stream).of(any), generator.over(stream).of(Kind::any(random)));
+            (format!("{}({value}, {by})", random.pick(&["arg_min", "arg_max"])), any)
+        }
         _ => call(generator, stream, random.pick(&calls)),
     }
 }
@@ -232,7 +236,12 @@ fn call(generator: &Generator, stream: &mut Stream, (form, argument, result): (&
 pub fn rounded_aggregate(generator: &mut Generator, stream: &mut Stream) {
     let keys = if generator.random.percent(60) { group_by(generator, stream) } else { Vec::new() };
     let floats = exact_floats(generator, stream);
-    stream.push(format!("aggregate v = variance({floats}), s = stddev({floats}), t = sum({floats} / 3)"));
+    let of_population = generator.random.pick(&["variance_pop", "stddev_pop"]);
+    let of_pairs = generator.random.pick(&["covariance", "corr"]);
+    stream.push(format!(
+        "aggregate v = variance({floats}), s = stddev({floats}), t = sum({floats} / 3), \
+         p = {of_population}({floats}), c = {of_pairs}({floats}, {floats} * -2)"
+    ));
     let guarantees = &mut stream.guarantees;
     (guarantees.order, guarantees.zero_signs, guarantees.last_digits) = (keys.is_empty(), false, false);
 }

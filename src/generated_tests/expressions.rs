@@ -11,29 +11,47 @@ fn templates(kind: Kind) -> &'static [&'static str] {
         Bool => &[
             "(<Bool> and <Bool>)", "(<Bool> or <Bool>)", "(not <Bool>)", "(<Bool> and true)", "(<Bool> or true)",
             "(false and <Bool>)", "(<Int> in <Ints>)", "(<Text> not in <Texts>)", "contains(<Text>, <Text>)",
-            "starts_with(<Text>, 'l')", "matches(<Text>, '^[a-z]')", "(<Int> % 2 == 0)",
+            "starts_with(<Text>, 'l')", "matches(<Text>, '^[a-z]')", "(<Int> % 2 == 0)", "is_nan(<Float>)",
+            "ip_in('10.0.0.' + <Text>, '10.0.0.0/28')", "(now() == <Timestamp>)",
         ],
         Int => &[
             "(<Int> % 3)", "(<Int> % 100 + <Int> % 100)", "(<Int> // 2)", "try(<Int> * <Int>)", "try(<Int> // <Int>)",
             "try(<Int> - <Int>)", "(<Int> * 0)", "(<Int> + 0)", "(<Int> + 1)", "abs(<Int> % 5 - 2)", "length(<Text>)",
             "length(<Ints>)", "<Ints>[<Int> % 3 - 1]", "<Record>.a", "try(int(<Float>))", "try(int(<Text>))",
             "int(<Bool>)", "month(<Date>)", "hour(<Timestamp>)", "mix(<Int>, <Int>)", "txid()", "partition_count()", "$two",
+            "sign(<Float>)", "byte_length(<Text>)", "index_of(<Text>, <Text>)", "index_of(<Ints>, <Int>)", "hash(<Record>)",
+            "hash(<Float>)", "try(list_sum(<Ints>))", "list_min(<Ints>)", "list_max(<Ints>)", "week(<Date>)",
+            "quarter(<Timestamp>)", "day_of_year(<Date>)", "hour(<Timestamp>, zone: if <Bool> then 'UTC' else 'Asia/Tokyo')",
         ],
         Float => &[
             "(<Float> + <Float>)", "(<Float> * <Float>)", "(<Float> * 0)", "(<Float> + 0.0)", "(-<Float>)", "(<Int> / 4)",
             "try(<Float> / <Float>)", "float(<Int>)", "float(<Decimal>)", "sqrt(<Float>)", "round(<Float>)",
+            "log2(<Float>)", "log10(<Int>)", "cos(<Float>)", "atan2(<Int>, <Int>)", "degrees(<Float> * pi())",
         ],
         Decimal => &["(<Decimal> + <Decimal>)", "(<Decimal> * (<Int> % 5))", "(<Decimal> - 0.5)", "decimal(<Int> % 9, 5, 1)"],
         Text => &[
             "(<Text> + <Text>)", "lower(<Text>)", "upper(<Text>)", "substring(<Text>, 0, <Int> % 15)", "string(<Int>)",
             "replace(<Text>, 'a', '1')", "extract(<Text>, '[a-z]+')", "join(<Texts>, ' ')", "<Texts>[0]", "<Record>.b",
-            "string(<Date>)", "to_json(<Record>)",
+            "string(<Date>)", "to_json(<Record>)", "ltrim(<Text>)", "rtrim(<Text>)", "reverse(<Text>)", "md5(<Text>)",
+            "lpad(<Text>, <Int> % 15, 'xy')", "rpad(<Text>, 3, ' ')", "repeat(<Text>, <Int> % 3)", "url_decode(<Text>)",
+            "url_host('//' + <Text>)", "url_path('/' + <Text>)", "url_param('/?a=' + <Text>, 'a')",
+            "ip_subnet('10.1.2.3', <Int>)", "json_get(to_json(<Record>), 'b')", "list_max(<Texts>)",
         ],
-        Date => &["date(<Timestamp>)", "truncate(<Date>, 'month')"],
-        Timestamp => &["try(<Timestamp> + <Duration>)", "timestamp(<Date>)", "truncate(<Timestamp>, 1h)"],
+        Date => &[
+            "date(<Timestamp>)", "truncate(<Date>, 'month')", "try(add_months(<Date>, <Int> % 3 - 2))",
+            "try(make_date(2024, <Int>, <Int>))",
+        ],
+        Timestamp => &[
+            "try(<Timestamp> + <Duration>)", "timestamp(<Date>)", "truncate(<Timestamp>, 1h)",
+            "try(add_days(<Timestamp>, <Int> % 3 - 2, zone: 'Europe/Paris'))", "try(make_timestamp(2024, 2, 29, <Int>, 0, 0))",
+        ],
         Duration => &["(<Timestamp> - <Timestamp>)", "(-<Duration>)", "(1h * (<Int> % 4))"],
-        Ints => &["[<Int>, <Int>]", "range(<Int> % 4)", "(<Ints> + [<Int>])"],
-        Texts => &["split(<Text>)", "[<Text>, <Text>]"],
+        Ints => &[
+            "[<Int>, <Int>]", "range(<Int> % 4)", "(<Ints> + [<Int>])", "sorted(<Ints>)", "unique(<Ints>)", "reverse(<Ints>)",
+            "slice(<Ints>, <Int>, <Int>)", "[v_ % 5 + <Int> % 5 for v_ in <Ints>]", "[<Int> for v_ in <Ints> if <Bool>]",
+            "[60 // v_ for v_ in <Ints> if v_ != 0]", "flatten([[w_ for w_ in <Ints> if w_ != v_] for v_ in slice(<Ints>, 0, 2)])",
+        ],
+        Texts => &["split(<Text>)", "[<Text>, <Text>]", "sorted(<Texts>)", "[v_ + <Text> for v_ in <Texts>]"],
         Record => &["{a: <Int>, b: <Text>}"],
     }
 }

@@ -13,7 +13,7 @@ use crate::plan::aggregate::{AggregateFunction, Combiner};
 use crate::plan::{Op, Plan, describe};
 use crate::support::diagnostic::Diagnostic;
 
-const CONTEXT: EvalContext = EvalContext { txid: 1, partition: 0, partitions: 1 };
+const CONTEXT: EvalContext = EvalContext { txid: 1, now: 0, partition: 0, partitions: 1 };
 /// Associativity is tried on every triple, so there must be few.
 const MAX_ACCUMULATORS: usize = 20;
 /// Floats that differ by less than this share differ only by rounding.

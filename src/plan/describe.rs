@@ -2,7 +2,7 @@
 
 use arrow::array::AsArray;
 
-use super::{Context, Expr, ExprOp, FieldId, Fields};
+use super::{Context, Expr, ExprOp, FieldId, Fields, Variable};
 use crate::compute::format;
 use crate::compute::functions::{Arithmetic, Comparison, Function};
 use crate::data::{Field, Type, Value, quote_name};
@@ -23,7 +23,7 @@ enum Precedence {
 }
 
 pub fn expression(expr: &Expr, fields: &Fields) -> String {
-    let mut formatter = ExprFormatter { text: String::new(), fields };
+    let mut formatter = ExprFormatter { text: String::new(), fields, variables: Vec::new() };
     formatter.write(expr, Precedence::If);
     formatter.text
 }
@@ -77,6 +77,8 @@ pub fn value(value: &Value, ty: &Type) -> String {
 struct ExprFormatter<'a> {
     text: String,
     fields: &'a Fields,
+    /// The variables that are in scope, each with the name that it is shown by.
+    variables: Vec<(FieldId, String)>,
 }
 
 impl ExprFormatter<'_> {
@@ -112,6 +114,7 @@ impl ExprFormatter<'_> {
             }
             ExprOp::Field(id) => self.text.push_str(&field(*id, self.fields)),
             ExprOp::Context(Context::Txid) => self.text.push_str("txid()"),
+            ExprOp::Context(Context::Now) => self.text.push_str("now()"),
             ExprOp::Context(Context::PartitionIndex) => self.text.push_str("partition_index()"),
             ExprOp::Context(Context::PartitionCount) => self.text.push_str("partition_count()"),
             ExprOp::If => {
@@ -120,9 +123,47 @@ impl ExprFormatter<'_> {
                 self.write_after(" else ", &args[2], Precedence::If);
             }
             ExprOp::Try => self.write_list("try(", args, ")"),
+            ExprOp::Comprehension(variable) => self.write_comprehension(variable, args),
+            ExprOp::Variable(variable) => self.text.push_str(&self.name_of(variable)),
             ExprOp::Call(function) => self.write_call(function, expr),
             _ => self.text.push_str(&value(&expr.leaf_value().unwrap_or(Value::Null), &expr.ty)),
         }
+    }
+
+    fn name_of(&self, variable: &Variable) -> String {
+        match self.variables.iter().rfind(|(id, _)| *id == variable.id) {
+            Some((_, name)) => name.clone(),
+            None => quote_name(&variable.name).into(),
+        }
+    }
+
+    /// Once a `fn` is expanded, its variable may have the name of something else that it reads. It then gets another.
+    fn unambiguous_name(&self, variable: &Variable, scope: &[Expr]) -> String {
+        let mut name = variable.name.to_string();
+        loop {
+            let shown = quote_name(&name);
+            let has_name = |part: &Expr| match &part.op {
+                ExprOp::Field(id) => field(*id, self.fields) == shown,
+                ExprOp::Variable(other) => self.variables.iter().any(|(id, name)| *id == other.id && *name == shown),
+                _ => false,
+            };
+            if !scope.iter().any(|expr| expr.any(&has_name)) {
+                return shown.into();
+            }
+            name.push('_');
+        }
+    }
+
+    fn write_comprehension(&mut self, variable: &Variable, args: &[Expr]) {
+        let name = self.unambiguous_name(variable, &args[1..]);
+        self.variables.push((variable.id, name.clone()));
+        self.write_after("[", &args[1], Precedence::If);
+        self.write_after(&format!(" for {name} in "), &args[0], Precedence::Or);
+        if let Some(condition) = args.get(2) {
+            self.write_after(" if ", condition, Precedence::Or);
+        }
+        self.text.push(']');
+        self.variables.pop();
     }
 
     fn write_call(&mut self, function: &Function, expr: &Expr) {
@@ -156,6 +197,12 @@ impl ExprFormatter<'_> {
             (Function::Index, _) => {
                 self.write(&args[0], Precedence::Term);
                 self.write_list("[", &args[1..], "]");
+            }
+            (Function::ZonePerRow(definition), _) => {
+                let (zone, own) = args.split_last().expect("the zone is an argument");
+                self.write_list(&format!("{}(", definition.name), own, "");
+                self.write_after(", zone: ", zone, Precedence::If);
+                self.text.push(')');
             }
             _ => {
                 let (name, rest) = name_and_rest(function, &expr.ty);

@@ -40,6 +40,17 @@ pub enum ExprOp {
     Or,
     Coalesce,
     Try,
+    /// The list, the element and perhaps a condition. The last two are computed for each value of the variable.
+    Comprehension(Variable),
+    /// The current element of the list of a comprehension around it.
+    Variable(Variable),
+}
+
+/// The variable of a list comprehension. No row has a field with its id, so it is not among [`Expr::fields`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Variable {
+    pub id: FieldId,
+    pub name: Arc<str>,
 }
 
 impl ExprOp {
@@ -47,10 +58,12 @@ impl ExprOp {
     pub fn is_costly(&self) -> bool {
         match self {
             ExprOp::Call(function) => !function.properties().is_cheap,
+            ExprOp::Comprehension(_) => true,
             ExprOp::Literal(_)
             | ExprOp::Exact { .. }
             | ExprOp::Secret { .. }
             | ExprOp::Field(_)
+            | ExprOp::Variable(_)
             | ExprOp::Context(_) => false,
             ExprOp::If | ExprOp::And | ExprOp::Or | ExprOp::Coalesce | ExprOp::Try => false,
         }
@@ -61,6 +74,7 @@ impl ExprOp {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Context {
     Txid,
+    Now,
     PartitionIndex,
     PartitionCount,
 }
@@ -68,7 +82,7 @@ pub enum Context {
 /// Some parts of the context: those that an expression reads, or those that differ on the two sides of an operator.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ContextParts {
-    /// `txid()`.
+    /// `txid()` and `now()`.
     pub batch: bool,
     /// `partition_index()` and `partition_count()`.
     pub placement: bool,
@@ -158,6 +172,22 @@ impl Expr {
 
     pub fn is_constant(&self) -> bool {
         !self.any(&|part| matches!(part.op, ExprOp::Field(_) | ExprOp::Context(_)))
+            && !self.has_free_variable(&mut Vec::new())
+    }
+
+    /// Whether it reads a variable that is not among `bound`, and is of no comprehension within it.
+    fn has_free_variable(&self, bound: &mut Vec<FieldId>) -> bool {
+        match &self.op {
+            ExprOp::Variable(variable) => !bound.contains(&variable.id),
+            ExprOp::Comprehension(variable) => {
+                let is_in_list = self.args[0].has_free_variable(bound);
+                bound.push(variable.id);
+                let is_in_rest = self.args[1..].iter().any(|arg| arg.has_free_variable(bound));
+                bound.pop();
+                is_in_list || is_in_rest
+            }
+            _ => self.args.iter().any(|arg| arg.has_free_variable(bound)),
+        }
     }
 
     pub fn has_secret(&self) -> bool {
@@ -167,7 +197,7 @@ impl Expr {
     /// The parts of its context that its value depends on. A rule that moves it must keep those the same.
     pub fn reads_context(&self) -> ContextParts {
         ContextParts {
-            batch: self.any(&|part| part.op == ExprOp::Context(Context::Txid)),
+            batch: self.any(&|part| matches!(part.op, ExprOp::Context(Context::Txid | Context::Now))),
             placement: self
                 .any(&|part| matches!(part.op, ExprOp::Context(Context::PartitionIndex | Context::PartitionCount))),
         }

@@ -88,6 +88,10 @@ fn check_types(plan: &Plan, expr: &Expr) -> Result<(), String> {
         ExprOp::If => expr.args[0].ty == Type::Bool && all_match(&expr.args[1..]),
         ExprOp::And | ExprOp::Or => expr.ty == Type::Bool && all_match(&expr.args),
         ExprOp::Coalesce | ExprOp::Try => all_match(&expr.args),
+        ExprOp::Comprehension(_) => {
+            let has_bool_condition = expr.args.get(2).is_none_or(|condition| condition.ty == Type::Bool);
+            expr.ty == Type::list(expr.args[1].ty.clone()) && has_bool_condition
+        }
         _ => true,
     };
     ensure(is_well_typed, "an expression's type does not fit its parts")?;

@@ -38,7 +38,7 @@ pub mod source;
 pub mod state;
 pub mod window;
 
-pub use expr::{Context, ContextParts, Expr, ExprOp};
+pub use expr::{Context, ContextParts, Expr, ExprOp, Variable};
 pub use graph::{Destination, FieldId, Fields, NodeId, Plan, positions};
 pub use join::Join;
 pub use node::{Combined, Node, Op, Repartition, SortKey, Top, TopRole, Unpack, Verb};

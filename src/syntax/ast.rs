@@ -404,6 +404,23 @@ impl Expr {
         false
     }
 
+    /// The names in it, but for those that stand for the variable of a comprehension within it.
+    pub fn free_names(&self) -> Vec<(&str, Span)> {
+        let (mut names, mut pending) = (Vec::new(), vec![self]);
+        while let Some(expr) = pending.pop() {
+            match &expr.kind {
+                ExprKind::Name(name) => names.push((name.as_str(), expr.span)),
+                ExprKind::Comprehension(parts) => {
+                    let in_scope = [&parts.element].into_iter().chain(&parts.condition).flat_map(Expr::free_names);
+                    names.extend(in_scope.filter(|(name, _)| *name != parts.variable.text));
+                    pending.push(&parts.list);
+                }
+                kind => pending.extend(kind.children().into_iter().rev()),
+            }
+        }
+        names
+    }
+
     pub fn as_name(&self) -> Option<Name> {
         if let ExprKind::Name(text) = &self.kind { Some(Name { text: text.clone(), span: self.span }) } else { None }
     }

@@ -108,11 +108,12 @@ impl FieldUses {
 
     fn add_exprs<'a>(&mut self, exprs: impl IntoIterator<Item = &'a Expr>) {
         let mut pending: Vec<&Expr> = exprs.into_iter().collect();
+        for (name, _) in pending.iter().flat_map(|expr| expr.free_names()) {
+            self.add_name(name);
+        }
         while let Some(expr) = pending.pop() {
-            match &expr.kind {
-                ExprKind::Name(name) => self.add_name(name),
-                ExprKind::Field(_, name) => _ = self.spellings.insert(name.text.clone()),
-                _ => {}
+            if let ExprKind::Field(_, name) = &expr.kind {
+                self.spellings.insert(name.text.clone());
             }
             pending.extend(expr.kind.children());
         }
@@ -128,6 +129,7 @@ mod tests {
         for (text, expected) in [
             (r#"from csv("a") | each b = c + 1 | filter D == "e" # f"#, "c d"),
             ("param p; fn f(x) = x; from s | map y = f({k: a}.k), z = b[$p]", "a b"),
+            ("from s | map y = [x + a for x in b if x > c], z = [d for d in d]", "a b c d"),
             ("from s | each x in a | flat_map y in b | project c | drop d | rename z = e", "a b c d e"),
             ("from s | min_by a | sort b desc | take 1 by c | partition_by d | partition e", "a b c d e"),
             ("from s | group_by k = a | window tumbling(1m, time: b) | aggregate x in f(c)", "a b c"),

@@ -10,7 +10,7 @@ use super::row::Row;
 use super::signature::BuiltinCall;
 use super::times::{order_warning, times_of};
 use crate::bind::operators::local::Assignments;
-use crate::compute::aggregates::{AggregateDef, BuiltinAggregate, MAX, MIN};
+use crate::compute::aggregates::{ARG_MAX, ARG_MIN, AggregateDef, BuiltinAggregate, MAX, MIN};
 use crate::data::Type;
 use crate::plan::aggregate::{AggregateCall, AggregateFunction};
 use crate::plan::running::Positional;
@@ -49,6 +49,7 @@ impl ExprBinder<'_> {
         let (Scope::Group { input, .. } | Scope::Analytic { input, .. }) = scope else {
             return Err(misplaced(name, arguments, span));
         };
+        self.check_reads_no_variable(name, arguments)?;
         let (function, arguments, ty) = match (self.definitions.callable(name), self.definitions.registered(name)) {
             (Some(Callable::Aggregator(definition)), _) => self.bind_user_call(definition, arguments, span, input)?,
             (_, Some(Registered::Combiner(foreign))) => {
@@ -66,7 +67,7 @@ impl ExprBinder<'_> {
             let text = format!("{}({})", name.text, self.fields.names(&arguments).collect::<Vec<_>>().join(", "));
             let mut times = Vec::new();
             // Such as `max`, `first` and `collect`, which give values as they came.
-            if let (AggregateFunction::Builtin(_), [argument]) = (&function, &arguments[..]) {
+            if let (AggregateFunction::Builtin(_), [argument, ..]) = (&function, &arguments[..]) {
                 let argument_type = &self.fields[*argument].ty;
                 if ty == *argument_type || ty == Type::list(argument_type.clone()) {
                     times = self.fields.times(*argument).to_vec();
@@ -138,8 +139,9 @@ impl ExprBinder<'_> {
             call.arguments.pop();
         }
         let ty = (definition.signature)(&mut call)?;
-        if [MIN.name, MAX.name].contains(&definition.name)
-            && let Some(warning) = order_warning(&call.arguments[0], self.fields, span)
+        if [MIN.name, MAX.name, ARG_MIN.name, ARG_MAX.name].contains(&definition.name)
+            && let Some(key) = call.arguments.last()
+            && let Some(warning) = order_warning(key, self.fields, span)
         {
             self.definitions.warn(warning);
         }

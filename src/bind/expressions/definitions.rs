@@ -211,11 +211,12 @@ impl<'a> Definitions<'a> {
     /// A body is typed only when it is called, but its names are checked at once.
     fn check_body(&self, owner: &Name, body: &ast::Expr, variables: &[&Name]) -> Result<(), Diagnostic> {
         let known: HashSet<&str> = variables.iter().map(|variable| variable.text.as_str()).collect();
+        let free_names: HashSet<u32> = body.free_names().into_iter().map(|(_, span)| span.start).collect();
         let mut pending = vec![body];
         while let Some(expr) = pending.pop() {
             let mut children = expr.kind.children();
             match &expr.kind {
-                ExprKind::Name(name) if !known.contains(name.as_str()) => {
+                ExprKind::Name(name) if free_names.contains(&expr.span.start) && !known.contains(name.as_str()) => {
                     let also: String = variables.iter().map(|variable| format!(", `{}`", variable.text)).collect();
                     return Err(Diagnostic::at(expr.span, format!("`{name}` is not an argument here"))
                         .suggest(name, known)

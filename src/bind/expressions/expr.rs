@@ -12,7 +12,7 @@ use crate::compute::aggregates::AggregateDef;
 use crate::compute::functions::Function;
 use crate::data::{Field, MAX_NESTING, Type};
 use crate::plan::running::Positional;
-use crate::plan::{Expr, Fields};
+use crate::plan::{Context, Expr, ExprOp, Fields, Variable};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{self, Arguments, ExprKind, FunctionDefinition, Literal, MAX_HEIGHT, Name, UnaryOp};
 
@@ -48,6 +48,8 @@ pub struct ExprBinder<'a> {
     pub collected: Collected,
     /// While an accumulator's type is being found, `null + 1s` must not be guessed to be a duration.
     pub(super) null_is_unknown: bool,
+    /// The variables of the comprehensions around the node that is being bound, outermost first.
+    pub(super) variables: Vec<Variable>,
     /// How many nodes this binder has made.
     nodes: usize,
     /// How deep the node that is being bound lies, with functions expanded.
@@ -56,7 +58,15 @@ pub struct ExprBinder<'a> {
 
 impl<'a> ExprBinder<'a> {
     pub fn new(definitions: &'a Definitions<'a>, fields: &'a mut Fields) -> Self {
-        ExprBinder { definitions, fields, collected: Collected::default(), null_is_unknown: false, nodes: 0, depth: 0 }
+        ExprBinder {
+            definitions,
+            fields,
+            collected: Collected::default(),
+            null_is_unknown: false,
+            variables: Vec::new(),
+            nodes: 0,
+            depth: 0,
+        }
     }
 
     pub fn bind(&mut self, expr: &ast::Expr, scope: Scope) -> Result<Expr, Diagnostic> {
@@ -65,6 +75,9 @@ impl<'a> ExprBinder<'a> {
         self.depth += 1;
         let bound = self.bind_kind(&expr.kind, expr.span, scope);
         self.depth -= 1;
+        if let (Scope::Constant, 0, Ok(constant)) = (scope, self.depth, &bound) {
+            check_reads_no_clock(constant)?;
+        }
         bound
     }
 
@@ -123,7 +136,7 @@ impl<'a> ExprBinder<'a> {
             ExprKind::Name(name) => self.bind_name(name, span, scope),
             ExprKind::Param(name) => Ok(Expr { span, ..self.copy(self.definitions.param(name, span)?, span)? }),
             ExprKind::List(elements) => within_limits(operators::make_list(self.bind_all(elements, scope)?, span)?),
-            ExprKind::Comprehension(_) => Err(Diagnostic::at(span, "list comprehensions are not built yet")),
+            ExprKind::Comprehension(written) => self.bind_comprehension(written, span, scope),
             ExprKind::Record(fields) => self.bind_record(fields, span, scope),
             ExprKind::Call(name, arguments) => self
                 .bind_call(name, arguments, span, scope)
@@ -162,6 +175,9 @@ impl<'a> ExprBinder<'a> {
     }
 
     fn bind_name(&mut self, name: &str, span: Span, scope: Scope) -> Result<Expr, Diagnostic> {
+        if let Some(variable) = self.read_variable(name, span) {
+            return Ok(variable);
+        }
         let found = match scope {
             Scope::Row(row) | Scope::Analytic { row, .. } => row.find(name, span, self.fields),
             Scope::Group { keys, input } => {
@@ -249,9 +265,18 @@ impl<'a> ExprBinder<'a> {
         let values = self.bind_all(&arguments.positional, scope)?;
         let variables: Vec<(&str, Expr)> =
             function.parameters.iter().map(|name| name.text.as_str()).zip(values).collect();
-        let body = self.bind(&function.body, Scope::Body(&variables));
+        let body = self.without_variables(|binder| binder.bind(&function.body, Scope::Body(&variables)));
         body.map_err(|error| if matches!(scope, Scope::Body(_)) { error } else { error.related(span, "in this call") })
     }
+}
+
+/// Params and options are computed once, before there is a batch for `now()` to give the time of.
+fn check_reads_no_clock(constant: &Expr) -> Result<(), Diagnostic> {
+    if !constant.any(&|part| part.op == ExprOp::Context(Context::Now)) {
+        return Ok(());
+    }
+    Err(Diagnostic::at(constant.span, "this must be a constant, but `now()` changes with each batch")
+        .help("call it in a step, as in `each at = now()`, or pass the time as a `param`"))
 }
 
 /// Checks the number of arguments of a call that takes no option.

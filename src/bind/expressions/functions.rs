@@ -2,12 +2,13 @@
 
 use std::env::VarError;
 
+use super::coerce::expect;
 use super::constants::constant_text;
 use super::expr::{ExprBinder, Scope, check_count};
 use super::signature::BuiltinCall;
 use super::special_forms::{SPECIAL_FORMS, SpecialForm};
-use crate::compute::functions::{Function, FunctionDef, Zone};
-use crate::data::Value;
+use crate::compute::functions::{Function, FunctionDef};
+use crate::data::{Type, Value};
 use crate::eval;
 use crate::plan::{Expr, ExprOp};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -60,7 +61,8 @@ impl ExprBinder<'_> {
         span: Span,
         scope: Scope,
     ) -> Result<Expr, Diagnostic> {
-        let (zone, zone_span) = self.bind_zone(function, arguments, scope)?;
+        let zone = self.bind_zone(function, arguments, scope)?;
+        let zone_span = arguments.named.first().map_or(span, |(_, zone)| zone.span);
         let mut call = match function {
             BuiltinFunction::Kernel(definition) => self.bind_kernel_call(definition, zone, arguments, span, scope)?,
             BuiltinFunction::Special(form) => {
@@ -69,34 +71,33 @@ impl ExprBinder<'_> {
                 (form.bind)(values, span)?
             }
         };
-        check_constants(&call, zone_span.unwrap_or(span))?;
+        check_constants(&call, zone_span)?;
         self.resolve_secrets(&mut call)?;
         self.apply_zone(call)
     }
 
-    /// The value of `zone:`, the only option that a function can have, and where it is written.
+    /// The value of `zone:`, the only option that a function can have.
     fn bind_zone(
         &mut self,
         function: BuiltinFunction,
         arguments: &Arguments,
         scope: Scope,
-    ) -> Result<(Zone, Option<Span>), Diagnostic> {
-        let (mut zone, mut span) = (None, None);
+    ) -> Result<Option<Expr>, Diagnostic> {
+        let mut zone = None;
         for (option, value) in &arguments.named {
             if option.text != "zone" || !function.takes_zone() || zone.is_some() {
                 let message = format!("`{}` has no such option as `{}`", function.name(), option.text);
                 return Err(Diagnostic::at(option.span, message));
             }
-            zone = Some(constant_text(&self.bind(value, scope)?, "a zone")?.into());
-            span = Some(value.span);
+            zone = Some(expect(self.bind(value, scope)?, &Type::String, "a zone")?);
         }
-        Ok((zone, span))
+        Ok(zone)
     }
 
     fn bind_kernel_call(
         &mut self,
         definition: &'static FunctionDef,
-        zone: Zone,
+        zone: Option<Expr>,
         arguments: &Arguments,
         span: Span,
         scope: Scope,
@@ -122,7 +123,17 @@ impl ExprBinder<'_> {
             check_arity()?;
         }
         let result = self.check_call(definition.signature, &mut call)?;
-        let call = Expr::call(Function::Builtin(definition, zone), call.arguments, result, span);
+        let function = match zone {
+            None => Function::Builtin(definition, None),
+            Some(zone) if zone.is_constant() => {
+                Function::Builtin(definition, Some(constant_text(&zone, "a zone")?.into()))
+            }
+            Some(zone) => {
+                call.arguments.push(zone);
+                Function::ZonePerRow(definition)
+            }
+        };
+        let call = Expr::call(function, call.arguments, result, span);
         self.warn_of_constants(&call, written);
         Ok(call)
     }

@@ -21,6 +21,7 @@
 
 pub mod aggregate_call;
 pub mod coerce;
+mod comprehension;
 pub mod constants;
 pub mod definitions;
 pub mod expr;

@@ -18,6 +18,7 @@ impl ExprBinder<'_> {
         scope: Scope,
     ) -> Result<Expr, Diagnostic> {
         let Scope::Analytic { input, is_ordered: true, .. } = scope else { return Err(misplaced(name, span)) };
+        self.check_reads_no_variable(name, arguments)?;
         let function = match name.text.as_str() {
             "lag" | "lead" => {
                 let default_help = format!("for a default, write `{}(x, n) ?? default`", name.text);

@@ -32,6 +32,13 @@ pub const SPECIAL_FORMS: &[SpecialForm] = &[
         bind: |_, span| Ok(context(Context::Txid, span)),
     },
     SpecialForm {
+        name: "now",
+        usage: &["now()"],
+        help: "The time at which the batch started.",
+        arity: 0,
+        bind: |_, span| Ok(Expr::new(ExprOp::Context(Context::Now), Vec::new(), Type::Timestamp, span)),
+    },
+    SpecialForm {
         name: "partition_index",
         usage: &["partition_index()"],
         help: "The number of the row's partition, from 0.",

@@ -21,6 +21,11 @@ use crate::syntax::ast::BinaryOp;
 pub fn times_of(expr: &Expr, fields: &Fields) -> Vec<TimeField> {
     match &expr.op {
         ExprOp::Field(id) => fields.times(*id).to_vec(),
+        ExprOp::Variable(variable) => fields.times(variable.id).to_vec(),
+        ExprOp::Comprehension(_) => times_of(&expr.args[1], fields),
+        ExprOp::Call(Function::Builtin(definition, _)) if definition.properties.picks_elements => {
+            if expr.args[0].ty == Type::String { Vec::new() } else { times_of(&expr.args[0], fields) }
+        }
         ExprOp::Call(Function::RecordField(position)) => match &expr.args[0].ty {
             Type::Record(parts) => TimeField::under(&times_of(&expr.args[0], fields), &parts[*position].name),
             _ => Vec::new(),
@@ -142,7 +147,9 @@ pub fn order_warning(key: &Expr, fields: &Fields, span: Span) -> Option<Diagnost
 
 /// Whether this is a call of `timestamp` with a zone on a timestamp, whose result depends on how that was written.
 pub fn is_zone_on_timestamp(expr: &Expr) -> bool {
-    let ExprOp::Call(Function::Builtin(definition, Some(_))) = &expr.op else { return false };
+    let ExprOp::Call(Function::Builtin(definition, Some(_)) | Function::ZonePerRow(definition)) = &expr.op else {
+        return false;
+    };
     (definition.name == "timestamp" || **definition == LOCAL_TIMESTAMP) && expr.args[0].ty == Type::Timestamp
 }
 
@@ -177,7 +184,8 @@ impl ExprBinder<'_> {
             }
             Some(offsets) => {
                 if offsets.some_lack
-                    && let ExprOp::Call(Function::Builtin(definition, _)) = &mut call.op
+                    && let ExprOp::Call(Function::Builtin(definition, _) | Function::ZonePerRow(definition)) =
+                        &mut call.op
                 {
                     *definition = &LOCAL_TIMESTAMP;
                 }

@@ -230,7 +230,7 @@ impl ExprBinder<'_> {
             .zip(&variables)
             .map(|(name, &id)| (name.text.as_str(), self.fields.read(id, name.span)))
             .collect();
-        let body = self.bind(&clause.body, Scope::Body(&values));
+        let body = self.without_variables(|binder| binder.bind(&clause.body, Scope::Body(&values)));
         Ok(Some(Clause { variables, body: body.map_err(|error| error.related(instance.span, "in this call"))? }))
     }
 }

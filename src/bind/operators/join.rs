@@ -13,7 +13,7 @@ use crate::data::{Type, quote_name};
 use crate::plan::join::{JoinOutput, LEFT, RIGHT};
 use crate::plan::{FieldId, Join, Node, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{self, ExprKind, JoinInput, JoinKind, Name};
+use crate::syntax::ast::{self, JoinInput, JoinKind, Name};
 
 /// A join that is being bound, and its two inputs.
 pub(super) struct PendingJoin {
@@ -193,8 +193,8 @@ impl Binder<'_> {
     ) -> Result<(), Diagnostic> {
         let left: HashSet<&str> = self.plan.fields.names(&fields.left).collect();
         let is_used = |name: &str| {
-            let is_name = |part: &ast::Expr| matches!(&part.kind, ExprKind::Name(used) if used.to_lowercase() == name.to_lowercase());
-            written.condition.as_ref().is_some_and(|condition| condition.contains(is_name))
+            let mut used = written.condition.iter().flat_map(ast::Expr::free_names);
+            used.any(|(used, _)| used.to_lowercase() == name.to_lowercase())
         };
         let clashes = |name: &&str| left.contains(name) && (!output.tests_existence() || is_used(name));
         let clashing: Vec<String> =

@@ -200,7 +200,7 @@ impl ErrorSearch<'_, '_> {
             let mut found = keys.into_iter().chain([&self.row]).flat_map(|row| row.find(name, expr.span, fields));
             found.any(|field| self.untyped.contains(&field))
         };
-        !self.untyped.is_empty() && expr.contains(|part| matches!(&part.kind, ExprKind::Name(name) if is_untyped(name)))
+        !self.untyped.is_empty() && expr.free_names().into_iter().any(|(name, _)| is_untyped(name))
     }
 }
 
@@ -210,6 +210,8 @@ fn parts(expr: &ast::Expr) -> Vec<&ast::Expr> {
     match &expr.kind {
         // Its second argument is a type.
         ExprKind::Call(name, _) if name.text == "parse_json" => parts.truncate(1),
+        // The parts after the list cannot be bound without the variable.
+        ExprKind::Comprehension(_) => parts.truncate(1),
         // The least int is one only with its sign.
         _ => parts.retain(|part| !matches!(part.kind, ExprKind::Literal(Literal::Int(_)))),
     }

@@ -9,11 +9,14 @@
 //! the file's `AGGREGATES`, and give it a row in `docs/language.md`. The tests in `bind/expressions/tests` then try it
 //! on arguments of every type.
 
+mod arg_extreme;
 mod count;
+mod covariance;
 mod definition;
 mod distinct;
 mod extreme;
 mod in_order;
+mod mode;
 mod quantile;
 mod running;
 mod sum;
@@ -22,22 +25,28 @@ mod variance;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, Int64Array};
+use arrow::buffer::NullBuffer;
 use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 
 use crate::support::diagnostic::Diagnostic;
 
+pub use arg_extreme::{ARG_MAX, ARG_MIN};
 pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
 pub use extreme::{ALL, ANY, MAX, MIN};
+pub use mode::{MODE, ValueCounts};
 pub use quantile::{MIDDLE, interpolate, quantile_position};
 pub use running::{DistinctSet, RunningQuantile};
 pub use sum::SUM;
 
 /// Every built-in aggregate, by the file that defines it.
-static FAMILIES: [&[&AggregateDef]; 7] = [
+static FAMILIES: [&[&AggregateDef]; 10] = [
+    arg_extreme::AGGREGATES,
     count::AGGREGATES,
+    covariance::AGGREGATES,
     distinct::AGGREGATES,
     extreme::AGGREGATES,
     in_order::AGGREGATES,
+    mode::AGGREGATES,
     quantile::AGGREGATES,
     sum::AGGREGATES,
     variance::AGGREGATES,
@@ -94,6 +103,15 @@ fn for_each_value<T: ArrowPrimitiveType>(groups: Groups, array: &ArrayRef, mut v
     match array.nulls().filter(|nulls| nulls.null_count() > 0) {
         None => groups.ids.iter().zip(values).for_each(|(&group, &value)| visit(group as usize, value)),
         Some(nulls) => nulls.valid_indices().for_each(|row| visit(groups.ids[row] as usize, values[row])),
+    }
+}
+
+/// Visits each row in which neither of two arguments is null.
+#[inline(always)]
+fn for_each_pair(arguments: &[ArrayRef], visit: impl FnMut(usize)) {
+    match NullBuffer::union(arguments[0].logical_nulls().as_ref(), arguments[1].logical_nulls().as_ref()) {
+        None => (0..arguments[0].len()).for_each(visit),
+        Some(nulls) => nulls.valid_indices().for_each(visit),
     }
 }
 

@@ -1,4 +1,5 @@
-//! `variance` and `stddev`, from a running mean, since a sum of squares loses every digit when the mean is large.
+//! Variances and standard deviations. They keep a running mean, since a sum of squares loses every digit when the mean
+//! is large.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use super::{Accumulator, Groups, float_array, floats, for_each_value, grow_to, i
 use crate::data::{Field, Type};
 use crate::support::diagnostic::Diagnostic;
 
-pub static AGGREGATES: &[&AggregateDef] = &[&VARIANCE, &STDDEV];
+pub static AGGREGATES: &[&AggregateDef] = &[&VARIANCE, &STDDEV, &VARIANCE_POP, &STDDEV_POP];
 
 static VARIANCE: AggregateDef = AggregateDef {
     name: "variance",
@@ -22,7 +23,7 @@ static VARIANCE: AggregateDef = AggregateDef {
     depends_on_order: false,
     partial_fields: moment_fields,
     partial_from_result: None,
-    accumulator: |_, _| Box::new(Variance { takes_root: false, moments: Vec::new() }),
+    accumulator: |_, _| Box::new(Variance { takes_root: false, is_sample: true, moments: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
 };
 
@@ -35,7 +36,33 @@ static STDDEV: AggregateDef = AggregateDef {
     depends_on_order: false,
     partial_fields: moment_fields,
     partial_from_result: None,
-    accumulator: |_, _| Box::new(Variance { takes_root: true, moments: Vec::new() }),
+    accumulator: |_, _| Box::new(Variance { takes_root: true, is_sample: true, moments: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static VARIANCE_POP: AggregateDef = AggregateDef {
+    name: "variance_pop",
+    usage: &["variance_pop(x)"],
+    help: "The variance of a whole population.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: moment_fields,
+    partial_from_result: None,
+    accumulator: |_, _| Box::new(Variance { takes_root: false, is_sample: false, moments: Vec::new() }),
+    properties: AggregateProperties::DEFAULT,
+};
+
+static STDDEV_POP: AggregateDef = AggregateDef {
+    name: "stddev_pop",
+    usage: &["stddev_pop(x)"],
+    help: "The standard deviation of a whole population.",
+    arity: 1..=1,
+    signature: |call| call.fixed(&[Type::Float], Type::Float),
+    depends_on_order: false,
+    partial_fields: moment_fields,
+    partial_from_result: None,
+    accumulator: |_, _| Box::new(Variance { takes_root: true, is_sample: false, moments: Vec::new() }),
     properties: AggregateProperties::DEFAULT,
 };
 
@@ -45,6 +72,7 @@ fn moment_fields(_: &[Type]) -> Vec<Field> {
 
 struct Variance {
     takes_root: bool,
+    is_sample: bool,
     moments: Vec<Moments>,
 }
 
@@ -99,10 +127,11 @@ impl Accumulator for Variance {
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
         let result = |moments: Moments| {
-            if moments.count < 2 {
+            let divisor = moments.count - i64::from(self.is_sample);
+            if divisor < 1 {
                 return None;
             }
-            let variance = moments.squares / (moments.count - 1) as f64;
+            let variance = moments.squares / divisor as f64;
             Some(if self.takes_root { variance.sqrt() } else { variance })
         };
         Ok(Arc::new(Float64Array::from_iter(take_all(&mut self.moments, group_count).into_iter().map(result))))

@@ -47,6 +47,8 @@ pub struct FunctionProperties {
     /// Whether the signature can only guess the result's type from a null argument. While the binder is inferring the
     /// type of an accumulator, such a call then has no type until its arguments have theirs.
     pub guesses_type_of_null: bool,
+    /// Whether, given a list, it gives some of its elements unchanged. What is known of a source's times then holds.
+    pub picks_elements: bool,
     /// Advice for a call with the wrong number of arguments.
     pub arity_help: Option<&'static str>,
     /// Refuses constants that no row could work with, such as a bad regex.
@@ -64,6 +66,7 @@ impl FunctionProperties {
         takes_zone: false,
         takes_type: false,
         guesses_type_of_null: false,
+        picks_elements: false,
         arity_help: None,
         check_constants: |_| Ok(()),
         constants_warning: |_| None,
@@ -71,6 +74,7 @@ impl FunctionProperties {
     };
     pub const CHEAP: FunctionProperties = FunctionProperties { is_cheap: true, ..FunctionProperties::DEFAULT };
     pub const HUGE: FunctionProperties = FunctionProperties { can_be_huge: true, ..FunctionProperties::DEFAULT };
+    pub const PICKING: FunctionProperties = FunctionProperties { picks_elements: true, ..FunctionProperties::DEFAULT };
     pub const ZONED: FunctionProperties = FunctionProperties { takes_zone: true, ..FunctionProperties::DEFAULT };
 
     pub const fn intrinsic(intrinsic: Intrinsic) -> FunctionProperties {

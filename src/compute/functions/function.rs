@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::call::{Body, body};
 use super::clock::Clock;
 use super::definition::{Argument, CallSite, FunctionDef, FunctionProperties, InvalidConstant};
-use super::{Foreign, arithmetic, compare, convert, foreign, lists, membership, text};
+use super::{Foreign, arithmetic, compare, convert, foreign, lists, membership, text, zone_per_row};
 use crate::data::Type;
 
 /// An IANA time zone's name. `None` is UTC.
@@ -44,6 +44,8 @@ pub enum Function {
     Widen,
     /// A function that is called by name, with the value of its option `zone:`.
     Builtin(&'static FunctionDef, Zone),
+    /// A built-in function whose `zone:` is not a constant. The zone is one more argument, after the function's own.
+    ZonePerRow(&'static FunctionDef),
     /// The types that it was registered with.
     Foreign(Foreign),
 }
@@ -57,7 +59,7 @@ impl Function {
             MakeList | MakeRecord => FunctionProperties { is_strict: false, ..FunctionProperties::DEFAULT },
             Concat => FunctionProperties::HUGE,
             In | Index | Foreign(_) => FunctionProperties::DEFAULT,
-            Builtin(definition, _) => definition.properties,
+            Builtin(definition, _) | ZonePerRow(definition) => definition.properties,
         }
     }
 
@@ -69,7 +71,7 @@ impl Function {
             Arithmetic(operator) => arithmetic::binary_can_fail(*operator, &site),
             Negate => arithmetic::sign_change_can_fail(&site),
             Widen => convert::conversion_can_fail(&site),
-            Concat | Foreign(_) => true,
+            Concat | ZonePerRow(_) | Foreign(_) => true,
             Compare(_) | Not | IsNull | In | MakeList | MakeRecord | RecordField(_) | Index => false,
             Builtin(definition, _) => (definition.can_fail)(&site),
         }
@@ -107,13 +109,17 @@ impl Function {
             Index => body(lists::index),
             Widen => convert::conversion(&site),
             Builtin(definition, _) => (definition.kernel)(&site),
+            ZonePerRow(definition) => zone_per_row::kernel(definition, arguments, result),
             Foreign(function) => foreign::kernel(function.clone()),
         }
     }
 
     fn call_site<'a>(&'a self, arguments: &'a [Argument<'a>], result: &'a Type) -> CallSite<'a> {
-        let zone = if let Function::Builtin(_, zone) = self { zone.as_deref() } else { None };
-        CallSite { arguments, result, zone }
+        match self {
+            Function::Builtin(_, zone) => CallSite { arguments, result, zone: zone.as_deref() },
+            Function::ZonePerRow(_) => CallSite { arguments: &arguments[..arguments.len() - 1], result, zone: None },
+            _ => CallSite { arguments, result, zone: None },
+        }
     }
 }
 

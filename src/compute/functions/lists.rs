@@ -86,7 +86,7 @@ pub fn index(call: &mut Call) -> ArrayRef {
 
 /// The offsets for lists of these lengths. A list that is too long fails before anything is allocated for it, and
 /// is left empty, as a null one is.
-fn checked_offsets(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i64> {
+pub fn checked_offsets(call: &mut Call, length: impl Fn(usize) -> u64) -> OffsetBuffer<i64> {
     let mut room = (MAX_RESULT_BYTES / size_of::<i64>()) as u64;
     OffsetBuffer::from_lengths((0..call.rows).map(|row| {
         let length = if call.is_null(row) { 0 } else { length(row) };

@@ -24,6 +24,7 @@
 //! `if` that the row does not take. [`Kernel::call`] handles what all functions share (null arguments, failed rows and
 //! calls on constants alone), so a kernel's body is only a loop.
 
+mod addresses;
 mod arithmetic;
 mod backtrack;
 mod call;
@@ -32,15 +33,20 @@ mod clock;
 mod compare;
 mod contiguous;
 mod convert;
+mod dates;
 mod decimal;
 mod definition;
+mod digests;
 mod foreign;
 mod function;
+mod json_get;
 mod kernel;
+mod list_elements;
 mod lists;
 mod loops;
 mod membership;
 mod numbers;
+mod padding;
 mod regex;
 mod searcher;
 mod source_times;
@@ -50,27 +56,40 @@ mod tests;
 mod text;
 mod time;
 mod time_text;
+mod trigonometry;
+mod urls;
 mod writer;
+mod zone_per_row;
 
+pub use compare::order as comparator;
 pub use definition::{Argument, FunctionDef, Intrinsic};
 pub use foreign::{Foreign, ForeignDef, ForeignError, ForeignRole};
-pub use function::{Arithmetic, Comparison, Function, Zone};
+pub use function::{Arithmetic, Comparison, Function};
 pub use kernel::{FailureReason, Failures, Kernel};
 pub use source_times::{EXACT_TIME, LOCAL_TIMESTAMP};
 pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};
+pub use writer::MAX_RESULT_BYTES;
 
 /// Every built-in function, by the file that defines it.
-static FAMILIES: [&[FunctionDef]; 10] = [
+static FAMILIES: [&[FunctionDef]; 18] = [
+    addresses::FUNCTIONS,
     case::FUNCTIONS,
     compare::FUNCTIONS,
     convert::FUNCTIONS,
+    dates::FUNCTIONS,
+    digests::FUNCTIONS,
+    json_get::FUNCTIONS,
+    list_elements::FUNCTIONS,
     lists::FUNCTIONS,
     numbers::FUNCTIONS,
+    padding::FUNCTIONS,
     regex::FUNCTIONS,
     split::FUNCTIONS,
     text::FUNCTIONS,
     time::FUNCTIONS,
     time_text::FUNCTIONS,
+    trigonometry::FUNCTIONS,
+    urls::FUNCTIONS,
 ];
 
 impl FunctionDef {

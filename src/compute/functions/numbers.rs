@@ -1,9 +1,10 @@
 //! `abs`, rounding, and the functions of floats.
 
 use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 
 use super::arithmetic;
-use super::call::{Body, Call, OVERFLOW, Values, body};
+use super::call::{Body, Call, OVERFLOW, Values, body, bools};
 use super::decimal::{Digits, divide_rounding, power_of_ten};
 use super::definition::{CallSite, FunctionDef, FunctionProperties, Intrinsic, never};
 use super::loops::{map, zip};
@@ -74,6 +75,26 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         properties: FunctionProperties::DEFAULT,
     },
     FunctionDef {
+        name: "log10",
+        usage: &["log10(x)"],
+        help: "The logarithm to base 10.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| of_float(f64::log10),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "log2",
+        usage: &["log2(x)"],
+        help: "The logarithm to base 2.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Float),
+        can_fail: never,
+        kernel: |_| of_float(f64::log2),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
         name: "exp",
         usage: &["exp(x)"],
         help: "The number e to the power of x.",
@@ -91,6 +112,26 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         signature: |call| call.fixed(&[Type::Float, Type::Float], Type::Float),
         can_fail: never,
         kernel: |_| body(pow),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "sign",
+        usage: &["sign(x)"],
+        help: "The int -1, 0 or 1, for a number or a duration below, at or above zero.",
+        arity: 1..=1,
+        signature: |call| abs_signature(call).and(Ok(Type::Int)),
+        can_fail: never,
+        kernel: |site| sign(site.ty(0)),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "is_nan",
+        usage: &["is_nan(x)"],
+        help: "Whether the float is NaN.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::Float], Type::Bool),
+        can_fail: never,
+        kernel: |_| body(is_nan),
         properties: FunctionProperties::DEFAULT,
     },
 ];
@@ -121,12 +162,25 @@ fn rounding_can_fail(site: &CallSite) -> bool {
     }
 }
 
-fn of_float(compute: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Body {
+pub fn of_float(compute: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Body {
     body(move |call| map(call, &compute))
 }
 
 fn pow(call: &mut Call) -> ArrayRef {
     zip(call, f64::powf)
+}
+
+fn sign(ty: &Type) -> Body {
+    match ty {
+        Type::Float => body(|call| map(call, |value: f64| i64::from(value > 0.0) - i64::from(value < 0.0))),
+        Type::Decimal { .. } => body(|call| map(call, |value: i128| value.signum() as i64)),
+        _ => body(|call| map(call, i64::signum)),
+    }
+}
+
+fn is_nan(call: &mut Call) -> ArrayRef {
+    let values = call.values::<f64>(0);
+    bools(BooleanBuffer::collect_bool(call.rows, |row| values.get(row).is_nan()))
 }
 
 fn floor(ty: &Type) -> Body {

@@ -7,6 +7,7 @@ mod time;
 
 use arrow::array::{Array, BooleanArray};
 
+use super::function::Zone;
 use super::searcher::capture_names;
 use super::*;
 use crate::compute::parse::{parse_date, parse_decimal, parse_duration, parse_timestamp};

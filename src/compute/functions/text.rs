@@ -1,14 +1,17 @@
 //! Functions of strings. Those that give a part of their argument point into it and copy nothing.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use memchr::memmem::Finder;
+use unicode_segmentation::UnicodeSegmentation;
 
 use super::call::{Call, Texts, Values, body, bools};
 use super::contiguous::ContiguousText;
 use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, never};
 use super::writer::{STRING_TOO_LONG, TextWriter};
-use super::{lists, membership};
+use super::{list_elements, lists, membership};
 use crate::compute::signature::UncheckedCall;
 use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
 use crate::data::Type;
@@ -23,6 +26,36 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         signature: |call| call.fixed(&[Type::String], Type::String),
         can_fail: never,
         kernel: |_| body(trim),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "ltrim",
+        usage: &["ltrim(s)"],
+        help: "The string without the white space at its start.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::String),
+        can_fail: never,
+        kernel: |_| body(|call| parts(call, |text, _| text.trim_start())),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "rtrim",
+        usage: &["rtrim(s)"],
+        help: "The string without the white space at its end.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::String),
+        can_fail: never,
+        kernel: |_| body(|call| parts(call, |text, _| text.trim_end())),
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "byte_length",
+        usage: &["byte_length(s)"],
+        help: "The number of bytes that the string takes in UTF-8.",
+        arity: 1..=1,
+        signature: |call| call.fixed(&[Type::String], Type::Int),
+        can_fail: never,
+        kernel: |_| body(byte_length),
         properties: FunctionProperties::DEFAULT,
     },
     FunctionDef {
@@ -57,6 +90,26 @@ pub const FUNCTIONS: &[FunctionDef] = &[
             _ => membership::is_in(site.arguments, 1, 0),
         },
         properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "index_of",
+        usage: &["index_of(s, part)", "index_of(list, x)"],
+        help: "The first position of this part of the string, or this element of the list, or null.",
+        arity: 2..=2,
+        signature: |call| contains_signature(call).and(Ok(Type::Int)),
+        can_fail: never,
+        kernel: |site| if *site.ty(0) == Type::String { body(index_of) } else { body(list_elements::index_of) },
+        properties: FunctionProperties::DEFAULT,
+    },
+    FunctionDef {
+        name: "reverse",
+        usage: &["reverse(x)"],
+        help: "A string or a list, from its end to its start.",
+        arity: 1..=1,
+        signature: reverse_signature,
+        can_fail: never,
+        kernel: |site| if *site.ty(0) == Type::String { body(reverse) } else { body(list_elements::reverse) },
+        properties: FunctionProperties { guesses_type_of_null: true, ..FunctionProperties::PICKING },
     },
     FunctionDef {
         name: "starts_with",
@@ -104,6 +157,14 @@ fn length_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
     match call.ty(0) {
         Type::List(_) => Ok(Type::Int),
         _ => call.fixed(&[Type::String], Type::Int),
+    }
+}
+
+fn reverse_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
+    match call.ty(0) {
+        list @ Type::List(_) => Ok(list),
+        Type::String | Type::Null => call.fixed(&[Type::String], Type::String),
+        _ => Err(call.mistyped(0, "string or a list")),
     }
 }
 
@@ -182,7 +243,7 @@ fn substring(call: &mut Call) -> ArrayRef {
 
 /// How many bytes the first `count` code points take.
 #[inline]
-fn skip_chars(text: &str, count: usize) -> usize {
+pub fn skip_chars(text: &str, count: usize) -> usize {
     match text.as_bytes().get(..count) {
         None => text.len(),
         Some(head) if head.is_ascii() => count,
@@ -190,10 +251,44 @@ fn skip_chars(text: &str, count: usize) -> usize {
     }
 }
 
+#[inline]
+pub fn count_chars(text: &str) -> usize {
+    if text.is_ascii() { text.len() } else { text.chars().count() }
+}
+
 fn length(call: &mut Call) -> ArrayRef {
     let texts = call.texts(0);
-    let count = |text: &str| if text.is_ascii() { text.len() } else { text.chars().count() } as i64;
-    call.numbers((0..call.rows).map(|row| count(texts.get(row))).collect())
+    call.numbers((0..call.rows).map(|row| count_chars(texts.get(row)) as i64).collect())
+}
+
+fn byte_length(call: &mut Call) -> ArrayRef {
+    let texts = call.texts(0);
+    call.numbers((0..call.rows).map(|row| texts.get(row).len() as i64).collect())
+}
+
+fn index_of(call: &mut Call) -> ArrayRef {
+    let (texts, mut needles) = (call.texts(0), Needles::new(call.texts(1)));
+    let position = |row| {
+        let text = texts.get(row);
+        let found = needles.finder(row).find(text.as_bytes())?;
+        Some(count_chars(&text[..found]) as i64)
+    };
+    Arc::new((0..call.rows).map(position).collect::<Int64Array>())
+}
+
+/// Grapheme clusters stay whole, so that an accent stays on its letter.
+fn reverse(call: &mut Call) -> ArrayRef {
+    let texts = call.texts(0);
+    let write = |writer: &mut TextWriter, row| {
+        let text = texts.get(row);
+        if text.is_ascii() {
+            (0..text.len()).rev().for_each(|at| writer.push(&text[at..=at]));
+        } else {
+            text.graphemes(true).rev().for_each(|cluster| writer.push(cluster));
+        }
+        Ok(())
+    };
+    TextWriter::write_rows(call, texts.array.total_bytes_len(), write).finish()
 }
 
 fn contains(call: &mut Call) -> ArrayRef {

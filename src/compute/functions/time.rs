@@ -56,6 +56,36 @@ pub const FUNCTIONS: &[FunctionDef] = &[
         properties: FunctionProperties::ZONED,
     },
     FunctionDef {
+        name: "quarter",
+        usage: &["quarter(t)"],
+        help: "The quarter of the year, from 1 to 4.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), |date| civil_from_days(date).1.div_ceil(3) as i64),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "week",
+        usage: &["week(t)"],
+        help: "The week of the year by ISO 8601, from 1 to 53.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), iso_week),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
+        name: "day_of_year",
+        usage: &["day_of_year(t)"],
+        help: "The day of the year, from 1 to 366.",
+        arity: 1..=1,
+        signature: part_signature,
+        can_fail: never,
+        kernel: |site| part_of_date(site.clock(), day_of_year),
+        properties: FunctionProperties::ZONED,
+    },
+    FunctionDef {
         name: "hour",
         usage: &["hour(t)"],
         help: "The hour, from 0 to 23.",
@@ -196,6 +226,18 @@ pub fn in_range(micros: i64) -> Result<i64, &'static str> {
 #[inline]
 fn days_since_monday(date: i32) -> i32 {
     (date as i64 + 3).rem_euclid(7) as i32
+}
+
+#[inline]
+fn day_of_year(date: i32) -> i64 {
+    date as i64 - days_from_civil(civil_from_days(date).0, 1, 1) as i64 + 1
+}
+
+/// A week belongs to the year that its Thursday is in.
+#[inline]
+fn iso_week(date: i32) -> i64 {
+    let thursday = date.saturating_add(3 - days_since_monday(date));
+    (day_of_year(thursday) + 6) / 7
 }
 
 pub fn is_date(call: &Call) -> bool {

@@ -52,6 +52,21 @@ impl TextWriter {
         }
     }
 
+    /// The size is checked first, so a huge count costs nothing.
+    pub fn push_repeated(&mut self, text: &str, count: usize) {
+        let (start, bytes) = (self.text.len(), text.len().saturating_mul(count));
+        if bytes > self.limit - start {
+            self.is_too_long = true;
+        } else if bytes > 0 {
+            self.text.push_str(text);
+            // Each round doubles the copies.
+            while self.text.len() < start + bytes {
+                let written = self.text.len() - start;
+                self.text.extend_from_within(start..start + written.min(bytes - written));
+            }
+        }
+    }
+
     /// All rows, end to end.
     pub fn all_text(&mut self) -> &mut str {
         &mut self.text

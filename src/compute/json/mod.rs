@@ -11,6 +11,7 @@ mod decoder;
 mod error;
 mod inference;
 mod keys;
+mod path;
 mod record;
 mod scalars;
 mod search;
@@ -23,6 +24,7 @@ use arrow::array::{Array, ArrayRef, ByteView, StringViewArray};
 pub use decoder::{DecodeOptions, JsonDecoder};
 pub use error::{JsonError, JsonErrorKind, JsonResult};
 pub use inference::ObservedType;
+pub use path::JsonPath;
 pub use scalars::is_exact_float;
 pub use syntax::JsonText;
 

@@ -5,8 +5,9 @@
 //! each _shared1 = lower(city) | filter _shared1 != "" | each a = length(_shared1), b = _shared1 + "!"
 //! ```
 //!
-//! One inside a branch of `if`, a side of `and` or `or`, the right of `??`, or `try`, may use a value that is there
-//! already, but is never the reason for computing one: `if d != 0 then 10 // d else 0` twice stays as it is.
+//! One inside a branch of `if`, a side of `and` or `or`, the right of `??`, `try`, or a comprehension's element or
+//! condition, may use a value that is there already, but is never the reason for computing one:
+//! `if d != 0 then 10 // d else 0` twice stays as it is.
 
 use foldhash::{HashMap, HashSet};
 
@@ -41,7 +42,7 @@ impl<'a> Numbering<'a> {
 /// Whether some rows may not need the argument at this position, or may be forgiven its failure.
 fn is_guarded(parent: &ExprOp, position: usize) -> bool {
     match parent {
-        ExprOp::If | ExprOp::Coalesce => position > 0,
+        ExprOp::If | ExprOp::Coalesce | ExprOp::Comprehension(_) => position > 0,
         ExprOp::And | ExprOp::Or | ExprOp::Try => true,
         _ => false,
     }

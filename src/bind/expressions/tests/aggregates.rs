@@ -119,7 +119,15 @@ fn the_stored_fields_of_released_aggregates_do_not_change() {
         ("avg", Type::Duration, "sum: decimal(38, 0), n: int", false),
         ("avg", money, "sum: decimal(38, 2), carry: int, n: int", false),
         ("min max any all", Type::Bool, "value: bool", true),
-        ("variance stddev", Type::Float, "n: int, mean: float, squares: float", false),
+        ("mode", Type::Date, "values: [date], counts: [int]", false),
+        ("arg_min arg_max", Type::Date, "value: date, by: date", false),
+        (
+            "corr covariance",
+            Type::Float,
+            "n: int, mean_x: float, mean_y: float, squares_x: float, squares_y: float, products: float",
+            false,
+        ),
+        ("variance stddev variance_pop stddev_pop", Type::Float, "n: int, mean: float, squares: float", false),
         ("count_distinct first last median quantile", Type::Float, "values: [float]", false),
         ("collect", Type::Date, "values: [date]", true),
         ("approx_distinct", Type::String, "hashes: [int], registers: [int]", false),
@@ -127,7 +135,7 @@ fn the_stored_fields_of_released_aggregates_do_not_change() {
     ];
     for (names, argument, fields, stores_only_result) in released {
         for definition in names.split(' ').map(|name| AggregateDef::named(name).unwrap()) {
-            let partial = Type::record((definition.partial_fields)(std::slice::from_ref(&argument)));
+            let partial = Type::record((definition.partial_fields)(&[argument.clone(), argument.clone()]));
             assert_eq!(partial.to_string(), format!("{{{fields}}}"), "{definition:?}");
             assert_eq!(definition.partial_from_result.is_some(), stores_only_result, "{definition:?}");
         }

@@ -10,7 +10,9 @@ use crate::compute::functions::FunctionDef;
 const OPERATORS: &[&str] = &[
     "# + #", "# - #", "# * #", "# / #", "# // #", "# % #", "-#", "# == #", "# != #", "# < #", "# <= #", "# > #",
     "# >= #", "# and #", "# or #", "not #", "# is null", "# in #", "# ?? #", "if # then # else #", "try(#)",
-    "[#, #]", "{n: #, s: #}", "#.n", "#[#]", "least(#, #)", "greatest(#, #)", "txid() + #",
+    "[#, #]", "{n: #, s: #}", "#.n", "#[#]", "least(#, #)", "greatest(#, #)", "txid() + #", "now() - #",
+    "[# for x in #]", "[x for x in # if #]", "[x + # for x in #]", "[# // x for x in # if x != #]", "[# for i in #]",
+    "[[x == y or # for y in #] for x in #]", "[7 // i for i in ints if #]", "hour(#, zone: #)",
 ];
 
 /// Parts that fail for some rows, so that the guards have something to forgive.
@@ -51,7 +53,8 @@ fn random_expression(rows: &mut SampleRows, parts: &[String], random: &mut fastr
         let function = random.choice(FunctionDef::all().collect::<Vec<_>>()).unwrap();
         // A computed int could ask `range` for millions of elements.
         takes_only_leaves = function.properties.can_be_huge;
-        let count = random.usize(*function.arity.start()..=3.min(*function.arity.end()));
+        let fewest = *function.arity.start();
+        let count = random.usize(fewest..=fewest.max(3).min(*function.arity.end()));
         format!("{}({})", function.name, vec!["#"; count].join(", "))
     } else {
         random.choice(OPERATORS).unwrap().to_string()

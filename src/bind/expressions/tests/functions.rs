@@ -15,8 +15,16 @@ fn accepted_calls(function: &FunctionDef, rows: &mut SampleRows, random: &mut fa
     if function.properties.takes_type {
         later = vec!["int", "[string]", "{n: int}"];
     }
+    match function.name {
+        "ip_in" => later.push("'10.0.0.0/8'"),
+        "json_get" => later.push("'$'"),
+        _ => {}
+    }
     let mut lists: Vec<String> = SAMPLES.iter().map(|(field, _)| field.to_string()).collect();
-    let mut calls = Vec::new();
+    let mut calls = vec![format!("{}()", function.name)];
+    if function.name == "make_timestamp" {
+        calls.extend(["i, 2, 5, 2, i, f", "2024, i, 5, i, 5, 0"].map(|list| format!("make_timestamp({list})")));
+    }
     for count in 1..=3.min(*function.arity.end()) {
         if count > 1 {
             lists = lists.iter().flat_map(|list| later.iter().map(move |last| format!("{list}, {last}"))).collect();
@@ -25,13 +33,14 @@ fn accepted_calls(function: &FunctionDef, rows: &mut SampleRows, random: &mut fa
             calls.push(format!("{}({list})", function.name));
             if function.properties.takes_zone {
                 calls.push(format!("{}({list}, zone: 'Asia/Tokyo')", function.name));
+                calls.push(format!("{}({list}, zone: s)", function.name));
             }
         }
     }
     let mut accepted: Vec<_> =
         calls.into_iter().filter_map(|text| Some((text.clone(), rows.bind(&text).ok()?))).collect();
     random.shuffle(&mut accepted);
-    accepted.truncate(60);
+    accepted.truncate(90);
     accepted
 }
 

@@ -18,7 +18,7 @@ use crate::plan::{Expr, FieldId, Fields};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::parse_expression;
 
-const CONTEXT: EvalContext = EvalContext { txid: 3, partition: 1, partitions: 2 };
+const CONTEXT: EvalContext = EvalContext { txid: 3, now: 1_700_000_000_000_000, partition: 1, partitions: 2 };
 
 /// A field of each type, and the values that it takes besides null: ordinary ones, and those at which kernels fail.
 #[rustfmt::skip]
@@ -30,13 +30,14 @@ const SAMPLES: &[(&str, &[&str])] = &[
     ("money", &["decimal(0, 5, 2)", "decimal(1.25, 5, 2)", "decimal(-0.5, 5, 2)", "decimal(999.99, 5, 2)"]),
     ("wide", &["decimal(0, 38, 1)", "decimal(-2.5, 38, 1)", "decimal('9.9e36', 38, 1)"]),
     ("s", &["''", "'a'", "' 12 '", "'true'", "'(?<k>a+)'", "'('", "'$1'", "'%F'", "'2024-02-29'",
-            "'week'", "'Né à Köln, am Rhein'"]),
+            "'week'", "'Né à Köln, am Rhein'", "'http://u@Example.org:80/a%20b?week=1+2'", "'10.1.2.3'", "'Asia/Tokyo'"]),
     ("day", &["date('2024-02-29')", "date('1969-12-31')", "date('-9999-01-01')", "date('9999-12-31')"]),
     ("at", &["timestamp('2024-03-31T01:30:00.5')", "timestamp('-9999-01-01')", "timestamp('9999-12-31T23:59:59')"]),
     ("span", &["0s", "1d", "7d", "-90m", "1ms * 9223372036854775"]),
     ("ints", &["[1]", "range(0)", "[2, null, 7]"]),
     ("floats", &["[0.0]", "[-0.0]", "[float('NaN'), null]"]),
     ("texts", &["['a']", "split('')", "['', null, 'longer than twelve bytes']"]),
+    ("lists", &["[[1], null, [2, null]]", "[range(0)]"]),
     ("pair", &["{n: 1, s: 'a'}", "{n: 1, s: string(null)}", "{n: int(null), s: 'b'}"]),
 ];
 

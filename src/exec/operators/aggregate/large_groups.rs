@@ -16,7 +16,7 @@ use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
 
-const PIECE_ROWS: usize = 1 << 16;
+pub const PIECE_ROWS: usize = 1 << 16;
 /// A quantile is found this many bits at a time, with a pass over the values for each.
 const DIGIT_BITS: u32 = 16;
 
@@ -163,7 +163,7 @@ impl LargeGroups {
     }
 }
 
-fn group_ids(rows: &Rows) -> &[u32] {
+pub fn group_ids(rows: &Rows) -> &[u32] {
     rows.columns[0].as_primitive::<UInt32Type>().values()
 }
 

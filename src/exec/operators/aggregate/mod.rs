@@ -18,6 +18,7 @@
 //! keeps all its values stores them in a `value_log`, and has its result from a `value_index`.
 
 mod large_groups;
+mod large_modes;
 mod merge;
 mod ordered;
 mod partial;

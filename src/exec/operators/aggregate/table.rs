@@ -9,8 +9,9 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::datatypes::DataType;
 
 use super::large_groups::LargeGroups;
+use super::large_modes::LargeModes;
 use super::stored::{StoredCall, StoredGroups};
-use crate::compute::aggregates::{Accumulator, Groups};
+use crate::compute::aggregates::{Accumulator, Groups, MODE};
 use crate::compute::groups::GroupTable;
 use crate::compute::{narrow, select};
 use crate::data::{Rows, Type};
@@ -233,9 +234,11 @@ impl AggregateTable {
     /// Makes the calls that keep every value keep them on disk. It must be called before any row is added.
     pub fn keep_values_on_disk(&mut self, spec: &AggregateSpec, memory: &MemoryPool) {
         for (position, call) in spec.aggregate.calls.iter().enumerate() {
-            if let AggregateFunction::Builtin(builtin) = call.function
-                && let Some(on_disk) = LargeGroups::new(builtin, &spec.calls[position].argument_types, memory)
-            {
+            let AggregateFunction::Builtin(builtin) = call.function else { continue };
+            let types = &spec.calls[position].argument_types;
+            if *builtin.definition == MODE {
+                self.calls[position].accumulator = Box::new(LargeModes::new(&types[0], memory));
+            } else if let Some(on_disk) = LargeGroups::new(builtin, types, memory) {
                 self.calls[position].accumulator = Box::new(on_disk);
             }
         }

@@ -174,7 +174,7 @@ impl<'a> Window<'a> {
                 rows,
                 watermark,
                 watermark,
-                window.aggregator(EvalContext { txid: 0, partition, partitions }),
+                window.aggregator(EvalContext { txid: 0, now: clock(), partition, partitions }),
             )?;
             window.open.lock().insert(partition, open);
         }
