@@ -1,6 +1,6 @@
 //! Operators and functions. A case is an expression and its value as JSON, which shows its type too.
 
-use crate::support::{Folder, prints};
+use crate::support::{Folder, Outcome, prints, trq};
 
 /// The field `n` is 0, for expressions that must not be constants.
 #[track_caller]
@@ -272,7 +272,7 @@ fn hashes_are_the_same_in_every_release() {
         ("unique([hash(date('1970-01-02')), hash(from_unix(86400)), hash(1d)])", "[1651507313398394909]"),
         ("hash([1, null])", "3891388226101569365"),
         ("unique([hash({a: 1, b: 'a'}), hash({b: 'a', a: 1})])", "[2181175325485626807]"),
-        ("[hash(-0.0) == hash(0.0), hash(null)]", "[true,null]"),
+        ("[hash(-0.0) - hash(0.0), hash(null)]", "[0,null]"),
     ]);
 }
 
@@ -366,7 +366,19 @@ fn a_definition_hides_a_built_in() {
 }
 
 #[test]
+fn the_elements_of_a_secret_are_secret() {
+    let folder = Folder::new();
+    let mut command =
+        trq(folder.path(), &["run", "-e", "from range(1) | map v = [int(x) for x in split(env('KEYS'))]"]);
+    Outcome::of(command.env("KEYS", "first second"), b"").exits(1, &[r#"int("(secret)")"#]);
+}
+
+#[test]
 fn wrong_uses_are_explained() {
+    // Such text may come from a request, and a few nested comprehensions could run for ever.
+    Folder::new()
+        .run_with("param p = [1]; from range(1)", &["--param", "p=[x for x in [1]]"])
+        .exits(2, &["of type [int]"]);
     Folder::new().fails(
         2,
         &[

@@ -48,7 +48,13 @@ struct InputPositions {
     fields: HashMap<FieldId, usize>,
     field_count: usize,
     /// Those that are in scope, outermost first.
-    variables: Vec<FieldId>,
+    variables: Vec<ScopedVariable>,
+}
+
+struct ScopedVariable {
+    id: FieldId,
+    /// Whether its list may give away a secret.
+    is_secret: bool,
 }
 
 /// One node of an evaluator's expression.
@@ -120,20 +126,23 @@ impl PreparedCall {
 
 impl Term {
     fn new(expr: &Expr, positions: &mut InputPositions) -> Term {
-        let (mut args, outer_variables) = (Vec::with_capacity(expr.args.len()), positions.variables.len());
+        let (mut args, outer_variables) = (Vec::<Term>::with_capacity(expr.args.len()), positions.variables.len());
         for arg in &expr.args {
             // A variable is in scope in the arguments after its list.
             if let (ExprOp::Comprehension(variable), 1) = (&expr.op, args.len()) {
-                positions.variables.push(variable.id);
+                positions.variables.push(ScopedVariable { id: variable.id, is_secret: args[0].is_secret });
             }
             args.push(Term::new(arg, positions));
         }
         positions.variables.truncate(outer_variables);
+        let mut is_secret = matches!(expr.op, ExprOp::Secret { .. }) || args.iter().any(|arg| arg.is_secret);
         let kind = match &expr.op {
             ExprOp::Field(field) => TermKind::Input(positions.fields[field]),
             ExprOp::Variable(variable) => {
-                let depth = positions.variables.iter().rposition(|&id| id == variable.id);
-                TermKind::Input(positions.field_count + depth.expect("a variable is read only in its comprehension"))
+                let depth = positions.variables.iter().rposition(|scoped| scoped.id == variable.id);
+                let depth = depth.expect("a variable is read only in its comprehension");
+                is_secret = positions.variables[depth].is_secret;
+                TermKind::Input(positions.field_count + depth)
             }
             ExprOp::Comprehension(_) => {
                 TermKind::Comprehension(ElementInputs::new(positions.field_count + outer_variables, &args[1..]))
@@ -153,7 +162,7 @@ impl Term {
             kind,
             is_costly: expr.op.is_costly() || args.iter().any(|arg| arg.is_costly),
             is_foreign: matches!(expr.op, ExprOp::Call(Function::Foreign(_))) || args.iter().any(|arg| arg.is_foreign),
-            is_secret: matches!(expr.op, ExprOp::Secret { .. }) || args.iter().any(|arg| arg.is_secret),
+            is_secret,
             args,
             ty: expr.ty.clone(),
             span: expr.span,

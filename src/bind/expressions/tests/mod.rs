@@ -16,7 +16,7 @@ use crate::eval::{self, EvalContext, Evaluator};
 use crate::plan::aggregate::AggregateCall;
 use crate::plan::{Expr, FieldId, Fields};
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::parse_expression;
+use crate::syntax::ast::{self, Statement};
 
 const CONTEXT: EvalContext = EvalContext { txid: 3, now: 1_700_000_000_000_000, partition: 1, partitions: 2 };
 
@@ -68,8 +68,7 @@ impl SampleRows {
     fn bind(&mut self, text: &str) -> Result<Expr, Diagnostic> {
         let (registry, secrets) = (Registry::default(), Default::default());
         let definitions = Definitions::new(&registry, &secrets);
-        ExprBinder::new(&definitions, &mut self.fields)
-            .bind(&parse_expression(text).expect(text), Scope::Row(&self.row))
+        ExprBinder::new(&definitions, &mut self.fields).bind(&parse(text), Scope::Row(&self.row))
     }
 
     /// The call, and the expression for each of its arguments.
@@ -77,7 +76,7 @@ impl SampleRows {
         let (registry, secrets) = (Registry::default(), Default::default());
         let definitions = Definitions::new(&registry, &secrets);
         let mut binder = ExprBinder::new(&definitions, &mut self.fields);
-        binder.bind(&parse_expression(text).expect(text), Scope::Group { keys: &Row::default(), input: &self.row })?;
+        binder.bind(&parse(text), Scope::Group { keys: &Row::default(), input: &self.row })?;
         let mut collected = binder.collected;
         let call = collected.calls.remove(0);
         let expression = |&field: &FieldId| match collected.arguments.iter().find(|(computed, _)| *computed == field) {
@@ -111,6 +110,14 @@ impl SampleRows {
 
     fn all(&self) -> Vec<usize> {
         (0..self.len).collect()
+    }
+}
+
+/// Only within a program is `for` a keyword.
+fn parse(text: &str) -> ast::Expr {
+    match crate::syntax::parse(&format!("fn f() = {text};")).expect(text).remove(0) {
+        Statement::Function(function) => function.body,
+        _ => unreachable!("the text defines a function"),
     }
 }
 
