@@ -31,7 +31,7 @@ pub fn for_function(name: &str) -> Option<&'static str> {
         "correlation" => "did you mean `corr`?",
         "exists" => "keep the rows that have a match with `semi_join`, or those that have none with `anti_join`",
         "rownum" | "rownumber" => "write `running n = row_number()`",
-        "ntile" => "write `annotate rows = count() | running tile = (row_number() - 1) * 4 // rows + 1 by x`",
+        "ntile" => "for 4 parts: `annotate rows = count() | running tile = (row_number() - 1) * 4 // rows + 1 by x`",
         "percentrank" => "write `annotate rows = count() | running share = (rank() - 1) / (rows - 1) by x`",
         "cumedist" => "write `annotate rows = count() | running share = (rows - rank() + 1) / rows by x desc`",
         "firstvalue" => "write `running v = first(x) by time`",
