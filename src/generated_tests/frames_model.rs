@@ -8,11 +8,11 @@ use crate::runtime::{Program, parse};
 
 const CASES: u64 = 120;
 #[rustfmt::skip]
-const CALLS: &[&str] = &[
+pub const CALLS: &[&str] = &[
     "count()", "count(v)", "count_if(v > 1)", "sum(v)", "sum(v / 4)", "sum(decimal(v, 9, 2))", "avg(v)", "avg(v * 1s)",
     "min(v)", "max(v / 2)", "min(string(v))", "max([v])", "any(v == 1)", "all(v > 0)", "first(v)", "last(v)", "collect(v)",
     "count_distinct(v)", "count_distinct(string(v))", "median(v)", "quantile(v, 0.3)", "round(variance(v) + 0.00001, 3)",
-    "product(v)", "mean(v)", "longest(string(v))", "digest(v)",
+    "product(v)", "mean(v)", "longest(string(v))", "digest(v)", "mode(v)", "arg_min(v, v % 3)", "arg_max(string(v), v // 2)",
 ];
 
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use crate::data::{Type, quote_name};
 use crate::plan::join::{JoinOutput, LEFT, RIGHT};
 use crate::plan::{FieldId, Join, Node, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{self, JoinInput, JoinKind, Name};
+use crate::syntax::ast::{self, ExprKind, JoinInput, JoinKind, Name};
 
 /// A join that is being bound, and its two inputs.
 pub(super) struct PendingJoin {

@@ -12,7 +12,7 @@ fn after_many_chunks(call: &str, check: impl Fn(&Scanner)) {
     let plan = parse(&text, &[]).and_then(|parsed| Program::compile(&parsed)).unwrap().logical;
     let running = |id| if let Op::Running(running) = &plan[id].op { Some(running) } else { None };
     let spec = ScanSpec::new(plan.upstream_first().into_iter().find_map(running).unwrap(), &plan.fields);
-    let mut scanner = Scanner::new(&spec, EvalContext { txid: 1, partition: 0, partitions: 1 });
+    let mut scanner = Scanner::new(&spec, EvalContext { txid: 1, now: 0, partition: 0, partitions: 1 });
     for _ in 0..20 {
         let strings = StringViewArray::from_iter_values((0..100).map(|n| format!("{n:40}")));
         scanner.push(Rows::new(vec![Arc::new(strings)], 100), false).unwrap();
