@@ -234,11 +234,12 @@ impl CompatibilityCheck<'_> {
                 self.check_no_batch_is_missed(state, self.last_txid_of(stored.id))?;
                 return Ok(StatePlan { kept_rows, ..self.plan_creation(state, store, Some(stored)) });
             }
-            let may_discard = is_unused || (state.role == Role::Window && self.spec.accepts_change);
+            let may_discard =
+                is_unused || (matches!(state.role, Role::Window | Role::Held) && self.spec.accepts_change);
             if !may_discard {
                 return Err(errors::schema_changed(label, state, &stored.schema));
             }
-            let kept_rows = if is_unused {
+            let kept_rows = if is_unused || state.role == Role::Held {
                 PackedRows::default()
             } else {
                 changed_window::kept_rows(&**view, &stored, &state.schema)?

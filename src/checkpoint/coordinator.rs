@@ -12,7 +12,7 @@ use super::recovery::{self, Recovered};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
 use super::{RunSpec, compatibility, owner_name};
-use crate::plan::state::{Role, State, StoreAddress};
+use crate::plan::state::{State, StoreAddress};
 use crate::sources::{Progress, ProgressChanges};
 use crate::state::store::{self, is_durable, is_public};
 use crate::state::{
@@ -22,8 +22,8 @@ use crate::state::{
 
 /// The states in databases share this equally.
 const CACHE_BYTES: usize = 256 << 20;
-/// A value log is read once, into its operator's memory. Its cache is only for the commit under way.
-const VALUE_LOG_CACHE_BYTES: usize = 1 << 20;
+/// A hidden state is read once, into its operator's memory. Its cache is only for the commit under way.
+const HIDDEN_STATE_CACHE_BYTES: usize = 1 << 20;
 
 /// A run with no checkpoint has one too, for its memory states and to publish its sinks after each batch.
 pub struct CheckpointCoordinator {
@@ -242,7 +242,7 @@ fn open_states(
     for (id, state) in states.iter().enumerate() {
         let backend = match (locations[id].clone(), stores.of_state[id]) {
             (Some(StateLocation { store, descriptor }), _) if is_durable(state) => {
-                let cache_bytes = if state.role == Role::ValueLog { VALUE_LOG_CACHE_BYTES } else { cache_bytes };
+                let cache_bytes = if is_public(state) { cache_bytes } else { HIDDEN_STATE_CACHE_BYTES };
                 StateBackend::Owned(OwnedState::open(stores.all[store].clone(), descriptor, cache_bytes)?)
             }
             (Some(StateLocation { store, descriptor }), _) => {

@@ -37,7 +37,11 @@ pub fn pending_target_removed(target: &str, txid: u64) -> StateError {
 
 /// The state has none of the batches after the txid `since`.
 pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
-    let subject = if state.role == Role::Window { "a window".into() } else { format!("the state `{}`", state.name) };
+    let subject = match state.role {
+        Role::Window => "a window".into(),
+        Role::Held => format!("`{}`", state.schema.definition),
+        _ => format!("the state `{}`", state.name),
+    };
     let message = match since {
         0 => format!("{subject} is new, and would miss the rows already read, up to txid {txid}"),
         _ => left_out(&subject, since, txid),

@@ -60,6 +60,33 @@ impl RunningReducer {
             self.context,
         )
     }
+
+    /// As [`RunningReducer::next`], for groups that may go on from `stored` accumulators. `rows` counts through those and
+    /// then through the arguments, and says of each whether it starts its group. Gives the results and the accumulators.
+    pub fn resume(
+        &self,
+        stored: &ArrayRef,
+        arguments: &[ArrayRef],
+        rows: impl Iterator<Item = (usize, bool)>,
+    ) -> Result<(ArrayRef, ArrayRef), Diagnostic> {
+        let init = self.clauses.init.value(&[], self.context)?;
+        let (mut inputs, mut accumulators) = (vec![Value::Null; 1 + arguments.len()], Vec::<Value>::new());
+        for (row, starts_group) in rows {
+            let Some(row) = row.checked_sub(stored.len()) else {
+                accumulators.push(Value::at(stored, row));
+                continue;
+            };
+            inputs[0] = if starts_group { init.clone() } else { accumulators[accumulators.len() - 1].clone() };
+            for (input, array) in inputs[1..].iter_mut().zip(arguments) {
+                *input = Value::at(array, row);
+            }
+            accumulators.push(self.clauses.reduce.value(&inputs, self.context)?);
+        }
+        let accumulators = Value::array(&accumulators, self.clauses.init.ty());
+        let results =
+            self.clauses.finish.array(std::slice::from_ref(&accumulators), accumulators.len(), self.context)?;
+        Ok((results, accumulators))
+    }
 }
 
 pub struct ReducerAccumulator {

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::coordinator::Coordinator;
 use super::graph::Vertex;
-use super::reorder::ReorderBuffer;
+use super::reorder::{Origin, ReorderBuffer};
 use super::sequence::SequenceNumber;
 use super::splits::{SplitActivity, SplitId};
 use super::watermark::{self, Watermark};
@@ -176,7 +176,7 @@ impl Driver<'_> {
                     locate: &|_| None,
                 };
                 let result = run_task(task, &out);
-                reorder.end_task(number, result, &|task, vertex, item| out.deliver(task, vertex, item));
+                reorder.end_task(number, result, &|task, origin, item| out.deliver(task, origin, item));
             }
         };
 
@@ -269,13 +269,14 @@ impl Output<'_> {
         if self.is_in_order {
             return self.batch.vertices[self.vertex].operator.push_in_order(item, self);
         }
-        let deliver = |task, vertex, item| self.deliver(task, vertex, item);
-        self.batch.timed(Some(self.vertex), None, || self.reorder.enqueue(self.task, self.vertex, item, &deliver))
+        let deliver = |task, origin, item| self.deliver(task, origin, item);
+        let origin = Origin { vertex: self.vertex, split: self.split };
+        self.batch.timed(Some(self.vertex), None, || self.reorder.enqueue(self.task, origin, item, &deliver))
     }
 
     /// Gives an item back to the operator that enqueued it. This worker may do so for any task and any operator.
-    fn deliver(&self, task: u64, vertex: usize, item: OrderedItem) -> Result {
-        let out = Output { vertex, task, is_in_order: true, split: None, locate: &|_| None, ..*self };
+    fn deliver(&self, task: u64, Origin { vertex, split }: Origin, item: OrderedItem) -> Result {
+        let out = Output { vertex, task, is_in_order: true, split, locate: &|_| None, ..*self };
         self.batch.timed(None, Some(vertex), || self.batch.vertices[vertex].operator.push_in_order(item, &out))
     }
 

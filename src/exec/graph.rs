@@ -13,6 +13,7 @@ use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::{NodeId, Op, Plan};
+use crate::spill::MemoryPool;
 
 pub struct ExecutionGraph<'a> {
     /// Each comes after its inputs. A vertex has the same index in every process.
@@ -60,7 +61,12 @@ impl Vertex<'_> {
 }
 
 impl<'a> ExecutionGraph<'a> {
-    pub fn build(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Self> {
+    pub fn build(
+        physical: &'a PhysicalPlan,
+        endpoints: &Endpoints<'a>,
+        settings: Settings,
+        memory: &MemoryPool,
+    ) -> Result<Self> {
         let distribution = match (&physical.distribution, endpoints.link) {
             (Some(distribution), Some(link)) => Some((distribution, link)),
             _ => None,
@@ -71,6 +77,7 @@ impl<'a> ExecutionGraph<'a> {
             physical,
             endpoints,
             settings,
+            memory,
             distribution,
             has_watermark,
             links: OperatorLinks::default(),
@@ -107,6 +114,7 @@ struct GraphBuilder<'a, 'b> {
     physical: &'a PhysicalPlan,
     endpoints: &'b Endpoints<'a>,
     settings: Settings,
+    memory: &'b MemoryPool,
     /// `None` if this is the only process.
     distribution: Option<(&'a Distribution, &'a Link)>,
     has_watermark: bool,
@@ -159,6 +167,7 @@ impl<'a> GraphBuilder<'a, '_> {
             states: self.endpoints.states,
             links: &self.links,
             settings: self.settings,
+            memory: self.memory,
         };
         operators::build(self.physical, context, self.endpoints)
     }

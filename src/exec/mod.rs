@@ -211,8 +211,25 @@ pub struct BatchReport {
     pub is_followed: bool,
     pub holds_piped_rows: bool,
     pub has_open_windows: bool,
+    /// How many rows the operators of timed streams hold until the watermark moves on.
+    pub waiting_rows: u64,
     /// When the clock will next close a window.
     pub deadline: Option<Instant>,
+    /// When an idle source may next move a watermark.
+    pub idle_deadline: Option<Instant>,
+}
+
+impl BatchReport {
+    /// Whether a watermark that moved far enough would bring out something more.
+    pub fn waits_for_watermark(&self) -> bool {
+        self.has_open_windows || self.waiting_rows > 0
+    }
+
+    /// When a batch is next due even if no row comes.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let idle_deadline = if self.waits_for_watermark() { self.idle_deadline } else { None };
+        self.deadline.into_iter().chain(idle_deadline).min()
+    }
 }
 
 /// What a plan reads and writes.
@@ -251,7 +268,7 @@ impl<'a> Executor<'a> {
             link.reset_inbox(&memory);
         }
         Ok(Executor {
-            graph: ExecutionGraph::build(physical, endpoints, settings)?,
+            graph: ExecutionGraph::build(physical, endpoints, settings, &memory)?,
             settings,
             memory,
             coordinator: endpoints.link.map(Coordinator::new),

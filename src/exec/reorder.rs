@@ -8,13 +8,21 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::splits::SplitId;
 use super::{OrderedItem, Result, RunError};
 
 const ITEMS_PER_THREAD: usize = 32;
 const NO_TASK: u64 = u64::MAX;
 
-/// Gives an item back to the operator that enqueued it. It takes the item's task, that operator's vertex, and the item.
-type Deliver<'a> = &'a dyn Fn(u64, usize, OrderedItem) -> Result;
+/// Gives an item back to the operator that enqueued it. It takes the item's task, its origin, and the item.
+type Deliver<'a> = &'a dyn Fn(u64, Origin, OrderedItem) -> Result;
+
+/// The vertex that has enqueued an item, and the split that its rows come from.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub vertex: usize,
+    pub split: Option<SplitId>,
+}
 
 pub struct ReorderBuffer {
     queue: Mutex<Queue>,
@@ -45,7 +53,7 @@ struct TaskItems {
 }
 
 struct QueuedItem {
-    vertex: usize,
+    origin: Origin,
     bytes: usize,
     item: OrderedItem,
 }
@@ -84,11 +92,11 @@ impl ReorderBuffer {
     }
 
     /// Adds an item, delivers all that are ready, and then blocks while the buffer is too full.
-    pub fn enqueue(&self, task: u64, vertex: usize, item: OrderedItem, deliver: Deliver) -> Result {
+    pub fn enqueue(&self, task: u64, origin: Origin, item: OrderedItem, deliver: Deliver) -> Result {
         let bytes = item.bytes();
         let mut queue = self.queue.lock();
         if !self.has_failed_up_to(task) {
-            queue.task(task).items.push_back(QueuedItem { vertex, bytes, item });
+            queue.task(task).items.push_back(QueuedItem { origin, bytes, item });
             queue.items += 1;
             queue.bytes += bytes;
             self.deliver_ready(&mut queue, deliver);
@@ -125,12 +133,12 @@ impl ReorderBuffer {
         while !self.has_failed_before(queue.first_task) {
             let number = queue.first_task;
             let task = queue.task(number);
-            if let Some(QueuedItem { vertex, bytes, item }) = task.items.pop_front() {
+            if let Some(QueuedItem { origin, bytes, item }) = task.items.pop_front() {
                 queue.items -= 1;
                 queue.bytes -= bytes;
                 self.has_room.notify_all();
                 // This error replaces any that the task has ended with, because the item came before that.
-                if let Err(error) = MutexGuard::unlocked(queue, || deliver(number, vertex, item)) {
+                if let Err(error) = MutexGuard::unlocked(queue, || deliver(number, origin, item)) {
                     self.fail(queue, number, error);
                     queue.task(number).items.clear();
                 }

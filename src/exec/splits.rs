@@ -23,6 +23,10 @@ impl SplitId {
         SplitId { scan: scan.index() as u32, number }
     }
 
+    pub fn number(self) -> u32 {
+        self.number
+    }
+
     /// As one word, for the header of a morsel that goes to another process.
     pub fn encode(split: Option<SplitId>) -> u64 {
         match split {
@@ -46,6 +50,10 @@ pub struct SplitActivity {
     pub read: BTreeSet<SplitId>,
     /// The splits that still have unread rows.
     pub waiting: BTreeSet<SplitId>,
+    /// The splits that `event_time` waits for even if they have no unread rows: the partitions of a topic.
+    pub awaited: BTreeSet<SplitId>,
+    /// The indices of the scans that feed an `event_time` and will never have another row, in this run or a later one.
+    pub ended: BTreeSet<usize>,
 }
 
 impl SplitActivity {
@@ -55,6 +63,8 @@ impl SplitActivity {
         SplitActivity {
             read: self.read.iter().copied().filter(is_wanted).collect(),
             waiting: self.waiting.iter().copied().filter(is_wanted).collect(),
+            awaited: self.awaited.iter().copied().filter(is_wanted).collect(),
+            ended: scans.iter().map(|scan| scan.index()).filter(|scan| self.ended.contains(scan)).collect(),
         }
     }
 }

@@ -8,7 +8,9 @@
 //!   # not split: `last` is a reducer          a note, from `notes`
 //! ```
 
+mod batches;
 mod diagram;
+mod holding;
 mod json;
 mod notes;
 mod operator;

@@ -23,7 +23,12 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         Op::Emit(emit) if emit.scope == AggregateScope::Batch => {
             vec![format!("not split: `{}` is an aggregator", emit.aggregator.name)]
         }
-        Op::Join(join) if join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_some() => {
+        Op::Join(join)
+            if join.keys.is_empty()
+                && join.inequalities.is_empty()
+                && join.condition.is_some()
+                && join.timed.is_none() =>
+        {
             vec!["tries every pair of rows: no `==`, `<` or `>` has one stream on each side".into()]
         }
         Op::Repartition(repartition) => {
@@ -32,6 +37,7 @@ pub fn notes(view: &View, id: NodeId) -> Vec<String> {
         }
         _ => staying_filters(plan, id),
     };
+    notes.extend(super::holding::note(&plan[id].op));
     if let Some(distribution) = &physical.distribution {
         notes.extend(among_processes(plan, distribution, id));
     }
@@ -145,7 +151,10 @@ fn reason(plan: &Plan, input: NodeId, part: &Expr, obstacle: Obstacle) -> Option
         (Obstacle::SeesAllRows, Op::Peek { .. }) => "that must show every row".into(),
         (Obstacle::SeesAllRows, Op::Persist(_)) => "that must store every row".into(),
         (Obstacle::SeesAllRows, Op::AssignTimestamps(_)) => "any row may close a window".into(),
-        (Obstacle::SeesAllRows, Op::Window(window)) if window.state.is_some() => "that must save every row".into(),
+        (Obstacle::SeesAllRows, Op::EventTime(_)) => "any row may make later ones late".into(),
+        (Obstacle::SeesAllRows, op) if op.properties().spans_batches && op.properties().has_side_effects => {
+            "that must save every row".into()
+        }
         (Obstacle::SeesAllRows, _) => "what that gives depends on all of its rows".into(),
         (Obstacle::MayFail, _) => "it could fail on a row that is dropped there".into(),
         (Obstacle::SeesNulls, _) => "it must see the nulls of the rows that match nothing".into(),

@@ -5,7 +5,8 @@ use crate::compute::functions::Function;
 use crate::data::{Type, Value, quote_name};
 use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, Phase};
 use crate::plan::endpoint::{Condition, Sink};
-use crate::plan::join::Inequality;
+use crate::plan::event_time::{Dedupe, EventTime};
+use crate::plan::join::{Inequality, JoinTiming};
 use crate::plan::running::{Frame, Running};
 use crate::plan::source::{Scan, SourceKind};
 use crate::plan::state::State;
@@ -46,6 +47,10 @@ pub fn sink_name(sink: &Sink) -> String {
         Sink::Kafka(sink) => format!("{:?}", sink.topic),
         Sink::File(file) => format!("{} {:?}", file.format.name(), file.path),
     }
+}
+
+pub fn duration(micros: i64) -> String {
+    describe::value(&Value::Duration(micros), &Type::Duration)
 }
 
 fn commas(items: impl IntoIterator<Item = String>) -> String {
@@ -106,6 +111,8 @@ impl LineFormatter<'_> {
             Op::Skip(rows) => format!("skip {rows}"),
             Op::Annotate(aggregate) => self.aggregate(aggregate),
             Op::Running(running) => self.running(running),
+            Op::EventTime(event_time) => self.event_time(event_time),
+            Op::Dedupe(dedupe) => self.dedupe(dedupe),
             Op::AssignTimestamps(timestamps) => self.assign_timestamps(timestamps),
             Op::Window(window) => self.window(window),
             Op::Sink(sink) => format!("sink {}", sink_name(sink)),
@@ -144,6 +151,9 @@ impl LineFormatter<'_> {
         if let Some(range) = Expr::all_of(join.inequalities.iter().map(as_comparison)) {
             line += &format!(" · searches for {}", self.expr(&range));
         }
+        if let Some(JoinTiming { least: Some(least), greatest, .. }) = join.timed {
+            line += &format!(" · within [{}, {}]", duration(least), duration(greatest));
+        }
         if let Some(condition) = &join.condition {
             line += &format!(" · tests {}", self.expr(condition));
         }
@@ -158,9 +168,10 @@ impl LineFormatter<'_> {
         match running.frame {
             Frame::Unbounded => {}
             Frame::Rows(rows) => line += &format!(" · last {}", counted(rows as usize, "row")),
-            Frame::Time(micros) => {
-                line += &format!(" · last {}", describe::value(&Value::Duration(micros), &Type::Duration))
-            }
+            Frame::Time(micros) => line += &format!(" · last {}", duration(micros)),
+        }
+        if let Some(keep) = running.timed.as_ref().and_then(|timed| timed.keep) {
+            line += &format!(" · keep {}", duration(keep));
         }
         let aggregates = running.aggregates.iter().map(|call| self.assignment(call.output, self.call(call)));
         let positional =
@@ -258,10 +269,31 @@ impl LineFormatter<'_> {
         }
     }
 
+    fn event_time(&self, event_time: &EventTime) -> String {
+        let mut line =
+            format!("event_time {} · lateness {}", self.field(event_time.time), duration(event_time.lateness));
+        if let Some(idle) = event_time.idle {
+            line += &format!(" · idle after {}", duration(idle));
+        }
+        match &event_time.late {
+            Some(late) => format!("{line} · late rows to {}", sink_name(&late.sink)),
+            None => format!("{line} · a late row stops the run"),
+        }
+    }
+
+    fn dedupe(&self, dedupe: &Dedupe) -> String {
+        let line = format!("dedupe {}", self.list(&dedupe.keys));
+        match dedupe.within {
+            Some(within) => format!("{line} · within {}", duration(within.distance)),
+            None => line,
+        }
+    }
+
     fn assign_timestamps(&self, timestamps: &AssignTimestamps) -> String {
         let late = match (&timestamps.late, timestamps.windowing.measure) {
             (_, Measure::Rows) => "numbers the rows".into(),
             (_, Measure::Arrival) => "reads the clock".into(),
+            (_, Measure::Stream(_)) => "by the stream's time".into(),
             (Some(late), _) => format!("late rows to {}", sink_name(&late.sink)),
             (None, _) => "a late row stops the run".into(),
         };

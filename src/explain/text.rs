@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::View;
+use super::batches::BatchDependence;
 use super::notes::notes;
 use super::operator::{field_list, line, sink_name};
 use crate::data::{Field, quote_name};
@@ -174,18 +175,26 @@ fn milliseconds(time: Duration) -> String {
 /// Each sink and each state that is written, with the names and types of its fields.
 pub fn outputs_text(plan: &Plan) -> String {
     let is_sink = |id: NodeId| matches!(plan[id].op, Op::Sink(_));
-    let mut text = String::new();
+    let (mut text, dependence) = (String::new(), BatchDependence::of(plan));
     for &sink in plan.sinks.iter().filter(|&&id| is_sink(id)) {
         text += &listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields));
+        text += &format!("  # {}\n", dependence.describe(sink));
     }
     for late in plan.destinations().filter(|destination| !is_sink(destination.node)) {
         text += &listed(&format!("late rows to {}", sink_name(late.sink)), &late.fields);
+        text += &format!("  # {}\n", dependence.describe(late.node));
     }
-    for State { name, store, schema, .. } in plan.states.iter().filter(|state| state.role == Role::Written) {
+    for (id, State { name, store, schema, .. }) in
+        plan.states.iter().enumerate().filter(|(_, state)| state.role == Role::Written)
+    {
         let keys: Vec<_> = schema.keys.iter().map(|key| quote_name(&key.name)).collect();
         let by = if keys.is_empty() { String::new() } else { format!(" by {}", keys.join(", ")) };
         let title = format!("state {} in {store}{by}", quote_name(name));
         text += &listed(&title, &[&schema.keys[..], &schema.values].concat());
+        let writes_it = |node: &NodeId| matches!(&plan[*node].op, Op::Persist(persist) if persist.state == id);
+        if let Some(writer) = plan.upstream_first().into_iter().find(writes_it) {
+            text += &format!("  # {}\n", dependence.describe(plan.input(writer)));
+        }
     }
     plan.secrets.hide(&text)
 }

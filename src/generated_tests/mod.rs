@@ -14,7 +14,8 @@
 //! guaranteed.
 //!
 //! `windows` runs random windows in the same ways, and compares them with a model. `saved_windows` adds restarts.
-//! `joins_model` and `frames_model` do the same for the joins, and for `annotate` and `running`.
+//! `joins_model` and `frames_model` do the same for the joins, and for `annotate` and `running`. `timed_model` cuts timed
+//! streams into batches and runs in several ways, and compares each with a program that has all rows in one batch.
 //!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
@@ -40,6 +41,7 @@ mod saved_windows;
 mod sources;
 mod states;
 mod stream;
+mod timed_model;
 mod windows;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -26,7 +26,7 @@ pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan 
         physical: &physical,
         processes,
         distribution: Distribution::default(),
-        leader_only: stopped_early(&physical.plan),
+        leader_only: needing_one_reader(&physical.plan),
         ascending: HashSet::default(),
     };
     for id in physical.plan.upstream_first() {
@@ -42,18 +42,22 @@ pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan 
     physical
 }
 
-/// Each `take` that stops its source, and the operators before it.
-fn stopped_early(plan: &Plan) -> HashSet<NodeId> {
-    let stops = |&id: &NodeId| matches!(&plan[id].op, Op::Top(top) if top.role == TopRole::StopsSource);
+/// Each `take` that stops its source and each `event_time`, and the operators before them.
+fn needing_one_reader(plan: &Plan) -> HashSet<NodeId> {
+    let needs_one = |&id: &NodeId| match &plan[id].op {
+        Op::Top(top) => top.role == TopRole::StopsSource,
+        op => matches!(op, Op::EventTime(_)),
+    };
     let upstream = |id| std::iter::successors(Some(id), |&id| plan.inputs(id).first().copied());
-    plan.upstream_first().into_iter().filter(stops).flat_map(upstream).collect()
+    plan.upstream_first().into_iter().filter(needs_one).flat_map(upstream).collect()
 }
 
 struct Distributor<'a> {
     physical: &'a PhysicalPlan,
     processes: usize,
     distribution: Distribution,
-    /// The operators that only the leader runs, because a `take` could not stop them in other processes.
+    /// The operators that only the leader runs, because a `take` could not stop them in other processes, or an
+    /// `event_time` must see each split's rows in order.
     leader_only: HashSet<NodeId>,
     /// The streams in which no process has a later partition than the next process does.
     ascending: HashSet<NodeId>,

@@ -9,6 +9,7 @@
 //! | Inequalities | `x >= lo`, `x < hi` | Searching sorted rows |
 //! | Condition | `a != b` | Trying each pair that is left |
 
+use super::state::StateId;
 use super::{Combined, Expr, FieldId, Fields};
 use crate::compute::functions::Comparison;
 use crate::data::Type;
@@ -33,6 +34,19 @@ pub struct Join {
     pub first: usize,
     /// How many rows the other side is expected to have.
     pub second_rows: u64,
+    /// Set if both sides are timed, so that the join spans batches. It then has no inequalities.
+    pub timed: Option<JoinTiming>,
+}
+
+#[derive(Clone, Debug)]
+pub struct JoinTiming {
+    /// The time of each side's rows. A result has the left one, unless it is a right row alone.
+    pub time: Combined,
+    /// The least and the greatest that the right time less the left may be. An as-of join need not have a least.
+    pub least: Option<i64>,
+    pub greatest: i64,
+    /// One for each of [`Join::held_types`], if the program has a checkpoint, and otherwise none.
+    pub states: Vec<StateId>,
 }
 
 /// A field of the left input, compared with one of the right that has the same type.
@@ -63,12 +77,50 @@ impl JoinOutput {
 }
 
 impl Join {
-    /// The fields that it reads at a port: the keys, those of the inequalities, and then the others.
+    /// The fields that it reads at a port: the keys, those of the inequalities or the time, and then the others.
     pub fn reads(&self, port: usize) -> Vec<FieldId> {
         let mut fields: Vec<FieldId> = self.keys.iter().filter_map(|key| key.sources[port]).collect();
         fields.extend(self.inequalities.iter().map(|inequality| inequality.sources[port]));
+        fields.extend(self.timed.as_ref().and_then(|timed| timed.time.sources[port]));
         fields.extend(self.others.iter().filter_map(|other| other.sources[port]));
         fields
+    }
+
+    /// Whether the rows that it holds are saved. No rule may then change which rows or fields those are.
+    pub fn is_saved(&self) -> bool {
+        self.timed.as_ref().is_some_and(|timed| !timed.states.is_empty())
+    }
+
+    /// Whether a timed join notes of each row that it holds of this side whether that has had a match.
+    pub fn notes_matches(&self, port: usize) -> bool {
+        self.output == JoinOutput::Pairs && self.keeps_unmatched[port]
+    }
+
+    /// The columns of each table that a timed join holds: one for each side, and for an as-of join a third, with the
+    /// latest right row of each key. This is a stored format.
+    pub fn held_types(&self, fields: &Fields) -> Vec<Vec<Type>> {
+        let mut tables = Vec::new();
+        for port in [LEFT, RIGHT] {
+            let mut types = fields.types(&self.reads(port));
+            if self.notes_matches(port) {
+                types.push(Type::Bool);
+            }
+            tables.push(types);
+        }
+        if self.output == JoinOutput::Nearest {
+            tables.push(tables[RIGHT].clone());
+        }
+        tables
+    }
+
+    /// How far the watermark must be past a row's time before a timed join is done with the row.
+    pub fn longest_wait(&self) -> i64 {
+        match &self.timed {
+            Some(JoinTiming { least: Some(least), greatest, .. }) if self.output != JoinOutput::Nearest => {
+                (*greatest).max(-least).max(0)
+            }
+            _ => 0,
+        }
     }
 
     /// An expression over the join's fields as one over those of the input at `port`, if that has all that it reads.

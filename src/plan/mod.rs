@@ -22,6 +22,7 @@ pub mod aggregate;
 pub mod describe;
 pub mod distribution;
 pub mod endpoint;
+pub mod event_time;
 mod expr;
 pub mod feed;
 mod graph;

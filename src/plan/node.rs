@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::aggregate::{Aggregate, Emit};
 use super::endpoint::Sink;
+use super::event_time::{Dedupe, EventTime};
 use super::running::Running;
 use super::source::Scan;
 use super::state::{Lookup, Persist};
@@ -47,6 +48,8 @@ pub enum Op {
     Aggregate(Aggregate),
     /// Runs an aggregator, which may emit any number of rows for a group.
     Emit(Emit),
+    EventTime(EventTime),
+    Dedupe(Dedupe),
     /// The first half of a window: gives each row its time, and sets late rows aside.
     AssignTimestamps(AssignTimestamps),
     Window(Window),
@@ -206,6 +209,8 @@ pub enum Verb {
     Aggregate,
     PartitionAggregate,
     Distinct,
+    EventTime,
+    Dedupe,
     AssignTimestamps,
     Window,
     Sort,
@@ -257,6 +262,8 @@ impl Verb {
             Verb::Aggregate => "aggregate",
             Verb::PartitionAggregate => "partition_aggregate",
             Verb::Distinct => "distinct",
+            Verb::EventTime => "event_time",
+            Verb::Dedupe => "dedupe",
             Verb::AssignTimestamps => "stamp",
             Verb::Window => "window",
             Verb::Sort => "sort",

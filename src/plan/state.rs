@@ -60,6 +60,8 @@ pub enum Role {
     Table,
     /// The open windows of an operator: a `memory()` state that users do not see.
     Window,
+    /// What an operator of a timed stream, or a `dedupe`, holds. It is in the checkpoint's store, and users do not see it.
+    Held,
     /// The values that one `count_distinct`, `median` or `quantile` of a written state keeps for its large groups. It is
     /// in that state's store, and users do not see it.
     ValueLog,

@@ -32,6 +32,8 @@ pub enum Measure {
     Rows,
     /// The timestamp in this field.
     Event(FieldId),
+    /// The time of a timed stream, which is in this field. The stream has its own watermark, and no row is late.
+    Stream(FieldId),
     /// The clock when its batch is read.
     Arrival,
 }
@@ -87,15 +89,17 @@ pub struct Window {
     /// `window_start` and `window_end`.
     pub start: FieldId,
     pub end: FieldId,
+    /// On a timed stream, the time of its results: a microsecond before their end.
+    pub time: Option<FieldId>,
     /// Where its open windows are saved, if the program has a checkpoint. One in a query or a table has none.
     pub state: Option<StateId>,
 }
 
 impl Windowing {
-    /// The field of `on:`.
+    /// The field of `on:`, or of the stream's time.
     pub fn event_time(&self) -> Option<FieldId> {
         match self.measure {
-            Measure::Event(field) => Some(field),
+            Measure::Event(field) | Measure::Stream(field) => Some(field),
             Measure::Rows | Measure::Arrival => None,
         }
     }
@@ -194,7 +198,7 @@ impl Window {
     }
 
     pub fn outputs(&self) -> Vec<FieldId> {
-        [&[self.start, self.end], &self.aggregate.outputs()[1..]].concat()
+        [&[self.start, self.end], &self.aggregate.outputs()[1..], self.time.as_slice()].concat()
     }
 }
 

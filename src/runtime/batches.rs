@@ -56,6 +56,7 @@ impl BatchLoop<'_> {
     fn run_batches(&mut self) -> Result<Ending, Error> {
         let mut txid = self.coordinator.map_or(0, CheckpointCoordinator::committed_txid);
         self.metrics.lock().txid = txid;
+        let mut was_last_batch_empty = false;
         // Rows that were taken from a pipe cannot be read again, so even a run that is stopping processes them.
         while !self.control.is_stopping() || self.collect_report().holds_piped_rows {
             let has_rows = self.executor.next_batch()?;
@@ -64,8 +65,12 @@ impl BatchLoop<'_> {
             let may_flush_windows = !report.is_followed && (self.drains || !self.has_checkpoint);
             // An input with no rows still gives one batch, unless more of it may come.
             let is_only_batch = txid == 0 && !self.has_checkpoint && !report.is_followed;
-            let is_window_due = report.deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if has_rows || is_only_batch || is_window_due || (may_flush_windows && report.has_open_windows) {
+            let is_due = report.next_deadline().is_some_and(|deadline| deadline <= Instant::now());
+            let must_flush = may_flush_windows && report.waits_for_watermark();
+            // A run that ends does not go on for as long as the clock keeps moving a watermark.
+            let may_run_empty = report.is_followed || !was_last_batch_empty;
+            if has_rows || is_only_batch || (may_run_empty && (is_due || must_flush)) {
+                was_last_batch_empty = !has_rows && !report.is_followed;
                 txid += 1;
                 self.run_batch(txid, may_flush_windows)?;
                 continue;
@@ -74,12 +79,16 @@ impl BatchLoop<'_> {
             if !report.is_followed {
                 if report.has_open_windows {
                     (self.notify)("some windows are still open; they wait for the next run, or for `--drain`");
+                } else if report.waiting_rows > 0 {
+                    (self.notify)(
+                        "some rows are held until the watermark passes them, in a later run or with `--drain`",
+                    );
                 }
                 return Ok(Ending::InputEnded);
             }
             // A commit that fails must not go unnoticed until the next row comes.
             self.wait_for_commit()?;
-            self.control.wait(report.deadline);
+            self.control.wait(report.next_deadline());
         }
         self.ending_after_stop(txid)
     }
@@ -95,6 +104,8 @@ impl BatchLoop<'_> {
         }
         if report.has_open_windows {
             (self.notify)("the windows that were still open are lost, since there is no checkpoint");
+        } else if report.waiting_rows > 0 {
+            (self.notify)("the rows that were held for the watermark are lost, since there is no checkpoint");
         }
         Ok(Ending::Stopped)
     }

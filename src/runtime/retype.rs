@@ -294,8 +294,7 @@ fn stored_null_parts(bound: &impl HasPlans) -> usize {
     let count = |fields: &[Field]| fields.iter().map(|field| field.ty.null_parts()).sum::<usize>();
     let Some(plan) = bound.plans().pop() else { return 0 };
     let mut parts = 0;
-    for state in plan.states.iter().filter(|state| matches!(state.role, Role::Written | Role::Window | Role::ValueLog))
-    {
+    for state in plan.states.iter().filter(|state| !matches!(state.role, Role::Read | Role::Table)) {
         parts += count(&state.schema.keys) + count(&state.schema.values) + count(&state.schema.hidden);
     }
     for destination in plan.destinations() {

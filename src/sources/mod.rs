@@ -173,6 +173,11 @@ pub trait SplitReader: Send {
         self.backlog().bytes
     }
 
+    /// The splits that may have rows for any time at any moment, whatever the others have: the partitions of a topic.
+    fn awaited_splits(&self) -> Vec<u32> {
+        Vec::new()
+    }
+
     /// Whether rows may come although [`SplitReader::start_batch`] has found none.
     fn is_followed(&self) -> bool {
         false

@@ -106,6 +106,13 @@ impl Reservation {
         }
         has_room
     }
+
+    /// For what cannot go to disk. It takes the bytes even if there is no room.
+    pub fn resize(&mut self, bytes: usize) {
+        let reserved = &self.pool.0.reserved;
+        reserved.fetch_add(bytes, Relaxed);
+        reserved.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
+    }
 }
 
 impl Drop for Reservation {

@@ -82,6 +82,12 @@ pub fn values_missing(log: &str) -> StateError {
         .help(START_AGAIN)
 }
 
+pub fn held_rows_damaged() -> StateError {
+    StateError::new("the checkpoint is damaged: the rows that an operator holds cannot be read")
+        .help("restore its store from a backup, with the program's other stores")
+        .help(START_AGAIN)
+}
+
 pub fn owned_by_another(store: &str, state: &str, owner: &str) -> StateError {
     StateError::new(format!("the state `{state}` in {store} is owned by the program whose checkpoint is \"{owner}\""))
         .help("other programs may only read it; write to a state of another name")
@@ -90,6 +96,7 @@ pub fn owned_by_another(store: &str, state: &str, owner: &str) -> StateError {
 pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> StateError {
     let message = match state.role {
         Role::Window => format!("a window has changed since its open windows were saved in {store}"),
+        Role::Held => format!("an operator has changed since the rows that it holds were saved in {store}"),
         _ => format!("the state `{}` in {store} no longer matches the program", state.name),
     };
     let error = StateError::new(message)
@@ -97,6 +104,9 @@ pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> State
         .help(format!("program: {}", describe(&state.schema, stored)));
     match state.role {
         Role::Window => error.help("`--accept-change` discards the open windows, and goes on with the new ones"),
+        Role::Held => {
+            error.help("`--accept-change` discards those rows; to have them given first, change it back and `--drain`")
+        }
         Role::Written => error.help("change the program back, or give the state another name").help(START_AGAIN),
         Role::Read | Role::Table | Role::ValueLog => error,
     }

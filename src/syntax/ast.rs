@@ -141,6 +141,14 @@ pub enum Operator {
     Sort(Vec<SortKey>),
     Take(Expr, Vec<SortKey>),
     Distinct,
+    EventTime {
+        time: Expr,
+        options: Options,
+    },
+    Dedupe {
+        keys: Vec<Expr>,
+        options: Options,
+    },
     Skip(Expr),
     Unpivot {
         fields: Vec<Name>,

@@ -39,6 +39,8 @@ pub enum Keyword {
     Sort,
     Take,
     Distinct,
+    EventTime,
+    Dedupe,
     Skip,
     Unpivot,
     Annotate,
@@ -77,7 +79,7 @@ impl Keyword {
     }
 
     fn takes_options(self) -> bool {
-        self.is_join() || matches!(self, Annotate | Running)
+        self.is_join() || matches!(self, Annotate | Running | EventTime | Dedupe)
     }
 }
 
@@ -116,6 +118,8 @@ pub const OPERATORS: &[(&str, Keyword)] = &[
     ("sort", Sort),
     ("take", Take),
     ("distinct", Distinct),
+    ("event_time", EventTime),
+    ("dedupe", Dedupe),
     ("skip", Skip),
     ("unpivot", Unpivot),
     ("annotate", Annotate),

@@ -49,7 +49,12 @@ impl FieldUses {
             | Operator::Filter(expr)
             | Operator::Partition(expr)
             | Operator::Window(expr) => self.add_exprs([expr]),
-            Operator::PartitionBy(keys) | Operator::StateQuery(_, keys) => self.add_exprs(keys),
+            Operator::PartitionBy(keys) | Operator::StateQuery(_, keys) | Operator::Dedupe { keys, .. } => {
+                self.add_exprs(keys)
+            }
+            Operator::EventTime { time, options } => {
+                self.add_exprs(options.iter().map(|(_, value)| value).chain([time]))
+            }
             Operator::Project(names) | Operator::Drop(names) | Operator::Unpivot { fields: names, .. } => {
                 self.add_names(names)
             }

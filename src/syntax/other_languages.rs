@@ -54,7 +54,8 @@ pub fn operator(word: &str) -> Option<&'static str> {
         "summarize" | "summarise" | "agg" | "stats" | "reduce" => "write `aggregate name = …`",
         "count" => "write `aggregate count()`",
         "sum" | "avg" => "write `aggregate sum(x), avg(x)`",
-        "unique" | "uniq" | "dedup" | "dropduplicates" => "write `distinct`",
+        "unique" | "uniq" | "dedup" | "dropduplicates" => "write `distinct`, or `dedupe KEYS` to compare some fields",
+        "watermark" | "withwatermark" | "eventtime" => "write `event_time at, lateness: 1m`",
         "explode" | "unnest" | "flatten" => "write `each x in LIST`",
         "union" | "append" | "concat" => "write `merge STREAM`",
         "innerjoin" | "inner" | "left" | "right" | "full" | "outer" | "outerjoin" => {

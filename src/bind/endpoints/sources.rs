@@ -7,6 +7,7 @@ use crate::bind::expressions::coerce::mistyped;
 use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::row::Row;
 use crate::bind::operators::pipeline::Stream;
+use crate::bind::operators::timing::Timing;
 use crate::bind::{BindError, Binder};
 use crate::compute::select;
 use crate::data::{Field, Rows, TimeField, Type, Value};
@@ -104,7 +105,7 @@ impl Binder<'_> {
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: Verb::Scan, fields: ids.clone(), partitions: 1, span }, &[]);
         let row = Row::new(ids[..named].to_vec(), &self.plan.fields, span)?;
-        Ok(Stream { node, row, batched_by, tracked_by, is_followed, sole_source: Some(node) })
+        Ok(Stream { node, row, batched_by, tracked_by, is_followed, sole_source: Some(node), timing: Timing::Untimed })
     }
 
     fn read_named(&mut self, name: &Name) -> Result<Stream, BindError> {

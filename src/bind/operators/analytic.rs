@@ -2,8 +2,9 @@
 //! one that gives each row the results of the calls, and one that computes the items from those.
 
 use super::local::{Assignments, needs_name};
-use super::options;
 use super::pipeline::Stream;
+use super::timing::Timing;
+use super::{definition_format, options};
 use crate::bind::Binder;
 use crate::bind::expressions::aggregate_call::Collected;
 use crate::bind::expressions::coerce::{mistyped, widen};
@@ -13,7 +14,7 @@ use crate::bind::expressions::row::Row;
 use crate::bind::expressions::times::text_as_time;
 use crate::data::{Type, Value};
 use crate::plan::aggregate::{Aggregate, AggregateScope, Phase};
-use crate::plan::running::{Frame, Positional, Running};
+use crate::plan::running::{Frame, Positional, Running, RunningTiming};
 use crate::plan::{FieldId, Op, SortKey, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Item, Options};
@@ -58,14 +59,21 @@ impl Binder<'_> {
         options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        options::check_names(Verb::Running, options, &["last"])?;
+        options::check_names(Verb::Running, options, &["last", "keep"])?;
         let groups = self.append_keys(stream, keys, span)?;
         let last = options::find(options, "last").map(|last| self.bind_frame(last)).transpose()?;
-        let order = match last {
-            Some(Frame::Time(_)) => vec![self.bind_time_key(stream, order, span)?],
+        let keep = self.bind_duration_option(options::find(options, "keep"), "`keep:`")?;
+        let time = if order.is_empty() { self.stream_time(stream) } else { None };
+        if keep.is_some() && time.is_none() {
+            let error = Diagnostic::at(span, "`keep:` is for a `running` that goes by the time of a timed stream");
+            return Err(stream.timing.explain(error.help("put `event_time` after the source, and leave out `by`")));
+        }
+        let order = match (time, last) {
+            (Some(time), _) => vec![SortKey { value: self.plan.fields.read(time, span), descending: false }],
+            (None, Some(Frame::Time(_))) => vec![self.bind_time_key(stream, order, span)?],
             _ => self.bind_order(stream, order, false)?,
         };
-        let (items, collected) = self.bind_analytic_items(stream, &groups, items, Verb::Running, span)?;
+        let (bound, collected) = self.bind_analytic_items(stream, &groups, items, Verb::Running, span)?;
         let is_rank =
             |(_, function): &(FieldId, Positional)| matches!(function, Positional::Rank | Positional::DenseRank);
         if order.is_empty() && collected.positional.iter().any(is_rank) {
@@ -73,8 +81,27 @@ impl Binder<'_> {
             self.warnings.push(warning.help("say what to rank by: `running r = rank() by score desc`"));
         }
         let frame = last.unwrap_or(Frame::Unbounded);
-        let running = Running { groups, order, frame, aggregates: collected.calls, positional: collected.positional };
-        self.push_analytic(stream, Op::Running(running), items, Verb::Running, span);
+        let (aggregates, positional) = (collected.calls, collected.positional);
+        let mut running = Running { groups, order, frame, aggregates, positional, timed: None };
+        if let Some(time) = time {
+            if running.has_lead() && keep.is_none() {
+                return Err(Diagnostic::at(
+                    span,
+                    "on a timed stream `lead` needs `keep:`, or a key's last row would wait for ever",
+                )
+                .help("add `, keep: 1h` to give that row, with nulls, once its key has been quiet for an hour"));
+            }
+            let mut timed = RunningTiming { time, keep, carried: stream.row.ids().to_vec(), states: Vec::new() };
+            let held = definition_format::named_fields(&self.plan.fields, &running.pending_fields(&timed));
+            let definition = definition_format::running(&self.definitions, keys, items, &held, frame, keep);
+            let tables = running.held_types(&timed, &self.plan.fields);
+            timed.states = self.add_log_states("running", &[stream.node], tables, &definition);
+            running.timed = Some(timed);
+            if running.has_lead() {
+                stream.timing = Timing::by(time);
+            }
+        }
+        self.push_analytic(stream, Op::Running(running), bound, Verb::Running, span);
         Ok(())
     }
 
@@ -146,12 +173,6 @@ impl Binder<'_> {
                 _ => self.assign(&name, value, &mut results),
             };
             row.set(field, &self.plan.fields);
-        }
-        if let Some(source) = stream.tracked_by.or(stream.batched_by) {
-            let warning =
-                Diagnostic::at(span, format!("`{verb}` works within each batch, and starts anew in the next"));
-            let help = "for totals that go on, use `persistent_aggregate` or a `window`";
-            self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
         }
         self.push_computed(stream, std::mem::take(&mut collected.arguments), Verb::Each, span);
         self.push_gathering(stream, groups, verb, span);

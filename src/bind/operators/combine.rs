@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 
 use super::pipeline::Stream;
+use super::timing::Timing;
 use crate::bind::expressions::coerce::{conversion_help, widen};
 use crate::bind::expressions::row::Row;
 use crate::bind::expressions::times::{text_as_time, times_of_fields};
@@ -28,15 +29,22 @@ impl Binder<'_> {
             stream.take_sources_of(&other);
             inputs.push((other, matched));
         }
+        let times = self.times_of_inputs(&inputs.iter().map(|(input, _)| input).collect::<Vec<_>>(), span)?;
         for (input, fields) in &mut inputs {
             self.widen_fields(input, fields, &types, span);
         }
         let column = |position: usize| {
             self.combined(inputs[0].1[position], inputs.iter().map(|(_, fields)| Some(fields[position])).collect())
         };
-        let op = Op::Merge((0..own.len()).map(column).collect());
+        let mut columns: Vec<Combined> = (0..own.len()).map(column).collect();
+        let fields: Vec<FieldId> = columns.iter().map(|column| column.field).collect();
+        if let Some(times) = times {
+            let field = self.plan.fields.add_unnamed("event time".into(), Type::Timestamp);
+            columns.push(Combined { field, sources: times.into_iter().map(Some).collect() });
+            stream.timing = Timing::by(field);
+        }
+        let op = Op::Merge(columns);
         let inputs: Vec<NodeId> = inputs.iter().map(|(input, _)| input.node).collect();
-        let fields = op.defines();
         stream.row = Row::new(fields.clone(), &self.plan.fields, span)?;
         stream.node = self.plan.add(Node { op, verb: Verb::Merge, fields, partitions: 1, span }, &inputs);
         Ok(())

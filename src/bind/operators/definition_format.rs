@@ -1,4 +1,4 @@
-//! Formats the definition of an aggregation or a window for the checkpoint, which refuses a program whose text differs.
+//! Formats the definition of an aggregation or an operator for the checkpoint, which refuses a program whose text differs.
 //!
 //! The words are part of the stored format, so they may never change. Layout, comments, quotes and needless brackets
 //! make no difference to them. A param stays its name, and the definitions that are called are included.
@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 use super::windowing::WindowSpec;
 use crate::bind::expressions::definitions::{Callable, Definitions};
 use crate::data::quote_name;
-use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Literal, Name, UnaryOp};
+use crate::plan::join::JoinTiming;
+use crate::plan::running::Frame;
+use crate::plan::{FieldId, Fields, Verb};
+use crate::syntax::ast::{BinaryOp, Expr, ExprKind, FunctionDefinition, Item, Join, Literal, Name, UnaryOp};
 
 /// As in `min(x), max(x) by city`. The names of the results are in the state's fields.
 pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> String {
@@ -20,9 +23,63 @@ pub fn aggregation(definitions: &Definitions, keys: &[Item], items: &[Item]) -> 
 /// As in `tumbling(1m, on: at): count() by page`. Its sizes are given by their values, even if they are params.
 pub fn window(definitions: &Definitions, window: &WindowSpec, keys: &[Item], items: &[Item]) -> String {
     let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
-    let label = window.label(window.on.as_ref().map(|(on, _)| formatter.expr(on)));
+    let mut label = window.label(window.on.as_ref().map(|(on, _)| formatter.expr(on)));
+    if window.stream_time.is_some() {
+        label += " of event time";
+    }
     let text = format!("{label}: {}", formatter.aggregation(keys, items));
     formatter.with_definitions(text)
+}
+
+/// As in `dedupe id within 1h`.
+pub fn dedupe(definitions: &Definitions, keys: &[Expr], within: Option<i64>) -> String {
+    let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
+    let mut text = format!("dedupe {}", formatter.list(keys));
+    if let Some(within) = within {
+        text += &format!(" within {}", duration(within));
+    }
+    formatter.with_definitions(text)
+}
+
+/// As in `left_join of (id, page) and (id, cost) within 0d to 30m`. `held` has the fields of each side.
+pub fn join(definitions: &Definitions, join: &Join, verb: Verb, timing: &JoinTiming, held: [String; 2]) -> String {
+    let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
+    let mut text = format!("{verb} of ({}) and ({})", held[0], held[1]);
+    if let Some(condition) = &join.condition {
+        text += &format!(" where {}", formatter.expr(condition));
+    }
+    if let Some(least) = timing.least {
+        text += &format!(" within {} to {}", duration(least), duration(timing.greatest));
+    }
+    formatter.with_definitions(text)
+}
+
+/// As in `running sum(x) by user of (user, at, x) last 5 keep 1h`.
+pub fn running(
+    definitions: &Definitions,
+    keys: &[Item],
+    items: &[Item],
+    held: &str,
+    frame: Frame,
+    keep: Option<i64>,
+) -> String {
+    let mut formatter = DefinitionFormatter { definitions, called: BTreeMap::new() };
+    let mut text = format!("running {} of ({held})", formatter.aggregation(keys, items));
+    match frame {
+        Frame::Unbounded => {}
+        Frame::Rows(rows) => text += &format!(" last {rows}"),
+        Frame::Time(micros) => text += &format!(" last {}", duration(micros)),
+    }
+    if let Some(keep) = keep {
+        text += &format!(" keep {}", duration(keep));
+    }
+    formatter.with_definitions(text)
+}
+
+/// The names of those fields that the program can name. The label of any other may change from release to release.
+pub fn named_fields(fields: &Fields, ids: &[FieldId]) -> String {
+    let named = ids.iter().filter(|&&id| fields.is_named(id));
+    named.map(|&id| quote_name(&fields[id].name)).collect::<Vec<_>>().join(", ")
 }
 
 /// What a checkpoint knows a sink's path or topic by, if that is computed. `None` for a literal.

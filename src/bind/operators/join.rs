@@ -4,6 +4,7 @@ use foldhash::HashSet;
 
 use super::options;
 use super::pipeline::Stream;
+use super::timing::Timing;
 use crate::bind::expressions::constants::constant_text;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::row::Row;
@@ -51,7 +52,15 @@ impl Binder<'_> {
             JoinInput::Inline(pipeline) => self.bind_stream(&pipeline.source, &pipeline.steps)?,
         };
         let sides = [stream.clone(), other];
-        check_batches_match(&sides, span)?;
+        let mut timed = None;
+        if let Some(times) = self.times_of_inputs(&[&sides[LEFT], &sides[RIGHT]], span)? {
+            let timing = self.bind_join_timing(written, verb, times, span)?;
+            stream.timing = Timing::by(timing.time.field);
+            timed = Some(timing);
+        } else {
+            check_untimed_clauses(written, verb, span)?;
+            self.warnings.extend(check_batches_match(&sides, span)?);
+        }
         stream.take_sources_of(&sides[RIGHT]);
         let (keys, others, inequalities) = (Vec::new(), Vec::new(), Vec::new());
         let join = Join {
@@ -63,6 +72,7 @@ impl Binder<'_> {
             keeps_unmatched,
             first: 0,
             second_rows: u64::MAX,
+            timed,
         };
         let mut pending = PendingJoin { sides, join, span };
 
@@ -78,6 +88,7 @@ impl Binder<'_> {
                 .map_err(|error| error.maybe_help(qualified_name_help(&written.other, condition, &visible)))?;
         }
 
+        self.add_join_states(&mut pending, written, verb);
         let PendingJoin { mut sides, join, .. } = pending;
         for (port, side) in sides.iter_mut().enumerate() {
             let keys: Vec<FieldId> = join.keys.iter().filter_map(|key| key.sources[port]).collect();
@@ -242,27 +253,39 @@ fn qualified_name_help(other: &JoinInput, condition: &ast::Expr, visible: &Row) 
 }
 
 fn check_clauses(written: &ast::Join, verb: Verb, span: Span) -> Result<(), Diagnostic> {
-    let known: &[&str] = if written.kind == JoinKind::Asof { &["prefix", "within"] } else { &["prefix"] };
-    options::check_names(verb, &written.options, known)?;
+    options::check_names(verb, &written.options, &["prefix", "within"])?;
     let says_what_matches = !written.keys.is_empty() || written.condition.is_some();
     match written.kind {
         JoinKind::Cross if says_what_matches => {
             Err(Diagnostic::at(span, "`cross_join` gives every pair, and takes no `on` or `where`")
                 .help("for only the pairs that match, write `join`"))
         }
-        JoinKind::Asof if written.condition.is_none() => {
-            Err(Diagnostic::at(span, "`asof_join` needs a `where` that says which row is nearest")
-                .help("write `asof_join quotes on symbol where at >= quoted_at`"))
-        }
-        JoinKind::Cross => Ok(()),
+        JoinKind::Cross | JoinKind::Asof => Ok(()),
         _ if says_what_matches => Ok(()),
         _ => Err(Diagnostic::at(span, format!("`{verb}` needs `on` or `where`"))
             .help(format!("write `{verb} other on id, x == y`; for every pair, write `cross_join`"))),
     }
 }
 
-/// A join works within a batch, so both sides must be cut into batches in a way that the program can count on.
-fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Diagnostic> {
+fn check_untimed_clauses(written: &ast::Join, verb: Verb, span: Span) -> Result<(), Diagnostic> {
+    if written.kind == JoinKind::Asof && written.condition.is_none() {
+        return Err(Diagnostic::at(span, "`asof_join` needs a `where` that says which row is nearest")
+            .help("write `asof_join quotes on symbol where at >= quoted_at`, or give each source an `event_time`"));
+    }
+    match options::find(&written.options, "within") {
+        Some(within) if written.kind != JoinKind::Asof => {
+            Err(Diagnostic::at(within.span, format!("the `within:` of `{verb}` goes by the times of timed streams"))
+                .help("give each source an `event_time`, or test a distance in `where`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A join of streams that are not timed works within a batch. So both sides must be cut into batches in a way that the
+/// program can count on, and if there are several, this gives a warning.
+fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<Option<Diagnostic>, Diagnostic> {
+    const ACROSS_BATCHES: &str =
+        "to match rows across batches, give each source an `event_time`, and the join a `within:`";
     let is_one_source = left.sole_source.is_some() && left.sole_source == right.sole_source;
     let error = match (left.tracked_by.or(right.tracked_by), left.batched_by, right.batched_by) {
         (Some(tracked), ..) if !is_one_source => Diagnostic::at(
@@ -275,7 +298,14 @@ fn check_batches_match([left, right]: &[Stream; 2], span: Span) -> Result<(), Di
             "one side of this join has several batches and the other has one, so only the first batch could match",
         )
         .related(batched, "this has several batches"),
-        _ => return Ok(()),
+        (Some(source), ..) | (_, Some(source), _) => {
+            let warning =
+                Diagnostic::at(span, "this join works within each batch, and misses the matches in any other");
+            return Ok(Some(warning.related(source, "this goes on from batch to batch").help(ACROSS_BATCHES)));
+        }
+        _ => return Ok(None),
     };
-    Err(error.help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
+    Err(error
+        .help(ACROSS_BATCHES)
+        .help("to look rows up in every batch, write `table t by key = from …;` and `| state_query t by key`"))
 }

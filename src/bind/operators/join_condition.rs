@@ -119,7 +119,10 @@ impl Binder<'_> {
             self.add_comparisons(pending, &inequalities, &[]);
             return Ok(());
         }
-        taken.extend(narrowest(inequalities));
+        // A timed join searches by time.
+        if pending.join.timed.is_none() {
+            taken.extend(narrowest(inequalities));
+        }
         let is_not_taken = |part: &&Expr| taken.iter().all(|comparison| comparison.test != **part);
         let rest: Vec<Expr> = parts.into_iter().filter(is_not_taken).cloned().collect();
         self.add_comparisons(pending, &taken, &rest);

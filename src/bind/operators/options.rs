@@ -10,7 +10,8 @@ pub fn check_names(verb: Verb, options: &Options, known: &[&str]) -> Result<(), 
     check_distinct(options.iter().map(|(name, _)| name))?;
     let Some((name, _)) = options.iter().find(|(name, _)| !known.contains(&name.text.as_str())) else { return Ok(()) };
     let help = match name.text.as_str() {
-        "within" | "tolerance" => Some("`asof_join` takes `within:`; any other join can test a distance in `where`"),
+        "within" | "tolerance" => Some("joins and `dedupe` take `within:`"),
+        "watermark" | "delay" => Some("`event_time` takes `lateness:`, for how far out of order a row may be"),
         "last" => Some("only `running` has a frame: `running x = sum(y) by t, last: 5`"),
         _ if matches!(verb, Verb::Annotate | Verb::Running) => Some("a field is named with `=`: `name = value`"),
         _ => None,

@@ -1,6 +1,7 @@
 //! Binds a pipeline, step by step.
 
 use super::local::Assignments;
+use super::timing::Timing;
 use crate::bind::expressions::coerce::{expect, mistyped};
 use crate::bind::expressions::constants::constant_int;
 use crate::bind::expressions::expr::Scope;
@@ -8,10 +9,11 @@ use crate::bind::expressions::row::Row;
 use crate::bind::expressions::times::order_warning;
 use crate::bind::program::{Hint, MAX_PARTITIONS};
 use crate::bind::{BindError, Binder};
+use crate::compute::functions::Function;
 use crate::data::Type;
 use crate::plan::aggregate::{self, Aggregate, Phase};
 use crate::plan::endpoint::Sink;
-use crate::plan::{Expr, FieldId, Node, NodeId, Op, Repartition, SortKey, Top, TopRole, Verb};
+use crate::plan::{Expr, ExprOp, FieldId, Node, NodeId, Op, Repartition, SortKey, Top, TopRole, Verb, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Endpoint, Item, Operator, Pipeline, Step};
 
@@ -33,6 +35,7 @@ pub struct Stream {
     pub is_followed: bool,
     /// The scan that all of its rows come from, if there is just one.
     pub sole_source: Option<NodeId>,
+    pub timing: Timing,
 }
 
 impl Stream {
@@ -116,7 +119,10 @@ impl Binder<'_> {
             Operator::StateQuery(state, keys) => self.bind_state_query(stream, state, keys, step.span)?,
             Operator::Merge(names) => self.bind_merge(stream, names, step.span)?,
             Operator::Join(join) => self.bind_join(stream, join, step.span)?,
-            _ => self.bind_step(stream, step)?,
+            _ => {
+                self.note_timing(stream, &[], step);
+                self.bind_step(stream, step)?;
+            }
         }
         Ok(())
     }
@@ -128,10 +134,11 @@ impl Binder<'_> {
         span: Span,
         next: Option<&Step>,
     ) -> Result<(), Diagnostic> {
-        if let Some(step) = next
-            && self.bind_groupable(stream, keys, step)?
-        {
-            return Ok(());
+        if let Some(step) = next {
+            self.note_timing(stream, keys, step);
+            if self.bind_groupable(stream, keys, step)? {
+                return Ok(());
+            }
         }
         let help = "follow it with `aggregate`, `partition_aggregate`, `persistent_aggregate`, `annotate`, `running`, \
                     `min_by`, `max_by` or `take`";
@@ -149,7 +156,10 @@ impl Binder<'_> {
                 self.bind_aggregate(stream, keys, items, aggregate::AggregateScope::Partition, span)?
             }
             Operator::PersistentAggregate(items, state) => {
-                self.bind_persistent_aggregate(stream, keys, items, state, span)?
+                self.bind_persistent_aggregate(stream, keys, items, state, span)?;
+                if stream.timing.is_timed() {
+                    stream.timing = Timing::EndedBy(span);
+                }
             }
             Operator::MinBy(order) => self.bind_top(stream, Verb::MinBy, keys, order, 1, span)?,
             Operator::MaxBy(order) => self.bind_top(stream, Verb::MaxBy, keys, order, 1, span)?,
@@ -213,6 +223,8 @@ impl Binder<'_> {
             }
             Operator::Unpivot { fields, name, value } => self.bind_unpivot(stream, fields, [name, value], span)?,
             Operator::Distinct => self.bind_distinct(stream, span),
+            Operator::EventTime { time, options } => self.bind_event_time(stream, time, options, span)?,
+            Operator::Dedupe { keys, options } => self.bind_dedupe(stream, keys, options, span)?,
             Operator::Into(_) => {
                 let help = "to write a stream and use it too, name it with `let` and read it twice";
                 return Err(Diagnostic::at(
@@ -241,12 +253,6 @@ impl Binder<'_> {
     }
 
     fn bind_distinct(&mut self, stream: &mut Stream, span: Span) {
-        if let Some(source) = stream.tracked_by {
-            let warning =
-                Diagnostic::at(span, "`distinct` works within each batch, so a row may come again in a later one");
-            let help = "to keep one row of each for good, use `group_by … | persistent_aggregate`";
-            self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
-        }
         let keys = stream.row.ids().to_vec();
         self.push_partition_by(stream, &keys, Verb::Distinct, span);
         // An aggregate with no keys would give a row even for no input.
@@ -349,6 +355,18 @@ impl Binder<'_> {
                 self.plan[stream.node].fields.iter().chain(computed.iter().map(|(field, _)| field)).copied().collect();
             self.push_giving(stream, Op::Each(computed), fields, verb, span);
         }
+    }
+
+    /// The field that has this value. Unless it is a field already, this adds an operator to compute it.
+    pub(super) fn field_with_value(&mut self, stream: &mut Stream, value: &Expr, span: Span) -> FieldId {
+        if let Some(field) = value.as_field() {
+            return field;
+        }
+        let field = self.plan.fields.add_unnamed(describe::label(value, &self.plan.fields), value.ty.clone());
+        let only_widens = value.op == ExprOp::Call(Function::Widen) && value.args[0].as_field().is_some();
+        let verb = if only_widens { Verb::Widen } else { Verb::Each };
+        self.push_computed(stream, vec![(field, value.clone())], verb, span);
+        field
     }
 
     fn push_repartition(&mut self, stream: &mut Stream, repartition: Repartition, span: Span) {

@@ -6,16 +6,15 @@ use std::slice::Iter;
 use super::aggregate::Aggregation;
 use super::definition_format;
 use super::pipeline::Stream;
+use super::timing::Timing;
 use super::windowing::WindowSpec;
 use crate::bind::Binder;
 use crate::bind::expressions::row::Row;
 use crate::compute::aggregates::{BuiltinAggregate, MAX, MIN};
-use crate::compute::functions::Function;
-use crate::data::{Field, Type};
+use crate::data::Type;
 use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, AggregateScope};
-use crate::plan::state::{Role, State, StateId, StateSchema, StoreAddress};
 use crate::plan::window::{AssignTimestamps, LateOutput, Measure, Window, WindowShape, Windowing};
-use crate::plan::{Expr, ExprOp, FieldId, NodeId, Op, Plan, Verb, describe};
+use crate::plan::{Op, Plan, Verb, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Aggregates, Item, Operator, Step};
 
@@ -53,7 +52,7 @@ fn take_window_steps<'a>(steps: &mut Iter<'a, Step>, window: Span) -> Result<Win
 pub fn check_keeps_no_late_rows(plan: Plan) -> Result<Plan, Diagnostic> {
     for destination in plan.destinations() {
         let node = &plan[destination.node];
-        if matches!(node.op, Op::AssignTimestamps(_)) {
+        if matches!(node.op, Op::AssignTimestamps(_) | Op::EventTime(_)) {
             return Err(Diagnostic::at(node.span, "a query or a table writes nothing, so it cannot keep late rows")
                 .help("use `late: discard()`"));
         }
@@ -80,12 +79,20 @@ impl Binder<'_> {
             self.bind_grouping(stream, keys, scope, span)?.in_window([start, end], [assign.time, assign.pane]);
         let Aggregation { mut aggregate, results, output } = self.bind_aggregation(stream, grouping, items)?;
         self.aggregate_by_time(&mut aggregate, &assign, span);
-        let mut window = Window { windowing: assign.windowing.clone(), aggregate, start, end, state: None };
-        if self.saves_windows() {
-            let definition = definition_format::window(&self.definitions, &spec, keys, items);
-            window.state = Some(self.add_window_state(&window, definition, stream.node));
+        let time = spec.stream_time.map(|_| self.plan.fields.add_unnamed("event time".into(), Type::Timestamp));
+        let mut window = Window { windowing: assign.windowing.clone(), aggregate, start, end, time, state: None };
+        let definition = definition_format::window(&self.definitions, &spec, keys, items);
+        window.state = self.add_window_state(&window, definition, stream.node);
+        if let Some(time) = time {
+            // Sessions that start together may end apart, and so be given in different batches.
+            let window_bounds = if matches!(spec.shape, WindowShape::Sliding(_)) { Some([start, end]) } else { None };
+            stream.timing = Timing::Timed { time, window_bounds };
+        } else {
             // The state's schema depends on the aggregate, so the first operator can be given it only now.
             self.plan[assign_node].op = Op::AssignTimestamps(AssignTimestamps { state: window.state, ..assign });
+            if stream.timing.is_timed() {
+                stream.timing = Timing::EndedBy(call.span);
+            }
         }
 
         let fields = if results.is_empty() { output.clone() } else { window.outputs() };
@@ -100,51 +107,50 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn saves_windows(&self) -> bool {
-        self.checkpoint.is_some() && !self.is_side_plan
-    }
-
     fn push_assign_timestamps(
         &mut self,
         stream: &mut Stream,
         spec: &WindowSpec,
         span: Span,
     ) -> Result<AssignTimestamps, Diagnostic> {
-        let late = self.bind_late(stream, spec, span)?;
-        let (measure, label) = match &spec.on {
-            Some((_, on)) => {
-                let field = self.event_time_field(stream, on, span);
+        let mut late = None;
+        if spec.on.is_some() || spec.late.is_some() {
+            late = self.bind_late(stream, spec.late, "a window", span)?;
+        }
+        let (measure, label) = match (&spec.on, spec.stream_time) {
+            (_, Some(time)) => (Measure::Stream(time), spec.label(None)),
+            (Some((_, on)), None) => {
+                let field = self.field_with_value(stream, on, span);
                 (Measure::Event(field), spec.label(Some(describe::field(field, &self.plan.fields))))
             }
-            None if spec.unit == Type::Int => (Measure::Rows, spec.label(None)),
-            None => (Measure::Arrival, spec.label(None)),
+            (None, None) if spec.unit == Type::Int => (Measure::Rows, spec.label(None)),
+            (None, None) => (Measure::Arrival, spec.label(None)),
         };
         let windowing = Windowing { shape: spec.shape, measure, lateness: spec.lateness, label };
         let [time, pane] =
             ["window.time", "window.pane"].map(|name| self.plan.fields.add_unnamed(name.into(), Type::Int));
-        let max_ahead = if stream.is_followed || self.saves_windows() { Some(spec.max_ahead) } else { None };
+        let max_ahead = if stream.is_followed || self.saves_operators() { Some(spec.max_ahead) } else { None };
         let assign = AssignTimestamps { windowing, time, pane, max_ahead, late, state: None };
         let fields = [stream.row.ids(), &[time, pane]].concat();
         self.push_giving(stream, Op::AssignTimestamps(assign.clone()), fields, Verb::AssignTimestamps, span);
         Ok(assign)
     }
 
-    /// The field that has the value of `on:`. Unless that is a field already, this adds an operator to compute it.
-    fn event_time_field(&mut self, stream: &mut Stream, on: &Expr, span: Span) -> FieldId {
-        if let Some(field) = on.as_field() {
-            return field;
-        }
-        let field = self.plan.fields.add_unnamed(describe::label(on, &self.plan.fields), Type::Timestamp);
-        let only_widens = on.op == ExprOp::Call(Function::Widen) && on.args[0].as_field().is_some();
-        self.push_computed(stream, vec![(field, on.clone())], if only_widens { Verb::Widen } else { Verb::Each }, span);
-        field
-    }
-
-    fn bind_late(&mut self, stream: &Stream, spec: &WindowSpec, span: Span) -> Result<Option<LateOutput>, Diagnostic> {
-        let Some(late) = spec.late else {
-            if stream.is_followed && spec.on.is_some() {
-                return Err(Diagnostic::at(span, "over a followed source, a window must say where its late rows go")
-                    .help("add `late: jsonl(\"late.jsonl\")` or `late: discard()`"));
+    /// `subject` is what an error calls the operator.
+    pub(super) fn bind_late(
+        &mut self,
+        stream: &Stream,
+        late: Option<&ast::Expr>,
+        subject: &str,
+        span: Span,
+    ) -> Result<Option<LateOutput>, Diagnostic> {
+        let Some(late) = late else {
+            if stream.is_followed {
+                return Err(Diagnostic::at(
+                    span,
+                    format!("over a followed source, {subject} must say where its late rows go"),
+                )
+                .help("add `late: jsonl(\"late.jsonl\")` or `late: discard()`"));
             }
             return Ok(None);
         };
@@ -169,35 +175,5 @@ impl Binder<'_> {
             };
             aggregate.calls.splice(0..0, [&MIN, &MAX].map(BuiltinAggregate::new).map(call_on_time));
         }
-    }
-
-    /// The progress keys of the sources whose rows reach this operator, sorted.
-    fn upstream_progress_keys(&self, node: NodeId) -> Vec<String> {
-        let (mut keys, mut seen, mut unvisited) = (Vec::new(), foldhash::HashSet::default(), vec![node]);
-        while let Some(node) = unvisited.pop() {
-            if let Op::Scan(scan) = &self.plan[node].op {
-                keys.extend(scan.source.progress_key.clone());
-            }
-            unvisited.extend(self.plan.inputs(node).into_iter().filter(|&input| seen.insert(input)));
-        }
-        keys.sort();
-        keys
-    }
-
-    /// Adds the hidden state in which a window is saved. `exec/operator_state/layout.rs` says what its rows are.
-    ///
-    /// The names here are part of the stored format. They leave out the program's own, which may therefore change.
-    /// A window is known by the sources that feed it, so that removing one pipeline gives no other its open windows.
-    fn add_window_state(&mut self, window: &Window, definition: String, input: NodeId) -> StateId {
-        let mut values = vec![Field::new("time", Type::Int)];
-        for (number, ty) in (1..).zip(window.entry_types(&self.plan.fields)) {
-            values.push(Field::new(format!("c{number}"), ty));
-        }
-        let schema = StateSchema { keys: vec![Field::new("id", Type::Int)], values, hidden: Vec::new(), definition };
-        let prefix = format!("_trq_window_{}_", self.upstream_progress_keys(input).join("+"));
-        let number = 1 + self.plan.states.iter().filter(|state| state.name.starts_with(&prefix)).count();
-        let name = format!("{prefix}{number}");
-        self.plan.states.push(State { name, store: StoreAddress::Memory, role: Role::Window, schema });
-        self.plan.states.len() - 1
     }
 }

@@ -2,6 +2,7 @@
 
 use super::definition_format;
 use super::pipeline::Stream;
+use super::timing::Timing;
 use crate::bind::Binder;
 use crate::bind::endpoints::options::{checked, unknown};
 use crate::bind::expressions::coerce::{expect, mistyped};
@@ -9,8 +10,8 @@ use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::times::text_as_time;
 use crate::data::{MICROS_PER_DAY, Type, Value};
-use crate::plan::Expr;
 use crate::plan::window::{Sliding, WindowShape};
+use crate::plan::{Expr, FieldId};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Arguments, ExprKind};
 
@@ -27,6 +28,8 @@ pub struct WindowSpec<'a> {
     pub unit: Type,
     /// The expression of `on:`, as it is written and as it is bound.
     pub on: Option<(&'a ast::Expr, Expr)>,
+    /// Set if it goes by the time of a timed stream.
+    pub stream_time: Option<FieldId>,
     pub lateness: i64,
     pub max_ahead: i64,
     pub late: Option<&'a ast::Expr>,
@@ -82,6 +85,21 @@ fn sliding_shape(size: i64, every: i64, span: Span) -> Result<WindowShape, Diagn
     Ok(WindowShape::Sliding(Sliding { size, every }))
 }
 
+/// For a window of time that has no `on:`.
+fn check_can_go_by_stream_time(timing: Timing, arguments: &Arguments, span: Span) -> Result<(), Diagnostic> {
+    match (timing, arguments.named.first()) {
+        (Timing::EndedBy(_), _) => {
+            let error = Diagnostic::at(span, "this window has no time to go by");
+            Err(timing.explain(error.help("put the window before that step, or give it a time of its own with `on:`")))
+        }
+        (Timing::Timed { .. }, Some((option, _))) => {
+            let message = format!("no row is late in a window of a timed stream, so it takes no `{}:`", option.text);
+            Err(Diagnostic::at(option.span, message).help("give that option to `event_time`"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Binder<'_> {
     pub fn read_window<'a>(&mut self, stream: &Stream, call: &'a ast::Expr) -> Result<WindowSpec<'a>, Diagnostic> {
         let (name, arguments) = check_call(call)?;
@@ -94,17 +112,22 @@ impl Binder<'_> {
             return Err(Diagnostic::at(option.span, format!("a window that counts rows takes no `{}:`", option.text))
                 .help("for a window of time, give its size a unit, as in `10s`"));
         }
+        let mut stream_time = None;
+        if unit == Type::Duration && option("on").is_none() {
+            check_can_go_by_stream_time(stream.timing, arguments, call.span)?;
+            stream_time = self.stream_time(stream);
+        }
         if let (None, Some(max_ahead)) = (option("on"), option("max_ahead")) {
             let message = "`max_ahead:` limits the time of `on:`, and this window has none";
             return Err(Diagnostic::at(max_ahead.span, message));
         }
         let on = match option("on") {
-            Some(on) => Some((on, self.bind_event_time(stream, on)?)),
+            Some(on) => Some((on, self.bind_timestamp(stream, on, "`on:`")?)),
             None => None,
         };
         let lateness = self.bind_duration_option(option("lateness"), "`lateness:`")?.unwrap_or(0);
         let max_ahead = self.bind_duration_option(option("max_ahead"), "`max_ahead:`")?.unwrap_or(MICROS_PER_DAY);
-        Ok(WindowSpec { shape, unit, on, lateness, max_ahead, late: option("late") })
+        Ok(WindowSpec { shape, unit, on, stream_time, lateness, max_ahead, late: option("late") })
     }
 
     /// Also returns the type of the sizes.
@@ -140,7 +163,11 @@ impl Binder<'_> {
     }
 
     /// In microseconds, if the option is given.
-    fn bind_duration_option(&mut self, written: Option<&ast::Expr>, what: &str) -> Result<Option<i64>, Diagnostic> {
+    pub(super) fn bind_duration_option(
+        &mut self,
+        written: Option<&ast::Expr>,
+        what: &str,
+    ) -> Result<Option<i64>, Diagnostic> {
         let Some(written) = written else { return Ok(None) };
         match constant(&self.exprs().bind(written, Scope::Constant)?, &Type::Duration, what)? {
             Value::Duration(micros @ 0..) => Ok(Some(micros)),
@@ -148,14 +175,14 @@ impl Binder<'_> {
         }
     }
 
-    fn bind_event_time(&mut self, stream: &Stream, on: &ast::Expr) -> Result<Expr, Diagnostic> {
+    pub(super) fn bind_timestamp(&mut self, stream: &Stream, on: &ast::Expr, what: &str) -> Result<Expr, Diagnostic> {
         let on = text_as_time(self.bind_on(stream, on)?, &self.plan.fields);
         let help = match &on.ty {
             Type::String => Some("read it with `timestamp(…)`"),
             ty if ty.is_number() => Some("for seconds since 1970, use `from_unix(…)`"),
             _ => None,
         };
-        let error = mistyped(&on, "`on:`", "timestamp").maybe_help(help);
+        let error = mistyped(&on, what, "timestamp").maybe_help(help);
         expect(on, &Type::Timestamp, "").map_err(|_| error)
     }
 }

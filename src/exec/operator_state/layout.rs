@@ -12,6 +12,7 @@
 //!  9   10:06   "help"  1
 //! ```
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -35,16 +36,17 @@ fn scalar_id(name: ScalarName) -> i64 {
     match name {
         ScalarName::Watermark => -1,
         ScalarName::LatestTime => -2,
+        ScalarName::LastRowClock => -3,
     }
 }
 
-fn id_rows(ids: Vec<i64>) -> Rows {
+pub fn id_rows(ids: Vec<i64>) -> Rows {
     let len = ids.len();
     Rows::new(vec![int_array(ids)], len)
 }
 
 pub struct StoredLayout {
-    state: Arc<dyn StateAccess>,
+    pub state: Arc<dyn StateAccess>,
     /// The types of `c1`, `c2`…
     column_types: Vec<DataType>,
 }
@@ -66,6 +68,23 @@ impl StoredLayout {
         let mut row = id_rows(vec![scalar_id(name)]);
         row.columns.push(int_array(vec![value]));
         row.columns.extend(self.column_types.iter().map(|data_type| new_null_array(data_type, 1)));
+        self.state.put(row);
+    }
+
+    /// A map's entry is a row whose id is one more than its key, with its value in `time`.
+    pub fn load_map(&self) -> Result<BTreeMap<u64, i64>> {
+        let table = self.load_table()?;
+        if table.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        Ok(table.ids().iter().map(|&id| (id - FIRST_ROW_ID) as u64).zip(table.times().iter().copied()).collect())
+    }
+
+    /// `None` deletes the entry.
+    pub fn save_entry(&self, key: u64, value: Option<i64>) {
+        let mut row = id_rows(vec![key as i64 + FIRST_ROW_ID]);
+        let Some(value) = value else { return self.state.delete(row) };
+        row.columns.push(int_array(vec![value]));
         self.state.put(row);
     }
 

@@ -28,25 +28,34 @@
 //! remembered.save(None)?;                                 // Writes the new rows that have not expired.
 //! ```
 //!
-//! Only `layout` knows how all this is stored. One stored state has room for one table and one of each scalar, which
-//! may belong to different operators. An operator with two tables needs two states.
+//! In place of a table an operator may declare a **map** of ints, or a [`RowLog`], which serves all partitions, finds
+//! rows by key and by time, and goes to disk past the memory limit. Timed joins, `dedupe` and `running` use logs.
+//!
+//! Only `layout` and `log/stored` know how all this is stored. One stored state has room for a log, or for one table or
+//! map and one of each scalar, which may belong to different operators. An operator with two tables needs two states.
 
 mod by_key;
 mod by_time;
 mod layout;
+mod log;
 mod rows;
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use self::by_key::{Interval, RowOrder, RowsByKey};
 pub use self::by_time::{RowsByTime, TimeIndex, rows_within};
 use self::layout::{StoredLayout, TableWriter};
-pub use self::rows::{MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_time, times, with_times};
+pub use self::log::{LogShape, Recalled, RowLog};
+pub use self::rows::{
+    MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_time, times, timestamp_array, timestamps, with_times,
+};
 use super::Result;
 use crate::data::Type;
 use crate::plan::state::StateSchema;
+use crate::spill::MemoryPool;
 use crate::state::StateAccess;
 
 /// The scalars that an operator can declare. Each is an int.
@@ -55,6 +64,8 @@ pub enum ScalarName {
     Watermark,
     /// The greatest time of any row that was not late.
     LatestTime,
+    /// What the clock said when the last row came.
+    LastRowClock,
 }
 
 /// Where an operator declares what it remembers.
@@ -87,6 +98,51 @@ impl OperatorState {
         let Some(stored) = &self.stored else { return Ok((StateTable::unsaved(), Vec::new())) };
         let (writer, rows) = TableWriter::open(stored.clone())?;
         Ok((StateTable { writer: Some(Arc::new(writer)) }, rows.partition_by_key(key_count, partitions)))
+    }
+
+    pub fn declare_map(&self) -> Result<StateMap> {
+        let entries = match &self.stored {
+            Some(stored) => stored.load_map()?,
+            None => BTreeMap::new(),
+        };
+        Ok(StateMap { entries, changed: BTreeSet::new(), stored: self.stored.clone() })
+    }
+
+    /// The log keeps its rows in segments of at most `segment_rows`.
+    pub fn declare_log(&self, shape: LogShape, segment_rows: usize, memory: &MemoryPool) -> Result<RowLog> {
+        RowLog::open(shape, segment_rows, memory, self.stored.as_ref().map(|stored| stored.state.clone()))
+    }
+}
+
+/// Ints by key. A key must be under 2⁶².
+pub struct StateMap {
+    entries: BTreeMap<u64, i64>,
+    /// Since the last save.
+    changed: BTreeSet<u64>,
+    stored: Option<Arc<StoredLayout>>,
+}
+
+impl StateMap {
+    pub fn get(&self, key: u64) -> Option<i64> {
+        self.entries.get(&key).copied()
+    }
+
+    pub fn set(&mut self, key: u64, value: i64) {
+        if self.entries.insert(key, value) != Some(value) {
+            self.changed.insert(key);
+        }
+    }
+
+    pub fn remove_if(&mut self, is_removed: impl Fn(u64, i64) -> bool) {
+        self.changed.extend(self.entries.extract_if(.., |&key, value| is_removed(key, *value)).map(|(key, _)| key));
+    }
+
+    pub fn save(&mut self) {
+        for key in std::mem::take(&mut self.changed) {
+            if let Some(stored) = &self.stored {
+                stored.save_entry(key, self.get(key));
+            }
+        }
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray, UInt32Array};
+use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 
 use super::layout::UNSAVED_ID;
 use crate::compute::{hash, select};
-use crate::data::Rows;
+use crate::data::{Rows, Type};
 use crate::exec::Result;
 
 pub fn ints(array: &ArrayRef) -> &[i64] {
@@ -16,6 +16,14 @@ pub fn ints(array: &ArrayRef) -> &[i64] {
 
 pub fn int_array(values: Vec<i64>) -> ArrayRef {
     Arc::new(Int64Array::from(values))
+}
+
+pub fn timestamps(array: &ArrayRef) -> &[i64] {
+    array.as_primitive::<TimestampMicrosecondType>().values()
+}
+
+pub fn timestamp_array(values: Vec<i64>) -> ArrayRef {
+    Arc::new(TimestampMicrosecondArray::from(values).with_data_type(Type::Timestamp.to_arrow()))
 }
 
 pub fn times(rows: &Rows) -> &[i64] {

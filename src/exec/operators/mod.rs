@@ -5,10 +5,13 @@
 //! - A **streaming** operator, such as a filter or an exchange, sends rows on at once, on whichever thread has them.
 //! - An **ordered** one, such as a sink or `take`, enqueues the morsel, and does its work in `push_in_order`.
 //! - A **blocking** one, such as a sort or an aggregate, holds what it needs, and sends its result in `end_batch`.
+//!   One that spans batches, such as a timed join, then works through its input in `slices`.
 
 mod aggregate;
 mod annotate;
+mod dedupe;
 mod emit;
+mod event_time;
 mod exchange;
 mod extra_columns;
 mod frame;
@@ -22,6 +25,7 @@ mod scan_pieces;
 mod scan_state;
 mod sink;
 mod skip;
+mod slices;
 mod sort;
 mod take;
 mod top;
@@ -35,7 +39,7 @@ use foldhash::HashSet;
 use parking_lot::Mutex;
 pub use transfer::{LeaderOnly, Transfer};
 
-use super::operator_state::OperatorState;
+use super::operator_state::{LogShape, OperatorState, RowLog};
 use super::watermark::Watermark;
 use super::{Endpoints, Operator, Result, Settings};
 use crate::compute::int_set::SharedIntSet;
@@ -43,6 +47,7 @@ use crate::plan::physical::PhysicalPlan;
 use crate::plan::source::SourceKind;
 use crate::plan::state::StateId;
 use crate::plan::{FieldId, Node, NodeId, Op, Plan, positions};
+use crate::spill::MemoryPool;
 use crate::state::StateAccess;
 
 /// To keep more than this many morsels of rows, a sort is quicker than pruning candidates, and it can spill.
@@ -52,6 +57,7 @@ const MAX_TOP_MORSELS: u64 = 16;
 #[derive(Default)]
 pub struct OperatorLinks {
     join_keys: JoinKeySets,
+    source_times: event_time::SourceTimes,
 }
 
 /// The keys on the build side of each join, which the join shares with the scans of its probe side.
@@ -81,6 +87,7 @@ pub struct BuildContext<'a> {
     pub states: &'a [Arc<dyn StateAccess>],
     pub links: &'a OperatorLinks,
     pub settings: Settings,
+    pub memory: &'a MemoryPool,
 }
 
 impl BuildContext<'_> {
@@ -96,6 +103,15 @@ impl BuildContext<'_> {
             None => OperatorState::unsaved(),
         }
     }
+
+    fn declare_log(&self, saved_in: Option<StateId>, shape: LogShape) -> Result<RowLog> {
+        self.operator_state(saved_in).declare_log(shape, self.settings.morsel_rows, self.memory)
+    }
+}
+
+/// Microseconds since 1970.
+fn clock() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
 }
 
 /// The fields in their order, without repeats.
@@ -133,6 +149,10 @@ pub fn build<'a>(
         }
         Op::Aggregate(aggregate) => aggregate::build(context, aggregate),
         Op::Emit(emit) => Box::new(emit::Emit::new(context, emit)),
+        Op::EventTime(event_time) => {
+            Box::new(event_time::EventTime::new(context, plan, event_time, endpoints.writers)?)
+        }
+        Op::Dedupe(dedupe) => Box::new(dedupe::Dedupe::new(context, dedupe)?),
         Op::AssignTimestamps(assign) => Box::new(window::AssignTimestamps::new(context, assign, endpoints.writers)?),
         Op::Window(window) => Box::new(window::Window::new(context, window)?),
         Op::Sort(order) => Box::new(sort::Sort::new(context, order, u64::MAX)),
@@ -146,9 +166,15 @@ pub fn build<'a>(
             Box::new(skip::Skip::new(context, *rows, keeps_order))
         }
         Op::Annotate(aggregate) => Box::new(annotate::Annotate::new(context, aggregate)),
-        Op::Running(running) => Box::new(running::Running::new(context, running)),
+        Op::Running(running) => match &running.timed {
+            Some(timed) => Box::new(running::TimedRunning::new(context, running, timed)?),
+            None => Box::new(running::Running::new(context, running)),
+        },
         Op::Merge(_) => Box::new(merge::Merge::new(context, &inputs)),
-        Op::Join(join) => Box::new(join::Join::new(context, join, &inputs)),
+        Op::Join(join) => match &join.timed {
+            Some(timed) => join::build_timed(context, join, timed)?,
+            None => Box::new(join::Join::new(context, join, &inputs)),
+        },
         Op::Sink(sink) => Box::new(sink::Sink::new(context, sink, endpoints.writers[&id].as_ref())),
     })
 }

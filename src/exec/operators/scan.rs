@@ -17,6 +17,7 @@ use crate::exec::splits::SplitId;
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
 use crate::formats::{ReadRequest, ReadWarning};
 use crate::plan::distribution::Sharing;
+use crate::plan::event_time::feeds_event_time;
 use crate::plan::source::{self, Source, SourceKind};
 use crate::plan::{NodeId, positions};
 use crate::sources::files::PieceReader;
@@ -42,6 +43,7 @@ pub struct Scan<'a> {
     is_small: bool,
     /// Whether the plan has a watermark, which must not pass the rows that this source has yet to give.
     holds_watermark: bool,
+    feeds_event_time: bool,
 }
 
 struct Reading {
@@ -108,6 +110,7 @@ impl<'a> Scan<'a> {
             chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
+        let feeds_event_time = feeds_event_time(context.plan, context.id);
         let (mut reading, mut pieces) = (None, None);
         match open(source, &request, endpoints)? {
             Input::Reader(reader) => {
@@ -128,7 +131,8 @@ impl<'a> Scan<'a> {
             rejected_rows: AtomicU64::new(0),
             rows_of_run: endpoints.rows_read.clone(),
             is_small,
-            holds_watermark: context.plan_has_watermark,
+            holds_watermark: context.plan_has_watermark || feeds_event_time,
+            feeds_event_time,
         })
     }
 
@@ -213,6 +217,15 @@ impl Operator for Scan<'_> {
         {
             let waiting = reading.assigner.reader.backlog().splits.into_iter();
             driver.split_activity().waiting.extend(waiting.map(|split| SplitId::new(self.id, split)));
+        }
+        if self.feeds_event_time
+            && let Some(Reading { assigner, .. }) = slot.as_mut()
+        {
+            let awaited = assigner.reader.awaited_splits().into_iter();
+            driver.split_activity().awaited.extend(awaited.map(|split| SplitId::new(self.id, split)));
+            if !self.source.is_tracked() && !assigner.next_batch()? {
+                driver.split_activity().ended.insert(self.id.index());
+            }
         }
         Ok(())
     }

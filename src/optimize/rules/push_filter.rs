@@ -188,6 +188,7 @@ fn pass(plan: &Plan, id: NodeId, part: &Conjunct) -> Result<Pushdown, Obstacle> 
         Op::Fused(_) => Err(Obstacle::Origin),
         Op::Each(assignments) => pass_each(assignments, part),
         Op::Merge(_) => Ok(split(plan, op, part, 0..plan.inputs(id).len())),
+        Op::Join(join) if join.is_saved() => Err(Obstacle::SeesAllRows),
         Op::Join(join) => pass_join(plan, op, join, part),
         Op::Repartition(Repartition::Shuffle) if plan[id].partitions > 1 && placement::is_observed(plan, id) => {
             Err(Obstacle::Placement)

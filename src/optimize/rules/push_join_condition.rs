@@ -18,7 +18,7 @@ pub const RULE: Rule = Rule { name: "push_join_condition", walk: Walk::FromSourc
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Join(join) = &plan[id].op else { return false };
     let Some(condition) = &join.condition else { return false };
-    if join.output == JoinOutput::Nearest {
+    if join.output == JoinOutput::Nearest || join.is_saved() {
         return false;
     }
     let (mut moved, mut stayed) = ([Vec::new(), Vec::new()], Vec::new());

@@ -14,7 +14,7 @@ use crate::data::Type;
 use crate::optimize::{Rule, Walk};
 use crate::plan::properties::Cardinality;
 use crate::plan::source::{JoinedKey, Scan};
-use crate::plan::{FieldId, NodeId, Op, Plan, Repartition};
+use crate::plan::{FieldId, Join, NodeId, Op, Plan, Repartition};
 
 pub const RULE: Rule = Rule { name: "push_join_keys", walk: Walk::FromSources, apply };
 
@@ -44,7 +44,8 @@ fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
         if cannot_miss_dropped_rows(op) {
             continue;
         }
-        let Op::Join(join) = op else { break };
+        // A timed join may find a row's match in another batch.
+        let Op::Join(join @ Join { timed: None, .. }) = op else { break };
         // Where the other side's rows are kept, one that lost its partner would come out with nulls.
         if join.keeps_unmatched[1 - port] {
             break;

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! A shared stream keeps what any of its readers needs. Keys stay even if unused, since they decide how many rows there
-//! are, and so does the list of `each … in`. `peek` needs every field that it shows, and a state all that it keeps.
+//! are, and so does the list of `each … in`. `peek` needs every field that it shows, a state all that it keeps, and
+//! an operator whose rows are saved all that it was given.
 
 use foldhash::HashSet;
 
@@ -62,13 +63,16 @@ fn drop_unused_work(node: &mut Node) -> bool {
             aggregate.calls.retain(|call| node.fields.contains(&call.output));
             aggregate.calls.len() < before
         }
-        Op::Running(running) => {
-            let before = running.outputs().len();
+        Op::Running(running) if !running.is_saved() => {
+            let before = running.outputs().len() + running.reads().len();
+            if let Some(timed) = &mut running.timed {
+                timed.carried.retain(|field| node.fields.contains(field));
+            }
             running.aggregates.retain(|call| node.fields.contains(&call.output));
             running.positional.retain(|(output, _)| node.fields.contains(output));
-            running.outputs().len() < before
+            running.outputs().len() + running.reads().len() < before
         }
-        Op::Join(join) => {
+        Op::Join(join) if !join.is_saved() => {
             let before = join.others.len();
             let mut used: HashSet<FieldId> = node.fields.iter().copied().collect();
             used.extend(join.condition.iter().flat_map(Expr::fields));

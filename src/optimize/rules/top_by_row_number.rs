@@ -17,7 +17,7 @@ pub const RULE: Rule = Rule { name: "top_by_row_number", walk: Walk::FromSources
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Running(running) = &plan[id].op else { return false };
-    if running.rows_ahead() > 0 {
+    if running.rows_ahead() > 0 || running.timed.is_some() {
         return false;
     }
     let Some(limit) = highest_number_kept(plan, id, running) else { return false };

@@ -20,6 +20,7 @@ impl Op {
             Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
             Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Sink(_) => Vec::new(),
             Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) | Skip(_) | Annotate(_) => Vec::new(),
+            EventTime(_) | Dedupe(_) => Vec::new(),
         }
     }
 
@@ -38,6 +39,7 @@ impl Op {
             Repartition(Shuffle | Broadcast | Global | BatchGlobal) => Vec::new(),
             Scan(_) | Project | Peek { .. } | Lookup(_) | Persist(_) | Merge(_) | Sink(_) => Vec::new(),
             Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) | Skip(_) | Annotate(_) => Vec::new(),
+            EventTime(_) | Dedupe(_) => Vec::new(),
         }
     }
 
@@ -50,8 +52,10 @@ impl Op {
             Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => (&[], &[]),
             Aggregate(_) | Emit(_) | AssignTimestamps(_) | Window(_) | Sort(_) | Top(_) => (&[], &[]),
             Scan(_) | Persist(_) | Repartition(_) | Skip(_) | Annotate(_) | Running(_) | Sink(_) => (&[], &[]),
+            EventTime(_) | Dedupe(_) => (&[], &[]),
         };
-        first.iter().chain(rest)
+        let time = if let Join(plan::Join { timed: Some(timed), .. }) = self { Some(&timed.time) } else { None };
+        first.iter().chain(rest).chain(time)
     }
 
     /// The fields of the input at `port` that the operator looks at, as against those that it only passes on.
@@ -70,6 +74,8 @@ impl Op {
             Aggregate(aggregate) | Annotate(aggregate) => aggregate.reads(),
             Running(running) => running.reads(),
             Emit(emit) => [&emit.keys[..], &emit.arguments].concat(),
+            EventTime(event_time) => event_time.reads(),
+            Dedupe(dedupe) => dedupe.reads(),
             AssignTimestamps(timestamps) => timestamps.reads(),
             Window(window) => window.aggregate.reads(),
             Top(top) => top.order.iter().flat_map(|key| key.value.fields()).chain(top.groups.clone()).collect(),
@@ -95,7 +101,7 @@ impl Op {
             Window(window) => window.outputs(),
             Merge(_) | Join(_) => self.combined().map(|column| column.field).collect(),
             Filter(_) | Project | Peek { .. } | Persist(_) | Repartition(_) | Sink(_) => Vec::new(),
-            Sort(_) | Top(_) | Skip(_) => Vec::new(),
+            Sort(_) | Top(_) | Skip(_) | EventTime(_) | Dedupe(_) => Vec::new(),
         }
     }
 }
@@ -106,10 +112,11 @@ impl Node {
         use Op::*;
         match &self.op {
             Op::Sink(sink) => Some((sink, &self.fields)),
+            EventTime(event_time) => event_time.kept_late().map(|late| (&late.sink, &late.fields[..])),
             AssignTimestamps(timestamps) => timestamps.kept_late().map(|late| (&late.sink, &late.fields[..])),
             Each(_) | Filter(_) | Expand { .. } | Project | Peek { .. } | Lookup(_) | Fused(_) => None,
             Aggregate(_) | Emit(_) | Window(_) | Sort(_) | Top(_) | Skip(_) | Annotate(_) | Running(_) => None,
-            Scan(_) | Persist(_) | Repartition(_) | Merge(_) | Join(_) => None,
+            Scan(_) | Persist(_) | Repartition(_) | Merge(_) | Join(_) | Dedupe(_) => None,
         }
     }
 

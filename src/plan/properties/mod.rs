@@ -12,6 +12,7 @@ mod fields;
 
 use super::aggregate::{Aggregate, AggregateCall, AggregateScope, Emit, Phase};
 use super::endpoint::Sink;
+use super::event_time::EventTime;
 use super::join::JoinOutput;
 use super::source::Source;
 use super::state::Repeats;
@@ -211,6 +212,12 @@ impl Op {
             Op::Repartition(repartition) => of_repartition(repartition),
             Op::Aggregate(aggregate) => of_aggregate(aggregate),
             Op::Emit(emit) => of_emit(emit),
+            Op::EventTime(event_time) => of_event_time(event_time),
+            Op::Dedupe(dedupe) => Properties {
+                cardinality: Cardinality::Unknown,
+                may_drop_input: true,
+                ..spanning_batches(of_analytic(&dedupe.keys, &[]), dedupe.state.is_some())
+            },
             Op::AssignTimestamps(timestamps) => of_timestamps(timestamps),
             Op::Window(window) => Properties {
                 spans_batches: true,
@@ -241,6 +248,9 @@ impl Op {
                 input_order: if aggregate.has_reducer() { InputOrder::Needed } else { InputOrder::AsReaders },
                 ..of_analytic(&aggregate.keys, &aggregate.calls)
             },
+            Op::Running(running) if running.timed.is_some() => {
+                spanning_batches(of_analytic(&running.groups, &running.aggregates), running.is_saved())
+            }
             Op::Running(running) => of_analytic(&running.groups, &running.aggregates),
             Op::Merge(_) => Properties {
                 arity: Arity::TwoOrMore,
@@ -249,6 +259,7 @@ impl Op {
                 keeps_partitioning: false,
                 ..UNFUSED
             },
+            Op::Join(join) if join.timed.is_some() => spanning_batches(of_join(join), join.is_saved()),
             Op::Join(join) => of_join(join),
             Op::Sink(sink) if *sink == Sink::Discard => {
                 Properties { field_use: FieldUse::NamedFields, input_order: InputOrder::Ignored, ..UNFUSED }
@@ -375,6 +386,32 @@ fn of_emit(emit: &Emit) -> Properties<'_> {
     }
 }
 
+/// The form of an operator that holds rows from batch to batch.
+fn spanning_batches(within_batch: Properties, is_saved: bool) -> Properties {
+    Properties {
+        is_blocking: true,
+        spans_batches: true,
+        has_side_effects: is_saved,
+        distribution: InputDistribution::Leader,
+        ..within_batch
+    }
+}
+
+fn of_event_time(event_time: &EventTime) -> Properties<'_> {
+    let writes_late_rows = event_time.kept_late().is_some();
+    Properties {
+        has_side_effects: writes_late_rows || event_time.state.is_some(),
+        field_use: if writes_late_rows { FieldUse::WholeRow } else { FieldUse::AsReaders },
+        cardinality: Cardinality::Unknown,
+        // Any row may make later ones late.
+        depends_on: Dependence::AllRows,
+        may_drop_input: true,
+        input_order: InputOrder::Needed,
+        distribution: InputDistribution::Leader,
+        ..UNFUSED
+    }
+}
+
 fn of_timestamps(timestamps: &AssignTimestamps) -> Properties<'_> {
     let writes_late_rows = timestamps.kept_late().is_some();
     let (numbers_rows, needs_input_order) = (timestamps.counts_rows(), timestamps.needs_input_order());
@@ -428,7 +465,8 @@ fn of_analytic<'a>(groups: &'a [FieldId], calls: &[AggregateCall]) -> Properties
 }
 
 fn of_join(join: &Join) -> Properties<'_> {
-    let matches_every_pair = join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_none();
+    let matches_every_pair =
+        join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_none() && join.timed.is_none();
     Properties {
         arity: Arity::Two,
         passes_fields: false,

@@ -382,6 +382,10 @@ impl SplitReader for TopicReader {
         Backlog { bytes: messages as u64 * self.message_bytes as u64, splits: self.splits_with_backlog() }
     }
 
+    fn awaited_splits(&self) -> Vec<u32> {
+        (0..self.offsets.partitions.len() as u32).collect()
+    }
+
     fn is_followed(&self) -> bool {
         self.following.is_some()
     }

@@ -8,10 +8,15 @@
 //! smaller side, the join goes in `parts`.
 //!
 //! A side is a port. Its rows have the keys first, and then the fields of the inequalities.
+//!
+//! A join of timed streams spans batches, and is another operator: `interval`, or `asof`.
 
+mod asof;
+mod interval;
 mod output;
 mod parts;
 mod probe;
+mod timed;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +27,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use self::output::Projection;
+pub use self::timed::build_timed;
 use super::BuildContext;
 use crate::compute::functions::Comparison;
 use crate::compute::int_set::SharedIntSet;

@@ -31,7 +31,7 @@ pub struct Projection(Vec<OutputColumn>);
 #[derive(Clone)]
 struct OutputColumn {
     ty: Type,
-    /// Its column on each side. Only a key is on both.
+    /// Its column on each side. Only a key or the time is on both.
     sources: [Option<usize>; 2],
 }
 
@@ -40,7 +40,8 @@ impl Projection {
         let column =
             |combined: &plan::Combined, sources| OutputColumn { ty: fields[combined.field].ty.clone(), sources };
         let mut all: Vec<OutputColumn> = (0..).zip(&join.keys).map(|(at, key)| column(key, [Some(at); 2])).collect();
-        let mut next_column = [join.keys.len() + join.inequalities.len(); 2];
+        let time = join.timed.as_ref().map(|timed| &timed.time);
+        let mut next_column = [join.keys.len() + join.inequalities.len() + usize::from(time.is_some()); 2];
         for combined in &join.others {
             let side = usize::from(combined.sources[RIGHT].is_some());
             let mut sources = [None, None];
@@ -48,7 +49,9 @@ impl Projection {
             next_column[side] += 1;
             all.push(column(combined, sources));
         }
-        let defined: Vec<FieldId> = join.keys.iter().chain(&join.others).map(|combined| combined.field).collect();
+        all.extend(time.map(|time| column(time, [Some(join.keys.len()); 2])));
+        let defined: Vec<FieldId> =
+            join.keys.iter().chain(&join.others).chain(time).map(|combined| combined.field).collect();
         Projection(positions(&defined, wanted).into_iter().map(|column| all[column].clone()).collect())
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef, UInt32Array};
 
 use crate::compute::aggregates::{Accumulator, Groups, MIDDLE, Sliding};
 use crate::compute::{frames, select};
@@ -56,6 +56,17 @@ impl CallSpec {
     pub fn repeats_frames(&self) -> bool {
         self.sliding == Sliding::Repeats && self.reducer.is_none()
     }
+
+    fn merges(&self) -> bool {
+        matches!(self.sliding, Sliding::Merges | Sliding::Adds)
+    }
+
+    /// Whether all frames start with their group, and one element can stand for all of a group's rows so far.
+    pub fn has_summary(&self) -> bool {
+        let is_own_summary =
+            matches!(self.sliding, Sliding::Least | Sliding::Greatest | Sliding::First | Sliding::Last);
+        self.is_cumulative && (self.merges() || is_own_summary || self.reducer.is_some())
+    }
 }
 
 pub struct RunningCall<'a> {
@@ -88,31 +99,59 @@ impl<'a> RunningCall<'a> {
     }
 
     fn slide(&mut self, arguments: Rows, first: usize, starts: &[usize]) -> Result<ArrayRef> {
-        let merges = matches!(self.spec.sliding, Sliding::Merges | Sliding::Adds);
-        let new = if merges { self.partials_of_each(&arguments)? } else { arguments };
+        let new = self.elements_of(arguments)?;
         let history = std::mem::take(&mut self.history);
         let starts: Vec<u32> = starts.iter().map(|start| (history.len + start).saturating_sub(first) as u32).collect();
         let elements = if history.len == 0 { new } else { select::concat_rows(&[history, new]) };
-
-        let (results, summaries) = if merges {
-            let partials = self.merge_frames(&elements, &starts)?;
-            (self.accumulate(&[&partials])?.finish(partials.len)?, Some(partials))
-        } else {
-            let results = self.of_values(&elements, &starts)?;
-            let is_own_summary =
-                matches!(self.spec.sliding, Sliding::Least | Sliding::Greatest | Sliding::First | Sliding::Last);
-            (results.clone(), if is_own_summary { Some(Rows::new(vec![results], starts.len())) } else { None })
-        };
+        let (results, summaries) = self.over_frames(&elements, &starts)?;
         let last_start = starts[starts.len() - 1] as usize;
         let last_frame = elements.slice(last_start, elements.len - last_start);
         self.history = select::compact_rows(&match summaries {
-            Some(summaries) if self.spec.is_cumulative => summaries.slice(summaries.len - 1, 1),
-            _ if self.spec.is_cumulative && self.spec.sliding == Sliding::CountDistinct => {
+            Some(summaries) => summaries.slice(summaries.len - 1, 1),
+            None if self.spec.is_cumulative && self.spec.sliding == Sliding::CountDistinct => {
                 frames::distinct_values(&last_frame.columns[0], &self.spec.argument_types[0])
             }
-            _ => last_frame,
+            None => last_frame,
         });
         Ok(results)
+    }
+
+    /// For groups that go on from the `stored` elements of earlier rows. `order` counts through those and then through the
+    /// arguments, and `starts` has where each frame starts in that order. Gives each row's result and its element.
+    pub fn resume(
+        &self,
+        stored: Rows,
+        arguments: Rows,
+        order: &UInt32Array,
+        starts: &[u32],
+    ) -> Result<(ArrayRef, Rows)> {
+        let resume = || {
+            if let Some(reducer) = &self.reducer {
+                let rows = (0..).zip(starts).map(|(at, &start)| (order.value(at) as usize, at == start as usize));
+                let (results, accumulators) = reducer.resume(&stored.columns[0], &arguments.columns, rows)?;
+                return Ok((results, Rows::new(vec![accumulators], order.len())));
+            }
+            let elements = select::take_rows(&select::concat_rows(&[stored, self.elements_of(arguments)?]), order);
+            let (results, summaries) = self.over_frames(&elements, starts)?;
+            Ok((results, summaries.unwrap_or(elements)))
+        };
+        resume().map_err(|error: Diagnostic| error.or_at(self.spec.span))
+    }
+
+    fn elements_of(&self, arguments: Rows) -> Result<Rows> {
+        if self.spec.merges() { self.partials_of_each(&arguments) } else { Ok(arguments) }
+    }
+
+    /// The results of the frames that end with the last elements, and each one's summary if the call has those.
+    fn over_frames(&self, elements: &Rows, starts: &[u32]) -> Result<(ArrayRef, Option<Rows>)> {
+        let (results, summaries) = if self.spec.merges() {
+            let partials = self.merge_frames(elements, starts)?;
+            (self.accumulate(&[&partials])?.finish(partials.len)?, partials)
+        } else {
+            let results = self.of_values(elements, starts)?;
+            (results.clone(), Rows::new(vec![results], starts.len()))
+        };
+        Ok((results, if self.spec.has_summary() { Some(summaries) } else { None }))
     }
 
     fn partials_of_each(&self, arguments: &Rows) -> Result<Rows> {

@@ -3,13 +3,20 @@
 //! The input is held, and then split by a hash of the groups into parts that fit a cache. One thread sorts a part and
 //! runs a `scanner` over it. A part that stays large is mostly one group. All threads sort that a range at a time, and
 //! its rows then pass through one scanner in order, while the threads send them on.
+//!
+//! A `running` that goes by the time of a timed stream spans batches, and is another operator: `timed`.
 
 mod aggregate;
+mod history;
+mod leads;
+mod runs;
 mod scanner;
+mod timed;
 
 use arrow::array::{Array, UInt32Array};
 
 use self::scanner::{ScanSpec, Scanner};
+pub use self::timed::TimedRunning;
 use super::BuildContext;
 use crate::compute::groups::GroupTable;
 use crate::compute::order::{KeyEncoder, sorted_indices};

@@ -32,24 +32,19 @@ use self::closed::{ClosedWindows, EmitTask};
 use self::panes::Panes;
 use self::sessions::Sessions;
 pub use self::timestamps::AssignTimestamps;
-use super::BuildContext;
 use super::aggregate::{AggregateSpec, AggregateTable, MergeStep, PartialStep};
+use super::{BuildContext, clock};
 use crate::compute::select;
 use crate::data::{Rows, Type};
 use crate::eval::EvalContext;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
-use crate::exec::operator_state::{MergedRows, RowMerger, StateRows, StateTable};
+use crate::exec::operator_state::{MergedRows, RowMerger, StateRows, StateTable, timestamp_array, timestamps};
 use crate::exec::watermark::Watermark;
 use crate::exec::{BatchReport, Morsel, Operator, Result};
 use crate::plan::aggregate::Phase;
 use crate::plan::positions;
 use crate::plan::window::{self, Measure, WindowShape};
-
-/// Microseconds since 1970.
-fn clock() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
-}
 
 pub struct Window<'a> {
     plan: &'a window::Window,
@@ -57,7 +52,7 @@ pub struct Window<'a> {
     key_types: Vec<Type>,
     /// The type of `window_start` and `window_end`.
     bound_type: Type,
-    /// The columns that are sent, among the bounds, the keys and the results.
+    /// The columns that are sent, among the bounds, the keys, the results and their time.
     output: Vec<usize>,
     morsel_rows: usize,
     input: BatchInput,
@@ -251,7 +246,12 @@ impl<'a> Window<'a> {
             .flat_map(|(partition, closed)| closed.into_tasks(self.morsel_rows).map(move |task| (partition, task)))
             .peekable();
         let work = |(partition, task): (u32, EmitTask), out: &Output| {
-            let results = task.results(self.aggregator(out.eval_context(partition)), &self.bound_type)?;
+            let mut results = task.results(self.aggregator(out.eval_context(partition)), &self.bound_type)?;
+            if self.plan.time.is_some() {
+                results
+                    .columns
+                    .push(timestamp_array(timestamps(&results.columns[1]).iter().map(|end| end - 1).collect()));
+            }
             out.send(partition, results.select(&self.output))
         };
         // Most batches of a live run make one task or none. If the driver is told so, it wakes no other thread.

@@ -52,7 +52,7 @@ mod tests {
 
     fn activity(read: &[u32], waiting: &[u32]) -> SplitActivity {
         let splits = |numbers: &[u32]| numbers.iter().copied().map(split).collect();
-        SplitActivity { read: splits(read), waiting: splits(waiting) }
+        SplitActivity { read: splits(read), waiting: splits(waiting), ..SplitActivity::default() }
     }
 
     #[test]

@@ -10,13 +10,12 @@ use arrow::datatypes::TimestampMicrosecondType;
 use parking_lot::Mutex;
 
 use super::admission::Admission;
-use super::clock;
 use super::split_times::SplitTimes;
 use crate::compute::select;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::operator_state::{ScalarName, StateScalar, int_array};
-use crate::exec::operators::BuildContext;
+use crate::exec::operators::{BuildContext, clock};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
 use crate::plan::source::SourceKind;
@@ -28,7 +27,7 @@ use crate::support::diagnostic::{Diagnostic, Span};
 pub struct AssignTimestamps<'a> {
     plan: &'a window::AssignTimestamps,
     span: Span,
-    /// The column of `on:`.
+    /// The column of `on:`, or of the stream's time.
     event_time_column: Option<usize>,
     /// The columns that are sent, among those of the input, the time and the pane.
     output: Vec<usize>,
@@ -142,6 +141,10 @@ impl<'a> AssignTimestamps<'a> {
         })
     }
 
+    fn goes_by_stream_time(&self) -> bool {
+        matches!(self.plan.windowing.measure, Measure::Stream(_))
+    }
+
     /// Sends rows that are not late, with these times.
     fn send(&self, Morsel { partition, mut rows }: Morsel, times: Vec<i64>, out: &Output) -> Result {
         let Some(&first) = times.first() else { return Ok(()) };
@@ -227,6 +230,10 @@ impl<'a> AssignTimestamps<'a> {
 impl Operator for AssignTimestamps<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
         match self.event_time_column {
+            Some(column) if self.goes_by_stream_time() => {
+                let times = morsel.rows.columns[column].as_primitive::<TimestampMicrosecondType>().values().to_vec();
+                self.send(morsel, times, out)
+            }
             Some(column) => self.assign_event_times(column, morsel, out),
             None if self.plan.counts_rows() => out.enqueue(OrderedItem::Morsel(morsel)),
             None => self.assign_arrival_time(morsel, out),
@@ -253,6 +260,7 @@ impl Operator for AssignTimestamps<'_> {
             Measure::Rows => time.latest.map(|latest| latest + 1),
             Measure::Event(_) => time.latest.map(|latest| latest.min(slowest_backlog)),
             Measure::Arrival => Some(clock()),
+            Measure::Stream(_) => return Ok(()),
         };
         let mut watermark = reached.unwrap_or(NO_WATERMARK).saturating_sub(windowing.lateness);
         if let Some(latest) = time.latest {
@@ -269,9 +277,9 @@ impl Operator for AssignTimestamps<'_> {
         Ok(())
     }
 
-    /// The rows have new times from here on, so the input's watermark says nothing about them.
-    fn output_watermark(&self, _input: Watermark) -> Watermark {
-        self.time.lock().watermark()
+    /// Where the rows have new times from here on, the input's watermark says nothing about them.
+    fn output_watermark(&self, input: Watermark) -> Watermark {
+        if self.goes_by_stream_time() { input } else { self.time.lock().watermark() }
     }
 
     fn report_batch(&self, report: &mut BatchReport) {

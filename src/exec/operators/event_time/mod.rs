@@ -1,0 +1,165 @@
+//! `event_time`: sets late rows aside, and produces the watermark of its source.
+//!
+//! Whether a row is late depends on the rows before it in its split, so morsels are judged in order. The watermark moves
+//! only between batches, in two steps: when its input ends each operator works out how far its own source has got
+//! (`progress`), and once all have, one whose source is idle or has ended catches up with the others (`peers`).
+
+mod lateness;
+mod peers;
+mod progress;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use self::lateness::Lateness;
+pub use self::peers::SourceTimes;
+use self::progress::SourceProgress;
+use super::{BuildContext, clock};
+use crate::compute::select;
+use crate::exec::driver::{Driver, Output};
+use crate::exec::splits::SplitId;
+use crate::exec::watermark::Watermark;
+use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
+use crate::plan::event_time::{self, TimedRegion, scan_of};
+use crate::plan::source::Source;
+use crate::plan::{NodeId, Op, Plan, positions};
+use crate::sinks::SinkWriter;
+use crate::support::diagnostic::Span;
+
+pub struct EventTime<'a> {
+    id: NodeId,
+    whole_plan: &'a Plan,
+    plan: &'a event_time::EventTime,
+    span: Span,
+    scan: NodeId,
+    source: &'a Source,
+    region: TimedRegion,
+    peers: SourceTimes,
+    time_column: usize,
+    passed_columns: Vec<usize>,
+    /// Where late rows are written, if anywhere, and their columns.
+    late_output: Option<(&'a dyn SinkWriter, Vec<usize>)>,
+    /// Since the last report.
+    late_rows: AtomicU64,
+    notices: Mutex<Vec<String>>,
+    progress: Mutex<SourceProgress<'a>>,
+}
+
+fn split_of(out: &Output) -> u32 {
+    out.split.map(SplitId::number).expect("only row-by-row operators stand between a scan and its `event_time`")
+}
+
+impl<'a> EventTime<'a> {
+    pub fn new(
+        context: BuildContext,
+        whole_plan: &'a Plan,
+        plan: &'a event_time::EventTime,
+        writers: &'a HashMap<NodeId, Box<dyn SinkWriter>>,
+    ) -> Result<EventTime<'a>> {
+        let scan = scan_of(whole_plan, context.id);
+        let Op::Scan(scanned) = &whole_plan[scan].op else { unreachable!("it is a scan") };
+        let late_output =
+            plan.kept_late().map(|late| (writers[&context.id].as_ref(), positions(context.input, &late.fields)));
+        Ok(EventTime {
+            id: context.id,
+            whole_plan,
+            plan,
+            span: context.node.span,
+            scan,
+            source: &scanned.source,
+            region: TimedRegion::around(whole_plan, context.id),
+            peers: context.links.source_times.clone(),
+            time_column: positions(context.input, &[plan.time])[0],
+            passed_columns: context.passed_columns(),
+            late_output,
+            late_rows: AtomicU64::new(0),
+            notices: Mutex::default(),
+            progress: Mutex::new(SourceProgress::load(plan, &context.operator_state(plan.state))?),
+        })
+    }
+
+    /// Fails if the morsel has a late row, going by the morsels that have been judged so far. A morsel's rows can no longer
+    /// be located once it has waited for its turn, and this finds all but those that only that wait shows to be late.
+    fn check_none_is_late(&self, morsel: &Morsel, mut lateness: Lateness, out: &Output) -> Result {
+        match lateness.first_late(&morsel.rows.columns[self.time_column]) {
+            Some((row, time)) => {
+                let location = (out.locate)(row).unwrap_or_else(|| self.source.label.clone());
+                Err(lateness.error(time, &location, self.span).into())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Operator for EventTime<'_> {
+    fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
+        if self.plan.late.is_none() {
+            let lateness = self.progress.lock().lateness_in(split_of(out));
+            self.check_none_is_late(&morsel, lateness, out)?;
+        }
+        out.enqueue(OrderedItem::Morsel(morsel))
+    }
+
+    fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {
+        let (morsel, split) = (item.into_morsel(), split_of(out));
+        let before = self.progress.lock().lateness_in(split);
+        let mut after = before;
+        let is_on_time = after.judge(&morsel.rows.columns[self.time_column]);
+        self.progress.lock().note_rows(split, after.latest);
+        let passed = morsel.rows.select(&self.passed_columns);
+        if is_on_time.count_set_bits() == passed.len {
+            return out.send_located(morsel.partition, passed, out.locate);
+        }
+        if self.plan.late.is_none() {
+            self.check_none_is_late(&morsel, before, out)?;
+        }
+        let late_rows = select::indices_of(&!&is_on_time);
+        self.late_rows.fetch_add(late_rows.len() as u64, Relaxed);
+        if let Some((writer, columns)) = &self.late_output {
+            writer.write(out.txid(), writer.encode(select::take_rows(&morsel.rows.select(columns), &late_rows))?)?;
+        }
+        out.send(morsel.partition, select::take_rows(&passed, &select::indices_of(&is_on_time)))
+    }
+
+    fn end_batch(&self, driver: &Driver) -> Result {
+        let activity = driver.split_activity().of_scans(&[self.scan]);
+        self.peers.publish(self.id, self.progress.lock().end_batch(&activity, !activity.ended.is_empty()));
+        match &self.late_output {
+            Some((writer, _)) => Ok(writer.end_batch(driver.txid())?),
+            None => Ok(()),
+        }
+    }
+
+    fn advance_watermark(&self, driver: &Driver) -> Result {
+        let peers = self.peers.of(&self.region.sources);
+        let mut progress = self.progress.lock();
+        let final_watermark = |latest: i64| self.region.final_watermark(self.whole_plan, latest);
+        let now = progress.now();
+        let watermark = peers.watermark_of(self.id, driver.is_final_flush()?, now, final_watermark);
+        if self.source.is_followed
+            && let Some(quiet) = progress.newly_quiet(peers.greatest_latest())
+        {
+            let notice =
+                format!("the watermark waits for {quiet}{}, which has had no row for a minute", self.source.title());
+            self.notices.lock().push(notice + "; with `idle:`, `event_time` goes on without it");
+        }
+        progress.advance_to(watermark, peers.are_all_quiet());
+        Ok(())
+    }
+
+    fn output_watermark(&self, _input: Watermark) -> Watermark {
+        self.progress.lock().watermark()
+    }
+
+    fn report_batch(&self, report: &mut BatchReport) {
+        report.late_rows += self.late_rows.swap(0, Relaxed);
+        report.notices.append(&mut self.notices.lock());
+        if let Some(due) = self.progress.lock().next_idle_check {
+            let wait = Duration::from_micros(due.saturating_sub(clock()).max(0) as u64);
+            report.idle_deadline = report.idle_deadline.into_iter().chain(Instant::now().checked_add(wait)).min();
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! How the watermarks of sources that meet in some operator bear on each other.
+//!
+//! An operator goes by the least of its inputs' watermarks. So that a source which is idle or has ended holds no other
+//! back, its own watermark is moved up to theirs. A row that it brings later is then late by its own `event_time`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::exec::watermark::{NO_WATERMARK, Watermark};
+use crate::plan::NodeId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Active,
+    Idle,
+    Ended,
+}
+
+/// How far one source has got by itself, at the end of a batch.
+#[derive(Clone, Copy)]
+pub struct SourceTime {
+    pub activity: Activity,
+    pub watermark: Watermark,
+    /// The greatest time of a row that was not late.
+    pub latest: Option<i64>,
+    pub lateness: i64,
+    pub last_row_clock: i64,
+}
+
+/// What each `event_time` of a plan has published. Its clones share it.
+#[derive(Clone, Default)]
+pub struct SourceTimes(Arc<Mutex<BTreeMap<NodeId, SourceTime>>>);
+
+impl SourceTimes {
+    pub fn publish(&self, id: NodeId, time: SourceTime) {
+        self.0.lock().insert(id, time);
+    }
+
+    /// All of these must have published in this batch.
+    pub fn of(&self, sources: &[NodeId]) -> Peers {
+        let all = self.0.lock();
+        Peers(sources.iter().map(|id| (*id, all[id])).collect())
+    }
+}
+
+/// The sources of one timed region.
+pub struct Peers(BTreeMap<NodeId, SourceTime>);
+
+impl Peers {
+    fn having(&self, activity: Activity) -> impl Iterator<Item = &SourceTime> {
+        self.0.values().filter(move |source| source.activity == activity)
+    }
+
+    pub fn greatest_latest(&self) -> Option<i64> {
+        self.0.values().filter_map(|source| source.latest).max()
+    }
+
+    pub fn are_all_quiet(&self) -> bool {
+        self.having(Activity::Active).next().is_none()
+    }
+
+    /// `final_watermark` gives the one at which all that is held has been given, from the latest time of any row.
+    pub fn watermark_of(
+        &self,
+        id: NodeId,
+        is_final: bool,
+        now: i64,
+        final_watermark: impl Fn(i64) -> i64,
+    ) -> Watermark {
+        let own = &self.0[&id];
+        let past_all_rows = || self.greatest_latest().map_or(NO_WATERMARK, &final_watermark);
+        let caught_up = match own.activity {
+            _ if is_final => past_all_rows(),
+            Activity::Active => NO_WATERMARK,
+            Activity::Idle => self.idle_watermark(now),
+            Activity::Ended => {
+                let others = self.0.values().map(|source| source.watermark);
+                others.fold(past_all_rows().max(self.idle_watermark(now)), i64::max)
+            }
+        };
+        own.watermark.max(caught_up)
+    }
+
+    /// That of the slowest active source. With none, time goes on from the latest row as the clock has since it came.
+    fn idle_watermark(&self, now: i64) -> Watermark {
+        if let Some(slowest) = self.having(Activity::Active).map(|source| source.watermark).min() {
+            return slowest;
+        }
+        let reached = self.0.values().filter_map(|source| Some(source.latest?.saturating_sub(source.lateness))).max();
+        let last_row_clock = self.having(Activity::Idle).map(|source| source.last_row_clock).max();
+        match (reached, last_row_clock) {
+            (Some(reached), Some(clock)) => reached.saturating_add((now - clock).max(0)),
+            _ => NO_WATERMARK,
+        }
+    }
+}
