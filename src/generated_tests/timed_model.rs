@@ -46,6 +46,8 @@ fn csv(header: &str, events: &[Event], label: impl Fn(&Event) -> i64) -> String 
     format!("{header}\n{}", events.iter().map(line).collect::<String>())
 }
 
+/// As `digest`, which also reads the number of partitions.
+const CHECKSUM: &str = "reducer checksum(x) { init = 1, reduce(acc) = (acc * 31 + (x ?? 5)) % 1009 };\n";
 const HEADERS: [&str; 2] = ["id,k,t,v,label", "bid,k,u,w,blabel"];
 
 /// What a model reads of a row of `a`, beyond its own fields.
@@ -133,7 +135,7 @@ fn dedupe(random: &Random) -> Steps {
 
 fn running(random: &Random) -> Steps {
     let (is_grouped, keep) = (random.percent(80), random.pick(&[None, Some(0), Some(4), Some(15)]));
-    let mut calls = random.several(1..=3, || random.pick(CALLS).to_owned());
+    let mut calls = random.several(1..=3, || random.pick(CALLS).replace("digest", "checksum"));
     let offset = random.pick(&[0, 1, 1, 3]);
     let mut positional =
         vec!["row_number()".into(), "rank()".into(), "dense_rank()".into(), format!("lag(id, {offset})")];
@@ -197,6 +199,7 @@ impl Case<'_> {
 
     fn program(&self, pipeline: &str, is_timed: bool, out: &str) -> String {
         let mut text: String = DEFINITIONS.iter().map(|(_, definition)| format!("{definition};\n")).collect();
+        text += CHECKSUM;
         for (name, time, value) in [("a", "t", "v"), ("b", "u", "w")] {
             let batch = if is_timed { self.random.pick(&[", batch: 1", ", batch: 4", ", batch: 17", ""]) } else { "" };
             text += &format!("let {name} = from csv({:?}, schema: {{k: int, {value}: int}}{batch})", self.path(name));

@@ -78,8 +78,12 @@ impl<'a> Dedupe<'a> {
                 is_first
             });
         };
-        let mut given =
-            GivenTimes { latest: vec![NONE; table.len()], others: BTreeSet::new(), distance: within.distance };
+        let mut given = GivenTimes {
+            latest: vec![NONE; table.len()],
+            replaced: Vec::new(),
+            others: BTreeSet::new(),
+            distance: within.distance,
+        };
         for (&group, &time) in earlier_groups.iter().zip(timestamps(&earlier.columns[key_count])) {
             given.insert_unless_near(group, time);
         }
@@ -94,6 +98,8 @@ const NONE: i64 = i64::MIN;
 /// The times of the rows that each group has given. Most rows need to be compared only with the latest.
 struct GivenTimes {
     latest: Vec<i64>,
+    /// Those that were the latest once. They move to `others` only when a row out of order has to search them.
+    replaced: Vec<(u32, i64)>,
     others: BTreeSet<(u32, i64)>,
     distance: i64,
 }
@@ -110,8 +116,10 @@ impl GivenTimes {
             return false;
         }
         if time > *latest {
-            return self.others.insert((group, std::mem::replace(latest, time)));
+            self.replaced.push((group, std::mem::replace(latest, time)));
+            return true;
         }
+        self.others.extend(self.replaced.drain(..));
         let near = (group, time.saturating_sub(self.distance))..=(group, time.saturating_add(self.distance));
         self.others.range(near).next().is_none() && self.others.insert((group, time))
     }

@@ -5,6 +5,7 @@
 //! for each row. Hashes are looked up in order, so that all memory is read from front to back.
 
 use arrow::array::ArrayRef;
+use rayon::prelude::*;
 
 use crate::compute::hash::{hash_rows, mix};
 use crate::compute::select::counting_sort;
@@ -17,8 +18,12 @@ const PAGE_ENTRIES: usize = if cfg!(test) { 4 } else { 512 };
 const ENTRIES_PER_FILTER_WORD: usize = 4;
 /// A merge needs room for a second filter, so a run stays within this many entries or an eighth of all.
 const MAX_RUN_ENTRIES: usize = 1 << 22;
-/// Merges up to this size drop the entries of removed rows, so that a key which changes in every batch gathers none.
-const MAX_PURGED_ENTRIES: usize = 1 << 14;
+/// A look-up tries every run, and a merge rewrites two. Runs of rows that soon expire are best never merged.
+const MAX_LARGE_RUNS: usize = 6;
+/// Fewer hashes than this are looked up sooner than another thread can be woken.
+pub const MIN_PARALLEL_HASHES: usize = if cfg!(test) { 8 } else { 1 << 13 };
+/// Runs up to this size are small. Their merges drop the entries of removed rows, so that a key which changes in every batch gathers none.
+const SMALL_RUN_ENTRIES: usize = if cfg!(test) { 16 } else { 1 << 14 };
 
 /// The hash of a row's keys, and its position.
 type Entry = (i64, u64);
@@ -55,39 +60,92 @@ impl KeyIndex {
         self.runs.iter().map(|run| run.len).sum()
     }
 
+    /// Drops the runs that have only rows before this position.
+    pub fn drop_before(&mut self, position: u64) {
+        self.runs.retain(|run| run.last_position >= position);
+    }
+
     pub fn add(&mut self, entries: Vec<Entry>, is_live: &dyn Fn(u64) -> bool, memory: &MemoryPool) -> Result {
         if entries.is_empty() {
             return Ok(());
         }
-        let max_len = MAX_RUN_ENTRIES.max(self.len() / 8);
         let mut writer = RunWriter::new(entries.len(), memory);
         for entry in sorted_by_hash(&entries, |(hash, _)| *hash) {
             writer.push(entry)?;
         }
-        let mut run = writer.finish()?;
-        while let Some(older) = self.runs.pop_if(|older| older.len < 2 * run.len && older.len + run.len <= max_len) {
-            let purges = older.len + run.len <= MAX_PURGED_ENTRIES;
-            run = merge([older, run], if purges { Some(is_live) } else { None }, memory)?;
+        self.runs.push(writer.finish()?);
+        while let Some(older) = self.next_to_merge() {
+            let runs = [self.runs.remove(older), self.runs.remove(older)];
+            let is_small = runs[0].len + runs[1].len <= SMALL_RUN_ENTRIES;
+            self.runs.insert(older, merge(runs, if is_small { Some(is_live) } else { None }, memory)?);
         }
-        self.runs.push(run);
         Ok(())
     }
 
-    /// The positions of the entries that have any of these hashes, in ascending order.
-    pub fn find(&self, hashes: Vec<i64>) -> Result<Vec<u64>> {
-        let mut hashes = sorted_by_hash(&hashes, |hash| *hash);
-        hashes.dedup();
-        let mut positions = Vec::new();
-        for run in &self.runs {
-            run.find(&hashes, &mut positions)?;
-        }
-        positions.sort_unstable();
-        Ok(positions)
+    /// The first of two neighbouring runs. Only runs of about one size are merged, so an entry is rewritten few times.
+    fn next_to_merge(&self) -> Option<usize> {
+        let has_many = self.runs.iter().filter(|run| run.len > SMALL_RUN_ENTRIES).count() > MAX_LARGE_RUNS;
+        let max_len = if has_many { MAX_RUN_ENTRIES.max(self.len() / 8) } else { 2 * SMALL_RUN_ENTRIES };
+        let can_merge = |pair: &[Run]| pair[0].len < 2 * pair[1].len && pair[0].len + pair[1].len <= max_len;
+        self.runs.windows(2).position(can_merge)
     }
+
+    /// The positions of the entries that have any of these hashes, in ascending order.
+    pub fn find(&self, WantedHashes(hashes): &WantedHashes) -> Result<Vec<u64>> {
+        let find = |hashes: &[i64]| -> Result<Vec<u64>> {
+            let (bits, mut positions): (Vec<u64>, _) =
+                (hashes.iter().map(|&hash| filter_bits(hash)).collect(), Vec::new());
+            for run in &self.runs {
+                run.find(&run.candidates(hashes, &bits), &mut positions)?;
+            }
+            Ok(positions)
+        };
+        if hashes.len() <= MIN_PARALLEL_HASHES {
+            return Ok(sorted_positions(find(hashes)?));
+        }
+        let found: Result<Vec<Vec<u64>>> = hashes.par_chunks(MIN_PARALLEL_HASHES).map(find).collect();
+        Ok(sorted_positions(found?.concat()))
+    }
+}
+
+/// Hashes in ascending order, each once.
+pub struct WantedHashes(Vec<i64>);
+
+impl WantedHashes {
+    pub fn of(keys: &[ArrayRef], rows: usize) -> WantedHashes {
+        let mut hashes = key_hashes(keys, rows);
+        // Events of one key often come together.
+        hashes.dedup();
+        hashes = sorted_by_hash(&hashes, |hash| *hash);
+        hashes.dedup();
+        WantedHashes(hashes)
+    }
+}
+
+/// Positions that lie close together are sorted through a bitmap. No two may be equal.
+fn sorted_positions(mut positions: Vec<u64>) -> Vec<u64> {
+    let (Some(&first), Some(&last)) = (positions.iter().min(), positions.iter().max()) else { return positions };
+    let words = ((last - first) / 64 + 1) as usize;
+    if words > 4 * positions.len() {
+        positions.sort_unstable();
+        return positions;
+    }
+    let mut bitmap = vec![0u64; words];
+    for offset in positions.drain(..).map(|position| position - first) {
+        bitmap[offset as usize / 64] |= 1 << (offset % 64);
+    }
+    for (start, mut word) in (first..).step_by(64).zip(bitmap) {
+        while word != 0 {
+            positions.push(start + u64::from(word.trailing_zeros()));
+            word &= word - 1;
+        }
+    }
+    positions
 }
 
 struct Run {
     len: usize,
+    last_position: u64,
     /// Each has a column of hashes and one of positions.
     pages: Vec<SpillableRows>,
     first_hashes: Vec<i64>,
@@ -102,15 +160,19 @@ fn filter_bits(hash: i64) -> u64 {
 }
 
 impl Run {
-    #[inline]
-    fn may_have(&self, hash: i64) -> bool {
-        let bits = filter_bits(hash);
-        self.filter[range_of(hash, self.filter.len())] & bits == bits
+    /// The hashes that pass its filter, given the bits of each.
+    fn candidates(&self, hashes: &[i64], bits: &[u64]) -> Vec<i64> {
+        let (mut passed, mut count) = (vec![0; hashes.len()], 0);
+        for (&hash, &bits) in hashes.iter().zip(bits) {
+            passed[count] = hash;
+            count += usize::from(self.filter[range_of(hash, self.filter.len())] & bits == bits);
+        }
+        passed.truncate(count);
+        passed
     }
 
-    fn find(&self, sorted_hashes: &[i64], positions: &mut Vec<u64>) -> Result {
-        let candidates: Vec<i64> = sorted_hashes.iter().copied().filter(|&hash| self.may_have(hash)).collect();
-        let (mut wanted, mut number) = (&candidates[..], 0);
+    fn find(&self, mut wanted: &[i64], positions: &mut Vec<u64>) -> Result {
+        let mut number = 0;
         while let Some(&first) = wanted.first()
             && number < self.pages.len()
         {
@@ -119,16 +181,35 @@ impl Run {
             let next_first_hash = self.first_hashes.get(number + 1).copied().unwrap_or(i64::MAX);
             let page = self.pages[number].load()?;
             let (hashes, of_page) = (ints(&page.columns[0]), ints(&page.columns[1]));
-            for &hash in wanted.iter().take_while(|&&hash| hash <= next_first_hash) {
-                let start = hashes.partition_point(|&other| other < hash);
-                let equal = (start..hashes.len()).take_while(|&entry| hashes[entry] == hash);
-                positions.extend(equal.map(|entry| of_page[entry] as u64));
-            }
+            let in_page = &wanted[..wanted.partition_point(|&hash| hash <= next_first_hash)];
+            find_in_page(in_page, hashes, of_page, positions);
             wanted = &wanted[wanted.partition_point(|&hash| hash < next_first_hash)..];
             number += 1;
         }
         Ok(())
     }
+}
+
+fn find_in_page(wanted: &[i64], hashes: &[i64], positions: &[i64], found: &mut Vec<u64>) {
+    if 8 * wanted.len() < hashes.len() {
+        for &hash in wanted {
+            let start = hashes.partition_point(|&other| other < hash);
+            let equal = (start..hashes.len()).take_while(|&entry| hashes[entry] == hash);
+            found.extend(equal.map(|entry| positions[entry] as u64));
+        }
+        return;
+    }
+    // Both lists are gone through together, with no branch that depends on a hash.
+    let (mut next_wanted, mut entry, mut count) = (0, 0, found.len());
+    found.resize(count + hashes.len(), 0);
+    while next_wanted < wanted.len() && entry < hashes.len() {
+        let (hash, other) = (wanted[next_wanted], hashes[entry]);
+        found[count] = positions[entry] as u64;
+        count += usize::from(other == hash);
+        entry += usize::from(other <= hash);
+        next_wanted += usize::from(other > hash);
+    }
+    found.truncate(count);
 }
 
 /// Makes a run of entries that it is given in order.
@@ -145,7 +226,14 @@ impl<'a> RunWriter<'a> {
         // The filter stays in memory whether or not there is room. Reserving it makes other rows spill sooner.
         let mut reservation = memory.new_reservation();
         reservation.resize(size_of_val(&filter[..]));
-        let run = Run { len: 0, pages: Vec::new(), first_hashes: Vec::new(), filter, _filter_reservation: reservation };
+        let run = Run {
+            len: 0,
+            last_position: 0,
+            pages: Vec::new(),
+            first_hashes: Vec::new(),
+            filter,
+            _filter_reservation: reservation,
+        };
         RunWriter { run, hashes: Vec::new(), positions: Vec::new(), memory }
     }
 
@@ -164,6 +252,7 @@ impl<'a> RunWriter<'a> {
         }
         run.first_hashes.push(self.hashes[0]);
         run.len += len;
+        run.last_position = self.positions.iter().fold(run.last_position, |last, &position| last.max(position as u64));
         let columns = vec![int_array(self.hashes.to_vec()), int_array(self.positions.to_vec())];
         run.pages.push(self.memory.hold(&Rows::new(columns, len))?);
         self.hashes.clear();

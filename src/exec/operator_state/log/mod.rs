@@ -26,7 +26,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
 
-use self::index::{KeyIndex, key_hashes};
+use self::index::{KeyIndex, MIN_PARALLEL_HASHES, WantedHashes, key_hashes};
 use self::segment::Segment;
 use self::stored::StoredSegments;
 use crate::compute::select;
@@ -142,8 +142,7 @@ impl RowLog {
     pub fn recall_within(&mut self, keyed: &Rows, times: RangeInclusive<i64>) -> Result<Recalled> {
         let (mut pieces, mut positions) = (Vec::new(), Vec::new());
         if keyed.len > 0 && self.segments.iter().any(|segment| segment.overlaps(&times)) {
-            self.update_index()?;
-            let found = self.index.find(key_hashes(self.keys_of(keyed), keyed.len))?;
+            let found = self.find(keyed)?;
             for (number, wanted) in self.by_segment(&found) {
                 let segment = &self.segments[number];
                 let rows: Vec<u32> = wanted.iter().filter_map(|&position| segment.live_row_at(position)).collect();
@@ -154,6 +153,19 @@ impl RowLog {
             }
         }
         Ok(Recalled { rows: self.shape.concat(&pieces), positions })
+    }
+
+    /// The positions that the index has for the keys of these rows.
+    fn find(&mut self, keyed: &Rows) -> Result<Vec<u64>> {
+        let keys = self.keys_of(keyed);
+        let wanted = || WantedHashes::of(keys, keyed.len);
+        let (updated, wanted) = if keyed.len < MIN_PARALLEL_HASHES {
+            (self.update_index(), wanted())
+        } else {
+            rayon::join(|| self.update_index(), wanted)
+        };
+        updated?;
+        self.index.find(&wanted)
     }
 
     fn keys_of<'a>(&self, rows: &'a Rows) -> &'a [ArrayRef] {
@@ -175,6 +187,7 @@ impl RowLog {
     }
 
     fn update_index(&mut self) -> Result {
+        self.index.drop_before(self.segments.first().map_or(self.next_position, Segment::start));
         // An index that is mostly of removed rows is quicker to build again than to go on searching.
         if self.index.len() > 2 * self.len() + self.segment_rows {
             (self.index, self.indexed_until) = (KeyIndex::default(), 0);

@@ -99,11 +99,17 @@ impl<'a> IntervalJoin<'a> {
             [self.join.shapes[LEFT].concat(&slice.load(LEFT)?), self.join.shapes[RIGHT].concat(&slice.load(RIGHT)?)];
         let watermark = slice.watermark;
         drop(slice);
-        let mut recall = |side: usize| {
+        let recall = |side: usize, log: &mut RowLog| {
             let probing = &new[other(side)];
-            held[side].recall_within(&self.join.without_null_keys(probing), self.times_matching(other(side), probing))
+            log.recall_within(&self.join.without_null_keys(probing), self.times_matching(other(side), probing))
         };
-        let (old_left, old_right) = (recall(LEFT)?, recall(RIGHT)?);
+        let [left_log, right_log] = &mut *held;
+        let (old_left, old_right) = if new[LEFT].len + new[RIGHT].len > self.join.morsel_rows {
+            rayon::join(|| recall(LEFT, left_log), || recall(RIGHT, right_log))
+        } else {
+            (recall(LEFT, left_log), recall(RIGHT, right_log))
+        };
+        let (old_left, old_right) = (old_left?, old_right?);
         let old = [Candidates::new(old_left.rows), Candidates::new(old_right.rows)];
         let new = new.map(Candidates::new);
         self.match_all(&[&new[LEFT]], &old[RIGHT], driver)?;
