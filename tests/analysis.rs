@@ -83,3 +83,15 @@ fn the_new_words_are_not_reserved() {
         ("let where = from rows([{where: 1}]); from where | semi_join where on where where where > 0", "where / 1"),
     ]);
 }
+
+#[test]
+fn a_difference_with_a_bound_is_searched_for_and_cannot_overflow() {
+    let folder = Folder::new();
+    let band = "from range(2000) | join (from range(2000) | map m = n) where n < m and m - n < 4 | aggregate count()";
+    folder.prints(&[(band, "count\n5994")]);
+    let plan = folder.trq(&["explain", "-e", band]);
+    assert!(plan.text().contains("searches for n < m and "), "{}", plan.text());
+    let near_the_end = "from rows([{n: 9223372036854775806}, {n: null}]) \
+                        | join (from rows([{m: 9223372036854775807}])) where 4 > m - n | aggregate count()";
+    folder.prints(&[(near_the_end, "count\n1")]);
+}

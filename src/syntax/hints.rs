@@ -99,6 +99,8 @@ fn for_operator(context: &ErrorContext) -> Option<&'static str> {
             "`annotate` covers whole groups, which `group_by` names before it; for rows in order, use `running`"
         }
         (Some(K::Running), _, Some(Word(word))) if word == "last" || word.eq_ignore_ascii_case("order") => RUNNING,
+        (Some(K::Running), _, Some(Word(word))) if word.eq_ignore_ascii_case("partition") => RUNNING,
+        (Some(K::Running), Word(word), _) if word == "by" => RUNNING,
         (Some(K::Running), _, Some(Keyword(K::By))) => RUNNING,
         (Some(K::Running), Word(word), Some(Assign)) if word == "last" => RUNNING,
         (_, _, Some(Keyword(K::On))) if context.is_after_where() => "`on` comes before `where`",

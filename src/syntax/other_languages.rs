@@ -117,7 +117,9 @@ pub fn sign(text: &str) -> Option<&'static str> {
         "**" | "^" => "write `pow(x, y)`",
         "?" => "write `if C then A else B`, or `A ?? B` for a default",
         "|>" | "%>%" => "operators are joined with `|`",
-        "=>" | "->" => "there are no lambdas: an expression names the row's fields directly",
+        "=>" | "->" => {
+            "there are no lambdas: an expression names the row's fields directly, and `[E for x in list]` maps a list"
+        }
         "::" => "convert with `int(x)`, `float(x)`, `string(x)`, `date(x)` and the like",
         ".." => "write `take N` for the first rows, or `x >= low and x <= high` to test a value",
         "~" | "~=" | "=~" => r#"write `matches(s, r"pattern")`"#,

@@ -31,9 +31,18 @@ pub fn for_function(name: &str) -> Option<&'static str> {
         "correlation" => "did you mean `corr`?",
         "exists" => "keep the rows that have a match with `semi_join`, or those that have none with `anti_join`",
         "rownum" | "rownumber" => "write `running n = row_number()`",
-        "ntile" => "for 4 parts: `annotate rows = count() | running tile = (row_number() - 1) * 4 // rows + 1 by x`",
-        "percentrank" => "write `annotate rows = count() | running share = (rank() - 1) / (rows - 1) by x`",
-        "cumedist" => "write `annotate rows = count() | running share = (rows - rank() + 1) / rows by x desc`",
+        "ntile" => {
+            "for 4 parts: `annotate rows = count() | running tile = (row_number() - 1) * 4 // rows + 1 by x`, \
+             with any `group_by` before both"
+        }
+        "percentrank" => {
+            "write `annotate rows = count() | running share = (rank() - 1) / greatest(rows - 1, 1) by x`, \
+             with any `group_by` before both"
+        }
+        "cumedist" => {
+            "write `annotate rows = count() | running share = (rows - rank() + 1) / rows by x desc`, \
+             with any `group_by` before both"
+        }
         "firstvalue" => "write `running v = first(x) by time`",
         "lastvalue" => "write `annotate v = arg_max(x, time)`, or `last(x)` for the order of the stream",
         "nthvalue" => "write `annotate v = collect(x)[n]`, which counts from 0",
@@ -45,7 +54,7 @@ pub fn for_function(name: &str) -> Option<&'static str> {
         "lstrip" | "trimstart" => "did you mean `ltrim`?",
         "rstrip" | "trimend" => "did you mean `rtrim`?",
         "zfill" | "padstart" | "padleft" => "write `lpad(s, n, \"0\")`",
-        "octetlength" => "did you mean `byte_length`?",
+        "octetlength" | "strlen" => "did you mean `byte_length`?",
         "sha2" => "did you mean `sha256`?",
         "listsort" | "arraysort" | "sortarray" | "sort" => "did you mean `sorted`?",
         "listdistinct" | "arraydistinct" => "did you mean `unique`?",

@@ -21,7 +21,8 @@ impl ExprBinder<'_> {
         self.check_reads_no_variable(name, arguments)?;
         let function = match name.text.as_str() {
             "lag" | "lead" => {
-                let default_help = format!("for a default, write `{}(x, n) ?? default`", name.text);
+                let default_help =
+                    format!("for a default in place of any null, write `{}(x, n) ?? default`", name.text);
                 check_arguments(&name.text, arguments, 1..=2, span).map_err(|error| error.help(default_help))?;
                 let value = self.bind(&arguments.positional[0], Scope::Row(input))?;
                 let (field, rows) = (self.argument_field(value), self.bind_offset(name, arguments)?);

@@ -15,7 +15,8 @@ use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::operators;
 use crate::bind::expressions::row::Row;
 use crate::bind::expressions::times::text_as_time;
-use crate::compute::functions::{Comparison, Function};
+use crate::compute::calendar::TIMESTAMPS;
+use crate::compute::functions::{Arithmetic, Comparison, Function};
 use crate::data::{Type, Value};
 use crate::plan::join::{Inequality, JoinOutput, LEFT, RIGHT};
 use crate::plan::{Expr, ExprOp, FieldId, Fields, Join, Verb, describe};
@@ -24,8 +25,8 @@ use crate::syntax::ast::{self, BinaryOp, ExprKind, Options};
 
 /// `operands[LEFT] comparison operands[RIGHT]`, each over the fields of its own input.
 struct SideComparison {
-    /// The test that it was made from.
-    test: Expr,
+    /// The test that it replaces. With none it only narrows the search, and its test stays.
+    test: Option<Expr>,
     operands: [Expr; 2],
     comparison: Comparison,
 }
@@ -47,10 +48,36 @@ impl SideComparison {
         let oriented = |left: &Expr, right: &Expr, comparison: Comparison| {
             let operands = [join.on_side(left, LEFT, fields)?, join.on_side(right, RIGHT, fields)?];
             let operands = operands.map(|operand| widen(operand, &ty));
-            Some(SideComparison { test: test.clone(), operands, comparison })
+            Some(SideComparison { test: Some(test.clone()), operands, comparison })
         };
         oriented(&test.args[0], &test.args[1], comparison)
             .or_else(|| oriented(&test.args[1], &test.args[0], comparison.flipped()))
+    }
+
+    /// For a test such as `u - t <= 5s`: `u <= t + 5s`, which every match passes too.
+    fn of_difference(test: &Expr, join: &Join, fields: &Fields) -> Option<SideComparison> {
+        let ExprOp::Call(Function::Compare(comparison)) = test.op else { return None };
+        let (difference, bound, comparison) = match &test.args[..] {
+            [difference, bound] if bound.as_literal().is_some() => (difference, bound, comparison),
+            [bound, difference] => (difference, bound, comparison.flipped()),
+            _ => return None,
+        };
+        let comparison = match comparison {
+            Comparison::Less | Comparison::LessOrEqual => Comparison::LessOrEqual,
+            Comparison::Greater | Comparison::GreaterOrEqual => Comparison::GreaterOrEqual,
+            Comparison::Equal | Comparison::NotEqual => return None,
+        };
+        let (ExprOp::Call(Function::Arithmetic(Arithmetic::Subtract)), [first, second]) =
+            (&difference.op, &difference.args[..])
+        else {
+            return None;
+        };
+        if first.ty != second.ty {
+            return None;
+        }
+        let operands = vec![first.clone(), saturating_add(second, bound)?];
+        let implied = Expr::call(Function::Compare(comparison), operands, Type::Bool, test.span);
+        Some(SideComparison { test: None, ..SideComparison::of(&implied, join, fields)? })
     }
 
     fn is_less(&self) -> bool {
@@ -62,6 +89,23 @@ impl SideComparison {
         let reads_same_fields = |port: usize| self.operands[port].fields() == other.operands[port].fields();
         (reads_same_fields(LEFT) || reads_same_fields(RIGHT)) && self.is_less() != other.is_less()
     }
+}
+
+/// An int or a timestamp plus a constant, or the end of its type where that would overflow.
+fn saturating_add(value: &Expr, constant: &Expr) -> Option<Expr> {
+    let end = match (&value.ty, constant.as_literal()?) {
+        (Type::Int, Value::Int(amount)) => Value::Int(if *amount < 0 { i64::MIN } else { i64::MAX }),
+        (Type::Timestamp, Value::Duration(amount)) => {
+            Value::Timestamp(if *amount < 0 { *TIMESTAMPS.start() } else { *TIMESTAMPS.end() })
+        }
+        _ => return None,
+    };
+    let (ty, span) = (&value.ty, value.span);
+    let node = |op: ExprOp, args: Vec<Expr>| Expr::new(op, args, ty.clone(), span);
+    let sum = operators::binary(BinaryOp::Add, value.clone(), constant.clone(), span).ok()?;
+    let saturated = node(ExprOp::Coalesce, vec![node(ExprOp::Try, vec![sum]), Expr::literal(end, ty.clone(), span)]);
+    let is_null = Expr::call(Function::IsNull, vec![value.clone()], Type::Bool, span);
+    Some(node(ExprOp::If, vec![is_null, value.clone(), saturated]))
 }
 
 /// The tests that every match must pass, by one part of the `and`: that part, or for `(a and b) or (a and c)` just `a`.
@@ -104,7 +148,10 @@ impl Binder<'_> {
         let condition = expect(self.exprs().bind(written, Scope::Row(visible))?, &Type::Bool, "`where`")?;
         let parts = condition.conjuncts();
         let necessary = parts.iter().copied().flat_map(necessary_tests);
-        let comparisons = necessary.filter_map(|test| SideComparison::of(test, &pending.join, &self.plan.fields));
+        let (join, fields) = (&pending.join, &self.plan.fields);
+        let comparisons = necessary.filter_map(|test| {
+            SideComparison::of(test, join, fields).or_else(|| SideComparison::of_difference(test, join, fields))
+        });
         let (mut taken, inequalities): (Vec<_>, Vec<_>) =
             comparisons.partition(|found| found.comparison == Comparison::Equal);
 
@@ -123,7 +170,7 @@ impl Binder<'_> {
         if pending.join.timed.is_none() {
             taken.extend(narrowest(inequalities));
         }
-        let is_not_taken = |part: &&Expr| taken.iter().all(|comparison| comparison.test != **part);
+        let is_not_taken = |part: &&Expr| taken.iter().all(|comparison| comparison.test.as_ref() != Some(*part));
         let rest: Vec<Expr> = parts.into_iter().filter(is_not_taken).cloned().collect();
         self.add_comparisons(pending, &taken, &rest);
         pending.join.condition = Expr::all_of(rest);

@@ -16,6 +16,10 @@ enum Step<'a> {
 impl<'a> JsonPath<'a> {
     /// A key that has a `.` or a `[` stands in double quotes. The path may start with `$`, as in SQL.
     pub fn parse(text: &'a str) -> Option<JsonPath<'a>> {
+        // This would be a JSON pointer to most who write it, and no key.
+        if text.starts_with('/') {
+            return None;
+        }
         let mut steps = Vec::new();
         let mut rest = match text.strip_prefix('$') {
             Some(rest) if rest.is_empty() || rest.starts_with(['.', '[']) => rest,
