@@ -13,11 +13,13 @@ from . import analysis, costs, peaks, processes, report, services, spilling, sta
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
+from .nexmark import queries, racing
 from .workloads import WORKLOADS, Workload
 
 PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
 PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
 PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
+PARTS |= {"nexmark": racing.nexmark}
 
 
 def positive(text: str) -> int:
@@ -42,7 +44,9 @@ def parse_arguments() -> argparse.Namespace:
 
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
     choose(
-        "--parts", PARTS, "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka and storm need Maven"
+        "--parts",
+        PARTS,
+        "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka and storm need Maven, nexmark a JDK",
     )
     choose(
         "--workloads",
@@ -51,10 +55,12 @@ def parse_arguments() -> argparse.Namespace:
         [*tpch.NAMES, *analysis.WORKLOADS],
     )
     choose("--engines", [TRQ, *PEERS], "the engines of times")
+    choose("--queries", queries.NAMES, "the queries of nexmark")
     parser.add_argument("--trq", type=Path, metavar="PATH", help="the binary to time (default: build it in release)")
     parser.add_argument("--baseline", type=Path, metavar="PATH", help="another build of trq, for the part baseline")
     parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
     parser.add_argument("--scale", type=scale_factor, default=1, metavar="X", help="of the TPC-H data (default: 1)")
+    parser.add_argument("--events", type=positive, default=5_000_000, metavar="N", help="of nexmark (default: 5000000)")
     parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
     parser.add_argument("--turns", type=positive, default=5, metavar="N", help="timed runs of each query (default: 5)")
     return parser.parse_args()
@@ -78,6 +84,8 @@ def main() -> None:
         engines=list(dict.fromkeys(arguments.engines)),
         threads=arguments.threads,
         turns=arguments.turns,
+        events=arguments.events,
+        queries=list(dict.fromkeys(arguments.queries)),
     )
     print(report.setup(settings), flush=True)
     for part in arguments.parts:

@@ -30,6 +30,9 @@ class Settings:
     engines: list[str]
     threads: int
     turns: int
+    # The size of Nexmark, and which of its queries to run.
+    events: int
+    queries: list[str]
 
 
 @dataclass(frozen=True)
