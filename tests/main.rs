@@ -34,4 +34,5 @@ mod state;
 mod support;
 mod terminal;
 mod tools;
+mod watermarks;
 mod windows;

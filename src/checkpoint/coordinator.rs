@@ -52,6 +52,8 @@ enum CommitterStatus {
 pub struct CommitTime {
     pub commits: u64,
     pub total: Duration,
+    /// When the last of them was decided, in microseconds since 1970.
+    pub last: Option<i64>,
 }
 
 impl CheckpointCoordinator {
@@ -137,13 +139,17 @@ impl CheckpointCoordinator {
         let changes: Vec<_> = self.states.iter().map(|state| state.end_batch()).collect();
         self.snapshots.begin_commit(BatchVersion::capture(txid, &self.states, changes.clone()));
         if !committer.has_checkpoint() && committer.sinks.is_empty() {
+            self.commit_time.lock().last = Some(jiff::Timestamp::now().as_microsecond());
             self.snapshots.mark_committed();
             return Ok(CommitterStatus::Idle(committer));
         }
         let (snapshots, commit_time) = (self.snapshots.clone(), self.commit_time.clone());
         let commit = move || {
             let start = Instant::now();
-            committer.commit(BatchChanges { txid, states: changes, progress }, || snapshots.mark_committed())?;
+            committer.commit(BatchChanges { txid, states: changes, progress }, || {
+                commit_time.lock().last = Some(jiff::Timestamp::now().as_microsecond());
+                snapshots.mark_committed();
+            })?;
             let mut commit_time = commit_time.lock();
             commit_time.commits += 1;
             commit_time.total += start.elapsed();

@@ -27,6 +27,7 @@ mod compatibility;
 mod coordinator;
 mod locked_store;
 mod metadata;
+pub mod operator_states;
 mod recovery;
 mod refusals;
 mod reset;

@@ -37,6 +37,10 @@ pub const RESET: &str = "Examples:
   trq reset words.trq
   trq reset words.trq --yes";
 
+pub const REWIND: &str = "Examples:
+  trq rewind clicks.trq 2024-01-31T10:00:00Z
+  trq rewind clicks.trq 2024-01-31";
+
 pub const FMT: &str = "Examples:
   trq fmt report.trq
   trq fmt --check *.trq

@@ -19,6 +19,7 @@ mod progress;
 mod query;
 mod report;
 mod reset;
+mod rewind;
 mod run;
 mod signals;
 mod status;
@@ -58,12 +59,15 @@ enum Command {
     /// Run a query against the committed state
     #[command(after_help = examples::QUERY)]
     Query(query::Arguments),
-    /// Print the last txid, each source's position and backlog, and each state's size
+    /// Print the last txid, each source's position and backlog, each watermark, and each state's size
     #[command(after_help = examples::STATUS)]
     Status(status::Arguments),
     /// Delete the program's checkpoint and states
     #[command(after_help = examples::RESET)]
     Reset(reset::Arguments),
+    /// Set the saved watermarks back to a time, after a row with a wrong clock
+    #[command(after_help = examples::REWIND)]
+    Rewind(rewind::Arguments),
     /// Format programs, keeping their comments
     #[command(after_help = examples::FMT)]
     Fmt(fmt::Arguments),
@@ -91,6 +95,10 @@ pub fn main() -> ExitCode {
         }
         Command::Status(arguments) => with_program(&arguments.program, |text| status::status(&arguments, text)),
         Command::Reset(arguments) => with_program(&arguments.program, |text| reset::reset(&arguments, text)),
+        Command::Rewind(mut arguments) => {
+            arguments.reassign_positionals();
+            with_program(&arguments.program, |text| rewind::rewind(&arguments, text))
+        }
         Command::Fmt(arguments) => match runtime::on_threads(Some(1), || fmt::fmt(&arguments)) {
             Ok(status) => status,
             Err(error) => report::failure_without_program(&error),

@@ -48,6 +48,10 @@ enum VertexRole {
 }
 
 impl Vertex<'_> {
+    pub fn runs(&self, node: NodeId) -> bool {
+        matches!(self.role, VertexRole::Runs(own) if own == node)
+    }
+
     pub fn add_to_profile(&self, profile: &mut Profile) {
         let Some(meter) = &self.meter else { return };
         let (VertexRole::Runs(node) | VertexRole::Serves(node)) = self.role;

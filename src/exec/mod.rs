@@ -33,6 +33,7 @@ mod profile;
 mod reorder;
 mod sequence;
 mod splits;
+mod status;
 mod watermark;
 
 use std::collections::{BTreeMap, HashMap};
@@ -43,6 +44,9 @@ use std::time::Instant;
 pub use self::coordinator::{Coordinator, LeaderCommand};
 use self::driver::{Driver, Output, RunningBatch};
 use self::graph::{ExecutionGraph, Vertex};
+pub use self::operators::rewind;
+use self::status::WatermarkStatus;
+pub use self::status::saved_watermark;
 use self::watermark::Watermark;
 use crate::cluster::Link;
 use crate::compute::select;
@@ -191,6 +195,21 @@ trait Operator: Send + Sync {
 
     /// Adds this operator's source positions, warnings and counts since the last call.
     fn report_batch(&self, _report: &mut BatchReport) {}
+
+    /// How many rows it keeps for later batches, if it is an operator that does.
+    fn held_rows(&self) -> Option<u64> {
+        None
+    }
+
+    /// For an operator that produces a watermark.
+    fn watermark_status(&self) -> Option<WatermarkStatus> {
+        None
+    }
+
+    /// For a scan: what the user knows one of its splits by.
+    fn split_name(&self, _split: u32) -> Option<String> {
+        None
+    }
 
     /// Adds the measurements that only this operator can take, for `explain --analyze`.
     fn report_profile(&self, _measured: &mut Measured) {}

@@ -23,6 +23,10 @@ impl SplitId {
         SplitId { scan: scan.index() as u32, number }
     }
 
+    pub fn scan(self) -> NodeId {
+        NodeId::new(self.scan as usize)
+    }
+
     pub fn number(self) -> u32 {
         self.number
     }
@@ -59,7 +63,7 @@ pub struct SplitActivity {
 impl SplitActivity {
     /// The part that concerns these scans.
     pub fn of_scans(&self, scans: &[NodeId]) -> SplitActivity {
-        let is_wanted = |split: &SplitId| scans.contains(&NodeId::new(split.scan as usize));
+        let is_wanted = |split: &SplitId| scans.contains(&split.scan());
         SplitActivity {
             read: self.read.iter().copied().filter(is_wanted).collect(),
             waiting: self.waiting.iter().copied().filter(is_wanted).collect(),

@@ -1,7 +1,7 @@
 //! Watermarks: how far time has got on each stream.
 //!
 //! A stream's watermark W says that whatever ends at or before W is complete, and may be given out. It is in the unit
-//! of the stream's timestamps, and never goes back.
+//! of the stream's timestamps, and never goes back during a run.
 //!
 //! The operator that assigns timestamps produces the watermark, and saves it. Once in each batch the executor carries
 //! it along the edges of the graph. An operator passes on the least of its inputs' watermarks, unless it overrides
@@ -23,6 +23,12 @@ pub type Watermark = i64;
 
 /// The watermark of a stream that has no timestamps, or whose time has not started. It is less than any other.
 pub const NO_WATERMARK: Watermark = i64::MIN;
+
+/// For the error about a row that is behind a watermark. Only one that is saved outlives the run, and can be set back.
+pub fn rewind_help(is_saved: bool) -> Option<&'static str> {
+    let help = "if an earlier batch had a row with a wrong time, `trq rewind PROGRAM TIME` sets the watermark back";
+    if is_saved { Some(help) } else { None }
+}
 
 /// The least watermark of the vertices at these indices. A source has no inputs, and so no watermark.
 pub fn least(vertices: &[Vertex], inputs: &[usize]) -> Watermark {

@@ -95,7 +95,7 @@ pub fn feeds_event_time(plan: &Plan, scan: NodeId) -> bool {
 /// The `event_time`s whose watermarks meet in some operator, and the operators that those watermarks pass through.
 pub struct TimedRegion {
     /// Each comes after its inputs.
-    nodes: Vec<NodeId>,
+    pub nodes: Vec<NodeId>,
     pub sources: Vec<NodeId>,
 }
 

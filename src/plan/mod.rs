@@ -37,6 +37,7 @@ pub mod running;
 pub mod server_url;
 pub mod source;
 pub mod state;
+pub mod status;
 pub mod window;
 
 pub use expr::{Context, ContextParts, Expr, ExprOp, Variable};

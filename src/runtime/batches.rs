@@ -7,15 +7,20 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::operator_status::{RECORD_KEY, StatusRecord};
 use super::{Error, RunControl};
 use crate::checkpoint::CheckpointCoordinator;
 use crate::exec::{BatchReport, Executor};
+use crate::plan::Plan;
+use crate::plan::status::{ListedOperator, OperatorStatus};
 use crate::serve::Metrics;
 use crate::sources::ProgressChanges;
 use crate::support::diagnostic::counted;
 
 pub struct BatchLoop<'a> {
     pub executor: &'a Executor<'a>,
+    pub plan: &'a Plan,
+    pub listed_operators: Vec<ListedOperator>,
     /// A run that keeps nothing from batch to batch has none.
     pub coordinator: Option<&'a CheckpointCoordinator>,
     pub control: &'a RunControl,
@@ -56,6 +61,7 @@ impl BatchLoop<'_> {
     fn run_batches(&mut self) -> Result<Ending, Error> {
         let mut txid = self.coordinator.map_or(0, CheckpointCoordinator::committed_txid);
         self.metrics.lock().txid = txid;
+        self.show_saved_status();
         let mut was_last_batch_empty = false;
         // Rows that were taken from a pipe cannot be read again, so even a run that is stopping processes them.
         while !self.control.is_stopping() || self.collect_report().holds_piped_rows {
@@ -121,14 +127,37 @@ impl BatchLoop<'_> {
         if report.is_followed {
             self.notify_skipped_rows(report.late_rows, report.rejected_rows, &format!("in batch {txid}"));
         }
+        let operators = self.operator_statuses();
+        if self.has_checkpoint {
+            let record = StatusRecord::new(self.plan, &self.listed_operators, &operators);
+            self.unsaved_progress.insert(RECORD_KEY.to_owned(), record.to_changes());
+        }
         if let Some(coordinator) = self.coordinator {
             coordinator.commit(txid, std::mem::take(&mut self.unsaved_progress))?;
         }
         let mut metrics = self.metrics.lock();
         metrics.txid = txid;
+        metrics.operators = operators;
         metrics.batches += 1;
         metrics.batch_time += start.elapsed();
         Ok(())
+    }
+
+    fn operator_statuses(&self) -> Vec<OperatorStatus> {
+        self.listed_operators.iter().map(|operator| self.executor.status_of(self.plan, operator)).collect()
+    }
+
+    /// Until this run has had a batch, the metrics say what held the watermarks back when the last run ended.
+    fn show_saved_status(&self) {
+        let Some(coordinator) = self.coordinator else { return };
+        let record = StatusRecord::load(&coordinator.progress(RECORD_KEY));
+        let mut operators = self.operator_statuses();
+        for (status, operator) in operators.iter_mut().zip(&self.listed_operators) {
+            let saved = record.status_of(self.plan, operator);
+            (status.wait, status.idle_partitions) = (saved.wait, saved.idle_partitions);
+        }
+        let mut metrics = self.metrics.lock();
+        (metrics.operators, metrics.last_commit) = (operators, record.time);
     }
 
     /// Asks the operators for their report. Shows its notices, keeps its progress for the next commit, adds its counts

@@ -124,12 +124,14 @@ impl Service for QueryService {
             }
         }
         let commit_time = self.coordinator.commit_time();
+        let of_batches = self.metrics.lock().clone();
         Metrics {
+            last_commit: commit_time.last.or(of_batches.last_commit),
             txid: self.coordinator.committed_txid(),
             commits: commit_time.commits,
             commit_time: commit_time.total,
             state_sizes,
-            ..self.metrics.lock().clone()
+            ..of_batches
         }
     }
 }

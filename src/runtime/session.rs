@@ -18,6 +18,7 @@ use crate::exec::{Peeks, Settings};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
 use crate::plan::state::{Role, StoreAddress};
+use crate::plan::status::listed_operators;
 use crate::plan::{NodeId, Plan};
 use crate::serve::Metrics;
 use crate::sinks::SinkWriter;
@@ -118,6 +119,8 @@ impl Session<'_> {
             }
             let batches = BatchLoop {
                 executor,
+                plan: &physical.plan,
+                listed_operators: listed_operators(&physical.plan),
                 coordinator: self.coordinator,
                 control: self.control,
                 metrics: self.metrics,

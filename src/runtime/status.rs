@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::catalog::LiveCatalog;
+use super::operator_status::{RECORD_KEY, StatusRecord, format_time, operator_lines};
 use super::resample::Samples;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
@@ -16,7 +17,7 @@ use crate::state::store::DamagedDatabase;
 use crate::support::IoError;
 use crate::support::diagnostic::counted;
 
-/// The last txid, each source's position and backlog, and each state's size.
+/// The last txid, each source's position and backlog, each operator's watermark and held rows, and each state's size.
 pub fn status(parsed: &Arc<Parsed>) -> Result<String, Error> {
     let samples = Samples::default();
     let reason = match Program::compile_with_samples(parsed, samples.again()) {
@@ -27,7 +28,13 @@ pub fn status(parsed: &Arc<Parsed>) -> Result<String, Error> {
     };
     // The program cannot be compiled until the source has input to take its fields from.
     let Stores { checkpoint, states } = Stores::of(parsed)?;
-    describe(checkpoint.as_ref(), vec![format!("a source has no input yet: {reason}")], &states)
+    let record = load_record(checkpoint.as_ref())?;
+    describe(checkpoint.as_ref(), &record, vec![format!("a source has no input yet: {reason}")], &states)
+}
+
+fn load_record(checkpoint: Option<&Checkpoint>) -> Result<StatusRecord, Error> {
+    let Some(checkpoint) = checkpoint else { return Ok(StatusRecord::default()) };
+    Ok(StatusRecord::load(&committed::progress(checkpoint, RECORD_KEY)?))
 }
 
 /// A source whose files are all empty has no fields, so every use of one is an error in the program.
@@ -39,16 +46,24 @@ fn find_empty_source(parsed: &Parsed, samples: Samples) -> Option<IoError> {
 }
 
 fn describe_program(program: &Program) -> Result<String, Error> {
-    let mut sources = Vec::new();
+    let record = load_record(program.checkpoint.as_ref())?;
+    let mut details = Vec::new();
     if let Some(checkpoint) = &program.checkpoint {
         for source in program.logical.sources() {
-            sources.extend(source_lines(program, checkpoint, source)?);
+            details.extend(source_lines(program, checkpoint, source)?);
         }
+        details.extend(operator_lines(&program.logical, checkpoint, &record)?);
     }
-    describe(program.checkpoint.as_ref(), sources, &program.logical.states)
+    describe(program.checkpoint.as_ref(), &record, details, &program.logical.states)
 }
 
-fn describe(checkpoint: Option<&Checkpoint>, sources: Vec<String>, states: &[State]) -> Result<String, Error> {
+/// `details` are the lines of the sources and the operators.
+fn describe(
+    checkpoint: Option<&Checkpoint>,
+    record: &StatusRecord,
+    details: Vec<String>,
+    states: &[State],
+) -> Result<String, Error> {
     let (txid, sizes) = committed::sizes(checkpoint, states)?;
     let mut lines = Vec::new();
     match checkpoint {
@@ -60,9 +75,10 @@ fn describe(checkpoint: Option<&Checkpoint>, sources: Vec<String>, states: &[Sta
             } else {
                 format!("  txid {txid}")
             });
+            lines.extend(record.time.map(|time| format!("  last commit: {}", format_time(time))));
         }
     }
-    lines.extend(sources);
+    lines.extend(details);
     for (state, rows) in states.iter().zip(sizes).filter(|(state, _)| matches!(state.role, Role::Written | Role::Read))
     {
         lines.push(format!("state {} in {}", quote_name(&state.name), state.store));

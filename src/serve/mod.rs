@@ -26,6 +26,7 @@ pub use self::access::check_address;
 pub use self::answer::Answer;
 pub use self::listener::Listener;
 use crate::data::Field;
+use crate::plan::status::OperatorStatus;
 
 /// What the server asks of the run. Many threads call it at once, each with a stack of [`crate::plan::STACK_BYTES`].
 pub trait Service: Send + Sync {
@@ -50,7 +51,7 @@ pub enum QueryFailure {
     Failed(String),
 }
 
-/// Totals since the run began, but for `txid` and the sizes.
+/// Totals since the run began, but for the last commit, the sizes and the operators.
 #[derive(Clone, Debug, Default)]
 pub struct Metrics {
     pub txid: u64,
@@ -65,4 +66,7 @@ pub struct Metrics {
     pub backlogs: Vec<(String, u64)>,
     /// Each state's name and rows.
     pub state_sizes: Vec<(String, u64)>,
+    /// In microseconds since 1970. It may have been made by an earlier run.
+    pub last_commit: Option<i64>,
+    pub operators: Vec<OperatorStatus>,
 }

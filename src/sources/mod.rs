@@ -178,6 +178,11 @@ pub trait SplitReader: Send {
         Vec::new()
     }
 
+    /// The path of a file that is in the backlog.
+    fn split_name(&self, _split: u32) -> Option<String> {
+        None
+    }
+
     /// Whether rows may come although [`SplitReader::start_batch`] has found none.
     fn is_followed(&self) -> bool {
         false

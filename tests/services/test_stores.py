@@ -54,6 +54,23 @@ def test_counts_go_on_and_can_be_queried_and_reset(trq, store):
     assert word_counts(store) == {"a": 3, "b": 1, "c": 1}
 
 
+def test_a_watermark_is_shown_and_set_back(trq, store):
+    def program(*times):
+        rows = ", ".join(f'{{at: timestamp("{time}")}}' for time in times)
+        return f"""
+            checkpoint {store_at(store.url())};
+            from rows([{rows}]) | event_time at | running n = count()
+            | window tumbling(1h) | aggregate n = max(n) | map n
+        """
+
+    times = ["2020-01-01T10:00:00Z", "2021-01-01T00:00:00Z"]
+    assert trq.run(program(*times)).stdout == "n\n1\n"
+    assert "watermark: 2021-01-01T00:00:00Z" in trq.run(program(*times), command="status").stdout
+    trq.run(program(*times), "2020-01-01T11:00:00Z", command="rewind")
+    assert "watermark: 2020-01-01T11:00:00Z" in trq.run(program(*times), command="status").stdout
+    assert trq.run(program(*times, "2020-01-01T11:30:00Z"), "--drain").stdout == "n\n2\n3\n"
+
+
 def test_the_layout_in_redis(trq, redis):
     store = RedisStore(redis)
     trq.run(f"""

@@ -136,6 +136,7 @@ pub struct RowsByKey {
     /// The size of the chunks, and of those of their rows that are still in an interval.
     chunk_bytes: usize,
     live_bytes: usize,
+    live_rows: usize,
 }
 
 impl RowsByKey {
@@ -150,6 +151,7 @@ impl RowsByKey {
             staged: StateRows::new(Rows::default()),
             chunk_bytes: 0,
             live_bytes: 0,
+            live_rows: 0,
         }
     }
 
@@ -186,6 +188,10 @@ impl RowsByKey {
         expired
     }
 
+    pub fn row_count(&self) -> usize {
+        self.live_rows
+    }
+
     /// The watermark at which the next interval expires.
     pub fn next_expiry(&self) -> Option<i64> {
         self.by_end.first().map(|(end, ..)| *end)
@@ -208,6 +214,7 @@ impl RowsByKey {
                 locations[first..].sort_by_cached_key(|&location| (self.time_at(location), location));
             }
             self.live_bytes -= interval.kept_bytes;
+            self.live_rows -= interval.kept.len();
         }
         let rows = self.gather(locations);
         self.table.delete(rows.ids());
@@ -242,6 +249,7 @@ impl RowsByKey {
         let (mut locations, mut starts) = (Vec::new(), Vec::new());
         for interval in &mut *intervals {
             if interval.is_due_for_merge() {
+                self.live_rows -= interval.kept.len();
                 locations.append(&mut interval.kept);
                 self.live_bytes -= interval.kept_bytes;
                 (interval.kept_bytes, interval.largest_row_bytes) = (0, 0);
@@ -266,6 +274,7 @@ impl RowsByKey {
         let (chunk, row_bytes) = (self.chunks.len() as u32, rows.bytes_of_each());
         let bytes: usize = row_bytes.iter().sum();
         self.live_bytes += bytes;
+        self.live_rows += rows.len();
         self.chunk_bytes += bytes + CHUNK_OVERHEAD_BYTES;
         let mut unassigned = (0..).zip(row_bytes);
         for interval in intervals {

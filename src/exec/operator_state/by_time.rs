@@ -64,6 +64,10 @@ impl TimeIndex {
         self.runs.iter().map(|run| run.rows.rows())
     }
 
+    pub fn row_count(&self) -> usize {
+        self.runs.iter().map(|run| run.rows.len()).sum()
+    }
+
     /// The rows before a time, as a single run.
     pub fn single_run_before(&self, bound: i128) -> TimeIndex {
         let rows = StateRows::concat(self.runs.iter().map(|run| run.split_at_time(bound).0));

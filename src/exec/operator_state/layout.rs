@@ -37,6 +37,7 @@ fn scalar_id(name: ScalarName) -> i64 {
         ScalarName::Watermark => -1,
         ScalarName::LatestTime => -2,
         ScalarName::LastRowClock => -3,
+        ScalarName::LatestHeld => -4,
     }
 }
 
@@ -86,6 +87,16 @@ impl StoredLayout {
         let Some(value) = value else { return self.state.delete(row) };
         row.columns.push(int_array(vec![value]));
         self.state.put(row);
+    }
+
+    pub fn greatest_in_table(&self, column: usize) -> Result<Option<i64>> {
+        let mut greatest = None;
+        for page in self.state.scan(ROWS_PER_READ)? {
+            let page = page?;
+            let rows = ints(&page.columns[0]).iter().zip(ints(&page.columns[1 + column]));
+            greatest = greatest.max(rows.filter(|(id, _)| **id >= FIRST_ROW_ID).map(|(_, value)| *value).max());
+        }
+        Ok(greatest)
     }
 
     /// The rows of the table, in order of arrival.

@@ -66,6 +66,8 @@ pub enum ScalarName {
     LatestTime,
     /// What the clock said when the last row came.
     LastRowClock,
+    /// The greatest time that was held at the last rewind, which a final flush must pass too.
+    LatestHeld,
 }
 
 /// Where an operator declares what it remembers.
@@ -100,6 +102,14 @@ impl OperatorState {
         Ok((StateTable { writer: Some(Arc::new(writer)) }, rows.partition_by_key(key_count, partitions)))
     }
 
+    /// The greatest value in a column of ints of the saved table, where the time is column 0.
+    pub fn greatest_in_table(&self, column: usize) -> Result<Option<i64>> {
+        match &self.stored {
+            Some(stored) => stored.greatest_in_table(column),
+            None => Ok(None),
+        }
+    }
+
     pub fn declare_map(&self) -> Result<StateMap> {
         let entries = match &self.stored {
             Some(stored) => stored.load_map()?,
@@ -131,6 +141,10 @@ impl StateMap {
         if self.entries.insert(key, value) != Some(value) {
             self.changed.insert(key);
         }
+    }
+
+    pub fn entries(&self) -> Vec<(u64, i64)> {
+        self.entries.iter().map(|(&key, &value)| (key, value)).collect()
     }
 
     pub fn remove_if(&mut self, is_removed: impl Fn(u64, i64) -> bool) {

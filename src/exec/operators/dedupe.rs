@@ -123,6 +123,10 @@ impl Operator for Dedupe<'_> {
         self.buffer.add(port, morsel, time_column, out)
     }
 
+    fn held_rows(&self) -> Option<u64> {
+        Some(self.given.lock().len() as u64)
+    }
+
     fn end_batch(&self, driver: &Driver) -> Result {
         let mut given = self.given.lock();
         for slice in self.buffer.take(driver) {

@@ -19,6 +19,7 @@ mod join;
 mod local;
 mod merge;
 mod persist;
+mod rewind;
 mod running;
 mod scan;
 mod scan_pieces;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
+pub use rewind::rewind;
 pub use transfer::{LeaderOnly, Transfer};
 
 use super::operator_state::{LogShape, OperatorState, RowLog};

@@ -236,6 +236,13 @@ impl Operator for Scan<'_> {
         Ok(reading.assigner.next_batch()?)
     }
 
+    fn split_name(&self, split: u32) -> Option<String> {
+        if matches!(self.source.kind, SourceKind::Kafka(..)) {
+            return Some(format!("partition {split}"));
+        }
+        self.reading.lock().as_ref()?.assigner.reader.split_name(split)
+    }
+
     fn report_batch(&self, report: &mut BatchReport) {
         report.rows += self.rows.swap(0, Relaxed);
         report.rejected_rows += self.rejected_rows.swap(0, Relaxed);

@@ -6,7 +6,7 @@ use arrow::buffer::BooleanBuffer;
 use crate::compute::calendar::TIMESTAMPS;
 use crate::data::{MICROS_PER_DAY, Type, Value};
 use crate::exec::operator_state::timestamps;
-use crate::exec::watermark::Watermark;
+use crate::exec::watermark::{Watermark, rewind_help};
 use crate::plan::describe;
 use crate::plan::event_time::EventTime;
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -75,10 +75,12 @@ impl Lateness<'_> {
                 let (behind, latest) = (duration(self.latest - time), shown(self.latest));
                 late(format!("its time is {}, which is {behind} before that of an earlier row, {latest}", shown(time)))
                     .help("to wait for rows that are out of order, give `event_time` a larger `lateness:`")
+                    .maybe_help(rewind_help(self.plan.state.is_some()))
             }
             Some(time) => {
                 late(format!("its time is {}, and the watermark has reached {}", shown(time), shown(self.watermark)))
                     .help("to wait longer for rows, give `event_time` a larger `lateness:`")
+                    .maybe_help(rewind_help(self.plan.state.is_some()))
             }
         };
         error.help("to set such rows aside, add `, late: jsonl(\"late.jsonl\")` or `, late: discard()` to `event_time`")

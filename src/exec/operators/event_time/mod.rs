@@ -17,10 +17,12 @@ use parking_lot::Mutex;
 use self::lateness::Lateness;
 pub use self::peers::SourceTimes;
 use self::progress::SourceProgress;
+pub use self::progress::rewind_splits;
 use super::{BuildContext, clock};
 use crate::compute::select;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::splits::SplitId;
+use crate::exec::status::WatermarkStatus;
 use crate::exec::watermark::Watermark;
 use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
 use crate::plan::event_time::{self, TimedRegion, scan_of};
@@ -152,6 +154,10 @@ impl Operator for EventTime<'_> {
 
     fn output_watermark(&self, _input: Watermark) -> Watermark {
         self.progress.lock().watermark()
+    }
+
+    fn watermark_status(&self) -> Option<WatermarkStatus> {
+        Some(self.progress.lock().status(self.scan))
     }
 
     fn report_batch(&self, report: &mut BatchReport) {

@@ -25,6 +25,8 @@ pub struct SourceTime {
     pub watermark: Watermark,
     /// The greatest time of a row that was not late.
     pub latest: Option<i64>,
+    /// The greatest time that was held at the last rewind, which may be later than that.
+    pub latest_held: Option<i64>,
     pub lateness: i64,
     pub last_row_clock: i64,
 }
@@ -70,7 +72,8 @@ impl Peers {
         final_watermark: impl Fn(i64) -> i64,
     ) -> Watermark {
         let own = &self.0[&id];
-        let past_all_rows = || self.greatest_latest().map_or(NO_WATERMARK, &final_watermark);
+        let latest_held = self.0.values().filter_map(|source| source.latest_held).max();
+        let past_all_rows = || self.greatest_latest().max(latest_held).map_or(NO_WATERMARK, &final_watermark);
         let caught_up = match own.activity {
             _ if is_final => past_all_rows(),
             Activity::Active => NO_WATERMARK,

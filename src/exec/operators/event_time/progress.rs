@@ -8,8 +8,11 @@ use crate::exec::Result;
 use crate::exec::operator_state::{OperatorState, ScalarName, StateMap, StateScalar};
 use crate::exec::operators::clock;
 use crate::exec::splits::SplitActivity;
+use crate::exec::status::{WaitsFor, WatermarkStatus};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
+use crate::plan::NodeId;
 use crate::plan::event_time::EventTime;
+use crate::plan::status::WaitReason;
 
 const SECOND: i64 = 1_000_000;
 /// Without `idle:`, a source or a partition that keeps others waiting for this long is pointed out.
@@ -24,10 +27,23 @@ fn clock_key(split: u32) -> u64 {
     2 * u64::from(split) + 1
 }
 
+/// Sets the saved latest time of each split back to this time, where it is later.
+pub fn rewind_splits(state: &OperatorState, time: i64) -> Result {
+    let mut splits = state.declare_map()?;
+    for (key, latest) in splits.entries() {
+        if key % 2 == 0 && latest > time {
+            splits.set(key, time);
+        }
+    }
+    splits.save();
+    Ok(())
+}
+
 pub struct SourceProgress<'a> {
     plan: &'a EventTime,
     watermark: StateScalar,
     latest: StateScalar,
+    latest_held: Option<i64>,
     last_row_clock: StateScalar,
     /// For each split its latest time, while that is ahead of the watermark, and for a partition the clock at its last row.
     splits: StateMap,
@@ -39,6 +55,9 @@ pub struct SourceProgress<'a> {
     /// The partitions that have no backlog, as of the last batch, and whether no split has one.
     caught_up_partitions: Vec<u32>,
     is_caught_up: bool,
+    /// What held the watermark back after the last batch, with its split, and the partitions that were idle then.
+    waits_for: Option<(WaitReason, Option<u32>)>,
+    idle_partitions: Vec<u32>,
     /// The partitions that have been pointed out since their last row. `None` stands for the source.
     pointed_out: BTreeSet<Option<u32>>,
     /// When, by the clock, `idle:` may next move the watermark.
@@ -51,6 +70,7 @@ impl<'a> SourceProgress<'a> {
             plan,
             watermark: state.declare_scalar(ScalarName::Watermark)?,
             latest: state.declare_scalar(ScalarName::LatestTime)?,
+            latest_held: state.declare_scalar(ScalarName::LatestHeld)?.get(),
             last_row_clock: state.declare_scalar(ScalarName::LastRowClock)?,
             splits: state.declare_map()?,
             now: None,
@@ -58,6 +78,8 @@ impl<'a> SourceProgress<'a> {
             latest_of_batch: i64::MIN,
             caught_up_partitions: Vec::new(),
             is_caught_up: false,
+            waits_for: None,
+            idle_partitions: Vec::new(),
             pointed_out: BTreeSet::new(),
             // Something may have become idle since the last run.
             next_idle_check: plan.idle.map(|_| i64::MIN),
@@ -66,6 +88,14 @@ impl<'a> SourceProgress<'a> {
 
     pub fn watermark(&self) -> Watermark {
         self.watermark.get().unwrap_or(NO_WATERMARK)
+    }
+
+    pub fn status(&self, scan: NodeId) -> WatermarkStatus {
+        WatermarkStatus {
+            watermark: self.watermark(),
+            waits_for: self.waits_for.map(|(reason, split)| WaitsFor { reason, scan: Some(scan), split }),
+            idle_partitions: self.idle_partitions.clone(),
+        }
     }
 
     pub fn now(&mut self) -> i64 {
@@ -126,9 +156,12 @@ impl<'a> SourceProgress<'a> {
             activity.awaited.difference(&activity.waiting).map(|split| split.number()).collect();
 
         let is_idle = |partition| self.plan.idle.is_some_and(|idle| now - self.last_row_clock_of(partition) >= idle);
-        let awaited = self.caught_up_partitions.iter().copied().filter(|&split| !is_idle(Some(split)));
-        let holding_back = activity.waiting.iter().map(|split| split.number()).chain(awaited);
-        let reached = holding_back.map(|split| self.latest_in(split)).min().or(self.latest.get());
+        let (idle_partitions, awaited): (Vec<u32>, Vec<u32>) =
+            self.caught_up_partitions.iter().partition(|&&split| is_idle(Some(split)));
+        let waiting = activity.waiting.iter().map(|split| (WaitReason::Backlog, split.number()));
+        let holding_back = waiting.chain(awaited.into_iter().map(|split| (WaitReason::NextRow, split)));
+        let slowest = holding_back.min_by_key(|&(_, split)| self.latest_in(split));
+        let reached = slowest.map(|(_, split)| self.latest_in(split)).or(self.latest.get());
         let activity = if has_ended {
             Activity::Ended
         } else if self.is_caught_up && is_idle(None) {
@@ -136,10 +169,18 @@ impl<'a> SourceProgress<'a> {
         } else {
             Activity::Active
         };
+        self.idle_partitions = idle_partitions;
+        self.waits_for = match (activity, slowest) {
+            (Activity::Ended, _) => None,
+            (Activity::Idle, _) => Some((WaitReason::Idle, None)),
+            (Activity::Active, Some((reason, split))) => Some((reason, Some(split))),
+            (Activity::Active, None) => Some((WaitReason::NextRow, None)),
+        };
         SourceTime {
             activity,
             watermark: self.watermark().max(reached.unwrap_or(NO_WATERMARK).saturating_sub(self.plan.lateness)),
             latest: self.latest.get(),
+            latest_held: self.latest_held,
             lateness: self.plan.lateness,
             last_row_clock: self.last_row_clock_of(None),
         }

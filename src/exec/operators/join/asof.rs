@@ -155,6 +155,11 @@ impl Operator for AsofJoin<'_> {
         held.latest.save()
     }
 
+    fn held_rows(&self) -> Option<u64> {
+        let held = self.held.lock();
+        Some(held.pending.iter().chain([&held.latest]).map(|log| log.len() as u64).sum())
+    }
+
     fn report_batch(&self, report: &mut BatchReport) {
         report.waiting_rows += self.held.lock().pending[LEFT].len() as u64;
     }

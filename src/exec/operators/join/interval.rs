@@ -301,6 +301,10 @@ impl Operator for IntervalJoin<'_> {
         input.min(self.earliest_result.load(Relaxed))
     }
 
+    fn held_rows(&self) -> Option<u64> {
+        Some(self.held.lock().iter().map(|log| log.len() as u64).sum())
+    }
+
     fn report_batch(&self, report: &mut BatchReport) {
         let held = self.held.lock();
         for side in [LEFT, RIGHT].into_iter().filter(|&side| self.join.plan.keeps_unmatched[side]) {

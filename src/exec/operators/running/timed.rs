@@ -130,6 +130,10 @@ impl Operator for TimedRunning<'_> {
         input.min(self.earliest_waiting.load(Relaxed))
     }
 
+    fn held_rows(&self) -> Option<u64> {
+        Some(self.held.lock().logs().map(|log| log.len() as u64).sum())
+    }
+
     fn report_batch(&self, report: &mut BatchReport) {
         let held = self.held.lock();
         report.waiting_rows += (held.pending.len() + held.leads.as_ref().map_or(0, |leads| leads.waiting.len())) as u64;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use crate::compute::calendar::TIMESTAMPS;
 use crate::data::{Type, Value};
-use crate::exec::watermark::Watermark;
+use crate::exec::watermark::{Watermark, rewind_help};
 use crate::plan::describe;
 use crate::plan::window::{AssignTimestamps, WindowShape};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -16,6 +16,7 @@ pub struct Admission {
     /// The times whose windows have bounds that are valid timestamps.
     representable: RangeInclusive<i64>,
     max_ahead: i64,
+    is_saved: bool,
 }
 
 fn clamp_to_i64(time: i128) -> i64 {
@@ -35,7 +36,7 @@ impl Admission {
         let representable = representable_times(shape);
         let first = clamp_to_i64(shape.first_open(watermark)).max(*representable.start());
         let last = now.saturating_add(max_ahead).min(*representable.end());
-        Admission { on_time: first..=last, watermark, representable, max_ahead }
+        Admission { on_time: first..=last, watermark, representable, max_ahead, is_saved: plan.state.is_some() }
     }
 
     /// The error for a late row of a window that has no `late:`. `location` is the row's place in its source, if known.
@@ -56,6 +57,7 @@ impl Admission {
             Some(time) => {
                 late(format!("its time is {}, and windows have closed up to {}", shown(time), shown(self.watermark)))
                     .help("to keep windows open for longer, give the window a larger `lateness:`")
+                    .maybe_help(rewind_help(self.is_saved))
             }
         };
         error.help("to set such rows aside, add `late: jsonl(\"late.jsonl\")` or `late: discard()` to the window")

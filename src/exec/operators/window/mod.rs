@@ -92,6 +92,13 @@ impl OpenWindows {
         }
     }
 
+    fn entry_count(&self) -> usize {
+        match self {
+            OpenWindows::Panes(panes) => panes.entry_count(),
+            OpenWindows::Sessions(sessions) => sessions.entry_count(),
+        }
+    }
+
     /// The end of the first window that is open at this watermark.
     fn next_end(&self, watermark: Watermark) -> Option<i128> {
         match self {
@@ -292,6 +299,10 @@ impl Operator for Window<'_> {
         let previous = self.emitted_up_to.swap(watermark, Relaxed);
         let closed = self.advance(previous, watermark, driver)?;
         self.emit(closed, driver)
+    }
+
+    fn held_rows(&self) -> Option<u64> {
+        Some(self.open.lock().values().map(|windows| windows.entry_count() as u64).sum())
     }
 
     fn report_batch(&self, report: &mut BatchReport) {

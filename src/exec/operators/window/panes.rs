@@ -94,6 +94,10 @@ impl Panes {
         ClosedWindows { levels: Arc::from(levels), windows: Box::new(windows) }
     }
 
+    pub fn entry_count(&self) -> usize {
+        self.levels[0].entries.index().row_count()
+    }
+
     /// The end of the first window that is open at this watermark.
     pub fn next_end(&self, watermark: Watermark) -> Option<i128> {
         let first_time = self.levels[0].entries.index().first_time_from(i128::MIN)?;

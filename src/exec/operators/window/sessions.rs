@@ -39,6 +39,10 @@ impl Sessions {
         Ok(closed)
     }
 
+    pub fn entry_count(&self) -> usize {
+        self.open.row_count()
+    }
+
     pub fn next_end(&self) -> Option<i128> {
         self.open.next_expiry().map(i128::from)
     }

@@ -9,6 +9,8 @@ pub struct SplitTimes {
     latest: BTreeMap<SplitId, i64>,
     /// The least and greatest time of this batch's rows whose split is not known, since they were held or aggregated.
     of_unknown_split: Option<(i64, i64)>,
+    /// Among the splits that had a backlog after the last batch.
+    pub slowest: Option<SplitId>,
 }
 
 impl SplitTimes {
@@ -37,8 +39,10 @@ impl SplitTimes {
                 self.advance(split, certain);
             }
         }
-        let latest_of = |split| self.latest.get(split).copied().unwrap_or(i64::MIN);
-        activity.waiting.iter().map(latest_of).min().unwrap_or(i64::MAX)
+        let with_time = |split: &SplitId| (self.latest.get(split).copied().unwrap_or(i64::MIN), *split);
+        let slowest = activity.waiting.iter().map(with_time).min();
+        self.slowest = slowest.map(|(_, split)| split);
+        slowest.map_or(i64::MAX, |(time, _)| time)
     }
 }
 

@@ -16,9 +16,11 @@ use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::operator_state::{ScalarName, StateScalar, int_array};
 use crate::exec::operators::{BuildContext, clock};
+use crate::exec::status::{WaitsFor, WatermarkStatus};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
 use crate::plan::source::SourceKind;
+use crate::plan::status::WaitReason;
 use crate::plan::window::{self, Measure, WindowShape};
 use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sinks::SinkWriter;
@@ -47,7 +49,10 @@ struct StreamTime {
     latest: Option<i64>,
     /// `latest` as of the end of the last batch.
     saved_latest: StateScalar,
+    /// See [`ScalarName::LatestHeld`].
+    latest_held: Option<i64>,
     splits: SplitTimes,
+    waits_for: Option<WaitsFor>,
     /// The clock is read once for a batch's rows, so that no result depends on how long its morsels take.
     now: Option<i64>,
 }
@@ -121,7 +126,9 @@ impl<'a> AssignTimestamps<'a> {
             watermark: state.declare_scalar(ScalarName::Watermark)?,
             latest: saved_latest.get(),
             saved_latest,
+            latest_held: state.declare_scalar(ScalarName::LatestHeld)?.get(),
             splits: SplitTimes::default(),
+            waits_for: None,
             now: None,
         };
         let (writer, columns) = match plan.kept_late() {
@@ -267,12 +274,18 @@ impl Operator for AssignTimestamps<'_> {
             time.saved_latest.set(latest);
             if driver.is_final_flush()? {
                 // This closes every window. It fits in an int, since no row is let in whose windows would not.
+                let latest = latest.max(time.latest_held.unwrap_or(latest));
                 watermark = watermark.max(windowing.shape.last_end(latest) as i64);
             }
         }
         if watermark > time.watermark() {
             time.watermark.set(watermark);
         }
+        let only_scan = if self.scans.len() == 1 { Some(self.scans[0]) } else { None };
+        time.waits_for = Some(match time.splits.slowest {
+            Some(split) => WaitsFor::split(WaitReason::Backlog, split),
+            None => WaitsFor { reason: WaitReason::NextRow, scan: only_scan, split: None },
+        });
         time.now = None;
         Ok(())
     }
@@ -280,6 +293,11 @@ impl Operator for AssignTimestamps<'_> {
     /// Where the rows have new times from here on, the input's watermark says nothing about them.
     fn output_watermark(&self, input: Watermark) -> Watermark {
         if self.goes_by_stream_time() { input } else { self.time.lock().watermark() }
+    }
+
+    fn watermark_status(&self) -> Option<WatermarkStatus> {
+        let time = self.time.lock();
+        Some(WatermarkStatus { watermark: time.watermark(), waits_for: time.waits_for, idle_partitions: Vec::new() })
     }
 
     fn report_batch(&self, report: &mut BatchReport) {

@@ -186,6 +186,13 @@ impl SplitReader for TrackedReader {
         self.waiting_bytes() + self.files.held_bytes()
     }
 
+    fn split_name(&self, split: u32) -> Option<String> {
+        match self.pipes.iter().enumerate().find(|(position, _)| pipe_id(*position) == split) {
+            Some((_, pipe)) => Some(pipe.name.clone()),
+            None => Some(self.files.offsets.get(split.into())?.path.to_string()),
+        }
+    }
+
     fn is_followed(&self) -> bool {
         self.watch.is_some() && !(self.paths.patterns.is_empty() && self.pipes.iter().all(PipeSplit::has_ended))
     }
