@@ -166,7 +166,7 @@ fn a_row_that_waits_for_lead_is_given_after_a_rewind() {
 
 #[test]
 fn an_asof_join_keeps_a_right_row_that_is_after_the_rewind() {
-    let folder = Folder::with(&[("a.csv", "k,at\n1,31536000\n"), ("b.csv", "k,bt\n1,30\n2,3\n1,31536000\n")]);
+    let folder = Folder::with(&[("a.csv", "k,at\n1,31536000\n"), ("b.csv", "k,bt\n2,3\n1,30\n1,31536000\n")]);
     let program = &timed("asof_join b on k | map at, bt");
     folder.run(program).exits(0, &[]);
     rewind(&folder, program, 10).exits(0, &[]);
