@@ -309,6 +309,25 @@ def test_a_checkpoint_with_no_topic_id_goes_on_and_notices_a_topic_recreated_lat
     assert "made anew" in trq.start(program).exits(1).stderr
 
 
+def test_status_names_the_partition_that_is_waited_for(trq, kafka):
+    def program(idle):
+        timed = f"{kafka_of(topic, ENDS, TYPED)} | event_time from_unix(n), idle: {idle}"
+        return f"{CHECKPOINT} from {timed} | into discard()"
+
+    topic = Topic(kafka, 2)
+    topic.write([{"n": 50}], 0)
+    topic.write([{"n": 20}], 1)
+    trq.run(program("1h"))
+    status = trq.run(program("1h"), command="status").stdout
+    assert "watermark: 1970-01-01T00:00:20Z\n  waits for a later row in partition 1 of" in status
+
+    topic.write([{"n": 60}], 0)
+    trq.run(program("1ms"))
+    status = trq.run(program("1ms"), command="status").stdout
+    assert "watermark: 1970-01-01T00:01:00Z\n  waits for a later row in partition 0 of" in status
+    assert "idle partitions: 1\n" in status
+
+
 def test_a_late_message_is_named_by_its_offset(trq, kafka):
     topic = Topic(kafka)
     topic.write([{"n": 50}, b"{oops", {"n": 60}, {"n": 70}, b"{oops", {"n": 1}])
