@@ -107,3 +107,39 @@ fn joins_with_no_key_to_split_by() {
         spills(&format!("let b = {ROWS}; {ROWS} | {join}, prefix: 'b_' | sort {order}"));
     }
 }
+
+const WINDOWS: [&str; 3] = ["tumbling(1h", "sliding(2h, 1h", "session(10m"];
+/// A combiner and a reducer.
+const WINDOW_CALLS: [&str; 2] = ["min(n)", "last(n)"];
+/// A row for each batch, which sums up the windows that the batch gives.
+const WINDOW_TOTALS: &str = "| each start = int(to_unix(window_start)), end = int(to_unix(window_end))
+    | aggregate windows = count(), rows = sum(rows), values = sum(value * (start % 1009)), ends = sum(end)";
+
+#[test]
+fn windows_that_stay_open_over_many_small_batches() {
+    let padding = "x".repeat(100);
+    for window in WINDOWS {
+        for call in WINDOW_CALLS {
+            spills(&format!(
+                "from range(40_000, batch: 4000) | each text = '{padding}' + string(n * 7919 % 30_011)
+                | window {window}, on: from_unix(n // 2), lateness: 5h)
+                | group_by text | aggregate rows = count(), value = {call} {WINDOW_TOTALS}"
+            ));
+        }
+    }
+}
+
+#[test]
+fn many_windows_of_few_keys_in_one_batch() {
+    let padding = "x".repeat(400);
+    for window in WINDOWS {
+        for call in WINDOW_CALLS {
+            spills(&format!(
+                "from range(40_000) | each at = from_unix(n * 7919 % 30_011 // 3 * 4000 + n % 2)
+                | each text = '{padding}' + string(n) | window {window}, on: at)
+                | group_by k = n % 10 == 0 | aggregate rows = count(), value = {call}, text = max(text)
+                | each value = value + length(text) {WINDOW_TOTALS}"
+            ));
+        }
+    }
+}

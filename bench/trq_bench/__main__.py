@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trq_services import HarnessError
 
-from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, tenfold, tpch
+from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, stream_peaks, tenfold, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
@@ -18,6 +18,7 @@ from .workloads import WORKLOADS, Workload
 PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
 PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
 PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
+PARTS |= {"stream-peaks": stream_peaks.stream_peaks}
 
 
 def positive(text: str) -> int:

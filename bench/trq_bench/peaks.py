@@ -128,12 +128,16 @@ WORKLOADS: dict[str, Callable[[Settings, Path], int]] = {
 }
 
 
-def peaks(settings: Settings) -> str:
+def peak_table(settings: Settings, workloads: dict[str, Callable[[Settings, Path], int]]) -> str:
     rows = []
-    for name, workload in WORKLOADS.items():
+    for name, workload in workloads.items():
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
             peak = workload(settings, Path(folder))
         rows.append([name, f"{peak / MB:.0f} MB", f"{peak / LIMIT:.2f}", f"{time.perf_counter() - start:.1f} s"])
     header = ["workload", "peak", "peak ÷ limit", "time, with its set-up"]
     return f"With a limit of {LIMIT // MB} MB, run once each. The answers are right.\n\n{table(header, rows)}"
+
+
+def peaks(settings: Settings) -> str:
+    return peak_table(settings, WORKLOADS)

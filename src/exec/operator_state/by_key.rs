@@ -43,6 +43,8 @@ const SMALL_INTERVAL_BYTES: usize = 512;
 const GROWTH_BETWEEN_MERGES: usize = 4;
 /// About what a chunk's arrays take, however few its rows are.
 const CHUNK_OVERHEAD_BYTES: usize = 1024;
+/// About what an interval takes besides its rows, with its key and its place in both maps.
+pub const INTERVAL_BYTES: usize = 320;
 
 /// Some rows of one key. They expire together, when the watermark reaches `end`.
 pub struct Interval {
@@ -153,6 +155,18 @@ impl RowsByKey {
         }
     }
 
+    /// About how much memory the rows and the intervals take.
+    pub fn bytes(&self) -> usize {
+        self.chunk_bytes + self.intervals.len() * INTERVAL_BYTES
+    }
+
+    /// The rows of all intervals. Those of one key and time are in order of arrival.
+    pub fn into_rows(self) -> StateRows {
+        let mut locations: Vec<RowLocation> = self.intervals.values().flat_map(Interval::locations).collect();
+        locations.sort_unstable();
+        self.gather(locations)
+    }
+
     /// Holds a batch's new rows until `save`, so that intervals can refer to them by position.
     pub fn stage(&mut self, rows: StateRows) -> StagedKeys {
         self.staged = rows;
@@ -218,9 +232,11 @@ impl RowsByKey {
     /// an interval become one, whose time is the interval's start. Its kept rows join that one if they are due.
     pub fn save(&mut self, mut intervals: Vec<Interval>, merger: Option<&dyn RowMerger>) -> Result {
         if !intervals.is_empty() {
+            // Merging the rows that a restart has loaded would write them all again. Rows that have waited on disk are
+            // saved too, but nothing else merges those of one interval.
+            let may_merge = !self.staged.is_saved() || self.table.defers_saves;
             let chunk = match merger {
-                // Merging the rows that a restart has loaded would write them all again.
-                Some(merger) if !self.staged.is_saved() => self.merge_into_chunk(&mut intervals, merger)?,
+                Some(merger) if may_merge => self.merge_into_chunk(&mut intervals, merger)?,
                 _ => self.move_staged_into_chunk(&mut intervals),
             };
             self.chunks.push(self.table.save(chunk.compacted()));

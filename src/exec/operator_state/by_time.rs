@@ -100,6 +100,16 @@ impl RowsByTime {
         &self.index
     }
 
+    /// About how much memory the rows take.
+    pub fn bytes(&self) -> usize {
+        self.index.runs.iter().map(SortedRun::bytes).sum()
+    }
+
+    /// All the rows, in a few runs. The oldest comes first.
+    pub fn into_rows(self) -> Vec<StateRows> {
+        self.index.runs.into_iter().map(|run| run.rows).collect()
+    }
+
     pub fn insert(&mut self, rows: StateRows) {
         self.index.runs.extend(SortedRun::new(rows));
     }

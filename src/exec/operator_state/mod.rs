@@ -11,6 +11,8 @@
 //! | [`RowsByTime`] | A range of time | When their time is before a bound | Tumbling and sliding windows |
 //! | [`RowsByKey`] | A key and an interval of time | When the watermark reaches the interval's end | Sessions |
 //!
+//! Both are in memory, and the operator reserves their `bytes`. Rows that do not fit there wait in a [`RowsOnDisk`].
+//!
 //! An operator that remembers the last hour of rows would do this:
 //!
 //! ```text
@@ -38,6 +40,7 @@ mod by_key;
 mod by_time;
 mod layout;
 mod log;
+mod on_disk;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -45,10 +48,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use self::by_key::{Interval, RowOrder, RowsByKey};
+pub use self::by_key::{INTERVAL_BYTES, Interval, RowOrder, RowsByKey};
 pub use self::by_time::{RowsByTime, TimeIndex, rows_within};
 use self::layout::{StoredLayout, TableWriter};
 pub use self::log::{LogShape, Recalled, RowLog};
+pub use self::on_disk::{Part, RowsOnDisk, TakenRows};
 pub use self::rows::{
     MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_time, times, timestamp_array, timestamps, with_times,
 };
@@ -97,7 +101,8 @@ impl OperatorState {
     pub fn declare_table(&self, key_count: usize, partitions: u32) -> Result<(StateTable, Vec<(u32, StateRows)>)> {
         let Some(stored) = &self.stored else { return Ok((StateTable::unsaved(), Vec::new())) };
         let (writer, rows) = TableWriter::open(stored.clone())?;
-        Ok((StateTable { writer: Some(Arc::new(writer)) }, rows.partition_by_key(key_count, partitions)))
+        let table = StateTable { writer: Some(Arc::new(writer)), defers_saves: false };
+        Ok((table, rows.partition_by_key(key_count, partitions)))
     }
 
     pub fn declare_map(&self) -> Result<StateMap> {
@@ -176,12 +181,19 @@ impl StateScalar {
 pub struct StateTable {
     /// `None` if nothing outlives the run.
     writer: Option<Arc<TableWriter>>,
+    defers_saves: bool,
 }
 
 impl StateTable {
     /// For rows that are worth keeping between batches, but can be computed again from others.
     pub fn unsaved() -> StateTable {
-        StateTable { writer: None }
+        StateTable { writer: None, defers_saves: false }
+    }
+
+    /// The same table, for an index that lasts less than a batch. The index deletes rows but saves none, so its owner
+    /// must put the rows that are left into another.
+    pub fn deferring_saves(&self) -> StateTable {
+        StateTable { writer: self.writer.clone(), defers_saves: true }
     }
 
     pub fn by_time(&self) -> RowsByTime {
@@ -192,11 +204,15 @@ impl StateTable {
         RowsByKey::new(self.clone(), key_types)
     }
 
+    pub fn on_disk(&self, key_types: Vec<Type>) -> RowsOnDisk {
+        RowsOnDisk::new(self.clone(), key_types)
+    }
+
     /// Writes those of the rows that are not saved yet, and returns all the rows.
     fn save(&self, rows: StateRows) -> StateRows {
         match &self.writer {
-            Some(writer) => writer.save(rows),
-            None => rows,
+            Some(writer) if !self.defers_saves => writer.save(rows),
+            _ => rows,
         }
     }
 

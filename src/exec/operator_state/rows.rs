@@ -93,7 +93,7 @@ pub struct MergedRows {
 /// Rows for a table, each of which knows whether it is saved, and under which id. The ids are one more column, at the
 /// end, so that they follow their rows through every sort and copy.
 #[derive(Clone)]
-pub struct StateRows(Rows);
+pub struct StateRows(pub(super) Rows);
 
 impl StateRows {
     /// Rows that are not saved yet.

@@ -14,11 +14,14 @@
 //! the watermark moves to 10:11             [09:55, 10:05) gives 2, and [10:00, 10:10) gives 2 + 1
 //!                                          (10:00, 2) expires, since no open window has that pane
 //! ```
+//!
+//! A batch is worked on in memory if there is room for the open windows and its new entries. Otherwise all are `spilled`.
 
 mod admission;
 mod closed;
 mod panes;
 mod sessions;
+mod spilled;
 mod split_times;
 mod timestamps;
 
@@ -31,6 +34,7 @@ use parking_lot::Mutex;
 use self::closed::{ClosedWindows, EmitTask};
 use self::panes::Panes;
 use self::sessions::Sessions;
+use self::spilled::SpilledWindows;
 pub use self::timestamps::AssignTimestamps;
 use super::aggregate::{AggregateSpec, AggregateTable, MergeStep, PartialStep};
 use super::{BuildContext, clock};
@@ -39,12 +43,18 @@ use crate::data::{Rows, Type};
 use crate::eval::EvalContext;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
-use crate::exec::operator_state::{MergedRows, RowMerger, StateRows, StateTable, timestamp_array, timestamps};
+use crate::exec::operator_state::{
+    INTERVAL_BYTES, MergedRows, RowMerger, StateRows, StateTable, timestamp_array, timestamps,
+};
 use crate::exec::watermark::Watermark;
 use crate::exec::{BatchReport, Morsel, Operator, Result};
 use crate::plan::aggregate::Phase;
 use crate::plan::positions;
 use crate::plan::window::{self, Measure, WindowShape};
+use crate::spill::{MemoryPool, Reservation, SpillBuffer};
+
+/// Sorting entries and aggregating them takes about this many times their size.
+const PEAK_BYTES_PER_ENTRY_BYTE: usize = 4;
 
 pub struct Window<'a> {
     plan: &'a window::Window,
@@ -57,8 +67,11 @@ pub struct Window<'a> {
     morsel_rows: usize,
     input: BatchInput,
     entries: StateTable,
-    /// By partition, for those that have an open window.
+    /// By partition, for those that have an open window. At least one of the two is empty.
     open: Mutex<BTreeMap<u32, OpenWindows>>,
+    spilled: Mutex<BTreeMap<u32, SpilledWindows>>,
+    /// For the windows that are in memory.
+    reservation: Mutex<Reservation>,
     /// Every window that ends at or before this watermark has been emitted.
     emitted_up_to: AtomicI64,
 }
@@ -97,6 +110,30 @@ impl OpenWindows {
         match self {
             OpenWindows::Panes(panes) => panes.next_end(watermark),
             OpenWindows::Sessions(sessions) => sessions.next_end(),
+        }
+    }
+
+    /// About how much memory they take between batches.
+    fn bytes(&self) -> usize {
+        match self {
+            OpenWindows::Panes(panes) => panes.bytes(),
+            OpenWindows::Sessions(sessions) => sessions.bytes(),
+        }
+    }
+
+    /// About how much memory it would take to close them all.
+    fn peak_bytes(&self) -> usize {
+        match self {
+            OpenWindows::Panes(panes) => PEAK_BYTES_PER_ENTRY_BYTE * panes.bytes(),
+            // Most of their size is that of their index, which is not copied.
+            OpenWindows::Sessions(sessions) => 2 * sessions.bytes(),
+        }
+    }
+
+    fn into_entries(self) -> Vec<StateRows> {
+        match self {
+            OpenWindows::Panes(panes) => panes.into_entries(),
+            OpenWindows::Sessions(sessions) => vec![sessions.into_entries()],
         }
     }
 }
@@ -161,28 +198,32 @@ impl<'a> Window<'a> {
             input,
             entries,
             open: Mutex::default(),
+            spilled: Mutex::default(),
+            reservation: Mutex::new(context.memory.new_reservation()),
             emitted_up_to: AtomicI64::new(watermark),
         };
         for (partition, rows) in loaded {
-            let mut open = window.no_open_windows();
-            open.advance(
-                rows,
-                watermark,
-                watermark,
-                window.aggregator(EvalContext { txid: 0, now: clock(), partition, partitions }),
-            )?;
-            window.open.lock().insert(partition, open);
+            window.load(rows, watermark, EvalContext { txid: 0, now: clock(), partition, partitions })?;
         }
+        window.reserve_open_windows();
         Ok(window)
     }
 
-    fn no_open_windows(&self) -> OpenWindows {
+    /// Makes a partition's windows in memory, from the entries of all that are open at the watermark.
+    fn load(&self, entries: StateRows, watermark: Watermark, eval_context: EvalContext) -> Result {
+        let mut open = self.no_open_windows(&self.entries);
+        open.advance(entries, watermark, watermark, self.aggregator(eval_context))?;
+        self.open.lock().insert(eval_context.partition, open);
+        Ok(())
+    }
+
+    fn no_open_windows(&self, table: &StateTable) -> OpenWindows {
         match self.plan.windowing.shape {
             WindowShape::Sliding(sliding) => {
-                OpenWindows::Panes(Panes::new(sliding, &self.entries, !self.plan.aggregate.has_reducer()))
+                OpenWindows::Panes(Panes::new(sliding, table, !self.plan.aggregate.has_reducer()))
             }
             WindowShape::Session { gap } => {
-                OpenWindows::Sessions(Box::new(Sessions::new(gap, &self.entries, self.key_types.clone())))
+                OpenWindows::Sessions(Box::new(Sessions::new(gap, table, self.key_types.clone())))
             }
         }
     }
@@ -192,45 +233,74 @@ impl<'a> Window<'a> {
     }
 
     /// The entries that this batch has brought, by partition.
-    fn take_new_entries(&self, driver: &Driver) -> Result<BTreeMap<u32, Vec<Rows>>> {
-        let new = Mutex::new(BTreeMap::<u32, Vec<Rows>>::new());
-        let add = |partition, rows| new.lock().entry(partition).or_default().push(rows);
+    fn take_new_entries(&self, driver: &Driver) -> Result<BTreeMap<u32, SpillBuffer>> {
         match &self.input {
-            BatchInput::Buffered(buffer) => {
-                for (partition, rows) in buffer.take() {
-                    add(partition, rows.load()?);
-                }
-            }
+            BatchInput::Buffered(buffer) => Ok(buffer.take_by_partition()),
             BatchInput::Aggregated { partial, merge } => {
                 if let Some(partial) = partial {
                     partial.flush(driver, |partials, out| merge.add(&self.spec, partials, out))?;
                 }
-                merge.finish(&self.spec, driver, |partition, table, _| {
-                    add(partition, table.into_partial()?);
+                let new = Mutex::new(BTreeMap::<u32, SpillBuffer>::new());
+                merge.finish(&self.spec, driver, |partition, table, out| {
+                    for rows in select::chunks_by_bytes(table.into_partial()?, out.memory().morsel_bytes()) {
+                        let held = out.memory().hold(&rows)?;
+                        new.lock().entry(partition).or_default().push(held);
+                    }
                     Ok(())
                 })?;
+                Ok(new.into_inner())
             }
         }
-        Ok(new.into_inner())
+    }
+
+    /// About how much memory it would take to add these entries and to close their windows.
+    fn peak_bytes_of_entries(&self, count: usize, bytes: usize) -> usize {
+        match self.plan.windowing.shape {
+            WindowShape::Sliding(_) => PEAK_BYTES_PER_ENTRY_BYTE * bytes,
+            // Each may be a session of its own.
+            WindowShape::Session { .. } => PEAK_BYTES_PER_ENTRY_BYTE * bytes + INTERVAL_BYTES * count,
+        }
+    }
+
+    /// Reserves the memory for a batch's work on all the windows, and says whether there was room.
+    fn try_reserve_batch(&self, new_entries: &BTreeMap<u32, SpillBuffer>, memory: &MemoryPool) -> bool {
+        let of_open: usize = self.open.lock().values().map(OpenWindows::peak_bytes).sum();
+        let of_new: usize = new_entries.values().map(|new| self.peak_bytes_of_entries(new.len, new.bytes)).sum();
+        self.try_reserve(of_open + of_new, memory)
+    }
+
+    /// Windows that take no more than a task may are not worth spilling, even if other operators have filled the pool.
+    fn try_reserve(&self, bytes: usize, memory: &MemoryPool) -> bool {
+        self.reservation.lock().try_resize(bytes) || bytes <= memory.working_bytes()
+    }
+
+    fn reserve_open_windows(&self) {
+        let bytes = self.open.lock().values().map(OpenWindows::bytes).sum();
+        self.reservation.lock().resize(bytes);
     }
 
     /// Brings each partition from one watermark to the next, and returns the windows that have closed in it.
-    fn advance(&self, from: Watermark, to: Watermark, driver: &Driver) -> Result<BTreeMap<u32, ClosedWindows>> {
-        let mut new_entries = self.take_new_entries(driver)?;
+    fn advance(
+        &self,
+        mut new_entries: BTreeMap<u32, SpillBuffer>,
+        from: Watermark,
+        to: Watermark,
+        driver: &Driver,
+    ) -> Result<BTreeMap<u32, ClosedWindows>> {
         let mut open = self.open.lock();
         for &partition in new_entries.keys() {
-            open.entry(partition).or_insert_with(|| self.no_open_windows());
+            open.entry(partition).or_insert_with(|| self.no_open_windows(&self.entries));
         }
         let mut tasks = Vec::new();
         for (&partition, windows) in open.iter_mut() {
             let new = new_entries.remove(&partition).unwrap_or_default();
-            if !new.is_empty() || windows.next_end(from).is_some_and(|end| end <= to.into()) {
+            if new.len > 0 || windows.next_end(from).is_some_and(|end| end <= to.into()) {
                 tasks.push((partition, windows, new));
             }
         }
         let closed_by_partition = Mutex::new(BTreeMap::new());
         driver.run(tasks.into_iter(), |(partition, windows, new), out| {
-            let new = StateRows::new(select::concat_rows(&new));
+            let new = StateRows::new(new.into_rows()?);
             if let Some(closed) = windows.advance(new, from, to, self.aggregator(out.eval_context(partition)))? {
                 closed_by_partition.lock().insert(partition, closed);
             }
@@ -245,18 +315,18 @@ impl<'a> Window<'a> {
             .into_iter()
             .flat_map(|(partition, closed)| closed.into_tasks(self.morsel_rows).map(move |task| (partition, task)))
             .peekable();
-        let work = |(partition, task): (u32, EmitTask), out: &Output| {
-            let mut results = task.results(self.aggregator(out.eval_context(partition)), &self.bound_type)?;
-            if self.plan.time.is_some() {
-                results
-                    .columns
-                    .push(timestamp_array(timestamps(&results.columns[1]).iter().map(|end| end - 1).collect()));
-            }
-            out.send(partition, results.select(&self.output))
-        };
+        let work = |(partition, task): (u32, EmitTask), out: &Output| self.send_results(partition, &task, out);
         // Most batches of a live run make one task or none. If the driver is told so, it wakes no other thread.
         let first = tasks.next().into_iter();
         if tasks.peek().is_none() { driver.run(first, work) } else { driver.run(first.chain(tasks), work) }
+    }
+
+    fn send_results(&self, partition: u32, task: &EmitTask, out: &Output) -> Result {
+        let mut results = task.results(self.aggregator(out.eval_context(partition)), &self.bound_type)?;
+        if self.plan.time.is_some() {
+            results.columns.push(timestamp_array(timestamps(&results.columns[1]).iter().map(|end| end - 1).collect()));
+        }
+        out.send(partition, results.select(&self.output))
     }
 
     /// When the clock will next close a window, for windows of arrival time.
@@ -266,7 +336,9 @@ impl<'a> Window<'a> {
             return None;
         }
         let watermark = self.emitted_up_to.load(Relaxed);
-        let end = self.open.lock().values().filter_map(|windows| windows.next_end(watermark)).min()?;
+        let in_memory = self.open.lock().values().filter_map(|windows| windows.next_end(watermark)).min();
+        let on_disk = self.spilled.lock().values().filter_map(|windows| windows.next_end).min();
+        let end = in_memory.or(on_disk)?;
         let micros = (end + i128::from(windowing.lateness) - i128::from(clock())).max(0);
         Instant::now().checked_add(Duration::from_micros(micros.try_into().ok()?))
     }
@@ -290,12 +362,19 @@ impl Operator for Window<'_> {
     fn end_batch(&self, driver: &Driver) -> Result {
         let watermark = driver.input_watermark();
         let previous = self.emitted_up_to.swap(watermark, Relaxed);
-        let closed = self.advance(previous, watermark, driver)?;
-        self.emit(closed, driver)
+        let new_entries = self.take_new_entries(driver)?;
+        let is_in_memory = self.spilled.lock().is_empty();
+        if is_in_memory && self.try_reserve_batch(&new_entries, driver.memory()) {
+            self.emit(self.advance(new_entries, previous, watermark, driver)?, driver)?;
+        } else {
+            self.advance_on_disk(new_entries, previous, watermark, driver)?;
+        }
+        self.reserve_open_windows();
+        Ok(())
     }
 
     fn report_batch(&self, report: &mut BatchReport) {
-        report.has_open_windows |= !self.open.lock().is_empty();
+        report.has_open_windows |= !self.open.lock().is_empty() || !self.spilled.lock().is_empty();
         if let Some(deadline) = self.deadline()
             && report.deadline.is_none_or(|other| deadline < other)
         {

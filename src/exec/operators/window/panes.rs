@@ -94,6 +94,15 @@ impl Panes {
         ClosedWindows { levels: Arc::from(levels), windows: Box::new(windows) }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.levels.iter().map(|level| level.entries.bytes()).sum()
+    }
+
+    /// The panes, or with a reducer the rows. Blocks can be made from them again.
+    pub fn into_entries(mut self) -> Vec<StateRows> {
+        self.levels.swap_remove(0).entries.into_rows()
+    }
+
     /// The end of the first window that is open at this watermark.
     pub fn next_end(&self, watermark: Watermark) -> Option<i128> {
         let first_time = self.levels[0].entries.index().first_time_from(i128::MIN)?;

@@ -43,6 +43,14 @@ impl Sessions {
         self.open.next_expiry().map(i128::from)
     }
 
+    pub fn bytes(&self) -> usize {
+        self.open.bytes()
+    }
+
+    pub fn into_entries(self) -> StateRows {
+        self.open.into_rows()
+    }
+
     /// Returns the sessions that the new entries are in. Each has absorbed the open sessions that it reaches.
     fn assign_to_sessions(&mut self, new: StateRows, aggregator: EntryAggregator) -> Vec<Interval> {
         let entries = new.rows();
