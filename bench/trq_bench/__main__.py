@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trq_services import HarnessError
 
-from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, tenfold, tpch
+from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, stream_peaks, tenfold, tpch
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
@@ -20,6 +20,7 @@ PARTS = report.PARTS | costs.PARTS | state.PARTS | services.PARTS
 PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "storm": storm.storm}
 PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
 PARTS |= {"nexmark": racing.nexmark}
+PARTS |= {"stream-peaks": stream_peaks.stream_peaks}
 
 
 def positive(text: str) -> int:

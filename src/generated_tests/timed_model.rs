@@ -181,7 +181,7 @@ fn pipelines(random: &Random, steps: &Steps) -> [String; 2] {
     }
     if random.percent(40) {
         both[0] += " | window tumbling(20s) | aggregate n = sum(n)";
-        both[1] += " | window tumbling(20s, on: window_end - 1us) | aggregate n = sum(n)";
+        both[1] += " | window tumbling(20s, on: window_end - 1ms) | aggregate n = sum(n)";
     }
     both
 }

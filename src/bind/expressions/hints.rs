@@ -6,7 +6,7 @@ pub fn for_function(name: &str) -> Option<&'static str> {
         "coalesce" | "ifnull" | "nvl" | "fillna" | "fillnull" => "write `a ?? b`",
         "nullif" => "write `if a == b then null else a`",
         "concat" | "format" => "join strings with `+`",
-        "len" | "size" | "strlen" | "charlength" | "cardinality" => "did you mean `length`?",
+        "len" | "size" | "charlength" | "cardinality" => "did you mean `length`?",
         "substr" | "left" | "right" => "write `substring(s, start, length)`, which counts from 0",
         "lcase" | "tolower" | "tolowercase" | "lowercase" => "did you mean `lower`?",
         "ucase" | "toupper" | "touppercase" | "uppercase" => "did you mean `upper`?",
