@@ -17,6 +17,7 @@ mod failures;
 mod faults;
 mod files;
 mod following;
+mod forgetting;
 mod format_versions;
 mod joins;
 mod laws;

@@ -30,6 +30,7 @@ pub use self::error::BindError;
 pub use self::expressions::registered::{ForeignCombiner, Registered, Registry};
 pub use self::expressions::times::is_zone_on_timestamp;
 pub use self::program::{BoundQuery, BoundTable};
+use crate::data::Rows;
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, State};
 use crate::support::diagnostic::Diagnostic;
@@ -95,6 +96,28 @@ pub fn bind_request(
     let (_, query) = binder.find_query(&request.name)?;
     binder.is_remote_request = request.is_remote;
     binder.bind_request(query, &request.arguments)
+}
+
+/// A new plan for a table, from its sources as they are now, given the states of the bound program.
+pub fn bind_table_again(
+    program: &Parsed,
+    states: &[State],
+    table: &str,
+    catalog: &mut dyn Catalog,
+) -> Result<Plan, BindError> {
+    let mut binder = Binder::new(program, catalog)?;
+    binder.plan.states = states.to_vec();
+    binder.bind_table_again(table)
+}
+
+/// The key of a state that these texts spell, as one row.
+pub fn bind_key(
+    program: &Parsed,
+    state: &State,
+    texts: &[String],
+    catalog: &mut dyn Catalog,
+) -> Result<Rows, BindError> {
+    Ok(Binder::new(program, catalog)?.bind_key(state, texts)?)
 }
 
 /// The checkpoint and the states that the program writes, without their fields. Nothing is opened.

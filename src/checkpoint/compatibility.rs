@@ -9,6 +9,7 @@ use super::metadata::{MetadataReader, RegisteredState};
 use super::sink_list::{self, SinkListUpdate};
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex, is_written};
 use super::{RunSpec, changed_window, refusals, widened_totals};
+use crate::plan::expiry::ExpiryPart;
 use crate::plan::state::{Role, State};
 use crate::sources::Progress;
 use crate::state::packed::{ChangeSet, PackedRows};
@@ -22,6 +23,8 @@ pub struct RecoveryPlan {
     pub txid: u64,
     /// By `StateId`. `None` for a state that is not written.
     pub states: Vec<Option<StatePlan>>,
+    /// The stored states that are to be dropped, with nothing in their place.
+    pub obsolete: Vec<StateLocation>,
     pub registered: BTreeMap<RandomId, RegisteredState>,
     pub has_redo_record: bool,
     /// The redo record's changes, for the states outside the checkpoint's store.
@@ -73,6 +76,7 @@ pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunS
     check.check_pending_states_are_written()?;
     check.check_pending_sinks_are_written(&pending_sinks)?;
     let states = check.plan_states()?;
+    let obsolete = check.find_obsolete_states()?;
 
     let has_redo_record = !pending_changes.is_empty() || !pending_sinks.is_empty();
     let sink_records = metadata.sink_records()?;
@@ -86,6 +90,7 @@ pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunS
     Ok(RecoveryPlan {
         txid,
         states,
+        obsolete,
         registered,
         has_redo_record,
         pending_changes,
@@ -207,6 +212,23 @@ impl CompatibilityCheck<'_> {
         Ok(plans)
     }
 
+    /// What `keep:` has stored for the states that no longer have it. Those times would be stale if it came back.
+    fn find_obsolete_states(&self) -> Result<Vec<StateLocation>> {
+        let mut obsolete = Vec::new();
+        for (_, state, store) in self.written_states().filter(|(_, state, _)| state.role == Role::Written) {
+            let names = ExpiryPart::ALL.map(|part| part.name_for(state));
+            if self.spec.states.iter().any(|other| names.contains(&other.name)) {
+                continue;
+            }
+            for stored in self.views[store].states()? {
+                if stored.owner == self.owner() && names.contains(&stored.name) {
+                    obsolete.push(StateLocation { store, descriptor: Arc::new(stored) });
+                }
+            }
+        }
+        Ok(obsolete)
+    }
+
     fn plan_new_state(&self, state: &State, store: StoreIndex) -> Result<StatePlan> {
         if is_public(state) && self.views[store].has_foreign_object(&state.name)? {
             return Err(refusals::foreign_table(self.stores.label(store), &state.name));
@@ -227,6 +249,10 @@ impl CompatibilityCheck<'_> {
             self.check_no_batch_is_missed(state, 0)?;
         }
         if stored.schema != state.schema {
+            // `keep:` has changed between event time and the clock, so every key counts from the next batch.
+            if matches!(state.role, Role::Expiry(_)) {
+                return Ok(self.plan_creation(state, store, Some(stored)));
+            }
             let pending = self.pending_changes.get(&stored.id);
             if !is_unused
                 && let Some(kept_rows) = widened_totals::converted_rows(&**view, &stored, pending, &state.schema)?
@@ -261,6 +287,10 @@ impl CompatibilityCheck<'_> {
     fn check_no_batch_is_missed(&self, state: &State, last_txid: u64) -> Result<()> {
         // A state that was stored without a value log has all its values in its own rows, so a new log misses none.
         if state.role == Role::ValueLog && last_txid == 0 {
+            return Ok(());
+        }
+        // `keep:` may be added at any time, and otherwise misses only the batches that its state does.
+        if matches!(state.role, Role::Expiry(_)) {
             return Ok(());
         }
         if last_txid != self.txid && !self.spec.accepts_change {

@@ -12,7 +12,8 @@ use super::recovery::{self, Recovered};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
 use super::{RunSpec, compatibility, owner_name};
-use crate::plan::state::{State, StoreAddress};
+use crate::plan::expiry::ExpiryPart;
+use crate::plan::state::{Role, State, StoreAddress};
 use crate::sources::{Progress, ProgressChanges};
 use crate::state::store::{self, is_durable, is_public};
 use crate::state::{
@@ -112,7 +113,7 @@ impl CheckpointCoordinator {
         self.states.iter().map(|state| state.clone() as _).collect()
     }
 
-    /// Makes what has been put into the tables visible. It is called after filling each, before the first batch.
+    /// Makes what has been put into the tables visible. It is called after filling each, while no commit is under way.
     pub fn seal_tables(&self) {
         for state in &self.read_only_states {
             state.end_batch();
@@ -229,6 +230,11 @@ impl Drop for CheckpointCoordinator {
     }
 }
 
+/// Whether batches look their rows' keys up in a database, so that a cache pays.
+fn is_read_by_key(state: &State) -> bool {
+    is_public(state) || (is_durable(state) && state.role == Role::Expiry(ExpiryPart::Times))
+}
+
 /// Gives each state its backend. The saved memory states are read back whole.
 fn open_states(
     states: &[State],
@@ -236,13 +242,13 @@ fn open_states(
     locations: &[Option<StateLocation>],
     total_cache_bytes: usize,
 ) -> Result<Vec<Arc<BatchState>>> {
-    let cache_bytes = total_cache_bytes / states.iter().filter(|state| is_public(state)).count().max(1);
+    let cache_bytes = total_cache_bytes / states.iter().filter(|state| is_read_by_key(state)).count().max(1);
     let external_stores: Vec<_> = stores.all.iter().cloned().map(ExternalStore::new).collect();
     let mut opened = Vec::new();
     for (id, state) in states.iter().enumerate() {
         let backend = match (locations[id].clone(), stores.of_state[id]) {
             (Some(StateLocation { store, descriptor }), _) if is_durable(state) => {
-                let cache_bytes = if is_public(state) { cache_bytes } else { HIDDEN_STATE_CACHE_BYTES };
+                let cache_bytes = if is_read_by_key(state) { cache_bytes } else { HIDDEN_STATE_CACHE_BYTES };
                 StateBackend::Owned(OwnedState::open(stores.all[store].clone(), descriptor, cache_bytes)?)
             }
             (Some(StateLocation { store, descriptor }), _) => {

@@ -25,6 +25,7 @@ pub mod committed;
 mod committer;
 mod compatibility;
 mod coordinator;
+mod forget;
 mod locked_store;
 mod metadata;
 mod recovery;
@@ -40,6 +41,7 @@ mod widened_totals;
 use std::sync::Arc;
 
 pub use self::coordinator::CheckpointCoordinator;
+pub use self::forget::forget;
 pub use self::reset::{damaged_databases, reset};
 use crate::plan::state::{Checkpoint, State};
 use crate::sinks::{Publisher, SinkIdentity};

@@ -110,10 +110,13 @@ fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change:
     Ok(())
 }
 
-/// A transaction that creates one store's new states, drops those that they replace, and removes any redo record.
+/// A transaction that creates one store's new states, drops those that are replaced or obsolete, and removes any redo record.
 fn create_states_in(store: StoreIndex, plan: &RecoveryPlan) -> StoreTransaction {
     let mut transaction = StoreTransaction::default();
     metadata::clear_redo_record(&mut transaction);
+    for obsolete in plan.obsolete.iter().filter(|obsolete| obsolete.store == store) {
+        transaction.dropped.push(obsolete.descriptor.clone());
+    }
     for state in plan.states.iter().flatten() {
         if state.must_be_created && state.location.store == store {
             transaction.dropped.extend(state.replaces.clone());
@@ -139,7 +142,7 @@ fn prepare_other_stores(committer: &mut Committer, plan: &RecoveryPlan) -> Resul
         }
         let mut transaction = create_states_in(store, plan);
         let is_in_step = committer.stores[store].head.is_some_and(|head| head.txid == plan.txid);
-        if !transaction.created.is_empty() || !is_in_step {
+        if !transaction.created.is_empty() || !transaction.dropped.is_empty() || !is_in_step {
             metadata::write_checkpoint_location(&mut transaction, committer.stores[CHECKPOINT_STORE].store.identity());
             committer.commit_to(store, plan.txid, transaction)?;
             crash::point("after another store is prepared");
@@ -156,7 +159,7 @@ fn prepare_checkpoint(committer: &mut Committer, plan: &RecoveryPlan, states: &[
         metadata::write_sink_list(&mut transaction, sinks);
     }
     let is_new = committer.stores[CHECKPOINT_STORE].head.is_none();
-    if plan.has_redo_record || is_new || !transaction.metadata.is_empty() {
+    if plan.has_redo_record || is_new || !transaction.metadata.is_empty() || !plan.obsolete.is_empty() {
         committer.commit_to(CHECKPOINT_STORE, plan.txid, transaction)?;
         crash::point("after the checkpoint is prepared");
     }
@@ -168,6 +171,10 @@ fn update_registered_states(transaction: &mut StoreTransaction, plan: &RecoveryP
     let mut registered = plan.registered.clone();
     for state in registered.values_mut() {
         state.left_at.get_or_insert(plan.txid);
+    }
+    for obsolete in &plan.obsolete {
+        registered.remove(&obsolete.descriptor.id);
+        metadata::unregister_state(transaction, obsolete.descriptor.id);
     }
     for (state, state_plan) in states.iter().zip(&plan.states) {
         let Some(state_plan) = state_plan else { continue };

@@ -76,7 +76,7 @@ impl ProgramStores {
 
 /// Whether batches write the state.
 pub fn is_written(state: &State) -> bool {
-    matches!(state.role, Role::Written | Role::Window | Role::Held | Role::ValueLog)
+    matches!(state.role, Role::Written | Role::Window | Role::Held | Role::ValueLog | Role::Expiry(_))
 }
 
 /// A PostgreSQL database counts as one store, but its user decides which schema a connection sees.

@@ -37,6 +37,10 @@ pub const RESET: &str = "Examples:
   trq reset words.trq
   trq reset words.trq --yes";
 
+pub const FORGET: &str = "Examples:
+  trq forget words.trq counts cow
+  trq forget sales.trq totals Oslo 2024-01-31";
+
 pub const FMT: &str = "Examples:
   trq fmt report.trq
   trq fmt --check *.trq

@@ -12,6 +12,7 @@ mod completions;
 mod examples;
 mod explain;
 mod fmt;
+mod forget;
 mod huge_pages;
 mod launch;
 mod program;
@@ -64,6 +65,9 @@ enum Command {
     /// Delete the program's checkpoint and states
     #[command(after_help = examples::RESET)]
     Reset(reset::Arguments),
+    /// Delete one key from a state, between runs
+    #[command(after_help = examples::FORGET)]
+    Forget(forget::Arguments),
     /// Format programs, keeping their comments
     #[command(after_help = examples::FMT)]
     Fmt(fmt::Arguments),
@@ -91,6 +95,10 @@ pub fn main() -> ExitCode {
         }
         Command::Status(arguments) => with_program(&arguments.program, |text| status::status(&arguments, text)),
         Command::Reset(arguments) => with_program(&arguments.program, |text| reset::reset(&arguments, text)),
+        Command::Forget(mut arguments) => {
+            arguments.reassign_positionals();
+            with_program(&arguments.program, |text| forget::forget(&arguments, text))
+        }
         Command::Fmt(arguments) => match runtime::on_threads(Some(1), || fmt::fmt(&arguments)) {
             Ok(status) => status,
             Err(error) => report::failure_without_program(&error),

@@ -54,6 +54,16 @@ impl BatchDependence {
         BatchDependence(all)
     }
 
+    /// A sentence about the state that an operator writes.
+    pub fn describe_state(&self, plan: &Plan, writer: NodeId) -> String {
+        match &plan[writer].op {
+            Op::Persist(persist) if persist.expiry.is_some() => {
+                "depends on batches: `keep:` deletes keys only at the end of a batch".into()
+            }
+            _ => self.describe(plan.input(writer)),
+        }
+    }
+
     /// A sentence about the rows that an operator gives.
     pub fn describe(&self, id: NodeId) -> String {
         match &self.0[&id].cause {
@@ -77,7 +87,10 @@ fn cause_in(plan: &Plan, node: &Node, input: &Facts) -> Option<String> {
     };
     let reads_state = |state: usize| {
         let state = &plan.states[state];
-        if state.role == Role::Table { None } else { Some(format!("it reads the state `{}`", state.name)) }
+        if state.role != Role::Table {
+            return Some(format!("it reads the state `{}`", state.name));
+        }
+        state.refresh.map(|_| format!("the table `{}` is read again by the clock", state.name))
     };
     match &node.op {
         Op::Scan(scan) => match scan.source.kind {

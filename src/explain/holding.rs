@@ -22,6 +22,13 @@ pub fn note(op: &Op) -> Option<String> {
         Op::Window(window) if matches!(window.windowing.measure, Measure::Stream(_)) => {
             return Some("holds each window until the watermark reaches its end".into());
         }
+        Op::Persist(persist) => {
+            let keep = duration(persist.expiry.as_ref()?.keep);
+            return Some(match persist.time() {
+                Some(_) => format!("deletes a key once the watermark is more than {keep} past its latest row"),
+                None => format!("deletes a key once the clock is more than {keep} past its last write"),
+            });
+        }
         _ => return None,
     };
     Some(if op.properties().has_side_effects { held + " · saved with the checkpoint" } else { held })

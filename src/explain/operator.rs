@@ -88,7 +88,17 @@ impl LineFormatter<'_> {
             Op::Persist(persist) => {
                 let state = &self.states[persist.state];
                 let (keys, rest) = persist.columns.split_at(state.schema.keys.len());
-                format!("{verb} {}{} · {}", quote_name(&state.name), self.by(keys), self.list(rest))
+                let mut line = format!("{verb} {}{} · {}", quote_name(&state.name), self.by(keys), self.list(rest));
+                if let Some(delete) = persist.delete {
+                    line += &format!(" · delete: {}", self.field(delete));
+                }
+                if let Some(expiry) = &persist.expiry {
+                    line += &format!(" · keep: {}", duration(expiry.keep));
+                }
+                if let Some(refresh) = state.refresh {
+                    line += &format!(" · refresh: {}", duration(refresh));
+                }
+                line
             }
             Op::Join(join) => self.join(join),
             Op::Repartition(Repartition::By(keys)) => {

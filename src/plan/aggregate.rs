@@ -36,13 +36,20 @@ pub enum StoredAs {
     /// Its partial result is a list of all its values. The latest are in the hidden field at this position, which the
     /// aggregate gives out too. The others are in the state `log`.
     Logged { position: usize, field: FieldId, log: StateId },
+    /// It starts afresh in each batch. That is so for the time of a group's latest row, which `keep:` needs.
+    Nothing,
 }
 
 impl Resume {
+    pub fn value_logs(&self) -> Vec<StateId> {
+        let log_of = |kept: &StoredAs| if let StoredAs::Logged { log, .. } = kept { Some(*log) } else { None };
+        self.kept.iter().filter_map(log_of).collect()
+    }
+
     /// The fields that hold partial results.
     pub fn hidden(&self) -> impl Iterator<Item = &FieldId> {
         self.kept.iter().flat_map(|kept| match kept {
-            StoredAs::AsResult(_) => &[],
+            StoredAs::AsResult(_) | StoredAs::Nothing => &[],
             StoredAs::Hidden(_, fields) => &fields[..],
             StoredAs::Logged { field, .. } => std::slice::from_ref(field),
         })

@@ -66,6 +66,7 @@ pub fn reads_stream_time(op: &Op) -> bool {
         Op::Join(join) => join.timed.is_some(),
         Op::Running(running) => running.timed.is_some(),
         Op::Dedupe(dedupe) => dedupe.within.is_some(),
+        Op::Persist(persist) => persist.time().is_some(),
         _ => false,
     }
 }
@@ -77,6 +78,18 @@ pub fn scan_of(plan: &Plan, event_time: NodeId) -> NodeId {
         id = plan.input(id);
     }
     id
+}
+
+/// The `event_time`s whose rows reach an operator.
+pub fn sources_of(plan: &Plan, id: NodeId) -> Vec<NodeId> {
+    let (mut sources, mut seen, mut unvisited) = (Vec::new(), HashSet::default(), vec![id]);
+    while let Some(id) = unvisited.pop() {
+        if matches!(plan[id].op, Op::EventTime(_)) {
+            sources.push(id);
+        }
+        unvisited.extend(plan.inputs(id).into_iter().filter(|&input| seen.insert(input)));
+    }
+    sources
 }
 
 /// Whether this is a scan that some `event_time` gets its rows from.

@@ -23,6 +23,7 @@ pub mod describe;
 pub mod distribution;
 pub mod endpoint;
 pub mod event_time;
+pub mod expiry;
 mod expr;
 pub mod feed;
 mod graph;

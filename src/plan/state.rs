@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::FieldId;
+use super::expiry::{Expiry, ExpiryPart};
 use super::server_url::ServerUrl;
 use crate::data::Field;
 
@@ -48,6 +49,25 @@ pub struct State {
     pub store: StoreAddress,
     pub role: Role,
     pub schema: StateSchema,
+    /// A table's `refresh:`.
+    pub refresh: Option<i64>,
+}
+
+impl State {
+    pub fn new(name: String, store: StoreAddress, role: Role, schema: StateSchema) -> State {
+        State { name, store, role, schema, refresh: None }
+    }
+
+    /// A part of the names of its hidden states. A checkpoint's store can hold both a table and the saved copy of a
+    /// memory state under one name.
+    pub fn stored_kind(&self) -> &'static str {
+        if self.store == StoreAddress::Memory { "memory" } else { "table" }
+    }
+
+    /// The name of the value log of its aggregate call with this number. It is a stored format.
+    pub fn value_log_name(&self, call_number: usize) -> String {
+        format!("_trq_values_{}_{call_number}_{}", self.stored_kind(), self.name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +85,8 @@ pub enum Role {
     /// The values that one `count_distinct`, `median` or `quantile` of a written state keeps for its large groups. It is
     /// in that state's store, and users do not see it.
     ValueLog,
+    /// What a written state's `keep:` goes by. It is in that state's store, and users do not see it.
+    Expiry(ExpiryPart),
 }
 
 /// A state's rows have the keys, the values and then the hidden fields.
@@ -94,6 +116,20 @@ pub struct Persist {
     /// The fields that make a row of the state.
     pub columns: Vec<FieldId>,
     pub repeats: Repeats,
+    /// Where this is true, a row deletes its key.
+    pub delete: Option<FieldId>,
+    pub expiry: Option<Expiry>,
+}
+
+impl Persist {
+    /// The event time of each row, if keys expire by that.
+    pub fn time(&self) -> Option<FieldId> {
+        self.expiry.as_ref()?.time
+    }
+
+    pub fn reads(&self) -> Vec<FieldId> {
+        self.columns.iter().copied().chain(self.delete).chain(self.time()).collect()
+    }
 }
 
 /// What happens to the rows of one batch that have the same key.

@@ -21,6 +21,7 @@ pub struct BatchLoop<'a> {
     pub control: &'a RunControl,
     pub metrics: &'a Mutex<Metrics>,
     pub notify: &'a dyn Fn(&str),
+    pub refresh_tables: &'a mut dyn FnMut() -> Result<(), Error>,
     pub has_checkpoint: bool,
     pub drains: bool,
     /// Whether a batch prints or peeks at rows, which the user then sees before the batch commits.
@@ -115,6 +116,7 @@ impl BatchLoop<'_> {
         if self.prints_rows && self.has_checkpoint {
             self.wait_for_commit()?;
         }
+        (self.refresh_tables)()?;
         let start = Instant::now();
         self.executor.run_batch(txid, may_flush_windows)?;
         let report = self.collect_report();

@@ -69,6 +69,8 @@ pub struct Program {
     pub(super) samples: Samples,
     /// What the catalog answered, from which followers compile.
     pub(super) recording: CatalogRecording,
+    /// A time before any of its files was listed.
+    pub(super) compiled_at: jiff::Timestamp,
 }
 
 impl Program {
@@ -90,6 +92,7 @@ impl Program {
         samples: Samples,
         bind: impl Fn(&mut LiveCatalog) -> Result<Bound, BindError>,
     ) -> Result<Program, Error> {
+        let compiled_at = jiff::Timestamp::now();
         let (bound, catalog) = bind_with_inference(parsed, samples, |catalog| {
             let bound = bind(catalog)?;
             for table in &bound.tables {
@@ -110,6 +113,7 @@ impl Program {
             source_keys: catalog.source_keys,
             samples: catalog.samples,
             recording: catalog.recording,
+            compiled_at,
         })
     }
 

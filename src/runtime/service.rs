@@ -119,7 +119,7 @@ impl Service for QueryService {
     fn metrics(&self) -> Metrics {
         let mut state_sizes = Vec::new();
         for (state, rows) in self.states.iter().zip(self.coordinator.sizes().unwrap_or_default()) {
-            if !matches!(state.role, Role::Window | Role::Held | Role::ValueLog) {
+            if !matches!(state.role, Role::Window | Role::Held | Role::ValueLog | Role::Expiry(_)) {
                 state_sizes.push((state.name.clone(), rows));
             }
         }

@@ -10,6 +10,7 @@ use super::batches::{BatchLoop, Ending};
 use super::console::peek_on_stderr;
 use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
+use super::refresh::RefreshedTables;
 use super::source_keys::LIST_KEY;
 use super::{Error, Program, Rules, RunControl, processes, query};
 use crate::checkpoint::{CheckpointCoordinator, RunSpec};
@@ -116,12 +117,14 @@ impl Session<'_> {
             if let Some(link) = self.link {
                 processes::start_followers(link, self.program, physical, &start, self.settings.measures)?;
             }
+            let mut tables = RefreshedTables::of(self.program, self.notify);
             let batches = BatchLoop {
                 executor,
                 coordinator: self.coordinator,
                 control: self.control,
                 metrics: self.metrics,
                 notify: self.notify,
+                refresh_tables: &mut || tables.refresh(self),
                 has_checkpoint: self.has_checkpoint,
                 drains: self.drains,
                 prints_rows: prints_rows(&physical.plan),

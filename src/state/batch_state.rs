@@ -34,6 +34,14 @@ impl BatchState {
         BatchState { codec: StateCodec::new(state), backend, writes: Mutex::default() }
     }
 
+    fn get_packed(&self, keys: &PackedRows) -> Result<PackedRows> {
+        match &self.backend {
+            StateBackend::Memory(memory) => memory.view().get(keys),
+            StateBackend::Owned(owned) => owned.get(keys),
+            StateBackend::External(external) => external.get(keys),
+        }
+    }
+
     /// Lets the next batch see this one's writes, and gives the changes to commit. The previous commit must be done.
     pub fn end_batch(&self) -> Arc<ChangeSet> {
         let writes = ChangeSet::new(std::mem::take(&mut *self.writes.lock()).chunks);
@@ -54,12 +62,17 @@ impl BatchState {
 
 impl StateAccess for BatchState {
     fn get(&self, keys: &Rows) -> Result<FoundRows> {
+        self.codec.unpack_found(&self.get_packed(&self.codec.pack_keys(keys))?)
+    }
+
+    fn get_with_writes(&self, keys: &Rows) -> Result<FoundRows> {
         let keys = self.codec.pack_keys(keys);
-        let values = match &self.backend {
-            StateBackend::Memory(memory) => memory.view().get(&keys)?,
-            StateBackend::Owned(owned) => owned.get(&keys)?,
-            StateBackend::External(external) => external.get(&keys)?,
-        };
+        let before = self.get_packed(&keys)?;
+        let written = PackedRows::last_of_each_key(&self.writes.lock().chunks);
+        let mut values = PackedRows::with_capacity(keys.len());
+        for row in 0..keys.len() {
+            values.push(&[], written.search(keys.key(row)).unwrap_or(before.value(row)));
+        }
         self.codec.unpack_found(&values)
     }
 

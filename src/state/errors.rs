@@ -108,7 +108,7 @@ pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> State
             error.help("`--accept-change` discards those rows; to have them given first, change it back and `--drain`")
         }
         Role::Written => error.help("change the program back, or give the state another name").help(START_AGAIN),
-        Role::Read | Role::Table | Role::ValueLog => error,
+        Role::Read | Role::Table | Role::ValueLog | Role::Expiry(_) => error,
     }
 }
 

@@ -23,6 +23,7 @@ mod batch_state;
 mod cache;
 mod codec;
 pub mod errors;
+pub mod expiry_queue;
 mod keymap;
 mod memory_state;
 pub mod packed;
@@ -46,6 +47,11 @@ use crate::data::Rows;
 pub trait StateAccess: Send + Sync {
     /// For each row of keys, its values and hidden fields as they were before this batch. Keys may repeat, and may be null.
     fn get(&self, keys: &Rows) -> Result<FoundRows>;
+
+    /// As [`StateAccess::get`], but with what this batch has written so far. No other thread may be writing.
+    fn get_with_writes(&self, keys: &Rows) -> Result<FoundRows> {
+        self.get(keys)
+    }
 
     /// Whole rows as they were before this batch, at most `morsel_rows` at a time.
     fn scan(&self, morsel_rows: usize) -> Result<StateScan>;

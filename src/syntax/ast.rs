@@ -20,7 +20,7 @@ pub enum Statement {
     Function(FunctionDefinition),
     Aggregator(AggregatorDefinition),
     State(Name, Endpoint),
-    Table { name: Name, keys: Vec<Name>, pipeline: Pipeline },
+    Table { name: Name, keys: Vec<Name>, options: Options, pipeline: Pipeline },
     Checkpoint { store: Endpoint, option: Option<(Name, Expr)> },
     Query(QueryDefinition),
 }
@@ -168,7 +168,11 @@ pub enum Operator {
     Aggregate(Aggregates),
     PartitionAggregate(Aggregates),
     PersistentAggregate(Aggregates, Name),
-    PartitionPersist(Name, Vec<Item>),
+    PartitionPersist {
+        state: Name,
+        keys: Vec<Item>,
+        options: Options,
+    },
     StateQuery(Name, Vec<Expr>),
     Window(Expr),
     Merge(Vec<Name>),
@@ -190,7 +194,7 @@ impl Operator {
 
     pub fn written_state(&self) -> Option<&Name> {
         match self {
-            Operator::PersistentAggregate(_, state) | Operator::PartitionPersist(state, _) => Some(state),
+            Operator::PersistentAggregate(_, state) | Operator::PartitionPersist { state, .. } => Some(state),
             _ => None,
         }
     }

@@ -79,7 +79,7 @@ impl Keyword {
     }
 
     fn takes_options(self) -> bool {
-        self.is_join() || matches!(self, Annotate | Running | EventTime | Dedupe)
+        self.is_join() || matches!(self, Annotate | Running | EventTime | Dedupe | PartitionPersist)
     }
 }
 
@@ -230,7 +230,10 @@ pub fn classify(statement: &[Spanned]) -> Vec<Spanned> {
             level = outer_levels.pop().unwrap_or(level);
         }
         awaits_pipeline = matches!(keyword, Some(Let | Table | Query)) || (awaits_pipeline && keyword != Some(From));
-        if *token == Token::Comma && level.operator.is_some_and(Keyword::takes_options) && starts_with_option(rest) {
+        let is_table = tokens.first().is_some_and(|first| first.token == Token::Keyword(Table));
+        let is_in_table_head = is_table && awaits_pipeline && outer_levels.is_empty();
+        let takes_options = is_in_table_head || level.operator.is_some_and(Keyword::takes_options);
+        if *token == Token::Comma && takes_options && starts_with_option(rest) {
             tokens.push(Spanned { token: Token::StepOption, span: *span });
         }
         tokens.push(Spanned { token: keyword.map_or_else(|| token.clone(), Token::Keyword), span: *span });

@@ -80,8 +80,9 @@ impl FieldUses {
                 Aggregates::Emitted(_, call) => self.add_exprs([call]),
             },
             // The other fields must have the types of the state's values.
-            Operator::PartitionPersist(_, keys) => {
+            Operator::PartitionPersist { keys, options, .. } => {
                 self.add_items(keys);
+                self.add_exprs(options.iter().map(|(_, value)| value));
                 self.constrains_whole_rows = true;
             }
             Operator::Merge(_) => self.constrains_whole_rows = true,

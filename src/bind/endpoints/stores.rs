@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::options::{checked, fields_option, unknown};
+use super::options::{checked, fields_option, option, option_error, unknown};
 use crate::bind::{BindError, Binder, NamedSource};
 use crate::plan::server_url::ServerUrl;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
@@ -17,6 +17,7 @@ pub struct Declaration {
     pub store: StoreAddress,
     /// The fields that `key:` and `value:` give.
     pub schema: Option<StateSchema>,
+    pub keep: Option<i64>,
     pub span: Span,
 }
 
@@ -72,7 +73,7 @@ impl Binder<'_> {
 
     pub fn declare_state(&mut self, position: usize, name: &Name, endpoint: &Endpoint) -> Result<(), Diagnostic> {
         check_not_reserved(&name.text, name.span)?;
-        let store = self.bind_store(endpoint, &["key", "value"])?;
+        let store = self.bind_store(endpoint, &["key", "value", "keep"])?;
         let (keys, values) = (fields_option(endpoint, "key")?, fields_option(endpoint, "value")?);
         let schema = match (keys, values) {
             (None, None) => None,
@@ -81,7 +82,12 @@ impl Binder<'_> {
                 Some(StateSchema { keys, values, ..StateSchema::default() })
             }
         };
-        self.declarations.insert(position, Declaration { store, schema, span: endpoint.span });
+        let keep = self.bind_duration_option(option(endpoint, "keep"), "`keep:`")?;
+        if keep.is_some() && self.outline.writer(position).is_none() {
+            let message = format!("nothing in this program writes `{}`, so it cannot delete its keys", name.text);
+            return Err(option_error(endpoint, "keep", &message).help("`keep:` belongs in the program that writes it"));
+        }
+        self.declarations.insert(position, Declaration { store, schema, keep, span: endpoint.span });
         Ok(())
     }
 
@@ -150,7 +156,7 @@ impl Binder<'_> {
             if schema.is_none() {
                 self.unsettled.insert(self.plan.states.len());
             }
-            self.plan.states.push(State { name: name.text.clone(), store, role, schema: schema.unwrap_or_default() });
+            self.plan.states.push(State::new(name.text.clone(), store, role, schema.unwrap_or_default()));
         }
     }
 

@@ -76,7 +76,7 @@ impl Binder<'_> {
     ) -> StateId {
         let prefix = format!("_trq_{kind}_{}_", self.upstream_progress_keys(inputs).join("+"));
         let number = 1 + self.plan.states.iter().filter(|state| state.name.starts_with(&prefix)).count();
-        self.plan.states.push(State { name: format!("{prefix}{number}"), store, role, schema });
+        self.plan.states.push(State::new(format!("{prefix}{number}"), store, role, schema));
         self.plan.states.len() - 1
     }
 

@@ -12,6 +12,7 @@ pub fn check_names(verb: Verb, options: &Options, known: &[&str]) -> Result<(), 
     let help = match name.text.as_str() {
         "within" | "tolerance" => Some("joins and `dedupe` take `within:`"),
         "watermark" | "delay" => Some("`event_time` takes `lateness:`, for how far out of order a row may be"),
+        "keep" if verb == Verb::PartitionPersist => Some("the state takes `keep:`, as in `memory(keep: 30d)`"),
         "last" => Some("only `running` has a frame: `running x = sum(y) by t, last: 5`"),
         _ if matches!(verb, Verb::Annotate | Verb::Running) => Some("a field is named with `=`: `name = value`"),
         _ => None,

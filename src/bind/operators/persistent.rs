@@ -5,28 +5,27 @@
 //! One that keeps all its values, such as a median, also gets a hidden state: its value log.
 
 use super::aggregate::Aggregation;
-use super::definition_format;
 use super::pipeline::Stream;
+use super::timing::Timing;
+use super::{definition_format, options};
 use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
+use crate::bind::expressions::coerce::expect;
 use crate::data::{Field, TimeField, Type};
 use crate::plan::aggregate::{AggregateScope, Resume, StoredAs};
-use crate::plan::state::{Persist, Repeats, Role, State, StateId, StateSchema, StoreAddress};
+use crate::plan::state::{Persist, Repeats, Role, State, StateId, StateSchema};
 use crate::plan::{FieldId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
-use crate::syntax::ast::{Aggregates, Item, Name};
+use crate::syntax::ast::{self, Aggregates, Item, Name, Options};
 
-/// The value log of a state's call with this number. Its name and its fields are a stored format.
+/// The value log of a state's call with this number. Its fields are a stored format.
 fn value_log(state: &State, call_number: usize, list_type: Type) -> State {
-    // A checkpoint's store can hold both a table and the saved copy of a memory state under one name.
-    let kind = if state.store == StoreAddress::Memory { "memory" } else { "table" };
     let schema = StateSchema {
         keys: [&state.schema.keys[..], &[Field::new("_trq_chunk", Type::Int)]].concat(),
         values: vec![Field::new("chunks", Type::Int), Field::new("values", list_type)],
         ..StateSchema::default()
     };
-    let name = format!("_trq_values_{kind}_{call_number}_{}", state.name);
-    State { name, store: state.store.clone(), role: Role::ValueLog, schema }
+    State::new(state.value_log_name(call_number), state.store.clone(), Role::ValueLog, schema)
 }
 
 impl Binder<'_> {
@@ -65,7 +64,9 @@ impl Binder<'_> {
         let (key_fields, values) = aggregation.output.split_at(keys.len());
         let (key_fields, values) = (key_fields.to_vec(), values.to_vec());
         let values = self.define_or_check_schema(state, &key_fields, values, true, span)?;
-        let resume = self.plan_resume(state, &aggregation, &values);
+        let mut resume = self.plan_resume(state, &aggregation, &values);
+        let latest = self.add_latest_time(stream, state, &mut aggregation.aggregate, &mut resume, span);
+        let value_logs = resume.value_logs();
         let hidden: Vec<FieldId> = resume.hidden().copied().collect();
         let schema = &mut self.plan.states[state].schema;
         schema.hidden = self.plan.fields.list(&hidden);
@@ -73,7 +74,12 @@ impl Binder<'_> {
         aggregation.aggregate.resumes = Some(resume);
         self.push_aggregation(stream, aggregation, Verb::Aggregate, span)?;
         let columns = [key_fields, values, hidden].concat();
-        self.push_persist(stream, Persist { state, columns, repeats: Repeats::Impossible }, Verb::Persist, span);
+        if let Some(latest) = latest {
+            stream.timing = Timing::by(latest);
+        }
+        let expiry = self.bind_expiry(stream, state, value_logs, span)?;
+        let persist = Persist { state, columns, repeats: Repeats::Impossible, delete: None, expiry };
+        self.push_persist(stream, persist, Verb::Persist, span);
         Ok(())
     }
 
@@ -111,10 +117,12 @@ impl Binder<'_> {
         stream: &mut Stream,
         name: &Name,
         keys: &[Item],
+        options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let state = self.writable_state(name)?;
-        self.store_rows(stream, state, keys, Repeats::LastWins, span)
+        options::check_names(Verb::PartitionPersist, options, &["delete"])?;
+        self.store_rows(stream, state, keys, Repeats::LastWins, options::find(options, "delete"), span)
     }
 
     /// Stores each row's other fields under its keys.
@@ -124,6 +132,7 @@ impl Binder<'_> {
         state: StateId,
         keys: &[Item],
         repeats: Repeats,
+        delete: Option<&ast::Expr>,
         span: Span,
     ) -> Result<(), Diagnostic> {
         let keys = self.append_keys(stream, keys, span)?;
@@ -135,7 +144,16 @@ impl Binder<'_> {
             self.table_times.insert(state, times.collect());
         }
         let verb = if repeats == Repeats::Refused { Verb::Table } else { Verb::PartitionPersist };
-        self.push_persist(stream, Persist { state, columns: [keys, values].concat(), repeats }, verb, span);
+        let delete = match delete {
+            Some(written) => {
+                let condition = expect(self.bind_on(stream, written)?, &Type::Bool, "`delete:`")?;
+                Some(self.field_with_value(stream, &condition, span))
+            }
+            None => None,
+        };
+        let expiry = self.bind_expiry(stream, state, Vec::new(), span)?;
+        let persist = Persist { state, columns: [keys, values].concat(), repeats, delete, expiry };
+        self.push_persist(stream, persist, verb, span);
         Ok(())
     }
 
@@ -149,7 +167,8 @@ impl Binder<'_> {
         span: Span,
     ) -> Result<Vec<FieldId>, Diagnostic> {
         let (fields, state_name) = (&self.plan.fields, self.plan.states[state].name.clone());
-        if self.plan.states[state].role != Role::Table {
+        let is_table = self.plan.states[state].role == Role::Table;
+        if !is_table {
             for name in fields.names(keys).chain(fields.names(&values)) {
                 check_not_reserved(name, span)?;
             }
@@ -179,6 +198,11 @@ impl Binder<'_> {
         let shape = |keys: &[Field], values: &[Field]| {
             format!("key: {}, value: {}", Type::record(keys.to_vec()), Type::record(values.to_vec()))
         };
+        // A table has its fields already only when it is read again.
+        if is_table {
+            let (old, new) = (shape(&schema.keys, &schema.values), shape(&fields.list(keys), &fields.list(&values)));
+            return Err(Diagnostic::at(span, format!("its rows no longer fit {old}; they have {new}")));
+        }
         Err(Diagnostic::at(span, format!("this writes other fields than `{state_name}` declares"))
             .help(format!("it declares {}", shape(&schema.keys, &schema.values)))
             .help(format!("this writes {}", shape(&fields.list(keys), &fields.list(&values)))))

@@ -192,7 +192,9 @@ impl Binder<'_> {
             Operator::Rename(pairs) => self.bind_rename(stream, pairs, span)?,
             Operator::Peek(label) => self.bind_peek(stream, label.as_ref(), span)?,
 
-            Operator::PartitionPersist(state, keys) => self.bind_partition_persist(stream, state, keys, span)?,
+            Operator::PartitionPersist { state, keys, options } => {
+                self.bind_partition_persist(stream, state, keys, options, span)?
+            }
 
             Operator::Shuffle => self.push_repartition(stream, Repartition::Shuffle, span),
             Operator::Broadcast => self.push_repartition(stream, Repartition::Broadcast, span),

@@ -163,11 +163,7 @@ impl Binder<'_> {
     }
 
     /// In microseconds, if the option is given.
-    pub(super) fn bind_duration_option(
-        &mut self,
-        written: Option<&ast::Expr>,
-        what: &str,
-    ) -> Result<Option<i64>, Diagnostic> {
+    pub fn bind_duration_option(&mut self, written: Option<&ast::Expr>, what: &str) -> Result<Option<i64>, Diagnostic> {
         let Some(written) = written else { return Ok(None) };
         match constant(&self.exprs().bind(written, Scope::Constant)?, &Type::Duration, what)? {
             Value::Duration(micros @ 0..) => Ok(Some(micros)),

@@ -9,6 +9,7 @@ use super::{new_fields, stages};
 use crate::bind::endpoints::sources::plain_source;
 use crate::bind::expressions::constants::type_of;
 use crate::bind::expressions::definitions::check_distinct;
+use crate::bind::operators::options;
 use crate::bind::operators::pipeline::Stream;
 use crate::bind::operators::window::check_keeps_no_late_rows;
 use crate::bind::{BindError, Binder};
@@ -16,16 +17,17 @@ use crate::data::{Field, MICROS_PER_DAY, Rows, Type, Value, quote_name};
 use crate::eval;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::{Source, SourceKind};
-use crate::plan::state::Repeats;
+use crate::plan::state::{Repeats, State, StateId};
 use crate::plan::{Expr, Op, Plan, Verb};
-use crate::support::diagnostic::{Diagnostic, Span, counted};
-use crate::syntax::ast::{self, Item, Name, Pipeline, QueryDefinition};
+use crate::support::diagnostic::{Diagnostic, Span, counted, name_list};
+use crate::syntax::ast::{self, Item, Name, Options, Pipeline, QueryDefinition, Statement};
 
 /// Texts that pass for a number, a unit of time, a zone and a date.
 const SAMPLE_TEXTS: [&str; 4] = ["1", "month", "UTC", "2024-01-31"];
 
 pub struct BoundTable {
     pub name: String,
+    pub state: StateId,
     pub plan: Plan,
 }
 
@@ -85,10 +87,13 @@ impl<'a> Binder<'a> {
         &mut self,
         name: &Name,
         keys: &[Name],
+        options: &Options,
         pipeline: &Pipeline,
     ) -> Result<BoundTable, BindError> {
         let id =
             self.plan.states.iter().position(|state| state.name == name.text).expect("a table that is bound is listed");
+        options::check_names(Verb::Table, options, &["refresh"])?;
+        self.plan.states[id].refresh = self.bind_duration_option(options::find(options, "refresh"), "`refresh:`")?;
         let item = |key: &Name| {
             let range = key.span.range();
             Ok(Item {
@@ -97,15 +102,49 @@ impl<'a> Binder<'a> {
             })
         };
         let keys = keys.iter().map(item).collect::<Result<Vec<_>, Diagnostic>>()?;
-        let plan = self
-            .side_plan(pipeline, |binder, stream| binder.store_rows(stream, id, &keys, Repeats::Refused, name.span))?;
+        let plan = self.side_plan(pipeline, |binder, stream| {
+            binder.store_rows(stream, id, &keys, Repeats::Refused, None, name.span)
+        })?;
         if let Some(span) = self.unwritten_rejects {
             let error = Diagnostic::at(span, "a table is filled at every start, and writes nothing");
             return Err(error.help("`rejects: discard()` leaves such rows out").into());
         }
         let plan = check_keeps_no_late_rows(plan)?;
         self.plan.states[id] = plan.states[id].clone();
-        Ok(BoundTable { name: name.text.clone(), plan })
+        Ok(BoundTable { name: name.text.clone(), state: id, plan })
+    }
+
+    /// The table's fields are settled already, so its rows must fit them.
+    pub fn bind_table_again(&mut self, table: &str) -> Result<Plan, BindError> {
+        for statement in self.outline.statements {
+            if let Statement::Table { name, keys, options, pipeline } = statement
+                && name.text == table
+            {
+                return Ok(self.bind_table(name, keys, options, pipeline)?.plan);
+            }
+        }
+        unreachable!("a table that has been read is in the program")
+    }
+
+    /// One key of a state, from a text for each of its fields. They are read as a query's arguments are.
+    pub fn bind_key(&mut self, state: &State, texts: &[String]) -> Result<Rows, Diagnostic> {
+        let keys = &state.schema.keys;
+        if texts.len() != keys.len() {
+            let message = format!("`{}` has {}, but is given {}", state.name, counted(keys.len(), "key"), texts.len());
+            let mut error = Diagnostic::new(message);
+            if !keys.is_empty() {
+                error = error.help(format!("give a value for {}", name_list(keys.iter().map(|key| key.name.as_str()))));
+            }
+            return Err(error);
+        }
+        let mut columns = Vec::new();
+        for (Field { name, ty }, text) in keys.iter().zip(texts) {
+            let Some(constant) = self.exprs().read_param(text, ty, Span::default()) else {
+                return Err(Diagnostic::new(format!("the key `{name}` is of type {ty}, which {text:?} is not")));
+            };
+            columns.push(eval::constant(&constant)?.to_array(ty));
+        }
+        Ok(Rows::new(columns, 1))
     }
 
     /// A stream that is not run must be right, but its files need not be there.

@@ -102,8 +102,8 @@ impl<'a> Binder<'a> {
                 binder.streams.insert(position, stream);
                 Ok(())
             }
-            Statement::Table { name, keys, pipeline } => {
-                tables.push(binder.bind_table(name, keys, pipeline)?);
+            Statement::Table { name, keys, options, pipeline } => {
+                tables.push(binder.bind_table(name, keys, options, pipeline)?);
                 Ok(())
             }
             _ => Ok(()),
@@ -133,8 +133,8 @@ impl<'a> Binder<'a> {
         self.bind_statements(
             self.outline.positions(|position, _| needed.contains(&position)),
             |binder, _, statement| {
-                if let Statement::Table { name, keys, pipeline } = statement {
-                    tables.push(binder.bind_table(name, keys, pipeline)?);
+                if let Statement::Table { name, keys, options, pipeline } = statement {
+                    tables.push(binder.bind_table(name, keys, options, pipeline)?);
                 }
                 Ok(())
             },

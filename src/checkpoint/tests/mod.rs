@@ -41,7 +41,7 @@ impl Folder {
     }
 
     fn counts(&self, name: &str, store: &str) -> State {
-        State { name: name.into(), store: self.address(store), role: Role::Written, schema: counts_schema() }
+        State::new(name.into(), self.address(store), Role::Written, counts_schema())
     }
 
     fn sql(&self, database: &str, statements: &str) {

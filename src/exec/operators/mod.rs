@@ -13,6 +13,7 @@ mod dedupe;
 mod emit;
 mod event_time;
 mod exchange;
+mod expiry;
 mod extra_columns;
 mod frame;
 mod join;
@@ -136,7 +137,7 @@ pub fn build<'a>(
                 Box::new(scan::Scan::new(context, scan, sharing, endpoints)?)
             }
         },
-        Op::Persist(persist) => Box::new(persist::Persist::new(context, persist)),
+        Op::Persist(persist) => Box::new(persist::Persist::new(context, persist)?),
         Op::Each(_)
         | Op::Filter(_)
         | Op::Expand { .. }

@@ -1,15 +1,18 @@
-//! Puts rows into a state or a table, and passes them on.
+//! Puts rows into a state or a table, or deletes their keys, and passes them on.
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 
 use super::BuildContext;
-use crate::compute::format;
+use super::expiry::Expiry;
 use crate::compute::groups::GroupTable;
-use crate::data::Rows;
-use crate::exec::driver::Output;
+use crate::compute::{format, select};
+use crate::data::{Rows, Type};
+use crate::exec::driver::{Driver, Output};
+use crate::exec::operator_state::timestamps;
 use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::positions;
 use crate::plan::state::{self, Repeats};
@@ -18,16 +21,21 @@ use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct Persist {
     state: Arc<dyn StateAccess>,
+    key_types: Vec<Type>,
+    /// The columns of the input that make a row of the state.
     stored: Vec<usize>,
+    delete_column: Option<usize>,
+    time_column: Option<usize>,
     passed: Vec<usize>,
     /// Whether rows may have the same key, so that their order decides which is stored or refused.
     needs_order: bool,
     /// `None` unless the rows go into a `table`.
     key_check: Option<Mutex<UniqueKeyCheck>>,
+    expiry: Option<Expiry>,
 }
 
 impl Persist {
-    pub fn new(context: BuildContext, persist: &state::Persist) -> Persist {
+    pub fn new(context: BuildContext, persist: &state::Persist) -> Result<Persist> {
         let (state, fields) = (&context.plan.states[persist.state], &context.plan.fields);
         let keys = &persist.columns[..state.schema.keys.len()];
         let key_check = match persist.repeats {
@@ -40,34 +48,90 @@ impl Persist {
             })),
             Repeats::Impossible | Repeats::LastWins => None,
         };
-        Persist {
+        let column = |field| positions(context.input, &[field])[0];
+        Ok(Persist {
             state: context.states[persist.state].clone(),
+            key_types: fields.types(keys),
+            delete_column: persist.delete.map(column),
+            time_column: persist.time().map(column),
             stored: positions(context.input, &persist.columns),
             passed: context.passed_columns(),
             needs_order: persist.repeats != Repeats::Impossible,
             key_check,
+            expiry: persist.expiry.as_ref().map(|expiry| Expiry::new(context, persist.state, expiry)).transpose()?,
+        })
+    }
+
+    /// Takes rows of the input.
+    fn write(&self, rows: &Rows, out: &Output) {
+        let keys = rows.select(&self.stored[..self.key_types.len()]);
+        let deletes = self.delete_column.map(|column| where_true(&rows.columns[column]));
+        if let Some(expiry) = &self.expiry {
+            let (times, now) =
+                (self.time_column.map(|column| timestamps(&rows.columns[column])), out.eval_context(0).now);
+            expiry.note_writes(&keys, |row| {
+                if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) {
+                    return None;
+                }
+                Some(times.map_or(now, |times| times[row]))
+            });
         }
+        let stored = rows.select(&self.stored);
+        match deletes {
+            Some(deletes) if deletes.count_set_bits() > 0 => {
+                self.state.put(select::take_rows(&stored, &select::indices_of(&!&deletes)));
+                self.state.delete(self.deleted_keys(&keys, &deletes));
+            }
+            _ => self.state.put(stored),
+        }
+    }
+
+    /// The keys whose last row deletes them.
+    fn deleted_keys(&self, keys: &Rows, deletes: &BooleanBuffer) -> Rows {
+        let (mut groups, mut ids) = (GroupTable::new(&self.key_types), Vec::new());
+        groups.assign(&keys.columns, keys.len, &mut ids);
+        let mut last_rows = vec![0; groups.len()];
+        for (row, &id) in (0u32..).zip(&ids) {
+            last_rows[id as usize] = row;
+        }
+        last_rows.retain(|&row| deletes.value(row as usize));
+        select::take_rows(keys, &UInt32Array::from(last_rows))
+    }
+}
+
+/// Null counts as false.
+fn where_true(condition: &ArrayRef) -> BooleanBuffer {
+    let condition = condition.as_boolean();
+    match condition.nulls() {
+        Some(nulls) => condition.values() & nulls.inner(),
+        None => condition.values().clone(),
     }
 }
 
 impl Operator for Persist {
     fn push(&self, _: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        let stored = rows.select(&self.stored);
         if self.needs_order {
-            out.enqueue(OrderedItem::Morsel(Morsel { partition, rows: stored }))?;
+            out.enqueue(OrderedItem::Morsel(Morsel { partition, rows: rows.clone() }))?;
         } else {
-            self.state.put(stored);
+            self.write(&rows, out);
         }
         out.send(partition, rows.select(&self.passed))
     }
 
-    fn push_in_order(&self, item: OrderedItem, _: &Output) -> Result {
+    fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {
         let rows = item.into_morsel().rows;
         if let Some(check) = &self.key_check {
-            check.lock().check(&rows)?;
+            check.lock().check(&rows.select(&self.stored))?;
         }
-        self.state.put(rows);
+        self.write(&rows, out);
         Ok(())
+    }
+
+    fn end_batch(&self, driver: &Driver) -> Result {
+        match &self.expiry {
+            Some(expiry) => expiry.end_batch(driver),
+            None => Ok(()),
+        }
     }
 }
 

@@ -69,7 +69,7 @@ impl Op {
             }
             Peek { shown, .. } => shown.clone(),
             Lookup(lookup) => lookup.keys.clone(),
-            Persist(persist) => persist.columns.clone(),
+            Persist(persist) => persist.reads(),
             Fused(steps) => steps.iter().flat_map(|step| step.op.reads(port)).collect(),
             Aggregate(aggregate) | Annotate(aggregate) => aggregate.reads(),
             Running(running) => running.reads(),

@@ -26,7 +26,7 @@ pub struct Properties<'a> {
     pub is_row_by_row: bool,
     /// Whether it outputs nothing until its input has ended.
     pub is_blocking: bool,
-    /// Whether it holds rows back for a later batch, and so must know if a batch is the last.
+    /// Whether it holds rows back for a later batch or reads the watermark, and so must know if a batch is the last.
     pub spans_batches: bool,
     pub reads_state: bool,
     /// Whether its input rows are shown, written or stored, so that no rule may take any of them away.
@@ -207,7 +207,9 @@ impl Op {
                 ..MAP
             },
             Op::Lookup(_) => Properties { reads_state: true, distribution: InputDistribution::Leader, ..MAP },
-            Op::Persist(persist) => of_persist(persist.repeats),
+            Op::Persist(persist) => {
+                Properties { spans_batches: persist.time().is_some(), ..of_persist(persist.repeats) }
+            }
             Op::Fused(steps) => of_fused(steps),
             Op::Repartition(repartition) => of_repartition(repartition),
             Op::Aggregate(aggregate) => of_aggregate(aggregate),

@@ -9,4 +9,5 @@ mod paths;
 mod tracked;
 
 pub use self::listed::{FileSignature, ListedFiles};
+pub use self::paths::find_files;
 pub use self::tracked::{FilePiece, PieceReader, open_tracked};

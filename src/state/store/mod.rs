@@ -141,7 +141,7 @@ pub fn is_durable(state: &State) -> bool {
 
 /// Whether other clients of the state's database can read it, under its name.
 pub fn is_public(state: &State) -> bool {
-    is_durable(state) && !matches!(state.role, Role::Held | Role::ValueLog)
+    is_durable(state) && !matches!(state.role, Role::Held | Role::ValueLog | Role::Expiry(_))
 }
 
 /// Finds what a store holds for a program's state: the public state of that name, whoever owns it, or for a state that

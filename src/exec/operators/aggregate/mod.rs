@@ -34,6 +34,7 @@ pub use self::merge::MergeStep;
 use self::ordered::OrderedAggregate;
 pub use self::partial::PartialStep;
 pub use self::table::{AggregateSpec, AggregateTable};
+pub use self::value_log::delete_logged_groups;
 use super::BuildContext;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, Result};

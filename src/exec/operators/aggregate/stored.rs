@@ -29,6 +29,7 @@ pub enum StoredCall {
     Hidden(Range<usize>),
     /// The call's accumulator has only the batch's own values, which are appended to the log at the end.
     Logged(usize, Box<ValueLog>),
+    Nothing,
 }
 
 impl StoredCall {
@@ -37,6 +38,7 @@ impl StoredCall {
         match *kept {
             StoredAs::AsResult(position) => StoredCall::AsResult(position, builtin),
             StoredAs::Hidden(first, ref fields) => StoredCall::Hidden(first..first + fields.len()),
+            StoredAs::Nothing => StoredCall::Nothing,
             StoredAs::Logged { position, log, .. } => {
                 let log_count = context.plan.states.iter().filter(|state| state.role == Role::ValueLog).count();
                 let index_bytes = context.settings.memory_limit / MEMORY_PER_INDEX_BYTE / log_count;
@@ -55,7 +57,7 @@ impl StoredCall {
             }
             StoredCall::AsResult(position, None) => Some(vec![stored.columns[*position].clone()]),
             StoredCall::Hidden(positions) => Some(stored.columns[positions.clone()].to_vec()),
-            StoredCall::Logged(..) => None,
+            StoredCall::Logged(..) | StoredCall::Nothing => None,
         }
     }
 
@@ -72,7 +74,7 @@ impl StoredGroups {
 
     /// Whether any call's accumulator starts from what is stored.
     pub fn resumes_accumulators(&self) -> bool {
-        !self.calls.iter().all(StoredCall::is_logged)
+        self.calls.iter().any(|call| matches!(call, StoredCall::AsResult(..) | StoredCall::Hidden(_)))
     }
 
     /// Returns the positions of the keys that the state has, and its rows for those keys.

@@ -119,7 +119,10 @@ impl IndexCache {
         for (key, mut group) in groups {
             let bytes = group.index.shrink() + key.len() + 2 * size_of::<CachedGroup>();
             self.bytes += bytes;
-            self.entries.insert(key.into(), CachedGroup { group, bytes, last_used: self.clock });
+            // A group that has expired and grown again replaces the index of its former values.
+            if let Some(stale) = self.entries.insert(key.into(), CachedGroup { group, bytes, last_used: self.clock }) {
+                self.bytes -= stale.bytes;
+            }
         }
         if self.bytes > bytes_before && self.bytes > self.max_bytes {
             self.evict();

@@ -247,6 +247,21 @@ impl ValueLog {
     }
 }
 
+/// Deletes all that a log has for these groups, including what this batch has added.
+pub fn delete_logged_groups(log: &dyn StateAccess, keys: &Rows) -> Result {
+    let header_keys = ChunkKeys { groups: (0..keys.len as u32).collect(), numbers: vec![HEADER_CHUNK; keys.len] };
+    let headers = log.get_with_writes(&header_keys.into_rows(keys, Vec::new()))?;
+    let chunk_counts = headers.rows.columns[0].as_primitive::<Int64Type>().values();
+    let mut chunk_keys = ChunkKeys::default();
+    for group in headers.is_found.set_indices() {
+        for number in HEADER_CHUNK..=chunk_counts[group] {
+            chunk_keys.push(group, number);
+        }
+    }
+    log.delete(chunk_keys.into_rows(keys, Vec::new()));
+    Ok(())
+}
+
 fn insert_all(index: &mut ValueIndex, packed: &PackedRows, positions: Range<usize>) {
     for position in positions {
         index.insert(packed.key(position));

@@ -23,6 +23,8 @@ pub enum Activity {
 pub struct SourceTime {
     pub activity: Activity,
     pub watermark: Watermark,
+    /// The watermark as its rows alone give it, and not an earlier `--drain`.
+    pub reached: Watermark,
     /// The greatest time of a row that was not late.
     pub latest: Option<i64>,
     pub lateness: i64,
@@ -81,6 +83,17 @@ impl Peers {
             }
         };
         own.watermark.max(caught_up)
+    }
+
+    /// How far the rows, or the clock with `idle:`, have moved time. The end of the input plays no part in it.
+    pub fn time_reached(&self, now: i64) -> Watermark {
+        if let Some(slowest) = self.having(Activity::Active).map(|source| source.reached).min() {
+            return slowest;
+        }
+        if self.having(Activity::Idle).next().is_some() {
+            return self.idle_watermark(now);
+        }
+        self.0.values().map(|source| source.reached).min().unwrap_or(NO_WATERMARK)
     }
 
     /// That of the slowest active source. With none, time goes on from the latest row as the clock has since it came.

@@ -136,9 +136,11 @@ impl<'a> SourceProgress<'a> {
         } else {
             Activity::Active
         };
+        let reached = reached.unwrap_or(NO_WATERMARK).saturating_sub(self.plan.lateness);
         SourceTime {
             activity,
-            watermark: self.watermark().max(reached.unwrap_or(NO_WATERMARK).saturating_sub(self.plan.lateness)),
+            watermark: self.watermark().max(reached),
+            reached,
             latest: self.latest.get(),
             lateness: self.plan.lateness,
             last_row_clock: self.last_row_clock_of(None),
