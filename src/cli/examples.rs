@@ -41,6 +41,10 @@ pub const REWIND: &str = "Examples:
   trq rewind clicks.trq 2024-01-31T10:00:00Z
   trq rewind clicks.trq 2024-01-31";
 
+pub const FORGET: &str = "Examples:
+  trq forget words.trq counts cow
+  trq forget sales.trq totals Oslo 2024-01-31";
+
 pub const FMT: &str = "Examples:
   trq fmt report.trq
   trq fmt --check *.trq

@@ -12,6 +12,7 @@ mod completions;
 mod examples;
 mod explain;
 mod fmt;
+mod forget;
 mod huge_pages;
 mod launch;
 mod program;
@@ -68,6 +69,9 @@ enum Command {
     /// Set the saved watermarks back to a time, after a row with a wrong clock
     #[command(after_help = examples::REWIND)]
     Rewind(rewind::Arguments),
+    /// Delete one key from a state, between runs
+    #[command(after_help = examples::FORGET)]
+    Forget(forget::Arguments),
     /// Format programs, keeping their comments
     #[command(after_help = examples::FMT)]
     Fmt(fmt::Arguments),
@@ -98,6 +102,10 @@ pub fn main() -> ExitCode {
         Command::Rewind(mut arguments) => {
             arguments.reassign_positionals();
             with_program(&arguments.program, |text| rewind::rewind(&arguments, text))
+        }
+        Command::Forget(mut arguments) => {
+            arguments.reassign_positionals();
+            with_program(&arguments.program, |text| forget::forget(&arguments, text))
         }
         Command::Fmt(arguments) => match runtime::on_threads(Some(1), || fmt::fmt(&arguments)) {
             Ok(status) => status,

@@ -176,9 +176,11 @@ impl<'a> SourceProgress<'a> {
             (Activity::Active, Some((reason, split))) => Some((reason, Some(split))),
             (Activity::Active, None) => Some((WaitReason::NextRow, None)),
         };
+        let reached = reached.unwrap_or(NO_WATERMARK).saturating_sub(self.plan.lateness);
         SourceTime {
             activity,
-            watermark: self.watermark().max(reached.unwrap_or(NO_WATERMARK).saturating_sub(self.plan.lateness)),
+            watermark: self.watermark().max(reached),
+            reached,
             latest: self.latest.get(),
             latest_held: self.latest_held,
             lateness: self.plan.lateness,
