@@ -33,5 +33,6 @@ mod spilling;
 mod state;
 mod support;
 mod terminal;
+mod timed_sources;
 mod tools;
 mod windows;

@@ -1,11 +1,12 @@
 //! Which split, a file or a partition of a topic, rows come from, and which splits have a backlog. A watermark needs
 //! both, since it must not pass a split whose earlier rows are still unread.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::plan::NodeId;
+use crate::sources::UnreadSplits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SplitId {
@@ -48,12 +49,22 @@ impl SplitId {
 pub struct SplitActivity {
     /// The splits that rows were read from.
     pub read: BTreeSet<SplitId>,
-    /// The splits that still have unread rows.
+    /// The splits that still have unread rows, as far as a window with `on:` needs to know them.
     pub waiting: BTreeSet<SplitId>,
     /// The splits that `event_time` waits for even if they have no unread rows: the partitions of a topic.
     pub awaited: BTreeSet<SplitId>,
     /// The indices of the scans that feed an `event_time` and will never have another row, in this run or a later one.
     pub ended: BTreeSet<usize>,
+    /// What each `event_time` must wait for. It runs in the same process as its scan.
+    #[serde(skip)]
+    pub timed_backlogs: BTreeMap<NodeId, TimedBacklog>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TimedBacklog {
+    pub unread: UnreadSplits,
+    /// The files that are new to the list, each with the time of its first row, where that could be told.
+    pub first_times: Vec<(u32, i64)>,
 }
 
 impl SplitActivity {
@@ -65,6 +76,7 @@ impl SplitActivity {
             waiting: self.waiting.iter().copied().filter(is_wanted).collect(),
             awaited: self.awaited.iter().copied().filter(is_wanted).collect(),
             ended: scans.iter().map(|scan| scan.index()).filter(|scan| self.ended.contains(scan)).collect(),
+            timed_backlogs: BTreeMap::new(),
         }
     }
 }

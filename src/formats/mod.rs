@@ -185,6 +185,7 @@ pub struct OpenedFile {
 }
 
 /// The rows of one file, and what to decode of them.
+#[derive(Clone)]
 pub enum Body {
     Text(TextFile),
     Columnar(ColumnarFile),

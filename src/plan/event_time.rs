@@ -79,17 +79,17 @@ pub fn scan_of(plan: &Plan, event_time: NodeId) -> NodeId {
     id
 }
 
-/// Whether this is a scan that some `event_time` gets its rows from.
-pub fn feeds_event_time(plan: &Plan, scan: NodeId) -> bool {
-    let mut unvisited = plan.readers(scan);
+/// The `event_time`s that get their rows from this scan.
+pub fn event_times_of(plan: &Plan, scan: NodeId) -> Vec<NodeId> {
+    let (mut found, mut unvisited) = (Vec::new(), plan.readers(scan));
     while let Some((id, _)) = unvisited.pop() {
         match &plan[id].op {
-            Op::EventTime(_) => return true,
+            Op::EventTime(_) => found.push(id),
             op if op.properties().is_row_by_row => unvisited.extend(plan.readers(id)),
             _ => {}
         }
     }
-    false
+    found
 }
 
 /// The `event_time`s whose watermarks meet in some operator, and the operators that those watermarks pass through.

@@ -186,6 +186,7 @@ impl Batch {
 mod tests {
     use super::*;
     use crate::formats::Slice;
+    use crate::sources::UnreadSplits;
 
     /// Splits of so many rows, of ten bytes each. It gives a row at a time, and names the row as its split.
     struct Counting {
@@ -215,6 +216,10 @@ mod tests {
             self.splits.iter_mut().find(|(_, rows)| *rows > 0).unwrap().1 -= 1;
             self.given += 1;
             Ok(Slice::skipped(1, 10))
+        }
+
+        fn take_unread_splits(&mut self) -> UnreadSplits {
+            UnreadSplits::default()
         }
 
         fn is_replicated(&self) -> bool {

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{BatchSize, Divisibility, Progress, ProgressChanges, Resume, Split, SplitReader, Waiting};
+use super::{BatchSize, Divisibility, Progress, ProgressChanges, Resume, Split, SplitReader, UnreadSplits, Waiting};
 use crate::compute::select;
 use crate::compute::stored_text::rows_as_text;
 use crate::data::Rows;
@@ -173,6 +173,10 @@ impl SplitReader for Generated {
             self.unread.pop_front();
         }
         self.has_unsaved_position = self.is_tracked;
+    }
+
+    fn take_unread_splits(&mut self) -> UnreadSplits {
+        UnreadSplits::as_of_now(if self.unread.is_empty() { None } else { Some(0) })
     }
 
     fn is_replicated(&self) -> bool {

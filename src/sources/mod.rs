@@ -23,6 +23,7 @@ mod progress;
 mod stored_fields;
 #[cfg(test)]
 pub mod tests;
+mod unread;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -33,7 +34,8 @@ pub use self::assigner::{Assigner, Task};
 pub use self::feed::open_feed;
 use self::files::{FileSignature, PieceReader};
 pub use self::progress::{Progress, ProgressChanges};
-use crate::formats::{Findings, Limit, ReadRequest, Slice};
+pub use self::unread::UnreadSplits;
+use crate::formats::{Findings, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::SourceField;
 use crate::support::IoError;
 
@@ -173,6 +175,14 @@ pub trait SplitReader: Send {
         self.backlog().bytes
     }
 
+    /// As [`SplitReader::backlog`], for `event_time`, which must know of every split. It is called after each batch.
+    fn take_unread_splits(&mut self) -> UnreadSplits;
+
+    /// The name and the first rows of a file that has given none, if they can be read twice. It changes no position.
+    fn preview(&self, _file: u32) -> Option<(String, Morsels)> {
+        None
+    }
+
     /// The splits that may have rows for any time at any moment, whatever the others have: the partitions of a topic.
     fn awaited_splits(&self) -> Vec<u32> {
         Vec::new()
@@ -200,7 +210,7 @@ pub enum Waiting {
 }
 
 pub struct Split {
-    /// It stays the same through the run.
+    /// It stays the same through the run. Under a checkpoint it does so for good, and no other split that has given rows had it.
     pub id: u32,
     /// What messages and `filename:` call it.
     pub name: String,
@@ -239,7 +249,7 @@ pub struct BatchSize {
 pub struct Backlog {
     /// With those of unfinished rows, which are held back.
     pub bytes: u64,
-    /// The ids of the splits that have whole rows waiting. One that has given no row in this run stops the watermark, so
-    /// the list may end there.
+    /// The ids of the splits that have whole rows waiting. One that has given no row in this run stops the watermark of a
+    /// window with `on:`, so the list may end there.
     pub splits: Vec<u32>,
 }

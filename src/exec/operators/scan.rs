@@ -6,18 +6,20 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use super::BuildContext;
+use super::event_time::Preview;
 use super::extra_columns::ExtraColumns;
 use super::scan_pieces::{assign_pieces, read_assigned_pieces};
 use crate::data::Share;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::splits::SplitId;
+use crate::exec::splits::{SplitId, TimedBacklog};
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
 use crate::formats::{ReadRequest, ReadWarning};
 use crate::plan::distribution::Sharing;
-use crate::plan::event_time::feeds_event_time;
+use crate::plan::event_time::event_times_of;
 use crate::plan::source::{self, Source, SourceKind};
 use crate::plan::{NodeId, positions};
 use crate::sources::files::PieceReader;
@@ -41,15 +43,18 @@ pub struct Scan<'a> {
     rows_of_run: Arc<AtomicU64>,
     /// A batch of no more than a morsel is done sooner than another thread can be woken.
     is_small: bool,
-    /// Whether the plan has a watermark, which must not pass the rows that this source has yet to give.
+    /// Whether the plan has a window, whose watermark must not pass the rows that this source has yet to give.
     holds_watermark: bool,
-    feeds_event_time: bool,
+    /// The `event_time`s that get their rows from here.
+    event_times: Vec<(NodeId, Option<Preview>)>,
 }
 
 struct Reading {
     assigner: Assigner,
     /// The positions after the batches that were read. They are taken before the reader starts another batch.
     progress: ProgressChanges,
+    /// The files that had rows waiting when they were last listed. None is previewed twice.
+    listed_files: HashSet<u32>,
 }
 
 #[expect(clippy::large_enum_variant, reason = "a scan has just one")]
@@ -110,11 +115,13 @@ impl<'a> Scan<'a> {
             chunk_bytes: context.settings.chunk_bytes,
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
-        let feeds_event_time = feeds_event_time(context.plan, context.id);
+        let event_times = event_times_of(context.plan, context.id).into_iter();
         let (mut reading, mut pieces) = (None, None);
         match open(source, &request, endpoints)? {
             Input::Reader(reader) => {
-                reading = Some(Reading { assigner: Assigner::new(reader, &request), progress: ProgressChanges::new() });
+                let assigner = Assigner::new(reader, &request);
+                reading =
+                    Some(Reading { assigner, progress: ProgressChanges::new(), listed_files: HashSet::default() });
             }
             Input::Pieces(reader) => pieces = Some((reader, request)),
         }
@@ -131,8 +138,8 @@ impl<'a> Scan<'a> {
             rejected_rows: AtomicU64::new(0),
             rows_of_run: endpoints.rows_read.clone(),
             is_small,
-            holds_watermark: context.plan_has_watermark || feeds_event_time,
-            feeds_event_time,
+            holds_watermark: context.plan_has_watermark,
+            event_times: event_times.map(|id| (id, Preview::of(context.plan, id))).collect(),
         })
     }
 
@@ -185,6 +192,34 @@ impl<'a> Scan<'a> {
             driver.run(tasks, |task, out| self.decode(task, out))
         }
     }
+
+    /// Tells each `event_time` what it must wait for.
+    fn report_to_event_times(&self, reading: &mut Reading, driver: &Driver) -> Result {
+        let reader = &mut reading.assigner.reader;
+        let unread = reader.take_unread_splits();
+        let mut new_files = Vec::new();
+        if let Some(files) = &unread.listed_files {
+            new_files.extend(files.iter().copied().filter(|file| !reading.listed_files.contains(file)));
+            reading.listed_files = files.iter().copied().collect();
+        }
+        for (id, preview) in &self.event_times {
+            let first_time = |&file: &u32| {
+                let preview = preview.as_ref()?;
+                let (path, morsels) = reader.preview(file)?;
+                let morsels = morsels.map(|rows| rows.map(|rows| self.extras.add_to(rows, &path)));
+                Some((file, preview.first_time(morsels, driver.eval_context(0))?))
+            };
+            let first_times = new_files.iter().filter_map(first_time).collect();
+            driver.split_activity().timed_backlogs.insert(*id, TimedBacklog { unread: unread.clone(), first_times });
+        }
+        if reader.is_followed() || self.source.progress_key.is_some() {
+            let awaited = reader.awaited_splits().into_iter();
+            driver.split_activity().awaited.extend(awaited.map(|split| SplitId::new(self.id, split)));
+        } else if !reading.assigner.next_batch()? {
+            driver.split_activity().ended.insert(self.id.index());
+        }
+        Ok(())
+    }
 }
 
 impl Operator for Scan<'_> {
@@ -218,14 +253,10 @@ impl Operator for Scan<'_> {
             let waiting = reading.assigner.reader.backlog().splits.into_iter();
             driver.split_activity().waiting.extend(waiting.map(|split| SplitId::new(self.id, split)));
         }
-        if self.feeds_event_time
-            && let Some(Reading { assigner, .. }) = slot.as_mut()
+        if !self.event_times.is_empty()
+            && let Some(reading) = slot.as_mut()
         {
-            let awaited = assigner.reader.awaited_splits().into_iter();
-            driver.split_activity().awaited.extend(awaited.map(|split| SplitId::new(self.id, split)));
-            if !self.source.is_tracked() && !assigner.next_batch()? {
-                driver.split_activity().ended.insert(self.id.index());
-            }
+            self.report_to_event_times(reading, driver)?;
         }
         Ok(())
     }
@@ -241,7 +272,7 @@ impl Operator for Scan<'_> {
         report.rejected_rows += self.rejected_rows.swap(0, Relaxed);
         report.notices.extend(self.warning.take());
         let mut slot = self.reading.lock();
-        let Some(Reading { assigner, progress }) = slot.as_mut() else { return };
+        let Some(Reading { assigner, progress, .. }) = slot.as_mut() else { return };
         let has_batch = assigner.has_batch();
         let reader = &mut assigner.reader;
         report.notices.extend(reader.take_notices());

@@ -38,6 +38,7 @@ pub struct SourceColumns {
 }
 
 /// How a field of the source is read from one file.
+#[derive(Clone)]
 pub struct ColumnMapping {
     pub field: Field,
     /// The column's position in the file. Without one, the field is all nulls.
@@ -49,6 +50,7 @@ pub struct ColumnMapping {
 }
 
 /// A columnar file, and what to decode of it.
+#[derive(Clone)]
 pub struct ColumnarFile {
     pub table: Arc<Table>,
     /// The positions in the file of the columns to decode, ascending.

@@ -10,13 +10,17 @@ use std::vec;
 use serde::{Deserialize, Serialize};
 
 use super::paths;
-use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, ReadRequest, Slice};
+use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::{FileSource, SourceField};
+use crate::sources::unread::first_rows;
 use crate::sources::{
-    Backlog, BatchSize, Divisibility, Resume, Source, SourceDescription, Split, SplitReader, Waiting,
+    Backlog, BatchSize, Divisibility, Resume, Source, SourceDescription, Split, SplitReader, UnreadSplits, Waiting,
 };
 use crate::storage::{self, InputFile};
 use crate::support::IoError;
+
+/// How much text a preview reads at a time.
+const PREVIEW_CHUNK_BYTES: usize = 64 << 10;
 
 pub struct ListedFiles {
     files: Vec<Arc<InputFile>>,
@@ -82,12 +86,13 @@ impl Source for ListedFiles {
         let bodies = self.inferred.bodies(request);
         Ok(Box::new(ListedReader {
             waiting: size_of(&bodies),
-            may_block: bodies.iter().any(|body| body.file().is_pipe() || body.file().path.is_none()),
+            may_block: bodies.iter().any(is_read_once),
             later_error: None,
             bodies: bodies.into_iter(),
             request: request.clone(),
             current: None,
             opened_files: 0,
+            reported_finished: None,
             uncounted_bytes: 0,
             has_started: false,
             notices: Vec::new(),
@@ -126,6 +131,11 @@ impl Source for ListedFiles {
     }
 }
 
+/// Whether it is a pipe or an embedder's feed.
+fn is_read_once(body: &Body) -> bool {
+    body.file().is_pipe() || body.file().path.is_none()
+}
+
 /// Columnar files state their rows. Text would have to be read to count them, so it is measured in bytes.
 fn size_of(bodies: &[Body]) -> Waiting {
     let mut rows: u64 = 0;
@@ -144,6 +154,8 @@ struct ListedReader {
     request: ReadRequest,
     current: Option<CurrentFile>,
     opened_files: u32,
+    /// How many files were finished when `event_time` was last told.
+    reported_finished: Option<u32>,
     /// The bytes of finished files that no slice has counted.
     uncounted_bytes: u64,
     has_started: bool,
@@ -156,6 +168,8 @@ struct ListedReader {
 
 struct CurrentFile {
     cursor: FileCursor,
+    /// Kept for a preview, until a row has been given out.
+    unread_body: Option<Body>,
     name: String,
     divisibility: Divisibility,
     /// The stored bytes that its slices have yet to count.
@@ -179,6 +193,7 @@ impl ListedReader {
             let file = body.file().clone();
             self.opened_files += 1;
             self.current = Some(CurrentFile {
+                unread_body: Some(body.clone()),
                 cursor: FileCursor::new(body, &self.request),
                 name: file.name.clone(),
                 divisibility: if file.is_seekable() && !is_stream {
@@ -193,6 +208,7 @@ impl ListedReader {
 
     fn slice(&mut self, cut: impl FnOnce(&mut FileCursor) -> Result<Slice, IoError>) -> Result<Slice, IoError> {
         let file = self.current.as_mut().expect("a split was named");
+        file.unread_body = None;
         let mut slice = cut(&mut file.cursor)?;
         // A file that is not divisible lies where its first byte falls, so its bytes count only once it has ended.
         if file.divisibility != Divisibility::Divisible {
@@ -245,6 +261,35 @@ impl SplitReader for ListedReader {
         }
         // Only tracked sources report their bytes.
         Backlog { bytes: 0, splits }
+    }
+
+    fn take_unread_splits(&mut self) -> UnreadSplits {
+        let finished = self.opened_files - u32::from(self.current.is_some());
+        let mut unread = UnreadSplits::as_of_now([]);
+        match self.reported_finished.replace(finished) {
+            Some(before) => unread.finished_files = (before..finished).collect(),
+            None => unread.listed_files = Some((finished..self.opened_files + self.bodies.len() as u32).collect()),
+        }
+        unread
+    }
+
+    fn preview(&self, file: u32) -> Option<(String, Morsels)> {
+        let body = match file.checked_sub(self.opened_files) {
+            Some(position) => self.bodies.as_slice().get(position as usize)?,
+            None => self.current.as_ref()?.unread_body.as_ref()?,
+        };
+        if is_read_once(body) {
+            return None;
+        }
+        // With a limit on rows, the cursor counts them.
+        let request = ReadRequest { batch_rows: Some(1), chunk_bytes: PREVIEW_CHUNK_BYTES, ..self.request.clone() };
+        let mut cursor = FileCursor::new(body.clone(), &request);
+        let name = body.file().name.clone();
+        let rows = first_rows(move |limit| match cursor.find_row()? {
+            Found::Row => cursor.take(limit).map(Some),
+            _ => Ok(None),
+        });
+        Some((name, rows))
     }
 
     fn take_notices(&mut self) -> Vec<String> {

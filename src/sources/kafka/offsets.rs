@@ -47,7 +47,11 @@ pub struct PartitionState {
 
 impl PartitionState {
     pub fn backlog(&self) -> i64 {
-        if self.is_local { (self.end - self.next.max(self.empty_until)).max(0) } else { 0 }
+        self.backlog_before(self.end)
+    }
+
+    pub fn backlog_before(&self, end: i64) -> i64 {
+        if self.is_local { (end - self.next.max(self.empty_until)).max(0) } else { 0 }
     }
 }
 

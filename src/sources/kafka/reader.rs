@@ -7,7 +7,7 @@
 //! Kafka's partition P goes to trq's partition `P % N`, and blocks must come in the order of trq's partitions. So a batch
 //! of limited size is polled whole and then sorted. Any other reads only the Kafka partitions of one of trq's at a time.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -20,7 +20,10 @@ use super::decode::{Block, BlockDecoder};
 use super::offsets::{Offsets, ids_differ};
 use crate::formats::{Limit, ReadRequest, Slice};
 use crate::kafka::{Consumer, Event, MetadataClient, READ_COMMITTED, failure, failure_with_help, is_permanent};
-use crate::sources::{Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, Waiting, Wake};
+use crate::sources::unread::clock;
+use crate::sources::{
+    Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, UnreadSplits, Waiting, Wake,
+};
 use crate::support::IoError;
 use crate::support::Ticker;
 use crate::support::outage::Outage;
@@ -43,6 +46,8 @@ pub struct TopicReader {
     decoder: Arc<BlockDecoder>,
     request: ReadRequest,
     following: Option<Following>,
+    /// The clock before the brokers were first asked where the partitions end.
+    started_at: i64,
     /// How many assigned partitions are yet to reach their ends, in a source that ends.
     unfinished: usize,
     /// The size of the partitions' blocks.
@@ -68,7 +73,24 @@ struct Following {
     is_recreated: Arc<AtomicBool>,
     /// The partitions that had a backlog after the last batch, and so hold the watermark back.
     held_back_by: Vec<u32>,
+    /// `None` until `event_time` asks for it, since it costs a request in each period.
+    last_look: Arc<Mutex<Option<Look>>>,
     _ticker: Ticker,
+}
+
+/// Where the partitions ended. A consumer that gives no message cannot tell a quiet topic from an outage, and this can.
+#[derive(Default)]
+struct Look {
+    /// The clock before the request, or `None` if the brokers did not answer.
+    at: Option<i64>,
+    ends: Vec<i64>,
+}
+
+impl Look {
+    fn take(client: &MetadataClient, partitions: usize) -> Look {
+        let at = Some(clock());
+        client.offsets(partitions, Offset::End).map_or_else(|_| Look::default(), |ends| Look { at, ends })
+    }
 }
 
 impl Following {
@@ -78,7 +100,13 @@ impl Following {
         let shared_is_recreated = is_recreated.clone();
         let start_offsets = Arc::new(Mutex::new(Vec::new()));
         let (shared, mut outage) = (start_offsets.clone(), Outage::default());
+        let last_look = Arc::new(Mutex::new(None));
+        let shared_look = last_look.clone();
         let ticker = Ticker::start(METADATA_PERIOD, move || {
+            if shared_look.lock().is_some() {
+                let look = Look::take(&client, known);
+                *shared_look.lock() = Some(look);
+            }
             match client.count_brokers_and_partitions() {
                 Ok((_, 0)) => outage.note(&format_args!("{:?} no longer exists", client.topic)),
                 Ok((_, partitions)) if partitions > known => {
@@ -95,19 +123,21 @@ impl Following {
             wake();
         });
         let _ticker = ticker.map_err(|error| failure(format!("cannot start a thread: {error}")))?;
-        Ok(Following { start_offsets, is_recreated, held_back_by: Vec::new(), _ticker })
+        Ok(Following { start_offsets, is_recreated, held_back_by: Vec::new(), last_look, _ticker })
     }
 }
 
 impl TopicReader {
     pub(super) fn new(topic: &OpenTopic, request: &ReadRequest, resume: Resume) -> Result<TopicReader, IoError> {
         let OpenTopic { source, client, message_fields, .. } = topic;
+        let started_at = clock();
         let offsets = Offsets::resume(source, client, &resume, request.share)?;
         let wake = if source.follows && !resume.drains { Some(resume.wake) } else { None };
         let start_following = |wake| Following::start(client.clone(), &offsets, wake);
         Ok(TopicReader {
             consumer: Consumer::new(&source.topic, READ_COMMITTED, wake.clone())?,
             following: wake.map(start_following).transpose()?,
+            started_at,
             client: client.clone(),
             offsets,
             decoder: Arc::new(BlockDecoder::new(source, message_fields, request)),
@@ -380,6 +410,22 @@ impl SplitReader for TopicReader {
     fn backlog(&self) -> Backlog {
         let messages: i64 = self.offsets.partitions.iter().map(|partition| partition.backlog()).sum();
         Backlog { bytes: messages as u64 * self.message_bytes as u64, splits: self.splits_with_backlog() }
+    }
+
+    fn take_unread_splits(&mut self) -> UnreadSplits {
+        let mut others: BTreeSet<u32> = self.splits_with_backlog().into_iter().collect();
+        let mut looked_at = Some(self.started_at);
+        if let Some(following) = &self.following {
+            let mut look = following.last_look.lock();
+            let look = look.get_or_insert(Look { at: looked_at, ends: Vec::new() });
+            looked_at = look.at;
+            for (number, (partition, &end)) in self.offsets.partitions.iter().zip(&look.ends).enumerate() {
+                if partition.backlog_before(end) > 0 {
+                    others.insert(number as u32);
+                }
+            }
+        }
+        UnreadSplits { others, looked_at, ..UnreadSplits::default() }
     }
 
     fn awaited_splits(&self) -> Vec<u32> {

@@ -6,7 +6,9 @@
 
 mod lateness;
 mod peers;
+mod preview;
 mod progress;
+mod queued_files;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +18,7 @@ use parking_lot::Mutex;
 
 use self::lateness::Lateness;
 pub use self::peers::SourceTimes;
+pub use self::preview::Preview;
 use self::progress::SourceProgress;
 use super::{BuildContext, clock};
 use crate::compute::select;
@@ -44,7 +47,6 @@ pub struct EventTime<'a> {
     late_output: Option<(&'a dyn SinkWriter, Vec<usize>)>,
     /// Since the last report.
     late_rows: AtomicU64,
-    notices: Mutex<Vec<String>>,
     progress: Mutex<SourceProgress<'a>>,
 }
 
@@ -76,7 +78,6 @@ impl<'a> EventTime<'a> {
             passed_columns: context.passed_columns(),
             late_output,
             late_rows: AtomicU64::new(0),
-            notices: Mutex::default(),
             progress: Mutex::new(SourceProgress::load(plan, &context.operator_state(plan.state))?),
         })
     }
@@ -126,7 +127,8 @@ impl Operator for EventTime<'_> {
 
     fn end_batch(&self, driver: &Driver) -> Result {
         let activity = driver.split_activity().of_scans(&[self.scan]);
-        self.peers.publish(self.id, self.progress.lock().end_batch(&activity, !activity.ended.is_empty()));
+        let backlog = driver.split_activity().timed_backlogs.remove(&self.id).unwrap_or_default();
+        self.peers.publish(self.id, self.progress.lock().end_batch(&activity, &backlog));
         match &self.late_output {
             Some((writer, _)) => Ok(writer.end_batch(driver.txid())?),
             None => Ok(()),
@@ -137,15 +139,8 @@ impl Operator for EventTime<'_> {
         let peers = self.peers.of(&self.region.sources);
         let mut progress = self.progress.lock();
         let final_watermark = |latest: i64| self.region.final_watermark(self.whole_plan, latest);
-        let now = progress.now();
-        let watermark = peers.watermark_of(self.id, driver.is_final_flush()?, now, final_watermark);
-        if self.source.is_followed
-            && let Some(quiet) = progress.newly_quiet(peers.greatest_latest())
-        {
-            let notice =
-                format!("the watermark waits for {quiet}{}, which has had no row for a minute", self.source.title());
-            self.notices.lock().push(notice + "; with `idle:`, `event_time` goes on without it");
-        }
+        let watermark = peers.watermark_of(self.id, driver.is_final_flush()?, final_watermark);
+        progress.latest_of_peers = peers.greatest_latest();
         progress.advance_to(watermark, peers.are_all_quiet());
         Ok(())
     }
@@ -156,7 +151,14 @@ impl Operator for EventTime<'_> {
 
     fn report_batch(&self, report: &mut BatchReport) {
         report.late_rows += self.late_rows.swap(0, Relaxed);
-        report.notices.append(&mut self.notices.lock());
+        if self.source.is_tracked()
+            && let Some(quiet) = self.progress.lock().newly_quiet(clock())
+        {
+            report.notices.push(format!(
+                "the watermark waits for {quiet}{}, where no row has come for a minute; with `idle:`, `event_time` goes on",
+                self.source.title()
+            ));
+        }
         if let Some(due) = self.progress.lock().next_idle_check {
             let wait = Duration::from_micros(due.saturating_sub(clock()).max(0) as u64);
             report.idle_deadline = report.idle_deadline.into_iter().chain(Instant::now().checked_add(wait)).min();

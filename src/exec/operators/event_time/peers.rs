@@ -27,6 +27,8 @@ pub struct SourceTime {
     pub latest: Option<i64>,
     pub lateness: i64,
     pub last_row_clock: i64,
+    /// The clock at the last look for new rows, unless that failed.
+    pub looked_at: Option<i64>,
 }
 
 /// What each `event_time` of a plan has published. Its clones share it.
@@ -62,36 +64,32 @@ impl Peers {
     }
 
     /// `final_watermark` gives the one at which all that is held has been given, from the latest time of any row.
-    pub fn watermark_of(
-        &self,
-        id: NodeId,
-        is_final: bool,
-        now: i64,
-        final_watermark: impl Fn(i64) -> i64,
-    ) -> Watermark {
+    pub fn watermark_of(&self, id: NodeId, is_final: bool, final_watermark: impl Fn(i64) -> i64) -> Watermark {
         let own = &self.0[&id];
         let past_all_rows = || self.greatest_latest().map_or(NO_WATERMARK, &final_watermark);
         let caught_up = match own.activity {
             _ if is_final => past_all_rows(),
             Activity::Active => NO_WATERMARK,
-            Activity::Idle => self.idle_watermark(now),
+            Activity::Idle => self.idle_watermark(),
             Activity::Ended => {
                 let others = self.0.values().map(|source| source.watermark);
-                others.fold(past_all_rows().max(self.idle_watermark(now)), i64::max)
+                others.fold(past_all_rows().max(self.idle_watermark()), i64::max)
             }
         };
         own.watermark.max(caught_up)
     }
 
-    /// That of the slowest active source. With none, time goes on from the latest row as the clock has since it came.
-    fn idle_watermark(&self, now: i64) -> Watermark {
+    /// That of the slowest active source. With none, time goes on from the latest row as the clock has since it came,
+    /// for as long as every idle source is known to have had no row.
+    fn idle_watermark(&self) -> Watermark {
         if let Some(slowest) = self.having(Activity::Active).map(|source| source.watermark).min() {
             return slowest;
         }
         let reached = self.0.values().filter_map(|source| Some(source.latest?.saturating_sub(source.lateness))).max();
         let last_row_clock = self.having(Activity::Idle).map(|source| source.last_row_clock).max();
-        match (reached, last_row_clock) {
-            (Some(reached), Some(clock)) => reached.saturating_add((now - clock).max(0)),
+        let looked_at = self.having(Activity::Idle).filter_map(|source| source.looked_at).min();
+        match (reached, last_row_clock, looked_at) {
+            (Some(reached), Some(clock), Some(looked_at)) => reached.saturating_add((looked_at - clock).max(0)),
             _ => NO_WATERMARK,
         }
     }

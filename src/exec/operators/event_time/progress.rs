@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use super::lateness::Lateness;
 use super::peers::{Activity, SourceTime};
+use super::queued_files::QueuedFiles;
 use crate::exec::Result;
 use crate::exec::operator_state::{OperatorState, ScalarName, StateMap, StateScalar};
 use crate::exec::operators::clock;
-use crate::exec::splits::SplitActivity;
+use crate::exec::splits::{SplitActivity, TimedBacklog};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::plan::event_time::EventTime;
 
@@ -36,9 +37,14 @@ pub struct SourceProgress<'a> {
     /// The splits that have had rows in this batch, and the greatest time of those that were not late.
     read: BTreeSet<u32>,
     latest_of_batch: i64,
+    queued_files: QueuedFiles,
     /// The partitions that have no backlog, as of the last batch, and whether no split has one.
     caught_up_partitions: Vec<u32>,
     is_caught_up: bool,
+    /// The clock at the source's last look for new rows, unless that failed. Rows may have come since.
+    looked_at: Option<i64>,
+    /// The latest time of any source whose watermark meets this one's, as of the last batch.
+    pub latest_of_peers: Option<i64>,
     /// The partitions that have been pointed out since their last row. `None` stands for the source.
     pointed_out: BTreeSet<Option<u32>>,
     /// When, by the clock, `idle:` may next move the watermark.
@@ -56,8 +62,11 @@ impl<'a> SourceProgress<'a> {
             now: None,
             read: BTreeSet::new(),
             latest_of_batch: i64::MIN,
+            queued_files: QueuedFiles::default(),
             caught_up_partitions: Vec::new(),
             is_caught_up: false,
+            looked_at: None,
+            latest_of_peers: None,
             pointed_out: BTreeSet::new(),
             // Something may have become idle since the last run.
             next_idle_check: plan.idle.map(|_| i64::MIN),
@@ -68,7 +77,7 @@ impl<'a> SourceProgress<'a> {
         self.watermark.get().unwrap_or(NO_WATERMARK)
     }
 
-    pub fn now(&mut self) -> i64 {
+    fn now(&mut self) -> i64 {
         *self.now.get_or_insert_with(clock)
     }
 
@@ -85,6 +94,7 @@ impl<'a> SourceProgress<'a> {
         self.read.insert(split);
         if latest > i64::MIN {
             self.splits.set(latest_key(split), latest);
+            self.queued_files.advance(split, latest);
             self.latest_of_batch = self.latest_of_batch.max(latest);
         }
     }
@@ -114,24 +124,52 @@ impl<'a> SourceProgress<'a> {
         }
     }
 
+    fn note_files(&mut self, backlog: &TimedBacklog) {
+        if let Some(files) = &backlog.unread.listed_files {
+            self.queued_files.replace(files);
+            for &file in files {
+                self.queued_files.advance(file, self.latest_in(file));
+            }
+        }
+        for &file in &backlog.unread.finished_files {
+            self.queued_files.remove(file);
+        }
+        for &(file, time) in &backlog.first_times {
+            self.queued_files.advance(file, time);
+        }
+    }
+
+    /// The clock from which a partition, or with `None` the source, is idle if a look finds no backlog.
+    fn idle_from(&self, partition: Option<u32>) -> Option<i64> {
+        Some(self.last_row_clock_of(partition).saturating_add(self.plan.idle?))
+    }
+
+    /// A partition must be one that has no backlog.
+    fn is_idle(&self, partition: Option<u32>) -> bool {
+        let (Some(idle_from), Some(looked_at)) = (self.idle_from(partition), self.looked_at) else { return false };
+        looked_at >= idle_from && (partition.is_some() || self.is_caught_up)
+    }
+
     /// Says how far the source has got by itself.
-    pub fn end_batch(&mut self, activity: &SplitActivity, has_ended: bool) -> SourceTime {
+    pub fn end_batch(&mut self, activity: &SplitActivity, backlog: &TimedBacklog) -> SourceTime {
         let now = self.now();
         self.note_clocks(activity, now);
         if self.latest_of_batch > self.latest.get().unwrap_or(i64::MIN) {
             self.latest.set(self.latest_of_batch);
         }
-        self.is_caught_up = activity.waiting.is_empty();
-        self.caught_up_partitions =
-            activity.awaited.difference(&activity.waiting).map(|split| split.number()).collect();
+        self.note_files(backlog);
+        let (slowest_file, waiting) = (self.queued_files.least_time(), &backlog.unread.others);
+        self.looked_at = backlog.unread.looked_at;
+        self.is_caught_up = slowest_file.is_none() && waiting.is_empty();
+        let partitions = activity.awaited.iter().map(|split| split.number());
+        self.caught_up_partitions = partitions.filter(|split| !waiting.contains(split)).collect();
 
-        let is_idle = |partition| self.plan.idle.is_some_and(|idle| now - self.last_row_clock_of(partition) >= idle);
-        let awaited = self.caught_up_partitions.iter().copied().filter(|&split| !is_idle(Some(split)));
-        let holding_back = activity.waiting.iter().map(|split| split.number()).chain(awaited);
-        let reached = holding_back.map(|split| self.latest_in(split)).min().or(self.latest.get());
-        let activity = if has_ended {
+        let awaited = self.caught_up_partitions.iter().filter(|&&split| !self.is_idle(Some(split)));
+        let times = waiting.iter().chain(awaited).map(|&split| self.latest_in(split));
+        let reached = times.chain(slowest_file).min().or(self.latest.get());
+        let activity = if !activity.ended.is_empty() {
             Activity::Ended
-        } else if self.is_caught_up && is_idle(None) {
+        } else if self.is_idle(None) {
             Activity::Idle
         } else {
             Activity::Active
@@ -142,30 +180,34 @@ impl<'a> SourceProgress<'a> {
             latest: self.latest.get(),
             lateness: self.plan.lateness,
             last_row_clock: self.last_row_clock_of(None),
+            looked_at: self.looked_at,
         }
     }
 
-    /// The source, or a partition, if it has just turned out to have kept others waiting for long. The words go before the
-    /// name of the source.
-    pub fn newly_quiet(&mut self, latest_of_peers: Option<i64>) -> Option<String> {
+    /// The source, or some partitions, if they have just turned out to have kept others waiting for long. The words go
+    /// before the name of the source.
+    pub fn newly_quiet(&mut self, now: i64) -> Option<String> {
         if self.plan.idle.is_some() {
             return None;
         }
-        let now = self.now();
         let is_quiet = |partition| now - self.last_row_clock_of(partition) >= QUIET_NOTICE_AFTER;
-        let quiet = if self.is_caught_up && is_quiet(None) {
-            if latest_of_peers <= self.latest.get() {
-                return None;
-            }
-            None
-        } else {
-            let mut partitions = self.caught_up_partitions.iter().map(|&split| Some(split));
-            partitions.find(|partition| is_quiet(*partition) && !self.pointed_out.contains(partition))?
-        };
-        if !self.pointed_out.insert(quiet) {
-            return None;
+        let mut quiet = Vec::new();
+        let passed = self.watermark().saturating_add(self.plan.lateness);
+        if self.latest.get() > Some(passed) {
+            let slowest = self.caught_up_partitions.iter().copied().filter(|&split| self.latest_in(split) <= passed);
+            quiet.extend(slowest.filter(|&split| is_quiet(Some(split))));
         }
-        Some(quiet.map_or_else(String::new, |partition| format!("partition {partition} of ")))
+        if quiet.is_empty() {
+            let keeps_peers_waiting = self.is_caught_up && is_quiet(None) && self.latest_of_peers > self.latest.get();
+            return if keeps_peers_waiting && self.pointed_out.insert(None) { Some(String::new()) } else { None };
+        }
+        quiet.retain(|&split| self.pointed_out.insert(Some(split)));
+        let numbers: Vec<String> = quiet.iter().map(u32::to_string).collect();
+        match &numbers[..] {
+            [] => None,
+            [number] => Some(format!("partition {number} of ")),
+            _ => Some(format!("partitions {} of ", numbers.join(", "))),
+        }
     }
 
     /// Ends the batch. While all sources are quiet, the clock moves the watermark, and is read every second.
@@ -180,10 +222,66 @@ impl<'a> SourceProgress<'a> {
 
         let now = self.now();
         self.now = None;
-        let Some(idle) = self.plan.idle else { return };
+        if self.plan.idle.is_none() {
+            return;
+        }
         let splits = self.caught_up_partitions.iter().map(|&split| Some(split)).chain([None]);
-        let idle_at = splits.map(|partition| self.last_row_clock_of(partition).saturating_add(idle));
+        let idle_from = splits.filter(|&split| !self.is_idle(split)).filter_map(|split| self.idle_from(split));
+        // One whose time has come waits only for a look that finds no backlog.
+        let checks = idle_from.map(|time| if time > now { time } else { now + SECOND });
         let next_tick = if are_all_quiet { Some(now + SECOND) } else { None };
-        self.next_idle_check = idle_at.filter(|&time| time > now).chain(next_tick).min();
+        self.next_idle_check = checks.chain(next_tick).min();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::Type;
+    use crate::exec::splits::SplitId;
+    use crate::plan::Fields;
+    use crate::sources::UnreadSplits;
+
+    fn plan(idle: Option<i64>) -> EventTime {
+        let time = Fields::default().add("at", Type::Timestamp);
+        EventTime { time, lateness: 0, max_ahead: 0, idle, late: None, state: None }
+    }
+
+    /// Runs a batch of a topic of three partitions, none with a backlog, and gives the watermark. Clocks are in seconds.
+    fn run_batch(progress: &mut SourceProgress, now: i64, looked_at: Option<i64>, rows: &[(u32, i64)]) -> Watermark {
+        progress.now = Some(now * SECOND);
+        for &(partition, time) in rows {
+            progress.note_rows(partition, time);
+        }
+        let awaited = (0..3).map(|partition| SplitId::new(Default::default(), partition)).collect();
+        let unread = UnreadSplits { looked_at: looked_at.map(|at| at * SECOND), ..UnreadSplits::default() };
+        let backlog = TimedBacklog { unread, first_times: Vec::new() };
+        let time = progress.end_batch(&SplitActivity { awaited, ..SplitActivity::default() }, &backlog);
+        progress.advance_to(time.watermark, false);
+        progress.watermark()
+    }
+
+    #[test]
+    fn a_partition_is_idle_only_by_a_look_that_succeeded_after_its_time() {
+        let plan = plan(Some(10 * SECOND));
+        let mut progress = SourceProgress::load(&plan, &OperatorState::unsaved()).unwrap();
+        assert_eq!(run_batch(&mut progress, 0, Some(0), &[(0, 50), (1, 5), (2, 70)]), 5);
+        assert_eq!(run_batch(&mut progress, 20, None, &[(0, 60)]), 5);
+        assert_eq!(progress.next_idle_check, Some(21 * SECOND));
+        assert_eq!(run_batch(&mut progress, 21, Some(9), &[]), 5);
+        assert_eq!(run_batch(&mut progress, 22, Some(21), &[]), 60);
+    }
+
+    #[test]
+    fn the_partitions_that_are_waited_for_are_pointed_out_once_with_no_further_batch() {
+        let plan = plan(None);
+        let mut progress = SourceProgress::load(&plan, &OperatorState::unsaved()).unwrap();
+        assert_eq!(progress.newly_quiet(100 * SECOND), None);
+        run_batch(&mut progress, 0, Some(0), &[(1, 50)]);
+        assert_eq!(progress.newly_quiet(59 * SECOND), None);
+        assert_eq!(progress.newly_quiet(60 * SECOND).unwrap(), "partitions 0, 2 of ");
+        assert_eq!(progress.newly_quiet(61 * SECOND), None);
+        run_batch(&mut progress, 70, Some(70), &[(0, 40), (2, 60)]);
+        assert_eq!(progress.newly_quiet(130 * SECOND).unwrap(), "partition 0 of ");
     }
 }

@@ -155,6 +155,20 @@ impl PathPattern {
         found
     }
 
+    /// Whether the directory that its files would be in is not there, as when a file system is away. `has_held_files` says
+    /// whether a path is known to have been a directory.
+    pub fn lacks_directory(&self, has_held_files: impl Fn(&Path) -> bool) -> bool {
+        let is_there = |path: &Path| path.as_os_str().is_empty() || is_directory(path);
+        if self.glob.is_some() {
+            let fixed = self.literal.ancestors().find(|above| !above.to_string_lossy().contains(WILDCARDS));
+            return !fixed.is_none_or(is_there);
+        }
+        if storage::for_path(&self.text).kind(Path::new(&self.text)).is_some() {
+            return false;
+        }
+        self.text.ends_with('/') || !self.literal.parent().is_none_or(is_there) || has_held_files(&self.literal)
+    }
+
     /// As [`PathPattern::matches`], however the two paths are written. A `target` that ends in `/` stands for the files in it.
     pub fn would_read(&self, target: &str) -> bool {
         let (fixed, rest) = match self.glob.as_ref().map(Pattern::as_str) {

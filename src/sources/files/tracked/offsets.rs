@@ -24,6 +24,7 @@ use crate::support::IoError;
 const VERSION: u32 = 1;
 const VERSION_KEY: &str = "version";
 const SKIPPED_KEY: &str = "skipped_until";
+const NEXT_ID_KEY: &str = "next_file";
 const FILE_PREFIX: &str = "file:";
 const IGNORED_PREFIX: &str = "passed:";
 
@@ -240,9 +241,11 @@ impl FileOffsets {
                 offsets.ignored.insert(path.to_owned().into(), parse(key, text)?);
             } else if key == SKIPPED_KEY {
                 offsets.skipped_until = Some(parse(key, text)?);
+            } else if key == NEXT_ID_KEY {
+                offsets.next_id = parse(key, text)?;
             }
         }
-        offsets.next_id = offsets.files.last_key_value().map_or(0, |(id, _)| id + 1);
+        offsets.next_id = offsets.next_id.max(offsets.files.last_key_value().map_or(0, |(id, _)| id + 1));
         Ok(offsets)
     }
 
@@ -304,7 +307,10 @@ impl FileOffsets {
     }
 
     pub fn remove(&mut self, id: FileId) {
-        self.files.remove(&id);
+        // `event_time` may have saved a time under the id of a file that gave rows, so no later run may use that id again.
+        if self.files.remove(&id).is_some_and(|entry| !entry.is_unread()) {
+            self.set(NEXT_ID_KEY, to_text(&self.next_id));
+        }
         self.changed_files.insert(id);
     }
 
@@ -349,6 +355,18 @@ impl FileOffsets {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_id_of_a_file_that_was_read_is_not_used_again() {
+        let entry = concat!(
+            r#"{"path":"a","stamp":{"inode":1,"size":2,"mtime":3,"ctime":4},"state":"read","start":0,"#,
+            r#""first_row":{"len":1,"hash":5},"read":{"len":2,"crc":null,"head":0,"tail":0,"last":0,"marks":""}}"#,
+        );
+        let mut offsets = FileOffsets::load(&[("file:7".to_owned(), entry.to_owned())].into()).unwrap();
+        offsets.remove(7);
+        let progress = offsets.take_changes().into_iter().filter_map(|(key, text)| Some((key, text?))).collect();
+        assert_eq!(FileOffsets::load(&progress).unwrap().next_id, 8);
+    }
 
     /// Checkpoints hold these keys, whatever the fields are called here.
     #[test]

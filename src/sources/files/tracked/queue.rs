@@ -17,8 +17,9 @@ use super::matcher::refresh;
 use super::offsets::{FileEntry, FileId, FileOffsets, ReadState, StoredPath, is_recent};
 use super::probe::Prober;
 use super::status::{Notice, entry_notice, ignored_notices};
-use crate::formats::{Found, Limit, Slice};
-use crate::sources::{Divisibility, Resume, Split};
+use crate::formats::{Found, Limit, Morsels, Slice};
+use crate::sources::unread::{clock, first_rows};
+use crate::sources::{Divisibility, Resume, Split, UnreadSplits};
 use crate::storage::FileStat;
 use crate::support::IoError;
 
@@ -27,7 +28,7 @@ const ROTATION_GRACE: Duration = Duration::from_secs(1);
 /// How often in a row the files may turn out to have changed, before that counts as a fault.
 const MAX_RETRIES: usize = 200;
 /// Stands for the files that have no entry yet, and so no id. The ids of pipes are above it.
-const UNDECIDED_SPLIT: u32 = u32::MAX / 2;
+pub const UNDECIDED_SPLIT: u32 = u32::MAX / 2;
 
 pub struct FileQueue {
     paths: Arc<TrackedPaths>,
@@ -47,6 +48,10 @@ pub struct FileQueue {
     interrupted: Vec<(FileId, String, FileStat)>,
     /// Whether to discover again once the queue is empty.
     has_undecided: bool,
+    /// The clock at the start of the last discovery, unless a directory was missing then.
+    looked_at: Option<i64>,
+    /// The files that were finished since `event_time` was last told. `None` if it must be told of all files again.
+    newly_finished: Option<Vec<u32>>,
     links: Vec<StoredPath>,
     pub notices: Vec<String>,
     /// Each kind of notice is given once about a file.
@@ -68,6 +73,8 @@ impl FileQueue {
             opened: HashSet::new(),
             interrupted: Vec::new(),
             has_undecided: false,
+            looked_at: None,
+            newly_finished: None,
             links: Vec::new(),
             notices: Vec::new(),
             notified: HashSet::new(),
@@ -77,7 +84,9 @@ impl FileQueue {
     /// Looks at all the files.
     pub fn discover(&mut self) -> Result<(), IoError> {
         self.save_position();
+        let looked_at = if self.lacks_directory() { None } else { Some(clock()) };
         let refreshed = refresh(&self.paths, &self.prober, &mut self.offsets, self.accepts_change)?;
+        self.looked_at = looked_at;
         self.refuse_overwritten()?;
         self.opened.retain(|&id| self.offsets.get(id).is_some());
         (self.links, self.has_undecided) = (refreshed.links, refreshed.has_undecided);
@@ -100,6 +109,12 @@ impl FileQueue {
         let notices = idle.filter_map(|(_, entry)| entry_notice(entry)).chain(ignored_notices(&self.offsets));
         self.notify(notices.collect::<Vec<_>>());
         Ok(())
+    }
+
+    fn lacks_directory(&self) -> bool {
+        let has_held_files =
+            |path: &Path| self.offsets.entries().any(|(_, entry)| entry.source_path().path().parent() == Some(path));
+        self.paths.patterns.iter().any(|pattern| pattern.lacks_directory(has_held_files))
     }
 
     /// Fails unless each interrupted file was found whole, or may yet be.
@@ -152,6 +167,7 @@ impl FileQueue {
         self.queue = waiting.into_iter().map(|(id, entry)| (id, bytes(id, entry))).collect();
         self.queued_bytes = self.queue.iter().map(|(_, bytes)| bytes).sum();
         self.held_bytes = idle.iter().map(|(_, entry)| entry.held_bytes()).sum();
+        self.newly_finished = None;
     }
 
     /// The file that has a row ready for [`FileQueue::take`], if any has.
@@ -229,6 +245,11 @@ impl FileQueue {
         });
         self.held_bytes += self.offsets.get(id).map_or(0, FileEntry::held_bytes);
         self.notify(self.offsets.get(id).and_then(entry_notice));
+        if !self.offsets.get(id).is_some_and(|entry| self.has_work(entry))
+            && let Some(finished) = &mut self.newly_finished
+        {
+            finished.push(id as u32);
+        }
     }
 
     pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
@@ -279,6 +300,33 @@ impl FileQueue {
             splits.push(UNDECIDED_SPLIT);
         }
         splits
+    }
+
+    pub fn take_unread_splits(&mut self) -> UnreadSplits {
+        let mut unread = UnreadSplits { looked_at: self.looked_at, ..UnreadSplits::default() };
+        let current = self.current_id();
+        if let Some(finished) = self.newly_finished.replace(Vec::new()) {
+            unread.finished_files = finished;
+        } else {
+            let waiting = self.offsets.entries().filter(|(id, entry)| self.has_work(entry) && Some(*id) != current);
+            unread.listed_files = Some(waiting.map(|(id, _)| id).chain(current).map(|id| id as u32).collect());
+        }
+        if self.has_undecided && (current.is_some() || !self.queue.is_empty()) {
+            unread.others.insert(UNDECIDED_SPLIT);
+        }
+        unread
+    }
+
+    /// The name and the first rows of a file of which none has been read.
+    pub fn preview(&self, id: FileId) -> Option<(String, Morsels)> {
+        let entry = self.offsets.get(id).filter(|entry| entry.is_unread())?;
+        let mut cursor = TrackedCursor::open(entry, &self.prober, self.is_final(entry)).ok()??;
+        let name = cursor.opened.file.name.clone();
+        let rows = first_rows(move |limit| match cursor.find_row()? {
+            Found::Row => cursor.take(limit).map(Some),
+            _ => Ok(None),
+        });
+        Some((name, rows))
     }
 
     fn notify(&mut self, notices: impl IntoIterator<Item = Notice>) {

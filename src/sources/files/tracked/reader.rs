@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 use super::listing::{ListedFile, TrackedPaths};
 use super::pipe::PipeSplit;
 use super::probe::Prober;
-use super::queue::FileQueue;
+use super::queue::{FileQueue, UNDECIDED_SPLIT};
 use super::watch::Watch;
-use crate::formats::{Limit, Slice};
+use crate::formats::{Limit, Morsels, Slice};
 use crate::sources::stored_fields::StoredFields;
-use crate::sources::{Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, Waiting};
+use crate::sources::unread::clock;
+use crate::sources::{
+    Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, UnreadSplits, Waiting,
+};
 use crate::support::IoError;
 
 pub struct TrackedReader {
@@ -90,6 +93,18 @@ impl TrackedReader {
 
     fn waiting_bytes(&self) -> u64 {
         self.files.waiting_bytes() + self.pipes.iter().map(PipeSplit::waiting_bytes).sum::<u64>()
+    }
+
+    fn waiting_pipes(&self) -> Vec<u32> {
+        let mut splits = Vec::new();
+        for (position, pipe) in self.pipes.iter().enumerate() {
+            // A run that ends reads all of a pipe, so its result must not depend on what has come so far.
+            let has_rows = if self.watch.is_some() { pipe.waiting_bytes() > 0 } else { !pipe.has_ended() };
+            if has_rows {
+                splits.push(pipe_id(position));
+            }
+        }
+        splits
     }
 
     /// Whether `every:` holds the next batch back.
@@ -171,15 +186,25 @@ impl SplitReader for TrackedReader {
     }
 
     fn backlog(&self) -> Backlog {
-        let mut splits = self.files.waiting_splits();
-        for (position, pipe) in self.pipes.iter().enumerate() {
-            // A run that ends reads all of a pipe, so its result must not depend on what has come so far.
-            let has_rows = if self.watch.is_some() { pipe.waiting_bytes() > 0 } else { !pipe.has_ended() };
-            if has_rows {
-                splits.push(pipe_id(position));
-            }
+        Backlog { bytes: self.backlog_bytes(), splits: [self.files.waiting_splits(), self.waiting_pipes()].concat() }
+    }
+
+    fn take_unread_splits(&mut self) -> UnreadSplits {
+        let mut unread = self.files.take_unread_splits();
+        // A pipe is read all the time.
+        if self.paths.patterns.is_empty() {
+            unread.looked_at = Some(clock());
         }
-        Backlog { bytes: self.backlog_bytes(), splits }
+        unread.others.extend(self.waiting_pipes());
+        // The error may have hidden a file, whose rows must not be late in the run that gets past it.
+        if self.later_error.is_some() {
+            unread.others.insert(UNDECIDED_SPLIT);
+        }
+        unread
+    }
+
+    fn preview(&self, file: u32) -> Option<(String, Morsels)> {
+        self.files.preview(file.into())
     }
 
     fn backlog_bytes(&self) -> u64 {

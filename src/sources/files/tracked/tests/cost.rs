@@ -72,5 +72,8 @@ fn a_small_batch_does_not_go_through_all_the_files_that_wait() {
         fixture.step(&mut reader).unwrap();
         let backlog = reader.reader.backlog();
         assert_eq!((backlog.bytes, backlog.splits.len() as u64), (3 * left, left.min(2)));
+        let unread = reader.reader.take_unread_splits();
+        let changes = (unread.listed_files.map(|files| files.len()), unread.finished_files.len());
+        assert_eq!(changes, if left == 49 { (Some(49), 0) } else { (None, 1) });
     }
 }
