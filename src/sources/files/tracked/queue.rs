@@ -84,9 +84,9 @@ impl FileQueue {
     /// Looks at all the files.
     pub fn discover(&mut self) -> Result<(), IoError> {
         self.save_position();
-        let looked_at = if self.lacks_directory() { None } else { Some(clock()) };
+        let started_at = clock();
         let refreshed = refresh(&self.paths, &self.prober, &mut self.offsets, self.accepts_change)?;
-        self.looked_at = looked_at;
+        self.looked_at = if self.lacks_directory() { None } else { Some(started_at) };
         self.refuse_overwritten()?;
         self.opened.retain(|&id| self.offsets.get(id).is_some());
         (self.links, self.has_undecided) = (refreshed.links, refreshed.has_undecided);
@@ -111,7 +111,12 @@ impl FileQueue {
         Ok(())
     }
 
+    /// Whether the files that were not found may only be out of reach. It costs no system call if all were found.
     fn lacks_directory(&self) -> bool {
+        let present = self.offsets.present().count();
+        if present > 0 && present == self.offsets.entries().count() {
+            return false;
+        }
         let has_held_files =
             |path: &Path| self.offsets.entries().any(|(_, entry)| entry.source_path().path().parent() == Some(path));
         self.paths.patterns.iter().any(|pattern| pattern.lacks_directory(has_held_files))
