@@ -34,6 +34,7 @@ mod spilling;
 mod state;
 mod support;
 mod terminal;
+mod timed_sources;
 mod tools;
 mod watermarks;
 mod windows;

@@ -92,7 +92,7 @@ impl Binder<'_> {
                 .help("add `, keep: 1h` to give that row, with nulls, once its key has been quiet for an hour"));
             }
             let mut timed = RunningTiming { time, keep, carried: stream.row.ids().to_vec(), states: Vec::new() };
-            let held = definition_format::named_fields(&self.plan.fields, &running.pending_fields(&timed));
+            let held = definition_format::named_fields(&self.plan.fields, &timed.carried);
             let definition = definition_format::running(&self.definitions, keys, items, &held, frame, keep);
             let tables = running.held_types(&timed, &self.plan.fields);
             timed.states = self.add_log_states("running", &[stream.node], tables, &definition);

@@ -79,7 +79,11 @@ impl Binder<'_> {
     pub(super) fn add_join_states(&mut self, pending: &mut PendingJoin, written: &ast::Join, verb: Verb) {
         let join = &pending.join;
         let Some(timed) = &join.timed else { return };
-        let held = [LEFT, RIGHT].map(|port| definition_format::named_fields(&self.plan.fields, &join.reads(port)));
+        let held = [LEFT, RIGHT].map(|port| {
+            // Whether the time is a named field depends on its source's type, so it is left out.
+            let sources: Vec<FieldId> = join.keys.iter().chain(&join.others).filter_map(|column| column.sources[port]).collect();
+            definition_format::named_fields(&self.plan.fields, &sources)
+        });
         let definition = definition_format::join(&self.definitions, written, verb, timed, held);
         let inputs = [LEFT, RIGHT].map(|port| pending.sides[port].node);
         let states = self.add_log_states("join", &inputs, join.held_types(&self.plan.fields), &definition);

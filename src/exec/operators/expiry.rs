@@ -131,7 +131,7 @@ impl Expiry {
         if self.sources.is_empty() {
             return now;
         }
-        driver.input_watermark().min(self.source_times.of(&self.sources).time_reached(now))
+        driver.input_watermark().min(self.source_times.of(&self.sources).time_reached())
     }
 
     /// The keys that were stored without `keep:` count as written at this time.
