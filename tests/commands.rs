@@ -26,7 +26,10 @@ fn ops(holder: &Value) -> Vec<&str> {
 #[test]
 fn only_run_creates_files() {
     let folder = report_folder();
-    assert_eq!(folder.trq(&["check", "report.trq"]).text(), "sink csv \"new/out.csv\"\n  k: string\n  total: int\n");
+    assert_eq!(
+        folder.trq(&["check", "report.trq"]).text(),
+        "sink csv \"new/out.csv\"\n  k: string\n  total: int\n  # depends on batches: `aggregate` starts afresh in each batch\n"
+    );
     folder.trq(&["explain", "report.trq"]).exits(0, &[]);
     assert_eq!(folder.names("."), ["in.csv", "report.trq"]);
     assert_eq!(folder.trq(&["run", "report.trq"]).text(), "");

@@ -44,6 +44,27 @@ const SINKS_AND_WINDOWS: &str = "
     | sort window_end, key
     | into jsonl('out/windows/');";
 
+/// Over `ONE_FILE`, each of these holds rows from the first batch that the second needs.
+const TIMED: &str = "
+    let timed = from events | event_time from_unix(second), late: csv('out/late.csv');
+    from timed | dedupe key, within: 20s | project id | into csv('out/dedupe.csv');
+    from timed | left_join timed on key, within: [1s, 20s], prefix: 'b_' | project id, b_id | into csv('out/join.csv');
+    from timed
+    | asof_join (from timed | filter id == 1 | map first = id)
+    | project id, first
+    | into csv('out/asof.csv');
+    from timed
+    | running total = sum(id), next = lead(id), keep: 1m
+    | project id, total, next
+    | into csv('out/running.csv');
+    from timed
+    | window tumbling(10s)
+    | aggregate ids = sum(id)
+    | window tumbling(20s)
+    | aggregate ids = collect(ids)
+    | project ids
+    | into csv('out/windows.csv');";
+
 struct Trial {
     program: String,
     _input: Folder,
@@ -156,4 +177,21 @@ fn file_sinks_and_open_windows_survive_every_crash() {
     assert_eq!(sinks[0], rows);
     assert_eq!(sinks[1..].iter().map(|windows| windows.lines().count()).collect::<Vec<_>>(), [1, 6]);
     assert!(sinks[2].starts_with(r#"{"window_start":"1970-01-01T00:00:00Z","#) && sinks[2].contains(r#""ids":[1,4]"#));
+}
+
+#[test]
+fn what_timed_operators_hold_survives_every_crash() {
+    let steps = ["after a batch is committed to the checkpoint", "after a sink has recovered"];
+    let results = Trial::new(&ONE_FILE, &format!("{ONE_STORE}{TIMED}")).survives_every_crash(&steps);
+    assert_eq!(results.states, STATES);
+    for (name, rows) in [
+        ("late", "id,key,second / 3,a, / 6,b,"),
+        ("dedupe", "id / 1 / 2 / 5"),
+        ("join", "id,b_id / 1,4 / 2, / 4, / 5,"),
+        ("asof", "id,first / 1,1 / 2,1 / 4,1 / 5,1"),
+        ("running", "id,total,next / 1,1,2 / 2,3,4 / 4,7,5 / 5,12,"),
+        ("windows", r#"ids / "[1,6]" / [5]"#),
+    ] {
+        assert_eq!(results.sinks[&format!("out/{name}.csv")], rows.replace(" / ", "\n") + "\n");
+    }
 }

@@ -31,6 +31,7 @@ mod processes;
 mod serving;
 mod spilling;
 mod state;
+mod streams;
 mod support;
 mod terminal;
 mod tools;

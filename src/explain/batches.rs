@@ -61,6 +61,17 @@ impl BatchDependence {
             None => "does not depend on batches".into(),
         }
     }
+
+    /// A sentence about the state that an operator writes.
+    pub fn describe_state(&self, plan: &Plan, writer: NodeId) -> String {
+        let input = plan.input(writer);
+        match &self.0[&input] {
+            Facts { cause: None, unordered_by: Some(step), .. } if plan[writer].verb != Verb::Persist => {
+                format!("depends on batches: the order of arrival {step} decides which row of a key is the last")
+            }
+            _ => self.describe(input),
+        }
+    }
 }
 
 fn cause_in(plan: &Plan, node: &Node, input: &Facts) -> Option<String> {
@@ -101,6 +112,9 @@ fn cause_in(plan: &Plan, node: &Node, input: &Facts) -> Option<String> {
         Op::Join(join) if join.timed.is_some() => None,
         Op::Join(_) => Some(format!("`{verb}` matches rows only within a batch")),
         // What it gives on the way is told by the operator that stores its rows.
+        Op::Aggregate(aggregate) if aggregate.resumes.is_some() && aggregate.has_reducer() => {
+            by_arrival("what a reducer gives")
+        }
         Op::Aggregate(aggregate) if aggregate.resumes.is_some() => None,
         Op::Persist(_) if verb == Verb::Persist => {
             Some("`persistent_aggregate` gives its totals after each batch".into())

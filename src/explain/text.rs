@@ -193,7 +193,7 @@ pub fn outputs_text(plan: &Plan) -> String {
         text += &listed(&title, &[&schema.keys[..], &schema.values].concat());
         let writes_it = |node: &NodeId| matches!(&plan[*node].op, Op::Persist(persist) if persist.state == id);
         if let Some(writer) = plan.upstream_first().into_iter().find(writes_it) {
-            text += &format!("  # {}\n", dependence.describe(plan.input(writer)));
+            text += &format!("  # {}\n", dependence.describe_state(plan, writer));
         }
     }
     plan.secrets.hide(&text)

@@ -99,9 +99,13 @@ pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> State
         Role::Held => format!("an operator has changed since the rows that it holds were saved in {store}"),
         _ => format!("the state `{}` in {store} no longer matches the program", state.name),
     };
-    let error = StateError::new(message)
-        .help(format!("stored:  {}", describe(stored, &state.schema)))
-        .help(format!("program: {}", describe(&state.schema, stored)));
+    // The layout of held rows means nothing to a user, and is shown only if nothing else differs.
+    let [old, new] = if state.role == Role::Held && stored.definition != state.schema.definition {
+        [stored.definition.clone(), state.schema.definition.clone()]
+    } else {
+        [describe(stored, &state.schema), describe(&state.schema, stored)]
+    };
+    let error = StateError::new(message).help(format!("stored:  {old}")).help(format!("program: {new}"));
     match state.role {
         Role::Window => error.help("`--accept-change` discards the open windows, and goes on with the new ones"),
         Role::Held => {

@@ -60,8 +60,9 @@ fn name_if_per_batch(operator: &Operator) -> Option<&'static str> {
     })
 }
 
-fn help_across_batches(name: &str) -> &'static str {
+fn help_across_batches(name: &str, timing: Timing) -> &'static str {
     match name {
+        "running" if timing.is_timed() => "to go on from batch to batch in order of time, leave out `by`",
         "distinct" => "to drop a row that came in any earlier batch, write `dedupe KEYS`",
         "running" => {
             "to go on from batch to batch in order of time, put `event_time` after the source and leave out `by`"
@@ -92,8 +93,12 @@ impl Binder<'_> {
         if name != "partition_aggregate" && self.groups_by_window(stream, keys) {
             return;
         }
-        let message = format!("`{name}` starts afresh in each batch, so its result depends on where batches are cut");
-        self.warnings.push(Diagnostic::at(step.span, message).help(help_across_batches(name)));
+        // A query or a table reads its sources as one batch, unless they ask for several.
+        if !self.is_side_plan || stream.batched_by.is_some() {
+            let message =
+                format!("`{name}` starts afresh in each batch, so its result depends on where batches are cut");
+            self.warnings.push(Diagnostic::at(step.span, message).help(help_across_batches(name, stream.timing)));
+        }
         stream.timing = Timing::EndedBy(step.span);
     }
 
@@ -102,7 +107,8 @@ impl Binder<'_> {
         let consequence =
             if name == "distinct" { "so a row may come again in a later one" } else { "and starts anew in the next" };
         let warning = Diagnostic::at(span, format!("`{name}` works within each batch, {consequence}"));
-        self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help_across_batches(name)));
+        let help = help_across_batches(name, stream.timing);
+        self.warnings.push(warning.related(source, "this goes on from batch to batch").help(help));
     }
 
     fn groups_by_window(&self, stream: &Stream, keys: &[Item]) -> bool {
@@ -111,7 +117,23 @@ impl Binder<'_> {
             let name = key.value.as_name()?;
             stream.row.find(&name.text, name.span, &self.plan.fields).ok()
         };
-        keys.iter().filter_map(field).any(|key| bounds.contains(&key))
+        keys.iter().filter_map(field).any(|key| bounds.contains(&self.field_before_renaming(stream, key)))
+    }
+
+    /// The field of the stream's last window that this one is a copy of, or else the last that it can be traced to.
+    fn field_before_renaming(&self, stream: &Stream, mut field: FieldId) -> FieldId {
+        let mut id = stream.node;
+        while !matches!(self.plan[id].op, Op::Window(_)) {
+            if let Op::Each(assignments) = &self.plan[id].op {
+                for (assigned, value) in assignments.iter().rev() {
+                    if *assigned == field {
+                        field = value.as_field().unwrap_or(field);
+                    }
+                }
+            }
+            id = self.plan.input(id);
+        }
+        field
     }
 
     /// The field with each row's time, if the stream is timed. The stream's last operator then gives that field.
