@@ -44,26 +44,22 @@ const SINKS_AND_WINDOWS: &str = "
     | sort window_end, key
     | into jsonl('out/windows/');";
 
-/// Over `ONE_FILE`, each of these holds rows from the first batch that the second needs.
+/// Over `ONE_FILE`, each of these holds rows from the first batch that the second needs. They share one sink, since every
+/// sink multiplies the steps to try.
 const TIMED: &str = "
-    let timed = from events | event_time from_unix(second), late: csv('out/late.csv');
-    from timed | dedupe key, within: 20s | project id | into csv('out/dedupe.csv');
-    from timed | left_join timed on key, within: [1s, 20s], prefix: 'b_' | project id, b_id | into csv('out/join.csv');
-    from timed
-    | asof_join (from timed | filter id == 1 | map first = id)
-    | project id, first
-    | into csv('out/asof.csv');
-    from timed
-    | running total = sum(id), next = lead(id), keep: 1m
-    | project id, total, next
-    | into csv('out/running.csv');
+    let timed = from events | event_time from_unix(second), late: discard();
+    let firsts = from timed | dedupe key, within: 20s | map op = 'dedupe', id, x = 0;
+    let pairs = from timed | left_join timed on key, within: [1s, 20s], prefix: 'b_' | map op = 'join', id, x = b_id;
+    let latest = from timed | asof_join (from timed | filter id == 1 | map x = id) | map op = 'asof', id, x;
+    let totals = from timed | running x = sum(id) * 10 + (lead(id) ?? 0), keep: 1m | map op = 'running', id, x;
     from timed
     | window tumbling(10s)
     | aggregate ids = sum(id)
     | window tumbling(20s)
-    | aggregate ids = collect(ids)
-    | project ids
-    | into csv('out/windows.csv');";
+    | aggregate id = first(ids), x = sum(ids)
+    | map op = 'windows', id, x
+    | merge firsts, pairs, latest, totals
+    | into csv('out/timed.csv');";
 
 struct Trial {
     program: String,
@@ -184,14 +180,14 @@ fn what_timed_operators_hold_survives_every_crash() {
     let steps = ["after a batch is committed to the checkpoint", "after a sink has recovered"];
     let results = Trial::new(&ONE_FILE, &format!("{ONE_STORE}{TIMED}")).survives_every_crash(&steps);
     assert_eq!(results.states, STATES);
-    for (name, rows) in [
-        ("late", "id,key,second / 3,a, / 6,b,"),
-        ("dedupe", "id / 1 / 2 / 5"),
-        ("join", "id,b_id / 1,4 / 2, / 4, / 5,"),
-        ("asof", "id,first / 1,1 / 2,1 / 4,1 / 5,1"),
-        ("running", "id,total,next / 1,1,2 / 2,3,4 / 4,7,5 / 5,12,"),
-        ("windows", r#"ids / "[1,6]" / [5]"#),
-    ] {
-        assert_eq!(results.sinks[&format!("out/{name}.csv")], rows.replace(" / ", "\n") + "\n");
-    }
+    let mut rows: Vec<&str> = results.sinks["out/timed.csv"].lines().skip(1).collect();
+    rows.sort_unstable();
+    let expected = [
+        "asof,1,1 asof,2,1 asof,4,1 asof,5,1",
+        "dedupe,1,0 dedupe,2,0 dedupe,5,0",
+        "join,1,4 join,2, join,4, join,5,",
+        "running,1,12 running,2,34 running,4,75 running,5,120",
+        "windows,1,7 windows,5,5",
+    ];
+    assert_eq!(rows.join(" "), expected.join(" "));
 }

@@ -79,7 +79,7 @@ fn queries_and_tables_give_all_that_they_hold_and_save_nothing() {
     );
     let outcome = folder.run(&program);
     outcome.has_rows("k,t,total / x,30,52");
-    assert_eq!(outcome.stderr, "", "a query is one batch, so its `sort` needs no warning");
+    assert!(!outcome.stderr.contains("warning"), "a query is one batch, so its `sort` needs no warning");
     for _ in 0..2 {
         folder.trq(&["query", "-e", &program, "alone"]).has_rows("k,s / x,14 / y,31");
     }

@@ -55,7 +55,7 @@ fn a_wrong_name_gets_one_error_and_only_a_near_suggestion() {
         ("aggregate summ(amount)", Some("sum")),
         ("each x = parse_jsn(name, {a: int})", Some("parse_json")),
         ("each x = nmae", Some("name")),
-        ("aggregate mode(amount)", None),
+        ("aggregate kurtosis(amount)", None),
         ("each x = date", None),
         ("each x = count", None),
         ("each x = rank()", None),
