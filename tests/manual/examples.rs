@@ -32,3 +32,16 @@ fn the_rotating_logs_are_counted_once() {
     let statuses: Vec<&str> = failures.lines().filter_map(|row| row.rsplit(',').next()).collect();
     assert_eq!(statuses, ["status", "500", "404", "503"]);
 }
+
+#[test]
+fn the_change_records_delete_and_restore_accounts() {
+    let (folder, program) = (workplace(), &format!("{ROOT}/examples/change_records.trq"));
+    folder.trq(&["run", program]).text();
+    folder.trq(&["query", program, "all"]).has_rows("id,name,plan / 1,Ana,team / 3,Cy,team");
+    let changes = r#"{"seq": 6, "op": "delete", "id": 1}
+{"seq": 7, "op": "insert", "id": 2, "name": "Ben", "plan": "team"}
+"#;
+    folder.append("examples/data/changes.jsonl", changes);
+    folder.trq(&["run", program]).text();
+    folder.trq(&["query", program, "all"]).has_rows("id,name,plan / 2,Ben,team / 3,Cy,team");
+}
