@@ -44,6 +44,23 @@ const SINKS_AND_WINDOWS: &str = "
     | sort window_end, key
     | into jsonl('out/windows/');";
 
+/// Over `ONE_FILE`, each of these holds rows from the first batch that the second needs. They share one sink, since every
+/// sink multiplies the steps to try.
+const TIMED: &str = "
+    let timed = from events | event_time from_unix(second), late: discard();
+    let firsts = from timed | dedupe key, within: 20s | map op = 'dedupe', id, x = 0;
+    let pairs = from timed | left_join timed on key, within: [1s, 20s], prefix: 'b_' | map op = 'join', id, x = b_id;
+    let latest = from timed | asof_join (from timed | filter id == 1 | map x = id) | map op = 'asof', id, x;
+    let totals = from timed | running x = sum(id) * 10 + (lead(id) ?? 0), keep: 1m | map op = 'running', id, x;
+    from timed
+    | window tumbling(10s)
+    | aggregate ids = sum(id)
+    | window tumbling(20s)
+    | aggregate id = first(ids), x = sum(ids)
+    | map op = 'windows', id, x
+    | merge firsts, pairs, latest, totals
+    | into csv('out/timed.csv');";
+
 struct Trial {
     program: String,
     _input: Folder,
@@ -156,4 +173,21 @@ fn file_sinks_and_open_windows_survive_every_crash() {
     assert_eq!(sinks[0], rows);
     assert_eq!(sinks[1..].iter().map(|windows| windows.lines().count()).collect::<Vec<_>>(), [1, 6]);
     assert!(sinks[2].starts_with(r#"{"window_start":"1970-01-01T00:00:00Z","#) && sinks[2].contains(r#""ids":[1,4]"#));
+}
+
+#[test]
+fn what_timed_operators_hold_survives_every_crash() {
+    let steps = ["after a batch is committed to the checkpoint", "after a sink has recovered"];
+    let results = Trial::new(&ONE_FILE, &format!("{ONE_STORE}{TIMED}")).survives_every_crash(&steps);
+    assert_eq!(results.states, STATES);
+    let mut rows: Vec<&str> = results.sinks["out/timed.csv"].lines().skip(1).collect();
+    rows.sort_unstable();
+    let expected = [
+        "asof,1,1 asof,2,1 asof,4,1 asof,5,1",
+        "dedupe,1,0 dedupe,2,0 dedupe,5,0",
+        "join,1,4 join,2, join,4, join,5,",
+        "running,1,12 running,2,34 running,4,75 running,5,120",
+        "windows,1,7 windows,5,5",
+    ];
+    assert_eq!(rows.join(" "), expected.join(" "));
 }

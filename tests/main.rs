@@ -32,6 +32,7 @@ mod processes;
 mod serving;
 mod spilling;
 mod state;
+mod streams;
 mod support;
 mod terminal;
 mod timed_sources;
