@@ -81,9 +81,10 @@ fn only_gets_types(before: &Type, after: &Type) -> bool {
     match (before, after) {
         (Type::Null, _) => true,
         (Type::List(before), Type::List(after)) => only_gets_types(before, after),
-        (Type::Record(before), Type::Record(after)) if before.len() == after.len() => {
-            before.iter().zip(after.iter()).all(|(before, after)| before.name == after.name && only_gets_types(&before.ty, &after.ty))
-        }
+        (Type::Record(before), Type::Record(after)) if before.len() == after.len() => before
+            .iter()
+            .zip(after.iter())
+            .all(|(before, after)| before.name == after.name && only_gets_types(&before.ty, &after.ty)),
         _ => before == after,
     }
 }

@@ -81,7 +81,8 @@ impl Binder<'_> {
         let Some(timed) = &join.timed else { return };
         let held = [LEFT, RIGHT].map(|port| {
             // Whether the time is a named field depends on its source's type, so it is left out.
-            let sources: Vec<FieldId> = join.keys.iter().chain(&join.others).filter_map(|column| column.sources[port]).collect();
+            let sources: Vec<FieldId> =
+                join.keys.iter().chain(&join.others).filter_map(|column| column.sources[port]).collect();
             definition_format::named_fields(&self.plan.fields, &sources)
         });
         let definition = definition_format::join(&self.definitions, written, verb, timed, held);
