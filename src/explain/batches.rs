@@ -54,16 +54,6 @@ impl BatchDependence {
         BatchDependence(all)
     }
 
-    /// A sentence about the state that an operator writes.
-    pub fn describe_state(&self, plan: &Plan, writer: NodeId) -> String {
-        match &plan[writer].op {
-            Op::Persist(persist) if persist.expiry.is_some() => {
-                "depends on batches: `keep:` deletes keys only at the end of a batch".into()
-            }
-            _ => self.describe(plan.input(writer)),
-        }
-    }
-
     /// A sentence about the rows that an operator gives.
     pub fn describe(&self, id: NodeId) -> String {
         match &self.0[&id].cause {
@@ -74,6 +64,9 @@ impl BatchDependence {
 
     /// A sentence about the state that an operator writes.
     pub fn describe_state(&self, plan: &Plan, writer: NodeId) -> String {
+        if matches!(&plan[writer].op, Op::Persist(persist) if persist.expiry.is_some()) {
+            return "depends on batches: `keep:` deletes keys only at the end of a batch".into();
+        }
         let input = plan.input(writer);
         match &self.0[&input] {
             Facts { cause: None, unordered_by: Some(step), .. } if plan[writer].verb != Verb::Persist => {
