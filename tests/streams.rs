@@ -279,8 +279,8 @@ fn explain_says_what_is_held_and_warns_if_that_is_for_ever() {
 fn a_join_goes_on_when_its_sides_get_their_types() {
     let folder = Folder::with(&[("a.csv", "k,at,x\n1,2024-01-01T00:00:00Z,\n"), ("b.csv", "k,seen,y\n")]);
     let program = format!(
-        "{CHECKPOINT} from csv('a.csv') | event_time at
-         | join (from csv('b.csv') | event_time seen) on k, within: 1h | project k, x, y"
+        "{CHECKPOINT} from csv('a.csv', name: 'a') | event_time at
+         | join (from csv('b.csv', name: 'b') | event_time seen) on k, within: 1h | project k, x, y"
     );
     folder.run(&program).exits(0, &[]);
     folder.write("a.csv", "k,at,x\n1,2024-01-01T00:00:00Z,\n1,2024-01-01T00:00:01Z,5\n");

@@ -135,7 +135,7 @@ fn what_is_saved_follows_the_rows_and_not_the_open_windows() {
             peeks: &|_| {},
         };
         let executor = Executor::new(&physical, &endpoints, Settings::default()).unwrap();
-        assert_eq!(state.looked_up.swap(0, Relaxed), 2, "the watermark and the latest time are loaded");
+        assert_eq!(state.looked_up.swap(0, Relaxed), 3, "only the three scalars are looked up");
         for txid in 1..=BATCHES as u64 {
             assert!(executor.next_batch().unwrap());
             executor.run_batch(txid, true).unwrap();
