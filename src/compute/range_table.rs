@@ -394,6 +394,7 @@ fn search(
         for (range, cursor) in ranges.iter_mut().zip(&*lanes) {
             *range = (cursor.next, cursor.end - cursor.next);
             longest = longest.max(range.1);
+            prefetch(sorted.as_ptr().wrapping_add((range.0 + range.1 / 2) as usize));
         }
         while longest > 1 {
             for ((start, len), cursor) in ranges.iter_mut().zip(&*lanes) {
@@ -402,6 +403,7 @@ fn search(
                 *start =
                     std::hint::select_unpredictable(is_before(sorted[middle as usize], cursor.bound), middle, *start);
                 *len -= half;
+                prefetch(sorted.as_ptr().wrapping_add((*start + *len / 2) as usize));
             }
             longest -= longest / 2;
         }

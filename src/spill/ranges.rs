@@ -3,11 +3,12 @@
 //! The bounds of the ranges are chosen from a sample of the keys. Rows whose key is a bound have a range of their own,
 //! which is in order already, so a common key does not make a range that is too large.
 
-use arrow::array::UInt32Array;
+use arrow::array::{Array, UInt32Array};
 use arrow::row::Rows as EncodedKeys;
 
 use super::{MemoryPool, Result, SpillBuffer, part_count, split};
 use crate::compute::order::{KeyEncoder, SplitPoints};
+use crate::compute::ordinals::ordinals;
 use crate::compute::select;
 use crate::data::Rows;
 
@@ -39,7 +40,7 @@ pub struct KeyRange {
 pub fn is_in_order(rows: &SpillBuffer, order: &RowOrder) -> Result<bool> {
     let mut last_key = Vec::new();
     for piece in rows.pieces() {
-        let keys = order.encode_keys(&piece.load()?);
+        let keys = order.encode_keys(&without_rising_middle(piece.load()?, order));
         if !std::iter::once(&last_key[..]).chain(keys.iter().map(|key| key.data())).is_sorted() {
             return Ok(false);
         }
@@ -48,6 +49,17 @@ pub fn is_in_order(rows: &SpillBuffer, order: &RowOrder) -> Result<bool> {
         }
     }
     Ok(true)
+}
+
+/// Just the first row and the last, if one key of ints rises from the one to the other. Those two then tell whether all
+/// are in order, in either direction, and the rest need not be encoded.
+fn without_rising_middle(rows: Rows, order: &RowOrder) -> Rows {
+    let [column] = order.key_columns[..] else { return rows };
+    let key = &rows.columns[column];
+    if rows.len <= 2 || key.null_count() > 0 || !ordinals(key).is_some_and(|ints| ints.is_sorted()) {
+        return rows;
+    }
+    select::take_rows(&rows, &UInt32Array::from(vec![0, rows.len as u32 - 1]))
 }
 
 /// Returns the ranges in order. Rows that tie keep their order. As with [`split`], a task may not call this.
