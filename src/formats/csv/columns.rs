@@ -72,6 +72,11 @@ impl<'a> Cells<'a> {
         self.index.span(self.text.as_bytes(), self.rows[row] as usize + self.position, self.is_last)
     }
 
+    #[inline(always)]
+    fn spans(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        self.index.column_spans(self.text.as_bytes(), self.rows, self.position, self.is_last)
+    }
+
     /// A cell as it is written, with any quotes.
     #[inline(always)]
     pub fn get(&self, row: usize) -> &'a str {
@@ -180,8 +185,7 @@ where
         self.values.resize(before + cells.rows.len(), T::Native::default());
         // A number that `nulls:` names must not be taken for one.
         let may_use_fast_path = cells.dialect.nulls.is_none();
-        for (row, slot) in self.values[before..].iter_mut().enumerate() {
-            let span = cells.span(row);
+        for (row, (slot, span)) in self.values[before..].iter_mut().zip(cells.spans()).enumerate() {
             if may_use_fast_path && let Some(value) = (self.fast_path)(text, span.clone()) {
                 *slot = value;
             } else if let Some(value) = parse_cell(&cells, span, self.origin, &self.parse).ok_or(row)? {
@@ -250,8 +254,8 @@ impl ColumnBuilder for StringColumn {
         if cells.dialect.nulls.is_some() || cells.dialect.padding != Padding::None {
             return self.append_with_padding_or_nulls(cells);
         }
-        for row in 0..cells.rows.len() {
-            let cell = cells.get(row);
+        for (row, span) in cells.spans().enumerate() {
+            let cell = &cells.text[span];
             if cell.is_empty() {
                 self.0.push_null();
             } else if !cells.dialect.is_quoted(cell) {

@@ -14,6 +14,7 @@ use arrow::buffer::Buffer;
 use super::columns::{Cells, ColumnBuilder, FileColumn, TypeOrigin, builder};
 use super::dialect::{Dialect, without_end_mark};
 use super::footer::FooterCheck;
+use super::plain_rows::plain_rows;
 use super::scan::CellIndex;
 use super::{errors, records};
 use crate::data::{Rows, Type};
@@ -106,6 +107,8 @@ impl TextFormat for CsvFormat {
         let mut index = CellIndex::default();
         let (mut len, mut rows) = (0, 0);
         while len < text.len() && rows < limit {
+            let (plain_len, plain) = plain_rows(&text[len..], &self.dialect, limit - rows);
+            (len, rows) = (len + plain_len, rows + plain);
             let rest = &text[len..];
             index.scan(rest, &self.dialect, (limit - rows) as usize);
             if index.open_quote.is_some() && index.records == 0 {

@@ -1,7 +1,7 @@
 //! Which text counts as a number in a column whose type is inferred, and a fast path for short numbers.
 //!
 //! An inferred type must lose nothing of a cell, so `007` and `9007199254740993` beside `0.5` stay text. The fast path
-//! parses up to eight bytes at once in one register (SWAR).
+//! parses all the bytes of a cell at once, in one register.
 
 use std::ops::Range;
 
@@ -87,10 +87,40 @@ fn value_of(digits: u64) -> i64 {
 }
 
 /// What [`lossless_int`] gives for `text[span]`, or `None` if that is not a simple case.
+#[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 pub fn short_int(text: &[u8], span: Range<usize>) -> Option<i64> {
     let ShortNumber { digits, is_negative } = ShortNumber::load(text, span)?;
     if non_digits(digits) == 0 { Some(value_of(digits) * (1 - 2 * i64::from(is_negative))) } else { None }
+}
+
+/// What [`lossless_int`] gives for `text[span]`, or `None` if that is not a simple case. It takes up to sixteen digits,
+/// which is enough for a Unix time.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub fn short_int(text: &[u8], span: Range<usize>) -> Option<i64> {
+    use std::arch::x86_64::*;
+    /// The sixteen bytes from N on keep the last N of another sixteen.
+    static MASKS: [[u8; 16]; 2] = [[0; 16], [0xff; 16]];
+
+    let bytes: &[u8; 16] = text.get(..span.end)?.last_chunk()?;
+    let is_negative = *bytes.get(16usize.wrapping_sub(span.len()))? == b'-';
+    let len = span.len() - usize::from(is_negative);
+    if (*bytes.get(16 - len)? == b'0') & (len > 1) {
+        return None;
+    }
+    let mask: &[u8; 16] = MASKS.as_flattened()[len..].first_chunk()?;
+    // SAFETY: every x86-64 processor has SSE2, and each load is of the sixteen bytes given.
+    let (is_all_digits, eights) = unsafe {
+        let digits = _mm_xor_si128(_mm_loadu_si128(bytes.as_ptr().cast()), _mm_set1_epi8(b'0' as i8));
+        let digits = _mm_and_si128(digits, _mm_loadu_si128(mask.as_ptr().cast()));
+        let pairs = _mm_srli_epi16::<8>(_mm_mullo_epi16(digits, _mm_set1_epi16(10 << 8 | 1)));
+        let fours = _mm_madd_epi16(pairs, _mm_set1_epi32(1 << 16 | 100));
+        let eights = _mm_madd_epi16(_mm_packs_epi32(fours, fours), _mm_set1_epi32(1 << 16 | 10_000));
+        (_mm_movemask_epi8(_mm_adds_epu8(digits, _mm_set1_epi8(0x76))) == 0, _mm_cvtsi128_si64(eights))
+    };
+    let magnitude = (eights & 0xffff_ffff) * 100_000_000 + (eights >> 32);
+    if is_all_digits { Some(if is_negative { -magnitude } else { magnitude }) } else { None }
 }
 
 /// What [`lossless_float`] gives for `text[span]`, or `None` if that is not a simple case.
@@ -118,15 +148,15 @@ mod tests {
     #[test]
     fn short_numbers_agree_with_the_general_parsers() {
         let mut random = fastrand::Rng::with_seed(2);
-        let (mut ints, mut floats) = (0, 0);
-        for _ in 0..100_000 {
+        let (mut ints, mut long_ints, mut floats) = (0, 0, 0);
+        for _ in 0..200_000 {
             let text: Vec<u8> =
-                (0..12).map(|_| *random.choice(b"00112345678990123456789..--:/e\xb1").unwrap()).collect();
-            let span = 0..random.usize(..11);
+                (0..40).map(|_| *random.choice(b"00112345678990123456789..--:/e\xb1").unwrap()).collect();
+            let span = 16..16 + random.usize(..19);
             let cell = &text[span.clone()];
             if let Some(int) = short_int(&text, span.clone()) {
                 assert_eq!(Some(int), lossless_int(cell), "{}", cell.escape_ascii());
-                ints += 1;
+                *(if cell.len() > 8 { &mut long_ints } else { &mut ints }) += 1;
             }
             if let Some(float) = short_float(&text, span) {
                 assert_eq!(Some(float.to_bits()), lossless_float(cell).map(f64::to_bits), "{}", cell.escape_ascii());
@@ -134,5 +164,6 @@ mod tests {
             }
         }
         assert!(ints > 10_000 && floats > ints + 3_000, "{ints} {floats}");
+        assert!(long_ints > 1_000 || !cfg!(target_arch = "x86_64"), "{long_ints}");
     }
 }

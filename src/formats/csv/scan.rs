@@ -189,6 +189,22 @@ impl CellIndex {
         start..end - usize::from(is_last && end > start && text[end - 1] == b'\r')
     }
 
+    /// As [`CellIndex::span`], for the cell at one position in each of the records that start with these cells.
+    #[inline(always)]
+    pub fn column_spans<'a>(
+        &'a self,
+        text: &'a [u8],
+        first_cells: &'a [u32],
+        position: usize,
+        is_last: bool,
+    ) -> impl Iterator<Item = Range<usize>> {
+        let starts = self.starts.get(position..).unwrap_or_default();
+        first_cells.iter().map(move |&first| {
+            let (end, start) = (starts[first as usize + 1] as usize - 1, starts[first as usize] as usize);
+            start..end - usize::from(is_last && end > start && text[end - 1] == b'\r')
+        })
+    }
+
     /// Where each of a record's cells is.
     #[inline(always)]
     pub fn cell_spans(&self, text: &[u8], cells: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -236,12 +252,19 @@ struct QuoteState {
     /// 1 if the last byte was a quote that is not text.
     follows_quote: u64,
     inner_quotes: u64,
+    has_seen_quote: bool,
 }
 
 impl QuoteState {
     /// Which bytes of the next block are within quotes.
     #[inline(always)]
     fn inside(&mut self, kernel: impl Kernel, mut quotes: u64, separators: u64) -> u64 {
+        // Once there has been a quote, this is not taken again, so that it is seldom mispredicted.
+        self.has_seen_quote |= quotes != 0;
+        if !self.has_seen_quote {
+            self.is_mid_cell = !separators >> 63;
+            return 0;
+        }
         let mid_cell = !separators << 1 | self.is_mid_cell;
         // Suppose that every quote opens or closes. The first that would open where none can is text: try without it.
         loop {
