@@ -52,6 +52,39 @@ pub fn low_bits(bytes: &[u8; 64]) -> u64 {
     low_bits_by_products(bytes)
 }
 
+/// Calls `visit` with each position of a byte. In short strings that is several times as fast as a search for each.
+#[inline(always)]
+pub fn for_each_position(bytes: &[u8], wanted: u8, mut visit: impl FnMut(usize)) {
+    for start in (0..bytes.len()).step_by(64) {
+        let end = bytes.len().min(start + 64);
+        let mut bits = 0;
+        for (number, sixteen) in bytes[start..end].as_chunks().0.iter().enumerate() {
+            bits |= equal_bits(sixteen, wanted) << (16 * number);
+        }
+        match bytes[..end].last_chunk() {
+            // These sixteen overlap the ones before.
+            Some(last) => bits |= ((u128::from(equal_bits(last, wanted)) << (end - start)) >> 16) as u64,
+            None => bits = bytes.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte == wanted)),
+        }
+        while bits != 0 {
+            visit(start + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
+        }
+    }
+}
+
+#[inline(always)]
+fn equal_bits(bytes: &[u8; 16], wanted: u8) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2, and the load is of the sixteen bytes given.
+    unsafe {
+        use std::arch::x86_64::{_mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_set1_epi8};
+        _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(bytes.as_ptr().cast()), _mm_set1_epi8(wanted as i8))) as u64
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    bytes.iter().rfold(0, |bits, &byte| bits << 1 | u64::from(byte == wanted))
+}
+
 #[cfg(any(test, not(target_arch = "x86_64")))]
 #[inline(always)]
 fn low_bits_by_products(bytes: &[u8; 64]) -> u64 {
@@ -61,6 +94,17 @@ fn low_bits_by_products(bytes: &[u8; 64]) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn every_position_of_a_byte_is_visited_once() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for len in 0..200 {
+            let bytes: Vec<u8> = (0..len).map(|_| random.u8(..3)).collect();
+            let mut visited = Vec::new();
+            super::for_each_position(&bytes, 0, |position| visited.push(position));
+            assert_eq!(visited, memchr::memchr_iter(0, &bytes).collect::<Vec<_>>());
+        }
+    }
+
     #[test]
     fn both_ways_of_gathering_bits_give_them_back() {
         let mut random = fastrand::Rng::with_seed(1);

@@ -195,9 +195,31 @@ pub fn try_map<A: ArrowNativeType, O: ArrowNativeType>(
 
 /// Rounds the digits that the float is shown with, so 1.005 is a half although the float is a little less.
 pub fn float_to_decimal(value: f64, target: Digits) -> Result<i128, &'static str> {
+    if let (scaled, true) = scale_exactly(value, target.scale)
+        && i128::from(scaled).abs() < power_of_ten(target.precision)
+    {
+        return Ok(scaled.into());
+    }
     let mut buffer = ryu::Buffer::new();
     let reason = if value.is_nan() { "not a number" } else { OVERFLOW };
     parse_rounded_decimal(buffer.format(value).as_bytes(), target.precision, target.scale).ok_or(reason)
+}
+
+/// The float times ten to the `scale`, as an int, and whether that is sure to be what its digits round to.
+///
+/// It is if the int, scaled back, gives the same float, and floats of that size are less than half a unit apart.
+#[inline]
+pub fn scale_exactly(value: f64, scale: u8) -> (i64, bool) {
+    const MAX_SCALED: f64 = (1u64 << 51) as f64;
+    /// Adding this leaves no bits for a fraction, so it rounds, and leaves the int in the lowest bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    /// No higher power of ten is a float.
+    const MAX_SCALE: u8 = 22;
+    let factor = 10f64.powi(scale.into());
+    let shifted = value * factor + ROUNDER;
+    let scaled = shifted - ROUNDER;
+    let is_exact = (scaled.abs() < MAX_SCALED) & (scaled / factor == value) & (scale <= MAX_SCALE);
+    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64, is_exact)
 }
 
 fn from_bool(to: &Type) -> Body {
@@ -287,4 +309,26 @@ fn parse_json(ty: Type) -> Body {
 
 fn to_json(call: &mut Call) -> ArrayRef {
     format::to_json(&call.array(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_float_that_is_scaled_exactly_has_the_digits_that_it_is_shown_with() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let mut exact = 0;
+        for _ in 0..100_000 {
+            let value = (random.i64(..) >> random.u32(8..60)) as f64 / 10f64.powi(random.i32(0..10));
+            let scale = random.u8(0..25);
+            if let (scaled, true) = scale_exactly(value, scale) {
+                let shown = parse_rounded_decimal(ryu::Buffer::new().format(value).as_bytes(), 38, scale);
+                assert_eq!(Some(i128::from(scaled)), shown, "{value} {scale}");
+                exact += 1;
+            }
+        }
+        assert!(exact > 10_000, "{exact}");
+        assert!([f64::NAN, f64::INFINITY, 1e300].iter().all(|&value| !scale_exactly(value, 6).1));
+    }
 }

@@ -13,6 +13,7 @@ use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, neve
 use super::writer::{STRING_TOO_LONG, TextWriter};
 use super::{list_elements, lists, membership};
 use crate::compute::signature::UncheckedCall;
+use crate::compute::simd::for_each_position;
 use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
 use crate::data::Type;
 use crate::support::diagnostic::Diagnostic;
@@ -204,6 +205,14 @@ impl<'a> Needles<'a> {
 /// Calls `visit` with the pieces of `text` between the matches of a needle that is not empty, and says which is last.
 #[inline]
 pub fn for_each_piece<'a>(text: &'a str, finder: &Finder, mut visit: impl FnMut(&'a str, bool)) {
+    if let &[byte] = finder.needle() {
+        let mut start = 0;
+        for_each_position(text.as_bytes(), byte, |position| {
+            visit(&text[start..position], false);
+            start = position + 1;
+        });
+        return visit(&text[start..], true);
+    }
     let mut rest = text;
     while let Some(found) = finder.find(rest.as_bytes()) {
         visit(&rest[..found], false);

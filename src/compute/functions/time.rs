@@ -3,12 +3,12 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 
-use super::call::{Body, Call, body};
+use super::call::{Body, Call, Values, body};
 use super::clock::Clock;
-use super::convert::{float_to_decimal, try_map};
+use super::convert::{float_to_decimal, scale_exactly, try_map};
 use super::decimal::{Digits, to_float};
 use super::definition::{CallSite, FunctionDef, FunctionProperties, always, never};
-use super::loops::{Divisor, map};
+use super::loops::{Divisor, map, zip_or_redo};
 use crate::compute::calendar::{TIMESTAMPS, civil_from_days, days_from_civil};
 use crate::compute::signature::UncheckedCall;
 use crate::data::{MICROS_PER_DAY, MICROS_PER_SECOND, Type, Value};
@@ -339,7 +339,15 @@ fn from_unix(ty: &Type) -> Body {
     const MICROS: Digits = Digits { precision: 18, scale: 6 };
     let checked = |micros: Result<i128, _>| in_range(micros.or(Err(OUT_OF_RANGE))? as i64);
     match *ty {
-        Type::Float => try_map(move |seconds| checked(float_to_decimal(seconds, MICROS))),
+        Type::Float => body(move |call| {
+            // Whatever is scaled exactly is within a century of 1970.
+            let fast = |seconds, ()| {
+                let (micros, is_exact) = scale_exactly(seconds, MICROS.scale);
+                (micros, !is_exact)
+            };
+            let seconds = call.values(0);
+            zip_or_redo(call, seconds, Values(&[()]), fast, |seconds, ()| checked(float_to_decimal(seconds, MICROS)))
+        }),
         Type::Decimal { scale, .. } => try_map(move |seconds| checked(MICROS.rescale(seconds, scale))),
         _ => try_map(|seconds: i64| in_range(seconds.saturating_mul(MICROS_PER_SECOND))),
     }
