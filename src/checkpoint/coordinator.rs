@@ -20,6 +20,7 @@ use crate::state::{
     BatchState, ExternalState, ExternalStore, MemoryState, OwnedState, ReadOnlyState, Result, Snapshot, StateAccess,
     StateBackend, StateError, StateView,
 };
+use crate::support::clock;
 
 /// The states in databases share this equally.
 const CACHE_BYTES: usize = 256 << 20;
@@ -140,7 +141,7 @@ impl CheckpointCoordinator {
         let changes: Vec<_> = self.states.iter().map(|state| state.end_batch()).collect();
         self.snapshots.begin_commit(BatchVersion::capture(txid, &self.states, changes.clone()));
         if !committer.has_checkpoint() && committer.sinks.is_empty() {
-            self.commit_time.lock().last = Some(jiff::Timestamp::now().as_microsecond());
+            self.commit_time.lock().last = Some(clock());
             self.snapshots.mark_committed();
             return Ok(CommitterStatus::Idle(committer));
         }
@@ -148,7 +149,7 @@ impl CheckpointCoordinator {
         let commit = move || {
             let start = Instant::now();
             committer.commit(BatchChanges { txid, states: changes, progress }, || {
-                commit_time.lock().last = Some(jiff::Timestamp::now().as_microsecond());
+                commit_time.lock().last = Some(clock());
                 snapshots.mark_committed();
             })?;
             let mut commit_time = commit_time.lock();
@@ -253,6 +254,9 @@ fn open_states(
     let mut opened = Vec::new();
     for (id, state) in states.iter().enumerate() {
         let backend = match (locations[id].clone(), stores.of_state[id]) {
+            (Some(StateLocation { store, descriptor }), _) if state.role == Role::Held => {
+                StateBackend::Owned(OwnedState::uncached(stores.all[store].clone(), descriptor))
+            }
             (Some(StateLocation { store, descriptor }), _) if is_durable(state) => {
                 let cache_bytes = if is_read_by_key(state) { cache_bytes } else { HIDDEN_STATE_CACHE_BYTES };
                 StateBackend::Owned(OwnedState::open(stores.all[store].clone(), descriptor, cache_bytes)?)

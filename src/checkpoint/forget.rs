@@ -127,7 +127,7 @@ fn chunks_without(view: &dyn StoreView, queue: &StateDescriptor, state: &State, 
                 key_codec.pack_keys(&Rows::new(entries.columns[..state.schema.keys.len()].to_vec(), entries.len));
             let is_other = BooleanBuffer::collect_bool(keys.len(), |entry| keys.key(entry) != key);
             if is_other.count_set_bits() < entries.len {
-                let others = select::take_rows(&entries, &select::indices_of(&is_other));
+                let others = select::filter_rows(&entries, &is_other);
                 let id = chunk.columns[0].as_primitive::<Int64Type>().value(0);
                 let packed = codec.pack_rows(&chunk_rows(&queue.schema, vec![id], &others, &vec![0; others.len]));
                 changed.push(packed.key(0), packed.value(0));

@@ -10,9 +10,6 @@ use crate::state::{
 };
 use crate::support::crash;
 
-/// Each row is read about once, so there is little to cache.
-const CACHE_BYTES: usize = 1 << 20;
-
 pub struct SavedState {
     /// Its rows have the fields that they were stored with, which the program may since have changed.
     pub access: Arc<dyn StateAccess>,
@@ -68,7 +65,7 @@ impl Edit {
                 let message = format!("an operator has changed since the last run that used {}", store.label());
                 return Err(StateError::new(message).help("give the program as it was in that run"));
             }
-            let backend = StateBackend::Owned(OwnedState::open(store.clone(), descriptor.clone(), CACHE_BYTES)?);
+            let backend = StateBackend::Owned(OwnedState::uncached(store.clone(), descriptor.clone()));
             opened.push(Some((descriptor, Arc::new(BatchState::new(state, backend)))));
         }
         Ok(Some(Edit { locked, states: opened }))

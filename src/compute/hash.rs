@@ -38,6 +38,11 @@ pub fn bucket(hash: u64, count: usize) -> u32 {
     ((u128::from(hash) * count as u128) >> 64) as u32
 }
 
+/// The partition of each row, as a repartition by these keys sends it.
+pub fn partitions_of(keys: &[ArrayRef], rows: usize, partitions: u32) -> Vec<u32> {
+    hash_rows(keys, rows).into_iter().map(|hash| bucket(hash, partitions as usize)).collect()
+}
+
 fn add_column(hashes: &mut [u64], column: &ArrayRef) {
     let nulls = column.logical_nulls().filter(|nulls| nulls.null_count() > 0);
     // The loops below also hash whatever lies under a null, so the hashes of those rows are saved, and redone after.

@@ -10,18 +10,18 @@ use arrow::ipc::MetadataVersion;
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 
-use super::select;
+use super::footprint;
 use crate::data::Rows;
 
 /// The alignment of the widest value, so that reading copies nothing.
 const ALIGNMENT: usize = 16;
 
 pub fn encode(rows: &Rows) -> Result<Vec<u8>, ArrowError> {
-    let columns: Vec<_> = rows.columns.iter().map(select::compact_fully).collect();
+    let columns: Vec<_> = rows.columns.iter().map(footprint::compact_fully).collect();
     let fields: Vec<Field> = columns.iter().map(|column| Field::new("", column.data_type().clone(), true)).collect();
     let options = RecordBatchOptions::new().with_row_count(Some(rows.len));
     let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
-    let bytes = Vec::with_capacity(select::bytes_of_rows(rows) + rows.len * rows.columns.len() / 8 + 512);
+    let bytes = Vec::with_capacity(footprint::bytes_of_rows(rows) + rows.len * rows.columns.len() / 8 + 512);
     let options = IpcWriteOptions::try_new(ALIGNMENT, false, MetadataVersion::V5)?;
     let mut writer = StreamWriter::try_new_with_options(bytes, batch.schema_ref(), options)?;
     writer.write(&batch)?;

@@ -14,6 +14,7 @@
 
 pub mod aggregates;
 pub mod calendar;
+pub mod footprint;
 pub mod format;
 pub mod frames;
 pub mod functions;
@@ -28,6 +29,7 @@ pub mod order;
 pub mod ordinals;
 pub mod parse;
 pub mod range_table;
+pub mod ranking;
 pub mod select;
 pub mod signature;
 pub mod simd;

@@ -305,6 +305,31 @@ impl RangeTable {
         (matches, cursors.len())
     }
 
+    /// The probing rows that have a match which `passing` lets through. Each round tries twice as many, for the rows that
+    /// have none yet.
+    pub fn rows_with_match<E>(
+        &self,
+        mut cursors: Vec<Cursor>,
+        max_matches: usize,
+        mut passing: impl FnMut(Matches) -> Result<Matches, E>,
+    ) -> Result<Vec<u32>, E> {
+        let (mut rows, mut quota) = (Vec::new(), 1);
+        while !cursors.is_empty() {
+            for some in cursors.chunks_mut(max_matches / quota) {
+                let mut matched = passing(self.advance(some, quota, usize::MAX, &[]).0)?.probed;
+                matched.dedup();
+                let mut unseen = matched.iter().peekable();
+                for cursor in some.iter_mut().filter(|cursor| unseen.next_if_eq(&&cursor.row).is_some()) {
+                    cursor.next = cursor.end;
+                }
+                rows.extend(matched);
+            }
+            cursors.retain(|cursor| !cursor.is_done());
+            quota = max_matches.min(2 * quota);
+        }
+        Ok(rows)
+    }
+
     #[inline]
     fn next_match(&self, cursor: &Cursor, is_skipped: &[AtomicBool]) -> usize {
         let (mut position, end) = (cursor.next as usize, cursor.end as usize);

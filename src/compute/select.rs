@@ -1,15 +1,18 @@
 //! Picks, joins and rearranges the values of arrays. Arrow's kernels do the work; they cannot fail on our types.
 
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, LargeListArray, PrimitiveArray, Scalar, StringViewArray, StructArray,
-    UInt32Array, downcast_primitive_array, new_empty_array, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, LargeListArray, NullBufferBuilder, PrimitiveArray, Scalar, StringViewArray,
+    StructArray, UInt32Array, downcast_primitive_array, new_empty_array, new_null_array,
 };
-use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
+use foldhash::HashMap;
 
+use super::views::INLINE_BYTES;
 use crate::data::{Column, Rows, Type};
 
 const KNOWN_TYPE: &str = "Arrow can select from every type of the language";
@@ -56,6 +59,17 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
     if array.is_empty() {
         return new_null_array(array.data_type(), indices.len());
     }
+    if let Some(lists) = array.as_list_opt::<i64>()
+        && u32::try_from(lists.values().len()).is_ok()
+    {
+        return take_lists(lists, indices);
+    }
+    if let Some(records) = array.as_struct_opt()
+        && records.num_columns() > 0
+    {
+        let columns = records.columns().iter().map(|column| take(column, indices)).collect();
+        return Arc::new(StructArray::new(records.fields().clone(), columns, take_nulls(records.nulls(), indices)));
+    }
     let taken = arrow::compute::take(array, indices, None).expect(KNOWN_TYPE);
     match taken.as_string_view_opt() {
         Some(strings) if indices.null_count() > 0 && !strings.data_buffers().is_empty() => {
@@ -65,11 +79,34 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
     }
 }
 
+/// Arrow copies each list by itself, which is slow for short ones. This takes all their elements at once.
+fn take_lists(lists: &LargeListArray, indices: &UInt32Array) -> ArrayRef {
+    let (offsets, nulls) = (lists.value_offsets(), take_nulls(lists.nulls(), indices));
+    let (mut ends, mut positions) = (Vec::with_capacity(indices.len() + 1), Vec::with_capacity(indices.len()));
+    ends.push(0);
+    for (row, &index) in indices.values().iter().enumerate() {
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            positions.extend(offsets[index as usize] as u32..offsets[index as usize + 1] as u32);
+        }
+        ends.push(positions.len() as i64);
+    }
+    let DataType::LargeList(item) = lists.data_type() else { unreachable!("it is a list") };
+    let elements = take(lists.values(), &positions.into());
+    Arc::new(LargeListArray::new(item.clone(), OffsetBuffer::new(ends.into()), elements, nulls))
+}
+
+fn take_nulls(nulls: Option<&NullBuffer>, indices: &UInt32Array) -> Option<NullBuffer> {
+    let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > 0) else { return indices.nulls().cloned() };
+    let is_valid = |row: usize| indices.is_valid(row) && nulls.is_valid(indices.value(row) as usize);
+    Some(NullBuffer::new(BooleanBuffer::collect_bool(indices.len(), is_valid)))
+}
+
 /// A null would otherwise be counted, and copied, as the string that lies under it.
 fn with_empty_nulls(strings: &StringViewArray) -> StringViewArray {
     let view = |(row, &view): (usize, &u128)| if strings.is_valid(row) { view } else { 0 };
     let views = strings.views().iter().enumerate().map(view).collect();
-    StringViewArray::new(views, strings.data_buffers().to_vec(), strings.nulls().cloned())
+    // SAFETY: each view is the array's own or is empty. Checking the text again takes longer than the `take`.
+    unsafe { StringViewArray::new_unchecked(views, strings.data_buffers().clone(), strings.nulls().cloned()) }
 }
 
 pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {
@@ -82,7 +119,13 @@ pub fn scatter(values: &ArrayRef, positions: &UInt32Array, len: usize) -> ArrayR
     for (source, &position) in (0u32..).zip(positions.values()) {
         (sources[position as usize], is_filled[position as usize]) = (source, true);
     }
-    take(values, &UInt32Array::new(sources.into(), Some(NullBuffer::from(is_filled))))
+    let nulls = if positions.len() == len { None } else { Some(NullBuffer::from(is_filled)) };
+    take(values, &UInt32Array::new(sources.into(), nulls))
+}
+
+/// The rows whose bit is set.
+pub fn filter_rows(rows: &Rows, is_kept: &BooleanBuffer) -> Rows {
+    if is_kept.count_set_bits() == rows.len { rows.clone() } else { take_rows(rows, &indices_of(is_kept)) }
 }
 
 pub fn concat(arrays: &[ArrayRef], ty: &Type) -> ArrayRef {
@@ -90,7 +133,72 @@ pub fn concat(arrays: &[ArrayRef], ty: &Type) -> ArrayRef {
 }
 
 pub fn concat_some<'a>(arrays: impl Iterator<Item = &'a ArrayRef>) -> ArrayRef {
-    arrow::compute::concat(&arrays.map(|array| array.as_ref()).collect::<Vec<_>>()).expect(KNOWN_TYPE)
+    let arrays: Vec<&ArrayRef> = arrays.collect();
+    match arrays[0].data_type() {
+        _ if arrays.len() == 1 => arrays[0].clone(),
+        DataType::Utf8View => concat_strings(&arrays),
+        DataType::LargeList(item) => {
+            let lengths = arrays.iter().flat_map(|lists| lists.as_list::<i64>().offsets().lengths());
+            let elements: Vec<ArrayRef> = arrays.iter().map(|lists| covered_elements(lists)).collect();
+            let (offsets, elements) = (OffsetBuffer::from_lengths(lengths), concat_some(elements.iter()));
+            Arc::new(LargeListArray::new(item.clone(), offsets, elements, concat_nulls(&arrays)))
+        }
+        DataType::Struct(fields) if !fields.is_empty() => {
+            let part = |position: usize| {
+                let pieces: Vec<ArrayRef> =
+                    arrays.iter().map(|array| array.as_struct().column(position).clone()).collect();
+                concat_some(pieces.iter())
+            };
+            Arc::new(StructArray::new(fields.clone(), (0..fields.len()).map(part).collect(), concat_nulls(&arrays)))
+        }
+        _ => arrow::compute::concat(&arrays.iter().map(|array| array.as_ref()).collect::<Vec<_>>()).expect(KNOWN_TYPE),
+    }
+}
+
+/// Arrow lists a buffer once for each array that has it. Joining parts of one array, round after round, would then
+/// double the list each time.
+fn concat_strings(arrays: &[&ArrayRef]) -> ArrayRef {
+    let mut views = Vec::with_capacity(arrays.iter().map(|array| array.len()).sum());
+    let (mut buffers, mut numbers) = (Vec::new(), HashMap::default());
+    for array in arrays {
+        let strings = array.as_string_view();
+        let mut number_of = |buffer: &Buffer| {
+            *numbers.entry((buffer.as_ptr(), buffer.len())).or_insert_with(|| {
+                buffers.push(buffer.clone());
+                buffers.len() as u32 - 1
+            })
+        };
+        let renumbered: Vec<u32> = strings.data_buffers().iter().map(&mut number_of).collect();
+        if renumbered.iter().copied().eq(0..renumbered.len() as u32) {
+            views.extend_from_slice(strings.views());
+            continue;
+        }
+        views.extend(strings.views().iter().map(|&view| {
+            let old = (view >> 64) as u32;
+            let new = renumbered[(old as usize).min(renumbered.len() - 1)];
+            view ^ u128::from(select_unpredictable(view as u32 as usize > INLINE_BYTES, old ^ new, 0)) << 64
+        }));
+    }
+    // SAFETY: each view points into the same buffer as before. Checking the text again takes longer than all the rest.
+    Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers.into(), concat_nulls(arrays)) })
+}
+
+fn concat_nulls(arrays: &[&ArrayRef]) -> Option<NullBuffer> {
+    let mut nulls = NullBufferBuilder::new(arrays.iter().map(|array| array.len()).sum());
+    for array in arrays {
+        match array.nulls() {
+            Some(own) => nulls.append_buffer(own),
+            None => nulls.append_n_non_nulls(array.len()),
+        }
+    }
+    nulls.finish()
+}
+
+/// The elements that some lists cover. A slice of lists has those of the others too.
+pub fn covered_elements(lists: &ArrayRef) -> ArrayRef {
+    let lists = lists.as_list::<i64>();
+    let (first, last) = (lists.offsets()[0] as usize, lists.offsets()[lists.len()] as usize);
+    lists.values().slice(first, last - first)
 }
 
 /// With no input, the result has no columns.
@@ -150,39 +258,6 @@ fn choose_primitives<T: ArrowPrimitiveType>(
     let nulls = NullBuffer::new(&(mask & &validity(then)) | &(&!mask & &validity(otherwise)));
     let nulls = Some(nulls).filter(|nulls| nulls.null_count() > 0);
     Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(like.data_type().clone()))
-}
-
-/// Strings are views into whole chunks of input. Before rows are kept, this copies those that use little of theirs.
-pub fn compact(array: &ArrayRef) -> ArrayRef {
-    compact_beyond(array, 2)
-}
-
-/// Copies the strings that pin more than this many times their own size.
-fn compact_beyond(array: &ArrayRef, factor: usize) -> ArrayRef {
-    let compact = |array: &ArrayRef| compact_beyond(array, factor);
-    match array.data_type() {
-        DataType::Utf8View => {
-            let strings = array.as_string_view();
-            let pinned: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
-            let is_wasteful = pinned > factor * strings.total_buffer_bytes_used() || strings.data_buffers().len() > 16;
-            if is_wasteful { Arc::new(strings.gc()) } else { array.clone() }
-        }
-        DataType::LargeList(_) => {
-            let (item, offsets, values, nulls) = array.as_list::<i64>().clone().into_parts();
-            let (first, last) = (offsets[0], offsets[offsets.len() - 1]);
-            let values = compact(&values.slice(first as usize, (last - first) as usize));
-            Arc::new(LargeListArray::new(item, OffsetBuffer::from_lengths(offsets.lengths()), values, nulls))
-        }
-        DataType::Struct(fields) if !fields.is_empty() => {
-            let (fields, columns, nulls) = array.as_struct().clone().into_parts();
-            Arc::new(StructArray::new(fields, columns.iter().map(compact).collect(), nulls))
-        }
-        _ => array.clone(),
-    }
-}
-
-pub fn compact_rows(rows: &Rows) -> Rows {
-    Rows::new(rows.columns.iter().map(compact).collect(), rows.len)
 }
 
 /// A record's fields, each null where the record is.
@@ -257,67 +332,4 @@ pub fn lists_by_group(values: &ArrayRef, groups: &[u32], group_count: usize, ele
     let (order, starts) = bucket_order(groups, group_count);
     let offsets = OffsetBuffer::new(starts.iter().map(|&start| start as i64).collect());
     Arc::new(LargeListArray::new(element.arrow_item(), offsets, take(values, &order), None))
-}
-
-/// The bytes of an array's own values, however large the buffers that it shares with others.
-pub fn used_bytes(array: &ArrayRef) -> usize {
-    match array.data_type() {
-        DataType::Utf8View => {
-            let strings = array.as_string_view();
-            let long_bytes = if strings.data_buffers().is_empty() { 0 } else { strings.total_buffer_bytes_used() };
-            size_of::<u128>() * array.len() + long_bytes
-        }
-        DataType::LargeList(_) => {
-            let (lists, offsets) = (array.as_list::<i64>(), array.as_list::<i64>().offsets());
-            let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
-            size_of::<i64>() * lists.len() + used_bytes(&lists.values().slice(first, last - first))
-        }
-        DataType::Struct(_) => array.as_struct().columns().iter().map(used_bytes).sum(),
-        DataType::Boolean => array.len().div_ceil(8),
-        other => other.primitive_width().unwrap_or(0) * array.len(),
-    }
-}
-
-pub fn used_bytes_of_rows(rows: &Rows) -> usize {
-    rows.columns.iter().map(used_bytes).sum()
-}
-
-/// Consecutive slices, each of which uses at most `max_bytes` or is a single row.
-pub fn chunks_by_bytes(rows: Rows, max_bytes: usize) -> impl Iterator<Item = Rows> {
-    let mut next = Some(rows);
-    let mut later_halves = Vec::new();
-    std::iter::from_fn(move || {
-        let mut rows = next.take().or_else(|| later_halves.pop())?;
-        while rows.len > 1 && used_bytes_of_rows(&rows) > max_bytes {
-            let half = rows.len / 2;
-            later_halves.push(rows.slice(half, rows.len - half));
-            rows = rows.slice(0, half);
-        }
-        Some(rows)
-    })
-}
-
-/// The bytes that an array's strings keep alive and do not use. It is for an array that [`compact`] has returned.
-pub fn unused_string_bytes(array: &ArrayRef) -> usize {
-    match array.data_type() {
-        DataType::Utf8View => {
-            let strings = array.as_string_view();
-            let pinned: usize = strings.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
-            if pinned == 0 { 0 } else { pinned.saturating_sub(strings.total_buffer_bytes_used()) }
-        }
-        DataType::LargeList(_) => unused_string_bytes(array.as_list::<i64>().values()),
-        DataType::Struct(_) => array.as_struct().columns().iter().map(unused_string_bytes).sum(),
-        _ => 0,
-    }
-}
-
-/// [`used_bytes`] of every column, and what an array takes however few its rows are.
-pub fn bytes_of_rows(rows: &Rows) -> usize {
-    const PER_ARRAY: usize = 192;
-    rows.columns.iter().map(|column| PER_ARRAY + used_bytes(column)).sum()
-}
-
-/// A copy whose strings hold no bytes but their own, since Arrow IPC writes whole every buffer that they point into.
-pub fn compact_fully(array: &ArrayRef) -> ArrayRef {
-    compact_beyond(array, 1)
 }

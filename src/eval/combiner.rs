@@ -12,7 +12,7 @@ use arrow::array::{Array, ArrayRef, UInt32Array};
 use super::builtin_combine::{BuiltinAccumulators, BuiltinCombine};
 use super::{EvalContext, Evaluator};
 use crate::compute::aggregates::{Accumulator, Groups, sampled_bytes};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::plan::aggregate::Combiner;
 use crate::support::diagnostic::Diagnostic;
 
@@ -104,7 +104,7 @@ impl CombinerAccumulator {
             self.groups.extend(done.iter().map(group_of));
             let next_groups: Vec<u32> = lefts.iter().chain(&odd).map(group_of).collect();
             if !done.is_empty() {
-                self.values.push(select::compact(&pick(done)));
+                self.values.push(footprint::compact(&pick(done)));
             }
             let pairs = lefts.len();
             let combined = self.clauses.combine.array(&[pick(lefts), pick(rights)], pairs, self.context)?;

@@ -16,7 +16,7 @@ use arrow::datatypes::DataType;
 use super::term::{ElementInputs, Term};
 use super::vector::{RowFailure, VectorEval, truth};
 use crate::compute::functions::{FailureReason, MAX_RESULT_BYTES};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Column;
 
 pub const TOO_LARGE: FailureReason = FailureReason::Builtin("these lists would be too large for memory");
@@ -154,7 +154,7 @@ impl VectorEval<'_> {
         for chunk in (Chunks { lists, nested_fields, rows: 0..self.rows, given: 0 }) {
             let elements = chunk.elements(lists.stored().as_list::<i64>().values());
             let (results, rows) = self.map_chunk(term, inputs, &chunk, elements, failures);
-            bytes += select::used_bytes(&results);
+            bytes += footprint::used_bytes(&results);
             if bytes > MAX_RESULT_BYTES {
                 let unfinished = chunk.rows[0] as usize..self.rows;
                 let with_list = unfinished.filter(|&row| lists.stored().is_valid(lists.index(row)));

@@ -111,6 +111,12 @@ impl Driver<'_> {
         watermark::least(self.batch.vertices, &self.batch.vertices[self.vertex].inputs)
     }
 
+    /// As [`Driver::input_watermark`], for each input by itself.
+    pub fn port_watermarks(&self) -> Vec<Watermark> {
+        let inputs = self.batch.vertices[self.vertex].inputs.iter();
+        inputs.map(|&input| watermark::least(self.batch.vertices, &[input])).collect()
+    }
+
     /// Whether this is the last batch, and must emit all that is held. It may be asked only once every scan has ended.
     pub fn is_final_flush(&self) -> Result<bool> {
         if !self.batch.may_flush || self.batch.coordinator.is_some_and(Coordinator::followers_have_next_batch) {

@@ -49,7 +49,7 @@ use self::status::WatermarkStatus;
 pub use self::status::saved_watermark;
 use self::watermark::Watermark;
 use crate::cluster::Link;
-use crate::compute::select;
+use crate::compute::footprint;
 use crate::data::Rows;
 use crate::formats::write::EncodedRows;
 use crate::plan::NodeId;
@@ -59,8 +59,8 @@ use crate::sinks::SinkWriter;
 use crate::sources::{ProgressChanges, Resume, SourceHandle};
 use crate::spill::MemoryPool;
 use crate::state::{StateAccess, StateError};
-use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
+use crate::support::{IoError, clock};
 
 /// Sizes and limits that change no result. Tests make the sizes tiny, to reach every path with a few rows.
 #[derive(Clone, Copy, Debug)]
@@ -134,8 +134,8 @@ enum OrderedItem {
 impl OrderedItem {
     fn bytes(&self) -> usize {
         match self {
-            OrderedItem::Morsel(morsel) => select::bytes_of_rows(&morsel.rows),
-            OrderedItem::Encoded(EncodedRows::Rows(rows)) => select::bytes_of_rows(rows),
+            OrderedItem::Morsel(morsel) => footprint::bytes_of_rows(&morsel.rows),
+            OrderedItem::Encoded(EncodedRows::Rows(rows)) => footprint::bytes_of_rows(rows),
             OrderedItem::Encoded(EncodedRows::Text(text)) => text.capacity(),
         }
     }
@@ -304,7 +304,7 @@ impl<'a> Executor<'a> {
 
     /// With `may_flush`, the batch also emits the windows that are still open if it turns out to be the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
-        let now = jiff::Timestamp::now().as_microsecond();
+        let now = clock();
         let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, now, may_flush) };
         coordinator.broadcast(&LeaderCommand::RunBatch { txid, now, may_flush });
         self.run_batch_distributed(coordinator, txid, now, may_flush)

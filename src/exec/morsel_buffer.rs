@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::driver::{Driver, Output};
 use super::sequence::SequenceNumber;
 use super::{Morsel, Operator, Result};
-use crate::compute::select;
+use crate::compute::footprint;
 use crate::spill::{SpillBuffer, SpillableRows};
 
 /// Takes morsels in any order, and gives them back by partition and then in order.
@@ -22,7 +22,7 @@ struct HeldMorsel {
 
 impl MorselBuffer {
     pub fn add(&self, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        for rows in select::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
+        for rows in footprint::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
             let held = HeldMorsel { partition, sequence: out.number_rows(rows.len), rows: out.memory().hold(&rows)? };
             self.0.lock().push(held);
         }

@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::compute::select::used_bytes;
+use crate::compute::footprint::used_bytes;
 use crate::data::{Rows, Value};
 use crate::plan::profile::Measured;
 

@@ -11,6 +11,9 @@ use super::state::StateId;
 use super::window::{LateOutput, Measure};
 use super::{FieldId, NodeId, Op, Plan};
 
+/// The longest window, and the furthest that a join reaches. No row's time may be this near to an end of the calendar.
+pub const MAX_SPAN_DAYS: i64 = 365_000;
+
 /// Sets late rows aside, and produces the watermark of its source.
 #[derive(Clone, Debug)]
 pub struct EventTime {

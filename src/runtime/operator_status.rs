@@ -19,6 +19,7 @@ use crate::plan::state::Checkpoint;
 use crate::plan::status::{ListedOperator, OperatorStatus, Wait, WaitReason, listed_operators, upstream_nodes};
 use crate::plan::{Op, Plan};
 use crate::sources::{Progress, ProgressChanges};
+use crate::support::clock;
 use crate::support::diagnostic::counted;
 
 /// The record is stored as the progress of one more source, under this key.
@@ -47,7 +48,7 @@ impl StatusRecord {
                 operators.insert(name.clone(), status.clone());
             }
         }
-        StatusRecord { time: Some(jiff::Timestamp::now().as_microsecond()), operators }
+        StatusRecord { time: Some(clock()), operators }
     }
 
     /// No result depends on the record, so one that cannot be read counts as missing.

@@ -13,7 +13,7 @@ use super::query::{PreparedQuery, QueryRequest};
 use super::{Error, Program, Rules};
 use crate::bind::Parsed;
 use crate::checkpoint::CheckpointCoordinator;
-use crate::compute::select;
+use crate::compute::footprint;
 use crate::data::{Field, Rows};
 use crate::exec::Settings;
 use crate::formats::write::EncodedRows;
@@ -150,7 +150,7 @@ impl SinkWriter for AnswerWriter {
     fn write(&self, _txid: u64, encoded: EncodedRows) -> Result<(), IoError> {
         let EncodedRows::Rows(rows) = encoded else { unreachable!("`encode` gives rows") };
         // Each row counts for a byte, so that rows without fields are limited too.
-        let bytes = rows.len + select::used_bytes_of_rows(&rows);
+        let bytes = rows.len + footprint::used_bytes_of_rows(&rows);
         if self.bytes.fetch_add(bytes, Relaxed) + bytes > MAX_ANSWER_BYTES {
             return Err(IoError::AnswerTooLarge { limit_mib: MAX_ANSWER_BYTES >> 20 });
         }

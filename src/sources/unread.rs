@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::iter;
 
 use crate::formats::{Limit, Morsels, Slice};
-use crate::support::IoError;
+use crate::support::{IoError, clock};
 
 /// How many rows a preview decodes in each step. The first row is nearly always enough, unless it is filtered out.
 const PREVIEW_STEPS: [u64; 3] = [1, 31, 992];
@@ -27,11 +27,6 @@ impl UnreadSplits {
     pub(super) fn as_of_now(others: impl IntoIterator<Item = u32>) -> UnreadSplits {
         UnreadSplits { others: others.into_iter().collect(), looked_at: Some(clock()), ..UnreadSplits::default() }
     }
-}
-
-/// Microseconds since 1970.
-pub(super) fn clock() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
 }
 
 /// The first rows of a file, decoded only as far as they are asked for. `take` gives `None` where the file ends.

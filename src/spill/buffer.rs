@@ -2,7 +2,7 @@
 
 use super::file::Extent;
 use super::{MemoryPool, Reservation, Result};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Rows;
 
 pub struct SpillableRows {
@@ -20,13 +20,13 @@ enum Location {
 impl MemoryPool {
     /// Keeps the rows in memory if there is room, and otherwise spills them.
     pub fn hold(&self, rows: &Rows) -> Result<SpillableRows> {
-        let bytes = select::bytes_of_rows(rows);
+        let bytes = footprint::bytes_of_rows(rows);
         let mut reservation = self.new_reservation();
         if !reservation.try_resize(bytes) {
             return self.spill(rows);
         }
-        let rows = select::compact_rows(rows);
-        let unused_bytes: usize = rows.columns.iter().map(select::unused_string_bytes).sum();
+        let rows = footprint::compact_rows(rows);
+        let unused_bytes = footprint::unused_string_bytes(&rows);
         if !reservation.try_resize(bytes + unused_bytes) {
             return self.spill(&rows);
         }
@@ -36,7 +36,7 @@ impl MemoryPool {
     /// Writes the rows to disk, whatever room there is.
     pub fn spill(&self, rows: &Rows) -> Result<SpillableRows> {
         let location = Location::Disk(self.0.files.write(rows)?);
-        Ok(SpillableRows { len: rows.len, bytes: select::bytes_of_rows(rows), location })
+        Ok(SpillableRows { len: rows.len, bytes: footprint::bytes_of_rows(rows), location })
     }
 }
 

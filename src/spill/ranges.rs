@@ -9,7 +9,7 @@ use arrow::row::Rows as EncodedKeys;
 use super::{MemoryPool, Result, SpillBuffer, part_count, split};
 use crate::compute::order::{KeyEncoder, SplitPoints};
 use crate::compute::ordinals::ordinals;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Rows;
 
 /// How many keys are sampled for each range, and from at most how many pieces.
@@ -102,11 +102,11 @@ fn sample_keys(rows: &SpillBuffer, order: &RowOrder, range_count: usize, max_byt
         }
         let keys = every_nth(&piece.load()?.select(&order.key_columns), rows_to_skip, row_step);
         rows_to_skip = rows_to_skip + keys.len * row_step - piece.len;
-        bytes += select::used_bytes_of_rows(&keys);
+        bytes += footprint::used_bytes_of_rows(&keys);
         samples.push(keys);
         while bytes > max_bytes && samples.iter().map(|keys| keys.len).sum::<usize>() > MIN_SAMPLES {
             let half = every_nth(&select::concat_rows(&samples), 0, 2);
-            bytes = select::used_bytes_of_rows(&half);
+            bytes = footprint::used_bytes_of_rows(&half);
             samples = vec![half];
             row_step *= 2;
         }
@@ -117,6 +117,6 @@ fn sample_keys(rows: &SpillBuffer, order: &RowOrder, range_count: usize, max_byt
 /// A copy, which keeps none of the other rows' strings alive.
 fn every_nth(rows: &Rows, first: usize, step: usize) -> Rows {
     let positions = UInt32Array::from_iter_values((first as u32..rows.len as u32).step_by(step));
-    let copy = |column| select::compact_fully(&select::take(column, &positions));
+    let copy = |column| footprint::compact_fully(&select::take(column, &positions));
     Rows::new(rows.columns.iter().map(copy).collect(), positions.len())
 }

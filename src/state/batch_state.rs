@@ -51,7 +51,7 @@ impl BatchState {
                 memory.write(changes.clone());
                 changes
             }
-            StateBackend::Owned(owned) => owned.end_batch(&writes),
+            StateBackend::Owned(owned) => owned.end_batch(writes),
             StateBackend::External(external) => {
                 external.end_batch();
                 Arc::default()
@@ -100,7 +100,8 @@ impl StateAccess for BatchState {
 pub struct OwnedState {
     store: Arc<dyn Store>,
     pub descriptor: Arc<StateDescriptor>,
-    cache: StateCache,
+    /// `None` for a state that is mostly written, and read only when a run starts.
+    cache: Option<StateCache>,
     /// The previous batch's changes, whose commit may still be under way.
     last_changes: Mutex<Option<Arc<ChangeSet>>>,
 }
@@ -108,13 +109,20 @@ pub struct OwnedState {
 impl OwnedState {
     pub fn open(store: Arc<dyn Store>, descriptor: Arc<StateDescriptor>, cache_bytes: usize) -> Result<OwnedState> {
         let is_empty = store.view()?.scan(&descriptor, None, 1)?.rows.is_empty();
-        let cache = StateCache::new(cache_bytes, is_empty);
-        Ok(OwnedState { store, descriptor, cache, last_changes: Mutex::new(None) })
+        Ok(OwnedState {
+            cache: Some(StateCache::new(cache_bytes, is_empty)),
+            ..OwnedState::uncached(store, descriptor)
+        })
+    }
+
+    pub fn uncached(store: Arc<dyn Store>, descriptor: Arc<StateDescriptor>) -> OwnedState {
+        OwnedState { store, descriptor, cache: None, last_changes: Mutex::new(None) }
     }
 
     fn get(&self, keys: &PackedRows) -> Result<PackedRows> {
+        let Some(cache) = &self.cache else { return retry_while_unreachable(&*self.store, || self.view()?.get(keys)) };
         // The cache has every key that the commit under way may change, so the missed keys need no snapshot.
-        self.cache.get(keys, |missed| {
+        cache.get(keys, |missed| {
             retry_while_unreachable(&*self.store, || self.store.read_committed_view()?.get(&self.descriptor, missed))
         })
     }
@@ -124,9 +132,12 @@ impl OwnedState {
         Ok(StateView { store_view: self.store.view()?, descriptor: self.descriptor.clone(), overlay })
     }
 
-    fn end_batch(&self, writes: &ChangeSet) -> Arc<ChangeSet> {
+    fn end_batch(&self, writes: ChangeSet) -> Arc<ChangeSet> {
         let mut last_changes = self.last_changes.lock();
-        let changes = Arc::new(self.cache.write(writes));
+        let changes = Arc::new(match &self.cache {
+            Some(cache) => cache.write(&writes),
+            None => writes,
+        });
         *last_changes = Some(changes.clone());
         changes
     }

@@ -57,6 +57,8 @@ struct KeySlot {
     /// [`ABSENT`] if the key is known to have no value.
     value_len: usize,
     key_len: u32,
+    /// With this, the table grows without reading the keys.
+    hash: u64,
     /// When it was last used, by the clock of whoever owns the map.
     last_used: AtomicU32,
 }
@@ -116,7 +118,7 @@ impl KeyMap {
         let value_len = value.map_or(ABSENT, <[u8]>::len);
         let append = |bytes: &mut Vec<u8>| {
             let key_len = u32::try_from(key.bytes.len()).expect("a key is under 4 GiB");
-            let slot = KeySlot { start: bytes.len(), value_len, key_len, last_used: now.into() };
+            let slot = KeySlot { start: bytes.len(), value_len, key_len, hash: key.hash, last_used: now.into() };
             bytes.extend_from_slice(key.bytes);
             bytes.extend_from_slice(value.unwrap_or_default());
             slot
@@ -134,7 +136,7 @@ impl KeyMap {
             }
             None => {
                 let slot = append(bytes);
-                slots.insert_unique(key.hash, slot, |slot| HashedKey::new(slot.key(bytes)).hash);
+                slots.insert_unique(key.hash, slot, |slot| slot.hash);
             }
         }
     }
@@ -161,8 +163,7 @@ impl KeyMap {
             if total > size && slot.last_used.load(Relaxed) != pinned_time {
                 break;
             }
-            let hash = |slot: &KeySlot| HashedKey::new(slot.key(&self.bytes)).hash;
-            self.slots.insert_unique(hash(&slot), slot, hash);
+            self.slots.insert_unique(slot.hash, slot, |slot| slot.hash);
         }
         self.compact();
     }
@@ -175,7 +176,7 @@ impl KeyMap {
 
     fn compact(&mut self) {
         if self.slots.capacity() > 4 * self.slots.len() {
-            self.slots.shrink_to_fit(|slot| HashedKey::new(slot.key(&self.bytes)).hash);
+            self.slots.shrink_to_fit(|slot| slot.hash);
         }
         let mut kept = Vec::with_capacity(self.slots.iter().map(KeySlot::len).sum());
         for slot in &mut self.slots {

@@ -20,3 +20,8 @@ mod ticker;
 
 pub use io_error::{IoError, Rejection};
 pub use ticker::Ticker;
+
+/// Microseconds since 1970.
+pub fn clock() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
+}

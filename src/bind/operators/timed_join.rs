@@ -7,12 +7,11 @@ use crate::bind::expressions::coerce::mistyped;
 use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::expr::Scope;
 use crate::data::{MICROS_PER_DAY, Type, Value};
+use crate::plan::event_time::MAX_SPAN_DAYS;
 use crate::plan::join::{JoinTiming, LEFT, RIGHT};
 use crate::plan::{Combined, FieldId, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, JoinKind};
-
-const MAX_DISTANCE_DAYS: i64 = 365_000;
 
 impl Binder<'_> {
     /// `times` has the time of each side.
@@ -69,8 +68,8 @@ impl Binder<'_> {
         if bounds[0] > bounds[1] {
             return wrong("must have its lesser bound first");
         }
-        if bounds.iter().any(|bound| bound.unsigned_abs() > (MAX_DISTANCE_DAYS * MICROS_PER_DAY) as u64) {
-            return wrong(&format!("must be at most {MAX_DISTANCE_DAYS}d"));
+        if bounds.iter().any(|bound| bound.unsigned_abs() > (MAX_SPAN_DAYS * MICROS_PER_DAY) as u64) {
+            return wrong(&format!("must be at most {MAX_SPAN_DAYS}d"));
         }
         Ok(bounds)
     }

@@ -10,6 +10,7 @@ use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::times::text_as_time;
 use crate::data::{MICROS_PER_DAY, Type, Value};
+use crate::plan::event_time::MAX_SPAN_DAYS;
 use crate::plan::window::{Sliding, WindowShape};
 use crate::plan::{Expr, FieldId};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -19,7 +20,6 @@ const SHAPES: [&str; 3] = ["tumbling", "sliding", "session"];
 const OPTIONS: [&str; 4] = ["on", "lateness", "max_ahead", "late"];
 /// How many windows a row may be in.
 const MAX_WINDOWS_PER_ROW: i64 = 1_000_000;
-const MAX_SIZE_DAYS: i64 = 365_000;
 
 /// A window as it is written.
 pub struct WindowSpec<'a> {
@@ -154,8 +154,8 @@ impl Binder<'_> {
         let wrong = |problem: &str| Err(Diagnostic::at(size.span, format!("{what} {problem}")));
         match constant(&size, &size.ty, what)? {
             Value::Int(..=0) | Value::Duration(..=0) => wrong("must be more than zero"),
-            Value::Duration(micros) if micros > MAX_SIZE_DAYS * MICROS_PER_DAY => {
-                wrong(&format!("must be at most {MAX_SIZE_DAYS}d"))
+            Value::Duration(micros) if micros > MAX_SPAN_DAYS * MICROS_PER_DAY => {
+                wrong(&format!("must be at most {MAX_SPAN_DAYS}d"))
             }
             Value::Int(amount) | Value::Duration(amount) => Ok((amount, size.ty.clone())),
             _ => Err(mistyped(&size, what, "int or a duration").help("write `100` for rows, or `10s` for time")),

@@ -2,13 +2,14 @@
 
 use std::cmp::Ordering;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, UInt32Array, new_null_array};
 
 use super::definition::{AggregateDef, AggregateProperties};
-use super::{Accumulator, Groups, for_each_pair, grow_to, sampled_bytes};
+use super::{Accumulator, Groups, for_each_pair};
 use crate::compute::functions::comparator;
-use crate::compute::order::compare_values;
-use crate::data::{Field, Type, Value};
+use crate::compute::ranking::coarse_ordinals;
+use crate::compute::{footprint, select};
+use crate::data::{Field, Rows, Type};
 use crate::support::diagnostic::Diagnostic;
 
 pub static AGGREGATES: &[&AggregateDef] = &[&ARG_MIN, &ARG_MAX];
@@ -43,68 +44,117 @@ fn best_row_fields(arguments: &[Type]) -> Vec<Field> {
     vec![Field::new("value", arguments[0].clone()), Field::new("by", arguments[1].clone())]
 }
 
+/// Candidates are cut down to one for each group when there are twice as many as groups, and this many more.
+const SPARE_CANDIDATES: usize = 64;
+const NO_ROW: u32 = u32::MAX;
+
 /// The arguments of each group's best row are its partial result. Both are null until it has a row.
 struct ArgExtreme {
-    value_type: Type,
-    key_type: Type,
+    types: Vec<Type>,
     /// How a key compares with one that it beats.
     better: Ordering,
-    values: Vec<Value>,
-    keys: Vec<Value>,
-    /// Each group's best row of the arrays that are being added. All are `None` between calls.
-    best_rows: Vec<Option<u32>>,
+    /// For each group, the least lead so far, in the sense of `compute/ranking.rs`.
+    leads: Vec<i64>,
+    /// The arguments of the rows that may be the best of their groups, and the group of each.
+    candidates: Vec<Rows>,
+    candidate_groups: Vec<u32>,
+    candidate_bytes: usize,
+    /// Each group's best row of the arrays that are being searched. All are [`NO_ROW`] between calls.
+    best_rows: Vec<u32>,
 }
 
 impl ArgExtreme {
     fn new(arguments: &[Type], better: Ordering) -> ArgExtreme {
-        let (value_type, key_type) = (arguments[0].clone(), arguments[1].clone());
-        ArgExtreme { value_type, key_type, better, values: Vec::new(), keys: Vec::new(), best_rows: Vec::new() }
+        ArgExtreme {
+            types: arguments.to_vec(),
+            better,
+            leads: Vec::new(),
+            candidates: Vec::new(),
+            candidate_groups: Vec::new(),
+            candidate_bytes: 0,
+            best_rows: Vec::new(),
+        }
     }
 
-    fn grow(&mut self, group_count: usize) {
-        self.values.resize(group_count, Value::Null);
-        self.keys.resize(group_count, Value::Null);
-    }
-
-    /// Fills `best_rows`, and gives the groups that have one.
-    fn find_best_rows(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Vec<usize> {
-        let [by_value, by_key] = [&arguments[0], &arguments[1]].map(|array| comparator(array, array));
-        let (best_rows, better) = (grow_to(&mut self.best_rows, groups.count), self.better);
-        let mut seen_groups = Vec::new();
+    /// The rows that have the least lead of their group.
+    fn leading_rows(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Vec<u32> {
+        let flip = if self.better == Ordering::Less { 0 } else { -1 };
+        let (ordinals, mut rows) = (coarse_ordinals(&arguments[1]), Vec::new());
+        self.leads.resize(groups.count, i64::MAX);
         for_each_pair(arguments, |row| {
-            let group = groups.ids[row] as usize;
-            match best_rows[group].map(|best| best as usize) {
-                None => seen_groups.push(group),
-                Some(best) if beats(by_key(row, best), better, || by_value(row, best)) => {}
-                Some(_) => return,
+            let least = &mut self.leads[groups.ids[row] as usize];
+            if ordinals[row] ^ flip <= *least {
+                *least = ordinals[row] ^ flip;
+                rows.push(row as u32);
             }
-            best_rows[group] = Some(row as u32);
         });
-        seen_groups
+        rows.retain(|&row| ordinals[row as usize] ^ flip == self.leads[groups.ids[row as usize] as usize]);
+        rows
     }
-}
 
-/// Whether one row beats another, given how their keys and their values compare.
-#[inline]
-fn beats(by_key: Ordering, better: Ordering, by_value: impl FnOnce() -> Ordering) -> bool {
-    by_key == better || (by_key.is_eq() && by_value().is_lt())
+    /// Of these rows, makes a candidate of each group's best.
+    fn add_best(&mut self, rows: impl Iterator<Item = u32>, groups: Groups, arguments: &[ArrayRef]) {
+        let [by_value, by_key] = [&arguments[0], &arguments[1]].map(|array| comparator(array, array));
+        let beats = |row: usize, other: usize| match by_key(row, other) {
+            Ordering::Equal => by_value(row, other).is_lt(),
+            ordering => ordering == self.better,
+        };
+        self.best_rows.resize(groups.count, NO_ROW);
+        let mut seen_groups = Vec::new();
+        for row in rows {
+            let group = groups.ids[row as usize];
+            let best = &mut self.best_rows[group as usize];
+            if *best == NO_ROW {
+                seen_groups.push(group);
+                *best = row;
+            } else if beats(row as usize, *best as usize) {
+                *best = row;
+            }
+        }
+        if seen_groups.is_empty() {
+            return;
+        }
+        let best = seen_groups.iter().map(|&group| std::mem::replace(&mut self.best_rows[group as usize], NO_ROW));
+        let all = Rows::new(arguments.to_vec(), groups.ids.len());
+        let best = footprint::compact_rows(&select::take_rows(&all, &UInt32Array::from_iter_values(best)));
+        self.candidate_bytes += footprint::bytes_of_rows(&best);
+        self.candidates.push(best);
+        self.candidate_groups.extend(seen_groups);
+    }
+
+    /// Leaves at most one candidate for each group, all in one piece.
+    fn prune(&mut self, group_count: usize) {
+        if self.candidates.len() > 1 {
+            let rows = select::concat_rows(&std::mem::take(&mut self.candidates));
+            let ids = std::mem::take(&mut self.candidate_groups);
+            self.candidate_bytes = 0;
+            self.add_best(0..rows.len as u32, Groups { ids: &ids, count: group_count }, &rows.columns);
+        }
+    }
+
+    /// The first `count` arguments of each group's best row.
+    fn best_arguments(&mut self, group_count: usize, count: usize) -> Vec<ArrayRef> {
+        self.prune(group_count);
+        let groups = UInt32Array::from(std::mem::take(&mut self.candidate_groups));
+        let best = self.candidates.pop();
+        let argument = |position: usize| match &best {
+            Some(best) => select::scatter(&best.columns[position], &groups, group_count),
+            None => new_null_array(&self.types[position].to_arrow(), group_count),
+        };
+        (0..count).map(argument).collect()
+    }
 }
 
 impl Accumulator for ArgExtreme {
     fn extra_bytes(&self) -> usize {
-        sampled_bytes(&self.values, Value::bytes) + sampled_bytes(&self.keys, Value::bytes)
+        self.candidate_bytes
     }
 
-    /// Rows are compared within their arrays first, so only one for each group is copied out of them.
     fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        self.grow(groups.count);
-        for group in self.find_best_rows(groups, arguments) {
-            let row = self.best_rows[group].take().expect("the group has a best row") as usize;
-            let (key, value) = (Value::at(&arguments[1], row), || Value::at(&arguments[0], row));
-            let by_value = || compare_values(&value(), &self.values[group]);
-            if self.keys[group].is_null() || beats(compare_values(&key, &self.keys[group]), self.better, by_value) {
-                (self.values[group], self.keys[group]) = (value(), key);
-            }
+        let rows = self.leading_rows(groups, arguments);
+        self.add_best(rows.into_iter(), groups, arguments);
+        if self.candidate_groups.len() > 2 * groups.count + SPARE_CANDIDATES {
+            self.prune(groups.count);
         }
         Ok(())
     }
@@ -114,11 +164,10 @@ impl Accumulator for ArgExtreme {
     }
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
-        Ok(vec![self.finish(group_count)?, Value::array(&self.keys, &self.key_type)])
+        Ok(self.best_arguments(group_count, 2))
     }
 
     fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        self.grow(group_count);
-        Ok(Value::array(&self.values, &self.value_type))
+        Ok(self.best_arguments(group_count, 1).remove(0))
     }
 }

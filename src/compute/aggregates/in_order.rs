@@ -4,7 +4,7 @@ use arrow::array::{ArrayRef, AsArray, UInt32Array};
 
 use super::definition::{AggregateDef, AggregateProperties, Sliding, list_of_values, same_as_result};
 use super::{Accumulator, Groups, elements_by_group};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::{MAX_LIST_LENGTH, Type};
 use crate::support::diagnostic::Diagnostic;
 
@@ -63,8 +63,8 @@ impl Collect {
     }
 
     fn push(&mut self, groups: &[u32], values: &ArrayRef) {
-        self.values.push(select::compact(values));
-        self.value_bytes += select::used_bytes(values);
+        self.values.push(footprint::compact(values));
+        self.value_bytes += footprint::used_bytes(values);
         self.groups.extend_from_slice(groups);
     }
 

@@ -35,7 +35,7 @@ pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
 pub use extreme::{ALL, ANY, MAX, MIN};
 pub use mode::{MODE, ValueCounts};
 pub use quantile::{MIDDLE, interpolate, quantile_position};
-pub use running::{DistinctSet, RunningQuantile};
+pub use running::{DistinctSet, OrdinalSet, RunningQuantile};
 pub use sum::SUM;
 
 /// Every built-in aggregate, by the file that defines it.

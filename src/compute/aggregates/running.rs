@@ -7,9 +7,57 @@ use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use hashbrown::{HashSet, HashTable};
 
 use super::quantile::{interpolate, quantile_position};
+
+/// A set of ints. Most are small, and those are searched from end to end, which is quicker than hashing.
+#[derive(Default)]
+pub struct OrdinalSet {
+    /// At least one of the two is empty.
+    few: Vec<i64>,
+    many: HashSet<i64>,
+}
+
+impl OrdinalSet {
+    const MAX_FEW: usize = 64;
+
+    /// Says whether the value is new.
+    #[inline]
+    pub fn insert(&mut self, value: i64) -> bool {
+        if !self.many.is_empty() {
+            return self.many.insert(value);
+        }
+        let is_new = !self.few.contains(&value);
+        if is_new {
+            self.add_new(&[value]);
+        }
+        is_new
+    }
+
+    #[inline]
+    pub fn add_new(&mut self, values: &[i64]) {
+        if self.many.is_empty() && self.few.len() + values.len() <= Self::MAX_FEW {
+            self.few.extend_from_slice(values);
+        } else {
+            self.many.extend(std::mem::take(&mut self.few));
+            self.many.extend(values);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.few.len() + self.many.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.few.clear();
+        self.many.clear();
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<i64>() * self.few.capacity() + self.many.allocation_size()
+    }
+}
 
 /// A set of byte strings, all in one buffer.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, UInt64Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, OffsetBuffer};
 use arrow::datatypes::ArrowNativeType;
 
@@ -15,6 +15,7 @@ use super::compare::order;
 use super::decimal::Digits;
 use super::definition::{FunctionDef, FunctionProperties, always, never};
 use super::lists::checked_offsets;
+use crate::compute::select::take;
 use crate::compute::signature::UncheckedCall;
 use crate::data::Type;
 use crate::support::diagnostic::Diagnostic;
@@ -125,14 +126,6 @@ fn sum_signature(call: &mut dyn UncheckedCall) -> Result<Type, Diagnostic> {
     }
 }
 
-/// A null position gives a null.
-fn take(elements: &ArrayRef, positions: UInt64Array) -> ArrayRef {
-    if elements.is_empty() {
-        return new_null_array(elements.data_type(), positions.len());
-    }
-    arrow::compute::take(elements, &positions, None).expect("the positions are within the elements")
-}
-
 /// Whether the element at a position is not null.
 fn validity(elements: &ArrayRef) -> impl Fn(usize) -> bool + use<> {
     let nulls = elements.logical_nulls();
@@ -149,10 +142,10 @@ fn rearrange(call: &Call, change: impl Fn(&mut Vec<usize>)) -> ArrayRef {
             of_row.extend(lists.get(row));
             change(&mut of_row);
         }
-        positions.extend(of_row.iter().map(|&position| position as u64));
+        positions.extend(of_row.iter().map(|&position| position as u32));
         of_row.len()
     }));
-    call.list(offsets, take(lists.elements, positions.into()))
+    call.list(offsets, take(lists.elements, &positions.into()))
 }
 
 pub fn reverse(call: &mut Call) -> ArrayRef {
@@ -187,10 +180,10 @@ fn concat_ranges<R: Iterator<Item = Range<usize>>>(
     let mut positions = Vec::with_capacity(offsets[call.rows] as usize);
     for (row, length) in offsets.lengths().enumerate() {
         if length > 0 {
-            positions.extend(ranges_of(row).flatten().map(|position| position as u64));
+            positions.extend(ranges_of(row).flatten().map(|position| position as u32));
         }
     }
-    call.list(offsets, take(elements, positions.into()))
+    call.list(offsets, take(elements, &positions.into()))
 }
 
 /// It counts as `substring` does.
@@ -227,9 +220,9 @@ fn extreme(call: &mut Call, better: Ordering) -> ArrayRef {
     let best_of = |row| {
         let candidates = lists.get(row).filter(|&position| is_valid(position));
         let best = candidates.reduce(|best, next| if order(next, best) == better { next } else { best })?;
-        Some(best as u64)
+        Some(best as u32)
     };
-    take(lists.elements, (0..call.rows).map(best_of).collect())
+    take(lists.elements, &(0..call.rows).map(best_of).collect::<UInt32Array>())
 }
 
 fn sum(result: &Type) -> Body {

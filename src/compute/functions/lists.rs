@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, MutableArrayData, StructArray, UInt64Array, make_array, new_empty_array,
-    new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StructArray, UInt64Array, new_empty_array, new_null_array};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 
 use super::call::{Call, body};
 use super::definition::{FunctionDef, FunctionProperties, always};
 use super::writer::MAX_RESULT_BYTES;
+use crate::compute::select;
 use crate::compute::signature::UncheckedCall;
-use crate::data::{MAX_LIST_LENGTH, Type, Value};
+use crate::data::{Column, MAX_LIST_LENGTH, Type, Value};
 use crate::support::diagnostic::Diagnostic;
 
 pub const FUNCTIONS: &[FunctionDef] = &[FunctionDef {
@@ -39,11 +37,14 @@ pub fn make_list(call: &mut Call) -> ArrayRef {
         [] => new_empty_array(call.element_type()),
         [_] => call.array(0),
         arguments => {
-            let arrays: Vec<&dyn Array> = arguments.iter().map(|column| column.stored().as_ref()).collect();
-            let of_row =
-                |row| arguments.iter().enumerate().map(move |(position, column)| (position, column.index(row)));
-            let picks: Vec<_> = (0..call.rows).flat_map(of_row).collect();
-            arrow::compute::interleave(&arrays, &picks).expect("the arguments have one type")
+            let (mut positions, mut first) = (vec![0; call.rows * arguments.len()], 0);
+            for (number, column) in arguments.iter().enumerate() {
+                for (row, list) in positions.chunks_exact_mut(arguments.len()).enumerate() {
+                    list[number] = (first + column.index(row)) as u32;
+                }
+                first += column.stored().len();
+            }
+            select::take(&select::concat_some(arguments.iter().map(Column::stored)), &positions.into())
         }
     };
     call.list(OffsetBuffer::from_repeated_length(call.arguments.len(), call.rows), elements)
@@ -115,13 +116,14 @@ fn range(call: &mut Call) -> ArrayRef {
 pub fn concat(call: &mut Call) -> ArrayRef {
     let sides = [call.lists(0), call.lists(1)];
     let offsets = checked_offsets(call, |row| sides.iter().map(|side| side.get(row).len() as u64).sum());
-    let sources = sides.map(|side| side.elements.to_data());
-    let mut elements = MutableArrayData::new(sources.iter().collect(), false, offsets[call.rows] as usize);
+    // The elements may be those of more lists than these.
+    let covered = sides.map(|side| side.get(0).start..side.get(call.rows - 1).end);
+    let parts = [0, 1].map(|side| sides[side].elements.slice(covered[side].start, covered[side].len()));
+    let mut positions = Vec::with_capacity(offsets[call.rows] as usize);
     for (row, _) in offsets.lengths().enumerate().filter(|&(_, length)| length > 0) {
-        for (position, side) in sides.iter().enumerate() {
-            let range = side.get(row);
-            elements.try_extend(position, range.start, range.end).expect("64-bit offsets do not overflow");
+        for (side, first) in [(0, 0), (1, covered[0].len())] {
+            positions.extend(sides[side].get(row).map(|position| (first + position - covered[side].start) as u32));
         }
     }
-    call.list(offsets, make_array(elements.freeze()))
+    call.list(offsets, select::take(&select::concat_some(parts.iter()), &positions.into()))
 }

@@ -12,9 +12,12 @@ use arrow::datatypes::{
 };
 
 use super::interner::Interner;
+use crate::compute::hash::mix;
 use crate::compute::order::{KeyEncoder, canonical};
 use crate::compute::views::INLINE_BYTES;
 use crate::data::Type;
+
+const RECENT_VIEWS: usize = 256;
 
 pub struct KeyPacker {
     parts: Vec<KeyPart>,
@@ -159,9 +162,18 @@ impl KeyPart {
             }
             (Type::String, _) => {
                 let strings = column.as_string_view();
+                // After a join or a dictionary, equal strings have equal views, which need to be interned only once.
+                let mut recent = [(0u128, 0u128); RECENT_VIEWS];
                 for (row, (key, &view)) in keys.zip(strings.views()).enumerate() {
-                    let is_long = view as u32 as usize > INLINE_BYTES && strings.is_valid(row);
-                    put_wide(key, if is_long { interner.view(strings.value(row).as_bytes()) } else { view });
+                    if view as u32 as usize <= INLINE_BYTES || strings.is_null(row) {
+                        put_wide(key, view);
+                        continue;
+                    }
+                    let (seen, interned) = &mut recent[mix(0, (view >> 64) as u64) as usize % RECENT_VIEWS];
+                    if *seen != view {
+                        (*seen, *interned) = (view, interner.view(strings.value(row).as_bytes()));
+                    }
+                    put_wide(key, *interned);
                 }
             }
             _ => keys.for_each(|key| key[offset] = 0),

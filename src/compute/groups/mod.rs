@@ -16,7 +16,7 @@ use std::hash::BuildHasher;
 use arrow::array::ArrayRef;
 
 use super::simd::prefetch;
-use crate::data::Type;
+use crate::data::{Rows, Type};
 use key_packer::KeyPacker;
 
 const EMPTY: u32 = 0;
@@ -173,6 +173,17 @@ impl GroupTable {
         self.keys = padded.collect();
         self.rebuild(self.slots.len().max(FIRST_SLOTS));
     }
+}
+
+/// The group of each row, and the last row of each group.
+pub fn group_rows(keys: &Rows, types: &[Type]) -> (Vec<u32>, Vec<u32>) {
+    let (mut table, mut groups) = (GroupTable::new(types), Vec::new());
+    table.assign(&keys.columns, keys.len, &mut groups);
+    let mut last_rows = vec![0; table.len()];
+    for (row, &group) in (0u32..).zip(&groups) {
+        last_rows[group as usize] = row;
+    }
+    (groups, last_rows)
 }
 
 /// One wide product takes in two words.

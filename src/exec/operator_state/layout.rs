@@ -20,7 +20,7 @@ use arrow::array::{UInt32Array, new_null_array};
 use arrow::datatypes::DataType;
 
 use super::ScalarName;
-use super::rows::{StateRows, int_array, ints, sorted_by_first_column, times};
+use super::rows::{StateRows, int_array, ints, sorted_by_column, times};
 use crate::compute::select;
 use crate::data::Rows;
 use crate::exec::Result;
@@ -106,7 +106,7 @@ impl StoredLayout {
         if all.len == 0 {
             return Ok(StateRows::new(all));
         }
-        let all = sorted_by_first_column(all);
+        let all = sorted_by_column(all, 0);
         let scalar_count = ints(&all.columns[0]).partition_point(|&id| id < FIRST_ROW_ID);
         let mut table = all.slice(scalar_count, all.len - scalar_count);
         let ids = table.columns.remove(0);

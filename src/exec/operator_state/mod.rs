@@ -54,7 +54,8 @@ use self::layout::{StoredLayout, TableWriter};
 pub use self::log::{LogShape, Recalled, RowLog};
 pub use self::on_disk::{Part, RowsOnDisk, TakenRows};
 pub use self::rows::{
-    MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_time, times, timestamp_array, timestamps, with_times,
+    MergedRows, RowMerger, StateRows, int_array, ints, sorted_by_column, sorted_by_time, times, timestamp_array,
+    timestamps, with_times,
 };
 use super::Result;
 use crate::data::Type;

@@ -8,7 +8,7 @@ use arrow::buffer::BooleanBuffer;
 
 use super::{RowMerger, StateRows, StateTable, times};
 use crate::compute::order::KeyEncoder;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Type;
 use crate::exec::Result;
 use crate::spill::{self, MemoryPool, RowOrder, SpillBuffer, SpillableRows};
@@ -71,7 +71,7 @@ impl RowsOnDisk {
         {
             rows = select::concat_rows(&[last.rows.load()?, rows]);
         }
-        for rows in select::chunks_by_bytes(rows, memory.morsel_bytes()) {
+        for rows in footprint::chunks_by_bytes(rows, memory.morsel_bytes()) {
             let earliest = times(&rows).iter().copied().fold(i64::MAX, i64::min);
             self.pieces.push(Piece { earliest, rows: memory.spill(&rows)? });
         }

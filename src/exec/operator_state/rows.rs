@@ -6,7 +6,8 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray, UIn
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 
 use super::layout::UNSAVED_ID;
-use crate::compute::{hash, select};
+use crate::compute::ordinals::ordinals;
+use crate::compute::{footprint, hash, select};
 use crate::data::{Rows, Type};
 use crate::exec::Result;
 
@@ -37,15 +38,19 @@ pub fn with_times(mut rows: Rows, times: Vec<i64>) -> Rows {
 
 /// Rows of one time keep their order.
 pub fn sorted_by_time(rows: Rows) -> Rows {
-    sorted_by_first_column(rows)
+    sorted_by_column(rows, 0)
 }
 
-/// A stable sort, which only has to merge where the rows are sorted in stretches.
-pub(super) fn sorted_by_first_column(rows: Rows) -> Rows {
-    if rows.len == 0 || ints(&rows.columns[0]).is_sorted() {
+/// A stable sort by a column of ints or timestamps. It only has to merge where the rows are sorted in stretches.
+pub fn sorted_by_column(rows: Rows, column: usize) -> Rows {
+    if rows.len == 0 {
         return rows;
     }
-    let mut order: Vec<(i64, u32)> = ints(&rows.columns[0]).iter().copied().zip(0..).collect();
+    let keys = ordinals(&rows.columns[column]).expect("the column has ints or timestamps");
+    if keys.is_sorted() {
+        return rows;
+    }
+    let mut order: Vec<(i64, u32)> = keys.iter().copied().zip(0..).collect();
     order.sort_by_key(|(key, _)| *key);
     select::take_rows(&rows, &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
 }
@@ -55,7 +60,7 @@ fn add_bytes_of_each(column: &ArrayRef, row_bytes: &mut [usize]) {
     match column.data_type() {
         DataType::LargeList(_) => {
             let lists = column.as_list::<i64>();
-            let element_bytes = select::used_bytes(lists.values()).div_ceil(lists.values().len().max(1));
+            let element_bytes = footprint::used_bytes(lists.values()).div_ceil(lists.values().len().max(1));
             for (bytes, length) in row_bytes.iter_mut().zip(lists.offsets().lengths()) {
                 *bytes += size_of::<i64>() + length * element_bytes;
             }
@@ -139,7 +144,7 @@ impl StateRows {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.columns.iter().map(select::used_bytes).sum()
+        self.0.columns.iter().map(footprint::used_bytes).sum()
     }
 
     /// About the size of each row.
@@ -172,7 +177,7 @@ impl StateRows {
 
     /// The same rows, in arrays that keep no other row's strings alive.
     pub(super) fn compacted(&self) -> StateRows {
-        StateRows(select::compact_rows(&self.0))
+        StateRows(footprint::compact_rows(&self.0))
     }
 
     /// The rows of each partition that has any, as a repartition by the keys would send them.
@@ -180,10 +185,9 @@ impl StateRows {
         if self.is_empty() {
             return Vec::new();
         }
-        let count = if key_count == 0 { 1 } else { partitions as usize };
-        let hashes = hash::hash_rows(&self.0.columns[1..=key_count], self.len());
-        let targets: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash, count)).collect();
-        let parts = select::split_rows(&self.0, &targets, count);
+        let count = if key_count == 0 { 1 } else { partitions };
+        let targets = hash::partitions_of(&self.0.columns[1..=key_count], self.len(), count);
+        let parts = select::split_rows(&self.0, &targets, count as usize);
         parts.into_iter().map(|(partition, rows)| (partition, StateRows(rows))).collect()
     }
 }

@@ -11,7 +11,7 @@ use arrow::array::{Array, UInt32Array};
 use super::BuildContext;
 use super::aggregate::{AggregateSpec, AggregateTable};
 use crate::compute::groups::GroupTable;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
@@ -62,7 +62,7 @@ impl<'a> Annotate<'a> {
         let rows = table.into_results()?;
         let mut widest = 1;
         for nested in rows.columns[self.key_types.len()..].iter().filter(|column| column.data_type().is_nested()) {
-            widest += (0..rows.len).map(|group| select::used_bytes(&nested.slice(group, 1))).max().unwrap_or(0);
+            widest += (0..rows.len).map(|group| footprint::used_bytes(&nested.slice(group, 1))).max().unwrap_or(0);
         }
         Ok(GroupResults { rows, rows_at_once: (morsel_bytes / widest).max(1) })
     }

@@ -43,7 +43,7 @@ impl<'a> Dedupe<'a> {
         let new = given.shape.concat(&remembered);
         let earlier = given.recall(&new)?.rows;
         let is_first = self.first_rows(&earlier, &new, &given.shape);
-        given.append(&select::take_rows(&new, &select::indices_of(&is_first)))?;
+        given.append(&select::filter_rows(&new, &is_first))?;
         if let Some(within) = self.plan.within {
             given.expire_before(slice.watermark.saturating_sub(within.distance))?;
         }
@@ -55,10 +55,7 @@ impl<'a> Dedupe<'a> {
             start += rows.len;
         }
         driver.run(tasks.into_iter(), |(partition, is_first, rows), out| {
-            if is_first.count_set_bits() == rows.len {
-                return out.send(partition, rows);
-            }
-            out.send(partition, select::take_rows(&rows, &select::indices_of(&is_first)))
+            out.send(partition, select::filter_rows(&rows, &is_first))
         })
     }
 

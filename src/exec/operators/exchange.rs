@@ -62,8 +62,7 @@ impl<'a> Exchange<'a> {
         if let Some(sample) = &self.key_sample {
             sample.lock().add(keys, rows.len);
         }
-        let hashes = hash::hash_rows(keys, rows.len);
-        let targets: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash, self.receivers as usize)).collect();
+        let targets = hash::partitions_of(keys, rows.len, self.receivers);
         self.send_to_targets(&targets, rows, out.locate, out)
     }
 

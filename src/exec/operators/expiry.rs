@@ -61,7 +61,7 @@ impl Writes {
 }
 
 fn rows_where(rows: &Rows, is_kept: impl FnMut(usize) -> bool) -> Rows {
-    select::take_rows(rows, &select::indices_of(&BooleanBuffer::collect_bool(rows.len, is_kept)))
+    select::filter_rows(rows, &BooleanBuffer::collect_bool(rows.len, is_kept))
 }
 
 /// The keys at these positions, each followed by its ints.

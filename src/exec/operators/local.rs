@@ -2,7 +2,6 @@
 //!
 //! The operators are compiled to a list of steps over a [`Frame`], which has a numbered **cell** for each field.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
@@ -11,6 +10,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::BuildContext;
 use super::frame::Frame;
+use super::lookup::StateLookup;
 use crate::compute::{format, select};
 use crate::data::Rows;
 use crate::eval::{EvalContext, Evaluator};
@@ -20,7 +20,6 @@ use crate::exec::{Morsel, Operator, OrderedItem, Peeks, Result};
 use crate::formats::write::EncodedRows;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
-use crate::state::StateAccess;
 
 /// If a filter drops less than this share of the rows and a cheap filter follows, it is quicker for that one to look at
 /// the dropped rows too than to copy the others first.
@@ -62,7 +61,7 @@ enum Step {
     },
     Expand(ExpandStep),
     Lookup {
-        state: Arc<dyn StateAccess>,
+        state: StateLookup,
         keys: Vec<usize>,
         values: Vec<usize>,
     },
@@ -163,7 +162,7 @@ impl<'a> Local<'a> {
                 Step::Lookup { state, keys, values } => {
                     timer.rows = frame.rows;
                     let found = state.get(&frame.get_rows(keys))?;
-                    frame.set_all(values, found.rows.columns);
+                    frame.set_all(values, found.columns);
                 }
                 Step::Peek { label, names, shown } => {
                     timer.rows = frame.rows;
@@ -237,7 +236,7 @@ fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator
             lists_at_once: AtomicUsize::new(1),
         })],
         Op::Lookup(lookup) => vec![Step::Lookup {
-            state: context.states[lookup.state].clone(),
+            state: StateLookup::new(context.states[lookup.state].clone(), context.plan.fields.types(&lookup.keys)),
             keys: allocator.cells(&lookup.keys),
             values: allocator.cells(&lookup.values),
         }],

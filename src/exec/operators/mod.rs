@@ -18,6 +18,7 @@ mod extra_columns;
 mod frame;
 mod join;
 mod local;
+mod lookup;
 mod merge;
 mod persist;
 mod rewind;
@@ -110,11 +111,6 @@ impl BuildContext<'_> {
     fn declare_log(&self, saved_in: Option<StateId>, shape: LogShape) -> Result<RowLog> {
         self.operator_state(saved_in).declare_log(shape, self.settings.morsel_rows, self.memory)
     }
-}
-
-/// Microseconds since 1970.
-fn clock() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
 }
 
 /// The fields in their order, without repeats.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::BuildContext;
 use super::expiry::Expiry;
-use crate::compute::groups::GroupTable;
+use crate::compute::groups::{GroupTable, group_rows};
 use crate::compute::{format, select};
 use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Output};
@@ -79,21 +79,25 @@ impl Persist {
         let stored = rows.select(&self.stored);
         match deletes {
             Some(deletes) if deletes.count_set_bits() > 0 => {
-                self.state.put(select::take_rows(&stored, &select::indices_of(&!&deletes)));
+                self.state.put(select::filter_rows(&stored, &!&deletes));
                 self.state.delete(self.deleted_keys(&keys, &deletes));
             }
             _ => self.state.put(stored),
         }
     }
 
+    /// Leaves out the rows that a later one replaces, unless they are needed for a table's check or for their times.
+    fn without_overwritten(&self, rows: &Rows) -> Rows {
+        if self.key_check.is_some() || self.time_column.is_some() {
+            return rows.clone();
+        }
+        let (_, last_rows) = group_rows(&rows.select(&self.stored[..self.key_types.len()]), &self.key_types);
+        if last_rows.len() == rows.len { rows.clone() } else { select::take_rows(rows, &last_rows.into()) }
+    }
+
     /// The keys whose last row deletes them.
     fn deleted_keys(&self, keys: &Rows, deletes: &BooleanBuffer) -> Rows {
-        let (mut groups, mut ids) = (GroupTable::new(&self.key_types), Vec::new());
-        groups.assign(&keys.columns, keys.len, &mut ids);
-        let mut last_rows = vec![0; groups.len()];
-        for (row, &id) in (0u32..).zip(&ids) {
-            last_rows[id as usize] = row;
-        }
+        let (_, mut last_rows) = group_rows(keys, &self.key_types);
         last_rows.retain(|&row| deletes.value(row as usize));
         select::take_rows(keys, &UInt32Array::from(last_rows))
     }
@@ -111,7 +115,7 @@ fn where_true(condition: &ArrayRef) -> BooleanBuffer {
 impl Operator for Persist {
     fn push(&self, _: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
         if self.needs_order {
-            out.enqueue(OrderedItem::Morsel(Morsel { partition, rows: rows.clone() }))?;
+            out.enqueue(OrderedItem::Morsel(Morsel { partition, rows: self.without_overwritten(&rows) }))?;
         } else {
             self.write(&rows, out);
         }

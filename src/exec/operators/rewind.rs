@@ -9,7 +9,6 @@
 
 use std::sync::Arc;
 
-use super::clock;
 use super::event_time::rewind_splits;
 use super::slices::time_range;
 use crate::data::Type;
@@ -23,6 +22,7 @@ use crate::plan::window::{Window, WindowShape};
 use crate::plan::{NodeId, Op, Plan};
 use crate::spill::MemoryPool;
 use crate::state::StateAccess;
+use crate::support::clock;
 
 /// The positions of some logs among their operator's, as its `held_types` lists them.
 const ASOF_LATEST: usize = 2;

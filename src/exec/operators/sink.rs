@@ -1,7 +1,7 @@
 //! Hands rows to a writer. They are encoded on any thread, and written in order.
 
 use super::BuildContext;
-use crate::compute::select;
+use crate::compute::footprint;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, OrderedItem, Result};
 use crate::plan::endpoint;
@@ -24,7 +24,7 @@ impl Operator for Sink<'_> {
         if self.discards {
             return Ok(());
         }
-        for rows in select::chunks_by_bytes(morsel.rows.select(&self.columns), out.memory().morsel_bytes()) {
+        for rows in footprint::chunks_by_bytes(morsel.rows.select(&self.columns), out.memory().morsel_bytes()) {
             out.enqueue(OrderedItem::Encoded(self.writer.encode(rows)?))?;
         }
         Ok(())

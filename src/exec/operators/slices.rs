@@ -9,14 +9,14 @@
 //! watermark          10:05         10:11         10:15
 //! ```
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
 use crate::compute::order::KeyEncoder;
-use crate::compute::{hash, select};
+use crate::compute::{footprint, hash, select};
 use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Output};
-use crate::exec::operator_state::timestamps;
+use crate::exec::operator_state::{sorted_by_column, timestamps};
 use crate::exec::sequence::SequenceNumber;
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{Morsel, Result};
@@ -45,6 +45,8 @@ pub struct Slice {
     pub morsels: Vec<HeldMorsel>,
     /// No later slice or batch has a row before this time.
     pub watermark: Watermark,
+    /// The same, for each port by itself.
+    pub port_watermarks: Vec<Watermark>,
 }
 
 impl Slice {
@@ -66,7 +68,7 @@ impl SliceBuffer {
         time_column: Option<usize>,
         out: &Output,
     ) -> Result {
-        for rows in select::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
+        for rows in footprint::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
             let earliest = time_column.map_or(NO_WATERMARK, |column| time_range(&rows.columns[column]).0);
             let sequence = out.number_rows(rows.len);
             let held = HeldMorsel { port, sequence, earliest, partition, rows: out.memory().hold(&rows)? };
@@ -87,17 +89,28 @@ impl SliceBuffer {
         }
         morsels.sort_by_key(|morsel| morsel.earliest);
 
-        let (watermark, max_bytes) = (driver.input_watermark(), driver.memory().part_bytes());
-        let (mut slices, mut current, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut parts, mut current, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        let max_bytes = driver.memory().part_bytes();
         for morsel in morsels {
             if rows > 0 && (rows + morsel.rows.len > self.slice_rows || bytes + morsel.rows.bytes > max_bytes) {
-                slices.push(Slice { morsels: std::mem::take(&mut current), watermark: watermark.min(morsel.earliest) });
+                parts.push(std::mem::take(&mut current));
                 (rows, bytes) = (0, 0);
             }
             (rows, bytes) = (rows + morsel.rows.len, bytes + morsel.rows.bytes);
             current.push(morsel);
         }
-        slices.push(Slice { morsels: current, watermark });
+        parts.push(current);
+
+        let (mut slices, mut watermarks) = (Vec::new(), driver.port_watermarks());
+        for morsels in parts.into_iter().rev() {
+            let port_watermarks = watermarks.clone();
+            for morsel in &morsels {
+                watermarks[morsel.port] = watermarks[morsel.port].min(morsel.earliest);
+            }
+            let watermark = port_watermarks.iter().copied().fold(i64::MAX, i64::min);
+            slices.push(Slice { morsels, watermark, port_watermarks });
+        }
+        slices.reverse();
         slices
     }
 }
@@ -122,17 +135,7 @@ pub fn in_time_order(
         chunks.push(rows);
     }
     chunks.retain(|chunk| chunk.len > 0);
-    Ok(chunks.into_iter().map(move |chunk| Ok(sorted_by_time(chunk.into_rows()?, time_column))))
-}
-
-fn sorted_by_time(rows: Rows, time_column: usize) -> Rows {
-    let times = timestamps(&rows.columns[time_column]);
-    if times.is_sorted() {
-        return rows;
-    }
-    let mut order: Vec<(i64, u32)> = times.iter().copied().zip(0..).collect();
-    order.sort_by_key(|(time, _)| *time);
-    select::take_rows(&rows, &UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
+    Ok(chunks.into_iter().map(move |chunk| Ok(sorted_by_column(chunk.into_rows()?, time_column))))
 }
 
 /// Sends each row to the partition that a repartition by these keys would.
@@ -140,9 +143,7 @@ pub fn send_by_key(keys: &[ArrayRef], rows: Rows, partitions: u32, out: &Output)
     if partitions == 1 || keys.is_empty() {
         return out.send(0, rows);
     }
-    let hashes = hash::hash_rows(keys, rows.len).into_iter();
-    let targets: Vec<u32> = hashes.map(|hash| hash::bucket(hash, partitions as usize)).collect();
-    let parts = select::split_rows(&rows, &targets, partitions as usize);
+    let parts = select::split_rows(&rows, &hash::partitions_of(keys, rows.len, partitions), partitions as usize);
     parts.into_iter().try_for_each(|(partition, rows)| out.send(partition, rows))
 }
 

@@ -1,23 +1,22 @@
 //! Keeps the best rows of each group, without holding or sorting the rest.
 //!
 //! Each worker collects **candidates**, and prunes them to the best whenever their number or their size has doubled. A
-//! group that is full then has a **threshold**, its worst kept row, and a later row becomes a candidate only if it beats
-//! that.
+//! group that is full then has a **threshold**, the lead of its worst kept row, and a later row becomes a candidate only
+//! if its own lead is no worse. `compute/ranking.rs` says what a lead is.
 //!
 //! Candidates that outgrow a worker's memory go to a spill buffer. That is split by group, and the winners are picked a
 //! part at a time. If one group's candidates do not fit in memory, their part is sorted a range at a time.
 
 use std::collections::BTreeMap;
 
-use arrow::array::UInt32Array;
-use arrow::row::Rows as EncodedKeys;
 use parking_lot::Mutex;
 
 use super::BuildContext;
 use super::sort::SortKeys;
 use crate::compute::groups::GroupTable;
 use crate::compute::order::{KeyEncoder, sorted_indices};
-use crate::compute::select;
+use crate::compute::ranking::{BestRows, Ranking};
+use crate::compute::{footprint, select};
 use crate::data::{Rows, Type};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::per_worker::PerWorker;
@@ -29,7 +28,7 @@ use crate::spill::{self, KeyRange, MemoryPool, RowOrder, SpillBuffer};
 pub struct Top {
     limit: u64,
     keys: SortKeys,
-    key_encoder: KeyEncoder,
+    ranking: Ranking,
     /// The order of collected candidates: by group, by the sort keys, and then by sequence number.
     collected_order: RowOrder,
     group_types: Vec<Type>,
@@ -58,14 +57,8 @@ struct Candidates {
     sequence: Vec<SequenceNumber>,
     count_after_pruning: usize,
     bytes_after_pruning: usize,
-    thresholds: Option<Thresholds>,
-}
-
-struct Thresholds {
-    /// The sort keys of all the candidates before the last pruning.
-    keys: EncodedKeys,
-    /// For each group that was full, the position of its threshold among `keys`.
-    by_group: Vec<Option<u32>>,
+    /// For each group, as of the last pruning.
+    thresholds: Vec<i64>,
 }
 
 /// All the collected candidates of some groups.
@@ -84,26 +77,38 @@ impl Candidates {
             sequence: Vec::new(),
             count_after_pruning: 0,
             bytes_after_pruning: 0,
-            thresholds: None,
+            thresholds: Vec::new(),
         }
     }
 
     fn add_piece(&mut self, rows: &Rows) {
-        self.piece_bytes += select::bytes_of_rows(rows);
-        self.pieces.push(select::compact_rows(rows));
+        self.piece_bytes += footprint::bytes_of_rows(rows);
+        self.pieces.push(footprint::compact_rows(rows));
+    }
+
+    /// The positions must ascend.
+    fn keep(&mut self, positions: Vec<u32>) {
+        let rows = select::concat_rows(&std::mem::take(&mut self.pieces));
+        self.groups = positions.iter().map(|&row| self.groups[row as usize]).collect();
+        self.sequence = positions.iter().map(|&row| self.sequence[row as usize]).collect();
+        self.piece_bytes = 0;
+        self.add_piece(&select::take_rows(&rows, &positions.into()));
     }
 
     fn bytes(&self) -> usize {
-        let threshold_bytes = self.thresholds.as_ref().map_or(0, |thresholds| thresholds.keys.size());
+        let threshold_bytes = size_of_val(&self.thresholds[..]);
         let list_bytes = (size_of::<SequenceNumber>() + size_of::<u32>()) * self.sequence.len();
         self.piece_bytes + self.table.bytes() + threshold_bytes + list_bytes
     }
 
-    /// The rows, with their sequence numbers.
-    fn into_rows(self) -> Rows {
-        let mut rows = select::concat_rows(&self.pieces);
-        rows.columns.extend(SequenceNumber::to_columns(&self.sequence));
-        rows
+    /// The pieces, with their rows' sequence numbers.
+    fn into_pieces(self) -> impl Iterator<Item = Rows> {
+        let mut start = 0;
+        self.pieces.into_iter().map(move |mut piece| {
+            piece.columns.extend(SequenceNumber::to_columns(&self.sequence[start..start + piece.len]));
+            start += piece.len;
+            piece
+        })
     }
 }
 
@@ -118,7 +123,7 @@ impl Top {
         Top {
             limit: top.limit,
             keys: SortKeys::new(context, &top.order),
-            key_encoder: KeyEncoder::new(SortKeys::types(&top.order)),
+            ranking: Ranking::new(SortKeys::types(&top.order)),
             collected_order: RowOrder { key_columns, encoder: KeyEncoder::new(collected_keys) },
             group_types,
             kept_columns: [context.passed_columns(), positions(context.input, &top.groups)].concat(),
@@ -135,27 +140,57 @@ impl Top {
         groups
     }
 
-    fn encode_keys(&self, rows: &Rows) -> EncodedKeys {
-        self.key_encoder.encode(&rows.columns[self.kept_columns.len()..])
+    fn sort_keys(&self, rows: &Rows) -> Rows {
+        Rows::new(rows.columns[self.kept_columns.len()..].to_vec(), rows.len)
     }
 
-    /// Makes candidates of the rows that beat their group's threshold. `first` is the number of the first row.
+    fn best_rows(&self, keys: &Rows, groups: &[u32], group_count: usize, in_order: bool) -> BestRows {
+        self.ranking.best_rows(
+            &keys.columns,
+            groups,
+            group_count,
+            self.limit.min(keys.len as u64 + 1) as usize,
+            in_order,
+        )
+    }
+
+    /// The rows that may be among the best of their groups, in their order.
+    fn contenders(&self, candidates: &mut Candidates, keys: &Rows, groups: &[u32]) -> Vec<u32> {
+        let (group_count, leads) = (candidates.table.len(), self.ranking.leads(&keys.columns[0]));
+        candidates.thresholds.resize(group_count, i64::MAX);
+        let (mut rows, mut count) = (vec![0; keys.len], 0);
+        for (row, (&lead, &group)) in (0u32..).zip(leads.iter().zip(groups)) {
+            rows[count] = row;
+            count += usize::from(lead <= candidates.thresholds[group as usize]);
+        }
+        rows.truncate(count);
+        if count as u64 <= self.limit.saturating_mul(2 * group_count as u64) {
+            return rows;
+        }
+        // Most of these cannot win, and are better dropped before their other columns are copied.
+        let groups: Vec<u32> = rows.iter().map(|&row| groups[row as usize]).collect();
+        let mut best = self.best_rows(&select::take_rows(keys, &rows.clone().into()), &groups, group_count, false);
+        for (threshold, own) in candidates.thresholds.iter_mut().zip(best.thresholds) {
+            *threshold = own.min(*threshold);
+        }
+        best.rows.sort_unstable();
+        best.rows.iter().map(|&row| rows[row as usize]).collect()
+    }
+
+    /// Makes candidates of the rows that may win. `first` is the number of the first row.
     fn offer(&self, candidates: &mut Candidates, rows: Rows, first: SequenceNumber, memory: &MemoryPool) {
         let groups = self.assign_groups(&rows, &mut candidates.table);
-        let mut accepted: Vec<u32> = (0..rows.len as u32).collect();
-        if let Some(thresholds) = &candidates.thresholds {
-            let keys = self.encode_keys(&rows);
-            accepted.retain(|&row| match thresholds.by_group.get(groups[row as usize] as usize) {
-                Some(&Some(threshold)) => keys.row(row as usize) < thresholds.keys.row(threshold as usize),
-                _ => true,
-            });
-        }
+        let accepted = self.contenders(candidates, &self.sort_keys(&rows), &groups);
         if accepted.is_empty() {
             return;
         }
         candidates.groups.extend(accepted.iter().map(|&row| groups[row as usize]));
         candidates.sequence.extend(accepted.iter().map(|&row| first.plus(row)));
-        candidates.add_piece(&select::take_rows(&rows, &accepted.into()));
+        candidates.add_piece(&if accepted.len() == rows.len {
+            rows
+        } else {
+            select::take_rows(&rows, &accepted.into())
+        });
         let are_many = candidates.groups.len() > (self.morsel_rows / 8).max(2 * candidates.count_after_pruning);
         let are_large = candidates.piece_bytes > memory.morsel_bytes().max(2 * candidates.bytes_after_pruning);
         if are_many || are_large {
@@ -163,43 +198,23 @@ impl Top {
         }
     }
 
-    /// Returns the rows to keep, best first, and for each group that is full its last row among those.
-    fn best_rows(&self, keys: &EncodedKeys, groups: &[u32], group_count: usize) -> (Vec<u32>, Vec<Option<u32>>) {
-        let mut best = Vec::new();
-        let mut thresholds = vec![None; group_count];
-        let mut counts = vec![0; group_count];
-        for &row in sorted_indices(keys).values() {
-            let group = groups[row as usize] as usize;
-            counts[group] += 1;
-            if counts[group] <= self.limit {
-                best.push(row);
-            }
-            if counts[group] == self.limit {
-                thresholds[group] = Some(row);
-            }
-        }
-        (best, thresholds)
-    }
-
     fn prune(&self, candidates: &mut Candidates) {
-        let rows = select::concat_rows(&std::mem::take(&mut candidates.pieces));
-        let keys = self.encode_keys(&rows);
-        let (mut best, by_group) = self.best_rows(&keys, &candidates.groups, candidates.table.len());
-        best.sort_unstable();
-        candidates.groups = best.iter().map(|&row| candidates.groups[row as usize]).collect();
-        candidates.sequence = best.iter().map(|&row| candidates.sequence[row as usize]).collect();
-        candidates.count_after_pruning = best.len();
-        candidates.piece_bytes = 0;
-        candidates.add_piece(&select::take_rows(&rows, &best.into()));
+        let keys: Vec<Rows> = candidates.pieces.iter().map(|piece| self.sort_keys(piece)).collect();
+        let mut best = self.best_rows(&select::concat_rows(&keys), &candidates.groups, candidates.table.len(), false);
+        // Copying the candidates pays only if many are dropped.
+        if 4 * best.rows.len() <= 3 * candidates.groups.len() {
+            best.rows.sort_unstable();
+            candidates.keep(best.rows);
+        }
+        candidates.count_after_pruning = candidates.groups.len();
         candidates.bytes_after_pruning = candidates.piece_bytes;
-        candidates.thresholds = Some(Thresholds { keys, by_group });
+        candidates.thresholds = best.thresholds;
     }
 
     fn collect(&self, worker: WorkerCandidates, memory: &MemoryPool) -> Result {
         for (partition, candidates) in worker.by_partition {
-            let rows = candidates.into_rows();
-            let morsels = rows.chunks(self.morsel_rows);
-            for rows in morsels.flat_map(|rows| select::chunks_by_bytes(rows, memory.morsel_bytes())) {
+            let morsels = candidates.into_pieces().flat_map(|rows| rows.chunks(self.morsel_rows).collect::<Vec<_>>());
+            for rows in morsels.flat_map(|rows| footprint::chunks_by_bytes(rows, memory.morsel_bytes())) {
                 let held = memory.hold(&rows)?;
                 self.collected.lock().entry(partition).or_default().push(held);
             }
@@ -213,16 +228,14 @@ impl Top {
         let sequence = SequenceNumber::from_columns(&rows.columns.split_off(rows.columns.len() - 2));
         let mut by_arrival: Vec<u32> = (0..sequence.len() as u32).collect();
         by_arrival.sort_by_key(|&row| sequence[row as usize]);
-        let mut rows = select::take_rows(&rows, &by_arrival.into());
+        let keyed = Rows::new(rows.columns.split_off(self.passed_count), rows.len);
+        let mut keys = select::take_rows(&keyed, &by_arrival.clone().into());
 
-        let mut table = GroupTable::new(&self.group_types);
-        let groups = self.assign_groups(&rows, &mut table);
-        let (best, _) = self.best_rows(&self.encode_keys(&rows), &groups, table.len());
-        let groups_of_best: Vec<u32> = best.iter().map(|&row| groups[row as usize]).collect();
-        let (ranks_by_group, _) = select::bucket_order(&groups_of_best, table.len());
-        let winners = UInt32Array::from_iter_values(ranks_by_group.values().iter().map(|&rank| best[rank as usize]));
-        rows.columns.truncate(self.passed_count);
-        select::take_rows(&rows, &winners)
+        let (mut table, mut groups) = (GroupTable::new(&self.group_types), Vec::new());
+        let group_keys: Vec<_> = keys.columns.drain(..self.group_types.len()).collect();
+        table.assign(&group_keys, keys.len, &mut groups);
+        let best = self.best_rows(&keys, &groups, table.len(), true);
+        select::take_rows(&rows, &best.rows.iter().map(|&row| by_arrival[row as usize]).collect::<Vec<_>>().into())
     }
 
     /// Goes through the candidates in order, and sends the first of each group.
@@ -255,7 +268,7 @@ impl Operator for Top {
 
         let memory = out.memory();
         let worker = &mut *self.workers.own(out);
-        for rows in select::chunks_by_bytes(rows, memory.morsel_bytes()) {
+        for rows in footprint::chunks_by_bytes(rows, memory.morsel_bytes()) {
             let first = out.number_rows(rows.len);
             let candidates =
                 worker.by_partition.entry(morsel.partition).or_insert_with(|| Candidates::new(&self.group_types));

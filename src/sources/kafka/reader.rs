@@ -20,13 +20,12 @@ use super::decode::{Block, BlockDecoder};
 use super::offsets::{Offsets, ids_differ};
 use crate::formats::{Limit, ReadRequest, Slice};
 use crate::kafka::{Consumer, Event, MetadataClient, READ_COMMITTED, failure, failure_with_help, is_permanent};
-use crate::sources::unread::clock;
 use crate::sources::{
     Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, UnreadSplits, Waiting, Wake,
 };
-use crate::support::IoError;
 use crate::support::Ticker;
 use crate::support::outage::Outage;
+use crate::support::{IoError, clock};
 
 /// How often a followed topic is asked whether it has new partitions, or a new id.
 const METADATA_PERIOD: Duration = Duration::from_secs(1);

@@ -1,5 +1,6 @@
 //! Packs Arrow arrays into rows of bytes, and unpacks them again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -13,6 +14,7 @@ use arrow::datatypes::{
 
 use super::{END, NULL, PRESENT, PackedRow, PackedRows, Unpacker, is_packed_as_int};
 use super::{pack_bool, pack_decimal, pack_float, pack_int, pack_string};
+use crate::compute::footprint;
 use crate::compute::order::canonical;
 use crate::compute::views::ViewBuilder;
 use crate::data::{Field, Rows, Type};
@@ -57,7 +59,8 @@ impl RowCodec {
         );
         let packers: Vec<ColumnPacker> = rows.columns.iter().map(ColumnPacker::new).collect();
         let (keys, values) = packers.split_at(self.keys.len());
-        let mut packed = PackedRows::with_capacity(rows.len);
+        // Tags take about an eighth more. A buffer that had to grow would be copied, and be left half empty.
+        let mut packed = PackedRows::with_room(rows.len, footprint::used_bytes_of_rows(rows) / 8 * 9 + 2 * rows.len);
         for row in 0..rows.len {
             packed.push_key(|out| keys.iter().for_each(|packer| packer.pack(row, true, out)));
             if has_values {
@@ -149,13 +152,21 @@ impl<'a> ColumnPacker<'a> {
             ColumnValues::String(values) => pack_string(values.value(row), out),
             ColumnValues::List(offsets, elements) => {
                 out.push(PRESENT);
-                (offsets[row]..offsets[row + 1]).for_each(|element| elements.pack(element as usize, is_key, out));
+                elements.pack_range(offsets[row] as usize..offsets[row + 1] as usize, is_key, out);
                 out.push(END);
             }
             ColumnValues::Record(fields) => {
                 out.push(PRESENT);
                 fields.iter().for_each(|field| field.pack(row, is_key, out));
             }
+        }
+    }
+
+    /// Long lists are mostly of ints, which get a loop of their own.
+    fn pack_range(&self, rows: Range<usize>, is_key: bool, out: &mut Vec<u8>) {
+        let ColumnValues::Int(values) = self.values else { return rows.for_each(|row| self.pack(row, is_key, out)) };
+        for row in rows {
+            if self.nulls.is_some_and(|nulls| nulls.is_null(row)) { out.push(NULL) } else { pack_int(values[row], out) }
         }
     }
 }
@@ -228,6 +239,10 @@ impl ColumnBuilder {
                 let before = elements.nulls.len();
                 while !bytes.take_list_end() {
                     elements.unpack(bytes)?;
+                    if let BuilderValues::Int(values) = &mut elements.values {
+                        bytes.ints_into(values);
+                        elements.nulls.append_n_non_nulls(values.len() - elements.nulls.len());
+                    }
                 }
                 lengths.push(elements.nulls.len() - before);
             }

@@ -32,8 +32,14 @@ const ESCAPED_ZERO: u8 = 0xff;
 /// Dates, timestamps and durations are packed as ints too.
 #[inline]
 pub fn pack_int(value: i64, out: &mut Vec<u8>) {
-    out.push(PRESENT);
-    out.extend_from_slice(&(value ^ i64::MIN).to_be_bytes());
+    out.extend_from_slice(&packed_int(value));
+}
+
+#[inline]
+fn packed_int(value: i64) -> [u8; 9] {
+    let mut packed = [PRESENT; 9];
+    packed[1..].copy_from_slice(&(value ^ i64::MIN).to_be_bytes());
+    packed
 }
 
 #[inline]
@@ -55,7 +61,11 @@ pub fn pack_decimal(value: i128, out: &mut Vec<u8>) {
 #[inline]
 pub fn pack_string(text: &str, out: &mut Vec<u8>) {
     out.push(PRESENT);
-    out.extend(text.bytes().map(|byte| if byte == 0 { ESCAPED_ZERO } else { byte }));
+    if memchr::memchr(0, text.as_bytes()).is_none() {
+        out.extend_from_slice(text.as_bytes());
+    } else {
+        out.extend(text.bytes().map(|byte| if byte == 0 { ESCAPED_ZERO } else { byte }));
+    }
     out.push(END);
 }
 
@@ -101,6 +111,15 @@ impl<'a> Unpacker<'a> {
         self.take().map(|bytes| i64::from_be_bytes(bytes) ^ i64::MIN)
     }
 
+    /// Takes ints, with their tags, for as long as one that is present comes next.
+    #[inline]
+    pub fn ints_into(&mut self, out: &mut Vec<i64>) {
+        while let Some((&[PRESENT, ref bytes @ ..], rest)) = self.0.split_first_chunk::<9>() {
+            out.push(i64::from_be_bytes(*bytes) ^ i64::MIN);
+            self.0 = rest;
+        }
+    }
+
     #[inline]
     pub fn float(&mut self) -> Option<f64> {
         self.int().map(|bits| f64::from_bits(flip_if_negative(bits) as u64))
@@ -115,7 +134,7 @@ impl<'a> Unpacker<'a> {
     pub fn string(&mut self) -> Option<Cow<'a, str>> {
         let (bytes, rest) = self.0.split_at(memchr::memchr(END, self.0)?);
         self.0 = &rest[1..];
-        if let Ok(text) = std::str::from_utf8(bytes) {
+        if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
             return Some(text.into());
         }
         let unescaped = bytes.iter().map(|&byte| if byte == ESCAPED_ZERO { 0 } else { byte });

@@ -25,7 +25,11 @@ const ABSENT: usize = usize::MAX;
 
 impl PackedRows {
     pub fn with_capacity(rows: usize) -> PackedRows {
-        PackedRows { bytes: Vec::with_capacity(16 * rows), spans: Vec::with_capacity(rows) }
+        PackedRows::with_room(rows, 16 * rows)
+    }
+
+    pub fn with_room(rows: usize, bytes: usize) -> PackedRows {
+        PackedRows { bytes: Vec::with_capacity(bytes), spans: Vec::with_capacity(rows) }
     }
 
     pub fn len(&self) -> usize {
@@ -98,6 +102,14 @@ impl PackedRows {
 
     /// The last row of each key, in key order.
     pub fn last_of_each_key(chunks: &[PackedRows]) -> PackedRows {
+        let rows = PackedRows::borrow_last_of_each_key(chunks);
+        let bytes = rows.iter().map(|(key, value)| key.len() + value.map_or(0, <[u8]>::len)).sum();
+        let mut sorted = PackedRows::with_room(rows.len(), bytes);
+        rows.into_iter().for_each(|(key, value)| sorted.push(key, value));
+        sorted
+    }
+
+    fn borrow_last_of_each_key(chunks: &[PackedRows]) -> Vec<PackedRow<'_>> {
         let mut order = Vec::with_capacity(chunks.iter().map(PackedRows::len).sum());
         for (chunk, rows) in (0..).zip(chunks) {
             order.extend((0..).zip(rows.iter()).map(|(row, (key, _))| SortItem {
@@ -117,20 +129,17 @@ impl PackedRows {
 
 /// Stands for a row in a sort. Its prefix settles most comparisons, with no look at the rows' buffers.
 struct SortItem {
-    prefix: (u64, u64),
+    prefix: [u64; 3],
     chunk: u32,
     row: u32,
 }
 
-/// The first 16 bytes of a key, padded with zeros. A `u128` would make each [`SortItem`] a third larger, by its alignment.
+/// The first 24 bytes of a key, padded with zeros. That is enough for two ints.
 #[inline]
-fn key_prefix(key: &[u8]) -> (u64, u64) {
-    let mut bytes = [0; 16];
-    for (target, &byte) in bytes.iter_mut().zip(key) {
-        *target = byte;
-    }
-    let prefix = u128::from_be_bytes(bytes);
-    ((prefix >> 64) as u64, prefix as u64)
+fn key_prefix(key: &[u8]) -> [u64; 3] {
+    let (mut bytes, len) = ([[0; 8]; 3], key.len().min(24));
+    bytes.as_flattened_mut()[..len].copy_from_slice(&key[..len]);
+    bytes.map(u64::from_be_bytes)
 }
 
 impl<'a> FromIterator<PackedRow<'a>> for PackedRows {
@@ -170,5 +179,10 @@ impl ChangeSet {
     /// Each key comes once. The sorting is left to whoever needs it first, which is the committing thread.
     pub fn in_key_order(&self) -> &PackedRows {
         self.sorted.get_or_init(|| PackedRows::last_of_each_key(&self.chunks))
+    }
+
+    /// The same rows, for a caller that need not search them. They are not copied.
+    pub fn borrow_in_key_order(&self) -> Vec<PackedRow<'_>> {
+        PackedRows::borrow_last_of_each_key(&self.chunks)
     }
 }

@@ -29,7 +29,7 @@ use arrow::array::{ArrayRef, UInt32Array, new_empty_array};
 use self::index::{KeyIndex, MIN_PARALLEL_HASHES, WantedHashes, key_hashes};
 use self::segment::Segment;
 use self::stored::StoredSegments;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::{Rows, Type};
 use crate::exec::Result;
 use crate::spill::{MemoryPool, SpillBuffer};
@@ -125,7 +125,7 @@ impl RowLog {
             return Ok(());
         }
         let (max_bytes, time_column) = (self.segment_bytes(), self.shape.time_column());
-        for rows in rows.chunks(self.segment_rows).flat_map(|rows| select::chunks_by_bytes(rows, max_bytes)) {
+        for rows in rows.chunks(self.segment_rows).flat_map(|rows| footprint::chunks_by_bytes(rows, max_bytes)) {
             self.segments.push(Segment::new(self.next_id, self.next_position, &rows, time_column, &self.memory)?);
             self.next_position += rows.len as u64;
             self.next_id += 1;
@@ -151,6 +151,21 @@ impl RowLog {
                     pieces.push(select::take_rows(&segment.rows.load()?, &UInt32Array::from(rows)));
                 }
             }
+        }
+        Ok(Recalled { rows: self.shape.concat(&pieces), positions })
+    }
+
+    /// How many rows [`RowLog::all_within`] would give.
+    pub fn count_within(&self, times: &RangeInclusive<i64>) -> usize {
+        self.segments.iter().filter(|segment| segment.overlaps(times)).map(|segment| segment.live).sum()
+    }
+
+    /// The rows of any key that have these times, and some others. It needs no index.
+    pub fn all_within(&self, times: &RangeInclusive<i64>) -> Result<Recalled> {
+        let (mut pieces, mut positions) = (Vec::new(), Vec::new());
+        for segment in self.segments.iter().filter(|segment| segment.overlaps(times)) {
+            pieces.push(segment.load_live()?);
+            positions.extend(segment.live_rows().map(|row| segment.position_of(row)));
         }
         Ok(Recalled { rows: self.shape.concat(&pieces), positions })
     }

@@ -62,7 +62,7 @@ impl Segment {
     pub fn merged(segments: &[Segment], memory: &MemoryPool) -> Result<Segment> {
         let (mut pieces, mut positions) = (Vec::new(), Vec::new());
         for segment in segments {
-            pieces.push(select::take_rows(&segment.rows.load()?, &UInt32Array::from_iter_values(segment.live_rows())));
+            pieces.push(segment.load_live()?);
             positions.extend(segment.live_rows().map(|row| segment.position_of(row)));
         }
         let (first, rows) = (&segments[0], select::concat_rows(&pieces));
@@ -111,6 +111,14 @@ impl Segment {
 
     pub fn live_rows(&self) -> impl Iterator<Item = u32> {
         (0..self.rows.len as u32).filter(|&row| self.is_live(row))
+    }
+
+    pub fn load_live(&self) -> Result<Rows> {
+        let rows = self.rows.load()?;
+        if self.live == rows.len {
+            return Ok(rows);
+        }
+        Ok(select::take_rows(&rows, &UInt32Array::from(self.live_rows().collect::<Vec<_>>())))
     }
 
     pub fn live_bytes(&self) -> usize {

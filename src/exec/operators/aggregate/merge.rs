@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 
 use super::shard::Shard;
 use super::{AggregateSpec, AggregateTable, partitions_with_default_row};
-use crate::compute::{hash, select};
+use crate::compute::{footprint, hash, select};
 use crate::data::Rows;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::operators::BuildContext;
@@ -16,6 +16,8 @@ use crate::plan::aggregate::Aggregate;
 const SHARDS: usize = 64;
 /// A batch with no more than this many morsels of partial results is sooner merged in one table for each partition.
 const MAX_UNSHARDED_MORSELS: usize = 4;
+/// Few partial results are still much work if they are lists of many values.
+const MAX_UNSHARDED_BYTES: usize = 2 << 20;
 /// A worker collects this many morsels before it distributes them, so that each shard's piece is worth its arrays.
 const MORSELS_PER_DISTRIBUTION: usize = 4;
 /// Merging brings a shard's whole table through the cache. So, unless memory is short, its rows are buffered until they
@@ -44,7 +46,7 @@ impl PendingMorsels {
     fn push(&mut self, morsel: Morsel, bytes: usize) {
         self.rows += morsel.rows.len;
         self.bytes += bytes;
-        self.morsels.push(Morsel { rows: select::compact_rows(&morsel.rows), ..morsel });
+        self.morsels.push(Morsel { rows: footprint::compact_rows(&morsel.rows), ..morsel });
     }
 }
 
@@ -62,13 +64,13 @@ impl MergeStep {
     }
 
     pub fn add(&self, spec: &AggregateSpec, partials: Morsel, out: &Output) -> Result {
-        let bytes = select::bytes_of_rows(&partials.rows);
+        let bytes = footprint::bytes_of_rows(&partials.rows);
         let part_bytes = out.memory().part_bytes();
 
         let mut unsharded = self.unsharded.lock();
         if let Some(pending) = &mut *unsharded
             && pending.rows + partials.rows.len <= MAX_UNSHARDED_MORSELS * self.morsel_rows
-            && pending.bytes + bytes <= part_bytes
+            && pending.bytes + bytes <= part_bytes.min(MAX_UNSHARDED_BYTES)
         {
             pending.push(partials, bytes);
             return Ok(());
@@ -113,7 +115,7 @@ impl MergeStep {
 
     fn add_to_shard(&self, spec: &AggregateSpec, partition: u32, shard: u32, rows: &Rows, out: &Output) -> Result {
         // Without this, a shard that buffers its rows for long would keep the strings of all the other shards alive.
-        let rows = select::compact_rows(rows);
+        let rows = footprint::compact_rows(rows);
         let mut shard = self.shards[partition as usize * self.shards_per_partition + shard as usize].lock();
         shard.buffer(rows);
         let enough_rows = (MORSELS_PER_MERGE * self.morsel_rows).max(ROWS_PER_GROUP_AND_MERGE * shard.group_count());

@@ -4,7 +4,7 @@
 //! every later row is spilled behind it. So a reducer still sees its rows in order when they are read back.
 
 use super::{AggregateSpec, AggregateTable};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Rows;
 use crate::eval::EvalContext;
 use crate::exec::Result;
@@ -50,7 +50,7 @@ impl Shard {
     /// The rows count against the memory limit only from the next [`Shard::process_buffered`].
     pub fn buffer(&mut self, rows: Rows) {
         self.buffered_rows += rows.len;
-        self.buffered_bytes += select::bytes_of_rows(&rows);
+        self.buffered_bytes += footprint::bytes_of_rows(&rows);
         self.buffered.push(rows);
     }
 

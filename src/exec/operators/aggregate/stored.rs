@@ -7,13 +7,12 @@ use arrow::array::ArrayRef;
 
 use super::value_log::ValueLog;
 use crate::compute::aggregates::BuiltinAggregate;
-use crate::compute::select;
 use crate::data::Rows;
 use crate::exec::Result;
 use crate::exec::operators::BuildContext;
 use crate::plan::aggregate::{AggregateCall, AggregateFunction, Resume, StoredAs};
 use crate::plan::state::Role;
-use crate::state::StateAccess;
+use crate::state::{FoundRows, StateAccess};
 
 /// The indexes of a program's value logs share this part of the memory limit equally.
 const MEMORY_PER_INDEX_BYTE: usize = 4;
@@ -60,10 +59,6 @@ impl StoredCall {
             StoredCall::Logged(..) | StoredCall::Nothing => None,
         }
     }
-
-    fn is_logged(&self) -> bool {
-        matches!(self, StoredCall::Logged(..))
-    }
 }
 
 impl StoredGroups {
@@ -72,24 +67,28 @@ impl StoredGroups {
         StoredGroups { state: context.states[resume.state].clone(), calls }
     }
 
-    /// Whether any call's accumulator starts from what is stored.
-    pub fn resumes_accumulators(&self) -> bool {
-        self.calls.iter().any(|call| matches!(call, StoredCall::AsResult(..) | StoredCall::Hidden(_)))
+    /// Whether any call needs what is stored.
+    pub fn is_read(&self) -> bool {
+        self.calls.iter().any(|call| !matches!(call, StoredCall::Nothing))
     }
 
-    /// Returns the positions of the keys that the state has, and its rows for those keys.
-    pub fn look_up(&self, keys: &Rows) -> Result<(Vec<u32>, Rows)> {
-        let found = self.state.get(keys)?;
-        let positions = select::indices_of(&found.is_found);
-        let stored = if positions.len() == keys.len { found.rows } else { select::take_rows(&found.rows, &positions) };
-        Ok((positions.values().to_vec(), stored))
+    /// The state's row for each key, or nulls.
+    pub fn look_up(&self, keys: &Rows) -> Result<FoundRows> {
+        Ok(self.state.get(keys)?)
     }
 
-    /// The state's row for each key, or nulls. If no call has a value log, nothing is read and there are no columns.
-    pub fn rows_for_value_logs(&self, keys: &Rows) -> Result<Rows> {
-        if !self.calls.iter().any(StoredCall::is_logged) {
-            return Ok(Rows::default());
+    /// Of the state's rows, the tail of each call that has a value log.
+    pub fn tails(&self, stored: &Rows) -> Rows {
+        let mut tails = Rows::new(Vec::new(), stored.len);
+        for call in &self.calls {
+            if let StoredCall::Logged(position, _) = call {
+                tails.columns.push(stored.columns[*position].clone());
+            }
         }
-        Ok(self.state.get(keys)?.rows)
+        tails
+    }
+
+    pub fn has_value_log(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call, StoredCall::Logged(..)))
     }
 }

@@ -13,7 +13,7 @@ use super::large_modes::LargeModes;
 use super::stored::{StoredCall, StoredGroups};
 use crate::compute::aggregates::{Accumulator, Groups, MODE};
 use crate::compute::groups::GroupTable;
-use crate::compute::{narrow, select};
+use crate::compute::{footprint, narrow, select};
 use crate::data::{Rows, Type};
 use crate::eval::{AccumulatorMaker, EvalContext, accumulator_maker};
 use crate::exec::Result;
@@ -99,7 +99,8 @@ impl<'a> AggregateSpec<'a> {
                 let needs_spare = matches!(stored_call, StoredCall::Hidden(_));
                 spares.push(if needs_spare { Some((call.make_accumulator)(eval_context)) } else { None });
             }
-            table.resuming = Some(Resuming { stored: stored.clone(), resumed_groups: 0, spares });
+            table.resuming =
+                Some(Resuming { stored: stored.clone(), resumed_groups: 0, tails: Vec::new(), tail_bytes: 0, spares });
         }
         table
     }
@@ -153,6 +154,9 @@ struct Resuming {
     stored: Arc<StoredGroups>,
     /// How many groups have been looked up in the state.
     resumed_groups: usize,
+    /// What the calls with value logs have stored for those groups, in pieces. Groups that were spilled have lost theirs.
+    tails: Vec<Rows>,
+    tail_bytes: usize,
     /// Taking its partial results uses an accumulator up. So each call that must give both those and its results has a
     /// second accumulator here.
     spares: Vec<Option<Box<dyn Accumulator>>>,
@@ -228,7 +232,8 @@ impl AggregateTable {
         let bytes_of_call = |call: &CallAccumulator| {
             BYTES_PER_PARTIAL_COLUMN * call.partial_columns * self.groups.len() + call.accumulator.extra_bytes()
         };
-        self.groups.bytes() + self.calls.iter().map(bytes_of_call).sum::<usize>()
+        let tail_bytes = self.resuming.as_ref().map_or(0, |resuming| resuming.tail_bytes);
+        tail_bytes + self.groups.bytes() + self.calls.iter().map(bytes_of_call).sum::<usize>()
     }
 
     /// Makes the calls that keep every value keep them on disk. It must be called before any row is added.
@@ -272,7 +277,7 @@ impl AggregateTable {
     fn resume_new_groups(&mut self, keys: &[ArrayRef]) -> Result {
         let Some(resuming) = &mut self.resuming else { return Ok(()) };
         let (first_new, count) = (resuming.resumed_groups, self.groups.len());
-        if first_new == count || !resuming.stored.resumes_accumulators() {
+        if first_new == count || !resuming.stored.is_read() {
             return Ok(());
         }
         resuming.resumed_groups = count;
@@ -285,8 +290,12 @@ impl AggregateTable {
         }
         let first_rows = UInt32Array::from(first_rows);
         let new_keys = Rows::new(keys.iter().map(|key| select::take(key, &first_rows)).collect(), count - first_new);
-        let (found, stored_rows) = resuming.stored.look_up(&new_keys)?;
-        let ids: Vec<u32> = found.into_iter().map(|position| position + first_new as u32).collect();
+        let found = resuming.stored.look_up(&new_keys)?;
+        let tails = resuming.stored.tails(&found.rows);
+        resuming.tail_bytes += footprint::used_bytes_of_rows(&tails);
+        resuming.tails.push(tails);
+        let stored_rows = select::filter_rows(&found.rows, &found.is_found);
+        let ids: Vec<u32> = found.is_found.set_indices().map(|position| (first_new + position) as u32).collect();
         for (call, stored_call) in self.calls.iter_mut().zip(&resuming.stored.calls) {
             if let Some(partials) = stored_call.partials_to_resume(&stored_rows) {
                 call.merge(Groups { ids: &ids, count }, &partials)?;
@@ -320,11 +329,16 @@ impl Resuming {
     fn into_results(self, keys: Rows, calls: Vec<CallAccumulator>) -> Result<Rows> {
         let count = keys.len;
         let ids: Vec<u32> = (0..count as u32).collect();
-        let stored_rows = self.stored.rows_for_value_logs(&keys)?;
+        let mut tails = select::concat_rows(&self.tails);
+        if self.stored.has_value_log() && (tails.len < count || count == 0) {
+            tails = self.stored.tails(&self.stored.look_up(&keys)?.rows);
+        }
+        let mut tails = tails.columns.into_iter();
         let (mut results, mut hidden) = (Vec::new(), Vec::new());
         for ((mut call, stored_call), spare) in calls.into_iter().zip(&self.stored.calls).zip(self.spares) {
-            if let StoredCall::Logged(position, log) = stored_call {
-                let appended = log.append(&keys, &stored_rows.columns[*position], &call.take_partials(count)?[0])?;
+            if let StoredCall::Logged(_, log) = stored_call {
+                let stored_tails = tails.next().expect("each log has its tails");
+                let appended = log.append(&keys, &stored_tails, &call.take_partials(count)?[0])?;
                 results.push(appended.results);
                 hidden.push(appended.tails);
                 continue;

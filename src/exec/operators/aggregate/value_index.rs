@@ -2,44 +2,101 @@
 //!
 //! An index is never stored. It is built from the log when a run first meets its group, and again if it was evicted.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array, Int64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, new_empty_array};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::Float64Type;
 use foldhash::HashMap;
 
-use crate::compute::aggregates::{BuiltinAggregate, DistinctSet, Holistic, MIDDLE, RunningQuantile};
-use crate::state::packed::Unpacker;
+use crate::compute::aggregates::{BuiltinAggregate, DistinctSet, Holistic, MIDDLE, OrdinalSet, RunningQuantile};
+use crate::compute::order::canonical;
+use crate::compute::ordinals::ordinals;
+use crate::data::{Rows, Type};
+use crate::state::packed::{PackedRows, RowCodec};
+
+/// Values in the form that their indexes take, in which equal values are the same.
+pub enum IndexKeys {
+    Ordinals(ScalarBuffer<i64>),
+    Packed(PackedRows),
+    Floats(ScalarBuffer<f64>),
+}
 
 /// All the values of one group.
 pub enum ValueIndex {
-    Distinct(DistinctSet),
+    DistinctOrdinals(OrdinalSet),
+    DistinctPacked(DistinctSet),
     Quantile(RunningQuantile),
 }
 
-impl ValueIndex {
-    pub fn new(builtin: BuiltinAggregate) -> ValueIndex {
-        match builtin.definition.properties.holistic.expect("only a holistic aggregate has a value log") {
-            Holistic::CountDistinct => ValueIndex::Distinct(DistinctSet::default()),
-            Holistic::Quantile => ValueIndex::Quantile(RunningQuantile::new(builtin.parameter.unwrap_or(MIDDLE))),
+/// Makes the indexes of one call, and their keys.
+pub struct Indexer {
+    builtin: BuiltinAggregate,
+    /// `None` if the values have ordinals.
+    codec: Option<RowCodec>,
+}
+
+impl Indexer {
+    pub fn new(builtin: BuiltinAggregate, ty: &Type) -> Indexer {
+        let has_ordinals = ordinals(&new_empty_array(&ty.to_arrow())).is_some();
+        Indexer { builtin, codec: if has_ordinals { None } else { Some(RowCodec::for_keys(vec![ty.clone()])) } }
+    }
+
+    fn kind(&self) -> Holistic {
+        self.builtin.definition.properties.holistic.expect("only a holistic aggregate has a value log")
+    }
+
+    pub fn new_index(&self) -> ValueIndex {
+        match (self.kind(), &self.codec) {
+            (Holistic::CountDistinct, None) => ValueIndex::DistinctOrdinals(OrdinalSet::default()),
+            (Holistic::CountDistinct, Some(_)) => ValueIndex::DistinctPacked(DistinctSet::default()),
+            (Holistic::Quantile, _) => {
+                ValueIndex::Quantile(RunningQuantile::new(self.builtin.parameter.unwrap_or(MIDDLE)))
+            }
         }
     }
 
-    /// Takes a value that is packed as a key, so that equal values have equal bytes. Says whether it must be stored,
-    /// which it need not be if it can change no result.
-    pub fn insert(&mut self, packed: &[u8]) -> bool {
-        match self {
-            ValueIndex::Distinct(set) => set.insert(packed),
-            ValueIndex::Quantile(quantile) => {
-                let Some(value) = Unpacker(&packed[1..]).float() else { return false };
-                quantile.insert(value);
+    pub fn keys(&self, values: &ArrayRef) -> IndexKeys {
+        match (self.kind(), &self.codec) {
+            (Holistic::CountDistinct, None) => IndexKeys::Ordinals(ordinals(values).expect("the type has ordinals")),
+            (Holistic::CountDistinct, Some(codec)) => {
+                IndexKeys::Packed(codec.pack_keys(&Rows::new(vec![values.clone()], values.len())))
+            }
+            (Holistic::Quantile, _) => IndexKeys::Floats(values.as_primitive::<Float64Type>().values().clone()),
+        }
+    }
+}
+
+impl ValueIndex {
+    /// Takes the value at a position. Says whether it must be stored, which it need not be if it can change no result.
+    #[inline]
+    pub fn insert(&mut self, keys: &IndexKeys, position: usize) -> bool {
+        match (self, keys) {
+            (ValueIndex::DistinctOrdinals(set), IndexKeys::Ordinals(ordinals)) => set.insert(ordinals[position]),
+            (ValueIndex::DistinctPacked(set), IndexKeys::Packed(packed)) => set.insert(packed.key(position)),
+            (ValueIndex::Quantile(quantile), IndexKeys::Floats(floats)) => {
+                quantile.insert(canonical(floats[position]));
                 true
             }
+            _ => unreachable!("one indexer makes an index and its keys"),
+        }
+    }
+
+    /// Takes values that were stored, and so are known to be new.
+    pub fn insert_stored(&mut self, keys: &IndexKeys, positions: Range<usize>) {
+        if let (ValueIndex::DistinctOrdinals(set), IndexKeys::Ordinals(ordinals)) = (&mut *self, keys) {
+            return set.add_new(&ordinals[positions]);
+        }
+        for position in positions {
+            self.insert(keys, position);
         }
     }
 
     pub fn clear(&mut self) {
         match self {
-            ValueIndex::Distinct(set) => set.clear(),
+            ValueIndex::DistinctOrdinals(set) => set.clear(),
+            ValueIndex::DistinctPacked(set) => set.clear(),
             ValueIndex::Quantile(quantile) => quantile.clear(),
         }
     }
@@ -47,7 +104,8 @@ impl ValueIndex {
     /// Frees what it can, and gives the memory that it still takes.
     fn shrink(&mut self) -> usize {
         match self {
-            ValueIndex::Distinct(set) => set.bytes(),
+            ValueIndex::DistinctOrdinals(set) => set.bytes(),
+            ValueIndex::DistinctPacked(set) => set.bytes(),
             ValueIndex::Quantile(quantile) => {
                 quantile.shrink();
                 quantile.bytes()
@@ -66,7 +124,8 @@ pub struct IndexResults {
 impl IndexResults {
     pub fn push(&mut self, index: &mut ValueIndex) {
         match index {
-            ValueIndex::Distinct(set) => self.counts.push(set.count() as i64),
+            ValueIndex::DistinctOrdinals(set) => self.counts.push(set.count() as i64),
+            ValueIndex::DistinctPacked(set) => self.counts.push(set.count() as i64),
             ValueIndex::Quantile(quantile) => self.quantiles.push(quantile.quantile()),
         }
     }
@@ -74,7 +133,7 @@ impl IndexResults {
     /// `kind` is any index of that kind.
     pub fn into_array(self, kind: &ValueIndex) -> ArrayRef {
         match kind {
-            ValueIndex::Distinct(_) => Arc::new(Int64Array::from(self.counts)),
+            ValueIndex::DistinctOrdinals(_) | ValueIndex::DistinctPacked(_) => Arc::new(Int64Array::from(self.counts)),
             ValueIndex::Quantile(_) => Arc::new(Float64Array::from(self.quantiles)),
         }
     }

@@ -18,12 +18,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeListArray, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, LargeListArray, NullBufferBuilder, UInt32Array, new_null_array,
+};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::Int64Type;
 use parking_lot::Mutex;
 
-use super::value_index::{IndexCache, IndexResults, LoggedGroup, ValueIndex};
+use super::value_index::{IndexCache, IndexKeys, IndexResults, Indexer, LoggedGroup};
 use crate::compute::aggregates::BuiltinAggregate;
 use crate::compute::select;
 use crate::data::{Rows, Type};
@@ -42,11 +44,10 @@ const HEADER_CHUNK: i64 = 0;
 pub struct ValueLog {
     name: String,
     state: Arc<dyn StateAccess>,
-    builtin: BuiltinAggregate,
+    indexer: Indexer,
     value_type: Type,
-    /// These two pack a group's key, and a value, for the indexes.
+    /// Packs a group's key for the cache.
     key_codec: RowCodec,
-    value_codec: RowCodec,
     cache: Mutex<IndexCache>,
 }
 
@@ -59,7 +60,7 @@ pub struct Appended {
 /// The stored tails of some groups and then their new values, in one array.
 struct GroupValues {
     values: ArrayRef,
-    packed: PackedRows,
+    index_keys: IndexKeys,
     /// For each group, its positions among the values. A tail's are without its null.
     tails: Vec<Range<usize>>,
     new: Vec<Range<usize>>,
@@ -70,7 +71,9 @@ struct GroupValues {
 /// Lists that are being made, as positions among some values.
 #[derive(Default)]
 struct ListPositions {
-    positions: Vec<Option<u32>>,
+    positions: Vec<u32>,
+    /// Which of the positions stand for a null.
+    nulls: Vec<usize>,
     lengths: Vec<usize>,
 }
 
@@ -98,9 +101,8 @@ impl ValueLog {
         ValueLog {
             name: log.name.clone(),
             state,
-            builtin,
+            indexer: Indexer::new(builtin, &value_type),
             key_codec: RowCodec::for_keys(keys.iter().map(|key| key.ty.clone()).collect()),
-            value_codec: RowCodec::for_keys(vec![value_type.clone()]),
             value_type,
             cache: Mutex::new(IndexCache::new(index_bytes)),
         }
@@ -116,7 +118,7 @@ impl ValueLog {
         let (mut results, mut tails, mut writes) =
             (IndexResults::default(), ListPositions::default(), LogWrites::default());
         let mut logged_after = Vec::new();
-        let mut small_index = ValueIndex::new(self.builtin);
+        let mut small_index = self.indexer.new_index();
         let mut tail = Vec::new();
         for group in 0..keys.len {
             let mut logged = logged_before.next_if(|(other, _)| *other == group).map(|(_, logged)| logged);
@@ -124,18 +126,18 @@ impl ValueLog {
                 Some(logged) => &mut logged.index,
                 None => {
                     small_index.clear();
-                    insert_all(&mut small_index, &values.packed, values.tails[group].clone());
+                    small_index.insert_stored(&values.index_keys, values.tails[group].clone());
                     &mut small_index
                 }
             };
             tail.clear();
             tail.extend(values.tails[group].clone());
-            tail.extend(values.new[group].clone().filter(|&position| index.insert(values.packed.key(position))));
+            tail.extend(values.new[group].clone().filter(|&position| index.insert(&values.index_keys, position)));
             results.push(index);
 
             if tail.len() > MAX_TAIL_VALUES {
                 let logged = logged.get_or_insert_with(|| LoggedGroup {
-                    index: std::mem::replace(&mut small_index, ValueIndex::new(self.builtin)),
+                    index: std::mem::replace(&mut small_index, self.indexer.new_index()),
                     chunks: 0,
                 });
                 logged.chunks = writes.add_chunks(group, logged.chunks, &tail);
@@ -167,11 +169,7 @@ impl ValueLog {
             }
         }
         let new = element_ranges(new, stored.values().len());
-        GroupValues { packed: self.pack(&values), values, tails, new, with_chunks }
-    }
-
-    fn pack(&self, values: &ArrayRef) -> PackedRows {
-        self.value_codec.pack_keys(&Rows::new(vec![values.clone()], values.len()))
+        GroupValues { index_keys: self.indexer.keys(&values), values, tails, new, with_chunks }
     }
 
     /// The groups that have chunks, in order, each with an index of its chunks and its stored tail.
@@ -192,7 +190,7 @@ impl ValueLog {
         drop(cache);
         if !missed.is_empty() {
             for (&group, mut loaded) in missed.iter().zip(self.load(keys, &missed)?) {
-                insert_all(&mut loaded.index, &values.packed, values.tails[group].clone());
+                loaded.index.insert_stored(&values.index_keys, values.tails[group].clone());
                 logged.push((group, loaded));
             }
             logged.sort_by_key(|(group, _)| *group);
@@ -205,7 +203,7 @@ impl ValueLog {
         let headers = self.read(keys, groups.iter().map(|&group| (group, HEADER_CHUNK)))?;
         let chunk_counts = headers.columns[0].as_primitive::<Int64Type>().values();
         let mut loaded: Vec<LoggedGroup> =
-            chunk_counts.iter().map(|&chunks| LoggedGroup { index: ValueIndex::new(self.builtin), chunks }).collect();
+            chunk_counts.iter().map(|&chunks| LoggedGroup { index: self.indexer.new_index(), chunks }).collect();
         let mut unread = (0..groups.len()).flat_map(|owner| (1..=chunk_counts[owner]).map(move |chunk| (owner, chunk)));
         loop {
             let wanted: Vec<(usize, i64)> = unread.by_ref().take(CHUNKS_PER_READ).collect();
@@ -214,9 +212,9 @@ impl ValueLog {
             }
             let rows = self.read(keys, wanted.iter().map(|&(owner, chunk)| (groups[owner], chunk)))?;
             let chunks = rows.columns[1].as_list::<i64>();
-            let packed = self.pack(chunks.values());
+            let index_keys = self.indexer.keys(chunks.values());
             for (&(owner, _), positions) in wanted.iter().zip(element_ranges(chunks, 0)) {
-                insert_all(&mut loaded[owner].index, &packed, positions);
+                loaded[owner].index.insert_stored(&index_keys, positions);
             }
         }
     }
@@ -262,12 +260,6 @@ pub fn delete_logged_groups(log: &dyn StateAccess, keys: &Rows) -> Result {
     Ok(())
 }
 
-fn insert_all(index: &mut ValueIndex, packed: &PackedRows, positions: Range<usize>) {
-    for position in positions {
-        index.insert(packed.key(position));
-    }
-}
-
 /// The positions of each list's elements, if those of all the lists start at `first`.
 fn element_ranges(lists: &LargeListArray, first: usize) -> Vec<Range<usize>> {
     lists.offsets().windows(2).map(|ends| first + ends[0] as usize..first + ends[1] as usize).collect()
@@ -276,14 +268,18 @@ fn element_ranges(lists: &LargeListArray, first: usize) -> Vec<Range<usize>> {
 impl ListPositions {
     fn push(&mut self, starts_with_null: bool, positions: &[usize]) {
         if starts_with_null {
-            self.positions.push(None);
+            self.nulls.push(self.positions.len());
+            self.positions.push(0);
         }
-        self.positions.extend(positions.iter().map(|&position| Some(position as u32)));
+        self.positions.extend(positions.iter().map(|&position| position as u32));
         self.lengths.push(usize::from(starts_with_null) + positions.len());
     }
 
     fn into_lists(self, values: &ArrayRef, value_type: &Type) -> ArrayRef {
-        let elements = select::take(values, &UInt32Array::from(self.positions));
+        let mut is_valid = NullBufferBuilder::new(self.positions.len());
+        is_valid.append_n_non_nulls(self.positions.len());
+        self.nulls.into_iter().for_each(|position| is_valid.set_bit(position, false));
+        let elements = select::take(values, &UInt32Array::new(self.positions.into(), is_valid.finish()));
         Arc::new(LargeListArray::new(value_type.arrow_item(), OffsetBuffer::from_lengths(self.lengths), elements, None))
     }
 }

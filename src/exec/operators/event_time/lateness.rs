@@ -8,11 +8,11 @@ use crate::data::{MICROS_PER_DAY, Type, Value};
 use crate::exec::operator_state::timestamps;
 use crate::exec::watermark::{Watermark, rewind_help};
 use crate::plan::describe;
-use crate::plan::event_time::EventTime;
+use crate::plan::event_time::{EventTime, MAX_SPAN_DAYS};
 use crate::support::diagnostic::{Diagnostic, Span};
 
 /// Times this near to either end of the calendar are refused, so that the bounds of any window are timestamps too.
-const MARGIN: i64 = 365_000 * MICROS_PER_DAY;
+const MARGIN: i64 = MAX_SPAN_DAYS * MICROS_PER_DAY;
 const EARLIEST: i64 = *TIMESTAMPS.start() + MARGIN;
 const LATEST: i64 = *TIMESTAMPS.end() - MARGIN;
 
@@ -38,9 +38,31 @@ impl Lateness<'_> {
         is_on_time
     }
 
+    /// Says whether all the next rows are on time, and only then takes note of them. The loop has no branch.
+    fn admit_all(&mut self, times: &ArrayRef) -> bool {
+        let values = timestamps(times);
+        let Some(&first) = values.first() else { return true };
+        let (mut least, mut latest, mut furthest_behind) = (first, self.latest.max(first), 0);
+        for &time in values {
+            (least, latest) = (least.min(time), latest.max(time));
+            furthest_behind = furthest_behind.max(latest.wrapping_sub(time));
+        }
+        let are_on_time = times.null_count() == 0
+            && furthest_behind <= self.plan.lateness
+            && least >= self.watermark.max(EARLIEST)
+            && latest <= self.now.saturating_add(self.plan.max_ahead).min(LATEST);
+        if are_on_time {
+            self.latest = latest;
+        }
+        are_on_time
+    }
+
     /// Which of the next rows are on time.
     pub fn judge(&mut self, times: &ArrayRef) -> BooleanBuffer {
         let values = timestamps(times);
+        if self.admit_all(times) {
+            return BooleanBuffer::new_set(values.len());
+        }
         match times.nulls() {
             Some(nulls) => {
                 BooleanBuffer::collect_bool(values.len(), |row| nulls.is_valid(row) && self.admit(values[row]))
@@ -51,6 +73,9 @@ impl Lateness<'_> {
 
     /// Takes rows up to the first that is late, and gives its position and its time.
     pub fn first_late(&mut self, times: &ArrayRef) -> Option<(usize, Option<i64>)> {
+        if self.admit_all(times) {
+            return None;
+        }
         let (values, nulls) = (timestamps(times), times.nulls());
         let is_null = |row: usize| nulls.is_some_and(|nulls| nulls.is_null(row));
         let row = (0..values.len()).find(|&row| is_null(row) || !self.admit(values[row]))?;

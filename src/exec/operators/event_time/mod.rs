@@ -1,8 +1,11 @@
 //! `event_time`: sets late rows aside, and produces the watermark of its source.
 //!
-//! Whether a row is late depends on the rows before it in its split, so morsels are judged in order. The watermark moves
-//! only between batches, in two steps: when its input ends each operator works out how far its own source has got
-//! (`progress`), and once all have, one whose source is idle or has ended catches up with the others (`peers`).
+//! Whether a row is late depends on the rows before it in its split, so morsels are judged in order. With no `late:`
+//! such a row stops the run, so the others go on at once, on all threads, and only their times wait for their turn.
+//!
+//! The watermark moves only between batches, in two steps: when its input ends each operator works out how far its
+//! own source has got (`progress`), and once all have, one whose source is idle or has ended catches up with the others
+//! (`peers`).
 
 mod lateness;
 mod peers;
@@ -14,14 +17,14 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
-use self::lateness::Lateness;
 pub use self::peers::SourceTimes;
 pub use self::preview::Preview;
 use self::progress::SourceProgress;
 pub use self::progress::rewind_splits;
-use super::{BuildContext, clock};
+use super::BuildContext;
 use crate::compute::select;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::splits::SplitId;
@@ -32,6 +35,7 @@ use crate::plan::event_time::{self, TimedRegion, scan_of};
 use crate::plan::source::Source;
 use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sinks::SinkWriter;
+use crate::support::clock;
 use crate::support::diagnostic::Span;
 
 pub struct EventTime<'a> {
@@ -84,47 +88,54 @@ impl<'a> EventTime<'a> {
         })
     }
 
-    /// Fails if the morsel has a late row, going by the morsels that have been judged so far. A morsel's rows can no longer
-    /// be located once it has waited for its turn, and this finds all but those that only that wait shows to be late.
-    fn check_none_is_late(&self, morsel: &Morsel, mut lateness: Lateness, out: &Output) -> Result {
-        match lateness.first_late(&morsel.rows.columns[self.time_column]) {
+    /// Fails if any of these times is late, going by the morsels that have been judged so far. Gives the split's latest.
+    fn check_none_is_late(&self, times: &ArrayRef, out: &Output) -> Result<i64> {
+        let mut lateness = self.progress.lock().lateness_in(split_of(out));
+        match lateness.first_late(times) {
             Some((row, time)) => {
                 let location = (out.locate)(row).unwrap_or_else(|| self.source.label.clone());
                 Err(lateness.error(time, &location, self.span).into())
             }
-            None => Ok(()),
+            None => Ok(lateness.latest),
         }
+    }
+
+    /// Sends the rows that are on time, and writes the others to `late:`.
+    fn divert_late_rows(&self, morsel: Morsel, out: &Output) -> Result {
+        let mut lateness = self.progress.lock().lateness_in(split_of(out));
+        let is_on_time = lateness.judge(&morsel.rows.columns[self.time_column]);
+        self.progress.lock().note_rows(split_of(out), lateness.latest);
+        let late_rows = morsel.rows.len - is_on_time.count_set_bits();
+        self.late_rows.fetch_add(late_rows as u64, Relaxed);
+        if late_rows > 0
+            && let Some((writer, columns)) = &self.late_output
+        {
+            writer
+                .write(out.txid(), writer.encode(select::filter_rows(&morsel.rows.select(columns), &!&is_on_time))?)?;
+        }
+        out.send(morsel.partition, select::filter_rows(&morsel.rows.select(&self.passed_columns), &is_on_time))
     }
 }
 
 impl Operator for EventTime<'_> {
     fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
-        if self.plan.late.is_none() {
-            let lateness = self.progress.lock().lateness_in(split_of(out));
-            self.check_none_is_late(&morsel, lateness, out)?;
+        if self.plan.late.is_some() {
+            return out.enqueue(OrderedItem::Morsel(morsel));
         }
-        out.enqueue(OrderedItem::Morsel(morsel))
+        // A row can no longer be located once it has waited. This finds all but those that only the wait shows to be late.
+        self.check_none_is_late(&morsel.rows.columns[self.time_column], out)?;
+        out.enqueue(OrderedItem::Morsel(Morsel { rows: morsel.rows.select(&[self.time_column]), ..morsel }))?;
+        out.send_located(morsel.partition, morsel.rows.select(&self.passed_columns), out.locate)
     }
 
     fn push_in_order(&self, item: OrderedItem, out: &Output) -> Result {
-        let (morsel, split) = (item.into_morsel(), split_of(out));
-        let before = self.progress.lock().lateness_in(split);
-        let mut after = before;
-        let is_on_time = after.judge(&morsel.rows.columns[self.time_column]);
-        self.progress.lock().note_rows(split, after.latest);
-        let passed = morsel.rows.select(&self.passed_columns);
-        if is_on_time.count_set_bits() == passed.len {
-            return out.send_located(morsel.partition, passed, out.locate);
+        let morsel = item.into_morsel();
+        if self.plan.late.is_some() {
+            return self.divert_late_rows(morsel, out);
         }
-        if self.plan.late.is_none() {
-            self.check_none_is_late(&morsel, before, out)?;
-        }
-        let late_rows = select::indices_of(&!&is_on_time);
-        self.late_rows.fetch_add(late_rows.len() as u64, Relaxed);
-        if let Some((writer, columns)) = &self.late_output {
-            writer.write(out.txid(), writer.encode(select::take_rows(&morsel.rows.select(columns), &late_rows))?)?;
-        }
-        out.send(morsel.partition, select::take_rows(&passed, &select::indices_of(&is_on_time)))
+        let latest = self.check_none_is_late(&morsel.rows.columns[0], out)?;
+        self.progress.lock().note_rows(split_of(out), latest);
+        Ok(())
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {

@@ -7,13 +7,13 @@ use super::peers::{Activity, SourceTime};
 use super::queued_files::QueuedFiles;
 use crate::exec::Result;
 use crate::exec::operator_state::{OperatorState, ScalarName, StateMap, StateScalar};
-use crate::exec::operators::clock;
 use crate::exec::splits::{SplitActivity, TimedBacklog};
 use crate::exec::status::{WaitsFor, WatermarkStatus};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::plan::NodeId;
 use crate::plan::event_time::EventTime;
 use crate::plan::status::WaitReason;
+use crate::support::clock;
 
 const SECOND: i64 = 1_000_000;
 /// Without `idle:`, a source or a partition that keeps others waiting for this long is pointed out.

@@ -8,6 +8,9 @@
 //! within: [0s, 30m]     a left row of 10:00 matches right rows from 10:00 to 10:30, and is held until the watermark
 //!                       passes 10:30. If it has had no match, a left or an anti join gives it then.
 //! ```
+//!
+//! A row that is never given alone goes by the other side's own watermark. So where one side is ahead, the rows of the
+//! other need not be held at all.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -17,51 +20,72 @@ use arrow::array::{AsArray, BooleanArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use parking_lot::Mutex;
 
+use super::condition::{JoinCondition, MatchedRows};
 use super::other;
-use super::output::{Projection, Selection};
+use super::output::Selection;
 use super::timed::TimedJoin;
 use crate::compute::functions::Comparison;
-use crate::compute::join::Matches;
-use crate::compute::range_table::{Cursor, RangeTable};
+use crate::compute::range_table::RangeTable;
 use crate::compute::select;
 use crate::data::{Rows, Type};
-use crate::eval::Evaluator;
 use crate::exec::driver::{Driver, Output};
-use crate::exec::operator_state::{RowLog, timestamp_array, timestamps};
-use crate::exec::operators::slices::{Slice, task_ranges, time_range};
-use crate::exec::watermark::Watermark;
+use crate::exec::operator_state::{Recalled, RowLog, timestamp_array, timestamps};
+use crate::exec::operators::slices::{Slice, time_range};
+use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, Result};
+use crate::plan::Fields;
 use crate::plan::join::{JoinOutput, LEFT, RIGHT};
-use crate::plan::{Expr, Fields};
 
 pub struct IntervalJoin<'a> {
     join: TimedJoin<'a>,
-    /// With the fields that it reads.
-    condition: Option<(Evaluator, Projection)>,
+    condition: JoinCondition,
     held: Mutex<[RowLog; 2]>,
     /// The earliest time that a held row may yet give to a result.
     earliest_result: AtomicI64,
 }
 
-/// Some rows of one side, and which of them have matched in this slice.
+/// Some rows of one side, in pieces, and which of them have matched in this slice.
 struct Candidates {
-    rows: Rows,
+    side: usize,
+    pieces: Vec<Rows>,
     is_matched: Vec<AtomicBool>,
 }
 
 impl Candidates {
-    fn new(rows: Rows) -> Candidates {
-        Candidates { is_matched: std::iter::repeat_with(AtomicBool::default).take(rows.len).collect(), rows }
+    fn new(side: usize, pieces: Vec<Rows>) -> Candidates {
+        let len = pieces.iter().map(|piece| piece.len).sum();
+        Candidates { side, pieces, is_matched: std::iter::repeat_with(AtomicBool::default).take(len).collect() }
     }
 
-    fn matched(&self) -> BooleanBuffer {
-        BooleanBuffer::collect_bool(self.rows.len, |row| self.is_matched[row].load(Relaxed))
+    fn len(&self) -> usize {
+        self.is_matched.len()
+    }
+
+    /// The rows in chunks, each with its own marks.
+    fn chunks(&self, max_rows: usize) -> Vec<(Rows, &[AtomicBool])> {
+        let (mut chunks, mut marks) = (Vec::new(), &self.is_matched[..]);
+        for rows in self.pieces.iter().flat_map(|piece| piece.chunks(max_rows)) {
+            let own;
+            (own, marks) = marks.split_at(rows.len);
+            chunks.push((rows, own));
+        }
+        chunks
     }
 }
 
-/// Some right rows, searchable by key and time.
-struct RightTable<'a> {
-    right: &'a Candidates,
+fn matched(marks: &[AtomicBool]) -> BooleanBuffer {
+    BooleanBuffer::collect_bool(marks.len(), |row| marks[row].load(Relaxed))
+}
+
+fn mark(marks: &[AtomicBool], rows: &[u32]) {
+    rows.iter().for_each(|&row| marks[row as usize].store(true, Relaxed));
+}
+
+/// Some rows of one side, searchable by key and time.
+struct BuildSide<'a> {
+    side: usize,
+    rows: Rows,
+    is_matched: &'a [AtomicBool],
     table: RangeTable,
 }
 
@@ -72,10 +96,7 @@ fn had_match(rows: &Rows) -> &BooleanBuffer {
 
 impl<'a> IntervalJoin<'a> {
     pub fn new(join: TimedJoin<'a>, held: [RowLog; 2], fields: &Fields) -> Result<IntervalJoin<'a>> {
-        let prepare = |condition: &Expr| {
-            (Evaluator::over(condition.fields(), condition), Projection::new(join.plan, &condition.fields(), fields))
-        };
-        let condition = join.plan.condition.as_ref().map(prepare);
+        let condition = JoinCondition::new(join.plan, fields);
         let join = IntervalJoin { join, condition, held: Mutex::new(held), earliest_result: AtomicI64::new(i64::MAX) };
         join.update_earliest_result(&mut join.held.lock())?;
         Ok(join)
@@ -88,182 +109,183 @@ impl<'a> IntervalJoin<'a> {
     }
 
     /// The times of the rows that can match any of these.
-    fn times_matching(&self, side: usize, rows: &Rows) -> RangeInclusive<i64> {
-        let ((earliest, latest), (least, greatest)) =
-            (time_range(&rows.columns[self.join.time_column()]), self.reach(side));
+    fn times_matching(&self, rows: &Candidates) -> RangeInclusive<i64> {
+        let ranges = rows.pieces.iter().map(|piece| time_range(&piece.columns[self.join.time_column()]));
+        let (earliest, latest) = ranges.fold((i64::MAX, i64::MIN), |all, own| (all.0.min(own.0), all.1.max(own.1)));
+        let (least, greatest) = self.reach(rows.side);
         earliest.saturating_add(least)..=latest.saturating_add(greatest)
     }
 
+    /// The time before which a side's rows can have no more matches after this slice.
+    fn expiry(&self, side: usize, slice: &Slice) -> i64 {
+        let is_given_alone = self.join.plan.keeps_unmatched[side];
+        let watermark = if is_given_alone { slice.watermark } else { slice.port_watermarks[other(side)] };
+        if watermark == NO_WATERMARK { watermark } else { watermark.saturating_sub(self.reach(side).1) }
+    }
+
+    /// At least the held rows that can match these. If there are no more of their times than `max_scanned`, taking them
+    /// all is quicker than indexing them.
+    fn recall(&self, log: &mut RowLog, new: &Candidates, max_scanned: usize) -> Result<Recalled> {
+        let times = self.times_matching(new);
+        if new.len() == 0 {
+            return Ok(Recalled { rows: log.shape.no_rows(), positions: Vec::new() });
+        }
+        if log.count_within(&times) <= max_scanned {
+            return log.all_within(&times);
+        }
+        let key_columns: Vec<usize> = (0..self.join.key_count()).collect();
+        let keys: Vec<Rows> = new.pieces.iter().map(|piece| piece.select(&key_columns)).collect();
+        log.recall_within(&self.join.without_null_keys(&select::concat_rows(&keys)), times)
+    }
+
     fn run_slice(&self, slice: Slice, held: &mut [RowLog; 2], driver: &Driver) -> Result {
-        let new =
-            [self.join.shapes[LEFT].concat(&slice.load(LEFT)?), self.join.shapes[RIGHT].concat(&slice.load(RIGHT)?)];
-        let watermark = slice.watermark;
+        let new = [Candidates::new(LEFT, slice.load(LEFT)?), Candidates::new(RIGHT, slice.load(RIGHT)?)];
+        let expiries = [LEFT, RIGHT].map(|side| self.expiry(side, &slice));
         drop(slice);
-        let recall = |side: usize, log: &mut RowLog| {
-            let probing = &new[other(side)];
-            log.recall_within(&self.join.without_null_keys(probing), self.times_matching(other(side), probing))
-        };
+        let new_rows = new[LEFT].len() + new[RIGHT].len();
+        let recall = |side: usize, log: &mut RowLog| self.recall(log, &new[other(side)], new_rows);
         let [left_log, right_log] = &mut *held;
-        let (old_left, old_right) = if new[LEFT].len + new[RIGHT].len > self.join.morsel_rows {
+        let (old_left, old_right) = if new_rows > self.join.morsel_rows {
             rayon::join(|| recall(LEFT, left_log), || recall(RIGHT, right_log))
         } else {
             (recall(LEFT, left_log), recall(RIGHT, right_log))
         };
-        let (old_left, old_right) = (old_left?, old_right?);
-        let old = [Candidates::new(old_left.rows), Candidates::new(old_right.rows)];
-        let new = new.map(Candidates::new);
-        self.match_all(&[&new[LEFT]], &old[RIGHT], driver)?;
-        self.match_all(&[&old[LEFT], &new[LEFT]], &new[RIGHT], driver)?;
-        for (side, positions) in [(LEFT, old_left.positions), (RIGHT, old_right.positions)] {
-            self.update_held(side, &mut held[side], (&old[side], &positions), &new[side], driver)?;
-            self.expire(side, &mut held[side], watermark, driver)?;
+        let recalled = [old_left?, old_right?];
+        let old = [LEFT, RIGHT].map(|side| Candidates::new(side, vec![recalled[side].rows.clone()]));
+        for (left, right) in [(&new[LEFT], &old[RIGHT]), (&old[LEFT], &new[RIGHT]), (&new[LEFT], &new[RIGHT])] {
+            self.match_all(left, right, driver)?;
+        }
+        if self.join.plan.output == JoinOutput::LeftRow {
+            self.send_matched(&old[LEFT], driver)?;
+            self.send_matched(&new[LEFT], driver)?;
+        }
+        for side in [LEFT, RIGHT] {
+            self.note_matches(&mut held[side], &old[side], &recalled[side])?;
+            self.hold(&mut held[side], &new[side], expiries[side])?;
+            self.expire(side, &mut held[side], expiries[side], driver)?;
             held[side].compact()?;
         }
         Ok(())
     }
 
-    fn match_all(&self, lefts: &[&Candidates], right: &Candidates, driver: &Driver) -> Result {
-        let mut tasks = Vec::new();
-        for left in lefts {
-            tasks.extend(task_ranges(left.rows.len, self.join.morsel_rows).map(|range| (*left, range)));
-        }
-        if tasks.is_empty() || right.rows.len == 0 {
+    /// One thread builds a table of one side, and all probe it with the other. So that is the smaller side, if it may be.
+    fn match_all(&self, left: &Candidates, right: &Candidates, driver: &Driver) -> Result {
+        if left.len() == 0 || right.len() == 0 {
             return Ok(());
         }
-        let key_count = self.join.key_count();
-        let columns: Vec<usize> = (0..=key_count).chain([key_count]).collect();
-        let types = [&self.join.shapes[RIGHT].types[..=key_count], &[Type::Timestamp]].concat();
-        let bounds = [Comparison::LessOrEqual, Comparison::GreaterOrEqual];
-        let table = RightTable {
-            right,
-            table: RangeTable::new(&right.rows.select(&columns), &types, key_count, &bounds, false),
-        };
-        driver.run(tasks.into_iter(), |(left, (start, len)), out| {
-            let (rows, is_matched) = (left.rows.slice(start, len), &left.is_matched[start..start + len]);
-            let cursors = table.table.find(&self.with_bounds(&rows));
-            if self.join.plan.output == JoinOutput::Pairs {
-                self.send_pairs(&rows, is_matched, cursors, &table, out)
+        let gives_pairs = self.join.plan.output == JoinOutput::Pairs;
+        let (built, probing) = if gives_pairs && left.len() < right.len() { (left, right) } else { (right, left) };
+        let build = self.build(built);
+        driver.run(probing.chunks(self.join.morsel_rows).into_iter(), |(rows, is_matched), out| {
+            if gives_pairs {
+                self.send_pairs(&rows, is_matched, &build, out)
             } else {
-                self.mark_matched(&rows, is_matched, cursors, &table, out)
+                self.mark_matched(&rows, is_matched, &build, out)
             }
         })
     }
 
-    /// The keys of left rows, with the latest and the earliest time of their matches.
-    fn with_bounds(&self, left: &Rows) -> Rows {
-        let (times, (least, greatest)) = (timestamps(&left.columns[self.join.time_column()]), self.reach(LEFT));
-        let mut columns = left.columns[..self.join.key_count()].to_vec();
+    fn build<'b>(&self, candidates: &'b Candidates) -> BuildSide<'b> {
+        let (side, rows, key_count) = (candidates.side, select::concat_rows(&candidates.pieces), self.join.key_count());
+        let columns: Vec<usize> = (0..=key_count).chain([key_count]).collect();
+        let types = [&self.join.shapes[side].types[..=key_count], &[Type::Timestamp]].concat();
+        let bounds = [Comparison::LessOrEqual, Comparison::GreaterOrEqual];
+        let table = RangeTable::new(&rows.select(&columns), &types, key_count, &bounds, false);
+        BuildSide { side, rows, is_matched: &candidates.is_matched, table }
+    }
+
+    /// The keys of some rows, with the latest and the earliest time of their matches.
+    fn with_bounds(&self, side: usize, rows: &Rows) -> Rows {
+        let (times, (least, greatest)) = (timestamps(&rows.columns[self.join.time_column()]), self.reach(side));
+        let mut columns = rows.columns[..self.join.key_count()].to_vec();
         columns
             .extend([greatest, least].map(|offset| timestamp_array(times.iter().map(|time| time + offset).collect())));
-        Rows::new(columns, left.len)
+        Rows::new(columns, rows.len)
     }
 
-    /// The pairs for which the join's condition is true.
-    fn passing(&self, pairs: Matches, left: &Rows, right: &Rows, out: &Output) -> Result<Matches> {
-        out.check_cancelled()?;
-        let Some((condition, projection)) = &self.condition else { return Ok(pairs) };
-        if pairs.probed.is_empty() {
-            return Ok(pairs);
-        }
-        let own = Selection { rows: left, positions: &pairs.probed.clone().into() };
-        let partners = Selection { rows: right, positions: &pairs.built.clone().into() };
-        let tested = projection.rows(LEFT, own, Some(partners));
-        Ok(pairs.filtered(&condition.mask(&tested.columns, tested.len, out.eval_context(0), None)?))
-    }
-
-    fn send_pairs(
-        &self,
-        left: &Rows,
-        is_matched: &[AtomicBool],
-        mut cursors: Vec<Cursor>,
-        RightTable { right, table }: &RightTable,
-        out: &Output,
-    ) -> Result {
-        let mut cursors = &mut cursors[..];
+    fn send_pairs(&self, probing: &Rows, is_matched: &[AtomicBool], build: &BuildSide, out: &Output) -> Result {
+        let rows = MatchedRows { probing_side: other(build.side), probing, built: &build.rows };
+        let mut cursors = &mut build.table.find(&self.with_bounds(rows.probing_side, probing))[..];
         while !cursors.is_empty() {
-            let (pairs, done) = table.advance(cursors, usize::MAX, self.join.morsel_rows, &[]);
+            let (pairs, done) = build.table.advance(cursors, usize::MAX, self.join.morsel_rows, &[]);
             cursors = &mut cursors[done..];
-            let Matches { probed, built } = self.passing(pairs, left, &right.rows, out)?;
-            for (side, rows, is_matched) in [(LEFT, &probed, is_matched), (RIGHT, &built, &right.is_matched[..])] {
-                if self.join.plan.notes_matches(side) {
-                    rows.iter().for_each(|&row| is_matched[row as usize].store(true, Relaxed));
-                }
+            let pairs = self.condition.passing(pairs, rows, 0, out)?;
+            if self.join.plan.notes_matches(rows.probing_side) {
+                mark(is_matched, &pairs.probed);
             }
-            let own = Selection { rows: left, positions: &probed.into() };
-            self.join.send(LEFT, own, Some(Selection { rows: &right.rows, positions: &built.into() }), out)?;
+            if self.join.plan.notes_matches(build.side) {
+                mark(build.is_matched, &pairs.built);
+            }
+            let probed = Selection { rows: probing, positions: &pairs.probed.into() };
+            let built = Selection { rows: &build.rows, positions: &pairs.built.into() };
+            // A pair has the time of its left row.
+            let (left, right) = if build.side == LEFT { (built, probed) } else { (probed, built) };
+            self.join.send(LEFT, left, Some(right), out)?;
         }
         Ok(())
     }
 
-    /// For a semi or an anti join. Each round tries twice as many partners, for the rows that have no match yet.
-    fn mark_matched(
-        &self,
-        left: &Rows,
-        is_matched: &[AtomicBool],
-        mut cursors: Vec<Cursor>,
-        RightTable { right, table }: &RightTable,
-        out: &Output,
-    ) -> Result {
-        let mut quota = 1;
-        loop {
-            cursors.retain(|cursor| !cursor.is_done() && !is_matched[cursor.row as usize].load(Relaxed));
-            if cursors.is_empty() {
-                return Ok(());
-            }
-            for some in cursors.chunks_mut(self.join.morsel_rows / quota) {
-                let (pairs, _) = table.advance(some, quota, usize::MAX, &[]);
-                for row in self.passing(pairs, left, &right.rows, out)?.probed {
-                    is_matched[row as usize].store(true, Relaxed);
-                }
-            }
-            quota = self.join.morsel_rows.min(2 * quota);
-        }
-    }
-
-    /// Holds a side's new rows, and notes which of its old ones, at these positions of the log, have now matched.
-    fn update_held(
-        &self,
-        side: usize,
-        log: &mut RowLog,
-        (old, positions): (&Candidates, &[u64]),
-        new: &Candidates,
-        driver: &Driver,
-    ) -> Result {
-        let plan = self.join.plan;
-        let positions_of = |rows: &BooleanBuffer| rows.set_indices().map(|row| positions[row]).collect::<Vec<_>>();
-        if side == LEFT && plan.output.tests_existence() {
-            log.remove(&positions_of(&old.matched()));
-            if plan.output == JoinOutput::LeftRow {
-                self.send_matched(old, driver)?;
-                self.send_matched(new, driver)?;
-            }
-            return log.append(&select::take_rows(&new.rows, &select::indices_of(&!&new.matched())));
-        }
-        if !plan.notes_matches(side) {
-            return log.append(&self.join.without_null_keys(&new.rows));
-        }
-        let is_first_match = &old.matched() & &!had_match(&old.rows);
-        log.remove(&positions_of(&is_first_match));
-        let mut changed = select::take_rows(&old.rows, &select::indices_of(&is_first_match));
-        changed.columns.pop();
-        let all_matched = BooleanBuffer::new_set(changed.len);
-        for (mut rows, is_matched) in [(changed, all_matched), (new.rows.clone(), new.matched())] {
-            rows.columns.push(Arc::new(BooleanArray::new(is_matched, None)));
-            log.append(&rows)?;
-        }
+    /// For a semi or an anti join.
+    fn mark_matched(&self, left: &Rows, is_matched: &[AtomicBool], build: &BuildSide, out: &Output) -> Result {
+        let rows = MatchedRows { probing_side: LEFT, probing: left, built: &build.rows };
+        let mut cursors = build.table.find(&self.with_bounds(LEFT, left));
+        cursors.retain(|cursor| !is_matched[cursor.row as usize].load(Relaxed));
+        let passing = |pairs| self.condition.passing(pairs, rows, 0, out);
+        mark(is_matched, &build.table.rows_with_match(cursors, self.join.morsel_rows, passing)?);
         Ok(())
     }
 
     fn send_matched(&self, left: &Candidates, driver: &Driver) -> Result {
-        let matched = select::indices_of(&left.matched());
-        driver.run(task_ranges(matched.len(), self.join.morsel_rows), |(start, len), out| {
-            self.join.send_alone(LEFT, &left.rows, &matched.slice(start, len), out)
+        driver.run(left.chunks(self.join.morsel_rows).into_iter(), |(rows, marks), out| {
+            self.join.send_alone(LEFT, &rows, &select::indices_of(&matched(marks)), out)
         })
     }
 
+    /// Whether a row of this side is done with at its first match.
+    fn needs_one_match(&self, side: usize) -> bool {
+        side == LEFT && self.join.plan.output.tests_existence()
+    }
+
+    /// Updates the held rows that have matched in this slice.
+    fn note_matches(&self, log: &mut RowLog, old: &Candidates, recalled: &Recalled) -> Result {
+        let positions_of =
+            |rows: &BooleanBuffer| rows.set_indices().map(|row| recalled.positions[row]).collect::<Vec<_>>();
+        if self.needs_one_match(old.side) {
+            log.remove(&positions_of(&matched(&old.is_matched)));
+        } else if self.join.plan.notes_matches(old.side) {
+            let is_first_match = &matched(&old.is_matched) & &!had_match(&recalled.rows);
+            log.remove(&positions_of(&is_first_match));
+            let mut changed = select::filter_rows(&recalled.rows, &is_first_match);
+            changed.columns.pop();
+            changed.columns.push(Arc::new(BooleanArray::new(BooleanBuffer::new_set(changed.len), None)));
+            log.append(&changed)?;
+        }
+        Ok(())
+    }
+
+    /// Holds the new rows that may yet match, or be given alone.
+    fn hold(&self, log: &mut RowLog, new: &Candidates, expiry: i64) -> Result {
+        let (plan, mut pieces) = (self.join.plan, Vec::new());
+        for (mut rows, marks) in new.chunks(usize::MAX) {
+            if self.needs_one_match(new.side) {
+                rows = select::filter_rows(&rows, &!&matched(marks));
+            } else if plan.notes_matches(new.side) {
+                rows.columns.push(Arc::new(BooleanArray::new(matched(marks), None)));
+            }
+            if !plan.keeps_unmatched[new.side] {
+                let times = timestamps(&rows.columns[self.join.time_column()]);
+                let may_match = BooleanBuffer::collect_bool(rows.len, |row| times[row] >= expiry);
+                rows = self.join.without_null_keys(&select::filter_rows(&rows, &may_match));
+            }
+            if rows.len > 0 {
+                pieces.push(rows);
+            }
+        }
+        log.append(&select::concat_rows(&pieces))
+    }
+
     /// Drops the rows that can have no more matches, and sends those of them that had none, if the join keeps such rows.
-    fn expire(&self, side: usize, log: &mut RowLog, watermark: Watermark, driver: &Driver) -> Result {
-        let bound = if watermark == i64::MIN { watermark } else { watermark.saturating_sub(self.reach(side).1) };
+    fn expire(&self, side: usize, log: &mut RowLog, bound: i64, driver: &Driver) -> Result {
         if !self.join.plan.keeps_unmatched[side] {
             return log.expire_before(bound);
         }

@@ -12,6 +12,7 @@
 //! A join of timed streams spans batches, and is another operator: `interval`, or `asof`.
 
 mod asof;
+mod condition;
 mod interval;
 mod output;
 mod parts;
@@ -26,6 +27,7 @@ use arrow::array::{Array, ArrayRef};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use self::condition::JoinCondition;
 use self::output::Projection;
 pub use self::timed::build_timed;
 use super::BuildContext;
@@ -35,7 +37,6 @@ use crate::compute::join::{JoinTable, MAX_ROWS};
 use crate::compute::range_table::RangeTable;
 use crate::compute::select;
 use crate::data::{Rows, Type};
-use crate::eval::Evaluator;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::{Morsel, Operator, Result};
@@ -56,8 +57,7 @@ pub struct Join<'a> {
     plan: &'a plan::Join,
     sides: [JoinInput; 2],
     output: Projection,
-    /// With the fields that it reads.
-    condition: Option<(Evaluator, Projection)>,
+    condition: JoinCondition,
     morsel_rows: usize,
     span: Span,
     batch: Mutex<JoinProgress>,
@@ -120,14 +120,11 @@ impl<'a> Join<'a> {
             }
         };
         let fields = &context.plan.fields;
-        let prepare = |condition: &plan::Expr| {
-            (Evaluator::over(condition.fields(), condition), Projection::new(plan, &condition.fields(), fields))
-        };
         Join {
             plan,
             sides: [input(0), input(1)],
             output: Projection::new(plan, &context.node.fields, fields),
-            condition: plan.condition.as_ref().map(prepare),
+            condition: JoinCondition::new(plan, fields),
             morsel_rows: context.settings.morsel_rows,
             span: context.node.span,
             batch: Mutex::default(),
@@ -197,7 +194,7 @@ impl<'a> Join<'a> {
     fn new_table(&self, side: usize, rows: &Rows, in_parallel: bool) -> Table {
         let (types, key_count) = (&self.sides[side].types, self.plan.keys.len());
         // A search for any one match must be able to pause and to pass over rows, which a chain of hashes cannot.
-        let searches_for_one = self.plan.output.tests_existence() && self.condition.is_some();
+        let searches_for_one = self.plan.output.tests_existence() && self.plan.condition.is_some();
         if key_count > 0 && self.plan.inequalities.is_empty() && !searches_for_one {
             return Table::Hashed(JoinTable::new(rows.columns[..key_count].to_vec(), &types[..key_count]));
         }

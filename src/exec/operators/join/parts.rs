@@ -60,7 +60,7 @@ impl Join<'_> {
                     let own = Selection { rows: &rows, positions: &select::indices_of(&!has_key.inner()) };
                     out.send(partition, self.output.rows(side, own, None))?;
                 }
-                rows = select::take_rows(&rows, &select::indices_of(has_key.inner()));
+                rows = select::filter_rows(&rows, has_key.inner());
             }
             if rows.len == 0 { Ok(()) } else { input.held.add(Morsel { partition, rows }, out) }
         })

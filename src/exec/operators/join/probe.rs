@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, UInt32Array};
 
+use super::condition::MatchedRows;
 use super::output::Selection;
 use super::{BuildSide, Join, Table, other};
 use crate::compute::join::Matches;
 use crate::compute::range_table::RangeTable;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Rows;
 use crate::exec::driver::Output;
 use crate::exec::{Morsel, Result};
@@ -102,15 +103,8 @@ impl Probe<'_> {
 
     /// The pairs for which the join's condition is true.
     fn passing(&self, pairs: Matches) -> Result<Matches> {
-        self.out.check_cancelled()?;
-        let Some((condition, projection)) = &self.join.condition else { return Ok(pairs) };
-        if pairs.probed.is_empty() {
-            return Ok(pairs);
-        }
-        let own = Selection { rows: &self.rows, positions: &pairs.probed.clone().into() };
-        let partners = Selection { rows: &self.build.rows, positions: &pairs.built.clone().into() };
-        let tested = projection.rows(other(self.build.side), own, Some(partners));
-        Ok(pairs.filtered(&condition.mask(&tested.columns, tested.len, self.out.eval_context(self.partition), None)?))
+        let rows = MatchedRows { probing_side: other(self.build.side), probing: &self.rows, built: &self.build.rows };
+        self.join.condition.passing(pairs, rows, self.partition, self.out)
     }
 
     fn mark_built(&self, matches: &Matches) {
@@ -126,7 +120,7 @@ impl Probe<'_> {
         let partners = Selection { rows: &self.build.rows, positions: &built_rows };
         // A wide row may have been repeated for each of many partners.
         let joined = self.join.output.rows(other(self.build.side), own, Some(partners));
-        select::chunks_by_bytes(joined, self.out.memory().morsel_bytes())
+        footprint::chunks_by_bytes(joined, self.out.memory().morsel_bytes())
             .try_for_each(|rows| self.out.send(self.partition, rows))
     }
 
@@ -194,7 +188,7 @@ impl Probe<'_> {
         Ok(())
     }
 
-    /// For one whose left side probes. Each round tries twice as many partners, for the rows that have no match yet.
+    /// For one whose left side probes.
     fn mark_probing_rows(&self, is_matched: &mut [bool]) -> Result {
         let table = match &self.build.table {
             Table::Hashed(table) => {
@@ -203,18 +197,10 @@ impl Probe<'_> {
             }
             Table::Sorted(table) => table,
         };
-        let (mut cursors, mut quota) = (table.find(&self.rows), 1);
-        loop {
-            cursors.retain(|cursor| !cursor.is_done() && !is_matched[cursor.row as usize]);
-            if cursors.is_empty() {
-                return Ok(());
-            }
-            for some in cursors.chunks_mut(self.join.morsel_rows / quota) {
-                let (pairs, _) = table.advance(some, quota, usize::MAX, &[]);
-                mark(is_matched, &self.passing(pairs)?.probed);
-            }
-            quota = self.join.morsel_rows.min(2 * quota);
-        }
+        let mut cursors = table.find(&self.rows);
+        cursors.retain(|cursor| !is_matched[cursor.row as usize]);
+        mark(is_matched, &table.rows_with_match(cursors, self.join.morsel_rows, |pairs| self.passing(pairs))?);
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use super::asof::AsofJoin;
 use super::interval::IntervalJoin;
 use super::output::{Projection, Selection};
 use crate::compute::join::validity;
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::Rows;
 use crate::exec::driver::Output;
 use crate::exec::operator_state::{LogShape, RowLog};
@@ -75,10 +75,8 @@ impl TimedJoin<'_> {
     /// The rows that can match some other: those with no null key.
     pub fn without_null_keys(&self, rows: &Rows) -> Rows {
         match validity(&rows.columns[..self.key_count()]) {
-            Some(is_valid) if is_valid.null_count() > 0 => {
-                select::take_rows(rows, &select::indices_of(is_valid.inner()))
-            }
-            _ => rows.clone(),
+            Some(is_valid) => select::filter_rows(rows, is_valid.inner()),
+            None => rows.clone(),
         }
     }
 
@@ -89,7 +87,7 @@ impl TimedJoin<'_> {
         let width = rows.columns.len();
         rows.columns.extend(own.rows.columns[..key_count].iter().map(|key| select::take(key, own.positions)));
         // A wide row may have been repeated for each of many partners.
-        for mut rows in select::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
+        for mut rows in footprint::chunks_by_bytes(rows, out.memory().morsel_bytes()) {
             let keys = rows.columns.split_off(width);
             send_by_key(&keys, rows, self.partitions, out)?;
         }

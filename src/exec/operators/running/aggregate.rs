@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, UInt32Array};
 
 use crate::compute::aggregates::{Accumulator, Groups, MIDDLE, Sliding};
-use crate::compute::{frames, select};
+use crate::compute::{footprint, frames, select};
 use crate::data::{Rows, Type};
 use crate::eval::{AccumulatorMaker, EvalContext, ReducerClauses, RunningReducer, accumulator_maker};
 use crate::plan::Fields;
@@ -106,7 +106,7 @@ impl<'a> RunningCall<'a> {
         let (results, summaries) = self.over_frames(&elements, &starts)?;
         let last_start = starts[starts.len() - 1] as usize;
         let last_frame = elements.slice(last_start, elements.len - last_start);
-        self.history = select::compact_rows(&match summaries {
+        self.history = footprint::compact_rows(&match summaries {
             Some(summaries) => summaries.slice(summaries.len - 1, 1),
             None if self.spec.is_cumulative && self.spec.sliding == Sliding::CountDistinct => {
                 frames::distinct_values(&last_frame.columns[0], &self.spec.argument_types[0])
@@ -218,7 +218,7 @@ impl<'a> RunningCall<'a> {
             let mut accumulator = (self.spec.make_accumulator)(self.context);
             accumulator.update(Groups { ids: &ids, count }, &select::take_rows(arguments, &rows.into()).columns)?;
             let some = accumulator.finish(count)?;
-            bytes += select::used_bytes(&some);
+            bytes += footprint::used_bytes(&some);
             if bytes > MAX_RESULT_BYTES {
                 let error = Diagnostic::new("each row gets all the values of its frame, and those take over 2 GiB");
                 return Err(error.help("make the frame smaller with `last:`"));

@@ -13,7 +13,7 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use super::aggregate::{CallSpec, RunningCall};
 use crate::compute::order::compare_values;
 use crate::compute::ordinals::{mark_changes, ordinals};
-use crate::compute::select;
+use crate::compute::{footprint, select};
 use crate::data::{Rows, Type, Value};
 use crate::eval::EvalContext;
 use crate::exec::Result;
@@ -122,7 +122,7 @@ impl<'a> Scanner<'a> {
         self.waiting_len -= len;
         if self.waiting_len > 0 {
             // A slice alone would pass the strings of all earlier chunks on to the next.
-            self.waiting.push(select::compact_rows(&rows.slice(len, self.waiting_len)));
+            self.waiting.push(footprint::compact_rows(&rows.slice(len, self.waiting_len)));
         }
         Ok(())
     }
@@ -249,7 +249,7 @@ impl<'a> Scanner<'a> {
         let is_in_group = BooleanBuffer::collect_bool(len, |row| self.scanned + row - group_starts[row] >= offset);
         let sources = (earlier..earlier + len).map(|at| at.saturating_sub(offset) as u32).collect();
         let kept = offset.min(self.scanned + len - group_starts[len - 1]);
-        self.carried[call].values = Some(select::compact(&values.slice(values.len() - kept, kept)));
+        self.carried[call].values = Some(footprint::compact(&values.slice(values.len() - kept, kept)));
         select::take(&values, &UInt32Array::new(sources, Some(NullBuffer::new(is_in_group))))
     }
 }

@@ -13,7 +13,9 @@ use crate::exec::operator_state::{TimeIndex, int_array, rows_within, sorted_by_t
 use crate::exec::operators::aggregate::AggregateTable;
 
 /// A task has at most a morsel of windows, and about this many bytes of entries for each row of a morsel.
-const TASK_BYTES_PER_ROW: usize = 512;
+const TASK_BYTES_PER_ROW: usize = 64;
+/// The windows of one task share the work on their blocks, so with those a task is larger.
+const TASK_BYTES_PER_ROW_WITH_BLOCKS: usize = 512;
 
 /// The windows that a batch has closed in one partition. There may be far more of them than entries.
 pub struct ClosedWindows {
@@ -58,9 +60,10 @@ impl ClosedWindows {
 
     fn next_task(&mut self, morsel_rows: usize) -> Option<EmitTask> {
         let widest = self.levels.last().expect("there is a level");
+        let bytes_per_row = if self.levels.len() > 1 { TASK_BYTES_PER_ROW_WITH_BLOCKS } else { TASK_BYTES_PER_ROW };
         let (mut windows, mut bytes) = (Vec::new(), 0);
         while windows.len() < morsel_rows
-            && bytes < morsel_rows * TASK_BYTES_PER_ROW
+            && bytes < morsel_rows * bytes_per_row
             && let Some(window) = self.windows.next()
         {
             bytes += widest.bytes_touching(&window.entry_times);

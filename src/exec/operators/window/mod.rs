@@ -36,9 +36,9 @@ use self::panes::Panes;
 use self::sessions::Sessions;
 use self::spilled::SpilledWindows;
 pub use self::timestamps::AssignTimestamps;
+use super::BuildContext;
 use super::aggregate::{AggregateSpec, AggregateTable, MergeStep, PartialStep};
-use super::{BuildContext, clock};
-use crate::compute::select;
+use crate::compute::footprint;
 use crate::data::{Rows, Type};
 use crate::eval::EvalContext;
 use crate::exec::driver::{Driver, Output};
@@ -52,6 +52,7 @@ use crate::plan::aggregate::Phase;
 use crate::plan::positions;
 use crate::plan::window::{self, Measure, WindowShape};
 use crate::spill::{MemoryPool, Reservation, SpillBuffer};
+use crate::support::clock;
 
 /// Sorting entries and aggregating them takes about this many times their size.
 const PEAK_BYTES_PER_ENTRY_BYTE: usize = 4;
@@ -249,7 +250,7 @@ impl<'a> Window<'a> {
                 }
                 let new = Mutex::new(BTreeMap::<u32, SpillBuffer>::new());
                 merge.finish(&self.spec, driver, |partition, table, out| {
-                    for rows in select::chunks_by_bytes(table.into_partial()?, out.memory().morsel_bytes()) {
+                    for rows in footprint::chunks_by_bytes(table.into_partial()?, out.memory().morsel_bytes()) {
                         let held = out.memory().hold(&rows)?;
                         new.lock().entry(partition).or_default().push(held);
                     }

@@ -15,7 +15,7 @@ use crate::compute::select;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::operator_state::{ScalarName, StateScalar, int_array};
-use crate::exec::operators::{BuildContext, clock};
+use crate::exec::operators::BuildContext;
 use crate::exec::status::{WaitsFor, WatermarkStatus};
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, OrderedItem, Result};
@@ -24,6 +24,7 @@ use crate::plan::status::WaitReason;
 use crate::plan::window::{self, Measure, WindowShape};
 use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sinks::SinkWriter;
+use crate::support::clock;
 use crate::support::diagnostic::{Diagnostic, Span};
 
 pub struct AssignTimestamps<'a> {

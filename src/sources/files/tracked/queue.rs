@@ -18,10 +18,10 @@ use super::offsets::{FileEntry, FileId, FileOffsets, ReadState, StoredPath, is_r
 use super::probe::Prober;
 use super::status::{Notice, entry_notice, ignored_notices};
 use crate::formats::{Found, Limit, Morsels, Slice};
-use crate::sources::unread::{clock, first_rows};
+use crate::sources::unread::first_rows;
 use crate::sources::{Divisibility, Resume, Split, UnreadSplits};
 use crate::storage::FileStat;
-use crate::support::IoError;
+use crate::support::{IoError, clock};
 
 /// How long the writer of a followed file has to finish its line after a rotation.
 const ROTATION_GRACE: Duration = Duration::from_secs(1);

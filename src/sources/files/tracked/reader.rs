@@ -13,11 +13,10 @@ use super::queue::{FileQueue, UNDECIDED_SPLIT};
 use super::watch::Watch;
 use crate::formats::{Limit, Morsels, Slice};
 use crate::sources::stored_fields::StoredFields;
-use crate::sources::unread::clock;
 use crate::sources::{
     Backlog, BatchSize, Divisibility, ProgressChanges, Resume, Split, SplitReader, UnreadSplits, Waiting,
 };
-use crate::support::IoError;
+use crate::support::{IoError, clock};
 
 pub struct TrackedReader {
     paths: Arc<TrackedPaths>,

@@ -11,7 +11,7 @@ use super::file::{FileLock, InodeId};
 use super::tables::{COUNT_REPLACED, StateTables, TableSql, table_name};
 use super::{SqliteDatabase, SqliteResult, catalog, pause_before_retry};
 use crate::plan::state::StateSchema;
-use crate::state::packed::{PackedRow, PackedRows};
+use crate::state::packed::PackedRow;
 use crate::state::store::{Lease, StateDescriptor, StoreTransaction, names};
 use crate::state::{Result, StateError, errors};
 
@@ -76,7 +76,7 @@ impl SqliteLease {
         for (state, changes) in &transaction.changes {
             let tables = database.tables_of(&sql, state)?;
             writer.replaced.store(0, Relaxed);
-            let upserted_less_deleted = write_rows(&sql, &tables, &state.schema, changes.in_key_order())?;
+            let upserted_less_deleted = write_rows(&sql, &tables, &state.schema, &changes.borrow_in_key_order())?;
             let added_in_all_tables = upserted_less_deleted - writer.replaced.load(Relaxed);
             // A state's tables all have the same keys.
             catalog::add_to_row_count(&sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
@@ -154,16 +154,16 @@ fn write_rows(
     connection: &Connection,
     tables: &StateTables,
     schema: &StateSchema,
-    rows: &PackedRows,
+    rows: &[PackedRow],
 ) -> SqliteResult<i64> {
     let Some(public) = &tables.public else {
         let packed = tables.packed.as_ref().expect("a state has a table");
-        return write_table(connection, packed, rows.iter(), bind_packed);
+        return write_table(connection, packed, rows.iter().copied(), bind_packed);
     };
     let mut binder = CellBinder::default();
     // What is left of each value after the public table's columns.
     let mut hidden_rows = Vec::new();
-    let mut written = write_table(connection, public, rows.iter(), |statement, first, (key, value)| {
+    let mut written = write_table(connection, public, rows.iter().copied(), |statement, first, (key, value)| {
         binder.bind_key(statement, first, &schema.keys, key)?;
         let hidden = match value {
             Some(value) => Some(binder.bind_values(statement, first + schema.keys.len(), &schema.values, value)?),

@@ -4,7 +4,7 @@
 //! so that `SELECT *` shows none. A state that is not public has only the packed table.
 
 use super::cells::column_type;
-use crate::data::Field;
+use crate::data::{Field, Type};
 use crate::plan::state::StateSchema;
 use crate::state::store::{StateDescriptor, names};
 
@@ -57,12 +57,15 @@ fn public_table(name: &str, schema: &StateSchema) -> TableSql {
     let column = |(name, field): (&String, &Field)| ColumnSql { name: quote(name), ty: column_type(&field.ty) };
     let columns: Vec<ColumnSql> = names.iter().zip(fields).map(column).collect();
     let (keys, values) = columns.split_at(schema.keys.len());
-    TableSql::new(name, keys, values)
+    TableSql::new(name, keys, values, false)
 }
 
 fn packed_table(state: &StateDescriptor) -> TableSql {
     let blob = |name: &str| ColumnSql { name: name.into(), ty: "BLOB" };
-    TableSql::new(&format!("_trq_packed_{}", state.id), &[blob("key")], &[blob("value")])
+    // With no rowid, SQLite reads all of a long row to compare its key, and gives each such row a page of its own.
+    let mut fields = state.schema.values.iter().chain(&state.schema.hidden);
+    let has_long_rows = fields.any(|field| field.ty.contains(&|part| matches!(part, Type::List(_))));
+    TableSql::new(&format!("_trq_packed_{}", state.id), &[blob("key")], &[blob("value")], has_long_rows)
 }
 
 /// The name that a public state's table has, unless another state's has it. SQLite keeps the names that start with
@@ -104,7 +107,7 @@ struct KeyClauses {
 }
 
 impl KeyClauses {
-    fn new(keys: &[ColumnSql], values: &[ColumnSql]) -> KeyClauses {
+    fn new(keys: &[ColumnSql], values: &[ColumnSql], has_rowid: bool) -> KeyClauses {
         if keys.is_empty() {
             return KeyClauses::default();
         }
@@ -118,7 +121,7 @@ impl KeyClauses {
         };
         KeyClauses {
             primary_key: format!(", PRIMARY KEY ({names})"),
-            table_options: " WITHOUT ROWID",
+            table_options: if has_rowid { "" } else { " WITHOUT ROWID" },
             where_equal: format!("WHERE ({names}) = ({parameters})"),
             where_after: format!("WHERE ({names}) > ({parameters})"),
             order_by: format!("ORDER BY {names}"),
@@ -128,7 +131,7 @@ impl KeyClauses {
 }
 
 impl TableSql {
-    fn new(name: &str, keys: &[ColumnSql], values: &[ColumnSql]) -> TableSql {
+    fn new(name: &str, keys: &[ColumnSql], values: &[ColumnSql], has_rowid: bool) -> TableSql {
         let name = quote(name);
         let mut columns = [keys, values].concat();
         if columns.is_empty() {
@@ -136,7 +139,7 @@ impl TableSql {
             columns.push(ColumnSql { name: "_trq_row".into(), ty: "" });
         }
         let KeyClauses { primary_key, table_options, where_equal, where_after, order_by, on_conflict } =
-            KeyClauses::new(keys, values);
+            KeyClauses::new(keys, values, has_rowid);
         let declare = |column: &ColumnSql| format!("{} {}", column.name, column.ty).trim_end().to_owned();
         let declarations = comma_separated(columns.iter().map(declare));
         let all_names = names_of(&columns);
@@ -147,7 +150,8 @@ impl TableSql {
             // Without the alias, a table called `excluded` would be updated from itself.
             format!("INSERT INTO {name} AS old ({all_names}) VALUES {rows} {on_conflict}")
         };
-        let rows_per_upsert = (MAX_PARAMETERS / columns.len()).clamp(1, ROWS_PER_UPSERT);
+        // SQLite copies all of a statement's values before it runs, and long ones would not stay in the cache.
+        let rows_per_upsert = if has_rowid { 1 } else { (MAX_PARAMETERS / columns.len()).clamp(1, ROWS_PER_UPSERT) };
         TableSql {
             has_keys: !keys.is_empty(),
             column_count: columns.len(),
