@@ -7,13 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import polars as pl
 
 SEED = 1
 MB = 1_000_000
+
+
+class Data(Protocol):
+    def ensure(self, directory: Path) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -38,22 +42,35 @@ class Dataset:
 
 
 @dataclass(frozen=True)
+class Directory:
+    name: str
+    write: Callable[[Path], None]
+
+    def ensure(self, directory: Path) -> Path:
+        path = directory / self.name
+        if not path.exists():
+            print(f"making {path}", file=sys.stderr)
+            directory.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=directory) as scratch:
+                unfinished = Path(scratch) / path.name
+                unfinished.mkdir()
+                self.write(unfinished)
+                unfinished.replace(path)
+        return path
+
+
+@dataclass(frozen=True)
 class TpchTables:
     """A directory with a Parquet file for each table."""
 
     scale: float
 
     def ensure(self, directory: Path) -> Path:
-        path = directory / f"tpch-{self.scale:g}"
-        if not path.exists():
-            print(f"making {path}", file=sys.stderr)
-            directory.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=directory) as scratch:
-                unfinished = Path(scratch) / path.name
-                generator = Path(sys.executable).with_name("tpchgen-cli")
-                subprocess.run([generator, "parquet", "--quiet", "-s", str(self.scale), "-o", unfinished], check=True)
-                unfinished.replace(path)
-        return path
+        return Directory(f"tpch-{self.scale:g}", self.write).ensure(directory)
+
+    def write(self, directory: Path) -> None:
+        generator = Path(sys.executable).with_name("tpchgen-cli")
+        subprocess.run([generator, "parquet", "--quiet", "-s", str(self.scale), "-o", directory], check=True)
 
 
 @dataclass(frozen=True)

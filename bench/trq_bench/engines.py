@@ -40,6 +40,7 @@ class Outcome:
 
 # Its argument says whether the rows are wanted.
 Runner = Callable[[bool], Outcome]
+PeerRunner = Callable[[Workload, Path, bool], Outcome]
 
 
 def trq_command(binary: Path, workload: Workload, path: Path, threads: int) -> list[str]:
@@ -158,16 +159,23 @@ PEERS: dict[str, Callable[[Workload, str, int, bool], Outcome]] = {
 
 
 @contextmanager
-def start(engine: str, binary: Path, workload: Workload, path: Path, threads: int) -> Iterator[Runner]:
-    """Gives a function that runs the workload once. A peer's process lasts until the block ends."""
-    if engine == TRQ:
-        yield partial(run_trq, workload, trq_command(binary, workload, path, threads))
-        return
+def start_peer(engine: str, threads: int) -> Iterator[PeerRunner]:
+    """Gives a function that runs any workload once. The peer's process lasts until the block ends."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
 
-        def run(wants_rows: bool) -> Outcome:
+        def run(workload: Workload, path: Path, wants_rows: bool) -> Outcome:
             # The first call starts the process. Polars and DataFusion size their thread pools by its environment.
             os.environ["POLARS_MAX_THREADS"] = os.environ["TOKIO_WORKER_THREADS"] = str(threads)
             return process.submit(PEERS[engine], workload, str(path), threads, wants_rows).result()
 
         yield run
+
+
+@contextmanager
+def start(engine: str, binary: Path, workload: Workload, path: Path, threads: int) -> Iterator[Runner]:
+    """Gives a function that runs the workload once."""
+    if engine == TRQ:
+        yield partial(run_trq, workload, trq_command(binary, workload, path, threads))
+        return
+    with start_peer(engine, threads) as run:
+        yield partial(run, workload, path)

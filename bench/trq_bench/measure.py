@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
@@ -33,6 +33,10 @@ class Settings:
     # The size of Nexmark, and which of its queries to run.
     events: int
     queries: list[str]
+    # The queries of the race by suite, the size of its tables, and whether to use what the peers did in an earlier run.
+    suites: dict[str, list[Workload]]
+    rows: int
+    recall: bool
 
 
 @dataclass(frozen=True)
@@ -71,8 +75,14 @@ def race(settings: Settings, workload: Workload, entrants: list[Entrant]) -> dic
                 if is_checked:
                     expected = outcome.rows if expected is None else expected
                     who = f"{workload.name}: {entrants[0].engine} and {entrant.engine}"
-                    check_agreement(who, expected, outcome.rows, workload.is_ordered)
+                    check_answers(who, workload, expected, outcome.rows)
     return {entrant: median(seconds[1:]) for entrant, seconds in times.items()}
+
+
+def check_answers(who: str, workload: Workload, left: list[Row], right: list[Row]) -> None:
+    if not workload.is_determined:
+        left, right = [()] * len(left), [()] * len(right)
+    check_agreement(who, left, right, workload.is_ordered)
 
 
 def check_agreement(who: str, left: list[Row], right: list[Row], is_ordered: bool = False) -> None:
@@ -96,7 +106,9 @@ def sort_key(row: Row) -> tuple[list[str], list[float]]:
 
 
 def is_close(a: object, b: object) -> bool:
-    """Allows for trq's JSON, where a decimal reads as a float and a date as a string."""
+    """Allows for trq's JSON, where a decimal reads as a float and a date or a time as a string."""
+    if isinstance(a, datetime) or isinstance(b, datetime):
+        return a is not None and b is not None and instant(a) == instant(b)
     if isinstance(a, date) or isinstance(b, date):
         return str(a) == str(b)
     if not (isinstance(a, float | Decimal) and isinstance(b, float | Decimal)):
@@ -104,6 +116,12 @@ def is_close(a: object, b: object) -> bool:
     if isinstance(a, float) and isinstance(b, float):
         return math.isclose(a, b, rel_tol=1e-9)
     return math.isclose(a, b, rel_tol=1e-15, abs_tol=max(cut_off(a), cut_off(b)))
+
+
+def instant(value: object) -> datetime:
+    """A time with no zone is in UTC."""
+    time = datetime.fromisoformat(str(value))
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
 def cut_off(number: float | Decimal) -> float:

@@ -38,7 +38,7 @@ def setup(settings: Settings) -> str:
         f"{', '.join(versions)}.\n"
         f"{model[1] if model else platform.machine()}, {os.cpu_count()} logical cores, {memory / 2**30:.0f} GiB, "
         f"{platform.system()} {platform.release()}.\n"
-        f"Times are medians of {settings.turns} interleaved turns, with a warm cache."
+        f"Times are medians of {settings.turns} turns, with a warm cache."
     )
 
 

@@ -13,13 +13,13 @@ import polars as pl
 from datafusion import CsvReadOptions, SessionContext
 
 from . import datasets
-from .datasets import Dataset, Payments, TpchTables
+from .datasets import Data
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    dataset: Dataset | TpchTables | Payments
+    dataset: Data
     # The file is `$path` in trq and DuckDB, and the table that `datafusion_table` registers in DataFusion.
     trq: str
     duckdb: str
@@ -30,6 +30,8 @@ class Workload:
     params: dict[str, float] = field(default_factory=dict)
     # Whether the rows must also agree in order.
     is_ordered: bool = False
+    # False if the query leaves open which rows it gives. Only their number must then agree.
+    is_determined: bool = True
     # With a format, every engine writes its rows to a file, which is `$out` in trq, and the files are compared.
     writes: Literal["csv", "parquet"] | None = None
     # The engines that cannot express it, or would compare every pair of rows.
