@@ -31,6 +31,8 @@ use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use rayon::prelude::*;
+
 use self::columnar::ColumnarFile;
 pub use self::cursor::{FileCursor, Found, Limit, RowLocator, Slice};
 use self::messages::MessageCodec;
@@ -96,7 +98,7 @@ pub trait Format: Sync {
 pub fn infer(source: &FileSource, mut files: Vec<Arc<InputFile>>) -> Result<Box<dyn InferredFiles>, IoError> {
     if source.format.is_text() {
         let sample_bytes = text::sample_bytes(files.len());
-        files = files.iter().map(|file| file.as_text(&source.options, sample_bytes)).collect();
+        files = files.par_iter().map(|file| file.as_text(&source.options, sample_bytes)).collect();
     }
     of(source.format).infer(files, source)
 }

@@ -8,6 +8,7 @@ use super::guesses::{Guess, Topic};
 use super::notation::DecimalMark;
 use super::scan::CellIndex;
 use crate::compute::parse::parse_float;
+use crate::formats::text::count_lines;
 use crate::support::diagnostic::counted;
 
 const TOTAL_WORDS: [&str; 14] = [
@@ -93,6 +94,9 @@ impl FooterCheck<'_> {
         if last.iter().all(|cell| numbers(cell) == [None; 2]) {
             return false;
         }
+        if self.is_like_first_rows(last) {
+            return false;
+        }
         let (mut above, mut rows) = self.columns_above(last, FIRST_ROWS);
         let signs = |above: &[ColumnAbove]| {
             let cells = || last.iter().zip(above);
@@ -115,6 +119,21 @@ impl FooterCheck<'_> {
             1 => sums > 0 && (has_label || terms >= 3),
             _ => rows > 1 || sums > 0,
         }
+    }
+
+    /// Whether a few rows show that the last has no sign of totals, in a file that is too long to be added up without one.
+    fn is_like_first_rows(&self, last: &[String]) -> bool {
+        if count_lines(self.sample) < 2 * FIRST_ROWS as u64 {
+            return false;
+        }
+        let (above, _) = self.columns_above(last, 4);
+        last.iter().zip(&above).all(|(cell, column)| {
+            if cell.is_empty() {
+                column.has_blank
+            } else {
+                !is_label(cell) && (column.has_text || numbers(cell) != [None; 2])
+            }
+        })
     }
 
     /// Adds up at most `limit` rows of the sample, and gives their number too.

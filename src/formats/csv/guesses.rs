@@ -3,7 +3,7 @@
 use crate::support::diagnostic::Diagnostic;
 
 /// What a guess is about. A source gets one warning for each topic, however many files needed the guess.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Topic {
     Titles,
     NoHeader,
@@ -15,6 +15,7 @@ pub enum Topic {
     DecimalMark(String),
 }
 
+#[derive(Clone)]
 pub struct Guess {
     pub topic: Topic,
     pub message: String,

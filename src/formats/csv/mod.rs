@@ -28,6 +28,7 @@ mod kernels;
 mod messy_tests;
 mod notation;
 mod numbers;
+mod plain_header;
 mod plain_rows;
 mod preview;
 mod records;

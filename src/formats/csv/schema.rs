@@ -160,7 +160,7 @@ fn sniff_all(
     files: Vec<Arc<InputFile>>,
     options: &ReadOptions,
 ) -> Result<Vec<SniffedFile>, IoError> {
-    let mut sniffed: Vec<SniffedFile> = files.into_iter().map(|file| sniffer.sniff(file)).collect::<Result<_, _>>()?;
+    let mut sniffed = sniffer.sniff_each(files)?;
     let known = &options.known_fields;
     let kinds: Vec<CellKind> = match sniffed.iter().find(|file| file.structure.guessed_no_header()) {
         Some(_) if options.inference.is_former => return Ok(sniffed),

@@ -3,10 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::decode::CsvFormat;
 use super::dialect::without_end_mark;
 use super::errors;
 use super::footer::FooterCheck;
+use super::plain_header::PlainHeader;
 use super::preview::CellKind;
 use super::scan::CellIndex;
 use super::stats::ColumnStats;
@@ -33,6 +36,8 @@ pub struct Sniffer<'a> {
     pub expects_escapes: bool,
     /// Whether the file is sniffed to be read at once, so that only the run can warn of its end.
     pub is_for_run: bool,
+    /// That of the source's first file.
+    plain_header: Option<Arc<PlainHeader>>,
 }
 
 pub struct SniffedFile {
@@ -46,6 +51,7 @@ pub struct SniffedFile {
     /// The name and the stats of each column. The names all differ, and an empty file has none.
     pub names: Vec<String>,
     pub stats: Vec<ColumnStats>,
+    plain_header: Option<Arc<PlainHeader>>,
 }
 
 impl SniffedFile {
@@ -71,11 +77,21 @@ impl<'a> Sniffer<'a> {
             typed_names: typed_names.collect(),
             expects_escapes: false,
             is_for_run: false,
+            plain_header: None,
         }
     }
 
     pub fn without_header(&self) -> Self {
         Sniffer { options: ReadOptions { header: Some(false), ..self.options.clone() }, ..self.clone() }
+    }
+
+    /// The files after the first are sniffed on all threads, and most share its structure.
+    pub fn sniff_each(&self, files: Vec<Arc<InputFile>>) -> Result<Vec<SniffedFile>, IoError> {
+        let Some((first, others)) = files.split_first() else { return Ok(Vec::new()) };
+        let first = self.sniff(first.clone())?;
+        let sniffer = Sniffer { plain_header: first.plain_header.clone(), ..self.clone() };
+        let others: Vec<_> = others.par_iter().map(|file| sniffer.sniff(file.clone())).collect();
+        std::iter::once(Ok(first)).chain(others).collect()
     }
 
     pub fn sniff(&self, file: Arc<InputFile>) -> Result<SniffedFile, IoError> {
@@ -84,6 +100,8 @@ impl<'a> Sniffer<'a> {
         let mut after_first_row = sample.clone();
         after_first_row.split_off_front(structure.first_row.unwrap_or(structure.start));
         let names = take_names(&mut after_first_row, &structure)?;
+        let header = &sample.bytes[..after_first_row.offset as usize];
+        let plain_header = PlainHeader::of(&file, header, &structure).map(Arc::new);
         if structure.has_header {
             sample = after_first_row;
         } else {
@@ -113,7 +131,7 @@ impl<'a> Sniffer<'a> {
             let merge = |later: Vec<_>| stats.iter_mut().zip(&later).for_each(|(stats, later)| stats.merge(later));
             sample_all(rest, |chunk| Ok(collect_stats(&format, chunk, &is_declared).0), merge)?;
         }
-        Ok(SniffedFile { file, structure, start, estimated_rows, format, names, stats })
+        Ok(SniffedFile { file, structure, start, estimated_rows, format, names, stats, plain_header })
     }
 
     /// Warns of the file's last rows if they are at hand, and otherwise leaves that to the run.
@@ -144,6 +162,9 @@ impl<'a> Sniffer<'a> {
     /// Reads about `sample_bytes`, or as many more as it takes to reach the end of the first row of data.
     fn read_start(&self, file: &Arc<InputFile>) -> Result<(FileStructure, Chunk), IoError> {
         let detect = |bytes: &[u8], is_whole| {
+            if let Some(structure) = self.plain_header.as_ref().and_then(|header| header.structure_of(file, bytes)) {
+                return structure;
+            }
             structure::detect(file, bytes, is_whole, &self.options, &self.known_names, self.expects_escapes)
         };
         let (mut limit, mut index) = (self.sample_bytes, CellIndex::default());

@@ -105,7 +105,7 @@ impl ColumnStats {
             }
             (Some(Type::Timestamp), _) => false,
             (None, _) => false,
-            _ if short_int(text.as_bytes(), span.clone()).is_some() => {
+            _ if short_int(text.as_bytes(), span.clone()).is_some_and(fits_float) => {
                 self.has_bare_number = true;
                 self.types[0] != Some(Type::Bool)
             }

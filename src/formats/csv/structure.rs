@@ -22,6 +22,7 @@ use crate::support::diagnostic::counted;
 /// The earlier wins a tie.
 const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 
+#[derive(Clone)]
 pub struct FileStructure {
     pub dialect: Dialect,
     /// Where the first row that is not blank starts, be it the header or data. `None` if there is none.

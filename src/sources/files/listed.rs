@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::vec;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::paths;
@@ -38,7 +39,8 @@ pub struct FileSignature {
 
 impl ListedFiles {
     pub fn find(source: &FileSource) -> Result<Vec<Arc<InputFile>>, IoError> {
-        paths::find_files(&source.paths)?.into_iter().map(|path| InputFile::new(path).map(Arc::new)).collect()
+        let files: Vec<_> = paths::find_files(&source.paths)?.into_par_iter().map(InputFile::new).collect();
+        files.into_iter().map(|file| file.map(Arc::new)).collect()
     }
 
     /// The files as process 0 has found them. What they have grown by since is left out, as it is there.
