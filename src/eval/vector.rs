@@ -27,6 +27,19 @@ impl Evaluator {
         Ok(column.to_array(rows))
     }
 
+    /// As [`Evaluator::array`], but a row outside `among` gets any value, and cannot fail. Also says whether one would have.
+    pub fn array_among(
+        &self,
+        inputs: &[ArrayRef],
+        among: &BooleanBuffer,
+        context: EvalContext,
+    ) -> Result<(ArrayRef, bool), Diagnostic> {
+        let (mut failures, rows) = (Vec::new(), among.len());
+        let column = VectorEval { inputs: &columns_of(inputs), rows, context }.eval(&self.root, &mut failures);
+        check_none_failed(failures.iter().filter(|failure| among.value(failure.row)))?;
+        Ok((column.to_array(rows), !failures.is_empty()))
+    }
+
     /// The rows for which a condition is true. A row outside `among` is not one, and cannot fail.
     pub fn mask(
         &self,

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 
 use arrow::array::{ArrayRef, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 
 use crate::compute::select;
 use crate::data::Rows;
@@ -72,13 +73,18 @@ impl Frame {
         move |row| selections.iter().rev().fold(row, |row, selection| selection.value(row) as usize)
     }
 
+    /// A frame of the rows whose bit is set.
+    pub fn filter(&self, mask: &BooleanBuffer) -> Frame {
+        self.select_rows(select::indices_of(mask), 0..self.cells.len())
+    }
+
     /// A frame of these rows, with only these cells.
-    pub fn select_rows(&self, rows: UInt32Array, cells: &[usize]) -> Frame {
+    pub fn select_rows(&self, rows: UInt32Array, cells: impl Iterator<Item = usize>) -> Frame {
         let rows = Rc::new(rows);
         let selections = self.selections.iter().chain([&rows]).cloned().collect();
         let mut selected = Frame { rows: rows.len(), cells: vec![None; self.cells.len()], selections };
         let mut composed = Vec::new();
-        for &cell in cells {
+        for cell in cells {
             let Some(column) = &self.cells[cell] else { continue };
             let selection = match &column.selection {
                 Some(earlier) => compose(earlier, &rows, &mut composed),

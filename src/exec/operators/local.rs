@@ -1,8 +1,11 @@
 //! Runs row-by-row operators: one alone, or several fused into one pass.
 //!
 //! The operators are compiled to a list of steps over a [`Frame`], which has a numbered **cell** for each field.
+//!
+//! A filter that drops few rows leaves them in the frame, and only notes the others in a **mask**. Cheap steps then
+//! compute the dropped rows too, which is quicker than copying the rest. The rows go at the first step that is not cheap.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -21,9 +24,9 @@ use crate::formats::write::EncodedRows;
 use crate::plan::profile::Measured;
 use crate::plan::{Expr, FieldId, Node, Op, Unpack};
 
-/// If a filter drops less than this share of the rows and a cheap filter follows, it is quicker for that one to look at
-/// the dropped rows too than to copy the others first.
-const MAX_DROPPED_SHARE_TO_MASK: f64 = 0.7;
+/// If filters have dropped less than this share of the rows, they stay in the frame for a cheap filter or computation.
+const MAX_DROPPED_SHARE_FOR_FILTER: f64 = 0.7;
+const MAX_DROPPED_SHARE_FOR_COMPUTATION: f64 = 0.5;
 /// About how many morsels' worth of list elements are made at once.
 const MORSELS_PER_EXPANSION: usize = 4;
 /// Short lists may be followed by long ones, so the number that are made at once is bounded, and so is its growth.
@@ -47,18 +50,17 @@ struct CellExpr {
     input_cells: Vec<usize>,
 }
 
-/// Each `usize` in a step is a cell. `live` has those that later steps may read.
+/// Each `usize` in a step is a cell.
 enum Step {
     Assign {
         cell: usize,
         value: CellExpr,
+        /// Set once a masked row has failed. A filter guards this step, then, and noting failures is slow.
+        needs_guard: AtomicBool,
     },
     /// Frees columns that no later step needs.
     Clear(Vec<usize>),
-    Filter {
-        condition: CellExpr,
-        live: Vec<usize>,
-    },
+    Filter(CellExpr),
     Expand(ExpandStep),
     Lookup {
         state: StateLookup,
@@ -77,6 +79,7 @@ struct ExpandStep {
     list: CellExpr,
     into: Vec<usize>,
     unpacks_records: bool,
+    /// The cells that later steps may read.
     live: Vec<usize>,
     /// How many rows' lists are computed at once. It follows their lengths, so that long lists take little memory.
     lists_at_once: AtomicUsize,
@@ -123,36 +126,42 @@ impl<'a> Local<'a> {
 
     /// Runs these steps on a frame, and sends what is left of it.
     fn run(&self, steps: &[(usize, Step)], mut frame: Frame, eval_context: EvalContext, out: &Output) -> Result {
-        // The rows that the previous step, a filter, has passed, if it has left the others in the frame.
-        let mut mask: Option<BooleanBuffer> = None;
+        let (mut mask, mut passed_rows): (Option<BooleanBuffer>, usize) = (None, frame.rows);
         for (position, (operator, step)) in steps.iter().enumerate() {
             let (later_steps, meter) = (&steps[position + 1..], self.meters.get(*operator));
             let mut timer = StepTimer::start(meter);
+            let dropped_share = 1.0 - passed_rows as f64 / frame.rows as f64;
+            if let Some(mask) = mask.take_if(|_| dropped_share >= step.max_dropped_share()) {
+                frame = frame.filter(&mask);
+            }
             match step {
-                Step::Assign { cell, value } => {
-                    let array = value.evaluator.array(&frame.get(&value.input_cells), frame.rows, eval_context)?;
+                Step::Assign { cell, value, needs_guard } => {
+                    let inputs = frame.get(&value.input_cells);
+                    let array = match &mask {
+                        Some(mask) => {
+                            let (array, some_failed) = value.evaluator.array_among(&inputs, mask, eval_context)?;
+                            if some_failed {
+                                needs_guard.store(true, Relaxed);
+                            }
+                            array
+                        }
+                        None => value.evaluator.array(&inputs, frame.rows, eval_context)?,
+                    };
                     frame.set(*cell, array);
                 }
                 Step::Clear(cells) => {
                     frame.clear(cells);
-                    timer.rows = frame.rows;
+                    timer.rows = passed_rows;
                 }
-                Step::Filter { condition, live } => {
+                Step::Filter(condition) => {
                     let inputs = frame.get(&condition.input_cells);
                     let passed = condition.evaluator.mask(&inputs, frame.rows, eval_context, mask.take().as_ref())?;
-                    timer.rows = passed.count_set_bits();
-                    let dropped = frame.rows - timer.rows;
-                    if dropped == 0 {
-                        continue;
-                    }
-                    if dropped == frame.rows {
+                    passed_rows = passed.count_set_bits();
+                    if passed_rows == 0 {
                         return Ok(());
                     }
-                    let drops_few = (dropped as f64) < MAX_DROPPED_SHARE_TO_MASK * frame.rows as f64;
-                    if drops_few && starts_with_cheap_filter(later_steps) {
+                    if passed_rows < frame.rows {
                         mask = Some(passed);
-                    } else {
-                        frame = frame.select_rows(select::indices_of(&passed), live);
                     }
                 }
                 Step::Expand(expand) => {
@@ -170,6 +179,9 @@ impl<'a> Local<'a> {
                     out.enqueue(OrderedItem::Encoded(EncodedRows::Text(lines)))?;
                 }
             }
+        }
+        if let Some(mask) = mask {
+            frame = frame.filter(&mask);
         }
         let rows = frame.get_rows(&self.output_cells);
         let input_row = frame.into_input_rows();
@@ -208,7 +220,7 @@ impl<'a> Local<'a> {
             for (elements, source_rows) in elements.chunks(self.morsel_rows).zip(source_rows) {
                 out.check_cancelled()?;
                 let source_rows = UInt32Array::from_iter_values(source_rows.iter().map(|row| row + start as u32));
-                let mut expanded = frame.select_rows(source_rows, &expand.live);
+                let mut expanded = frame.select_rows(source_rows, expand.live.iter().copied());
                 expanded.set_all(&expand.into, elements.columns);
                 self.run(later_steps, expanded, eval_context, out)?;
             }
@@ -218,15 +230,25 @@ impl<'a> Local<'a> {
     }
 }
 
-fn starts_with_cheap_filter(steps: &[(usize, Step)]) -> bool {
-    matches!(steps.first(), Some((_, Step::Filter { condition, .. })) if !condition.evaluator.is_costly())
+impl Step {
+    /// It runs on a frame that still has dropped rows only if they are less than this share.
+    fn max_dropped_share(&self) -> f64 {
+        match self {
+            Step::Clear(_) => 1.0,
+            Step::Filter(condition) if !condition.evaluator.is_costly() => MAX_DROPPED_SHARE_FOR_FILTER,
+            Step::Assign { value, needs_guard, .. } if !value.evaluator.is_costly() && !needs_guard.load(Relaxed) => {
+                MAX_DROPPED_SHARE_FOR_COMPUTATION
+            }
+            Step::Filter(_) | Step::Assign { .. } | Step::Expand(_) | Step::Lookup { .. } | Step::Peek { .. } => 0.0,
+        }
+    }
 }
 
 /// The steps of one of the fused operators, whose input has the fields `input`.
 fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator: &mut CellAllocator) -> Vec<Step> {
     match &node.op {
         Op::Filter(condition) => {
-            vec![Step::Filter { condition: allocator.compile(condition), live: allocator.cells(&node.fields) }]
+            vec![Step::Filter(allocator.compile(condition)), clear_dead_fields(node, input, allocator)]
         }
         Op::Expand { list, into } => vec![Step::Expand(ExpandStep {
             list: allocator.compile(list),
@@ -248,7 +270,8 @@ fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator
         Op::Each(assignments) => {
             let mut steps = Vec::new();
             for (field, value) in assignments {
-                steps.push(Step::Assign { cell: allocator.cell(*field), value: allocator.compile(value) });
+                let (cell, value) = (allocator.cell(*field), allocator.compile(value));
+                steps.push(Step::Assign { cell, value, needs_guard: AtomicBool::new(false) });
             }
             steps.push(clear_dead_fields(node, input, allocator));
             steps
