@@ -15,8 +15,6 @@ pub struct IntSet {
     least: i64,
     /// The last word is zero, and stands for every int outside the range.
     words: Vec<u64>,
-    /// Whether some int between the least and the greatest is surely missing.
-    pub has_gaps: bool,
 }
 
 impl IntSet {
@@ -33,7 +31,7 @@ impl IntSet {
         for bit in ints.iter().map(|int| int.abs_diff(least)) {
             words[(bit / 64) as usize] |= 1 << (bit % 64);
         }
-        Some(IntSet { least, words, has_gaps: ints.len() as u64 <= span })
+        Some(IntSet { least, words })
     }
 
     /// 1 for each of these that is in the set, and 0 for the others.
@@ -49,6 +47,50 @@ impl IntSet {
             },
         );
         found
+    }
+}
+
+/// Numbers the ints of a set from 0, in their order.
+pub struct IntRanks {
+    set: Arc<IntSet>,
+    /// How many ints come before each word of the set, and last how many there are.
+    before_word: Vec<u32>,
+}
+
+impl IntRanks {
+    pub fn new(set: Arc<IntSet>) -> IntRanks {
+        let (mut before_word, mut count) = (Vec::with_capacity(set.words.len()), 0);
+        for word in &set.words {
+            before_word.push(count);
+            count += word.count_ones();
+        }
+        IntRanks { set, before_word }
+    }
+
+    pub fn count(&self) -> usize {
+        self.before_word[self.before_word.len() - 1] as usize
+    }
+
+    /// The positions of those of these ints that are in the set, and the rank of each. The loop has no branch.
+    pub fn find(&self, ints: &[i64]) -> (Vec<u32>, Vec<u32>) {
+        let (words, before_word, least) = (&self.set.words[..], &self.before_word[..], self.set.least);
+        let (mut positions, mut ranks, mut count) = (vec![0; ints.len()], vec![0; ints.len()], 0);
+        with_simd(
+            #[inline(always)]
+            || {
+                for (position, int) in (0u32..).zip(ints) {
+                    let bit = int.wrapping_sub(least) as u64;
+                    let number = ((bit / 64) as usize).min(words.len() - 1);
+                    let up_to_bit = words[number] << (63 - bit % 64);
+                    positions[count] = position;
+                    ranks[count] = before_word[number] + (up_to_bit << 1).count_ones();
+                    count += (up_to_bit >> 63) as usize;
+                }
+            },
+        );
+        positions.truncate(count);
+        ranks.truncate(count);
+        (positions, ranks)
     }
 }
 

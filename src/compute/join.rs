@@ -1,8 +1,11 @@
 //! The table of a hash join. Any number of threads fill it at once, and then any number probe it.
+//!
+//! Rows of one bucket form a chain. Keys that are ints in a narrow range need no hash: each has a bucket of its own, at
+//! its rank among them. So sorted keys go through the table in order, and no key is compared.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
@@ -10,7 +13,7 @@ use arrow::datatypes::{DataType, Date32Type, Int64Type};
 
 use super::functions::{Argument, Comparison, Failures, Function, Kernel};
 use super::hash::{hash_rows, mix};
-use super::int_set::IntSet;
+use super::int_set::{IntRanks, IntSet};
 use super::select;
 use super::simd::prefetch;
 use crate::data::{Column, Type};
@@ -26,14 +29,22 @@ pub struct JoinTable {
     /// A word for each row that is equal for equal keys.
     tags: ScalarBuffer<i64>,
     is_valid: Option<NullBuffer>,
-    /// The last row put in each bucket, with a Bloom filter of the bucket's tags, so that most misses end here.
-    buckets: Vec<Bucket>,
+    buckets: Buckets,
     /// For each row, the one that was put in its bucket before it.
     previous: Vec<AtomicU32>,
     /// The keys, if they are ints in a narrow range.
     pub present: Option<Arc<IntSet>>,
+    /// Whether some chain has more than one row.
+    has_chains: AtomicBool,
 }
 
+enum Buckets {
+    Hashed(Vec<Bucket>),
+    /// The last row put in with each key.
+    Ranked(IntRanks, Vec<AtomicU32>),
+}
+
+/// The last row put in a bucket, with a Bloom filter of the bucket's tags, so that most misses end here.
 #[derive(Default)]
 struct Bucket {
     last: AtomicU32,
@@ -77,6 +88,17 @@ pub fn validity(keys: &[ArrayRef]) -> Option<NullBuffer> {
     keys.iter().fold(None, |valid, key| NullBuffer::union(valid.as_ref(), key.logical_nulls().as_ref()))
 }
 
+fn zeros<T: Default>(len: usize) -> Vec<T> {
+    std::iter::repeat_with(T::default).take(len).collect()
+}
+
+/// A tag's bucket, and its two bits in that bucket's filter.
+#[inline(always)]
+fn locate(buckets: &[Bucket], tag: i64) -> (&Bucket, u32) {
+    let hash = mix(0, tag as u64).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    (&buckets[(hash >> 32) as usize & (buckets.len() - 1)], 1 << (hash >> 27 & 31) | 1 << (hash >> 22 & 31))
+}
+
 impl JoinTable {
     /// An empty table for these rows. [`JoinTable::insert`] must then be called for all of them.
     pub fn new(keys: Vec<ArrayRef>, types: &[Type]) -> JoinTable {
@@ -89,35 +111,74 @@ impl JoinTable {
         } else {
             (None, types.iter().map(equal).collect())
         };
+        let buckets = match present.clone().map(IntRanks::new) {
+            Some(ranks) => {
+                let lasts = zeros(ranks.count());
+                Buckets::Ranked(ranks, lasts)
+            }
+            None => Buckets::Hashed(zeros(rows.next_power_of_two())),
+        };
         JoinTable {
             present,
             equals,
             tags,
             is_valid: validity(&keys),
-            buckets: std::iter::repeat_with(Bucket::default).take(rows.next_power_of_two()).collect(),
-            previous: std::iter::repeat_with(AtomicU32::default).take(rows).collect(),
+            buckets,
+            previous: zeros(rows),
+            has_chains: AtomicBool::new(false),
             keys,
         }
     }
 
-    /// A tag's bucket, and its two bits in that bucket's filter.
-    #[inline(always)]
-    fn locate(&self, tag: i64) -> (&Bucket, u32) {
-        let hash = mix(0, tag as u64).wrapping_mul(0xd6e8_feb8_6659_fd93);
-        (
-            &self.buckets[(hash >> 32) as usize & (self.buckets.len() - 1)],
-            1 << (hash >> 27 & 31) | 1 << (hash >> 22 & 31),
-        )
+    pub fn insert(&self, rows: Range<usize>) {
+        let is_valid = |row: usize| self.is_valid.as_ref().is_none_or(|valid| valid.is_valid(row));
+        let mut has_chains = false;
+        let mut link = |last: &AtomicU32, row: usize| {
+            let previous = last.swap(row as u32 + 1, Relaxed);
+            if previous != 0 {
+                self.previous[row].store(previous, Relaxed);
+                has_chains = true;
+            }
+        };
+        // Backwards, so that a chain gives the rows of a range in their order.
+        match &self.buckets {
+            Buckets::Hashed(buckets) => {
+                for row in rows.rev().filter(|&row| is_valid(row)) {
+                    prefetch(locate(buckets, self.tags[row.saturating_sub(PREFETCH_DISTANCE)]).0);
+                    let (bucket, bits) = locate(buckets, self.tags[row]);
+                    bucket.filter.fetch_or(bits, Relaxed);
+                    link(&bucket.last, row);
+                }
+            }
+            Buckets::Ranked(ranks, lasts) => {
+                let (_, ranks) = ranks.find(&self.tags[rows.clone()]);
+                for position in (0..ranks.len()).rev().filter(|position| is_valid(rows.start + position)) {
+                    prefetch(&lasts[ranks[position.saturating_sub(PREFETCH_DISTANCE)] as usize]);
+                    link(&lasts[ranks[position] as usize], rows.start + position);
+                }
+            }
+        }
+        self.has_chains.fetch_or(has_chains, Relaxed);
     }
 
-    pub fn insert(&self, rows: Range<usize>) {
-        // Backwards, so that a chain gives the rows of a range in their order.
-        for row in rows.rev().filter(|&row| self.is_valid.as_ref().is_none_or(|valid| valid.is_valid(row))) {
-            prefetch(self.locate(self.tags[row.saturating_sub(PREFETCH_DISTANCE)]).0);
-            let (bucket, bits) = self.locate(self.tags[row]);
-            bucket.filter.fetch_or(bits, Relaxed);
-            self.previous[row].store(bucket.last.swap(row as u32 + 1, Relaxed), Relaxed);
+    /// For ranked keys, the start of each probing row's chain, if it has one.
+    fn ranked_matches(&self, keys: &[ArrayRef]) -> Option<Matches> {
+        let Buckets::Ranked(ranks, lasts) = &self.buckets else { return None };
+        let (probed, mut built) = ranks.find(&tags(keys));
+        for rank in &mut built {
+            *rank = lasts[*rank as usize].load(Relaxed).wrapping_sub(1);
         }
+        let (matches, is_valid) = (Matches { probed, built }, validity(keys));
+        if is_valid.is_none() && self.is_valid.is_none() {
+            return Some(matches);
+        }
+        // The ints that lie under nulls have ranks too.
+        let is_match = |pair: usize| {
+            matches.built[pair] != u32::MAX
+                && is_valid.as_ref().is_none_or(|valid| valid.is_valid(matches.probed[pair] as usize))
+        };
+        let is_match = BooleanBuffer::collect_bool(matches.probed.len(), is_match);
+        Some(matches.filtered(&is_match))
     }
 
     /// Gives the matches in the order of the probing rows, about `max_matches` at a time, each time with the number of
@@ -129,7 +190,15 @@ impl JoinTable {
         mut emit: impl FnMut(Matches, usize) -> Result<(), E>,
     ) -> Result<(), E> {
         let (tags, mut matches) = (tags(keys), Matches::default());
-        let candidates = self.candidates(&tags, validity(keys));
+        let ranked = self.ranked_matches(keys);
+        let is_ranked = ranked.is_some();
+        let candidates = match ranked {
+            Some(only) if !self.has_chains.load(Relaxed) && only.probed.len() <= max_matches => {
+                return emit(only, tags.len());
+            }
+            Some(first) => first.probed.into_iter().zip(first.built).map(|(row, built)| (row, built + 1)).collect(),
+            None => self.candidates(&tags, validity(keys)),
+        };
         for (position, &(row, mut next)) in candidates.iter().enumerate() {
             if let Some(&(_, ahead)) = candidates.get(position + PREFETCH_DISTANCE) {
                 prefetch(&self.tags[ahead as usize - 1]);
@@ -137,7 +206,7 @@ impl JoinTable {
             }
             while next != 0 {
                 let built = next as usize - 1;
-                if self.tags[built] == tags[row as usize] {
+                if is_ranked || self.tags[built] == tags[row as usize] {
                     if matches.probed.len() == max_matches {
                         emit(self.verified(std::mem::take(&mut matches), keys), row as usize)?;
                     }
@@ -152,6 +221,9 @@ impl JoinTable {
 
     /// One match for each probing row that has any, in no order. Equal keys get the same one.
     pub fn first_matches(&self, keys: &[ArrayRef]) -> Matches {
+        if let Some(matches) = self.ranked_matches(keys) {
+            return matches;
+        }
         let (tags, mut found) = (tags(keys), Matches::default());
         let mut pending = self.candidates(&tags, validity(keys));
         while !pending.is_empty() {
@@ -184,15 +256,12 @@ impl JoinTable {
     /// The rows that pass their bucket's filter, each with the start of its chain. The loop has no branch to
     /// mispredict.
     fn candidates(&self, tags: &[i64], is_valid: Option<NullBuffer>) -> Vec<(u32, u32)> {
-        let rows = match &self.present {
-            Some(present) if present.has_gaps => select::indices_of_bytes(&present.contains(tags)),
-            _ => UInt32Array::from_iter_values(0..tags.len() as u32),
-        };
-        let (mut candidates, mut count) = (vec![(0, 0); rows.len()], 0);
-        let located: Vec<(&Bucket, u32)> = rows.values().iter().map(|&row| self.locate(tags[row as usize])).collect();
-        for (position, (&row, &(bucket, bits))) in rows.values().iter().zip(&located).enumerate() {
+        let Buckets::Hashed(buckets) = &self.buckets else { unreachable!("ranked keys need no filter") };
+        let (mut candidates, mut count) = (vec![(0, 0); tags.len()], 0);
+        let located: Vec<(&Bucket, u32)> = tags.iter().map(|&tag| locate(buckets, tag)).collect();
+        for (position, &(bucket, bits)) in located.iter().enumerate() {
             prefetch(located[(position + 2 * PREFETCH_DISTANCE).min(located.len() - 1)].0);
-            candidates[count] = (row, bucket.last.load(Relaxed));
+            candidates[count] = (position as u32, bucket.last.load(Relaxed));
             count += usize::from(bucket.filter.load(Relaxed) & bits == bits);
         }
         candidates.truncate(count);
