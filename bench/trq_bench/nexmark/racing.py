@@ -19,6 +19,8 @@ CHECKED_EVENTS = 100_000
 SMALL_BATCH = 997
 # After a job, Java goes on compiling and cleaning up for a moment, on the cores that trq needs.
 SETTLING_SECONDS = 0.3
+# trq's runs are short, and so vary more.
+RUNS_PER_TURN = 3
 
 
 class Seconds(NamedTuple):
@@ -48,6 +50,12 @@ def time_trq(settings: Settings, name: str, path: Path, is_saved: bool) -> float
         return time.perf_counter() - start
 
 
+def time_warm_trq(settings: Settings, name: str, path: Path, is_saved: bool) -> float:
+    """As with Flink, the first run does not count. A virtual machine can be slow to give back memory that lay unused."""
+    time_trq(settings, name, path, is_saved)
+    return median(time_trq(settings, name, path, is_saved) for _ in range(RUNS_PER_TURN))
+
+
 def race(settings: Settings, cluster: flink.Cluster, name: str, path: Path) -> tuple[Seconds, str]:
     """The medians, and Flink's best tuning. Flink's first job warms its compiler, and does not count."""
     print(f"running {name}", file=sys.stderr)
@@ -58,8 +66,8 @@ def race(settings: Settings, cluster: flink.Cluster, name: str, path: Path) -> t
         for tuning, times in theirs.items():
             times.append(cluster.seconds(name, tuning, path))
         time.sleep(SETTLING_SECONDS)
-        unsaved.append(time_trq(settings, name, path, is_saved=False))
-        saved.append(time_trq(settings, name, path, is_saved=True))
+        unsaved.append(time_warm_trq(settings, name, path, is_saved=False))
+        saved.append(time_warm_trq(settings, name, path, is_saved=True))
     best = min(theirs, key=lambda tuning: median(theirs[tuning]))
     return Seconds(median(theirs[best]), median(unsaved), median(saved)), best
 
@@ -72,6 +80,7 @@ def row(name: str, seconds: Seconds, tuning: str) -> list[str]:
         f"{seconds.trq:.3f} s",
         f"{seconds.flink / seconds.trq:.1f}",
         f"{seconds.trq_with_checkpoint:.3f} s",
+        f"{seconds.flink / seconds.trq_with_checkpoint:.1f}",
         f"{seconds.trq / seconds.trq_with_checkpoint:.2f}",
     ]
 
@@ -94,5 +103,6 @@ def nexmark(settings: Settings) -> str:
         f"{settings.events:,} events, on {settings.threads} threads, against Flink {flink.version(jars)}. "
         "The answers agree with DuckDB's. trq is timed as a whole process, and Flink by its own time for a warm job."
     )
-    header = ["query", "Flink's tuning", "Flink", "trq", "Flink ÷ trq", "trq with a checkpoint", "of the rate without"]
+    header = ["query", "Flink's tuning", "Flink", "trq", "Flink ÷ trq"]
+    header += ["with a checkpoint", "Flink ÷ that", "of the rate without"]
     return f"{caption}\n\n{table(header, rows)}"
