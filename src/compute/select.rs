@@ -17,6 +17,9 @@ use crate::data::{Column, Rows, Type};
 
 const KNOWN_TYPE: &str = "Arrow can select from every type of the language";
 
+/// A list of this many numbers is sooner copied whole than a number at a time.
+const LONG_LIST: usize = 32;
+
 pub fn indices_of(mask: &BooleanBuffer) -> UInt32Array {
     let mut indices = Vec::with_capacity(mask.count_set_bits());
     indices.extend(mask.set_indices_u32());
@@ -61,6 +64,7 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
     }
     if let Some(lists) = array.as_list_opt::<i64>()
         && u32::try_from(lists.values().len()).is_ok()
+        && (lists.values().len() < LONG_LIST * lists.len() || !lists.values().data_type().is_primitive())
     {
         return take_lists(lists, indices);
     }

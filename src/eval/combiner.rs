@@ -69,6 +69,7 @@ impl CombinerAccumulator {
         self.groups.extend_from_slice(groups.ids);
         if self.groups.len() >= MIN_WAITING.max(2 * groups.count) {
             self.combine(groups.count)?;
+            self.values = vec![footprint::compact(&select::concat(&self.values, self.clauses.zero.ty()))];
         }
         Ok(())
     }
@@ -104,7 +105,7 @@ impl CombinerAccumulator {
             self.groups.extend(done.iter().map(group_of));
             let next_groups: Vec<u32> = lefts.iter().chain(&odd).map(group_of).collect();
             if !done.is_empty() {
-                self.values.push(footprint::compact(&pick(done)));
+                self.values.push(pick(done));
             }
             let pairs = lefts.len();
             let combined = self.clauses.combine.array(&[pick(lefts), pick(rights)], pairs, self.context)?;

@@ -33,6 +33,17 @@ impl MemoryPool {
         Ok(SpillableRows { len: rows.len, bytes, location: Location::Memory { rows, _reservation: reservation } })
     }
 
+    /// As [`MemoryPool::hold`], for a piece of some rows whose other pieces are held too.
+    pub fn hold_piece(&self, rows: &Rows) -> Result<SpillableRows> {
+        if !self.has_plenty() {
+            return self.hold(rows);
+        }
+        let (bytes, mut reservation) = (footprint::bytes_of_rows(rows), self.new_reservation());
+        reservation.resize(bytes);
+        let location = Location::Memory { rows: rows.clone(), _reservation: reservation };
+        Ok(SpillableRows { len: rows.len, bytes, location })
+    }
+
     /// Writes the rows to disk, whatever room there is.
     pub fn spill(&self, rows: &Rows) -> Result<SpillableRows> {
         let location = Location::Disk(self.0.files.write(rows)?);

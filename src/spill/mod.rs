@@ -77,6 +77,12 @@ impl MemoryPool {
         self.0.limit / 16
     }
 
+    /// Whether so little is reserved that rows may pin more than they use. The pieces of a split together use all that they
+    /// pin, so they are then not worth copying.
+    pub fn has_plenty(&self) -> bool {
+        self.0.limit >= 1 << 30 && self.0.reserved.load(Relaxed) < self.0.limit / 8
+    }
+
     /// A reservation of no bytes yet.
     pub fn new_reservation(&self) -> Reservation {
         Reservation { pool: self.clone(), bytes: 0 }

@@ -84,7 +84,7 @@ fn split_chunk(
         let (start, end) = (starts[part], starts[part + 1]);
         if start < end {
             let piece = select::take_rows(&rows, &order.slice(start, end - start));
-            pieces.push((part, if is_memory_short { memory.spill(&piece)? } else { memory.hold(&piece)? }));
+            pieces.push((part, if is_memory_short { memory.spill(&piece)? } else { memory.hold_piece(&piece)? }));
         }
     }
     Ok(pieces)

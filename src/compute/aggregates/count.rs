@@ -11,7 +11,7 @@ use crate::support::diagnostic::Diagnostic;
 
 pub static AGGREGATES: &[&AggregateDef] = &[&COUNT, &COUNT_IF];
 
-static COUNT: AggregateDef = AggregateDef {
+pub static COUNT: AggregateDef = AggregateDef {
     name: "count",
     usage: &["count()", "count(x)"],
     help: "The number of rows, or of values that are not null.",

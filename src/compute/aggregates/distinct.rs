@@ -12,7 +12,7 @@ use crate::support::diagnostic::Diagnostic;
 
 pub static AGGREGATES: &[&AggregateDef] = &[&COUNT_DISTINCT, &APPROX_DISTINCT];
 
-static COUNT_DISTINCT: AggregateDef = AggregateDef {
+pub static COUNT_DISTINCT: AggregateDef = AggregateDef {
     name: "count_distinct",
     usage: &["count_distinct(x)"],
     help: "The number of different values.",

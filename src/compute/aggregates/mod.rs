@@ -14,6 +14,7 @@ mod count;
 mod covariance;
 mod definition;
 mod distinct;
+mod exact_quantile;
 mod extreme;
 mod in_order;
 mod mode;
@@ -31,7 +32,9 @@ use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 use crate::support::diagnostic::Diagnostic;
 
 pub use arg_extreme::{ARG_MAX, ARG_MIN};
+pub use count::COUNT;
 pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
+pub use distinct::COUNT_DISTINCT;
 pub use extreme::{ALL, ANY, MAX, MIN};
 pub use mode::{MODE, ValueCounts};
 pub use quantile::{MIDDLE, interpolate, quantile_position};

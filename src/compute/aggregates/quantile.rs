@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, Float64Array};
 use arrow::datatypes::Float64Type;
 
 use super::definition::{AggregateDef, AggregateProperties, Holistic, Sliding, list_of_values};
+use super::exact_quantile::ExactQuantile;
 use super::{
     Accumulator, Groups, elements_by_group, float_array, floats, for_each_value, grow_to, int_array, ints,
     sampled_bytes, take_all,
@@ -105,58 +106,6 @@ pub fn interpolate(low: f64, high: f64, share: f64) -> f64 {
 pub fn quantile_position(share: f64, count: usize) -> (usize, f64) {
     let position = share * (count - 1) as f64;
     (position as usize, position.fract())
-}
-
-struct ExactQuantile {
-    share: f64,
-    values: Vec<f64>,
-    groups: Vec<u32>,
-}
-
-impl ExactQuantile {
-    fn new(share: f64) -> ExactQuantile {
-        ExactQuantile { share, values: Vec::new(), groups: Vec::new() }
-    }
-
-    fn quantile(&self, values: &mut [f64]) -> Option<f64> {
-        if values.is_empty() {
-            return None;
-        }
-        let (rank, fraction) = quantile_position(self.share, values.len());
-        let (_, &mut low, above) = values.select_nth_unstable_by(rank, f64::total_cmp);
-        Some(interpolate(low, above.iter().copied().min_by(f64::total_cmp).unwrap_or(low), fraction))
-    }
-}
-
-impl Accumulator for ExactQuantile {
-    fn extra_bytes(&self) -> usize {
-        (size_of::<f64>() + size_of::<u32>()) * self.values.capacity()
-    }
-
-    fn update(&mut self, groups: Groups, arguments: &[ArrayRef]) -> Result<(), Diagnostic> {
-        for_each_value::<Float64Type>(groups, &arguments[0], |group, value| {
-            self.values.push(canonical(value));
-            self.groups.push(group as u32);
-        });
-        Ok(())
-    }
-
-    fn merge(&mut self, groups: Groups, partial: &[ArrayRef]) -> Result<(), Diagnostic> {
-        let (values, ids) = elements_by_group(groups, &partial[0]);
-        self.update(Groups { ids: &ids, ..groups }, &[values])
-    }
-
-    fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
-        let values = float_array(std::mem::take(&mut self.values));
-        Ok(vec![select::lists_by_group(&values, &self.groups, group_count, &Type::Float)])
-    }
-
-    fn finish(&mut self, group_count: usize) -> Result<ArrayRef, Diagnostic> {
-        let (order, starts) = select::bucket_order(&self.groups, group_count);
-        let mut values: Vec<f64> = order.values().iter().map(|&row| self.values[row as usize]).collect();
-        let quantile = |range: &[usize]| self.quantile(&mut values[range[0]..range[1]]);
-        Ok(Arc::new(Float64Array::from_iter(starts.windows(2).map(quantile))))
-    }
 }
 
 const MAX_BINS: usize = 4096;

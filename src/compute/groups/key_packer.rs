@@ -201,7 +201,11 @@ impl KeyPart {
             (Type::Timestamp, _) => primitives::<TimestampMicrosecondType>(keys.map(|key| key[0] as i64), nulls, ty),
             (Type::Duration, _) => primitives::<DurationMicrosecondType>(keys.map(|key| key[0] as i64), nulls, ty),
             (Type::Decimal { .. }, _) => primitives::<Decimal128Type>(keys.map(|key| wide(key) as i128), nulls, ty),
-            (Type::String, _) => Arc::new(StringViewArray::new(keys.map(wide).collect(), buffers.to_vec(), nulls)),
+            // SAFETY: each view was a string's own, or points to the copy of one in `buffers`. Checking the text again takes
+            // a tenth of the time to group by many strings.
+            (Type::String, _) => {
+                Arc::new(unsafe { StringViewArray::new_unchecked(keys.map(wide).collect(), buffers.into(), nulls) })
+            }
             _ => Arc::new(NullArray::new(keys.len())),
         }
     }

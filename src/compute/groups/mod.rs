@@ -23,6 +23,8 @@ const EMPTY: u32 = 0;
 const FIRST_SLOTS: usize = 64;
 /// Up to this many slots, a table is kept emptier, since that costs no room in the cache.
 const SPARSE_UP_TO_SLOTS: usize = 1 << 14;
+/// A table that fits a cache grows in larger steps, since it then costs more to rebuild than to clear.
+const GROWS_FAST_UP_TO_SLOTS: usize = 1 << 16;
 /// Rows are looked up this many at a time, so that what one pass has brought into the cache is there for the next.
 const BLOCK: usize = 256;
 
@@ -37,6 +39,8 @@ pub struct GroupTable {
     /// Random, so that no input can be made to collide.
     seeds: [u64; 2],
     row_words: Vec<u64>,
+    /// Of the keys in the last block.
+    were_mostly_new: bool,
 }
 
 impl GroupTable {
@@ -49,6 +53,7 @@ impl GroupTable {
             len: usize::from(types.is_empty()),
             seeds: [0, 1].map(|number| foldhash::quality::RandomState::default().hash_one(number)),
             row_words: Vec::new(),
+            were_mostly_new: false,
         }
     }
 
@@ -64,6 +69,15 @@ impl GroupTable {
     /// The key of each group, by id.
     pub fn keys(&self) -> Vec<ArrayRef> {
         self.packer.decode(&self.keys, self.len)
+    }
+
+    /// Makes room for this many groups in all, so that the table is not rebuilt on the way there.
+    pub fn reserve(&mut self, groups: usize) {
+        let slot_count = (2 * groups + 1).next_power_of_two();
+        if self.packer.width() > 0 && slot_count > self.slots.len().max(FIRST_SLOTS) {
+            self.rebuild(slot_count);
+            self.keys.reserve(groups.saturating_sub(self.len) * self.packer.width());
+        }
     }
 
     /// Replaces `ids` with the group of each row.
@@ -107,6 +121,15 @@ impl GroupTable {
                 *hash = hash_key(seeds, key_at(row));
                 prefetch(slots.as_ptr().wrapping_add((*hash & mask) as usize));
             }
+            // Where nearly every key is new, guessing is wasted.
+            if self.were_mostly_new {
+                let groups_before = self.len;
+                for (row, id) in ids.iter_mut().enumerate() {
+                    *id = self.find_or_add(key_at(row), hashes[row]);
+                }
+                self.were_mostly_new = 4 * (self.len - groups_before) > 3 * ids.len();
+                continue;
+            }
             for (&hash, id) in hashes.iter().zip(&mut *ids) {
                 let number = slots[(hash & mask) as usize] ^ (hash & !mask);
                 // Any other key will do as a guess, and the first is surely in the cache.
@@ -121,6 +144,7 @@ impl GroupTable {
             for row in missed[..misses].iter().map(|&row| usize::from(row)) {
                 ids[row] = self.find_or_add(key_at(row), hashes[row]);
             }
+            self.were_mostly_new = 4 * misses > 3 * ids.len();
         }
     }
 
@@ -128,7 +152,8 @@ impl GroupTable {
     fn find_or_add(&mut self, key: &[u64], hash: u32) -> u32 {
         let slots_per_key = if self.slots.len() < SPARSE_UP_TO_SLOTS { 8 } else { 2 };
         if slots_per_key * self.len >= self.slots.len() {
-            self.rebuild((2 * self.slots.len()).max(FIRST_SLOTS));
+            let growth = if self.slots.len() < GROWS_FAST_UP_TO_SLOTS { 4 } else { 2 };
+            self.rebuild((growth * self.slots.len()).max(FIRST_SLOTS));
         }
         let (mask, width) = (self.slots.len() as u32 - 1, key.len());
         let mut index = hash & mask;
@@ -152,13 +177,20 @@ impl GroupTable {
         self.slots = Vec::new();
         self.slots.resize(slot_count, EMPTY);
         let mask = slot_count as u32 - 1;
-        for (number, key) in (1u32..).zip(self.keys.chunks_exact(self.packer.width())) {
-            let hash = hash_key(self.seeds, key);
-            let mut index = hash & mask;
-            while self.slots[index as usize] != EMPTY {
-                index = (index + 1) & mask;
+        let (width, mut hashes, mut number) = (self.packer.width(), [0u32; BLOCK], 0);
+        for keys in self.keys.chunks(BLOCK * width) {
+            for (hash, key) in hashes.iter_mut().zip(keys.chunks_exact(width)) {
+                *hash = hash_key(self.seeds, key);
+                prefetch(self.slots.as_ptr().wrapping_add((*hash & mask) as usize));
             }
-            self.slots[index as usize] = hash & !mask | number;
+            for hash in &hashes[..keys.len() / width] {
+                let mut index = hash & mask;
+                while self.slots[index as usize] != EMPTY {
+                    index = (index + 1) & mask;
+                }
+                number += 1;
+                self.slots[index as usize] = hash & !mask | number;
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The rules, one to a file, and the order in which they run.
 
+mod count_by_distinct;
 mod drop_dead_operators;
 mod drop_repartition;
 mod fold_constants;
@@ -33,6 +34,7 @@ pub const PHASES: &[&[&Rule]] = &[
     // An exchange that is dropped needs no partial step before it.
     &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE],
     &[
+        &count_by_distinct::RULE,
         &split_combiner::RULE,
         &split_distinct::RULE,
         &split_top::RULE,

@@ -115,7 +115,7 @@ impl MergeStep {
 
     fn add_to_shard(&self, spec: &AggregateSpec, partition: u32, shard: u32, rows: &Rows, out: &Output) -> Result {
         // Without this, a shard that buffers its rows for long would keep the strings of all the other shards alive.
-        let rows = footprint::compact_rows(rows);
+        let rows = if out.memory().has_plenty() { rows.clone() } else { footprint::compact_rows(rows) };
         let mut shard = self.shards[partition as usize * self.shards_per_partition + shard as usize].lock();
         shard.buffer(rows);
         let enough_rows = (MORSELS_PER_MERGE * self.morsel_rows).max(ROWS_PER_GROUP_AND_MERGE * shard.group_count());

@@ -95,10 +95,17 @@ impl Shard {
     }
 
     fn add_buffered_to_table(&mut self, spec: &AggregateSpec, eval_context: EvalContext) -> Result {
+        let (total, mut added) = (self.buffered_rows, 0);
         let buffered = self.take_buffered(spec);
         let table = self.table.get_or_insert_with(|| spec.new_final_table(eval_context));
+        let groups_before = table.group_count();
         for rows in buffered {
+            // If nearly every row so far has made a group, most of the others will too.
+            if added >= total / 16 && 10 * (table.group_count() - groups_before) > 9 * added {
+                table.reserve(groups_before + total);
+            }
             add_to_table(table, spec, &rows)?;
+            added += rows.len;
         }
         Ok(())
     }

@@ -222,6 +222,10 @@ impl AggregateTable {
         self.groups.len()
     }
 
+    pub fn reserve(&mut self, groups: usize) {
+        self.groups.reserve(groups);
+    }
+
     /// The group of each of the rows that were added last.
     pub fn take_last_group_ids(&mut self) -> Vec<u32> {
         std::mem::take(&mut self.last_group_ids)

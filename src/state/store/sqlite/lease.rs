@@ -8,7 +8,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, TransactionBehavior}
 
 use super::cells::CellBinder;
 use super::file::{FileLock, InodeId};
-use super::tables::{COUNT_REPLACED, StateTables, TableSql, table_name};
+use super::tables::{COUNT_REPLACED, StateTables, TableSql, has_long_rows, table_name};
 use super::{SqliteDatabase, SqliteResult, catalog, pause_before_retry};
 use crate::plan::state::StateSchema;
 use crate::state::packed::PackedRow;
@@ -54,7 +54,7 @@ impl SqliteLease {
         }
         let writer = match writer {
             Some(writer) => writer,
-            None => writer.insert(WriteConnection::open(database)?),
+            None => writer.insert(WriteConnection::open(database, &transaction.created)?),
         };
         let sql = writer.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if !catalog::exists(&sql, &database.label)? {
@@ -95,8 +95,14 @@ impl Lease for SqliteLease {
 }
 
 impl WriteConnection {
-    fn open(database: &SqliteDatabase) -> SqliteResult<WriteConnection> {
+    /// `created` are the states of its first commit.
+    fn open(database: &SqliteDatabase, created: &[Arc<StateDescriptor>]) -> SqliteResult<WriteConnection> {
         let mut connection = database.connect(OpenFlags::SQLITE_OPEN_CREATE)?;
+        // Large pages take a third off the time to write long rows, and add to that of a public state's scattered keys.
+        // A database that exists keeps the size that it has.
+        if created.iter().any(|state| has_long_rows(&state.schema)) && !created.iter().any(|state| state.is_public) {
+            connection.execute_batch("PRAGMA page_size = 32768")?;
+        }
         connection.execute_batch(SETTINGS)?;
         let mode = switch_to_wal(&mut connection)?;
         if mode != "wal" {

@@ -63,9 +63,13 @@ fn public_table(name: &str, schema: &StateSchema) -> TableSql {
 fn packed_table(state: &StateDescriptor) -> TableSql {
     let blob = |name: &str| ColumnSql { name: name.into(), ty: "BLOB" };
     // With no rowid, SQLite reads all of a long row to compare its key, and gives each such row a page of its own.
-    let mut fields = state.schema.values.iter().chain(&state.schema.hidden);
-    let has_long_rows = fields.any(|field| field.ty.contains(&|part| matches!(part, Type::List(_))));
-    TableSql::new(&format!("_trq_packed_{}", state.id), &[blob("key")], &[blob("value")], has_long_rows)
+    TableSql::new(&format!("_trq_packed_{}", state.id), &[blob("key")], &[blob("value")], has_long_rows(&state.schema))
+}
+
+/// Lists make rows of a page or more.
+pub fn has_long_rows(schema: &StateSchema) -> bool {
+    let mut fields = schema.values.iter().chain(&schema.hidden);
+    fields.any(|field| field.ty.contains(&|part| matches!(part, Type::List(_))))
 }
 
 /// The name that a public state's table has, unless another state's has it. SQLite keeps the names that start with
