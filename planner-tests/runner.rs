@@ -16,7 +16,7 @@ use crate::lower::distribute;
 use crate::optimize::rule_names;
 use crate::plan::endpoint::Sink;
 use crate::plan::properties::{Arity, Dependence};
-use crate::plan::{Op, Plan, describe};
+use crate::plan::{Plan, describe};
 use crate::runtime::{Program, Rules, parse};
 
 struct Case {
@@ -111,17 +111,12 @@ fn check_lowering(case: &Case) {
     let processes = case.directive("processes").map_or(1, |count| count.parse().unwrap());
     let program = case.compile();
     let physical = distribute(Rules::matching(|_| true).physical(program.logical.clone()), processes);
-    let mut plans = format!(
+    let plans = format!(
         "logical:\n{}\noptimized:\n{}\nphysical:\n{}",
         logical_text(&program.logical),
         logical_text(&physical.plan),
-        explain::text(&View { physical: Some(&physical), ..View::of(&physical.plan) }, &[]),
+        explain::text(&View { estimated_rows: None, ..View::of_physical(&physical) }, &[]),
     );
-    for id in physical.plan.upstream_first() {
-        if let Op::Join(join) = &physical.plan[id].op {
-            plans += &format!("\nthe join's {} side runs first\n", ["left", "right"][join.first]);
-        }
-    }
     case.assert_snapshot(&program, &plans, [Mode::reference(), Mode::serial(rule_names(), processes)]);
 }
 

@@ -110,3 +110,11 @@ fn progress_has_the_time_left_and_is_wiped_by_a_signal() {
     assert!(signal.success());
     assert_eq!(session.finish(), [""]);
 }
+
+#[test]
+fn a_trace_fits_the_terminal() {
+    let program = "from range(9) | each first = n + 1, second = n + 2, third = n + 3 | filter n > 1 | sort third";
+    let lines = Session::start(40, &["explain", "--trace", "-e", program], true).finish();
+    assert!(lines.iter().all(|line| line.width() <= 40), "{lines:#?}");
+    assert!(lines.iter().any(|line| line.contains("third = n + 3")), "{lines:#?}");
+}

@@ -11,7 +11,6 @@ use super::context::ProgramContext;
 use super::{BoxError, Error, delivery};
 use crate::explain::{self, View};
 use crate::formats::write::columnar;
-use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Console, RunControl, RunOptions};
 use crate::support::diagnostic::Diagnostic;
 
@@ -52,17 +51,14 @@ impl Program {
     /// # Ok::<(), trq::Error>(())
     /// ```
     pub fn explain(&self) -> Result<String, Error> {
-        fn view(physical: &PhysicalPlan) -> View<'_> {
-            View { physical: Some(physical), ..View::of(&physical.plan) }
-        }
         self.context.on_threads(|| {
             let (program, rules) = (self.compiled(), self.context.rules());
             let physical = rules.physical(program.logical.clone());
             let side_plans: Vec<_> =
                 program.side_plans().map(|(title, logical)| (title, rules.physical(logical.clone()))).collect();
             let side_views: Vec<_> =
-                side_plans.iter().map(|(title, physical)| (title.as_str(), view(physical))).collect();
-            Ok(explain::text(&view(&physical), &side_views))
+                side_plans.iter().map(|(title, physical)| (title.as_str(), View::of_physical(physical))).collect();
+            Ok(explain::text(&View::of_physical(&physical), &side_views))
         })
     }
 

@@ -13,6 +13,10 @@ use crate::plan::Plan;
 use crate::plan::physical::PhysicalPlan;
 use crate::runtime::{self, Error, ProgramText};
 use crate::support::diagnostic::Diagnostic;
+use crate::support::printable::printable;
+
+/// The width of `--trace` in a pipe or a file.
+const DEFAULT_TRACE_COLUMNS: usize = 100;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -28,7 +32,7 @@ pub struct Arguments {
     /// Show each rule that fired, with the change that it made
     #[arg(long)]
     trace: bool,
-    /// Run the program, discarding its output, and show rows, bytes and time
+    /// Run the program, discarding its output, and show rows, time and memory
     #[arg(long)]
     analyze: bool,
 }
@@ -98,19 +102,30 @@ fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -
         .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
         .collect();
     super::print_report(&match arguments.format {
-        Format::Text => explain::text(&view, &side_views),
+        Format::Text => fit_to_terminal(explain::text(&view, &side_views), arguments.trace),
         Format::Json => explain::json(&view, &side_views),
         Format::Dot => explain::dot(&view),
         Format::Mermaid => explain::mermaid(&view),
     })
 }
 
+/// Without a terminal, only a trace is wrapped, so that scripts find each operator on one line.
+fn fit_to_terminal(text: String, has_trace: bool) -> String {
+    let columns = match terminal_size::terminal_size_of(std::io::stdout()) {
+        Some((width, _)) => usize::from(width.0),
+        None if has_trace => DEFAULT_TRACE_COLUMNS,
+        None => return text,
+    };
+    // Escapes take columns too.
+    explain::wrap(&printable(&text), columns)
+}
+
 impl PlanKind {
     fn view<'a>(self, logical: &'a Plan, physical: &'a PhysicalPlan) -> View<'a> {
         match self {
             PlanKind::Logical => View::of(logical),
-            PlanKind::Optimized => View::of(&physical.plan),
-            PlanKind::Physical => View { physical: Some(physical), ..View::of(&physical.plan) },
+            PlanKind::Optimized => View { physical: None, ..View::of_physical(physical) },
+            PlanKind::Physical => View::of_physical(physical),
         }
     }
 }

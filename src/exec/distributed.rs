@@ -52,9 +52,12 @@ impl Executor<'_> {
     pub(super) fn profile_distributed(&self, coordinator: &Coordinator) -> Result<Profile> {
         let mut profile = self.local_profile();
         let local: Vec<(usize, Measured)> =
-            profile.iter().map(|(node, measured)| (node.index(), measured.clone())).collect();
-        for (node, measured) in coordinator.finish_command(Ok(local))?.into_iter().flatten() {
-            profile.entry(NodeId::new(node)).or_default().add(measured);
+            profile.operators.iter().map(|(node, measured)| (node.index(), measured.clone())).collect();
+        for (operators, run) in coordinator.finish_command(Ok((local, profile.run.clone())))? {
+            profile.run.add(&run);
+            for (node, measured) in operators {
+                profile.operators.entry(NodeId::new(node)).or_default().add(measured);
+            }
         }
         Ok(profile)
     }

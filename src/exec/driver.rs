@@ -98,7 +98,7 @@ impl Driver<'_> {
     }
 
     pub fn memory(&self) -> &MemoryPool {
-        self.batch.memory
+        &self.batch.vertices[self.vertex].memory
     }
 
     pub fn coordinator(&self) -> &Coordinator<'_> {
@@ -315,7 +315,7 @@ impl Output<'_> {
     }
 
     pub fn memory(&self) -> &MemoryPool {
-        self.batch.memory
+        &self.batch.vertices[self.vertex].memory
     }
 
     pub fn worker(&self) -> usize {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicI64;
 
 use super::morsel_buffer::MorselBuffer;
 use super::operators::{self, BuildContext, LeaderOnly, OperatorLinks, Transfer};
-use super::profile::OperatorMeter;
+use super::profile::{OperatorMeter, memory_use};
 use super::{Endpoints, Operator, Result, Settings, watermark};
 use crate::cluster::Link;
 use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
@@ -36,6 +36,8 @@ pub struct Vertex<'a> {
     /// Whether it is a scan of which each process reads different splits: the partitions of a topic.
     pub reads_own_splits: bool,
     pub meter: Option<OperatorMeter>,
+    /// The executor's pool. In a measured run it has a meter, which the vertices of one node share.
+    pub memory: MemoryPool,
     role: VertexRole,
 }
 
@@ -55,8 +57,9 @@ impl Vertex<'_> {
     pub fn add_to_profile(&self, profile: &mut Profile) {
         let Some(meter) = &self.meter else { return };
         let (VertexRole::Runs(node) | VertexRole::Serves(node)) = self.role;
-        let measured = profile.entry(node).or_default();
+        let measured = profile.operators.entry(node).or_default();
         measured.time += meter.time();
+        measured.memory = memory_use(&self.memory);
         if let VertexRole::Runs(_) = self.role {
             meter.report_rows(measured, self.consumers.is_empty());
         }
@@ -77,11 +80,12 @@ impl<'a> ExecutionGraph<'a> {
         };
         let plan = &physical.plan;
         let has_watermark = plan.upstream_first().into_iter().any(|id| matches!(plan[id].op, Op::AssignTimestamps(_)));
+        let pool_of_node = |id: NodeId| (id, if settings.measures { memory.with_meter() } else { memory.clone() });
         let mut builder = GraphBuilder {
             physical,
             endpoints,
             settings,
-            memory,
+            pools: plan.upstream_first().into_iter().map(pool_of_node).collect(),
             distribution,
             has_watermark,
             links: OperatorLinks::default(),
@@ -118,7 +122,7 @@ struct GraphBuilder<'a, 'b> {
     physical: &'a PhysicalPlan,
     endpoints: &'b Endpoints<'a>,
     settings: Settings,
-    memory: &'b MemoryPool,
+    pools: HashMap<NodeId, MemoryPool>,
     /// `None` if this is the only process.
     distribution: Option<(&'a Distribution, &'a Link)>,
     has_watermark: bool,
@@ -171,7 +175,7 @@ impl<'a> GraphBuilder<'a, '_> {
             states: self.endpoints.states,
             links: &self.links,
             settings: self.settings,
-            memory: self.memory,
+            memory: &self.pools[&id],
         };
         operators::build(self.physical, context, self.endpoints)
     }
@@ -213,6 +217,7 @@ impl<'a> GraphBuilder<'a, '_> {
         };
         // A watermark that an earlier run has saved reaches its readers before the first batch does.
         let watermark = operator.output_watermark(watermark::least(&self.vertices, &inputs));
+        let (VertexRole::Runs(node) | VertexRole::Serves(node)) = role;
         self.vertices.push(Vertex {
             operator,
             inputs,
@@ -222,6 +227,7 @@ impl<'a> GraphBuilder<'a, '_> {
             placement,
             reads_own_splits,
             meter: if self.settings.measures { Some(OperatorMeter::default()) } else { None },
+            memory: self.pools[&node].clone(),
             role,
         });
         index

@@ -54,10 +54,10 @@ use crate::data::Rows;
 use crate::formats::write::EncodedRows;
 use crate::plan::NodeId;
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::profile::{Measured, Profile};
+use crate::plan::profile::{Measured, Profile, RunTotals};
 use crate::sinks::SinkWriter;
 use crate::sources::{ProgressChanges, Resume, SourceHandle};
-use crate::spill::MemoryPool;
+use crate::spill::{MemoryPool, peak_resident_bytes};
 use crate::state::{StateAccess, StateError};
 use crate::support::diagnostic::Diagnostic;
 use crate::support::{IoError, clock};
@@ -277,12 +277,17 @@ pub struct Executor<'a> {
     /// `None` if this is the only process.
     coordinator: Option<Coordinator<'a>>,
     rows_read: Arc<AtomicU64>,
+    started: Instant,
+    batches: AtomicU64,
 }
 
 impl<'a> Executor<'a> {
     pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
         let threads = if settings.is_serial { 1 } else { rayon::current_num_threads() };
-        let memory = MemoryPool::new(settings.memory_limit, threads);
+        let mut memory = MemoryPool::new(settings.memory_limit, threads);
+        if settings.measures {
+            memory = memory.with_meter();
+        }
         if let Some(link) = endpoints.link {
             link.reset_inbox(&memory);
         }
@@ -292,6 +297,8 @@ impl<'a> Executor<'a> {
             memory,
             coordinator: endpoints.link.map(Coordinator::new),
             rows_read: endpoints.rows_read.clone(),
+            started: Instant::now(),
+            batches: AtomicU64::new(0),
         })
     }
 
@@ -304,6 +311,7 @@ impl<'a> Executor<'a> {
 
     /// With `may_flush`, the batch also emits the windows that are still open if it turns out to be the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
+        self.batches.fetch_add(1, Relaxed);
         let now = clock();
         let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, now, may_flush) };
         coordinator.broadcast(&LeaderCommand::RunBatch { txid, now, may_flush });
@@ -372,6 +380,14 @@ impl<'a> Executor<'a> {
         let mut profile = Profile::default();
         for vertex in &self.graph.vertices {
             vertex.add_to_profile(&mut profile);
+        }
+        if self.settings.measures {
+            profile.run = RunTotals {
+                batches: self.batches.load(Relaxed),
+                elapsed: self.started.elapsed(),
+                peak_resident_bytes: peak_resident_bytes(),
+                memory: profile::memory_use(&self.memory),
+            };
         }
         profile
     }

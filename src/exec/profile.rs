@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 
 use crate::compute::footprint::used_bytes;
 use crate::data::{Rows, Value};
-use crate::plan::profile::Measured;
+use crate::plan::profile::{Measured, MemoryUse};
+use crate::spill::MemoryPool;
 
 #[derive(Default)]
 pub struct OperatorMeter {
@@ -56,6 +57,12 @@ impl OperatorMeter {
     pub fn time(&self) -> Duration {
         Duration::from_nanos(self.nanos.load(Relaxed).max(0) as u64)
     }
+}
+
+/// What has been reserved and spilled through a pool, if that has a meter.
+pub fn memory_use(pool: &MemoryPool) -> MemoryUse {
+    let Some(meter) = pool.meter() else { return MemoryUse::default() };
+    MemoryUse { peak_bytes: meter.peak_bytes(), spilled_bytes: meter.spilled_bytes() }
 }
 
 /// Measures one step of a fused operator.

@@ -1,17 +1,18 @@
 //! Plans as diagrams, for Graphviz and for Mermaid. Stages are boxes, and an exchange stands between them.
 
 use super::View;
+use super::figures::Figures;
 use super::notes::notes;
 use super::operator::{field_list, line};
-use super::text::measurements;
 use crate::plan::{NodeId, Op};
 use crate::support::diagnostic::counted;
 
 pub fn dot(view: &View) -> String {
+    let figures = Figures::new(view);
     let escape = |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ") + "\\l";
     let node = |id: NodeId| {
         let shape = if view.plan[id].op.is_repartition() { ", style=\"rounded,dashed\"" } else { "" };
-        format!("n{} [label=\"{}\"{shape}];", id.index(), label(view, id).iter().map(escape).collect::<String>())
+        format!("n{} [label=\"{}\"{shape}];", id.index(), label(&figures, id).iter().map(escape).collect::<String>())
     };
     let open = |number, title| format!("subgraph cluster_{number} {{\n    label=\"{title}\";");
     let body = body(view, node, open, "}", |from, to| format!("n{from} -> n{to};"));
@@ -19,12 +20,13 @@ pub fn dot(view: &View) -> String {
 }
 
 pub fn mermaid(view: &View) -> String {
+    let figures = Figures::new(view);
     let escape = |line: &String| {
         let entity = |c: char| if "\"#<>&`\\\n\r".contains(c) { format!("#{};", u32::from(c)) } else { c.to_string() };
         line.chars().map(entity).collect::<String>()
     };
     let node = |id: NodeId| {
-        let label = label(view, id).iter().map(escape).collect::<Vec<_>>().join("<br>");
+        let label = label(&figures, id).iter().map(escape).collect::<Vec<_>>().join("<br>");
         if view.plan[id].op.is_repartition() {
             format!("n{}([\"{label}\"])", id.index())
         } else {
@@ -65,15 +67,18 @@ fn body(
     lines.iter().map(|line| format!("  {line}\n")).collect()
 }
 
-fn label(view: &View, id: NodeId) -> Vec<String> {
+fn label(figures: &Figures, id: NodeId) -> Vec<String> {
+    let view = figures.view;
     let (node, fields) = (&view.plan[id], &view.plan.fields);
-    let mut lines = vec![line(node, view.plan)];
+    let mut lines = vec![line(node, view.plan) + &figures.builds(id)];
     match &node.op {
         Op::Fused(steps) => lines.extend(steps.iter().map(|step| line(step, view.plan))),
         Op::Repartition(_) => lines.push(field_list(&node.fields, fields)),
         _ => {}
     }
-    lines.extend(view.measured(id).map(measurements));
+    if view.profile.is_some() {
+        lines.extend(figures.of_operator(id));
+    }
     lines.extend(notes(view, id));
     lines
 }

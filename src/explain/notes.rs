@@ -128,13 +128,13 @@ fn staying_filters(plan: &Plan, id: NodeId) -> Vec<String> {
         let input = plan.input(id);
         if let Some(reason) = obstacle(plan, input, part).and_then(|obstacle| reason(plan, input, part, obstacle)) {
             notes.push(format!(
-                "filter stays above `{}`: {reason}",
+                "filter stays after `{}`: {reason}",
                 plan[input].steps().last().map_or("", |step| step.verb.name())
             ));
         }
     }
     if steps.windows(2).any(|pair| matches!((&pair[0].op, &pair[1].op), (Op::Peek { .. }, Op::Filter(_)))) {
-        notes.push("filter stays above `peek`: that must show every row".into());
+        notes.push("filter stays after `peek`: that must show every row".into());
     }
     notes.dedup();
     notes

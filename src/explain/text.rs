@@ -1,16 +1,15 @@
 //! Plans as text, in the direction that the rows flow.
 
-use std::time::Duration;
-
 use foldhash::{HashMap, HashSet};
 
-use super::View;
 use super::batches::BatchDependence;
+use super::figures::{Figures, bracketed};
 use super::notes::notes;
 use super::operator::{field_list, line, sink_name};
+use super::streams::Streams;
+use super::{View, join_tree};
 use crate::data::{Field, quote_name};
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::profile::Measured;
 use crate::plan::source::Source;
 use crate::plan::state::{Role, State};
 use crate::plan::{NodeId, Op, Plan};
@@ -26,10 +25,14 @@ pub fn text(view: &View, sides: &[(&str, View)]) -> String {
 }
 
 fn plan_text(view: &View) -> String {
-    let operators = match view.physical {
-        Some(physical) => physical_text(view, physical),
-        None => operators_text(view),
+    let figures = Figures::new(view);
+    let mut operators = match view.physical {
+        Some(physical) => physical_text(&figures, physical) + &join_tree::text(&figures),
+        None => operators_text(&figures),
     };
+    if let Some(run) = figures.of_run() {
+        operators += &format!("\n{run}\n");
+    }
     match view.trace {
         Some(trace) => format!("{}\n{operators}", trace.text()),
         None => operators,
@@ -37,13 +40,14 @@ fn plan_text(view: &View) -> String {
 }
 
 pub fn logical_text(plan: &Plan) -> String {
-    operators_text(&View::of(plan))
+    operators_text(&Figures::new(&View::of(plan)))
 }
 
 /// Each operator with its partition count and the fields that it gives out.
-fn operators_text(view: &View) -> String {
-    let (plan, order) = (view.plan, view.plan.upstream_first());
-    let references = References::new(plan, &order);
+fn operators_text(figures: &Figures) -> String {
+    let plan = figures.view.plan;
+    let order = plan.upstream_first();
+    let references = References::new(plan, &figures.streams, &order);
     let mut text = String::new();
     for id in order {
         let node = &plan[id];
@@ -52,14 +56,14 @@ fn operators_text(view: &View) -> String {
         if !line_lists_fields {
             head += &format!(" → {}", field_list(&node.fields, &plan.fields));
         }
-        text += &operator_text(view, id, head, 6);
+        text += &operator_text(figures, id, head, 6);
     }
     text
 }
 
 /// Each stage with its operators, and then the exchanges that it sends to.
-fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
-    let plan = view.plan;
+fn physical_text(figures: &Figures, physical: &PhysicalPlan) -> String {
+    let plan = figures.view.plan;
     let mut exchanges_from = vec![Vec::new(); physical.stages.len()];
     for exchange in &physical.exchanges {
         exchanges_from[exchange.from].push(exchange);
@@ -69,13 +73,15 @@ fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
         order.extend(&stage.operators);
         order.extend(exchanges.iter().map(|exchange| exchange.node));
     }
-    let references = References::new(plan, &order);
+    let references = References::new(plan, &figures.streams, &order);
 
     let mut text = String::new();
     for (position, stage) in physical.stages.iter().enumerate() {
         text += &format!("stage {} · {}\n", position + 1, counted(stage.partitions as usize, "partition"));
         for &id in &stage.operators {
-            text += &operator_text(view, id, format!("  {}{}", line(&plan[id], plan), references.of(id)), 4);
+            let (sender, receiver) = (references.as_sender(id), references.as_receiver(id));
+            let head = format!("  {}{receiver}{}{sender}", line(&plan[id], plan), figures.builds(id));
+            text += &operator_text(figures, id, head, 4);
         }
         for exchange in &exchanges_from[position] {
             let (id, node) = (exchange.node, &plan[exchange.node]);
@@ -83,25 +89,19 @@ fn physical_text(view: &View, physical: &PhysicalPlan) -> String {
             if exchange.to != position + 1 {
                 head += &format!(" · to stage {}", exchange.to + 1);
             }
-            text += &operator_text(view, id, head + &references.of(id), 2);
+            text += &operator_text(figures, id, head + &references.of(id), 2);
         }
     }
     text
 }
 
 /// An operator's line, which is `head`, and under it its fused steps and its notes.
-fn operator_text(view: &View, id: NodeId, head: String, indent: usize) -> String {
-    let (measured, indent) = (view.measured(id), " ".repeat(indent));
-    let mut text = head;
-    if let Some(measured) = measured {
-        text += &format!("  ({})", measurements(measured));
-    }
+fn operator_text(figures: &Figures, id: NodeId, head: String, indent: usize) -> String {
+    let (view, indent) = (figures.view, " ".repeat(indent));
+    let mut text = head + &bracketed(figures.of_operator(id));
     if let Op::Fused(steps) = &view.plan[id].op {
         for (position, step) in steps.iter().enumerate() {
-            text += &format!("\n{indent}{}", line(step, view.plan));
-            if let Some(&(count, time)) = measured.and_then(|measured| measured.steps.get(position)) {
-                text += &format!("  ({}, {})", rows(count), milliseconds(time));
-            }
+            text += &format!("\n{indent}{}{}", line(step, view.plan), bracketed(figures.of_step(id, position)));
         }
     }
     for note in notes(view, id) {
@@ -110,16 +110,18 @@ fn operator_text(view: &View, id: NodeId, head: String, indent: usize) -> String
     text + "\n"
 }
 
-/// Rows flow from one line to the next. Where they go elsewhere, the sender is marked `as @1` and the reader `from @1`.
-struct References {
-    numbers: HashMap<NodeId, usize>,
-    /// The inputs of each operator that reads anything but the line above it.
+/// Rows flow from one line to the next. Where they go elsewhere, the sender is marked `as orders` and the receiver
+/// `from orders`, with the name of their stream.
+struct References<'a> {
+    streams: &'a Streams,
+    /// The inputs of each operator that reads anything but the line before it.
     inputs: HashMap<NodeId, Vec<NodeId>>,
+    senders: HashSet<NodeId>,
 }
 
-impl References {
+impl<'a> References<'a> {
     /// `order` has the operators as they are shown.
-    fn new(plan: &Plan, order: &[NodeId]) -> References {
+    fn new(plan: &Plan, streams: &'a Streams, order: &[NodeId]) -> References<'a> {
         let mut inputs = HashMap::default();
         let mut previous = None;
         for &id in order {
@@ -129,47 +131,23 @@ impl References {
             }
             previous = Some(id);
         }
-        let referred_to: HashSet<&NodeId> = inputs.values().flatten().collect();
-        let numbers = order.iter().copied().filter(|id| referred_to.contains(id)).zip(1..).collect();
-        References { numbers, inputs }
+        let senders = inputs.values().flatten().copied().collect();
+        References { streams, inputs, senders }
     }
 
     fn of(&self, id: NodeId) -> String {
-        let mut text = String::new();
-        if let Some(inputs) = self.inputs.get(&id) {
-            let numbers: Vec<String> = inputs.iter().map(|input| format!("@{}", self.numbers[input])).collect();
-            text += &format!(" · from {}", numbers.join(", "));
-        }
-        if let Some(number) = self.numbers.get(&id) {
-            text += &format!(" · as @{number}");
-        }
-        text
+        self.as_receiver(id) + &self.as_sender(id)
     }
-}
 
-pub fn measurements(measured: &Measured) -> String {
-    let mut text = format!("{}, {}, {}", rows(measured.rows), bytes(measured.bytes), milliseconds(measured.time));
-    if let Some((count, size)) = measured.crossed {
-        text += &format!("; between processes: {}, {}", rows(count), bytes(size));
+    fn as_receiver(&self, id: NodeId) -> String {
+        let Some(inputs) = self.inputs.get(&id) else { return String::new() };
+        let names: Vec<&str> = inputs.iter().map(|&input| self.streams.name(input)).collect();
+        format!(" · from {}", names.join(", "))
     }
-    text
-}
 
-fn bytes(count: u64) -> String {
-    match count as f64 {
-        bytes @ ..1e3 => format!("{bytes} B"),
-        bytes @ ..1e6 => format!("{:.1} kB", bytes / 1e3),
-        bytes @ ..1e9 => format!("{:.1} MB", bytes / 1e6),
-        bytes => format!("{:.1} GB", bytes / 1e9),
+    fn as_sender(&self, id: NodeId) -> String {
+        if self.senders.contains(&id) { format!(" · as {}", self.streams.name(id)) } else { String::new() }
     }
-}
-
-fn rows(count: u64) -> String {
-    counted(count as usize, "row")
-}
-
-fn milliseconds(time: Duration) -> String {
-    format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
 /// Each sink and each state that is written, with the names and types of its fields.

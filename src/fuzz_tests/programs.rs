@@ -86,7 +86,7 @@ fn compile(text: &str) -> Result<(), Vec<Diagnostic>> {
         other => panic!("nothing was opened, and yet: {other}"),
     })?;
     let physical = Rules::matching(|_| true).physical(bound.plan);
-    explain::text(&View { physical: Some(&physical), ..View::of(&physical.plan) }, &[]);
+    explain::text(&View::of_physical(&physical), &[]);
     Ok(())
 }
 

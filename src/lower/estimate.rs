@@ -14,7 +14,9 @@ const KEPT_BY_FILTER: f64 = 0.3;
 const KEPT_BY_GROUPING: f64 = 0.2;
 const LIST_LENGTH: f64 = 5.0;
 
-pub fn order_joins(plan: &mut Plan) {
+/// Returns the rows of each step of each operator, but for those after a source of unknown size.
+pub fn order_joins(plan: &mut Plan) -> HashMap<NodeId, Vec<u64>> {
+    let mut by_step: HashMap<NodeId, Vec<u64>> = HashMap::default();
     let mut estimates: HashMap<NodeId, f64> = HashMap::default();
     for id in plan.upstream_first() {
         let mut rows: Vec<f64> = plan.inputs(id).iter().map(|input| estimates[input]).collect();
@@ -24,11 +26,19 @@ pub fn order_joins(plan: &mut Plan) {
             join.first = if builds_on_left { LEFT } else { RIGHT };
             join.second_rows = rows[1 - join.first] as u64;
         }
+        let is_known = match &plan[id].op {
+            Op::Scan(scan) => scan.source.estimated_rows.is_some() || scan.source.batch_rows.is_some(),
+            _ => plan.inputs(id).iter().all(|input| by_step.contains_key(input)),
+        };
         for step in plan[id].steps() {
             rows = vec![output_rows(step, &rows)];
+            if is_known {
+                by_step.entry(id).or_default().push(rows[0].ceil() as u64);
+            }
         }
         estimates.insert(id, rows[0]);
     }
+    by_step
 }
 
 /// `inputs` has the rows of each of the node's inputs. All counts are for one batch.

@@ -30,7 +30,7 @@ use crate::plan::properties::{InputOrder, OutputOrder};
 use crate::plan::{NodeId, Plan};
 
 pub fn lower(mut plan: Plan) -> PhysicalPlan {
-    estimate::order_joins(&mut plan);
+    let estimated_rows = estimate::order_joins(&mut plan);
     estimate::keep_joins_built_first(&mut plan);
     let groups = senders_first(&plan, plan.stages());
     let stage_of = stage_positions(&groups);
@@ -47,6 +47,7 @@ pub fn lower(mut plan: Plan) -> PhysicalPlan {
         exchanges,
         holds: holding_input(&plan, &needs_order),
         needs_order,
+        estimated_rows,
         distribution: None,
         plan,
     }

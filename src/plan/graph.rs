@@ -109,6 +109,8 @@ pub struct Plan {
     pub combiners_on_ints: Vec<Arc<Combiner>>,
     /// What a printed plan must hide.
     pub secrets: Secrets,
+    /// The name of each `let`, at the operator that gives its rows. Only a printed plan uses them.
+    let_names: HashMap<NodeId, String>,
 }
 
 /// A place outside the program that an operator writes rows to.
@@ -138,10 +140,21 @@ impl Plan {
 
     pub fn add(&mut self, node: Node, inputs: &[NodeId]) -> NodeId {
         let id = self.graph.add_node(node);
+        // The id may have been that of an operator which is gone.
+        self.let_names.remove(&id);
         for (port, &input) in inputs.iter().enumerate() {
             self.graph.add_edge(input, id, port);
         }
         id
+    }
+
+    /// An operator that two `let`s end in keeps the first name.
+    pub fn set_let_name(&mut self, id: NodeId, name: &str) {
+        self.let_names.entry(id).or_insert_with(|| name.into());
+    }
+
+    pub fn let_name(&self, id: NodeId) -> Option<&str> {
+        self.let_names.get(&id).map(String::as_str)
     }
 
     pub fn node_count(&self) -> usize {
@@ -219,6 +232,11 @@ impl Plan {
     /// Takes out an operator that has one input, which its readers then read.
     pub fn splice_out(&mut self, id: NodeId) -> Node {
         let input = self.input(id);
+        if let Some(name) = self.let_names.remove(&id)
+            && self.sole_reader(input).is_some()
+        {
+            self.let_names.insert(input, name);
+        }
         for (reader, port) in self.readers(id) {
             self.graph.add_edge(input, reader, port);
         }

@@ -6,7 +6,45 @@ use std::time::Duration;
 use super::NodeId;
 use crate::data::Value;
 
-pub type Profile = BTreeMap<NodeId, Measured>;
+#[derive(Debug, Default)]
+pub struct Profile {
+    pub operators: BTreeMap<NodeId, Measured>,
+    pub run: RunTotals,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct RunTotals {
+    pub batches: u64,
+    /// By the clock, since the executor was set up.
+    pub elapsed: Duration,
+    /// The most memory that the process has had, if the system says.
+    pub peak_resident_bytes: Option<u64>,
+    /// Of all operators together.
+    pub memory: MemoryUse,
+}
+
+impl RunTotals {
+    /// Adds the memory of another process, which has run the same batches in the same time.
+    pub fn add(&mut self, other: &RunTotals) {
+        self.peak_resident_bytes = self.peak_resident_bytes.zip(other.peak_resident_bytes).map(|(a, b)| a + b);
+        self.memory.add(other.memory);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct MemoryUse {
+    /// The most that was reserved at once, of what counts towards the memory limit.
+    pub peak_bytes: u64,
+    /// What was written to spill files, after any compression.
+    pub spilled_bytes: u64,
+}
+
+impl MemoryUse {
+    fn add(&mut self, other: MemoryUse) {
+        self.peak_bytes += other.peak_bytes;
+        self.spilled_bytes += other.spilled_bytes;
+    }
+}
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Measured {
@@ -15,6 +53,9 @@ pub struct Measured {
     pub bytes: u64,
     /// Its own work, summed over threads.
     pub time: Duration,
+    pub memory: MemoryUse,
+    /// For a join, how many rows of each side it has put in tables.
+    pub built_rows: [u64; 2],
     pub rows_by_partition: BTreeMap<u32, u64>,
     /// The rows and time of each step of a fused operator.
     pub steps: Vec<(u64, Duration)>,
@@ -32,6 +73,10 @@ impl Measured {
         self.rows += other.rows;
         self.bytes += other.bytes;
         self.time += other.time;
+        self.memory.add(other.memory);
+        for (rows, other_rows) in self.built_rows.iter_mut().zip(other.built_rows) {
+            *rows += other_rows;
+        }
         for (partition, rows) in other.rows_by_partition {
             *self.rows_by_partition.entry(partition).or_default() += rows;
         }

@@ -35,7 +35,11 @@ impl MemoryPool {
 
     /// Writes the rows to disk, whatever room there is.
     pub fn spill(&self, rows: &Rows) -> Result<SpillableRows> {
-        let location = Location::Disk(self.0.files.write(rows)?);
+        let extent = self.state.files.write(rows)?;
+        if let Some(meter) = self.meter() {
+            meter.record_spill(extent.length);
+        }
+        let location = Location::Disk(extent);
         Ok(SpillableRows { len: rows.len, bytes: footprint::bytes_of_rows(rows), location })
     }
 }

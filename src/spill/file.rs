@@ -42,7 +42,7 @@ struct Appender {
 pub struct Extent {
     file: Arc<File>,
     offset: u64,
-    length: usize,
+    pub length: usize,
     /// `None` unless it is compressed.
     uncompressed_length: Option<usize>,
 }

@@ -15,6 +15,7 @@
 
 mod buffer;
 mod file;
+mod meter;
 mod ranges;
 mod split;
 mod system;
@@ -26,9 +27,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use self::buffer::{SpillBuffer, SpillableRows};
 use self::file::SpillFiles;
+use self::meter::MemoryMeter;
 pub use self::ranges::{KeyRange, RowOrder, is_in_order, split_by_range};
 pub use self::split::{part_count, parts_by_hash, split, split_by_key, split_serially};
-pub use self::system::default_limit;
+pub use self::system::{default_limit, peak_resident_bytes};
 use crate::support::diagnostic::Diagnostic;
 
 type Result<T = ()> = std::result::Result<T, Diagnostic>;
@@ -38,7 +40,10 @@ const MAX_MORSEL_BYTES: usize = 16 << 20;
 
 /// The memory of one executor. Its clones share it.
 #[derive(Clone)]
-pub struct MemoryPool(Arc<PoolState>);
+pub struct MemoryPool {
+    state: Arc<PoolState>,
+    meter: Option<Arc<MemoryMeter>>,
+}
 
 struct PoolState {
     limit: usize,
@@ -49,12 +54,22 @@ struct PoolState {
 
 impl MemoryPool {
     pub fn new(limit: usize, threads: usize) -> MemoryPool {
-        MemoryPool(Arc::new(PoolState { limit, threads, reserved: AtomicUsize::new(0), files: SpillFiles::default() }))
+        let state = PoolState { limit, threads, reserved: AtomicUsize::new(0), files: SpillFiles::default() };
+        MemoryPool { state: Arc::new(state), meter: None }
+    }
+
+    /// The same pool, with a new meter for all that is done through the result. Any meter of `self` counts that too.
+    pub fn with_meter(&self) -> MemoryPool {
+        MemoryPool { state: self.state.clone(), meter: Some(Arc::new(MemoryMeter::within(self.meter.clone()))) }
+    }
+
+    pub fn meter(&self) -> Option<&MemoryMeter> {
+        self.meter.as_deref()
     }
 
     /// What one thread may use for its current task.
     pub fn working_bytes(&self) -> usize {
-        self.0.limit / 4 / self.0.threads
+        self.state.limit / 4 / self.state.threads
     }
 
     /// How many bytes of rows one thread can sort or put in a hash table. Either takes several times the rows' size.
@@ -69,12 +84,12 @@ impl MemoryPool {
 
     /// How many bytes of keys a sort may sample. No other thread is working meanwhile.
     fn sample_bytes(&self) -> usize {
-        self.0.limit / 32
+        self.state.limit / 32
     }
 
     /// How many bytes of morsels may wait in a reorder buffer.
     pub fn reorder_bytes(&self) -> usize {
-        self.0.limit / 16
+        self.state.limit / 16
     }
 
     /// A reservation of no bytes yet.
@@ -95,23 +110,31 @@ impl Reservation {
         if bytes == self.bytes {
             return true;
         }
-        let PoolState { limit, reserved, .. } = &*self.pool.0;
+        let PoolState { limit, reserved, .. } = &*self.pool.state;
         let resize = |total: usize| {
             let new_total = total - self.bytes + bytes;
             if bytes < self.bytes || new_total <= limit / 2 { Some(new_total) } else { None }
         };
         let has_room = reserved.fetch_update(Relaxed, Relaxed, resize).is_ok();
         if has_room {
-            self.bytes = bytes;
+            self.set_bytes(bytes);
         }
         has_room
     }
 
     /// For what cannot go to disk. It takes the bytes even if there is no room.
     pub fn resize(&mut self, bytes: usize) {
-        let reserved = &self.pool.0.reserved;
+        let reserved = &self.pool.state.reserved;
         reserved.fetch_add(bytes, Relaxed);
-        reserved.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
+        reserved.fetch_sub(self.bytes, Relaxed);
+        self.set_bytes(bytes);
+    }
+
+    fn set_bytes(&mut self, bytes: usize) {
+        if let Some(meter) = self.pool.meter() {
+            meter.record_resize(self.bytes, bytes);
+        }
+        self.bytes = bytes;
     }
 }
 

@@ -76,7 +76,7 @@ fn split_chunk(
     parts_of: &impl Fn(&Rows) -> Vec<u32>,
 ) -> Result<Vec<(usize, SpillableRows)>> {
     // Once memory is short, the room that the chunks leave is kept free for the work on the parts.
-    let is_memory_short = memory.0.files.are_in_use();
+    let is_memory_short = memory.state.files.are_in_use();
     let rows = chunk.into_rows()?;
     let (order, starts) = select::bucket_order(&parts_of(&rows), count);
     let mut pieces = Vec::new();

@@ -1,4 +1,4 @@
-//! How much memory this process may use.
+//! How much memory this process may use, and has used.
 
 use std::fs::read_to_string;
 use std::path::Path;
@@ -8,14 +8,21 @@ const ASSUMED_BYTES: u64 = 4 << 30;
 
 /// 80% of the machine's memory, or of the lowest limit of the process's control groups.
 pub fn default_limit() -> usize {
-    let machine = read_to_string("/proc/meminfo").ok().and_then(|text| machine_bytes(&text)).unwrap_or(ASSUMED_BYTES);
+    let machine =
+        read_to_string("/proc/meminfo").ok().and_then(|text| bytes_after("MemTotal:", &text)).unwrap_or(ASSUMED_BYTES);
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
     let least = group_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(machine, |group| group.min(machine));
     usize::try_from(least / 5 * 4).unwrap_or(usize::MAX)
 }
 
-fn machine_bytes(meminfo: &str) -> Option<u64> {
-    let total = meminfo.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+/// The most memory that this process has had so far, if the system says.
+pub fn peak_resident_bytes() -> Option<u64> {
+    bytes_after("VmHWM:", &read_to_string("/proc/self/status").ok()?)
+}
+
+/// Reads a line such as `MemTotal:  8041236 kB`.
+fn bytes_after(key: &str, text: &str) -> Option<u64> {
+    let total = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(total.split_whitespace().next()?.parse::<u64>().ok()? << 10)
 }
 

@@ -131,6 +131,7 @@ impl Binder<'_> {
         // A table or a query reads the stream's sources anew, and whole.
         if self.is_side_plan && !self.streams.contains_key(&position) {
             let stream = self.bind_stream(&pipeline.source, &pipeline.steps)?;
+            self.plan.set_let_name(stream.node, &name.text);
             self.streams.insert(position, stream);
         }
         self.streams.get(&position).cloned().ok_or(BindError::REPORTED)

@@ -97,8 +97,9 @@ impl<'a> Binder<'a> {
         let order = self.outline.binding_order(|state| self.declarations[&state].schema.is_some());
         self.bind_statements(order, |binder, position, statement| match statement {
             Statement::Pipeline(pipeline) => binder.bind_output(pipeline),
-            Statement::Let(_, pipeline) if running.contains(&position) => {
+            Statement::Let(name, pipeline) if running.contains(&position) => {
                 let stream = binder.bind_stream(&pipeline.source, &pipeline.steps)?;
+                binder.plan.set_let_name(stream.node, &name.text);
                 binder.streams.insert(position, stream);
                 Ok(())
             }

@@ -21,7 +21,7 @@ mod timed;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef};
 use parking_lot::Mutex;
@@ -41,6 +41,7 @@ use crate::exec::driver::{Driver, Output};
 use crate::exec::morsel_buffer::MorselBuffer;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::join::{Inequality, JoinOutput, LEFT, RIGHT};
+use crate::plan::profile::Measured;
 use crate::plan::{self, NodeId, positions};
 use crate::spill::{Reservation, SpillableRows};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -72,6 +73,8 @@ struct JoinInput {
     held: MorselBuffer,
     /// Whether any of those has a null key.
     holds_null_keys: AtomicBool,
+    /// How many rows of this side have been put in tables, in all batches.
+    built_rows: AtomicU64,
 }
 
 /// How far the current batch has got.
@@ -117,6 +120,7 @@ impl<'a> Join<'a> {
                 types: context.plan.fields.types(&fields),
                 held: MorselBuffer::default(),
                 holds_null_keys: AtomicBool::new(false),
+                built_rows: AtomicU64::new(0),
             }
         };
         let fields = &context.plan.fields;
@@ -174,6 +178,7 @@ impl<'a> Join<'a> {
             let message = "both sides of this join have over 4 billion rows with one key";
             return Err(Diagnostic::at(self.span, message).into());
         }
+        self.sides[side].built_rows.fetch_add(len as u64, Relaxed);
         let pieces = morsels.iter().map(|(_, rows)| rows.load()).collect::<std::result::Result<Vec<_>, _>>()?;
         let concat_column = |(position, ty): (usize, &Type)| {
             let arrays: Vec<ArrayRef> = pieces.iter().map(|rows| rows.columns[position].clone()).collect();
@@ -265,6 +270,10 @@ impl Operator for Join<'_> {
             self.join_in_parts(driver)?;
         }
         Ok(())
+    }
+
+    fn report_profile(&self, measured: &mut Measured) {
+        measured.built_rows = self.sides.each_ref().map(|input| input.built_rows.load(Relaxed));
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
