@@ -29,6 +29,7 @@ mod order;
 mod outside;
 mod partitions;
 mod processes;
+mod scans;
 mod serving;
 mod spilling;
 mod state;

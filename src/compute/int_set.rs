@@ -1,14 +1,7 @@
 //! A set of ints, as a bit for each from the least to the greatest. It is exact, needs no hash, and is read in order
 //! when the ints that are looked up are sorted, as keys often are.
 
-use std::sync::Arc;
-
-use parking_lot::RwLock;
-
 use super::simd::with_simd;
-
-/// Where a join publishes the keys of its build side for a scan to filter by. It is `None` while the join has no table.
-pub type SharedIntSet = Arc<RwLock<Option<Arc<IntSet>>>>;
 
 #[derive(Debug)]
 pub struct IntSet {

@@ -24,6 +24,7 @@ pub mod int_set;
 pub mod ipc;
 pub mod join;
 pub mod json;
+pub mod key_filter;
 pub mod narrow;
 pub mod order;
 pub mod ordinals;

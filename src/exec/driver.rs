@@ -261,6 +261,12 @@ impl Output<'_> {
         self.push_to(last, Morsel { partition, rows }, locate)
     }
 
+    /// Sends rows as if this operator's only consumer had given them.
+    pub fn send_past_consumer(&self, partition: u32, rows: Rows) -> Result {
+        let (vertex, _) = self.batch.vertices[self.vertex].consumers[0];
+        Output { vertex, ..*self }.send(partition, rows)
+    }
+
     fn push_to(&self, (vertex, port): (usize, usize), morsel: Morsel, locate: Locate) -> Result {
         let consumer = &self.batch.vertices[vertex];
         if let Some(meter) = &consumer.meter {

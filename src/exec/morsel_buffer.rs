@@ -8,6 +8,7 @@ use super::driver::{Driver, Output};
 use super::sequence::SequenceNumber;
 use super::{Morsel, Operator, Result};
 use crate::compute::footprint;
+use crate::data::Rows;
 use crate::spill::{SpillBuffer, SpillableRows};
 
 /// Takes morsels in any order, and gives them back by partition and then in order.
@@ -35,6 +36,14 @@ impl MorselBuffer {
 
     pub fn bytes(&self) -> usize {
         self.0.lock().iter().map(|held| held.rows.bytes).sum()
+    }
+
+    /// Shows each morsel, in no order, and keeps it.
+    pub fn for_each(&self, mut visit: impl FnMut(&Rows)) -> Result {
+        for held in self.0.lock().iter() {
+            visit(&held.rows.load()?);
+        }
+        Ok(())
     }
 
     /// Empties the buffer, and returns each morsel with its partition.

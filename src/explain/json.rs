@@ -70,6 +70,9 @@ fn operator(view: &View, id: NodeId) -> Value {
     if let Some(measured) = measured {
         object = merged(object, rows_and_time(measured.rows, measured.time));
         object["bytes"] = measured.bytes.into();
+        if let Some(scanned) = measured.scanned {
+            object = merged(object, json!(scanned));
+        }
         if let Some((rows, bytes)) = measured.crossed {
             object["crossed_rows"] = rows.into();
             object["crossed_bytes"] = bytes.into();

@@ -215,6 +215,7 @@ impl LineFormatter<'_> {
         if !joined.is_empty() {
             line += &format!(" · drops rows with no match for {}", self.list(&joined));
         }
+        line += &self.other_pushdown(scan);
         if source.is_followed {
             line += " · follows";
         }
@@ -225,6 +226,21 @@ impl LineFormatter<'_> {
             line += &format!(" · batches of {rows}");
         }
         line
+    }
+
+    fn other_pushdown(&self, scan: &Scan) -> String {
+        let mut text = String::new();
+        if let Some(tests) = Expr::all_of(scan.tests.iter().map(|(_, test)| test.clone())) {
+            text += &format!(" · drops rows unless {}", self.expr(&tests));
+        }
+        if let Some(top) = &scan.top {
+            let (rows, fields) = (counted(top.limit as usize, "row"), self.list(&top.reads()));
+            text += &format!(" · picks {rows} by reading {fields} first");
+        }
+        if !scan.summary.is_empty() {
+            text += " · aggregates from footers where they are exact";
+        }
+        text
     }
 
     fn conditions(&self, scan: &Scan, conditions: &[Condition], joiner: &str) -> String {

@@ -149,6 +149,11 @@ impl References {
 
 pub fn measurements(measured: &Measured) -> String {
     let mut text = format!("{}, {}, {}", rows(measured.rows), bytes(measured.bytes), milliseconds(measured.time));
+    if let Some(scanned) = measured.scanned {
+        let groups = |count: u64| counted(count as usize, "row group");
+        text += &format!("; read {}, {}", groups(scanned.row_groups_read), rows(scanned.rows_read));
+        text += &format!("; skipped {}, {}", groups(scanned.row_groups_skipped), rows(scanned.rows_skipped));
+    }
     if let Some((count, size)) = measured.crossed {
         text += &format!("; between processes: {}, {}", rows(count), bytes(size));
     }

@@ -3,6 +3,7 @@
 use std::iter;
 
 use super::columnar::ColumnarCursor;
+use super::pushdown::SliceStatistics;
 use super::text::{Chunk, TextCursor};
 use super::{Body, Morsels, ReadRequest};
 use crate::support::IoError;
@@ -38,6 +39,7 @@ pub struct Slice {
     pub records: Option<Chunk>,
     /// `None` if the rows have no lines or offsets.
     pub locator: Option<RowLocator>,
+    pub statistics: SliceStatistics,
 }
 
 /// Says where one of the rows that a slice has given is in its source, as in `a.csv:12`. It is for errors, and may be slow.
@@ -45,7 +47,7 @@ pub type RowLocator = Box<dyn Fn(usize) -> Option<String> + Send>;
 
 impl Slice {
     pub fn new(rows: u64, bytes: u64, morsels: Morsels) -> Slice {
-        Slice { rows, bytes, morsels, records: None, locator: None }
+        Slice { rows, bytes, morsels, records: None, locator: None, statistics: SliceStatistics::default() }
     }
 
     pub fn with_locator(self, locator: impl Fn(usize) -> Option<String> + Send + 'static) -> Slice {

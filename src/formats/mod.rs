@@ -22,6 +22,7 @@ mod lines;
 pub mod messages;
 pub mod nested;
 mod parquet;
+pub mod pushdown;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -34,9 +35,9 @@ use std::sync::{Arc, OnceLock};
 use self::columnar::ColumnarFile;
 pub use self::cursor::{FileCursor, Found, Limit, RowLocator, Slice};
 use self::messages::MessageCodec;
+use self::pushdown::Pushdown;
 use self::text::TextFile;
 use self::write::{Encoder, WriteOptions};
-use crate::compute::int_set::SharedIntSet;
 use crate::data::{Field, Rows, Share, TimeField};
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, ReadOptions, SourceField};
 use crate::plan::source::FieldUsage;
@@ -208,8 +209,7 @@ pub struct ReadRequest {
     /// All must hold of a row that is wanted. Positions are among the source's fields, and need not be in `columns`.
     /// A row that is skipped still takes its place in its batch and partition.
     pub conditions: Vec<Condition>,
-    /// Positions of int fields, each with the keys of a join. While a set is filled, rows with other values are not wanted.
-    pub joined: Vec<(usize, SharedIntSet)>,
+    pub pushdown: Pushdown,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
     pub uses_new_fields: bool,
     pub usage: FieldUsage,
@@ -260,7 +260,7 @@ impl Default for ReadRequest {
         ReadRequest {
             columns: Vec::new(),
             conditions: Vec::new(),
-            joined: Vec::new(),
+            pushdown: Pushdown::default(),
             uses_new_fields: false,
             usage: FieldUsage::default(),
             warning: ReadWarning::default(),

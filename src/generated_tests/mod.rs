@@ -16,6 +16,7 @@
 //! `windows` runs random windows in the same ways, and compares them with a model. `saved_windows` adds restarts.
 //! `joins_model` and `frames_model` do the same for the joins, and for `annotate` and `running`. `timed_model` cuts timed
 //! streams into batches and runs in several ways, and compares each with a program that has all rows in one batch.
+//! `scans` runs what a Parquet scan can take over on files with every layout of row groups and pages.
 //!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
@@ -38,6 +39,7 @@ mod random;
 mod repartitions;
 mod run;
 mod saved_windows;
+mod scans;
 mod sources;
 mod states;
 mod stream;

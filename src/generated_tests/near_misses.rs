@@ -27,6 +27,8 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
     (1, grouping_by_other_keys),
     (3, filter_after_scan),
     (3, join_after_scan),
+    (3, top_after_scan),
+    (4, extremes_after_scan),
 ];
 
 pub fn start(generator: &mut Generator) -> Stream {
@@ -143,4 +145,31 @@ fn join_after_scan(generator: &mut Generator, CounterStream { stream, counter, k
     stream.push(format!("{verb} {other} on {own} == {} | project {counter}, {key}", partner.name));
     stream.repartition(!generator.has_hints, None);
     stream.guarantees.order = false;
+}
+
+/// The scan may keep only the winners, unless rows are counted, copied or shown on the way.
+fn top_after_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, name) = (generator.random, generator.name("f"));
+    match random.below(7) {
+        0 => stream.push(format!("filter {counter} != {key}")),
+        1 => stream.push(format!("each {name} = {counter} > 4 | filter {name} | drop {name}")),
+        2 => stream.push(format!("each {name} in range({counter} % 3) | drop {name}")),
+        3 => local::peek(generator, stream),
+        _ => {}
+    }
+    let first = random.pick(&[&*counter, &*key]);
+    stream.push(format!("take {} by {first}{}", random.within(1..=5), random.pick(&["", " desc"])));
+    stream.repartition(true, None);
+}
+
+/// Footers answer it, unless a filter comes first.
+fn extremes_after_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    if generator.random.percent(15) {
+        stream.push(format!("filter {key} != 1"));
+    }
+    let results = vec![generator.field(Kind::Int), generator.field(Kind::Int), generator.field(Kind::Int)];
+    let [rows, least, greatest] = [0, 1, 2].map(|result| &results[result].name);
+    stream.push(format!("global | aggregate {rows} = count(), {least} = min({counter}), {greatest} = max({key})"));
+    stream.repartition(true, None);
+    stream.set_fields(results);
 }

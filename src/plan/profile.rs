@@ -24,6 +24,26 @@ pub struct Measured {
     /// The rows that went to another process, and their bytes on the wire. An exchange counts those of its output, and
     /// any other operator those of its input.
     pub crossed: Option<(u64, u64)>,
+    /// For a scan of Parquet.
+    pub scanned: Option<Scanned>,
+}
+
+/// How much of its files a scan has read, and how much their statistics let it skip.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Scanned {
+    pub rows_read: u64,
+    pub rows_skipped: u64,
+    pub row_groups_read: u64,
+    pub row_groups_skipped: u64,
+}
+
+impl Scanned {
+    pub fn add(&mut self, other: Scanned) {
+        self.rows_read += other.rows_read;
+        self.rows_skipped += other.rows_skipped;
+        self.row_groups_read += other.row_groups_read;
+        self.row_groups_skipped += other.row_groups_skipped;
+    }
 }
 
 impl Measured {
@@ -39,6 +59,9 @@ impl Measured {
         for ((rows, time), (other_rows, other_time)) in self.steps.iter_mut().zip(other.steps) {
             *rows += other_rows;
             *time += other_time;
+        }
+        if let Some(scanned) = other.scanned {
+            self.scanned.get_or_insert_default().add(scanned);
         }
         if let Some(crossed) = other.crossed {
             self.add_crossed(crossed);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
 use super::kafka::Topic;
 use super::state::StateId;
+use super::{Expr, FieldId, SortKey};
 use crate::data::{Field, Rows, TimeField, Type};
 
 #[derive(Clone, Debug)]
@@ -15,8 +15,13 @@ pub struct Scan {
     pub offered: Arc<[FieldId]>,
     /// What a later filter will ask, so that the reader can skip what cannot pass.
     pub conditions: Vec<Condition>,
+    /// Other parts of those filters, each with the one column that it reads. None can fail, or is true of a null.
+    pub tests: Vec<(usize, Expr)>,
     /// The joins that will drop a row unless their table has its key.
     pub joined: Vec<JoinedKey>,
+    pub top: Option<ScanTop>,
+    /// If its reader is a partial aggregate that footers can answer: what each field of that aggregate holds.
+    pub summary: Vec<Statistic>,
     /// Whether the program would use a field that the source is not known to have.
     pub uses_new_fields: bool,
     pub usage: FieldUsage,
@@ -40,16 +45,54 @@ impl Scan {
     pub fn stored(&self) -> &[FieldId] {
         &self.offered[..self.offered.len() - self.source.extras.count()]
     }
+
+    /// The position of a stored field that is neither a list nor a record, and so may have statistics.
+    pub fn flat_column(&self, field: FieldId) -> Option<usize> {
+        let column = self.stored().iter().position(|&stored| stored == field)?;
+        let is_flat = !matches!(self.source.fields[column].field.ty, Type::Null | Type::List(_) | Type::Record(_));
+        if is_flat { Some(column) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct JoinedKey {
     /// Among the fields offered.
     pub column: usize,
-    /// The join's own field for the key, by which it is known.
+    /// The join's own field for its first key, by which the join is known.
     pub key: FieldId,
+    /// Which of the join's keys the column is.
+    pub position: usize,
     /// The side of the join that the scan is on.
     pub port: usize,
+}
+
+/// The only rows of a scan that reach a result: the first `limit` in this order, of those that pass the filters.
+/// The expressions read only stored fields, and cannot fail.
+#[derive(Clone, Debug)]
+pub struct ScanTop {
+    pub filters: Vec<Expr>,
+    pub order: Vec<SortKey>,
+    pub limit: u64,
+}
+
+impl ScanTop {
+    /// The fields that decide which rows those are, each once.
+    pub fn reads(&self) -> Vec<FieldId> {
+        let keys = self.order.iter().map(|key| &key.value);
+        let mut fields: Vec<FieldId> = self.filters.iter().chain(keys).flat_map(Expr::fields).collect();
+        fields.sort_unstable();
+        fields.dedup();
+        fields
+    }
+}
+
+/// An aggregate that a footer may state for a row group. A position is among the fields offered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Statistic {
+    Rows,
+    Count(usize),
+    Min(usize),
+    Max(usize),
 }
 
 #[derive(Debug)]

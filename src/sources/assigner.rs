@@ -6,8 +6,9 @@
 
 use super::{BatchSize, Divisibility, Split, SplitReader, Waiting};
 use crate::data::Share;
+use crate::formats::pushdown::SliceStatistics;
 use crate::formats::text::Chunk;
-use crate::formats::{Limit, Morsels, ReadRequest, RowLocator};
+use crate::formats::{Limit, Morsels, ReadRequest, RowLocator, Slice};
 use crate::support::IoError;
 
 /// Rows of one split for one partition, which any thread may decode.
@@ -21,6 +22,7 @@ pub struct Task {
     /// The text of the rows, if it has been read. Another process can then be assigned them as a piece.
     pub records: Option<Chunk>,
     pub locator: Option<RowLocator>,
+    pub statistics: SliceStatistics,
 }
 
 pub struct Assigner {
@@ -77,8 +79,8 @@ impl Assigner {
             let slice = if is_own { self.reader.take(limit)? } else { self.reader.skip(limit)? };
             batch.add(slice.rows, slice.bytes);
             if is_own {
-                let (morsels, records, locator) = (slice.morsels, slice.records, slice.locator);
-                return Ok(Some(Task { partition, split: split.id, path: split.name, morsels, records, locator }));
+                let (Slice { morsels, records, locator, statistics, .. }, path) = (slice, split.name);
+                return Ok(Some(Task { partition, split: split.id, path, morsels, records, locator, statistics }));
             }
             if self.skipped_splits.last() != Some(&split.id) {
                 self.skipped_splits.push(split.id);
@@ -185,7 +187,6 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::formats::Slice;
     use crate::sources::UnreadSplits;
 
     /// Splits of so many rows, of ten bytes each. It gives a row at a time, and names the row as its split.

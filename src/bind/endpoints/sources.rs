@@ -98,7 +98,10 @@ impl Binder<'_> {
             source: Arc::new(source),
             offered: ids[..].into(),
             conditions: Vec::new(),
+            tests: Vec::new(),
             joined: Vec::new(),
+            top: None,
+            summary: Vec::new(),
             uses_new_fields: false,
             usage: Default::default(),
         };

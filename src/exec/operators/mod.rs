@@ -26,6 +26,7 @@ mod running;
 mod scan;
 mod scan_pieces;
 mod scan_state;
+mod scan_top;
 mod sink;
 mod skip;
 mod slices;
@@ -46,7 +47,7 @@ pub use transfer::{LeaderOnly, Transfer};
 use super::operator_state::{LogShape, OperatorState, RowLog};
 use super::watermark::Watermark;
 use super::{Endpoints, Operator, Result, Settings};
-use crate::compute::int_set::SharedIntSet;
+use crate::compute::key_filter::SharedKeyFilter;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::source::SourceKind;
 use crate::plan::state::StateId;
@@ -60,18 +61,25 @@ const MAX_TOP_MORSELS: u64 = 16;
 /// Connects, while they are built, the operators that share something other than rows.
 #[derive(Default)]
 pub struct OperatorLinks {
-    join_keys: JoinKeySets,
+    join_keys: JoinKeyFilters,
     source_times: event_time::SourceTimes,
 }
 
 /// The keys on the build side of each join, which the join shares with the scans of its probe side.
 #[derive(Default)]
-struct JoinKeySets(Mutex<BTreeMap<FieldId, SharedIntSet>>);
+struct JoinKeyFilters(Mutex<BTreeMap<(FieldId, usize), SharedKeyFilter>>);
 
-impl JoinKeySets {
-    /// A join is identified by the field of its first key.
-    fn of(&self, first_key: FieldId) -> SharedIntSet {
-        self.0.lock().entry(first_key).or_default().clone()
+impl JoinKeyFilters {
+    /// For a scan. A join is identified by the field of its first key, and `position` is among its keys.
+    fn subscribe(&self, first_key: FieldId, position: usize) -> SharedKeyFilter {
+        self.0.lock().entry((first_key, position)).or_default().clone()
+    }
+
+    /// For a join, which is built after its scans: the keys that they have subscribed to, by position.
+    fn subscribed(&self, first_key: FieldId) -> Vec<(usize, SharedKeyFilter)> {
+        let all = self.0.lock();
+        let own = all.range((first_key, 0)..=(first_key, usize::MAX));
+        own.map(|(&(_, position), filter)| (position, filter.clone())).collect()
     }
 }
 

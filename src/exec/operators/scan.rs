@@ -13,14 +13,17 @@ use super::BuildContext;
 use super::event_time::Preview;
 use super::extra_columns::ExtraColumns;
 use super::scan_pieces::{assign_pieces, read_assigned_pieces};
-use crate::data::Share;
+use super::scan_top::TopRows;
+use crate::data::{Rows, Share, Type};
 use crate::exec::driver::{Driver, Output};
 use crate::exec::splits::{SplitId, TimedBacklog};
 use crate::exec::{BatchReport, Endpoints, Morsel, Operator, Result, RunError};
+use crate::formats::pushdown::Pushdown;
 use crate::formats::{ReadRequest, ReadWarning};
 use crate::plan::distribution::Sharing;
 use crate::plan::event_time::event_times_of;
-use crate::plan::source::{self, Source, SourceKind};
+use crate::plan::profile::{Measured, Scanned};
+use crate::plan::source::{self, JoinedKey, Source, SourceKind};
 use crate::plan::{NodeId, positions};
 use crate::sources::files::PieceReader;
 use crate::sources::generated::Generated;
@@ -35,6 +38,11 @@ pub struct Scan<'a> {
     sharing: Option<Sharing>,
     /// Set in a process that is assigned pieces of files, and so has no `reading`.
     pieces: Option<(PieceReader, ReadRequest)>,
+    /// For a top-N, the pass that chooses the rows to read, until it has run.
+    first_pass: Mutex<Option<(TopRows, Assigner)>>,
+    /// The types of the partial results that a footer gives in place of rows.
+    summary_types: Vec<Type>,
+    scanned: Arc<Mutex<Scanned>>,
     extras: ExtraColumns,
     warning: ReadWarning,
     morsel_rows: usize,
@@ -83,6 +91,17 @@ fn open(source: &Source, request: &ReadRequest, endpoints: &Endpoints) -> Result
     Ok(Input::Reader(Box::new(generated)))
 }
 
+fn pushdown(context: BuildContext, scan: &source::Scan) -> Pushdown {
+    let subscribe =
+        |joined: &JoinedKey| (joined.column, context.links.join_keys.subscribe(joined.key, joined.position));
+    Pushdown {
+        tests: scan.tests.clone(),
+        joined: scan.joined.iter().map(subscribe).collect(),
+        summary: scan.summary.clone(),
+        ..Pushdown::default()
+    }
+}
+
 impl<'a> Scan<'a> {
     pub fn new(
         context: BuildContext,
@@ -101,18 +120,31 @@ impl<'a> Scan<'a> {
         let morsel_rows = context.settings.morsel_rows;
         let extras = ExtraColumns::new(scan, &positions(&scan.offered, &context.node.fields), morsel_rows);
         let warning = ReadWarning::default();
-        let request = ReadRequest {
+        let pushdown = pushdown(context, scan);
+        let scanned = pushdown.scanned.clone();
+        let mut request = ReadRequest {
             columns: extras.decoded.clone(),
             uses_new_fields: scan.uses_new_fields,
             usage: scan.usage.clone(),
             warning: warning.clone(),
             conditions: scan.conditions.clone(),
-            joined: scan.joined.iter().map(|joined| (joined.column, context.links.join_keys.of(joined.key))).collect(),
+            pushdown,
             batch_rows: source.batch_rows.map(own_rows),
             share,
             partitions: context.node.partitions,
             morsel_rows,
             chunk_bytes: context.settings.chunk_bytes,
+        };
+        let mut first_pass = None;
+        if let Some(top) = &scan.top {
+            let (top_rows, request) = TopRows::new(scan, top, &mut request);
+            if let Input::Reader(reader) = open(source, &request, endpoints)? {
+                first_pass = Some((top_rows, Assigner::new(reader, &request)));
+            }
+        }
+        let summary_types = match context.plan.sole_reader(context.id) {
+            Some(aggregate) if !scan.summary.is_empty() => context.plan.fields.types(&context.plan[aggregate].fields),
+            _ => Vec::new(),
         };
         let is_small = request.batch_rows.is_some_and(|rows| rows <= request.morsel_rows as u64);
         let event_times = event_times_of(context.plan, context.id).into_iter();
@@ -131,6 +163,9 @@ impl<'a> Scan<'a> {
             reading: Mutex::new(reading),
             sharing,
             pieces,
+            first_pass: Mutex::new(first_pass),
+            summary_types,
+            scanned,
             extras,
             warning,
             morsel_rows,
@@ -144,7 +179,11 @@ impl<'a> Scan<'a> {
     }
 
     fn decode(&self, task: std::result::Result<Task, IoError>, out: &Output) -> Result {
-        let Task { partition, split, path, morsels, locator, .. } = task?;
+        let Task { partition, split, path, morsels, locator, statistics, .. } = task?;
+        if let Some(summary) = statistics.summary {
+            let columns = summary.iter().zip(&self.summary_types).map(|(value, ty)| value.to_array(ty));
+            return out.send_past_consumer(partition, Rows::new(columns.collect(), 1));
+        }
         let locate = |row: usize| match &locator {
             Some(locator) => locator(row),
             None if matches!(self.source.kind, SourceKind::Files(..)) => Some(path.clone()),
@@ -172,6 +211,10 @@ impl<'a> Scan<'a> {
     }
 
     fn read_batch(&self, assigner: &mut Assigner, driver: &Driver) -> Result {
+        let first_pass = self.first_pass.lock().take();
+        if let Some((top_rows, first_pass)) = first_pass {
+            top_rows.choose(first_pass, driver)?;
+        }
         let mut has_failed = false;
         let tasks = std::iter::from_fn(|| {
             if has_failed {
@@ -272,6 +315,12 @@ impl Operator for Scan<'_> {
             return Some(format!("partition {split}"));
         }
         self.reading.lock().as_ref()?.assigner.reader.split_name(split)
+    }
+
+    fn report_profile(&self, measured: &mut Measured) {
+        if self.source.takes_predicates() {
+            measured.scanned = Some(*self.scanned.lock());
+        }
     }
 
     fn report_batch(&self, report: &mut BatchReport) {

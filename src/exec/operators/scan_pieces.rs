@@ -106,7 +106,8 @@ pub fn read_assigned_pieces(
                     return Ok(());
                 };
                 let morsels = Box::new(rows.into_iter().map(Ok));
-                decode(Ok(Task { partition, split, path: piece.path, morsels, records: None, locator: None }), out)
+                let (path, statistics) = (piece.path, Default::default());
+                decode(Ok(Task { partition, split, path, morsels, records: None, locator: None, statistics }), out)
             })?;
             coordinator.barrier(Some((Recipients::Leader, &returned.into_inner())))?;
         }

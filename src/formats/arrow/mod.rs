@@ -17,7 +17,7 @@ use arrow::ipc::{Block, root_as_footer, root_as_message};
 use parquet::file::reader::Length;
 
 use crate::formats::columnar::bytes::{FileBytes, FileLocation};
-use crate::formats::columnar::{ColumnarFormat, Failure, Part, Parts, RawMorsels, ScanPredicate, Table};
+use crate::formats::columnar::{ColumnarFormat, Failure, Part, Parts, RawMorsels, SliceFilter, Table};
 use crate::storage::InputFile;
 
 pub static ARROW: ColumnarFormat = ColumnarFormat {
@@ -119,12 +119,7 @@ impl Part for StoredBatch {
         self.rows
     }
 
-    fn decode(
-        &self,
-        rows: Range<usize>,
-        morsel_rows: usize,
-        predicate: &Arc<ScanPredicate>,
-    ) -> Result<RawMorsels, Failure> {
+    fn decode(&self, rows: Range<usize>, morsel_rows: usize, predicate: &SliceFilter) -> Result<RawMorsels, Failure> {
         let read = || -> Result<RecordBatch, Failure> {
             let bytes = read_block(&self.file, &self.block)?;
             Ok(self.decoder.read_record_batch(&self.block, &bytes)?.ok_or("a batch is missing")?)

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{ColumnarFile, Part, Parts};
 use crate::data::Rows;
+use crate::formats::pushdown::SliceStatistics;
 use crate::formats::{Found, Limit, Morsels, Slice};
 use crate::support::IoError;
 
@@ -74,10 +75,13 @@ impl ColumnarCursor {
     pub fn take(&mut self, limit: Limit) -> Result<Slice, IoError> {
         let (left, max_rows) = (self.rows_left(), self.rows_within(limit));
         let current = self.part.as_mut().expect("a row was found");
-        if current.is_pruned {
-            return self.skip(limit);
-        }
         let (scan, start) = (&self.scan, current.part.rows() - left);
+        let summary = if max_rows == current.part.rows() { scan.predicate.summary(&*current.part) } else { None };
+        if current.is_pruned || summary.is_some() {
+            scan.count_slice(&(start..start + max_rows), 0);
+            let statistics = SliceStatistics { best_key: None, summary };
+            return Ok(Slice { statistics, ..self.skip(limit)? });
+        }
         let decode =
             |len, predicate| scan.clone().morsels(current.part.clone(), start..start + len, self.position, predicate);
         if current.in_order.is_none() && self.scan.has_short_slices && max_rows < left {
@@ -87,7 +91,8 @@ impl ColumnarCursor {
             let tasks = if current.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
             let len = left.div_ceil(tasks).min(max_rows);
             let morsels = decode(len, scan.predicate.clone());
-            return Ok(self.advance(len, morsels));
+            let statistics = SliceStatistics { best_key: scan.predicate.best_key(&*current.part), summary: None };
+            return Ok(Slice { statistics, ..self.advance(len, morsels) });
         };
         if rest.len == 0 {
             *rest = morsels.next().unwrap_or_else(|| Err(self.scan.wrong_row_count()))?;

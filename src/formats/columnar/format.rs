@@ -125,7 +125,14 @@ impl InferredFiles for InferredTables {
     }
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {
-        self.files.iter().map(|file| Body::Columnar(ColumnarFile::new(file, &self.columns, request))).collect()
+        let (mut bodies, mut rows_before) = (Vec::new(), 0u64);
+        for table in &self.files {
+            let mut file = ColumnarFile::new(table, &self.columns, request);
+            file.rows_before = rows_before;
+            rows_before = rows_before.saturating_add(table.rows.unwrap_or(0));
+            bodies.push(Body::Columnar(file));
+        }
+        bodies
     }
 }
 

@@ -4,7 +4,7 @@
 //! Say that a scan wants `price` where `day = 3`, and that one file has `price` as a 32-bit int and another as a float:
 //!
 //! - `types` makes the field a float, and `convert` turns each decoded array into floats.
-//! - `prune` skips a part whose statistics have no day 3, and a part may drop further rows by the `predicate`.
+//! - `prune` skips a part whose statistics have no day 3, and a part may drop further rows by the `slice_filter`.
 //! - The `cursor` cuts the other parts into slices by their row counts alone, which `scan` decodes on any thread.
 
 mod binary;
@@ -18,6 +18,7 @@ mod prune;
 #[cfg(test)]
 mod prune_tests;
 mod scan;
+mod slice_filter;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -27,14 +28,14 @@ mod types;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 
 pub use self::binary::UUID_EXTENSION;
 pub use self::convert::convert;
 pub use self::cursor::ColumnarCursor;
 pub use self::format::{ColumnarFormat, infer};
-pub use self::predicate::ScanPredicate;
 pub use self::scan::ColumnarFile;
+pub use self::slice_filter::{ColumnPredicate, SliceFilter};
 pub use self::table::Table;
 pub use self::types::{has_binary_or_time, is_lack_of_type, language_type};
 use crate::data::Rows;
@@ -53,11 +54,16 @@ pub trait Part: Send + Sync {
         true
     }
 
-    /// Decodes a range of rows, at most `morsel_rows` at a time. It may drop the rows that fail the predicate.
-    fn decode(&self, rows: Range<usize>, morsel_rows: usize, _: &Arc<ScanPredicate>) -> Result<RawMorsels, Failure>;
+    /// Decodes a range of rows, at most `morsel_rows` at a time. It may drop the rows that fail the filter.
+    fn decode(&self, rows: Range<usize>, morsel_rows: usize, _: &SliceFilter) -> Result<RawMorsels, Failure>;
 
     /// The statistics of the column at this position in the file, which need not be one that is decoded.
     fn statistics(&self, _column: usize) -> Option<ColumnStatistics> {
+        None
+    }
+
+    /// The rows of each page of that column, in order, with the page's statistics.
+    fn page_statistics(&self, _column: usize) -> Option<Vec<(Range<usize>, ColumnStatistics)>> {
         None
     }
 
@@ -72,7 +78,7 @@ impl Part for RecordBatch {
         self.num_rows()
     }
 
-    fn decode(&self, rows: Range<usize>, morsel_rows: usize, _: &Arc<ScanPredicate>) -> Result<RawMorsels, Failure> {
+    fn decode(&self, rows: Range<usize>, morsel_rows: usize, _: &SliceFilter) -> Result<RawMorsels, Failure> {
         let (batch, end) = (self.clone(), rows.end);
         Ok(Box::new(rows.step_by(morsel_rows).map(move |at| Ok(batch.slice(at, morsel_rows.min(end - at)).into()))))
     }
@@ -80,14 +86,23 @@ impl Part for RecordBatch {
 
 /// Decoded rows, still in the file's own types.
 pub struct RawMorsel {
-    /// How many rows of the part this covers, including those that the predicate dropped.
+    /// How many rows of the part this covers, including those that the filter dropped.
     pub scanned: usize,
+    /// Which of those are left, unless all are.
+    pub kept: Option<UInt32Array>,
+    /// With no rows, it need have no columns.
     pub rows: Rows,
+}
+
+impl RawMorsel {
+    pub fn whole(rows: Rows) -> RawMorsel {
+        RawMorsel { scanned: rows.len, kept: None, rows }
+    }
 }
 
 impl From<RecordBatch> for RawMorsel {
     fn from(batch: RecordBatch) -> RawMorsel {
-        RawMorsel { scanned: batch.num_rows(), rows: Rows::new(batch.columns().to_vec(), batch.num_rows()) }
+        RawMorsel::whole(Rows::new(batch.columns().to_vec(), batch.num_rows()))
     }
 }
 
@@ -96,5 +111,7 @@ pub struct ColumnStatistics {
     pub nulls: Option<u64>,
     /// A lower and an upper bound of the values other than null and NaN. Each is an array of one row, null if unknown.
     pub bounds: Option<[ArrayRef; 2]>,
+    /// Whether each bound is one of the values.
+    pub is_exact: [bool; 2],
     pub may_have_nan: bool,
 }

@@ -1,104 +1,102 @@
-//! The filters that are pushed down into the scan of one file: a request's conditions, and the keys that its joins have.
+//! What is pushed down into the scan of one file, with the fields that it names matched to that file's columns.
 //!
-//! They only save work, since the plan still filters every row. All conditions serve to skip whole parts. One that
-//! compares a single column, such as `day = 3 or day > 9`, can also be evaluated on that column's dictionary.
+//! It only saves work, since the plan still filters every row. The conditions are fixed, and let the cursor pass over
+//! whole parts. A join's keys and a top-N's bound change as the plan runs, so a `slice_filter` reads them anew.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::buffer::BooleanBuffer;
 use hashbrown::HashMap;
 
 use super::Part;
-use super::prune::{ValueRange, may_hold};
+use super::prune::{ValueRange, exact_count, exact_extreme, may_hold};
 use super::scan::ColumnMapping;
-use crate::compute::functions::{Argument, Failures, Function, Kernel};
-use crate::compute::int_set::{IntSet, SharedIntSet};
-use crate::data::{Column, Type};
+use crate::data::Value;
+use crate::eval::Evaluator;
 use crate::formats::ReadRequest;
+use crate::formats::pushdown::Pushdown;
 use crate::plan::endpoint::Condition;
+use crate::plan::source::Statistic;
 
 #[derive(Default)]
 pub struct ScanPredicate {
     /// A wanted row passes all of these. None is a [`Condition::All`].
-    conditions: Vec<Condition>,
-    /// The fields that the conditions test, by position in the source.
-    columns: HashMap<usize, ColumnMapping>,
-    /// Positions in the file, each with the keys of a join on that column.
-    join_keys: Vec<(usize, SharedIntSet)>,
+    pub conditions: Vec<Condition>,
+    /// The fields that are named here, by position in the source.
+    pub columns: HashMap<usize, ColumnMapping>,
+    /// Those of `pushdown`, made ready to run.
+    pub tests: Vec<(usize, Arc<Evaluator>)>,
+    pub pushdown: Pushdown,
 }
 
 impl ScanPredicate {
-    pub(super) fn new(request: &ReadRequest, mapping: impl Fn(&usize) -> ColumnMapping) -> ScanPredicate {
-        let join_keys = request.joined.iter().filter_map(|(field, keys)| Some((mapping(field).in_file?, keys.clone())));
-        let mut predicate = ScanPredicate { join_keys: join_keys.collect(), ..ScanPredicate::default() };
-        let mut pending: Vec<_> = request.conditions.iter().map(|condition| (condition, true)).collect();
-        while let Some((condition, is_required)) = pending.pop() {
-            if is_required && !matches!(condition, Condition::All(_)) {
-                predicate.conditions.push(condition.clone());
-            }
+    pub fn new(request: &ReadRequest, mapping: impl Fn(&usize) -> ColumnMapping) -> ScanPredicate {
+        let (mut conditions, mut pending) = (Vec::new(), Vec::from_iter(&request.conditions));
+        while let Some(condition) = pending.pop() {
             match condition {
-                Condition::All(parts) => pending.extend(parts.iter().map(|part| (part, is_required))),
-                Condition::Any(parts) => pending.extend(parts.iter().map(|part| (part, false))),
-                Condition::Compare(field, ..) | Condition::IsNull(field) | Condition::IsNotNull(field) => {
-                    predicate.columns.entry(*field).or_insert_with(|| mapping(field));
-                }
+                Condition::All(parts) => pending.extend(parts),
+                _ => conditions.push(condition.clone()),
             }
         }
-        predicate
+        let pushdown = request.pushdown.clone();
+        let mut fields = fields_of(&conditions);
+        fields.extend(pushdown.tests.iter().map(|(field, _)| *field));
+        fields.extend(pushdown.joined.iter().map(|(field, _)| *field));
+        fields.extend(pushdown.bound.as_ref().map(|bound| bound.column));
+        fields.extend(pushdown.summary.iter().filter_map(|statistic| match *statistic {
+            Statistic::Rows => None,
+            Statistic::Count(field) | Statistic::Min(field) | Statistic::Max(field) => Some(field),
+        }));
+        ScanPredicate {
+            conditions,
+            columns: fields.iter().map(|field| (*field, mapping(field))).collect(),
+            tests: pushdown.tests.iter().map(|(field, test)| (*field, Arc::new(Evaluator::new(test)))).collect(),
+            pushdown,
+        }
     }
 
-    /// Whether the part's statistics prove that none of its rows is wanted.
-    pub(super) fn rules_out(&self, part: &dyn Part) -> bool {
-        let ranges = self.columns.iter().map(|(&field, column)| (field, ValueRange::of(column, part))).collect();
+    /// What each of these fields may hold in a part.
+    pub fn ranges(&self, fields: &[usize], part: &dyn Part) -> HashMap<usize, ValueRange> {
+        fields.iter().map(|field| (*field, ValueRange::of(&self.columns[field], part))).collect()
+    }
+
+    /// Whether the part's statistics prove that none of its rows passes the conditions.
+    pub fn rules_out(&self, part: &dyn Part) -> bool {
+        let ranges = self.ranges(&fields_of(&self.conditions), part);
         !self.conditions.iter().all(|condition| may_hold(condition, &ranges))
     }
 
-    /// The sets that the values of this column of the file must be in, of the joins that have their keys by now.
-    pub fn key_sets(&self, column: usize) -> Vec<Arc<IntSet>> {
-        let joins = self.join_keys.iter().filter(|(joined, _)| *joined == column);
-        joins.filter_map(|(_, keys)| keys.read().clone()).collect()
+    /// The best key that a top-N could find in the part, if that is known.
+    pub fn best_key(&self, part: &dyn Part) -> Option<Value> {
+        let bound = self.pushdown.bound.as_ref()?;
+        let range = ValueRange::of(&self.columns[&bound.column], part);
+        let best = if bound.descending { range.max } else { range.min };
+        if best.is_null() { None } else { Some(best) }
     }
 
-    /// The conditions that compare only this column of the file. No null passes any of them.
-    pub fn conditions_on(&self, column: usize) -> impl Iterator<Item = &Condition> {
-        let is_column = move |field| self.columns[&field].in_file == Some(column);
-        self.conditions.iter().filter(move |condition| sole_field(condition).is_some_and(is_column))
-    }
-
-    /// Which of these values pass the column's conditions. `None` if it has none, or if a value does not convert, which
-    /// is left for the value's row to report.
-    pub fn evaluate(&self, column: usize, values: &ArrayRef) -> Option<BooleanBuffer> {
-        let mapping = &self.columns[&sole_field(self.conditions_on(column).next()?)?];
-        let values = mapping.convert(values).ok().filter(|values| values.null_count() == 0)?;
-        let results = self.conditions_on(column).map(|condition| holds(condition, &values, &mapping.field.ty));
-        results.reduce(|all, next| &all & &next)
+    /// The values of the summary, if one is asked for and the part states it all.
+    pub fn summary(&self, part: &dyn Part) -> Option<Vec<Value>> {
+        let value = |statistic: &Statistic| match statistic {
+            Statistic::Rows => Some(Value::Int(part.rows() as i64)),
+            Statistic::Count(field) => exact_count(&self.columns[field], part).map(|count| Value::Int(count as i64)),
+            Statistic::Min(field) => exact_extreme(&self.columns[field], part, false),
+            Statistic::Max(field) => exact_extreme(&self.columns[field], part, true),
+        };
+        if self.pushdown.summary.is_empty() { None } else { self.pushdown.summary.iter().map(value).collect() }
     }
 }
 
-/// The field that a condition tests, if it is made of comparisons of just one.
-fn sole_field(condition: &Condition) -> Option<usize> {
-    match condition {
-        Condition::Compare(field, ..) => Some(*field),
-        Condition::All(parts) | Condition::Any(parts) => {
-            parts.iter().map(sole_field).reduce(|first, next| if first == next { first } else { None })?
+/// The fields that some conditions test, each once.
+pub fn fields_of<'a>(conditions: impl IntoIterator<Item = &'a Condition>) -> Vec<usize> {
+    let (mut fields, mut pending) = (Vec::new(), Vec::from_iter(conditions));
+    while let Some(condition) = pending.pop() {
+        match condition {
+            Condition::All(parts) | Condition::Any(parts) => pending.extend(parts),
+            Condition::Compare(field, ..) | Condition::IsNull(field) | Condition::IsNotNull(field) => {
+                fields.push(*field);
+            }
         }
-        Condition::IsNull(_) | Condition::IsNotNull(_) => None,
     }
-}
-
-fn holds(condition: &Condition, values: &ArrayRef, ty: &Type) -> BooleanBuffer {
-    let (all, none) = (BooleanBuffer::new_set(values.len()), BooleanBuffer::new_unset(values.len()));
-    match condition {
-        Condition::Compare(_, comparison, value) => {
-            let arguments = [Argument { ty, constant: None }; 2];
-            let kernel = Kernel::new(&Function::Compare(*comparison), &arguments, &Type::Bool);
-            let sides = [Column::Array(values.clone()), Column::Constant(value.to_array(ty))];
-            kernel.call(&sides, values.len(), &mut Failures::default()).as_boolean().values().clone()
-        }
-        Condition::All(parts) => parts.iter().fold(all, |all, part| &all & &holds(part, values, ty)),
-        Condition::Any(parts) => parts.iter().fold(none, |any, part| &any | &holds(part, values, ty)),
-        Condition::IsNull(_) => none,
-        Condition::IsNotNull(_) => all,
-    }
+    fields.sort_unstable();
+    fields.dedup();
+    fields
 }

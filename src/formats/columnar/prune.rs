@@ -8,7 +8,7 @@ use arrow::array::ArrayRef;
 use hashbrown::HashMap;
 
 use super::scan::ColumnMapping;
-use super::{Part, language_type};
+use super::{ColumnStatistics, Part, language_type};
 use crate::compute::functions::Comparison;
 use crate::compute::order::compare_values;
 use crate::data::{Type, Value};
@@ -30,8 +30,8 @@ pub struct ValueRange {
     may_have_null: bool,
     may_have_value: bool,
     may_have_nan: bool,
-    min: Value,
-    max: Value,
+    pub min: Value,
+    pub max: Value,
 }
 
 impl ValueRange {
@@ -50,6 +50,10 @@ impl ValueRange {
             return ValueRange::UNKNOWN;
         }
         let Some(statistics) = part.statistics(in_file) else { return ValueRange::UNKNOWN };
+        ValueRange::from_statistics(column, &statistics, part.rows())
+    }
+
+    pub fn from_statistics(column: &ColumnMapping, statistics: &ColumnStatistics, rows: usize) -> ValueRange {
         let bound = |end: usize| convert_bound(&statistics.bounds.as_ref()?[end], column);
         let [min, max] = [0, 1].map(|end| bound(end).unwrap_or(Value::Null));
         if compare(&min, &max) == Some(Ordering::Greater) {
@@ -57,7 +61,7 @@ impl ValueRange {
         }
         ValueRange {
             may_have_null: statistics.nulls != Some(0),
-            may_have_value: statistics.nulls != Some(part.rows() as u64),
+            may_have_value: statistics.nulls != Some(rows as u64),
             may_have_nan: statistics.may_have_nan && column.field.ty == Type::Float,
             min,
             max,
@@ -78,6 +82,31 @@ impl ValueRange {
             Comparison::GreaterOrEqual => &[Ordering::Greater, Ordering::Equal],
         };
         self.may_have_value && passing.iter().copied().any(may_be)
+    }
+}
+
+/// How many of a part's values are not null, if its statistics say.
+pub fn exact_count(column: &ColumnMapping, part: &dyn Part) -> Option<u64> {
+    let Some(in_file) = column.in_file else { return Some(0) };
+    (part.rows() as u64).checked_sub(part.statistics(in_file)?.nulls?)
+}
+
+/// What `min` or `max` gives for a part, if its statistics say.
+pub fn exact_extreme(column: &ColumnMapping, part: &dyn Part, is_max: bool) -> Option<Value> {
+    if exact_count(column, part) == Some(0) {
+        return Some(Value::Null);
+    }
+    let statistics = part.statistics(column.in_file?)?;
+    let range = ValueRange::from_statistics(column, &statistics, part.rows());
+    // NaN is the greatest float, and the bounds leave it out.
+    if !statistics.is_exact[usize::from(is_max)] || (is_max && statistics.may_have_nan) {
+        return None;
+    }
+    match if is_max { range.max } else { range.min } {
+        Value::Null => None,
+        // A writer gives a bound of zero the sign that makes it safe, whichever the value has.
+        Value::Float(bound) if bound == 0.0 || !bound.is_finite() => None,
+        bound => Some(bound),
     }
 }
 

@@ -8,17 +8,20 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::{iter, mem, slice};
 
-use arrow::array::{ArrayRef, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, new_null_array};
 use arrow::datatypes::FieldRef;
 use hashbrown::HashMap;
+use parking_lot::Mutex;
 
 use super::convert::{Mode, convert_field, has_nanoseconds};
-use super::{ColumnarCursor, Failure, Part, RawMorsel, RawMorsels, ScanPredicate, Table, convert, types};
+use super::predicate::ScanPredicate;
+use super::{ColumnarCursor, Failure, Part, RawMorsel, RawMorsels, SliceFilter, Table, convert, types};
 use crate::compute::format::json_objects;
 use crate::compute::select;
 use crate::data::{Field, Rows, Type, quote_name};
 use crate::formats::{Found, Limit, Morsels, ReadRequest, ReadWarning};
 use crate::plan::endpoint::SourceField;
+use crate::plan::profile::Scanned;
 use crate::support::{IoError, Rejection};
 
 /// Starting in the middle of a part costs a page of each column. For slices shorter than this, that would cost more than
@@ -61,6 +64,10 @@ pub struct ColumnarFile {
     morsel_rows: usize,
     /// Whether parts are best decoded in order. That counts on getting every row, so none may be rejected.
     pub(super) has_short_slices: bool,
+    /// The rows of the source's earlier files, from which this one's are numbered.
+    pub(super) rows_before: u64,
+    numbers_rows: bool,
+    scanned: Arc<Mutex<Scanned>>,
 }
 
 impl ColumnarFile {
@@ -92,6 +99,9 @@ impl ColumnarFile {
             predicate: if checked.is_empty() { Arc::new(ScanPredicate::new(request, mapping)) } else { Arc::default() },
             morsel_rows: request.morsel_rows.min(MAX_MORSEL_VALUES / projection.len().max(1)).max(1),
             has_short_slices: checked.is_empty() && partition_rows.is_some_and(|rows| rows < MIN_SEEK_ROWS),
+            rows_before: 0,
+            numbers_rows: request.pushdown.numbers_rows,
+            scanned: request.pushdown.scanned.clone(),
             projection,
             requested,
             checked,
@@ -135,24 +145,22 @@ impl ColumnarFile {
         Box::new(iter::from_fn(move || {
             while left > 0 && rejections.is_empty() {
                 let decoded = self.table.catch_errors(|| {
-                    let raw = if self.projection.is_empty() {
-                        let len = left.min(self.morsel_rows);
-                        RawMorsel { scanned: len, rows: Rows::new(Vec::new(), len) }
-                    } else {
-                        let morsels = match &mut raw_morsels {
-                            Some(morsels) => morsels,
-                            None => {
-                                self.requested.iter().for_each(|column| column.warn_if_decoding_rounds(&*part));
-                                raw_morsels.insert(part.decode(rows.clone(), self.morsel_rows, &predicate)?)
-                            }
-                        };
-                        let next = morsels.next().transpose()?.filter(|raw| (1..=left).contains(&raw.scanned));
-                        next.ok_or_else(|| self.wrong_row_count())?
+                    let morsels = match &mut raw_morsels {
+                        Some(morsels) => morsels,
+                        None => raw_morsels.insert(self.start_decoding(&*part, &rows, position, &predicate)?),
                     };
-                    let accepted = self.remove_rejected(raw.rows, position, &mut rejections);
+                    let next = morsels.next().transpose()?.filter(|raw| (1..=left).contains(&raw.scanned));
+                    let raw = next.ok_or_else(|| self.wrong_row_count())?;
+                    let first = position;
                     left -= raw.scanned;
                     position += raw.scanned as u64;
-                    self.convert_rows(&accepted)
+                    if raw.rows.len == 0 {
+                        return Ok(raw.rows);
+                    }
+                    let numbers = if self.numbers_rows { Some(self.row_numbers(&raw, first)) } else { None };
+                    let mut converted = self.convert_rows(&self.remove_rejected(raw.rows, first, &mut rejections))?;
+                    converted.columns.extend(numbers);
+                    Ok(converted)
                 });
                 match decoded {
                     Ok(rows) if rows.len == 0 => continue,
@@ -163,6 +171,46 @@ impl ColumnarFile {
             }
             if rejections.is_empty() { None } else { Some(Err(IoError::Rejected(mem::take(&mut rejections)))) }
         }))
+    }
+
+    fn start_decoding(
+        &self,
+        part: &dyn Part,
+        rows: &Range<usize>,
+        position: u64,
+        predicate: &Arc<ScanPredicate>,
+    ) -> Result<RawMorsels, Failure> {
+        let filter = SliceFilter::new(predicate.clone(), part, rows.clone(), self.rows_before.wrapping_add(position));
+        self.count_slice(rows, filter.ranges.iter().map(Range::len).sum());
+        if filter.ranges.is_empty() {
+            return Ok(Box::new(iter::once(Ok(RawMorsel { scanned: rows.len(), kept: None, rows: Rows::default() }))));
+        }
+        if self.projection.is_empty() {
+            let (end, step) = (rows.end, self.morsel_rows);
+            let morsel = move |start: usize| Ok(RawMorsel::whole(Rows::new(Vec::new(), step.min(end - start))));
+            return Ok(Box::new(rows.clone().step_by(step).map(morsel)));
+        }
+        self.requested.iter().for_each(|column| column.warn_if_decoding_rounds(part));
+        part.decode(rows.clone(), self.morsel_rows, &filter)
+    }
+
+    /// Of these rows of a part, only `read` are read. A part that is cut into slices counts as its first does.
+    pub(super) fn count_slice(&self, rows: &Range<usize>, read: usize) {
+        self.scanned.lock().add(Scanned {
+            rows_read: read as u64,
+            rows_skipped: (rows.len() - read) as u64,
+            row_groups_read: u64::from(rows.start == 0 && read > 0),
+            row_groups_skipped: u64::from(rows.start == 0 && read == 0),
+        });
+    }
+
+    /// `position` is that of the first row that the morsel covers, in the file.
+    fn row_numbers(&self, raw: &RawMorsel, position: u64) -> ArrayRef {
+        let number = |row: u32| self.rows_before.wrapping_add(position).wrapping_add(row.into()) as i64;
+        Arc::new(match &raw.kept {
+            Some(kept) => Int64Array::from_iter_values(kept.values().iter().copied().map(number)),
+            None => Int64Array::from_iter_values((0..raw.scanned as u32).map(number)),
+        })
     }
 
     fn raw_array<'a>(&self, raw: &'a Rows, column: &ColumnMapping) -> Option<&'a ArrayRef> {

@@ -5,6 +5,7 @@
 
 mod flat;
 mod footer;
+mod page_index;
 mod statistics;
 pub(super) mod write;
 
@@ -25,12 +26,13 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, ValueLayout};
+use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, LibraryColumns, ValueLayout};
 use super::columnar::bytes::{FileBytes, FileLocation};
 use super::columnar::{
-    ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, ScanPredicate, Table, UUID_EXTENSION,
+    ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, SliceFilter, Table, UUID_EXTENSION,
 };
 use crate::storage::InputFile;
+use crate::support::panics;
 
 pub static PARQUET: ColumnarFormat =
     ColumnarFormat { name: "Parquet", magic: b"PAR1", stream_magic: None, open_table, new_encoder: write::encoder };
@@ -129,19 +131,15 @@ impl Part for RowGroup {
         self.columns.iter().all(|&column| !self.metadata.schema().field(column).data_type().is_nested())
     }
 
-    fn decode(
-        &self,
-        mut rows: Range<usize>,
-        morsel_rows: usize,
-        predicate: &Arc<ScanPredicate>,
-    ) -> Result<RawMorsels, Failure> {
+    fn decode(&self, mut rows: Range<usize>, morsel_rows: usize, filter: &SliceFilter) -> Result<RawMorsels, Failure> {
         let (group, mut fallback) = (self.clone(), None);
-        let mut flat = self.flat_decoder(&rows, morsel_rows, predicate);
+        let mut flat = Some(self.flat_decoder(&rows, morsel_rows, filter));
         Ok(Box::new(iter::from_fn(move || {
             if rows.is_empty() {
                 return None;
             }
-            if let Some(morsel) = flat.as_mut().and_then(|flat| flat.read(morsel_rows.min(rows.len()))) {
+            let next = rows.start..rows.start + morsel_rows.min(rows.len());
+            if let Some(morsel) = flat.as_mut().and_then(|flat| flat.read(next)) {
                 rows.start += morsel.scanned;
                 return Some(Ok(morsel));
             }
@@ -155,6 +153,12 @@ impl Part for RowGroup {
 
     fn statistics(&self, column: usize) -> Option<ColumnStatistics> {
         statistics::read(&self.metadata, self.position, column, self.leaf_of(column)?)
+    }
+
+    fn page_statistics(&self, column: usize) -> Option<Vec<(Range<usize>, ColumnStatistics)>> {
+        let leaf = self.leaf_of(column)?;
+        // The library panics on some damaged indexes, and the pages can be read without one.
+        panics::catch(|| page_index::read(&self.file, &self.metadata, self.position, column, leaf)).ok()?
     }
 
     fn drops_nanoseconds(&self, column: usize) -> bool {
@@ -206,8 +210,8 @@ impl RowGroup {
         builder.build()
     }
 
-    /// `None` for a column whose type or encoding is left to the library.
-    fn flat_reader(&self, column: usize) -> Option<ColumnReader> {
+    /// The reader, and the bytes that it would decode. `None` if the type or the encoding is left to the library.
+    fn flat_reader(&self, column: usize) -> Option<(ColumnReader, i64)> {
         use Encoding::*;
         let chunk = self.metadata.metadata().row_group(self.position).columns().get(self.leaf_of(column)?)?;
         let leaf = chunk.column_descr();
@@ -218,29 +222,33 @@ impl RowGroup {
         }
         let layout = ValueLayout::of(leaf, self.metadata.schema().field(column).data_type())?;
         let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None).ok()?;
-        Some(ColumnReader::new(Box::new(pages), layout, leaf.max_def_level() > 0))
+        Some((ColumnReader::new(Box::new(pages), layout, leaf.max_def_level() > 0), chunk.uncompressed_size()))
     }
 
-    fn flat_decoder(
-        &self,
-        rows: &Range<usize>,
-        morsel_rows: usize,
-        predicate: &Arc<ScanPredicate>,
-    ) -> Option<FlatDecoder> {
-        let (mut decoder, mut others) = (FlatDecoder::default(), Vec::new());
+    fn flat_decoder(&self, rows: &Range<usize>, morsel_rows: usize, filter: &SliceFilter) -> FlatDecoder {
+        let mut decoder = FlatDecoder { wanted: filter.ranges.clone(), ..FlatDecoder::default() };
+        let (mut others, mut sizes) = (Vec::new(), Vec::new());
+        let wanted_rows = filter.ranges.iter().map(Range::len).sum();
         for &column in self.columns.iter() {
             let reader = self.flat_reader(column);
             decoder.is_flat.push(reader.is_some());
-            if let Some(mut reader) = reader {
-                reader.skip(rows.start)?;
-                decoder.flat.push((reader, ColumnFilter::new(predicate.clone(), column, rows.len())));
-            } else {
+            let Some((reader, size)) = reader else {
                 others.push(column);
+                continue;
+            };
+            if let Some(predicate) = filter.column(column) {
+                let filter = ColumnFilter::new(predicate, wanted_rows, self.columns.len() > 1);
+                decoder.filters.push((decoder.flat.len(), filter));
             }
+            decoder.flat.push(reader);
+            sizes.push(size);
         }
+        decoder.filters.sort_by_key(|(column, _)| sizes[*column]);
         if !others.is_empty() {
-            decoder.others = Some(self.library_reader(&others, rows, morsel_rows).ok()?);
+            let (group, end) = (self.clone(), rows.end);
+            let open = move |start: usize| group.library_reader(&others, &(start..end), morsel_rows).ok();
+            decoder.others = Some(LibraryColumns::new(Box::new(open)));
         }
-        Some(decoder)
+        decoder
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, StringViewArray};
+use arrow::array::{ArrayRef, AsArray, StringViewArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field};
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
@@ -28,11 +28,8 @@ pub fn read(metadata: &ArrowReaderMetadata, row_group: usize, column: usize, lea
         let converter = StatisticsConverter::from_column_index(leaf, field, metadata.parquet_schema()).ok()?;
         let min = cast(&converter.row_group_mins([group]).ok()?, data_type).ok()?;
         let mut max = cast(&converter.row_group_maxes([group]).ok()?, data_type).ok()?;
-        // This allows for a writer that cut the greatest string short and did not round it up.
         if data_type.is_string() && !stored.max_is_exact() {
-            let text = cast(&max, &DataType::Utf8View).ok()?;
-            let padded = text.as_string_view().iter().map(|text| text.map(|text| format!("{text}{}", char::MAX)));
-            max = Arc::new(StringViewArray::from_iter(padded));
+            max = padded(&max)?;
         }
         Some([min, max])
     };
@@ -42,8 +39,17 @@ pub fn read(metadata: &ArrowReaderMetadata, row_group: usize, column: usize, lea
         nulls: stored.null_count_opt(),
         // The library panics on a decimal bound that is too long for its type.
         bounds: if is_trusted { panics::catch(read_bounds).ok().flatten() } else { None },
+        // Few writers state it for numbers, which none cuts short.
+        is_exact: if data_type.is_string() { [stored.min_is_exact(), stored.max_is_exact()] } else { [true; 2] },
         may_have_nan: data_type.is_floating() && stored.nan_count_opt() != Some(0),
     })
+}
+
+/// Upper bounds that allow for a writer that cut the greatest string short and did not round it up.
+pub fn padded(maxes: &ArrayRef) -> Option<ArrayRef> {
+    let texts = cast(maxes, &DataType::Utf8View).ok()?;
+    let padded = texts.as_string_view().iter().map(|text| text.map(|text| format!("{text}{}", char::MAX)));
+    Some(Arc::new(StringViewArray::from_iter(padded)))
 }
 
 /// `width` is the length of a fixed-length value.

@@ -1,5 +1,6 @@
 //! The rules, one to a file, and the order in which they run.
 
+mod aggregate_from_footers;
 mod drop_dead_operators;
 mod drop_repartition;
 mod fold_constants;
@@ -9,6 +10,7 @@ pub mod push_filter;
 mod push_join_condition;
 mod push_join_keys;
 pub mod push_projection;
+mod push_top;
 mod share_subexpressions;
 mod split_combiner;
 mod split_distinct;
@@ -31,13 +33,14 @@ pub const PHASES: &[&[&Rule]] = &[
         &drop_dead_operators::RULE,
     ],
     // An exchange that is dropped needs no partial step before it.
-    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE],
+    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE, &push_top::RULE],
     &[
         &split_combiner::RULE,
         &split_distinct::RULE,
         &split_top::RULE,
         &share_subexpressions::RULE,
         &push_projection::RULE,
+        &aggregate_from_footers::RULE,
     ],
     // Every other rule looks at single operators.
     &[&fuse_local::RULE],

@@ -5,32 +5,77 @@
 //! scan parquet · skips row groups unless day >= "2024-06-01" | filter day >= "2024-06-01" and lower(city) == "oslo"
 //! ```
 //!
-//! The filters stay, since statistics only rule rows out. A scan that has another reader must give all its rows.
+//! The filters stay, since statistics only rule rows out. Where the stream has several readers, a row is wanted if any
+//! of them wants it. A part that statistics cannot judge, but that reads one column, becomes a test of that column,
+//! by which the scan drops rows before it decodes their other fields.
 
 use crate::compute::functions::{Comparison, Function};
 use crate::data::{Type, Value};
-use crate::optimize::{Rule, Walk};
+use crate::eval::{EvalContext, Evaluator};
+use crate::optimize::{REACH, Rule, Walk};
 use crate::plan::endpoint::Condition;
 use crate::plan::source::Scan;
-use crate::plan::{Expr, ExprOp, NodeId, Op, Plan};
+use crate::plan::{ContextParts, Expr, ExprOp, NodeId, Op, Plan};
 
 pub const RULE: Rule = Rule { name: "prune_row_groups", walk: Walk::FromSources, apply };
 
 fn apply(plan: &mut Plan, id: NodeId) -> bool {
     let Op::Scan(scan) = &plan[id].op else { return false };
-    if !scan.source.takes_predicates() || !scan.conditions.is_empty() {
+    if !scan.source.takes_predicates() || !scan.conditions.is_empty() || !scan.tests.is_empty() {
         return false;
     }
-    let mut conditions = Vec::new();
-    for reader in plan.chain_after(id) {
-        let Op::Filter(filter) = &plan[reader].op else { break };
-        conditions.extend(filter.conjuncts().into_iter().filter_map(|conjunct| condition(scan, conjunct)));
+    let conditions = wanted_after(plan, id, scan, REACH);
+    let mut tests = Vec::new();
+    for reader in plan.chain_after(id).take(REACH) {
+        let Some(conjuncts) = conjuncts_of(&plan[reader].op) else { break };
+        tests.extend(conjuncts.into_iter().filter_map(|conjunct| column_test(scan, conjunct)));
     }
-    let fires = !conditions.is_empty();
+    let fires = !conditions.is_empty() || !tests.is_empty();
     if let Op::Scan(scan) = &mut plan[id].op {
-        scan.conditions = conditions;
+        (scan.conditions, scan.tests) = (conditions, tests);
     }
     fires
+}
+
+/// What an operator asks of each row. `None` unless it is one that would not miss a row that a later filter drops.
+fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
+    match op {
+        Op::Filter(filter) => Some(filter.conjuncts()),
+        Op::Each(_) | Op::Project => Some(Vec::new()),
+        _ => None,
+    }
+}
+
+/// Conditions that all hold for each row of this node that some reader wants.
+fn wanted_after(plan: &Plan, id: NodeId, scan: &Scan, reach: usize) -> Vec<Condition> {
+    let mut by_reader = Vec::new();
+    for (reader, _) in plan.readers(id) {
+        let Some(conjuncts) = conjuncts_of(&plan[reader].op) else { return Vec::new() };
+        let mut own: Vec<Condition> = conjuncts.into_iter().filter_map(|conjunct| condition(scan, conjunct)).collect();
+        if reach > 0 {
+            own.extend(wanted_after(plan, reader, scan, reach - 1));
+        }
+        if own.is_empty() {
+            return Vec::new();
+        }
+        by_reader.push(own);
+    }
+    if by_reader.len() < 2 {
+        return by_reader.pop().unwrap_or_default();
+    }
+    let all_of = |mut all: Vec<Condition>| if all.len() == 1 { all.remove(0) } else { Condition::All(all) };
+    vec![Condition::Any(by_reader.into_iter().map(all_of).collect())]
+}
+
+fn column_test(scan: &Scan, expr: &Expr) -> Option<(usize, Expr)> {
+    let [field] = expr.fields()[..] else { return None };
+    let column = scan.flat_column(field)?;
+    if condition(scan, expr).is_some() || expr.can_fail() || expr.reads_context() != ContextParts::default() {
+        return None;
+    }
+    // A dictionary has no entry for null, so the scan could not tell that such a row passes.
+    let of_null = Evaluator::new(expr).value(&[Value::Null], EvalContext::default()).ok()?;
+    if of_null == Value::Bool(true) { None } else { Some((column, expr.clone())) }
 }
 
 /// A condition that holds for every row for which the expression is true.

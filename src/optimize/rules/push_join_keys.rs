@@ -6,12 +6,13 @@
 //! scan parquet · drops rows with no match for k | filter x > 0 | join b on k
 //! ```
 //!
-//! It needs a join on one int, which does not keep this side's unmatched rows. On the way there, nothing may see the
-//! rows that are dropped: no `take`, aggregate or `peek`, and no second reader. `lower` keeps only the joins that run
-//! their other side first.
+//! It needs a join that does not keep this side's unmatched rows. On the way there, nothing may see the rows that are
+//! dropped: no `take` or `peek`, no second reader, and no aggregate unless it groups by the key, so that whole groups
+//! go. `lower` keeps only the joins that run their other side first.
 
 use crate::data::Type;
 use crate::optimize::{Rule, Walk};
+use crate::plan::join::{JoinOutput, RIGHT};
 use crate::plan::properties::Cardinality;
 use crate::plan::source::{JoinedKey, Scan};
 use crate::plan::{FieldId, Join, NodeId, Op, Plan, Repartition};
@@ -33,33 +34,50 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 }
 
 fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
-    let is_int = |(_, field): &(usize, FieldId)| plan.fields[*field].ty == Type::Int;
-    // Each column of the scan, with the field that it has become.
-    let mut traced: Vec<(usize, FieldId)> = scan.stored().iter().copied().enumerate().filter(is_int).collect();
+    // Each column of the scan, with a field that it has become.
+    let mut traced: Vec<(usize, FieldId)> = scan.stored().iter().copied().enumerate().collect();
+    traced.retain(|&(_, field)| !matches!(plan.fields[field].ty, Type::Null | Type::List(_) | Type::Record(_)));
     let mut joined = Vec::new();
     for _ in 0..MAX_STEPS {
         let [(reader, port)] = plan.readers(id)[..] else { break };
         id = reader;
         let op = &plan[id].op;
+        if let Op::Each(assignments) = op {
+            for (field, value) in assignments {
+                traced.extend(column_of(&traced, value.as_field()).map(|column| (column, *field)));
+            }
+        }
         if cannot_miss_dropped_rows(op) {
+            continue;
+        }
+        if let Op::Aggregate(aggregate) = op
+            && aggregate.resumes.is_none()
+        {
+            traced.retain(|(_, field)| aggregate.keys.contains(field));
             continue;
         }
         // A timed join may find a row's match in another batch.
         let Op::Join(join @ Join { timed: None, .. }) = op else { break };
-        // Where the other side's rows are kept, one that lost its partner would come out with nulls.
-        if join.keeps_unmatched[1 - port] {
+        for (position, key) in join.keys.iter().enumerate() {
+            if !join.keeps_unmatched[port]
+                && let Some(column) = column_of(&traced, key.sources[port])
+            {
+                joined.push(JoinedKey { column, key: join.keys[0].field, position, port });
+            }
+        }
+        // A later join may not take away a partner of the other side's row, which would then come out with nulls, or
+        // with the next nearest partner.
+        if join.keeps_unmatched[1 - port] || (port == RIGHT && join.output != JoinOutput::Pairs) {
             break;
         }
-        let column_of = |source| traced.iter().find(|(_, field)| Some(*field) == source).map(|(column, _)| *column);
-        if let [key] = &join.keys[..]
-            && !join.keeps_unmatched[port]
-            && let Some(column) = column_of(key.sources[port])
-        {
-            joined.push(JoinedKey { column, key: key.field, port });
-        }
-        traced = op.combined().filter_map(|output| Some((column_of(output.sources[port])?, output.field))).collect();
+        let outputs = op.combined();
+        traced = outputs.filter_map(|output| Some((column_of(&traced, output.sources[port])?, output.field))).collect();
     }
     joined
+}
+
+fn column_of(traced: &[(usize, FieldId)], field: Option<FieldId>) -> Option<usize> {
+    traced.iter().find(|(_, traced)| Some(*traced) == field).map(|(column, _)| *column)
 }
 
 fn cannot_miss_dropped_rows(op: &Op) -> bool {

@@ -106,7 +106,7 @@ fn csv_reads_back_the_same() {
             warning: Default::default(),
             columns,
             conditions: Vec::new(),
-            joined: Vec::new(),
+            pushdown: Default::default(),
             share: crate::data::Share::ALL,
             batch_rows: None,
             partitions: 1,

@@ -14,6 +14,7 @@
 mod asof;
 mod condition;
 mod interval;
+mod key_filters;
 mod output;
 mod parts;
 mod probe;
@@ -32,8 +33,8 @@ use self::output::Projection;
 pub use self::timed::build_timed;
 use super::BuildContext;
 use crate::compute::functions::Comparison;
-use crate::compute::int_set::SharedIntSet;
 use crate::compute::join::{JoinTable, MAX_ROWS};
+use crate::compute::key_filter::SharedKeyFilter;
 use crate::compute::range_table::RangeTable;
 use crate::compute::select;
 use crate::data::{Rows, Type};
@@ -62,7 +63,7 @@ pub struct Join<'a> {
     span: Span,
     batch: Mutex<JoinProgress>,
     /// The keys of the side that runs first, by which the scans of the other side can drop rows early.
-    shared_keys: SharedIntSet,
+    shared_keys: Vec<(usize, SharedKeyFilter)>,
 }
 
 struct JoinInput {
@@ -128,7 +129,7 @@ impl<'a> Join<'a> {
             morsel_rows: context.settings.morsel_rows,
             span: context.node.span,
             batch: Mutex::default(),
-            shared_keys: plan.keys.first().map(|key| context.links.join_keys.of(key.field)).unwrap_or_default(),
+            shared_keys: plan.keys.first().map(|key| context.links.join_keys.subscribed(key.field)).unwrap_or_default(),
         }
     }
 
@@ -150,8 +151,6 @@ impl<'a> Join<'a> {
                 Ok(())
             })?;
         }
-        let present_keys = build.table.keys().and_then(|keys| keys.present.clone());
-        *self.shared_keys.write() = if side == self.plan.first { present_keys } else { None };
         {
             let mut batch = self.batch.lock();
             batch.build_side = Some(build.clone());
@@ -254,7 +253,7 @@ impl Operator for Join<'_> {
             if builds_now {
                 self.try_build(side, driver)?;
             }
-            return Ok(());
+            return self.publish_keys(side, driver);
         }
         if self.try_build_on_smaller_side(side, driver)? {
             return Ok(());
@@ -268,7 +267,7 @@ impl Operator for Join<'_> {
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        *self.shared_keys.write() = None;
+        self.shared_keys.iter().for_each(|(_, filter)| *filter.write() = None);
         for input in &self.sides {
             input.holds_null_keys.store(false, Relaxed);
         }

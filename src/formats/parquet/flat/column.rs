@@ -2,6 +2,7 @@
 //!
 //! A page stores no value for a null. So the levels `1 0 1` and the codes `7 4` become the indices `7 null 4`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{NullBufferBuilder, UInt32Array};
@@ -18,9 +19,17 @@ const MAX_ROWS_AT_ONCE: usize = 1 << 16;
 
 /// Consecutive rows whose values are all in one dictionary, or in one plain page.
 pub struct Segment {
+    /// The position of its first row in the morsel.
+    pub start: usize,
     pub values: Arc<PlainValues>,
     pub selection: Selection,
     pub uses_dictionary: bool,
+}
+
+impl Segment {
+    pub fn rows(&self) -> Range<usize> {
+        self.start..self.start + self.selection.len()
+    }
 }
 
 /// Each method gives `None` for a page that is damaged, or in an encoding that only the library knows.
@@ -30,6 +39,8 @@ pub struct ColumnReader {
     is_nullable: bool,
     dictionary: Option<Arc<PlainValues>>,
     page: Option<OpenPage>,
+    /// The row of the chunk that comes next.
+    position: usize,
 }
 
 struct OpenPage {
@@ -44,43 +55,54 @@ struct OpenPage {
 
 impl ColumnReader {
     pub fn new(pages: Box<dyn PageReader>, layout: ValueLayout, is_nullable: bool) -> ColumnReader {
-        ColumnReader { pages, layout, is_nullable, dictionary: None, page: None }
+        ColumnReader { pages, layout, is_nullable, dictionary: None, page: None, position: 0 }
     }
 
-    /// Before any row is read: skips this many rows, and whole pages without decompressing them.
-    pub fn skip(&mut self, mut rows: usize) -> Option<()> {
+    /// Reads some ascending runs of the morsel that starts at row `first` of the chunk, and skips all rows before them.
+    pub fn read(&mut self, first: usize, runs: &[Range<usize>]) -> Option<Vec<Segment>> {
+        let mut segments = Vec::new();
+        for run in runs {
+            self.skip(first + run.start - self.position)?;
+            let mut start = run.start;
+            while start < run.end {
+                let page = self.page_with_rows()?;
+                let (values, uses_dictionary) = (page.values.clone(), page.codes.is_some());
+                let selection = if uses_dictionary {
+                    self.read_dictionary_codes(run.end - start)?
+                } else {
+                    page.read_plain(page.rows_left.min(run.end - start))?
+                };
+                let segment = Segment { start, values, selection, uses_dictionary };
+                start = segment.rows().end;
+                segments.push(segment);
+            }
+            self.position = first + run.end;
+        }
+        Some(segments)
+    }
+
+    /// Whole pages are not decompressed, and nor is the dictionary until a page that is read needs it.
+    fn skip(&mut self, mut rows: usize) -> Option<()> {
         while rows > 0 {
+            if let Some(page) = &mut self.page {
+                if rows < page.rows_left {
+                    return page.skip(rows);
+                }
+                rows -= page.rows_left;
+                self.page = None;
+                continue;
+            }
             let next = self.pages.peek_next_page().ok()??;
             match next.num_levels.or(next.num_rows) {
-                _ if next.is_dict => self.open_page()?,
-                Some(len) if len <= rows => {
+                _ if next.is_dict && self.dictionary.is_none() => self.pages.skip_next_page().ok()?,
+                Some(len) if len <= rows && !next.is_dict => {
                     self.pages.skip_next_page().ok()?;
                     rows -= len;
                 }
-                _ => {
-                    return (0..rows)
-                        .step_by(MAX_ROWS_AT_ONCE)
-                        .try_for_each(|at| self.read(MAX_ROWS_AT_ONCE.min(rows - at)).map(drop));
-                }
+                _ => self.open_page()?,
             }
         }
         Some(())
-    }
-
-    pub fn read(&mut self, mut rows: usize) -> Option<Vec<Segment>> {
-        let mut segments = Vec::new();
-        while rows > 0 {
-            let page = self.page_with_rows()?;
-            let (values, uses_dictionary) = (page.values.clone(), page.codes.is_some());
-            let selection = if uses_dictionary {
-                self.read_dictionary_codes(rows)?
-            } else {
-                page.read_plain(rows.min(page.rows_left))?
-            };
-            rows -= selection.len();
-            segments.push(Segment { values, selection, uses_dictionary });
-        }
-        Some(segments)
     }
 
     /// Goes on from page to page, for as long as they use the dictionary.
@@ -116,15 +138,19 @@ impl ColumnReader {
         self.page.as_mut()
     }
 
+    fn set_dictionary(&mut self, page: Page) -> Option<()> {
+        let Page::DictionaryPage { buf, num_values, encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY, .. } = page
+        else {
+            return None;
+        };
+        let earlier = self.dictionary.replace(Arc::new(self.layout.values(buf, num_values as usize)?));
+        if earlier.is_none() { Some(()) } else { None }
+    }
+
     fn open_page(&mut self) -> Option<()> {
         self.page = None;
         let (levels, data, rows, encoding) = match self.pages.get_next_page().ok()?? {
-            Page::DictionaryPage {
-                buf, num_values, encoding: Encoding::PLAIN | Encoding::PLAIN_DICTIONARY, ..
-            } => {
-                let earlier = self.dictionary.replace(Arc::new(self.layout.values(buf, num_values as usize)?));
-                return if earlier.is_none() { Some(()) } else { None };
-            }
+            page @ Page::DictionaryPage { .. } => return self.set_dictionary(page),
             Page::DataPage { buf, num_values, encoding, .. } if !self.is_nullable => (None, buf, num_values, encoding),
             Page::DataPage { buf, num_values, encoding, def_level_encoding: Encoding::RLE, .. } => {
                 let (levels, data) = split(&buf, 4, u32::from_le_bytes(*buf.first_chunk()?))?;
@@ -140,6 +166,10 @@ impl ColumnReader {
         let (values, codes) = match encoding {
             Encoding::PLAIN => (Arc::new(self.layout.values(data, count_present(levels.clone(), rows)?)?), None),
             Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY => {
+                if self.dictionary.is_none() {
+                    let skipped = self.pages.take_deferred_dictionary().ok()??;
+                    self.set_dictionary(skipped)?;
+                }
                 let width = *data.first()?;
                 (self.dictionary.clone()?, Some(HybridDecoder::new(data.slice(1..), width)?))
             }
@@ -156,6 +186,18 @@ impl OpenPage {
     fn read_levels(&mut self, rows: usize) -> Option<Option<BooleanBuffer>> {
         self.rows_left -= rows;
         self.levels.as_mut().map_or(Some(None), |levels| read_present(levels, rows))
+    }
+
+    fn skip(&mut self, rows: usize) -> Option<()> {
+        for start in (0..rows).step_by(MAX_ROWS_AT_ONCE) {
+            let rows = MAX_ROWS_AT_ONCE.min(rows - start);
+            let values = self.read_levels(rows)?.map_or(rows, |present| present.count_set_bits());
+            match &mut self.codes {
+                Some(codes) => codes.skip(values)?,
+                None => self.next += values,
+            }
+        }
+        Some(())
     }
 
     fn read_plain(&mut self, rows: usize) -> Option<Selection> {

@@ -1,52 +1,48 @@
 //! Decides by one column which rows to drop, by zeroing their bytes in a mask.
 //!
+//! A dictionary whose values repeat is tested once. Otherwise each row's value is, for as long as that drops enough rows.
 //! A null row is tested as if it had the first value. That does no harm, since the plan drops a null row in any case.
-
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::Int64Type;
 
 use super::column::Segment;
 use super::values::{PlainValues, Selection};
-use crate::compute::int_set::IntSet;
-use crate::formats::columnar::ScanPredicate;
+use crate::compute::select;
+use crate::formats::columnar::ColumnPredicate;
 
 /// A dictionary is worth testing if its values come at least this many times, on average.
 const MIN_REPEATS: usize = 2;
-/// Rows are no longer looked up one by one in a set that has more than this share of them.
+/// Rows are no longer tested one by one once more than this share of them pass, since the plan tests those again.
+const MAX_PASS_RATE: f64 = 0.25;
+/// The same for a join's keys, which cost less to look up here than in the join.
 const MAX_HIT_RATE: f64 = 0.6;
+/// How many rows it takes to judge that share.
+const SAMPLE_ROWS: usize = 512;
 
 pub struct ColumnFilter {
-    predicate: Arc<ScanPredicate>,
-    /// The column's position in the file.
-    position: usize,
+    predicate: ColumnPredicate,
     /// How many rows will be read.
     rows: usize,
-    key_sets: Vec<Arc<IntSet>>,
     /// Once the dictionary is known: 1 for each of its values that passes, if it was tested.
     dictionary_mask: Option<Option<Vec<u8>>>,
     all_codes_pass: bool,
-}
-
-fn ints(array: &ArrayRef) -> Option<&[i64]> {
-    Some(array.as_primitive_opt::<Int64Type>()?.values())
+    tests_rows: bool,
+    /// Of the rows that were tested one by one.
+    tested: usize,
+    passed: usize,
 }
 
 fn and(mask: &mut [u8], others: impl IntoIterator<Item = u8>) {
     mask.iter_mut().zip(others).for_each(|(mask, other)| *mask &= other);
 }
 
+fn count_ones(mask: &[u8]) -> usize {
+    mask.iter().map(|&byte| u32::from(byte)).sum::<u32>() as usize
+}
+
 impl ColumnFilter {
-    pub fn new(predicate: Arc<ScanPredicate>, position: usize, rows: usize) -> ColumnFilter {
-        ColumnFilter {
-            key_sets: predicate.key_sets(position),
-            predicate,
-            position,
-            rows,
-            dictionary_mask: None,
-            all_codes_pass: false,
-        }
+    /// With no other column to save work on, a condition on each row would only do the plan's work for it.
+    pub fn new(predicate: ColumnPredicate, rows: usize, has_other_columns: bool) -> ColumnFilter {
+        let tests_rows = (has_other_columns || predicate.has_join_keys()) && !predicate.has_long_list();
+        ColumnFilter { predicate, rows, dictionary_mask: None, all_codes_pass: false, tests_rows, tested: 0, passed: 0 }
     }
 
     pub fn can_drop_rows(&mut self, segment: &Segment) -> bool {
@@ -57,27 +53,18 @@ impl ColumnFilter {
         }
         match self.dictionary_mask {
             Some(Some(_)) if segment.uses_dictionary => !self.all_codes_pass,
-            _ => !self.key_sets.is_empty(),
+            _ => self.tests_rows,
         }
     }
 
     fn test_dictionary(&self, dictionary: &PlainValues) -> Option<Vec<u8>> {
-        let is_tested = self.predicate.conditions_on(self.position).next().is_some() || !self.key_sets.is_empty();
-        if !is_tested || dictionary.len == 0 || dictionary.len * MIN_REPEATS > self.rows {
+        if dictionary.len == 0 || dictionary.len * MIN_REPEATS > self.rows {
             return None;
         }
-        let values = dictionary.take(&Selection::Consecutive(0..dictionary.len));
-        let mut dictionary_mask = vec![1; dictionary.len];
-        if let Some(mask) = self.predicate.evaluate(self.position, &values) {
-            and(&mut dictionary_mask, mask.iter().map(u8::from));
-        }
-        if let Some(ints) = ints(&values) {
-            self.key_sets.iter().for_each(|set| and(&mut dictionary_mask, set.contains(ints)));
-        }
-        Some(dictionary_mask)
+        self.predicate.evaluate(&dictionary.take(&Selection::Consecutive(0..dictionary.len)))
     }
 
-    /// Zeroes the places in `mask` of the segment's rows that fail.
+    /// Zeroes the places in `mask`, which has one for each of the segment's rows, of those that fail.
     pub fn apply(&mut self, segment: &Segment, mask: &mut [u8]) {
         if segment.uses_dictionary
             && let Some(Some(dictionary_mask)) = &self.dictionary_mask
@@ -85,13 +72,36 @@ impl ColumnFilter {
         {
             return apply_dictionary_mask(dictionary_mask, codes.values(), mask);
         }
-        let values = segment.values.take(&segment.selection);
-        self.key_sets.retain(|set| {
-            let Some(found) = ints(&values).map(|ints| set.contains(ints)) else { return false };
-            let count: usize = found.iter().map(|&found| usize::from(found)).sum();
-            and(mask, found);
-            count as f64 <= MAX_HIT_RATE * values.len() as f64
-        });
+        if self.tested == 0 && mask.len() > SAMPLE_ROWS {
+            let sample: Vec<u32> = (0..mask.len() as u32).step_by(mask.len() / SAMPLE_ROWS).collect();
+            self.test_rows(&segment.values, &segment.selection.narrowed(&sample, 0));
+        }
+        if !self.tests_rows {
+            return;
+        }
+        if 2 * count_ones(mask) > mask.len() {
+            if let Some(passed) = self.test_rows(&segment.values, &segment.selection) {
+                and(mask, passed);
+            }
+            return;
+        }
+        let live = select::indices_of_bytes(mask);
+        if let Some(passed) = self.test_rows(&segment.values, &segment.selection.narrowed(live.values(), 0)) {
+            live.values().iter().zip(passed).for_each(|(&row, passed)| mask[row as usize] = passed);
+        }
+    }
+
+    /// Also decides whether later rows are tested.
+    fn test_rows(&mut self, values: &PlainValues, selection: &Selection) -> Option<Vec<u8>> {
+        let Some(passed) = self.predicate.evaluate(&values.take(selection)) else {
+            self.tests_rows = false;
+            return None;
+        };
+        self.tested += passed.len();
+        self.passed += count_ones(&passed);
+        let max_rate = if self.predicate.has_join_keys() { MAX_HIT_RATE } else { MAX_PASS_RATE };
+        self.tests_rows = self.tested < SAMPLE_ROWS || self.passed as f64 <= max_rate * self.tested as f64;
+        Some(passed)
     }
 }
 

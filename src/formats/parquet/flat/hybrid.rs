@@ -42,6 +42,28 @@ impl HybridDecoder {
         Some(true)
     }
 
+    /// Passes over numbers, and unpacks only the group in which it stops.
+    pub fn skip(&mut self, mut count: usize) -> Option<()> {
+        let spare = count.min(self.spare.len());
+        self.spare.truncate(self.spare.len() - spare);
+        count -= spare;
+        while count >= GROUP {
+            self.find_run()?;
+            match &mut self.run {
+                Run::Repeated { count: left, .. } => {
+                    let taken = count.min(*left);
+                    (*left, count) = (*left - taken, count - taken);
+                }
+                Run::Packed { groups } => {
+                    let taken = (count / GROUP).min(*groups);
+                    (*groups, count) = (*groups - taken, count - taken * GROUP);
+                    self.at += taken * self.width;
+                }
+            }
+        }
+        self.read(count, &mut Vec::new())
+    }
+
     pub fn read(&mut self, count: usize, out: &mut Vec<u32>) -> Option<()> {
         let end = out.len() + count;
         while out.len() < end {

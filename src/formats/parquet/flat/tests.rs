@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::*;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding};
-use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersion};
 
 use crate::compute::functions::Comparison;
 use crate::data::{Type, Value};
@@ -31,7 +31,10 @@ fn random_columns(random: &mut fastrand::Rng, rows: usize) -> Vec<(String, Array
         Arc::new(Decimal128Array::from_iter(values).with_precision_and_scale(digits, 2).unwrap()) as ArrayRef
     };
     let text = |number: i64| format!("{number}{}", "é".repeat(number as usize % 70));
-    let arrays: [ArrayRef; 12] = [
+    let arrays: [ArrayRef; 15] = [
+        Arc::new(Int16Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as i16)))),
+        Arc::new(UInt8Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as u8)))),
+        Arc::new(UInt32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as u32)))),
         Arc::new(Int64Array::from(numbers())),
         Arc::new(Int32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as i32)))),
         Arc::new(Date32Array::from_iter(numbers().into_iter().map(|n| n.map(|n| n as i32)))),
@@ -102,4 +105,31 @@ fn every_layout_gives_the_rows_written_and_drops_only_unwanted_ones() {
         }
     }
     assert!(dropped > 1000, "only {dropped} rows were dropped");
+}
+
+#[test]
+fn a_page_with_no_wanted_row_is_not_decoded() {
+    let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(0..300));
+    let texts: ArrayRef = Arc::new(StringArray::from_iter_values((0..300).map(|row| format!("text {row:03}"))));
+    let batch = RecordBatch::try_from_iter([("key", keys), ("text", texts)]).unwrap();
+    let properties = WriterProperties::builder()
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_dictionary_enabled(false)
+        .set_write_batch_size(100)
+        .set_data_page_row_count_limit(100);
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
+    writer.write(&batch).unwrap();
+    let mut bytes = writer.into_inner().unwrap();
+    // The first page of text is no longer UTF-8.
+    let damaged = bytes.windows(8).position(|window| window == b"text 050").unwrap();
+    bytes[damaged] = 0xff;
+
+    let folder = folder(&[("f", &bytes)]);
+    let input = open(FileFormat::Parquet, folder.path(), &["f"], &[]).unwrap();
+    let with_key = |key| {
+        let conditions = vec![Condition::Compare(0, Comparison::Equal, Value::Int(key))];
+        read(&*input, ReadRequest { conditions, ..request(&*input, 1) })
+    };
+    assert_eq!(with_key(150).rows(), [[Value::Int(150), Value::String("text 150".into())]]);
+    assert!(with_key(51).error.is_some());
 }

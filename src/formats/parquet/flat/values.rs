@@ -33,6 +33,19 @@ impl Selection {
             Selection::Listed(codes) => codes.len(),
         }
     }
+
+    /// Only some of its rows, which are counted so that its first is `first`.
+    pub fn narrowed(&self, rows: &[u32], first: u32) -> Selection {
+        let rows = rows.iter().map(|row| (row - first) as usize);
+        Selection::Listed(match self {
+            Selection::Consecutive(range) => UInt32Array::from_iter_values(rows.map(|row| (range.start + row) as u32)),
+            Selection::Listed(codes) => {
+                let (all, nulls) = (&codes.values()[..], arrow::array::Array::nulls(codes));
+                let nulls = nulls.map(|nulls| rows.clone().map(|row| nulls.is_valid(row)).collect());
+                UInt32Array::new(rows.map(|row| all[row]).collect::<Vec<_>>().into(), nulls)
+            }
+        })
+    }
 }
 
 type TakeFn = fn(&[u8], &Selection, &DataType) -> ArrayRef;
@@ -56,21 +69,29 @@ impl ValueLayout {
     pub fn of(column: &ColumnDescriptor, stated: &DataType) -> Option<ValueLayout> {
         use {DataType::*, PhysicalType::*, TimeUnit::*};
         macro_rules! numbers {
-            ($stored:ty => $arrow:ty) => {
+            ($stored:ty $(as $narrow:ty)? => $arrow:ty) => {
                 PlainEncoding::Numbers {
                     width: size_of::<$stored>(),
                     take: |bytes, selection, data_type| {
-                        take::<_, $arrow>(bytes, selection, data_type, |bytes| <$stored>::from_le_bytes(bytes).into())
+                        take::<_, $arrow>(bytes, selection, data_type, |bytes| {
+                            let value = <$stored>::from_le_bytes(bytes) $(as $narrow)?;
+                            value.into()
+                        })
                     },
                 }
             };
         }
         let data_type = match stated {
-            Int32 => Int64,
+            Int8 | Int16 | Int32 | UInt8 | UInt16 | UInt32 => Int64,
             other => other.clone(),
         };
         let encoding = match (column.physical_type(), stated) {
+            (INT32, Int8) => numbers!(i32 as i8 => Int64Type),
+            (INT32, Int16) => numbers!(i32 as i16 => Int64Type),
             (INT32, Int32) => numbers!(i32 => Int64Type),
+            (INT32, UInt8) => numbers!(i32 as u8 => Int64Type),
+            (INT32, UInt16) => numbers!(i32 as u16 => Int64Type),
+            (INT32, UInt32) => numbers!(u32 => Int64Type),
             (INT32, Date32) => numbers!(i32 => Date32Type),
             (INT32, Decimal128(..)) => numbers!(i32 => Decimal128Type),
             (INT64, Int64) => numbers!(i64 => Int64Type),

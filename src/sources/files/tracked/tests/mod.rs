@@ -121,7 +121,7 @@ impl Fixture {
             request: ReadRequest {
                 columns,
                 conditions,
-                joined: Vec::new(),
+                pushdown: Default::default(),
                 share: crate::data::Share::ALL,
                 uses_new_fields: true,
                 usage: Default::default(),
