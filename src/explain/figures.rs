@@ -69,6 +69,11 @@ impl<'a> Figures<'a> {
         let Some(measured) = self.view.measured(id) else { return estimate.map(about_rows) };
         let (rows_given, time) = (self.actual_rows(measured.rows, estimate), self.time(measured.time));
         let mut parts = vec![format!("{rows_given}, {}, {time}", bytes(measured.bytes))];
+        if let Some(scanned) = measured.scanned {
+            let groups = |count: u64| counted(count as usize, "row group");
+            parts.push(format!("read {}, {}", groups(scanned.row_groups_read), rows(scanned.rows_read)));
+            parts.push(format!("skipped {}, {}", groups(scanned.row_groups_skipped), rows(scanned.rows_skipped)));
+        }
         parts.extend(self.built(id, measured));
         parts.extend(memory_use(measured.memory));
         if let Some((count, size)) = measured.crossed {

@@ -91,6 +91,9 @@ fn operator(figures: &Figures, id: NodeId) -> Value {
             let [left, right] = measured.built_rows;
             object["built_rows"] = json!({"left": left, "right": right});
         }
+        if let Some(scanned) = measured.scanned {
+            object = merged(object, json!(scanned));
+        }
         if let Some((rows, bytes)) = measured.crossed {
             object["crossed_rows"] = rows.into();
             object["crossed_bytes"] = bytes.into();
