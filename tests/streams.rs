@@ -235,6 +235,11 @@ fn check_says_whether_batches_can_change_each_output() {
     for (steps, _) in CASES {
         assert_eq!(verdict(&format!("from a | {steps}")), "  # does not depend on batches", "{steps}");
     }
+    // A window gives one row for each key and time, so its keys leave no ties.
+    let counts = "from a | window tumbling(9s) | group_by k | aggregate c = count()";
+    for steps in [format!("{counts} | group_by k | running lag(c)"), format!("from b | asof_join ({counts}) on k")] {
+        assert_eq!(verdict(&steps), "  # does not depend on batches", "{steps}");
+    }
     for (steps, cause) in [
         ("from a | sort s", "`sort` starts afresh in each batch"),
         ("from a | each at = now()", "`each` asks for the clock, its batch or its partition"),
@@ -246,6 +251,14 @@ fn check_says_whether_batches_can_change_each_output() {
         (
             "state s = memory(); from a | merge a | partition_persist s by k",
             "the order of arrival after `merge` decides which row of a key is the last",
+        ),
+        (
+            "from a | running n = lead(s), keep: 9s | dedupe s",
+            "the order of arrival after `lead` decides which rows `dedupe` keeps",
+        ),
+        (
+            "from a | window tumbling(9s) | group_by k | aggregate c = count() | running lag(c)",
+            "the order of arrival after `window` decides ties in time for `running`",
         ),
         ("from range(3) | event_time from_unix(n), idle: 1m", "`idle:` goes by the clock"),
         ("from range(3) | join (from range(3)) on n", "`join` matches rows only within a batch"),

@@ -186,6 +186,27 @@ fn a_join_and_dedupe_go_on_after_a_rewind() {
 }
 
 #[test]
+fn a_wrong_row_on_one_side_of_a_join_does_not_drop_what_the_other_holds() {
+    let folder = Folder::with(&[("a.csv", "k,at\n1,1\n2,2\n"), ("b.csv", "k,bt\n9,31536000\n")]);
+    let program = &timed("join b on k, within: [0s, 30s] | map at, bt | sort at");
+    folder.run(program).exits(0, &[]);
+    rewind(&folder, program, 2).exits(0, &[]);
+    folder.append("b.csv", "1,5\n2,6\n");
+    folder.run_with(program, &["--drain"]).has_rows("at,bt / 1,5 / 2,6");
+}
+
+#[test]
+fn a_join_does_not_hold_a_stream_that_lags_far_behind_the_other() {
+    let times = |range: std::ops::Range<u32>| range.map(|time| format!("{time},{time}\n")).collect::<String>();
+    let (behind, ahead) = (format!("k,at\n{}", times(0..100)), format!("k,bt\n{}", times(0..1000)));
+    let folder = Folder::with(&[("a.csv", &behind), ("b.csv", &ahead)]);
+    let program = &timed("join b on k, within: [0s, 300s] | aggregate n = count()");
+    folder.run(program).has_rows("n / 100");
+    // Those of `b` from the time 99 on, and none of `a`.
+    status_has(&folder, program, "holds 901 rows");
+}
+
+#[test]
 fn idle_time_counts_from_the_rewind() {
     let program = "checkpoint sqlite('db'); from csv('a.csv') | event_time from_unix(at), idle: 1h
         | window tumbling(10s) | aggregate n = count() | map n";

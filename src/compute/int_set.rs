@@ -1,6 +1,8 @@
 //! A set of ints, as a bit for each from the least to the greatest. It is exact, needs no hash, and is read in order
 //! when the ints that are looked up are sorted, as keys often are.
 
+use std::sync::Arc;
+
 use super::simd::with_simd;
 
 #[derive(Debug)]

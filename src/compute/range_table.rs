@@ -373,9 +373,10 @@ fn group_rows(rows: &Rows, key_types: &[Type]) -> (Option<JoinTable>, Vec<u32>, 
         table.assign(&chunk.columns[..key_types.len()], chunk.len, &mut of_chunk);
         groups.extend_from_slice(&of_chunk);
     }
-    let keys = JoinTable::new(table.keys(), key_types);
-    keys.insert(0..table.len());
-    (Some(keys), groups, table.len())
+    let count = table.len();
+    let keys = JoinTable::new(table.into_keys(), key_types);
+    keys.insert(0..count);
+    (Some(keys), groups, count)
 }
 
 fn sort_groups(mut entries: &mut [SortEntry], starts: &[usize], in_parallel: bool) {

@@ -103,7 +103,11 @@ impl Ranking {
                 return Box::new(move |a, b| encoded.row(a).cmp(&encoded.row(b)));
             }
             let ascending = comparator(key, key);
-            Box::new(move |a, b| if key.is_null(a) || key.is_null(b) { ascending(a, b) } else { ascending(b, a) })
+            let is_null = move |row: usize| key.nulls().is_some_and(|nulls| nulls.is_null(row));
+            if key.null_count() == 0 {
+                return Box::new(move |a, b| ascending(b, a));
+            }
+            Box::new(move |a, b| if is_null(a) || is_null(b) { ascending(a, b) } else { ascending(b, a) })
         };
         keys.iter().zip(&self.0).map(of_key).collect()
     }

@@ -3,7 +3,8 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::plan::aggregate::AggregateScope;
-use crate::plan::properties::Dependence;
+use crate::plan::join::RIGHT;
+use crate::plan::properties::{Cardinality, Dependence};
 use crate::plan::source::SourceKind;
 use crate::plan::state::Role;
 use crate::plan::window::{Measure, WindowShape};
@@ -18,6 +19,24 @@ struct Facts {
     unordered_by: Option<String>,
     /// The bounds of windows whose rows are all in one batch.
     window_bounds: HashSet<FieldId>,
+    /// Keys in which any two rows of the same time differ. Each is the set of the fields that hold its value.
+    unique_keys: Option<Vec<HashSet<FieldId>>>,
+}
+
+impl Facts {
+    /// Whether two rows that agree in these fields may have the same time.
+    fn may_tie(&self, groups: &[FieldId]) -> bool {
+        let Some(keys) = &self.unique_keys else { return true };
+        !keys.iter().all(|copies| groups.iter().any(|field| copies.contains(field)))
+    }
+
+    fn note_copy(&mut self, source: FieldId, copy: FieldId) {
+        for fields in self.unique_keys.iter_mut().flatten().chain([&mut self.window_bounds]) {
+            if fields.contains(&source) {
+                fields.insert(copy);
+            }
+        }
+    }
 }
 
 pub struct BatchDependence(HashMap<NodeId, Facts>);
@@ -28,22 +47,33 @@ impl BatchDependence {
         let mut all: HashMap<NodeId, Facts> = HashMap::default();
         for id in plan.upstream_first() {
             let (node, mut facts) = (&plan[id], Facts::default());
-            for input in plan.inputs(id).iter().map(|input| all[input].clone()) {
+            let inputs: Vec<&Facts> = plan.inputs(id).iter().map(|input| &all[input]).collect();
+            for input in inputs.iter().copied().cloned() {
                 facts.cause = facts.cause.or(input.cause);
                 facts.unordered_by = facts.unordered_by.or(input.unordered_by);
                 facts.window_bounds.extend(input.window_bounds);
+                facts.unique_keys = input.unique_keys;
             }
-            facts.cause = facts.cause.clone().or_else(|| cause_in(plan, node, &facts));
+            // Of an as-of join's inputs, only the right one's order can change which rows match.
+            let deciding = if node.verb == Verb::AsofJoin && inputs.len() == 2 { inputs[RIGHT] } else { &facts };
+            facts.cause = facts.cause.clone().or_else(|| cause_in(plan, node, deciding));
             facts.unordered_by = facts.unordered_by.or_else(|| reordering(node));
+            let cardinality = node.op.properties().cardinality;
+            if inputs.len() != 1 || !matches!(cardinality, Cardinality::OnePerRow | Cardinality::Filtered) {
+                facts.unique_keys = None;
+            }
             match &node.op {
-                Op::Window(window) if matches!(window.windowing.shape, WindowShape::Sliding(_)) => {
-                    facts.window_bounds = HashSet::from_iter([window.start, window.end]);
+                Op::Window(window) => {
+                    facts.unique_keys = Some(window.keys().iter().map(|&key| HashSet::from_iter([key])).collect());
+                    if matches!(window.windowing.shape, WindowShape::Sliding(_)) {
+                        facts.window_bounds = HashSet::from_iter([window.start, window.end]);
+                    }
                 }
                 Op::Running(running) if running.longest_wait() > 0 => facts.window_bounds.clear(),
                 Op::Each(assignments) => {
                     for (field, value) in assignments {
-                        if value.as_field().is_some_and(|source| facts.window_bounds.contains(&source)) {
-                            facts.window_bounds.insert(*field);
+                        if let Some(source) = value.as_field() {
+                            facts.note_copy(source, *field);
                         }
                     }
                 }
@@ -89,6 +119,9 @@ fn cause_in(plan: &Plan, node: &Node, input: &Facts) -> Option<String> {
         let step = input.unordered_by.as_ref()?;
         Some(format!("the order of arrival {step} decides {what}"))
     };
+    let by_ties = |groups: &[FieldId], what: &str| {
+        if input.may_tie(groups) { by_arrival(&format!("ties in time for {what}")) } else { None }
+    };
     let reads_state = |state: usize| {
         let state = &plan.states[state];
         if state.role != Role::Table {
@@ -111,10 +144,13 @@ fn cause_in(plan: &Plan, node: &Node, input: &Facts) -> Option<String> {
             }
             Measure::Arrival => Some("a window with no time goes by the clock".into()),
         },
-        Op::Window(window) if window.aggregate.has_reducer() => by_arrival("ties in time for a reducer"),
+        Op::Window(window) if window.aggregate.has_reducer() => by_ties(window.keys(), "a reducer"),
         Op::Dedupe(_) => by_arrival("which rows `dedupe` keeps"),
-        Op::Running(running) if running.timed.is_some() => by_arrival("ties in time for `running`"),
-        Op::Join(join) if join.timed.is_some() && verb == Verb::AsofJoin => by_arrival("ties in time for `asof_join`"),
+        Op::Running(running) if running.timed.is_some() => by_ties(&running.groups, "`running`"),
+        Op::Join(join) if join.timed.is_some() && verb == Verb::AsofJoin => {
+            let keys: Vec<FieldId> = join.keys.iter().filter_map(|key| key.sources[RIGHT]).collect();
+            by_ties(&keys, "`asof_join`")
+        }
         Op::Join(join) if join.timed.is_some() => None,
         Op::Join(_) => Some(format!("`{verb}` matches rows only within a batch")),
         // What it gives on the way is told by the operator that stores its rows.
@@ -143,6 +179,7 @@ fn reordering(node: &Node) -> Option<String> {
     match &node.op {
         Op::Scan(scan) if matches!(scan.source.kind, SourceKind::Kafka(..)) => Some("from a topic's partitions".into()),
         Op::Merge(_) | Op::Join(_) | Op::Window(_) => Some(format!("after `{}`", node.verb)),
+        Op::Running(running) if running.longest_wait() > 0 => Some("after `lead`".into()),
         Op::Repartition(how) if node.verb == how.verb() && *how != Repartition::Global => {
             Some(format!("after `{}`", node.verb))
         }

@@ -95,7 +95,7 @@ impl MemoryPool {
     /// Whether so little is reserved that rows may pin more than they use. The pieces of a split together use all that they
     /// pin, so they are then not worth copying.
     pub fn has_plenty(&self) -> bool {
-        self.0.limit >= 1 << 30 && self.0.reserved.load(Relaxed) < self.0.limit / 8
+        self.state.limit >= 1 << 30 && self.state.reserved.load(Relaxed) < self.state.limit / 8
     }
 
     /// A reservation of no bytes yet.

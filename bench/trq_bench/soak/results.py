@@ -11,7 +11,7 @@ from typing import Any
 from . import SoakError
 
 PROGRAM = Path(__file__).resolve().with_name("program.trq")
-STATES = {"by_file": "one.db", "by_round": "one.db", "by_key": "two.db", "latest": "two.db"}
+STATES = {"by_file": "one.db", "by_round": "one.db", "by_key": "two.db", "latest": "two.db", "present": "two.db"}
 
 # The lines of each state and sink, in no order.
 Results = dict[str, Counter[str]]

@@ -96,7 +96,7 @@ impl Accumulator for CountDistinct {
 
     fn partial(&mut self, group_count: usize) -> Result<Vec<ArrayRef>, Diagnostic> {
         // The table is freed before the lists are made, since both are as large as the values.
-        let pairs = std::mem::replace(&mut self.pairs, GroupTable::new(&[])).keys();
+        let pairs = std::mem::replace(&mut self.pairs, GroupTable::new(&[])).into_keys();
         let groups: Vec<u32> = ints(&pairs[0]).iter().map(|&group| group as u32).collect();
         Ok(vec![select::lists_by_group(&pairs[1], &groups, group_count, &self.ty)])
     }

@@ -63,7 +63,7 @@ impl ValueCounts {
 
     /// The group and the value of each pair. The table is freed, since it is as large as they are.
     fn take_pairs(&mut self) -> (Vec<u32>, ArrayRef) {
-        let pairs = std::mem::replace(&mut self.pairs, GroupTable::new(&[])).keys();
+        let pairs = std::mem::replace(&mut self.pairs, GroupTable::new(&[])).into_keys();
         (ints(&pairs[0]).iter().map(|&group| group as u32).collect(), pairs[1].clone())
     }
 

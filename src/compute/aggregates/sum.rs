@@ -10,6 +10,7 @@ use super::count::{Count, count_field};
 use super::definition::{AggregateDef, AggregateProperties, Sliding};
 use super::{Accumulator, Groups, float_array, floats, for_each_value, grow_to, int_array, ints, take_all};
 use crate::compute::signature::UncheckedCall;
+use crate::compute::simd::with_simd;
 use crate::data::{Field, MAX_DECIMAL_DIGITS, Type};
 use crate::support::diagnostic::Diagnostic;
 
@@ -159,6 +160,24 @@ fn sum_in_lanes(values: &[f64]) -> f64 {
     lanes.iter().chain(rest).sum()
 }
 
+/// The high and the low halves of ints are added up apart. Neither sum can overflow, so the loop is vectorised.
+fn sum_in_halves(values: &[i64]) -> i128 {
+    let of_block = |block: &[i64]| {
+        let (mut high, mut low) = (0u64, 0u64);
+        with_simd(
+            #[inline(always)]
+            || {
+                // Flipping the sign bit adds 2^63 to each.
+                for value in block.iter().map(|value| (value ^ i64::MIN) as u64) {
+                    (high, low) = (high + (value >> 32), low + (value & 0xffff_ffff));
+                }
+            },
+        );
+        (i128::from(high) << 32) + i128::from(low) - ((block.len() as i128) << 63)
+    };
+    values.chunks(1 << 30).map(of_block).sum()
+}
+
 #[derive(Default)]
 struct FloatTotals(Vec<f64>);
 
@@ -207,7 +226,7 @@ impl<T> ExactTotals<T> {
         if size_of::<V::Native>() < size_of::<i128>() {
             return match totals {
                 [only] if values.null_count() == 0 => {
-                    *only += values.as_primitive::<V>().values().iter().map(|&value| value.into()).sum::<i128>()
+                    *only += sum_in_halves(values.as_primitive::<V>().values().inner().typed_data())
                 }
                 _ => for_each_value::<V>(groups, values, |group, value| totals[group] += value.into()),
             };

@@ -67,7 +67,8 @@ pub fn distinct_counts(values: &ArrayRef, ty: &Type, starts: &[u32]) -> Int64Arr
 pub fn distinct_values(values: &ArrayRef, ty: &Type) -> Rows {
     let mut table = GroupTable::new(std::slice::from_ref(ty));
     table.assign(std::slice::from_ref(values), values.len(), &mut Vec::new());
-    Rows::new(table.keys(), table.len())
+    let len = table.len();
+    Rows::new(table.into_keys(), len)
 }
 
 /// A Fenwick tree: element `i` counts the ranks from `i & (i + 1)` to `i`.

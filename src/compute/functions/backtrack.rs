@@ -28,6 +28,8 @@ enum Step {
 /// Repeats of one class of ASCII characters, such as `\d{1,3}`.
 struct Run {
     members: Box<[bool; 256]>,
+    /// Set for a class such as `[^/]` or `.`, which lacks only this byte.
+    only_excluded: Option<u8>,
     min: usize,
     max: usize,
     is_greedy: bool,
@@ -98,7 +100,11 @@ impl Backtracker {
                 Step::Byte(byte) if text.get(at) == Some(byte) => at += 1,
                 Step::Run(run) => {
                     let rest = &text[at..text.len().min(at.saturating_add(run.max))];
-                    let longest = at + rest.iter().position(|&byte| !run.members[byte as usize]).unwrap_or(rest.len());
+                    let end = match run.only_excluded {
+                        Some(excluded) => memchr::memchr(excluded, rest),
+                        None => rest.iter().position(|&byte| !run.members[byte as usize]),
+                    };
+                    let longest = at + end.unwrap_or(rest.len());
                     let shortest = at + run.min;
                     if longest < shortest {
                         return false;
@@ -208,5 +214,7 @@ fn run_of(regex: &Hir, min: usize, max: usize, is_greedy: bool) -> Option<Step> 
     for byte in ranges.into_iter().flat_map(|(start, end)| start..=end.min(127)) {
         members[byte] = true;
     }
-    Some(Step::Run(Run { members, min, max, is_greedy, is_possessive: false }))
+    let excluded: Vec<u8> = (0..128).filter(|&byte| !members[usize::from(byte)]).collect();
+    let only_excluded = if let [byte] = excluded[..] { Some(byte) } else { None };
+    Some(Step::Run(Run { members, only_excluded, min, max, is_greedy, is_possessive: false }))
 }

@@ -55,12 +55,15 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     fast: impl Fn(A, B) -> (O, bool),
     redo: impl Fn(A, B) -> Result<O, &'static str>,
 ) -> ArrayRef {
-    let mut values = Vec::with_capacity(call.rows);
-    let any_wrong = match (left.0, right.0) {
-        (left, &[b]) => fill(&mut values, left.iter().map(|&a| fast(a, b))),
-        (&[a], right) => fill(&mut values, right.iter().map(|&b| fast(a, b))),
-        (left, right) => fill(&mut values, left.iter().zip(right).map(|(&a, &b)| fast(a, b))),
-    };
+    let mut values = vec![O::default(); left.0.len().max(right.0.len())];
+    let any_wrong = with_simd(
+        #[inline(always)]
+        || match (left.0, right.0) {
+            (left, &[b]) => fill(&mut values, left.iter().map(|&a| fast(a, b))),
+            (&[a], right) => fill(&mut values, right.iter().map(|&b| fast(a, b))),
+            (left, right) => fill(&mut values, left.iter().zip(right).map(|(&a, &b)| fast(a, b))),
+        },
+    );
     if any_wrong {
         for (row, value) in values.iter_mut().enumerate() {
             let (a, b) = (left.get(row), right.get(row));
@@ -75,14 +78,14 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     call.numbers(values)
 }
 
-/// Appends the values, and says whether any is wrong.
+/// Writes the values, and says whether any is wrong.
 #[inline(always)]
-fn fill<O>(values: &mut Vec<O>, computed: impl Iterator<Item = (O, bool)>) -> bool {
+fn fill<O>(values: &mut [O], computed: impl Iterator<Item = (O, bool)>) -> bool {
     let mut any_wrong = 0u64;
-    values.extend(computed.map(|(value, is_wrong)| {
+    for (slot, (value, is_wrong)) in values.iter_mut().zip(computed) {
         any_wrong |= is_wrong as u64;
-        value
-    }));
+        *slot = value;
+    }
     any_wrong != 0
 }
 

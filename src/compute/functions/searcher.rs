@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use regex_automata::meta::{Cache, Regex};
 use regex_automata::util::{iter, syntax};
 use regex_automata::{Input, Match, PatternID};
-use regex_syntax::hir::Hir;
+use regex_syntax::hir::{Hir, Look};
 
 use super::backtrack::{Backtracker, Slot};
 use super::call::Texts;
@@ -24,6 +24,8 @@ pub struct Searcher {
     regex: Regex,
     cache: Cache,
     backtracker: Option<Backtracker>,
+    /// Whether it can match only at the start, and so only once.
+    is_anchored: bool,
     /// The groups of the latest match.
     slots: Vec<Slot>,
 }
@@ -37,7 +39,8 @@ impl Searcher {
         })?;
         let regex = Regex::builder().build_from_hir(&tree).or(Err("the regular expression is too large"))?;
         let slots = vec![None; regex.group_info().slot_len()];
-        Ok(Searcher { cache: regex.create_cache(), backtracker: choose_backtracker(&tree), regex, slots })
+        let is_anchored = tree.properties().look_set_prefix().contains(Look::Start);
+        Ok(Searcher { is_anchored, cache: regex.create_cache(), backtracker: choose_backtracker(&tree), regex, slots })
     }
 
     /// How many groups there are, counting the whole match as group 0.
@@ -66,6 +69,9 @@ impl Searcher {
         let whole = |searcher: &Searcher| searcher.group(0).map(|range| Match::must(0, range));
         while matches.advance(|input| Ok(if self.search(input, is_ascii) { whole(self) } else { None })).is_some() {
             visit(self);
+            if self.is_anchored {
+                return;
+            }
         }
     }
 

@@ -12,12 +12,9 @@ use arrow::datatypes::{
 };
 
 use super::interner::Interner;
-use crate::compute::hash::mix;
 use crate::compute::order::{KeyEncoder, canonical};
 use crate::compute::views::INLINE_BYTES;
 use crate::data::Type;
-
-const RECENT_VIEWS: usize = 256;
 
 pub struct KeyPacker {
     parts: Vec<KeyPart>,
@@ -98,8 +95,8 @@ impl KeyPacker {
         }
     }
 
-    pub fn decode(&self, words: &[u64], rows: usize) -> Vec<ArrayRef> {
-        let (width, buffers) = (self.width(), self.interner.buffers());
+    pub fn decode(mut self, words: &[u64], rows: usize) -> Vec<ArrayRef> {
+        let (width, buffers) = (self.width(), std::mem::take(&mut self.interner).into_buffers());
         let column = |(position, part): (usize, &KeyPart)| {
             let is_valid =
                 |row: usize| words[row * width + self.value_words + position / 64] & (1 << (position % 64)) == 0;
@@ -161,20 +158,7 @@ impl KeyPart {
                 keys.zip(column.as_string_view().views()).for_each(|(key, &view)| put_wide(key, view));
             }
             (Type::String, _) => {
-                let strings = column.as_string_view();
-                // After a join or a dictionary, equal strings have equal views, which need to be interned only once.
-                let mut recent = [(0u128, 0u128); RECENT_VIEWS];
-                for (row, (key, &view)) in keys.zip(strings.views()).enumerate() {
-                    if view as u32 as usize <= INLINE_BYTES || strings.is_null(row) {
-                        put_wide(key, view);
-                        continue;
-                    }
-                    let (seen, interned) = &mut recent[mix(0, (view >> 64) as u64) as usize % RECENT_VIEWS];
-                    if *seen != view {
-                        (*seen, *interned) = (view, interner.view(strings.value(row).as_bytes()));
-                    }
-                    put_wide(key, *interned);
-                }
+                keys.zip(interner.views(column.as_string_view())).for_each(|(key, view)| put_wide(key, view));
             }
             _ => keys.for_each(|key| key[offset] = 0),
         }

@@ -67,7 +67,7 @@ impl GroupTable {
     }
 
     /// The key of each group, by id.
-    pub fn keys(&self) -> Vec<ArrayRef> {
+    pub fn into_keys(self) -> Vec<ArrayRef> {
         self.packer.decode(&self.keys, self.len)
     }
 

@@ -25,8 +25,8 @@ fn ids_follow_first_sight_also_when_nulls_come_late() {
             assert_eq!(*expected.entry(key).or_insert(next), id);
         }
     }
-    let columns = table.keys();
     assert_eq!(table.len(), expected.len());
+    let columns = table.into_keys();
     for (key, id) in expected {
         assert_eq!(columns.iter().map(|column| Value::at(column, id as usize)).collect::<Vec<_>>(), key);
     }

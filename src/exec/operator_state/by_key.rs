@@ -178,7 +178,7 @@ impl RowsByKey {
         }
         let (mut groups, mut numbers) = (GroupTable::new(&self.key_types), Vec::new());
         groups.assign(&self.staged.rows().columns[1..=self.key_types.len()], len, &mut numbers);
-        let keys = self.encoder.encode(&groups.keys()).iter().map(|key| key.data().into()).collect();
+        let keys = self.encoder.encode(&groups.into_keys()).iter().map(|key| key.data().into()).collect();
         StagedKeys { numbers, keys }
     }
 

@@ -159,7 +159,7 @@ impl<'a> Emit<'a> {
                 if can_spill
                     && !reservation.try_resize(states.table.bytes() + sampled_bytes(&states.values, Value::bytes))
                 {
-                    let groups = self.spill(states, out.memory())?;
+                    let groups = self.spill(std::mem::replace(&mut **states, self.new_states()), out.memory())?;
                     *partition = PartitionState::Spilled { groups, later_rows: SpillBuffer::default() };
                 }
             }
@@ -167,8 +167,8 @@ impl<'a> Emit<'a> {
         Ok(())
     }
 
-    fn spill(&self, states: &GroupStates, memory: &MemoryPool) -> Result<SpillBuffer> {
-        let keys = Rows::new(states.table.keys(), states.values.len());
+    fn spill(&self, states: GroupStates, memory: &MemoryPool) -> Result<SpillBuffer> {
+        let keys = Rows::new(states.table.into_keys(), states.values.len());
         let mut groups = SpillBuffer::default();
         for (mut rows, values) in keys.chunks(self.morsel_rows).zip(states.values.chunks(self.morsel_rows)) {
             rows.columns.push(Value::array(values, self.clauses.init.ty()));
@@ -197,12 +197,12 @@ impl<'a> Emit<'a> {
     }
 
     fn complete_groups(&self, mut states: GroupStates, eval_context: EvalContext, out: &Output) -> Result {
-        let keys = states.table.keys();
         let mut emitted = Emitted::default();
         // With no keys there is a group even if no row has come.
         if states.values.len() < states.table.len() {
             self.begin_group(&mut states, &mut emitted, 0, eval_context)?;
         }
+        let keys = states.table.into_keys();
         for (group, state) in states.values.iter().enumerate() {
             emitted.add(&self.clauses.complete, std::slice::from_ref(state), group, eval_context)?;
             if emitted.elements.len() >= self.morsel_rows {

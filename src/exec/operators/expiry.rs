@@ -150,7 +150,7 @@ impl Expiry {
 
     /// Gives an entry for each key that is new.
     fn store_times(&self, writes: Writes) -> Result<Rows> {
-        let keys = Rows::new(writes.keys.keys(), writes.latest.len());
+        let keys = Rows::new(writes.keys.into_keys(), writes.latest.len());
         let stored = self.times.get(&keys)?;
         let (written, queued) = (ints(&stored.rows.columns[0]), ints(&stored.rows.columns[1]));
         let (mut changed, mut new) = (Vec::new(), Vec::new());

@@ -18,7 +18,8 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{Encoding, LogicalType, Type as PhysicalType};
+use parquet::basic::{Compression, Encoding, LogicalType, Type as PhysicalType};
+use parquet::column::page::PageReader;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{Int96, Int96Type};
 use parquet::errors::Result as ParquetResult;
@@ -26,7 +27,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, LibraryColumns, ValueLayout};
+use self::flat::{ColumnFilter, ColumnReader, FlatDecoder, LibraryColumns, SnappyPages, ValueLayout};
 use super::columnar::bytes::{FileBytes, FileLocation};
 use super::columnar::{
     ColumnStatistics, ColumnarFormat, Failure, Part, Parts, RawMorsels, SliceFilter, Table, UUID_EXTENSION,
@@ -221,8 +222,17 @@ impl RowGroup {
             return None;
         }
         let layout = ValueLayout::of(leaf, self.metadata.schema().field(column).data_type())?;
-        let pages = SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None).ok()?;
-        Some((ColumnReader::new(Box::new(pages), layout, leaf.max_def_level() > 0), chunk.uncompressed_size()))
+        Some((ColumnReader::new(self.pages(chunk).ok()?, layout, leaf.max_def_level() > 0), chunk.uncompressed_size()))
+    }
+
+    fn pages(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Box<dyn PageReader>> {
+        let open = |chunk| SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None);
+        // Numbers compress to other patterns, on which the library's Snappy is as fast.
+        if chunk.compression() != Compression::SNAPPY || chunk.column_type() != PhysicalType::BYTE_ARRAY {
+            return Ok(Box::new(open(chunk)?));
+        }
+        let uncompressed = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
+        Ok(Box::new(SnappyPages(open(&uncompressed)?)))
     }
 
     fn flat_decoder(&self, rows: &Range<usize>, morsel_rows: usize, filter: &SliceFilter) -> FlatDecoder {

@@ -155,9 +155,11 @@ impl RowLog {
         Ok(Recalled { rows: self.shape.concat(&pieces), positions })
     }
 
-    /// How many rows [`RowLog::all_within`] would give.
-    pub fn count_within(&self, times: &RangeInclusive<i64>) -> usize {
-        self.segments.iter().filter(|segment| segment.overlaps(times)).map(|segment| segment.live).sum()
+    /// Whether [`RowLog::all_within`] would give at most so many rows, and a thread has room for them.
+    pub fn has_few_within(&self, times: &RangeInclusive<i64>, max_rows: usize) -> bool {
+        let segments = || self.segments.iter().filter(|segment| segment.overlaps(times));
+        segments().map(|segment| segment.live).sum::<usize>() <= max_rows
+            && segments().map(|segment| segment.rows.bytes).sum::<usize>() <= self.memory.part_bytes()
     }
 
     /// The rows of any key that have these times, and some others. It needs no index.
@@ -274,6 +276,18 @@ impl RowLog {
             }
             segment.update_earliest()?;
         }
+    }
+
+    /// A time that so many rows are at or after. It goes by the rows that came last.
+    pub fn time_reached_by(&self, count: usize) -> Result<Option<i64>> {
+        let mut times = Vec::new();
+        for segment in self.segments.iter().rev() {
+            times.extend(segment.live_times()?);
+            if let Some(position) = times.len().checked_sub(count) {
+                return Ok(Some(*times.select_nth_unstable(position).1));
+            }
+        }
+        Ok(None)
     }
 
     fn drop_empty_segments(&mut self) {

@@ -183,10 +183,14 @@ impl Segment {
         Ok(())
     }
 
-    pub fn update_earliest(&mut self) -> Result {
+    pub fn live_times(&self) -> Result<Vec<i64>> {
         let rows = self.rows.load()?;
         let times = self.times(&rows);
-        self.earliest = self.live_rows().map(|row| times[row as usize]).fold(i64::MAX, i64::min);
+        Ok(self.live_rows().map(|row| times[row as usize]).collect())
+    }
+
+    pub fn update_earliest(&mut self) -> Result {
+        self.earliest = self.live_times()?.into_iter().fold(i64::MAX, i64::min);
         self.is_earliest_exact = true;
         Ok(())
     }

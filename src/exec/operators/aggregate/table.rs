@@ -310,14 +310,16 @@ impl AggregateTable {
 
     /// The keys and the partial results.
     pub fn into_partial(self) -> Result<Rows> {
-        partial_rows(self.groups.keys(), self.calls, self.groups.len())
+        let count = self.groups.len();
+        partial_rows(self.groups.into_keys(), self.calls, count)
     }
 
     /// The keys, the results, and then the partial results that a state keeps in hidden fields.
     pub fn into_results(mut self) -> Result<Rows> {
         // With no keys there is a group even if no row has come.
         self.resume_new_groups(&[])?;
-        let (mut columns, count) = (self.groups.keys(), self.groups.len());
+        let count = self.groups.len();
+        let mut columns = self.groups.into_keys();
         if let Some(resuming) = self.resuming {
             return resuming.into_results(Rows::new(columns, count), self.calls);
         }

@@ -9,8 +9,8 @@
 //!                       passes 10:30. If it has had no match, a left or an anti join gives it then.
 //! ```
 //!
-//! A row that is never given alone goes by the other side's own watermark. So where one side is ahead, the rows of the
-//! other need not be held at all.
+//! A row that is never given alone may go by the other side's own watermark. So where one side is far ahead, the rows of
+//! the other need not be held at all.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -35,6 +35,10 @@ use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::exec::{BatchReport, Morsel, Operator, Result};
 use crate::plan::Fields;
 use crate::plan::join::{JoinOutput, LEFT, RIGHT};
+
+/// One row with a wrong clock moves a watermark, and `trq rewind` could not bring back what that dropped. So a side counts
+/// as ahead of the other only as far as this many of its held rows are.
+const MIN_ROWS_AHEAD: usize = if cfg!(test) { 2 } else { 256 };
 
 pub struct IntervalJoin<'a> {
     join: TimedJoin<'a>,
@@ -116,11 +120,16 @@ impl<'a> IntervalJoin<'a> {
         earliest.saturating_add(least)..=latest.saturating_add(greatest)
     }
 
-    /// The time before which a side's rows can have no more matches after this slice.
-    fn expiry(&self, side: usize, slice: &Slice) -> i64 {
-        let is_given_alone = self.join.plan.keeps_unmatched[side];
-        let watermark = if is_given_alone { slice.watermark } else { slice.port_watermarks[other(side)] };
-        if watermark == NO_WATERMARK { watermark } else { watermark.saturating_sub(self.reach(side).1) }
+    /// The time before which a side's rows can have no more matches, given each port's watermark after a slice.
+    fn expiry(&self, side: usize, watermarks: &[Watermark], held: &[RowLog; 2]) -> Result<i64> {
+        let (mut watermark, of_other) = (watermarks[LEFT].min(watermarks[RIGHT]), watermarks[other(side)]);
+        if of_other > watermark
+            && !self.join.plan.keeps_unmatched[side]
+            && let Some(reached) = held[other(side)].time_reached_by(MIN_ROWS_AHEAD)?
+        {
+            watermark = reached.clamp(watermark, of_other);
+        }
+        Ok(if watermark == NO_WATERMARK { watermark } else { watermark.saturating_sub(self.reach(side).1) })
     }
 
     /// At least the held rows that can match these. If there are no more of their times than `max_scanned`, taking them
@@ -130,7 +139,7 @@ impl<'a> IntervalJoin<'a> {
         if new.len() == 0 {
             return Ok(Recalled { rows: log.shape.no_rows(), positions: Vec::new() });
         }
-        if log.count_within(&times) <= max_scanned {
+        if log.has_few_within(&times, max_scanned) {
             return log.all_within(&times);
         }
         let key_columns: Vec<usize> = (0..self.join.key_count()).collect();
@@ -140,7 +149,7 @@ impl<'a> IntervalJoin<'a> {
 
     fn run_slice(&self, slice: Slice, held: &mut [RowLog; 2], driver: &Driver) -> Result {
         let new = [Candidates::new(LEFT, slice.load(LEFT)?), Candidates::new(RIGHT, slice.load(RIGHT)?)];
-        let expiries = [LEFT, RIGHT].map(|side| self.expiry(side, &slice));
+        let watermarks = slice.port_watermarks.clone();
         drop(slice);
         let new_rows = new[LEFT].len() + new[RIGHT].len();
         let recall = |side: usize, log: &mut RowLog| self.recall(log, &new[other(side)], new_rows);
@@ -161,8 +170,12 @@ impl<'a> IntervalJoin<'a> {
         }
         for side in [LEFT, RIGHT] {
             self.note_matches(&mut held[side], &old[side], &recalled[side])?;
-            self.hold(&mut held[side], &new[side], expiries[side])?;
-            self.expire(side, &mut held[side], expiries[side], driver)?;
+            let expiry = self.expiry(side, &watermarks, held)?;
+            self.hold(&mut held[side], &new[side], expiry)?;
+        }
+        for side in [LEFT, RIGHT] {
+            let expiry = self.expiry(side, &watermarks, held)?;
+            self.expire(side, &mut held[side], expiry, driver)?;
             held[side].compact()?;
         }
         Ok(())

@@ -9,12 +9,14 @@
 //! The filtered columns are read first, the smallest before the others. Each later column is read only where rows are
 //! left, so a page with none is never decompressed.
 //!
-//! The library reads and decompresses the pages. `column` goes through them, `hybrid` unpacks their codes, `filter`
-//! drops rows, and `values` makes arrays. On anything unusual or damaged they give `None`, and the library takes over.
+//! The library reads the pages, and decompresses those that `snappy` does not. `column` goes through them, `hybrid`
+//! unpacks their codes, `filter` drops rows, and `values` makes arrays. On anything unusual or damaged they give `None`,
+//! and the library takes over.
 
 mod column;
 mod filter;
 mod hybrid;
+mod snappy;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -27,6 +29,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 pub use self::column::ColumnReader;
 use self::column::Segment;
 pub use self::filter::ColumnFilter;
+pub use self::snappy::SnappyPages;
 pub use self::values::ValueLayout;
 use crate::compute::select;
 use crate::data::Rows;

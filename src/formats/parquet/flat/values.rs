@@ -171,18 +171,29 @@ fn big_endian(bytes: &[u8]) -> i128 {
     bytes[1..].iter().fold(i128::from(bytes[0] as i8), |value, &byte| value << 8 | i128::from(byte))
 }
 
-/// Each string follows its length. Those under 128 are ASCII, so that mostly the whole page is UTF-8, and is checked once.
+/// Each string follows its length, in four bytes. Mostly those are ASCII, so that a whole run of strings is UTF-8 with
+/// the lengths between them, and is checked at once.
 fn strings(page: Buffer, len: usize) -> Option<ArrayRef> {
-    let whole = simdutf8::basic::from_utf8(&page).ok();
-    let (mut strings, mut at) = (ViewBuilder::with_capacity(len.min(page.len() / 4)), 0);
+    let mut strings = ViewBuilder::with_capacity(len.min(page.len() / 4));
     strings.share(page.clone());
-    for _ in 0..len {
-        let start = at + 4;
-        at = start + u32::from_le_bytes(*page.get(at..)?.first_chunk()?) as usize;
-        strings.push(match whole {
-            Some(whole) => whole.get(start..at)?,
-            None => simdutf8::basic::from_utf8(page.get(start..at)?).ok()?,
-        });
+    let (mut rest, mut lengths) = (&page[..], Vec::new());
+    let length_at = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+    while strings.len() < len {
+        let mut run_len = length_at(rest, 0)?;
+        rest = &rest[4..];
+        lengths.push(run_len);
+        while strings.len() + lengths.len() < len
+            && let Some(length) = length_at(rest, run_len).filter(|length| length & 0x8080_8080 == 0)
+        {
+            lengths.push(length);
+            run_len += 4 + length;
+        }
+        let (run, mut start) = (simdutf8::basic::from_utf8(rest.get(..run_len)?).ok()?, 0);
+        for length in lengths.drain(..) {
+            strings.push(run.get(start..start + length)?);
+            start += length + 4;
+        }
+        rest = &rest[run_len..];
     }
     let strings = strings.finish();
     // With no buffer, an array is known to hold only short strings.
