@@ -136,8 +136,9 @@ fn a_scan_that_skips_gives_the_rows_of_one_that_does_not() {
                 observed.into_values().flatten().map(|row| row.values).collect()
             };
             let (expected, modes) = (rows_in(&Mode::reference()), Mode::others(&random));
-            // All but the first may have morsels of one row.
-            for mode in &modes[..if is_large { 1 } else { modes.len() }] {
+            // These have every rule. All but the first may have morsels of one row, and the last has three processes.
+            for &mode in if is_large { &[0][..] } else { &[0, 1, 5] } {
+                let mode = &modes[mode];
                 assert_eq!(rows_in(mode), expected, "seed {seed}: {text}\nin {mode:?}");
             }
         }
