@@ -73,7 +73,8 @@ pub fn explain(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
 }
 
 fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -> Result<(), Error> {
-    let program = arguments.program.compile(text)?;
+    let mut program = arguments.program.compile(text)?;
+    program.gather_all_statistics();
     let rules = arguments.program.rules();
     let mut trace = if arguments.trace { Some(Trace::new(&program.logical)) } else { None };
     let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {

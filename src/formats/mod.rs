@@ -22,6 +22,7 @@ mod lines;
 pub mod messages;
 pub mod nested;
 mod parquet;
+pub mod statistics;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -38,6 +38,7 @@ mod random;
 mod repartitions;
 mod run;
 mod saved_windows;
+mod several_joins;
 mod sources;
 mod states;
 mod stream;
@@ -49,11 +50,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use crate::optimize::rule_names;
-use crate::runtime::Error;
+use crate::runtime::{Error, Program};
 use program::GeneratedProgram;
 use random::Random;
 pub use run::Mode;
-pub use run::{destination_name, rows_in_chunks_of, run};
+pub use run::{destination_name, rows_in_chunks_of, run, run_live};
 
 pub fn program_text(seed: u64) -> String {
     program::generate(&Random::new(seed)).text
@@ -66,12 +67,21 @@ pub fn setting(variable: &str, default: u64) -> u64 {
 
 #[test]
 fn generated_programs_give_the_same_rows_in_every_mode() {
-    let (first, count) = (setting("TRQ_FIRST_SEED", 0), setting("TRQ_PROGRAMS", 400));
+    check_programs(program::generate, 400);
+}
+
+#[test]
+fn generated_joins_give_the_same_rows_in_any_order() {
+    check_programs(program::generate_joins, 150);
+}
+
+fn check_programs(generate: fn(&Random) -> GeneratedProgram, usual_count: u64) {
+    let (first, count) = (setting("TRQ_FIRST_SEED", 0), setting("TRQ_PROGRAMS", usual_count));
     let directory = tempfile::tempdir().unwrap();
     let (mut with_rows, mut failed) = (0, 0);
     for seed in first..first + count {
         let random = Random::new(seed);
-        let case = program::generate(&random);
+        let case = generate(&random);
         match check(&case, &random, directory.path()) {
             Ok(Reference::Failed) => failed += 1,
             Ok(Reference::Gave { rows }) => with_rows += u64::from(rows > 0),
@@ -93,17 +103,17 @@ enum Reference {
 
 /// A rule may skip an error, but never adds one. So where the reference fails, the others must only not panic.
 fn check(case: &GeneratedProgram, random: &Random, directory: &Path) -> Result<Reference, String> {
-    let program = run::compile(case, directory).map_err(|error| format!("it does not compile: {error:?}"))?;
-    let run = |mode: &Mode| {
-        catch_unwind(AssertUnwindSafe(|| run::run(&program, mode))).map_err(|_| format!("it panics in {mode:?}"))
+    let mut program = run::compile(case, directory).map_err(|error| format!("it does not compile: {error:?}"))?;
+    let run = |program: &Program, mode: &Mode| {
+        catch_unwind(AssertUnwindSafe(|| run::run(program, mode))).map_err(|_| format!("it panics in {mode:?}"))
     };
-    let reference = match run(&Mode::reference())? {
+    let reference = match run(&program, &Mode::reference())? {
         Ok(observed) => Some(observed),
         Err(Error::Data(_)) => None,
         Err(error) => return Err(format!("it cannot be run: {error:?}")),
     };
     for mode in Mode::others(random) {
-        let problem = match (&reference, run(&mode)?) {
+        let problem = match (&reference, run(&program, &mode)?) {
             (None, _) => None,
             (Some(_), Err(error)) => Some(format!("there is a new error: {error:?}")),
             (Some(expected), Ok(found)) => compare::difference(&case.guarantees_by_output, expected, &found),
@@ -111,6 +121,8 @@ fn check(case: &GeneratedProgram, random: &Random, directory: &Path) -> Result<R
         if let Some(problem) = problem {
             return Err(format!("{problem}\nin {mode:?}"));
         }
+        // Only the first mode has true statistics. Wrong ones may cost time, and never a row.
+        several_joins::falsify_statistics(&mut program.logical, random);
     }
     Ok(reference.map_or(Reference::Failed, |observed| Reference::Gave { rows: observed.values().map(Vec::len).sum() }))
 }

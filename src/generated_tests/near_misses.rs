@@ -5,6 +5,7 @@
 
 use super::kinds::Kind;
 use super::program::Generator;
+use super::several_joins::several_joins;
 use super::sources::{DIRECTORY, ParquetFile};
 use super::stream::{Field, Stream};
 use super::{local, repartitions};
@@ -27,12 +28,19 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
     (1, grouping_by_other_keys),
     (3, filter_after_scan),
     (3, join_after_scan),
+    (4, |generator, started| several_joins(generator, &mut started.stream)),
 ];
 
 pub fn start(generator: &mut Generator) -> Stream {
     let mut started = counter_stream(generator);
     generator.random.weighted(NEAR_MISSES)(generator, &mut started);
     started.stream
+}
+
+pub fn start_with_joins(generator: &mut Generator) -> Stream {
+    let mut stream = counter_stream(generator).stream;
+    several_joins(generator, &mut stream);
+    stream
 }
 
 fn counter_stream(generator: &mut Generator) -> CounterStream {

@@ -67,17 +67,7 @@ const STEPS: &[(usize, Step)] = &[
 ];
 
 pub fn generate(random: &Random) -> GeneratedProgram {
-    let mut generator = Generator {
-        random,
-        has_hints: random.percent(88),
-        is_batched: random.percent(35),
-        files: Vec::new(),
-        named: Vec::new(),
-        statements: Vec::new(),
-        guarantees_by_output: BTreeMap::new(),
-        names: Cell::new(0),
-        depth: 0,
-    };
+    let mut generator = Generator::new(random);
     for _ in 0..random.weighted(&[(6, 1), (3, 2), (1, 3)]) {
         let stream = generator.pipeline(generator.is_batched, random.within(1..=7));
         generator.output(stream);
@@ -87,17 +77,44 @@ pub fn generate(random: &Random) -> GeneratedProgram {
         generator.extend(&mut stream, random.weighted(&[(3, 0), (1, 1), (1, 2)]));
         generator.output(stream);
     }
-    let body = generator.statements.join(";\n");
-    let definitions = expressions::DEFINITIONS.iter().chain(aggregates::DEFINITIONS);
-    let used = definitions.filter(|(call, _)| body.contains(call)).map(|(_, definition)| format!("{definition};\n"));
-    GeneratedProgram {
-        text: used.collect::<String>() + &body,
-        files: generator.files,
-        guarantees_by_output: generator.guarantees_by_output,
-    }
+    generator.finish()
+}
+
+/// A program of one pipeline, which starts with several joins.
+pub fn generate_joins(random: &Random) -> GeneratedProgram {
+    let mut generator = Generator::new(random);
+    let stream = near_misses::start_with_joins(&mut generator);
+    generator.output(stream);
+    generator.finish()
 }
 
 impl<'a> Generator<'a> {
+    fn new(random: &'a Random) -> Generator<'a> {
+        Generator {
+            random,
+            has_hints: random.percent(88),
+            is_batched: random.percent(35),
+            files: Vec::new(),
+            named: Vec::new(),
+            statements: Vec::new(),
+            guarantees_by_output: BTreeMap::new(),
+            names: Cell::new(0),
+            depth: 0,
+        }
+    }
+
+    fn finish(self) -> GeneratedProgram {
+        let body = self.statements.join(";\n");
+        let definitions = expressions::DEFINITIONS.iter().chain(aggregates::DEFINITIONS);
+        let used =
+            definitions.filter(|(call, _)| body.contains(call)).map(|(_, definition)| format!("{definition};\n"));
+        GeneratedProgram {
+            text: used.collect::<String>() + &body,
+            files: self.files,
+            guarantees_by_output: self.guarantees_by_output,
+        }
+    }
+
     pub fn name(&self, prefix: &str) -> String {
         format!("{prefix}{}", self.names.replace(self.names.get() + 1))
     }

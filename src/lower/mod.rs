@@ -16,8 +16,8 @@
 //!
 //! Lowering also chooses which side of each join runs first. [`distribute`] then places the plan on several processes.
 
+mod build_side;
 mod distribute;
-mod estimate;
 
 use foldhash::{HashMap, HashSet};
 use petgraph::graphmap::DiGraphMap;
@@ -27,11 +27,15 @@ pub use self::distribute::distribute;
 
 use crate::plan::physical::{Exchange, PhysicalPlan, Stage};
 use crate::plan::properties::{InputOrder, OutputOrder};
+use crate::plan::statistics::Estimates;
 use crate::plan::{NodeId, Plan};
 
 pub fn lower(mut plan: Plan) -> PhysicalPlan {
-    estimate::order_joins(&mut plan);
-    estimate::keep_joins_built_first(&mut plan);
+    let estimates = Estimates::of(&plan);
+    build_side::choose(&mut plan, &estimates);
+    let Estimates { by_node, step_rows: mut estimated_rows } = estimates;
+    estimated_rows.retain(|id, _| !by_node[id].has_unknown_source);
+    build_side::keep_joins_built_first(&mut plan);
     let groups = senders_first(&plan, plan.stages());
     let stage_of = stage_positions(&groups);
     let is_exchange = |node: &NodeId| plan[*node].op.is_repartition();
@@ -47,6 +51,7 @@ pub fn lower(mut plan: Plan) -> PhysicalPlan {
         exchanges,
         holds: holding_input(&plan, &needs_order),
         needs_order,
+        estimated_rows,
         distribution: None,
         plan,
     }

@@ -18,9 +18,10 @@ mod field_usage;
 mod placement;
 mod rules;
 
-use rules::PHASES;
 pub use rules::push_filter::{Obstacle, obstacle};
+use rules::{COST_RULES, PHASES};
 
+use crate::plan::statistics::Estimates;
 use crate::plan::{NodeId, Plan, invariants};
 
 /// Rules that still fire after this many rounds are undoing each other's work.
@@ -36,6 +37,12 @@ pub struct Rule {
     apply: fn(&mut Plan, NodeId) -> bool,
 }
 
+/// A rule that chooses among plans by their estimated cost. It is given the whole plan, once, with its statistics.
+pub struct CostRule {
+    pub name: &'static str,
+    apply: fn(&mut Plan, &Estimates) -> bool,
+}
+
 /// The order in which a rule is offered the operators.
 #[derive(Clone, Copy, PartialEq)]
 enum Walk {
@@ -45,9 +52,11 @@ enum Walk {
 
 pub fn rule_names() -> Vec<&'static str> {
     let mut names: Vec<&str> = Vec::new();
-    for rule in PHASES.iter().flat_map(|phase| phase.iter()) {
-        if !names.contains(&rule.name) {
-            names.push(rule.name);
+    let name_of = |rule: &&Rule| rule.name;
+    let first = PHASES[0].iter().map(name_of).chain(COST_RULES.iter().map(|rule| rule.name));
+    for name in first.chain(PHASES[1..].iter().copied().flatten().map(name_of)) {
+        if !names.contains(&name) {
+            names.push(name);
         }
     }
     names
@@ -57,20 +66,42 @@ pub fn rule_names() -> Vec<&'static str> {
 pub fn optimize(plan: &mut Plan, is_enabled: &dyn Fn(&str) -> bool, on_change: &mut dyn FnMut(&'static str, &Plan)) {
     check(plan, "binding");
     field_usage::mark_scans(plan);
-    for phase in PHASES {
-        for round in 1..=MAX_ROUNDS {
-            let mut any_fired = false;
-            for rule in phase.iter().filter(|rule| is_enabled(rule.name)) {
-                if apply_everywhere(rule, plan) {
-                    on_change(rule.name, plan);
-                    any_fired = true;
-                }
-            }
-            if !any_fired {
-                break;
-            }
-            debug_assert!(round < MAX_ROUNDS, "the rules reach no fixed point");
+    run_phase(PHASES[0], plan, is_enabled, on_change);
+    for rule in COST_RULES.iter().filter(|rule| is_enabled(rule.name)) {
+        // Only joins leave a choice.
+        if !plan.has_join() {
+            break;
         }
+        let estimates = Estimates::of(plan);
+        if (rule.apply)(plan, &estimates) {
+            check(plan, rule.name);
+            on_change(rule.name, plan);
+            run_phase(PHASES[0], plan, is_enabled, on_change);
+        }
+    }
+    for phase in &PHASES[1..] {
+        run_phase(phase, plan, is_enabled, on_change);
+    }
+}
+
+fn run_phase(
+    phase: &[&Rule],
+    plan: &mut Plan,
+    is_enabled: &dyn Fn(&str) -> bool,
+    on_change: &mut dyn FnMut(&'static str, &Plan),
+) {
+    for round in 1..=MAX_ROUNDS {
+        let mut any_fired = false;
+        for rule in phase.iter().filter(|rule| is_enabled(rule.name)) {
+            if apply_everywhere(rule, plan) {
+                on_change(rule.name, plan);
+                any_fired = true;
+            }
+        }
+        if !any_fired {
+            break;
+        }
+        debug_assert!(round < MAX_ROUNDS, "the rules reach no fixed point");
     }
 }
 

@@ -46,6 +46,12 @@ impl Fields {
         id
     }
 
+    /// A new field with the name and type of another.
+    pub fn add_like(&mut self, like: FieldId) -> FieldId {
+        let Field { name, ty } = self[like].clone();
+        if self.is_named(like) { self.add(name, ty) } else { self.add_unnamed(name, ty) }
+    }
+
     pub fn times(&self, id: FieldId) -> &[TimeField] {
         self.times.get(&id).map_or(&[], Vec::as_slice)
     }
@@ -223,6 +229,20 @@ impl Plan {
             self.graph.add_edge(input, reader, port);
         }
         self.graph.remove_node(id).expect("the operator is in the plan")
+    }
+
+    /// Makes the readers of `old[0]` read `new`, and removes all of `old`.
+    pub fn replace(&mut self, old: &[NodeId], new: NodeId) {
+        for (reader, port) in self.readers(old[0]) {
+            self.graph.add_edge(new, reader, port);
+        }
+        for &id in old {
+            self.graph.remove_node(id);
+        }
+    }
+
+    pub fn has_join(&self) -> bool {
+        self.graph.node_weights().any(|node| matches!(node.op, Op::Join(_)))
     }
 
     /// Every operator that leads to a sink, each after its inputs, in the order that they run.

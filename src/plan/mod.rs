@@ -38,6 +38,7 @@ pub mod running;
 pub mod server_url;
 pub mod source;
 pub mod state;
+pub mod statistics;
 pub mod status;
 pub mod window;
 

@@ -1,6 +1,6 @@
 //! The physical plan: the optimized operators in their stages, and the places where rows wait for their order.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::distribution::Distribution;
 use super::{NodeId, Plan};
@@ -16,6 +16,9 @@ pub struct PhysicalPlan {
     /// The operators that must see a whole partition before any row of the next, and whose input does not arrive so.
     /// That input is held until it is complete.
     pub holds: HashSet<NodeId>,
+    /// For each of a node's steps, the rows that it is expected to give in a batch. A node after a source of unknown size
+    /// has no entry.
+    pub estimated_rows: HashMap<NodeId, Vec<u64>>,
     /// Present if the plan is for several processes.
     pub distribution: Option<Distribution>,
 }

@@ -6,6 +6,7 @@ use super::FieldId;
 use super::endpoint::{Condition, FileFormat, SourceField};
 use super::kafka::Topic;
 use super::state::StateId;
+use super::statistics::SourceStatistics;
 use crate::data::{Field, Rows, TimeField, Type};
 
 #[derive(Clone, Debug)]
@@ -20,6 +21,8 @@ pub struct Scan {
     /// Whether the program would use a field that the source is not known to have.
     pub uses_new_fields: bool,
     pub usage: FieldUsage,
+    /// Gathered only where a join or `explain` needs them.
+    pub statistics: SourceStatistics,
 }
 
 /// How the program, as it was written, uses the fields of a source. Positions are among the fields offered, ascending.

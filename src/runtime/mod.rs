@@ -39,6 +39,7 @@ mod run;
 mod service;
 mod session;
 mod source_keys;
+mod statistics;
 mod status;
 
 pub use console::Console;

@@ -13,12 +13,14 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
 use super::replay::{CatalogRecording, Replay};
+use super::statistics;
 use super::{Error, Program, Rules, RunControl};
 use crate::bind::{self, Parsed};
 use crate::cluster::Link;
 use crate::exec::{Coordinator, LeaderCommand, RunError, Settings};
 use crate::plan::distribution::Sharing;
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::statistics::SourceStatistics;
 use crate::plan::{NodeId, Op};
 use crate::support::diagnostic::Diagnostic;
 use crate::support::secrets::Secrets;
@@ -28,6 +30,7 @@ use crate::{explain, lower};
 #[derive(Serialize, Deserialize)]
 struct StartMessage {
     recording: CatalogRecording,
+    statistics: Vec<SourceStatistics>,
     fingerprint: u64,
     sources: SourceStart,
     measures: bool,
@@ -55,6 +58,7 @@ pub fn start_followers(
 ) -> Result<(), Error> {
     let message = StartMessage {
         recording: program.recording.for_followers(&program.inputs),
+        statistics: statistics::of(&program.logical),
         fingerprint: fingerprint(physical, &program.parsed.secrets),
         sources: sources_of_followers(physical, sources),
         measures,
@@ -142,7 +146,8 @@ impl Follower<'_> {
     /// Compiles the program and runs its batches. Returns the first order that is not for this executor.
     fn execute(&self, message: StartMessage) -> Result<LeaderCommand, Error> {
         let mut catalog = Replay::new(message.recording);
-        let logical = bind::bind(self.parsed, &mut catalog)?.plan;
+        let mut logical = bind::bind(self.parsed, &mut catalog)?.plan;
+        statistics::set(&mut logical, message.statistics);
         let physical = lower::distribute(self.rules.physical(logical), self.link.share.count);
         if fingerprint(&physical, &self.parsed.secrets) != message.fingerprint {
             let error = Diagnostic::new("its plan is not that of process 0");

@@ -6,11 +6,11 @@ use super::replay::CatalogRecording;
 use super::resample::Samples;
 use super::retype::bind_with_inference;
 use super::source_keys::SourceKeys;
-use super::{Error, LiveCatalog, ProgramText};
+use super::{Error, LiveCatalog, ProgramText, statistics};
 use crate::bind::{self, BindError, Bound, BoundQuery, BoundTable, Parsed, Registry};
 use crate::data::quote_name;
 use crate::plan::physical::PhysicalPlan;
-use crate::plan::state::Checkpoint;
+use crate::plan::state::{Checkpoint, StateId};
 use crate::plan::{NodeId, Op, Plan, positions};
 use crate::sources::SourceHandle;
 use crate::support::diagnostic::Diagnostic;
@@ -93,7 +93,7 @@ impl Program {
         bind: impl Fn(&mut LiveCatalog) -> Result<Bound, BindError>,
     ) -> Result<Program, Error> {
         let compiled_at = jiff::Timestamp::now();
-        let (bound, catalog) = bind_with_inference(parsed, samples, |catalog| {
+        let (mut bound, catalog) = bind_with_inference(parsed, samples, |catalog| {
             let bound = bind(catalog)?;
             for table in &bound.tables {
                 check_needed_fields_are_readable(&table.plan)?;
@@ -101,6 +101,11 @@ impl Program {
             check_needed_fields_are_readable(&bound.plan)?;
             Ok(bound)
         })?;
+        let states = bound.plan.states.clone();
+        let state_rows = |id: StateId| statistics::stored_rows(bound.checkpoint.as_ref(), states.get(id)?);
+        for plan in bound.tables.iter_mut().map(|table| &mut table.plan).chain([&mut bound.plan]) {
+            statistics::gather_for_joins(plan, &catalog.inputs, &state_rows);
+        }
         Ok(Program {
             parsed: parsed.clone(),
             logical: bound.plan,
@@ -115,6 +120,17 @@ impl Program {
             recording: catalog.recording,
             compiled_at,
         })
+    }
+
+    /// Gathers the statistics of the plans with no join too, so that their estimates can be shown.
+    pub fn gather_all_statistics(&mut self) {
+        let states = self.logical.states.clone();
+        let state_rows = |id: StateId| statistics::stored_rows(self.checkpoint.as_ref(), states.get(id)?);
+        let plans = self.tables.iter_mut().map(|table| &mut table.plan).chain([&mut self.logical]);
+        let samples = self.queries.iter_mut().filter_map(|query| query.sample.as_mut());
+        for plan in plans.filter(|plan| !plan.has_join()).chain(samples) {
+            statistics::gather(plan, &self.inputs, &state_rows);
+        }
     }
 
     /// The plans of the tables and the queries, with their titles.

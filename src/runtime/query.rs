@@ -7,6 +7,7 @@ use super::outputs::Outputs;
 use super::program::check_needed_fields_are_readable;
 use super::resample::Samples;
 use super::retype::bind_with_inference;
+use super::statistics::{self, StateRows};
 use super::{Console, Error, Program, Rules};
 pub use crate::bind::QueryRequest;
 use crate::bind::{self, BoundTable, Parsed};
@@ -33,12 +34,14 @@ impl PreparedQuery {
         states: &[State],
         request: &QueryRequest,
         rules: &Rules,
+        state_rows: StateRows,
     ) -> Result<PreparedQuery, Error> {
-        let (plan, catalog) = bind_with_inference(parsed, Samples::default(), |catalog| {
+        let (mut plan, catalog) = bind_with_inference(parsed, Samples::default(), |catalog| {
             let plan = bind::bind_request(parsed, states, request, catalog)?;
             check_needed_fields_are_readable(&plan)?;
             Ok(plan)
         })?;
+        statistics::gather_for_joins(&mut plan, &catalog.inputs, state_rows);
         Ok(PreparedQuery { physical: rules.physical(plan), inputs: catalog.inputs })
     }
 
@@ -108,8 +111,9 @@ pub fn answer_from_store(
 ) -> Result<(), Error> {
     let program = Program::compile_for_query(parsed, &request.name)?;
     let states = &program.logical.states;
+    let state_rows = |id: usize| statistics::stored_rows(program.checkpoint.as_ref(), states.get(id)?);
     // A wrong request is refused at once. A failure of the query's own files waits for those of the stores and tables.
-    let prepared = match PreparedQuery::new(parsed, states, request, rules) {
+    let prepared = match PreparedQuery::new(parsed, states, request, rules, &state_rows) {
         Err(error @ Error::Program(_)) => return Err(error),
         prepared => prepared,
     };

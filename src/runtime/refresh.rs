@@ -11,6 +11,7 @@ use super::executor::ExecutionContext;
 use super::program::check_needed_fields_are_readable;
 use super::retype::bind_with_inference;
 use super::session::Session;
+use super::statistics;
 use super::{Error, Program, query};
 use crate::bind::{self, BoundTable};
 use crate::checkpoint::CheckpointCoordinator;
@@ -153,11 +154,12 @@ fn read_again(
 ) -> Result<Arc<dyn StateAccess>, Error> {
     let (parsed, declared) = (&session.program.parsed, &session.program.logical.states);
     let name = &declared[state].name;
-    let (plan, catalog) = bind_with_inference(parsed, session.program.samples.again(), |catalog| {
+    let (mut plan, catalog) = bind_with_inference(parsed, session.program.samples.again(), |catalog| {
         let plan = bind::bind_table_again(parsed, declared, name, catalog)?;
         check_needed_fields_are_readable(&plan)?;
         Ok(plan)
     })?;
+    statistics::gather_for_joins(&mut plan, &catalog.inputs, &|id| coordinator.sizes().ok()?.get(id).copied());
     let mut states = coordinator.states();
     states[state] = Arc::new(MemoryTable::new(&declared[state])?);
     let (peeks, settings) = (session.peeks, session.settings);

@@ -212,7 +212,9 @@ impl<'a> Attempt<'a> {
         self.outputs.publish()?;
         if let Some(request) = query {
             let snapshot = self.coordinator().snapshot()?;
-            let prepared = PreparedQuery::new(&self.program.parsed, &self.program.logical.states, request, rules)?;
+            let (parsed, states) = (&self.program.parsed, &self.program.logical.states);
+            let state_rows = |id: usize| self.coordinator().sizes().ok()?.get(id).copied();
+            let prepared = PreparedQuery::new(parsed, states, request, rules, &state_rows)?;
             prepared.print(&snapshot, *console, *settings)?;
         }
         Ok(())

@@ -81,7 +81,8 @@ impl QueryService {
     }
 
     fn run_query(&self, request: &QueryRequest, deadline: Instant, answer: Answer) -> Result<(), Error> {
-        let prepared = PreparedQuery::new(&self.parsed, &self.states, request, &self.rules)?;
+        let state_rows = |id: usize| self.coordinator.sizes().ok()?.get(id).copied();
+        let prepared = PreparedQuery::new(&self.parsed, &self.states, request, &self.rules, &state_rows)?;
         let snapshot = self.coordinator.snapshot()?;
         answer.begin(snapshot.txid, prepared.fields());
         let writer = AnswerWriter { answer, bytes: AtomicUsize::new(0) };

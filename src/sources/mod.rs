@@ -35,8 +35,10 @@ pub use self::feed::open_feed;
 use self::files::{FileSignature, PieceReader};
 pub use self::progress::{Progress, ProgressChanges};
 pub use self::unread::UnreadSplits;
+use crate::formats::statistics::WantedField;
 use crate::formats::{Findings, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::SourceField;
+use crate::plan::statistics::FieldStatistics;
 use crate::support::IoError;
 
 /// A source whose fields are known.
@@ -50,6 +52,11 @@ pub trait Source: Send + Sync {
     /// A rough count of its rows, if it is read whole.
     fn estimated_rows(&self) -> Option<u64> {
         None
+    }
+
+    /// What it can tell of these fields at little cost, by their positions.
+    fn statistics(&self, _wanted: &[WantedField]) -> Vec<(usize, FieldStatistics)> {
+        Vec::new()
     }
 
     /// The names of its files, if they were all listed and sampled when it was opened.

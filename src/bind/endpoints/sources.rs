@@ -101,6 +101,7 @@ impl Binder<'_> {
             joined: Vec::new(),
             uses_new_fields: false,
             usage: Default::default(),
+            statistics: Default::default(),
         };
         let node =
             self.plan.add(Node { op: Op::Scan(scan), verb: Verb::Scan, fields: ids.clone(), partitions: 1, span }, &[]);

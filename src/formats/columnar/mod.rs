@@ -61,6 +61,11 @@ pub trait Part: Send + Sync {
         None
     }
 
+    /// About how many values the column at this position in the file has, if that costs little to learn.
+    fn distinct_count(&self, _column: usize) -> Option<u64> {
+        None
+    }
+
     /// Whether the column at this position in the file is found to have nanoseconds that decoding itself drops.
     fn drops_nanoseconds(&self, _column: usize) -> bool {
         false

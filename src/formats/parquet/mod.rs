@@ -3,6 +3,7 @@
 //! Within a row group that is read, `flat` decodes the columns that are not nested, and makes values only for the rows
 //! that pass the scan's predicate. The `parquet` library decodes all other columns, and takes over if `flat` gives up.
 
+mod distinct;
 mod flat;
 mod footer;
 mod statistics;
@@ -155,6 +156,11 @@ impl Part for RowGroup {
 
     fn statistics(&self, column: usize) -> Option<ColumnStatistics> {
         statistics::read(&self.metadata, self.position, column, self.leaf_of(column)?)
+    }
+
+    fn distinct_count(&self, column: usize) -> Option<u64> {
+        let chunk = self.metadata.metadata().row_group(self.position).columns().get(self.leaf_of(column)?)?;
+        distinct::count(&self.file, chunk, self.rows)
     }
 
     fn drops_nanoseconds(&self, column: usize) -> bool {

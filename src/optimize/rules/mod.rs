@@ -4,6 +4,7 @@ mod drop_dead_operators;
 mod drop_repartition;
 mod fold_constants;
 mod fuse_local;
+mod order_joins;
 mod prune_row_groups;
 pub mod push_filter;
 mod push_join_condition;
@@ -17,7 +18,10 @@ mod stop_early;
 mod top_by_row_number;
 mod top_n;
 
-use super::Rule;
+use super::{CostRule, Rule};
+
+/// These run after the first phase, when filters are in their places. If one fires, that phase runs again.
+pub const COST_RULES: &[&CostRule] = &[&order_joins::RULE];
 
 pub const PHASES: &[&[&Rule]] = &[
     // Filters move while each aggregation is still one operator.

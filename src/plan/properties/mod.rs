@@ -14,7 +14,6 @@ use super::aggregate::{Aggregate, AggregateCall, AggregateScope, Emit, Phase};
 use super::endpoint::Sink;
 use super::event_time::EventTime;
 use super::join::JoinOutput;
-use super::source::Source;
 use super::state::Repeats;
 use super::window::AssignTimestamps;
 use super::{Combined, ContextParts, FieldId, Join, Node, Op, Repartition, Top, TopRole};
@@ -77,7 +76,6 @@ pub enum FieldUse {
 /// How the number of output rows follows from the number of input rows.
 #[derive(Clone, Copy, Debug)]
 pub enum Cardinality<'a> {
-    Scanned(&'a Source),
     OnePerRow,
     Filtered,
     /// One row for each element of a list.
@@ -85,16 +83,10 @@ pub enum Cardinality<'a> {
     /// Each row goes to every partition.
     Broadcast,
     /// About one row for each distinct key.
-    Grouped,
+    Grouped(&'a [FieldId]),
     OnePerPartition,
     AtMostPerPartition(u64),
-    /// About as many as the larger input has.
-    Joined,
-    /// Every pair of rows of the two inputs.
-    Crossed,
-    /// At most one for each row of the first input.
-    AtMostLeft,
-    /// Nothing useful can be said.
+    /// It follows from no simple rule.
     Unknown,
 }
 
@@ -186,10 +178,10 @@ impl Op {
 
     pub fn properties(&self) -> Properties<'_> {
         match self {
-            Op::Scan(scan) => Properties {
+            Op::Scan(_) => Properties {
                 arity: Arity::Zero,
                 passes_fields: false,
-                cardinality: Cardinality::Scanned(&scan.source),
+                cardinality: Cardinality::Unknown,
                 output_order: OutputOrder::Sequential,
                 keeps_partitioning: false,
                 ..UNFUSED
@@ -358,7 +350,7 @@ fn of_aggregate(aggregate: &Aggregate) -> Properties<'_> {
     let reads_placement = aggregate.calls.iter().any(|call| call.function.reads_context(true).placement);
     let cardinality = match aggregate.phase {
         _ if aggregate.keys.is_empty() => Cardinality::OnePerPartition,
-        Phase::Whole | Phase::Partial => Cardinality::Grouped,
+        Phase::Whole | Phase::Partial => Cardinality::Grouped(&aggregate.keys),
         // The partial aggregate has done the shrinking.
         Phase::Final => Cardinality::Unknown,
     };
@@ -467,16 +459,10 @@ fn of_analytic<'a>(groups: &'a [FieldId], calls: &[AggregateCall]) -> Properties
 }
 
 fn of_join(join: &Join) -> Properties<'_> {
-    let matches_every_pair =
-        join.keys.is_empty() && join.inequalities.is_empty() && join.condition.is_none() && join.timed.is_none();
     Properties {
         arity: Arity::Two,
         passes_fields: false,
-        cardinality: match join.output {
-            JoinOutput::Pairs if matches_every_pair => Cardinality::Crossed,
-            JoinOutput::Pairs => Cardinality::Joined,
-            JoinOutput::Nearest | JoinOutput::LeftRow | JoinOutput::Nothing => Cardinality::AtMostLeft,
-        },
+        cardinality: Cardinality::Unknown,
         depends_on: Dependence::AllRows,
         may_drop_input: true,
         // Of several matches that are equally near, the last one wins.

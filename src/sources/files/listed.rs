@@ -10,8 +10,10 @@ use std::vec;
 use serde::{Deserialize, Serialize};
 
 use super::paths;
+use crate::formats::statistics::{self, WantedField};
 use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::{FileSource, SourceField};
+use crate::plan::statistics::FieldStatistics;
 use crate::sources::unread::first_rows;
 use crate::sources::{
     Backlog, BatchSize, Divisibility, Resume, Source, SourceDescription, Split, SplitReader, UnreadSplits, Waiting,
@@ -101,6 +103,10 @@ impl Source for ListedFiles {
 
     fn estimated_rows(&self) -> Option<u64> {
         self.inferred.estimated_rows()
+    }
+
+    fn statistics(&self, wanted: &[WantedField]) -> Vec<(usize, FieldStatistics)> {
+        statistics::gather(&*self.inferred, wanted)
     }
 
     fn listed_files(&self) -> Option<Vec<&str>> {

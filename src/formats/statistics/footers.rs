@@ -1,0 +1,81 @@
+//! A field's statistics, from what Parquet's footers state of each row group.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::compute::cast;
+
+use super::sample::{population, range_of};
+use crate::data::{Field, Type, Value};
+use crate::formats::Body;
+use crate::formats::columnar::{Part, Table};
+use crate::plan::statistics::{FieldStatistics, number_of};
+use crate::support::panics;
+
+/// A source with more files or row groups is judged by so many, spread from its first to its last.
+const MAX_FILES: usize = 16;
+const MAX_ROW_GROUPS: usize = 32;
+
+/// Some row groups, each with its file.
+pub struct Footers(Vec<(Arc<Table>, Arc<dyn Part>)>);
+
+impl Footers {
+    pub fn open(bodies: &[Body]) -> Footers {
+        let mut parts = Vec::new();
+        for body in spread(bodies, MAX_FILES) {
+            if let Body::Columnar(file) = body
+                && file.table.is_described_by_footer
+                && let Ok(listed) = (file.table.parts)(&[])
+            {
+                parts.extend(listed.flatten().filter(|part| part.rows() > 0).map(|part| (file.table.clone(), part)));
+            }
+        }
+        Footers(spread(&parts, MAX_ROW_GROUPS).cloned().collect())
+    }
+
+    /// `None` if no footer has the field. The source has `rows` rows.
+    pub fn field(&self, field: &Field, rows: f64) -> Option<FieldStatistics> {
+        let mut chunks = Vec::new();
+        for (table, part) in &self.0 {
+            chunks.extend(table.names.iter().position(|name| *name == field.name).map(|column| (part, column)));
+        }
+        let (first_part, first_column) = *chunks.first()?;
+        let (mut ranges, mut nulls, mut seen_rows) = (Vec::new(), 0.0, 0.0);
+        for (part, column) in chunks {
+            let statistics = part.statistics(column);
+            seen_rows += part.rows() as f64;
+            nulls += statistics.as_ref().and_then(|statistics| statistics.nulls).unwrap_or(0) as f64;
+            ranges.push(statistics.and_then(|statistics| range_in(&statistics.bounds?, &field.ty)));
+        }
+        let range = range_of(ranges.iter().flatten().flatten().copied());
+        let stated =
+            FieldStatistics { range, null_share: (nulls / seen_rows).min(1.0), ..FieldStatistics::unknown(rows) };
+
+        let most = stated.values_in_range(&field.ty).unwrap_or(f64::MAX).min(rows);
+        // The library may panic on a damaged dictionary.
+        if let Ok(Some(distinct @ 1..)) = panics::catch(|| first_part.distinct_count(first_column)) {
+            let (distinct, part_rows) = (distinct as f64, first_part.rows() as f64);
+            let own_range = FieldStatistics { range: ranges[0], ..stated }.values_in_range(&field.ty);
+            // A row group with a part of the range has that part of the values.
+            let by_range = stated.values_in_range(&field.ty).zip(own_range).map_or(1.0, |(all, own)| all / own);
+            let all = (population(distinct, part_rows).max(distinct * by_range)).min(distinct * rows / part_rows);
+            return Some(stated.with_distinct(all.min(most)));
+        }
+        // With several rows for each value that the range has room for, most of those values are likely to be there.
+        Some(if most * 2.0 <= rows { stated.with_distinct(most) } else { stated })
+    }
+}
+
+fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
+    let count = items.len().min(most);
+    (0..count).map(move |step| &items[step * (items.len() - 1) / (count - 1).max(1)])
+}
+
+fn range_in(bounds: &[ArrayRef; 2], ty: &Type) -> Option<[f64; 2]> {
+    if matches!(ty, Type::String | Type::List(_) | Type::Record(_)) {
+        return None;
+    }
+    let number = |bound: &ArrayRef| number_of(&Value::at(&cast(bound, &ty.to_arrow()).ok()?, 0), ty);
+    let (least, greatest) = (number(&bounds[0])?, number(&bounds[1])?);
+    if least <= greatest { Some([least, greatest]) } else { None }
+}
