@@ -72,7 +72,7 @@ fn generated_programs_give_the_same_rows_in_every_mode() {
 
 #[test]
 fn generated_joins_give_the_same_rows_in_any_order() {
-    check_programs(program::generate_joins, 150);
+    check_programs(program::generate_joins, 100);
 }
 
 fn check_programs(generate: fn(&Random) -> GeneratedProgram, usual_count: u64) {

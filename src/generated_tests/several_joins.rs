@@ -11,6 +11,8 @@ use crate::plan::{Op, Plan};
 /// match, and zeros, so that a division fails if it meets a row that the program has dropped.
 pub fn several_joins(generator: &mut Generator, stream: &mut Stream) {
     let random = generator.random;
+    let small: Vec<String> = stream.fields.iter().map(|field| format!("{0} = {0} % 4", field.name)).collect();
+    stream.push(format!("each {}", small.join(", ")));
     let mut tables: Vec<String> = Vec::new();
     for _ in 0..random.weighted(&[(1, 1), (4, 2), (4, 3), (3, 4), (1, 7)]) {
         let table = match random.pick_any(&tables) {
@@ -32,8 +34,7 @@ pub fn several_joins(generator: &mut Generator, stream: &mut Stream) {
 fn define_table(generator: &mut Generator) -> String {
     let (random, name) = (generator.random, generator.name("table"));
     let value = |percent_null| if random.percent(percent_null) { "null".into() } else { random.below(4).to_string() };
-    let mut rows: Vec<String> =
-        (0..random.within(2..=4)).map(|a| format!("{{a: {a}, b: {}}}", random.below(4))).collect();
+    let mut rows: Vec<String> = (0..4).map(|a| format!("{{a: {a}, b: {}}}", random.below(4))).collect();
     rows.extend(random.several(0..=2, || format!("{{a: {}, b: {}}}", value(30), value(30))));
     generator.add_statement(format!("let {name} = from rows([{}])", rows.join(", ")));
     name
@@ -43,7 +44,7 @@ fn join(generator: &Generator, stream: &mut Stream, table: &str) {
     let random = generator.random;
     let theirs = [generator.field(Kind::Int), generator.field(Kind::Int)];
     let (a, b) = (&theirs[0].name, &theirs[1].name);
-    let [x, y] = [(); 2].map(|()| random.pick(&names(&stream.fields)));
+    let [x, y] = two_fields(random, stream);
     let mut other = format!("from {table} | map {a} = a, {b} = b");
     if random.percent(15) {
         other += &format!(" | join (from {table} | map {a} = b) on {a}");
@@ -51,17 +52,18 @@ fn join(generator: &Generator, stream: &mut Stream, table: &str) {
     let condition = match random.below(10) {
         0 => format!(" where {y} <= {b}"),
         1 => format!(" where {y} != {b}"),
-        2 => format!(" where {b} != 0 and 6 // {b} > {y}"),
+        2 => format!(" where {b} != 0 and 6 // {b} >= {y}"),
         3 => format!(" where {y} == {b}"),
         _ => String::new(),
     };
     match random.below(12) {
         0..=2 => {
             let verb = random.pick(&["semi_join", "semi_join", "anti_join"]);
-            let side = if random.percent(50) { format!("{other} | filter {a} != 0") } else { other };
+            let test = if verb == "anti_join" { "== 1" } else { random.pick(&["!= 0", "!= 1"]) };
+            let side = format!("{other} | filter {a} {test}");
             stream.push(format!("{verb} ({side}) on {x} == {a}{condition}"));
-            if verb == "semi_join" && side.ends_with("!= 0") {
-                stream.push(format!("filter 6 // {x} != 3"));
+            if test == "!= 0" {
+                stream.push(format!("filter 6 // {x} != 7"));
             }
             return;
         }
@@ -72,17 +74,23 @@ fn join(generator: &Generator, stream: &mut Stream, table: &str) {
         )),
         6 => stream.push(format!("left_join ({other} | each key = {a}) on {x} == key")),
         7 => stream.push(format!("join ({other}) where {x} >= {a} and {x} <= {a}")),
-        8 => stream.push(format!("join ({other} | filter {a} != 0) where {x} == {a} | filter 6 // {x} != 3")),
+        8 => stream.push(format!("join ({other} | filter {a} != 0) where {x} == {a} | filter 6 // {x} != 7")),
         _ => stream.push(format!("join ({other} | each key = {a}) on {x} == key{condition}")),
     }
     stream.fields.extend(theirs);
 }
 
+/// They differ, if the stream has two.
+fn two_fields(random: &Random, stream: &Stream) -> [String; 2] {
+    let names = random.shuffled(names(&stream.fields));
+    [names[0].clone(), names[names.len() - 1].clone()]
+}
+
 fn step_between(generator: &Generator, stream: &mut Stream) {
     let (random, new) = (generator.random, generator.field(Kind::Int));
-    let [x, y] = [(); 2].map(|()| random.pick(&names(&stream.fields)));
+    let [x, y] = two_fields(random, stream);
     let value = match random.below(8) {
-        0 => return stream.push(format!("filter {x} {} {y}", random.pick(&["==", "!=", "<=", ">="]))),
+        0 => return stream.push(format!("filter {x} {} {y}", random.pick(&["==", "!=", "<=", "<=", ">=", ">="]))),
         1 => return stream.push(format!("filter {x} != 1 or {y} == 2")),
         2 => {
             stream.fields = random.some_of(&stream.fields, 4);

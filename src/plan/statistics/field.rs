@@ -64,7 +64,7 @@ impl FieldStatistics {
         let domain = self.common_domain(other);
         let values = |field: &FieldStatistics| if field.is_counted { field.distinct } else { domain };
         let distinct = values(self).min(values(other));
-        let source_rows = self.source_rows.min(other.source_rows);
+        let source_rows = self.source_rows.max(other.source_rows);
         FieldStatistics { range, distinct, is_counted: true, null_share: 0.0, source_rows }
     }
 

@@ -70,7 +70,7 @@ impl<'a> CostModel<'a> {
             let mut common = first.statistics;
             for member in present {
                 edges.push((first.needs | member.needs, [common, member.statistics]));
-                common = FieldStatistics { source_rows: common.source_rows, ..common.intersect(&member.statistics) };
+                common = common.intersect(&member.statistics);
             }
         }
         edges.sort_by_key(|(ends, _)| *ends);
