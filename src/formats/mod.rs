@@ -23,6 +23,7 @@ pub mod messages;
 pub mod nested;
 mod parquet;
 pub mod pushdown;
+pub mod statistics;
 #[cfg(test)]
 mod tests;
 pub mod text;

@@ -3,6 +3,7 @@
 //! Within a row group that is read, `flat` decodes the columns that are not nested, and makes values only for the rows
 //! that pass the scan's predicate. The `parquet` library decodes all other columns, and takes over if `flat` gives up.
 
+mod distinct;
 mod flat;
 mod footer;
 mod page_index;
@@ -160,6 +161,11 @@ impl Part for RowGroup {
         let leaf = self.leaf_of(column)?;
         // The library panics on some damaged indexes, and the pages can be read without one.
         panics::catch(|| page_index::read(&self.file, &self.metadata, self.position, column, leaf)).ok()?
+    }
+
+    fn distinct_count(&self, column: usize) -> Option<u64> {
+        let chunk = self.metadata.metadata().row_group(self.position).columns().get(self.leaf_of(column)?)?;
+        distinct::count(&self.file, chunk, self.rows)
     }
 
     fn drops_nanoseconds(&self, column: usize) -> bool {
