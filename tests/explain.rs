@@ -38,7 +38,7 @@ fn notes_say_why() {
             "filter stays above `aggregate`: it tests more than the keys",
         ),
         ("left_join b on n | filter y is null", "filter stays above `left_join`: it must see the nulls"),
-        ("join b on n | filter x == y", "filter stays above `join`: it tests fields of both sides"),
+        ("join b on n | filter x > y", "filter stays above `join`: it tests fields of both sides"),
         ("join b on n | filter 1 // y > 0", "filter stays above `join`: it could fail"),
         ("parallelism_hint 6 | shuffle", "this resets the hint of 6"),
     ] {
