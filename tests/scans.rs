@@ -86,3 +86,26 @@ fn the_page_index_skips_pages_and_the_counts_of_processes_add_up() {
     }
     assert!(folder.trq(&["explain", "--analyze", "-e", &program]).text().contains("; skipped 3 row groups, "));
 }
+
+#[test]
+fn a_join_s_keys_leave_no_part_of_a_group() {
+    let folder = Folder::new();
+    // The key 0 is in both row groups, and its values in the second add up to 0.
+    let keys = "k = if n < 131072 then -(n % 5000) else n - 131072, x = if n == 131072 then 0 else 1";
+    folder.run(&format!("from range(132072) | map {keys} | into parquet('a.parquet')")).exits(0, &[]);
+    let ratios = "from parquet('a.parquet') | group_by k | aggregate r = 100 // sum(x)";
+    let program = format!("{ratios} | join (from range(1, 900) | map k = n) on k | aggregate count(), sum(r)");
+    folder.run(&program).has_rows("count,sum_r / 899,89900");
+}
+
+#[test]
+fn the_values_of_sorted_row_groups_are_counted_together() {
+    let folder = Folder::new();
+    for file in 0..6 {
+        let program = format!("from range(500) | map c = 'c{file}' | into parquet('{file}.parquet')");
+        folder.run(&program).exits(0, &[]);
+    }
+    let plan = folder.trq(&["explain", "-e", "from parquet('*.parquet') | filter c == 'c3'"]);
+    let filter = plan.text().lines().find(|line| line.trim_start().starts_with("filter")).unwrap().to_owned();
+    assert!(filter.contains("~500 rows"), "{filter}");
+}

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, UInt32Array};
 use parking_lot::RwLock;
 
 use super::functions::comparator;
@@ -14,7 +14,7 @@ use super::int_set::IntSet;
 use super::order::compare_values;
 use super::ordinals::ordinals;
 use super::select;
-use crate::data::Value;
+use crate::data::{Type, Value};
 
 /// Where a join publishes a key of the side that runs first. It is `None` until that side of the batch has ended.
 pub type SharedKeyFilter = Arc<RwLock<Option<Arc<KeyFilter>>>>;
@@ -86,6 +86,19 @@ impl KeyFilter {
         }
     }
 
+    /// The rows whose value is not null, is within the range, and may be in the set. So equal values all pass, or none does.
+    pub fn passing_rows(&self, values: &ArrayRef, ty: &Type) -> UInt32Array {
+        let Some(range) = &self.range else { return UInt32Array::from(Vec::<u32>::new()) };
+        let rows = select::indices_of_bytes(&self.may_contain(values).unwrap_or_else(|| vec![1; values.len()]));
+        let (bounds, nulls) = (Value::array(range, ty), values.logical_nulls());
+        let compare = comparator(values, &bounds);
+        let passes = |row: usize| {
+            nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+                && (matches!(self.set, KeySet::Exact(_)) || (compare(row, 0).is_ge() && compare(row, 1).is_le()))
+        };
+        UInt32Array::from_iter_values(rows.values().iter().copied().filter(|&row| passes(row as usize)))
+    }
+
     /// 1 for each value that may be a key, and 0 for the others. A null gets either. `None` if there is no set.
     pub fn may_contain(&self, values: &ArrayRef) -> Option<Vec<u8>> {
         match &self.set {
@@ -115,7 +128,6 @@ fn extreme_rows(values: &ArrayRef) -> Option<[usize; 2]> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::data::Type;
 
     #[test]
     fn a_filter_made_in_pieces_has_every_key_and_few_other_values() {

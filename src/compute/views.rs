@@ -167,7 +167,7 @@ fn four_bytes(bytes: &[u8], start: usize) -> u128 {
 }
 
 #[inline]
-fn long_view(bytes: &[u8], buffer: u32, offset: usize) -> u128 {
+pub fn long_view(bytes: &[u8], buffer: u32, offset: usize) -> u128 {
     bytes.len() as u128 | four_bytes(bytes, 0) << 32 | (buffer as u128) << 64 | (offset as u128) << 96
 }
 

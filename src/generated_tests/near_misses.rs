@@ -26,6 +26,7 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
     (1, take_after_peek),
     (1, sort_key_that_reads_its_stage),
     (1, grouping_by_other_keys),
+    (2, sums_with_constants),
     (3, filter_after_scan),
     (3, join_after_scan),
     (3, top_after_scan),
@@ -126,6 +127,25 @@ fn grouping_by_other_keys(generator: &mut Generator, CounterStream { stream, cou
     stream.repartition(!generator.has_hints, Some(vec![key.name.clone()]));
     stream.guarantees.order = false;
     stream.set_fields(vec![key, total]);
+}
+
+/// Some of the values are null, and the sums are of two fields.
+fn sums_with_constants(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, value) = (generator.random, generator.name("value"));
+    stream.push(format!("each {value} = if {key} == 1 then null else {counter}"));
+    let results: Vec<Field> = (0..5).map(|_| generator.field(Kind::Int)).collect();
+    let sum = |result: &Field| {
+        let (field, constant) = (if random.percent(80) { &value } else { &*counter }, random.below(5));
+        let [a, b] = if random.percent(75) {
+            [field.clone(), constant.to_string()]
+        } else {
+            [constant.to_string(), field.clone()]
+        };
+        format!("{} = sum({a} {} {b})", result.name, random.pick(&["+", "+", "-"]))
+    };
+    stream.push(format!("global | aggregate {}", results.iter().map(sum).collect::<Vec<_>>().join(", ")));
+    stream.repartition(true, None);
+    stream.set_fields(results);
 }
 
 /// Statistics can judge some of its parts, and not others.

@@ -93,7 +93,7 @@ fn program(random: &Random, files: &str, rows: usize) -> String {
     let batch = if random.percent(15) { format!(", batch: {}", rows / 3 + 1) } else { String::new() };
     let scan = format!("from parquet('{files}'{batch}) | parallelism_hint {}", random.pick(&[1, 1, 3]));
     let limit = random.pick(&[1, 3, 10, 200]);
-    match random.below(9) {
+    match random.below(10) {
         0..=1 => format!("{scan} {} | take {limit} by {}", maybe_filter(), key()),
         2 => format!("{scan} {} | sort {}, {} | skip 2 | take {limit}", maybe_filter(), key(), key()),
         3 => format!("{scan} | each k = {} | {} | {} k", column(), filter(random), random.pick(&["min_by", "max_by"])),
@@ -102,6 +102,10 @@ fn program(random: &Random, files: &str, rows: usize) -> String {
         6 => {
             let (first, second) = (filter(random), filter(random));
             format!("let all = {scan}; let some = from all | {first}; from all | {second} | merge some | sort id")
+        }
+        9 => {
+            let (key, few) = (column(), filter(random));
+            format!("let all = from parquet('{files}'); from all | semi_join (from all | {few}) on {key} | sort id")
         }
         shape => {
             let mut keys = vec![column(), column()];

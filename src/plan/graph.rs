@@ -225,6 +225,12 @@ impl Plan {
         if keeps_groups_together { Some(input) } else { None }
     }
 
+    pub fn set_input(&mut self, reader: NodeId, port: usize, input: NodeId) {
+        let edge = self.graph.edges_directed(reader, Incoming).find(|edge| *edge.weight() == port);
+        self.graph.remove_edge(edge.expect("the reader has that input").id());
+        self.graph.add_edge(input, reader, port);
+    }
+
     /// Puts a new operator between `reader` and its input at `port`.
     pub fn insert_before(&mut self, reader: NodeId, port: usize, node: Node) -> NodeId {
         let edge = self.graph.edges_directed(reader, Incoming).find(|edge| *edge.weight() == port);

@@ -67,6 +67,8 @@ pub struct JoinedKey {
     pub position: usize,
     /// The side of the join that the scan is on.
     pub port: usize,
+    /// Whether an aggregate is on the way. The scan must then drop all the rows of a value, or none.
+    pub is_grouped: bool,
 }
 
 /// The only rows of a scan that reach a result: the first `limit` in this order, of those that pass the filters.

@@ -14,7 +14,7 @@ use super::writer::{STRING_TOO_LONG, TextWriter};
 use super::{list_elements, lists, membership};
 use crate::compute::signature::UncheckedCall;
 use crate::compute::simd::for_each_position;
-use crate::compute::views::{MAX_STRING_BYTES, ViewBuilder};
+use crate::compute::views::{INLINE_BYTES, MAX_STRING_BYTES, ViewBuilder};
 use crate::data::Type;
 use crate::support::diagnostic::Diagnostic;
 
@@ -267,12 +267,21 @@ pub fn count_chars(text: &str) -> usize {
 
 fn length(call: &mut Call) -> ArrayRef {
     let texts = call.texts(0);
-    call.numbers((0..call.rows).map(|row| count_chars(texts.get(row)) as i64).collect())
+    let length = |row: usize| {
+        let view = texts.views().get(row);
+        if view as u32 as usize > INLINE_BYTES {
+            return count_chars(texts.get(row)) as i64;
+        }
+        // A short string is in its view. Its bytes that start with the bits 10 go on a character, and are seldom there.
+        let continuations = view & !(view << 1) & (u128::from_le_bytes([0x80; 16]) << 32);
+        i64::from(if continuations == 0 { view as u32 } else { view as u32 - continuations.count_ones() })
+    };
+    call.numbers((0..call.rows).map(length).collect())
 }
 
 fn byte_length(call: &mut Call) -> ArrayRef {
-    let texts = call.texts(0);
-    call.numbers((0..call.rows).map(|row| texts.get(row).len() as i64).collect())
+    let views = call.texts(0).views();
+    call.numbers((0..call.rows).map(|row| i64::from(views.get(row) as u32)).collect())
 }
 
 fn index_of(call: &mut Call) -> ArrayRef {

@@ -6,27 +6,29 @@ use std::ops::RangeInclusive;
 use arrow::array::{Array, StringViewArray, make_view};
 use arrow::buffer::Buffer;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use crate::compute::hash::mix;
 use crate::compute::simd::prefetch;
-use crate::compute::views::INLINE_BYTES;
+use crate::compute::views::{INLINE_BYTES, long_view};
 
 /// Each block is twice as large as the last, within these bounds. So no block is ever copied to make it larger.
 const BLOCK_BYTES: RangeInclusive<usize> = 1 << 10..=4 << 20;
 const BLOCK_ROWS: usize = 64;
 const RECENT_VIEWS: usize = 256;
-/// About so many strings stay in the cache.
-const CACHED_ENTRIES: usize = 4096;
+const FIRST_SLOTS: usize = 16;
+const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Interner {
-    entries: HashTable<InternedString>,
+    /// Open addressing, at most three quarters full. Unlike a library's table, it lets a slot be prefetched.
+    slots: Vec<InternedString>,
+    len: usize,
     blocks: Vec<Vec<u8>>,
     hasher: RandomState,
 }
 
-#[derive(Clone, Copy)]
+/// An empty slot has a length of 0.
+#[derive(Clone, Copy, Default)]
 struct InternedString {
     hash: u32,
     length: u32,
@@ -40,9 +42,26 @@ impl InternedString {
     }
 }
 
-/// The table takes its tags from the high bits and its slots from the low ones.
-fn table_hash(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+/// Asks for the start of a string that is not empty, and for its end.
+#[inline(always)]
+fn prefetch_text(bytes: &[u8]) {
+    for position in [0, CACHE_LINE_BYTES.min(bytes.len() - 1), bytes.len() - 1] {
+        prefetch(bytes.as_ptr().wrapping_add(position));
+    }
+}
+
+/// The rows whose strings are not null, and too long to be within their views.
+fn long_rows(strings: &StringViewArray) -> Vec<u32> {
+    let (mut rows, mut count) = (vec![0; strings.len()], 0);
+    for (row, &view) in (0u32..).zip(strings.views()) {
+        rows[count] = row;
+        count += usize::from(view as u32 as usize > INLINE_BYTES);
+    }
+    rows.truncate(count);
+    if strings.null_count() > 0 {
+        rows.retain(|&row| strings.is_valid(row as usize));
+    }
+    rows
 }
 
 impl Interner {
@@ -51,52 +70,92 @@ impl Interner {
         if bytes.len() <= INLINE_BYTES {
             return make_view(bytes, 0, 0);
         }
+        self.reserve(1);
         self.view_of_long(self.hasher.hash_one(bytes) as u32, bytes)
     }
 
     /// [`Interner::view`] of each string. A null gets any view.
+    ///
+    /// Finding a string takes three cache misses in a row: its text, its slot and the copy. So a block of rows goes through
+    /// one pass for each, which asks for what the next will read.
     pub fn views(&mut self, strings: &StringViewArray) -> Vec<u128> {
-        let mut views = strings.views().to_vec();
+        let (mut views, long_rows) = (strings.views().to_vec(), long_rows(strings));
+        let text = |row: u32| strings.value(row as usize).as_bytes();
         // After a join or a dictionary, equal strings have equal views, which need to be interned only once.
         let mut recent = [(0u128, 0u128); RECENT_VIEWS];
         let recent_slot = |view: u128| mix(0, (view >> 64) as u64) as usize % RECENT_VIEWS;
-        let mut unknown: Vec<(usize, u32)> = Vec::with_capacity(BLOCK_ROWS);
-        for start in (0..views.len()).step_by(BLOCK_ROWS) {
-            for (row, view) in (start..start + BLOCK_ROWS).zip(&mut views[start..]) {
-                if *view as u32 as usize <= INLINE_BYTES || strings.is_null(row) {
-                    continue;
-                }
+        let mut unknown: Vec<(u32, u32)> = Vec::with_capacity(BLOCK_ROWS);
+        for rows in long_rows.chunks(BLOCK_ROWS) {
+            for &row in rows {
+                let view = &mut views[row as usize];
                 match recent[recent_slot(*view)] {
                     (seen, interned) if seen == *view => *view = interned,
-                    _ => unknown.push((row, self.hasher.hash_one(strings.value(row).as_bytes()) as u32)),
-                }
-            }
-            // Finding a string takes three cache misses in a row. In a loop that only prefetches, those of many overlap.
-            if self.entries.len() > CACHED_ENTRIES {
-                for &(_, hash) in &unknown {
-                    if let Some(entry) = self.entries.find(table_hash(hash), |entry| entry.hash == hash) {
-                        entry.bytes(&self.blocks).iter().step_by(64).take(3).for_each(|byte| prefetch(byte));
+                    _ => {
+                        prefetch_text(text(row));
+                        unknown.push((row, 0));
                     }
                 }
             }
+            self.reserve(unknown.len());
+            let mask = self.slots.len() - 1;
+            for (row, hash) in &mut unknown {
+                *hash = self.hasher.hash_one(text(*row)) as u32;
+                prefetch(&self.slots[*hash as usize & mask]);
+            }
+            for &(_, hash) in &unknown {
+                let entry = self.slots[self.first_slot(hash, |_| true)];
+                if entry.length > 0 {
+                    prefetch_text(entry.bytes(&self.blocks));
+                }
+            }
             for (row, hash) in unknown.drain(..) {
-                let interned = self.view_of_long(hash, strings.value(row).as_bytes());
-                recent[recent_slot(views[row])] = (views[row], interned);
-                views[row] = interned;
+                let (view, interned) = (&mut views[row as usize], self.view_of_long(hash, text(row)));
+                recent[recent_slot(*view)] = (*view, interned);
+                *view = interned;
             }
         }
         views
     }
 
-    #[inline]
-    fn view_of_long(&mut self, hash: u32, bytes: &[u8]) -> u128 {
-        let known =
-            self.entries.find(table_hash(hash), |entry| entry.hash == hash && entry.bytes(&self.blocks) == bytes);
-        let entry = known.copied().unwrap_or_else(|| self.insert(hash, bytes));
-        make_view(bytes, entry.block, entry.offset)
+    /// The first slot for this hash that is empty, or has that hash and is wanted.
+    #[inline(always)]
+    fn first_slot(&self, hash: u32, is_wanted: impl Fn(InternedString) -> bool) -> usize {
+        let mask = self.slots.len() - 1;
+        let mut index = hash as usize & mask;
+        loop {
+            let entry = self.slots[index];
+            if entry.length == 0 || (entry.hash == hash && is_wanted(entry)) {
+                return index;
+            }
+            index = (index + 1) & mask;
+        }
     }
 
-    fn insert(&mut self, hash: u32, bytes: &[u8]) -> InternedString {
+    /// Makes room for this many more strings.
+    fn reserve(&mut self, more: usize) {
+        if 4 * (self.len + more) < 3 * self.slots.len() {
+            return;
+        }
+        let slot_count = (2 * (self.len + more)).next_power_of_two().max(FIRST_SLOTS);
+        let old = std::mem::replace(&mut self.slots, vec![InternedString::default(); slot_count]);
+        for entry in old.into_iter().filter(|entry| entry.length > 0) {
+            let index = self.first_slot(entry.hash, |_| false);
+            self.slots[index] = entry;
+        }
+    }
+
+    /// There must be room for the string.
+    #[inline(always)]
+    fn view_of_long(&mut self, hash: u32, bytes: &[u8]) -> u128 {
+        let index = self.first_slot(hash, |entry| entry.bytes(&self.blocks) == bytes);
+        if self.slots[index].length == 0 {
+            self.slots[index] = self.store(hash, bytes);
+            self.len += 1;
+        }
+        long_view(bytes, self.slots[index].block, self.slots[index].offset as usize)
+    }
+
+    fn store(&mut self, hash: u32, bytes: &[u8]) -> InternedString {
         if self.blocks.last().is_none_or(|block| block.len() + bytes.len() > block.capacity()) {
             let doubled = self.blocks.last().map_or(0, |block| 2 * block.capacity());
             self.blocks
@@ -110,12 +169,11 @@ impl Interner {
             offset: self.blocks[block].len() as u32,
         };
         self.blocks[block].extend_from_slice(bytes);
-        self.entries.insert_unique(table_hash(hash), entry, |entry| table_hash(entry.hash));
         entry
     }
 
     pub fn bytes(&self) -> usize {
-        self.entries.allocation_size() + self.blocks.iter().map(Vec::capacity).sum::<usize>()
+        size_of_val(&self.slots[..]) + self.blocks.iter().map(Vec::capacity).sum::<usize>()
     }
 
     /// The buffers that the views point into.

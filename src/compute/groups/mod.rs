@@ -6,6 +6,7 @@
 //! A key of any types is first packed into a few 64-bit words: one for an int, two for a string's view, and so on. So
 //! one hash table serves all types, and looking a key up is hashing and comparing those words.
 
+mod dense_ids;
 mod interner;
 mod key_packer;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use arrow::array::ArrayRef;
 
 use super::simd::prefetch;
 use crate::data::{Rows, Type};
+use dense_ids::DenseIds;
 use key_packer::KeyPacker;
 
 const EMPTY: u32 = 0;
@@ -25,6 +27,8 @@ const FIRST_SLOTS: usize = 64;
 const SPARSE_UP_TO_SLOTS: usize = 1 << 14;
 /// A table that fits a cache grows in larger steps, since it then costs more to rebuild than to clear.
 const GROWS_FAST_UP_TO_SLOTS: usize = 1 << 16;
+/// Up to this many slots, a table and its keys are in the first cache.
+const FEW_SLOTS: usize = 1 << 12;
 /// Rows are looked up this many at a time, so that what one pass has brought into the cache is there for the next.
 const BLOCK: usize = 256;
 
@@ -41,6 +45,7 @@ pub struct GroupTable {
     row_words: Vec<u64>,
     /// Of the keys in the last block.
     were_mostly_new: bool,
+    dense: DenseIds,
 }
 
 impl GroupTable {
@@ -54,6 +59,7 @@ impl GroupTable {
             seeds: [0, 1].map(|number| foldhash::quality::RandomState::default().hash_one(number)),
             row_words: Vec::new(),
             were_mostly_new: false,
+            dense: DenseIds::default(),
         }
     }
 
@@ -63,7 +69,8 @@ impl GroupTable {
 
     /// The memory that grows with its groups.
     pub fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + size_of::<u64>() * self.keys.capacity() + self.packer.interned_bytes()
+        let slots = size_of_val(&self.slots[..]) + size_of_val(&self.dense.numbers[..]);
+        slots + size_of::<u64>() * self.keys.capacity() + self.packer.interned_bytes()
     }
 
     /// The key of each group, by id.
@@ -95,6 +102,7 @@ impl GroupTable {
         }
         // Each constant width gets a loop of its own, in which hashing and comparing are unrolled.
         match self.packer.width() {
+            1 if !self.were_mostly_new && self.dense.covers(words) => self.look_up_dense(words, ids),
             1 => self.look_up::<1>(words, ids),
             2 => self.look_up::<2>(words, ids),
             3 => self.look_up::<3>(words, ids),
@@ -102,6 +110,52 @@ impl GroupTable {
             _ => self.look_up::<0>(words, ids),
         }
         self.row_words = encoded;
+    }
+
+    #[inline(never)]
+    fn look_up_dense(&mut self, words: &[u64], ids: &mut [u32]) {
+        let (mut hashes, mut missed, groups_before) = ([0u32; BLOCK], [0u8; BLOCK], self.len);
+        for (words, ids) in words.chunks(BLOCK).zip(ids.chunks_mut(BLOCK)) {
+            for (&word, id) in words.iter().zip(&mut *ids) {
+                *id = self.dense.numbers[self.dense.place(word)].wrapping_sub(1);
+            }
+            if !ids.contains(&u32::MAX) {
+                continue;
+            }
+            let mut misses = 0;
+            for (row, &id) in ids.iter().enumerate() {
+                missed[misses % BLOCK] = row as u8;
+                misses += usize::from(id == u32::MAX);
+            }
+            let missed = missed[..misses].iter().map(|&row| usize::from(row));
+            for row in missed.clone() {
+                hashes[row] = hash_key(self.seeds, &[words[row]]);
+                prefetch(self.slots.as_ptr().wrapping_add(hashes[row] as usize & self.slots.len().wrapping_sub(1)));
+            }
+            for row in missed {
+                ids[row] = self.find_or_add(&[words[row]], hashes[row]);
+                let place = self.dense.place(words[row]);
+                self.dense.numbers[place] = ids[row] + 1;
+            }
+        }
+        self.were_mostly_new = 4 * (self.len - groups_before) > 3 * ids.len();
+    }
+
+    /// In one pass, since there is no cache miss to wait for. It gives up at a new key, and says whether it found all.
+    #[inline(always)]
+    fn look_up_among_few(&self, width: usize, words: &[u64], ids: &mut [u32]) -> bool {
+        let (slots, keys, mask) = (&self.slots[..], &self.keys[..], self.slots.len() as u32 - 1);
+        for (key, id) in words.chunks_exact(width).zip(ids) {
+            let mut index = hash_key(self.seeds, key) & mask;
+            *id = loop {
+                let Some(id) = (slots[index as usize] & mask).checked_sub(1) else { return false };
+                if same(&keys[id as usize * width..][..width], key) {
+                    break id;
+                }
+                index = (index + 1) & mask;
+            };
+        }
+        true
     }
 
     /// Most keys are found in the first slot that they try. Those are handled by passes that have no branch to
@@ -114,6 +168,10 @@ impl GroupTable {
         for (words, ids) in words.chunks(BLOCK * width).zip(ids.chunks_mut(BLOCK)) {
             if self.len == 0 {
                 self.find_or_add(&words[..width], hash_key(self.seeds, &words[..width]));
+            }
+            if self.slots.len() <= FEW_SLOTS && self.look_up_among_few(width, words, ids) {
+                self.were_mostly_new = false;
+                continue;
             }
             let (slots, keys, mask) = (&self.slots[..], &self.keys[..], self.slots.len() as u32 - 1);
             let (seeds, key_at) = (self.seeds, |row: usize| &words[row * width..][..width]);
@@ -150,7 +208,11 @@ impl GroupTable {
 
     #[inline(always)]
     fn find_or_add(&mut self, key: &[u64], hash: u32) -> u32 {
-        let slots_per_key = if self.slots.len() < SPARSE_UP_TO_SLOTS { 8 } else { 2 };
+        let slots_per_key = match self.slots.len() {
+            ..FEW_SLOTS => 16,
+            ..SPARSE_UP_TO_SLOTS => 8,
+            _ => 2,
+        };
         if slots_per_key * self.len >= self.slots.len() {
             let growth = if self.slots.len() < GROWS_FAST_UP_TO_SLOTS { 4 } else { 2 };
             self.rebuild((growth * self.slots.len()).max(FIRST_SLOTS));

@@ -39,3 +39,20 @@ fn both_zeros_are_one_key_and_so_is_every_nan() {
     table.assign(&[Value::array(&floats, &Type::Float)], 4, &mut ids);
     assert_eq!(ids, [0, 0, 1, 1]);
 }
+
+#[test]
+fn ints_keep_their_ids_as_their_range_moves_and_widens() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for start in [0, -700, i64::MIN, i64::MAX - 2_000_000] {
+        let (mut table, mut expected, mut ids) = (GroupTable::new(&[Type::Int]), HashMap::new(), Vec::new());
+        for (offset, spread) in [(0, 1), (900, 50), (0, 1000), (5000, 300), (0, 9000), (1_000_000, 10), (0, 1000)] {
+            let keys: Vec<i64> = (0..3000).map(|_| start + offset + random.i64(0..spread)).collect();
+            let column: arrow::array::ArrayRef = std::sync::Arc::new(arrow::array::Int64Array::from(keys.clone()));
+            table.assign(&[column], keys.len(), &mut ids);
+            for (key, &id) in keys.into_iter().zip(&ids) {
+                let next = expected.len() as u32;
+                assert_eq!(*expected.entry(key).or_insert(next), id);
+            }
+        }
+    }
+}

@@ -24,6 +24,7 @@ mod persist;
 mod rewind;
 mod running;
 mod scan;
+mod scan_groups;
 mod scan_pieces;
 mod scan_state;
 mod scan_top;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::BuildContext;
 use super::event_time::Preview;
 use super::extra_columns::ExtraColumns;
+use super::scan_groups::GroupFilters;
 use super::scan_pieces::{assign_pieces, read_assigned_pieces};
 use super::scan_top::TopRows;
 use crate::data::{Rows, Share, Type};
@@ -44,6 +45,7 @@ pub struct Scan<'a> {
     summary_types: Vec<Type>,
     scanned: Arc<Mutex<Scanned>>,
     extras: ExtraColumns,
+    group_filters: GroupFilters,
     warning: ReadWarning,
     morsel_rows: usize,
     rows: AtomicU64,
@@ -122,6 +124,7 @@ impl<'a> Scan<'a> {
         let warning = ReadWarning::default();
         let pushdown = pushdown(context, scan);
         let scanned = pushdown.scanned.clone();
+        let group_filters = GroupFilters::new(context, scan, &pushdown.joined);
         let mut request = ReadRequest {
             columns: extras.decoded.clone(),
             uses_new_fields: scan.uses_new_fields,
@@ -167,6 +170,7 @@ impl<'a> Scan<'a> {
             summary_types,
             scanned,
             extras,
+            group_filters,
             warning,
             morsel_rows,
             rows: AtomicU64::new(0),
@@ -204,8 +208,9 @@ impl<'a> Scan<'a> {
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
             let first = rows_sent;
             rows_sent += rows.len;
-            out.with_split(Some(SplitId::new(self.id, split)))
-                .send_located(partition, rows, &|row| locate(first + row))?;
+            let (rows, kept) = self.group_filters.apply(rows);
+            let locate = |row: usize| locate(first + kept.as_ref().map_or(row, |kept| kept.value(row) as usize));
+            out.with_split(Some(SplitId::new(self.id, split))).send_located(partition, rows, &locate)?;
         }
         Ok(())
     }

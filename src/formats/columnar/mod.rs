@@ -103,6 +103,10 @@ impl RawMorsel {
     pub fn whole(rows: Rows) -> RawMorsel {
         RawMorsel { scanned: rows.len, kept: None, rows }
     }
+
+    pub fn dropped(scanned: usize) -> RawMorsel {
+        RawMorsel { scanned, kept: None, rows: Rows::default() }
+    }
 }
 
 impl From<RecordBatch> for RawMorsel {

@@ -231,6 +231,12 @@ impl RowGroup {
         Some((ColumnReader::new(self.pages(chunk).ok()?, layout, leaf.max_def_level() > 0), chunk.uncompressed_size()))
     }
 
+    fn has_only_codes(&self, column: usize) -> bool {
+        let chunks = self.metadata.metadata().row_group(self.position).columns();
+        let encodings = self.leaf_of(column).and_then(|leaf| chunks.get(leaf)?.page_encoding_stats_mask());
+        encodings.is_some_and(|used| used.is_only(Encoding::RLE_DICTIONARY) || used.is_only(Encoding::PLAIN_DICTIONARY))
+    }
+
     fn pages(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Box<dyn PageReader>> {
         let open = |chunk| SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None);
         // Numbers compress to other patterns, on which the library's Snappy is as fast.
@@ -253,7 +259,8 @@ impl RowGroup {
                 continue;
             };
             if let Some(predicate) = filter.column(column) {
-                let filter = ColumnFilter::new(predicate, wanted_rows, self.columns.len() > 1);
+                let filter =
+                    ColumnFilter::new(predicate, wanted_rows, self.columns.len() > 1, self.has_only_codes(column));
                 decoder.filters.push((decoder.flat.len(), filter));
             }
             decoder.flat.push(reader);

@@ -14,8 +14,10 @@ mod push_join_keys;
 pub mod push_projection;
 mod push_top;
 mod share_subexpressions;
+mod share_sums;
 mod split_combiner;
 mod split_distinct;
+mod split_scan;
 mod split_top;
 mod stop_early;
 mod top_by_row_number;
@@ -38,9 +40,17 @@ pub const PHASES: &[&[&Rule]] = &[
         &drop_dead_operators::RULE,
     ],
     // An exchange that is dropped needs no partial step before it.
-    &[&drop_repartition::RULE, &stop_early::RULE, &prune_row_groups::RULE, &push_join_keys::RULE, &push_top::RULE],
+    &[
+        &drop_repartition::RULE,
+        &split_scan::RULE,
+        &stop_early::RULE,
+        &prune_row_groups::RULE,
+        &push_join_keys::RULE,
+        &push_top::RULE,
+    ],
     &[
         &count_by_distinct::RULE,
+        &share_sums::RULE,
         &split_combiner::RULE,
         &split_distinct::RULE,
         &split_top::RULE,

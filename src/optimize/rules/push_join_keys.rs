@@ -7,8 +7,8 @@
 //! ```
 //!
 //! It needs a join that does not keep this side's unmatched rows. On the way there, nothing may see the rows that are
-//! dropped: no `take` or `peek`, no second reader, and no aggregate unless it groups by the key, so that whole groups
-//! go. `lower` keeps only the joins that run their other side first.
+//! dropped: no `take` or `peek`, no second reader, and no aggregate unless it groups by the key, and the scan then drops only
+//! whole groups. `lower` keeps only the joins that run their other side first.
 
 use crate::data::Type;
 use crate::optimize::{Rule, Walk};
@@ -27,20 +27,21 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     if !scan.source.takes_predicates() || !scan.joined.is_empty() {
         return false;
     }
-    let joined = joins_after(plan, id, scan);
+    let [reader] = plan.readers(id)[..] else { return false };
+    let joined = joins_after(plan, scan, reader);
     let Op::Scan(scan) = &mut plan[id].op else { return false };
     scan.joined = joined;
     !scan.joined.is_empty()
 }
 
-fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
+/// `first` is a reader of the scan, with its port.
+pub fn joins_after(plan: &Plan, scan: &Scan, first: (NodeId, usize)) -> Vec<JoinedKey> {
     // Each column of the scan, with a field that it has become.
     let mut traced: Vec<(usize, FieldId)> = scan.stored().iter().copied().enumerate().collect();
     traced.retain(|&(_, field)| !matches!(plan.fields[field].ty, Type::Null | Type::List(_) | Type::Record(_)));
-    let mut joined = Vec::new();
-    for _ in 0..MAX_STEPS {
-        let [(reader, port)] = plan.readers(id)[..] else { break };
-        id = reader;
+    let (mut joined, mut is_grouped) = (Vec::new(), false);
+    let next = |&(id, _): &(NodeId, usize)| if let [reader] = plan.readers(id)[..] { Some(reader) } else { None };
+    for (id, port) in std::iter::successors(Some(first), next).take(MAX_STEPS) {
         let op = &plan[id].op;
         if let Op::Each(assignments) = op {
             for (field, value) in assignments {
@@ -54,6 +55,7 @@ fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
             && aggregate.resumes.is_none()
         {
             traced.retain(|(_, field)| aggregate.keys.contains(field));
+            is_grouped |= !aggregate.calls.is_empty();
             continue;
         }
         // A timed join may find a row's match in another batch.
@@ -62,7 +64,7 @@ fn joins_after(plan: &Plan, mut id: NodeId, scan: &Scan) -> Vec<JoinedKey> {
             if !join.keeps_unmatched[port]
                 && let Some(column) = column_of(&traced, key.sources[port])
             {
-                joined.push(JoinedKey { column, key: join.keys[0].field, position, port });
+                joined.push(JoinedKey { column, key: join.keys[0].field, position, port, is_grouped });
             }
         }
         // A later join may not take away a partner of the other side's row, which would then come out with nulls, or

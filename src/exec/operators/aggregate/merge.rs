@@ -91,6 +91,12 @@ impl MergeStep {
 
     fn distribute(&self, spec: &AggregateSpec, pending: PendingMorsels, out: &Output) -> Result {
         let mut morsels = pending.morsels;
+        // With no keys a row may hold a great many values, which are not worth copying to join them with a few others.
+        if spec.aggregate.keys.is_empty() {
+            return morsels
+                .iter()
+                .try_for_each(|morsel| self.add_to_shard(spec, morsel.partition, 0, &morsel.rows, out));
+        }
         morsels.sort_by_key(|morsel| morsel.partition);
         for of_one_partition in morsels.chunk_by(|a, b| a.partition == b.partition) {
             let partition = of_one_partition[0].partition;

@@ -6,14 +6,18 @@
 use std::collections::BTreeMap;
 
 use super::{AggregateSpec, AggregateTable};
+use crate::compute::aggregates::Holistic;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::per_worker::PerWorker;
 use crate::exec::{Morsel, Result, Settings};
+use crate::plan::aggregate::Aggregate;
 
 /// A trial fails if more than this share of its rows start a new group.
 const MAX_SHARE_OF_NEW_GROUPS: f64 = 0.8;
 /// After a failed trial, this many times as many rows pass ungrouped. The next trial is twice as long.
 const UNGROUPED_ROWS_PER_TRIAL_ROW: usize = 8;
+/// Giving out a quantile's values copies them. With no keys, that is done while they are in the cache.
+const MAX_BYTES_WITHOUT_KEYS: usize = 1 << 20;
 
 pub struct PartialStep {
     workers: PerWorker<WorkerTables>,
@@ -51,6 +55,12 @@ impl WorkerTables {
     }
 }
 
+/// Whether a larger table would make the partial results no smaller.
+fn only_gathers_values(aggregate: &Aggregate) -> bool {
+    let has = |kind: Holistic| aggregate.calls.iter().any(|call| call.function.holistic() == Some(kind));
+    aggregate.keys.is_empty() && has(Holistic::Quantile) && !has(Holistic::CountDistinct)
+}
+
 impl PartialStep {
     pub fn new(settings: Settings) -> PartialStep {
         PartialStep { workers: PerWorker::default(), settings }
@@ -74,7 +84,8 @@ impl PartialStep {
             worker.rows_to_pass_ungrouped = UNGROUPED_ROWS_PER_TRIAL_ROW * worker.rows;
         }
         let is_full = worker.groups >= self.settings.partial_groups || worker.bytes > out.memory().working_bytes() / 2;
-        if has_failed_trial || is_full { worker.take_partials() } else { Ok(Vec::new()) }
+        let has_values_to_give = worker.bytes > MAX_BYTES_WITHOUT_KEYS && only_gathers_values(spec.aggregate);
+        if has_failed_trial || is_full || has_values_to_give { worker.take_partials() } else { Ok(Vec::new()) }
     }
 
     /// At the end of a batch, runs a task for each table that is left, which gives its partial results to `forward`.

@@ -6,6 +6,7 @@
 use super::column::Segment;
 use super::values::{PlainValues, Selection};
 use crate::compute::select;
+use crate::compute::simd::with_simd;
 use crate::formats::columnar::ColumnPredicate;
 
 /// A dictionary is worth testing if its values come at least this many times, on average.
@@ -24,6 +25,8 @@ pub struct ColumnFilter {
     /// Once the dictionary is known: 1 for each of its values that passes, if it was tested.
     dictionary_mask: Option<Option<Vec<u8>>>,
     all_codes_pass: bool,
+    /// Whether the footer says that every page uses the dictionary.
+    has_only_codes: bool,
     tests_rows: bool,
     /// Of the rows that were tested one by one.
     tested: usize,
@@ -40,9 +43,18 @@ fn count_ones(mask: &[u8]) -> usize {
 
 impl ColumnFilter {
     /// With no other column to save work on, a condition on each row would only do the plan's work for it.
-    pub fn new(predicate: ColumnPredicate, rows: usize, has_other_columns: bool) -> ColumnFilter {
+    pub fn new(predicate: ColumnPredicate, rows: usize, has_other_columns: bool, has_only_codes: bool) -> ColumnFilter {
         let tests_rows = (has_other_columns || predicate.has_join_keys()) && !predicate.has_long_list();
-        ColumnFilter { predicate, rows, dictionary_mask: None, all_codes_pass: false, tests_rows, tested: 0, passed: 0 }
+        ColumnFilter {
+            predicate,
+            rows,
+            dictionary_mask: None,
+            all_codes_pass: false,
+            has_only_codes,
+            tests_rows,
+            tested: 0,
+            passed: 0,
+        }
     }
 
     pub fn can_drop_rows(&mut self, segment: &Segment) -> bool {
@@ -55,6 +67,11 @@ impl ColumnFilter {
             Some(Some(_)) if segment.uses_dictionary => !self.all_codes_pass,
             _ => self.tests_rows,
         }
+    }
+
+    /// Whether the dictionary has shown that no row of the row group passes.
+    pub fn drops_all_rows(&self) -> bool {
+        self.has_only_codes && matches!(&self.dictionary_mask, Some(Some(mask)) if !mask.contains(&1))
     }
 
     fn test_dictionary(&self, dictionary: &PlainValues) -> Option<Vec<u8>> {
@@ -108,5 +125,13 @@ impl ColumnFilter {
 /// Not inlined, so that the compiler knows that `mask` does not overlap the other slices.
 #[inline(never)]
 fn apply_dictionary_mask(dictionary_mask: &[u8], codes: &[u32], mask: &mut [u8]) {
-    and(mask, codes.iter().map(|&code| dictionary_mask[code as usize]));
+    if dictionary_mask.len() > u32::BITS as usize {
+        return and(mask, codes.iter().map(|&code| dictionary_mask[code as usize]));
+    }
+    // Shifts are vectorised, which loads are not.
+    let bits = dictionary_mask.iter().rfold(0u32, |bits, &passes| bits << 1 | u32::from(passes));
+    with_simd(
+        #[inline(always)]
+        || mask.iter_mut().zip(codes).for_each(|(mask, &code)| *mask &= bits.wrapping_shr(code) as u8 & 1),
+    )
 }

@@ -54,6 +54,9 @@ impl FlatDecoder {
     /// Each call must go on where the last ended.
     pub fn read(&mut self, rows: Range<usize>) -> Option<RawMorsel> {
         let scanned = rows.len();
+        if self.wanted.last().is_none_or(|last| last.end <= rows.start) {
+            return Some(RawMorsel::dropped(scanned));
+        }
         let mut mask = self.wanted_mask(&rows);
         let mut runs = live_runs(mask.as_deref(), scanned);
         let mut read: Vec<Vec<Segment>> = self.flat.iter().map(|_| Vec::new()).collect();
@@ -65,9 +68,13 @@ impl FlatDecoder {
                 }
             }
             runs = live_runs(mask.as_deref(), scanned);
+            if runs.is_empty() && filter.drops_all_rows() {
+                self.wanted.clear();
+                return Some(RawMorsel::dropped(scanned));
+            }
         }
         if runs.is_empty() {
-            return Some(RawMorsel { scanned, kept: None, rows: Rows::default() });
+            return Some(RawMorsel::dropped(scanned));
         }
         // `None` if all rows are kept.
         let kept = mask.map(|mask| select::indices_of_bytes(&mask)).filter(|kept| kept.len() < scanned);

@@ -5,6 +5,7 @@ use foldhash::{HashMap, HashSet};
 use super::graph::{ExistenceTest, Input, JoinGraph, JoinTree, MAX_INPUTS, is_interchangeable};
 use crate::compute::functions::Function;
 use crate::data::Type;
+use crate::optimize::REACH;
 use crate::plan::join::{Inequality, JoinOutput, LEFT, RIGHT};
 use crate::plan::statistics::Estimates;
 use crate::plan::{Expr, ExprOp, FieldId, Join, NodeId, Op, Plan};
@@ -12,23 +13,24 @@ use crate::support::diagnostic::Span;
 
 /// The joins that may change places, and the filters and computations that follow them. `nodes` is upstream first.
 pub fn movable_operators(plan: &Plan, nodes: &[NodeId]) -> HashSet<NodeId> {
-    let mut movable = HashSet::default();
+    // For each, how many operators it is after its join.
+    let mut distances: HashMap<NodeId, usize> = HashMap::default();
     for &id in nodes {
         let node = &plan[id];
-        let can_move = match &node.op {
-            Op::Join(join) => is_movable(plan, join),
+        let distance = match &node.op {
+            Op::Join(join) if is_movable(plan, join) => Some(0),
             Op::Filter(_) | Op::Each(_) | Op::Project => {
-                plan.own_input(id).is_some_and(|input| movable.contains(&input))
+                plan.own_input(id).and_then(|input| distances.get(&input)).map(|distance| distance + 1)
             }
-            _ => false,
+            _ => None,
         };
+        let Some(distance @ ..=REACH) = distance else { continue };
         // With several partitions, the keys of the last join decide which partition a row is in.
-        if can_move && node.partitions == 1 && !node.op.expressions().iter().any(|expr| expr.reads_context().placement)
-        {
-            movable.insert(id);
+        if node.partitions == 1 && !node.op.expressions().iter().any(|expr| expr.reads_context().placement) {
+            distances.insert(id, distance);
         }
     }
-    movable
+    distances.into_keys().collect()
 }
 
 fn is_movable(plan: &Plan, join: &Join) -> bool {
