@@ -74,12 +74,9 @@ pub fn take(array: &ArrayRef, indices: &UInt32Array) -> ArrayRef {
         let columns = records.columns().iter().map(|column| take(column, indices)).collect();
         return Arc::new(StructArray::new(records.fields().clone(), columns, take_nulls(records.nulls(), indices)));
     }
-    let taken = arrow::compute::take(array, indices, None).expect(KNOWN_TYPE);
-    match taken.as_string_view_opt() {
-        Some(strings) if indices.null_count() > 0 && !strings.data_buffers().is_empty() => {
-            Arc::new(with_empty_nulls(strings))
-        }
-        _ => taken,
+    match array.as_string_view_opt() {
+        Some(strings) if indices.null_count() > 0 => Arc::new(take_strings_or_nulls(strings, indices)),
+        _ => arrow::compute::take(array, indices, None).expect(KNOWN_TYPE),
     }
 }
 
@@ -105,12 +102,16 @@ fn take_nulls(nulls: Option<&NullBuffer>, indices: &UInt32Array) -> Option<NullB
     Some(NullBuffer::new(BooleanBuffer::collect_bool(indices.len(), is_valid)))
 }
 
-/// A null would otherwise be counted, and copied, as the string that lies under it.
-fn with_empty_nulls(strings: &StringViewArray) -> StringViewArray {
-    let view = |(row, &view): (usize, &u128)| if strings.is_valid(row) { view } else { 0 };
-    let views = strings.views().iter().enumerate().map(view).collect();
+/// A null gets an empty view. It would otherwise be counted, and copied, as the string that lies under it.
+fn take_strings_or_nulls(strings: &StringViewArray, indices: &UInt32Array) -> StringViewArray {
+    let (all, nulls) = (&strings.views()[..], take_nulls(strings.nulls(), indices));
+    // Any number may lie under a null index.
+    let mut views: Vec<u128> = indices.values().iter().map(|&row| all[(row as usize).min(all.len() - 1)]).collect();
+    if let Some(nulls) = &nulls {
+        (!nulls.inner()).set_indices().for_each(|row| views[row] = 0);
+    }
     // SAFETY: each view is the array's own or is empty. Checking the text again takes longer than the `take`.
-    unsafe { StringViewArray::new_unchecked(views, strings.data_buffers().clone(), strings.nulls().cloned()) }
+    unsafe { StringViewArray::new_unchecked(views.into(), strings.data_buffers().clone(), nulls) }
 }
 
 pub fn take_rows(rows: &Rows, indices: &UInt32Array) -> Rows {

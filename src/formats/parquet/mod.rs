@@ -239,8 +239,7 @@ impl RowGroup {
 
     fn pages(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<Box<dyn PageReader>> {
         let open = |chunk| SerializedPageReader::new(Arc::new(self.file.clone()), chunk, self.rows, None);
-        // Numbers compress to other patterns, on which the library's Snappy is as fast.
-        if chunk.compression() != Compression::SNAPPY || chunk.column_type() != PhysicalType::BYTE_ARRAY {
+        if chunk.compression() != Compression::SNAPPY {
             return Ok(Box::new(open(chunk)?));
         }
         let uncompressed = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;

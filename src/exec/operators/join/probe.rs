@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, BooleanBufferBuilder, UInt32Array};
+use arrow::buffer::NullBuffer;
 
 use super::condition::MatchedRows;
 use super::output::Selection;
@@ -213,16 +214,26 @@ fn mark(is_matched: &mut [bool], rows: &[u32]) {
 /// The positions of the matches on the probe side and on the build side, with each probing row that has no match put in
 /// its place. Rows from `finished_rows` on may yet match, and those before `next_unsent` were in an earlier call.
 fn with_unmatched(matches: Matches, next_unsent: &mut u32, finished_rows: u32) -> (UInt32Array, UInt32Array) {
-    let (mut probe_rows, mut build_rows) = (Vec::new(), Vec::new());
-    for (row, partner) in matches.probed.into_iter().zip(matches.built) {
-        probe_rows.extend(*next_unsent..row);
-        build_rows.resize(probe_rows.len(), None);
-        probe_rows.push(row);
-        build_rows.push(Some(partner));
-        *next_unsent = row + 1;
+    let last_row = finished_rows.max(matches.probed.last().copied().unwrap_or(0));
+    let most = matches.probed.len() + last_row.saturating_sub(*next_unsent) as usize;
+    let (mut probe_rows, mut build_rows) = (Vec::with_capacity(most), Vec::with_capacity(most));
+    let mut has_partner = BooleanBufferBuilder::new(most);
+    has_partner.append_n(most, true);
+    let ends = matches.probed.into_iter().zip(matches.built.into_iter().map(Some));
+    for (row, partner) in ends.chain([(finished_rows, None)]) {
+        for unmatched in *next_unsent..row {
+            has_partner.set_bit(probe_rows.len(), false);
+            probe_rows.push(unmatched);
+            build_rows.push(0);
+        }
+        *next_unsent = row.max(*next_unsent);
+        if let Some(partner) = partner {
+            probe_rows.push(row);
+            build_rows.push(partner);
+            *next_unsent = row + 1;
+        }
     }
-    probe_rows.extend(*next_unsent..finished_rows);
-    build_rows.resize(probe_rows.len(), None);
-    *next_unsent = finished_rows.max(*next_unsent);
-    (probe_rows.into(), build_rows.into())
+    has_partner.truncate(probe_rows.len());
+    let nulls = Some(NullBuffer::new(has_partner.finish())).filter(|nulls| nulls.null_count() > 0);
+    (probe_rows.into(), UInt32Array::new(build_rows.into(), nulls))
 }

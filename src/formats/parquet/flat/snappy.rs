@@ -1,10 +1,11 @@
-//! Decompresses the Snappy pages of strings, which would take the library nearly half of the time to read them.
+//! Decompresses Snappy pages, which would take the library nearly half of the time to read them.
 //!
 //! A block is its length, and then **elements**: literals, and copies of earlier output. Most are a few bytes long, so a
 //! decoder that branches on their kind mispredicts at every other one. This one treats both as a copy of a fixed size from
 //! one of two places, and lets the next element overwrite the excess.
 
 use std::hint::select_unpredictable;
+use std::mem::MaybeUninit;
 
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
@@ -14,6 +15,9 @@ const LITERAL: usize = 0;
 const MAX_SHORT: usize = 64;
 /// An element of three bytes gives at most [`MAX_SHORT`].
 const MAX_RATIO: usize = 22;
+/// A block is taken to hold numbers until [`numbers`] has stopped more often than this. At first it has little to copy from.
+const FREE_STOPS: usize = 256;
+const BYTES_PER_STOP: usize = 48;
 
 /// For each tag, the element's length, and the part of its offset that is in the tag. An element that the fast loop
 /// leaves alone has a length that fails all its checks.
@@ -85,6 +89,12 @@ fn decompress(block: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut output = Vec::with_capacity(len + 2 * MAX_SHORT);
+    let mut stops = 0;
+    while !input.is_empty() && stops < FREE_STOPS + output.len() / BYTES_PER_STOP {
+        input = numbers(input, &mut output, len);
+        input = one_element(input, &mut output, len)?;
+        stops += 1;
+    }
     while !input.is_empty() {
         input = short_elements(input, &mut output, len);
         input = one_element(input, &mut output, len)?;
@@ -96,6 +106,74 @@ fn split_length(block: &[u8]) -> Option<(usize, &[u8])> {
     let size = 1 + block.iter().take(5).position(|&byte| byte < 0x80)?;
     let len = block[..size].iter().rfold(0u64, |len, byte| len << 7 | u64::from(byte & 0x7f));
     Some((len.try_into().ok()?, &block[size..]))
+}
+
+/// A stored number is mostly two elements: its low bytes as a literal, and its high ones as a copy from an earlier number.
+struct Number {
+    has_that_shape: bool,
+    literal_len: usize,
+    copy_len: usize,
+    offset: usize,
+    /// The bytes of input that both take.
+    size: usize,
+}
+
+impl Number {
+    #[inline(always)]
+    fn at_start_of(word: u64) -> Number {
+        // The tag of a literal of up to four bytes has only these two bits.
+        const LENGTH_BITS: u64 = 0b1100;
+        let literal_len = (word & LENGTH_BITS) as usize / 4 + 1;
+        let copy = word >> 16 >> (2 * (word & LENGTH_BITS));
+        let (kind, (copy_len, offset_in_tag)) = (copy as usize & 3, TAGS[usize::from(copy as u8)]);
+        Number {
+            has_that_shape: (word & 0xff & !LENGTH_BITS == 0) & (kind != LITERAL),
+            literal_len,
+            copy_len: copy_len as usize,
+            offset: usize::from((copy >> 8) as u16 & offset_mask(kind)) + offset_in_tag as usize,
+            size: literal_len + 2 + kind,
+        }
+    }
+
+    /// Whether its copy fits a word, and comes from what was written before its literal.
+    #[inline(always)]
+    fn is_plain(&self, written: usize) -> bool {
+        let len = self.literal_len + self.copy_len;
+        self.has_that_shape && self.copy_len <= size_of::<u64>() && self.offset >= len && self.offset <= written
+    }
+}
+
+/// Which bits of the two bytes after a tag are of its offset.
+#[inline(always)]
+fn offset_mask(kind: usize) -> u16 {
+    (0xffff_00ff_0000u64 >> (16 * kind)) as u16
+}
+
+/// Decodes two elements at a time, for as long as they are a plain [`Number`], and gives the rest of the input.
+#[inline]
+fn numbers<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> &'a [u8] {
+    let (mut read, mut written) = (0, output.len());
+    let (output_end, to) = (max_len.min(output.capacity() - MAX_SHORT), output.as_mut_ptr());
+    // One byte is always left, so that the caller has an element to decode or finds the block damaged.
+    while written < output_end && read + 8 < input.len() {
+        let word = u64::from_le_bytes(*input[read..].first_chunk().expect("eight bytes are left"));
+        let number = Number::at_start_of(word);
+        if !number.is_plain(written) {
+            break;
+        }
+        // SAFETY: the output has `MAX_SHORT` bytes of room after `written`, and no more than 12 are touched. The bytes of
+        // the copy that count were written before. Reading them first lets the processor take them from the last store.
+        unsafe {
+            let copy_start = to.add(written + number.literal_len);
+            let copied = copy_start.sub(number.offset).cast::<MaybeUninit<u64>>().read_unaligned();
+            to.add(written).cast::<[u8; 8]>().write((word >> 8).to_le_bytes());
+            copy_start.cast::<MaybeUninit<u64>>().write_unaligned(copied);
+        }
+        (read, written) = (read + number.size, written + number.literal_len + number.copy_len);
+    }
+    // SAFETY: every byte before `written` has been.
+    unsafe { output.set_len(written) };
+    &input[read..]
 }
 
 /// Decodes elements up to one that is long, damaged, near an end or repeats a few bytes, and gives the rest of the input.
@@ -113,15 +191,19 @@ fn short_elements<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> 
             let tag = usize::from(*from.add(read));
             let (kind, (len, offset_in_tag)) = (tag & 3, TAGS[tag]);
             let after_tag = u16::from_le(from.add(read + 1).cast::<u16>().read_unaligned());
-            let offset_mask = (0xffff_00ff_0000u64 >> (16 * kind)) as u16;
-            let (len, offset) = (len as usize, usize::from(after_tag & offset_mask) + offset_in_tag as usize);
+            let (len, offset) = (len as usize, usize::from(after_tag & offset_mask(kind)) + offset_in_tag as usize);
             if (offset < len) | (offset > written) {
                 if offset < 8 || offset > written || len > MAX_SHORT {
                     break;
                 }
-                // A repeated number: each word is written before it is read.
-                for at in (written..written + len).step_by(8) {
-                    std::ptr::copy(to.add(at - offset), to.add(at), 8);
+                if offset == 8 {
+                    let repeated = to.add(written - 8).cast::<[u8; 8]>().read();
+                    to.add(written).cast::<[[u8; 8]; MAX_SHORT / 8]>().write([repeated; MAX_SHORT / 8]);
+                } else {
+                    // Each word is written before it is read.
+                    for at in (written..written + len).step_by(8) {
+                        std::ptr::copy(to.add(at - offset), to.add(at), 8);
+                    }
                 }
                 (read, written) = (read + kind + 1, written + len);
                 continue;
@@ -175,9 +257,13 @@ mod tests {
     fn whole_and_damaged_blocks_are_read_as_the_library_reads_them() {
         let mut random = fastrand::Rng::with_seed(6);
         let (mut damaged_blocks, mut text) = (0, Vec::new());
-        for _ in 0..2000 {
+        for _ in 0..1000 {
             text.clear();
-            for _ in 0..random.usize(..200) {
+            let (width, bits) = (random.choice([4, 8]).unwrap(), random.u32(4..40));
+            for _ in 0..random.choice([0, 5, 700]).unwrap() {
+                text.extend(&random.u64(..1 << bits).to_le_bytes()[..width]);
+            }
+            for _ in 0..random.usize(..300).saturating_sub(100) {
                 let (max_len, max_offset) =
                     (random.choice([4, 20, 300]).unwrap(), random.choice([9, 70, 5000]).unwrap());
                 let offset = random.usize(..max_offset).min(text.len());
