@@ -80,7 +80,7 @@ fn as_timestamp((micros, overflowed): (i64, bool)) -> (i64, bool) {
 fn floor_divide(call: &mut Call) -> ArrayRef {
     let (left, right) = (call.values::<i64>(0), call.values::<i64>(1));
     if let Some(divisor) = right.constant().and_then(Divisor::new) {
-        return map(call, |a| divisor.floor_divide(a));
+        return call.numbers(divisor.map_quotients(left.0, |_, quotient| quotient));
     }
     call.try_numbers(|row| {
         let (a, b) = (left.get(row), right.get(row));
@@ -92,7 +92,8 @@ fn floor_divide(call: &mut Call) -> ArrayRef {
 fn modulo(call: &mut Call) -> ArrayRef {
     let (left, right) = (call.values::<i64>(0), call.values::<i64>(1));
     if let Some(divisor) = right.constant().and_then(Divisor::new) {
-        return map(call, |a| divisor.modulo(a));
+        let b = right.get(0);
+        return call.numbers(divisor.map_quotients(left.0, |a, quotient| a.wrapping_sub(quotient.wrapping_mul(b))));
     }
     call.try_numbers(|row| {
         let (a, b) = (left.get(row), right.get(row));

@@ -146,4 +146,23 @@ impl Divisor {
     pub fn modulo(self, value: i64) -> i64 {
         value.wrapping_sub(self.floor_divide(value).wrapping_mul(self.divisor))
     }
+
+    /// Maps each value and its quotient. Where all fit 31 bits, the products are ones that a vector instruction makes.
+    #[inline]
+    pub fn map_quotients(self, values: &[i64], compute: impl Fn(i64, i64) -> i64) -> Vec<i64> {
+        with_simd(
+            #[inline(always)]
+            || {
+                if values.iter().fold(self.divisor, |bits, value| bits | value) >> 31 != 0 {
+                    return values.iter().map(|&value| compute(value, self.floor_divide(value))).collect();
+                }
+                let reciprocal = u64::from(((1u64 << (31 + self.shift)) / self.divisor as u64 + 1) as u32);
+                let mut results = vec![0; values.len()];
+                for (result, &value) in results.iter_mut().zip(values) {
+                    *result = compute(value, ((u64::from(value as u32) * reciprocal) >> (31 + self.shift)) as i64);
+                }
+                results
+            },
+        )
+    }
 }

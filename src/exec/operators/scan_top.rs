@@ -27,7 +27,7 @@ use crate::plan::{Expr, FieldId, positions};
 use crate::sources::{Assigner, Task};
 
 /// A task holds its file open, so the tasks of only this many files are put in order at a time.
-const MAX_OPEN_FILES: usize = 128;
+const MAX_OPEN_FILES: usize = 24;
 
 pub struct TopRows {
     filters: Vec<Evaluator>,

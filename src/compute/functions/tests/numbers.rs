@@ -30,6 +30,9 @@ fn division_by_a_constant_is_exact() {
             for value in [any(), i64::MIN, i64::MAX, divisor, divisor - 1, -divisor] {
                 assert_eq!(quick.floor_divide(value), value.div_euclid(divisor));
                 assert_eq!(quick.modulo(value), value.rem_euclid(divisor));
+                for value in [value, value & i64::from(i32::MAX)] {
+                    assert_eq!(quick.map_quotients(&[value], |_, quotient| quotient), [value.div_euclid(divisor)]);
+                }
             }
         }
     }

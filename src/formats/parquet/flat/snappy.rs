@@ -16,8 +16,8 @@ const MAX_SHORT: usize = 64;
 /// An element of three bytes gives at most [`MAX_SHORT`].
 const MAX_RATIO: usize = 22;
 /// A block is taken to hold numbers until [`numbers`] has stopped more often than this. At first it has little to copy from.
-const FREE_STOPS: usize = 256;
-const BYTES_PER_STOP: usize = 48;
+const FREE_STOPS: usize = 64;
+const BYTES_PER_STOP: usize = 40;
 
 /// For each tag, the element's length, and the part of its offset that is in the tag. An element that the fast loop
 /// leaves alone has a length that fails all its checks.
@@ -89,9 +89,11 @@ fn decompress(block: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut output = Vec::with_capacity(len + 2 * MAX_SHORT);
-    let mut stops = 0;
-    while !input.is_empty() && stops < FREE_STOPS + output.len() / BYTES_PER_STOP {
+    let (mut stops, mut bytes_of_numbers) = (0, 0);
+    while !input.is_empty() && stops < FREE_STOPS + bytes_of_numbers / BYTES_PER_STOP {
+        let len_before = output.len();
         input = numbers(input, &mut output, len);
+        bytes_of_numbers += output.len() - len_before;
         input = one_element(input, &mut output, len)?;
         stops += 1;
     }
