@@ -26,7 +26,6 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
     (1, take_after_peek),
     (1, sort_key_that_reads_its_stage),
     (1, grouping_by_other_keys),
-    (2, sums_with_constants),
     (3, filter_after_scan),
     (3, join_after_scan),
     (3, top_after_scan),
@@ -34,9 +33,18 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
     (4, |generator, started| several_joins(generator, &mut started.stream)),
 ];
 
+/// For the rules that share work or divide it, which ordinary pipelines seldom fit.
+const SHARED_WORK: &[(usize, NearMiss)] = &[(3, sums_with_constants), (2, distinct_count), (2, join_with_own_scan)];
+
 pub fn start(generator: &mut Generator) -> Stream {
     let mut started = counter_stream(generator);
     generator.random.weighted(NEAR_MISSES)(generator, &mut started);
+    started.stream
+}
+
+pub fn start_with_shared_work(generator: &mut Generator) -> Stream {
+    let mut started = counter_stream(generator);
+    generator.random.weighted(SHARED_WORK)(generator, &mut started);
     started.stream
 }
 
@@ -146,6 +154,35 @@ fn sums_with_constants(generator: &mut Generator, CounterStream { stream, counte
     stream.push(format!("global | aggregate {}", results.iter().map(sum).collect::<Vec<_>>().join(", ")));
     stream.repartition(true, None);
     stream.set_fields(results);
+}
+
+/// A null is no value, though it is a key of the `distinct` that the count becomes.
+fn distinct_count(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, count) = (generator.random, generator.field(Kind::Int));
+    let value = format!("if {counter} % {} == 0 then null else {counter} // 4", random.within(1..=3));
+    let call = format!("{} = count_distinct({})", count.name, random.pick(&[&value, &value, &*key]));
+    if random.percent(50) {
+        stream.push(format!("filter {counter} < {} | global | aggregate {call}", random.pick(&[0, 9, 99])));
+        stream.repartition(true, None);
+        stream.set_fields(vec![count]);
+        return;
+    }
+    let key = Field { name: key.clone(), ..generator.field(Kind::Int) };
+    stream.push(format!("group_by {} | aggregate {call}", key.name));
+    stream.repartition(!generator.has_hints, Some(vec![key.name.clone()]));
+    stream.guarantees.order = false;
+    stream.set_fields(vec![key, count]);
+}
+
+fn join_with_own_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, all, partner) = (generator.random, generator.name("all"), generator.name("partner"));
+    generator.statements.push(format!("let {all} = {}", stream.text));
+    stream.text = format!("from {all}");
+    let few = format!("from {all} | filter {counter} < {} | map {partner} = {counter}", random.below(6));
+    let (verb, own) = (random.pick(&["join", "semi_join", "anti_join", "left_join"]), random.pick(&[&*counter, &*key]));
+    stream.push(format!("{verb} ({few}) on {own} == {partner} | project {counter}, {key}"));
+    stream.repartition(!generator.has_hints, None);
+    stream.guarantees.order = false;
 }
 
 /// Statistics can judge some of its parts, and not others.

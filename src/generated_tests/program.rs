@@ -77,6 +77,10 @@ pub fn generate(random: &Random) -> GeneratedProgram {
         generator.extend(&mut stream, random.weighted(&[(3, 0), (1, 1), (1, 2)]));
         generator.output(stream);
     }
+    if random.percent(25) {
+        let stream = near_misses::start_with_shared_work(&mut generator);
+        generator.output(stream);
+    }
     generator.finish()
 }
 

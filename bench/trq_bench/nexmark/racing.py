@@ -51,7 +51,7 @@ def time_trq(settings: Settings, name: str, path: Path, is_saved: bool) -> float
 
 
 def time_warm_trq(settings: Settings, name: str, path: Path, is_saved: bool) -> float:
-    """As with Flink, the first run does not count. A virtual machine can be slow to give back memory that lay unused."""
+    """As with Flink, the first run does not count. A virtual machine can be slow to provide fresh memory."""
     time_trq(settings, name, path, is_saved)
     return median(time_trq(settings, name, path, is_saved) for _ in range(RUNS_PER_TURN))
 

@@ -210,7 +210,7 @@ impl GroupTable {
     fn find_or_add(&mut self, key: &[u64], hash: u32) -> u32 {
         let slots_per_key = match self.slots.len() {
             ..FEW_SLOTS => 16,
-            ..SPARSE_UP_TO_SLOTS => 8,
+            FEW_SLOTS..SPARSE_UP_TO_SLOTS => 8,
             _ => 2,
         };
         if slots_per_key * self.len >= self.slots.len() {
