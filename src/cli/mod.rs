@@ -6,6 +6,7 @@
 //! All that belongs to the process as a whole is here and nowhere below: the terminal, signals, child processes and
 //! exiting. A doc comment on a flag is its `--help`.
 
+mod allocator;
 mod check;
 mod cluster;
 mod completions;
@@ -13,7 +14,6 @@ mod examples;
 mod explain;
 mod fmt;
 mod forget;
-mod huge_pages;
 mod launch;
 mod program;
 mod progress;
@@ -139,8 +139,7 @@ fn with_program(program: &ProgramArguments, command: impl FnOnce(&ProgramText) -
         Err(error) => return report::failure_without_program(&error),
     };
     report::note_outages(&text);
-    // Child processes inherit this.
-    huge_pages::disable_under_low_limit(program.settings(1).memory_limit);
+    allocator::fit_to_limit(program.settings(1).memory_limit);
     match runtime::on_threads(program.threads(), || command(&text)).flatten() {
         Ok(()) => report::SUCCESS,
         Err(error) => report::failure(&error, &text),
