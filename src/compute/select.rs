@@ -275,14 +275,12 @@ pub fn record_parts(records: &ArrayRef) -> Vec<ArrayRef> {
 
 /// Every element of some lists, in order, and the row of the list that each came from.
 pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
-    let lists = lists.as_list::<i64>();
+    let (elements, lists) = (covered_elements(lists), lists.as_list::<i64>());
     let offsets = lists.offsets();
-    let (first, last) = (offsets[0] as usize, offsets[lists.len()] as usize);
-    let mut owners = Vec::with_capacity(last - first);
+    let mut owners = Vec::with_capacity(elements.len());
     for (row, length) in offsets.lengths().enumerate() {
         owners.extend(std::iter::repeat_n(row as u32, length));
     }
-    let elements = lists.values().slice(first, last - first);
     // Arrow lets a null list cover elements.
     let covers_elements =
         |nulls: &&NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);

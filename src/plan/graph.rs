@@ -233,11 +233,8 @@ impl Plan {
 
     /// Puts a new operator between `reader` and its input at `port`.
     pub fn insert_before(&mut self, reader: NodeId, port: usize, node: Node) -> NodeId {
-        let edge = self.graph.edges_directed(reader, Incoming).find(|edge| *edge.weight() == port);
-        let (edge, input) = edge.map(|edge| (edge.id(), edge.source())).expect("the reader has that input");
-        self.graph.remove_edge(edge);
-        let id = self.add(node, &[input]);
-        self.graph.add_edge(id, reader, port);
+        let id = self.add(node, &[self.inputs(reader)[port]]);
+        self.set_input(reader, port, id);
         id
     }
 

@@ -138,7 +138,7 @@ impl GroupTable {
                 self.dense.numbers[place] = ids[row] + 1;
             }
         }
-        self.were_mostly_new = 4 * (self.len - groups_before) > 3 * ids.len();
+        self.were_mostly_new = is_most(self.len - groups_before, ids.len());
     }
 
     /// In one pass, since there is no cache miss to wait for. It gives up at a new key, and says whether it found all.
@@ -185,7 +185,7 @@ impl GroupTable {
                 for (row, id) in ids.iter_mut().enumerate() {
                     *id = self.find_or_add(key_at(row), hashes[row]);
                 }
-                self.were_mostly_new = 4 * (self.len - groups_before) > 3 * ids.len();
+                self.were_mostly_new = is_most(self.len - groups_before, ids.len());
                 continue;
             }
             for (&hash, id) in hashes.iter().zip(&mut *ids) {
@@ -202,7 +202,7 @@ impl GroupTable {
             for row in missed[..misses].iter().map(|&row| usize::from(row)) {
                 ids[row] = self.find_or_add(key_at(row), hashes[row]);
             }
-            self.were_mostly_new = 4 * misses > 3 * ids.len();
+            self.were_mostly_new = is_most(misses, ids.len());
         }
     }
 
@@ -278,6 +278,10 @@ pub fn group_rows(keys: &Rows, types: &[Type]) -> (Vec<u32>, Vec<u32>) {
         last_rows[group as usize] = row;
     }
     (groups, last_rows)
+}
+
+fn is_most(count: usize, rows: usize) -> bool {
+    4 * count > 3 * rows
 }
 
 /// One wide product takes in two words.

@@ -49,9 +49,9 @@ impl Footers {
             let statistics = part.statistics(column);
             seen_rows += part.rows() as f64;
             nulls += statistics.as_ref().and_then(|statistics| statistics.nulls).unwrap_or(0) as f64;
-            let own = statistics.and_then(|statistics| statistics.bounds);
+            let own = statistics.and_then(|statistics| values_in(&statistics.bounds?, &field.ty));
             ranges.push(own.as_ref().and_then(|own| range_in(own, &field.ty)));
-            bounds.extend(own.and_then(|own| values_in(&own, &field.ty)));
+            bounds.extend(own);
         }
         let range = range_of(ranges.iter().flatten().flatten().copied());
         let stated =
@@ -101,11 +101,10 @@ fn values_in(bounds: &[ArrayRef; 2], ty: &Type) -> Option<[Value; 2]> {
     Some([value(&bounds[0])?, value(&bounds[1])?])
 }
 
-fn range_in(bounds: &[ArrayRef; 2], ty: &Type) -> Option<[f64; 2]> {
+fn range_in(bounds: &[Value; 2], ty: &Type) -> Option<[f64; 2]> {
     if matches!(ty, Type::String | Type::List(_) | Type::Record(_)) {
         return None;
     }
-    let number = |bound: &ArrayRef| number_of(&Value::at(&cast(bound, &ty.to_arrow()).ok()?, 0), ty);
-    let (least, greatest) = (number(&bounds[0])?, number(&bounds[1])?);
+    let (least, greatest) = (number_of(&bounds[0], ty)?, number_of(&bounds[1], ty)?);
     if least <= greatest { Some([least, greatest]) } else { None }
 }
