@@ -70,6 +70,7 @@ def parse_arguments() -> argparse.Namespace:
     choose("--suites", raced, "the queries of race (or single ones, as its report names them)", raced_names)
     choose("--engines", [TRQ, *PEERS], "the engines of times and race")
     parser.add_argument("--recall", action="store_true", help="in race, reuse the peers' last times and answers")
+    parser.add_argument("--bounds", action="store_true", help="in race, also profile trq with perf")
     parser.add_argument(
         "--show",
         nargs="+",
@@ -118,6 +119,7 @@ def main() -> None:
         suites=select_suites(arguments.suites, raced),
         rows=arguments.rows,
         recall=arguments.recall,
+        bounds=arguments.bounds,
     )
     if arguments.show:
         chains = {chain.name: chain for chain in fusion.chains(arguments.rows)}

@@ -37,6 +37,8 @@ class Settings:
     suites: dict[str, list[Workload]]
     rows: int
     recall: bool
+    # Whether the race also profiles trq.
+    bounds: bool
 
 
 @dataclass(frozen=True)

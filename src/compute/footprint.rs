@@ -61,7 +61,7 @@ fn long_string_bytes(strings: &ArrayRef) -> usize {
         return 0;
     }
     let long_len = |&view: &u128| if view as u32 > INLINE_BYTES as u32 { view as u32 } else { 0 };
-    with_simd(
+    with_simd!(
         #[inline(always)]
         || strings.views().iter().map(|view| long_len(view) as usize).sum(),
     )

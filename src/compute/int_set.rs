@@ -32,7 +32,7 @@ impl IntSet {
     /// 1 for each of these that is in the set, and 0 for the others.
     pub fn contains(&self, ints: &[i64]) -> Vec<u8> {
         let (words, least, mut found) = (&self.words[..], self.least, vec![0; ints.len()]);
-        with_simd(
+        with_simd!(
             #[inline(always)]
             || {
                 for (found, int) in found.iter_mut().zip(ints) {
@@ -70,7 +70,7 @@ impl IntRanks {
     pub fn find(&self, ints: &[i64]) -> (Vec<u32>, Vec<u32>) {
         let (words, before_word, least) = (&self.set.words[..], &self.before_word[..], self.set.least);
         let (mut positions, mut ranks, mut count) = (vec![0; ints.len()], vec![0; ints.len()], 0);
-        with_simd(
+        with_simd!(
             #[inline(always)]
             || {
                 for (position, int) in (0u32..).zip(ints) {

@@ -12,6 +12,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::{ArrowPrimitiveType, DataType};
 use foldhash::HashMap;
 
+use super::simd::{low_bits, with_simd};
 use super::views::INLINE_BYTES;
 use crate::data::{Column, Rows, Type};
 
@@ -20,39 +21,52 @@ const KNOWN_TYPE: &str = "Arrow can select from every type of the language";
 /// A list of this many numbers is sooner copied whole than a number at a time.
 const LONG_LIST: usize = 32;
 
+/// For each eight bits, the positions of those that are set.
+static POSITIONS: [[u32; 8]; 256] = {
+    let mut positions = [[0; 8]; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        let (mut bit, mut count) = (0, 0);
+        while bit < 8 {
+            positions[byte][count] = bit;
+            count += byte >> bit & 1;
+            bit += 1;
+        }
+        byte += 1;
+    }
+    positions
+};
+
 pub fn indices_of(mask: &BooleanBuffer) -> UInt32Array {
-    let mut indices = Vec::with_capacity(mask.count_set_bits());
-    indices.extend(mask.set_indices_u32());
-    UInt32Array::from(indices)
+    indices_of_words(mask.bit_chunks().iter_padded(), mask.count_set_bits())
 }
 
-/// The positions of the ones among zeros and ones. No branch depends on them.
+/// The positions of the ones among zeros and ones.
 pub fn indices_of_bytes(bits: &[u8]) -> UInt32Array {
-    /// For each eight bits, the positions of those that are set.
-    static POSITIONS: [[u32; 8]; 256] = {
-        let mut positions = [[0; 8]; 256];
-        let mut byte = 0;
-        while byte < 256 {
-            let (mut bit, mut count) = (0, 0);
-            while bit < 8 {
-                positions[byte][count] = bit;
-                count += byte >> bit & 1;
-                bit += 1;
-            }
-            byte += 1;
-        }
-        positions
-    };
-    let (mut indices, mut count) = (vec![0u32; bits.len() + 8], 0);
-    let (eights, rest) = bits.as_chunks::<8>();
+    let (blocks, rest) = bits.as_chunks::<64>();
     let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-    for (first, eight) in (0u32..).step_by(8).zip(eights.iter().chain([&last])) {
-        let word = u64::from_le_bytes(*eight);
-        // The first product gathers the eight bytes as the bits of its top byte, and the second adds them up there.
-        let positions = POSITIONS[(word.wrapping_mul(0x0102_0408_1020_4080) >> 56) as usize];
-        indices[count..count + 8].copy_from_slice(&positions.map(|position| first + position));
-        count += (word.wrapping_mul(0x0101_0101_0101_0101) >> 56) as usize;
-    }
+    let words: Vec<u64> = blocks.iter().chain([&last]).map(low_bits).collect();
+    indices_of_words(words.iter().copied(), words.iter().map(|word| word.count_ones() as usize).sum())
+}
+
+/// The positions of `count` set bits. Within a word, no branch depends on them.
+#[inline(always)]
+fn indices_of_words(words: impl Iterator<Item = u64>, count: usize) -> UInt32Array {
+    let (mut indices, mut filled) = (vec![0u32; count + 8], 0);
+    with_simd!(
+        #[inline(always)]
+        || {
+            for (start, word) in (0u32..).step_by(64).zip(words).filter(|(_, word)| *word != 0) {
+                for (first, byte) in (start..).step_by(8).zip(word.to_le_bytes()) {
+                    let positions = &POSITIONS[usize::from(byte)];
+                    for (index, position) in indices[filled..filled + 8].iter_mut().zip(positions) {
+                        *index = first + position;
+                    }
+                    filled += byte.count_ones() as usize;
+                }
+            }
+        },
+    );
     indices.truncate(count);
     indices.into()
 }
@@ -273,22 +287,28 @@ pub fn record_parts(records: &ArrayRef) -> Vec<ArrayRef> {
     parts.map(|part| take(part, &rows)).collect()
 }
 
+/// Every element of some lists, in order, and where each list starts among them.
+pub fn elements_and_offsets(lists: &ArrayRef) -> (ArrayRef, OffsetBuffer<i64>) {
+    let offsets = lists.as_list::<i64>().offsets();
+    // Arrow lets a null list cover elements. A list that has been taken covers none.
+    let covers_elements =
+        |nulls: &NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);
+    if lists.nulls().is_some_and(covers_elements) {
+        let rows = UInt32Array::new((0..lists.len() as u32).collect(), lists.nulls().cloned());
+        return elements_and_offsets(&take(lists, &rows));
+    }
+    let from_zero = if offsets[0] == 0 { offsets.clone() } else { OffsetBuffer::from_lengths(offsets.lengths()) };
+    (covered_elements(lists), from_zero)
+}
+
 /// Every element of some lists, in order, and the row of the list that each came from.
 pub fn flatten(lists: &ArrayRef) -> (ArrayRef, UInt32Array) {
-    let (elements, lists) = (covered_elements(lists), lists.as_list::<i64>());
-    let offsets = lists.offsets();
+    let (elements, offsets) = elements_and_offsets(lists);
     let mut owners = Vec::with_capacity(elements.len());
     for (row, length) in offsets.lengths().enumerate() {
         owners.extend(std::iter::repeat_n(row as u32, length));
     }
-    // Arrow lets a null list cover elements.
-    let covers_elements =
-        |nulls: &&NullBuffer| (!nulls.inner()).set_indices().any(|row| offsets[row] < offsets[row + 1]);
-    let Some(nulls) = lists.nulls().filter(covers_elements) else { return (elements, owners.into()) };
-    let kept =
-        indices_of(&BooleanBuffer::collect_bool(owners.len(), |element| nulls.is_valid(owners[element] as usize)));
-    owners.retain(|&row| nulls.is_valid(row as usize));
-    (take(&elements, &kept), owners.into())
+    (elements, owners.into())
 }
 
 /// A stable counting sort: the rows of each bucket in turn, and where each bucket starts (with the end last).

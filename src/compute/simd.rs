@@ -2,23 +2,34 @@
 
 /// Runs a loop as compiled for AVX2, if the processor has that. Only what is inlined into `work` gains, so the closure
 /// must be marked `#[inline(always)]`. Arm needs no such choice, since all its 64-bit processors have NEON.
-#[inline(always)]
-pub fn with_simd<T>(work: impl FnOnce() -> T) -> T {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx2() {
+///
+/// It is a macro so that a profile names each loop after the function that has it.
+macro_rules! with_simd {
+    ($($work:tt)+) => {{
+        let work = std::convert::identity($($work)+);
+        #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
         fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
-        // SAFETY: the processor has every feature that the function is compiled for.
-        return unsafe { with_avx2(work) };
-    }
+        match () {
+            // SAFETY: the processor has every feature that the function is compiled for.
+            #[cfg(target_arch = "x86_64")]
+            () if $crate::compute::simd::has_avx2() => unsafe { with_avx2(work) },
+            () => $crate::compute::simd::call_once(work),
+        }
+    }};
+}
+pub(crate) use with_simd;
+
+#[inline(always)]
+pub fn call_once<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
 #[cfg(target_arch = "x86_64")]
 #[inline]
-fn has_avx2() -> bool {
+pub fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2")
         && is_x86_feature_detected!("bmi1")
         && is_x86_feature_detected!("bmi2")

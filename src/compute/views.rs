@@ -171,6 +171,15 @@ pub fn long_view(bytes: &[u8], buffer: u32, offset: usize) -> u128 {
     bytes.len() as u128 | four_bytes(bytes, 0) << 32 | (buffer as u128) << 64 | (offset as u128) << 96
 }
 
+/// The view of a string at this offset of buffer 0. `head` is its length in four bytes, and the twelve bytes from its start.
+#[inline(always)]
+pub fn view_from_head(head: u128, offset: usize) -> u128 {
+    let len = head as u32 as usize;
+    let inline = head & (INLINE_MASKS[len.min(INLINE_BYTES)] | u128::from(u32::MAX));
+    let high = std::hint::select_unpredictable(len > INLINE_BYTES, (offset as u64) << 32, (inline >> 64) as u64);
+    u128::from(inline as u64) | u128::from(high) << 64
+}
+
 /// The view of at most [`INLINE_BYTES`] bytes. Loads that overlap take the place of a call to `memcpy`.
 #[inline]
 pub fn inline_view(bytes: &[u8]) -> u128 {

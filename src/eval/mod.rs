@@ -10,8 +10,11 @@
 //! divides every row, gets back a list of the rows that failed, and drops from that list those that took the other
 //! branch. Only a failure that is left at the end stops the run.
 //!
+//! A chain of steps on numbers has a quicker way, in `blocks`, for the morsels in which nothing is null and nothing fails.
+//!
 //! A program's own combiners and reducers are made of such expressions, so their accumulators are here too.
 
+mod blocks;
 mod builtin_combine;
 mod combiner;
 mod comprehension;
@@ -30,6 +33,7 @@ use crate::support::diagnostic::Diagnostic;
 use combiner::{CombinerAccumulator, CombinerClauses};
 use reducer::ReducerAccumulator;
 
+pub use blocks::{BLOCK_ROWS, BlockCompiler, BlockProgram, BlockResults};
 pub use reducer::{ReducerClauses, RunningReducer};
 pub use term::Evaluator;
 

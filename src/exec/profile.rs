@@ -73,6 +73,11 @@ pub struct StepMeter {
 }
 
 impl StepMeter {
+    pub fn add(&self, rows: usize, time: Duration) {
+        self.rows.fetch_add(rows as u64, Relaxed);
+        self.nanos.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
     pub fn rows_and_time(&self) -> (u64, Duration) {
         (self.rows.load(Relaxed), Duration::from_nanos(self.nanos.load(Relaxed)))
     }
@@ -93,8 +98,7 @@ impl<'a> StepTimer<'a> {
 impl Drop for StepTimer<'_> {
     fn drop(&mut self) {
         if let Some((meter, start)) = self.started {
-            meter.rows.fetch_add(self.rows as u64, Relaxed);
-            meter.nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+            meter.add(self.rows, start.elapsed());
         }
     }
 }

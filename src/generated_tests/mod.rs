@@ -17,6 +17,7 @@
 //! `joins_model` and `frames_model` do the same for the joins, and for `annotate` and `running`. `timed_model` cuts timed
 //! streams into batches and runs in several ways, and compares each with a program that has all rows in one batch.
 //! `scans` runs what a Parquet scan can take over on files with every layout of row groups and pages.
+//! `arithmetic` runs chains on numbers with and without block programs.
 //!
 //! For a longer run, or with a count of 1 to repeat a failure:
 //!
@@ -26,6 +27,7 @@
 
 mod aggregates;
 mod analytic;
+mod arithmetic;
 mod combine;
 mod compare;
 mod expressions;
@@ -56,7 +58,7 @@ use crate::runtime::{Error, Program};
 use program::GeneratedProgram;
 use random::Random;
 pub use run::Mode;
-pub use run::{destination_name, rows_in_chunks_of, run, run_live};
+pub use run::{destination_name, rows_in_chunks_of, rows_in_morsels_of, run, run_live};
 
 pub fn program_text(seed: u64) -> String {
     program::generate(&Random::new(seed)).text

@@ -182,7 +182,14 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
 
 /// What a program prints when its text files are cut into chunks of this size.
 pub fn rows_in_chunks_of(program: &Program, chunk_bytes: usize) -> Result<Vec<Vec<Value>>, Error> {
-    let settings = Settings { chunk_bytes, ..Settings::default() };
+    rows_with(program, Settings { chunk_bytes, ..Settings::default() })
+}
+
+pub fn rows_in_morsels_of(program: &Program, morsel_rows: usize) -> Result<Vec<Vec<Value>>, Error> {
+    rows_with(program, Settings { morsel_rows, ..Settings::default() })
+}
+
+fn rows_with(program: &Program, settings: Settings) -> Result<Vec<Vec<Value>>, Error> {
     let observed = run(program, &Mode { rules: rule_names(), is_parallel: false, processes: 1, settings })?;
     Ok(observed.into_values().flatten().map(|row| row.values).collect())
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .. import datasets
+from .. import datasets, tpch
 from ..costs import Variant, race_variants
 from ..datasets import Data, Payments
 from ..measure import Settings
@@ -17,6 +17,23 @@ from parquet($path + "/payments.parquet")
 | filter net < 9000000 and account % 10 != 3
 | each score = net * 0.25 + region
 | aggregate count(), sum(fee), sum(score)"""
+RANGE = """param path;
+from range(0, 30000000)
+| each a = n * 3 + 1
+| filter a % 7 != 0
+| each b = a * 2 - n
+| filter b % 5 != 1
+| each c = b + a
+| filter c % 3 != 2
+| aggregate count(), sum(c)"""
+DECIMALS = """param path;
+from parquet($path + "/lineitem.parquet")
+| filter l_quantity < 45
+| each net = l_extendedprice * (1 - l_discount)
+| filter net > 2000
+| each gross = net * (1 + l_tax)
+| filter gross < 90000
+| aggregate sum(gross)"""
 STRINGS = """param path;
 from parquet($path)
 | filter status != "returned"
@@ -39,13 +56,17 @@ class Chain:
     name: str
     dataset: Data
     trq: str
+    # What reads the same fields, and does next to nothing with them.
+    reading: str
 
 
 def chains(rows: int) -> list[Chain]:
     return [
-        Chain("fusion-numbers", Payments(rows), NUMBERS),
-        Chain("fusion-strings", datasets.ORDERS_PARQUET, STRINGS),
-        Chain("fusion-split", datasets.WORDS, SPLIT),
+        Chain("fusion-numbers", Payments(rows), NUMBERS, "sum(amount), sum(address), sum(account)"),
+        Chain("fusion-range", Payments(rows), RANGE, "sum(n)"),
+        Chain("fusion-decimals", tpch.workloads(1)["tpch-q1"].dataset, DECIMALS, "sum(l_quantity), sum(l_extendedprice), sum(l_discount), sum(l_tax)"),
+        Chain("fusion-strings", datasets.ORDERS_PARQUET, STRINGS, "count(status), count(product), count(note), count(country), count(customer)"),
+        Chain("fusion-split", datasets.WORDS, SPLIT, "count(line)"),
     ]
 
 
@@ -55,5 +76,9 @@ def fusion(settings: Settings) -> str:
         path = chain.dataset.ensure(settings.data)
         variants = [Variant(chain.trq, path), Variant(chain.trq, path, ("--disable-rule=fuse_local",))]
         fused, unfused = race_variants(settings, variants)
-        rows.append([chain.name, f"{fused:.3f} s", f"{unfused:.3f} s", f"{unfused / fused:.2f}"])
-    return f"The answers agree.\n\n{table(['chain', 'fused', 'without fuse_local', 'ratio'], rows)}"
+        source = chain.trq.partition("\n|")[0]
+        (reading,) = race_variants(settings, [Variant(f"{source} | aggregate {chain.reading}", path)])
+        times = [f"{seconds:.3f} s" for seconds in (fused, unfused, reading)]
+        rows.append([chain.name, *times, f"{unfused / fused:.2f}", f"{(unfused - reading) / (fused - reading):.2f}"])
+    header = ["chain", "fused", "without fuse_local", "only reading", "ratio", "ratio after reading"]
+    return f"The answers agree.\n\n{table(header, rows)}"

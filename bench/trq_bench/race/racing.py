@@ -15,6 +15,7 @@ from ..measure import Settings, check_answers
 from ..report import table
 from ..workloads import Workload
 from . import clickbench, h2o, ordinary
+from .bounds import bounds_report
 from .fusion import Chain
 
 
@@ -87,6 +88,8 @@ def race(settings: Settings) -> str:
             peers = {name: stack.enter_context(engines.start_peer(name, settings.threads)) for name in names}
             times = {workload.name: race_one(settings, peers, workload) for workload in workloads}
         sections.append(f"### {suite}\n\n{suite_report(settings, times)}")
+        if settings.bounds and TRQ in settings.engines and names:
+            sections.append(bounds_report(settings, suite, times))
     return "\n\n".join(sections)
 
 

@@ -47,7 +47,7 @@ const FEW_GROUPS: usize = 8;
 
 fn count_each(ids: &[u32], counts: &mut [i64]) {
     for (group, count) in (0u32..).zip(counts) {
-        *count += i64::from(with_simd(
+        *count += i64::from(with_simd!(
             #[inline(always)]
             || ids.iter().map(|&id| u32::from(id == group)).sum::<u32>(),
         ));

@@ -163,14 +163,12 @@ fn sum_in_lanes(values: &[f64]) -> f64 {
 /// The high and the low halves of ints are added up apart. Neither sum can overflow, so the loop is vectorised.
 fn sum_in_halves(values: &[i64]) -> i128 {
     let of_block = |block: &[i64]| {
-        let (mut high, mut low) = (0u64, 0u64);
-        with_simd(
+        let (high, low) = with_simd!(
             #[inline(always)]
             || {
                 // Flipping the sign bit adds 2^63 to each.
-                for value in block.iter().map(|value| (value ^ i64::MIN) as u64) {
-                    (high, low) = (high + (value >> 32), low + (value & 0xffff_ffff));
-                }
+                let unsigned = block.iter().map(|value| (value ^ i64::MIN) as u64);
+                unsigned.fold((0u64, 0u64), |(high, low), value| (high + (value >> 32), low + (value & 0xffff_ffff)))
             },
         );
         (i128::from(high) << 32) + i128::from(low) - ((block.len() as i128) << 63)

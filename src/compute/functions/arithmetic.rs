@@ -92,8 +92,7 @@ fn floor_divide(call: &mut Call) -> ArrayRef {
 fn modulo(call: &mut Call) -> ArrayRef {
     let (left, right) = (call.values::<i64>(0), call.values::<i64>(1));
     if let Some(divisor) = right.constant().and_then(Divisor::new) {
-        let b = right.get(0);
-        return call.numbers(divisor.map_quotients(left.0, |a, quotient| a.wrapping_sub(quotient.wrapping_mul(b))));
+        return call.numbers(divisor.map_quotients(left.0, |a, quotient| divisor.remainder(a, quotient)));
     }
     call.try_numbers(|row| {
         let (a, b) = (left.get(row), right.get(row));

@@ -104,12 +104,12 @@ fn relate_integers<T: Copy + Ord>(relation: Relation, left: Values<T>, right: Va
 }
 
 #[inline]
-fn floats_equal(a: f64, b: f64) -> bool {
+pub fn floats_equal(a: f64, b: f64) -> bool {
     (a == b) | (a.is_nan() & b.is_nan())
 }
 
 #[inline]
-fn float_less(a: f64, b: f64) -> bool {
+pub fn float_less(a: f64, b: f64) -> bool {
     (a < b) | (!a.is_nan() & b.is_nan())
 }
 

@@ -56,7 +56,7 @@ pub fn zip_or_redo<A: Copy, B: Copy, O: ArrowNativeType>(
     redo: impl Fn(A, B) -> Result<O, &'static str>,
 ) -> ArrayRef {
     let mut values = vec![O::default(); left.0.len().max(right.0.len())];
-    let any_wrong = with_simd(
+    let any_wrong = with_simd!(
         #[inline(always)]
         || match (left.0, right.0) {
             (left, &[b]) => fill(&mut values, left.iter().map(|&a| fast(a, b))),
@@ -93,7 +93,7 @@ fn fill<O>(values: &mut [O], computed: impl Iterator<Item = (O, bool)>) -> bool 
 #[inline]
 pub fn test<'a, T: Copy>(left: Values<'a, T>, right: Values<'a, T>, holds: impl Fn(T, T) -> bool) -> BooleanBuffer {
     let mut words = vec![0; left.0.len().max(right.0.len()).div_ceil(64)];
-    with_simd(
+    with_simd!(
         #[inline(always)]
         || {
             for (block, word) in words.iter_mut().enumerate() {
@@ -122,6 +122,8 @@ pub fn pack(bools: impl Iterator<Item = bool>) -> u64 {
 pub struct Divisor {
     divisor: i64,
     reciprocal: u64,
+    /// For values and divisors of 31 bits.
+    half_reciprocal: u32,
     shift: u32,
 }
 
@@ -131,7 +133,30 @@ impl Divisor {
             return None;
         }
         let shift = (divisor as u64).next_power_of_two().trailing_zeros();
-        Some(Divisor { divisor, reciprocal: ((1u128 << (63 + shift)) / divisor as u128 + 1) as u64, shift })
+        let reciprocal = |bits: u32| (1u128 << (bits + shift)) / divisor as u128 + 1;
+        Some(Divisor { divisor, reciprocal: reciprocal(63) as u64, half_reciprocal: reciprocal(31) as u32, shift })
+    }
+
+    #[inline]
+    pub fn value(self) -> i64 {
+        self.divisor
+    }
+
+    /// For a value and a divisor of 31 bits. The product is then one that a vector instruction makes.
+    #[inline(always)]
+    pub fn floor_divide_half(self, value: i64) -> i64 {
+        let sign = value >> 63;
+        ((u64::from((value ^ sign) as u32) * u64::from(self.half_reciprocal)) >> (31 + self.shift)) as i64 ^ sign
+    }
+
+    #[inline(always)]
+    pub fn modulo_half(self, value: i64) -> i64 {
+        value.wrapping_sub(i64::from(self.floor_divide_half(value) as i32) * i64::from(self.divisor as i32))
+    }
+
+    #[inline(always)]
+    pub fn remainder(self, value: i64, quotient: i64) -> i64 {
+        value.wrapping_sub(quotient.wrapping_mul(self.divisor))
     }
 
     #[inline]
@@ -144,22 +169,21 @@ impl Divisor {
 
     #[inline]
     pub fn modulo(self, value: i64) -> i64 {
-        value.wrapping_sub(self.floor_divide(value).wrapping_mul(self.divisor))
+        self.remainder(value, self.floor_divide(value))
     }
 
-    /// Maps each value and its quotient. Where all fit 31 bits, the products are ones that a vector instruction makes.
+    /// Maps each value and its quotient.
     #[inline]
     pub fn map_quotients(self, values: &[i64], compute: impl Fn(i64, i64) -> i64) -> Vec<i64> {
-        with_simd(
+        with_simd!(
             #[inline(always)]
             || {
                 if values.iter().fold(self.divisor, |bits, value| bits | value) >> 31 != 0 {
                     return values.iter().map(|&value| compute(value, self.floor_divide(value))).collect();
                 }
-                let reciprocal = u64::from(((1u64 << (31 + self.shift)) / self.divisor as u64 + 1) as u32);
                 let mut results = vec![0; values.len()];
                 for (result, &value) in results.iter_mut().zip(values) {
-                    *result = compute(value, ((u64::from(value as u32) * reciprocal) >> (31 + self.shift)) as i64);
+                    *result = compute(value, self.floor_divide_half(value));
                 }
                 results
             },

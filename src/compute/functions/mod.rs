@@ -61,11 +61,12 @@ mod urls;
 mod writer;
 mod zone_per_row;
 
-pub use compare::order as comparator;
+pub use compare::{float_less, floats_equal, order as comparator};
 pub use definition::{Argument, FunctionDef, Intrinsic};
 pub use foreign::{Foreign, ForeignDef, ForeignError, ForeignRole};
 pub use function::{Arithmetic, Comparison, Function};
 pub use kernel::{FailureReason, Failures, Kernel};
+pub use loops::{Divisor, pack};
 pub use source_times::{EXACT_TIME, LOCAL_TIMESTAMP};
 pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};
 pub use writer::MAX_RESULT_BYTES;

@@ -10,6 +10,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::call::{Call, Texts, Values, body, bools};
 use super::contiguous::ContiguousText;
 use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, never};
+use super::loops::test;
 use super::writer::{STRING_TOO_LONG, TextWriter};
 use super::{list_elements, lists, membership};
 use crate::compute::signature::UncheckedCall;
@@ -267,16 +268,15 @@ pub fn count_chars(text: &str) -> usize {
 
 fn length(call: &mut Call) -> ArrayRef {
     let texts = call.texts(0);
-    let length = |row: usize| {
-        let view = texts.views().get(row);
-        if view as u32 as usize > INLINE_BYTES {
-            return count_chars(texts.get(row)) as i64;
-        }
-        // A short string is in its view. Its bytes that start with the bits 10 go on a character, and are seldom there.
-        let continuations = view & !(view << 1) & (u128::from_le_bytes([0x80; 16]) << 32);
-        i64::from(if continuations == 0 { view as u32 } else { view as u32 - continuations.count_ones() })
-    };
-    call.numbers((0..call.rows).map(length).collect())
+    let views = texts.views().0;
+    let mut lengths: Vec<i64> = views.iter().map(|&view| i64::from(view as u32)).collect();
+    // A short string is in its view, and has a character for each byte if those are ASCII.
+    const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]) << 32;
+    let needs_counting = |view: u128| (view as u32 as usize > INLINE_BYTES) | (view & HIGH_BITS != 0);
+    for row in test(Values(views), Values(&[0]), |view, _| needs_counting(view)).set_indices() {
+        lengths[row] = count_chars(texts.get(row)) as i64;
+    }
+    call.numbers(lengths)
 }
 
 fn byte_length(call: &mut Call) -> ArrayRef {

@@ -27,7 +27,7 @@ impl DenseIds {
         if keys.is_empty() || (least <= greatest && greatest.abs_diff(least) >= MAX_VALUES) {
             return false;
         }
-        let [least, greatest] = with_simd(
+        let [least, greatest] = with_simd!(
             #[inline(always)]
             || keys.iter().fold([least, greatest], |[low, high], &key| [low.min(key as i64), high.max(key as i64)]),
         );

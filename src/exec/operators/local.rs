@@ -4,15 +4,20 @@
 //!
 //! A filter that drops few rows leaves them in the frame, and only notes the others in a **mask**. Cheap steps then
 //! compute the dropped rows too, which is quicker than copying the rest. The rows go at the first step that is not cheap.
+//!
+//! Neighbours that only compute and compare numbers get one more step before their own, which does the work of them all
+//! in a [`BlockChain`]. Their own steps run only for a morsel that the chain gives up on.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
-use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 
 use super::BuildContext;
-use super::frame::Frame;
+use super::block_chain::BlockChain;
+use super::frame::{Frame, ListElements};
 use super::lookup::StateLookup;
 use crate::compute::{format, select};
 use crate::data::Rows;
@@ -61,6 +66,7 @@ enum Step {
     /// Frees columns that no later step needs.
     Clear(Vec<usize>),
     Filter(CellExpr),
+    Chain(ChainStep),
     Expand(ExpandStep),
     Lookup {
         state: StateLookup,
@@ -73,6 +79,14 @@ enum Step {
         names: Vec<String>,
         shown: Vec<usize>,
     },
+}
+
+struct ChainStep {
+    chain: BlockChain,
+    input_cells: Vec<usize>,
+    output_cells: Vec<usize>,
+    /// The cells that the chain's operators leave no use for.
+    dead_cells: Vec<usize>,
 }
 
 struct ExpandStep {
@@ -112,7 +126,20 @@ impl<'a> Local<'a> {
         let mut input = context.input;
         allocator.cells(input);
         let (mut steps, mut meters) = (Vec::new(), Vec::new());
-        for (position, node) in context.node.steps().iter().enumerate() {
+        let (nodes, mut chain_end) = (context.node.steps(), 0);
+        for (position, node) in nodes.iter().enumerate() {
+            if position >= chain_end
+                && let Some(chain) = BlockChain::starting(&nodes[position..])
+            {
+                chain_end = position + chain.are_filters.len();
+                let step = ChainStep {
+                    input_cells: allocator.cells(&chain.program.inputs),
+                    output_cells: allocator.cells(&chain.program.outputs),
+                    dead_cells: allocator.cells(&dead_fields(input.iter().copied(), &nodes[chain_end - 1])),
+                    chain,
+                };
+                steps.push((position, Step::Chain(step)));
+            }
             steps.extend(compile_node(context, node, input, &mut allocator).into_iter().map(|step| (position, step)));
             if context.settings.measures {
                 meters.push(StepMeter::default());
@@ -127,7 +154,12 @@ impl<'a> Local<'a> {
     /// Runs these steps on a frame, and sends what is left of it.
     fn run(&self, steps: &[(usize, Step)], mut frame: Frame, eval_context: EvalContext, out: &Output) -> Result {
         let (mut mask, mut passed_rows): (Option<BooleanBuffer>, usize) = (None, frame.rows);
+        // The operators before this one have been run by a chain.
+        let mut chain_end = 0;
         for (position, (operator, step)) in steps.iter().enumerate() {
+            if *operator < chain_end {
+                continue;
+            }
             let (later_steps, meter) = (&steps[position + 1..], self.meters.get(*operator));
             let mut timer = StepTimer::start(meter);
             let dropped_share = 1.0 - passed_rows as f64 / frame.rows as f64;
@@ -164,6 +196,15 @@ impl<'a> Local<'a> {
                         mask = Some(passed);
                     }
                 }
+                Step::Chain(step) => {
+                    drop(timer);
+                    let Some(kept) = self.run_chain(step, *operator, &mut frame, mask.as_ref()) else { continue };
+                    (chain_end, passed_rows) = (operator + step.chain.are_filters.len(), kept.count_set_bits());
+                    if passed_rows == 0 {
+                        return Ok(());
+                    }
+                    mask = if passed_rows < frame.rows { Some(kept) } else { None };
+                }
                 Step::Expand(expand) => {
                     drop(timer);
                     return self.expand(expand, meter, later_steps, frame, eval_context, out);
@@ -188,6 +229,36 @@ impl<'a> Local<'a> {
         out.send_located(eval_context.partition, rows, &|row| (out.locate)(input_row(row)))
     }
 
+    /// Sets the chain's outputs in the frame and gives the rows that it keeps, unless it gives up.
+    fn run_chain(
+        &self,
+        step: &ChainStep,
+        first_operator: usize,
+        frame: &mut Frame,
+        mask: Option<&BooleanBuffer>,
+    ) -> Option<BooleanBuffer> {
+        if !step.chain.is_worth_trying(frame.rows) {
+            return None;
+        }
+        let start = if self.meters.is_empty() { None } else { Some(Instant::now()) };
+        let results = step.chain.run(&frame.get(&step.input_cells), frame.rows, mask)?;
+        frame.clear(&step.dead_cells);
+        frame.set_all(&step.output_cells, results.outputs);
+        if let Some(start) = start {
+            // The operators run interleaved, so each is given an equal share of the time.
+            let time = start.elapsed() / step.chain.are_filters.len() as u32;
+            let (mut rows, mut passed) =
+                (mask.map_or(frame.rows, BooleanBuffer::count_set_bits), results.passed.iter());
+            for (meter, &is_filter) in self.meters[first_operator..].iter().zip(&step.chain.are_filters) {
+                if is_filter {
+                    rows = *passed.next().expect("each filter has a count");
+                }
+                meter.add(rows, time);
+            }
+        }
+        Some(results.kept)
+    }
+
     /// Makes a row for each element of each row's list, and runs the later steps on those, a morsel at a time.
     fn expand(
         &self,
@@ -203,11 +274,9 @@ impl<'a> Local<'a> {
         while start < inputs.len {
             let list_count = expand.lists_at_once.load(Relaxed).min(inputs.len - start);
             let mut timer = StepTimer::start(meter);
-            let (elements, source_rows) = {
-                let lists =
-                    expand.list.evaluator.array(&inputs.slice(start, list_count).columns, list_count, eval_context)?;
-                select::flatten(&lists)
-            };
+            let lists =
+                expand.list.evaluator.array(&inputs.slice(start, list_count).columns, list_count, eval_context)?;
+            let (elements, offsets) = select::elements_and_offsets(&lists);
             timer.rows = elements.len();
             drop(timer);
 
@@ -216,11 +285,12 @@ impl<'a> Local<'a> {
             expand.lists_at_once.store(lists_that_fit.clamp(1, max_lists), Relaxed);
 
             let elements = Rows::new(unpack(&elements, expand.unpacks_records, expand.into.len()), elements.len());
-            let source_rows = source_rows.values().chunks(self.morsel_rows);
-            for (elements, source_rows) in elements.chunks(self.morsel_rows).zip(source_rows) {
+            for (number, elements) in elements.chunks(self.morsel_rows).enumerate() {
                 out.check_cancelled()?;
-                let source_rows = UInt32Array::from_iter_values(source_rows.iter().map(|row| row + start as u32));
-                let mut expanded = frame.select_rows(source_rows, expand.live.iter().copied());
+                let first = number * self.morsel_rows;
+                let elements_of =
+                    ListElements { offsets: offsets.clone(), first_row: start, range: first..first + elements.len };
+                let mut expanded = frame.repeat_rows(elements_of, &expand.live);
                 expanded.set_all(&expand.into, elements.columns);
                 self.run(later_steps, expanded, eval_context, out)?;
             }
@@ -235,6 +305,7 @@ impl Step {
     fn max_dropped_share(&self) -> f64 {
         match self {
             Step::Clear(_) => 1.0,
+            Step::Chain(_) => MAX_DROPPED_SHARE_FOR_FILTER,
             Step::Filter(condition) if !condition.evaluator.is_costly() => MAX_DROPPED_SHARE_FOR_FILTER,
             Step::Assign { value, needs_guard, .. } if !value.evaluator.is_costly() && !needs_guard.load(Relaxed) => {
                 MAX_DROPPED_SHARE_FOR_COMPUTATION
@@ -282,10 +353,13 @@ fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator
 }
 
 fn clear_dead_fields(node: &Node, input: &[FieldId], allocator: &mut CellAllocator) -> Step {
+    Step::Clear(allocator.cells(&dead_fields(input.iter().copied().chain(node.op.defines()), node)))
+}
+
+/// Those of the fields that this operator does not give.
+fn dead_fields(fields: impl Iterator<Item = FieldId>, node: &Node) -> Vec<FieldId> {
     let live: HashSet<&FieldId> = node.fields.iter().collect();
-    let dead: Vec<FieldId> =
-        input.iter().copied().chain(node.op.defines()).filter(|field| !live.contains(field)).collect();
-    Step::Clear(allocator.cells(&dead))
+    fields.filter(|field| !live.contains(field)).collect()
 }
 
 /// The `width` columns that a list's elements become: the elements themselves, or the fields of those records.

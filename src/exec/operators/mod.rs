@@ -9,6 +9,7 @@
 
 mod aggregate;
 mod annotate;
+mod block_chain;
 mod dedupe;
 mod emit;
 mod event_time;

@@ -16,7 +16,7 @@ pub fn plain_rows(text: &[u8], dialect: &Dialect, limit: u64) -> (usize, u64) {
         return (0, 0);
     }
     let (mut len, mut rows) = (0, 0);
-    with_simd(
+    with_simd!(
         #[inline(always)]
         || {
             while let Some(block) = text[len..].first_chunk()

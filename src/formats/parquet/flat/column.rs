@@ -237,7 +237,7 @@ fn count_present(levels: Option<Bytes>, rows: usize) -> Option<usize> {
 }
 
 fn exceeds(numbers: &[u32], limit: usize) -> bool {
-    let greatest = crate::compute::simd::with_simd(
+    let greatest = crate::compute::simd::with_simd!(
         #[inline(always)]
         || numbers.iter().fold(0, |greatest, &number| number.max(greatest)),
     );

@@ -130,7 +130,7 @@ fn apply_dictionary_mask(dictionary_mask: &[u8], codes: &[u32], mask: &mut [u8])
     }
     // Shifts are vectorised, which loads are not.
     let bits = dictionary_mask.iter().rfold(0u32, |bits, &passes| bits << 1 | u32::from(passes));
-    with_simd(
+    with_simd!(
         #[inline(always)]
         || mask.iter_mut().zip(codes).for_each(|(mask, &code)| *mask &= bits.wrapping_shr(code) as u8 & 1),
     )

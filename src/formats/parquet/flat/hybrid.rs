@@ -134,7 +134,7 @@ fn unpack(bytes: &[u8], width: usize, groups: usize, out: &mut Vec<u32>) {
     macro_rules! by_width {
         ($($width:literal)*) => {
             match width {
-                $($width => with_simd(#[inline(always)] || unpack_groups::<$width>(bytes, out)),)*
+                $($width => with_simd!(#[inline(always)] || unpack_groups::<$width>(bytes, out)),)*
                 _ => {}
             }
         };

@@ -3,6 +3,9 @@
 //! A block is its length, and then **elements**: literals, and copies of earlier output. Most are a few bytes long, so a
 //! decoder that branches on their kind mispredicts at every other one. This one treats both as a copy of a fixed size from
 //! one of two places, and lets the next element overwrite the excess.
+//!
+//! What is then left to wait for is where the next element starts. So the input is taken a **window** at a time, and vector
+//! instructions first work out, for every byte, how large an element would be that started there.
 
 use std::hint::select_unpredictable;
 use std::mem::MaybeUninit;
@@ -10,14 +13,20 @@ use std::mem::MaybeUninit;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 
+use crate::compute::simd::with_simd;
+
 const LITERAL: usize = 0;
 /// No element but a long literal gives more bytes than this.
 const MAX_SHORT: usize = 64;
 /// An element of three bytes gives at most [`MAX_SHORT`].
 const MAX_RATIO: usize = 22;
-/// A block is taken to hold numbers until [`numbers`] has stopped more often than this. At first it has little to copy from.
-const FREE_STOPS: usize = 64;
-const BYTES_PER_STOP: usize = 40;
+const WINDOW: usize = 512;
+/// A window is followed by room for its last element, and for the excess of that.
+type Window = [u8; WINDOW + MAX_SHORT + 8];
+/// A block is taken to hold numbers until [`numbers`] stops this often in one window.
+const MAX_STOPS: usize = 16;
+/// At first a block has little to copy from, so numbers are tried again after this many windows, and then ever more seldom.
+const FIRST_RETRY: usize = 8;
 
 /// For each tag, the element's length, and the part of its offset that is in the tag. An element that the fast loop
 /// leaves alone has a length that fails all its checks.
@@ -89,16 +98,35 @@ fn decompress(block: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let mut output = Vec::with_capacity(len + 2 * MAX_SHORT);
-    let (mut stops, mut bytes_of_numbers) = (0, 0);
-    while !input.is_empty() && stops < FREE_STOPS + bytes_of_numbers / BYTES_PER_STOP {
-        let len_before = output.len();
-        input = numbers(input, &mut output, len);
-        bytes_of_numbers += output.len() - len_before;
-        input = one_element(input, &mut output, len)?;
-        stops += 1;
+    let (mut windows, mut has_numbers, mut sizes) = (0usize, true, [0; WINDOW]);
+    while let Some(window) = input.first_chunk() {
+        let (mut read, mut stops) = (0, 0);
+        with_simd!(
+            #[inline(always)]
+            || {
+                if has_numbers {
+                    sizes_of_numbers(window, &mut sizes)
+                } else {
+                    sizes_of_elements(window, &mut sizes)
+                }
+                while read < WINDOW {
+                    read = if has_numbers {
+                        numbers(window, &sizes, read, &mut output, len)
+                    } else {
+                        short_elements(window, &sizes, read, &mut output, len)
+                    };
+                    if read < WINDOW {
+                        read = input.len() - one_element(&input[read..], &mut output, len)?.len();
+                        stops += 1;
+                    }
+                }
+                Some(())
+            },
+        )?;
+        (input, windows) = (&input[read..], windows + 1);
+        has_numbers = if has_numbers { stops < MAX_STOPS } else { windows >= FIRST_RETRY && windows.is_power_of_two() };
     }
     while !input.is_empty() {
-        input = short_elements(input, &mut output, len);
         input = one_element(input, &mut output, len)?;
     }
     if output.len() == len { Some(output) } else { None }
@@ -116,8 +144,6 @@ struct Number {
     literal_len: usize,
     copy_len: usize,
     offset: usize,
-    /// The bytes of input that both take.
-    size: usize,
 }
 
 impl Number {
@@ -133,7 +159,6 @@ impl Number {
             literal_len,
             copy_len: copy_len as usize,
             offset: usize::from((copy >> 8) as u16 & offset_mask(kind)) + offset_in_tag as usize,
-            size: literal_len + 2 + kind,
         }
     }
 
@@ -151,13 +176,30 @@ fn offset_mask(kind: usize) -> u16 {
     (0xffff_00ff_0000u64 >> (16 * kind)) as u16
 }
 
-/// Decodes two elements at a time, for as long as they are a plain [`Number`], and gives the rest of the input.
-#[inline]
-fn numbers<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> &'a [u8] {
-    let (mut read, mut written) = (0, output.len());
+/// For each byte, the input that a plain [`Number`] takes if it starts there.
+#[inline(always)]
+fn sizes_of_numbers(window: &Window, sizes: &mut [u8; WINDOW]) {
+    for at in 0..WINDOW {
+        let tag = window[at];
+        let kind_after = |bytes: u8| window[at + 1 + usize::from(bytes)] & if tag == (bytes - 1) << 2 { 3 } else { 0 };
+        sizes[at] = (tag >> 2) + 3 + (kind_after(1) | kind_after(2) | kind_after(3) | kind_after(4));
+    }
+}
+
+/// For each byte, the input that a short element takes if it starts there.
+#[inline(always)]
+fn sizes_of_elements(window: &Window, sizes: &mut [u8; WINDOW]) {
+    for (size, &tag) in sizes.iter_mut().zip(window) {
+        *size = if usize::from(tag & 3) == LITERAL { (tag >> 2) + 2 } else { (tag & 3) + 1 };
+    }
+}
+
+/// Decodes two elements at a time from `read` on, for as long as they are a plain [`Number`], and gives where it stopped.
+#[inline(always)]
+fn numbers(input: &Window, sizes: &[u8; WINDOW], mut read: usize, output: &mut Vec<u8>, max_len: usize) -> usize {
+    let mut written = output.len();
     let (output_end, to) = (max_len.min(output.capacity() - MAX_SHORT), output.as_mut_ptr());
-    // One byte is always left, so that the caller has an element to decode or finds the block damaged.
-    while written < output_end && read + 8 < input.len() {
+    while written < output_end && read < WINDOW {
         let word = u64::from_le_bytes(*input[read..].first_chunk().expect("eight bytes are left"));
         let number = Number::at_start_of(word);
         if !number.is_plain(written) {
@@ -171,25 +213,29 @@ fn numbers<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> &'a [u8
             to.add(written).cast::<[u8; 8]>().write((word >> 8).to_le_bytes());
             copy_start.cast::<MaybeUninit<u64>>().write_unaligned(copied);
         }
-        (read, written) = (read + number.size, written + number.literal_len + number.copy_len);
+        (read, written) = (read + usize::from(sizes[read]), written + number.literal_len + number.copy_len);
     }
     // SAFETY: every byte before `written` has been.
     unsafe { output.set_len(written) };
-    &input[read..]
+    read
 }
 
-/// Decodes elements up to one that is long, damaged, near an end or repeats a few bytes, and gives the rest of the input.
-#[inline]
-fn short_elements<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> &'a [u8] {
-    let (mut read, mut written) = (0, output.len());
-    let (input_end, output_end) =
-        (input.len().saturating_sub(MAX_SHORT + 1), max_len.min(output.capacity() - MAX_SHORT));
+/// Decodes elements from `read` on, up to one that is long, damaged or repeats a few bytes, and gives where it stopped.
+#[inline(always)]
+fn short_elements(
+    input: &Window,
+    sizes: &[u8; WINDOW],
+    mut read: usize,
+    output: &mut Vec<u8>,
+    max_len: usize,
+) -> usize {
+    let (mut written, output_end) = (output.len(), max_len.min(output.capacity() - MAX_SHORT));
     let (from, to) = (input.as_ptr(), output.as_mut_ptr());
     // SAFETY: more than `MAX_SHORT` bytes of input follow each tag, and the output has as much room after `written`. A copy
     // starts within what is written, and its first `len` bytes end there too. Only those count; the excess may be
     // uninitialized, and `ptr::copy` allows that. With bounds checks this loop is no faster than the library's.
     unsafe {
-        while read < input_end && written < output_end {
+        while read < WINDOW && written < output_end {
             let tag = usize::from(*from.add(read));
             let (kind, (len, offset_in_tag)) = (tag & 3, TAGS[tag]);
             let after_tag = u16::from_le(from.add(read + 1).cast::<u16>().read_unaligned());
@@ -215,12 +261,12 @@ fn short_elements<'a>(input: &'a [u8], output: &mut Vec<u8>, max_len: usize) -> 
             if len > 16 {
                 std::ptr::copy(source.add(16), to.add(written + 16), MAX_SHORT - 16);
             }
-            read += select_unpredictable(kind == LITERAL, (tag >> 2) + 2, kind + 1);
+            read += usize::from(sizes[read]);
             written += len;
         }
         output.set_len(written);
     }
-    &input[read..]
+    read
 }
 
 /// Decodes any element, and gives the rest of the input.
@@ -262,7 +308,7 @@ mod tests {
         for _ in 0..1000 {
             text.clear();
             let (width, bits) = (random.choice([4, 8]).unwrap(), random.u32(4..40));
-            for _ in 0..random.choice([0, 5, 700]).unwrap() {
+            for _ in 0..random.choice([0, 5, 700, 2000]).unwrap() {
                 text.extend(&random.u64(..1 << bits).to_le_bytes()[..width]);
             }
             for _ in 0..random.usize(..300).saturating_sub(100) {

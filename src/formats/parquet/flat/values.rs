@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Decimal128Array, PrimitiveArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, Decimal128Array, PrimitiveArray, StringViewArray, UInt32Array, new_null_array};
 use arrow::buffer::{Buffer, NullBuffer};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type, TimeUnit,
@@ -16,7 +16,10 @@ use parquet::basic::Type as PhysicalType;
 use parquet::schema::types::ColumnDescriptor;
 
 use crate::compute::select;
-use crate::compute::views::ViewBuilder;
+use crate::compute::simd::prefetch;
+use crate::compute::views::{INLINE_BYTES, MAX_STRING_BYTES, view_from_head};
+
+const PREFETCH_BYTES: usize = 1024;
 
 /// Which values to take.
 #[derive(Clone)]
@@ -174,28 +177,28 @@ fn big_endian(bytes: &[u8]) -> i128 {
 /// Each string follows its length, in four bytes. Mostly those are ASCII, so that a whole run of strings is UTF-8 with
 /// the lengths between them, and is checked at once.
 fn strings(page: Buffer, len: usize) -> Option<ArrayRef> {
-    let mut strings = ViewBuilder::with_capacity(len.min(page.len() / 4));
-    strings.share(page.clone());
-    let (mut rest, mut lengths) = (&page[..], Vec::new());
-    let length_at = |bytes: &[u8], at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
-    while strings.len() < len {
-        let mut run_len = length_at(rest, 0)?;
-        rest = &rest[4..];
-        lengths.push(run_len);
-        while strings.len() + lengths.len() < len
-            && let Some(length) = length_at(rest, run_len).filter(|length| length & 0x8080_8080 == 0)
-        {
-            lengths.push(length);
-            run_len += 4 + length;
-        }
-        let (run, mut start) = (simdutf8::basic::from_utf8(rest.get(..run_len)?).ok()?, 0);
-        for length in lengths.drain(..) {
-            strings.push(run.get(start..start + length)?);
-            start += length + 4;
-        }
-        rest = &rest[run_len..];
+    if len > page.len() / 4 || page.len() > MAX_STRING_BYTES {
+        return None;
     }
-    let strings = strings.finish();
+    let (bytes, mut views) = (&page[..], Vec::with_capacity(len));
+    let (mut at, mut checked, mut longest) = (0, 0, 0);
+    for _ in 0..len {
+        let rest = bytes.get(at..)?;
+        // Each length tells where the next is, so the processor cannot read ahead by itself.
+        prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES));
+        let head = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+        let head = u128::from_le_bytes(head);
+        if head as u32 & 0x8080_8080 != 0 {
+            simdutf8::basic::from_utf8(&bytes[checked..at]).ok()?;
+            checked = at + 4;
+        }
+        views.push(view_from_head(head, at + 4));
+        longest = longest.max(head as u32 as usize);
+        at += 4 + head as u32 as usize;
+    }
+    simdutf8::basic::from_utf8(bytes.get(checked..at)?).ok()?;
     // With no buffer, an array is known to hold only short strings.
-    Some(Arc::new(if strings.total_buffer_bytes_used() == 0 { strings.gc() } else { strings }))
+    let buffers = if longest > INLINE_BYTES { vec![page] } else { Vec::new() };
+    // SAFETY: each string lies in a run that is UTF-8, between ASCII bytes or the run's ends, and its view points to it.
+    Some(Arc::new(unsafe { StringViewArray::new_unchecked(views.into(), buffers.into(), None) }))
 }
