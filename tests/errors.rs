@@ -124,3 +124,11 @@ fn a_value_that_the_sample_missed_gets_the_schema_that_reads_it() {
     folder.run("from csv('in.csv')").exits(1, &["in.csv:100002", "0.5", "schema: {x: float}"]);
     folder.run("from csv('in.csv', schema: {x: float}) | aggregate min(x)").has_rows("min_x / 0.5");
 }
+
+#[test]
+fn an_element_that_is_late_is_traced_to_its_line() {
+    let folder = Folder::with(&[("in.txt", &format!("{}\n5 1 5\n5\n", "5 5 5\n".repeat(5000)))]);
+    folder
+        .run("from lines('in.txt') | flat_map w in split(line) | event_time from_unix(int(w))")
+        .exits(1, &["in.txt:5002"]);
+}

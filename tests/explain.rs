@@ -316,3 +316,13 @@ fn no_name_shows_a_piece_of_a_secret() {
         assert!(!outcome.text().contains("quince"), "{}", outcome.text());
     }
 }
+
+#[test]
+fn each_step_of_a_chain_on_numbers_has_its_own_count() {
+    let program = "from range(1000) | filter n % 2 == 0 | each m = n * 3 | filter m + n < 400 | aggregate sum(m)";
+    let outcome = Folder::new().trq(&["explain", "--analyze", "-e", program]);
+    for (step, rows) in [("filter n % 2", "(500 rows"), ("each m", "(500 rows"), ("filter m + n", "(50 rows")] {
+        let line = outcome.text().lines().find(|line| line.trim_start().starts_with(step)).unwrap();
+        assert!(line.contains(rows), "{line}");
+    }
+}

@@ -6,7 +6,7 @@
 /// It is a macro so that a profile names each loop after the function that has it.
 macro_rules! with_simd {
     ($($work:tt)+) => {{
-        let work = std::convert::identity($($work)+);
+        let work = $crate::compute::simd::as_fn_once($($work)+);
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
         fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
@@ -16,15 +16,16 @@ macro_rules! with_simd {
             // SAFETY: the processor has every feature that the function is compiled for.
             #[cfg(target_arch = "x86_64")]
             () if $crate::compute::simd::has_avx2() => unsafe { with_avx2(work) },
-            () => $crate::compute::simd::call_once(work),
+            () => work(),
         }
     }};
 }
 pub(crate) use with_simd;
 
+/// A closure that could be called again would be called through a shim, which is not inlined.
 #[inline(always)]
-pub fn call_once<T>(work: impl FnOnce() -> T) -> T {
-    work()
+pub fn as_fn_once<T, F: FnOnce() -> T>(work: F) -> F {
+    work
 }
 
 #[cfg(target_arch = "x86_64")]

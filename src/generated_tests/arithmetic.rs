@@ -38,8 +38,9 @@ impl Chain<'_> {
 
     fn float(&self, depth: usize) -> String {
         let random = self.random;
-        match if depth == 0 { 0 } else { random.below(5) } {
+        match if depth == 0 { 0 } else { random.below(6) } {
             0 => random.pick(&self.floats),
+            5 => format!("(if {} then {} else -x)", self.comparison(0), self.float(depth - 1)),
             1 => format!("(-float({}))", self.decimal(depth - 1)),
             2 => format!("({} * 0.25)", self.int(depth - 1)),
             _ => format!("({} {} {})", self.float(depth - 1), random.pick(&["+", "-", "*", "/"]), self.float(0)),
@@ -59,7 +60,12 @@ impl Chain<'_> {
         let (left, right) = match self.random.below(5) {
             0 => (self.float(depth), self.float(0)),
             1 => (self.decimal(depth), self.random.pick(&[self.decimal(0), self.int(0)])),
-            2 => ("day".to_owned(), "date(\"2024-01-15\")".to_owned()),
+            2 => {
+                let times =
+                    [("day", "date('2024-01-15')"), ("at - timestamp('2024-01-12')", "-2d"), ("row // 128", "1")];
+                let (left, right) = self.random.pick(&times);
+                (left.to_owned(), right.to_owned())
+            }
             _ => (self.int(depth), self.int(0)),
         };
         format!("{left} {} {right}", self.random.pick(&["<", "<=", ">", ">=", "!=", "!=", "=="]))
@@ -88,8 +94,13 @@ fn source(random: &Random) -> String {
     let int =
         |bits: u32| ((1i64 << bits) >> random.pick(&[0, 0, 1, 3])) * random.pick(&[1, -1]) - random.pick(&[0, 0, 1, 5]);
     let floats = ["0.1", "-2.5", "1e308", "float(\"NaN\")", random.pick(&["3.0", "3.0", "-0.0"])];
-    let row = |_| {
-        let ints = format!("a: {}, b: {}", int(bits[0]), int(bits[1]));
+    let row = |number| {
+        let ints = format!(
+            "row: {number}, a: {}, b: {}, at: timestamp('2024-01-{}')",
+            int(bits[0]),
+            int(bits[1]),
+            random.within(10..=20)
+        );
         let decimals =
             format!("d: decimal(\"{}.25\", 30, 2), e: decimal(\"0.00{}\", 9, 3)", int(bits[2]), random.below(10));
         format!(
@@ -113,8 +124,16 @@ fn chains_of_arithmetic_give_the_same_rows_in_blocks() {
         let mut chain = Chain::new(&random);
         let mut steps: Vec<String> = (0..random.within(2..=7)).map(|number| chain.step(number)).collect();
         // A step that no chain can take leaves a mask for the next, and the last leaves values in between.
-        steps.insert(random.below(steps.len()), "filter string(b) != \"8\"".to_owned());
-        steps.push(format!("project a, {}, {}", chain.floats.last().unwrap(), chain.decimals.last().unwrap()));
+        steps.insert(random.below(steps.len()), "filter not ends_with(string(row), '3')".to_owned());
+        if random.percent(20) {
+            steps.insert(0, "each a = if string(row) == '200' then null else a".to_owned());
+        }
+        steps.push(format!(
+            "project a, {}, {}, {}",
+            chain.ints.last().unwrap(),
+            chain.floats.last().unwrap(),
+            chain.decimals.last().unwrap()
+        ));
         let steps = steps.join(" | ");
         let program = compile(&format!("{} | {steps}", source(&random)));
         let [in_blocks, plain] = [ROWS, BLOCK_ROWS - 1].map(|rows| rows_in_morsels_of(&program, rows).ok());

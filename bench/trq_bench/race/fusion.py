@@ -56,17 +56,15 @@ class Chain:
     name: str
     dataset: Data
     trq: str
-    # What reads the same fields, and does next to nothing with them.
-    reading: str
 
 
 def chains(rows: int) -> list[Chain]:
     return [
-        Chain("fusion-numbers", Payments(rows), NUMBERS, "sum(amount), sum(address), sum(account)"),
-        Chain("fusion-range", Payments(rows), RANGE, "sum(n)"),
-        Chain("fusion-decimals", tpch.workloads(1)["tpch-q1"].dataset, DECIMALS, "sum(l_quantity), sum(l_extendedprice), sum(l_discount), sum(l_tax)"),
-        Chain("fusion-strings", datasets.ORDERS_PARQUET, STRINGS, "count(status), count(product), count(note), count(country), count(customer)"),
-        Chain("fusion-split", datasets.WORDS, SPLIT, "count(line)"),
+        Chain("fusion-numbers", Payments(rows), NUMBERS),
+        Chain("fusion-range", Payments(rows), RANGE),
+        Chain("fusion-decimals", tpch.workloads(1)["tpch-q1"].dataset, DECIMALS),
+        Chain("fusion-strings", datasets.ORDERS_PARQUET, STRINGS),
+        Chain("fusion-split", datasets.WORDS, SPLIT),
     ]
 
 
@@ -76,9 +74,5 @@ def fusion(settings: Settings) -> str:
         path = chain.dataset.ensure(settings.data)
         variants = [Variant(chain.trq, path), Variant(chain.trq, path, ("--disable-rule=fuse_local",))]
         fused, unfused = race_variants(settings, variants)
-        source = chain.trq.partition("\n|")[0]
-        (reading,) = race_variants(settings, [Variant(f"{source} | aggregate {chain.reading}", path)])
-        times = [f"{seconds:.3f} s" for seconds in (fused, unfused, reading)]
-        rows.append([chain.name, *times, f"{unfused / fused:.2f}", f"{(unfused - reading) / (fused - reading):.2f}"])
-    header = ["chain", "fused", "without fuse_local", "only reading", "ratio", "ratio after reading"]
-    return f"The answers agree.\n\n{table(header, rows)}"
+        rows.append([chain.name, f"{fused:.3f} s", f"{unfused:.3f} s", f"{unfused / fused:.2f}"])
+    return f"The answers agree.\n\n{table(['chain', 'fused', 'without fuse_local', 'ratio'], rows)}"

@@ -109,6 +109,11 @@ pub fn test<'a, T: Copy>(left: Values<'a, T>, right: Values<'a, T>, holds: impl 
     BooleanBuffer::new(Buffer::from_vec(words), 0, left.0.len().max(right.0.len()))
 }
 
+#[inline]
+pub fn test_each<T: Copy + Default>(values: &[T], holds: impl Fn(T) -> bool) -> BooleanBuffer {
+    test(Values(values), Values(&[T::default()]), |value, _| holds(value))
+}
+
 /// Up to 64 bools as bits, the first one lowest. They go by way of bytes, since a loop that shifts is not vectorised.
 #[inline(always)]
 pub fn pack(bools: impl Iterator<Item = bool>) -> u64 {

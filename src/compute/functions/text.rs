@@ -10,7 +10,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::call::{Call, Texts, Values, body, bools};
 use super::contiguous::ContiguousText;
 use super::definition::{FunctionDef, FunctionProperties, Intrinsic, always, never};
-use super::loops::test;
+use super::loops::test_each;
 use super::writer::{STRING_TOO_LONG, TextWriter};
 use super::{list_elements, lists, membership};
 use crate::compute::signature::UncheckedCall;
@@ -273,7 +273,7 @@ fn length(call: &mut Call) -> ArrayRef {
     // A short string is in its view, and has a character for each byte if those are ASCII.
     const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]) << 32;
     let needs_counting = |view: u128| (view as u32 as usize > INLINE_BYTES) | (view & HIGH_BITS != 0);
-    for row in test(Values(views), Values(&[0]), |view, _| needs_counting(view)).set_indices() {
+    for row in test_each(views, needs_counting).set_indices() {
         lengths[row] = count_chars(texts.get(row)) as i64;
     }
     call.numbers(lengths)

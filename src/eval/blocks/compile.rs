@@ -198,7 +198,10 @@ impl BlockCompiler {
         if factor == 1 {
             return Some(digits);
         }
-        if let (Instruction::Constant(constant), true) = (self.instructions[digits], value.leaf_value().is_some()) {
+        // A literal's register is its own, where that of a field which is a constant may have other readers.
+        if let Instruction::Constant(constant) = self.instructions[digits]
+            && value.leaf_value().is_some()
+        {
             self.instructions[digits] = Instruction::Constant(constant.checked_mul(factor)?);
             return Some(digits);
         }

@@ -1,10 +1,10 @@
 //! Runs a chain of filters and computations on numbers a **block** of rows at a time, with no array for a value in between.
 //!
 //! ```text
-//! filter a > 0 | each b = a * 2 | filter b < 9        r0 = input a    r3 = 2          r6 = r4 < r5
-//!                                                     r1 = 0          r4 = r0 * r3    keep r6
-//!                                                     r2 = r1 < r0    r5 = 9
-//!                                                     keep r2
+//! filter a > 0 | each b = a * 2 | filter b < 9        r0 = input a    r4 = 2          r6 = 9
+//!                                                     r1 = 0          r5 = r0 * r4    r7 = r5 < r6
+//!                                                     r2 = r1 < r0                    r8 = keep r7
+//!                                                     r3 = keep r2
 //! ```
 //!
 //! Each instruction has a **register** for one block's values, and all registers fit the first cache. Ints, times and the

@@ -127,11 +127,8 @@ fn bits_of(magnitudes: i64) -> u32 {
 }
 
 impl BlockProgram {
-    /// Only the rows `among` can be kept. `None` if an input has a null, or if any row might fail.
+    /// Only the rows `among` can be kept. No input may have a null. `None` if any row might fail.
     pub fn run(&self, inputs: &[ArrayRef], rows: usize, among: Option<&BooleanBuffer>) -> Option<BlockResults> {
-        if inputs.iter().any(|input| input.null_count() > 0) {
-            return None;
-        }
         let inputs: Vec<Input> = inputs.iter().map(Input::of).collect();
         let mut outputs: Vec<Output> = self.results.iter().map(|(_, ty)| Output::new(ty, rows)).collect();
         let mut kept = block_masks(among.unwrap_or(&BooleanBuffer::new_set(rows)));
@@ -215,6 +212,11 @@ fn test(left: &Values, right: &Values, holds: impl Fn(i64, i64) -> bool) -> u128
     mask
 }
 
+#[inline(always)]
+fn zero_floats(values: &Values) -> u128 {
+    test(values, &Values([0; BLOCK_ROWS]), |a, b| float(a) == float(b))
+}
+
 impl Registers {
     fn new(instructions: &[Instruction]) -> Registers {
         let constant =
@@ -260,7 +262,7 @@ impl Registers {
                 self.divide(out, value, divisor, Divisor::modulo_half, Divisor::modulo);
                 self.bits[out] = bits_of(divisor.value());
             }
-            Instruction::Float(operator, left, right) => self.float_arithmetic(out, operator, left, right)?,
+            Instruction::Float(operator, left, right) => self.float_arithmetic(out, operator, left, right, *kept)?,
             Instruction::FloatNegate(value) => {
                 let (earlier, out) = self.split(out);
                 map(out, &earlier[value], |bits| bits ^ i64::MIN);
@@ -355,6 +357,7 @@ impl Registers {
         operator: FloatOperator,
         left: Register,
         right: Register,
+        kept: u128,
     ) -> Option<()> {
         let (earlier, out) = self.split(out);
         let (left, right) = (&earlier[left], &earlier[right]);
@@ -362,7 +365,7 @@ impl Registers {
             FloatOperator::Add => zip_floats(out, left, right, |a, b| a + b),
             FloatOperator::Subtract => zip_floats(out, left, right, |a, b| a - b),
             FloatOperator::Multiply => zip_floats(out, left, right, |a, b| a * b),
-            FloatOperator::Divide if test(right, right, |bits, _| float(bits) == 0.0) != 0 => return None,
+            FloatOperator::Divide if zero_floats(right) & kept != 0 => return None,
             FloatOperator::Divide => zip_floats(out, left, right, |a, b| a / b),
         }
         Some(())

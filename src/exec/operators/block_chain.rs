@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use arrow::buffer::BooleanBuffer;
 
 use crate::eval::{BLOCK_ROWS, BlockCompiler, BlockProgram, BlockResults};
@@ -53,6 +53,9 @@ impl BlockChain {
     }
 
     pub fn run(&self, inputs: &[ArrayRef], rows: usize, among: Option<&BooleanBuffer>) -> Option<BlockResults> {
+        if inputs.iter().any(|input| input.null_count() > 0) {
+            return None;
+        }
         let results = self.program.run(inputs, rows, among);
         if results.as_ref().is_none_or(|results| results.was_wasteful) {
             self.morsels_to_skip.store(MORSELS_BETWEEN_TRIES, Relaxed);

@@ -241,7 +241,12 @@ impl<'a> Local<'a> {
             return None;
         }
         let start = if self.meters.is_empty() { None } else { Some(Instant::now()) };
-        let results = step.chain.run(&frame.get(&step.input_cells), frame.rows, mask)?;
+        let Some(results) = step.chain.run(&frame.get(&step.input_cells), frame.rows, mask) else {
+            if let Some(start) = start {
+                self.meters[first_operator].add(0, start.elapsed());
+            }
+            return None;
+        };
         frame.clear(&step.dead_cells);
         frame.set_all(&step.output_cells, results.outputs);
         if let Some(start) = start {

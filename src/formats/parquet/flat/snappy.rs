@@ -124,7 +124,9 @@ fn decompress(block: &[u8]) -> Option<Vec<u8>> {
             },
         )?;
         (input, windows) = (&input[read..], windows + 1);
-        has_numbers = if has_numbers { stops < MAX_STOPS } else { windows >= FIRST_RETRY && windows.is_power_of_two() };
+        let (numbers_went_well, is_time_to_retry) =
+            (stops < MAX_STOPS, windows >= FIRST_RETRY && windows.is_power_of_two());
+        has_numbers = if has_numbers { numbers_went_well } else { is_time_to_retry };
     }
     while !input.is_empty() {
         input = one_element(input, &mut output, len)?;
@@ -231,7 +233,7 @@ fn short_elements(
 ) -> usize {
     let (mut written, output_end) = (output.len(), max_len.min(output.capacity() - MAX_SHORT));
     let (from, to) = (input.as_ptr(), output.as_mut_ptr());
-    // SAFETY: more than `MAX_SHORT` bytes of input follow each tag, and the output has as much room after `written`. A copy
+    // SAFETY: a `Window` has over `MAX_SHORT` bytes after each tag, and the output has as much room after `written`. A copy
     // starts within what is written, and its first `len` bytes end there too. Only those count; the excess may be
     // uninitialized, and `ptr::copy` allows that. With bounds checks this loop is no faster than the library's.
     unsafe {

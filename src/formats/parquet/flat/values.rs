@@ -20,6 +20,8 @@ use crate::compute::simd::prefetch;
 use crate::compute::views::{INLINE_BYTES, MAX_STRING_BYTES, view_from_head};
 
 const PREFETCH_BYTES: usize = 1024;
+/// The bits of a length that keep its bytes from being ASCII.
+const NOT_ASCII: u32 = 0x8080_8080;
 
 /// Which values to take.
 #[derive(Clone)]
@@ -186,9 +188,10 @@ fn strings(page: Buffer, len: usize) -> Option<ArrayRef> {
         let rest = bytes.get(at..)?;
         // Each length tells where the next is, so the processor cannot read ahead by itself.
         prefetch(rest.as_ptr().wrapping_add(PREFETCH_BYTES));
-        let head = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+        let head =
+            rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|byte| *rest.get(byte).unwrap_or(&0)));
         let head = u128::from_le_bytes(head);
-        if head as u32 & 0x8080_8080 != 0 {
+        if head as u32 & NOT_ASCII != 0 {
             simdutf8::basic::from_utf8(&bytes[checked..at]).ok()?;
             checked = at + 4;
         }
