@@ -49,6 +49,7 @@ mod generated_tests;
 mod kafka;
 mod laws;
 mod lower;
+mod lsp;
 mod optimize;
 mod plan;
 #[cfg(test)]

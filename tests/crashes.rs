@@ -74,6 +74,15 @@ struct Results {
     sinks: BTreeMap<String, String>,
 }
 
+/// Gives the step at which the command died, or `None` if it has fewer steps and so ran to its end.
+fn crash_at(folder: &Folder, arguments: &[&str], step: usize) -> Option<String> {
+    let output = trq(folder.path(), arguments).env("TRQ_CRASH_AT", step.to_string()).output().unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    let name = stderr.lines().find_map(|line| line.strip_prefix("crashing at: "));
+    assert!(if name.is_some() { output.status.signal() == Some(9) } else { output.status.success() }, "{stderr}");
+    name.map(str::to_owned)
+}
+
 impl Trial {
     /// The input is outside the folders of the runs, so that copying one of those leaves its files the same files.
     fn new(files: &[(&str, &str)], statements: &str) -> Trial {
@@ -82,14 +91,8 @@ impl Trial {
         Trial { program, _input: input }
     }
 
-    /// Gives the step at which it died, or `None` if it has fewer steps and so ran to its end.
     fn crash(&self, folder: &Folder, step: usize) -> Option<String> {
-        let mut command = trq(folder.path(), &["run", "-e", &self.program, "--drain"]);
-        let output = command.env("TRQ_CRASH_AT", step.to_string()).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        let name = stderr.lines().find_map(|line| line.strip_prefix("crashing at: "));
-        assert!(if name.is_some() { output.status.signal() == Some(9) } else { output.status.success() }, "{stderr}");
-        name.map(str::to_owned)
+        crash_at(folder, &["run", "-e", &self.program, "--drain"], step)
     }
 
     fn finish(&self, folder: &Folder) -> Results {
@@ -190,4 +193,49 @@ fn what_timed_operators_hold_survives_every_crash() {
         "windows,1,7 windows,5,5",
     ];
     assert_eq!(rows.join(" "), expected.join(" "));
+}
+
+/// The old program dies at each step too, so the migration may have a commit to finish first.
+#[test]
+fn a_migration_survives_every_crash() {
+    let program = |items: &str| {
+        let state = |name: &str, store: &str| {
+            format!("state {name} = sqlite('{store}'); from events | persistent_aggregate {items} into {name};")
+        };
+        let query = "query all() = from here | merge there | project rows, middle";
+        format!("checkpoint sqlite('one.db'); {} {} {query}", state("here", "one.db"), state("there", "two.db"))
+    };
+    let input = Folder::with(&ONE_FILE);
+    let events =
+        format!("let events = from csv(r'{}', batch: 3) | flat_map id in range(id * 40);", input.path().display());
+    let (old, new) = (
+        "lost = count_distinct(id), rows = count(), middle = median(id)",
+        "middle = median(id), top = max(id), rows = count()",
+    );
+    let [old, new] = [old, new].map(|items| format!("{events} {}", program(items)));
+    let crash =
+        |folder: &Folder, program: &str, step| crash_at(folder, &["run", "-e", program, "--accept-change"], step);
+    let expected = Folder::new().run_with(&new, &["--query", "all"]);
+    let count = (1..).take_while(|&step| crash(&Folder::new(), &old, step).is_some()).count();
+    let migrate_after = |first| {
+        let (crashed, mut steps) = (Folder::new(), Vec::new());
+        crash(&crashed, &old, first);
+        for second in 1.. {
+            let folder = Folder::copy_of(crashed.path());
+            let step = crash(&folder, &new, second);
+            let finished = folder.run_with(&new, &["--accept-change", "--query", "all"]);
+            assert_eq!(finished.text(), expected.text(), "after dying at step {first}, and then at {step:?}");
+            match step {
+                Some(step) if !COMMIT_STEPS.contains(&step.as_str()) => steps.push(step),
+                _ => break,
+            }
+        }
+        steps
+    };
+    let tried: BTreeSet<String> = (1..=count + 1).into_par_iter().flat_map(migrate_after).collect();
+    for step in
+        ["after the replacements are announced", "after another store is prepared", "after the checkpoint is prepared"]
+    {
+        assert!(tried.contains(step), "{step:?} is not among {tried:#?}");
+    }
 }

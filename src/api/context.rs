@@ -25,7 +25,7 @@ pub struct ProgramContext {
 impl ProgramContext {
     pub fn new(text: &str, options: EngineOptions) -> ProgramContext {
         let content = text.strip_prefix('\u{feff}').unwrap_or(text);
-        ProgramContext { text: ProgramText::new("program", content), options }
+        ProgramContext { text: ProgramText::new("program", content).with_imports(None), options }
     }
 
     /// Does the work on the engine's threads. The caller's own stack may be too small for a deep program.

@@ -139,6 +139,7 @@ impl Program {
                 settings: self.context.settings(),
                 drains: self.drains,
                 accepts_change: self.accepts_change,
+                is_quiet: false,
                 query: None,
                 listener: None,
                 control: self.control.clone(),

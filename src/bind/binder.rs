@@ -18,8 +18,11 @@ use crate::support::diagnostic::{Diagnostic, Span};
 
 /// A statement is known by its position in the program, which is the key of `declarations` and `streams`.
 pub struct Binder<'a> {
+    pub program: &'a Parsed,
     pub outline: Outline<'a>,
     pub definitions: Definitions<'a>,
+    /// The params that have no value, or have one from the environment.
+    pub outside_params: HashSet<&'a str>,
     pub declarations: BTreeMap<usize, Declaration>,
     pub checkpoint: Option<Checkpoint>,
     /// The states whose fields are not known yet.
@@ -53,6 +56,8 @@ impl<'a> Binder<'a> {
     pub fn new(program: &'a Parsed, catalog: &'a mut dyn Catalog) -> Result<Binder<'a>, BindError> {
         check_param_names(&program.statements, &program.params)?;
         let mut binder = Binder {
+            program,
+            outside_params: HashSet::default(),
             outline: Outline::new(&program.statements)?,
             definitions: Definitions::new(&program.registry, &program.secrets),
             declarations: BTreeMap::new(),

@@ -60,6 +60,8 @@ pub struct OpenedFiles {
     pub warnings: Vec<Diagnostic>,
     pub estimated_rows: Option<u64>,
     pub is_shareable: bool,
+    /// If not, as for a topic in an editor, it may have more fields than these.
+    pub is_sampled: bool,
 }
 
 /// What a checkpoint knows a source by. It is stored.

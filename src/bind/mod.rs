@@ -23,6 +23,9 @@ mod error;
 mod expressions;
 mod operators;
 mod program;
+mod purpose;
+mod stand_ins;
+pub mod vocabulary;
 
 use self::binder::Binder;
 pub use self::catalog::{Catalog, NamedSource, OpenedFiles};
@@ -30,10 +33,12 @@ pub use self::error::BindError;
 pub use self::expressions::registered::{ForeignCombiner, Registered, Registry};
 pub use self::expressions::times::is_zone_on_timestamp;
 pub use self::program::{BoundQuery, BoundTable};
+pub use self::purpose::{EditorNotes, Purpose};
+pub use self::stand_ins::StandIns;
 use crate::data::Rows;
 use crate::plan::Plan;
 use crate::plan::state::{Checkpoint, State};
-use crate::support::diagnostic::Diagnostic;
+use crate::support::diagnostic::{Diagnostic, Span};
 use crate::support::secrets::Secrets;
 use crate::syntax::ast::Statement;
 
@@ -41,9 +46,13 @@ use crate::syntax::ast::Statement;
 pub struct Parsed {
     pub text: String,
     pub statements: Vec<Statement>,
+    /// Where the names are that imported files define.
+    pub imported_names: Vec<Span>,
     pub params: Vec<(String, String)>,
     pub registry: Registry,
     pub secrets: Secrets,
+    pub purpose: Purpose,
+    pub stand_ins: StandIns,
 }
 
 /// A query's name, and its arguments as text.

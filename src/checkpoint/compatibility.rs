@@ -1,20 +1,21 @@
-//! Compares a program with what its stores hold, and either refuses the run or plans its recovery. It changes nothing.
+//! Compares a program with what its stores hold, and plans its recovery or says what stands in the way. It changes nothing.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::committer::StateLocation;
-use super::locked_store::LockedStore;
 use super::metadata::{MetadataReader, RegisteredState};
+use super::refusals::{self, Refusals};
 use super::sink_list::{self, SinkListUpdate};
+use super::state_plans::{StatePlan, StatePlanner};
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex, is_written};
-use super::{RunSpec, changed_window, refusals, widened_totals};
-use crate::plan::expiry::ExpiryPart;
-use crate::plan::state::{Role, State};
+use super::{RunSpec, owner_name};
+use crate::plan::state::State;
+use crate::sinks::SinkCheckpoint;
 use crate::sources::Progress;
-use crate::state::packed::{ChangeSet, PackedRows};
-use crate::state::store::{RandomId, StateDescriptor, Store, StoreView, find_state, is_public};
-use crate::state::{Result, errors};
+use crate::state::packed::ChangeSet;
+use crate::state::store::{RandomId, StateDescriptor, Store, StoreHead, StoreView, find_state};
+use crate::state::{Result, StateError, StateView, errors};
 use crate::support::diagnostic::name_list;
 
 /// What the checkpoint holds, and what must be created before the first batch.
@@ -36,51 +37,40 @@ pub struct RecoveryPlan {
     pub sink_list: SinkListUpdate,
     /// By the source's key.
     pub progress: BTreeMap<String, Progress>,
+    /// The plan may be carried out only once these are dealt with.
+    pub refusals: Refusals,
+    /// What the user is told once states have been migrated.
+    pub migrations: Vec<String>,
 }
 
-pub struct StatePlan {
-    pub location: StateLocation,
-    pub must_be_created: bool,
-    /// What is stored under the state's name, and is to be dropped.
-    pub replaces: Option<Arc<StateDescriptor>>,
-    /// What a state that is created keeps of the one that it replaces.
-    pub kept_rows: PackedRows,
-}
-
-/// `locked` are the written ones among `stores`.
-pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunSpec) -> Result<RecoveryPlan> {
-    let views = locked.iter().map(|locked| locked.store.view()).collect::<Result<Vec<_>>>()?;
-    let checkpoint = &locked[CHECKPOINT_STORE];
-    let (label, owner) = (checkpoint.store.label(), &checkpoint.owner);
+/// Plans as if every change were accepted. With `is_live`, another run may be committing, so the stores need not be in step.
+pub fn plan_recovery(stores: &ProgramStores, spec: &RunSpec, is_live: bool) -> Result<RecoveryPlan> {
+    let views = stores.written().iter().map(|store| store.view()).collect::<Result<Vec<_>>>()?;
+    let (label, owner) = (stores.label(CHECKPOINT_STORE), owner_name(spec.checkpoint));
     let metadata = MetadataReader::new(views[CHECKPOINT_STORE].clone(), label, owner);
     if let Some(location) = metadata.checkpoint_location()? {
         return Err(refusals::checkpoint_is_elsewhere(label, owner, &location));
     }
-    let txid = checkpoint.head.map_or(0, |head| head.txid);
-    let registered = metadata.registered_states()?;
-    let pending_changes = metadata.pending_changes()?;
+    let heads = views.iter().map(|view| view.head(owner)).collect::<Result<Vec<_>>>()?;
+    let txid = heads[CHECKPOINT_STORE].map_or(0, |head| head.txid);
+    let (registered, pending_changes) = (metadata.registered_states()?, metadata.pending_changes()?);
     let pending_sinks = metadata.pending_sinks()?;
 
-    let check = CompatibilityCheck {
-        spec,
-        stores,
-        locked,
-        views,
-        txid,
-        registered: &registered,
-        pending_changes: &pending_changes,
-    };
-    for store in CHECKPOINT_STORE + 1..locked.len() {
-        check.check_store_is_in_step(store)?;
+    let stored = StoredProgram { spec, stores, owner, views, heads, txid, registered, pending_changes };
+    for store in CHECKPOINT_STORE + 1..stored.views.len() {
+        stored.check_store_is_in_step(store, is_live)?;
     }
-    check.check_pending_states_are_written()?;
-    check.check_pending_sinks_are_written(&pending_sinks)?;
-    let states = check.plan_states()?;
-    let obsolete = check.find_obsolete_states()?;
+    let mut refusals = Refusals::default();
+    if !is_live {
+        stored.check_pending_states_are_written()?;
+        stored.check_pending_sinks_are_written(&pending_sinks)?;
+    }
+    let (states, obsolete, migrations) = StatePlanner::plan(&stored, &mut refusals)?;
+    let StoredProgram { registered, pending_changes, .. } = stored;
 
     let has_redo_record = !pending_changes.is_empty() || !pending_sinks.is_empty();
     let sink_records = metadata.sink_records()?;
-    let sink_list = sink_list::plan_update(metadata.sink_list()?, sink_records.keys(), spec, txid)?;
+    let sink_list = sink_list::plan_update(metadata.sink_list()?, sink_records.keys(), spec, txid, &mut refusals);
     let mut pending_rows = BTreeMap::new();
     for sink in pending_sinks {
         let rows = metadata.pending_rows(&sink)?;
@@ -98,7 +88,27 @@ pub fn plan_recovery(locked: &[LockedStore], stores: &ProgramStores, spec: &RunS
         sink_records,
         sink_list,
         progress,
+        refusals,
+        migrations,
     })
+}
+
+/// What the sinks would refuse as they recover. A checkpoint that has no id yet has written nothing.
+pub fn sink_refusals(
+    spec: &RunSpec,
+    plan: &RecoveryPlan,
+    checkpoint_id: Option<RandomId>,
+    is_live: bool,
+) -> Vec<StateError> {
+    let mut refusals = Vec::new();
+    for sink in &spec.sinks {
+        let carried = plan.pending_rows.get(sink.name()).cloned().unwrap_or_default();
+        let id = checkpoint_id.unwrap_or_else(RandomId::generate).to_string();
+        let checkpoint = SinkCheckpoint { id, carried, accepts_change: spec.accepts_change };
+        let record = plan.sink_records.get(sink.name()).map(String::as_str);
+        refusals.extend(sink.check(record, &checkpoint, is_live).err().map(StateError::Io));
+    }
+    refusals
 }
 
 /// A warning if the program writes none of the states that its checkpoint's last run wrote. It may well be another
@@ -116,31 +126,43 @@ pub fn another_program_warning(store: &dyn Store, owner: &str, states: &[State])
     Ok(Some(format!("this checkpoint's last run wrote {names}, which this program does not; {hint}")))
 }
 
-struct CompatibilityCheck<'a> {
-    spec: &'a RunSpec<'a>,
-    stores: &'a ProgramStores,
-    locked: &'a [LockedStore],
-    /// One for each locked store.
-    views: Vec<Arc<dyn StoreView>>,
+/// A program, and what its stores hold.
+pub struct StoredProgram<'a> {
+    pub spec: &'a RunSpec<'a>,
+    pub stores: &'a ProgramStores,
+    pub owner: &'a str,
+    /// One for each written store, and so are the heads.
+    pub views: Vec<Arc<dyn StoreView>>,
+    heads: Vec<Option<StoreHead>>,
     /// The checkpoint's.
-    txid: u64,
-    registered: &'a BTreeMap<RandomId, RegisteredState>,
-    pending_changes: &'a BTreeMap<RandomId, ChangeSet>,
+    pub txid: u64,
+    pub registered: BTreeMap<RandomId, RegisteredState>,
+    pending_changes: BTreeMap<RandomId, ChangeSet>,
 }
 
-impl CompatibilityCheck<'_> {
-    fn owner(&self) -> &str {
-        &self.locked[CHECKPOINT_STORE].owner
-    }
-
+impl StoredProgram<'_> {
     /// The states that batches write, each with its `StateId` and its store.
-    fn written_states(&self) -> impl Iterator<Item = (usize, &State, StoreIndex)> {
+    pub fn written_states(&self) -> impl Iterator<Item = (usize, &State, StoreIndex)> {
         let written = self.spec.states.iter().enumerate().filter(|(_, state)| is_written(state));
         written.filter_map(|(id, state)| Some((id, state, self.stores.of_state[id]?)))
     }
 
+    /// A stored state as it will be once the redo record has been applied.
+    pub fn view_of(&self, store: StoreIndex, descriptor: &Arc<StateDescriptor>) -> StateView {
+        let is_behind = self.heads[store].is_some_and(|head| head.txid < self.txid);
+        let pending = self.pending_changes.get(&descriptor.id).filter(|_| is_behind);
+        let overlay = pending.map(|changes| Arc::new(ChangeSet::new(vec![changes.in_key_order().clone()])));
+        StateView { store_view: self.views[store].clone(), descriptor: descriptor.clone(), overlay }
+    }
+
+    /// The value logs that are stored for a state.
+    pub fn value_logs_of(&self, state: &State, store: StoreIndex) -> Result<Vec<Arc<StateDescriptor>>> {
+        let stored = self.views[store].states()?.into_iter();
+        Ok(stored.filter(|log| log.owner == self.owner && state.has_value_log(&log.name)).map(Arc::new).collect())
+    }
+
     /// The txid of the last batch that was committed to a state, or 0 if the checkpoint has never written it.
-    fn last_txid_of(&self, id: RandomId) -> u64 {
+    pub fn last_txid_of(&self, id: RandomId) -> u64 {
         match self.registered.get(&id) {
             Some(registered) => registered.left_at.unwrap_or(self.txid),
             None => 0,
@@ -148,18 +170,18 @@ impl CompatibilityCheck<'_> {
     }
 
     /// Refuses a store that is not in step with the checkpoint, and that the redo record would not bring in step.
-    fn check_store_is_in_step(&self, store: StoreIndex) -> Result<()> {
-        let Some(head) = self.locked[store].head else { return Ok(()) };
+    fn check_store_is_in_step(&self, store: StoreIndex, is_live: bool) -> Result<()> {
+        let Some(head) = self.heads[store] else { return Ok(()) };
         let (label, checkpoint_label) = (self.stores.label(store), self.stores.label(CHECKPOINT_STORE));
-        let checkpoint_id = self.locked[CHECKPOINT_STORE].head.map(|head| head.checkpoint_id);
+        let checkpoint_id = self.heads[CHECKPOINT_STORE].map(|head| head.checkpoint_id);
         if checkpoint_id != Some(head.checkpoint_id) {
-            return Err(refusals::of_another_checkpoint(label, self.owner(), checkpoint_label));
+            return Err(refusals::of_another_checkpoint(label, self.owner, checkpoint_label));
         }
         let lacks_a_batch = |state: &StateDescriptor| {
             let txid_after_redo = head.txid + u64::from(self.pending_changes.contains_key(&state.id));
             txid_after_redo < self.last_txid_of(state.id)
         };
-        if head.txid > self.txid || self.views[store].states()?.iter().any(lacks_a_batch) {
+        if !is_live && (head.txid > self.txid || self.views[store].states()?.iter().any(lacks_a_batch)) {
             return Err(refusals::out_of_step(label, head.txid, checkpoint_label, self.txid));
         }
         Ok(())
@@ -171,6 +193,7 @@ impl CompatibilityCheck<'_> {
         for (_, state, store) in self.written_states() {
             if let Some(stored) = self.find_stored(state, store)? {
                 written_ids.push(stored.id);
+                written_ids.extend(self.value_logs_of(state, store)?.iter().map(|log| log.id));
             }
         }
         let Some(removed) = self.pending_changes.keys().find(|id| !written_ids.contains(id)) else { return Ok(()) };
@@ -192,126 +215,12 @@ impl CompatibilityCheck<'_> {
     }
 
     /// `None` for a new state. One that has had batches and is no longer in its store is refused.
-    fn find_stored(&self, state: &State, store: StoreIndex) -> Result<Option<Arc<StateDescriptor>>> {
-        let stored = find_state(&*self.views[store], self.owner(), state)?;
+    pub fn find_stored(&self, state: &State, store: StoreIndex) -> Result<Option<Arc<StateDescriptor>>> {
+        let stored = find_state(&*self.views[store], self.owner, state)?;
         let must_exist = self.txid > 0 && self.registered.values().any(|registered| registered.is_current_for(state));
         if stored.is_none() && must_exist {
             return Err(errors::state_missing(self.stores.label(store), &state.name));
         }
         Ok(stored)
-    }
-
-    fn plan_states(&self) -> Result<Vec<Option<StatePlan>>> {
-        let mut plans: Vec<_> = self.spec.states.iter().map(|_| None).collect();
-        for (id, state, store) in self.written_states() {
-            plans[id] = Some(match self.find_stored(state, store)? {
-                Some(stored) => self.plan_stored_state(state, store, stored)?,
-                None => self.plan_new_state(state, store)?,
-            });
-        }
-        Ok(plans)
-    }
-
-    /// What `keep:` has stored for the states that no longer have it. Those times would be stale if it came back.
-    fn find_obsolete_states(&self) -> Result<Vec<StateLocation>> {
-        let mut obsolete = Vec::new();
-        for (_, state, store) in self.written_states().filter(|(_, state, _)| state.role == Role::Written) {
-            let names = ExpiryPart::ALL.map(|part| part.name_for(state));
-            if self.spec.states.iter().any(|other| names.contains(&other.name)) {
-                continue;
-            }
-            for stored in self.views[store].states()? {
-                if stored.owner == self.owner() && names.contains(&stored.name) {
-                    obsolete.push(StateLocation { store, descriptor: Arc::new(stored) });
-                }
-            }
-        }
-        Ok(obsolete)
-    }
-
-    fn plan_new_state(&self, state: &State, store: StoreIndex) -> Result<StatePlan> {
-        if is_public(state) && self.views[store].has_foreign_object(&state.name)? {
-            return Err(refusals::foreign_table(self.stores.label(store), &state.name));
-        }
-        self.check_no_batch_is_missed(state, 0)?;
-        Ok(self.plan_creation(state, store, None))
-    }
-
-    fn plan_stored_state(&self, state: &State, store: StoreIndex, stored: Arc<StateDescriptor>) -> Result<StatePlan> {
-        let (view, label) = (&self.views[store], self.stores.label(store));
-        if stored.owner != self.owner() {
-            return Err(errors::owned_by_another(label, &state.name, &stored.owner));
-        }
-        // A state that no batch has reached, as when the first batch failed, has nothing to keep.
-        let has_had_batches = self.txid > 0 && self.registered.contains_key(&stored.id);
-        let is_unused = !has_had_batches && view.row_count(&stored)? == 0;
-        if is_unused {
-            self.check_no_batch_is_missed(state, 0)?;
-        }
-        if stored.schema != state.schema {
-            // `keep:` has changed between event time and the clock, so every key counts from the next batch.
-            if matches!(state.role, Role::Expiry(_)) {
-                return Ok(self.plan_creation(state, store, Some(stored)));
-            }
-            let pending = self.pending_changes.get(&stored.id);
-            if !is_unused
-                && let Some(kept_rows) = widened_totals::converted_rows(&**view, &stored, pending, &state.schema)?
-            {
-                self.check_no_batch_is_missed(state, self.last_txid_of(stored.id))?;
-                return Ok(StatePlan { kept_rows, ..self.plan_creation(state, store, Some(stored)) });
-            }
-            let may_discard =
-                is_unused || (matches!(state.role, Role::Window | Role::Held) && self.spec.accepts_change);
-            if !may_discard {
-                return Err(errors::schema_changed(label, state, &stored.schema));
-            }
-            let kept_rows = if is_unused || state.role == Role::Held {
-                PackedRows::default()
-            } else {
-                changed_window::kept_rows(&**view, &stored, &state.schema)?
-            };
-            return Ok(StatePlan { kept_rows, ..self.plan_creation(state, store, Some(stored)) });
-        }
-        // Reading one row finds a table that was dropped or altered, before any batch is run.
-        view.scan(&stored, None, 1).map_err(|error| error.help(errors::START_AGAIN))?;
-        self.check_no_batch_is_missed(state, self.last_txid_of(stored.id))?;
-        Ok(StatePlan {
-            location: StateLocation { store, descriptor: stored },
-            must_be_created: false,
-            replaces: None,
-            kept_rows: PackedRows::default(),
-        })
-    }
-
-    /// Refuses a state that is behind the checkpoint, unless the user has accepted that.
-    fn check_no_batch_is_missed(&self, state: &State, last_txid: u64) -> Result<()> {
-        // A state that was stored without a value log has all its values in its own rows, so a new log misses none.
-        if state.role == Role::ValueLog && last_txid == 0 {
-            return Ok(());
-        }
-        // `keep:` may be added at any time, and otherwise misses only the batches that its state does.
-        if matches!(state.role, Role::Expiry(_)) {
-            return Ok(());
-        }
-        if last_txid != self.txid && !self.spec.accepts_change {
-            return Err(refusals::misses_rows(state, last_txid, self.txid));
-        }
-        Ok(())
-    }
-
-    fn plan_creation(&self, state: &State, store: StoreIndex, replaces: Option<Arc<StateDescriptor>>) -> StatePlan {
-        let descriptor = Arc::new(StateDescriptor {
-            id: RandomId::generate(),
-            name: state.name.clone(),
-            owner: self.owner().into(),
-            is_public: is_public(state),
-            schema: state.schema.clone(),
-        });
-        StatePlan {
-            location: StateLocation { store, descriptor },
-            must_be_created: true,
-            replaces,
-            kept_rows: PackedRows::default(),
-        }
     }
 }

@@ -70,12 +70,9 @@ fn hidden_changes(
     state: &State,
     key: &PackedRows,
 ) -> Result<Vec<(Arc<StateDescriptor>, PackedRows)>> {
-    // Each aggregate call has at least one field.
-    let most_calls = state.schema.values.len() + state.schema.hidden.len();
-    let log_names: Vec<String> = (1..=most_calls).map(|number| state.value_log_name(number)).collect();
     let mut changes = Vec::new();
     for hidden in view.states()?.into_iter().filter(|hidden| hidden.owner == owner && !hidden.is_public) {
-        let rows = if log_names.contains(&hidden.name) {
+        let rows = if state.has_value_log(&hidden.name) {
             logged_chunks(view, &hidden, key.key(0))?
         } else if hidden.name == ExpiryPart::Times.name_for(state) {
             key.clone()

@@ -127,6 +127,7 @@ impl<'a> MetadataReader<'a> {
         let written = states.filter(|state| state.left_at.is_none() && !state.name.starts_with("_trq_"));
         let mut names: Vec<String> = written.map(|state| state.name).collect();
         names.sort();
+        names.dedup();
         Ok(names)
     }
 

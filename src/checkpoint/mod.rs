@@ -15,7 +15,8 @@
 //! A committed batch is never computed again, so it need not be repeatable.
 //!
 //! A run holds one [`CheckpointCoordinator`]. Starting it locks the stores, checks that they fit the program
-//! (`compatibility`), and finishes an interrupted commit (`recovery`). It then commits each batch in the background, while
+//! (`compatibility`), converts states after an accepted change (`migration`), and finishes an interrupted commit
+//! (`recovery`). It then commits each batch in the background, while
 //! the next is computed. Other processes, such as `trq query`, read through [`committed`] and take no lock.
 //!
 //! docs/exactly-once.md states the guarantee, and `metadata` has what a checkpoint stores.
@@ -28,12 +29,15 @@ mod coordinator;
 mod forget;
 mod locked_store;
 mod metadata;
+mod migration;
 pub mod operator_states;
+mod preflight;
 mod recovery;
 mod refusals;
 mod reset;
 mod sink_list;
 mod snapshots;
+mod state_plans;
 mod stores;
 #[cfg(test)]
 mod tests;
@@ -43,6 +47,7 @@ use std::sync::Arc;
 
 pub use self::coordinator::CheckpointCoordinator;
 pub use self::forget::forget;
+pub use self::preflight::preflight;
 pub use self::reset::{damaged_databases, reset};
 use crate::plan::state::{Checkpoint, State};
 use crate::sinks::{Publisher, SinkIdentity};
@@ -55,7 +60,7 @@ pub struct RunSpec<'a> {
     pub sinks: Vec<Arc<dyn Publisher>>,
     /// Every sink that keeps or shows rows, whether or not it has a publisher.
     pub sink_identities: &'a [SinkIdentity],
-    /// `--accept-change`: go on even though a state, a window or a sink will miss rows.
+    /// `--accept-change`: go on even though a state, a window or a sink will miss rows, and migrate states.
     pub accepts_change: bool,
 }
 

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::committer::Committer;
-use super::compatibility::{RecoveryPlan, plan_recovery};
+use super::compatibility::{RecoveryPlan, plan_recovery, sink_refusals};
 use super::locked_store::LockedStore;
 use super::metadata::{self, RegisteredState};
+use super::refusals::Refusals;
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex};
 use super::{RunSpec, refusals};
 use crate::plan::state::State;
@@ -34,7 +35,8 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
     };
     let locked = stores.written().iter().map(|store| LockedStore::lock(store, &checkpoint.name));
     let locked = locked.collect::<Result<Vec<_>>>()?;
-    let mut plan = plan_recovery(&locked, stores, spec)?;
+    let mut plan = plan_recovery(stores, spec, false)?;
+    refuse_if_due(spec, &mut plan, locked[CHECKPOINT_STORE].head.map(|head| head.checkpoint_id))?;
     let mut committer = Committer {
         checkpoint_id: locked[CHECKPOINT_STORE].head.map_or_else(RandomId::generate, |head| head.checkpoint_id),
         stores: locked,
@@ -45,9 +47,28 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
     fence_previous_run(&mut committer, &plan)?;
     redo_state_changes(&mut committer, &mut plan)?;
     recover_sinks(&committer, &mut plan, spec.accepts_change)?;
+    announce_replacements(&mut committer, &mut plan)?;
     prepare_other_stores(&mut committer, &plan)?;
     prepare_checkpoint(&mut committer, &plan, spec.states)?;
-    Ok(Recovered { committer, progress: plan.progress, warnings: plan.sink_list.warnings })
+    Ok(Recovered { committer, progress: plan.progress, warnings: [plan.migrations, plan.sink_list.warnings].concat() })
+}
+
+/// What `--accept-change` would not pass comes first, so that it is never advised in vain.
+fn refuse_if_due(spec: &RunSpec, plan: &mut RecoveryPlan, checkpoint_id: Option<RandomId>) -> Result<()> {
+    let Refusals { firm, acceptable } = std::mem::take(&mut plan.refusals);
+    if let Some(error) = firm.into_iter().next() {
+        return Err(error);
+    }
+    let count = acceptable.len();
+    let Some(error) = acceptable.into_iter().next().filter(|_| !spec.accepts_change) else { return Ok(()) };
+    let accepting = RunSpec { accepts_change: true, sinks: spec.sinks.clone(), ..*spec };
+    if let Some(error) = sink_refusals(&accepting, plan, checkpoint_id, false).into_iter().next() {
+        return Err(error);
+    }
+    if count == 1 {
+        return Err(error);
+    }
+    Err(error.help(format!("`--accept-change` passes {count} changes at once, and `trq check` shows them all")))
 }
 
 fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Committer> {
@@ -85,9 +106,12 @@ fn fence_previous_run(committer: &mut Committer, plan: &RecoveryPlan) -> Result<
 fn redo_state_changes(committer: &mut Committer, plan: &mut RecoveryPlan) -> Result<()> {
     for store in committer.other_stores() {
         let mut changes = Vec::new();
-        for location in committer.locations.iter().flatten().filter(|location| location.store == store) {
-            if let Some(pending) = plan.pending_changes.remove(&location.descriptor.id) {
-                changes.push((location.descriptor.clone(), Arc::new(pending)));
+        let states = plan.states.iter().flatten().filter(|state| state.location.store == store);
+        let stored = states.map(|state| state.replaces.as_ref().unwrap_or(&state.location.descriptor));
+        let obsolete = plan.obsolete.iter().filter(|obsolete| obsolete.store == store);
+        for descriptor in stored.chain(obsolete.map(|obsolete| &obsolete.descriptor)) {
+            if let Some(pending) = plan.pending_changes.remove(&descriptor.id) {
+                changes.push((descriptor.clone(), Arc::new(pending)));
             }
         }
         let is_behind = committer.stores[store].head.is_some_and(|head| head.txid < plan.txid);
@@ -107,6 +131,36 @@ fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change:
         sink.recover(plan.sink_records.get(sink.name()).map(String::as_str), Some(checkpoint))?;
         crash::point("after a sink has recovered");
     }
+    Ok(())
+}
+
+/// Makes the checkpoint fit both the old and the new states of the other stores, since each of those changes by itself.
+///
+/// A new state is registered with the batches of the one that it replaces. The redo record, which names the old ones, goes.
+fn announce_replacements(committer: &mut Committer, plan: &mut RecoveryPlan) -> Result<()> {
+    let mut announced = Vec::new();
+    for state in plan.states.iter().flatten().filter(|state| state.location.store != CHECKPOINT_STORE) {
+        if let Some(replaced) = state.replaces.as_ref().and_then(|replaced| plan.registered.get(&replaced.id)) {
+            announced.push((state.location.descriptor.id, replaced.clone()));
+        }
+    }
+    for obsolete in plan.obsolete.iter().filter(|obsolete| obsolete.store != CHECKPOINT_STORE) {
+        if let Some(mut registered) = plan.registered.get(&obsolete.descriptor.id).cloned() {
+            registered.left_at.get_or_insert(plan.txid);
+            announced.push((obsolete.descriptor.id, registered));
+        }
+    }
+    if announced.is_empty() {
+        return Ok(());
+    }
+    let mut transaction = StoreTransaction::default();
+    metadata::clear_redo_record(&mut transaction);
+    for (id, state) in announced {
+        metadata::register_state(&mut transaction, id, &state);
+        plan.registered.insert(id, state);
+    }
+    committer.commit_to(CHECKPOINT_STORE, plan.txid, transaction)?;
+    crash::point("after the replacements are announced");
     Ok(())
 }
 
@@ -159,7 +213,7 @@ fn prepare_checkpoint(committer: &mut Committer, plan: &RecoveryPlan, states: &[
         metadata::write_sink_list(&mut transaction, sinks);
     }
     let is_new = committer.stores[CHECKPOINT_STORE].head.is_none();
-    if plan.has_redo_record || is_new || !transaction.metadata.is_empty() || !plan.obsolete.is_empty() {
+    if plan.has_redo_record || is_new || !transaction.metadata.is_empty() || !transaction.removed_metadata.is_empty() {
         committer.commit_to(CHECKPOINT_STORE, plan.txid, transaction)?;
         crash::point("after the checkpoint is prepared");
     }

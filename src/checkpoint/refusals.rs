@@ -5,6 +5,22 @@ use crate::sinks::SinkIdentity;
 use crate::state::StateError;
 use crate::state::errors::{IF_ANOTHER_PROGRAM, START_AGAIN};
 
+/// All that stands in the way of a run.
+#[derive(Default)]
+pub struct Refusals {
+    pub firm: Vec<StateError>,
+    /// Those that `--accept-change` passes.
+    pub acceptable: Vec<StateError>,
+}
+
+/// `changed` shows the two schemas.
+pub fn cannot_migrate(changed: StateError, reason: &str) -> StateError {
+    changed
+        .help(format!("it cannot be converted, since {reason}"))
+        .help("change the program back, or give the state another name, with which `--accept-change` starts it empty")
+        .help(START_AGAIN)
+}
+
 pub fn out_of_step(store: &str, txid: u64, checkpoint: &str, checkpoint_txid: u64) -> StateError {
     let older = if txid < checkpoint_txid { store } else { checkpoint };
     StateError::new(format!(

@@ -9,10 +9,10 @@
 //! | `slow.txt` | 3 | `errors.txt` left at 2, `slow.txt` | A warning: `slow.txt` misses batches 1 and 2. |
 //! | `errors.txt` | | The same | Refused: `errors.txt` would have a gap where batch 3 belongs. |
 
+use super::RunSpec;
 use super::metadata::RegisteredSink;
-use super::{RunSpec, refusals};
+use super::refusals::{self, Refusals};
 use crate::sinks::SinkIdentity;
-use crate::state::Result;
 
 pub struct SinkListUpdate {
     /// `None` if the stored list is right as it is.
@@ -27,7 +27,8 @@ pub fn plan_update<'a>(
     recorded_names: impl Iterator<Item = &'a String>,
     spec: &RunSpec,
     txid: u64,
-) -> Result<SinkListUpdate> {
+    refused: &mut Refusals,
+) -> SinkListUpdate {
     let mut unmatched = match &stored {
         Some(stored) => stored.clone(),
         None => recorded_names
@@ -42,10 +43,11 @@ pub fn plan_update<'a>(
             None if stored.is_some() && txid > 0 => warnings.push(refusals::new_sink_warning(sink, txid)),
             Some(since) if since < txid && !spec.accepts_change => {
                 // Standard output holds no earlier rows that a gap could spoil, and is often added just to have a look.
-                if !sink.prints() {
-                    return Err(refusals::sink_missed_rows(sink, since, txid));
+                if sink.prints() {
+                    warnings.push(refusals::returning_sink_warning(sink, since, txid));
+                } else {
+                    refused.acceptable.push(refusals::sink_missed_rows(sink, since, txid));
                 }
-                warnings.push(refusals::returning_sink_warning(sink, since, txid));
             }
             _ => {}
         }
@@ -56,7 +58,7 @@ pub fn plan_update<'a>(
         list.push(left_out);
     }
     let new_list = if stored.as_ref() == Some(&list) { None } else { Some(list) };
-    Ok(SinkListUpdate { new_list, warnings })
+    SinkListUpdate { new_list, warnings }
 }
 
 /// A sink is known by its path as written. Failing that it is known by the path's value, so that `"out.csv"` may

@@ -2,39 +2,23 @@
 //!
 //! `sum(x)` of a field with no type yet is the int 0. If the field's first value is 2.5, the total must become a float.
 //! A zero is the same number in either type, and a `max(x)` beside it that has no type yet is null in any. So is a field
-//! with no type yet among the rows that an operator holds. Other changes of a state's types are refused.
+//! with no type yet among the rows that an operator holds. Any other change is for `migration`, and must be accepted.
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Float64Type;
 
 use crate::data::Type;
 use crate::plan::state::StateSchema;
-use crate::state::Result;
-use crate::state::packed::{ChangeSet, PackedRows, RowCodec};
-use crate::state::store::{StateDescriptor, StoreView};
+use crate::state::packed::{PackedRows, RowCodec};
+use crate::state::{Result, StateView};
 
 const PAGE_ROWS: usize = 1 << 16;
 
-/// All rows of the state `old` in the schema `new`, or `None` unless the change is of this kind. `pending` are the
-/// state's changes in the redo record.
-pub fn converted_rows(
-    view: &dyn StoreView,
-    old: &StateDescriptor,
-    pending: Option<&ChangeSet>,
-    new: &StateSchema,
-) -> Result<Option<PackedRows>> {
+/// All rows of a stored state in the schema `new`, or `None` unless the change is of this kind.
+pub fn converted_rows(view: StateView, new: &StateSchema) -> Result<Option<PackedRows>> {
+    let old = view.descriptor.clone();
     let Some(widened) = widened_columns(&old.schema, new) else { return Ok(None) };
-    let (mut pages, mut cursor) = (Vec::new(), None);
-    loop {
-        let page = view.scan(old, cursor.as_deref(), PAGE_ROWS)?;
-        pages.push(page.rows);
-        cursor = page.next_cursor;
-        if cursor.is_none() {
-            break;
-        }
-    }
-    pages.extend(pending.map(|changes| changes.in_key_order().clone()));
-    let stored: PackedRows = PackedRows::last_of_each_key(&pages).iter().filter(|(_, value)| value.is_some()).collect();
+    let stored = PackedRows::last_of_each_key(&view.pages(PAGE_ROWS).collect::<Result<Vec<_>>>()?);
     // A null has the same bytes in every type, so values that only get a type are read in that one.
     let mut readable = old.schema.clone();
     let new_values = new.values.iter().chain(&new.hidden);

@@ -23,7 +23,22 @@ pub const EXPLAIN: &str = "Examples:
 
 pub const CHECK: &str = r#"Examples:
   trq check report.trq
+  trq check words.trq --strict
   trq check -e 'from csv("sales.csv")'"#;
+
+pub const TEST: &str = "Examples:
+  trq test
+  trq test report.trq --update";
+
+pub const DESCRIBE: &str = r#"Examples:
+  trq describe sales.csv
+  trq describe 'logs/*.csv.gz' --format jsonl
+  trq describe 'csv("sales.csv", nulls: ["-"])'"#;
+
+pub const LSP: &str = "Examples:
+  trq lsp
+
+An editor starts it. docs/editors.md has the settings for VS Code, Neovim and Helix.";
 
 pub const QUERY: &str = "Examples:
   trq query words.trq top 10
@@ -31,6 +46,7 @@ pub const QUERY: &str = "Examples:
 
 pub const STATUS: &str = "Examples:
   trq status words.trq
+  trq status words.trq --format json
   trq status words.trq --param store=other.db";
 
 pub const RESET: &str = "Examples:

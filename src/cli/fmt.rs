@@ -48,7 +48,7 @@ fn check(text: &ProgramText) -> Result<u8, Error> {
         return Ok(report::SUCCESS);
     }
     let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&text.content, &formatted);
-    let diff = diff.unified_diff().header(&text.name, &text.name).to_string();
+    let diff = diff.unified_diff().header(text.name(), text.name()).to_string();
     // The status must show the difference, also when nobody reads the diff to its end.
     let _ = super::print(&mask_passwords(&diff));
     Ok(report::FAILURE)
@@ -66,7 +66,7 @@ fn format_text(text: &ProgramText) -> Result<String, Error> {
     // An error without a span would not say which of the files it is about.
     let name_file = |error: Diagnostic| match error.details().span {
         Some(_) => error,
-        None => error.help(format!("it is {}", text.name)),
+        None => error.help(format!("it is {}", text.name())),
     };
     syntax::format(&text.content).map_err(|errors| Error::Program(errors.into_iter().map(name_file).collect()))
 }

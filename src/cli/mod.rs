@@ -10,11 +10,13 @@ mod allocator;
 mod check;
 mod cluster;
 mod completions;
+mod describe;
 mod examples;
 mod explain;
 mod fmt;
 mod forget;
 mod launch;
+mod lsp;
 mod program;
 mod progress;
 mod query;
@@ -25,6 +27,7 @@ mod run;
 mod signals;
 mod status;
 mod stdout_format;
+mod test;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -54,9 +57,15 @@ enum Command {
     /// Print the plan, without running it
     #[command(after_help = examples::EXPLAIN)]
     Explain(explain::Arguments),
-    /// Compile the program, and print each output's fields and types
+    /// Compile the program, print each output's fields and types, and warn of what a run would refuse
     #[command(after_help = examples::CHECK)]
     Check(check::Arguments),
+    /// Run the programs' tests, and compare their plans and rows with snapshots
+    #[command(after_help = examples::TEST)]
+    Test(test::Arguments),
+    /// Print each field's type, nulls, distinct count, and least, greatest and commonest values
+    #[command(after_help = examples::DESCRIBE)]
+    Describe(describe::Arguments),
     /// Run a query against the committed state
     #[command(after_help = examples::QUERY)]
     Query(query::Arguments),
@@ -75,6 +84,9 @@ enum Command {
     /// Format programs, keeping their comments
     #[command(after_help = examples::FMT)]
     Fmt(fmt::Arguments),
+    /// Serve an editor, as a language server on standard input and output
+    #[command(after_help = examples::LSP)]
+    Lsp(lsp::Arguments),
     /// Print a script that lets a shell complete trq's commands and flags
     #[command(after_help = examples::COMPLETIONS)]
     Completions(completions::Arguments),
@@ -107,10 +119,11 @@ pub fn main() -> ExitCode {
             arguments.reassign_positionals();
             with_program(&arguments.program, |text| forget::forget(&arguments, text))
         }
-        Command::Fmt(arguments) => match runtime::on_threads(Some(1), || fmt::fmt(&arguments)) {
-            Ok(status) => status,
-            Err(error) => report::failure_without_program(&error),
-        },
+        Command::Fmt(arguments) => with_threads(Some(1), || fmt::fmt(&arguments)),
+        // On one thread, a test's rows are the same on every machine.
+        Command::Test(arguments) => with_threads(Some(1), || test::test(&arguments)),
+        Command::Describe(arguments) => with_threads(None, || describe::describe(&arguments)),
+        Command::Lsp(arguments) => with_threads(None, || lsp::lsp(&arguments)),
         Command::Completions(arguments) => match completions::completions(&arguments) {
             Ok(()) => report::SUCCESS,
             Err(error) => report::failure_without_program(&error),
@@ -130,6 +143,11 @@ fn without_secrets(mut error: clap::Error) -> clap::Error {
         error.insert(kind, ContextValue::String(shown));
     }
     error
+}
+
+/// For a command that reports its own errors, and returns its exit status.
+fn with_threads(threads: Option<usize>, command: impl FnOnce() -> u8 + Send) -> u8 {
+    runtime::on_threads(threads, command).unwrap_or_else(|error| report::failure_without_program(&error))
 }
 
 /// Reads the program, runs the command on the threads that were asked for, and returns the exit status.

@@ -61,8 +61,8 @@ impl ProgramArguments {
                 let error = Diagnostic::new("this is a program, not the name of a file").help("put `-e` before it");
                 Err(Error::wrong_program(error))
             }
-            (Some(path), None) => read_file(path),
-            (None, text) => Ok(ProgramText::new("-e", text.clone().unwrap_or_default())),
+            (Some(path), None) => Ok(read_file(path)?.with_imports(Some(path))),
+            (None, text) => Ok(ProgramText::new("-e", text.clone().unwrap_or_default()).with_imports(None)),
         }
     }
 

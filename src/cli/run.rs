@@ -36,9 +36,12 @@ pub struct Arguments {
     /// After the run, answer this query instead of printing a pipeline
     #[arg(long, value_names = ["NAME", "ARG"], num_args = 1.., allow_negative_numbers = true, action = clap::ArgAction::Set)]
     query: Vec<String>,
-    /// Go on although the program or a file has changed in a way that is refused
+    /// Go on although the program or a file has changed in a way that is refused, and convert the states
     #[arg(long, overrides_with = "accept_change")]
     accept_change: bool,
+    /// Show only errors, warnings and lost rows: no progress, and no routine note
+    #[arg(short, long, overrides_with = "quiet")]
+    quiet: bool,
     /// Answer queries over HTTP while running, and after the input ends
     #[arg(long, value_name = "[HOST:]PORT", value_parser = parse_address)]
     serve: Option<String>,
@@ -77,7 +80,7 @@ fn run_as_leader(
     control: Arc<RunControl>,
     link: Option<&Link>,
 ) -> Result<(), Error> {
-    let program = compile_when_there_is_data(parsed, text, arguments.drain, interrupts)?;
+    let program = compile_when_there_is_data(parsed, text, arguments, interrupts)?;
     report::warnings(&program.warnings, text);
     if program.is_live() || arguments.serve.is_some() {
         interrupts.set(OnInterrupt::FinishBatch);
@@ -87,7 +90,11 @@ fn run_as_leader(
         return Err(Error::wrong_program(Diagnostic::new("the program has no pipeline to run").help(help)));
     }
     let is_typed_in = program.reads_standard_input && std::io::stdin().is_terminal();
-    let _progress = if is_typed_in { None } else { ProgressLine::start(control.clone(), program.expected_rows()) };
+    let _progress = if is_typed_in || arguments.quiet {
+        None
+    } else {
+        ProgressLine::start(control.clone(), program.expected_rows())
+    };
     let options = RunOptions {
         rules: arguments.program.rules(),
         console: &arguments.format.chosen(),
@@ -95,6 +102,7 @@ fn run_as_leader(
         link,
         drains: arguments.drain,
         accepts_change: arguments.accept_change,
+        is_quiet: arguments.quiet,
         query: QueryRequest::from_words(&arguments.query),
         listener: arguments.serve.as_deref().map(listen).transpose()?,
         control,
@@ -110,17 +118,19 @@ fn listen(address: &str) -> Result<Listener, IoError> {
 fn compile_when_there_is_data(
     parsed: &Arc<Parsed>,
     text: &ProgramText,
-    drains: bool,
+    arguments: &Arguments,
     interrupts: &InterruptHandler,
 ) -> Result<Program, Error> {
     let mut is_waiting = false;
     loop {
         match Program::compile(parsed) {
-            Err(Error::Io(error @ IoError::NoDataYet(_))) if !drains => {
+            Err(Error::Io(error @ IoError::NoDataYet(_))) if !arguments.drain => {
                 if !is_waiting {
                     is_waiting = true;
                     interrupts.set(OnInterrupt::ExitWithSuccess);
-                    report::note(&format!("waiting: {error}"), text);
+                    if !arguments.quiet {
+                        report::note(&format!("waiting: {error}"), text);
+                    }
                 }
                 std::thread::sleep(DATA_POLL_INTERVAL);
             }

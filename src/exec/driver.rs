@@ -101,6 +101,10 @@ impl Driver<'_> {
         &self.batch.vertices[self.vertex].memory
     }
 
+    pub fn clock(&self) -> i64 {
+        self.batch.settings.clock()
+    }
+
     pub fn coordinator(&self) -> &Coordinator<'_> {
         self.batch.coordinator.expect("only a distributed plan asks for the other processes")
     }

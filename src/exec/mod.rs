@@ -79,6 +79,14 @@ pub struct Settings {
     /// Whether all work stays on the calling thread, so that a query takes no worker from a batch.
     pub is_serial: bool,
     pub deadline: Option<Instant>,
+    /// In a test, the time that the clock always shows. It is the one setting that results depend on.
+    pub fixed_clock: Option<i64>,
+}
+
+impl Settings {
+    pub fn clock(&self) -> i64 {
+        self.fixed_clock.unwrap_or_else(clock)
+    }
 }
 
 impl Default for Settings {
@@ -92,6 +100,7 @@ impl Default for Settings {
             measures: false,
             is_serial: false,
             deadline: None,
+            fixed_clock: None,
         }
     }
 }
@@ -312,7 +321,7 @@ impl<'a> Executor<'a> {
     /// With `may_flush`, the batch also emits the windows that are still open if it turns out to be the last.
     pub fn run_batch(&self, txid: u64, may_flush: bool) -> Result {
         self.batches.fetch_add(1, Relaxed);
-        let now = clock();
+        let now = self.settings.clock();
         let Some(coordinator) = &self.coordinator else { return self.run_batch_locally(txid, now, may_flush) };
         coordinator.broadcast(&LeaderCommand::RunBatch { txid, now, may_flush });
         self.run_batch_distributed(coordinator, txid, now, may_flush)

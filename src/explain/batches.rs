@@ -84,26 +84,31 @@ impl BatchDependence {
         BatchDependence(all)
     }
 
-    /// A sentence about the rows that an operator gives.
-    pub fn describe(&self, id: NodeId) -> String {
-        match &self.0[&id].cause {
-            Some(cause) => format!("depends on batches: {cause}"),
-            None => "does not depend on batches".into(),
-        }
+    /// Why batches may change the rows that an operator gives, if they may.
+    pub fn of_rows(&self, id: NodeId) -> Option<String> {
+        self.0[&id].cause.clone()
     }
 
-    /// A sentence about the state that an operator writes.
-    pub fn describe_state(&self, plan: &Plan, writer: NodeId) -> String {
+    /// The same, for the state that an operator writes.
+    pub fn of_state(&self, plan: &Plan, writer: NodeId) -> Option<String> {
         if matches!(&plan[writer].op, Op::Persist(persist) if persist.expiry.is_some()) {
-            return "depends on batches: `keep:` deletes keys only at the end of a batch".into();
+            return Some("`keep:` deletes keys only at the end of a batch".into());
         }
         let input = plan.input(writer);
         match &self.0[&input] {
             Facts { cause: None, unordered_by: Some(step), .. } if plan[writer].verb != Verb::Persist => {
-                format!("depends on batches: the order of arrival {step} decides which row of a key is the last")
+                Some(format!("the order of arrival {step} decides which row of a key is the last"))
             }
-            _ => self.describe(input),
+            _ => self.of_rows(input),
         }
+    }
+}
+
+/// The line that `trq check` prints for such a cause.
+pub fn dependence_line(cause: Option<String>) -> String {
+    match cause {
+        Some(cause) => format!("  # depends on batches: {cause}\n"),
+        None => "  # does not depend on batches\n".into(),
     }
 }
 

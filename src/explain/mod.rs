@@ -23,8 +23,10 @@ mod text;
 mod trace;
 mod wrap;
 
+pub use batches::BatchDependence;
 pub use diagram::{dot, mermaid};
 pub use json::json;
+pub use operator::sink_name;
 pub use text::{fields_text, logical_text, outputs_text, sources_text, text};
 pub use trace::Trace;
 pub use wrap::wrap;

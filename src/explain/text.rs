@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::batches::BatchDependence;
+use super::batches::{BatchDependence, dependence_line};
 use super::figures::{Figures, bracketed};
 use super::notes::notes;
 use super::operator::{field_list, line, sink_name};
@@ -156,11 +156,11 @@ pub fn outputs_text(plan: &Plan) -> String {
     let (mut text, dependence) = (String::new(), BatchDependence::of(plan));
     for &sink in plan.sinks.iter().filter(|&&id| is_sink(id)) {
         text += &listed(&line(&plan[sink], plan), &plan.fields.list(&plan[sink].fields));
-        text += &format!("  # {}\n", dependence.describe(sink));
+        text += &dependence_line(dependence.of_rows(sink));
     }
     for late in plan.destinations().filter(|destination| !is_sink(destination.node)) {
         text += &listed(&format!("late rows to {}", sink_name(late.sink)), &late.fields);
-        text += &format!("  # {}\n", dependence.describe(late.node));
+        text += &dependence_line(dependence.of_rows(late.node));
     }
     for (id, State { name, store, schema, .. }) in
         plan.states.iter().enumerate().filter(|(_, state)| state.role == Role::Written)
@@ -169,9 +169,8 @@ pub fn outputs_text(plan: &Plan) -> String {
         let by = if keys.is_empty() { String::new() } else { format!(" by {}", keys.join(", ")) };
         let title = format!("state {} in {store}{by}", quote_name(name));
         text += &listed(&title, &[&schema.keys[..], &schema.values].concat());
-        let writes_it = |node: &NodeId| matches!(&plan[*node].op, Op::Persist(persist) if persist.state == id);
-        if let Some(writer) = plan.upstream_first().into_iter().find(writes_it) {
-            text += &format!("  # {}\n", dependence.describe_state(plan, writer));
+        if let Some(writer) = plan.writer_of(id) {
+            text += &dependence_line(dependence.of_state(plan, writer));
         }
     }
     plan.secrets.hide(&text)

@@ -75,6 +75,9 @@ fn compile(text: &str) -> Result<(), Vec<Diagnostic>> {
         &Parsed {
             text: text.into(),
             statements,
+            imported_names: Vec::new(),
+            purpose: bind::Purpose::Run,
+            stand_ins: bind::StandIns::default(),
             params: Vec::new(),
             registry: Registry::default(),
             secrets: Default::default(),
@@ -127,6 +130,7 @@ impl Catalog for FakeCatalog {
             detected: Vec::new(),
             estimated_rows: Some(8),
             is_shareable: true,
+            is_sampled: true,
         })
     }
 

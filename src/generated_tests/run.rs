@@ -171,6 +171,7 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
             settings: mode.settings,
             drains,
             accepts_change: false,
+            is_quiet: true,
             query: None,
             listener: None,
             control: Arc::default(),

@@ -124,6 +124,7 @@ fn what_is_saved_follows_the_rows_and_not_the_open_windows() {
             rows_read: Default::default(),
             inputs: &[],
             resume: &|_| Resume {
+                is_quiet: false,
                 is_stopping: Default::default(),
                 progress: Default::default(),
                 drains: true,

@@ -40,6 +40,33 @@ pub enum StoredAs {
     Nothing,
 }
 
+/// How a `persistent_aggregate` makes a state's values. A migration needs it for the rows that were stored before a change.
+#[derive(Debug)]
+pub struct StateAggregation {
+    pub keys: Vec<FieldId>,
+    pub calls: Vec<StateCall>,
+    /// In the order of the program's text.
+    pub items: Vec<StateItem>,
+}
+
+#[derive(Debug)]
+pub struct StateCall {
+    pub function: AggregateFunction,
+    pub argument_types: Vec<Type>,
+    pub partial_parts: Vec<Field>,
+    pub output: FieldId,
+    pub output_type: Type,
+    pub stored_as: StoredAs,
+}
+
+#[derive(Debug)]
+pub struct StateItem {
+    /// Among the state's values.
+    pub position: usize,
+    /// It reads the keys and the outputs of the calls, has the state's type, and is null where it would fail.
+    pub value: Expr,
+}
+
 impl Resume {
     pub fn value_logs(&self) -> Vec<StateId> {
         let log_of = |kept: &StoredAs| if let StoredAs::Logged { log, .. } = kept { Some(*log) } else { None };

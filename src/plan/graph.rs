@@ -12,7 +12,7 @@ use petgraph::visit::{EdgeRef, NodeIndexable};
 use super::aggregate::Combiner;
 use super::endpoint::Sink;
 use super::source::Source;
-use super::state::State;
+use super::state::{State, StateId};
 use super::{Expr, ExprOp, Node, Op, Repartition};
 use crate::data::{Field, TimeField, Type};
 use crate::support::diagnostic::Span;
@@ -263,6 +263,11 @@ impl Plan {
         for &id in old {
             self.graph.remove_node(id);
         }
+    }
+
+    pub fn writer_of(&self, state: StateId) -> Option<NodeId> {
+        let writes_it = |node: &NodeId| matches!(&self[*node].op, Op::Persist(persist) if persist.state == state);
+        self.upstream_first().into_iter().find(writes_it)
     }
 
     pub fn has_join(&self) -> bool {

@@ -23,6 +23,8 @@ pub struct TopicSource {
     pub follows: bool,
     pub has_metadata: bool,
     pub has_rejects: bool,
+    /// As in [`ReadOptions`](super::endpoint::ReadOptions).
+    pub ignores_unknown: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

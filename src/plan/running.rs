@@ -52,6 +52,14 @@ pub enum Positional {
 
 impl Positional {
     pub const NAMES: [&str; 5] = ["row_number", "rank", "dense_rank", "lag", "lead"];
+    /// For each of those, the ways to call it and what it gives.
+    pub const HELP: [(&[&str], &str); 5] = [
+        (&["row_number()"], "The row's place in its group, from 1."),
+        (&["rank()"], "The place of the first row that ties with this one."),
+        (&["dense_rank()"], "How many different sort keys there have been, up to this row."),
+        (&["lag(x)", "lag(x, n)"], "The value in the row before this one, or `n` rows before."),
+        (&["lead(x)", "lead(x, n)"], "The value in the row after this one, or `n` rows after."),
+    ];
 
     /// The call as a program would write it.
     pub fn describe(self, fields: &Fields) -> String {

@@ -100,7 +100,7 @@ pub enum Statistic {
     Max(usize),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub kind: SourceKind,
     /// How `explain` names it. It holds no secret.
@@ -145,7 +145,7 @@ impl Extras {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum SourceKind {
     /// Rows that the program spells out, in their batches.
     Literal(Vec<Rows>),

@@ -1,8 +1,10 @@
 //! States and checkpoints, as a program declares them, and the operators that read and write them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::FieldId;
+use super::aggregate::StateAggregation;
 use super::expiry::{Expiry, ExpiryPart};
 use super::server_url::ServerUrl;
 use crate::data::Field;
@@ -43,7 +45,7 @@ impl fmt::Display for Checkpoint {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct State {
     pub name: String,
     pub store: StoreAddress,
@@ -51,11 +53,13 @@ pub struct State {
     pub schema: StateSchema,
     /// A table's `refresh:`.
     pub refresh: Option<i64>,
+    /// Set if a `persistent_aggregate` writes it.
+    pub aggregation: Option<Arc<StateAggregation>>,
 }
 
 impl State {
     pub fn new(name: String, store: StoreAddress, role: Role, schema: StateSchema) -> State {
-        State { name, store, role, schema, refresh: None }
+        State { name, store, role, schema, refresh: None, aggregation: None }
     }
 
     /// A part of the names of its hidden states. A checkpoint's store can hold both a table and the saved copy of a
@@ -67,6 +71,11 @@ impl State {
     /// The name of the value log of its aggregate call with this number. It is a stored format.
     pub fn value_log_name(&self, call_number: usize) -> String {
         format!("_trq_values_{}_{call_number}_{}", self.stored_kind(), self.name)
+    }
+
+    /// Whether the name is one that a value log of this state would have.
+    pub fn has_value_log(&self, name: &str) -> bool {
+        name.split('_').filter_map(|part| part.parse().ok()).any(|number| self.value_log_name(number) == name)
     }
 }
 

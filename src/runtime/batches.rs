@@ -26,6 +26,8 @@ pub struct BatchLoop<'a> {
     pub control: &'a RunControl,
     pub metrics: &'a Mutex<Metrics>,
     pub notify: &'a dyn Fn(&str),
+    /// For the notes that nobody has to act on.
+    pub inform: &'a dyn Fn(&str),
     pub refresh_tables: &'a mut dyn FnMut() -> Result<(), Error>,
     pub has_checkpoint: bool,
     pub drains: bool,
@@ -54,7 +56,7 @@ impl BatchLoop<'_> {
         let ending = ending?;
         committed?;
         if metrics.batches == 0 && ending == Ending::InputEnded && self.has_checkpoint {
-            (self.notify)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
+            (self.inform)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
         }
         Ok(ending)
     }
@@ -85,9 +87,9 @@ impl BatchLoop<'_> {
             self.save_progress()?;
             if !report.is_followed {
                 if report.has_open_windows {
-                    (self.notify)("some windows are still open; they wait for the next run, or for `--drain`");
+                    (self.inform)("some windows are still open; they wait for the next run, or for `--drain`");
                 } else if report.waiting_rows > 0 {
-                    (self.notify)(
+                    (self.inform)(
                         "some rows are held until the watermark passes them, in a later run or with `--drain`",
                     );
                 }

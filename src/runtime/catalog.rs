@@ -42,7 +42,7 @@ impl LiveCatalog {
     }
 
     /// Opens a source, with all of it as its sample if its start is not enough, and gives it the next number.
-    fn add_source(
+    pub(super) fn add_source(
         &mut self,
         declared: &FileSource,
         open: impl Fn(&FileSource) -> Result<Box<dyn Source>, IoError>,
@@ -68,6 +68,7 @@ impl LiveCatalog {
             warnings: findings.warnings,
             estimated_rows: source.estimated_rows(),
             is_shareable: source.is_shareable(),
+            is_sampled: true,
         };
         self.inputs.push(SourceHandle::Open(source));
         self.recording
@@ -101,7 +102,7 @@ fn warn_of_names_differing_in_case(fields: &[SourceField]) -> Option<Diagnostic>
 }
 
 /// Stands for a source that is no file. Like standard input, it cannot be read again for a new start.
-fn non_file_source(name: &str, schema: &[Field]) -> FileSource {
+pub(super) fn non_file_source(name: &str, schema: &[Field]) -> FileSource {
     let paths = vec![STANDARD_STREAM.into(), name.into()];
     FileSource { format: FileFormat::Arrow, paths, schema: schema.to_vec(), options: Default::default() }
 }

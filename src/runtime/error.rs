@@ -31,7 +31,7 @@ impl Error {
         match self {
             Error::Program(errors) => errors.clone(),
             Error::Data(error) => vec![error.clone()],
-            Error::Io(error) => vec![Diagnostic::new(error.to_string()).maybe_help(error.help())],
+            Error::Io(error) => vec![error.into()],
             Error::TimedOut => vec![Diagnostic::new(self.to_string())],
         }
     }

@@ -40,6 +40,7 @@ pub struct SourceStart {
     pub progress: BTreeMap<String, Progress>,
     pub drains: bool,
     pub accepts_change: bool,
+    pub is_quiet: bool,
 }
 
 impl PipelineContext<'_> {
@@ -50,6 +51,7 @@ impl PipelineContext<'_> {
             progress: progress.cloned().unwrap_or_default(),
             drains: self.start.drains,
             accepts_change: self.start.accepts_change,
+            is_quiet: self.start.is_quiet,
             is_stopping: control.stop_flag(),
             wake: Arc::new(move || control.wake()),
         }

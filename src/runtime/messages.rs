@@ -1,30 +1,15 @@
 //! Renders errors, warnings and notes as text. The command prints that text, and the Rust API hands it to its caller.
 
+use std::ops::Range;
+
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
-use super::Error;
-use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
+use super::{Error, ProgramText};
+use crate::support::diagnostic::{Diagnostic, MAX_ERRORS};
 use crate::support::printable::is_unprintable;
-use crate::support::secrets::{Secrets, mask_passwords};
+use crate::support::secrets::mask_passwords;
 
 const WIDTH_OFF_TERMINAL: usize = 200;
-
-/// A program as messages need it: to name it, to quote it, and to hide its secrets.
-///
-/// The default is empty, and serves messages that are about no program.
-#[derive(Clone, Default)]
-pub struct ProgramText {
-    pub name: String,
-    pub content: String,
-    /// Binding the program adds to them. They are here so that they outlive a compilation that fails.
-    pub secrets: Secrets,
-}
-
-impl ProgramText {
-    pub fn new(name: impl Into<String>, content: impl Into<String>) -> ProgramText {
-        ProgramText { name: name.into(), content: content.into(), secrets: Secrets::default() }
-    }
-}
 
 /// Renders the messages about one program. None of them ends in a newline.
 pub struct MessageRenderer<'a> {
@@ -60,21 +45,28 @@ impl<'a> MessageRenderer<'a> {
     }
 
     fn render(&self, level: Level, diagnostic: &Diagnostic) -> String {
-        let ProgramText { name, content, secrets } = self.program;
+        let ProgramText { map, secrets, .. } = self.program;
         let details = diagnostic.details();
         // The renderer itself shows ASCII's control characters as pictures.
         let shown = |text: &str| secrets.hide(text).replace(|c: char| is_unprintable(c) && !c.is_ascii(), "\u{fffd}");
         let mut group = Group::with_title(level.primary_title(elide_middle(shown(&details.message))));
         if let Some(span) = details.span {
+            let snippet_of =
+                |file: usize| Snippet::source(mask_passwords(&map.files[file].content)).path(&map.files[file].name);
+            let (file, range) = map.locate(span);
             let label = details.label.as_deref().map(shown);
-            let primary = AnnotationKind::Primary.span(span.range()).label(label);
-            let mut snippet = Snippet::source(mask_passwords(content)).path(name).annotation(primary);
+            let mut snippet = snippet_of(file).annotation(AnnotationKind::Primary.span(range.clone()).label(label));
+            let mut in_other_files = Vec::new();
             for (related, label) in &details.related {
-                if can_show_both(span, *related, content) {
-                    snippet = snippet.annotation(AnnotationKind::Context.span(related.range()).label(shown(label)));
+                let (other_file, other) = map.locate(*related);
+                let annotation = AnnotationKind::Context.span(other.clone()).label(shown(label));
+                if other_file != file {
+                    in_other_files.push(snippet_of(other_file).annotation(annotation));
+                } else if can_show_both(&range, &other, &map.files[file].content) {
+                    snippet = snippet.annotation(annotation);
                 }
             }
-            group = group.element(snippet);
+            group = group.element(snippet).elements(in_other_files);
         }
         for help in &details.help {
             group = group.element(Level::HELP.message(replace_control_characters(&secrets.hide(help))));
@@ -84,9 +76,11 @@ impl<'a> MessageRenderer<'a> {
 }
 
 /// The renderer cuts a long line only outside what it underlines, so it would print all that lies between two spans.
-fn can_show_both(a: Span, b: Span, content: &str) -> bool {
+fn can_show_both(a: &Range<usize>, b: &Range<usize>, content: &str) -> bool {
     const MAX_BYTES_ON_ONE_LINE: usize = 400;
-    content.get(a.to(b).range()).is_some_and(|both| both.len() <= MAX_BYTES_ON_ONE_LINE || both.contains('\n'))
+    content
+        .get(a.start.min(b.start)..a.end.max(b.end))
+        .is_some_and(|both| both.len() <= MAX_BYTES_ON_ONE_LINE || both.contains('\n'))
 }
 
 /// A message quotes names and values, which can be of any length.

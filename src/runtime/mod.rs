@@ -21,12 +21,15 @@ mod batches;
 mod catalog;
 mod console;
 mod control;
+mod describe;
+pub mod editor;
 mod error;
 mod executor;
 mod forget;
 mod messages;
 mod operator_status;
 mod outputs;
+mod preflight;
 mod processes;
 mod program;
 mod query;
@@ -41,12 +44,16 @@ mod session;
 mod source_keys;
 mod statistics;
 mod status;
+mod testing;
+mod text;
 
 pub use console::Console;
 pub use control::RunControl;
+pub use describe::{describe, describing_program};
 pub use error::Error;
 pub use forget::forget;
-pub use messages::{MessageRenderer, ProgramText};
+pub use messages::MessageRenderer;
+pub use preflight::preflight;
 pub use processes::{run_follower, stop_followers};
 #[cfg(test)]
 pub use program::parse;
@@ -58,6 +65,8 @@ pub use session::analyze;
 #[cfg(test)]
 pub use session::dry_run;
 pub use status::{Stores, status};
+pub use testing::{run_test, test_names};
+pub use text::{ProgramText, read_import};
 
 use self::catalog::LiveCatalog;
 use crate::plan::STACK_BYTES;

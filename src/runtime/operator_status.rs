@@ -71,8 +71,24 @@ pub fn format_time(time: i64) -> String {
     format::to_text(&Value::Timestamp(time).to_array(&Type::Timestamp)).as_string_view().value(0).to_owned()
 }
 
-/// The lines of `trq status` for all operators that have a watermark or hold rows.
-pub fn operator_lines(plan: &Plan, checkpoint: &Checkpoint, record: &StatusRecord) -> Result<Vec<String>, Error> {
+/// What `trq status` says of an operator that has a watermark or holds rows. Its fields are keys of the JSON.
+#[derive(Serialize)]
+pub struct OperatorReport {
+    name: String,
+    watermark: Option<String>,
+    held_rows: Option<u64>,
+    idle_partitions: Vec<u32>,
+    /// What keeps its watermark from moving on, in words.
+    waits: Vec<String>,
+    #[serde(skip)]
+    pub lines: Vec<String>,
+}
+
+pub fn operator_reports(
+    plan: &Plan,
+    checkpoint: &Checkpoint,
+    record: &StatusRecord,
+) -> Result<Vec<OperatorReport>, Error> {
     let listed = listed_operators(plan);
     if listed.is_empty() {
         return Ok(Vec::new());
@@ -82,23 +98,32 @@ pub fn operator_lines(plan: &Plan, checkpoint: &Checkpoint, record: &StatusRecor
     for operator in &listed {
         statuses.push(committed_status(plan, operator, record, &saved)?);
     }
-    let mut lines = Vec::new();
+    let mut reports = Vec::new();
     for (operator, status) in listed.iter().zip(&statuses) {
-        lines.push(operator.name.clone());
+        let (watermark, wait) = (status.watermark.map(format_time), status.wait.as_ref().map(describe_wait));
+        let slowest =
+            slowest_event_time(plan, operator, &listed, &statuses).map(|it| format!("held back by the {}", it.name));
+        let mut details = Vec::new();
         if operator.watermark_node.is_some() {
-            lines.push(format!("  watermark: {}", status.watermark.map_or_else(|| "none yet".into(), format_time)));
+            details.push(format!("watermark: {}", watermark.as_deref().unwrap_or("none yet")));
         }
-        lines.extend(status.wait.iter().map(describe_wait));
+        details.extend(wait.clone());
         if !status.idle_partitions.is_empty() {
             let numbers: Vec<String> = status.idle_partitions.iter().map(u32::to_string).collect();
-            lines.push(format!("  idle partitions: {}", numbers.join(", ")));
+            details.push(format!("idle partitions: {}", numbers.join(", ")));
         }
-        lines.extend(status.held_rows.map(|rows| format!("  holds {}", counted(rows as usize, "row"))));
-        if let Some(slowest) = slowest_event_time(plan, operator, &listed, &statuses) {
-            lines.push(format!("  held back by the {}", slowest.name));
-        }
+        details.extend(status.held_rows.map(|rows| format!("holds {}", counted(rows as usize, "row"))));
+        details.extend(slowest.clone());
+        reports.push(OperatorReport {
+            name: operator.name.clone(),
+            watermark,
+            held_rows: status.held_rows,
+            idle_partitions: status.idle_partitions.clone(),
+            waits: wait.into_iter().chain(slowest).collect(),
+            lines: [operator.name.clone()].into_iter().chain(details.iter().map(|line| format!("  {line}"))).collect(),
+        });
     }
-    Ok(lines)
+    Ok(reports)
 }
 
 fn committed_status(
@@ -129,9 +154,9 @@ fn describe_wait(Wait { reason, source, split }: &Wait) -> String {
         None => source.clone(),
     };
     match reason {
-        WaitReason::Backlog => format!("  held back by the backlog in {place}"),
-        WaitReason::NextRow => format!("  waits for a later row in {place}"),
-        WaitReason::Idle => format!("  {place} is idle, and holds nothing back"),
+        WaitReason::Backlog => format!("held back by the backlog in {place}"),
+        WaitReason::NextRow => format!("waits for a later row in {place}"),
+        WaitReason::Idle => format!("{place} is idle, and holds nothing back"),
     }
 }
 

@@ -7,13 +7,15 @@ use super::resample::Samples;
 use super::retype::bind_with_inference;
 use super::source_keys::SourceKeys;
 use super::{Error, LiveCatalog, ProgramText, statistics};
-use crate::bind::{self, BindError, Bound, BoundQuery, BoundTable, Parsed, Registry};
+use crate::bind::{self, BindError, Bound, BoundQuery, BoundTable, Parsed, Purpose, Registry, StandIns};
 use crate::data::quote_name;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::state::{Checkpoint, StateId};
 use crate::plan::{NodeId, Op, Plan, positions};
+use crate::sinks::SinkIdentity;
 use crate::sources::SourceHandle;
-use crate::support::diagnostic::Diagnostic;
+use crate::support::diagnostic::{Diagnostic, in_order};
+use crate::syntax::ast::Statement;
 use crate::{lower, optimize, syntax};
 
 #[cfg(test)]
@@ -22,14 +24,29 @@ pub fn parse(text: &str, params: &[(String, String)]) -> Result<Arc<Parsed>, Err
 }
 
 pub fn parse_with(text: &ProgramText, params: &[(String, String)], registry: Registry) -> Result<Arc<Parsed>, Error> {
-    let statements = syntax::parse(&text.content).map_err(Error::Program)?;
-    Ok(Arc::new(Parsed {
+    Ok(Arc::new(Parsed { params: params.to_vec(), registry, ..unbound(text, parse_statements(text)?) }))
+}
+
+pub(super) fn parse_statements(text: &ProgramText) -> Result<Vec<Statement>, Error> {
+    match syntax::parse(&text.content) {
+        Ok(statements) if text.errors.is_empty() => Ok(statements),
+        parsed => Err(Error::Program(in_order([text.errors.clone(), parsed.err().unwrap_or_default()].concat()))),
+    }
+}
+
+/// A program that is to be run, with no params and nothing registered.
+pub(super) fn unbound(text: &ProgramText, statements: Vec<Statement>) -> Parsed {
+    let names = statements.iter().filter_map(Statement::name).map(|name| name.span);
+    Parsed {
         text: text.content.clone(),
+        imported_names: names.filter(|&span| text.map.is_imported(span)).collect(),
         statements,
-        params: params.to_vec(),
-        registry,
+        params: Vec::new(),
+        registry: Registry::default(),
         secrets: text.secrets.clone(),
-    }))
+        purpose: Purpose::Run,
+        stand_ins: StandIns::default(),
+    }
 }
 
 /// The optimizer rules that may fire.
@@ -87,7 +104,7 @@ impl Program {
         Program::bind(parsed, Samples::default(), |catalog| bind::bind_for_query(parsed, query, catalog))
     }
 
-    fn bind(
+    pub(super) fn bind(
         parsed: &Arc<Parsed>,
         samples: Samples,
         bind: impl Fn(&mut LiveCatalog) -> Result<Bound, BindError>,
@@ -154,6 +171,11 @@ impl Program {
             total = total.checked_add(source.estimated_rows?)?;
         }
         Some(total)
+    }
+
+    /// Those of the sinks that keep or show rows.
+    pub(super) fn sink_identities(&self) -> Vec<SinkIdentity> {
+        self.logical.destinations().filter_map(|destination| SinkIdentity::of(destination.sink)).collect()
     }
 
     /// Whether the program commits batch by batch, and so has a whole answer after each.

@@ -140,7 +140,8 @@ impl Replay {
         }
         let input = self.inputs.len();
         self.inputs.push(handle);
-        Ok(OpenedFiles { input, fields, time_fields, detected, warnings: Vec::new(), estimated_rows, is_shareable })
+        let (warnings, is_sampled) = (Vec::new(), true);
+        Ok(OpenedFiles { input, fields, time_fields, detected, warnings, estimated_rows, is_shareable, is_sampled })
     }
 }
 

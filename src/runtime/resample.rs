@@ -185,8 +185,13 @@ impl SampledInput {
 impl Program {
     /// The samples to restart with, if `error` is a sample mismatch and the program can be run a second time.
     pub(super) fn samples_for_restart(&self, error: &Error) -> Option<Samples> {
+        if self.is_restartable() { self.samples_after_mismatch(error) } else { None }
+    }
+
+    /// For a run that has shown no row, whatever its plan.
+    pub(super) fn samples_after_mismatch(&self, error: &Error) -> Option<Samples> {
         let Error::Io(IoError::BadRow { path, is_sample_mismatch: true, .. }) = error else { return None };
-        if !self.is_restartable() {
+        if self.samples.inputs.iter().any(SampledInput::has_pipe) {
             return None;
         }
         self.samples.enlarged(|position, sampled| {

@@ -18,8 +18,8 @@ use crate::cluster::Link;
 use crate::exec::Settings;
 use crate::lower;
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::state::Role;
 use crate::serve::{Listener, Metrics};
-use crate::sinks::SinkIdentity;
 use crate::support::IoError;
 
 pub struct RunOptions<'a> {
@@ -30,6 +30,8 @@ pub struct RunOptions<'a> {
     pub drains: bool,
     /// `--accept-change`: go on after a change that the checkpoint would refuse.
     pub accepts_change: bool,
+    /// `--quiet`: give only the notes that someone may have to act on.
+    pub is_quiet: bool,
     /// A query to answer after the run, in place of the pipeline that prints.
     pub query: Option<QueryRequest>,
     /// Where to answer queries over HTTP.
@@ -39,6 +41,15 @@ pub struct RunOptions<'a> {
     pub notify: &'a dyn Fn(&str),
     /// The link to the followers, if there are any.
     pub link: Option<&'a Link>,
+}
+
+impl RunOptions<'_> {
+    /// Shows a note that nobody has to act on.
+    fn inform(&self, note: &str) {
+        if !self.is_quiet {
+            (self.notify)(note);
+        }
+    }
 }
 
 pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
@@ -65,18 +76,30 @@ fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Erro
         let can_restart = attempt.can_restart();
         drop(attempt);
         let widened = if let Some(typed) = program.recompile_after_first_value(&error) {
-            (options.notify)(&format!("going on from the checkpoint, now that a field has a type: {error}"));
+            options.inform(&format!("going on from the checkpoint, now that a field has a type: {error}"));
             typed
         } else if can_restart && let Some(samples) = program.samples_for_restart(&error) {
-            (options.notify)(&format!("starting again, with all of the source as its sample: {error}"));
+            options.inform(&format!("starting again, with all of the source as its sample: {error}"));
             options.control.rows_read.store(0, Relaxed);
             program.recompile_after_mismatch(samples, &error)?
         } else {
-            return Err(error);
+            return Err(with_advice_for_states(program, error));
         };
         notify_new_warnings(program, &widened, options);
         recompiled = Some(widened);
     }
+}
+
+/// A row that does not fit is met with a `schema:`, which may in turn change the types of a state.
+fn with_advice_for_states(program: &Program, mut error: Error) -> Error {
+    let has_states =
+        program.checkpoint.is_some() && program.logical.states.iter().any(|state| state.role == Role::Written);
+    if let Error::Io(IoError::BadRow { help: Some(help), is_sample_mismatch: true, .. }) = &mut error
+        && has_states
+    {
+        *help += "; if that widens a state's types, run it once with `--accept-change`";
+    }
+    error
 }
 
 fn notify_new_warnings(before: &Program, recompiled: &Program, options: &RunOptions) {
@@ -147,6 +170,7 @@ impl<'a> Attempt<'a> {
             has_checkpoint: program.checkpoint.is_some(),
             drains: options.drains,
             accepts_change: options.accepts_change,
+            is_quiet: options.is_quiet,
             link: options.link,
         };
         session.fill_tables()?;
@@ -159,14 +183,11 @@ impl<'a> Attempt<'a> {
 
     /// Locks the checkpoint and the stores, and recovers them and the sinks.
     fn open_coordinator(&mut self) -> Result<CheckpointCoordinator, Error> {
-        let destinations = self.program.logical.destinations();
-        let sink_identities: Vec<_> =
-            destinations.filter_map(|destination| SinkIdentity::of(destination.sink)).collect();
         let spec = RunSpec {
             checkpoint: self.program.checkpoint.as_ref(),
             states: &self.physical.plan.states,
             sinks: std::mem::take(&mut self.outputs.publishers),
-            sink_identities: &sink_identities,
+            sink_identities: &self.program.sink_identities(),
             accepts_change: self.options.accepts_change,
         };
         let coordinator = CheckpointCoordinator::start(&spec, Some(self.options.notify))?;
@@ -184,7 +205,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn start_server(&self, listener: Listener) -> Result<(), Error> {
-        let RunOptions { rules, settings, notify, .. } = self.options;
+        let RunOptions { rules, settings, .. } = self.options;
         let service =
             QueryService::new(self.program, rules.clone(), *settings, self.coordinator().clone(), self.metrics.clone());
         let address = listener.address();
@@ -193,7 +214,7 @@ impl<'a> Attempt<'a> {
             path: address.to_string(),
             source,
         })?;
-        notify(&format!("serving on http://{address}"));
+        self.options.inform(&format!("serving on http://{address}"));
         Ok(())
     }
 

@@ -36,7 +36,13 @@ pub fn analyze(
 ) -> Result<Profile, Error> {
     let outputs = Outputs::discarding(&physical.plan)?;
     let settings = Settings { measures: true, ..settings };
-    dry_run(program, physical, rules, &outputs.writers, &peek_on_stderr, settings, link)
+    Ok(dry_run(program, physical, rules, &outputs.writers, &peek_on_stderr, settings, link)?.profile)
+}
+
+pub struct DryRun {
+    pub profile: Profile,
+    /// It has the states as the run left them, if there are any.
+    pub coordinator: Option<CheckpointCoordinator>,
 }
 
 /// Runs the plan as if it had no checkpoint, with the states that it writes in memory and no source followed.
@@ -48,7 +54,7 @@ pub fn dry_run(
     peeks: Peeks,
     settings: Settings,
     link: Option<&Link>,
-) -> Result<Profile, Error> {
+) -> Result<DryRun, Error> {
     let mut states = physical.plan.states.clone();
     for state in &mut states {
         if state.role != Role::Read {
@@ -70,11 +76,12 @@ pub fn dry_run(
         has_checkpoint: false,
         drains: true,
         accepts_change: false,
+        is_quiet: true,
         link,
     };
     session.fill_tables()?;
     let (_ending, profile) = session.run_batches(physical, writers)?;
-    Ok(profile)
+    Ok(DryRun { profile, coordinator })
 }
 
 /// What the tables and the batches of one run share.
@@ -92,6 +99,7 @@ pub struct Session<'a> {
     pub has_checkpoint: bool,
     pub drains: bool,
     pub accepts_change: bool,
+    pub is_quiet: bool,
     pub link: Option<&'a Link>,
 }
 
@@ -127,6 +135,7 @@ impl Session<'_> {
                 control: self.control,
                 metrics: self.metrics,
                 notify: self.notify,
+                inform: if self.is_quiet { &|_| {} } else { self.notify },
                 refresh_tables: &mut || tables.refresh(self),
                 has_checkpoint: self.has_checkpoint,
                 drains: self.drains,
@@ -151,7 +160,7 @@ impl Session<'_> {
                 progress.insert(key.clone(), coordinator.progress(key));
             }
         }
-        SourceStart { progress, drains: self.drains, accepts_change: self.accepts_change }
+        SourceStart { progress, drains: self.drains, accepts_change: self.accepts_change, is_quiet: self.is_quiet }
     }
 
     /// The checkpoint's list of sources is stored as one more source's progress, so it changes with the first commit.

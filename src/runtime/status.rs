@@ -1,24 +1,65 @@
 //! `trq status` and `trq reset`: describing what a program has committed, and deleting it.
 
+use std::fmt;
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::catalog::LiveCatalog;
-use super::operator_status::{RECORD_KEY, StatusRecord, format_time, operator_lines};
+use super::operator_status::{OperatorReport, RECORD_KEY, StatusRecord, format_time, operator_reports};
 use super::resample::Samples;
 use super::{Error, Program};
 use crate::bind::{self, Parsed};
 use crate::checkpoint::{self, committed};
 use crate::data::quote_name;
+use crate::formats::ReadRequest;
 use crate::plan::source::{Source, SourceKind};
 use crate::plan::state::{Checkpoint, Role, State};
-use crate::sources::generated;
+use crate::sources::generated::{self, Generated};
+use crate::sources::{Resume, SourceStatus};
 use crate::state::StateError;
 use crate::state::store::DamagedDatabase;
 use crate::support::IoError;
 use crate::support::diagnostic::counted;
 
-/// The last txid, each source's position and backlog, each operator's watermark and held rows, and each state's size.
-pub fn status(parsed: &Arc<Parsed>) -> Result<String, Error> {
+/// What a program has committed. Its fields, and those of its parts, are the keys of `trq status --format json`.
+#[derive(Serialize)]
+pub struct Status {
+    checkpoint: Option<CheckpointReport>,
+    txid: u64,
+    last_commit: Option<String>,
+    /// Why the sources and the operators cannot be listed yet.
+    no_input_yet: Option<String>,
+    sources: Vec<SourceReport>,
+    operators: Vec<OperatorReport>,
+    states: Vec<StateReport>,
+}
+
+#[derive(Serialize)]
+struct CheckpointReport {
+    store: String,
+    name: String,
+}
+
+#[derive(Serialize)]
+struct SourceReport {
+    name: Option<String>,
+    source: String,
+    backlog: u64,
+    backlog_unit: &'static str,
+    /// Why the next run stops.
+    refusal: Option<String>,
+    details: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct StateReport {
+    name: String,
+    store: String,
+    rows: u64,
+}
+
+pub fn status(parsed: &Arc<Parsed>) -> Result<Status, Error> {
     let samples = Samples::default();
     let reason = match Program::compile_with_samples(parsed, samples.again()) {
         Ok(program) => return describe_program(&program),
@@ -29,7 +70,7 @@ pub fn status(parsed: &Arc<Parsed>) -> Result<String, Error> {
     // The program cannot be compiled until the source has input to take its fields from.
     let Stores { checkpoint, states } = Stores::of(parsed)?;
     let record = load_record(checkpoint.as_ref())?;
-    describe(checkpoint.as_ref(), &record, vec![format!("a source has no input yet: {reason}")], &states)
+    Ok(Status { no_input_yet: Some(reason.to_string()), ..describe_stores(checkpoint.as_ref(), &record, &states)? })
 }
 
 fn load_record(checkpoint: Option<&Checkpoint>) -> Result<StatusRecord, Error> {
@@ -45,64 +86,92 @@ fn find_empty_source(parsed: &Parsed, samples: Samples) -> Option<IoError> {
     Some(IoError::NoDataYet(empty.source.paths.join(", ")))
 }
 
-fn describe_program(program: &Program) -> Result<String, Error> {
+fn describe_program(program: &Program) -> Result<Status, Error> {
     let record = load_record(program.checkpoint.as_ref())?;
-    let mut details = Vec::new();
+    let (mut sources, mut operators) = (Vec::new(), Vec::new());
     if let Some(checkpoint) = &program.checkpoint {
         for source in program.logical.sources() {
-            details.extend(source_lines(program, checkpoint, source)?);
-        }
-        details.extend(operator_lines(&program.logical, checkpoint, &record)?);
-    }
-    describe(program.checkpoint.as_ref(), &record, details, &program.logical.states)
-}
-
-/// `details` are the lines of the sources and the operators.
-fn describe(
-    checkpoint: Option<&Checkpoint>,
-    record: &StatusRecord,
-    details: Vec<String>,
-    states: &[State],
-) -> Result<String, Error> {
-    let (txid, sizes) = committed::sizes(checkpoint, states)?;
-    let mut lines = Vec::new();
-    match checkpoint {
-        None => lines.push("no checkpoint: every run starts from the beginning".to_owned()),
-        Some(checkpoint) => {
-            lines.push(format!("checkpoint {checkpoint}"));
-            lines.push(if txid == 0 {
-                "  txid 0: no batch has been committed".into()
-            } else {
-                format!("  txid {txid}")
+            let Some(status) = source_status(program, checkpoint, source)? else { continue };
+            sources.push(SourceReport {
+                name: source.name.clone(),
+                source: source.label.clone(),
+                backlog: status.backlog,
+                backlog_unit: status.unit,
+                refusal: status.refusal.map(|refusal| refusal.to_string()),
+                details: status.lines,
             });
-            lines.extend(record.time.map(|time| format!("  last commit: {}", format_time(time))));
         }
+        operators = operator_reports(&program.logical, checkpoint, &record)?;
     }
-    lines.extend(details);
-    for (state, rows) in states.iter().zip(sizes).filter(|(state, _)| matches!(state.role, Role::Written | Role::Read))
-    {
-        lines.push(format!("state {} in {}", quote_name(&state.name), state.store));
-        lines.push(format!("  {}", counted(rows as usize, "row")));
-    }
-    Ok(lines.join("\n") + "\n")
+    Ok(Status { sources, operators, ..describe_stores(program.checkpoint.as_ref(), &record, &program.logical.states)? })
 }
 
-fn source_lines(program: &Program, checkpoint: &Checkpoint, source: &Source) -> Result<Vec<String>, Error> {
-    let Some(key) = &source.progress_key else { return Ok(Vec::new()) };
-    let progress = committed::progress(checkpoint, key)?;
-    let details = match &source.kind {
+fn describe_stores(checkpoint: Option<&Checkpoint>, record: &StatusRecord, states: &[State]) -> Result<Status, Error> {
+    let (txid, sizes) = committed::sizes(checkpoint, states)?;
+    let shown = states.iter().zip(sizes).filter(|(state, _)| matches!(state.role, Role::Written | Role::Read));
+    Ok(Status {
+        checkpoint: checkpoint.map(|it| CheckpointReport { store: it.store.to_string(), name: it.name.clone() }),
+        txid,
+        last_commit: record.time.map(format_time),
+        no_input_yet: None,
+        sources: Vec::new(),
+        operators: Vec::new(),
+        states: shown
+            .map(|(state, rows)| StateReport { name: state.name.clone(), store: state.store.to_string(), rows })
+            .collect(),
+    })
+}
+
+/// `None` for a source that is not tracked.
+pub(super) fn source_status(
+    program: &Program,
+    checkpoint: &Checkpoint,
+    source: &Source,
+) -> Result<Option<SourceStatus>, Error> {
+    let Some(key) = &source.progress_key else { return Ok(None) };
+    let (progress, request) = (committed::progress(checkpoint, key)?, ReadRequest::default());
+    let mut rows = match &source.kind {
         SourceKind::Files(input, _) | SourceKind::Kafka(input, _) => {
-            program.inputs[*input].source().expect("the leader has opened it").status(&progress)?
+            return Ok(Some(program.inputs[*input].source().expect("the leader has opened it").status(&progress)?));
         }
-        _ => {
-            let read = generated::rows_read(&progress);
-            let backlog = source.estimated_rows.unwrap_or(0).saturating_sub(read);
-            vec![format!("read {}, with a backlog of {backlog}", counted(read as usize, "row"))]
-        }
+        SourceKind::Literal(batches) => Generated::literal(batches, &request),
+        SourceKind::Range { start, end } => Generated::range(*start, *end, &request),
+        SourceKind::State(_) => return Ok(None),
     };
-    let name = source.name.as_ref().map_or_else(String::new, |name| format!("{}: ", quote_name(name)));
-    let details = details.into_iter().map(|line| format!("  {line}"));
-    Ok([format!("source {name}{}", source.label)].into_iter().chain(details).collect())
+    let read = generated::rows_read(&progress);
+    let backlog = source.estimated_rows.unwrap_or(0).saturating_sub(read);
+    let lines = vec![format!("read {}, with a backlog of {backlog}", counted(read as usize, "row"))];
+    let refusal = rows.resume(&Resume { progress, ..Resume::from_the_start() }, source.title()).err();
+    Ok(Some(SourceStatus { lines, backlog, unit: "rows", refusal }))
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match &self.checkpoint {
+            None => writeln!(out, "no checkpoint: every run starts from the beginning")?,
+            Some(CheckpointReport { store, name }) => {
+                let remark = if self.txid == 0 { ": no batch has been committed" } else { "" };
+                writeln!(out, "checkpoint {store} name: {name:?}\n  txid {}{remark}", self.txid)?;
+            }
+        }
+        if let Some(time) = &self.last_commit {
+            writeln!(out, "  last commit: {time}")?;
+        }
+        if let Some(reason) = &self.no_input_yet {
+            writeln!(out, "a source has no input yet: {reason}")?;
+        }
+        for SourceReport { name, source, refusal, details, .. } in &self.sources {
+            let name = name.as_ref().map_or_else(String::new, |name| format!("{}: ", quote_name(name)));
+            writeln!(out, "source {name}{source}")?;
+            let stop = refusal.as_ref().map(|refusal| format!("the next run stops: {refusal}"));
+            details.iter().chain(&stop).try_for_each(|line| writeln!(out, "  {line}"))?;
+        }
+        self.operators.iter().flat_map(|operator| &operator.lines).try_for_each(|line| writeln!(out, "{line}"))?;
+        for StateReport { name, store, rows } in &self.states {
+            writeln!(out, "state {} in {store}\n  {}", quote_name(name), counted(*rows as usize, "row"))?;
+        }
+        Ok(())
+    }
 }
 
 /// A program's checkpoint and the states that it writes, found without opening any source or store.

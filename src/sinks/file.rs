@@ -35,6 +35,33 @@ impl StagingSink {
         self.remove_begun_batches()
     }
 
+    /// Refuses what [`StagingSink::resume_file`] would, and changes nothing. With `is_live`, the file may have any length.
+    pub fn check_file(&self, name: &str, last: Option<&SinkRecord>, is_live: bool) -> io::Result<()> {
+        let mut start = Vec::new();
+        self.store.read_from(name, 0)?.take(self.encoding.header.len() as u64 + 1).read_to_end(&mut start)?;
+        if self.encoding.header.starts_with(&start) {
+            return Ok(());
+        }
+        match last {
+            Some(last @ SinkRecord { action: PublishAction::Append(append), .. })
+                if is_live || self.is_pending(last, append)? =>
+            {
+                self.check_format(name, append)
+            }
+            _ => self.check_published(name, self.store.size(name)?, last),
+        }
+    }
+
+    /// It looks in the order of an append's steps, so that it cannot miss one that is under way.
+    fn is_pending(&self, record: &SinkRecord, append: &Append) -> io::Result<bool> {
+        for name in [record.staged.clone(), begun_name(record, append.at), begun_name(record, 0)] {
+            if self.store.exists(&name)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub fn plan_append(&self, name: &str) -> io::Result<PublishAction> {
         let at = append_offset(&self.open_or_create(name)?, self.expected_length.load(Relaxed))?;
         let format = self.sink.format.name().to_owned();
@@ -132,6 +159,10 @@ impl StagingSink {
         if ![end, last.length, append.header].contains(&length) {
             return Err(changed(length, end));
         }
+        self.check_format(name, append)
+    }
+
+    fn check_format(&self, name: &str, append: &Append) -> io::Result<()> {
         let (old, new) = (&append.format, self.sink.format.name());
         if old != new {
             return Err(io::Error::other(format!("it holds {old}, and the program now writes {new}; {REMEDY}")));

@@ -84,6 +84,13 @@ pub fn open_sink(sink: &Sink, fields: &[Field], mode: CommitMode, stdout: Stdout
     }
 }
 
+/// Refuses what [`open_sink`] would, as far as that shows without writing.
+pub fn check_sink(sink: &Sink, fields: &[Field]) -> Result<(), IoError> {
+    let Sink::File(file) = sink else { return open_sink(sink, fields, CommitMode::AtEnd, StdoutFormat::Csv).map(drop) };
+    let checked = output::locate(&file.path).and_then(|_| SinkEncoding::for_file(file, fields, sink.prints()));
+    checked.map(drop).map_err(|error| write_error(&file.path, error))
+}
+
 fn open_path(sink: &FileSink, fields: &[Field], mode: CommitMode) -> io::Result<OpenSink> {
     let location = output::locate(&sink.path)?;
     let is_stdout = matches!(location, OutputLocation::Stream(OutputStream::Stdout));
@@ -145,6 +152,11 @@ pub trait Publisher: Send + Sync {
     /// Called once, under the checkpoint's lock and before any row is written, with the last committed record. Publishes
     /// that batch if need be, removes uncommitted ones, and refuses data that this checkpoint did not write.
     fn recover(&self, committed: Option<&str>, checkpoint: Option<SinkCheckpoint>) -> Result<(), IoError>;
+
+    /// Refuses what `recover` would, and changes nothing. With `is_live` a run is writing, so only the format is compared.
+    fn check(&self, _committed: Option<&str>, _checkpoint: &SinkCheckpoint, _is_live: bool) -> Result<(), IoError> {
+        Ok(())
+    }
 
     /// Syncs what the batch wrote, and gives its record: names and lengths, which are all that `recover` needs to know.
     /// `None` if the batch wrote nothing, and the record before still stands.

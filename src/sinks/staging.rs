@@ -220,6 +220,19 @@ impl Publisher for StagingSink {
         })
     }
 
+    fn check(&self, committed: Option<&str>, _: &SinkCheckpoint, is_live: bool) -> Result<(), IoError> {
+        in_sink(&self.name, || {
+            let last = committed.map(SinkRecord::parse).transpose()?;
+            let checked = match &self.file_name {
+                Some(name) => self.check_file(name, last.as_ref(), is_live),
+                None if is_live => Ok(()),
+                None => self.check_directory(last.as_ref()),
+            };
+            // A run makes what is missing.
+            checked.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        })
+    }
+
     fn stage(&self, txid: u64) -> Result<Option<String>, IoError> {
         let Some(staged) = self.finished.lock().remove(&txid) else { return Ok(None) };
         let (store, name) = (&self.store, staged.name().to_owned());

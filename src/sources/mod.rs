@@ -40,6 +40,7 @@ use crate::formats::{Findings, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::SourceField;
 use crate::plan::statistics::FieldStatistics;
 use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 /// A source whose fields are known.
 pub trait Source: Send + Sync {
@@ -78,10 +79,21 @@ pub trait Source: Send + Sync {
     /// What another process needs to open a source that is shareable.
     fn description(&self) -> SourceDescription;
 
-    /// Lines for `trq status`: the position and the backlog.
-    fn status(&self, _progress: &Progress) -> Result<Vec<String>, IoError> {
-        Ok(Vec::new())
+    fn status(&self, _progress: &Progress) -> Result<SourceStatus, IoError> {
+        Ok(SourceStatus::default())
     }
+}
+
+/// How a tracked source stands between runs.
+#[derive(Default)]
+pub struct SourceStatus {
+    /// Its position and its backlog, for people.
+    pub lines: Vec<String>,
+    pub backlog: u64,
+    /// What the backlog counts, such as `bytes`.
+    pub unit: &'static str,
+    /// Why the next run would stop.
+    pub refusal: Option<Diagnostic>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -118,6 +130,8 @@ pub struct Resume {
     /// The input is complete: unfinished last lines are read, and nothing is waited for.
     pub drains: bool,
     pub accepts_change: bool,
+    /// `--quiet`: no notice is given of rows that only wait.
+    pub is_quiet: bool,
     /// Once it is set, a pipe ends with what has come, so that the batch in hand can.
     pub is_stopping: Arc<AtomicBool>,
     /// A followed source calls this, from any thread, when [`SplitReader::start_batch`] is worth calling again.
@@ -133,6 +147,7 @@ impl Resume {
             progress: Progress::new(),
             drains: true,
             accepts_change: false,
+            is_quiet: false,
             is_stopping: Arc::default(),
             wake: Arc::new(|| {}),
         }

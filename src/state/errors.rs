@@ -44,7 +44,7 @@ impl StateError {
     }
 }
 
-pub const START_AGAIN: &str = "`trq reset` deletes the checkpoint and its states, so that the next run starts again";
+pub const START_AGAIN: &str = "`trq reset` deletes the checkpoint and its states, so that the next run starts again; move its output files away first";
 pub const IF_ANOTHER_PROGRAM: &str =
     "if this is another program, give it a checkpoint of its own, or a `name:` in this one";
 
@@ -111,8 +111,7 @@ pub fn schema_changed(store: &str, state: &State, stored: &StateSchema) -> State
         Role::Held => {
             error.help("`--accept-change` discards those rows; to have them given first, change it back and `--drain`")
         }
-        Role::Written => error.help("change the program back, or give the state another name").help(START_AGAIN),
-        Role::Read | Role::Table | Role::ValueLog | Role::Expiry(_) => error,
+        Role::Written | Role::Read | Role::Table | Role::ValueLog | Role::Expiry(_) => error,
     }
 }
 

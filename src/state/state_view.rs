@@ -6,7 +6,7 @@ use super::packed::{ChangeSet, PackedRows};
 use super::store::{StateDescriptor, StoreView};
 use super::{FoundRows, Result, StateAccess, StateCodec, StateScan, errors};
 use crate::data::Rows;
-use crate::plan::state::State;
+use crate::plan::state::{Role, State};
 
 /// The packed rows of one state, in a view of its store.
 #[derive(Clone)]
@@ -29,7 +29,10 @@ impl StateView {
         // A program that only reads a state does not know its hidden fields.
         let hidden_fields_match = compiled.hidden.is_empty() || stored.hidden == compiled.hidden;
         if stored.keys != compiled.keys || stored.values != compiled.values || !hidden_fields_match {
-            return Err(errors::schema_changed(store_label, state, stored));
+            let error = errors::schema_changed(store_label, state, stored);
+            let advice =
+                "give the program that last wrote it; `trq check` says whether a run of this one can convert it";
+            return Err(if state.role == Role::Written { error.help(advice) } else { error });
         }
         Ok(())
     }
@@ -58,7 +61,7 @@ impl StateView {
     }
 
     /// Every row, about `page_rows` at a time: first the store's rows that the overlay does not hide, then the overlay's.
-    pub(super) fn pages(self, page_rows: usize) -> impl Iterator<Item = Result<PackedRows>> + Send {
+    pub fn pages(self, page_rows: usize) -> impl Iterator<Item = Result<PackedRows>> + Send {
         let overlay_page = self.overlay.clone().into_iter().map(|overlay| {
             let puts = overlay.in_key_order().iter().filter(|(_, value)| value.is_some());
             Ok(puts.collect())

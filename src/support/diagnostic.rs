@@ -25,6 +25,11 @@ impl Span {
         Span { start: self.start.min(last.start), end: self.end.max(last.end) }
     }
 
+    /// Both of its ends count.
+    pub fn touches(self, offset: u32) -> bool {
+        (self.start..=self.end).contains(&offset)
+    }
+
     pub fn range(self) -> Range<usize> {
         self.start as usize..self.end as usize
     }
@@ -47,6 +52,8 @@ pub struct Details {
     pub help: Vec<String>,
     /// Whether the message is about a field that is not there, which a larger sample might yet show.
     pub is_missing_field: bool,
+    /// Whether the message is about a name that nothing has.
+    pub is_unknown_name: bool,
     /// Whether the message is about times with and without offsets, which only their text tells apart.
     pub is_mixed_offsets: bool,
 }
@@ -99,8 +106,28 @@ impl Diagnostic {
     }
 
     /// Suggests the candidate that `name` is most likely a misspelling of, if there is one.
-    pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+    pub fn suggest<'a>(mut self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+        self.0.is_unknown_name = true;
         self.maybe_help(nearest(name, candidates).map(|nearest| format!("did you mean `{nearest}`?")))
+    }
+
+    /// The name that its help says was probably meant.
+    pub fn suggestion(&self) -> Option<&str> {
+        self.0.help.iter().find_map(|help| help.strip_prefix("did you mean `")?.strip_suffix("`?"))
+    }
+
+    /// The same message about text that has been moved on by this many bytes.
+    pub fn shifted(mut self, bytes: u32) -> Diagnostic {
+        let Details { span, related, .. } = &mut *self.0;
+        for span in span.iter_mut().chain(related.iter_mut().map(|(span, _)| span)) {
+            (span.start, span.end) = (span.start + bytes, span.end + bytes);
+        }
+        self
+    }
+
+    pub fn prefixed(mut self, words: &str) -> Diagnostic {
+        self.0.message.insert_str(0, words);
+        self
     }
 
     pub fn of_defect(mut self) -> Diagnostic {

@@ -1,5 +1,7 @@
 //! What can go wrong in reading from a source or writing to a sink.
 
+use super::diagnostic::Diagnostic;
+
 #[derive(Debug, thiserror::Error)]
 pub enum IoError {
     #[error("no file matches \"{0}\"")]
@@ -63,5 +65,11 @@ impl IoError {
 
     pub fn reading(path: impl ToString, source: std::io::Error) -> IoError {
         IoError::System { action: "read", path: path.to_string(), source }
+    }
+}
+
+impl From<&IoError> for Diagnostic {
+    fn from(error: &IoError) -> Diagnostic {
+        Diagnostic::new(error.to_string()).maybe_help(error.help())
     }
 }

@@ -16,16 +16,71 @@ pub struct Name {
 pub enum Statement {
     Pipeline(Pipeline),
     Let(Name, Pipeline),
-    Param { name: Name, ty: Option<Expr>, default: Option<Expr> },
+    Param {
+        name: Name,
+        ty: Option<Expr>,
+        default: Option<Expr>,
+    },
     Function(FunctionDefinition),
     Aggregator(AggregatorDefinition),
     State(Name, Endpoint),
-    Table { name: Name, keys: Vec<Name>, options: Options, pipeline: Pipeline },
-    Checkpoint { store: Endpoint, option: Option<(Name, Expr)> },
+    Table {
+        name: Name,
+        keys: Vec<Name>,
+        options: Options,
+        pipeline: Pipeline,
+    },
+    Checkpoint {
+        store: Endpoint,
+        option: Option<(Name, Expr)>,
+    },
     Query(QueryDefinition),
+    /// By the time that a program is bound, the file's definitions stand in the text after it.
+    Import,
+    Test(TestDefinition),
 }
 
 impl Statement {
+    pub fn import(path: Literal, span: Span) -> Result<Statement, Diagnostic> {
+        match path {
+            Literal::String(_) => Ok(Statement::Import),
+            _ => Err(Diagnostic::at(span, "`import` takes the path of a file, in quotes")),
+        }
+    }
+
+    pub fn test(name: Name, arguments: Arguments) -> Result<Statement, Diagnostic> {
+        match arguments.positional.first() {
+            None => Ok(Statement::Test(TestDefinition { name, arguments: arguments.named })),
+            Some(unnamed) => Err(Diagnostic::at(unnamed.span, "a test must say which source or param this is for")
+                .help("write `test name(orders: rows([…]), least: 3)`")),
+        }
+    }
+
+    /// The name that it defines, if it does.
+    pub fn name(&self) -> Option<&Name> {
+        match self {
+            Statement::Let(name, _)
+            | Statement::State(name, _)
+            | Statement::Param { name, .. }
+            | Statement::Table { name, .. }
+            | Statement::Function(FunctionDefinition { name, .. })
+            | Statement::Aggregator(AggregatorDefinition { name, .. })
+            | Statement::Query(QueryDefinition { name, .. })
+            | Statement::Test(TestDefinition { name, .. }) => Some(name),
+            Statement::Pipeline(_) | Statement::Checkpoint { .. } | Statement::Import => None,
+        }
+    }
+
+    pub fn pipeline_mut(&mut self) -> Option<&mut Pipeline> {
+        match self {
+            Statement::Pipeline(pipeline)
+            | Statement::Let(_, pipeline)
+            | Statement::Table { pipeline, .. }
+            | Statement::Query(QueryDefinition { pipeline, .. }) => Some(pipeline),
+            _ => None,
+        }
+    }
+
     pub fn pipeline(&self) -> Option<&Pipeline> {
         match self {
             Statement::Pipeline(pipeline)
@@ -35,6 +90,13 @@ impl Statement {
             _ => None,
         }
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct TestDefinition {
+    pub name: Name,
+    /// Stand-ins for sources, and values for params.
+    pub arguments: Options,
 }
 
 #[derive(Debug)]
@@ -96,6 +158,10 @@ impl Pipeline {
         all
     }
 
+    pub fn span(&self) -> Span {
+        self.steps.last().map_or(self.source.span, |last| self.source.span.to(last.span))
+    }
+
     /// Its operators, and those of the pipelines in it.
     pub fn all_operators(&self) -> impl Iterator<Item = &Operator> {
         self.with_inline().into_iter().flat_map(|pipeline| &pipeline.steps).map(|step| &step.operator)
@@ -103,7 +169,7 @@ impl Pipeline {
 }
 
 /// A source or a sink: `csv("a.csv")`, or the name of a stream.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Endpoint {
     pub name: Name,
     pub arguments: Option<Arguments>,

@@ -46,6 +46,8 @@ fn for_statement(context: &ErrorContext) -> Option<&'static str> {
         (K::Query, ..) if context.before.len() == 2 => {
             "a query has brackets, even with no arguments: `query name() = …`"
         }
+        (K::Import, ..) if context.before.len() == 1 => r#"write the path of a file: import "lib/money.trq";"#,
+        (K::Test, _, Some(Assign)) => "a test is written `test name(source: rows([…]), param: 3)`",
         (K::Table, ..) if context.before.len() == 2 => "a table has a key: `table name by key = from …`",
         (_, _, Some(Colon)) if is_aggregator && context.expects("=") => "a clause is written `name = value`",
         (_, _, Some(Semicolon | Word(_))) if is_aggregator && is_within(context, OpenCurly) && context.expects(",") => {

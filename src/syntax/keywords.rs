@@ -18,6 +18,8 @@ pub enum Keyword {
     Table,
     Checkpoint,
     Query,
+    Import,
+    Test,
 
     Each,
     Filter,
@@ -95,6 +97,8 @@ pub const STATEMENTS: &[(&str, Keyword)] = &[
     ("table", Table),
     ("checkpoint", Checkpoint),
     ("query", Query),
+    ("import", Import),
+    ("test", Test),
 ];
 
 pub const OPERATORS: &[(&str, Keyword)] = &[

@@ -119,6 +119,10 @@ pub enum Token {
 }
 
 impl Token {
+    pub fn name(&self) -> Option<&str> {
+        if let Token::Word(name) | Token::QuotedName(name) = self { Some(name) } else { None }
+    }
+
     pub fn opens(&self) -> bool {
         matches!(self, Token::OpenRound | Token::OpenSquare | Token::OpenCurly)
     }

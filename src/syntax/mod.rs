@@ -17,7 +17,7 @@ pub mod ast;
 mod errors;
 mod format;
 mod hints;
-mod keywords;
+pub mod keywords;
 mod lexer;
 pub mod names;
 mod other_languages;
@@ -35,8 +35,10 @@ pub use format::format;
 #[cfg(test)]
 pub use format::tests::{checked_format, scattered};
 
+pub use lexer::{Spanned, Token};
+pub use statements::split as split_statements;
+
 use crate::support::diagnostic::{Diagnostic, in_order};
-use lexer::Spanned;
 
 pub const MAX_PROGRAM_BYTES: usize = 1 << 20;
 
@@ -49,6 +51,19 @@ pub fn parse(text: &str) -> Result<Vec<ast::Statement>, Vec<Diagnostic>> {
     let (tokens, mut errors) = lexer::tokenize(text).map_err(|error| vec![error])?;
     let statements = statements::parse_all(text, &tokens, &mut errors);
     if errors.is_empty() { Ok(statements) } else { Err(in_order(errors)) }
+}
+
+/// Whatever parses of a program that is being written.
+pub fn parse_leniently(text: &str) -> Vec<ast::Statement> {
+    statements::parse_leniently(text, &tokens(text))
+}
+
+/// The tokens, with no keyword marked. There are none if the text is too long, or a quote in it is left open for lines.
+pub fn tokens(text: &str) -> Vec<Spanned> {
+    if text.len() > MAX_PROGRAM_BYTES {
+        return Vec::new();
+    }
+    lexer::tokenize(text).map_or_else(|_| Vec::new(), |(tokens, _)| tokens)
 }
 
 /// Parses one expression, such as the value of a `--param`.

@@ -2,7 +2,7 @@
 
 use lalrpop_util::ParseError;
 
-use super::ast::Statement;
+use super::ast::{Statement, Step};
 use super::lexer::{Spanned, Token, starts_line};
 use super::{errors, grammar, keywords, other_languages, triples};
 use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
@@ -45,6 +45,32 @@ pub fn parse_all(text: &str, tokens: &[Spanned], errors: &mut Vec<Diagnostic>) -
     statements
 }
 
+/// The tokens of each statement, with its `;` if it has one.
+pub fn split(tokens: &[Spanned]) -> Vec<&[Spanned]> {
+    let mut is_enclosed = enclosed(tokens).into_iter();
+    tokens.split_inclusive(|token| !is_enclosed.next().unwrap_or(false) && token.token == Token::Semicolon).collect()
+}
+
+/// What can be made of a program that is being written: the statements that parse, each without the steps that do not.
+/// A statement that lacks its `;` ends where a line starts with the next one.
+pub fn parse_leniently(text: &str, tokens: &[Spanned]) -> Vec<Statement> {
+    let parser = Parser { text, tokens, is_enclosed: enclosed(tokens) };
+    let (mut statements, mut first) = (Vec::new(), 0);
+    while first < tokens.len() {
+        let end = (first..tokens.len()).find(|&at| parser.ends_statement(at)).unwrap_or(tokens.len());
+        match parser.try_parse(&tokens[first..end], Start::Statement) {
+            Some(statement) => statements.push(statement),
+            None => {
+                let starts: Vec<usize> = (first + 1..end).filter(|&at| parser.may_start_statement(at)).collect();
+                let bounds = [&[first], &starts[..], &[end]].concat();
+                statements.extend(bounds.windows(2).filter_map(|part| parser.parse_by_steps(part[0], part[1])));
+            }
+        }
+        first = end + 1;
+    }
+    statements
+}
+
 struct Parser<'a> {
     text: &'a str,
     tokens: &'a [Spanned],
@@ -56,18 +82,35 @@ impl Parser<'_> {
         self.tokens[at].token == Token::Semicolon && !self.is_enclosed[at]
     }
 
+    fn may_start_statement(&self, at: usize) -> bool {
+        let Spanned { token: Token::Word(word), span } = &self.tokens[at] else { return false };
+        let has_name_after = self.tokens.get(at + 1).is_some_and(|next| next.token.is_name());
+        let goes_on = self.tokens[at - 1].token == Token::Assign && word == "from";
+        keywords::starts_statement(word) && has_name_after && !goes_on && starts_line(self.text, *span)
+    }
+
+    fn try_parse(&self, tokens: &[Spanned], start: Start) -> Option<Statement> {
+        tokens.first()?;
+        grammar::StatementParser::new().parse(triples(&classified(tokens, start))).ok()
+    }
+
+    fn parse_by_steps(&self, first: usize, end: usize) -> Option<Statement> {
+        let pipes = (first + 1..end).filter(|&at| self.tokens[at].token == Token::Pipe && !self.is_enclosed[at]);
+        let bounds: Vec<usize> = [first].into_iter().chain(pipes).chain([end]).collect();
+        let mut statement = self.try_parse(&self.tokens[first..bounds[1]], Start::Statement)?;
+        if let Some(pipeline) = statement.pipeline_mut() {
+            pipeline.steps.extend(bounds[1..].windows(2).filter_map(|step| self.parse_step(step[0], step[1])));
+        }
+        Some(statement)
+    }
+
+    fn parse_step(&self, pipe: usize, end: usize) -> Option<Step> {
+        self.try_parse(&self.tokens[pipe..end], Start::Pipe)?.pipeline_mut()?.steps.pop()
+    }
+
     /// A failure has its offset in the text, and a message unless the lexer has given one.
     fn parse(&self, tokens: &[Spanned], start: Start) -> Result<Statement, (u32, Option<Diagnostic>)> {
-        // Steps are checked as those of a made-up pipeline.
-        let head = [Token::Word("from".into()), Token::Word("_".into()), Token::Pipe];
-        let missing = match start {
-            Start::Statement => 0,
-            Start::Pipe => 2,
-            Start::Operator => 3,
-        };
-        let span = Span { start: tokens[0].span.start, end: tokens[0].span.start };
-        let head = head.into_iter().take(missing).map(|token| Spanned { token, span });
-        let tokens = keywords::classify(&head.chain(tokens.iter().cloned()).collect::<Vec<_>>());
+        let tokens = classified(tokens, start);
         grammar::StatementParser::new().parse(triples(&tokens)).map_err(|error| match error {
             ParseError::User { error } => (error.details().span.map_or(u32::MAX, |span| span.end), Some(error)),
             ParseError::UnrecognizedToken { token: (offset, Token::Invalid, _), .. } => (offset as u32, None),
@@ -103,6 +146,19 @@ impl Parser<'_> {
             _ => None,
         }
     }
+}
+
+/// Steps are parsed as those of a made-up pipeline.
+fn classified(tokens: &[Spanned], start: Start) -> Vec<Spanned> {
+    let head = [Token::Word("from".into()), Token::Word("_".into()), Token::Pipe];
+    let missing = match start {
+        Start::Statement => 0,
+        Start::Pipe => 2,
+        Start::Operator => 3,
+    };
+    let span = Span { start: tokens[0].span.start, end: tokens[0].span.start };
+    let head = head.into_iter().take(missing).map(|token| Spanned { token, span });
+    keywords::classify(&head.chain(tokens.iter().cloned()).collect::<Vec<_>>())
 }
 
 /// For each token, whether it is between brackets that match.

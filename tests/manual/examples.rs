@@ -45,3 +45,9 @@ fn the_change_records_delete_and_restore_accounts() {
     folder.trq(&["run", program]).text();
     folder.trq(&["query", program, "all"]).has_rows("id,name,plan / 2,Ben,team / 3,Cy,team");
 }
+
+#[test]
+fn the_end_of_the_file_is_no_silence() {
+    let printed = workplace().trq(&["run", &format!("{ROOT}/examples/silent_device.trq")]);
+    printed.has_rows("device,last_heard,celsius / roof,2025-03-01T09:05:00Z,4.5");
+}

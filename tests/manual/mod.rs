@@ -34,13 +34,26 @@ fn workplace() -> Folder {
 }
 
 #[test]
-fn every_example_prints_the_csv_file_beside_it() {
+fn every_example_has_a_test_that_passes() {
+    let results = workplace().trq(&["test", &format!("{ROOT}/examples")]);
+    for program in [files("examples", "trq"), files("examples/services", "trq")].concat() {
+        assert!(results.text().contains(&format!("ok       {} ", program.display())), "{}", program.display());
+    }
+}
+
+#[test]
+fn a_run_of_an_example_prints_the_rows_of_its_snapshot() {
     for program in files("examples", "trq") {
-        let expected = program.with_extension("csv");
-        let expected = fs::read_to_string(&expected).unwrap_or_else(|error| panic!("{}: {error}", expected.display()));
+        let snapshot = read(program.with_extension("sample.snap"));
+        let printed = snapshot.split("\n\n").find(|part| part.starts_with("sink stdout")).unwrap();
+        let mut expected: Vec<&str> = printed.lines().map(str::trim).filter(|line| line.starts_with('{')).collect();
+        expected.sort_unstable();
         for mode in MODES {
-            let outcome = workplace().trq(&[&["run", program.to_str().unwrap()], mode].concat());
-            assert_eq!(outcome.text(), expected, "from {} {mode:?}", program.display());
+            let outcome =
+                workplace().trq(&[&["run", program.to_str().unwrap(), "--drain", "--format=jsonl"], mode].concat());
+            let mut rows: Vec<&str> = outcome.text().lines().collect();
+            rows.sort_unstable();
+            assert_eq!(rows, expected, "from {} {mode:?}", program.display());
         }
     }
 }

@@ -49,3 +49,13 @@ fn the_tutorial_goes_as_shown() {
 fn the_readmes_example_needs_no_checkout() {
     follow("README.md");
 }
+
+#[test]
+fn testing_goes_as_shown() {
+    follow("docs/testing.md");
+}
+
+#[test]
+fn operating_goes_as_shown() {
+    follow("docs/operating.md");
+}

@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::confine;
 use super::options::{checked, fields_option, option, option_error};
 use super::sinks::sink_is_input;
-use super::sources::{COMMON_OPTIONS, plain_source};
+use super::sources::{needs_stand_in, plain_source};
 use crate::bind::expressions::constants::{constant, constant_text};
+use crate::bind::vocabulary::source_options;
 use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Field, Type, Value};
 use crate::eval;
@@ -16,19 +17,24 @@ use crate::plan::{Expr, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::Endpoint;
 
-const FILE_OPTIONS: &[&str] = &["schema", "follow", "every", "identity", "filename", "rejects"];
-
 impl Binder<'_> {
     pub fn open_files(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Source, BindError> {
-        let options = [FILE_OPTIONS, format.properties().read_options, COMMON_OPTIONS].concat();
-        let written = self.bind_constant(&checked(endpoint, 1..=1, &options)?.positional[0])?;
-        let (paths, span) = (paths_of(&written)?, written.span);
+        let path = &checked(endpoint, 1..=1, &source_options(format.name()))?.positional[0];
+        let (written, is_unknown) = (self.bind_constant(path)?, self.is_editor() && self.is_unknown(path));
+        // An editor does not read standard input either.
+        let paths = if is_unknown { vec![STANDARD_STREAM.to_owned()] } else { paths_of(&written)? };
+        let span = written.span;
+        if self.is_test() && paths.iter().any(|path| path == STANDARD_STREAM) {
+            return Err(needs_stand_in(endpoint, "standard input"));
+        }
         if let Some(request) = &self.request
             && self.is_remote_request
         {
             confine::check_paths(&written, &paths, request)?;
         }
-        paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
+        if !is_unknown {
+            paths.iter().try_for_each(|path| self.check_path_is_free(path, span))?;
+        }
         let schema = fields_option(endpoint, "schema")?.unwrap_or_default();
         let files = FileSource { format, paths, schema, options: self.bind_read_options(endpoint)? };
 
@@ -43,7 +49,9 @@ impl Binder<'_> {
         } else {
             self.catalog.open(&files)?
         };
-        let OpenedFiles { input, mut fields, time_fields, detected, warnings, estimated_rows, is_shareable } = opened;
+        self.note_sampling(endpoint, &opened);
+        let OpenedFiles { input, mut fields, time_fields, detected, warnings, estimated_rows, is_shareable, .. } =
+            opened;
         for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
             // A table or a query opens a `let`'s source again.
             if !self.warnings.contains(&warning) {
@@ -83,7 +91,7 @@ impl Binder<'_> {
             Some("path") => true,
             Some(_) => return Err(option_error(endpoint, "identity", r#"`identity:` is "content" or "path""#)),
         };
-        Ok(Tracking { follows: follows.unwrap_or(false), every, by_path })
+        Ok(Tracking { follows: follows.unwrap_or(false) && !self.is_test(), every, by_path })
     }
 
     fn check_path_is_free(&mut self, path: &str, span: Span) -> Result<(), Diagnostic> {

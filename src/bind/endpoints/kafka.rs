@@ -1,9 +1,10 @@
 //! Binds `kafka(…)`, as a source and as a sink.
 
 use super::options::{checked, fields_option, option, option_error};
-use super::sources::{COMMON_OPTIONS, plain_source};
+use super::sources::{needs_stand_in, plain_source};
 use crate::bind::expressions::row::Row;
 use crate::bind::operators::definition_format;
+use crate::bind::vocabulary::{sink_options, source_options};
 use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Type, Value};
 use crate::eval;
@@ -13,9 +14,6 @@ use crate::plan::kafka::{Topic, TopicSink, TopicSource};
 use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr, ExprKind, Name};
-
-const SOURCE_OPTIONS: &[&str] = &["format", "options", "schema", "start", "follow", "rejects", "metadata"];
-const SINK_OPTIONS: &[&str] = &["format", "options", "key"];
 
 fn is_topic_name(name: &str) -> bool {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "._-".contains(letter);
@@ -38,12 +36,13 @@ impl Binder<'_> {
 
     fn bind_topic(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<Topic, Diagnostic> {
         let written = &checked(endpoint, 2..=2, options)?.positional;
-        let (brokers, name) = (self.bind_text(&written[0], "the brokers")?, self.bind_text(&written[1], "a topic")?);
+        let (brokers, name) =
+            (self.bind_address(&written[0], "the brokers")?, self.bind_address(&written[1], "a topic")?);
         if brokers.trim().is_empty() || brokers.contains(['@', '\0']) {
             return Err(Diagnostic::at(written[0].span, r#"the brokers are written as in "one:9092,two:9092""#)
                 .help("a user and a password go in `options:`"));
         }
-        if !is_topic_name(&name) {
+        if !is_topic_name(&name) && !self.is_unknown(&written[1]) {
             let message =
                 "a topic's name has up to 249 ASCII letters, digits, `.`, `_` and `-`, and `_trq_` is trq's own";
             return Err(Diagnostic::at(written[1].span, message));
@@ -60,6 +59,7 @@ impl Binder<'_> {
                 ));
             }
         };
+        let settings: Vec<_> = settings.iter().filter(|(_, value)| !self.is_unknown(value)).collect();
         let options = settings.iter().map(|(name, value)| self.bind_setting(name, value)).collect::<Result<_, _>>()?;
         Ok(Topic { brokers, name, format, options })
     }
@@ -77,10 +77,16 @@ impl Binder<'_> {
     }
 
     pub fn open_topic(&mut self, endpoint: &Endpoint) -> Result<Source, BindError> {
-        let topic = self.bind_topic(endpoint, &[SOURCE_OPTIONS, COMMON_OPTIONS].concat())?;
+        let topic = self.bind_topic(endpoint, &source_options("kafka"))?;
+        if self.is_test() {
+            return Err(needs_stand_in(endpoint, "Kafka"));
+        }
         let schema = fields_option(endpoint, "schema")?;
         if schema.is_some() && topic.format == FileFormat::Lines {
             return Err(option_error(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
+        }
+        if option(endpoint, "unknown").is_some() && topic.format != FileFormat::Jsonl {
+            return Err(option_error(endpoint, "unknown", "`unknown:` is for messages of JSON").into());
         }
         let source = TopicSource {
             starts_at_latest: match self.text_option(endpoint, "start")?.as_deref() {
@@ -91,13 +97,15 @@ impl Binder<'_> {
             follows: self.flag_option(endpoint, "follow")?.unwrap_or(true) && !self.is_side_plan,
             has_metadata: self.flag_option(endpoint, "metadata")?.unwrap_or(false),
             has_rejects: option(endpoint, "rejects").is_some(),
+            ignores_unknown: self.bind_unknown(endpoint)?,
             schema: schema.unwrap_or_default(),
             topic,
         };
         // The brokers are left out of what the checkpoint knows it by, since their addresses come and go.
         let progress_key = self.progress_key(endpoint, &format!("kafka {:?}", source.topic.name))?;
-        let OpenedFiles { input, mut fields, time_fields, .. } =
-            self.catalog.open_topic(&source, self.checkpoint.as_ref().zip(progress_key.as_deref()))?;
+        let opened = self.catalog.open_topic(&source, self.checkpoint.as_ref().zip(progress_key.as_deref()))?;
+        self.note_sampling(endpoint, &opened);
+        let OpenedFiles { input, mut fields, time_fields, .. } = opened;
         let extras = Extras { has_filename: false, has_rejects: source.has_rejects };
         let added = rejection_fields().into_iter().take(extras.count());
         fields.extend(added.map(|field| SourceField { field, unreadable: None }));
@@ -107,8 +115,8 @@ impl Binder<'_> {
     }
 
     pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
-        let topic = self.bind_topic(endpoint, SINK_OPTIONS)?;
-        let written_name = &checked(endpoint, 2..=2, SINK_OPTIONS)?.positional[1];
+        let topic = self.bind_topic(endpoint, sink_options("kafka"))?;
+        let written_name = &checked(endpoint, 2..=2, sink_options("kafka"))?.positional[1];
         let name_expression = definition_format::computed(&self.definitions, written_name);
         let mut key = None;
         if let Some(written) = option(endpoint, "key") {

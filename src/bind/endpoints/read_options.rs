@@ -34,6 +34,7 @@ impl Binder<'_> {
             date_format: self
                 .parsed_option(endpoint, "date_format", |text| check_time_format(text).map(|()| text.into()))?,
             has_rejects: option(endpoint, "rejects").is_some(),
+            ignores_unknown: self.bind_unknown(endpoint)?,
             samples_all: false,
             is_drained: false,
             inference: Default::default(),
@@ -45,6 +46,16 @@ impl Binder<'_> {
             }
             _ => Ok(options),
         }
+    }
+
+    /// Whether new keys are ignored.
+    pub fn bind_unknown(&mut self, endpoint: &Endpoint) -> Result<bool, Diagnostic> {
+        let parse = |text: &str| match text {
+            "ignore" => Ok(true),
+            "error" => Ok(false),
+            _ => Err(r#"it must be "ignore" or "error""#.to_owned()),
+        };
+        Ok(self.parsed_option(endpoint, "unknown", parse)?.unwrap_or(false))
     }
 
     fn parsed_option<T>(

@@ -4,6 +4,7 @@ use super::options::{checked, unknown};
 use crate::bind::Binder;
 use crate::bind::expressions::row::Row;
 use crate::bind::operators::definition_format;
+use crate::bind::vocabulary::{sink_options, sinks};
 use crate::data::Type;
 use crate::plan::Destination;
 use crate::plan::endpoint::{FileFormat, FileSink, STANDARD_STREAM, Sink};
@@ -24,16 +25,12 @@ impl Binder<'_> {
             ("kafka", _) => return self.bind_topic_sink(endpoint, row),
             ("stdout", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Stdout),
             ("discard", _) => return checked(endpoint, 0..=0, &[]).map(|_| Sink::Discard),
-            _ => {
-                let known = [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "stdout", "discard"]].concat();
-                return Err(unknown(&endpoint.name, format!("there is no sink `{name}`"), &known));
-            }
+            _ => return Err(unknown(&endpoint.name, format!("there is no sink `{name}`"), &sinks())),
         };
-        let options = format.properties().write_options;
-        let written = &checked(endpoint, 1..=1, options)?.positional[0];
+        let written = &checked(endpoint, 1..=1, sink_options(name))?.positional[0];
         let file = FileSink {
             format,
-            path: self.bind_text(written, "a path")?,
+            path: self.bind_address(written, "a path")?,
             path_expression: definition_format::computed(&self.definitions, written),
             spreadsheet: self.flag_option(endpoint, "spreadsheet")?.unwrap_or(false),
         };
@@ -41,7 +38,8 @@ impl Binder<'_> {
             return Err(Diagnostic::at(endpoint.span, "`lines` writes rows that have exactly one field, a string")
                 .help("put `map line = string(…)` before it"));
         }
-        if self.checkpoint.is_some() && !format.is_text() && !file.is_directory() && file.path != STANDARD_STREAM {
+        let is_one_file = !file.is_directory() && file.path != STANDARD_STREAM && !self.is_unknown(written);
+        if self.checkpoint.is_some() && !format.is_text() && is_one_file {
             let message =
                 format!("with a checkpoint, `{name}` must write to a directory, since its files cannot be appended to");
             return Err(Diagnostic::at(endpoint.span, message).help("end the path with `/`"));

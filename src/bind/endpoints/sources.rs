@@ -2,22 +2,23 @@
 
 use std::sync::Arc;
 
-use super::options::{checked, unknown};
+use arrow::array::new_null_array;
+
+use super::options::{checked, fields_option, unknown};
 use crate::bind::expressions::coerce::mistyped;
-use crate::bind::expressions::constants::constant;
+use crate::bind::expressions::constants::{constant, constant_of_type};
 use crate::bind::expressions::row::Row;
 use crate::bind::operators::pipeline::Stream;
 use crate::bind::operators::timing::Timing;
-use crate::bind::{BindError, Binder};
+use crate::bind::vocabulary::{STATE_OPTIONS, source_options, sources};
+use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::compute::select;
 use crate::data::{Field, Rows, TimeField, Type, Value};
 use crate::plan::endpoint::{FileFormat, SourceField};
 use crate::plan::source::{Extras, Scan, Source, SourceKind};
-use crate::plan::{FieldId, Node, Op, Verb};
+use crate::plan::{Expr, FieldId, Node, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span, counted};
 use crate::syntax::ast::{Endpoint, Name, Statement};
-
-pub const COMMON_OPTIONS: &[&str] = &["batch", "max_parallelism", "name"];
 
 /// The most rows in a batch of a followed source that has no `batch:`.
 const FOLLOWED_BATCH_ROWS: u64 = 100_000;
@@ -42,7 +43,19 @@ pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimat
     }
 }
 
+/// It is no error of the program, so it does not count for a stream that nothing reads.
+pub fn needs_stand_in(source: &Endpoint, what: &str) -> BindError {
+    let error = Diagnostic::at(source.span, format!("a test does not read {what}, so this source needs a stand-in"));
+    BindError::Store(error.help("name it with `let orders = from …` or `name:`, and write `test t(orders: rows([…]))`"))
+}
+
 impl Binder<'_> {
+    pub fn note_sampling(&self, endpoint: &Endpoint, opened: &OpenedFiles) {
+        if !opened.is_sampled {
+            self.note(|notes| notes.unsampled.push(endpoint.span));
+        }
+    }
+
     pub fn bind_source(&mut self, endpoint: &Endpoint) -> Result<Stream, BindError> {
         let name = endpoint.name.text.as_str();
         let is_bare = endpoint.arguments.is_none();
@@ -57,12 +70,14 @@ impl Binder<'_> {
             ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
             ("request", _) if is_bare => self.open_request(endpoint.span)?,
             _ if is_bare => return self.read_stream(&endpoint.name),
-            _ => {
-                let known =
-                    [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "rows", "batches", "range"]].concat();
-                return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &known).into());
-            }
+            _ => return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &sources()).into()),
         };
+        if let Some((replaced, name)) =
+            self.program.stand_ins.sources.iter().find(|(other, _)| other.span == endpoint.span)
+        {
+            checked(replaced, 0..=2, &[&source_options(&replaced.name.text)[..], &STATE_OPTIONS].concat())?;
+            source.label = name.clone();
+        }
         let batch_rows = self.count_option(endpoint, "batch")?;
         source.max_parallelism =
             self.count_option(endpoint, "max_parallelism")?.map(|most| u32::try_from(most).unwrap_or(u32::MAX));
@@ -142,7 +157,7 @@ impl Binder<'_> {
     }
 
     fn open_range(&mut self, endpoint: &Endpoint) -> Result<Source, Diagnostic> {
-        let bounds = &checked(endpoint, 1..=2, COMMON_OPTIONS)?.positional;
+        let bounds = &checked(endpoint, 1..=2, &source_options("range"))?.positional;
         let mut bound = |bound| self.bind_count(bound, "a bound of `range`", i64::MIN..=i64::MAX);
         let (start, end) =
             if let [start, end] = &bounds[..] { (bound(start)?, bound(end)?) } else { (0, bound(&bounds[0])?) };
@@ -153,12 +168,12 @@ impl Binder<'_> {
     /// `rows` and `batches`.
     fn open_literal(&mut self, endpoint: &Endpoint) -> Result<Source, Diagnostic> {
         let is_rows = endpoint.name.text == "rows";
-        let options: &[&str] = if is_rows { COMMON_OPTIONS } else { &["max_parallelism", "name"] };
-        let written = self.bind_constant(&checked(endpoint, 1..=1, options)?.positional[0])?;
+        let mut written =
+            self.bind_constant(&checked(endpoint, 1..=1, &source_options(&endpoint.name.text))?.positional[0])?;
         let element_of = |ty: &Type| if let Type::List(element) = ty { Some((**element).clone()) } else { None };
         let record = element_of(&written.ty)
             .and_then(|inner| if is_rows || inner == Type::Null { Some(inner) } else { element_of(&inner) });
-        let fields = match &record {
+        let mut fields = match &record {
             Some(Type::Record(fields)) => fields.to_vec(),
             Some(Type::Null) => Vec::new(),
             _ if is_rows => {
@@ -170,6 +185,12 @@ impl Binder<'_> {
                 );
             }
         };
+        let mut absent = fields_option(endpoint, "schema")?.unwrap_or_default();
+        for declared in
+            absent.extract_if(.., |declared| fields.iter().any(|field| field.name == declared.name)).collect::<Vec<_>>()
+        {
+            written = with_field_type(written, &mut fields, declared, is_rows)?;
+        }
         let value = constant(&written, &written.ty, "the list")?;
         let batches = if is_rows { std::slice::from_ref(&value) } else { value.parts() };
         if batches.iter().flat_map(Value::parts).any(Value::is_null) {
@@ -184,7 +205,21 @@ impl Binder<'_> {
         if self.is_side_plan && batches.len() > 1 {
             batches = vec![select::concat_rows(&batches)];
         }
+        for batch in &mut batches {
+            batch.columns.extend(absent.iter().map(|field| new_null_array(&field.ty.to_arrow(), batch.len)));
+        }
+        fields.append(&mut absent);
         let rows = batches.iter().map(|batch| batch.len as u64).sum();
         Ok(plain_source(SourceKind::Literal(batches), label, fields, Some(rows)))
     }
+}
+
+/// The list of `rows` or `batches`, with one of its fields in the type that `schema:` gives it.
+fn with_field_type(list: Expr, fields: &mut [Field], declared: Field, is_rows: bool) -> Result<Expr, Diagnostic> {
+    let error = Diagnostic::at(list.span, format!("these rows do not fit `schema: {{{declared}}}`"));
+    if let Some(field) = fields.iter_mut().find(|field| field.name == declared.name) {
+        *field = declared;
+    }
+    let rows = Type::list(Type::record(fields.to_vec()));
+    constant_of_type(list, &if is_rows { rows } else { Type::list(rows) })?.ok_or(error)
 }

@@ -3,6 +3,7 @@
 use foldhash::HashSet;
 
 use super::options::{checked, fields_option, option, option_error, unknown};
+use crate::bind::vocabulary::{STATE_OPTIONS, STORES};
 use crate::bind::{BindError, Binder, NamedSource};
 use crate::plan::server_url::ServerUrl;
 use crate::plan::state::{Checkpoint, Role, State, StateSchema, StoreAddress};
@@ -31,8 +32,17 @@ pub fn check_not_reserved(name: &str, span: Span) -> Result<(), Diagnostic> {
 
 impl Binder<'_> {
     fn bind_store(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<StoreAddress, Diagnostic> {
+        let address = endpoint.arguments.as_ref().and_then(|arguments| arguments.positional.first());
         match endpoint.name.text.as_str() {
             "memory" => checked(endpoint, 0..=0, options).map(|_| StoreAddress::Memory),
+            name if self.is_test() && STORES.contains(&name) => {
+                checked(endpoint, 1..=1, options).map(|_| StoreAddress::Memory)
+            }
+            // To an editor it matters only that the store is durable, and which others are the same.
+            name if STORES.contains(&name) && address.is_some_and(|address| self.is_unknown(address)) => {
+                let written = &checked(endpoint, 1..=1, options)?.positional[0];
+                self.bind_address(written, "a store").map(StoreAddress::Sqlite)
+            }
             "sqlite" => {
                 let written = &checked(endpoint, 1..=1, options)?.positional[0];
                 let path = self.bind_text(written, "a path")?;
@@ -47,11 +57,7 @@ impl Binder<'_> {
                 self.bind_url(endpoint, options, &["postgres", "postgresql"], 5432).map(StoreAddress::Postgres)
             }
             "redis" => self.bind_url(endpoint, options, &["redis", "rediss"], 6379).map(StoreAddress::Redis),
-            name => Err(unknown(
-                &endpoint.name,
-                format!("there is no store `{name}`"),
-                &["memory", "sqlite", "postgres", "redis"],
-            )),
+            name => Err(unknown(&endpoint.name, format!("there is no store `{name}`"), &STORES)),
         }
     }
 
@@ -73,7 +79,7 @@ impl Binder<'_> {
 
     pub fn declare_state(&mut self, position: usize, name: &Name, endpoint: &Endpoint) -> Result<(), Diagnostic> {
         check_not_reserved(&name.text, name.span)?;
-        let store = self.bind_store(endpoint, &["key", "value", "keep"])?;
+        let store = self.bind_store(endpoint, &STATE_OPTIONS)?;
         let (keys, values) = (fields_option(endpoint, "key")?, fields_option(endpoint, "value")?);
         let schema = match (keys, values) {
             (None, None) => None,
@@ -91,12 +97,25 @@ impl Binder<'_> {
         Ok(())
     }
 
+    /// Lets an editor go on to the pipelines, although some `state` statements are wrong.
+    pub fn declare_wrong_states(&mut self) {
+        for (position, statement) in self.outline.statements.iter().enumerate() {
+            if let Statement::State(_, store) = statement {
+                let plain = Declaration { store: StoreAddress::Memory, schema: None, keep: None, span: store.span };
+                self.declarations.entry(position).or_insert(plain);
+            }
+        }
+    }
+
     pub fn declare_checkpoint(
         &mut self,
         endpoint: &Endpoint,
         option: Option<&(Name, ast::Expr)>,
     ) -> Result<(), Diagnostic> {
         let store = self.bind_store(endpoint, &[])?;
+        if self.is_test() {
+            return Ok(());
+        }
         if self.checkpoint.is_some() {
             return Err(Diagnostic::at(endpoint.span, "a program has only one checkpoint"));
         }

@@ -88,14 +88,14 @@ pub fn check_param_names(statements: &[Statement], params: &[(String, String)]) 
 }
 
 impl ExprBinder<'_> {
-    /// The constant that `$name` stands for.
+    /// The type of `$name`, and the constant that it stands for if it has a value.
     pub fn param(
         &mut self,
         name: &Name,
         ty: Option<&ast::Expr>,
         default: Option<&ast::Expr>,
         given: Option<&str>,
-    ) -> Result<Expr, Diagnostic> {
+    ) -> Result<(Type, Option<Expr>), Diagnostic> {
         let default = default.map(|default| self.bind(default, Scope::Constant)).transpose()?;
         let ty = match (ty, &default) {
             (Some(ty), _) => type_of(ty)?,
@@ -104,14 +104,21 @@ impl ExprBinder<'_> {
         };
         // A wrong default is an error even if a value is given.
         let default = default.map(|default| typed_default(name, default, &ty)).transpose()?;
-        let Some(text) = given else {
-            return default.ok_or_else(|| {
-                Diagnostic::at(name.span, format!("the param `{}` has no value", name.text))
-                    .help(format!("give it one with --param {}=VALUE", name.text))
-            });
-        };
-        self.read_param(text, &ty, name.span).ok_or_else(|| {
-            Diagnostic::at(name.span, format!("the param `{}` is of type {ty}, which {text:?} is not", name.text))
+        let Some(text) = given else { return Ok((ty, default)) };
+        match self.read_param(text, &ty, name.span) {
+            Some(value) => Ok((ty, Some(value))),
+            None => Err(Diagnostic::at(
+                name.span,
+                format!("the param `{}` is of type {ty}, which {text:?} is not", name.text),
+            )),
+        }
+    }
+
+    pub fn param_of_test(&mut self, name: &Name, ty: &Type, written: &ast::Expr) -> Result<Expr, Diagnostic> {
+        let value = constant_of_type(self.bind(written, Scope::Constant)?, ty)?;
+        value.ok_or_else(|| {
+            Diagnostic::at(written.span, format!("the param `{}` is of type {ty}, which this is not", name.text))
+                .related(name.span, "it is declared here")
         })
     }
 
@@ -136,7 +143,7 @@ fn typed_default(name: &Name, default: Expr, ty: &Type) -> Result<Expr, Diagnost
 }
 
 /// A constant as a literal of this type, if it can be one. A secret stays as it is written, so that plans hide it.
-fn constant_of_type(expr: Expr, ty: &Type) -> Result<Option<Expr>, Diagnostic> {
+pub fn constant_of_type(expr: Expr, ty: &Type) -> Result<Option<Expr>, Diagnostic> {
     if !expr.is_constant() {
         return Ok(None);
     }

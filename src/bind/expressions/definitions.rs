@@ -19,6 +19,8 @@ pub struct Definitions<'a> {
     pub registry: &'a Registry,
     pub secrets: &'a Secrets,
     params: HashMap<&'a str, (Expr, Span)>,
+    /// Those that a test gives no value.
+    unset_params: HashSet<&'a str>,
     callables: HashMap<&'a str, Callable<'a>>,
     /// The arguments of the query that is being bound. They are visible from their names to the end of that query.
     arguments: HashMap<&'a str, (Expr, Span)>,
@@ -75,6 +77,7 @@ impl<'a> Definitions<'a> {
             registry,
             secrets,
             params: HashMap::default(),
+            unset_params: HashSet::default(),
             callables: HashMap::default(),
             arguments: HashMap::default(),
         }
@@ -85,6 +88,10 @@ impl<'a> Definitions<'a> {
             Some((_, first)) => Err(defined_twice(name, first)),
             None => Ok(()),
         }
+    }
+
+    pub fn add_unset_param(&mut self, name: &'a Name) {
+        self.unset_params.insert(&name.text);
     }
 
     pub fn add_function(&mut self, function: &'a FunctionDefinition) -> Result<(), Diagnostic> {
@@ -123,6 +130,10 @@ impl<'a> Definitions<'a> {
             {
                 return Ok(value);
             }
+        }
+        if self.unset_params.contains(name) {
+            let help = format!("give it one in the test: `{name}: VALUE`");
+            return Err(Diagnostic::at(span, format!("the param `{name}` has no value")).help(help));
         }
         let others = self.params.keys().chain(self.arguments.keys()).copied().filter(|known| *known != name);
         Err(Diagnostic::at(span, format!("there is no param `{name}`"))
@@ -203,7 +214,7 @@ impl<'a> Definitions<'a> {
             return error.related(later.name().span, "it is defined only here").help("define it before it is used");
         }
         match hints::for_function(&name.text) {
-            Some(help) => error.help(help),
+            Some(help) => error.suggest(&name.text, []).help(help),
             None => error.suggest(&name.text, known),
         }
     }
@@ -222,6 +233,7 @@ impl<'a> Definitions<'a> {
                         .suggest(name, known)
                         .help(format!("`{}` sees no fields: here it has only params{}", owner.text, also)));
                 }
+                ExprKind::Param(name) if self.unset_params.contains(name.as_str()) => {}
                 ExprKind::Param(name) => drop(self.param(name, expr.span)?),
                 ExprKind::Call(name, arguments) if self.is_aggregate(name) => {
                     return Err(aggregate_call::in_definition(owner, name, arguments, expr.span));

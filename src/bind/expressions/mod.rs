@@ -32,7 +32,7 @@ mod positional;
 pub mod registered;
 pub mod row;
 mod signature;
-mod special_forms;
+pub mod special_forms;
 #[cfg(test)]
 mod tests;
 pub mod times;

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::coerce::{conversion_help, mistyped, type_beside, widen};
 use super::expr::{ExprBinder, Scope, check_arguments};
 use crate::bind::endpoints::options::{checked, fields_option};
-use crate::bind::endpoints::sources::{COMMON_OPTIONS, plain_source};
+use crate::bind::endpoints::sources::plain_source;
+use crate::bind::vocabulary::source_options;
 use crate::bind::{BindError, Binder, BoundTable};
 use crate::compute::functions::{Foreign, ForeignRole, Function};
 use crate::data::{Type, Value};
@@ -142,7 +143,7 @@ pub fn set_partitioner_counts(plan: &mut Plan) {
 impl Binder<'_> {
     /// `input(NAME)`.
     pub fn open_feed(&mut self, endpoint: &Endpoint) -> Result<Source, BindError> {
-        let written = &checked(endpoint, 1..=1, &[&["schema"], COMMON_OPTIONS].concat())?.positional[0];
+        let written = &checked(endpoint, 1..=1, &source_options("input"))?.positional[0];
         let name = self.bind_text(written, "the name of an input")?;
         let feeds = &self.definitions.registry.feeds;
         let Some(feed) = feeds.iter().find(|feed| feed.name == name) else {

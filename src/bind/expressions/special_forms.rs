@@ -8,9 +8,7 @@ use crate::support::diagnostic::{Diagnostic, Span};
 /// The first fields are as in [`FunctionDef`](crate::compute::functions::FunctionDef).
 pub struct SpecialForm {
     pub name: &'static str,
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub usage: &'static [&'static str],
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub help: &'static str,
     pub arity: usize,
     pub bind: fn(Vec<Expr>, Span) -> Result<Expr, Diagnostic>,

@@ -36,7 +36,7 @@ impl Binder<'_> {
         options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        options::check_names(Verb::Annotate, options, &[])?;
+        options::check_names(Verb::Annotate, options)?;
         let keys = self.append_keys(stream, keys, span)?;
         let (items, collected) = self.bind_analytic_items(stream, &keys, items, Verb::Annotate, span)?;
         let aggregate = Aggregate {
@@ -59,7 +59,7 @@ impl Binder<'_> {
         options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        options::check_names(Verb::Running, options, &["last", "keep"])?;
+        options::check_names(Verb::Running, options)?;
         let groups = self.append_keys(stream, keys, span)?;
         let last = options::find(options, "last").map(|last| self.bind_frame(last)).transpose()?;
         let keep = self.bind_duration_option(options::find(options, "keep"), "`keep:`")?;

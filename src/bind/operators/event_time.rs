@@ -20,7 +20,7 @@ impl Binder<'_> {
         options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        options::check_names(Verb::EventTime, options, &["lateness", "late", "idle", "max_ahead"])?;
+        options::check_names(Verb::EventTime, options)?;
         self.check_follows_source(stream, span)?;
         let time = self.bind_timestamp(stream, time, "`event_time`")?;
         let lateness = self.bind_duration_option(options::find(options, "lateness"), "`lateness:`")?.unwrap_or(0);
@@ -66,7 +66,7 @@ impl Binder<'_> {
         options: &Options,
         span: Span,
     ) -> Result<(), Diagnostic> {
-        options::check_names(Verb::Dedupe, options, &["within"])?;
+        options::check_names(Verb::Dedupe, options)?;
         let distance = self.bind_duration_option(options::find(options, "within"), "`within:`")?;
         let mut within = None;
         if let Some(distance) = distance {

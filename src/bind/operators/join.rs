@@ -253,7 +253,7 @@ fn qualified_name_help(other: &JoinInput, condition: &ast::Expr, visible: &Row) 
 }
 
 fn check_clauses(written: &ast::Join, verb: Verb, span: Span) -> Result<(), Diagnostic> {
-    options::check_names(verb, &written.options, &["prefix", "within"])?;
+    options::check_names(verb, &written.options)?;
     let says_what_matches = !written.keys.is_empty() || written.condition.is_some();
     match written.kind {
         JoinKind::Cross if says_what_matches => {

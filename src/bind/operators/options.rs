@@ -2,11 +2,13 @@
 
 use crate::bind::endpoints::options::unknown;
 use crate::bind::expressions::definitions::check_distinct;
+use crate::bind::vocabulary::operator_options;
 use crate::plan::Verb;
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Expr, Options};
 
-pub fn check_names(verb: Verb, options: &Options, known: &[&str]) -> Result<(), Diagnostic> {
+pub fn check_names(verb: Verb, options: &Options) -> Result<(), Diagnostic> {
+    let known = operator_options(verb.name());
     check_distinct(options.iter().map(|(name, _)| name))?;
     let Some((name, _)) = options.iter().find(|(name, _)| !known.contains(&name.text.as_str())) else { return Ok(()) };
     let help = match name.text.as_str() {

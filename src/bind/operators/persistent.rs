@@ -4,17 +4,19 @@
 //! its rows. A call whose result does not tell how to go on, such as a mean, keeps its partial result in hidden fields.
 //! One that keeps all its values, such as a median, also gets a hidden state: its value log.
 
+use std::sync::Arc;
+
 use super::aggregate::Aggregation;
 use super::pipeline::Stream;
 use super::timing::Timing;
 use super::{definition_format, options};
 use crate::bind::Binder;
 use crate::bind::endpoints::stores::check_not_reserved;
-use crate::bind::expressions::coerce::expect;
+use crate::bind::expressions::coerce::{expect, widen};
 use crate::data::{Field, TimeField, Type};
-use crate::plan::aggregate::{AggregateScope, Resume, StoredAs};
+use crate::plan::aggregate::{AggregateScope, Resume, StateAggregation, StateCall, StateItem, StoredAs};
 use crate::plan::state::{Persist, Repeats, Role, State, StateId, StateSchema};
-use crate::plan::{FieldId, Op, Verb};
+use crate::plan::{Expr, ExprOp, FieldId, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Aggregates, Item, Name, Options};
 
@@ -65,6 +67,8 @@ impl Binder<'_> {
         let (key_fields, values) = (key_fields.to_vec(), values.to_vec());
         let values = self.define_or_check_schema(state, &key_fields, values, true, span)?;
         let mut resume = self.plan_resume(state, &aggregation, &values);
+        let described = self.describe_aggregation(&aggregation, &resume, &values, span);
+        self.plan.states[state].aggregation = Some(Arc::new(described));
         let latest = self.add_latest_time(stream, state, &mut aggregation.aggregate, &mut resume, span);
         let value_logs = resume.value_logs();
         let hidden: Vec<FieldId> = resume.hidden().copied().collect();
@@ -112,6 +116,37 @@ impl Binder<'_> {
         Resume { state, kept }
     }
 
+    /// `values` are the aggregation's items in the state's order.
+    fn describe_aggregation(
+        &self,
+        aggregation: &Aggregation,
+        resume: &Resume,
+        values: &[FieldId],
+        span: Span,
+    ) -> StateAggregation {
+        let (fields, keys) = (&self.plan.fields, aggregation.aggregate.keys.clone());
+        let mut calls = Vec::new();
+        for (call, stored_as) in aggregation.aggregate.calls.iter().zip(&resume.kept) {
+            calls.push(StateCall {
+                function: call.function.clone(),
+                argument_types: fields.types(&call.arguments),
+                partial_parts: call.partial_parts(fields),
+                output: call.output,
+                output_type: fields[call.output].ty.clone(),
+                stored_as: stored_as.clone(),
+            });
+        }
+        let mut items = Vec::new();
+        for &item in &aggregation.output[keys.len()..] {
+            let position = values.iter().position(|&value| value == item).expect("each item is a value of the state");
+            let ty = &self.plan.states[resume.state].schema.values[position].ty;
+            let computed = aggregation.results.iter().find(|(field, _)| *field == item);
+            let value = widen(computed.map_or_else(|| fields.read(item, span), |(_, value)| value.clone()), ty);
+            items.push(StateItem { position, value: Expr::new(ExprOp::Try, vec![value], ty.clone(), span) });
+        }
+        StateAggregation { keys, calls, items }
+    }
+
     pub(super) fn bind_partition_persist(
         &mut self,
         stream: &mut Stream,
@@ -121,7 +156,7 @@ impl Binder<'_> {
         span: Span,
     ) -> Result<(), Diagnostic> {
         let state = self.writable_state(name)?;
-        options::check_names(Verb::PartitionPersist, options, &["delete"])?;
+        options::check_names(Verb::PartitionPersist, options)?;
         self.store_rows(stream, state, keys, Repeats::LastWins, options::find(options, "delete"), span)
     }
 

@@ -76,6 +76,7 @@ impl Binder<'_> {
 
     pub fn bind_stream(&mut self, source: &Endpoint, steps: &[Step]) -> Result<Stream, BindError> {
         let mut stream = self.bind_source(source)?;
+        self.note_row(source.span, &stream.row);
         let mut steps = steps.iter();
         while steps.len() > 0 {
             let (rest, input) = (steps.as_slice(), stream.row.ids().to_vec());
@@ -83,6 +84,7 @@ impl Binder<'_> {
                 return Err(self.with_later_errors(error, input, rest));
             }
             self.check_size(&stream.row, rest[0].span)?;
+            self.note_row(rest[rest.len() - steps.len() - 1].span, &stream.row);
         }
         Ok(stream)
     }

@@ -40,6 +40,13 @@ impl Binder<'_> {
         Err(match (state.role, &state.store) {
             // The statement that was meant to write it may have misspelt its name.
             (Role::Read, _) if !self.errors.is_empty() => BindError::REPORTED,
+            (Role::Read, _) if self.is_test() => {
+                Diagnostic::at(name.span, format!("a test opens no store, so it cannot learn the fields of `{text}`"))
+                    .help(format!("declare them with `key:` and `value:`, and give the test `{text}: rows([…])`"))
+                    .into()
+            }
+            // An editor opens no store either.
+            (Role::Read, store) if self.is_editor() && *store != StoreAddress::Memory => BindError::REPORTED,
             (Role::Read, StoreAddress::Memory) => {
                 Diagnostic::at(name.span, format!("nothing writes the state `{text}`, so it has no fields")).into()
             }

@@ -9,6 +9,7 @@ use crate::bind::expressions::coerce::{expect, mistyped};
 use crate::bind::expressions::constants::constant;
 use crate::bind::expressions::expr::Scope;
 use crate::bind::expressions::times::text_as_time;
+use crate::bind::vocabulary::{WINDOW_OPTIONS, WINDOWS};
 use crate::data::{MICROS_PER_DAY, Type, Value};
 use crate::plan::event_time::MAX_SPAN_DAYS;
 use crate::plan::window::{Sliding, WindowShape};
@@ -16,8 +17,6 @@ use crate::plan::{Expr, FieldId};
 use crate::support::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Arguments, ExprKind};
 
-const SHAPES: [&str; 3] = ["tumbling", "sliding", "session"];
-const OPTIONS: [&str; 4] = ["on", "lateness", "max_ahead", "late"];
 /// How many windows a row may be in.
 const MAX_WINDOWS_PER_ROW: i64 = 1_000_000;
 
@@ -64,11 +63,11 @@ fn check_call(call: &ast::Expr) -> Result<(&str, &Arguments), Diagnostic> {
         return Err(Diagnostic::at(call.span, "`window` must be followed by the kind of window")
             .help("write `tumbling(SIZE)`, `sliding(SIZE, EVERY)` or `session(GAP, on: time)`"));
     };
-    if !SHAPES.contains(&name.text.as_str()) {
-        return Err(unknown(name, format!("there is no window `{}`", name.text), &SHAPES));
+    if !WINDOWS.contains(&name.text.as_str()) {
+        return Err(unknown(name, format!("there is no window `{}`", name.text), &WINDOWS));
     }
     let count = if name.text == "sliding" { 2 } else { 1 };
-    checked(&endpoint, count..=count, &OPTIONS)?;
+    checked(&endpoint, count..=count, &WINDOW_OPTIONS)?;
     Ok((&name.text, arguments))
 }
 

@@ -52,7 +52,7 @@ impl<'a> Outline<'a> {
         let statement = &self.statements[position];
         // A pipeline cannot use its own name, so the definition lasts to the end of that.
         let last_part = match statement.pipeline() {
-            Some(pipeline) => pipeline.steps.last().map_or(pipeline.source.span, |step| step.span),
+            Some(pipeline) => pipeline.span(),
             None => span,
         };
         if last_part.end <= name.span.start { Some((position, statement)) } else { None }

@@ -28,6 +28,7 @@ impl Binder<'_> {
             if search.step(&step.operator).is_none() || search.errors.len() > MAX_ERRORS {
                 break;
             }
+            search.binder.note_row(step.span, &search.row);
         }
         BindError::Program(search.errors)
     }

@@ -92,7 +92,7 @@ impl<'a> Binder<'a> {
     ) -> Result<BoundTable, BindError> {
         let id =
             self.plan.states.iter().position(|state| state.name == name.text).expect("a table that is bound is listed");
-        options::check_names(Verb::Table, options, &["refresh"])?;
+        options::check_names(Verb::Table, options)?;
         self.plan.states[id].refresh = self.bind_duration_option(options::find(options, "refresh"), "`refresh:`")?;
         let item = |key: &Name| {
             let range = key.span.range();
@@ -149,7 +149,9 @@ impl<'a> Binder<'a> {
 
     /// A stream that is not run must be right, but its files need not be there.
     pub(super) fn check_unread(&mut self, name: &Name, pipeline: &Pipeline) -> Result<(), BindError> {
-        self.warnings.push(Diagnostic::at(name.span, format!("no output needs `{}`, so it is not run", name.text)));
+        if !self.program.imported_names.contains(&name.span) {
+            self.warnings.push(Diagnostic::at(name.span, format!("no output needs `{}`, so it is not run", name.text)));
+        }
         match self.printing_plan(pipeline) {
             Err(error @ BindError::Program(_)) => Err(error),
             _ => Ok(()),
@@ -241,7 +243,7 @@ fn argument_fields(query: &QueryDefinition) -> Result<Vec<Field>, Diagnostic> {
     Ok(fields)
 }
 
-fn sample(ty: &Type, text: &str) -> Value {
+pub(super) fn sample(ty: &Type, text: &str) -> Value {
     match ty {
         Type::Null => Value::Null,
         Type::Bool => Value::Bool(true),

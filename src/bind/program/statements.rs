@@ -3,14 +3,16 @@
 use foldhash::HashSet;
 
 use super::recovery::WrongNames;
+use super::side_plans::sample;
 use super::{new_fields, stages};
 use crate::bind::expressions::definitions::check_distinct;
 use crate::bind::{BindError, Binder, Bound, BoundQuery, BoundTable};
+use crate::data::Field;
 use crate::plan::endpoint::Sink;
 use crate::plan::state::Role;
-use crate::plan::{Op, Verb};
+use crate::plan::{self, Op, Verb};
 use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, in_order, name_list};
-use crate::syntax::ast::{QueryDefinition, Statement};
+use crate::syntax::ast::{Expr, Name, QueryDefinition, Statement};
 
 impl<'a> Binder<'a> {
     /// Binds every statement that has no pipeline. It goes on after a wrong one, but skips those that use its name.
@@ -27,7 +29,15 @@ impl<'a> Binder<'a> {
                 errors.push(error);
             }
         }
-        if errors.is_empty() { Ok(()) } else { Err(BindError::Program(errors)) }
+        if errors.is_empty() {
+            return Ok(());
+        }
+        if !self.is_editor() {
+            return Err(BindError::Program(errors));
+        }
+        self.note(|notes| notes.declaration_errors = errors);
+        self.declare_wrong_states();
+        Ok(())
     }
 
     /// Looking for more errors ends when there are enough, or when expressions have used up their budget of work.
@@ -42,16 +52,46 @@ impl<'a> Binder<'a> {
         params: &[(String, String)],
     ) -> Result<(), Diagnostic> {
         match statement {
-            Statement::Param { name, ty, default } => {
-                let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
-                let value = self.exprs().param(name, ty.as_ref(), default.as_ref(), given)?;
-                self.definitions.add_param(name, value)
-            }
+            Statement::Param { name, ty, default } => self.declare_param(name, ty.as_ref(), default.as_ref(), params),
             Statement::Function(function) => self.definitions.add_function(function),
             Statement::Aggregator(aggregator) => self.definitions.add_aggregator(aggregator),
             Statement::State(name, store) => self.declare_state(position, name, store),
             Statement::Checkpoint { store, option } => self.declare_checkpoint(store, option.as_ref()),
             Statement::Pipeline(_) | Statement::Let(..) | Statement::Table { .. } | Statement::Query(_) => Ok(()),
+            Statement::Import | Statement::Test(_) => Ok(()),
+        }
+    }
+
+    fn declare_param(
+        &mut self,
+        name: &'a Name,
+        ty: Option<&Expr>,
+        default: Option<&Expr>,
+        params: &[(String, String)],
+    ) -> Result<(), Diagnostic> {
+        let given = params.iter().rfind(|(given, _)| *given == name.text).map(|(_, value)| value.as_str());
+        let of_test = self.program.stand_ins.params.iter().find(|(given, _)| given.text == name.text);
+        let (ty, mut value) = self.exprs().param(name, ty, default, given)?;
+        if let Some((_, written)) = of_test {
+            value = Some(self.exprs().param_of_test(name, &ty, written)?);
+        }
+        if value.as_ref().is_none_or(|value| value.has_secret()) {
+            self.outside_params.insert(&name.text);
+        }
+        self.note(|notes| notes.params.push(Field::new(&name.text, ty.clone())));
+        match value {
+            Some(value) => self.definitions.add_param(name, value),
+            // It may well be needed only by what the test replaces.
+            None if self.is_test() => {
+                self.definitions.add_unset_param(name);
+                Ok(())
+            }
+            None if self.is_editor() => {
+                self.note(|notes| notes.unset_params.push(name.text.clone()));
+                self.definitions.add_param(name, plan::Expr::literal(sample(&ty, "1"), ty, name.span))
+            }
+            None => Err(Diagnostic::at(name.span, format!("the param `{}` has no value", name.text))
+                .help(format!("give it one with --param {}=VALUE", name.text))),
         }
     }
 

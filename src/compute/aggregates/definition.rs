@@ -16,10 +16,8 @@ use crate::support::diagnostic::Diagnostic;
 pub struct AggregateDef {
     pub name: &'static str,
     /// The ways to call it, exactly as the manual lists them.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub usage: &'static [&'static str],
     /// One sentence on what it gives, in the terms of `usage`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub help: &'static str,
     /// How many arguments it takes, counting a parameter.
     pub arity: RangeInclusive<usize>,

@@ -29,7 +29,7 @@ pub static COUNT_DISTINCT: AggregateDef = AggregateDef {
     },
 };
 
-static APPROX_DISTINCT: AggregateDef = AggregateDef {
+pub static APPROX_DISTINCT: AggregateDef = AggregateDef {
     name: "approx_distinct",
     usage: &["approx_distinct(x)"],
     help: "An estimate of the number of different values, with a standard error of 0.8%, in bounded memory.",

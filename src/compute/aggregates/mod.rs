@@ -34,7 +34,7 @@ use crate::support::diagnostic::Diagnostic;
 pub use arg_extreme::{ARG_MAX, ARG_MIN};
 pub use count::COUNT;
 pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
-pub use distinct::COUNT_DISTINCT;
+pub use distinct::{APPROX_DISTINCT, COUNT_DISTINCT};
 pub use extreme::{ALL, ANY, MAX, MIN};
 pub use mode::{MODE, ValueCounts};
 pub use quantile::{MIDDLE, interpolate, quantile_position};

@@ -13,10 +13,8 @@ use crate::data::{Type, Value};
 pub struct FunctionDef {
     pub name: &'static str,
     /// The ways to call it, exactly as the manual lists them.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub usage: &'static [&'static str],
     /// One sentence on what it gives, in the terms of `usage`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only the test of the manual reads it"))]
     pub help: &'static str,
     /// How many positional arguments it takes.
     pub arity: RangeInclusive<usize>,

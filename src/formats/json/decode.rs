@@ -84,6 +84,9 @@ impl JsonScan {
             has_rejects: options.has_rejects,
             morsel_rows: request.morsel_rows.max(1),
         };
+        if options.ignores_unknown {
+            (scan.fails_on_new_keys, scan.used_whole) = (false, HashSet::new());
+        }
         for (column, field) in all.enumerate() {
             if scan.is_checked(field) && request.columns.binary_search(&column).is_err() {
                 scan.fields.push(as_checked(field));

@@ -23,7 +23,10 @@ pub fn bad_row(scanner: &RowScanner, error: &JsonError, scan: &JsonScan) -> RowE
     let wanted = Field::new(name, widened.member(name).ty().nulls_as_strings());
     let kept = scan.declared.iter().filter(|field| field.name != *name);
     let schema: Vec<String> = kept.chain([&wanted]).map(Field::to_string).collect();
-    let help = format!("read it with `schema: {{{}}}`", schema.join(", "));
+    let mut help = format!("read it with `schema: {{{}}}`", schema.join(", "));
+    if error.problem == JsonErrorKind::NewKey {
+        help += r#", or leave new keys out with `unknown: "ignore"`"#;
+    }
     RowError {
         position: error.at,
         message: message(scanner, error, scan),

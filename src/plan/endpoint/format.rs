@@ -76,7 +76,11 @@ impl FileFormat {
                 write_options: &["spreadsheet"],
                 ..text("csv", FieldOrigin::Header)
             },
-            Self::Jsonl => FormatProperties { message_name: Some("json"), ..text("jsonl", FieldOrigin::EachRow) },
+            Self::Jsonl => FormatProperties {
+                message_name: Some("json"),
+                read_options: &["encoding", "unknown"],
+                ..text("jsonl", FieldOrigin::EachRow)
+            },
             Self::Parquet => columnar("parquet", true),
             Self::Arrow => columnar("arrow", false),
             Self::Lines => {

@@ -42,6 +42,8 @@ pub struct ReadOptions {
     pub date_format: Option<Arc<str>>,
     /// Whether reading goes on after a row that cannot be read.
     pub has_rejects: bool,
+    /// `unknown: "ignore"`: a key of JSON that the source did not have at first is left out, and stops no run.
+    pub ignores_unknown: bool,
     /// Whether the sample is all of each regular file, because its start was not enough.
     pub samples_all: bool,
     /// Whether the run has `--drain`, and so reads unfinished last rows as they are.

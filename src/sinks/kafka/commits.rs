@@ -23,6 +23,11 @@ fn commits_topic(topic: &Topic) -> Topic {
     Topic { name: TOPIC.into(), ..topic.clone() }
 }
 
+pub fn exists(sink: &Topic) -> Result<bool, IoError> {
+    let client = MetadataClient::new(&commits_topic(sink), READ_COMMITTED)?;
+    Ok(client.retry(|| client.count_brokers_and_partitions())?.1 > 0)
+}
+
 pub fn create_if_missing(sink: &Topic) -> Result<(), IoError> {
     let client = MetadataClient::new(&commits_topic(sink), READ_COMMITTED)?;
     let (brokers, partitions) = client.retry(|| client.count_brokers_and_partitions())?;

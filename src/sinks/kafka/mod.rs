@@ -148,6 +148,16 @@ impl Publisher for KafkaSink {
         Ok(())
     }
 
+    fn check(&self, committed: Option<&str>, checkpoint: &SinkCheckpoint, is_live: bool) -> Result<(), IoError> {
+        // While a batch is pending its transaction may be open, and only a run may end that.
+        if is_live || checkpoint.accepts_change || !checkpoint.carried.is_empty() {
+            return Ok(());
+        }
+        let txid = committed.map(|record| self.parse(record)).transpose()?.map_or(0, |record| record.txid);
+        let sent = sender::sent_txid(&self.sink.topic, &checkpoint.id)?;
+        if sent == txid { Ok(()) } else { Err(self.txid_mismatch(sent, txid)) }
+    }
+
     fn stage(&self, txid: u64) -> Result<Option<String>, IoError> {
         let Some(spool) = self.spools.lock().remove(&txid) else { return Ok(None) };
         let publishing = &mut *self.publishing.lock();

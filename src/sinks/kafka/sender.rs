@@ -50,6 +50,15 @@ impl From<KafkaError> for SendFailure {
     }
 }
 
+fn transactional_id(topic: &Topic, run: &str) -> String {
+    format!("{}-{run}-{}", topic.option("transactional.id").unwrap_or("trq"), topic.name)
+}
+
+/// The txid that the topic has of a checkpoint. It creates nothing, and stops no producer.
+pub fn sent_txid(topic: &Topic, checkpoint: &str) -> Result<u64, IoError> {
+    if commits::exists(topic)? { commits::last_txid(topic, &transactional_id(topic, checkpoint)) } else { Ok(0) }
+}
+
 impl TransactionalSender {
     /// Fences the checkpoint's earlier runs, and gives the txid that the topic has.
     pub fn start(topic: &Topic, checkpoint: Option<&str>) -> Result<(TransactionalSender, u64), IoError> {
@@ -57,7 +66,7 @@ impl TransactionalSender {
             Some(id) => id.to_owned(),
             None => format!("{:016x}", std::hash::RandomState::new().hash_one(())),
         };
-        let id = format!("{}-{run}-{}", topic.option("transactional.id").unwrap_or("trq"), topic.name);
+        let id = transactional_id(topic, &run);
         let (topic, records_txid) = (topic.clone(), checkpoint.is_some());
         if records_txid {
             commits::create_if_missing(&topic)?;

@@ -71,7 +71,11 @@ impl BlockDecoder {
     pub fn new(source: &TopicSource, fields: &StoredFields, request: &ReadRequest) -> BlockDecoder {
         let (columns, metadata) =
             request.columns.split_at(request.columns.partition_point(|&column| column < fields.known.len()));
-        let options = ReadOptions { has_rejects: source.has_rejects, ..ReadOptions::default() };
+        let options = ReadOptions {
+            has_rejects: source.has_rejects,
+            ignores_unknown: source.ignores_unknown,
+            ..ReadOptions::default()
+        };
         let uses_new_fields = request.uses_new_fields && !fields.is_only_schema;
         let request = &ReadRequest { columns: columns.to_vec(), uses_new_fields, ..request.clone() };
         BlockDecoder {

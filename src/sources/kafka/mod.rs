@@ -10,9 +10,11 @@ mod sample;
 
 use std::sync::Arc;
 
+pub use self::decode::METADATA_FIELDS;
+use self::offsets::Offsets;
 use self::reader::TopicReader;
 use super::stored_fields::StoredFields;
-use super::{Progress, Resume, Source, SourceDescription, SplitReader};
+use super::{Progress, Resume, Source, SourceDescription, SourceStatus, SplitReader};
 use crate::data::Field;
 use crate::formats::messages::MessageCodec;
 use crate::formats::{self, Findings, ReadRequest};
@@ -35,7 +37,7 @@ pub fn open_topic(
     };
     let mut fields = message_fields.source_fields();
     if source.has_metadata {
-        for (name, ty) in decode::METADATA_FIELDS {
+        for (name, ty) in METADATA_FIELDS {
             if fields.iter().any(|other| other.field.name == name) {
                 return Err(failure(format!(
                     "`metadata:` adds `{name}`, which the messages of {:?} have",
@@ -87,25 +89,36 @@ impl Source for OpenTopic {
         SourceDescription::Fields([self.message_fields.to_entry()].into())
     }
 
-    fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
-        let mut lines = Vec::new();
+    fn status(&self, progress: &Progress) -> Result<SourceStatus, IoError> {
+        let resume = Resume { progress: progress.clone(), ..Resume::from_the_start() };
+        let refusal = Offsets::resume(&self.source, &self.client, &resume, ReadRequest::default().share).err();
+        let mut status = SourceStatus {
+            unit: "offsets",
+            refusal: refusal.as_ref().map(Diagnostic::from),
+            ..SourceStatus::default()
+        };
         let ranges = self.client.offset_ranges()?;
         let topic_id = self.client.retry(|| self.client.topic_id())?;
         if offsets::is_recreated(&self.source.topic, topic_id.as_ref(), progress) {
-            let messages: i64 = ranges.iter().map(|range| range.end - range.start).sum();
-            let backlog = counted(messages as usize, "offset");
-            return Ok(vec![format!("the topic was deleted and made anew, with a backlog of {backlog}")]);
+            status.backlog = ranges.iter().map(|range| (range.end - range.start) as u64).sum();
+            let backlog = counted(status.backlog as usize, "offset");
+            status.lines.push(format!("the topic was deleted and made anew, with a backlog of {backlog}"));
+            return Ok(status);
         }
         for (partition, range) in ranges.into_iter().enumerate() {
-            let backlog = |next: i64| counted((range.end - next).max(0) as usize, "offset");
-            lines.push(match offsets::stored(&self.source.topic, partition, progress)? {
-                None => format!("partition {partition}: not yet read, with a backlog of {}", backlog(range.start)),
-                Some(next) if next < range.start || next > range.end => {
+            let stored = offsets::stored(&self.source.topic, partition, progress)?;
+            let kept = stored.filter(|next| (range.start..=range.end).contains(next));
+            let waiting = (range.end - kept.unwrap_or(range.start)) as u64;
+            let backlog = counted(waiting as usize, "offset");
+            status.backlog += waiting;
+            status.lines.push(match (stored, kept) {
+                (None, _) => format!("partition {partition}: not yet read, with a backlog of {backlog}"),
+                (Some(next), None) => {
                     format!("partition {partition}: at offset {next}, which the broker no longer has")
                 }
-                Some(next) => format!("partition {partition}: at offset {next}, with a backlog of {}", backlog(next)),
+                (_, Some(next)) => format!("partition {partition}: at offset {next}, with a backlog of {backlog}"),
             });
         }
-        Ok(lines)
+        Ok(status)
     }
 }

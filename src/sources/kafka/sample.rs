@@ -35,7 +35,7 @@ pub fn choose_fields(
         return Ok(StoredFields { known, ..StoredFields::default() });
     }
     let sampled = match &remembered {
-        Some(fields) if fields.is_only_schema => None,
+        Some(fields) if fields.is_only_schema || (source.ignores_unknown && !fields.known.is_empty()) => None,
         _ => sample(source, &offsets, progress)?,
     };
     let mut fields = match (remembered, &sampled) {

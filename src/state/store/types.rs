@@ -111,6 +111,13 @@ pub struct StoreTransaction {
 }
 
 impl StoreTransaction {
+    /// Whether a state of this name is both dropped and created. Its table then keeps what clients have added to it.
+    pub(super) fn replaces(&self, state: &StateDescriptor) -> bool {
+        let has_it =
+            |states: &[Arc<StateDescriptor>]| states.iter().any(|other| other.is_public && other.name == state.name);
+        state.is_public && has_it(&self.dropped) && has_it(&self.created)
+    }
+
     pub(super) fn clears(&self, namespace: &str) -> bool {
         self.cleared_namespaces.iter().any(|prefix| namespace.starts_with(prefix))
     }

@@ -66,6 +66,8 @@ pub struct Window<'a> {
     /// The columns that are sent, among the bounds, the keys, the results and their time.
     output: Vec<usize>,
     morsel_rows: usize,
+    /// In a test, no time passes.
+    has_fixed_clock: bool,
     input: BatchInput,
     entries: StateTable,
     /// By partition, for those that have an open window. At least one of the two is empty.
@@ -203,6 +205,7 @@ impl<'a> Window<'a> {
             bound_type: fields[plan.start].ty.clone(),
             output: positions(&plan.outputs(), &context.node.fields),
             morsel_rows: context.settings.morsel_rows,
+            has_fixed_clock: context.settings.fixed_clock.is_some(),
             input,
             entries,
             open: Mutex::default(),
@@ -211,7 +214,11 @@ impl<'a> Window<'a> {
             emitted_up_to: AtomicI64::new(watermark),
         };
         for (partition, rows) in loaded {
-            window.load(rows, watermark, EvalContext { txid: 0, now: clock(), partition, partitions })?;
+            window.load(
+                rows,
+                watermark,
+                EvalContext { txid: 0, now: context.settings.clock(), partition, partitions },
+            )?;
         }
         window.reserve_open_windows();
         Ok(window)
@@ -340,7 +347,7 @@ impl<'a> Window<'a> {
     /// When the clock will next close a window, for windows of arrival time.
     fn deadline(&self) -> Option<Instant> {
         let windowing = &self.plan.windowing;
-        if windowing.measure != Measure::Arrival {
+        if windowing.measure != Measure::Arrival || self.has_fixed_clock {
             return None;
         }
         let watermark = self.emitted_up_to.load(Relaxed);

@@ -267,7 +267,7 @@ impl Operator for AssignTimestamps<'_> {
         let reached = match windowing.measure {
             Measure::Rows => time.latest.map(|latest| latest + 1),
             Measure::Event(_) => time.latest.map(|latest| latest.min(slowest_backlog)),
-            Measure::Arrival => Some(clock()),
+            Measure::Arrival => Some(driver.clock()),
             Measure::Stream(_) => return Ok(()),
         };
         let mut watermark = reached.unwrap_or(NO_WATERMARK).saturating_sub(windowing.lateness);

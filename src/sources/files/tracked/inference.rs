@@ -66,8 +66,10 @@ fn infer_from_whole_rows(source: &FileSource, paths: &TrackedPaths, progress: &P
         } else {
             findings.is_partial |= !stored.blank_fields().is_empty();
         }
-        stored.add_time_fields(sampled.time_fields);
-        stored.add(sampled.known.into_iter());
+        if !source.options.ignores_unknown || stored.known.is_empty() {
+            stored.add_time_fields(sampled.time_fields);
+            stored.add(sampled.known.into_iter());
+        }
     }
     Ok((stored, findings))
 }

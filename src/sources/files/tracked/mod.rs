@@ -43,7 +43,7 @@ use self::reader::TrackedReader;
 use crate::formats::{Findings, ReadRequest};
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::sources::stored_fields::StoredFields;
-use crate::sources::{Progress, Resume, Source, SourceDescription, SplitReader};
+use crate::sources::{Progress, Resume, Source, SourceDescription, SourceStatus, SplitReader};
 use crate::storage::InputFile;
 use crate::support::IoError;
 
@@ -100,7 +100,7 @@ impl Source for TrackedFiles {
         SourceDescription::Fields([self.in_use.to_entry()].into())
     }
 
-    fn status(&self, progress: &Progress) -> Result<Vec<String>, IoError> {
+    fn status(&self, progress: &Progress) -> Result<SourceStatus, IoError> {
         let prober = Prober::new(&self.source, self.in_use.clone(), &ReadRequest::default());
         status::describe(&self.paths, &prober, progress)
     }

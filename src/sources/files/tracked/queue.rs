@@ -36,6 +36,7 @@ pub struct FileQueue {
     pub offsets: FileOffsets,
     drains: bool,
     accepts_change: bool,
+    is_quiet: bool,
     /// The files to read, in order, each with its waiting bytes. Some may have nothing left by their turn.
     queue: VecDeque<(FileId, u64)>,
     /// The sum of those bytes, and of the unfinished rows of other files. Each batch asks, so they are kept up to date.
@@ -66,6 +67,7 @@ impl FileQueue {
             offsets: FileOffsets::load(&resume.progress)?,
             drains: resume.drains,
             accepts_change: resume.accepts_change,
+            is_quiet: resume.is_quiet,
             queue: VecDeque::new(),
             queued_bytes: 0,
             held_bytes: 0,
@@ -336,7 +338,7 @@ impl FileQueue {
 
     fn notify(&mut self, notices: impl IntoIterator<Item = Notice>) {
         for (path, kind, text) in notices {
-            if self.notified.insert((path, kind)) {
+            if !self.is_quiet && self.notified.insert((path, kind)) {
                 self.notices.push(text);
             }
         }

@@ -4,9 +4,9 @@ use super::listing::TrackedPaths;
 use super::matcher::refresh;
 use super::offsets::{FileEntry, FileOffsets, IgnoreReason, ReadState, StoredPath};
 use super::probe::Prober;
-use crate::sources::Progress;
+use crate::sources::{Progress, SourceStatus};
 use crate::support::IoError;
-use crate::support::diagnostic::counted;
+use crate::support::diagnostic::{Diagnostic, counted};
 
 /// How many files with rows waiting are listed one by one.
 const MAX_LISTED: usize = 20;
@@ -43,8 +43,8 @@ fn cut_short(path: &StoredPath) -> Notice {
     (path.clone(), "cut short", format!("{path} ends early, so it is still being written; it waits"))
 }
 
-/// The lines of `trq status`. The files are discovered as a run would, but nothing is committed.
-pub fn describe(paths: &TrackedPaths, prober: &Prober, progress: &Progress) -> Result<Vec<String>, IoError> {
+/// The files are discovered as a run would, but nothing is committed.
+pub fn describe(paths: &TrackedPaths, prober: &Prober, progress: &Progress) -> Result<SourceStatus, IoError> {
     let mut offsets = FileOffsets::load(progress)?;
     let refusal = refresh(paths, prober, &mut offsets, false).err();
     let present = || offsets.present().map(|(_, entry)| entry);
@@ -61,8 +61,7 @@ pub fn describe(paths: &TrackedPaths, prober: &Prober, progress: &Progress) -> R
     lines.extend(listed.into_iter().take(MAX_LISTED).map(position));
     lines.extend(present().filter_map(entry_notice).chain(ignored_notices(&offsets)).map(|(.., text)| text));
     lines.extend(paths.pipes.iter().map(|pipe| format!("{} has no position: it is always new rows", pipe.name)));
-    lines.extend(refusal.map(|error| format!("the next run stops: {error}")));
-    Ok(lines)
+    Ok(SourceStatus { lines, backlog, unit: "bytes", refusal: refusal.as_ref().map(Diagnostic::from) })
 }
 
 fn position(entry: &FileEntry) -> String {

@@ -174,7 +174,7 @@ pub fn free_table_name(client: &mut Client, has_catalog: bool, state: &str) -> P
     Ok(names::candidates(state, MAX_NAME_BYTES).find(is_free).expect("there is no end of candidates"))
 }
 
-pub fn add_state(session: &mut PostgresSession, state: &StateDescriptor) -> PostgresResult<()> {
+pub fn add_state(session: &mut PostgresSession, state: &StateDescriptor, is_successor: bool) -> PostgresResult<()> {
     let client = &mut session.client;
     let table = if state.is_public { Some(free_table_name(client, true, &state.name)?) } else { None };
     let [name, owner, json] =
@@ -183,13 +183,19 @@ pub fn add_state(session: &mut PostgresSession, state: &StateDescriptor) -> Post
         &format!("INSERT INTO _trq_states VALUES ('{}', $1, $2, $3, 0, $4)", state.id),
         &[(&name, Sql::TEXT), (&owner, Sql::TEXT), (&table, Sql::TEXT), (&json, Sql::TEXT)],
     )?;
-    StateTables::new(&session.schema, state, table.as_deref()).iter().try_for_each(|table| table.create(client))
+    let tables = StateTables::new(&session.schema, state, table.as_deref());
+    tables.main.create(client, is_successor)?;
+    tables.hidden.iter().try_for_each(|table| table.create(client, false))
 }
 
-pub fn remove_state(session: &mut PostgresSession, label: &str, state: &StateDescriptor) -> PostgresResult<()> {
+pub fn remove_state(
+    session: &mut PostgresSession,
+    label: &str,
+    state: &StateDescriptor,
+    has_successor: bool,
+) -> PostgresResult<()> {
     let tables = tables_of(session, label, state)?;
-    for table in tables.iter() {
-        table.remove(&mut session.client)?;
-    }
+    tables.main.remove(&mut session.client, has_successor)?;
+    tables.hidden.iter().try_for_each(|table| table.remove(&mut session.client, false))?;
     Ok(session.client.batch_execute(&format!("DELETE FROM _trq_states WHERE id = '{}'", state.id))?)
 }

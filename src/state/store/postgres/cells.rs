@@ -70,6 +70,12 @@ impl TableColumn {
         .into()
     }
 
+    pub fn declared_type(&self) -> String {
+        // Comparing bytes is much quicker than a language's rules, and is trq's own order.
+        let collation = if self.is_key && self.sql_type() == "text" { r#" COLLATE "C""# } else { "" };
+        self.sql_type() + collation
+    }
+
     fn is_jsonb(&self) -> bool {
         matches!(self.ty, Some(Type::List(_) | Type::Record(_))) && !self.is_key && !self.is_plain_json
     }

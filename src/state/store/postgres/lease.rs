@@ -99,10 +99,10 @@ impl PostgresLease {
         }
         catalog::set_head(&mut session.client, owner, transaction.new_head)?;
         for state in &transaction.dropped {
-            catalog::remove_state(session, label, state)?;
+            catalog::remove_state(session, label, state, transaction.replaces(state))?;
         }
         for state in &transaction.created {
-            catalog::add_state(session, state)?;
+            catalog::add_state(session, state, transaction.replaces(state))?;
         }
         for (state, changes) in &transaction.changes {
             let tables = catalog::tables_of(session, label, state)?;

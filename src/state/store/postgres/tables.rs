@@ -104,20 +104,18 @@ impl PostgresTable {
     }
 
     /// Creates the table, or takes over the vacant one that [`PostgresTable::remove`] has left.
-    pub fn create(&self, client: &mut Client) -> PostgresResult<()> {
+    pub fn create(&self, client: &mut Client, is_successor: bool) -> PostgresResult<()> {
         let PostgresTable { name, index_name, .. } = self;
         limits::check(&self.state_name, &self.columns)?;
-        let dependents = if vacant::is_vacant(client, name)? { vacant::try_drop(client, name)? } else { None };
-        match dependents {
-            None => self.create_table(client)?,
-            Some(_) if vacant::has_columns(client, name, &self.columns)? => vacant::occupy(client, name)?,
-            Some(dependents) => {
-                let message = format!(
-                    "the state `{}` has other columns now, and its old table cannot be dropped: {dependents}",
-                    self.state_name
-                );
-                return Err(StateError::new(message).help("drop what depends on the table, and run again").into());
-            }
+        if !vacant::is_vacant(client, name)? || (!is_successor && vacant::try_drop(client, name)?.is_none()) {
+            self.create_table(client)?;
+        } else if let Some(dependents) = vacant::reshape(client, name, &self.columns)? {
+            let state = &self.state_name;
+            let message =
+                format!("the state `{state}` has other columns now, and its old table cannot be changed: {dependents}");
+            return Err(StateError::new(message).help("drop what depends on the table, and run again").into());
+        } else {
+            vacant::occupy(client, name)?;
         }
         if self.key_count > 0 {
             let keys = self.comma_separated(self.key_columns(), |_, column| column.name.clone());
@@ -126,23 +124,20 @@ impl PostgresTable {
         Ok(())
     }
 
-    /// Drops the table. If a client's view depends on it, it is left vacant.
-    pub fn remove(&self, client: &mut Client) -> PostgresResult<()> {
+    /// Drops the table. If a client's view depends on it, or another state is to take it over, it is left vacant.
+    pub fn remove(&self, client: &mut Client, has_successor: bool) -> PostgresResult<()> {
         let PostgresTable { name, index_name, .. } = self;
-        if vacant::try_drop(client, name)?.is_some() {
-            client.batch_execute(&format!("DROP INDEX IF EXISTS {index_name}, {index_name}_hash"))?;
-            vacant::vacate(client, name)?;
+        if !has_successor && vacant::try_drop(client, name)?.is_none() {
+            return Ok(());
         }
-        Ok(())
+        client.batch_execute(&format!("DROP INDEX IF EXISTS {index_name}, {index_name}_hash"))?;
+        if has_successor { vacant::vacate_for_successor(client, name) } else { vacant::vacate(client, name) }
     }
 
     fn create_table(&self, client: &mut Client) -> PostgresResult<()> {
         let name = &self.name;
-        let declarations = self.comma_separated(self.all_columns(), |_, column| {
-            // Comparing bytes is much quicker than a language's rules, and is trq's own order.
-            let collation = if column.is_key && column.sql_type() == "text" { r#" COLLATE "C""# } else { "" };
-            format!("{} {}{collation}", column.name, column.sql_type())
-        });
+        let declarations =
+            self.comma_separated(self.all_columns(), |_, column| format!("{} {}", column.name, column.declared_type()));
         // With room in its page, a row is updated without touching the index. A table that is published to replicas
         // must say what identifies a row, and keys that may be null cannot be a primary key.
         let sql = format!(

@@ -2,11 +2,12 @@
 //!
 //! Dropping the view would destroy the client's work. So the table is emptied and marked as vacant, and the next state of
 //! that name takes it over. The mark is a constraint that no row satisfies. Its name is a stored format.
+//! A migration hands a table on in the same way, so that it keeps its indexes, grants and views.
 //!
 //! Every `table` here is quoted, and has its schema.
 
 use postgres::Client;
-use postgres::error::SqlState;
+use postgres::error::{DbError, SqlState};
 use postgres::types::Type as Sql;
 
 use super::PostgresResult;
@@ -25,7 +26,7 @@ pub fn try_drop(client: &mut Client, table: &str) -> PostgresResult<Option<Strin
     match error.as_db_error() {
         Some(refusal) if *refusal.code() == SqlState::DEPENDENT_OBJECTS_STILL_EXIST => {
             client.batch_execute("ROLLBACK TO try_drop; RELEASE try_drop")?;
-            Ok(Some(refusal.detail().unwrap_or(refusal.message()).replace('\n', "; ")))
+            Ok(Some(detail(refusal)))
         }
         _ => Err(error.into()),
     }
@@ -44,17 +45,41 @@ pub fn is_vacant(client: &mut Client, table: &str) -> PostgresResult<bool> {
     Ok(!client.query_typed(&sql, &[(&table, Sql::TEXT)])?.is_empty())
 }
 
-/// Whether the table has just these columns. `json` will do for `jsonb`.
-pub fn has_columns(client: &mut Client, table: &str, columns: &[TableColumn]) -> PostgresResult<bool> {
+/// Leaves the table vacant for the state that replaces its own. Unlike `TRUNCATE`, this hides no row from an older snapshot.
+pub fn vacate_for_successor(client: &mut Client, table: &str) -> PostgresResult<()> {
+    Ok(client
+        .batch_execute(&format!("DELETE FROM {table}; ALTER TABLE {table} ADD CONSTRAINT {MARK} CHECK (false)"))?)
+}
+
+/// Gives a vacant table just these columns. `json` will do for `jsonb`. If a client's object is in the way, the answer says so.
+pub fn reshape(client: &mut Client, table: &str, columns: &[TableColumn]) -> PostgresResult<Option<String>> {
     let sql = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
         WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
     let stored = client.query_typed(sql, &[(&table, Sql::TEXT)])?;
-    let is_same = |(row, column): (&postgres::Row, &TableColumn)| {
-        let stored_type = match row.get::<_, &str>(1) {
-            "json" => "jsonb",
-            other => other,
-        };
-        quote(row.get(0)) == column.name && stored_type == column.sql_type()
+    let stored: Vec<(String, &str)> = stored.iter().map(|row| (quote(row.get(0)), row.get(1))).collect();
+    let lost = stored.iter().filter(|(name, _)| columns.iter().all(|column| column.name != *name));
+    let mut changes: Vec<String> = lost.map(|(name, _)| format!("DROP {name}")).collect();
+    for column in columns {
+        let (name, ty) = (&column.name, column.sql_type());
+        match stored.iter().find(|(other, _)| other == name) {
+            None => changes.push(format!("ADD {name} {}", column.declared_type())),
+            Some((_, old)) if *old == ty || (*old == "json" && ty == "jsonb") => {}
+            Some(_) => changes.push(format!("ALTER {name} TYPE {} USING NULL", column.declared_type())),
+        }
+    }
+    if changes.is_empty() {
+        return Ok(None);
+    }
+    let Err(error) = client.batch_execute(&format!("ALTER TABLE {table} {}", changes.join(", "))) else {
+        return Ok(None);
     };
-    Ok(stored.len() == columns.len() && stored.iter().zip(columns).all(is_same))
+    let is_in_the_way = [SqlState::DEPENDENT_OBJECTS_STILL_EXIST, SqlState::FEATURE_NOT_SUPPORTED];
+    match error.as_db_error() {
+        Some(refusal) if is_in_the_way.contains(refusal.code()) => Ok(Some(detail(refusal))),
+        _ => Err(error.into()),
+    }
+}
+
+fn detail(refusal: &DbError) -> String {
+    refusal.detail().unwrap_or(refusal.message()).replace('\n', "; ")
 }

@@ -164,6 +164,15 @@ pub fn public_table_name(
     found.ok_or_else(|| errors::state_missing(label, &state.name).into())
 }
 
+/// The statements that have made the indexes which clients have added to a state's table.
+pub fn indexes_of(connection: &Connection, id: RandomId) -> SqliteResult<Vec<String>> {
+    let mut statement = connection.prepare(
+        "SELECT sql FROM sqlite_master JOIN _trq_states ON tbl_name = table_name
+         WHERE id = ?1 AND type = 'index' AND sql IS NOT NULL",
+    )?;
+    Ok(statement.query_map([id.to_string()], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+}
+
 pub fn row_count(connection: &Connection, id: RandomId) -> SqliteResult<u64> {
     let mut statement = connection.prepare_cached("SELECT size FROM _trq_states WHERE id = ?1")?;
     Ok(statement.query_row([id.to_string()], |row| row.get::<_, i64>(0))?.max(0) as u64)

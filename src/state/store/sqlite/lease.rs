@@ -64,7 +64,11 @@ impl SqliteLease {
             return Err(errors::write_conflict(&database.label).into());
         }
         catalog::set_head(&sql, owner, transaction.new_head)?;
+        let mut indexes = Vec::new();
         for state in &transaction.dropped {
+            if transaction.replaces(state) {
+                indexes.extend(catalog::indexes_of(&sql, state.id)?);
+            }
             for table in database.tables_of(&sql, state)?.iter() {
                 sql.execute_batch(&table.drop)?;
             }
@@ -80,6 +84,13 @@ impl SqliteLease {
             let added_in_all_tables = upserted_less_deleted - writer.replaced.load(Relaxed);
             // A state's tables all have the same keys.
             catalog::add_to_row_count(&sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
+        }
+        for index in indexes {
+            // An index goes with a column that it has.
+            match sql.execute_batch(&index) {
+                Err(error) if !error.to_string().contains("no such column") => return Err(error.into()),
+                _ => {}
+            }
         }
         catalog::write_metadata(&sql, owner, transaction)?;
         sql.commit()?;

@@ -80,7 +80,7 @@ fn a_copy_gives_no_rows_until_its_original_is_gone() {
     fixture.expect(&[]);
     fixture.expect_notice("equal is a copy of a");
     fixture.expect_notice("shorter is a copy of a");
-    let status = fixture.inspect().unwrap().status(&fixture.progress).unwrap();
+    let status = fixture.inspect().unwrap().status(&fixture.progress).unwrap().lines;
     assert_eq!(status[..2], ["position: 4 bytes in 1 file read", "backlog: 1 byte in 1 file"]);
     assert_eq!(status.iter().filter(|line| line.contains("is a copy")).count(), 2);
     fixture.remove("a");

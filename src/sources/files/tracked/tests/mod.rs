@@ -154,7 +154,7 @@ impl Fixture {
     fn resume(&self, input: &dyn Source, wake: Wake) -> Result<Assigner, IoError> {
         let request = ReadRequest { columns: (0..input.fields().len()).collect(), ..self.request.clone() };
         let (progress, drains, accepts_change) = (self.progress.clone(), self.drains, self.accepts_change);
-        let resume = Resume { progress, drains, accepts_change, is_stopping: Arc::default(), wake };
+        let resume = Resume { progress, drains, accepts_change, is_quiet: false, is_stopping: Arc::default(), wake };
         Ok(Assigner::new(input.reader(&request, resume)?, &request))
     }
 
