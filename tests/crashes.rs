@@ -202,7 +202,8 @@ fn a_migration_survives_every_crash() {
         let state = |name: &str, store: &str| {
             format!("state {name} = sqlite('{store}'); from events | persistent_aggregate {items} into {name};")
         };
-        let query = "query all() = from here | merge there | project rows, middle";
+        let query =
+            "query all() = from here | map a = rows, b = middle | state_query there | project a, b, rows, middle";
         format!("checkpoint sqlite('one.db'); {} {} {query}", state("here", "one.db"), state("there", "two.db"))
     };
     let input = Folder::with(&ONE_FILE);

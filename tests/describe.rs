@@ -33,7 +33,7 @@ fn records_are_taken_apart_and_unreadable_fields_left_out() {
     ]);
     let described = folder.trq(&["describe", "a.jsonl"]);
     assert!(
-        described.text().contains("\nu.id,int,2,1,1,1,1,1 (1)\nl,[int],2,1,1,[2],[2],[2] (1)\nz,null,2,2,0,,,\n"),
+        described.text().contains("\nu.id,int,2,1,1,1,1,1 (1)\nl,[int],2,1,1,[2],[2],[2] (1)\nz,\"null\",2,2,0,,,\n"),
         "{}",
         described.text()
     );

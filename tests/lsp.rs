@@ -126,6 +126,11 @@ fn completion_knows_the_place_in_a_half_written_program() {
         ("from jsonl('users.jsonl') | map a = user.‸", &["id", "name"]),
         ("param least: int; ORDERS | take $‸", &["least"]),
         ("ORDERS | ‸", &["each", "filter"]),
+        ("query q(k: int) = ORDERS | take $‸", &["k"]),
+        ("ORDERS | each t = 1, u = ‸", &["city", "`unit price`", "t"]),
+        ("ORDERS | window tumbling(1h) | aggregate x = ‸", &["city", "`unit price`", "window_start"]),
+        ("param p = 1; let o = ORDERS; test t(‸", &["p", "o"]),
+        ("from range(1) | join (ORDERS | project ‸", &["city"]),
         ("let o = ORDERS; from ‸", &["o", "csv"]),
         ("from csv('orders.csv', ‸)", &["schema"]),
         ("from csv('orders.csv', schema: {a: ‸", &["bool", "int"]),
@@ -144,7 +149,8 @@ fn completion_knows_the_place_in_a_half_written_program() {
 #[test]
 fn hover_and_definition() {
     let mut editor = Editor::start();
-    let program = format!("import 'lib.trq';\nlet o = {ORDERS} | each city = len(city);\nfrom o | map g = gross(city)");
+    let program =
+        format!("import 'lib.trq';\nlet o = {ORDERS} | each city = length(city);\nfrom o | map g = gross(city)");
     let at = |place: &str, after: usize| {
         let offset = program.rfind(place).unwrap() + after;
         format!("{}‸{}", &program[..offset], &program[offset..])
@@ -153,10 +159,10 @@ fn hover_and_definition() {
         (at("(city);", 2), "city: string"),
         (at("city)", 0), "city: int"),
         (at("gross", 5), "Adds the tax."),
-        (at("len", 1), "len("),
+        (at("length", 1), "length("),
     ] {
         let hover = editor.ask("hover", &marked);
-        assert!(hover["contents"]["value"].as_str().unwrap().contains(part), "{marked}: {hover}");
+        assert!(hover["contents"]["value"].as_str().is_some_and(|text| text.contains(part)), "{marked}: {hover}");
     }
     for (marked, file, place) in [
         (at("gross", 1), "app/lib.trq", range(1, 3, 8)),

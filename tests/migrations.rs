@@ -98,6 +98,8 @@ fn a_renamed_or_reordered_value_keeps_its_rows() {
     let wider = program(&declared("c: float, d: int, b: int"), "int", "b = max(n), c = sum(n), d = sum(n) * 2");
     folder.append("in.csv", "b,1\n");
     accept(&folder, &wider).has_rows("k,c,d,b / a,7.0,14,5 / b,2.0,4,1");
+    accept(&folder, &program(SQLITE, "int", "top = max(n), twice = sum(n) * 2"))
+        .has_rows("k,top,twice / a,5,14 / b,1,4");
 }
 
 #[test]
@@ -153,7 +155,7 @@ fn stored_rows_gain_and_lose_fields_and_keep_their_indexes() {
     let folder = started(&program("n, old = 1"));
     let database = || rusqlite::Connection::open(folder.path().join("s.db")).unwrap();
     database()
-        .execute_batch("CREATE INDEX by_n ON s (n); CREATE INDEX by_old ON s (old); CREATE VIEW v AS SELECT n FROM s")
+        .execute_batch("CREATE INDEX by_n ON s (n); CREATE UNIQUE INDEX by_old ON s (\"old\", \"n\" * 0 + length(k) + n); CREATE VIEW v AS SELECT n FROM s")
         .unwrap();
     folder.append("in.csv", "c,3\n");
     accept(&folder, &program("new = 'x', n")).has_rows("k,new,n / a,,2 / b,,1 / c,x,3");
@@ -171,4 +173,49 @@ fn the_flag_is_advised_only_once_nothing_else_stands_in_the_way() {
     folder.rename("out.csv", "old.csv");
     folder.run(&new).exits(1, &["--accept-change"]);
     accept(&folder, &new).has_rows("k,count,max_n / a,2, / b,1,");
+}
+
+#[test]
+fn a_refusal_and_then_the_run_name_every_change_that_the_flag_passes() {
+    let with_window = |items: &str| {
+        let window =
+            format!("from all | event_time from_unix(n), lateness: 1m | window tumbling(1h) | aggregate {items}");
+        format!(
+            "{SQLITE} let all = from csv('in.csv'); from all | persistent_aggregate {items} into s; {window} | into discard()"
+        )
+    };
+    let (folder, new) = (started(&with_window("count()")), with_window("count(), max(n)"));
+    folder.append("in.csv", &"a,3\n".repeat(2000));
+    folder.run(&with_window("count()")).text();
+    folder.write("in.csv", folder.read("in.csv").strip_suffix("3\n").unwrap().to_owned() + "4\n");
+    folder.run(&new).exits(1, &["gains `max_n`", "discards the open windows", "in.csv: the file was edited"]);
+    folder.run_with(&new, &["--accept-change", "--quiet"]).exits(0, &["gains `max_n`", "those are discarded"]);
+}
+
+#[test]
+fn the_advice_for_a_row_that_does_not_fit_leads_to_the_end() {
+    let inferred = program(SQLITE, "int", "t = sum(n)").replace(", schema: {n: int}", "");
+    let folder = started(&inferred);
+    folder.append("in.csv", "a,0.5\n");
+    folder.run(&inferred).exits(1, &["schema: {n: float}", "--accept-change"]);
+    accept(&folder, &program(SQLITE, "float", "t = sum(n)")).has_rows("k,t / a,7.5 / b,1.0");
+}
+
+#[test]
+fn a_state_that_does_not_say_which_item_each_value_is_is_not_guessed_at() {
+    let old = program(SQLITE, "int", "a = sum(n), b = count(), c = min(n)");
+    let forget_positions = |folder: &Folder| {
+        let sql = "UPDATE _trq_notes SET value = CAST(json_remove(CAST(value AS TEXT), '$.item_positions') AS BLOB)
+                   WHERE CAST(value AS TEXT) LIKE '%item_positions%'";
+        assert_eq!(rusqlite::Connection::open(folder.path().join("s.db")).unwrap().execute(sql, []).unwrap(), 1);
+    };
+    let (folder, renamed) = (started(&old), program(SQLITE, "int", "x = sum(n), y = count()"));
+    forget_positions(&folder);
+    accept(&folder, &renamed).exits(1, &["run the old program once"]);
+    folder.run(&old).text();
+    accept(&folder, &renamed).has_rows("k,x,y / a,7,2 / b,1,1");
+
+    let folder = started(&old);
+    forget_positions(&folder);
+    accept(&folder, &program(SQLITE, "int", "d = max(n), b = count()")).has_rows("k,d,b / a,,2 / b,,1");
 }

@@ -32,7 +32,7 @@ fn check_warns_of_all_that_a_run_would_refuse_and_changes_nothing() {
     let changed = PROGRAM.replace("count()", "count(), top = max(n)").replace("| into csv", "| drop n | into csv")
         + "state t = sqlite('s.db'); from events | persistent_aggregate count() into t; from events | into jsonl('new.jsonl')";
     let (before, warnings) =
-        (contents(&folder), ["gains `top`", "its fields are", "`t` is new", "in.csv", "new.jsonl\" is new"]);
+        (contents(&folder), ["gains `top`", "its fields are", "`t` is new", "in.csv", "new.jsonl is new"]);
     folder.trq(&["check", "-e", &changed]).exits(0, &warnings);
     folder.trq(&["check", "-e", &changed, "--strict"]).exits(1, &["5 warnings"]);
     assert_eq!(contents(&folder), before);

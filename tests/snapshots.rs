@@ -104,3 +104,15 @@ fn a_wrong_test_is_explained_and_a_run_ignores_it() {
         folder.trq(&["run", "p.trq"]).has_rows("n / 1");
     }
 }
+
+#[test]
+fn a_program_that_runs_in_its_own_folder_is_tested_from_any() {
+    let folder = Folder::with(&[
+        ("app/p.trq", "from csv('a.csv'); test t();"),
+        ("app/a.csv", "n\n1\n"),
+        ("b.trq", "from range(1); test t();"),
+    ]);
+    folder.trq(&["test", "--update"]).text();
+    assert_eq!(folder.names("."), ["app", "b.t.snap", "b.trq"]);
+    assert!(folder.read("app/p.t.snap").contains("scan csv \"a.csv\""));
+}

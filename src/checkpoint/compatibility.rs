@@ -39,8 +39,6 @@ pub struct RecoveryPlan {
     pub progress: BTreeMap<String, Progress>,
     /// The plan may be carried out only once these are dealt with.
     pub refusals: Refusals,
-    /// What the user is told once states have been migrated.
-    pub migrations: Vec<String>,
 }
 
 /// Plans as if every change were accepted. With `is_live`, another run may be committing, so the stores need not be in step.
@@ -65,7 +63,7 @@ pub fn plan_recovery(stores: &ProgramStores, spec: &RunSpec, is_live: bool) -> R
         stored.check_pending_states_are_written()?;
         stored.check_pending_sinks_are_written(&pending_sinks)?;
     }
-    let (states, obsolete, migrations) = StatePlanner::plan(&stored, &mut refusals)?;
+    let (states, obsolete) = StatePlanner::plan(&stored, &mut refusals)?;
     let StoredProgram { registered, pending_changes, .. } = stored;
 
     let has_redo_record = !pending_changes.is_empty() || !pending_sinks.is_empty();
@@ -89,7 +87,6 @@ pub fn plan_recovery(stores: &ProgramStores, spec: &RunSpec, is_live: bool) -> R
         sink_list,
         progress,
         refusals,
-        migrations,
     })
 }
 

@@ -36,7 +36,7 @@ pub struct CheckpointCoordinator {
     snapshots: Arc<SnapshotManager>,
     /// By the source's key.
     initial_progress: BTreeMap<String, Progress>,
-    /// About the states that were migrated, and the sinks that miss earlier rows.
+    /// About the changes that were accepted, and the sinks that miss earlier rows.
     warnings: Vec<String>,
     committer: Mutex<CommitterStatus>,
     commit_time: Arc<Mutex<CommitTime>>,

@@ -43,16 +43,20 @@ pub struct RegisteredState {
     pub store: String,
     /// The state's last txid, if the program no longer writes it.
     pub left_at: Option<u64>,
+    /// For each item of its definition, the position of that value. A state may declare its values in any order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item_positions: Option<Vec<usize>>,
 }
 
 impl RegisteredState {
     pub fn of(state: &State) -> RegisteredState {
-        RegisteredState { name: state.name.clone(), store: format_address(&state.store), left_at: None }
+        let item_positions = state.aggregation.as_ref().map(|it| it.items.iter().map(|item| item.position).collect());
+        RegisteredState { name: state.name.clone(), store: format_address(&state.store), left_at: None, item_positions }
     }
 
     /// Whether the last run wrote this state, at the same address.
     pub fn is_current_for(&self, state: &State) -> bool {
-        *self == RegisteredState::of(state)
+        self.name == state.name && self.store == format_address(&state.store) && self.left_at.is_none()
     }
 }
 

@@ -29,9 +29,10 @@ fn look(stores: &ProgramStores, spec: &RunSpec, head: Option<StoreHead>, is_live
     let plan = plan_recovery(stores, spec, is_live)?;
     let of_sinks = sink_refusals(spec, &plan, head.map(|head| head.checkpoint_id), is_live);
     let other = another_program_warning(&*stores.all[CHECKPOINT_STORE], owner_name(spec.checkpoint), spec.states)?;
+    let acceptable = plan.refusals.acceptable.into_iter().map(|change| change.refusal);
     Ok(Preflight {
         txid: plan.txid,
-        refusals: plan.refusals.firm.into_iter().chain(of_sinks).chain(plan.refusals.acceptable).collect(),
+        refusals: plan.refusals.firm.into_iter().chain(of_sinks).chain(acceptable).collect(),
         warnings: other.into_iter().chain(plan.sink_list.warnings).collect(),
     })
 }

@@ -10,6 +10,7 @@ use super::compatibility::{RecoveryPlan, plan_recovery, sink_refusals};
 use super::locked_store::LockedStore;
 use super::metadata::{self, RegisteredState};
 use super::refusals::Refusals;
+use super::state_plans::StatePlan;
 use super::stores::{CHECKPOINT_STORE, ProgramStores, StoreIndex};
 use super::{RunSpec, refusals};
 use crate::plan::state::State;
@@ -36,7 +37,7 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
     let locked = stores.written().iter().map(|store| LockedStore::lock(store, &checkpoint.name));
     let locked = locked.collect::<Result<Vec<_>>>()?;
     let mut plan = plan_recovery(stores, spec, false)?;
-    refuse_if_due(spec, &mut plan, locked[CHECKPOINT_STORE].head.map(|head| head.checkpoint_id))?;
+    let accepted = refuse_or_accept(spec, &mut plan, locked[CHECKPOINT_STORE].head.map(|head| head.checkpoint_id))?;
     let mut committer = Committer {
         checkpoint_id: locked[CHECKPOINT_STORE].head.map_or_else(RandomId::generate, |head| head.checkpoint_id),
         stores: locked,
@@ -47,28 +48,27 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
     fence_previous_run(&mut committer, &plan)?;
     redo_state_changes(&mut committer, &mut plan)?;
     recover_sinks(&committer, &mut plan, spec.accepts_change)?;
-    announce_replacements(&mut committer, &mut plan)?;
+    announce_replacements(&mut committer, &mut plan, spec.states)?;
     prepare_other_stores(&mut committer, &plan)?;
     prepare_checkpoint(&mut committer, &plan, spec.states)?;
-    Ok(Recovered { committer, progress: plan.progress, warnings: [plan.migrations, plan.sink_list.warnings].concat() })
+    Ok(Recovered { committer, progress: plan.progress, warnings: [accepted, plan.sink_list.warnings].concat() })
 }
 
-/// What `--accept-change` would not pass comes first, so that it is never advised in vain.
-fn refuse_if_due(spec: &RunSpec, plan: &mut RecoveryPlan, checkpoint_id: Option<RandomId>) -> Result<()> {
-    let Refusals { firm, acceptable } = std::mem::take(&mut plan.refusals);
-    if let Some(error) = firm.into_iter().next() {
-        return Err(error);
+/// Gives a note on each change that is accepted. What `--accept-change` would not pass is refused first, so that the flag is
+/// never advised in vain.
+fn refuse_or_accept(spec: &RunSpec, plan: &mut RecoveryPlan, checkpoint_id: Option<RandomId>) -> Result<Vec<String>> {
+    let Refusals { mut firm, mut acceptable } = std::mem::take(&mut plan.refusals);
+    if !firm.is_empty() {
+        return Err(firm.remove(0));
     }
-    let count = acceptable.len();
-    let Some(error) = acceptable.into_iter().next().filter(|_| !spec.accepts_change) else { return Ok(()) };
+    if spec.accepts_change || acceptable.is_empty() {
+        return Ok(acceptable.into_iter().map(|change| change.note).collect());
+    }
     let accepting = RunSpec { accepts_change: true, sinks: spec.sinks.clone(), ..*spec };
-    if let Some(error) = sink_refusals(&accepting, plan, checkpoint_id, false).into_iter().next() {
-        return Err(error);
+    match sink_refusals(&accepting, plan, checkpoint_id, false).into_iter().next() {
+        Some(of_sink) => Err(of_sink),
+        None => Err(acceptable.remove(0).refusal),
     }
-    if count == 1 {
-        return Err(error);
-    }
-    Err(error.help(format!("`--accept-change` passes {count} changes at once, and `trq check` shows them all")))
 }
 
 fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Committer> {
@@ -137,11 +137,14 @@ fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change:
 /// Makes the checkpoint fit both the old and the new states of the other stores, since each of those changes by itself.
 ///
 /// A new state is registered with the batches of the one that it replaces. The redo record, which names the old ones, goes.
-fn announce_replacements(committer: &mut Committer, plan: &mut RecoveryPlan) -> Result<()> {
+fn announce_replacements(committer: &mut Committer, plan: &mut RecoveryPlan, states: &[State]) -> Result<()> {
     let mut announced = Vec::new();
-    for state in plan.states.iter().flatten().filter(|state| state.location.store != CHECKPOINT_STORE) {
-        if let Some(replaced) = state.replaces.as_ref().and_then(|replaced| plan.registered.get(&replaced.id)) {
-            announced.push((state.location.descriptor.id, replaced.clone()));
+    for (state, state_plan) in states.iter().zip(&plan.states) {
+        if let Some(StatePlan { location, replaces: Some(replaced), .. }) = state_plan
+            && let Some(&RegisteredState { left_at, .. }) = plan.registered.get(&replaced.id)
+            && location.store != CHECKPOINT_STORE
+        {
+            announced.push((location.descriptor.id, RegisteredState { left_at, ..RegisteredState::of(state) }));
         }
     }
     for obsolete in plan.obsolete.iter().filter(|obsolete| obsolete.store != CHECKPOINT_STORE) {

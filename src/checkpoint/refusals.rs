@@ -9,8 +9,30 @@ use crate::state::errors::{IF_ANOTHER_PROGRAM, START_AGAIN};
 #[derive(Default)]
 pub struct Refusals {
     pub firm: Vec<StateError>,
-    /// Those that `--accept-change` passes.
-    pub acceptable: Vec<StateError>,
+    pub acceptable: Vec<AcceptableChange>,
+}
+
+/// One that `--accept-change` passes.
+pub struct AcceptableChange {
+    pub refusal: StateError,
+    /// What the user is told once it is accepted.
+    pub note: String,
+}
+
+/// `changed` shows the two schemas.
+pub fn discards(changed: StateError, what: &str) -> AcceptableChange {
+    AcceptableChange { note: format!("{changed}, so {what} are discarded"), refusal: changed }
+}
+
+pub fn migrates(changed: StateError, state: &State, summary: &str) -> AcceptableChange {
+    let refusal = changed.help(format!("`--accept-change` converts it: {summary}"));
+    AcceptableChange { refusal, note: format!("the state `{}` is converted: {summary}", state.name) }
+}
+
+pub fn moved(state: &State, old_store: &str) -> AcceptableChange {
+    let change =
+        gap_refusal(format!("the state `{}` was in {old_store}, and its rows are not carried over", state.name));
+    AcceptableChange { refusal: change.refusal.help("to keep them, give the state its old store"), ..change }
 }
 
 /// `changed` shows the two schemas.
@@ -52,7 +74,7 @@ pub fn pending_target_removed(target: &str, txid: u64) -> StateError {
 }
 
 /// The state has none of the batches after the txid `since`.
-pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
+pub fn misses_rows(state: &State, since: u64, txid: u64) -> AcceptableChange {
     let subject = match state.role {
         Role::Window => "a window".into(),
         Role::Held => format!("`{}`", state.schema.definition),
@@ -66,7 +88,7 @@ pub fn misses_rows(state: &State, since: u64, txid: u64) -> StateError {
 }
 
 /// The sink has none of the batches after the txid `since`.
-pub fn sink_missed_rows(sink: &SinkIdentity, since: u64, txid: u64) -> StateError {
+pub fn sink_missed_rows(sink: &SinkIdentity, since: u64, txid: u64) -> AcceptableChange {
     gap_refusal(left_out(&sink.to_string(), since, txid))
 }
 
@@ -82,11 +104,13 @@ fn left_out(subject: &str, since: u64, txid: u64) -> String {
     format!("{subject} was left out of the program after txid {since}, and has missed the rows up to txid {txid}")
 }
 
-fn gap_refusal(message: String) -> StateError {
-    StateError::new(message)
+fn gap_refusal(message: String) -> AcceptableChange {
+    let note = format!("accepted: {message}");
+    let refusal = StateError::new(message)
         .help("`--accept-change` goes on from here without those rows")
         .help(IF_ANOTHER_PROGRAM)
-        .help(START_AGAIN)
+        .help(START_AGAIN);
+    AcceptableChange { refusal, note }
 }
 
 pub fn needs_checkpoint(store: &str) -> StateError {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::committer::StateLocation;
 use super::compatibility::StoredProgram;
+use super::metadata::RegisteredState;
 use super::migration::{self, Migration, Obstacle};
 use super::refusals::{self, Refusals};
 use super::stores::StoreIndex;
@@ -30,22 +31,21 @@ impl StatePlan {
     }
 }
 
-/// A plan by `StateId`, the stored states that are obsolete, and a note on each migration.
-type Planned = (Vec<Option<StatePlan>>, Vec<StateLocation>, Vec<String>);
-
 pub struct StatePlanner<'a> {
     program: &'a StoredProgram<'a>,
     refusals: &'a mut Refusals,
     plans: Vec<Option<StatePlan>>,
     obsolete: Vec<StateLocation>,
-    notes: Vec<String>,
 }
 
 impl<'a> StatePlanner<'a> {
-    /// A state that is refused for good gets no plan.
-    pub fn plan(program: &'a StoredProgram<'a>, refusals: &'a mut Refusals) -> Result<Planned> {
+    /// Gives the plans by `StateId`, and the stored states that are obsolete. A state that is refused for good gets no plan.
+    pub fn plan(
+        program: &'a StoredProgram<'a>,
+        refusals: &'a mut Refusals,
+    ) -> Result<(Vec<Option<StatePlan>>, Vec<StateLocation>)> {
         let plans = program.spec.states.iter().map(|_| None).collect();
-        let mut planner = StatePlanner { program, refusals, plans, obsolete: Vec::new(), notes: Vec::new() };
+        let mut planner = StatePlanner { program, refusals, plans, obsolete: Vec::new() };
         let mut refused: Vec<&State> = Vec::new();
         for (id, state, store) in program.written_states() {
             // A state comes before its hidden states, and may have settled them.
@@ -62,7 +62,7 @@ impl<'a> StatePlanner<'a> {
             }
         }
         planner.find_obsolete_expiry()?;
-        Ok((planner.plans, planner.obsolete, planner.notes))
+        Ok((planner.plans, planner.obsolete))
     }
 
     /// What `keep:` has stored for the states that no longer have it. Those times would be stale if it came back.
@@ -89,8 +89,16 @@ impl<'a> StatePlanner<'a> {
             if is_public(state) && view.has_foreign_object(&state.name)? {
                 return Err(refusals::foreign_table(label, &state.name));
             }
-            self.check_no_batch_is_missed(state, 0);
-            return Ok(self.creation(state, store, None, PackedRows::default()));
+            let plan = self.creation(state, store, None, PackedRows::default());
+            view.check_creation(&plan.location.descriptor, None)?;
+            let is_it = |old: &&RegisteredState| old.name == state.name && old.left_at.is_none();
+            match program.registered.values().find(is_it) {
+                Some(old) if program.txid > 0 && state.role == Role::Written => {
+                    self.refusals.acceptable.push(refusals::moved(state, &old.store));
+                }
+                _ => self.check_no_batch_is_missed(state, 0),
+            }
+            return Ok(plan);
         };
         if stored.owner != program.owner {
             return Err(errors::owned_by_another(label, &state.name, &stored.owner));
@@ -104,9 +112,12 @@ impl<'a> StatePlanner<'a> {
             view.scan(&stored, None, 1).map_err(|error| error.help(errors::START_AGAIN))?;
             StatePlan::keeping(store, stored)
         } else {
-            let kept_rows =
-                if is_unused { PackedRows::default() } else { self.rows_after_change(state, store, &stored)? };
-            self.creation(state, store, Some(stored), kept_rows)
+            let mut plan = self.creation(state, store, Some(stored.clone()), PackedRows::default());
+            view.check_creation(&plan.location.descriptor, Some(&stored))?;
+            if !is_unused {
+                plan.kept_rows = self.rows_after_change(state, store, &stored)?;
+            }
+            plan
         };
         self.check_no_batch_is_missed(state, last_txid);
         Ok(plan)
@@ -123,6 +134,7 @@ impl<'a> StatePlanner<'a> {
         let changed = || errors::schema_changed(label, state, &stored.schema);
         let refuse = |obstacle| match obstacle {
             Obstacle::Change(reason) => refusals::cannot_migrate(changed(), &reason),
+            Obstacle::UnknownOrder => changed().help("run the old program once with this trq, and then change it"),
             Obstacle::Store(error) => error,
         };
         if matches!(state.role, Role::Expiry(_) | Role::ValueLog)
@@ -140,16 +152,15 @@ impl<'a> StatePlanner<'a> {
         match state.role {
             Role::Written => {
                 let (rows, summary) = self.migrate(state, store, stored).map_err(refuse)?;
-                self.refusals.acceptable.push(changed().help(format!("`--accept-change` converts it: {summary}")));
-                self.notes.push(format!("the state `{}` is converted: {summary}", state.name));
+                self.refusals.acceptable.push(refusals::migrates(changed(), state, &summary));
                 Ok(rows)
             }
             Role::Window => {
-                self.refusals.acceptable.push(changed());
+                self.refusals.acceptable.push(refusals::discards(changed(), "those"));
                 changed_window::kept_rows(&*old.store_view, stored, &state.schema)
             }
             Role::Held => {
-                self.refusals.acceptable.push(changed());
+                self.refusals.acceptable.push(refusals::discards(changed(), "those rows"));
                 Ok(PackedRows::default())
             }
             Role::Read | Role::Table | Role::ValueLog | Role::Expiry(_) => Err(changed()),
@@ -163,7 +174,8 @@ impl<'a> StatePlanner<'a> {
         store: StoreIndex,
         stored: &Arc<StateDescriptor>,
     ) -> std::result::Result<(PackedRows, String), Obstacle> {
-        let migration = Migration::between(&stored.schema, state)?;
+        let item_positions = self.program.registered.get(&stored.id).and_then(|it| it.item_positions.as_deref());
+        let migration = Migration::between(&stored.schema, item_positions, state)?;
         let rows = migration.convert(self.program.view_of(store, stored), self.program.txid)?;
         self.migrate_value_logs(state, store, &migration.value_logs())?;
         Ok((rows, migration.summary()))

@@ -27,7 +27,7 @@ pub const CHECK: &str = r#"Examples:
   trq check -e 'from csv("sales.csv")'"#;
 
 pub const TEST: &str = "Examples:
-  trq test
+  trq test .
   trq test report.trq --update";
 
 pub const DESCRIBE: &str = r#"Examples:
@@ -35,10 +35,10 @@ pub const DESCRIBE: &str = r#"Examples:
   trq describe 'logs/*.csv.gz' --format jsonl
   trq describe 'csv("sales.csv", nulls: ["-"])'"#;
 
-pub const LSP: &str = "Examples:
-  trq lsp
+pub const LSP: &str = "An editor starts it: docs/editors.md has the settings for VS Code, Neovim and Helix.
 
-An editor starts it. docs/editors.md has the settings for VS Code, Neovim and Helix.";
+Examples:
+  trq lsp --stdio";
 
 pub const QUERY: &str = "Examples:
   trq query words.trq top 10

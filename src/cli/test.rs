@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
+use std::{env, fs, io};
 
 use clap::{Args, ValueHint};
 use similar::TextDiff;
 
 use super::{program, report};
-use crate::runtime::{self, Error, ProgramText};
+use crate::runtime::{self, Error, ProgramText, TestOutcome};
 use crate::storage::output::replace_file;
 use crate::support::diagnostic::{Diagnostic, counted};
 use crate::support::printable::printable;
@@ -137,7 +137,7 @@ enum Verdict {
 }
 
 fn check_snapshot(text: &ProgramText, program: &Path, name: &str, updates: bool) -> Result<Verdict, Error> {
-    let outcome = runtime::run_test(text, name, program.parent().unwrap_or(Path::new("")))?;
+    let outcome = run_test(text, name, program.parent().unwrap_or(Path::new("")))?;
     if let Some(other) = outcome.disagreement {
         let error = Diagnostic::new(format!("the test `{name}` gives other rows {}", other.how))
             .help("a step that goes by the order of its rows, such as `take` or `first`, may need a `sort` before it");
@@ -158,6 +158,18 @@ fn check_snapshot(text: &ProgramText, program: &Path, name: &str, updates: bool)
     };
     let error = Diagnostic::new(message).help("if what it gives now is right, keep that with `trq test --update`");
     Ok(Verdict::Differs(error, diff(&stored.unwrap_or_default(), &outcome.snapshot, [&file, "now"])))
+}
+
+/// A program whose files are not found from the current folder is taken to be one that runs in its own.
+fn run_test(text: &ProgramText, name: &str, folder: &Path) -> Result<TestOutcome, Error> {
+    let outcome = runtime::run_test(text, name, folder);
+    let (Err(Error::Io(IoError::NoMatch(_))), Ok(current)) = (&outcome, env::current_dir()) else { return outcome };
+    if env::set_current_dir(folder).is_err() {
+        return outcome;
+    }
+    let outcome = runtime::run_test(text, name, Path::new(""));
+    env::set_current_dir(&current).map_err(|source| IoError::reading(current.display(), source))?;
+    outcome
 }
 
 /// Git or an editor may have changed the ends of its lines.

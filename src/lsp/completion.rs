@@ -73,7 +73,15 @@ fn candidates(cursor: Cursor) -> Vec<Value> {
     }
     match previous.token() {
         Token::Pipe => items(keywords::operators(), Kind::Keyword),
-        Token::Dollar => typed_items(&cursor.analysis.params, Kind::Variable),
+        Token::Dollar => {
+            let arguments = items(cursor.query_arguments().iter().map(|(name, _)| name.text.as_str()), Kind::Variable);
+            [arguments, typed_items(&cursor.analysis.params, Kind::Variable)].concat()
+        }
+        Token::OpenRound | Token::Comma
+            if statement.is_word("test") && cursor.open_bracket().is_some_and(|it| it.open_bracket().is_none()) =>
+        {
+            defined_items(cursor, |it| is_stream(it) || matches!(it, Statement::Param { .. }), Kind::Variable)
+        }
         Token::Colon if takes_type(cursor) => items(TYPES, Kind::Type),
         Token::Colon if previous.previous().is_some_and(is_sink_option) => items(vocabulary::sinks(), Kind::Function),
         Token::Colon
@@ -137,11 +145,23 @@ fn takes_type(cursor: Cursor) -> bool {
     (is_in_head && (statement.is_word("param") || statement.is_word("query"))) || brackets.any(declares_fields)
 }
 
+/// Whether its step comes after a `window`, with at most a `group_by` in between.
+fn is_in_window(cursor: Cursor) -> bool {
+    let mut earlier_steps = cursor.earlier().filter(|earlier| earlier.follows(Token::Pipe)).skip(1);
+    earlier_steps.find(|step| !step.is_word("group_by")).is_some_and(|step| step.is_word("window"))
+}
+
 fn in_expression(cursor: Cursor) -> Vec<Value> {
     let operator = cursor.operator().and_then(Cursor::name).unwrap_or_default();
     let mut all = [cursor.fields_before(), cursor.fields_of_other_input()]
         .map(|fields| typed_items(fields, Kind::Field))
         .concat();
+    if operator == "each" {
+        all.extend(items(cursor.earlier_items().filter_map(Cursor::name), Kind::Field));
+    }
+    if operator == "aggregate" && is_in_window(cursor) {
+        all.extend(items(["window_start", "window_end"], Kind::Field));
+    }
     let functions = vocabulary::functions();
     if cursor.follows(Token::Comma) {
         let callee = cursor.open_bracket().and_then(Cursor::previous).and_then(Cursor::name);

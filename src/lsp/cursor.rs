@@ -3,7 +3,7 @@
 use crate::data::{Field, Type};
 use crate::runtime::editor::Analysis;
 use crate::support::diagnostic::Span;
-use crate::syntax::ast::Statement;
+use crate::syntax::ast::{Expr, Name, Statement};
 use crate::syntax::{Spanned, Token};
 
 #[derive(Clone, Copy)]
@@ -73,6 +73,12 @@ impl<'a> Cursor<'a> {
         })
     }
 
+    /// What closes the pipelines in brackets that are still open here.
+    pub fn closers_of_pipelines(self) -> String {
+        let is_open = |cursor: &Cursor| cursor.is_word("from") && cursor.follows(Token::OpenRound);
+        ")".repeat(self.earlier_around().filter(is_open).count())
+    }
+
     /// The innermost bracket that is still open, within its step.
     pub fn open_bracket(self) -> Option<Cursor<'a>> {
         self.earlier_around().take_while(|cursor| *cursor.token() != Token::Pipe).find(|cursor| cursor.token().opens())
@@ -96,6 +102,22 @@ impl<'a> Cursor<'a> {
             self.earlier().find(|cursor| *cursor.token() == Token::Assign && cursor.follows(Token::CloseRound));
         let head = assign.filter(|_| has_bodies).into_iter().flat_map(Cursor::earlier);
         head.take_while(|cursor| *cursor.token() != Token::OpenRound).filter(|cursor| cursor.name().is_some()).collect()
+    }
+
+    /// Those of the query that it is in.
+    pub fn query_arguments(self) -> &'a [(Name, Option<Expr>)] {
+        let name = Cursor { at: self.statement_start().at + 1, ..self };
+        if name.at > self.at || !self.statement_start().is_word("query") {
+            return &[];
+        }
+        let Some(Statement::Query(query)) = name.statement(|it| matches!(it, Statement::Query(_))) else { return &[] };
+        &query.arguments
+    }
+
+    /// The names that earlier items of its step define.
+    pub fn earlier_items(self) -> impl Iterator<Item = Cursor<'a>> {
+        let in_step = self.earlier_around().take_while(|cursor| *cursor.token() != Token::Pipe);
+        in_step.skip_while(|cursor| *cursor.token() != Token::Comma).filter(|cursor| cursor.precedes(Token::Assign))
     }
 
     /// Whether the name of a stream, a table or a state belongs here.

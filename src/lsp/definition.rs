@@ -6,7 +6,7 @@ use super::cursor::{Cursor, is_callable};
 use crate::runtime::editor::Analysis;
 use crate::support::diagnostic::Span;
 use crate::syntax::Token;
-use crate::syntax::ast::{Pipeline, Statement};
+use crate::syntax::ast::{Expr, Name, Pipeline, Statement};
 
 /// For the name of a param, a function, a stream or a state, also where a test or its own statement has it.
 pub fn defining_statement(cursor: Cursor<'_>) -> Option<&Statement> {
@@ -27,6 +27,12 @@ pub fn defining_statement(cursor: Cursor<'_>) -> Option<&Statement> {
     }
 }
 
+/// For `$name` in a query that has such an argument: its name, and its type if it has one.
+pub fn query_argument(cursor: Cursor<'_>) -> Option<&(Name, Option<Expr>)> {
+    let arguments = if cursor.follows(Token::Dollar) { cursor.query_arguments() } else { &[] };
+    arguments.iter().find(|(name, _)| Some(name.text.as_str()) == cursor.name())
+}
+
 /// The position of a file among the program's, and some bytes of it.
 pub fn definition(cursor: Cursor) -> Option<(usize, Range<usize>)> {
     let map = &cursor.analysis.text.map;
@@ -34,6 +40,9 @@ pub fn definition(cursor: Cursor) -> Option<(usize, Range<usize>)> {
         return Some((file, 0..0));
     }
     let name = cursor.name()?;
+    if let Some((argument, _)) = query_argument(cursor) {
+        return Some(map.locate(argument.span));
+    }
     let span = match defining_statement(cursor) {
         Some(statement) => statement.name()?.span,
         None if cursor.follows(Token::Dot) || cursor.precedes(Token::OpenRound) => return None,

@@ -1,7 +1,7 @@
 //! What a name means, in Markdown.
 
 use super::cursor::{Cursor, fields_of};
-use super::definition::defining_statement;
+use super::definition::{defining_statement, query_argument};
 use crate::bind::vocabulary;
 use crate::data::{Field, quote_name};
 use crate::runtime::editor::Analysis;
@@ -12,6 +12,10 @@ const MAX_SHOWN_FIELDS: usize = 60;
 
 pub fn hover(cursor: Cursor) -> Option<String> {
     let (name, analysis) = (cursor.name()?, cursor.analysis);
+    if let Some((_, ty)) = query_argument(cursor) {
+        let ty = ty.as_ref().map_or("string", |ty| &analysis.text.content[ty.span.range()]);
+        return Some(code(&format!("{name}: {ty}")));
+    }
     match defining_statement(cursor) {
         Some(Statement::Param { .. }) => {
             let param = analysis.params.iter().find(|param| param.name == name)?;

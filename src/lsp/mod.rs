@@ -164,7 +164,16 @@ impl Server {
         let (uri, offset) = self.place(params)?;
         let mut text = self.workspace.text(uri)?.to_owned();
         text.insert_str(offset, completion::PLACEHOLDER);
-        let analysis = self.workspace.analyze(uri, text)?;
+        let mut analysis = self.workspace.analyze(uri, text.clone())?;
+        // A join whose bracket is still open does not parse, and so its pipeline would have no fields.
+        let closers = Cursor::new(&analysis, offset + 1).map(Cursor::closers_of_pipelines).unwrap_or_default();
+        if !closers.is_empty() && text.matches('(').count() > text.matches(')').count() {
+            text.insert_str(
+                offset + completion::PLACEHOLDER.len(),
+                &format!("{closers} on {}", completion::PLACEHOLDER),
+            );
+            analysis = self.workspace.analyze(uri, text)?;
+        }
         Some(Cursor::new(&analysis, offset + 1).map_or_else(Vec::new, completion::complete).into())
     }
 

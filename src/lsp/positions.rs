@@ -36,7 +36,7 @@ pub fn offset_of(text: &str, position: Position) -> usize {
 }
 
 fn position_of(text: &str, offset: usize) -> Position {
-    let offset = text.floor_char_boundary(offset);
+    let offset = (0..=offset.min(text.len())).rfind(|&at| text.is_char_boundary(at)).unwrap_or(0);
     let (line, start) = line_starts(text).take_while(|&start| start <= offset).enumerate().last().unwrap_or_default();
     Position { line, character: text[start..offset].encode_utf16().count() }
 }

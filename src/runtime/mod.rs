@@ -65,7 +65,7 @@ pub use session::analyze;
 #[cfg(test)]
 pub use session::dry_run;
 pub use status::{Stores, status};
-pub use testing::{run_test, test_names};
+pub use testing::{TestOutcome, run_test, test_names};
 pub use text::{ProgramText, read_import};
 
 use self::catalog::LiveCatalog;

@@ -10,6 +10,37 @@ use crate::support::diagnostic::Diagnostic;
 
 /// The refusals and the warnings that a run would give. A store or a broker that cannot be reached is among the first.
 pub fn preflight(program: &Program, rules: &Rules) -> Vec<Diagnostic> {
+    let (refusals, warnings) = refusals_and_warnings(program, rules);
+    let refusals = refusals.into_iter().map(|refusal| refusal.prefixed("a run would stop: "));
+    refusals.chain(warnings.into_iter().map(Diagnostic::new)).collect()
+}
+
+/// A run stops at its first refusal. If that advises `--accept-change`, the user must know of all that the flag would pass.
+pub(super) fn with_other_changes(program: &Program, rules: &Rules, error: Error) -> Error {
+    let [first] = &error.diagnostics()[..] else { return error };
+    if advice_of(first).is_none() {
+        return error;
+    }
+    let mut told = first.clone();
+    for other in refusals_and_warnings(program, rules).0.iter().filter(|other| other.to_string() != first.to_string()) {
+        match advice_of(other) {
+            Some(advice) if *advice == other.to_string() => {
+                told = told.help(format!("the flag also passes this: {other}"))
+            }
+            Some(advice) => told = told.help(format!("the flag also passes this: {other}; {advice}")),
+            None => {}
+        }
+    }
+    if told == *first { error } else { Error::Data(told) }
+}
+
+/// The line that advises `--accept-change`.
+fn advice_of(refusal: &Diagnostic) -> Option<&String> {
+    let details = refusal.details();
+    details.help.iter().chain([&details.message]).find(|line| line.contains("--accept-change"))
+}
+
+fn refusals_and_warnings(program: &Program, rules: &Rules) -> (Vec<Diagnostic>, Vec<String>) {
     let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
     for destination in program.logical.destinations() {
         refusals.extend(check_sink(destination.sink, &destination.fields).err().map(Error::Io));
@@ -21,11 +52,7 @@ pub fn preflight(program: &Program, rules: &Rules) -> Vec<Diagnostic> {
     {
         refusals.push(error);
     }
-    let refusals = refusals.iter().flat_map(Error::diagnostics);
-    refusals
-        .map(|refusal| refusal.prefixed("a run would stop: "))
-        .chain(warnings.into_iter().map(Diagnostic::new))
-        .collect()
+    (refusals.iter().flat_map(Error::diagnostics).collect(), warnings)
 }
 
 fn check_checkpoint(

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::batches::Ending;
 use super::outputs::Outputs;
+use super::preflight::with_other_changes;
 use super::query::{self, PreparedQuery, QueryRequest};
 use super::service::QueryService;
 use super::session::Session;
@@ -58,10 +59,11 @@ pub fn run(program: &Program, mut options: RunOptions) -> Result<(), Error> {
         notify_new_warnings(program, drained, &options);
     }
     let program = drained.as_ref().unwrap_or(program);
-    match options.listener.take() {
+    let outcome = match options.listener.take() {
         Some(listener) => run_and_serve(program, &options, listener),
         None => run_with_restarts(program, &options),
-    }
+    };
+    outcome.map_err(|error| with_advice_for_states(program, with_other_changes(program, &options.rules, error)))
 }
 
 fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Error> {
@@ -83,7 +85,7 @@ fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Erro
             options.control.rows_read.store(0, Relaxed);
             program.recompile_after_mismatch(samples, &error)?
         } else {
-            return Err(with_advice_for_states(program, error));
+            return Err(error);
         };
         notify_new_warnings(program, &widened, options);
         recompiled = Some(widened);
@@ -94,7 +96,8 @@ fn run_with_restarts(program: &Program, options: &RunOptions) -> Result<(), Erro
 fn with_advice_for_states(program: &Program, mut error: Error) -> Error {
     let has_states =
         program.checkpoint.is_some() && program.logical.states.iter().any(|state| state.role == Role::Written);
-    if let Error::Io(IoError::BadRow { help: Some(help), is_sample_mismatch: true, .. }) = &mut error
+    if let Error::Io(IoError::BadRow { help: Some(help), .. }) = &mut error
+        && help.contains("schema:")
         && has_states
     {
         *help += "; if that widens a state's types, run it once with `--accept-change`";

@@ -191,7 +191,7 @@ impl Linker<'_> {
     fn import(&mut self, path: &Path, span: Span) {
         let name = path.display().to_string();
         let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        if let Some(first) = self.importing.iter().position(|(other, _)| *other == identity) {
+        if let Some(first) = self.importing.iter().position(|(other, _)| *other == identity && !name.is_empty()) {
             let names: Vec<&str> =
                 self.importing[first..].iter().map(|(_, file)| &self.map.files[*file].name[..]).collect();
             let message = format!("the imports go round in a circle: {} → {}", names.join(" → "), names[0]);
@@ -209,7 +209,13 @@ impl Linker<'_> {
             Ok(content) => content,
             Err(reason) => {
                 let error = Diagnostic::at(span, format!("cannot import {name}: {reason}"));
-                return self.errors.push(error.help("a path starts from the folder of the file that imports it"));
+                let is_text = reason.kind() != io::ErrorKind::InvalidData;
+                let help = if is_text {
+                    "a path starts from the folder of the file that imports it"
+                } else {
+                    "save it as UTF-8"
+                };
+                return self.errors.push(error.help(help));
             }
         };
         let (file, parsed) = (self.map.files.len(), syntax::parse(&content));

@@ -19,9 +19,12 @@ impl StagingSink {
     /// Refuses the file of any batch after `last`.
     pub fn check_directory(&self, last: Option<&SinkRecord>) -> io::Result<()> {
         let txids = self.stored_txids(|txid| self.published_name(txid))?;
-        match txids.into_iter().find(|&txid| last.is_none_or(|last| txid > last.txid)) {
-            Some(txid) => Err(foreign_file(&self.published_name(txid))),
-            None => Ok(()),
+        match &txids[txids.partition_point(|&txid| last.is_some_and(|last| txid <= last.txid))..] {
+            [] => Ok(()),
+            [only] => Err(foreign_file(&self.published_name(*only))),
+            [first, .., end] => {
+                Err(foreign_file(&format!("{} to {}", self.published_name(*first), self.published_name(*end))))
+            }
         }
     }
 

@@ -18,6 +18,12 @@ def program(store, items, schema="int", checkpoint=""):
     """
 
 
+def rows_of(store):
+    """Redis has an aggregate's hidden fields beside the others."""
+    rows = sorted(store.rows("s", "k"), key=lambda row: row["k"])
+    return [{name: value for name, value in row.items() if not name.startswith("_trq_")} for row in rows]
+
+
 def start(trq, old):
     trq.append("in.jsonl", [*({"k": "a", "n": n} for n in range(100)), {"k": "b", "n": 1}])
     trq.run(old)
@@ -30,9 +36,9 @@ def test_a_state_gains_loses_and_widens(trq, store, checkpoint):
     new = program(store, NEW, "float", checkpoint)
     assert "gains `top`" in trq.start(new, "--strict", command="check").exits(1).stderr
     assert "--accept-change" in trq.start(new).exits(1).stderr
-    assert len(store.rows("s", "k")[0]) == 4 and "low" in store.rows("s", "k")[0]
+    assert list(rows_of(store)[0]) == ["k", "low", "total", "middle"]
     trq.run(new, "--accept-change")
-    assert sorted(store.rows("s", "k"), key=lambda row: row["k"]) == [
+    assert rows_of(store) == [
         {"k": "a", "middle": 50, "top": 100, "total": 5050},
         {"k": "b", "middle": 1, "top": None, "total": 1},
     ]
@@ -46,9 +52,12 @@ def test_postgres_keeps_what_clients_have_added_or_else_the_old_state(trq, postg
         CREATE INDEX by_total ON s (total); GRANT SELECT ON s TO PUBLIC;
         CREATE VIEW totals AS SELECT total FROM s; CREATE VIEW lows AS SELECT low FROM s;
     """)
+    assert "view lows" in trq.start(program(store, NEW), "--strict", command="check").exits(1).stderr
     assert "view lows" in trq.start(program(store, NEW), "--accept-change").exits(1).stderr
     assert trq.run(program(store, OLD), "all", command="query").stdout.endswith("a,0,4950,49.5\nb,1,1,1.0\n")
-    store.psql("DROP VIEW lows")
+    store.psql("DROP VIEW lows; ALTER TABLE s ADD note text")
+    assert "did not add" in trq.start(program(store, NEW), "--accept-change").exits(1).stderr
+    store.psql("ALTER TABLE s DROP note")
     trq.run(program(store, NEW), "--accept-change")
     kept = "SELECT sum(total), to_regclass('by_total'), has_table_privilege('public', 's', 'SELECT') FROM totals"
     assert store.psql(kept) == "5051|by_total|t"

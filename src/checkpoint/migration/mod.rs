@@ -34,6 +34,8 @@ const PAGE_ROWS: usize = 1 << 16;
 pub enum Obstacle {
     /// The words complete "it cannot be converted, since …".
     Change(String),
+    /// It was last written by a release that did not record which item each value is.
+    UnknownOrder,
     Store(StateError),
 }
 
@@ -53,14 +55,21 @@ pub struct Migration<'a> {
 }
 
 impl<'a> Migration<'a> {
-    pub fn between(old: &'a StateSchema, new: &'a State) -> Result<Migration<'a>, Obstacle> {
+    /// `item_positions` are those that the checkpoint has for the old state, if it has any.
+    pub fn between(
+        old: &'a StateSchema,
+        item_positions: Option<&[usize]>,
+        new: &'a State,
+    ) -> Result<Migration<'a>, Obstacle> {
         let refuse = |reason: &str| Err(Obstacle::Change(reason.into()));
         let namesake = |value: &Field| old.values.iter().position(|other| other.name == value.name);
         let kept_values =
             new.schema.values.iter().map(|value| Some(OldColumn::of_value(old, namesake(value)?))).collect();
         let mut migration = Migration { old, new, kept_values, kept_calls: Vec::new() };
         match &new.aggregation {
-            Some(aggregation) if !old.definition.is_empty() => migration.match_aggregates(aggregation)?,
+            Some(aggregation) if !old.definition.is_empty() => {
+                migration.match_aggregates(aggregation, item_positions)?
+            }
             None if old.definition.is_empty() && new.schema.definition.is_empty() => {
                 if !old.keys.iter().map(|key| &key.name).eq(new.schema.keys.iter().map(|key| &key.name)) {
                     return refuse("it has other keys");
@@ -74,7 +83,11 @@ impl<'a> Migration<'a> {
         Ok(migration)
     }
 
-    fn match_aggregates(&mut self, aggregation: &StateAggregation) -> Result<(), Obstacle> {
+    fn match_aggregates(
+        &mut self,
+        aggregation: &StateAggregation,
+        item_positions: Option<&[usize]>,
+    ) -> Result<(), Obstacle> {
         let (before, after) = (Definition::parse(&self.old.definition), Definition::parse(&self.new.schema.definition));
         if before.keys != after.keys || self.old.keys.len() != self.new.schema.keys.len() {
             return Err(Obstacle::Change("it has other keys".into()));
@@ -85,15 +98,27 @@ impl<'a> Migration<'a> {
         {
             return Err(unclear());
         }
-        let old_formulas = self.formulas_of_old_values(before.items, &after.items, aggregation)?;
+        let old_formulas = self.formulas_of_old_values(&before.items, item_positions);
+        for (formula, item) in after.items.iter().zip(&aggregation.items) {
+            let Some(kept) = &self.kept_values[item.position] else { continue };
+            if old_formulas[kept.position - self.old.keys.len()] != Some(formula) {
+                return Err(match item_positions {
+                    None if before.items.contains(formula) => Obstacle::UnknownOrder,
+                    _ => Obstacle::Change(format!(
+                        "`{}` is computed in another way, and so needs a new name",
+                        kept.field.name
+                    )),
+                });
+            }
+        }
         let mut old_calls = Vec::new();
         for (number, formula) in (1..).zip(&before.calls) {
-            let result = old_formulas.iter().position(|other| other == formula);
-            old_calls.push(Some(OldCall::find(
-                self.old,
-                number,
-                result.map(|value| OldColumn::of_value(self.old, value)),
-            )));
+            let value = old_formulas.iter().position(|other| *other == Some(formula));
+            let call = OldCall::find(self.old, number, value.map(|value| OldColumn::of_value(self.old, value)));
+            if value.is_none() && call.part_count() == 0 && after.calls.contains(formula) {
+                return Err(if item_positions.is_none() { Obstacle::UnknownOrder } else { unclear() });
+            }
+            old_calls.push(Some(call));
         }
         if old_calls.iter().flatten().map(OldCall::part_count).sum::<usize>() != self.old.hidden.len() {
             return Err(unclear());
@@ -108,29 +133,23 @@ impl<'a> Migration<'a> {
         Ok(())
     }
 
-    /// The items of the old definition, by their positions among the values. Refuses a value that has changed its meaning.
-    fn formulas_of_old_values(
+    /// The items of the old definition, by their positions among the values.
+    ///
+    /// Without `item_positions` they are taken to be in order. That is borne out only for the values that keep their names,
+    /// and for one that is left over.
+    fn formulas_of_old_values<'f>(
         &self,
-        mut old: Vec<Formula>,
-        new: &[Formula],
-        aggregation: &StateAggregation,
-    ) -> Result<Vec<Formula>, Obstacle> {
-        // A state that declares its values may have them in another order than the definition has.
-        let is_reordered = !aggregation.items.is_sorted_by_key(|item| item.position);
-        for (formula, item) in new.iter().zip(&aggregation.items) {
-            let Some(kept) = &self.kept_values[item.position] else { continue };
-            let value = kept.position - self.old.keys.len();
-            match old.iter().position(|other| other == formula) {
-                _ if old[value] == *formula => {}
-                Some(other) if is_reordered => old.swap(value, other),
-                _ => {
-                    let name = &kept.field.name;
-                    let reason = format!("`{name}` is computed in another way; under a new name it would start empty");
-                    return Err(Obstacle::Change(reason));
-                }
-            }
-        }
-        Ok(old)
+        items: &'f [Formula],
+        item_positions: Option<&[usize]>,
+    ) -> Vec<Option<&'f Formula>> {
+        let is_kept = |value: usize| self.new.schema.values.iter().any(|new| new.name == self.old.values[value].name);
+        let lost_count = (0..items.len()).filter(|&value| !is_kept(value)).count();
+        let formula_of = |value: usize| match item_positions {
+            Some(positions) => items.get(positions.iter().position(|&position| position == value)?),
+            None if is_kept(value) || lost_count == 1 => items.get(value),
+            None => None,
+        };
+        (0..items.len()).map(formula_of).collect()
     }
 
     /// Each key and each value that stays, as it was and as it will be.

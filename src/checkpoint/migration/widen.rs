@@ -10,9 +10,15 @@ use crate::support::diagnostic::{Diagnostic, Span};
 
 /// Whether `to` is `from` or wider. A decimal may have fewer digits before its point, if the values then fit.
 pub fn widens(from: &Type, to: &Type) -> bool {
-    match (to.common(from), to) {
-        (Some(Type::Decimal { scale, .. }), Type::Decimal { scale: own, .. }) => scale == *own,
-        (common, _) => common.as_ref() == Some(to),
+    match (from, to) {
+        (Type::Int, Type::Decimal { .. }) => true,
+        (Type::Decimal { scale: from, .. }, Type::Decimal { scale: to, .. }) => from <= to,
+        (Type::List(from), Type::List(to)) => widens(from, to),
+        (Type::Record(from), Type::Record(to)) => {
+            let has_wider = |old: &Field| to.iter().any(|new| new.name == old.name && widens(&old.ty, &new.ty));
+            from.len() == to.len() && from.iter().all(has_wider)
+        }
+        _ => from.common(to).as_ref() == Some(to),
     }
 }
 

@@ -80,7 +80,7 @@ fn a_state_that_has_missed_batches_must_be_accepted() {
         folder.refuses(|| folder.open(&states), &["`s` was left out", "txid 3", "--accept-change"]);
         run(folder.accepting(&states), &["a"]);
         assert_eq!(contents(folder.open(&states)), [counts_of(&[("a", 3)])]);
-        folder.refuses(|| folder.open(&[folder.counts("s", "elsewhere.db")]), &["`s` is new"]);
+        folder.refuses(|| folder.open(&[folder.counts("s", "elsewhere.db")]), &["`s` was in", "not carried over"]);
     }
 }
 

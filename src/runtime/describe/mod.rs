@@ -128,15 +128,18 @@ fn leaf_columns(column: &ArrayRef) -> Vec<ArrayRef> {
     records.columns().iter().flat_map(|part| leaf_columns(&masked(part))).collect()
 }
 
+/// A count of rows, and a summary of each field in them.
+type SummarySet = (u64, Vec<Summary>);
+
 #[derive(Clone)]
 struct Summaries {
     fields: Vec<Field>,
-    /// The sets that no thread is adding to, each with its count of rows.
-    idle: Arc<Mutex<Vec<(u64, Vec<Summary>)>>>,
+    /// Those that no thread is adding to.
+    idle: Arc<Mutex<Vec<SummarySet>>>,
 }
 
 impl Summaries {
-    fn take_set(&self) -> (u64, Vec<Summary>) {
+    fn take_set(&self) -> SummarySet {
         let idle = self.idle.lock().pop();
         idle.unwrap_or_else(|| (0, self.fields.iter().map(|field| Summary::new(&field.ty)).collect()))
     }

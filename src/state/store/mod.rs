@@ -100,6 +100,11 @@ pub trait StoreView: Send + Sync {
         Ok(())
     }
 
+    /// Refuses a state that could not be created, in place of the one that it replaces, for what clients have added.
+    fn check_creation(&self, _state: &StateDescriptor, _replaces: Option<&StateDescriptor>) -> Result<()> {
+        Ok(())
+    }
+
     /// It is cheap, since each commit keeps the count up to date.
     fn row_count(&self, state: &StateDescriptor) -> Result<u64>;
 

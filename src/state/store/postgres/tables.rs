@@ -110,10 +110,7 @@ impl PostgresTable {
         if !vacant::is_vacant(client, name)? || (!is_successor && vacant::try_drop(client, name)?.is_none()) {
             self.create_table(client)?;
         } else if let Some(dependents) = vacant::reshape(client, name, &self.columns)? {
-            let state = &self.state_name;
-            let message =
-                format!("the state `{state}` has other columns now, and its old table cannot be changed: {dependents}");
-            return Err(StateError::new(message).help("drop what depends on the table, and run again").into());
+            return Err(self.in_the_way(&dependents));
         } else {
             vacant::occupy(client, name)?;
         }
@@ -122,6 +119,28 @@ impl PostgresTable {
             client.batch_execute(&format!("CREATE UNIQUE INDEX {index_name} ON {name} ({keys})"))?;
         }
         Ok(())
+    }
+
+    /// Refuses what would make [`PostgresTable::create`] fail, or lose a client's data, without changing anything.
+    pub fn check_creation(&self, client: &mut Client, old: Option<&PostgresTable>) -> PostgresResult<()> {
+        limits::check(&self.state_name, &self.columns)?;
+        let name = old.map_or(&self.name, |old| &old.name);
+        for column in vacant::outdated_columns(client, name, &self.columns)? {
+            if old.is_some_and(|old| old.columns.iter().all(|own| own.name != column)) {
+                return Err(self.in_the_way(&format!("it has the column {column}, which trq did not add")));
+            }
+            if let Some(view) = vacant::view_of(client, name, &column)? {
+                return Err(self.in_the_way(&format!("the view {view} uses its column {column}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn in_the_way(&self, reason: &str) -> PostgresError {
+        let state = &self.state_name;
+        let message =
+            format!("the state `{state}` has other columns now, and its old table cannot be changed: {reason}");
+        StateError::new(message).help("drop that, and try again").into()
     }
 
     /// Drops the table. If a client's view depends on it, or another state is to take it over, it is left vacant.

@@ -45,28 +45,51 @@ pub fn is_vacant(client: &mut Client, table: &str) -> PostgresResult<bool> {
     Ok(!client.query_typed(&sql, &[(&table, Sql::TEXT)])?.is_empty())
 }
 
-/// Leaves the table vacant for the state that replaces its own. Unlike `TRUNCATE`, this hides no row from an older snapshot.
+/// Leaves the table vacant for the state that replaces its own. Unlike `TRUNCATE`, this hides no row from an older
+/// snapshot, though changing a column's type then does.
 pub fn vacate_for_successor(client: &mut Client, table: &str) -> PostgresResult<()> {
     Ok(client
         .batch_execute(&format!("DELETE FROM {table}; ALTER TABLE {table} ADD CONSTRAINT {MARK} CHECK (false)"))?)
 }
 
-/// Gives a vacant table just these columns. `json` will do for `jsonb`. If a client's object is in the way, the answer says so.
-pub fn reshape(client: &mut Client, table: &str, columns: &[TableColumn]) -> PostgresResult<Option<String>> {
+/// Each column's quoted name and its type. There are none if there is no such table.
+fn stored_columns(client: &mut Client, table: &str) -> PostgresResult<Vec<(String, String)>> {
     let sql = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute
         WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
-    let stored = client.query_typed(sql, &[(&table, Sql::TEXT)])?;
-    let stored: Vec<(String, &str)> = stored.iter().map(|row| (quote(row.get(0)), row.get(1))).collect();
-    let lost = stored.iter().filter(|(name, _)| columns.iter().all(|column| column.name != *name));
-    let mut changes: Vec<String> = lost.map(|(name, _)| format!("DROP {name}")).collect();
+    Ok(client.query_typed(sql, &[(&table, Sql::TEXT)])?.iter().map(|row| (quote(row.get(0)), row.get(1))).collect())
+}
+
+/// The table's columns that are not among these, or have another type. `json` will do for `jsonb`.
+pub fn outdated_columns(client: &mut Client, table: &str, columns: &[TableColumn]) -> PostgresResult<Vec<String>> {
+    let mut stored = stored_columns(client, table)?;
     for column in columns {
-        let (name, ty) = (&column.name, column.sql_type());
-        match stored.iter().find(|(other, _)| other == name) {
-            None => changes.push(format!("ADD {name} {}", column.declared_type())),
-            Some((_, old)) if *old == ty || (*old == "json" && ty == "jsonb") => {}
-            Some(_) => changes.push(format!("ALTER {name} TYPE {} USING NULL", column.declared_type())),
-        }
+        let wanted = column.sql_type();
+        stored.retain(|(name, ty)| *name != column.name || !(*ty == wanted || (ty == "json" && wanted == "jsonb")));
     }
+    Ok(stored.into_iter().map(|(name, _)| name).collect())
+}
+
+/// A view that uses this column, whose name is quoted.
+pub fn view_of(client: &mut Client, table: &str, column: &str) -> PostgresResult<Option<String>> {
+    let sql = "SELECT ev_class::regclass::text, attname::text FROM pg_depend
+        JOIN pg_rewrite ON classid = 'pg_rewrite'::regclass AND pg_rewrite.oid = objid
+        JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = to_regclass($1)";
+    let uses = client.query_typed(sql, &[(&table, Sql::TEXT)])?;
+    Ok(uses.iter().find(|row| quote(row.get(1)) == column).map(|row| row.get(0)))
+}
+
+/// Gives a vacant table just these columns. If a client's object is in the way, the answer says so.
+pub fn reshape(client: &mut Client, table: &str, columns: &[TableColumn]) -> PostgresResult<Option<String>> {
+    let (stored, mut changes) = (stored_columns(client, table)?, Vec::new());
+    for name in outdated_columns(client, table, columns)? {
+        changes.push(match columns.iter().find(|column| column.name == name) {
+            Some(column) => format!("ALTER {name} TYPE {} USING NULL", column.declared_type()),
+            None => format!("DROP {name}"),
+        });
+    }
+    let added = columns.iter().filter(|column| stored.iter().all(|(name, _)| *name != column.name));
+    changes.extend(added.map(|column| format!("ADD {} {}", column.name, column.declared_type())));
     if changes.is_empty() {
         return Ok(None);
     }

@@ -84,6 +84,18 @@ impl StoreView for PostgresView {
         })
     }
 
+    fn check_creation(&self, state: &StateDescriptor, replaces: Option<&StateDescriptor>) -> Result<()> {
+        if !state.is_public {
+            return Ok(());
+        }
+        self.read(|session| {
+            let old = replaces.map(|old| catalog::tables_of(session, &self.database.label, old)).transpose()?;
+            let name = catalog::free_table_name(&mut session.client, self.has_catalog, &state.name)?;
+            let new = StateTables::new(&session.schema, state, Some(&name));
+            new.main.check_creation(&mut session.client, old.as_ref().map(|old| &old.main))
+        })
+    }
+
     fn row_count(&self, state: &StateDescriptor) -> Result<u64> {
         self.read_catalog(|client| catalog::row_count(client, state.id))
     }

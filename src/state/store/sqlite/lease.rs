@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Statement, TransactionBehavior};
 
@@ -86,7 +87,8 @@ impl SqliteLease {
             catalog::add_to_row_count(&sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
         }
         for index in indexes {
-            // An index goes with a column that it has.
+            // An index goes with a column that it has, whose name must then not be read as a string.
+            sql.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
             match sql.execute_batch(&index) {
                 Err(error) if !error.to_string().contains("no such column") => return Err(error.into()),
                 _ => {}
