@@ -59,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     choose(
         "--parts",
         PARTS,
-        "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka and storm need Maven, nexmark a JDK",
+        "what to measure; memory makes a 4 GB file, restart needs 10 GB, kafka, lake and storm Maven, nexmark a JDK",
     )
     choose(
         "--workloads",
@@ -83,7 +83,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--baseline", type=Path, metavar="PATH", help="another build of trq, for the part baseline")
     parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
     parser.add_argument("--scale", type=scale_factor, default=1, metavar="X", help="of the TPC-H data (default: 1)")
-    parser.add_argument("--rows", type=row_count, default=ROWS, metavar="N", help=f"of race (default: {ROWS})")
+    parser.add_argument("--rows", type=row_count, default=ROWS, metavar="N", help=f"of race and lake (default: {ROWS})")
     parser.add_argument("--events", type=positive, default=5_000_000, metavar="N", help="of nexmark (default: 5000000)")
     parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
     parser.add_argument("--turns", type=positive, default=5, metavar="N", help="timed runs of each query (default: 5)")

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::BindError;
 use crate::data::{Field, TimeField};
+use crate::plan::database::DatabaseSource;
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
@@ -17,6 +18,8 @@ pub trait Catalog {
 
     /// Opens a source whose batches an embedding program supplies.
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError>;
+
+    fn open_database(&mut self, source: &DatabaseSource) -> Result<OpenedFiles, BindError>;
 
     /// Opens a source that is followed, or whose progress a checkpoint keeps under a key.
     fn open_tracked(
@@ -55,6 +58,8 @@ pub struct OpenedFiles {
     /// The number by which the plan names the source.
     pub input: usize,
     pub fields: Vec<SourceField>,
+    /// How many of those, at their end, are the keys of folders.
+    pub key_count: usize,
     pub time_fields: Vec<TimeField>,
     pub detected: Vec<String>,
     pub warnings: Vec<Diagnostic>,

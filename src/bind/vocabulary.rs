@@ -14,7 +14,7 @@ pub const WINDOW_OPTIONS: [&str; 4] = ["on", "lateness", "max_ahead", "late"];
 pub const TYPES: [&str; 8] = ["bool", "int", "float", "decimal", "string", "date", "timestamp", "duration"];
 
 pub fn sources() -> Vec<&'static str> {
-    [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "rows", "batches", "range"]].concat()
+    [&FileFormat::ALL.map(FileFormat::name)[..], &["kafka", "postgres", "rows", "batches", "range"]].concat()
 }
 
 pub fn sinks() -> Vec<&'static str> {
@@ -23,23 +23,25 @@ pub fn sinks() -> Vec<&'static str> {
 
 pub fn source_options(source: &str) -> Vec<&'static str> {
     const COMMON: &[&str] = &["batch", "max_parallelism", "name"];
-    const OF_FILES: &[&str] = &["schema", "follow", "every", "identity", "filename", "rejects"];
+    const OF_FILES: &[&str] = &["schema", "follow", "every", "identity", "filename", "hive", "rejects"];
     match (source, FileFormat::named(source)) {
         (_, Some(format)) => [OF_FILES, format.properties().read_options, COMMON].concat(),
         ("kafka", _) => {
-            [&["format", "options", "schema", "start", "follow", "rejects", "metadata", "unknown"], COMMON].concat()
+            let of_messages = ["format", "registry", "schema", "rejects", "metadata", "headers", "unknown"];
+            [&of_messages[..], &["options", "start", "follow"], COMMON].concat()
         }
+        ("postgres", _) => [&["query", "schema"], COMMON].concat(),
         ("rows" | "input", _) => [&["schema"], COMMON].concat(),
         ("batches", _) => vec!["schema", "max_parallelism", "name"],
         _ => COMMON.to_vec(),
     }
 }
 
-pub fn sink_options(sink: &str) -> &'static [&'static str] {
+pub fn sink_options(sink: &str) -> Vec<&'static str> {
     match (sink, FileFormat::named(sink)) {
-        (_, Some(format)) => format.properties().write_options,
-        ("kafka", _) => &["format", "options", "key"],
-        _ => &[],
+        (_, Some(format)) => [format.properties().write_options, &["partition_by", "roll"]].concat(),
+        ("kafka", _) => vec!["format", "registry", "options", "key", "headers"],
+        _ => Vec::new(),
     }
 }
 

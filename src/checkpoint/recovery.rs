@@ -125,6 +125,11 @@ fn redo_state_changes(committer: &mut Committer, plan: &mut RecoveryPlan) -> Res
 
 /// Has each sink publish its last committed batch if it has not, and remove what it staged after that.
 fn recover_sinks(committer: &Committer, plan: &mut RecoveryPlan, accepts_change: bool) -> Result<()> {
+    for (name, record) in &plan.sink_records {
+        if committer.sinks.iter().all(|sink| sink.name() != name) {
+            crate::sinks::roll_former_sink(name, record)?;
+        }
+    }
     for sink in &committer.sinks {
         let carried = plan.pending_rows.remove(sink.name()).unwrap_or_default();
         let checkpoint = SinkCheckpoint { id: committer.checkpoint_id.to_string(), carried, accepts_change };

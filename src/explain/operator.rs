@@ -4,7 +4,7 @@ use crate::compute::aggregates::BuiltinAggregate;
 use crate::compute::functions::Function;
 use crate::data::{Type, Value, quote_name};
 use crate::plan::aggregate::{Aggregate, AggregateCall, AggregateFunction, Phase};
-use crate::plan::endpoint::{Condition, Sink};
+use crate::plan::endpoint::{Condition, Roll, Sink};
 use crate::plan::event_time::{Dedupe, EventTime};
 use crate::plan::join::{Inequality, JoinTiming};
 use crate::plan::running::{Frame, Running};
@@ -125,8 +125,23 @@ impl LineFormatter<'_> {
             Op::Dedupe(dedupe) => self.dedupe(dedupe),
             Op::AssignTimestamps(timestamps) => self.assign_timestamps(timestamps),
             Op::Window(window) => self.window(window),
-            Op::Sink(sink) => format!("sink {}", sink_name(sink)),
+            Op::Sink(sink) => self.sink(sink),
         }
+    }
+
+    fn sink(&self, sink: &Sink) -> String {
+        let mut line = format!("sink {}", sink_name(sink));
+        let Sink::File(file) = sink else { return line };
+        if !file.partition_by.is_empty() {
+            let keys: Vec<FieldId> = file.partition_by.iter().map(|&key| self.node.fields[key]).collect();
+            line += &format!(" · folders by {}", self.list(&keys));
+        }
+        match file.roll {
+            Some(Roll::After(time)) => line += &format!(" · rolls after {}", duration(time.as_micros() as i64)),
+            Some(Roll::AtBytes(bytes)) => line += &format!(" · rolls at {}", counted(bytes, "byte")),
+            None => {}
+        }
+        line
     }
 
     fn expr(&self, expr: &Expr) -> String {
@@ -207,6 +222,9 @@ impl LineFormatter<'_> {
             || self.node.fields.len() < scan.offered.len()
         {
             line += &format!(" ({} of {})", self.node.fields.len(), counted(scan.offered.len(), "field"));
+        }
+        if let Some(wanted) = Expr::all_of(scan.folder_filters.iter().map(|filter| filter.condition.clone())) {
+            line += &format!(" · skips folders unless {}", self.expr(&wanted));
         }
         if !scan.conditions.is_empty() {
             line += &format!(" · skips row groups unless {}", self.conditions(scan, &scan.conditions, " and "));

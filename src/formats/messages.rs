@@ -3,9 +3,28 @@
 //! A [`MessageCodec`] is to messages what a `Format` is to files. Messages are decoded many at a time, from one buffer.
 
 use super::KnownSchema;
+use super::avro::AvroMessages;
+use super::json::Json;
+use super::lines::Lines;
 use crate::data::{Field, Rows, TimeField};
+use crate::plan::endpoint::FileFormat;
+use crate::plan::kafka::Topic;
 
-pub trait MessageCodec {
+pub fn codec_for(topic: &Topic) -> Box<dyn MessageCodec> {
+    match (topic.format, &topic.registry) {
+        (FileFormat::Jsonl, _) => Box::new(Json),
+        (FileFormat::Lines, _) => Box::new(Lines),
+        (FileFormat::Avro, Some(registry)) => Box::new(AvroMessages::new(registry, &topic.name)),
+        _ => unreachable!("the binder allows only the formats of messages"),
+    }
+}
+
+pub trait MessageCodec: Send + Sync {
+    /// Refuses a sample whose fields cannot be learnt, for a reason that reading it later would not cure.
+    fn check_sample(&self, _messages: &[Vec<u8>]) -> Result<(), String> {
+        Ok(())
+    }
+
     /// The fields that these messages show. `None` if none of them can be read, which is reported when they are.
     fn infer(&self, messages: &[Vec<u8>]) -> Option<Vec<Field>>;
 
@@ -16,8 +35,14 @@ pub trait MessageCodec {
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder>;
 
+    /// Refuses fields that its messages cannot hold.
+    fn check_fields(&self, _fields: &[Field]) -> Result<(), String> {
+        Ok(())
+    }
+
     /// `key` is the position of the field that is also each message's key.
-    fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, key: Option<usize>) -> ValueWriter<'a>;
+    fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, key: Option<usize>)
+    -> Result<ValueWriter<'a>, String>;
 }
 
 /// Appends the value of one row's message. It gives false, and appends nothing, if that value is null.
@@ -78,6 +103,7 @@ pub struct DecodedMessages {
     pub bad: Vec<BadMessage>,
 }
 
+#[derive(Clone)]
 pub struct BadMessage {
     /// Its position among the messages.
     pub row: usize,

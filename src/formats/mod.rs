@@ -14,9 +14,11 @@
 //! The other direction is an [`Encoder`].
 
 mod arrow;
+mod avro;
 pub mod columnar;
 mod csv;
 mod cursor;
+pub mod hive;
 mod json;
 mod lines;
 pub mod messages;
@@ -37,13 +39,12 @@ use rayon::prelude::*;
 
 use self::columnar::ColumnarFile;
 pub use self::cursor::{FileCursor, Found, Limit, RowLocator, Slice};
-use self::messages::MessageCodec;
 use self::pushdown::Pushdown;
 use self::text::TextFile;
 use self::write::{Encoder, WriteOptions};
 use crate::data::{Field, Rows, Share, TimeField};
 use crate::plan::endpoint::{Condition, FileFormat, FileSource, ReadOptions, SourceField};
-use crate::plan::source::FieldUsage;
+use crate::plan::source::{FieldUsage, FolderFilter};
 use crate::storage::InputFile;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
@@ -54,6 +55,7 @@ pub fn of(format: FileFormat) -> &'static dyn Format {
         FileFormat::Jsonl => &json::Json,
         FileFormat::Parquet => &parquet::PARQUET,
         FileFormat::Arrow => &arrow::ARROW,
+        FileFormat::Avro => &avro::AVRO,
         FileFormat::Lines => &lines::Lines,
     }
 }
@@ -89,11 +91,6 @@ pub trait Format: Sync {
 
     /// Refuses fields that the format cannot hold.
     fn encoder(&self, fields: &[Field], options: &WriteOptions) -> io::Result<Box<dyn Encoder>>;
-
-    /// How it reads and writes messages of one row each, if it can.
-    fn message_codec(&self) -> Option<&dyn MessageCodec> {
-        None
-    }
 }
 
 /// As [`Format::infer`], after deciding the encoding of each text file.
@@ -139,6 +136,10 @@ pub struct Findings {
     pub warnings: Vec<Diagnostic>,
     /// Whether some file's first row was guessed to be data.
     pub lacks_header: bool,
+    /// How many of the fields, at their end, are the keys of folders.
+    pub key_count: usize,
+    /// Whether the sample leaves out some `key=value` folders, so that `samples_all_folders` might show more.
+    pub has_unsampled_folders: bool,
 }
 
 /// A field whose type was chosen before the file or the message in hand was seen.
@@ -204,6 +205,17 @@ impl Body {
     }
 }
 
+/// Numbers the rows of columnar files on from one file to the next.
+pub fn number_rows(bodies: &mut [Body]) {
+    let mut rows_before = 0u64;
+    for body in bodies {
+        if let Body::Columnar(file) = body {
+            file.rows_before = rows_before;
+            rows_before = rows_before.saturating_add(file.table.rows.unwrap_or(0));
+        }
+    }
+}
+
 /// What a scan asks of its source.
 #[derive(Clone, Debug)]
 pub struct ReadRequest {
@@ -212,6 +224,7 @@ pub struct ReadRequest {
     /// All must hold of a row that is wanted. Positions are among the source's fields, and need not be in `columns`.
     /// A row that is skipped still takes its place in its batch and partition.
     pub conditions: Vec<Condition>,
+    pub folder_filters: Vec<FolderFilter>,
     pub pushdown: Pushdown,
     /// Whether the program would use a field that the source is not known to have, so that one may not be ignored.
     pub uses_new_fields: bool,
@@ -263,6 +276,7 @@ impl Default for ReadRequest {
         ReadRequest {
             columns: Vec::new(),
             conditions: Vec::new(),
+            folder_filters: Vec::new(),
             pushdown: Pushdown::default(),
             uses_new_fields: false,
             usage: FieldUsage::default(),

@@ -7,6 +7,7 @@ use super::write::WriteOptions;
 use super::write::tests::{data, texts, written};
 use super::*;
 use crate::data::{Type, Value};
+use crate::plan::kafka::Topic;
 use crate::sources::tests::folder;
 
 const LINES: [&str; 5] = ["one", "two, \"quoted\"", "drei Äpfel", "four", "five"];
@@ -64,11 +65,11 @@ fn every_format_reads_what_it_writes_whether_or_not_it_has_sampled_the_file() {
 #[test]
 fn every_format_of_messages_reads_what_it_writes_and_sets_bad_ones_aside() {
     let data = data(&[("line", Type::String, texts(&LINES))]);
-    for format in FileFormat::ALL {
-        let codec = of(format).message_codec();
-        assert_eq!(codec.is_some(), format.properties().message_name.is_some(), "{format:?}");
-        let Some(codec) = codec else { continue };
-        let write_value = codec.value_writer(&data.fields, &data.rows, None);
+    // Avro needs a registry, and is tried with the services.
+    for format in [FileFormat::Jsonl, FileFormat::Lines] {
+        let topic = Topic { brokers: String::new(), name: "t".into(), format, registry: None, options: Vec::new() };
+        let codec = super::messages::codec_for(&topic);
+        let write_value = codec.value_writer(&data.fields, &data.rows, None).unwrap();
         let mut sent = vec![Vec::new(); LINES.len()];
         for (row, message) in sent.iter_mut().enumerate() {
             assert!(write_value(row, message));

@@ -9,6 +9,7 @@ use crate::bind::{self, BindError, Catalog, NamedSource, OpenedFiles, Parsed, Re
 use crate::data::{Field, Type};
 use crate::explain::{self, View};
 use crate::generated_tests::program_text;
+use crate::plan::database::DatabaseSource;
 use crate::plan::endpoint::{FileFormat, FileSource, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
@@ -125,6 +126,7 @@ impl Catalog for FakeCatalog {
         Ok(OpenedFiles {
             warnings: Vec::new(),
             input: 0,
+            key_count: 0,
             fields: fields.collect(),
             time_fields: Vec::new(),
             detected: Vec::new(),
@@ -136,6 +138,15 @@ impl Catalog for FakeCatalog {
 
     fn open_feed(&mut self, _: &Arc<Feed>, _: &[Field]) -> Result<OpenedFiles, BindError> {
         unreachable!("nothing is registered")
+    }
+
+    fn open_database(&mut self, _: &DatabaseSource) -> Result<OpenedFiles, BindError> {
+        self.open(&FileSource {
+            format: FileFormat::Arrow,
+            paths: Vec::new(),
+            schema: Vec::new(),
+            options: Default::default(),
+        })
     }
 
     fn open_tracked(

@@ -107,6 +107,10 @@ impl Mode {
 
 /// Writes the case's files into the directory first.
 pub fn compile(case: &GeneratedProgram, directory: &Path) -> Result<Program, Error> {
+    for (folder, _) in case.files.iter().filter_map(|file| file.name.split_once('/')) {
+        // An earlier program may have had a folder of this name.
+        let _ = std::fs::remove_dir_all(directory.join(folder));
+    }
     for file in &case.files {
         write_parquet(file, directory)?;
     }
@@ -120,7 +124,9 @@ fn write_parquet(file: &ParquetFile, directory: &Path) -> Result<(), Error> {
     let SourceKind::Literal(batches) = &scan.source.kind else { panic!("`rows` is a literal source") };
     let schema = Arc::new(Schema::new(plan.fields.list(&node.fields).iter().map(Field::to_arrow).collect::<Vec<_>>()));
     let properties = WriterProperties::builder().set_max_row_group_row_count(Some(file.group_rows)).build();
-    let output = File::create(directory.join(&file.name)).unwrap();
+    let path = directory.join(&file.name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let output = File::create(path).unwrap();
     let mut writer = ArrowWriter::try_new(output, schema.clone(), Some(properties)).unwrap();
     writer.write(&batches[0].to_record_batch(&schema)).unwrap();
     writer.close().unwrap();

@@ -62,6 +62,16 @@ impl Generator<'_> {
                 fields = vec![counter, key];
                 text
             }
+            4 if rows > 1 => {
+                let (folder, key) = (self.name("folder"), self.field(Kind::Int));
+                for (value, own) in records.chunks(rows.div_ceil(4)).enumerate() {
+                    let name = format!("{folder}/{}={value}/0.parquet", key.name);
+                    self.files.push(ParquetFile { name, rows: list(own), group_rows: random.within(1..=4) });
+                }
+                let filter = format!("{} {} {}", key.name, random.pick(&["!=", ">=", "<="]), random.within(0..=2));
+                fields.push(key);
+                format!("from parquet('{DIRECTORY}/{folder}'{options}) | filter {filter}")
+            }
             _ => format!("from rows({}{options})", list(&records)),
         };
         let mut stream = Stream::new(text, fields, is_batched, rows);

@@ -121,7 +121,7 @@ fn options_of_endpoint(cursor: Cursor) -> Option<Vec<&'static str>> {
     }
     let is_option_value = *before.token() == Token::Colon;
     if before.is_word("into") || (is_option_value && before.previous().is_some_and(is_sink_option)) {
-        Some(vocabulary::sink_options(name).to_vec())
+        Some(vocabulary::sink_options(name))
     } else if (before.is_word("from") || is_option_value) && vocabulary::sources().contains(&name) {
         Some(vocabulary::source_options(name))
     } else if before.is_word("window") {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::endpoint::FileFormat;
-use crate::data::Field;
+use crate::data::{Field, Type};
 
 #[derive(Clone, PartialEq)]
 pub struct Topic {
@@ -11,6 +11,8 @@ pub struct Topic {
     pub brokers: String,
     pub name: String,
     pub format: FileFormat,
+    /// The URL of Avro's schemas, which may hold a password.
+    pub registry: Option<String>,
     /// Settings of librdkafka, some of them secret.
     pub options: Vec<(String, String)>,
 }
@@ -22,6 +24,7 @@ pub struct TopicSource {
     pub starts_at_latest: bool,
     pub follows: bool,
     pub has_metadata: bool,
+    pub has_headers: bool,
     pub has_rejects: bool,
     /// As in [`ReadOptions`](super::endpoint::ReadOptions).
     pub ignores_unknown: bool,
@@ -34,6 +37,13 @@ pub struct TopicSink {
     pub name_expression: Option<String>,
     /// The position of the field that is each message's key.
     pub key: Option<usize>,
+    /// The position of the field that gives each message's headers, and is no part of its value.
+    pub headers: Option<usize>,
+}
+
+/// A list, since a name may be there more than once.
+pub fn headers_type() -> Type {
+    Type::list(Type::record([Field::new("key", Type::String), Field::new("value", Type::String)]))
 }
 
 impl Topic {

@@ -19,6 +19,7 @@
 //! treats rows, order and partitions.
 
 pub mod aggregate;
+pub mod database;
 pub mod describe;
 pub mod distribution;
 pub mod endpoint;

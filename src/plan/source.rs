@@ -18,6 +18,8 @@ pub struct Scan {
     pub conditions: Vec<Condition>,
     /// Other parts of those filters, each with the one column that it reads. None can fail, or is true of a null.
     pub tests: Vec<(usize, Expr)>,
+    /// The parts of those filters that read only the keys of folders.
+    pub folder_filters: Vec<FolderFilter>,
     /// The joins that will drop a row unless their table has its key.
     pub joined: Vec<JoinedKey>,
     pub top: Option<ScanTop>,
@@ -28,6 +30,14 @@ pub struct Scan {
     pub usage: FieldUsage,
     /// Gathered only where a join or `explain` needs them.
     pub statistics: SourceStatistics,
+}
+
+/// A folder is not listed if this is not true of its keys.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FolderFilter {
+    pub condition: Expr,
+    /// For each field that the condition reads, its position among the source's keys.
+    pub keys: Vec<usize>,
 }
 
 /// How the program, as it was written, uses the fields of a source. Positions are among the fields offered, ascending.
@@ -47,6 +57,11 @@ impl Scan {
     /// Those of `offered` that the files have, without the [`Extras`].
     pub fn stored(&self) -> &[FieldId] {
         &self.offered[..self.offered.len() - self.source.extras.count()]
+    }
+
+    /// Those of `offered` that are the keys of folders.
+    pub fn keys(&self) -> &[FieldId] {
+        &self.offered[self.stored().len()..][..self.source.extras.key_count]
     }
 
     /// The position of a stored field that is neither a list nor a record, and so may have statistics.
@@ -110,6 +125,8 @@ pub struct Source {
     /// Under which the checkpoint keeps how far it has been read, if there is one.
     pub progress_key: Option<String>,
     pub is_followed: bool,
+    /// Whether it is a snapshot of a database, which gives its rows as Arrow.
+    pub is_database: bool,
     /// Whether another process could read it too.
     pub is_shareable: bool,
     /// Those of its rows, and then those of `extras`.
@@ -129,6 +146,8 @@ pub struct Source {
 /// The fields that a scan adds to those of its files, in this order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Extras {
+    /// The keys of the folders that the files lie in.
+    pub key_count: usize,
     pub has_filename: bool,
     /// Then [`rejection_fields`] follow. They are null in a row that was read, and all others are in one that was not.
     pub has_rejects: bool,
@@ -141,7 +160,11 @@ pub fn rejection_fields() -> [Field; 4] {
 
 impl Extras {
     pub fn count(self) -> usize {
-        usize::from(self.has_filename) + if self.has_rejects { rejection_fields().len() } else { 0 }
+        self.key_count + usize::from(self.has_filename) + self.rejection_count()
+    }
+
+    pub fn rejection_count(self) -> usize {
+        if self.has_rejects { rejection_fields().len() } else { 0 }
     }
 }
 

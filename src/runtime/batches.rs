@@ -14,12 +14,14 @@ use crate::exec::{BatchReport, Executor};
 use crate::plan::Plan;
 use crate::plan::status::{ListedOperator, OperatorStatus};
 use crate::serve::Metrics;
+use crate::sinks::SinkWriter;
 use crate::sources::ProgressChanges;
 use crate::support::diagnostic::counted;
 
 pub struct BatchLoop<'a> {
     pub executor: &'a Executor<'a>,
     pub plan: &'a Plan,
+    pub writers: Vec<&'a dyn SinkWriter>,
     pub listed_operators: Vec<ListedOperator>,
     /// A run that keeps nothing from batch to batch has none.
     pub coordinator: Option<&'a CheckpointCoordinator>,
@@ -48,6 +50,7 @@ impl BatchLoop<'_> {
     pub fn run(mut self) -> Result<Ending, Error> {
         let ending = self.run_batches();
         let committed = self.wait_for_commit();
+        let rolled = self.roll_sinks(true);
         let metrics = self.metrics.lock().clone();
         if committed.is_ok() {
             self.notify_skipped_rows(metrics.late_rows, metrics.rejected_rows, "in all");
@@ -55,6 +58,7 @@ impl BatchLoop<'_> {
         // The loop's error comes first: if it is that of a commit, waiting could only repeat that a commit has failed.
         let ending = ending?;
         committed?;
+        rolled?;
         if metrics.batches == 0 && ending == Ending::InputEnded && self.has_checkpoint {
             (self.inform)(&format!("nothing new to read; the last txid is still {}", metrics.txid));
         }
@@ -82,6 +86,7 @@ impl BatchLoop<'_> {
                 was_last_batch_empty = !has_rows && !report.is_followed;
                 txid += 1;
                 self.run_batch(txid, may_flush_windows)?;
+                self.roll_sinks(false)?;
                 continue;
             }
             self.save_progress()?;
@@ -97,9 +102,18 @@ impl BatchLoop<'_> {
             }
             // A commit that fails must not go unnoticed until the next row comes.
             self.wait_for_commit()?;
-            self.control.wait(report.next_deadline());
+            self.control.wait(report.next_deadline().into_iter().chain(self.roll_sinks(false)?).min());
         }
         self.ending_after_stop(txid)
+    }
+
+    /// Gives the time at which the next sink is due.
+    fn roll_sinks(&self, is_ending: bool) -> Result<Option<Instant>, Error> {
+        let mut due = Vec::new();
+        for writer in &self.writers {
+            due.extend(writer.roll(is_ending)?);
+        }
+        Ok(due.into_iter().min())
     }
 
     /// A run that was stopped during its last batch has still read all of its input.

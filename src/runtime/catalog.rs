@@ -13,11 +13,12 @@ use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::checkpoint::committed;
 use crate::data::{Field, TimeField, Type, quote_name};
 use crate::kafka;
-use crate::plan::endpoint::{FieldOrigin, FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::database::DatabaseSource;
+use crate::plan::endpoint::{FieldOrigin, FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking, is_remote};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
-use crate::sources::files::{ListedFiles, open_tracked};
+use crate::sources::files::{FolderSample, ListedFiles, PartitionedFiles, is_partitioned, open_tracked};
 use crate::sources::{self, Progress, Source, SourceHandle};
 use crate::storage::{self, Kind};
 use crate::support::IoError;
@@ -63,6 +64,7 @@ impl LiveCatalog {
         let opened = OpenedFiles {
             input: self.inputs.len(),
             fields,
+            key_count: findings.key_count,
             time_fields: findings.time_fields,
             detected: findings.detected,
             warnings: findings.warnings,
@@ -117,6 +119,10 @@ fn progress_of(stored_at: Option<(&Checkpoint, &str)>) -> Result<Progress, BindE
 impl Catalog for LiveCatalog {
     fn open(&mut self, source: &FileSource) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
+            if is_partitioned(source)? {
+                let open = |source: &FileSource| PartitionedFiles::open(source, FolderSample::take(source)?);
+                return catalog.add_source(source, |source| Ok(Box::new(open(source)?)));
+            }
             let mut files = ListedFiles::find(source)?;
             catalog.samples.pipes_of(source).reuse(&mut files);
             catalog.add_source(source, |source| Ok(Box::new(ListedFiles::open(source, files.clone())?)))
@@ -126,6 +132,13 @@ impl Catalog for LiveCatalog {
     fn open_feed(&mut self, feed: &Arc<Feed>, schema: &[Field]) -> Result<OpenedFiles, BindError> {
         self.answer(|catalog| {
             catalog.add_source(&non_file_source("", schema), |_| Ok(Box::new(sources::open_feed(feed, schema))))
+        })
+    }
+
+    fn open_database(&mut self, source: &DatabaseSource) -> Result<OpenedFiles, BindError> {
+        self.answer(|catalog| {
+            let declared = non_file_source(&source.label(), &source.schema);
+            catalog.add_source(&declared, |_| Ok(Box::new(sources::postgres::open(source)?)))
         })
     }
 
@@ -192,5 +205,6 @@ impl Catalog for LiveCatalog {
 
 pub fn is_same_file(a: &str, b: &str) -> bool {
     let resolve = |path| storage::for_path(path).resolve(Path::new(path));
-    storage::for_path(a).kind(Path::new(a)) != Some(Kind::Pipe) && resolve(a) == resolve(b)
+    // Nothing on a server is asked, since an editor calls this too.
+    resolve(a) == resolve(b) && (is_remote(a) || storage::for_path(a).kind(Path::new(a)) != Some(Kind::Pipe))
 }

@@ -17,9 +17,10 @@ use crate::bind::{self, BoundTable};
 use crate::checkpoint::CheckpointCoordinator;
 use crate::data::Rows;
 use crate::plan::Op;
+use crate::plan::endpoint::FileSource;
 use crate::plan::source::SourceKind;
 use crate::plan::state::{Role, StateId};
-use crate::sources::files::find_files;
+use crate::sources::files::all_files;
 use crate::state::{MemoryTable, StateAccess};
 use crate::storage::{self, FileStat};
 
@@ -34,13 +35,12 @@ struct RefreshedTable {
     state: StateId,
     interval: Duration,
     last_look: Instant,
-    /// The paths of each of its sources of files.
-    paths: Vec<Vec<String>>,
+    sources: Vec<FileSource>,
     /// The tables that it reads.
     tables: Vec<StateId>,
     /// Its files when it was last read. `None` if it must be read again whatever they are like.
     files: Option<Vec<(PathBuf, FileStat)>>,
-    /// Whether it reads a topic or a state, which may have changed at any time.
+    /// Whether it reads a topic, a database or a state, which may have changed at any time.
     is_always_stale: bool,
     /// The warning about its last read, if that failed.
     failure: Option<String>,
@@ -50,25 +50,26 @@ impl RefreshedTable {
     /// `None` if it reads a pipe.
     fn new(program: &Program, table: &BoundTable, interval: Duration) -> Option<RefreshedTable> {
         let plan = &table.plan;
-        let (mut paths, mut states, mut reads_topic) = (Vec::new(), Vec::new(), false);
+        let (mut sources, mut states, mut reads_server) = (Vec::new(), Vec::new(), false);
         for id in plan.upstream_first() {
             match &plan[id].op {
                 Op::Lookup(lookup) => states.push(lookup.state),
                 Op::Scan(scan) => match scan.source.kind {
-                    SourceKind::Files(input, _) => paths.push(program.samples.inputs[input].source.paths.clone()),
+                    SourceKind::Files(..) if scan.source.is_database => reads_server = true,
+                    SourceKind::Files(input, _) => sources.push(program.samples.inputs[input].source.clone()),
                     SourceKind::State(state) => states.push(state),
-                    SourceKind::Kafka(..) => reads_topic = true,
+                    SourceKind::Kafka(..) => reads_server = true,
                     SourceKind::Literal(_) | SourceKind::Range { .. } => {}
                 },
                 _ => {}
             }
         }
-        if paths.iter().flatten().any(|path| storage::is_pipe(path)) {
+        if sources.iter().flat_map(|source| &source.paths).any(|path| storage::is_pipe(path)) {
             return None;
         }
         // The first read is of the files as they were when the program was compiled.
         let listed_at = program.compiled_at.as_nanosecond() - FILE_TIME_LAG_NANOS;
-        let mut files = list(&paths);
+        let mut files = list(&sources);
         if files.iter().flatten().any(|(_, stat)| i128::from(stat.ctime) >= listed_at) {
             files = None;
         }
@@ -76,9 +77,9 @@ impl RefreshedTable {
             state: table.state,
             interval,
             last_look: Instant::now(),
-            paths,
+            sources,
             files,
-            is_always_stale: reads_topic || states.iter().any(|&state| plan.states[state].role != Role::Table),
+            is_always_stale: reads_server || states.iter().any(|&state| plan.states[state].role != Role::Table),
             tables: states,
             failure: None,
         })
@@ -86,11 +87,11 @@ impl RefreshedTable {
 }
 
 /// `None` if the files cannot be listed. Reading them then says why.
-fn list(paths: &[Vec<String>]) -> Option<Vec<(PathBuf, FileStat)>> {
+fn list(sources: &[FileSource]) -> Option<Vec<(PathBuf, FileStat)>> {
     let mut files = Vec::new();
-    for paths in paths {
-        for path in find_files(paths).ok()? {
-            let stat = storage::for_path(&path).metadata(&path).ok()?.stat;
+    for source in sources {
+        for path in all_files(source).ok()? {
+            let stat = storage::for_path(&path).listed_metadata(&path).ok()?.stat;
             files.push((path, stat));
         }
     }
@@ -119,7 +120,7 @@ impl RefreshedTables {
                 continue;
             }
             table.last_look = Instant::now();
-            let (state, files) = (table.state, list(&table.paths));
+            let (state, files) = (table.state, list(&table.sources));
             if files.is_some() && files == table.files && !table.is_always_stale {
                 continue;
             }

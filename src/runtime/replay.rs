@@ -11,6 +11,7 @@ use super::catalog::is_same_file;
 use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::{Field, TimeField};
 use crate::kafka;
+use crate::plan::database::DatabaseSource;
 use crate::plan::endpoint::{FileSource, Inference, SourceField, Tracking};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
@@ -51,6 +52,7 @@ impl CatalogRecording {
 pub struct RecordedSource {
     /// Each field as [`Field::to_words`] gives it, and why it cannot be read.
     fields: Vec<(Vec<String>, Option<String>)>,
+    key_count: usize,
     time_fields: Vec<TimeField>,
     /// These two are the source's [`Inference`].
     is_former: bool,
@@ -65,6 +67,7 @@ impl RecordedSource {
         let fields = opened.fields.iter().map(|source| (source.field.to_words(), source.unreadable.clone())).collect();
         RecordedSource {
             fields,
+            key_count: opened.key_count,
             time_fields: opened.time_fields.clone(),
             is_former: inference.is_former,
             overrides: inference.overrides.iter().map(Field::to_words).collect(),
@@ -121,8 +124,16 @@ impl Replay {
         open: impl FnOnce(SourceDescription, Inference) -> Result<SourceHandle, IoError>,
     ) -> Result<OpenedFiles, BindError> {
         self.next_question()?;
-        let RecordedSource { fields, time_fields, is_former, overrides, detected, estimated_rows, description } =
-            self.recording.sources.pop_front().expect(SAME_QUESTIONS);
+        let RecordedSource {
+            fields,
+            key_count,
+            time_fields,
+            is_former,
+            overrides,
+            detected,
+            estimated_rows,
+            description,
+        } = self.recording.sources.pop_front().expect(SAME_QUESTIONS);
         let fields: Vec<_> =
             fields.into_iter().map(|(words, unreadable)| SourceField { field: field_of(words), unreadable }).collect();
         let inference = Inference { is_former, overrides: overrides.into_iter().map(field_of).collect() };
@@ -141,7 +152,17 @@ impl Replay {
         let input = self.inputs.len();
         self.inputs.push(handle);
         let (warnings, is_sampled) = (Vec::new(), true);
-        Ok(OpenedFiles { input, fields, time_fields, detected, warnings, estimated_rows, is_shareable, is_sampled })
+        Ok(OpenedFiles {
+            input,
+            fields,
+            key_count,
+            time_fields,
+            detected,
+            warnings,
+            estimated_rows,
+            is_shareable,
+            is_sampled,
+        })
     }
 }
 
@@ -157,6 +178,10 @@ impl Catalog for Replay {
     }
 
     fn open_feed(&mut self, _: &Arc<Feed>, _: &[Field]) -> Result<OpenedFiles, BindError> {
+        self.next_source(|_, _| Ok(SourceHandle::Elsewhere))
+    }
+
+    fn open_database(&mut self, _: &DatabaseSource) -> Result<OpenedFiles, BindError> {
         self.next_source(|_, _| Ok(SourceHandle::Elsewhere))
     }
 

@@ -18,9 +18,11 @@ use super::retype::needed_blanks;
 use super::{Error, Program};
 use crate::data::Field;
 use crate::formats::Findings;
+use crate::optimize;
 use crate::plan::endpoint::{FieldOrigin, FileSource, Inference, SourceField};
 use crate::plan::source::SourceKind;
 use crate::plan::{NodeId, Op, Plan};
+use crate::sources::SourceHandle;
 use crate::storage::{InputFile, is_pipe};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
@@ -30,6 +32,8 @@ use crate::syntax::names::FieldUses;
 #[derive(Clone, Default)]
 pub struct Samples {
     fully_sampled: Vec<FileSource>,
+    /// The partitioned sources of which every folder is sampled.
+    fully_listed: Vec<FileSource>,
     /// Whether every source has the types that the first release inferred.
     is_former: bool,
     /// The fields that have other types than their samples show.
@@ -72,6 +76,7 @@ impl Samples {
     pub fn as_sampled(&self, source: &FileSource) -> FileSource {
         let mut sampled = source.clone();
         sampled.options.samples_all = self.fully_sampled.contains(source);
+        sampled.options.samples_all_folders = sampled.options.samples_all || self.fully_listed.contains(source);
         sampled.options.is_drained = self.is_drained;
         let overrides = self.overrides.iter().filter(|(other, _)| other == source).map(|(_, field)| field.clone());
         sampled.options.inference = Inference { is_former: self.is_former, overrides: overrides.collect() };
@@ -136,10 +141,46 @@ impl Samples {
         if has_grown { Some(next) } else { None }
     }
 
+    /// The same, with every folder of the chosen inputs sampled. `None` if they all were.
+    fn with_all_folders(&self, is_chosen: impl Fn(usize) -> bool) -> Option<Samples> {
+        let mut next = self.again();
+        for (position, input) in self.inputs.iter().enumerate() {
+            let is_listed = self.as_sampled(&input.source).options.samples_all_folders;
+            if input.findings.has_unsampled_folders && !is_listed && is_chosen(position) {
+                next.fully_listed.push(input.source.clone());
+            }
+        }
+        if next.fully_listed.len() > self.fully_listed.len() { Some(next) } else { None }
+    }
+
+    /// The samples for another compilation, if some source's fields do not suit the folders that these plans read of it.
+    /// Those folders are found with every rule on, so that the fields do not depend on which are.
+    pub fn enlarged_for_folders(&self, plans: Vec<&Plan>, inputs: &[SourceHandle]) -> Option<Samples> {
+        if self.inputs.iter().all(|input| !input.findings.has_unsampled_folders) {
+            return None;
+        }
+        let mut unfit = Vec::new();
+        for mut plan in plans.into_iter().cloned() {
+            optimize::optimize(&mut plan, &|_| true, &mut |_, _| {});
+            for id in plan.upstream_first() {
+                if let Op::Scan(scan) = &plan[id].op
+                    && let SourceKind::Files(input, _) = scan.source.kind
+                    && inputs[input].source().is_some_and(|source| !source.fits_folders(&scan.folder_filters))
+                {
+                    unfit.push(input);
+                }
+            }
+        }
+        self.with_all_folders(|position| unfit.contains(&position))
+    }
+
     pub fn enlarged_for_compile_error(&self, error: &Error, uses: &FieldUses) -> Option<Samples> {
         match error {
             Error::Program(errors) => {
-                self.enlarged(|_, input| input.findings.is_partial && input.may_have_caused(errors, uses))
+                let with_folders = self.with_all_folders(|_| true);
+                with_folders.or_else(|| {
+                    self.enlarged(|_, input| input.findings.is_partial && input.may_have_caused(errors, uses))
+                })
             }
             // A needed field is unreadable, maybe only because the sample leaves it ambiguous.
             Error::Data(_) => self.enlarged(|_, input| input.findings.is_partial && input.has_unreadable_field()),

@@ -122,7 +122,13 @@ impl<T: HasPlans> Compiler<'_, T> {
         loop {
             let mut catalog = LiveCatalog { samples, ..LiveCatalog::default() };
             let failure = match (self.bind)(&mut catalog) {
-                Ok(bound) => return Ok((bound, catalog)),
+                Ok(bound) => match catalog.samples.enlarged_for_folders(bound.plans(), &catalog.inputs) {
+                    Some(larger) => {
+                        samples = larger;
+                        continue;
+                    }
+                    None => return Ok((bound, catalog)),
+                },
                 Err(error) => CompileFailure { error, samples: catalog.samples },
             };
             let larger = failure.samples.enlarged_for_compile_error(&failure.error, &self.uses);

@@ -130,6 +130,7 @@ impl Session<'_> {
             let batches = BatchLoop {
                 executor,
                 plan: &physical.plan,
+                writers: writers.values().map(Box::as_ref).collect(),
                 listed_operators: listed_operators(&physical.plan),
                 coordinator: self.coordinator,
                 control: self.control,

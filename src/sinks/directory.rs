@@ -3,7 +3,8 @@
 use std::io;
 
 use super::record::{PublishAction, SinkRecord};
-use super::staging::{StagingSink, crash_point};
+use super::staging::{StagingSink, check_length, crash_point};
+use crate::storage::output::OutputStore;
 
 impl StagingSink {
     /// Removes what earlier runs published, but for the txids that this run has replaced. Other names are not trq's.
@@ -34,21 +35,30 @@ impl StagingSink {
     }
 
     pub fn rename_batch(&self, record: &SinkRecord, to: &str) -> io::Result<()> {
-        if self.store.exists(&record.staged)? {
-            self.check_length(&record.staged, record.length)?;
-            if self.store.exists(to)? {
-                return Err(foreign_file(to));
-            }
-            self.store.publish(&record.staged, to)?;
-            crash_point("sink: renamed a staged file")?;
-        }
+        publish_once(&*self.store, &record.staged, record.length, to)?;
         // Even if it was renamed before: that run may have died just here.
         self.sync_directory()?;
         crash_point("sink: published a file")
     }
 }
 
-fn foreign_file(name: &str) -> io::Error {
+/// Gives a committed file its name, unless it has that already.
+pub fn publish_once(store: &dyn OutputStore, staged: &str, length: u64, to: &str) -> io::Result<()> {
+    if !store.exists(staged)? {
+        return Ok(());
+    }
+    check_length(store, staged, length)?;
+    if !store.exists(to)? {
+        store.publish(staged, to)?;
+    } else if store.is_half_published(staged, to)? {
+        store.delete(staged)?;
+    } else {
+        return Err(foreign_file(to));
+    }
+    crash_point("sink: renamed a staged file")
+}
+
+pub fn foreign_file(name: &str) -> io::Error {
     io::Error::other(format!(
         "it holds {name}, which this checkpoint did not write; move such files away, or write to another directory"
     ))

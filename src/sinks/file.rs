@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::record::{Append, PublishAction, SinkRecord, damaged};
-use super::staging::{StagingSink, crash_point, txid_in};
+use super::staging::{StagingSink, check_length, crash_point, txid_in};
 
 const BEGUN_MARK: &str = ".at-";
 const REMEDY: &str = "move the file away to start a new one, or write to another path";
@@ -117,7 +117,7 @@ impl StagingSink {
     /// Keeps what is there of the batch already, so that a reader who follows the file sees each byte once.
     fn finish_append(&self, file: &mut File, record: &SinkRecord, append: &Append, at: u64) -> io::Result<()> {
         let (store, begun) = (&self.store, begun_name(record, at));
-        self.check_length(&begun, record.length)?;
+        check_length(&**store, &begun, record.length)?;
         let skipped = append.skipped_bytes(at);
         file.seek(SeekFrom::Start(at))?;
         let length = file.metadata()?.len();

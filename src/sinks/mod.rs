@@ -17,6 +17,7 @@
 mod directory;
 mod encoding;
 mod file;
+mod folders;
 mod identity;
 mod kafka;
 mod record;
@@ -27,8 +28,11 @@ mod tests;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use self::encoding::SinkEncoding;
+pub use self::folders::roll_former_sink;
+use self::folders::{FolderSink, Layout};
 pub use self::identity::SinkIdentity;
 use self::staging::StagingSink;
 use self::stream::StreamSink;
@@ -87,12 +91,22 @@ pub fn open_sink(sink: &Sink, fields: &[Field], mode: CommitMode, stdout: Stdout
 /// Refuses what [`open_sink`] would, as far as that shows without writing.
 pub fn check_sink(sink: &Sink, fields: &[Field]) -> Result<(), IoError> {
     let Sink::File(file) = sink else { return open_sink(sink, fields, CommitMode::AtEnd, StdoutFormat::Csv).map(drop) };
-    let checked = output::locate(&file.path).and_then(|_| SinkEncoding::for_file(file, fields, sink.prints()));
-    checked.map(drop).map_err(|error| write_error(&file.path, error))
+    let checked = output::locate(&file.path).and_then(|_| {
+        if file.uses_folders() {
+            return Layout::new(file, fields).map(drop);
+        }
+        SinkEncoding::for_file(file, fields, sink.prints()).map(drop)
+    });
+    checked.map_err(|error| write_error(&file.path, error))
 }
 
 fn open_path(sink: &FileSink, fields: &[Field], mode: CommitMode) -> io::Result<OpenSink> {
     let location = output::locate(&sink.path)?;
+    if let OutputLocation::Directory(store) = &location
+        && sink.uses_folders()
+    {
+        return FolderSink::open(sink, fields, store.clone(), mode);
+    }
     let is_stdout = matches!(location, OutputLocation::Stream(OutputStream::Stdout));
     let encoding = SinkEncoding::for_file(sink, fields, is_stdout)?;
     match location {
@@ -113,6 +127,12 @@ pub trait SinkWriter: Send + Sync {
 
     fn end_batch(&self, _txid: u64) -> Result<(), IoError> {
         Ok(())
+    }
+
+    /// Publishes the committed batches that it has gathered, if they are due or the run is ending. Says when to call it
+    /// again at the latest.
+    fn roll(&self, _is_ending: bool) -> Result<Option<Instant>, IoError> {
+        Ok(None)
     }
 
     /// Writes all that is left. Every sink of a run is finished before any is published.

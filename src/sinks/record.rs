@@ -4,6 +4,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use super::folders::StoredLayout;
 use crate::storage::output::is_object_name;
 
 /// Names are those of files in the sink's own directory, and lengths are in bytes.
@@ -19,8 +20,12 @@ pub struct SinkRecord {
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
 pub enum PublishAction {
-    Rename { to: String },
+    Rename {
+        to: String,
+    },
     Append(Append),
+    /// The staged file is a manifest or a segment of `folders`.
+    Folders(StoredLayout),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +52,7 @@ impl SinkRecord {
     fn is_valid(&self) -> bool {
         let is_action_valid = match &self.action {
             PublishAction::Rename { to } => is_object_name(to),
+            PublishAction::Folders(_) => true,
             PublishAction::Append(append) => {
                 append.header <= self.length && append.at.checked_add(self.length).is_some()
             }

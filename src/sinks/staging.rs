@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 
 use super::encoding::SinkEncoding;
+use super::folders::StagingArea;
 use super::record::{PublishAction, SinkRecord, damaged};
 use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::Rows;
@@ -21,7 +22,7 @@ use crate::storage::output::{OutputStore, StagedObject, normalize, write_error};
 use crate::support::{IoError, crash};
 
 /// Enough for any txid, so that the order of names is the order of batches.
-const TXID_DIGITS: usize = 20;
+pub const TXID_DIGITS: usize = 20;
 
 pub struct StagingSink {
     pub sink: FileSink,
@@ -107,18 +108,6 @@ impl StagingSink {
         if self.is_durable() { self.store.sync() } else { Ok(()) }
     }
 
-    /// Refuses a staged file that is not as it was committed.
-    pub fn check_length(&self, staged: &str, committed: u64) -> io::Result<()> {
-        let length = self.store.size(staged)?;
-        if length == committed {
-            return Ok(());
-        }
-        Err(io::Error::other(format!(
-            "the staged batch {} has {length} bytes, but {committed} were committed; restore that file",
-            self.store.display(staged)
-        )))
-    }
-
     fn start_file(&self, txid: u64) -> io::Result<CurrentFile> {
         let target = self.published_name(txid);
         let (staged, out) = if self.mode == CommitMode::AtEnd {
@@ -139,6 +128,8 @@ impl StagingSink {
         match (&self.file_name, &record.action) {
             (Some(name), PublishAction::Append(append)) => self.append_batch(name, record, append),
             (None, PublishAction::Rename { to }) => self.rename_batch(record, to),
+            // The sink had `partition_by:` or `roll:`, and its staging area is recovered as a whole.
+            (None, PublishAction::Folders(_)) => Ok(()),
             _ => Err(damaged()),
         }
     }
@@ -210,7 +201,12 @@ impl Publisher for StagingSink {
             // Before any removal: if the sink is another checkpoint's, so are the staged files.
             match &self.file_name {
                 Some(name) => self.resume_file(name, last.as_ref())?,
-                None => self.check_directory(last.as_ref())?,
+                None => {
+                    self.check_directory(last.as_ref())?;
+                    if let Some(SinkRecord { action: PublishAction::Folders(_), .. }) = &last {
+                        StagingArea::new(self.store.clone(), self.mode).recover(last.as_ref(), None)?;
+                    }
+                }
             }
             for txid in self.stored_txids(|txid| self.staged_name(txid))? {
                 self.store.delete(&self.staged_name(txid))?;
@@ -237,12 +233,7 @@ impl Publisher for StagingSink {
         let Some(staged) = self.finished.lock().remove(&txid) else { return Ok(None) };
         let (store, name) = (&self.store, staged.name().to_owned());
         in_sink(&self.name, || {
-            if !store.exists(&name)? {
-                return Err(io::Error::other(format!(
-                    "the staged batch {} was removed before it was committed; leave hidden files where they are",
-                    store.display(&name)
-                )));
-            }
+            check_is_staged(&**store, &name)?;
             if self.is_durable() {
                 staged.sync()?;
             }
@@ -266,13 +257,36 @@ impl Publisher for StagingSink {
     }
 }
 
+/// Refuses a staged file that is not as it was committed.
+pub fn check_length(store: &dyn OutputStore, staged: &str, committed: u64) -> io::Result<()> {
+    let length = store.size(staged)?;
+    if length == committed {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "the staged batch {} has {length} bytes, but {committed} were committed; restore that file",
+        store.display(staged)
+    )))
+}
+
+/// Refuses a file that is no longer there to be committed.
+pub fn check_is_staged(store: &dyn OutputStore, staged: &str) -> io::Result<()> {
+    if store.exists(staged)? {
+        return Ok(());
+    }
+    Err(io::Error::other(format!(
+        "the staged batch {} was removed before it was committed; leave hidden files where they are",
+        store.display(staged)
+    )))
+}
+
 /// The txid for which `name_of` gives this name.
 pub fn txid_in(name: &str, name_of: impl Fn(u64) -> String) -> Option<u64> {
     name.split('.').filter_map(|part| part.parse().ok()).find(|&txid| name_of(txid) == name)
 }
 
 /// Names the sink in any error.
-fn in_sink<T>(name: &str, action: impl FnOnce() -> io::Result<T>) -> Result<T, IoError> {
+pub fn in_sink<T>(name: &str, action: impl FnOnce() -> io::Result<T>) -> Result<T, IoError> {
     action().map_err(|error| write_error(name, error))
 }
 

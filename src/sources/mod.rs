@@ -1,4 +1,4 @@
-//! Where rows come from: files, pipes, Kafka, an embedding program, and the program's own text.
+//! Where rows come from: files, pipes, Kafka, PostgreSQL, an embedding program, and the program's own text.
 //!
 //! There is one kind of source. It is a [`Source`] while the program is compiled, and gives a [`SplitReader`] for a run.
 //! A **split** is a sequence of rows with a position: a file, a pipe, a partition of a topic. The reader only says which
@@ -19,6 +19,7 @@ mod feed;
 pub mod files;
 pub mod generated;
 pub mod kafka;
+pub mod postgres;
 mod progress;
 mod stored_fields;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub use self::unread::UnreadSplits;
 use crate::formats::statistics::WantedField;
 use crate::formats::{Findings, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::SourceField;
+use crate::plan::source::FolderFilter;
 use crate::plan::statistics::FieldStatistics;
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
@@ -49,6 +51,11 @@ pub trait Source: Send + Sync {
     fn findings(&self) -> Findings;
 
     fn reader(&self, request: &ReadRequest, resume: Resume) -> Result<Box<dyn SplitReader>, IoError>;
+
+    /// Whether its fields also suit the folders that these filters leave, of which the sample may have had only some.
+    fn fits_folders(&self, _filters: &[FolderFilter]) -> bool {
+        true
+    }
 
     /// A rough count of its rows, if it is read whole.
     fn estimated_rows(&self) -> Option<u64> {

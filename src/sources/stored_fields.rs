@@ -25,6 +25,8 @@ pub struct StoredFields {
     /// Whether some file's encoding showed only after its sample. Then all of each file is looked at to tell it.
     pub has_late_encoding: bool,
     pub time_fields: Vec<TimeField>,
+    /// The keys of the folders, if the source is partitioned.
+    pub keys: Option<Vec<Field>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +37,9 @@ struct Stored {
     has_late_encoding: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     time_fields: Vec<TimeField>,
+    /// Each as [`Field::to_words`] gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    keys: Option<Vec<Vec<String>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,13 +57,17 @@ struct StoredField {
 impl StoredFields {
     pub fn load(progress: &Progress) -> Result<Option<StoredFields>, IoError> {
         let Some(text) = progress.get(FIELDS_KEY) else { return Ok(None) };
-        let Stored { fields, is_only_schema, has_late_encoding, time_fields } = parse(FIELDS_KEY, text)?;
+        let Stored { fields, is_only_schema, has_late_encoding, time_fields, keys } = parse(FIELDS_KEY, text)?;
         let known = |StoredField { name, ty, is_declared, unreadable, details }| {
             let ty = Type::from_words(&mut ty.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))?;
             Ok(KnownField { source: SourceField { field: Field::new(name, ty), unreadable }, is_declared, details })
         };
         let known = fields.into_iter().map(known).collect::<Result<_, IoError>>()?;
-        Ok(Some(StoredFields { known, is_only_schema, has_late_encoding, time_fields }))
+        let key = |words: Vec<String>| {
+            Field::from_words(&mut words.into_iter()).ok_or_else(|| damaged(FIELDS_KEY, "a type is unknown"))
+        };
+        let keys = keys.map(|keys| keys.into_iter().map(key).collect()).transpose()?;
+        Ok(Some(StoredFields { known, is_only_schema, has_late_encoding, time_fields, keys }))
     }
 
     /// The entry of a source's progress that stores them.
@@ -70,9 +79,10 @@ impl StoredFields {
             unreadable,
             details,
         };
-        let StoredFields { known, is_only_schema, has_late_encoding, time_fields } = self.clone();
+        let StoredFields { known, is_only_schema, has_late_encoding, time_fields, keys } = self.clone();
         let fields = known.into_iter().map(stored).collect();
-        (FIELDS_KEY.into(), to_text(&Stored { fields, is_only_schema, has_late_encoding, time_fields }))
+        let keys = keys.map(|keys| keys.iter().map(Field::to_words).collect());
+        (FIELDS_KEY.into(), to_text(&Stored { fields, is_only_schema, has_late_encoding, time_fields, keys }))
     }
 
     /// That entry, unless the progress has it already.

@@ -60,6 +60,7 @@ pub fn request(input: &dyn Source, chunk_bytes: usize) -> ReadRequest {
         usage: Default::default(),
         warning: Default::default(),
         conditions: Vec::new(),
+        folder_filters: Vec::new(),
         pushdown: Default::default(),
         share: crate::data::Share::ALL,
         batch_rows: None,

@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use self::buffer::{SpillBuffer, SpillableRows};
-use self::file::SpillFiles;
+pub use self::file::{Extent, SpillFiles};
 use self::meter::MemoryMeter;
 pub use self::ranges::{KeyRange, RowOrder, is_in_order, split_by_range};
 pub use self::split::{part_count, parts_by_hash, split, split_by_key, split_serially};

@@ -16,8 +16,9 @@ use super::hole::{after_hole, read_hole};
 use super::pipe::Pipe;
 use super::snapshot::{GuardedFile, Snapshot};
 use super::{Kind, Object, Stream, for_path};
-use crate::plan::endpoint::{ReadOptions, STANDARD_STREAM};
+use crate::plan::endpoint::{ReadOptions, S3_SCHEME, STANDARD_STREAM};
 use crate::support::IoError;
+use crate::support::http::ServerError;
 
 #[derive(Clone)]
 pub struct InputFile {
@@ -61,7 +62,7 @@ pub struct Sample {
 
 /// Whether a path is standard input, a named pipe or a device, which can be read only once.
 pub fn is_pipe(path: &str) -> bool {
-    path == STANDARD_STREAM || for_path(path).kind(Path::new(path)) == Some(Kind::Pipe)
+    path == STANDARD_STREAM || !path.starts_with(S3_SCHEME) && for_path(path).kind(Path::new(path)) == Some(Kind::Pipe)
 }
 
 impl InputFile {
@@ -75,7 +76,7 @@ impl InputFile {
         }
         let storage = for_path(&path);
         let failed = |error| IoError::reading(path.display(), error);
-        let metadata = storage.metadata(&path).map_err(failed)?;
+        let metadata = storage.listed_metadata(&path).map_err(failed)?;
         if metadata.kind != Kind::File {
             let pipe_path = path.clone();
             let pipe = Pipe::new(move || decompress(storage.open_stream(&pipe_path)?));
@@ -87,7 +88,7 @@ impl InputFile {
         }
         let object = storage.open(&path).map_err(failed)?;
         let snapshot = Snapshot::of(&*object).map_err(failed)?;
-        let guard = Some(GuardedFile::new(path.clone(), snapshot));
+        let guard = Some(GuardedFile::new(path.clone(), snapshot, &object));
         Ok(InputFile { handle: None, guard, ..InputFile::held_open(path, object, snapshot.stat.size)? })
     }
 
@@ -281,7 +282,10 @@ impl InputFile {
 
     /// Names this file in an error from reading it. An error that is not the system's comes from a decompressor.
     pub fn failed(&self, error: io::Error) -> IoError {
-        if error.raw_os_error().is_some() || error.kind() == io::ErrorKind::ResourceBusy {
+        if ServerError::in_causes(&error).is_some()
+            || error.raw_os_error().is_some()
+            || error.kind() == io::ErrorKind::ResourceBusy
+        {
             return IoError::reading(&self.name, error);
         }
         if ZipArchive::is_cause_of(&error) {

@@ -1,7 +1,7 @@
 //! Where bytes are kept. This module knows no format and no row.
 //!
 //! A [`Storage`] lists objects and opens them, and an [`Object`] gives any range of its bytes to any thread. New
-//! objects are staged and then published, as `output` describes. The local file system is the one store so far.
+//! objects are staged and then published, as `output` describes. The stores are the local file system, S3 and the web.
 //! [`for_path`] picks the store of a path, so no other module opens a file for a source or a sink.
 //!
 //! Readers seldom want the bytes as they are stored. An [`InputFile`] gives them decompressed and, for text, as UTF-8:
@@ -19,11 +19,13 @@ mod input;
 mod local;
 pub mod output;
 mod pipe;
+mod remote;
 mod snapshot;
 #[cfg(test)]
 mod tests;
 
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -35,19 +37,34 @@ pub use self::input::{InputFile, is_pipe};
 pub use self::local::with_interference;
 use self::output::OutputLocation;
 pub use self::snapshot::{OVERWRITTEN, Snapshot, hash_ends};
+use crate::plan::endpoint::{S3_SCHEME, is_web_url};
 use crate::support::IoError;
 
 /// Bytes that are read from their start to their end.
 pub type Stream = Box<dyn Read + Send>;
 
 /// The store that holds a path.
-pub fn for_path(_path: impl AsRef<Path>) -> &'static dyn Storage {
-    &local::LocalStorage
+pub fn for_path(path: impl AsRef<Path>) -> &'static dyn Storage {
+    match path.as_ref().to_str() {
+        Some(path) if path.starts_with(S3_SCHEME) => &remote::S3Storage,
+        Some(path) if is_web_url(path) => &remote::WebStorage,
+        _ => &local::LocalStorage,
+    }
 }
 
 pub trait Storage: Sync {
     /// Follows links.
     fn metadata(&self, path: &Path) -> io::Result<Metadata>;
+
+    /// As `metadata`, for a path that was just listed or looked at. A store that is slow to ask may answer as it did then.
+    fn listed_metadata(&self, path: &Path) -> io::Result<Metadata> {
+        self.metadata(path)
+    }
+
+    /// Whether a file appears only once it is complete, and is never written to afterwards.
+    fn has_immutable_objects(&self) -> bool {
+        false
+    }
 
     /// What is directly in a directory, in no particular order.
     fn list(&self, directory: &Path) -> io::Result<Vec<DirectoryEntry>>;
@@ -91,6 +108,14 @@ pub trait Object: Send + Sync {
 
     fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
 
+    /// Whether its bytes cannot change. It then holds no descriptor either, and may be kept for as long as is useful.
+    fn is_immutable(&self) -> bool {
+        false
+    }
+
+    /// Says that these ranges are about to be read, each from its start.
+    fn prefetch(&self, _ranges: &[Range<u64>]) {}
+
     /// How many of its first bytes the store knows to be zeros without reading them, as in a sparse file.
     fn unallocated_start(&self) -> u64 {
         0
@@ -118,8 +143,9 @@ pub enum Kind {
 
 pub struct DirectoryEntry {
     pub path: PathBuf,
-    /// Whether the listing itself showed a regular file. If not, only [`Storage::metadata`] can tell.
+    /// Whether the listing itself showed a regular file, or a directory. If neither, only [`Storage::metadata`] can tell.
     pub is_known_file: bool,
+    pub is_known_directory: bool,
 }
 
 /// While this stays the same, a file is taken to be unchanged. Checkpoints store it, so it leaves out the device, whose

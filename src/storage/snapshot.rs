@@ -45,6 +45,9 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn of(object: &dyn Object) -> io::Result<Snapshot> {
         let stat = object.stat()?;
+        if object.is_immutable() {
+            return Ok(Snapshot { stat, ends: Some(0) });
+        }
         let ends = match hash_ends::<HASHED_BYTES>(object, stat.size) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
             ends => Some(ends?),
@@ -58,6 +61,9 @@ impl Snapshot {
 
     /// Whether the open file still has the bytes that it had.
     pub fn matches(&self, object: &dyn Object) -> bool {
+        if object.is_immutable() {
+            return object.stat().is_ok_and(|now| now == self.stat);
+        }
         self.has_same_ends(object) && object.stat().is_ok_and(|now| !self.is_written_in_place(now))
     }
 
@@ -100,11 +106,14 @@ pub struct GuardedFile {
     path: PathBuf,
     snapshot: Snapshot,
     change: OnceLock<&'static str>,
+    /// An object that cannot change needs no guarding, and is opened just once.
+    immutable: Option<Arc<dyn Object>>,
 }
 
 impl GuardedFile {
-    pub fn new(path: PathBuf, snapshot: Snapshot) -> Arc<GuardedFile> {
-        Arc::new(GuardedFile { path, snapshot, change: OnceLock::new() })
+    pub fn new(path: PathBuf, snapshot: Snapshot, object: &Arc<dyn Object>) -> Arc<GuardedFile> {
+        let immutable = if object.is_immutable() { Some(object.clone()) } else { None };
+        Arc::new(GuardedFile { path, snapshot, change: OnceLock::new(), immutable })
     }
 
     /// Why reading fails, once it does. Libraries wrap the error of a read, and would call the file damaged.
@@ -113,6 +122,9 @@ impl GuardedFile {
     }
 
     pub fn open(self: &Arc<Self>) -> io::Result<Arc<dyn Object>> {
+        if let Some(object) = &self.immutable {
+            return Ok(object.clone());
+        }
         let at_path = for_path(&self.path).open(&self.path);
         let object = match at_path {
             Ok(object) if self.is_same_file(object.stat()?) => object,

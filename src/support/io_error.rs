@@ -1,5 +1,7 @@
 //! What can go wrong in reading from a source or writing to a sink.
 
+use std::error::Error;
+
 use super::diagnostic::Diagnostic;
 
 #[derive(Debug, thiserror::Error)]
@@ -72,4 +74,18 @@ impl From<&IoError> for Diagnostic {
     fn from(error: &IoError) -> Diagnostic {
         Diagnostic::new(error.to_string()).maybe_help(error.help())
     }
+}
+
+/// The error, and then each that it was caused by.
+pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
+        // Its `source` would pass over the error that it wraps.
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
+        None => error.source(),
+    })
+}
+
+pub fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -10,15 +10,18 @@
 
 pub mod crash;
 pub mod diagnostic;
+pub mod http;
 mod io_error;
 pub mod outage;
 pub mod panics;
 pub mod printable;
 pub mod screen;
 pub mod secrets;
+mod size;
 mod ticker;
 
-pub use io_error::{IoError, Rejection};
+pub use io_error::{IoError, Rejection, causes, with_causes};
+pub use size::parse_size;
 pub use ticker::Ticker;
 
 /// Microseconds since 1970.

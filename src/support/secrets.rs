@@ -113,7 +113,7 @@ fn mask_param_defaults(text: &str) -> Cow<'_, str> {
 
 fn mask_addresses_and_options(text: &str) -> Cow<'_, str> {
     // The one group that takes part in a match is the password.
-    const PATTERNS: [&str; 7] = [
+    const PATTERNS: [&str; 8] = [
         // The address of a store or a broker, even with its scheme missing or misspelt.
         r#"(?:postgres|redis|kafka)\(\s*["'](?:\w+:/+[^:/"'\n]*:([^"\n]+)|[^:/"'\n]*:([^/"\n][^"\n]*))@"#,
         // `scheme://user:password@` and `redis://password@`, anywhere.
@@ -123,13 +123,16 @@ fn mask_addresses_and_options(text: &str) -> Cow<'_, str> {
         // PostgreSQL's `password=`, with quotes and without.
         r#"(?:[?&]|["' ])(?:ssl)?password='([^'\n"]+)"#,
         r#"(?:[?&]|["' ])(?:ssl)?password=([^\s&"']+)"#,
+        // The signature of a URL that is signed in advance.
+        r#"[?&](?i:x-amz-signature|x-amz-security-token|x-goog-signature|signature|sig|(?:access_)?token)=([^\s&"':]+)"#,
         // Kafka's options, such as `sasl.password` and `ssl.key.pem`.
         r#"(?:sasl|ssl)[._][\w.]*(?:pas\w*|pwd|secret|pem|config)[`"']?\s*[:=]\s*r?(?:"((?:[^"\\]|\\.)*)|'((?:[^'\\]|\\.)*))"#,
     ];
     static PASSWORD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&PATTERNS.join("|")).expect("the patterns are valid"));
     // Most texts have no password, and this saves compiling the patterns for them.
-    if !["@", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
+    let has_query = text.contains("http") && text.contains('?');
+    if !has_query && !["@", "password", "sasl", "ssl"].iter().any(|hint| text.contains(hint)) {
         return text.into();
     }
     PASSWORD.replace_all(text, |found: &Captures| star_last_group(text, found))

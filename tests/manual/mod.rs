@@ -22,7 +22,11 @@ use pages::{ROOT, all_pages, files, programs, read};
 const RULE_KIND_PREFIX: &str = "text rule ";
 
 /// The files that the manual's programs read, besides those under `examples/`.
-const IMAGINED_FILES: &[(&str, &str)] = &[("logs/monday.txt", "The cow jumped\nover the moon\n")];
+const IMAGINED_FILES: &[(&str, &str)] = &[
+    ("logs/monday.txt", "The cow jumped\nover the moon\n"),
+    ("visits/year=2023/a.csv", "n\n1\n"),
+    ("visits/year=2024/a.csv", "n\n2\n"),
+];
 
 /// A temporary folder with the examples' data. It stands in for the checkout's root, so that programs may write in it.
 fn workplace() -> Folder {

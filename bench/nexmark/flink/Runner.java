@@ -13,6 +13,7 @@ import org.apache.flink.table.api.EnvironmentSettings;
 import org.apache.flink.table.api.Table;
 import org.apache.flink.table.api.TableDescriptor;
 import org.apache.flink.table.api.TableEnvironment;
+import org.apache.flink.table.api.TableResult;
 import org.apache.flink.table.functions.ScalarFunction;
 import org.apache.flink.types.Row;
 import org.apache.flink.types.RowKind;
@@ -24,7 +25,8 @@ import org.apache.flink.util.CloseableIterator;
  *
  * <p>A line has these fields between tabs: a file of SQL statements that ends with a query; a CSV file for the query's
  * final rows, or nothing to send them to a blackhole; and the job's own settings. The reply is a line of "done" and,
- * for a blackhole, the milliseconds that Flink says the job ran.
+ * for a blackhole, the milliseconds that Flink says the job ran. A table named `folders` takes the blackhole's
+ * place if the statements declare one.
  */
 public class Runner {
     private static final String LOOPBACK = "127.0.0.1";
@@ -62,9 +64,10 @@ public class Runner {
             BufferedReader requests = new BufferedReader(new InputStreamReader(System.in));
             for (String request = requests.readLine(); request != null; request = requests.readLine()) {
                 String[] fields = request.split("\t", -1);
-                Table query = prepare(withSettings(client, fields, 2), Files.readString(Path.of(fields[0])));
+                String script = Files.readString(Path.of(fields[0]));
+                Table query = prepare(withSettings(client, fields, 2), script);
                 if (fields[1].isEmpty()) {
-                    System.out.println("done " + time(cluster, query));
+                    System.out.println("done " + time(cluster, query, script.contains("CREATE TABLE folders ")));
                 } else {
                     writeFinalRows(query, Path.of(fields[1]));
                     System.out.println("done");
@@ -94,10 +97,11 @@ public class Runner {
     }
 
     /** Planning and submitting the job are not part of its time, and nor is the garbage of the job before. */
-    private static long time(MiniCluster cluster, Table query) throws Exception {
+    private static long time(MiniCluster cluster, Table query, boolean hasFolders) throws Exception {
         System.gc();
         TableDescriptor blackhole = TableDescriptor.forConnector("blackhole").build();
-        JobID job = query.executeInsert(blackhole).getJobClient().get().getJobID();
+        TableResult insert = hasFolders ? query.executeInsert("folders") : query.executeInsert(blackhole);
+        JobID job = insert.getJobClient().get().getJobID();
         return cluster.requestJobResult(job).get().toJobExecutionResult(Runner.class.getClassLoader()).getNetRuntime();
     }
 

@@ -40,6 +40,14 @@ def compare(connection: duckdb.DuckDBPyConnection, name: str, who: str, answer: 
             raise DisagreementError(f"{name}: compared with DuckDB, {who} {fault} the row {rows[0]}")
 
 
+def gather_folders(connection: duckdb.DuckDBPyConnection, answer: Path, has_header: bool) -> None:
+    """Makes one file of the folders that q10 wrote beside it."""
+    files = [str(file) for file in answer.parent.glob("out/*/*/[!.]*")]
+    names = "names = ['auction', 'bidder', 'price', 'date_time', 'extra']"
+    sql = f"FROM read_csv(?, header = {has_header}, {names}, hive_partitioning = true, hive_types_autocast = false)"
+    connection.sql(sql, params=[files]).write_csv(str(answer), header=True)
+
+
 def check_trq(
     settings: Settings, connection: duckdb.DuckDBPyConnection, name: str, events: Path, batch: int, is_saved: bool
 ) -> None:
@@ -50,7 +58,9 @@ def check_trq(
             command.append("--query=answer")
         answer = Path(scratch) / "answer.csv"
         with answer.open("wb") as out:
-            queries.run_quietly(name, command, out)
+            queries.run_quietly(name, command, scratch, out)
+        if name == queries.PARTITIONED:
+            gather_folders(connection, answer, has_header=True)
         compare(connection, name, f"trq in batches of {batch:,}", answer)
 
 
@@ -68,6 +78,8 @@ def check_flink(cluster: flink.Cluster, connection: duckdb.DuckDBPyConnection, n
             cluster.write_answer(name, tuning, events, answer)
             if name == "q9":
                 keep_winning_bids(connection, answer)
+            if name == queries.PARTITIONED:
+                gather_folders(connection, answer, has_header=False)
             # At the end of its input Flink drops the windows that the clock has yet to close.
             if name != queries.BY_THE_CLOCK:
                 compare(connection, name, f"Flink ({tuning})", answer)

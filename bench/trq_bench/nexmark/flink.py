@@ -79,16 +79,18 @@ class Cluster:
     scratch: Path
 
     def seconds(self, name: str, tuning: str, events: Path) -> float:
-        """Flink's own time for a job whose rows go to a blackhole."""
-        return int(self.request(name, tuning, events, "")) / 1000
+        """Flink's own time for a job whose rows go to a blackhole, or in q10 to folders on the same disk as trq's."""
+        with tempfile.TemporaryDirectory(prefix=".folders.", dir=events.parent) as folders:
+            return int(self.request(name, tuning, events, "", Path(folders))) / 1000
 
     def write_answer(self, name: str, tuning: str, events: Path, out: Path) -> None:
-        self.request(name, tuning, events, str(out))
+        """The folders of q10 go in `out` beside that file, which is then not written."""
+        self.request(name, tuning, events, "" if name == queries.PARTITIONED else str(out), out.with_name("out"))
 
-    def request(self, name: str, tuning: str, events: Path, out: str) -> str:
+    def request(self, name: str, tuning: str, events: Path, out: str, folders: Path) -> str:
         assert self.process.stdin and self.process.stdout
         script = self.scratch / "job.sql"
-        script.write_text(queries.flink_script(name, events))
+        script.write_text(queries.flink_script(name, events, folders))
         print(script, out, *pairs(TUNINGS[tuning]), sep="\t", file=self.process.stdin, flush=True)
         # Its other lines are its log, which has harmless errors from polling a job that has just ended.
         for line in self.process.stdout:

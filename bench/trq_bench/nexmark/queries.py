@@ -14,12 +14,13 @@ from ..binary import BENCH
 QUERIES = BENCH / "nexmark" / "queries"
 STREAMS = BENCH / "nexmark" / "streams"
 
-# q10 writes a folder for each partition, which trq cannot.
-STANDARD = [f"q{number}" for number in range(23) if number != 10]
+STANDARD = [f"q{number}" for number in range(23)]
 # No standard query uses these two operators.
 NAMES = [*STANDARD, "dedupe", "running"]
 # Its windows go by the clock.
 BY_THE_CLOCK = "q12"
+# It writes a folder for each partition, under `out` in the working directory.
+PARTITIONED = "q10"
 
 
 def program(name: str) -> str:
@@ -34,7 +35,8 @@ def keeps_its_answer(name: str) -> bool:
 
 
 def discarding_program(name: str) -> str:
-    return program(name) if keeps_its_answer(name) else f"{program(name)}| into discard()\n"
+    has_sink = keeps_its_answer(name) or name == PARTITIONED
+    return program(name) if has_sink else f"{program(name)}| into discard()\n"
 
 
 def trq_command(trq: Path, text: str, events: Path, batch: int, threads: int, checkpoint: Path | None) -> list[str]:
@@ -45,9 +47,11 @@ def trq_command(trq: Path, text: str, events: Path, batch: int, threads: int, ch
     return [str(trq), "run", "-e", text, *flags, f"--param=checkpoint={checkpoint}", "--drain"]
 
 
-def run_quietly(name: str, command: list[str], out: BinaryIO | None = None) -> None:
+def run_quietly(name: str, command: list[str], directory: str, out: BinaryIO | None = None) -> None:
     """Standard error is shown only if the run fails, since a warning would come again in every turn."""
-    process = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.PIPE, text=True)
+    process = subprocess.run(
+        command, cwd=directory, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.PIPE, text=True
+    )
     if process.returncode != 0:
         raise subprocess.SubprocessError(f"trq failed in {name}:\n{process.stderr}")
 
@@ -64,7 +68,8 @@ def duckdb_query(name: str) -> str:
     return (QUERIES / f"{name}.sql").read_text()
 
 
-def flink_script(name: str, events: Path) -> str:
+def flink_script(name: str, events: Path, folders: Path) -> str:
     own = QUERIES / f"{name}.flink.sql"
     query = own.read_text() if own.exists() else duckdb_query(name)
+    query = query.replace("$out", str(folders).replace("'", "''"))
     return with_path((STREAMS / "flink.sql").read_text() + query, events)

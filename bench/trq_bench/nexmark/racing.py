@@ -46,7 +46,7 @@ def time_trq(settings: Settings, name: str, path: Path, is_saved: bool) -> float
         text = queries.discarding_program(name)
         command = queries.trq_command(settings.trq, text, path, BATCH, settings.threads, checkpoint)
         start = time.perf_counter()
-        queries.run_quietly(name, command)
+        queries.run_quietly(name, command, scratch)
         return time.perf_counter() - start
 
 

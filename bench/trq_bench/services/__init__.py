@@ -1,9 +1,10 @@
-"""The parts of the report that need a real Kafka, PostgreSQL or Redis. The harness in tests/services starts those."""
+"""The parts of the report that need a real Kafka, MinIO, PostgreSQL or Redis, on the harness in tests/services."""
 
 from collections.abc import Callable
 
 from ..measure import Settings
 from .consuming import kafka
+from .lake import lake
 from .upserting import stores
 
-PARTS: dict[str, Callable[[Settings], str]] = {part.__name__: part for part in [kafka, stores]}
+PARTS: dict[str, Callable[[Settings], str]] = {part.__name__: part for part in [kafka, stores, lake]}

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import files
@@ -12,6 +12,7 @@ from itertools import chain, cycle
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from confluent_kafka import libversion
 from trq_services.kafka import FULL_SPEED, Kafka
 from trq_services.topics import Topic
@@ -52,13 +53,17 @@ class Events:
     counts: list[Row]
 
 
-def fill(topic: Topic) -> Events:
+def as_json(orders: pl.DataFrame) -> list[bytes]:
+    return orders.write_ndjson().encode().splitlines()
+
+
+def fill(topic: Topic, count: int = EVENTS, encode: Callable[[pl.DataFrame], list[bytes]] = as_json) -> Events:
     """The messages are not compressed, and come in record batches of up to 1 MB."""
     random, writer = np.random.default_rng(datasets.SEED), topic.writer({"linger.ms": 100})
     size, counts = 0, Counter[str]()
-    for first_id, partition in zip(range(0, EVENTS, EVENTS_PER_FLUSH), cycle(range(PARTITIONS))):
-        orders = datasets.orders(random, first_id, EVENTS_PER_FLUSH).drop("note", "express")
-        messages = orders.write_ndjson().encode().splitlines()
+    for first_id, partition in zip(range(0, count, EVENTS_PER_FLUSH), cycle(range(PARTITIONS))):
+        orders = datasets.orders(random, first_id, min(EVENTS_PER_FLUSH, count - first_id)).drop("note", "express")
+        messages = encode(orders)
         for message in messages:
             writer.producer.produce(topic.name, message, partition=partition)
         writer.flush()
@@ -91,8 +96,8 @@ def bare_command(site: Site, events: Events) -> Command:
     return Command("a bare consumer", [*arguments, *chain(*settings.items())], [(EVENTS, events.size)])
 
 
-def counting(topic: Topic, how: str = "aggregate count()") -> str:
-    return f'from kafka("{topic.kafka.brokers}", "{topic.name}", follow: false) | group_by country | {how}'
+def counting(topic: Topic, how: str = "aggregate count()", options: str = "") -> str:
+    return f'from kafka("{topic.kafka.brokers}", "{topic.name}", follow: false{options}) | group_by country | {how}'
 
 
 def trq_commands(site: Site, events: Events) -> list[Command]:

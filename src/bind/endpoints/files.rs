@@ -11,7 +11,7 @@ use crate::bind::vocabulary::source_options;
 use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Field, Type, Value};
 use crate::eval;
-use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::endpoint::{FileFormat, FileSource, STANDARD_STREAM, SourceField, Tracking, is_remote};
 use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::plan::{Expr, describe};
 use crate::support::diagnostic::{Diagnostic, Span};
@@ -27,6 +27,9 @@ impl Binder<'_> {
         if self.is_test() && paths.iter().any(|path| path == STANDARD_STREAM) {
             return Err(needs_stand_in(endpoint, "standard input"));
         }
+        if self.is_test() && paths.iter().any(|path| is_remote(path)) {
+            return Err(needs_stand_in(endpoint, "from a server"));
+        }
         if let Some(request) = &self.request
             && self.is_remote_request
         {
@@ -41,7 +44,7 @@ impl Binder<'_> {
         let shown =
             if written.has_secret() { written } else { Expr::literal(eval::constant(&written)?, written.ty, span) };
         let label = format!("{} {}", format.name(), describe::expression(&shown, &self.plan.fields));
-        let tracking = self.bind_tracking(endpoint)?;
+        let tracking = self.bind_tracking(endpoint, &files.paths)?;
         let progress_key = self.progress_key(endpoint, &label)?;
         let is_followed = tracking.follows && !self.is_side_plan;
         let opened = if is_followed || progress_key.is_some() {
@@ -50,20 +53,33 @@ impl Binder<'_> {
             self.catalog.open(&files)?
         };
         self.note_sampling(endpoint, &opened);
-        let OpenedFiles { input, mut fields, time_fields, detected, warnings, estimated_rows, is_shareable, .. } =
-            opened;
+        let OpenedFiles {
+            input,
+            mut fields,
+            key_count,
+            time_fields,
+            detected,
+            warnings,
+            estimated_rows,
+            is_shareable,
+            ..
+        } = opened;
+        self.add_source_warnings(warnings, span);
+        let source = plain_source(SourceKind::Files(input, format), label, Vec::new(), estimated_rows);
+        let filename = self.filename_field(endpoint, &fields)?;
+        let extras = Extras { key_count, has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
+        let added = filename.into_iter().chain(rejection_fields().into_iter().take(extras.rejection_count()));
+        fields.extend(added.map(|field| SourceField { field, unreadable: None }));
+        Ok(Source { fields, time_fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
+    }
+
+    pub fn add_source_warnings(&mut self, warnings: Vec<Diagnostic>, span: Span) {
         for warning in warnings.into_iter().map(|warning| warning.or_at(span)) {
             // A table or a query opens a `let`'s source again.
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
             }
         }
-        let source = plain_source(SourceKind::Files(input, format), label, Vec::new(), estimated_rows);
-        let filename = self.filename_field(endpoint, &fields)?;
-        let extras = Extras { has_filename: filename.is_some(), has_rejects: files.options.has_rejects };
-        let added = filename.into_iter().chain(rejection_fields()).take(extras.count());
-        fields.extend(added.map(|field| SourceField { field, unreadable: None }));
-        Ok(Source { fields, time_fields, extras, detected, progress_key, is_followed, is_shareable, ..source })
     }
 
     fn filename_field(&mut self, endpoint: &Endpoint, fields: &[SourceField]) -> Result<Option<Field>, Diagnostic> {
@@ -76,7 +92,7 @@ impl Binder<'_> {
         Ok(Some(Field::new(name, Type::String)))
     }
 
-    fn bind_tracking(&mut self, endpoint: &Endpoint) -> Result<Tracking, Diagnostic> {
+    fn bind_tracking(&mut self, endpoint: &Endpoint, paths: &[String]) -> Result<Tracking, Diagnostic> {
         let follows = self.flag_option(endpoint, "follow")?;
         let every = match self.value_option(endpoint, "every", &Type::Duration)? {
             None => None,
@@ -87,7 +103,9 @@ impl Binder<'_> {
             Some(_) => return Err(option_error(endpoint, "every", "`every:` cannot be negative")),
         };
         let by_path = match self.text_option(endpoint, "identity")?.as_deref() {
-            None | Some("content") => false,
+            // An object is never renamed or rotated, and two with the same bytes are two deliveries.
+            None => paths.iter().all(|path| is_remote(path)),
+            Some("content") => false,
             Some("path") => true,
             Some(_) => return Err(option_error(endpoint, "identity", r#"`identity:` is "content" or "path""#)),
         };

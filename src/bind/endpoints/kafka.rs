@@ -9,8 +9,8 @@ use crate::bind::{BindError, Binder, OpenedFiles};
 use crate::data::{Type, Value};
 use crate::eval;
 use crate::plan::Destination;
-use crate::plan::endpoint::{FileFormat, Sink, SourceField};
-use crate::plan::kafka::{Topic, TopicSink, TopicSource};
+use crate::plan::endpoint::{FileFormat, Sink, SourceField, is_web_url};
+use crate::plan::kafka::{Topic, TopicSink, TopicSource, headers_type};
 use crate::plan::source::{Extras, Source, SourceKind, rejection_fields};
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr, ExprKind, Name};
@@ -22,7 +22,9 @@ fn is_topic_name(name: &str) -> bool {
 
 impl Binder<'_> {
     fn bind_message_format(&mut self, endpoint: &Endpoint) -> Result<FileFormat, Diagnostic> {
-        let Some(written) = self.text_option(endpoint, "format")? else { return Ok(FileFormat::Jsonl) };
+        let Some(written) = self.text_option(endpoint, "format")? else {
+            return Ok(if option(endpoint, "registry").is_some() { FileFormat::Avro } else { FileFormat::Jsonl });
+        };
         let mut names = Vec::new();
         for format in FileFormat::ALL {
             match format.properties().message_name {
@@ -61,7 +63,35 @@ impl Binder<'_> {
         };
         let settings: Vec<_> = settings.iter().filter(|(_, value)| !self.is_unknown(value)).collect();
         let options = settings.iter().map(|(name, value)| self.bind_setting(name, value)).collect::<Result<_, _>>()?;
-        Ok(Topic { brokers, name, format, options })
+        Ok(Topic { brokers, name, format, registry: self.bind_registry(endpoint, format)?, options })
+    }
+
+    fn bind_registry(&mut self, endpoint: &Endpoint, format: FileFormat) -> Result<Option<String>, Diagnostic> {
+        let written = match (option(endpoint, "registry"), format) {
+            (Some(written), FileFormat::Avro) => written,
+            (None, FileFormat::Avro) => {
+                return Err(option_error(endpoint, "format", "Avro needs `registry:`, the URL of its schemas"));
+            }
+            (Some(written), _) => return Err(Diagnostic::at(written.span, "`registry:` is for messages of Avro")),
+            (None, _) => return Ok(None),
+        };
+        let url = self.bind_address(written, "`registry:`")?;
+        if !is_web_url(&url) && !self.is_unknown(written) {
+            return Err(Diagnostic::at(written.span, "`registry:` is a URL that starts with https:// or http://"));
+        }
+        Ok(Some(url))
+    }
+
+    fn bind_headers(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Option<usize>, Diagnostic> {
+        let Some(written) = option(endpoint, "headers") else { return Ok(None) };
+        let position = self.bind_field_option(written, "headers", row)?;
+        match &self.plan.fields.types(row.ids())[position] {
+            ty if matches!(ty, Type::Record(_)) || *ty == headers_type() => Ok(Some(position)),
+            ty => Err(Diagnostic::at(
+                written.span,
+                format!("headers are a record, or a {}, and not {ty}", headers_type()),
+            )),
+        }
     }
 
     fn bind_setting(&mut self, name: &Name, value: &Expr) -> Result<(String, String), Diagnostic> {
@@ -85,8 +115,8 @@ impl Binder<'_> {
         if schema.is_some() && topic.format == FileFormat::Lines {
             return Err(option_error(endpoint, "schema", "lines have one field, `line`, and take no `schema:`").into());
         }
-        if option(endpoint, "unknown").is_some() && topic.format != FileFormat::Jsonl {
-            return Err(option_error(endpoint, "unknown", "`unknown:` is for messages of JSON").into());
+        if option(endpoint, "unknown").is_some() && topic.format == FileFormat::Lines {
+            return Err(option_error(endpoint, "unknown", "`unknown:` is for messages of JSON or Avro").into());
         }
         let source = TopicSource {
             starts_at_latest: match self.text_option(endpoint, "start")?.as_deref() {
@@ -96,6 +126,7 @@ impl Binder<'_> {
             },
             follows: self.flag_option(endpoint, "follow")?.unwrap_or(true) && !self.is_side_plan,
             has_metadata: self.flag_option(endpoint, "metadata")?.unwrap_or(false),
+            has_headers: self.flag_option(endpoint, "headers")?.unwrap_or(false),
             has_rejects: option(endpoint, "rejects").is_some(),
             ignores_unknown: self.bind_unknown(endpoint)?,
             schema: schema.unwrap_or_default(),
@@ -106,7 +137,7 @@ impl Binder<'_> {
         let opened = self.catalog.open_topic(&source, self.checkpoint.as_ref().zip(progress_key.as_deref()))?;
         self.note_sampling(endpoint, &opened);
         let OpenedFiles { input, mut fields, time_fields, .. } = opened;
-        let extras = Extras { has_filename: false, has_rejects: source.has_rejects };
+        let extras = Extras { has_rejects: source.has_rejects, ..Extras::default() };
         let added = rejection_fields().into_iter().take(extras.count());
         fields.extend(added.map(|field| SourceField { field, unreadable: None }));
         let label = format!("{:?}", source.topic);
@@ -115,22 +146,16 @@ impl Binder<'_> {
     }
 
     pub fn bind_topic_sink(&mut self, endpoint: &Endpoint, row: &Row) -> Result<Sink, Diagnostic> {
-        let topic = self.bind_topic(endpoint, sink_options("kafka"))?;
-        let written_name = &checked(endpoint, 2..=2, sink_options("kafka"))?.positional[1];
+        let topic = self.bind_topic(endpoint, &sink_options("kafka"))?;
+        let written_name = &checked(endpoint, 2..=2, &sink_options("kafka"))?.positional[1];
         let name_expression = definition_format::computed(&self.definitions, written_name);
-        let mut key = None;
-        if let Some(written) = option(endpoint, "key") {
-            let name = match &written.kind {
-                ExprKind::Name(name) => name.clone(),
-                _ => self.bind_text(written, "`key:`, which names a field,")?,
-            };
-            let field = row.find(&name, written.span, &self.plan.fields)?;
-            key = row.ids().iter().position(|&other| other == field);
+        let key = option(endpoint, "key").map(|written| self.bind_field_option(written, "key", row)).transpose()?;
+        let headers = self.bind_headers(endpoint, row)?;
+        let mut values: Vec<usize> = (0..row.ids().len()).filter(|&position| Some(position) != headers).collect();
+        if values.len() == 2 {
+            values.retain(|&position| Some(position) != key);
         }
-        let mut types = self.plan.fields.types(row.ids());
-        if let (Some(key), 2) = (key, types.len()) {
-            types.remove(key);
-        }
+        let types = self.plan.fields.types(&Vec::from_iter(values.iter().map(|&position| row.ids()[position])));
         if topic.format == FileFormat::Lines && types != [Type::String] {
             let message = "lines are rows that have one field, a string, beside their key";
             return Err(Diagnostic::at(endpoint.span, message).help("put `map line = string(…)` before it"));
@@ -141,7 +166,7 @@ impl Binder<'_> {
                 .related(self.plan[first.node].span, "the other one")
                 .help("`merge` their rows into one"));
         }
-        Ok(Sink::Kafka(TopicSink { topic, name_expression, key }))
+        Ok(Sink::Kafka(TopicSink { topic, name_expression, key, headers }))
     }
 
     pub fn reads_topic(&self, topic: &Topic) -> bool {

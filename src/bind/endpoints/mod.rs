@@ -8,6 +8,7 @@
 //! nothing itself: a source's fields, and whether two paths are one file, come from the catalog.
 
 mod confine;
+mod database;
 pub mod files;
 pub mod kafka;
 pub mod options;

@@ -9,7 +9,7 @@ use crate::bind::Binder;
 use crate::bind::expressions::constants::{constant, constant_text};
 use crate::compute::functions::check_time_format;
 use crate::data::{Type, Value};
-use crate::plan::endpoint::ReadOptions;
+use crate::plan::endpoint::{ReadOptions, RecordStart};
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::ast::{Endpoint, Expr};
 
@@ -33,6 +33,9 @@ impl Binder<'_> {
             decimal_comma: self.flag_option(endpoint, "decimal_comma")?,
             date_format: self
                 .parsed_option(endpoint, "date_format", |text| check_time_format(text).map(|()| text.into()))?,
+            starts: self.parsed_option(endpoint, "starts", record_start)?,
+            hive: self.flag_option(endpoint, "hive")?,
+            samples_all_folders: false,
             has_rejects: option(endpoint, "rejects").is_some(),
             ignores_unknown: self.bind_unknown(endpoint)?,
             samples_all: false,
@@ -77,6 +80,12 @@ impl Binder<'_> {
         let list = constant(&written, &Type::list(Type::String), "`nulls:`")?;
         Ok(list.parts().iter().filter_map(Value::as_str).map(String::from).collect())
     }
+}
+
+fn record_start(pattern: &str) -> Result<RecordStart, String> {
+    // The library's message draws the pattern, and ends with the reason.
+    let reason = |error: regex::Error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned();
+    regex::bytes::Regex::new(pattern).map(RecordStart).map_err(reason)
 }
 
 fn character(text: &str) -> Result<u8, String> {

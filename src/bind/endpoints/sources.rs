@@ -32,6 +32,7 @@ pub fn plain_source(kind: SourceKind, label: String, fields: Vec<Field>, estimat
         name: None,
         progress_key: None,
         is_followed: false,
+        is_database: false,
         fields: fields.into_iter().map(|field| SourceField { field, unreadable: None }).collect(),
         time_fields: Vec::new(),
         extras: Extras::default(),
@@ -66,6 +67,7 @@ impl Binder<'_> {
             (_, Some(format)) => self.open_files(endpoint, format)?,
             ("rows" | "batches", _) => self.open_literal(endpoint)?,
             ("kafka", _) => self.open_topic(endpoint)?,
+            ("postgres", _) if !is_bare => self.open_database(endpoint)?,
             ("range", _) => self.open_range(endpoint)?,
             ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
             ("request", _) if is_bare => self.open_request(endpoint.span)?,
@@ -108,12 +110,13 @@ impl Binder<'_> {
         let tracked_by = if source.is_tracked() || is_kafka { Some(span) } else { None };
         let is_followed = source.is_followed;
         // The fields of a rejection come last, and the program cannot name them.
-        let named = ids.len() - Extras { has_filename: false, ..source.extras }.count();
+        let named = ids.len() - source.extras.rejection_count();
         let scan = Scan {
             source: Arc::new(source),
             offered: ids[..].into(),
             conditions: Vec::new(),
             tests: Vec::new(),
+            folder_filters: Vec::new(),
             joined: Vec::new(),
             top: None,
             summary: Vec::new(),

@@ -30,6 +30,14 @@ pub fn check_not_reserved(name: &str, span: Span) -> Result<(), Diagnostic> {
     Ok(())
 }
 
+pub fn parse_url(text: &str, span: Span, kind: &str, schemes: &[&str], port: u16) -> Result<ServerUrl, Diagnostic> {
+    ServerUrl::parse(text, schemes, port).map_err(|reason| {
+        let scheme = schemes[0];
+        let help = format!("its form is {scheme}://USER@HOST:PORT/DATABASE, with any password after USER and a colon");
+        Diagnostic::at(span, format!("this is no URL for `{kind}`: {reason}")).help(help)
+    })
+}
+
 impl Binder<'_> {
     fn bind_store(&mut self, endpoint: &Endpoint, options: &[&str]) -> Result<StoreAddress, Diagnostic> {
         let address = endpoint.arguments.as_ref().and_then(|arguments| arguments.positional.first());
@@ -69,12 +77,7 @@ impl Binder<'_> {
         port: u16,
     ) -> Result<ServerUrl, Diagnostic> {
         let written = &checked(endpoint, 1..=1, options)?.positional[0];
-        ServerUrl::parse(&self.bind_text(written, "a URL")?, schemes, port).map_err(|reason| {
-            let (store, scheme) = (&endpoint.name.text, schemes[0]);
-            let help =
-                format!("its form is {scheme}://USER@HOST:PORT/DATABASE, with any password after USER and a colon");
-            Diagnostic::at(written.span, format!("this is no URL for `{store}`: {reason}")).help(help)
-        })
+        parse_url(&self.bind_text(written, "a URL")?, written.span, &endpoint.name.text, schemes, port)
     }
 
     pub fn declare_state(&mut self, position: usize, name: &Name, endpoint: &Endpoint) -> Result<(), Diagnostic> {

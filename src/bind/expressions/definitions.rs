@@ -123,7 +123,7 @@ impl<'a> Definitions<'a> {
         self.arguments = arguments.into_iter().map(|(name, value)| (name.text.as_str(), (value, name.span))).collect();
     }
 
-    pub(super) fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
+    pub fn param(&self, name: &str, span: Span) -> Result<&Expr, Diagnostic> {
         for known in [&self.arguments, &self.params] {
             if let Some((value, defined)) = known.get(name)
                 && defined.start < span.start

@@ -1,13 +1,16 @@
 //! The columns that a scan adds to those that it decodes.
 //!
-//! A source's fields are those of its files, then the path for `filename:`, then those that describe a rejected row for
-//! `rejects:`. A good row is null in the last group, and a rejected row is null in the first.
+//! A source's fields are those of its files, then the keys of their folders, then the path for `filename:`, then those that
+//! describe a rejected row for `rejects:`. A good row is null in the last group, and a rejected row in the first two.
+
+use std::path::Path;
 
 use arrow::array::{ArrayRef, new_null_array};
 
-use crate::data::{Column, Rows, Type, Value};
+use crate::data::{Column, Field, Rows, Type, Value};
+use crate::formats::hive;
 use crate::plan::source::Scan;
-use crate::support::Rejection;
+use crate::support::{IoError, Rejection};
 
 pub struct ExtraColumns {
     /// The positions of the wanted fields that are in the files, and are used.
@@ -17,6 +20,8 @@ pub struct ExtraColumns {
     /// A plan that is not optimized also wants fields that nothing uses. They are null, so that they cannot fail a row.
     /// These are their positions in `stored_types`.
     unused: Vec<usize>,
+    /// The wanted keys, and whether each is used.
+    keys: Vec<(Field, bool)>,
     wants_path: bool,
     /// For each wanted field of a rejection, its position among those, and a morsel of nulls.
     rejection: Vec<(usize, ArrayRef)>,
@@ -27,7 +32,8 @@ impl ExtraColumns {
     pub fn new(scan: &Scan, wanted: &[usize], morsel_rows: usize) -> ExtraColumns {
         let source = &scan.source;
         let first_extra = source.fields.len() - source.extras.count();
-        let first_of_rejection = first_extra + usize::from(source.extras.has_filename);
+        let end_of_keys = first_extra + source.extras.key_count;
+        let first_of_rejection = end_of_keys + usize::from(source.extras.has_filename);
         let (stored, extra) = wanted.split_at(wanted.partition_point(|&position| position < first_extra));
         let ty = |&position: &usize| source.fields[position].field.ty.clone();
         let of_rejection = |position: &usize| {
@@ -35,7 +41,9 @@ impl ExtraColumns {
         };
         let is_used =
             |position: &usize| scan.usage.used.as_ref().is_none_or(|used| used.binary_search(position).is_ok());
+        let (keys, extra) = extra.split_at(extra.partition_point(|&position| position < end_of_keys));
         ExtraColumns {
+            keys: keys.iter().map(|position| (source.fields[*position].field.clone(), is_used(position))).collect(),
             decoded: stored.iter().copied().filter(is_used).collect(),
             stored_types: stored.iter().map(ty).collect(),
             unused: (0..stored.len()).filter(|&at| !is_used(&stored[at])).collect(),
@@ -44,15 +52,19 @@ impl ExtraColumns {
         }
     }
 
-    pub fn add_to(&self, mut rows: Rows, path: &str) -> Rows {
+    pub fn add_to(&self, mut rows: Rows, path: &str) -> Result<Rows, IoError> {
         for &at in &self.unused {
             rows.columns.insert(at, new_null_array(&self.stored_types[at].to_arrow(), rows.len));
+        }
+        for (key, is_used) in &self.keys {
+            let value = if *is_used { hive::value_of(hive::folder_of(Path::new(path)), key)? } else { None };
+            rows.columns.push(Column::Constant(value.unwrap_or(Value::Null).to_array(&key.ty)).to_array(rows.len));
         }
         if self.wants_path {
             rows.columns.push(repeated(path, rows.len));
         }
         rows.columns.extend(self.rejection.iter().map(|(_, nulls)| nulls.slice(0, rows.len)));
-        rows
+        Ok(rows)
     }
 
     pub fn rows_of(&self, rejections: &[Rejection], path: &str) -> Rows {
@@ -65,7 +77,8 @@ impl ExtraColumns {
             column(&Type::String, |row| Value::String(row.error.as_str().into())),
             column(&Type::String, |row| Value::String(row.text.as_str().into())),
         ];
-        let mut columns: Vec<_> = self.stored_types.iter().map(|ty| new_null_array(&ty.to_arrow(), len)).collect();
+        let unknown = self.stored_types.iter().chain(self.keys.iter().map(|(key, _)| &key.ty));
+        let mut columns: Vec<_> = unknown.map(|ty| new_null_array(&ty.to_arrow(), len)).collect();
         if self.wants_path {
             columns.push(fields[0].clone());
         }

@@ -131,6 +131,7 @@ impl<'a> Scan<'a> {
             usage: scan.usage.clone(),
             warning: warning.clone(),
             conditions: scan.conditions.clone(),
+            folder_filters: scan.folder_filters.clone(),
             pushdown,
             batch_rows: source.batch_rows.map(own_rows),
             share,
@@ -203,7 +204,7 @@ impl<'a> Scan<'a> {
                 }
                 continue;
             }
-            let rows = self.extras.add_to(rows?, &path);
+            let rows = self.extras.add_to(rows?, &path)?;
             self.rows.fetch_add(rows.len as u64, Relaxed);
             self.rows_of_run.fetch_add(rows.len as u64, Relaxed);
             let first = rows_sent;
@@ -254,7 +255,7 @@ impl<'a> Scan<'a> {
             let first_time = |&file: &u32| {
                 let preview = preview.as_ref()?;
                 let (path, morsels) = reader.preview(file)?;
-                let morsels = morsels.map(|rows| rows.map(|rows| self.extras.add_to(rows, &path)));
+                let morsels = morsels.map(|rows| rows.and_then(|rows| self.extras.add_to(rows, &path)));
                 Some((file, preview.first_time(morsels, driver.eval_context(0))?))
             };
             let first_times = new_files.iter().filter_map(first_time).collect();

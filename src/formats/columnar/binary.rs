@@ -12,7 +12,9 @@ use crate::compute::views::ViewBuilder;
 pub const UUID_EXTENSION: (&str, &str) = ("ARROW:extension:name", "arrow.uuid");
 
 pub fn is_uuid(field: &Field) -> bool {
-    *field.data_type() == DataType::FixedSizeBinary(16) && field.extension_type_name() == Some(UUID_EXTENSION.1)
+    let is_of_avro = field.metadata().get("logicalType").is_some_and(|name| name.trim_matches('"') == "uuid");
+    *field.data_type() == DataType::FixedSizeBinary(16)
+        && (is_of_avro || field.extension_type_name() == Some(UUID_EXTENSION.1))
 }
 
 pub fn uuids_as_text(uuids: &FixedSizeBinaryArray) -> ArrayRef {

@@ -4,6 +4,7 @@
 //! have more files than a process may open.
 
 use std::io::{self, BufReader, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -44,6 +45,15 @@ pub enum FileBytes {
 }
 
 impl FileBytes {
+    /// `ranges` is called only if the store is one that fetches ahead.
+    pub fn prefetch(&self, ranges: impl FnOnce() -> Vec<Range<u64>>) {
+        if let FileBytes::Stored { file, .. } = self
+            && file.is_immutable()
+        {
+            file.prefetch(&ranges());
+        }
+    }
+
     /// Checks the range first, so that a damaged length allocates nothing.
     pub fn read(&self, start: u64, len: usize) -> io::Result<Bytes> {
         if start.checked_add(len as u64).is_none_or(|end| end > self.len()) {

@@ -125,13 +125,9 @@ impl InferredFiles for InferredTables {
     }
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {
-        let (mut bodies, mut rows_before) = (Vec::new(), 0u64);
-        for table in &self.files {
-            let mut file = ColumnarFile::new(table, &self.columns, request);
-            file.rows_before = rows_before;
-            rows_before = rows_before.saturating_add(table.rows.unwrap_or(0));
-            bodies.push(Body::Columnar(file));
-        }
+        let body = |table| Body::Columnar(ColumnarFile::new(table, &self.columns, request));
+        let mut bodies: Vec<Body> = self.files.iter().map(body).collect();
+        crate::formats::number_rows(&mut bodies);
         bodies
     }
 }

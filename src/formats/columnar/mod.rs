@@ -31,7 +31,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 
 pub use self::binary::UUID_EXTENSION;
-pub use self::convert::convert;
+pub use self::convert::{Mode, convert, convert_field};
 pub use self::cursor::ColumnarCursor;
 pub use self::format::{ColumnarFormat, infer};
 pub use self::scan::ColumnarFile;

@@ -65,7 +65,7 @@ pub struct ColumnarFile {
     /// Whether parts are best decoded in order. That counts on getting every row, so none may be rejected.
     pub(super) has_short_slices: bool,
     /// The rows of the source's earlier files, from which this one's are numbered.
-    pub(super) rows_before: u64,
+    pub rows_before: u64,
     numbers_rows: bool,
     scanned: Arc<Mutex<Scanned>>,
 }

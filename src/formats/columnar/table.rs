@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::{Failure, Parts, types};
 use crate::storage::InputFile;
+use crate::support::http::ServerError;
 use crate::support::{IoError, panics};
 
 type ListParts = dyn Fn(&[usize]) -> Result<Parts, Failure> + Send + Sync;
@@ -46,6 +47,9 @@ pub fn catch_errors<T>(
     work: impl FnOnce() -> Result<T, Failure>,
 ) -> Result<T, IoError> {
     let result = panics::catch(work).unwrap_or_else(|_| Err("its parts do not agree".into()));
+    if let Some(error) = result.as_ref().err().and_then(|failure| ServerError::in_causes(&**failure)) {
+        return Err(file.failed(error.clone().into()));
+    }
     result.map_err(|failure| match failure.downcast::<IoError>() {
         Ok(error) => *error,
         Err(failure) => match failure.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {

@@ -47,6 +47,8 @@ use std::io;
 use std::sync::Arc;
 
 use self::dialect::Dialect;
+pub use self::dialect::NULL_WORDS;
+pub use self::numbers::type_of_cells;
 use super::write::{Encoder, WriteOptions};
 use super::{Body, Format, InferredFiles, KnownSchema, OpenedFile};
 use crate::data::Field;

@@ -5,7 +5,9 @@
 
 use std::ops::Range;
 
-use crate::compute::parse::{parse_float, parse_int, parse_timestamp};
+use super::dialect::NULL_WORDS;
+use crate::compute::parse::{parse_bool, parse_date, parse_float, parse_int, parse_timestamp};
+use crate::data::Type;
 
 /// Whether it starts as a number is written, and not as a code or a telephone number is: `007`, `+44`.
 fn starts_like_a_number(text: &[u8]) -> bool {
@@ -44,6 +46,26 @@ pub fn lossless_timestamp(text: &[u8]) -> Option<i64> {
             text[point + 1..].iter().take_while(|byte| byte.is_ascii_digit()).skip(6).any(|&digit| digit != b'0')
         });
     if is_too_fine { None } else { parse_timestamp(text) }
+}
+
+/// The type that loses nothing of cells which are in the standard notation, and have no quotes.
+pub fn type_of_cells<'a>(cells: impl Iterator<Item = &'a str>) -> Type {
+    let values: Vec<&[u8]> =
+        cells.filter(|cell| !cell.is_empty() && !NULL_WORDS.contains(cell)).map(str::as_bytes).collect();
+    let all = |fits: fn(&[u8]) -> bool| !values.is_empty() && values.iter().all(|value| fits(value));
+    if all(|value| lossless_int(value).is_some()) {
+        Type::Int
+    } else if all(|value| lossless_float(value).is_some()) {
+        Type::Float
+    } else if all(|value| parse_bool(value).is_some()) {
+        Type::Bool
+    } else if all(|value| parse_date(value).is_some()) {
+        Type::Date
+    } else if all(|value| lossless_timestamp(value).is_some()) {
+        Type::Timestamp
+    } else {
+        Type::String
+    }
 }
 
 const fn each_byte(byte: u8) -> u64 {

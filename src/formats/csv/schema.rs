@@ -235,6 +235,7 @@ impl InferredFiles for CsvFiles {
             is_partial: self.sniffed().any(|csv| csv.format.is_partly_sampled && !csv.file.is_pipe()),
             blank_fields: self.blank_fields.clone(),
             time_fields: self.time_fields.clone(),
+            ..Findings::default()
         }
     }
 

@@ -33,12 +33,12 @@ impl MessageCodec for Json {
         Box::new(ObjectDecoder(known_format(Framing::Lines, reading)))
     }
 
-    fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, _: Option<usize>) -> ValueWriter<'a> {
+    fn value_writer<'a>(&self, fields: &[Field], rows: &'a Rows, _: Option<usize>) -> Result<ValueWriter<'a>, String> {
         let objects = ObjectFormatter::new(fields.iter().map(|field| field.name.as_str()), &rows.columns);
-        Box::new(move |row, out| {
+        Ok(Box::new(move |row, out| {
             objects.json(row, out);
             true
-        })
+        }))
     }
 }
 

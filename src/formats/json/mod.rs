@@ -19,7 +19,6 @@ use std::sync::Arc;
 use self::decode::{JsonFormat, JsonScan};
 use self::framing::Framing;
 use self::sample::{SampledFile, framing_of};
-use super::messages::MessageCodec;
 use super::text::{TextFile, TextFormat, sample_bytes, summarize};
 use super::write::{EncodedRows, Encoder, WriteOptions, encode_lines};
 use super::{Body, Findings, Format, InferredFiles, KnownSchema, OpenedFile, ReadRequest};
@@ -56,10 +55,6 @@ impl Format for Json {
     fn open(&self, file: Arc<InputFile>, reading: KnownSchema) -> Result<OpenedFile, IoError> {
         let format = known_format(framing_of(&file)?, reading);
         Ok(OpenedFile { body: Body::Text(TextFile { file, start: 0, format }), new_fields: Vec::new() })
-    }
-
-    fn message_codec(&self) -> Option<&dyn MessageCodec> {
-        Some(self)
     }
 
     fn encoder(&self, fields: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {

@@ -111,7 +111,7 @@ fn a_late_value_that_does_not_fit_gives_the_schema_that_would() {
     assert_eq!(
         error(r#"{"r":{"b":[true]}}"#, &[], &[2]).unwrap(),
         "in:5: field r.b is not in the rows that were sampled, but here it has the value [true] \
-         | read it with `schema: {r: {a: int, b: [bool]}}`"
+         | read it with `schema: {r: {a: int, b: [bool]}}`, or leave new keys out with `unknown: \"ignore\"`"
     );
     assert!(error(r#"{"x":9007199254740993}"#, &[], &[1]).unwrap().ends_with("`schema: {x: string}`"));
     assert_eq!(error(r#"{"x":9007199254740993}"#, &[Field::new("x", Type::Float)], &[1]), None);

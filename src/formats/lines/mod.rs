@@ -1,6 +1,7 @@
 //! Plain text: a row for each line or message, with the one field `line`.
 
 mod decode;
+mod records;
 mod write;
 
 use std::io;
@@ -40,10 +41,6 @@ impl Format for Lines {
         Ok(OpenedFile { body: body(file, reading.options, reading.request), new_fields: Vec::new() })
     }
 
-    fn message_codec(&self) -> Option<&dyn MessageCodec> {
-        Some(self)
-    }
-
     fn encoder(&self, _: &[Field], _: &WriteOptions) -> io::Result<Box<dyn Encoder>> {
         Ok(Box::new(write::LinesEncoder))
     }
@@ -55,25 +52,25 @@ impl MessageCodec for Lines {
     }
 
     fn decoder(&self, reading: KnownSchema) -> Box<dyn MessageDecoder> {
-        Box::new(LineDecoder::new(reading.request, reading.options.has_rejects))
+        Box::new(LineDecoder::new(reading.request, reading.options))
     }
 
     /// Of two fields, the line is the one that is not the key. Unlike a file's, it may be null or hold line breaks.
-    fn value_writer<'a>(&self, _: &[Field], rows: &'a Rows, key: Option<usize>) -> ValueWriter<'a> {
+    fn value_writer<'a>(&self, _: &[Field], rows: &'a Rows, key: Option<usize>) -> Result<ValueWriter<'a>, String> {
         let field = if rows.columns.len() == 2 && key == Some(0) { 1 } else { 0 };
         let lines = ValueFormatter::new(&rows.columns[field]);
-        Box::new(move |row, out| {
+        Ok(Box::new(move |row, out| {
             if lines.is_null(row) {
                 return false;
             }
             lines.text(row, out);
             true
-        })
+        }))
     }
 }
 
 fn body(file: Arc<InputFile>, options: &ReadOptions, request: &ReadRequest) -> Body {
-    Body::Text(TextFile { file, start: 0, format: Arc::new(LineDecoder::new(request, options.has_rejects)) })
+    Body::Text(TextFile { file, start: 0, format: Arc::new(LineDecoder::new(request, options)) })
 }
 
 struct LineFiles {

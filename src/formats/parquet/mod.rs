@@ -134,6 +134,7 @@ impl Part for RowGroup {
     }
 
     fn decode(&self, mut rows: Range<usize>, morsel_rows: usize, filter: &SliceFilter) -> Result<RawMorsels, Failure> {
+        self.file.prefetch(|| self.chunk_ranges());
         let (group, mut fallback) = (self.clone(), None);
         let mut flat = Some(self.flat_decoder(&rows, morsel_rows, filter));
         Ok(Box::new(iter::from_fn(move || {
@@ -178,6 +179,17 @@ impl Part for RowGroup {
 }
 
 impl RowGroup {
+    /// Where the columns to decode are in the file.
+    fn chunk_ranges(&self) -> Vec<Range<u64>> {
+        let stored = self.metadata.parquet_schema();
+        let range = |(leaf, chunk): (usize, &ColumnChunkMetaData)| {
+            self.columns.binary_search(&stored.get_column_root_idx(leaf)).ok()?;
+            let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).ok()?;
+            Some(start..start + u64::try_from(chunk.compressed_size()).ok()?)
+        };
+        self.metadata.metadata().row_group(self.position).columns().iter().enumerate().filter_map(range).collect()
+    }
+
     /// INT96 is decoded straight to microseconds. Decoding it all again to see what that drops would double the work, so only
     /// the first rows are looked at: a clock that has nanoseconds shows them at once.
     fn starts_with_nanoseconds(&self, chunk: &ColumnChunkMetaData) -> ParquetResult<bool> {

@@ -85,7 +85,7 @@ impl EncodedRows {
         text
     }
 
-    pub(super) fn into_rows(self) -> Rows {
+    pub fn into_rows(self) -> Rows {
         let EncodedRows::Rows(rows) = self else { unreachable!("rows go to the writer that encoded them") };
         rows
     }

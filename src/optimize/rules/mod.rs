@@ -7,6 +7,7 @@ mod drop_repartition;
 mod fold_constants;
 mod fuse_local;
 mod order_joins;
+mod prune_folders;
 mod prune_row_groups;
 pub mod push_filter;
 mod push_join_condition;
@@ -44,6 +45,7 @@ pub const PHASES: &[&[&Rule]] = &[
         &drop_repartition::RULE,
         &split_scan::RULE,
         &stop_early::RULE,
+        &prune_folders::RULE,
         &prune_row_groups::RULE,
         &push_join_keys::RULE,
         &push_top::RULE,

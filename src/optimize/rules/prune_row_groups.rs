@@ -38,7 +38,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 }
 
 /// What an operator asks of each row. `None` unless it is one that would not miss a row that a later filter drops.
-fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
+pub fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
     match op {
         Op::Filter(filter) => Some(filter.conjuncts()),
         Op::Each(_) | Op::Project => Some(Vec::new()),

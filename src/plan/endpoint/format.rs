@@ -6,6 +6,7 @@ pub enum FileFormat {
     Jsonl,
     Parquet,
     Arrow,
+    Avro,
     Lines,
 }
 
@@ -40,7 +41,7 @@ pub enum FieldOrigin {
 }
 
 impl FileFormat {
-    pub const ALL: [FileFormat; 5] = [Self::Csv, Self::Jsonl, Self::Parquet, Self::Arrow, Self::Lines];
+    pub const ALL: [FileFormat; 6] = [Self::Csv, Self::Jsonl, Self::Parquet, Self::Arrow, Self::Avro, Self::Lines];
 
     pub fn properties(self) -> FormatProperties {
         let columnar = |name, takes_predicates| FormatProperties {
@@ -83,9 +84,13 @@ impl FileFormat {
             },
             Self::Parquet => columnar("parquet", true),
             Self::Arrow => columnar("arrow", false),
-            Self::Lines => {
-                FormatProperties { message_name: Some("lines"), extension: "txt", ..text("lines", FieldOrigin::Fixed) }
-            }
+            Self::Avro => FormatProperties { message_name: Some("avro"), ..columnar("avro", false) },
+            Self::Lines => FormatProperties {
+                message_name: Some("lines"),
+                extension: "txt",
+                read_options: &["encoding", "starts"],
+                ..text("lines", FieldOrigin::Fixed)
+            },
         }
     }
 

@@ -12,6 +12,17 @@ use crate::data::{Field, Value};
 /// The path that stands for standard input or output.
 pub const STANDARD_STREAM: &str = "-";
 
+pub const S3_SCHEME: &str = "s3://";
+
+pub fn is_web_url(path: &str) -> bool {
+    path.starts_with("https://") || path.starts_with("http://")
+}
+
+/// Whether a path names something on a server.
+pub fn is_remote(path: &str) -> bool {
+    path.starts_with(S3_SCHEME) || is_web_url(path)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct FileSource {
     pub format: FileFormat,
@@ -40,6 +51,11 @@ pub struct ReadOptions {
     pub nulls: Option<Arc<[String]>>,
     pub decimal_comma: Option<bool>,
     pub date_format: Option<Arc<str>>,
+    pub starts: Option<RecordStart>,
+    /// Whether the `key=value` folders that the files lie in give fields.
+    pub hive: Option<bool>,
+    /// Whether the sample is of every such folder, because a few were not enough.
+    pub samples_all_folders: bool,
     /// Whether reading goes on after a row that cannot be read.
     pub has_rejects: bool,
     /// `unknown: "ignore"`: a key of JSON that the source did not have at first is left out, and stops no run.
@@ -51,6 +67,16 @@ pub struct ReadOptions {
     /// The fields that a checkpoint has from earlier files.
     pub known_fields: Vec<Field>,
     pub inference: Inference,
+}
+
+/// What the first line of a record of several lines matches.
+#[derive(Clone, Debug)]
+pub struct RecordStart(pub regex::bytes::Regex);
+
+impl PartialEq for RecordStart {
+    fn eq(&self, other: &RecordStart) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
 }
 
 /// Where a source's types are not those that its sample shows, because the program needs others.
@@ -119,9 +145,29 @@ pub struct FileSink {
     pub path_expression: Option<String>,
     /// For CSV: keep a spreadsheet from reading text as a formula.
     pub spreadsheet: bool,
+    /// The positions of the fields whose values name the folders that rows go to, outermost first.
+    pub partition_by: Vec<usize>,
+    pub roll: Option<Roll>,
+}
+
+/// When the batches that a directory sink has gathered become a file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Roll {
+    /// So long after the first of them.
+    After(std::time::Duration),
+    /// Once their rows take so many bytes in memory.
+    AtBytes(usize),
 }
 
 impl FileSink {
+    pub fn new(format: FileFormat, path: String) -> FileSink {
+        FileSink { format, path, path_expression: None, spreadsheet: false, partition_by: Vec::new(), roll: None }
+    }
+
+    pub fn uses_folders(&self) -> bool {
+        !self.partition_by.is_empty() || self.roll.is_some()
+    }
+
     pub fn is_directory(&self) -> bool {
         self.path.ends_with(std::path::is_separator)
     }

@@ -2,7 +2,7 @@
 
 mod summary;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
@@ -17,9 +17,9 @@ use crate::bind::{self, Registry, vocabulary};
 use crate::data::{Field, Rows, Type, Value, quote_name};
 use crate::exec::Settings;
 use crate::formats::write::EncodedRows;
-use crate::plan::endpoint::{FileFormat, Sink};
+use crate::plan::endpoint::{FileFormat, FileSource, Sink};
 use crate::sinks::SinkWriter;
-use crate::sources::files::find_files;
+use crate::sources::files::{FolderSample, find_files, is_partitioned};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 use crate::syntax::{self, ast::ExprKind};
@@ -32,13 +32,19 @@ pub fn describing_program(path: &str) -> Result<ProgramText, Error> {
         return Ok(ProgramText::new("source", format!("from {path}")));
     }
     let quoted = format!("\"{}\"", path.replace('\\', r"\\").replace('"', r#"\""#));
-    let Some(format) = find_files(&[path.to_owned()])?.first().and_then(|file| format_of(file)) else {
+    let Some(format) = first_files(path)?.first().and_then(|file| format_of(file)) else {
         let help = format!("write it as a source, with any of its options: trq describe 'csv({quoted})'");
         return Err(Error::wrong_program(
             Diagnostic::new(format!("the name {path} does not tell its format")).help(help),
         ));
     };
     Ok(ProgramText::new("source", format!("from {}({quoted})", format.name())))
+}
+
+fn first_files(path: &str) -> Result<Vec<PathBuf>, IoError> {
+    let paths = vec![path.to_owned()];
+    let source = FileSource { format: FileFormat::Lines, paths, schema: Vec::new(), options: Default::default() };
+    if is_partitioned(&source)? { Ok(FolderSample::take(&source)?.files) } else { find_files(&source.paths) }
 }
 
 /// By the last extension that is a format's, as in `a.csv.gz` or `app.log.1`.
@@ -49,6 +55,7 @@ fn format_of(file: &Path) -> Option<FileFormat> {
         "jsonl" | "ndjson" | "json" => Some(FileFormat::Jsonl),
         "parquet" | "pq" => Some(FileFormat::Parquet),
         "arrow" | "arrows" | "feather" | "ipc" => Some(FileFormat::Arrow),
+        "avro" => Some(FileFormat::Avro),
         "txt" | "log" => Some(FileFormat::Lines),
         _ => None,
     })

@@ -10,15 +10,16 @@ use crate::bind::{BindError, Catalog, NamedSource, OpenedFiles};
 use crate::data::{Field, Type};
 use crate::formats::{self, Findings, ReadRequest};
 use crate::kafka;
-use crate::plan::endpoint::{FieldOrigin, FileSource, STANDARD_STREAM, SourceField, Tracking};
+use crate::plan::database::DatabaseSource;
+use crate::plan::endpoint::{FieldOrigin, FileSource, STANDARD_STREAM, SourceField, Tracking, is_remote};
 use crate::plan::feed::Feed;
 use crate::plan::kafka::TopicSource;
 use crate::plan::state::{Checkpoint, State, StateSchema};
 use crate::runtime::catalog::{LiveCatalog, is_same_file, non_file_source};
-use crate::sources::files::{ListedFiles, find_files};
-use crate::sources::kafka::METADATA_FIELDS;
+use crate::sources::files::{FolderSample, ListedFiles, PartitionedFiles, find_files, is_partitioned};
+use crate::sources::kafka::added_fields;
 use crate::sources::{Resume, Source, SourceDescription, SplitReader};
-use crate::storage::is_pipe;
+use crate::storage::{InputFile, is_pipe};
 use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 
@@ -100,7 +101,7 @@ impl SampleCache {
     }
 
     fn sample(&self, source: &FileSource) -> Sample {
-        if source.paths.iter().any(|path| is_pipe(path)) {
+        if source.paths.iter().any(|path| is_remote(path) || is_pipe(path)) {
             return Sample::declared(source);
         }
         let mut samples = self.samples.lock();
@@ -108,8 +109,8 @@ impl SampleCache {
         if let Some(cached) = position.map(|position| &samples[position]).filter(|it| it.checked_in == self.analysis) {
             return cached.sample.clone();
         }
-        let mut files = match ListedFiles::find(source) {
-            Ok(files) => files,
+        let (mut files, folders) = match find(source) {
+            Ok(found) => found,
             Err(error) => return Sample::failed(source, &error),
         };
         files.retain(|file| !file.is_pipe());
@@ -122,6 +123,12 @@ impl SampleCache {
         let sample = cached.map(|cached| cached.sample).unwrap_or_else(|| {
             let mut source = source.clone();
             source.options.samples_all &= files.iter().map(|file| file.size).sum::<u64>() <= MAX_FULL_SAMPLE_BYTES;
+            if let Some(folders) = folders {
+                return match PartitionedFiles::open(&source, folders) {
+                    Ok(it) => Sample { fields: it.fields().to_vec(), findings: it.findings(), is_sampled: true },
+                    Err(error) => Sample::failed(&source, &error),
+                };
+            }
             match formats::infer(&source, files) {
                 Ok(it) => Sample {
                     fields: it.fields().to_vec(),
@@ -141,6 +148,17 @@ impl SampleCache {
     }
 }
 
+/// The files to sample, and for a partitioned source the folders that they are from.
+fn find(source: &FileSource) -> Result<(Vec<Arc<InputFile>>, Option<FolderSample>), IoError> {
+    if !is_partitioned(source)? {
+        return Ok((ListedFiles::find(source)?, None));
+    }
+    let mut folders = FolderSample::take(source)?;
+    folders.files.truncate(MAX_SAMPLED_FILES);
+    let files = folders.files.iter().map(|path| InputFile::new(path.clone()).map(Arc::new));
+    Ok((files.collect::<Result<_, _>>()?, Some(folders)))
+}
+
 pub struct EditorCatalog<'a> {
     /// It keeps the choices of how to sample, as it does for a run.
     pub live: &'a mut LiveCatalog,
@@ -152,6 +170,9 @@ pub struct EditorCatalog<'a> {
 impl EditorCatalog<'_> {
     /// A relative path starts from the first of the folders that has its first part.
     fn resolve(&self, path: &str) -> String {
+        if is_remote(path) {
+            return path.to_owned();
+        }
         let first = Path::new(path).iter().next().unwrap_or_default();
         let has_it = |folder: &&PathBuf| {
             folder.join(first).exists() || find_files(&[folder.join(first).display().to_string()]).is_ok()
@@ -185,6 +206,10 @@ impl Catalog for EditorCatalog<'_> {
         self.add(&non_file_source("", schema), Sample::declared)
     }
 
+    fn open_database(&mut self, source: &DatabaseSource) -> Result<OpenedFiles, BindError> {
+        self.add(&non_file_source(&source.label(), &source.schema), Sample::declared)
+    }
+
     fn open_tracked(
         &mut self,
         source: &FileSource,
@@ -198,11 +223,7 @@ impl Catalog for EditorCatalog<'_> {
         let source = FileSource { format: topic.topic.format, ..non_file_source(&topic.topic.name, &topic.schema) };
         self.add(&source, |source| {
             let mut sample = Sample::declared(source);
-            if topic.has_metadata {
-                sample.fields.extend(
-                    METADATA_FIELDS.map(|(name, ty)| SourceField { field: Field::new(name, ty), unreadable: None }),
-                );
-            }
+            sample.fields.extend(added_fields(topic).into_iter().map(|field| SourceField { field, unreadable: None }));
             sample
         })
     }

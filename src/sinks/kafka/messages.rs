@@ -1,30 +1,42 @@
-//! Rows as messages, many to a **part**: each message's key and value, each after its length. Parts are a stored format.
+//! Rows as messages, many to a **part**: each message's key and value, each after its length. Before those, each
+//! header is a mark, its name and its value. Parts are a stored format.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 
+use arrow::array::{Array, ArrayRef, AsArray};
 use tempfile::SpooledTempFile;
 
 use super::admin::TopicLimits;
 use crate::compute::format::ValueFormatter;
 use crate::data::{Field, Rows};
-use crate::formats;
-use crate::kafka::failure_with_help;
+use crate::formats::messages::MessageCodec;
+use crate::kafka::{failure, failure_with_help};
 use crate::plan::kafka::TopicSink;
 use crate::support::IoError;
 
 /// In place of a length.
 const NULL: u32 = u32::MAX;
+const HEADER_MARK: u32 = u32::MAX - 1;
 /// The most that the client adds to a message.
 const OVERHEAD_BYTES: usize = 128;
 /// A batch's messages beyond this go to a temporary file.
 const MAX_BYTES_IN_MEMORY: usize = 32 << 20;
 
 /// Gives one part. A message that the topic would not take is refused here, before its batch is committed.
-pub fn encode(sink: &TopicSink, limits: TopicLimits, fields: &[Field], rows: &Rows) -> Result<Vec<u8>, IoError> {
+pub fn encode(
+    sink: &TopicSink,
+    codec: &dyn MessageCodec,
+    limits: TopicLimits,
+    fields: &[Field],
+    rows: &Rows,
+) -> Result<Vec<u8>, IoError> {
     let TopicSink { topic, key, .. } = sink;
     let keys = key.map(|key| ValueFormatter::new(&rows.columns[key]));
-    let codec = formats::of(topic.format).message_codec().expect("the binder allows only the formats of messages");
-    let write_value = codec.value_writer(fields, rows, *key);
+    let headers = sink.headers.map(|field| HeaderWriter::new(&rows.columns[field]));
+    let in_value = value_positions(sink, fields);
+    let value_fields = Vec::from_iter(in_value.iter().map(|&position| fields[position].clone()));
+    let (values, key_in_value) = (rows.select(&in_value), in_value.iter().position(|&position| Some(position) == *key));
+    let write_value = codec.value_writer(&value_fields, &values, key_in_value).map_err(failure)?;
     let mut part = Vec::new();
     for row in 0..rows.len {
         let start = part.len();
@@ -33,12 +45,10 @@ pub fn encode(sink: &TopicSink, limits: TopicLimits, fields: &[Field], rows: &Ro
             let message = format!("{topic:?} is compacted, and takes no message without a key");
             return Err(failure_with_help(message, "name a field that is never null with `key:`"));
         }
-        append_with_length(&mut part, |out| {
-            if let Some(keys) = keys {
-                keys.text(row, out);
-            }
-            keys.is_some()
-        });
+        if let Some(headers) = &headers {
+            headers.append(row, &mut part);
+        }
+        append_with_length(&mut part, |out| keys.is_some_and(|keys| append_text(keys, row, out)));
         append_with_length(&mut part, |out| write_value(row, out));
         if part.len() - start + OVERHEAD_BYTES > limits.max_bytes {
             let bytes = part.len() - start - 2 * size_of::<u32>();
@@ -49,6 +59,58 @@ pub fn encode(sink: &TopicSink, limits: TopicLimits, fields: &[Field], rows: &Ro
     Ok(part)
 }
 
+pub fn value_positions(sink: &TopicSink, fields: &[Field]) -> Vec<usize> {
+    (0..fields.len()).filter(|&position| Some(position) != sink.headers).collect()
+}
+
+/// Says whether there is a value, and not a null.
+fn append_text(values: &ValueFormatter, row: usize, out: &mut Vec<u8>) -> bool {
+    if !values.is_null(row) {
+        values.text(row, out);
+    }
+    !values.is_null(row)
+}
+
+/// The headers of each row: the fields of a record, or a list of records with a key and a value.
+struct HeaderWriter<'a> {
+    column: &'a ArrayRef,
+    parts: Vec<ValueFormatter<'a>>,
+}
+
+impl<'a> HeaderWriter<'a> {
+    fn new(column: &'a ArrayRef) -> HeaderWriter<'a> {
+        let records = column.as_list_opt::<i64>().map_or(column, |lists| lists.values()).as_struct();
+        HeaderWriter { column, parts: records.columns().iter().map(|part| ValueFormatter::new(part)).collect() }
+    }
+
+    fn append(&self, row: usize, part: &mut Vec<u8>) {
+        if self.column.is_null(row) {
+            return;
+        }
+        let Some(lists) = self.column.as_list_opt::<i64>() else {
+            for (field, values) in self.column.as_struct().fields().iter().zip(&self.parts) {
+                append_header(part, |out| out.extend(field.name().bytes()), |out| append_text(values, row, out));
+            }
+            return;
+        };
+        let (keys, values) = (&self.parts[0], &self.parts[1]);
+        for at in lists.offsets()[row] as usize..lists.offsets()[row + 1] as usize {
+            if lists.values().is_valid(at) {
+                append_header(part, |out| _ = append_text(keys, at, out), |out| append_text(values, at, out));
+            }
+        }
+    }
+}
+
+fn append_header(part: &mut Vec<u8>, name: impl FnOnce(&mut Vec<u8>), value: impl FnOnce(&mut Vec<u8>) -> bool) {
+    part.extend(HEADER_MARK.to_le_bytes());
+    append_with_length(part, |out| {
+        name(out);
+        true
+    });
+    append_with_length(part, value);
+}
+
 /// `write` says whether there is a value, and not a null.
 fn append_with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> bool) {
     let start = part.len() + 4;
@@ -57,15 +119,26 @@ fn append_with_length(part: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>) -> bo
     part[start - 4..start].copy_from_slice(&len.to_le_bytes());
 }
 
-/// The key and the value of each message, or `None` if the part is damaged.
-pub fn parse(mut part: &[u8]) -> Option<Vec<[Option<&[u8]>; 2]>> {
+pub struct Message<'a> {
+    pub headers: Vec<(&'a str, Option<&'a [u8]>)>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+/// `None` if the part is damaged.
+pub fn parse(mut part: &[u8]) -> Option<Vec<Message<'_>>> {
     fn take_bytes<'a>(part: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
         let len = u32::from_le_bytes(part.split_off(..4)?.try_into().ok()?);
         if len == NULL { Some(None) } else { part.split_off(..len as usize).map(Some) }
     }
     let mut messages = Vec::new();
     while !part.is_empty() {
-        messages.push([take_bytes(&mut part)?, take_bytes(&mut part)?]);
+        let mut headers = Vec::new();
+        while let Some(rest) = part.strip_prefix(&HEADER_MARK.to_le_bytes()) {
+            part = rest;
+            headers.push((str::from_utf8(take_bytes(&mut part)??).ok()?, take_bytes(&mut part)?));
+        }
+        messages.push(Message { headers, key: take_bytes(&mut part)?, value: take_bytes(&mut part)? });
     }
     Some(messages)
 }

@@ -24,6 +24,7 @@ use self::messages::MessageSpool;
 use self::sender::TransactionalSender;
 use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::{Field, Rows};
+use crate::formats::messages::{MessageCodec, codec_for};
 use crate::formats::write::EncodedRows;
 use crate::kafka::{MetadataClient, READ_COMMITTED, failure, failure_with_help};
 use crate::plan::kafka::TopicSink;
@@ -33,6 +34,9 @@ use crate::support::IoError;
 const WHOLE_RUN: u64 = 1;
 
 pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<OpenSink, IoError> {
+    let codec = codec_for(&sink.topic);
+    let in_value = messages::value_positions(sink, fields).into_iter().map(|position| fields[position].clone());
+    codec.check_fields(&Vec::from_iter(in_value)).map_err(failure)?;
     // Refuses a topic that does not exist.
     MetadataClient::new(&sink.topic, READ_COMMITTED)?.partitions()?;
     let limits = TopicLimits::of(&sink.topic);
@@ -41,6 +45,7 @@ pub fn open(sink: &TopicSink, fields: &[Field], mode: CommitMode) -> Result<Open
     let sink = Arc::new(KafkaSink {
         name: super::identity::topic_name(&sink.topic.name),
         sink,
+        codec,
         limits,
         fields: fields.to_vec(),
         commits_at_end: mode == CommitMode::AtEnd,
@@ -61,6 +66,7 @@ struct TopicRecord {
 struct KafkaSink {
     name: String,
     sink: TopicSink,
+    codec: Box<dyn MessageCodec>,
     limits: TopicLimits,
     fields: Vec<Field>,
     commits_at_end: bool,
@@ -103,7 +109,7 @@ impl KafkaSink {
 
 impl SinkWriter for Arc<KafkaSink> {
     fn encode(&self, rows: Rows) -> Result<EncodedRows, IoError> {
-        messages::encode(&self.sink, self.limits, &self.fields, &rows).map(EncodedRows::Text)
+        messages::encode(&self.sink, &*self.codec, self.limits, &self.fields, &rows).map(EncodedRows::Text)
     }
 
     fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError> {

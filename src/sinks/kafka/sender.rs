@@ -4,10 +4,11 @@ use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::message::Header;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::commits;
-use super::messages::{self, MessageSpool};
+use super::messages::{self, Message, MessageSpool};
 use crate::kafka::{ClientErrors, config, failure, failure_with_help, is_permanent};
 use crate::plan::kafka::Topic;
 use crate::support::IoError;
@@ -162,8 +163,11 @@ impl TransactionalSender {
             let part = part.map_err(SendFailure::Other)?;
             let damaged =
                 || SendFailure::Other(failure(format!("the checkpoint's messages for {topic:?} are damaged")));
-            for [key, payload] in messages::parse(&part).ok_or_else(damaged)? {
-                let record = BaseRecord { key, payload, ..BaseRecord::to(&topic.name) };
+            for Message { headers, key, value } in messages::parse(&part).ok_or_else(damaged)? {
+                let mut record = BaseRecord { key, payload: value, ..BaseRecord::to(&topic.name) };
+                for (key, value) in headers {
+                    record.headers = Some(record.headers.unwrap_or_default().insert(Header { key, value }));
+                }
                 transaction.produce(record)?;
             }
         }

@@ -18,7 +18,7 @@ use crate::plan::endpoint::{FileFormat, FileSource};
 use crate::sources::tests::inspect;
 
 fn sink(format: FileFormat, path: &Path) -> FileSink {
-    FileSink { format, path: path.to_str().unwrap().to_owned(), path_expression: None, spreadsheet: false }
+    FileSink::new(format, path.to_str().unwrap().to_owned())
 }
 
 fn open_writer(sink: FileSink, data: &Data) -> Result<Box<dyn SinkWriter>, IoError> {
@@ -106,6 +106,7 @@ fn csv_reads_back_the_same() {
             warning: Default::default(),
             columns,
             conditions: Vec::new(),
+            folder_filters: Vec::new(),
             pushdown: Default::default(),
             share: crate::data::Share::ALL,
             batch_rows: None,

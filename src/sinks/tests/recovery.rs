@@ -45,12 +45,7 @@ impl Case {
     fn new(name: &str) -> Case {
         let root = tempdir().unwrap();
         let format = if name.contains("jsonl") { FileFormat::Jsonl } else { FileFormat::Csv };
-        let sink = FileSink {
-            format,
-            path: format!("{}/{name}", root.path().display()),
-            path_expression: None,
-            spreadsheet: false,
-        };
+        let sink = FileSink::new(format, format!("{}/{name}", root.path().display()));
         Case { root, sink, field: "n", has_checkpoint: true, txid: 0, record: None }
     }
 

@@ -3,14 +3,14 @@
 //! In a cluster every process opens the same files, checks them against process 0's [`FileSignature`]s, and skips the
 //! rows that are not its share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::vec;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::paths;
+use super::{partitioned, paths};
 use crate::formats::statistics::{self, WantedField};
 use crate::formats::{self, Body, FileCursor, Findings, Found, InferredFiles, Limit, Morsels, ReadRequest, Slice};
 use crate::plan::endpoint::{FileSource, SourceField};
@@ -21,6 +21,7 @@ use crate::sources::{
 };
 use crate::storage::{self, InputFile};
 use crate::support::IoError;
+use crate::support::diagnostic::Diagnostic;
 
 /// How much text a preview reads at a time.
 const PREVIEW_CHUNK_BYTES: usize = 64 << 10;
@@ -29,6 +30,7 @@ pub struct ListedFiles {
     files: Vec<Arc<InputFile>>,
     inferred: Box<dyn InferredFiles>,
     samples_all: bool,
+    note: Option<Diagnostic>,
 }
 
 /// Enough for another process to check that it has the same file.
@@ -41,8 +43,7 @@ pub struct FileSignature {
 
 impl ListedFiles {
     pub fn find(source: &FileSource) -> Result<Vec<Arc<InputFile>>, IoError> {
-        let files: Vec<_> = paths::find_files(&source.paths)?.into_par_iter().map(InputFile::new).collect();
-        files.into_iter().map(|file| file.map(Arc::new)).collect()
+        open_all(paths::find_files(&source.paths)?)
     }
 
     /// The files as process 0 has found them. What they have grown by since is left out, as it is there.
@@ -65,12 +66,22 @@ impl ListedFiles {
     /// Learns the files' fields from a sample of each.
     pub fn open(source: &FileSource, files: Vec<Arc<InputFile>>) -> Result<ListedFiles, IoError> {
         let inferred = formats::infer(source, files.clone())?;
-        Ok(ListedFiles { files, inferred, samples_all: source.options.samples_all })
+        let note = partitioned::note_of_unused_keys(source, files.iter().filter_map(|file| file.path.as_deref()));
+        Ok(ListedFiles { files, inferred, samples_all: source.options.samples_all, note })
     }
 
     pub fn new(files: Vec<Arc<InputFile>>, inferred: Box<dyn InferredFiles>) -> ListedFiles {
-        ListedFiles { files, inferred, samples_all: false }
+        ListedFiles { files, inferred, samples_all: false, note: None }
     }
+
+    pub fn with_note(self, note: Option<Diagnostic>) -> ListedFiles {
+        ListedFiles { note, ..self }
+    }
+}
+
+pub(super) fn open_all(paths: Vec<PathBuf>) -> Result<Vec<Arc<InputFile>>, IoError> {
+    let files: Vec<_> = paths.into_par_iter().map(InputFile::new).collect();
+    files.into_iter().map(|file| file.map(Arc::new)).collect()
 }
 
 fn hash_ends(file: &InputFile) -> Option<u64> {
@@ -83,24 +94,13 @@ impl Source for ListedFiles {
     }
 
     fn findings(&self) -> Findings {
-        self.inferred.findings()
+        let mut findings = self.inferred.findings();
+        findings.warnings.extend(self.note.clone());
+        findings
     }
 
     fn reader(&self, request: &ReadRequest, _: Resume) -> Result<Box<dyn SplitReader>, IoError> {
-        let bodies = self.inferred.bodies(request);
-        Ok(Box::new(ListedReader {
-            waiting: size_of(&bodies),
-            may_block: bodies.iter().any(is_read_once),
-            later_error: None,
-            bodies: bodies.into_iter(),
-            request: request.clone(),
-            current: None,
-            opened_files: 0,
-            reported_finished: None,
-            uncounted_bytes: 0,
-            has_started: false,
-            notices: Vec::new(),
-        }))
+        Ok(reader(self.inferred.bodies(request), request))
     }
 
     fn estimated_rows(&self) -> Option<u64> {
@@ -137,6 +137,22 @@ impl Source for ListedFiles {
             |file: &Arc<InputFile>| FileSignature { path: file.name.clone(), size: file.size, ends: hash_ends(file) };
         SourceDescription::Files { files: self.files.iter().map(signature).collect(), samples_all: self.samples_all }
     }
+}
+
+pub(super) fn reader(bodies: Vec<Body>, request: &ReadRequest) -> Box<dyn SplitReader> {
+    Box::new(ListedReader {
+        waiting: size_of(&bodies),
+        may_block: bodies.iter().any(is_read_once),
+        later_error: None,
+        bodies: bodies.into_iter(),
+        request: request.clone(),
+        current: None,
+        opened_files: 0,
+        reported_finished: None,
+        uncounted_bytes: 0,
+        has_started: false,
+        notices: Vec::new(),
+    })
 }
 
 /// Whether it is a pipe or an embedder's feed.

@@ -6,7 +6,8 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::plan::endpoint::STANDARD_STREAM;
+use crate::formats::hive;
+use crate::plan::endpoint::{STANDARD_STREAM, is_web_url};
 use crate::storage::{self, Kind};
 use crate::support::IoError;
 
@@ -22,13 +23,27 @@ pub fn find_files(paths: &[String]) -> Result<Vec<PathBuf>, IoError> {
         }
         found.extend(matches);
     }
-    found.sort_by(|a, b| sort_key(a).cmp(sort_key(b)));
-    found.dedup_by(|a, b| sort_key(a) == sort_key(b));
+    sort(&mut found);
     Ok(found)
 }
 
-fn sort_key(path: &Path) -> &[u8] {
-    path.strip_prefix(".").unwrap_or(path).as_os_str().as_encoded_bytes()
+/// Leaves each file once.
+pub fn sort(files: &mut Vec<PathBuf>) {
+    files.sort_by(|a, b| sort_key(a).cmp(sort_key(b)));
+    files.dedup_by(|a, b| sort_key(a) == sort_key(b));
+}
+
+pub fn sort_key(path: &Path) -> &[u8] {
+    without_dot(path).as_os_str().as_encoded_bytes()
+}
+
+pub fn without_dot(path: &Path) -> &Path {
+    path.strip_prefix(".").unwrap_or(path)
+}
+
+/// Whether a folder is the root, or only `key=value` folders lead from the root to it.
+pub fn is_partition_of(folder: &Path, root: &Path) -> bool {
+    folder.strip_prefix(root).is_ok_and(|below| below.iter().all(|name| hive::parse(name).is_some()))
 }
 
 /// A name that exists is taken literally, whatever characters it has.
@@ -41,6 +56,7 @@ pub fn expand(path: &str, is_file: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf
     match storage::for_path(path).metadata(Path::new(path)) {
         Ok(metadata) if metadata.kind == Kind::Directory => files_in(Path::new(path), is_file),
         Ok(_) => Ok(vec![path.into()]),
+        Err(error) if is_web_url(path) => Err(IoError::reading(path, error)),
         Err(_) if path.contains(WILDCARDS) => files_matching(path, is_file),
         Err(error) if storage::is_absent(&error) => Ok(Vec::new()),
         Err(error) => Err(IoError::reading(path, error)),
@@ -52,7 +68,8 @@ fn files_in(directory: &Path, is_file: impl Fn(&Path) -> bool) -> Result<Vec<Pat
     let entries = storage::for_path(directory).list(directory);
     let mut files = Vec::new();
     for entry in entries.map_err(|error| IoError::reading(directory.display(), error))? {
-        if entry.path.file_name().is_some_and(is_data_name) && (entry.is_known_file || is_file(&entry.path)) {
+        let may_be_data = !entry.is_known_directory && entry.path.file_name().is_some_and(is_data_name);
+        if may_be_data && (entry.is_known_file || is_file(&entry.path)) {
             files.push(entry.path);
         }
     }
@@ -73,8 +90,8 @@ fn is_marker(name: &str) -> bool {
 }
 
 /// A broken link passes, so that it is reported and not silently left out.
-fn is_data(path: &Path) -> bool {
-    storage::for_path(path).kind(path).is_none_or(|kind| kind == Kind::File)
+pub fn is_data(path: &Path) -> bool {
+    storage::for_path(path).listed_metadata(path).ok().is_none_or(|metadata| metadata.kind == Kind::File)
 }
 
 /// A glob that names directories stands for the files in them.

@@ -5,26 +5,40 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, TimestampMicrosecondArray};
 use rdkafka::Message;
-use rdkafka::message::BorrowedMessage;
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 
 use crate::compute::calendar::TIMESTAMPS;
 use crate::compute::format::bytes_as_text;
 use crate::compute::views::ViewBuilder;
-use crate::data::{Rows, Type};
-use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages};
+use crate::data::{Field, Rows, Type, Value};
+use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages, codec_for};
 use crate::formats::{KnownSchema, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
-use crate::plan::kafka::TopicSource;
+use crate::plan::kafka::{TopicSource, headers_type};
 use crate::sources::stored_fields::StoredFields;
-use crate::support::{IoError, Rejection};
+use crate::support::{IoError, Rejection, panics};
 
 /// The fields that `metadata: true` adds after those of the messages.
-pub const METADATA_FIELDS: [(&str, Type); 4] = [
+const METADATA_FIELDS: [(&str, Type); 4] = [
     ("kafka_key", Type::String),
     ("kafka_partition", Type::Int),
     ("kafka_offset", Type::Int),
     ("kafka_time", Type::Timestamp),
 ];
+
+pub const HEADERS_NAME: &str = "kafka_headers";
+
+/// The fields after those of the messages.
+pub fn added_fields(source: &TopicSource) -> Vec<Field> {
+    let mut fields = Vec::new();
+    if source.has_metadata {
+        fields.extend(METADATA_FIELDS.map(|(name, ty)| Field::new(name, ty)));
+    }
+    if source.has_headers {
+        fields.push(Field::new(HEADERS_NAME, headers_type()));
+    }
+    fields
+}
 
 /// Messages of one partition, copied out of the client so that any thread can decode them.
 #[derive(Default)]
@@ -35,6 +49,8 @@ pub struct Block {
     /// Only where the metadata is wanted.
     metadata: Vec<MessageMetadata>,
     keys: Vec<u8>,
+    /// Only where they are wanted.
+    headers: Vec<Value>,
 }
 
 struct MessageMetadata {
@@ -45,10 +61,13 @@ struct MessageMetadata {
 
 impl Block {
     #[inline]
-    pub fn push(&mut self, message: &BorrowedMessage, keeps_metadata: bool) {
+    pub fn push(&mut self, message: &BorrowedMessage, decoder: &BlockDecoder) {
         self.values.push(message.payload());
         self.offsets.push(message.offset());
-        if keeps_metadata {
+        if decoder.wants_headers {
+            self.headers.push(headers_of(message));
+        }
+        if !decoder.metadata.is_empty() {
             let start = self.keys.len();
             self.keys.extend_from_slice(message.key().unwrap_or_default());
             let key = message.key().map(|_| start..self.keys.len());
@@ -57,11 +76,25 @@ impl Block {
     }
 }
 
+fn headers_of(message: &BorrowedMessage) -> Value {
+    let text = |bytes: &[u8]| Value::String(bytes_as_text(bytes).as_ref().into());
+    // The library panics on a name that is not UTF-8, which Kafka's own clients cannot write.
+    let header = |all: &BorrowedHeaders, position| {
+        let header = panics::catch(|| all.get(position)).ok();
+        let (key, value) = header.map_or((None, None), |header| (Some(header.key.as_bytes()), header.value));
+        Value::Record([key, value].map(|bytes| bytes.map_or(Value::Null, text)).into())
+    };
+    let headers =
+        message.headers().into_iter().flat_map(|all| (0..all.count()).map(move |position| header(all, position)));
+    Value::List(headers.collect())
+}
+
 pub struct BlockDecoder {
     topic: String,
     values: Box<dyn MessageDecoder>,
     /// The wanted ones of [`METADATA_FIELDS`], by position.
     metadata: Vec<usize>,
+    wants_headers: bool,
     /// A message with no value gives a row only with `metadata: true`.
     pub keeps_tombstones: bool,
     has_rejects: bool,
@@ -78,17 +111,19 @@ impl BlockDecoder {
         };
         let uses_new_fields = request.uses_new_fields && !fields.is_only_schema;
         let request = &ReadRequest { columns: columns.to_vec(), uses_new_fields, ..request.clone() };
+        let headers = fields.known.len() + if source.has_metadata { METADATA_FIELDS.len() } else { 0 };
         BlockDecoder {
+            wants_headers: metadata.contains(&headers),
             topic: source.topic.name.clone(),
-            values: super::codec(source).decoder(KnownSchema { fields: &fields.known, options: &options, request }),
-            metadata: metadata.iter().map(|column| column - fields.known.len()).collect(),
+            values: codec_for(&source.topic).decoder(KnownSchema { fields: &fields.known, options: &options, request }),
+            metadata: metadata
+                .iter()
+                .filter(|&&column| column < headers)
+                .map(|column| column - fields.known.len())
+                .collect(),
             keeps_tombstones: source.has_metadata,
             has_rejects: source.has_rejects,
         }
-    }
-
-    pub fn wants_metadata(&self) -> bool {
-        !self.metadata.is_empty()
     }
 
     /// Whether a message has no value, or one that stands for none.
@@ -112,6 +147,9 @@ impl BlockDecoder {
             let is_valid = |row: &usize| bad.binary_search_by_key(row, |message| message.row).is_err();
             let valid_rows = || (0..block.offsets.len()).filter(is_valid);
             rows.columns.extend(self.metadata.iter().map(|&field| metadata_column(block, field, valid_rows())));
+            if self.wants_headers {
+                rows.columns.push(Value::array(valid_rows().map(|row| &block.headers[row]), &headers_type()));
+            }
             morsels.push(Ok(rows));
         }
         if !bad.is_empty() {

@@ -10,14 +10,12 @@ mod sample;
 
 use std::sync::Arc;
 
-pub use self::decode::METADATA_FIELDS;
+pub use self::decode::added_fields;
 use self::offsets::Offsets;
 use self::reader::TopicReader;
 use super::stored_fields::StoredFields;
 use super::{Progress, Resume, Source, SourceDescription, SourceStatus, SplitReader};
-use crate::data::Field;
-use crate::formats::messages::MessageCodec;
-use crate::formats::{self, Findings, ReadRequest};
+use crate::formats::{Findings, ReadRequest};
 use crate::kafka::{MetadataClient, READ_COMMITTED, failure};
 use crate::plan::endpoint::{ReadOptions, SourceField};
 use crate::plan::kafka::TopicSource;
@@ -36,22 +34,14 @@ pub fn open_topic(
         None => StoredFields::load(progress)?.unwrap_or_default(),
     };
     let mut fields = message_fields.source_fields();
-    if source.has_metadata {
-        for (name, ty) in METADATA_FIELDS {
-            if fields.iter().any(|other| other.field.name == name) {
-                return Err(failure(format!(
-                    "`metadata:` adds `{name}`, which the messages of {:?} have",
-                    source.topic
-                )));
-            }
-            fields.push(SourceField { field: Field::new(name, ty), unreadable: None });
+    for field in added_fields(source) {
+        if fields.iter().any(|other| other.field.name == field.name) {
+            let (option, name) = (if field.name == decode::HEADERS_NAME { "headers" } else { "metadata" }, field.name);
+            return Err(failure(format!("`{option}:` adds `{name}`, which the messages of {:?} have", source.topic)));
         }
+        fields.push(SourceField { field, unreadable: None });
     }
     Ok(Box::new(OpenTopic { source: source.clone(), client, message_fields, fields }))
-}
-
-fn codec(source: &TopicSource) -> &'static dyn MessageCodec {
-    formats::of(source.topic.format).message_codec().expect("the binder allows only the formats of messages")
 }
 
 fn no_messages(source: &TopicSource) -> String {

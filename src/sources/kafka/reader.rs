@@ -195,7 +195,7 @@ impl TopicReader {
                 if follows || message.offset() < partition.end {
                     (partition.next, partition.is_at_eof) = (message.offset() + 1, false);
                     if !self.decoder.is_tombstone(&message) || self.decoder.keeps_tombstones {
-                        partition.block.push(&message, self.decoder.wants_metadata());
+                        partition.block.push(&message, &self.decoder);
                         (self.rows, self.open_bytes) = (self.rows + 1, self.open_bytes + message.payload_len());
                     }
                 }

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use rdkafka::Message;
 
-use super::{codec, no_messages, offsets};
+use super::{no_messages, offsets};
 use crate::data::{Field, TimeField};
 use crate::formats::KnownField;
+use crate::formats::messages::codec_for;
 use crate::formats::text::MAX_FIELDS;
 use crate::kafka::{Consumer, MetadataClient, READ_COMMITTED, failure, failure_with_help};
 use crate::plan::endpoint::{FieldOrigin, ReadOptions};
@@ -30,7 +31,7 @@ pub fn choose_fields(
     let remembered = StoredFields::load(progress)?;
     let offsets = client.offset_ranges()?;
     if source.topic.format.fields() == FieldOrigin::Fixed {
-        let fields = codec(source).infer(&[]).unwrap_or_default();
+        let fields = codec_for(&source.topic).infer(&[]).unwrap_or_default();
         let known = fields.into_iter().map(KnownField::inferred).collect();
         return Ok(StoredFields { known, ..StoredFields::default() });
     }
@@ -73,11 +74,12 @@ fn fill_blanks(
         let next = offsets::stored(&source.topic, partition, progress)?.unwrap_or(first);
         unread.push(if next > range.end { range.clone() } else { next.max(range.start)..range.end });
     }
+    let codec = codec_for(&source.topic);
     // Says whether some field still has no type.
     let mut fill = |messages: &mut Vec<Vec<u8>>| {
-        let sampled = codec(source).infer(messages).unwrap_or_default();
+        let sampled = codec.infer(messages).unwrap_or_default();
         let sampled = sampled.into_iter().map(KnownField::inferred).collect();
-        fields.fill_blanks(sampled, codec(source).time_fields(messages));
+        fields.fill_blanks(sampled, codec.time_fields(messages));
         messages.clear();
         !fields.blank_fields().is_empty()
     };
@@ -123,9 +125,11 @@ fn sample(source: &TopicSource, offsets: &[Range<i64>], progress: &Progress) -> 
         })?;
         sample.extend(messages.into_iter().flatten());
     }
-    let fields = codec(source).infer(&sample);
+    let codec = codec_for(&source.topic);
+    codec.check_sample(&sample).map_err(|reason| failure(format!("{:?}: {reason}", source.topic)))?;
+    let fields = codec.infer(&sample);
     if fields.as_ref().is_some_and(|fields| fields.len() > MAX_FIELDS) {
         return Err(failure(format!("{:?} has more fields than the limit of {MAX_FIELDS}", source.topic)));
     }
-    Ok(fields.map(|fields| (fields, codec(source).time_fields(&sample))))
+    Ok(fields.map(|fields| (fields, codec.time_fields(&sample))))
 }

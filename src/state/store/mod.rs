@@ -35,6 +35,7 @@ mod types;
 use std::sync::Arc;
 
 pub use self::memory::MemoryStore;
+pub use self::postgres::{connect_to_postgres, postgres_reason};
 pub use self::remote::retry_while_unreachable;
 pub use self::sqlite::DamagedDatabase;
 pub use self::types::{MetadataEntry, OwnedNames, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};

@@ -42,7 +42,8 @@ impl Storage for LocalStorage {
         for entry in fs::read_dir(directory)? {
             let entry = entry?;
             let is_known_file = entry.file_type().is_ok_and(|kind| kind.is_file());
-            entries.push(DirectoryEntry { path: entry.path(), is_known_file });
+            let is_known_directory = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            entries.push(DirectoryEntry { path: entry.path(), is_known_file, is_known_directory });
         }
         Ok(entries)
     }

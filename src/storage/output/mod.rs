@@ -22,8 +22,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Stream;
-pub use super::local::output::{OutputStream, is_object_name, normalize, remove_staged_files};
-use crate::plan::endpoint::STANDARD_STREAM;
+pub use super::local::output::{OutputStream, is_object_name, remove_staged_files};
+use crate::plan::endpoint::{STANDARD_STREAM, is_remote};
 use crate::support::IoError;
 
 /// What messages call standard output.
@@ -43,10 +43,20 @@ pub fn locate(path: impl AsRef<Path>) -> io::Result<OutputLocation> {
     super::for_path(&path).locate_output(path.as_ref())
 }
 
-/// One directory, or one prefix of an object store. Names have no `/`.
+/// The one spelling of a sink's path that a checkpoint stores.
+pub fn normalize(path: &str) -> String {
+    if is_remote(path) { path.into() } else { super::local::output::normalize(path) }
+}
+
+/// One directory, or one prefix of an object store. A staged name has no `/`, and any other may lead into a folder.
 pub trait OutputStore: Send + Sync {
     /// What messages call an object.
     fn display(&self, name: &str) -> String;
+
+    /// A directory below this one, which need not exist.
+    fn folder(&self, name: &str) -> Arc<dyn OutputStore>;
+
+    fn remove_if_empty(&self) {}
 
     /// Makes the directory if it is missing. A durable one outlasts a power cut.
     fn create_directory(&self, is_durable: bool) -> io::Result<()>;
@@ -63,10 +73,15 @@ pub trait OutputStore: Send + Sync {
     /// Makes a staged object appear under `name`, whole and in one step, in place of any other. The staged name is gone.
     fn publish(&self, staged_name: &str, name: &str) -> io::Result<()>;
 
+    /// Whether `publish` was stopped with the object under both names, as it can be in a store that cannot rename.
+    fn is_half_published(&self, _staged_name: &str, _name: &str) -> io::Result<bool> {
+        Ok(false)
+    }
+
     /// Makes durable which objects there are, though not their bytes.
     fn sync(&self) -> io::Result<()>;
 
-    /// Staged objects too, in any order.
+    /// Staged objects and folders too, in any order.
     fn list(&self) -> io::Result<Vec<String>>;
 
     fn exists(&self, name: &str) -> io::Result<bool>;
@@ -77,7 +92,7 @@ pub trait OutputStore: Send + Sync {
 
     fn delete(&self, name: &str) -> io::Result<()>;
 
-    /// Only a file system can append, and so only it is asked to `publish` under another hidden name.
+    /// Only a file system can append.
     fn open_to_append(&self, _name: &str, _may_create: bool) -> io::Result<File> {
         let message = "this store cannot be appended to; end the path with `/` to write a file per batch";
         Err(io::Error::new(io::ErrorKind::Unsupported, message))

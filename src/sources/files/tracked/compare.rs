@@ -12,7 +12,7 @@ use encoding_rs::{UTF_8, WINDOWS_1252};
 use super::decoding::Decoding;
 use super::fingerprint::{END_BYTES, Fingerprint, Relation};
 use super::index::EntryIndex;
-use super::listing::ListedFile;
+use super::listing::{ListedFile, TrackedPaths};
 use super::offsets::{FileEntry, FileId, FileOffsets, IgnoreReason, ReadState};
 use super::open_file::OpenFile;
 use super::probe::{DataStart, Probe, Prober};
@@ -50,7 +50,7 @@ impl ContentMatch {
 pub struct Examiner<'a> {
     pub prober: &'a Prober,
     offsets: &'a FileOffsets,
-    by_path: bool,
+    paths: &'a TrackedPaths,
     /// The entries whose files are as they were. It is complete before any file is examined.
     pub unchanged: HashSet<FileId>,
     /// These are `None` until they are needed, since most polls find no file to examine.
@@ -108,8 +108,8 @@ impl KnownDecodings {
 type Compared = (Result<DataStart, IgnoreReason>, Vec<ContentMatch>);
 
 impl<'a> Examiner<'a> {
-    pub fn new(prober: &'a Prober, offsets: &'a FileOffsets, by_path: bool) -> Examiner<'a> {
-        Examiner { prober, offsets, by_path, unchanged: HashSet::new(), index: None, decodings: None }
+    pub fn new(prober: &'a Prober, offsets: &'a FileOffsets, paths: &'a TrackedPaths) -> Examiner<'a> {
+        Examiner { prober, offsets, paths, unchanged: HashSet::new(), index: None, decodings: None }
     }
 
     /// `None` if the file was taken away or truncated meanwhile.
@@ -180,7 +180,7 @@ impl<'a> Examiner<'a> {
         decoding: Option<Decoding>,
     ) -> Result<Vec<ContentMatch>, IoError> {
         let offsets = self.offsets;
-        let index = self.index.get_or_insert_with(|| EntryIndex::new(offsets, self.by_path));
+        let index = self.index.get_or_insert_with(|| EntryIndex::new(offsets, self.paths));
         let (by_name, mut matches) = (index.by_name(listed), Vec::new());
         for &id in &by_name {
             match find_match(id, &offsets[id], listed, probe, decoding)? {
@@ -188,7 +188,9 @@ impl<'a> Examiner<'a> {
                 found => matches.extend(found),
             }
         }
-        for id in index.by_content(probe.start.first_row, &probe.head, &self.unchanged) {
+        for id in
+            index.by_content(self.paths.partition_of(&listed.path), probe.start.first_row, &probe.head, &self.unchanged)
+        {
             if !by_name.contains(&id) {
                 matches.extend(find_match(id, &offsets[id], listed, probe, decoding)?);
             }

@@ -43,7 +43,7 @@ impl<'a> Discovery<'a> {
             let mut discovery = Discovery {
                 paths,
                 offsets,
-                examiner: Examiner::new(prober, offsets, paths.tracking.by_path),
+                examiner: Examiner::new(prober, offsets, paths),
                 ignored: BTreeMap::new(),
                 examined: Vec::new(),
                 found: HashMap::new(),

@@ -1,13 +1,13 @@
 //! Finding the few entries that a file is worth comparing with, among thousands.
 //!
-//! Those are the entries with its path, its inode or its first row. Many logs open with the same line, so the entries of
+//! Those are the entries with its path, its inode or its first row, in its own partition. Many logs open with the same line, so the entries of
 //! a common first row are also indexed by the marks of their fingerprints. Marks depend only on content. So a file can
 //! continue an entry only if it has that entry's last mark, and be a prefix of one only if that has the file's last mark.
 
 use std::collections::{HashMap, HashSet};
 
 use super::fingerprint::{Digest, END_BYTES, FirstRow, Mark, hash_head};
-use super::listing::ListedFile;
+use super::listing::{ListedFile, Partition, TrackedPaths};
 use super::offsets::{FileId, FileOffsets, StoredPath};
 
 /// Up to this many entries with one first row are all compared.
@@ -35,31 +35,32 @@ type ContentIndex = HashMap<ContentKey, Vec<FileId>>;
 
 pub struct EntryIndex<'a> {
     offsets: &'a FileOffsets,
-    by_path: bool,
-    entries: HashMap<Key<'a>, Vec<FileId>>,
+    paths: &'a TrackedPaths,
+    entries: HashMap<(Partition, Key<'a>), Vec<FileId>>,
     /// Filled as first rows are asked for.
-    by_content: HashMap<FirstRow, ContentIndex>,
+    by_content: HashMap<(Partition, FirstRow), ContentIndex>,
 }
 
 impl<'a> EntryIndex<'a> {
-    pub fn new(offsets: &'a FileOffsets, by_path: bool) -> EntryIndex<'a> {
-        let mut entries: HashMap<Key, Vec<FileId>> = HashMap::new();
+    pub fn new(offsets: &'a FileOffsets, paths: &'a TrackedPaths) -> EntryIndex<'a> {
+        let mut entries: HashMap<(Partition, Key), Vec<FileId>> = HashMap::new();
         for (id, entry) in offsets.entries() {
-            let mut add = |key| entries.entry(key).or_default().push(id);
+            let mut add = |key| entries.entry((paths.partition_of(&entry.path), key)).or_default().push(id);
             add(Key::Path(&entry.path));
-            if !by_path {
+            if !paths.tracking.by_path {
                 add(if entry.has_only_partial_row() { Key::Any } else { Key::FirstRow(entry.first_row) });
                 if !entry.is_gone() {
                     add(Key::Inode(entry.stat.inode));
                 }
             }
         }
-        EntryIndex { offsets, by_path, entries, by_content: HashMap::new() }
+        EntryIndex { offsets, paths, entries, by_content: HashMap::new() }
     }
 
     /// The entries with the file's inode, and then those with its path. Newer entries come before older ones.
     pub fn by_name(&self, listed: &ListedFile) -> Vec<FileId> {
         let keys = [Key::Path(&listed.path), Key::Inode(listed.stat.inode)];
+        let keys = keys.map(|key| (self.paths.partition_of(&listed.path), key));
         let mut ids: Vec<FileId> = keys.iter().filter_map(|key| self.entries.get(key)).flatten().copied().collect();
         ids.sort_unstable_by_key(|&id| (self.offsets[id].stat.inode != listed.stat.inode, !id));
         ids.dedup();
@@ -67,17 +68,25 @@ impl<'a> EntryIndex<'a> {
     }
 
     /// The entries that may share content with a file whose data starts with `head`, newest first.
-    pub fn by_content(&mut self, first_row: FirstRow, head: &[u8], unchanged: &HashSet<FileId>) -> Vec<FileId> {
-        if self.by_path {
+    pub fn by_content(
+        &mut self,
+        partition: Partition,
+        first_row: FirstRow,
+        head: &[u8],
+        unchanged: &HashSet<FileId>,
+    ) -> Vec<FileId> {
+        if self.paths.tracking.by_path {
             return Vec::new();
         }
-        let mut ids = self.entries.get(&Key::Any).cloned().unwrap_or_default();
-        let alike = self.entries.get(&Key::FirstRow(first_row)).map_or(&[][..], Vec::as_slice);
+        let mut ids = self.entries.get(&(partition.clone(), Key::Any)).cloned().unwrap_or_default();
+        let alike = self.entries.get(&(partition.clone(), Key::FirstRow(first_row))).map_or(&[][..], Vec::as_slice);
         if alike.len() <= FEW {
             ids.extend(alike);
         } else {
-            let index =
-                self.by_content.entry(first_row).or_insert_with(|| index_content(self.offsets, alike, unchanged));
+            let index = self
+                .by_content
+                .entry((partition, first_row))
+                .or_insert_with(|| index_content(self.offsets, alike, unchanged));
             ids.extend(look_up(index, head));
         }
         ids.sort_unstable_by_key(|&id| !id);

@@ -133,7 +133,11 @@ impl UnreadRows {
     ) -> Vec<Box<dyn InferredFiles>> {
         let mut sample = Sample::new(&self.source, pipes, self.follows, stored.clone());
         for entry in entries {
-            let _ = sample.add_entry(entry, self.is_final || entry.is_rotated, sample_bytes(entries.len()));
+            let _ = sample.add_entry(
+                entry,
+                self.is_final || entry.is_rotated || entry.path.is_written_whole(),
+                sample_bytes(entries.len()),
+            );
         }
         findings.is_partial |= sample.is_partial;
         let infer = |files: &[Arc<InputFile>]| formats::infer(&self.source, files.to_vec()).ok();
@@ -250,7 +254,7 @@ impl Sample<'_> {
     fn add_files(&mut self, files: &[ListedFile]) -> Result<(), IoError> {
         for listed in files {
             match OpenFile::open(&listed.path, &self.prober)? {
-                Some(opened) => self.add(opened, 0, false, sample_bytes(files.len()))?,
+                Some(opened) => self.add(opened, 0, listed.path.is_written_whole(), sample_bytes(files.len()))?,
                 None => self.has_missed_a_file = true,
             }
         }

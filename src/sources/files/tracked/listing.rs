@@ -11,7 +11,9 @@ use glob::{MatchOptions, Pattern};
 use parking_lot::Mutex;
 
 use super::offsets::StoredPath;
+use crate::formats::hive;
 use crate::plan::endpoint::{FileFormat, Tracking};
+use crate::sources::files::partitioned::Contents;
 use crate::sources::files::paths::{self, WILDCARDS, is_directory, is_visible, resolve};
 use crate::storage::{self, FileStat, InputFile, Kind};
 use crate::support::IoError;
@@ -35,7 +37,7 @@ pub struct ListedFile {
 impl ListedFile {
     /// `None` if no regular file is there.
     pub fn at(path: &Path, is_in_source: bool) -> Result<Option<ListedFile>, IoError> {
-        Ok(match storage::unless_absent(storage::for_path(path).metadata(path), path)? {
+        Ok(match storage::unless_absent(storage::for_path(path).listed_metadata(path), path)? {
             Some(storage::Metadata { kind: Kind::File, stat, device, is_link, created }) => {
                 Some(ListedFile { path: StoredPath::new(path), stat, device, is_link, created, is_in_source })
             }
@@ -48,26 +50,31 @@ impl ListedFile {
     }
 }
 
+/// The keys of a file's folders, with their values.
+pub type Partition = Vec<(String, Option<String>)>;
+
 /// All of a source's paths.
 pub struct TrackedPaths {
     pub patterns: Vec<PathPattern>,
     pub pipes: Vec<Arc<InputFile>>,
     pub tracking: Tracking,
+    /// Whether the `key=value` folders in its folders are read too.
+    is_partitioned: bool,
     /// The paths that [`TrackedPaths::would_read`] has denied.
     pub never_read: Mutex<Vec<PathBuf>>,
 }
 
 impl TrackedPaths {
-    pub fn new(paths: &[String], tracking: &Tracking) -> Result<TrackedPaths, IoError> {
+    pub fn new(paths: &[String], tracking: &Tracking, is_partitioned: bool) -> Result<TrackedPaths, IoError> {
         let (mut patterns, mut pipes) = (Vec::new(), Vec::new());
         for path in paths {
             if storage::is_pipe(path) {
                 pipes.push(Arc::new(InputFile::new(path.into())?));
             } else {
-                patterns.push(PathPattern::new(path));
+                patterns.push(PathPattern::new(path, is_partitioned));
             }
         }
-        Ok(TrackedPaths { patterns, pipes, tracking: tracking.clone(), never_read: Mutex::default() })
+        Ok(TrackedPaths { patterns, pipes, tracking: tracking.clone(), is_partitioned, never_read: Mutex::default() })
     }
 
     /// The files that the paths name, in order of name. Unless files are known by path, one of several names is listed once.
@@ -79,12 +86,22 @@ impl TrackedPaths {
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         files.dedup_by(|a, b| a.path == b.path);
         if !self.tracking.by_path {
-            let targets: HashSet<_> = files.iter().filter(|file| !file.is_link).map(ListedFile::identity).collect();
+            let identity = |file: &ListedFile| (file.identity(), self.partition_of(&file.path));
+            let targets: HashSet<_> = files.iter().filter(|file| !file.is_link).map(identity).collect();
             let mut listed = HashSet::new();
-            files.retain(|file| !(file.is_link && targets.contains(&file.identity())));
-            files.retain(|file| listed.insert(file.identity()));
+            files.retain(|file| !(file.is_link && targets.contains(&identity(file))));
+            files.retain(|file| listed.insert(identity(file)));
         }
         Ok(files)
+    }
+
+    /// Files in two partitions are never one file, or copies of one.
+    pub fn partition_of(&self, path: &StoredPath) -> Partition {
+        if !self.is_partitioned {
+            return Partition::new();
+        }
+        let pairs = hive::pairs(hive::folder_of(path.path()));
+        pairs.map(|(key, value)| (key.into(), value.map(String::from))).collect()
     }
 
     pub fn matches(&self, path: &StoredPath) -> bool {
@@ -106,18 +123,21 @@ pub struct PathPattern {
     pub text: String,
     literal: PathBuf,
     glob: Option<Pattern>,
+    is_partitioned: bool,
 }
 
 impl PathPattern {
-    pub fn new(text: &str) -> PathPattern {
+    pub fn new(text: &str, is_partitioned: bool) -> PathPattern {
         let is_glob = text.contains(WILDCARDS) && storage::for_path(text).kind(Path::new(text)).is_none();
         let glob = if is_glob { Pattern::new(&paths::file_pattern(text.trim_start_matches("./"))).ok() } else { None };
-        PathPattern { text: text.into(), literal: StoredPath::new(Path::new(text)).path().into(), glob }
+        PathPattern { text: text.into(), literal: StoredPath::new(Path::new(text)).path().into(), glob, is_partitioned }
     }
 
     /// Whether it names a file at this path, written as a listing gives it.
     pub fn matches(&self, path: &Path) -> bool {
-        let is_inside = path.parent() == Some(&self.literal) && path.file_name().is_some_and(paths::is_data_name);
+        let is_in_partition = self.is_partitioned && paths::is_partition_of(hive::folder_of(path), &self.literal);
+        let is_in_folder = path.parent() == Some(&self.literal) || is_in_partition;
+        let is_inside = is_in_folder && path.file_name().is_some_and(paths::is_data_name);
         let fits = |glob: &Pattern| glob.matches_path_with(path, BY_COMPONENT) && is_visible(path, &self.text);
         path == self.literal || is_inside || self.glob.as_ref().is_some_and(fits)
     }
@@ -142,6 +162,9 @@ impl PathPattern {
         let mut found = BTreeSet::new();
         let pattern = self.glob.as_ref().map_or(self.literal.as_path(), |glob| Path::new(glob.as_str()));
         let is_plain_directory = self.glob.is_none() && is_directory(Path::new(&self.text));
+        if is_plain_directory && self.is_partitioned {
+            found.extend(self.contents().unwrap_or_default().folders);
+        }
         for above in pattern.ancestors().skip(usize::from(!is_plain_directory)) {
             let text = above.to_string_lossy();
             if above.as_os_str().is_empty() || is_directory(above) {
@@ -189,9 +212,18 @@ impl PathPattern {
         names.iter().any(|name| self.matches(&as_listed.path().join(name)))
     }
 
+    fn contents(&self) -> Result<Contents, IoError> {
+        Contents::at_path(&self.text)?.with_all_below(&|_| true)
+    }
+
     pub fn list(&self) -> Result<Vec<ListedFile>, IoError> {
         // `ListedFile::at` leaves out what is no file, so one look at each is enough.
-        let paths = match paths::expand(&self.text, |_| true) {
+        let paths = if self.is_partitioned {
+            self.contents().map(|all| all.files)
+        } else {
+            paths::expand(&self.text, |_| true)
+        };
+        let paths = match paths {
             Err(IoError::System { source, .. }) if storage::is_absent(&source) => Vec::new(),
             paths => paths?,
         };

@@ -40,7 +40,9 @@ use self::listing::TrackedPaths;
 pub use self::piece::{FilePiece, PieceReader};
 use self::probe::Prober;
 use self::reader::TrackedReader;
-use crate::formats::{Findings, ReadRequest};
+use super::partitioned;
+use crate::data::Field;
+use crate::formats::{Findings, ReadRequest, hive};
 use crate::plan::endpoint::{FileSource, SourceField, Tracking};
 use crate::sources::stored_fields::StoredFields;
 use crate::sources::{Progress, Resume, Source, SourceDescription, SourceStatus, SplitReader};
@@ -55,16 +57,53 @@ pub fn open_tracked(
     progress: &Progress,
     reuse_pipes: impl FnOnce(&mut [Arc<InputFile>]),
 ) -> Result<Box<dyn Source>, IoError> {
-    let mut paths = TrackedPaths::new(&source.paths, tracking)?;
+    let earlier = StoredFields::load(progress)?;
+    let is_partitioned = match (source.options.hive, &earlier) {
+        (None, Some(earlier)) => earlier.keys.is_some(),
+        _ => partitioned::is_partitioned(source)?,
+    };
+    let mut paths = TrackedPaths::new(&source.paths, tracking, is_partitioned)?;
     reuse_pipes(&mut paths.pipes);
     let paths = Arc::new(paths);
-    let (stored, mut findings) = inference::infer_fields(source, &paths, progress)?;
+    let keys = if is_partitioned { infer_keys(source, &paths, earlier.as_ref())? } else { Vec::new() };
+    let (mut stored, mut findings) =
+        inference::infer_fields(&partitioned::without_declared_keys(source, &keys, &[]), &paths, progress)?;
     stored.report(&mut findings);
+    stored.keys = if is_partitioned { Some(keys.clone()) } else { None };
+    if !is_partitioned && earlier.is_none() {
+        let files = paths.list()?;
+        findings.warnings.extend(partitioned::note_of_unused_keys(source, files.iter().map(|file| file.path.path())));
+    }
+
+    let of_files = partitioned::without_declared_keys(source, &keys, &stored.source_fields());
     let mut in_use = stored.clone();
-    in_use.declare(&source.schema, source.format);
+    in_use.declare(&of_files.schema, source.format);
     in_use.resolve_ambiguous(&source.options);
-    let fields = in_use.source_fields();
-    Ok(Box::new(TrackedFiles { source: source.clone(), paths, stored, in_use, fields, findings }))
+    let mut fields = in_use.source_fields();
+    let key_fields = partitioned::key_fields(source, &keys, &fields);
+    findings.key_count = key_fields.len();
+    fields.extend(key_fields);
+    Ok(Box::new(TrackedFiles { source: of_files, paths, stored, in_use, fields, findings }))
+}
+
+/// The keys that the checkpoint has, with the types that they have there, and then those of new folders.
+fn infer_keys(
+    source: &FileSource,
+    paths: &TrackedPaths,
+    earlier: Option<&StoredFields>,
+) -> Result<Vec<Field>, IoError> {
+    let mut keys = earlier.and_then(|earlier| earlier.keys.clone()).unwrap_or_default();
+    let files = paths.list()?;
+    // Until there is a folder, nothing tells which fields of `schema:` are keys.
+    if files.is_empty() && keys.is_empty() && paths.tracking.follows {
+        return Err(IoError::NoDataYet(source.paths.join(", ")));
+    }
+    for key in partitioned::infer_keys(source, files.iter().map(|file| hive::folder_of(file.path.path()))) {
+        if keys.iter().all(|known| known.name != key.name) {
+            keys.push(key);
+        }
+    }
+    Ok(keys)
 }
 
 struct TrackedFiles {

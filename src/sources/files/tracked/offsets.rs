@@ -18,7 +18,7 @@ use super::decoding::Decoding;
 use super::fingerprint::{Fingerprint, FirstRow};
 use super::probe::DataStart;
 use crate::sources::progress::{Progress, ProgressChanges, damaged, parse, to_text};
-use crate::storage::FileStat;
+use crate::storage::{self, FileStat};
 use crate::support::IoError;
 
 const VERSION: u32 = 1;
@@ -59,6 +59,11 @@ impl StoredPath {
 
     pub fn directory(&self) -> PathBuf {
         self.path().parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).into()
+    }
+
+    /// Whether its store shows a file only once it is complete.
+    pub fn is_written_whole(&self) -> bool {
+        storage::for_path(self.path()).has_immutable_objects()
     }
 
     /// Whether this is named as a rotation of `other` is, like `app.log.1` for `app.log`.

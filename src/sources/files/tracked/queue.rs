@@ -158,7 +158,7 @@ impl FileQueue {
     /// Whether nothing more will be written to the file, so that an unfinished last row is read as it is.
     fn is_final(&self, entry: &FileEntry) -> bool {
         let may_be_finished = self.paths.tracking.follows && is_recent(entry.stat.ctime, ROTATION_GRACE);
-        self.drains || entry.is_rotated && !may_be_finished
+        self.drains || entry.path.is_written_whole() || entry.is_rotated && !may_be_finished
     }
 
     fn has_work(&self, entry: &FileEntry) -> bool {

@@ -29,7 +29,7 @@ use super::remote::{self, ConnectionPool, LOCK_TIMEOUT};
 use super::{Lease, Store, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
-use crate::support::outage;
+use crate::support::{outage, with_causes};
 
 pub struct PostgresStore(Arc<PostgresDatabase>);
 
@@ -105,6 +105,23 @@ impl Store for PostgresStore {
     }
 }
 
+/// A connection for other uses than a store's. The error says why there is none.
+pub fn connect_to_postgres(url: &ServerUrl) -> std::result::Result<Client, String> {
+    let connector = Connector::new(url)?;
+    let timeout = connector.timeout;
+    match outage::connect_with_timeout(timeout, move || connector.connect()) {
+        Some(connected) => connected.map_err(|error| postgres_reason(&error)),
+        None => Err(format!("the server gave no answer in {} s", timeout.as_secs())),
+    }
+}
+
+pub fn postgres_reason(error: &postgres::Error) -> String {
+    match error.as_db_error() {
+        Some(from_server) => from_server.message().into(),
+        None => tls::explain(with_causes(error)),
+    }
+}
+
 impl PostgresDatabase {
     fn connect(&self) -> Result<PostgresSession> {
         let (connector, timeout) = (self.connector.clone(), self.connector.timeout);
@@ -126,11 +143,7 @@ impl PostgresDatabase {
             PostgresError::Damaged(what) => return errors::damaged(&self.label, &what),
             PostgresError::Driver(error) => error,
         };
-        let reason = match error.as_db_error() {
-            Some(from_server) => from_server.message().into(),
-            None => tls::explain(with_causes(&error)),
-        };
-        let message = format!("cannot {action} {}: {reason}", self.label);
+        let message = format!("cannot {action} {}: {}", self.label, postgres_reason(&error));
         if is_transient(&error) {
             return StateError::Unreachable(message);
         }
@@ -176,9 +189,4 @@ fn is_transient(error: &postgres::Error) -> bool {
         Some(code) => TRANSIENT_CODE_PREFIXES.iter().any(|prefix| code.starts_with(prefix)),
         None => error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>()),
     }
-}
-
-fn with_causes(error: &dyn Error) -> String {
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

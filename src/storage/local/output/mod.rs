@@ -45,6 +45,14 @@ impl OutputStore for LocalStore {
         self.path(name).display().to_string()
     }
 
+    fn folder(&self, name: &str) -> Arc<dyn OutputStore> {
+        LocalStore::open(&self.path(name), None)
+    }
+
+    fn remove_if_empty(&self) {
+        let _ = fs::remove_dir(&self.directory);
+    }
+
     fn create_directory(&self, is_durable: bool) -> io::Result<()> {
         let missing = self.directory.ancestors().take_while(|ancestor| !ancestor.exists()).count();
         create_dir_all(&self.directory)?;

@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::*;
+use crate::plan::endpoint::Tracking;
 use crate::sources::files::tracked::fingerprint::FirstRow;
 use crate::sources::files::tracked::index::EntryIndex;
+use crate::sources::files::tracked::listing::TrackedPaths;
 use crate::sources::files::tracked::offsets::FileOffsets;
 
 const BANNER: &str = "# log opened\n";
@@ -43,10 +45,11 @@ fn files_that_share_a_first_line_are_not_opened_for_each_other() {
 fn files_that_share_a_first_line_are_not_compared_with_each_other() {
     let offsets = FileOffsets::load(&after_reading_logs(100).progress).unwrap();
     let unchanged: HashSet<_> = offsets.entries().map(|(id, _)| id).collect();
-    let mut index = EntryIndex::new(&offsets, false);
+    let paths = TrackedPaths::new(&[], &Tracking { follows: false, every: None, by_path: false }, false).unwrap();
+    let mut index = EntryIndex::new(&offsets, &paths);
     for rest in ["", "new\n", "a long line of the old file 7\nmore\n"] {
         let head = format!("{BANNER}{rest}");
-        let candidates = index.by_content(FirstRow::of(BANNER.as_bytes()), head.as_bytes(), &unchanged);
+        let candidates = index.by_content(Vec::new(), FirstRow::of(BANNER.as_bytes()), head.as_bytes(), &unchanged);
         assert!(candidates.len() < 10, "{} for {rest:?}", candidates.len());
     }
 }

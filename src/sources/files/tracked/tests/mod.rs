@@ -121,6 +121,7 @@ impl Fixture {
             request: ReadRequest {
                 columns,
                 conditions,
+                folder_filters: Vec::new(),
                 pushdown: Default::default(),
                 share: crate::data::Share::ALL,
                 uses_new_fields: true,
