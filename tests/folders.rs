@@ -56,8 +56,8 @@ fn thousands_of_partitions_come_back_and_a_later_run_replaces_them() {
     folder.run("from range(6000) | each k = n % 2000 | into avro('t/', partition_by: k)").exits(0, &[]);
     let read = "from avro('t/*/*.avro', hive: true) | filter n % 2000 == k | aggregate n = count()";
     folder.run(read).has_rows("n / 6000");
-    folder.run("from rows([{k: '../x', n: 1}]) | into csv('t/', partition_by: k)").exits(0, &[]);
-    assert_eq!(visible(&folder, "t"), ["k=..%2Fx/00000000000000000001.csv", "k=1/notes.md"]);
+    folder.run("from rows([{k: '../x', n: 1}]) | into avro('t/', partition_by: k)").exits(0, &[]);
+    assert_eq!(visible(&folder, "t"), ["k=..%2Fx/00000000000000000001.avro", "k=1/notes.md"]);
     assert_eq!(folder.names("t").len(), 2);
 }
 
@@ -99,7 +99,8 @@ fn rows_that_were_gathered_for_a_former_path_are_published() {
         (trq(folder.path(), &["run", "-e", program, "-p", "day=mon"]).spawn().unwrap(), Instant::now());
     // A later batch starts only once the one before the last is committed.
     let mut text = "one\n".to_owned();
-    while !folder.path().join("mon/.00000000000000000003.segment").exists() && start.elapsed() < Duration::from_secs(30)
+    while !folder.path().join("mon/.00000000000000000003.txt.segment").exists()
+        && start.elapsed() < Duration::from_secs(30)
     {
         text += "more\n";
         std::fs::OpenOptions::new()

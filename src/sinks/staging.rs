@@ -203,9 +203,8 @@ impl Publisher for StagingSink {
                 Some(name) => self.resume_file(name, last.as_ref())?,
                 None => {
                     self.check_directory(last.as_ref())?;
-                    if let Some(SinkRecord { action: PublishAction::Folders(_), .. }) = &last {
-                        StagingArea::new(self.store.clone(), self.mode).recover(last.as_ref(), None)?;
-                    }
+                    let extension = self.sink.format.properties().extension;
+                    StagingArea::new(self.store.clone(), extension, self.mode).recover(last.as_ref())?;
                 }
             }
             for txid in self.stored_txids(|txid| self.staged_name(txid))? {

@@ -158,7 +158,7 @@ fn values_are_hidden_and_go_with_their_state() {
     assert!(!folder.trq(&["status", "p.trq"]).text().contains("_trq_"));
 
     // The table is another state of the same name, in the same store.
-    run("sqlite('c.db')", 1000, &[]).exits(1, &["the state `totals` is new"]);
+    run("sqlite('c.db')", 1000, &[]).exits(1, &["the state `totals` was in memory, and its rows are not carried over"]);
     run("sqlite('c.db')", 500, &["--accept-change"]).text();
     run("memory()", 1000, &[]).text();
     assert_eq!(all(), expected_rows(0, 1000));

@@ -141,10 +141,16 @@ fn convert_list(list: &LargeListArray, element: &Type, mode: Mode) -> Converted 
 
 fn convert_record(record: &StructArray, fields: &[Field], mode: Mode) -> Converted {
     // What a file holds under a null record means nothing, so it must not be taken for a value.
-    let (stored, columns) = record.flatten();
-    let column = |field: &Field| match stored.find(&field.name) {
-        Some((position, stated)) => convert_field(stated, &columns[position], &field.ty, mode),
-        None => Ok(new_null_array(&field.ty.to_arrow(), record.len())),
+    let masked = |position: usize| {
+        let (stated, column) = (record.fields()[position].clone(), record.column(position).clone());
+        StructArray::new(vec![stated].into(), vec![column], record.nulls().cloned()).flatten().1.remove(0)
+    };
+    let column = |field: &Field| match record.fields().find(&field.name) {
+        // The library cannot mask an array whose only type is null.
+        Some((position, stated)) if !stated.data_type().is_null() => {
+            convert_field(stated, &masked(position), &field.ty, mode)
+        }
+        _ => Ok(new_null_array(&field.ty.to_arrow(), record.len())),
     };
     let columns = fields.iter().map(column).collect::<Result<_, _>>()?;
     let fields = fields.iter().map(Field::to_arrow).collect();

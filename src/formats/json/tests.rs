@@ -115,7 +115,11 @@ fn a_late_value_that_does_not_fit_gives_the_schema_that_would() {
     );
     assert!(error(r#"{"x":9007199254740993}"#, &[], &[1]).unwrap().ends_with("`schema: {x: string}`"));
     assert_eq!(error(r#"{"x":9007199254740993}"#, &[Field::new("x", Type::Float)], &[1]), None);
-    assert!(error(r#"{"new key":1}"#, &[], &[0, 1, 2]).unwrap().ends_with("`schema: {`new key`: int}`"));
+    assert!(
+        error(r#"{"new key":1}"#, &[], &[0, 1, 2])
+            .unwrap()
+            .ends_with(r#"`schema: {`new key`: int}`, or leave new keys out with `unknown: "ignore"`"#)
+    );
     assert_eq!(error(r#"{"new key":1,"n":"x","r":{"b":1}}"#, &[], &[1]), None);
 }
 

@@ -22,7 +22,7 @@ use rayon::prelude::*;
 use self::layout::{FolderRows, RowsByFolder};
 pub use self::layout::{Layout, StoredLayout};
 pub use self::staging_area::StagingArea;
-use self::staging_area::{MANIFEST, SEGMENT, StagedFile, append_to_segment, hidden_name, published_name};
+use self::staging_area::{MANIFEST, SEGMENT, StagedFile, append_to_segment, published_name};
 use super::directory::publish_once;
 use super::record::{PublishAction, SinkRecord};
 use super::staging::{check_is_staged, crash_point, in_sink};
@@ -77,10 +77,9 @@ struct Unrolled {
 
 /// Publishes the rows that a run which was killed had gathered for a sink that the program no longer has.
 pub fn roll_former_sink(name: &str, record: &str) -> Result<(), IoError> {
-    let Ok(last @ SinkRecord { action: PublishAction::Folders(_), .. }) = SinkRecord::parse(record) else {
-        return Ok(());
-    };
-    if last.staged != hidden_name(last.txid, SEGMENT) {
+    let Ok(last) = SinkRecord::parse(record) else { return Ok(()) };
+    let PublishAction::Folders(layout) = &last.action else { return Ok(()) };
+    if !last.staged.ends_with(SEGMENT) {
         return Ok(());
     }
     let Ok(OutputLocation::Directory(store)) = output::locate(name) else { return Ok(()) };
@@ -88,7 +87,9 @@ pub fn roll_former_sink(name: &str, record: &str) -> Result<(), IoError> {
     if store.size(&last.staged).ok() != Some(last.length) {
         return Ok(());
     }
-    in_sink(name, || StagingArea::new(store, CommitMode::Checkpointed).recover(Some(&last), None))
+    in_sink(name, || {
+        StagingArea::new(store, Layout::load(layout)?.extension, CommitMode::Checkpointed).recover(Some(&last))
+    })
 }
 
 impl FolderSink {
@@ -103,7 +104,7 @@ impl FolderSink {
             layout: Layout::new(sink, fields)?,
             roll: sink.roll,
             mode,
-            area: StagingArea::new(store, mode),
+            area: StagingArea::new(store, sink.format.properties().extension, mode),
             current: Mutex::default(),
             finished: Mutex::default(),
             temporary_files: Mutex::default(),
@@ -125,7 +126,7 @@ impl FolderSink {
             return Ok(OpenBatch::Sorted(txid, Box::new(RowsByFolder::new(&self.layout))));
         }
         self.area.create()?;
-        let (staged, out) = self.area.start(&hidden_name(txid, SEGMENT))?;
+        let (staged, out) = self.area.start(&self.area.hidden_name(txid, SEGMENT))?;
         Ok(OpenBatch::Segment(Segment { staged, bytes: 0 }, out))
     }
 
@@ -256,7 +257,7 @@ impl Publisher for FolderSink {
             if let Some(SinkRecord { staged, length, action: PublishAction::Rename { to }, .. }) = &last {
                 publish_once(&*self.area.store, staged, *length, to)?;
             }
-            self.area.recover(last.as_ref(), Some(self.layout.extension))
+            self.area.recover(last.as_ref())
         })
     }
 
@@ -275,14 +276,14 @@ impl Publisher for FolderSink {
             let staged = match batch {
                 FinishedBatch::Files(files) => {
                     self.area.write_manifest(txid, &files)?;
-                    hidden_name(txid, MANIFEST)
+                    self.area.hidden_name(txid, MANIFEST)
                 }
                 FinishedBatch::Segment(Segment { staged, bytes }) => {
                     check_is_staged(&*self.area.store, staged.name())?;
                     self.area.keep(staged)?;
                     self.area.sync()?;
                     self.unrolled.lock().staged_bytes = bytes;
-                    hidden_name(txid, SEGMENT)
+                    self.area.hidden_name(txid, SEGMENT)
                 }
             };
             let (length, action) = (self.area.store.size(&staged)?, PublishAction::Folders(self.layout.stored.clone()));

@@ -2,9 +2,11 @@
 //!
 //! | Name | Holds |
 //! | --- | --- |
-//! | `.TXID.N.staged` | A whole file for one folder |
-//! | `.TXID.manifest` | Where each of those goes |
-//! | `.TXID.segment` | The rows of one batch, until they are rolled |
+//! | `.TXID.csv.N.staged` | A whole file for one folder |
+//! | `.TXID.csv.manifest` | Where each of those goes |
+//! | `.TXID.csv.segment` | The rows of one batch, until they are rolled |
+//!
+//! The format's extension is in each name, since sinks of two formats may share a directory.
 //!
 //! A manifest or a segment counts once its txid is committed. To **roll** is to make files and a manifest of all committed
 //! segments, under the last one's txid. That needs no commit of its own: the manifest appears in one step, and from then on
@@ -42,11 +44,8 @@ pub struct StagedFile {
 
 pub struct StagingArea {
     pub store: Arc<dyn OutputStore>,
+    extension: &'static str,
     is_durable: bool,
-}
-
-pub fn hidden_name(txid: u64, kind: &str) -> String {
-    format!(".{txid:0TXID_DIGITS$}.{kind}")
 }
 
 pub fn published_name(folder: &FolderRows, txid: u64, layout: &Layout) -> String {
@@ -67,8 +66,12 @@ pub fn append_to_segment(out: &mut ObjectWriter, rows: &Rows) -> io::Result<()> 
 }
 
 impl StagingArea {
-    pub fn new(store: Arc<dyn OutputStore>, mode: CommitMode) -> StagingArea {
-        StagingArea { store, is_durable: mode == CommitMode::Checkpointed }
+    pub fn new(store: Arc<dyn OutputStore>, extension: &'static str, mode: CommitMode) -> StagingArea {
+        StagingArea { store, extension, is_durable: mode == CommitMode::Checkpointed }
+    }
+
+    pub fn hidden_name(&self, txid: u64, kind: &str) -> String {
+        format!(".{txid:0TXID_DIGITS$}.{}.{kind}", self.extension)
     }
 
     pub fn create(&self) -> io::Result<()> {
@@ -98,7 +101,8 @@ impl StagingArea {
     /// What stands in a file's way is refused now, before anything is committed.
     pub fn stage_files(&self, txid: u64, rows: RowsByFolder, layout: &Layout) -> io::Result<Vec<StagedFile>> {
         let stage = |(number, folder): (usize, FolderRows)| {
-            let (name, to) = (hidden_name(txid, &format!("{number}.{STAGED}")), published_name(&folder, txid, layout));
+            let (name, to) =
+                (self.hidden_name(txid, &format!("{number}.{STAGED}")), published_name(&folder, txid, layout));
             if self.store.exists(&to)? {
                 return Err(foreign_file(&to));
             }
@@ -113,21 +117,21 @@ impl StagingArea {
     }
 
     pub fn write_manifest(&self, txid: u64, files: &[StagedFile]) -> io::Result<()> {
-        let unfinished = hidden_name(txid, &format!("{MANIFEST}.{STAGED}"));
+        let unfinished = self.hidden_name(txid, &format!("{MANIFEST}.{STAGED}"));
         let (staged, mut out) = self.start(&unfinished)?;
         out.write_all(&serde_json::to_vec(files)?)?;
         drop(out);
         self.keep(staged)?;
         self.sync()?;
         crash_point("sink: staged the files of a manifest")?;
-        self.store.publish(&unfinished, &hidden_name(txid, MANIFEST))?;
+        self.store.publish(&unfinished, &self.hidden_name(txid, MANIFEST))?;
         self.sync()?;
         crash_point("sink: wrote a manifest")
     }
 
     /// Moves a manifest's files to their folders, and removes the segments that they were made of. It may be repeated.
     pub fn publish_manifest(&self, txid: u64, segments: &[u64]) -> io::Result<()> {
-        let name = hidden_name(txid, MANIFEST);
+        let name = self.hidden_name(txid, MANIFEST);
         if !self.store.exists(&name)? {
             return Ok(());
         }
@@ -144,7 +148,7 @@ impl StagingArea {
             }
         }
         for &segment in segments {
-            self.store.delete(&hidden_name(segment, SEGMENT))?;
+            self.store.delete(&self.hidden_name(segment, SEGMENT))?;
             crash_point("sink: removed a rolled segment")?;
         }
         self.sync()?;
@@ -161,7 +165,7 @@ impl StagingArea {
         let Some(&txid) = segments.last() else { return Ok(()) };
         let mut rows = RowsByFolder::new(layout);
         for &segment in segments {
-            self.read_segment(&hidden_name(segment, SEGMENT), |piece| rows.push(layout, &piece))?;
+            self.read_segment(&self.hidden_name(segment, SEGMENT), |piece| rows.push(layout, &piece))?;
         }
         self.write_manifest(txid, &self.stage_files(txid, rows, layout)?)?;
         self.publish_manifest(txid, segments)
@@ -188,14 +192,31 @@ impl StagingArea {
 
     /// Publishes all that was committed up to `last`, rolled or not, and removes the rest.
     ///
-    /// Rolling at once means that a run which has lost its lock could only make the very same files. `extension` is
-    /// that of the files which the sink may have staged as a plain directory.
-    pub fn recover(&self, last: Option<&SinkRecord>, extension: Option<&str>) -> io::Result<()> {
-        let is_committed = |txid: &u64| {
-            last.is_some_and(|last| matches!(last.action, PublishAction::Folders(_)) && *txid <= last.txid)
+    /// Rolling at once means that a run which has lost its lock could only make the very same files.
+    pub fn recover(&self, last: Option<&SinkRecord>) -> io::Result<()> {
+        let Some(SinkRecord { txid, action: PublishAction::Folders(stored), .. }) = last else {
+            return self.settle(None).map(drop);
         };
+        // The sink may have had another format.
+        let layout = Layout::load(stored)?;
+        let earlier = StagingArea { store: self.store.clone(), extension: layout.extension, ..*self };
+        earlier.roll(&earlier.settle(Some(*txid))?, &layout)?;
+        if earlier.extension != self.extension {
+            self.settle(None)?;
+        }
+        Ok(())
+    }
+
+    /// Publishes the committed manifests, removes what is not committed, and gives the segments that are left.
+    fn settle(&self, last_txid: Option<u64>) -> io::Result<Vec<u64>> {
+        let is_committed = |txid: &u64| Some(*txid) <= last_txid;
         let names = self.store.list()?;
-        let hidden = || names.iter().filter_map(|name| Some((name, split_txid(name.strip_prefix('.')?)?)));
+        let hidden = || {
+            names.iter().filter_map(|name| {
+                let (txid, rest) = split_txid(name.strip_prefix('.')?)?;
+                Some((name, (txid, rest.strip_prefix(self.extension)?.strip_prefix('.')?)))
+            })
+        };
         let committed = |wanted: &str| -> BTreeSet<u64> {
             hidden().filter(|(_, (_, kind))| *kind == wanted).map(|(_, (txid, _))| txid).filter(is_committed).collect()
         };
@@ -207,17 +228,12 @@ impl StagingArea {
         }
         for (name, (txid, kind)) in hidden() {
             let is_uncommitted = [MANIFEST, SEGMENT].contains(&kind) && !is_committed(&txid);
-            let is_own = |what: &str| what == MANIFEST || what.parse::<usize>().is_ok() || Some(what) == extension;
-            let is_staged = kind.split_once('.').is_some_and(|(what, rest)| rest == STAGED && is_own(what));
-            if (is_uncommitted || is_staged) && self.store.exists(name)? {
+            if (is_uncommitted || kind.ends_with(STAGED)) && self.store.exists(name)? {
                 self.store.delete(name)?;
                 crash_point("sink: removed an uncommitted batch")?;
             }
         }
-        match last.map(|last| &last.action) {
-            Some(PublishAction::Folders(layout)) => self.roll(&Vec::from_iter(segments), &Layout::load(layout)?),
-            _ => Ok(()),
-        }
+        Ok(Vec::from_iter(segments))
     }
 
     /// Refuses the file of any batch after `last`.

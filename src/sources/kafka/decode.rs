@@ -11,7 +11,7 @@ use crate::compute::calendar::TIMESTAMPS;
 use crate::compute::format::bytes_as_text;
 use crate::compute::views::ViewBuilder;
 use crate::data::{Field, Rows, Type, Value};
-use crate::formats::messages::{BadMessage, DecodedMessages, MessageDecoder, Messages, codec_for};
+use crate::formats::messages::{BadMessage, DecodedMessages, MessageCodec, MessageDecoder, Messages};
 use crate::formats::{KnownSchema, ReadRequest};
 use crate::plan::endpoint::ReadOptions;
 use crate::plan::kafka::{TopicSource, headers_type};
@@ -101,7 +101,12 @@ pub struct BlockDecoder {
 }
 
 impl BlockDecoder {
-    pub fn new(source: &TopicSource, fields: &StoredFields, request: &ReadRequest) -> BlockDecoder {
+    pub fn new(
+        source: &TopicSource,
+        codec: &dyn MessageCodec,
+        fields: &StoredFields,
+        request: &ReadRequest,
+    ) -> BlockDecoder {
         let (columns, metadata) =
             request.columns.split_at(request.columns.partition_point(|&column| column < fields.known.len()));
         let options = ReadOptions {
@@ -115,7 +120,7 @@ impl BlockDecoder {
         BlockDecoder {
             wants_headers: metadata.contains(&headers),
             topic: source.topic.name.clone(),
-            values: codec_for(&source.topic).decoder(KnownSchema { fields: &fields.known, options: &options, request }),
+            values: codec.decoder(KnownSchema { fields: &fields.known, options: &options, request }),
             metadata: metadata
                 .iter()
                 .filter(|&&column| column < headers)

@@ -15,6 +15,7 @@ use self::offsets::Offsets;
 use self::reader::TopicReader;
 use super::stored_fields::StoredFields;
 use super::{Progress, Resume, Source, SourceDescription, SourceStatus, SplitReader};
+use crate::formats::messages::{MessageCodec, codec_for};
 use crate::formats::{Findings, ReadRequest};
 use crate::kafka::{MetadataClient, READ_COMMITTED, failure};
 use crate::plan::endpoint::{ReadOptions, SourceField};
@@ -29,8 +30,9 @@ pub fn open_topic(
     sampling: Option<&ReadOptions>,
 ) -> Result<Box<dyn Source>, IoError> {
     let client = Arc::new(MetadataClient::new(&source.topic, READ_COMMITTED)?);
+    let codec = codec_for(&source.topic);
     let message_fields = match sampling {
-        Some(options) => sample::choose_fields(source, &client, progress, options)?,
+        Some(options) => sample::choose_fields(source, &*codec, &client, progress, options)?,
         None => StoredFields::load(progress)?.unwrap_or_default(),
     };
     let mut fields = message_fields.source_fields();
@@ -41,7 +43,7 @@ pub fn open_topic(
         }
         fields.push(SourceField { field, unreadable: None });
     }
-    Ok(Box::new(OpenTopic { source: source.clone(), client, message_fields, fields }))
+    Ok(Box::new(OpenTopic { source: source.clone(), client, codec, message_fields, fields }))
 }
 
 fn no_messages(source: &TopicSource) -> String {
@@ -51,6 +53,7 @@ fn no_messages(source: &TopicSource) -> String {
 struct OpenTopic {
     source: TopicSource,
     client: Arc<MetadataClient>,
+    codec: Box<dyn MessageCodec>,
     message_fields: StoredFields,
     /// The messages' fields, and then the metadata.
     fields: Vec<SourceField>,

@@ -128,7 +128,7 @@ impl Following {
 
 impl TopicReader {
     pub(super) fn new(topic: &OpenTopic, request: &ReadRequest, resume: Resume) -> Result<TopicReader, IoError> {
-        let OpenTopic { source, client, message_fields, .. } = topic;
+        let OpenTopic { source, client, codec, message_fields, .. } = topic;
         let started_at = clock();
         let offsets = Offsets::resume(source, client, &resume, request.share)?;
         let wake = if source.follows && !resume.drains { Some(resume.wake) } else { None };
@@ -139,7 +139,7 @@ impl TopicReader {
             started_at,
             client: client.clone(),
             offsets,
-            decoder: Arc::new(BlockDecoder::new(source, message_fields, request)),
+            decoder: Arc::new(BlockDecoder::new(source, &**codec, message_fields, request)),
             request: request.clone(),
             unfinished: 0,
             open_bytes: 0,

@@ -8,7 +8,7 @@ use rdkafka::Message;
 use super::{no_messages, offsets};
 use crate::data::{Field, TimeField};
 use crate::formats::KnownField;
-use crate::formats::messages::codec_for;
+use crate::formats::messages::MessageCodec;
 use crate::formats::text::MAX_FIELDS;
 use crate::kafka::{Consumer, MetadataClient, READ_COMMITTED, failure, failure_with_help};
 use crate::plan::endpoint::{FieldOrigin, ReadOptions};
@@ -24,6 +24,7 @@ const MAX_BYTES: usize = 8 << 20;
 
 pub fn choose_fields(
     source: &TopicSource,
+    codec: &dyn MessageCodec,
     client: &MetadataClient,
     progress: &Progress,
     options: &ReadOptions,
@@ -31,13 +32,13 @@ pub fn choose_fields(
     let remembered = StoredFields::load(progress)?;
     let offsets = client.offset_ranges()?;
     if source.topic.format.fields() == FieldOrigin::Fixed {
-        let fields = codec_for(&source.topic).infer(&[]).unwrap_or_default();
+        let fields = codec.infer(&[]).unwrap_or_default();
         let known = fields.into_iter().map(KnownField::inferred).collect();
         return Ok(StoredFields { known, ..StoredFields::default() });
     }
     let sampled = match &remembered {
         Some(fields) if fields.is_only_schema || (source.ignores_unknown && !fields.known.is_empty()) => None,
-        _ => sample(source, &offsets, progress)?,
+        _ => sample(source, codec, &offsets, progress)?,
     };
     let mut fields = match (remembered, &sampled) {
         // Waiting for a sample would put the topic's first messages before the start.
@@ -56,7 +57,7 @@ pub fn choose_fields(
     fields.declare(&source.schema, source.topic.format);
     fields.apply(&options.inference);
     if options.samples_all && !fields.blank_fields().is_empty() {
-        fill_blanks(&mut fields, source, &offsets, progress)?;
+        fill_blanks(&mut fields, source, codec, &offsets, progress)?;
     }
     Ok(fields)
 }
@@ -65,6 +66,7 @@ pub fn choose_fields(
 fn fill_blanks(
     fields: &mut StoredFields,
     source: &TopicSource,
+    codec: &dyn MessageCodec,
     all: &[Range<i64>],
     progress: &Progress,
 ) -> Result<(), IoError> {
@@ -74,7 +76,6 @@ fn fill_blanks(
         let next = offsets::stored(&source.topic, partition, progress)?.unwrap_or(first);
         unread.push(if next > range.end { range.clone() } else { next.max(range.start)..range.end });
     }
-    let codec = codec_for(&source.topic);
     // Says whether some field still has no type.
     let mut fill = |messages: &mut Vec<Vec<u8>>| {
         let sampled = codec.infer(messages).unwrap_or_default();
@@ -100,7 +101,12 @@ fn fill_blanks(
 type Sampled = (Vec<Field>, Vec<TimeField>);
 
 /// `None` if no message can be read. Those that cannot are reported when they are read.
-fn sample(source: &TopicSource, offsets: &[Range<i64>], progress: &Progress) -> Result<Option<Sampled>, IoError> {
+fn sample(
+    source: &TopicSource,
+    codec: &dyn MessageCodec,
+    offsets: &[Range<i64>],
+    progress: &Progress,
+) -> Result<Option<Sampled>, IoError> {
     let count = (MESSAGES / offsets.len()).max(LEAST_PER_PARTITION) as i64;
     let first: Vec<_> = offsets.iter().map(|all| all.start..all.end.min(all.start + count)).collect();
     let last: Vec<_> = offsets.iter().map(|all| (all.start + count).max(all.end - count)..all.end).collect();
@@ -125,7 +131,6 @@ fn sample(source: &TopicSource, offsets: &[Range<i64>], progress: &Progress) -> 
         })?;
         sample.extend(messages.into_iter().flatten());
     }
-    let codec = codec_for(&source.topic);
     codec.check_sample(&sample).map_err(|reason| failure(format!("{:?}: {reason}", source.topic)))?;
     let fields = codec.infer(&sample);
     if fields.as_ref().is_some_and(|fields| fields.len() > MAX_FIELDS) {
