@@ -130,3 +130,22 @@ def test_a_topic_that_comes_back_after_missing_batches_is_refused(trq, kafka):
     trq.append("in.jsonl", numbered(1, 2))
     assert f"{second.name} is new" in trq.run(copy_to(second)).stderr
     assert f"{first.name} was left out" in trq.start(copy_to(first)).exits(1).stderr
+
+
+def test_a_restored_checkpoint_is_refused_until_the_change_is_accepted(trq, kafka):
+    topic = Topic(kafka)
+    program, rows = send_file(kafka_of(topic)), [{"n": 0}, {"n": 1}]
+    trq.append("in.jsonl", rows[:1])
+    trq.run(program)
+    trq.run(program, "--strict", command="check")
+    backup = {path: path.read_bytes() for path in trq.directory.glob("*.db*")}
+    trq.append("in.jsonl", rows[1:])
+    trq.run(program)
+    for path in trq.directory.glob("*.db*"):
+        path.unlink()
+    for path, content in backup.items():
+        path.write_bytes(content)
+    assert "--accept-change" in trq.start(program, "--strict", command="check").exits(1).stderr
+    assert "--accept-change" in trq.start(program).exits(1).stderr
+    trq.run(program, "--accept-change")
+    check_holds(topic, [*rows, rows[1]])
