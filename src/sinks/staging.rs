@@ -18,7 +18,7 @@ use super::{CommitMode, OpenSink, Publisher, SinkCheckpoint, SinkWriter};
 use crate::data::Rows;
 use crate::formats::write::{EncodedRows, FormatWriter};
 use crate::plan::endpoint::FileSink;
-use crate::storage::output::{OutputStore, StagedObject, normalize, write_error};
+use crate::storage::output::{ObjectWriter, OutputStore, StagedObject, normalize, write_error};
 use crate::support::{IoError, crash};
 
 /// Enough for any txid, so that the order of names is the order of batches.
@@ -115,10 +115,7 @@ impl StagingSink {
         } else {
             // A consumer may have taken the whole directory.
             self.store.create_directory(self.is_durable())?;
-            self.store.stage(&target, Some(&self.staged_name(txid))).map_err(|error| match error.kind() {
-                io::ErrorKind::AlreadyExists => io::Error::other("another sink or run is writing to it"),
-                _ => error,
-            })?
+            stage_as(&*self.store, &target, &self.staged_name(txid))?
         };
         Ok(CurrentFile { txid, writer: self.encoding.start(out)?, staged })
     }
@@ -199,14 +196,12 @@ impl Publisher for StagingSink {
                 (None, None) => self.clear_directory(|_| false)?,
             }
             // Before any removal: if the sink is another checkpoint's, so are the staged files.
-            match &self.file_name {
-                Some(name) => self.resume_file(name, last.as_ref())?,
-                None => {
-                    self.check_directory(last.as_ref())?;
-                    let extension = self.sink.format.properties().extension;
-                    StagingArea::new(self.store.clone(), extension, self.mode).recover(last.as_ref())?;
-                }
-            }
+            let Some(name) = &self.file_name else {
+                self.check_directory(last.as_ref())?;
+                let extension = self.sink.format.properties().extension;
+                return StagingArea::new(self.store.clone(), extension, self.mode).recover(last.as_ref());
+            };
+            self.resume_file(name, last.as_ref())?;
             for txid in self.stored_txids(|txid| self.staged_name(txid))? {
                 self.store.delete(&self.staged_name(txid))?;
                 crash_point("sink: removed an uncommitted batch")?;
@@ -254,6 +249,18 @@ impl Publisher for StagingSink {
     fn publish(&self, record: &str) -> Result<(), IoError> {
         in_sink(&self.name, || self.publish_record(&SinkRecord::parse(record)?))
     }
+}
+
+/// Starts a file that a later run can find by its staged name.
+pub fn stage_as(
+    store: &dyn OutputStore,
+    target: &str,
+    name: &str,
+) -> io::Result<(Box<dyn StagedObject>, ObjectWriter)> {
+    store.stage(target, Some(name)).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => io::Error::other("another sink or run is writing to it"),
+        _ => error,
+    })
 }
 
 /// Refuses a staged file that is not as it was committed.

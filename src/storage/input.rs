@@ -305,10 +305,10 @@ impl InputFile {
 }
 
 /// A range of an object's bytes. Any number of these can share one object.
-struct RangeStream {
-    object: Arc<dyn Object>,
-    at: u64,
-    end: u64,
+pub(super) struct RangeStream {
+    pub object: Arc<dyn Object>,
+    pub at: u64,
+    pub end: u64,
 }
 
 impl Read for RangeStream {

@@ -8,7 +8,7 @@
 //! The rows of a folder that is not listed cannot be counted. So the rule stays out where they would take places in batches
 //! or partitions, and where the source must report its bad rows or remember what it has read.
 
-use super::prune_row_groups::conjuncts_of;
+use super::prune_row_groups::wanted_after;
 use crate::optimize::{REACH, Rule, Walk};
 use crate::plan::source::{FolderFilter, Scan};
 use crate::plan::{ContextParts, Expr, ExprOp, NodeId, Op, Plan, positions};
@@ -23,7 +23,8 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
         return false;
     }
     let filter = |condition: Expr| FolderFilter { keys: positions(scan.keys(), &condition.fields()), condition };
-    let filters: Vec<FolderFilter> = wanted_after(plan, id, scan, REACH).into_iter().map(filter).collect();
+    let of_keys = |part: &Expr| if is_of_keys(scan, part) { Some(part.clone()) } else { None };
+    let filters: Vec<FolderFilter> = wanted_after(plan, id, REACH, &of_keys, any_of).into_iter().map(filter).collect();
     let fires = !filters.is_empty();
     if let Op::Scan(scan) = &mut plan[id].op {
         scan.folder_filters = filters;
@@ -31,25 +32,9 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     fires
 }
 
-/// Conditions on keys that all hold for each row of this node that some reader wants.
-fn wanted_after(plan: &Plan, id: NodeId, scan: &Scan, reach: usize) -> Vec<Expr> {
-    let mut by_reader = Vec::new();
-    for (reader, _) in plan.readers(id) {
-        let Some(conjuncts) = conjuncts_of(&plan[reader].op) else { return Vec::new() };
-        let mut own: Vec<Expr> = conjuncts.into_iter().filter(|part| is_of_keys(scan, part)).cloned().collect();
-        if reach > 0 {
-            own.extend(wanted_after(plan, reader, scan, reach - 1));
-        }
-        if own.is_empty() {
-            return Vec::new();
-        }
-        by_reader.push(own);
-    }
-    if by_reader.len() < 2 {
-        return by_reader.pop().unwrap_or_default();
-    }
+fn any_of(by_reader: Vec<Vec<Expr>>) -> Expr {
     let either = |a: Expr, b: Expr| Expr::new(ExprOp::Or, vec![a.clone(), b], a.ty, a.span);
-    Vec::from_iter(by_reader.into_iter().filter_map(Expr::all_of).reduce(either))
+    by_reader.into_iter().filter_map(Expr::all_of).reduce(either).expect("each reader has a condition")
 }
 
 fn is_of_keys(scan: &Scan, expr: &Expr) -> bool {

@@ -24,7 +24,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
     if !scan.source.takes_predicates() || !scan.conditions.is_empty() || !scan.tests.is_empty() {
         return false;
     }
-    let conditions = wanted_after(plan, id, scan, REACH);
+    let conditions = wanted_after(plan, id, REACH, &|conjunct| condition(scan, conjunct), any_of);
     let mut tests = Vec::new();
     for reader in plan.chain_after(id).take(REACH) {
         let Some(conjuncts) = conjuncts_of(&plan[reader].op) else { break };
@@ -38,7 +38,7 @@ fn apply(plan: &mut Plan, id: NodeId) -> bool {
 }
 
 /// What an operator asks of each row. `None` unless it is one that would not miss a row that a later filter drops.
-pub fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
+fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
     match op {
         Op::Filter(filter) => Some(filter.conjuncts()),
         Op::Each(_) | Op::Project => Some(Vec::new()),
@@ -46,14 +46,21 @@ pub fn conjuncts_of(op: &Op) -> Option<Vec<&Expr>> {
     }
 }
 
-/// Conditions that all hold for each row of this node that some reader wants.
-fn wanted_after(plan: &Plan, id: NodeId, scan: &Scan, reach: usize) -> Vec<Condition> {
+/// Conditions that all hold for each row of this node that some reader wants. `convert` makes one of a filter's part, if
+/// it can, and `any_of` makes one of the conditions of several readers.
+pub fn wanted_after<T>(
+    plan: &Plan,
+    id: NodeId,
+    reach: usize,
+    convert: &dyn Fn(&Expr) -> Option<T>,
+    any_of: fn(Vec<Vec<T>>) -> T,
+) -> Vec<T> {
     let mut by_reader = Vec::new();
     for (reader, _) in plan.readers(id) {
         let Some(conjuncts) = conjuncts_of(&plan[reader].op) else { return Vec::new() };
-        let mut own: Vec<Condition> = conjuncts.into_iter().filter_map(|conjunct| condition(scan, conjunct)).collect();
+        let mut own: Vec<T> = conjuncts.into_iter().filter_map(convert).collect();
         if reach > 0 {
-            own.extend(wanted_after(plan, reader, scan, reach - 1));
+            own.extend(wanted_after(plan, reader, reach - 1, convert, any_of));
         }
         if own.is_empty() {
             return Vec::new();
@@ -63,8 +70,12 @@ fn wanted_after(plan: &Plan, id: NodeId, scan: &Scan, reach: usize) -> Vec<Condi
     if by_reader.len() < 2 {
         return by_reader.pop().unwrap_or_default();
     }
+    vec![any_of(by_reader)]
+}
+
+fn any_of(by_reader: Vec<Vec<Condition>>) -> Condition {
     let all_of = |mut all: Vec<Condition>| if all.len() == 1 { all.remove(0) } else { Condition::All(all) };
-    vec![Condition::Any(by_reader.into_iter().map(all_of).collect())]
+    Condition::Any(by_reader.into_iter().map(all_of).collect())
 }
 
 fn column_test(scan: &Scan, expr: &Expr) -> Option<(usize, Expr)> {

@@ -27,7 +27,7 @@ use crate::formats::hive;
 use crate::sinks::CommitMode;
 use crate::sinks::directory::{foreign_file, publish_once};
 use crate::sinks::record::{PublishAction, SinkRecord};
-use crate::sinks::staging::{TXID_DIGITS, crash_point};
+use crate::sinks::staging::{TXID_DIGITS, crash_point, stage_as};
 use crate::storage::output::{ObjectWriter, OutputStore, StagedObject, is_object_name};
 
 pub const MANIFEST: &str = "manifest";
@@ -83,10 +83,7 @@ impl StagingArea {
     }
 
     pub fn start(&self, name: &str) -> io::Result<(Box<dyn StagedObject>, ObjectWriter)> {
-        self.store.stage(name, Some(name)).map_err(|error| match error.kind() {
-            ErrorKind::AlreadyExists => io::Error::other("another sink or run is writing to it"),
-            _ => error,
-        })
+        stage_as(&*self.store, name, name)
     }
 
     /// From now on only recovery removes it.

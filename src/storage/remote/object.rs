@@ -12,6 +12,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+use crate::storage::input::RangeStream;
 use crate::storage::{FileStat, Object, Stream};
 use crate::support::http::{self, ServerError};
 
@@ -86,7 +87,7 @@ impl RemoteObject {
     }
 
     pub fn into_stream(self, offset: u64) -> Stream {
-        Box::new(ObjectStream { object: self, offset })
+        Box::new(RangeStream { at: offset, end: self.stat.size, object: Arc::new(self) })
     }
 
     /// The piece that has the first of `len` bytes that are about to be read.
@@ -168,19 +169,6 @@ impl Object for RemoteObject {
             room = left;
             self.fetch_ahead(&mut pieces, range.start..range.end.min(self.stat.size), true);
         }
-    }
-}
-
-struct ObjectStream {
-    object: RemoteObject,
-    offset: u64,
-}
-
-impl Read for ObjectStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.object.read_at(buffer, self.offset)?;
-        self.offset += count as u64;
-        Ok(count)
     }
 }
 

@@ -100,6 +100,10 @@ impl FolderSample {
         Ok(sample)
     }
 
+    fn seen_folders(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|file| hive::folder_of(file)).chain(self.folders.iter().map(PathBuf::as_path))
+    }
+
     /// Adds the files, and goes on in the first and the last folder that have any. Gives about how many files there are in all.
     fn add(&mut self, Contents { files, folders, other_folder }: Contents) -> Result<f64, IoError> {
         let (own, count) = (files.len() as f64, folders.len() as f64);
@@ -122,11 +126,12 @@ impl FolderSample {
 
 impl SampledFiles {
     fn new(source: &FileSource, files: Vec<Arc<InputFile>>, seen: &FolderSample) -> Result<SampledFiles, IoError> {
-        let paths = files.iter().filter_map(|file| file.path.as_deref()).chain(seen.files.iter().map(PathBuf::as_path));
-        let keys = infer_keys(source, paths.map(hive::folder_of).chain(seen.folders.iter().map(PathBuf::as_path)));
-        let mut inferred = formats::infer(&without_declared_keys(source, &keys, &[]), files.clone())?;
+        let folders = files.iter().filter_map(|file| file.path.as_deref()).map(hive::folder_of);
+        let keys = infer_keys(source, folders.chain(seen.seen_folders()));
+        let without_keys = without_declared_keys(source, &keys, &[]);
+        let mut inferred = formats::infer(&without_keys, files.clone())?;
         let with_own_keys = without_declared_keys(source, &keys, inferred.fields());
-        if with_own_keys != without_declared_keys(source, &keys, &[]) {
+        if with_own_keys != without_keys {
             inferred = formats::infer(&with_own_keys, files.clone())?;
         }
         let fields = [inferred.fields(), &key_fields(source, &keys, inferred.fields())].concat();
@@ -165,13 +170,7 @@ impl PartitionedFiles {
             return Ok(selection);
         }
         let (wanted, ruled_out) = self.wanted_files(filters)?;
-        let seen = || {
-            self.folder_sample
-                .folders
-                .iter()
-                .map(PathBuf::as_path)
-                .chain(self.folder_sample.files.iter().map(|file| hive::folder_of(file)))
-        };
+        let seen = || self.folder_sample.seen_folders();
         let has_same_keys = infer_keys(&self.source, seen())
             == infer_keys(&self.source, seen().chain(ruled_out.iter().map(PathBuf::as_path)));
         let known: HashSet<&Path> = self.sample.files.iter().filter_map(|file| file.path.as_deref()).collect();

@@ -31,8 +31,13 @@ const ATTEMPTS: usize = 16;
 /// The fields for the checkpoint to store, and what any new sample showed.
 type Inferred = (StoredFields, Findings);
 
-pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progress) -> Result<Inferred, IoError> {
-    let (mut stored, findings) = infer_from_whole_rows(source, paths, progress)?;
+pub fn infer_fields(
+    source: &FileSource,
+    paths: &TrackedPaths,
+    progress: &Progress,
+    stored: Option<StoredFields>,
+) -> Result<Inferred, IoError> {
+    let (mut stored, findings) = infer_from_whole_rows(source, paths, progress, stored)?;
     // An unfinished row may be torn, so it gives a type only to a field that has none.
     if source.options.is_drained && !stored.blank_fields().is_empty() {
         let mut unread = UnreadRows::find(source, paths, &stored, FileOffsets::load(progress)?);
@@ -43,9 +48,14 @@ pub fn infer_fields(source: &FileSource, paths: &TrackedPaths, progress: &Progre
     Ok((stored, findings))
 }
 
-fn infer_from_whole_rows(source: &FileSource, paths: &TrackedPaths, progress: &Progress) -> Result<Inferred, IoError> {
+fn infer_from_whole_rows(
+    source: &FileSource,
+    paths: &TrackedPaths,
+    progress: &Progress,
+    stored: Option<StoredFields>,
+) -> Result<Inferred, IoError> {
     let offsets = FileOffsets::load(progress)?;
-    let (stored, mut findings) = (StoredFields::load(progress)?, Findings::default());
+    let mut findings = Findings::default();
     // A later run finds its files by discovery.
     let files = if stored.is_none() { paths.list()? } else { Vec::new() };
     if !paths.tracking.follows {

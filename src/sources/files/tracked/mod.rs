@@ -66,11 +66,12 @@ pub fn open_tracked(
     reuse_pipes(&mut paths.pipes);
     let paths = Arc::new(paths);
     let keys = if is_partitioned { infer_keys(source, &paths, earlier.as_ref())? } else { Vec::new() };
+    let is_first_run = earlier.is_none();
     let (mut stored, mut findings) =
-        inference::infer_fields(&partitioned::without_declared_keys(source, &keys, &[]), &paths, progress)?;
+        inference::infer_fields(&partitioned::without_declared_keys(source, &keys, &[]), &paths, progress, earlier)?;
     stored.report(&mut findings);
     stored.keys = if is_partitioned { Some(keys.clone()) } else { None };
-    if !is_partitioned && earlier.is_none() {
+    if !is_partitioned && is_first_run {
         let files = paths.list()?;
         findings.warnings.extend(partitioned::note_of_unused_keys(source, files.iter().map(|file| file.path.path())));
     }
