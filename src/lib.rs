@@ -68,9 +68,10 @@ mod syntax;
 pub use api::{BoxError, Combiner, Engine, Error, ErrorKind, Program, Stopper};
 /// The release of Arrow that this API speaks.
 pub use arrow;
-/// For the `trq` binary. It is no part of the API.
+/// For the `trq` command, as a binary and in the Python package. They are no part of the API.
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{main, main_in_script};
+pub use runtime::{ExplainFormat, ExplainOptions, PlanKind};
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

@@ -1,18 +1,21 @@
 //! Runs work on the engine's threads, and hands the rows that it prints to a closure on the caller's.
 //!
 //! The channel between them has no buffer, so a send returns only when the closure has finished with all before it.
-//! A batch ends by sending a barrier, and so cannot commit before its rows have been taken.
+//! A batch ends by sending a flush and then a barrier, and so cannot commit before its rows have been taken.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::{panic, thread};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::time::{Duration, Instant};
+use std::{mem, panic, thread};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
 
 use super::context::ProgramContext;
 use super::{BoxError, Error};
+use crate::compute::footprint;
 use crate::data::{Field, Rows};
 use crate::formats::write::{EncodedRows, columnar};
 use crate::plan::endpoint::Sink;
@@ -20,27 +23,44 @@ use crate::runtime::{self, Console, RunControl};
 use crate::sinks::SinkWriter;
 use crate::support::IoError;
 
+/// How often a run that waits for rows looks whether it is cancelled.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A batch that is larger or slower than this is handed over in parts.
+const MAX_GATHERED_BYTES: usize = 16 << 20;
+const MAX_GATHERING_TIME: Duration = Duration::from_millis(200);
+
 enum Delivery {
     Rows { txid: u64, batch: RecordBatch },
+    Flush,
     Barrier,
 }
 
-/// Returns when `work` has. An error from `take` stops the run, and is the one that is returned.
+/// What is handed over in one call.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Gathering {
+    /// Each record batch by itself.
+    Nothing,
+    /// The record batches of one txid.
+    Batches,
+}
+
+/// Returns when `work` has, with the fields of its output. An error from `take` stops the run, and is the one that is returned.
 pub fn deliver(
     context: &ProgramContext,
     control: &RunControl,
+    gathering: Gathering,
     work: impl FnOnce(&dyn Console) -> Result<(), runtime::Error> + Send,
-    take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>,
-) -> Result<(), Error> {
+    take: impl FnMut(u64, Vec<RecordBatch>) -> Result<(), BoxError>,
+) -> Result<Option<SchemaRef>, Error> {
     let (sender, receiver) = sync_channel(0);
-    let console = CallerConsole { context, sender };
+    let console = CallerConsole { context, sender, schema: Mutex::default() };
     thread::scope(|scope| {
-        let worker = thread::Builder::new().spawn_scoped(scope, move || context.on_threads(|| work(&console)));
-        let worker = worker.map_err(|source| {
+        let run = move || context.on_threads(|| work(&console)).map(|()| console.schema.into_inner());
+        let worker = thread::Builder::new().spawn_scoped(scope, run).map_err(|source| {
             context.error(&IoError::System { action: "start", path: "a thread".into(), source }.into())
         })?;
         let stop = StopOnDrop(control);
-        let taken = receive_all(receiver, take);
+        let taken = receive_all(context, receiver, gathering, take);
         drop(stop);
         let outcome = worker.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
         taken.map_err(Error::from_callback)?;
@@ -50,15 +70,52 @@ pub fn deliver(
 
 /// Drops the receiver when it returns, which fails the send that the run may be blocked in.
 fn receive_all(
+    context: &ProgramContext,
     receiver: Receiver<Delivery>,
-    mut take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>,
+    gathering: Gathering,
+    mut take: impl FnMut(u64, Vec<RecordBatch>) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
-    for delivery in receiver {
-        if let Delivery::Rows { txid, batch } = delivery {
-            take(txid, batch)?;
+    let mut gathered = Gathered::default();
+    loop {
+        let delivery = receiver.recv_timeout(POLL_INTERVAL);
+        if context.is_cancelled() {
+            return Ok(());
+        }
+        let must_flush = match delivery {
+            Ok(Delivery::Rows { txid, batch }) => {
+                gathered.push(txid, batch);
+                gathering == Gathering::Nothing
+            }
+            Ok(Delivery::Flush) => true,
+            Ok(Delivery::Barrier) | Err(RecvTimeoutError::Timeout) => false,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+        };
+        if !gathered.batches.is_empty() && (must_flush || gathered.is_due()) {
+            let Gathered { txid, batches, .. } = mem::take(&mut gathered);
+            take(txid, batches)?;
         }
     }
-    Ok(())
+}
+
+#[derive(Default)]
+struct Gathered {
+    txid: u64,
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    since: Option<Instant>,
+}
+
+impl Gathered {
+    fn push(&mut self, txid: u64, batch: RecordBatch) {
+        self.txid = txid;
+        self.bytes += batch.columns().iter().map(footprint::used_bytes).sum::<usize>();
+        self.since.get_or_insert_with(Instant::now);
+        self.batches.push(batch);
+    }
+
+    fn is_due(&self) -> bool {
+        self.bytes >= MAX_GATHERED_BYTES || self.since.is_some_and(|since| since.elapsed() >= MAX_GATHERING_TIME)
+    }
 }
 
 /// A run that waits for rows must end when the closure fails or panics.
@@ -73,18 +130,19 @@ impl Drop for StopOnDrop<'_> {
 struct CallerConsole<'a> {
     context: &'a ProgramContext,
     sender: SyncSender<Delivery>,
+    /// That of the output, once it is open.
+    schema: Mutex<Option<SchemaRef>>,
 }
 
 impl Console for CallerConsole<'_> {
     fn open(&self, _: &Sink, fields: &[Field]) -> Result<Box<dyn SinkWriter>, IoError> {
         let (schema, sender) = (columnar::schema(fields), self.sender.clone());
+        *self.schema.lock() = Some(schema.clone());
         Ok(Box::new(ChannelWriter { schema, sender, has_streamed: AtomicBool::new(false) }))
     }
 
     fn peek(&self, lines: &[u8]) {
-        for line in String::from_utf8_lossy(lines).lines() {
-            self.context.send_to_listener(line);
-        }
+        self.context.peek(lines);
     }
 }
 
@@ -120,10 +178,11 @@ impl SinkWriter for ChannelWriter {
     }
 
     fn end_batch(&self, _: u64) -> Result<(), IoError> {
-        self.send(Delivery::Barrier)
+        self.finish()
     }
 
     fn finish(&self) -> Result<(), IoError> {
+        self.send(Delivery::Flush)?;
         self.send(Delivery::Barrier)
     }
 

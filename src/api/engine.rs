@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, SchemaRef};
 
 use super::context::{EngineOptions, ProgramContext};
+use super::delivery::Gathering;
 use super::extensions::{self, Registration};
 use super::{BoxError, Combiner, Error, Program, delivery};
 use crate::bind::Registry;
@@ -125,6 +128,23 @@ impl Engine {
         self
     }
 
+    /// Past this many bytes, work spills to disk, as with `--memory-limit`.
+    pub fn memory_limit(mut self, bytes: usize) -> Engine {
+        self.options.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Once the flag is true, all that this engine and its programs are doing ends soon, with [`ErrorKind::Cancelled`].
+    ///
+    /// The current batch is not committed, and output that is not published is removed. A read from a pipe or from an
+    /// iterator, and a call of your own code, must return first.
+    ///
+    /// [`ErrorKind::Cancelled`]: crate::ErrorKind::Cancelled
+    pub fn cancel_flag(mut self, flag: Arc<AtomicBool>) -> Engine {
+        self.options.is_cancelled = flag;
+        self
+    }
+
     /// Sets a listener for each warning, note and `peek` line that the command would write to standard error, from any thread.
     /// Without a listener they are dropped.
     pub fn on_message(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Engine {
@@ -132,9 +152,24 @@ impl Engine {
         self
     }
 
+    /// Sets a listener for the warnings, and for the notes that someone may have to act on, such as a count of rejected
+    /// rows. That of [`Engine::on_message`] then gets only the other messages.
+    pub fn on_warning(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Engine {
+        self.options.warning_listener = Some(Arc::new(listener));
+        self
+    }
+
     /// Checks a program's names and types. It samples the files that the program reads, and writes nothing.
     pub fn compile(&self, text: &str) -> Result<Program, Error> {
-        let context = ProgramContext::new(text, self.options.clone());
+        self.compile_in(ProgramContext::new(text, self.options.clone()))
+    }
+
+    /// As [`Engine::compile`], for a file. Messages name it, and its imports start from its folder.
+    pub fn compile_file(&self, path: impl AsRef<Path>) -> Result<Program, Error> {
+        self.compile_in(ProgramContext::of_file(path.as_ref(), self.options.clone())?)
+    }
+
+    fn compile_in(&self, context: ProgramContext) -> Result<Program, Error> {
         let registry = self.registry(&context)?;
         let compiled = context.on_threads(|| {
             let parsed = runtime::parse_with(&context.text, &self.params, registry)?;
@@ -148,7 +183,30 @@ impl Engine {
 
     /// Answers one of a program's queries from its committed states, as `trq query` does, also while it is running.
     pub fn query(&self, text: &str, name: &str, arguments: &[&str]) -> Result<Vec<RecordBatch>, Error> {
-        let context = ProgramContext::new(text, self.options.clone());
+        Ok(self.answer(text, name, arguments)?.1)
+    }
+
+    /// As [`Engine::query`], and also gives the answer's fields, which an answer with no rows has too.
+    pub fn answer(&self, text: &str, name: &str, arguments: &[&str]) -> Result<(SchemaRef, Vec<RecordBatch>), Error> {
+        self.answer_in(ProgramContext::new(text, self.options.clone()), name, arguments)
+    }
+
+    /// As [`Engine::answer`], for a program in a file.
+    pub fn answer_file(
+        &self,
+        path: impl AsRef<Path>,
+        name: &str,
+        arguments: &[&str],
+    ) -> Result<(SchemaRef, Vec<RecordBatch>), Error> {
+        self.answer_in(ProgramContext::of_file(path.as_ref(), self.options.clone())?, name, arguments)
+    }
+
+    fn answer_in(
+        &self,
+        context: ProgramContext,
+        name: &str,
+        arguments: &[&str],
+    ) -> Result<(SchemaRef, Vec<RecordBatch>), Error> {
         let registry = self.registry(&context)?;
         let arguments = arguments.iter().map(ToString::to_string).collect();
         let request = QueryRequest { name: name.to_owned(), arguments, is_remote: false };
@@ -158,11 +216,11 @@ impl Engine {
             runtime::answer_from_store(&parsed, &request, &context.rules(), context.settings(), console, &warn)
         };
         let mut batches = Vec::new();
-        delivery::deliver(&context, &RunControl::default(), answer, |_, batch| {
-            batches.push(batch);
+        let schema = delivery::deliver(&context, &RunControl::default(), Gathering::Nothing, answer, |_, more| {
+            batches.extend(more);
             Ok(())
         })?;
-        Ok(batches)
+        Ok((schema.expect("a query has an output"), batches))
     }
 
     fn register(mut self, name: &str, registration: Registration) -> Engine {

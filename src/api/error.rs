@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::runtime::{self, MessageRenderer, ProgramText};
+use crate::support::IoError;
 
 /// Any error from your own code. `?` makes one from most errors, and `.into()` from a string.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -20,6 +21,7 @@ pub struct Error {
     kind: ErrorKind,
     text: String,
     source: Option<BoxError>,
+    is_waiting_for_data: bool,
 }
 
 /// What an [`Error`] is about.
@@ -33,6 +35,8 @@ pub enum ErrorKind {
     /// The closure given to [`Program::run_with`](crate::Program::run_with) returned an error, which is this one's
     /// [`source`](std::error::Error::source).
     Callback,
+    /// The flag given to [`Engine::cancel_flag`](crate::Engine::cancel_flag) was set.
+    Cancelled,
 }
 
 impl Error {
@@ -41,14 +45,25 @@ impl Error {
         self.kind
     }
 
+    /// Whether a followed source has no row yet to learn its fields from. The command waits then, and compiles again.
+    pub fn is_waiting_for_data(&self) -> bool {
+        self.is_waiting_for_data
+    }
+
     pub(super) fn from_runtime(error: &runtime::Error, program: &ProgramText) -> Error {
         let kind = if matches!(error, runtime::Error::Program(_)) { ErrorKind::Program } else { ErrorKind::Run };
-        Error { kind, text: MessageRenderer::plain(program).error(error), source: None }
+        let is_waiting_for_data = matches!(error, runtime::Error::Io(IoError::NoDataYet(_)));
+        Error { kind, text: MessageRenderer::plain(program).error(error), source: None, is_waiting_for_data }
+    }
+
+    pub(super) fn cancelled() -> Error {
+        let text = format!("error: {}", IoError::Cancelled);
+        Error { kind: ErrorKind::Cancelled, text, source: None, is_waiting_for_data: false }
     }
 
     pub(super) fn from_callback(source: BoxError) -> Error {
         let text = format!("error: the rows were not taken: {source}");
-        Error { kind: ErrorKind::Callback, text, source: Some(source) }
+        Error { kind: ErrorKind::Callback, text, source: Some(source), is_waiting_for_data: false }
     }
 }
 

@@ -8,10 +8,10 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 
 use super::context::ProgramContext;
+use super::delivery::Gathering;
 use super::{BoxError, Error, delivery};
-use crate::explain::{self, View};
 use crate::formats::write::columnar;
-use crate::runtime::{self, Console, RunControl, RunOptions};
+use crate::runtime::{self, Console, ExplainOptions, RunControl, RunOptions};
 use crate::support::diagnostic::Diagnostic;
 
 /// A program that [`Engine::compile`](crate::Engine::compile) has checked.
@@ -51,15 +51,45 @@ impl Program {
     /// # Ok::<(), trq::Error>(())
     /// ```
     pub fn explain(&self) -> Result<String, Error> {
+        self.plans(ExplainOptions::default())
+    }
+
+    /// As `trq explain` with these flags, and with its estimates of rows. To be analyzed, its inputs must be fed.
+    ///
+    /// ```
+    /// let mut options = trq::ExplainOptions::default();
+    /// (options.format, options.analyze) = (trq::ExplainFormat::Json, true);
+    /// let plan = trq::Engine::new().compile("from range(9) | filter n > 1")?.explain_with(options)?;
+    /// assert!(plan.contains(r#""rows": 7"#));
+    /// # Ok::<(), trq::Error>(())
+    /// ```
+    pub fn explain_with(mut self, options: ExplainOptions) -> Result<String, Error> {
+        let compiled = self.compiled.as_mut().expect("the program has not been dropped");
         self.context.on_threads(|| {
-            let (program, rules) = (self.compiled(), self.context.rules());
-            let physical = rules.physical(program.logical.clone());
-            let side_plans: Vec<_> =
-                program.side_plans().map(|(title, logical)| (title, rules.physical(logical.clone()))).collect();
-            let side_views: Vec<_> =
-                side_plans.iter().map(|(title, physical)| (title.as_str(), View::of_physical(physical))).collect();
-            Ok(explain::text(&View::of_physical(&physical), &side_views))
+            options.validate()?;
+            compiled.gather_all_statistics();
+            Ok(())
+        })?;
+        self.plans(options)
+    }
+
+    fn plans(&self, options: ExplainOptions) -> Result<String, Error> {
+        let context = &self.context;
+        let peeks = |lines: &[u8]| context.peek(lines);
+        context.on_threads(|| {
+            runtime::explain(self.compiled(), &context.rules(), options, 1, &peeks, context.settings(), None)
         })
+    }
+
+    /// What `trq check` prints: the fields of its sources, outputs and queries. All that a run would refuse goes to the
+    /// listener, as warnings. Nothing is locked or changed.
+    pub fn check(&self) -> Result<String, Error> {
+        let (text, warnings) =
+            self.context.on_threads(|| Ok(runtime::check(self.compiled(), &self.context.rules())))?;
+        for warning in &warnings {
+            self.context.warn(warning);
+        }
+        Ok(text)
     }
 
     /// Gives an [input](crate::Engine::input) its rows, which must have the fields that were declared.
@@ -126,10 +156,26 @@ impl Program {
     /// assert_eq!(sizes, [(1, 3), (2, 2)]);
     /// # Ok::<(), trq::Error>(())
     /// ```
-    pub fn run_with(self, take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>) -> Result<(), Error> {
+    pub fn run_with(self, mut take: impl FnMut(u64, RecordBatch) -> Result<(), BoxError>) -> Result<(), Error> {
+        self.deliver(Gathering::Nothing, |txid, batches| batches.into_iter().try_for_each(|batch| take(txid, batch)))
+    }
+
+    /// As [`Program::run_with`], but `take` gets all the rows of a batch in one call. Only a batch whose rows are more
+    /// than 16 MiB, or come over more than 200 ms, is handed over in parts.
+    pub fn run_in_batches(self, take: impl FnMut(u64, Vec<RecordBatch>) -> Result<(), BoxError>) -> Result<(), Error> {
+        self.deliver(Gathering::Batches, take)
+    }
+
+    fn deliver(
+        self,
+        gathering: Gathering,
+        take: impl FnMut(u64, Vec<RecordBatch>) -> Result<(), BoxError>,
+    ) -> Result<(), Error> {
         if self.compiled().logical.sinks.is_empty() {
             let error = Diagnostic::new("the program has no pipeline to run");
-            return Err(self.context.misuse(error.help("ask one of its queries with `Engine::query`")));
+            return Err(self
+                .context
+                .misuse(error.help("ask one of its queries with `trq.query` in Python, or `Engine::query` in Rust")));
         }
         let run = |console: &dyn Console| {
             let options = RunOptions {
@@ -143,11 +189,13 @@ impl Program {
                 query: None,
                 listener: None,
                 control: self.control.clone(),
-                notify: &|message| self.context.note(message),
+                notify: &|message| self.context.notify(message),
+                notify_routine: &|message| self.context.notify_routine(message),
             };
             runtime::run(self.compiled(), options)
         };
-        delivery::deliver(&self.context, &self.control, run, take)
+        delivery::deliver(&self.context, &self.control, gathering, run, take)?;
+        Ok(())
     }
 }
 

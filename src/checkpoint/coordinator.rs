@@ -20,7 +20,7 @@ use crate::state::{
     BatchState, ExternalState, ExternalStore, MemoryState, OwnedState, ReadOnlyState, Result, Snapshot, StateAccess,
     StateBackend, StateError, StateView,
 };
-use crate::support::clock;
+use crate::support::{caller, clock};
 
 /// The states in databases share this equally.
 const CACHE_BYTES: usize = 256 << 20;
@@ -146,7 +146,9 @@ impl CheckpointCoordinator {
             return Ok(CommitterStatus::Idle(committer));
         }
         let (snapshots, commit_time) = (self.snapshots.clone(), self.commit_time.clone());
+        let caller = caller::current();
         let commit = move || {
+            caller::set(caller);
             let start = Instant::now();
             committer.commit(BatchChanges { txid, states: changes, progress }, || {
                 commit_time.lock().last = Some(clock());

@@ -7,12 +7,8 @@ use clap::{Args, ValueEnum};
 use super::cluster::{ClusterArguments, DistributedCommand};
 use super::program::ProgramArguments;
 use crate::cluster::Link;
-use crate::explain::{self, Trace, View};
-use crate::lower;
-use crate::plan::Plan;
-use crate::plan::physical::PhysicalPlan;
-use crate::runtime::{self, Error, ProgramText};
-use crate::support::diagnostic::Diagnostic;
+use crate::explain;
+use crate::runtime::{self, Error, ExplainFormat, ExplainOptions, PlanKind, ProgramText};
 use crate::support::printable::printable;
 
 /// The width of `--trace` in a pipe or a file.
@@ -26,7 +22,7 @@ pub struct Arguments {
     pub cluster: ClusterArguments,
     /// Which plan to show
     #[arg(long, default_value = "physical")]
-    plan: PlanKind,
+    plan: Plan,
     #[arg(long, default_value = "text")]
     format: Format,
     /// Show each rule that fired, with the change that it made
@@ -37,8 +33,8 @@ pub struct Arguments {
     analyze: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum PlanKind {
+#[derive(Clone, Copy, ValueEnum)]
+enum Plan {
     /// As the program is written
     Logical,
     /// After the rules
@@ -55,16 +51,28 @@ enum Format {
     Mermaid,
 }
 
+impl Arguments {
+    fn options(&self) -> ExplainOptions {
+        let plan = match self.plan {
+            Plan::Logical => PlanKind::Logical,
+            Plan::Optimized => PlanKind::Optimized,
+            Plan::Physical => PlanKind::Physical,
+        };
+        let format = match self.format {
+            Format::Text => ExplainFormat::Text,
+            Format::Json => ExplainFormat::Json,
+            Format::Dot => ExplainFormat::Dot,
+            Format::Mermaid => ExplainFormat::Mermaid,
+        };
+        ExplainOptions { plan, format, trace: self.trace, analyze: self.analyze }
+    }
+}
+
 pub fn explain(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     if !arguments.analyze {
         return print_plans(arguments, text, None);
     }
-    if arguments.plan == PlanKind::Logical {
-        let error = Diagnostic::new("--analyze measures the plan that runs, which the logical plan is not");
-        return Err(Error::wrong_program(
-            error.help("to measure the plan as it is written, add --no-optimize instead"),
-        ));
-    }
+    arguments.options().validate()?;
     let parsed = arguments.program.parse(text)?;
     let command = DistributedCommand {
         name: "explain",
@@ -79,35 +87,13 @@ pub fn explain(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
 fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -> Result<(), Error> {
     let mut program = arguments.program.compile(text)?;
     program.gather_all_statistics();
-    let rules = arguments.program.rules();
-    let mut trace = if arguments.trace { Some(Trace::new(&program.logical)) } else { None };
-    let physical = rules.physical_traced(program.logical.clone(), &mut |rule, plan| {
-        if let Some(trace) = &mut trace {
-            trace.record(rule, plan);
-        }
-    });
-    let physical = lower::distribute(physical, arguments.cluster.process_count()?);
-    let profile = if arguments.analyze {
-        let settings = arguments.cluster.settings(&arguments.program);
-        Some(runtime::analyze(&program, &physical, &rules, settings, link)?)
-    } else {
-        None
-    };
-    let view =
-        View { profile: profile.as_ref(), trace: trace.as_ref(), ..arguments.plan.view(&program.logical, &physical) };
-
-    let side_plans: Vec<_> =
-        program.side_plans().map(|(title, logical)| (title, logical, rules.physical(logical.clone()))).collect();
-    let side_views: Vec<(&str, View)> = side_plans
-        .iter()
-        .map(|(title, logical, physical)| (title.as_str(), arguments.plan.view(logical, physical)))
-        .collect();
-    super::print_report(&match arguments.format {
-        Format::Text => fit_to_terminal(explain::text(&view, &side_views), arguments.trace),
-        Format::Json => explain::json(&view, &side_views),
-        Format::Dot => explain::dot(&view),
-        Format::Mermaid => explain::mermaid(&view),
-    })
+    let (rules, options) = (arguments.program.rules(), arguments.options());
+    let (processes, settings) = (arguments.cluster.process_count()?, arguments.cluster.settings(&arguments.program));
+    let mut plans = runtime::explain(&program, &rules, options, processes, &runtime::peek_on_stderr, settings, link)?;
+    if options.format == ExplainFormat::Text {
+        plans = fit_to_terminal(plans, options.trace);
+    }
+    super::print_report(&plans)
 }
 
 /// Without a terminal, only a trace is wrapped, so that scripts find each operator on one line.
@@ -119,14 +105,4 @@ fn fit_to_terminal(text: String, has_trace: bool) -> String {
     };
     // Escapes take columns too.
     explain::wrap(&printable(&text), columns)
-}
-
-impl PlanKind {
-    fn view<'a>(self, logical: &'a Plan, physical: &'a PhysicalPlan) -> View<'a> {
-        match self {
-            PlanKind::Logical => View::of(logical),
-            PlanKind::Optimized => View { physical: None, ..View::of_physical(physical) },
-            PlanKind::Physical => View::of_physical(physical),
-        }
-    }
 }

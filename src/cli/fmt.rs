@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint};
 use similar::TextDiff;
 
-use super::{program, report};
+use super::report;
 use crate::runtime::{Error, ProgramText};
 use crate::storage::output::replace_file;
 use crate::support::diagnostic::Diagnostic;
@@ -29,7 +29,11 @@ pub fn fmt(arguments: &Arguments) -> u8 {
 }
 
 fn format_file(path: &Path, only_checks: bool) -> u8 {
-    let read = if is_standard_input(path) { program::read_standard_input() } else { program::read_file(path) };
+    let read = if is_standard_input(path) {
+        ProgramText::read(std::io::stdin(), "<stdin>")
+    } else {
+        ProgramText::read_file(path)
+    };
     let text = match read {
         Ok(text) => text,
         Err(error) => return report::failure_without_program(&error),

@@ -3,10 +3,12 @@
 //! Each child listens on a free port and prints it. It then reads all the ports, a new secret and the program from its
 //! standard input. It ends when that is closed, so none outlives its parent, however the parent dies.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -18,6 +20,24 @@ use crate::support::IoError;
 
 /// The environment variable that is set in a child.
 const CHILD_VARIABLE: &str = "TRQ_LAUNCHED";
+
+/// The interpreter that runs this process and its arguments, if the command is a script.
+static INTERPRETED: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
+
+pub fn set_interpreted(interpreter: OsString, arguments: Vec<OsString>) {
+    INTERPRETED.get_or_init(|| (interpreter, arguments));
+}
+
+/// Starts this process's command line once more.
+fn own_command() -> io::Result<Command> {
+    let (program, arguments) = match INTERPRETED.get() {
+        Some(interpreted) => interpreted.clone(),
+        None => (std::env::current_exe()?.into(), std::env::args_os().skip(1).collect()),
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
 
 /// What one process needs to join the others.
 pub struct ProcessConfig {
@@ -51,8 +71,8 @@ impl Children {
 
     fn try_launch(&self, count: usize, text: &ProgramText) -> io::Result<ProcessConfig> {
         let (listener, own_port) = listen_on_free_port()?;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(std::env::args_os().skip(1)).env(CHILD_VARIABLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut command = own_command()?;
+        command.env(CHILD_VARIABLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped());
         // In a group of their own, they do not get a terminal's Ctrl-C. It is for process 0 to decide what that does.
         command.process_group(0);
         let mut children = self.0.lock();

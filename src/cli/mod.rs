@@ -29,6 +29,7 @@ mod status;
 mod stdout_format;
 mod test;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -94,8 +95,22 @@ enum Command {
 
 /// Runs the command line of this process, and gives its exit status.
 pub fn main() -> ExitCode {
+    ExitCode::from(run_command_line(std::env::args_os()))
+}
+
+/// As [`main`], in a process that an interpreter runs. `script` has the path of the script that was started, and then the
+/// command's arguments.
+pub fn main_in_script(interpreter: OsString, script: Vec<OsString>) -> u8 {
+    launch::set_interpreted(interpreter, script.clone());
+    let status = run_command_line(std::iter::once("trq".into()).chain(script.into_iter().skip(1)));
+    // Only a Rust executable does this when it ends.
+    let _ = std::io::stdout().flush();
+    status
+}
+
+fn run_command_line(arguments: impl Iterator<Item = OsString>) -> u8 {
     signals::ignore_file_size_signal();
-    let status = match Cli::try_parse().unwrap_or_else(|error| without_secrets(error).exit()).command {
+    match Cli::try_parse_from(arguments).unwrap_or_else(|error| without_secrets(error).exit()).command {
         Command::Run(arguments) if launch::is_child() => {
             cluster::run_as_child("run", &arguments.program, &arguments.cluster)
         }
@@ -128,8 +143,7 @@ pub fn main() -> ExitCode {
             Ok(()) => report::SUCCESS,
             Err(error) => report::failure_without_program(&error),
         },
-    };
-    ExitCode::from(status)
+    }
 }
 
 /// Clap quotes the argument that it refuses, and a param's value may be a password.

@@ -1,8 +1,6 @@
 //! The arguments that name a program and say how to compile it, which all commands share.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
@@ -12,14 +10,9 @@ use super::report;
 use crate::bind::{Parsed, Registry};
 use crate::exec::Settings;
 use crate::runtime::{self, Error, Program, ProgramText, Rules};
-use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
 use crate::support::parse_size;
-use crate::syntax::MAX_PROGRAM_BYTES;
 use crate::{optimize, spill};
-
-/// Below this, spilling would only write smaller pieces: the process itself takes more.
-const MIN_MEMORY_LIMIT: usize = 16 << 20;
 
 #[derive(Args)]
 pub struct ProgramArguments {
@@ -62,7 +55,7 @@ impl ProgramArguments {
                 let error = Diagnostic::new("this is a program, not the name of a file").help("put `-e` before it");
                 Err(Error::wrong_program(error))
             }
-            (Some(path), None) => Ok(read_file(path)?.with_imports(Some(path))),
+            (Some(path), None) => Ok(ProgramText::read_file(path)?.with_imports(Some(path))),
             (None, text) => Ok(ProgramText::new("-e", text.clone().unwrap_or_default()).with_imports(None)),
         }
     }
@@ -85,36 +78,12 @@ impl ProgramArguments {
     /// The processes on this machine share the default memory limit. One that is given is for each.
     pub fn settings(&self, local_processes: usize) -> Settings {
         let memory_limit = self.memory_limit.unwrap_or_else(|| spill::default_limit() / local_processes);
-        Settings { memory_limit: memory_limit.max(MIN_MEMORY_LIMIT), ..Settings::default() }
+        Settings::with_memory_limit(memory_limit)
     }
 
     pub fn rules(&self) -> Rules {
         Rules::matching(|rule| !self.no_optimize && !self.disabled_rules.iter().any(|disabled| disabled == rule))
     }
-}
-
-pub fn read_file(path: &Path) -> Result<ProgramText, Error> {
-    let name = path.display().to_string();
-    let file = File::open(path).map_err(|source| IoError::reading(&name, source))?;
-    read_text(file, &name)
-}
-
-pub fn read_standard_input() -> Result<ProgramText, Error> {
-    read_text(std::io::stdin(), "<stdin>")
-}
-
-fn read_text(input: impl Read, name: &str) -> Result<ProgramText, Error> {
-    let mut bytes = Vec::new();
-    // One byte past the limit is enough for the parser to refuse the program.
-    let mut limited = input.take(MAX_PROGRAM_BYTES as u64 + 1);
-    limited.read_to_end(&mut bytes).map_err(|source| IoError::reading(name, source))?;
-    if bytes.len() > MAX_PROGRAM_BYTES {
-        return Ok(ProgramText::new(name, String::from_utf8_lossy(&bytes)));
-    }
-    let Ok(content) = str::from_utf8(&bytes) else {
-        return Err(Error::wrong_program(Diagnostic::new(format!("{name} is not UTF-8 text"))));
-    };
-    Ok(ProgramText::new(name, content.strip_prefix('\u{feff}').unwrap_or(content)))
 }
 
 fn parse_param(argument: &str) -> Result<(String, String), &'static str> {

@@ -107,6 +107,7 @@ fn run_as_leader(
         listener: arguments.serve.as_deref().map(listen).transpose()?,
         control,
         notify: &|message| report::note(message, text),
+        notify_routine: &|message| report::note(message, text),
     };
     runtime::run(&program, options)
 }

@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use clap::{Args, ValueHint};
 use similar::TextDiff;
 
-use super::{program, report};
+use super::report;
 use crate::runtime::{self, Error, ProgramText, TestOutcome};
 use crate::storage::output::replace_file;
 use crate::support::diagnostic::{Diagnostic, counted};
@@ -89,7 +89,7 @@ fn find_programs(path: &Path) -> Result<Vec<PathBuf>, IoError> {
 
 /// A program that has no test need not be right. One that cannot be read may have one.
 fn may_have_test(path: &Path) -> bool {
-    let Ok(text) = program::read_file(path) else { return true };
+    let Ok(text) = ProgramText::read_file(path) else { return true };
     let tokens = syntax::tokens(&text.content);
     let starts_test = |pair: &[syntax::Spanned]| {
         matches!(&pair[0].token, Token::Word(word) if word == "test") && pair[1].token.is_name()
@@ -98,7 +98,7 @@ fn may_have_test(path: &Path) -> bool {
 }
 
 fn test_file(path: &Path, updates: bool, tally: &mut Tally) {
-    let text = match program::read_file(path) {
+    let text = match ProgramText::read_file(path) {
         Ok(text) => text.with_imports(Some(path)),
         Err(error) => return tally.fail(report::failure_without_program(&error)),
     };

@@ -20,6 +20,7 @@ use crate::data::Rows;
 use crate::eval::EvalContext;
 use crate::plan::distribution::Placement;
 use crate::spill::{MemoryPool, SpillableRows};
+use crate::support::caller;
 
 /// What all the operators share while one batch runs.
 pub struct RunningBatch<'a> {
@@ -167,6 +168,7 @@ impl Driver<'_> {
             Some((task, batch.next_task_number.fetch_add(1, Relaxed)))
         };
         let run_task = |task: T, out: &Output| {
+            caller::check_cancelled()?;
             if let Some(coordinator) = batch.coordinator {
                 coordinator.check_no_earlier_failure()?;
             }
@@ -250,7 +252,7 @@ impl Output<'_> {
             }
             return Ok(());
         }
-        self.check_deadline()?;
+        self.check_is_wanted()?;
         if rows.len == 0 {
             return Ok(());
         }
@@ -296,15 +298,17 @@ impl Output<'_> {
         self.batch.timed(None, Some(vertex), || self.batch.vertices[vertex].operator.push_in_order(item, &out))
     }
 
-    /// Fails if an earlier task has failed or the deadline has passed, so that a long task need not run to its end.
+    /// Fails if an earlier task has failed or the run is no longer wanted, so that a long task need not run to its end.
     pub fn check_cancelled(&self) -> Result {
         if self.reorder.has_failed_before(self.task) {
             return Err(RunError::Cancelled);
         }
-        self.check_deadline()
+        self.check_is_wanted()
     }
 
-    fn check_deadline(&self) -> Result {
+    /// Fails once the run is cancelled, or past its deadline.
+    fn check_is_wanted(&self) -> Result {
+        caller::check_cancelled()?;
         match self.batch.settings.deadline {
             Some(deadline) if Instant::now() > deadline => Err(RunError::TimedOut),
             _ => Ok(()),

@@ -84,6 +84,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn with_memory_limit(bytes: usize) -> Settings {
+        // Below this, spilling would only write smaller pieces: the process itself takes more.
+        const MIN_MEMORY_LIMIT: usize = 16 << 20;
+        Settings { memory_limit: bytes.max(MIN_MEMORY_LIMIT), ..Settings::default() }
+    }
+
     pub fn clock(&self) -> i64 {
         self.fixed_clock.unwrap_or_else(clock)
     }

@@ -182,6 +182,7 @@ pub fn run_live(text: &str, mode: &Mode, drains: bool) -> Result<(), Error> {
             listener: None,
             control: Arc::default(),
             notify: &|_| {},
+            notify_routine: &|_| {},
         };
         crate::runtime::run(&Program::compile(&parsed)?, options)
     })

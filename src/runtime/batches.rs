@@ -16,6 +16,7 @@ use crate::plan::status::{ListedOperator, OperatorStatus};
 use crate::serve::Metrics;
 use crate::sinks::SinkWriter;
 use crate::sources::ProgressChanges;
+use crate::support::caller;
 use crate::support::diagnostic::counted;
 
 pub struct BatchLoop<'a> {
@@ -104,6 +105,7 @@ impl BatchLoop<'_> {
             self.wait_for_commit()?;
             self.control.wait(report.next_deadline().into_iter().chain(self.roll_sinks(false)?).min());
         }
+        caller::check_cancelled()?;
         self.ending_after_stop(txid)
     }
 
@@ -141,6 +143,7 @@ impl BatchLoop<'_> {
         (self.refresh_tables)()?;
         let start = Instant::now();
         self.executor.run_batch(txid, may_flush_windows)?;
+        caller::check_cancelled()?;
         let report = self.collect_report();
         if report.is_followed {
             self.notify_skipped_rows(report.late_rows, report.rejected_rows, &format!("in batch {txid}"));

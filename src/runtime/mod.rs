@@ -25,6 +25,7 @@ mod describe;
 pub mod editor;
 mod error;
 mod executor;
+mod explanation;
 mod forget;
 mod messages;
 mod operator_status;
@@ -47,13 +48,13 @@ mod status;
 mod testing;
 mod text;
 
-pub use console::Console;
+pub use console::{Console, peek_on_stderr};
 pub use control::RunControl;
 pub use describe::{describe, describing_program};
 pub use error::Error;
+pub use explanation::{ExplainFormat, ExplainOptions, PlanKind, check, explain};
 pub use forget::forget;
 pub use messages::MessageRenderer;
-pub use preflight::preflight;
 pub use processes::{run_follower, stop_followers};
 #[cfg(test)]
 pub use program::parse;
@@ -61,23 +62,35 @@ pub use program::{Program, Rules, parse_with};
 pub use query::{QueryRequest, answer_from_store};
 pub use rewind::rewind;
 pub use run::{RunOptions, run};
-pub use session::analyze;
 #[cfg(test)]
 pub use session::dry_run;
 pub use status::{Stores, status};
 pub use testing::{TestOutcome, run_test, test_names};
 pub use text::{ProgramText, read_import};
 
+use std::sync::Arc;
+
 use self::catalog::LiveCatalog;
 use crate::plan::STACK_BYTES;
+use crate::support::caller::{self, Caller};
 use crate::support::diagnostic::Diagnostic;
 
 /// Does the work on a new pool of this many threads, or of one for each core.
 ///
 /// Compiling and running must happen inside it: the executor uses the current pool, and deep programs need its stacks.
 pub fn on_threads<T: Send>(threads: Option<usize>, work: impl FnOnce() -> T + Send) -> Result<T, Error> {
+    on_threads_for(None, threads, work)
+}
+
+/// As [`on_threads`], for a caller of the Rust API.
+pub fn on_threads_for<T: Send>(
+    caller: Option<Arc<Caller>>,
+    threads: Option<usize>,
+    work: impl FnOnce() -> T + Send,
+) -> Result<T, Error> {
     let threads = threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
-    match rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build() {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+    match builder.start_handler(move |_| caller::set(caller.clone())).build() {
         Ok(pool) => Ok(pool.install(work)),
         Err(error) => Err(Error::Data(Diagnostic::new(format!("cannot start {threads} threads: {error}")))),
     }

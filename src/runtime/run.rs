@@ -40,15 +40,16 @@ pub struct RunOptions<'a> {
     pub control: Arc<RunControl>,
     /// Shows the user a note.
     pub notify: &'a dyn Fn(&str),
+    /// Shows a note that nobody has to act on.
+    pub notify_routine: &'a dyn Fn(&str),
     /// The link to the followers, if there are any.
     pub link: Option<&'a Link>,
 }
 
 impl RunOptions<'_> {
-    /// Shows a note that nobody has to act on.
     fn inform(&self, note: &str) {
         if !self.is_quiet {
-            (self.notify)(note);
+            (self.notify_routine)(note);
         }
     }
 }
@@ -168,6 +169,7 @@ impl<'a> Attempt<'a> {
             control: &options.control,
             metrics: &self.metrics,
             notify: options.notify,
+            inform: &|note| options.inform(note),
             peeks: &|lines| options.console.peek(lines),
             settings: options.settings,
             has_checkpoint: program.checkpoint.is_some(),

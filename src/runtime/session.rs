@@ -7,7 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::batches::{BatchLoop, Ending};
-use super::console::peek_on_stderr;
 use super::executor::{ExecutionContext, PipelineContext, SourceStart};
 use super::outputs::Outputs;
 use super::refresh::RefreshedTables;
@@ -31,12 +30,13 @@ pub fn analyze(
     program: &Program,
     physical: &PhysicalPlan,
     rules: &Rules,
+    peeks: Peeks,
     settings: Settings,
     link: Option<&Link>,
 ) -> Result<Profile, Error> {
     let outputs = Outputs::discarding(&physical.plan)?;
     let settings = Settings { measures: true, ..settings };
-    Ok(dry_run(program, physical, rules, &outputs.writers, &peek_on_stderr, settings, link)?.profile)
+    Ok(dry_run(program, physical, rules, &outputs.writers, peeks, settings, link)?.profile)
 }
 
 pub struct DryRun {
@@ -71,6 +71,7 @@ pub fn dry_run(
         control: &Arc::default(),
         metrics: &Mutex::default(),
         notify: &|_| {},
+        inform: &|_| {},
         peeks,
         settings,
         has_checkpoint: false,
@@ -93,6 +94,8 @@ pub struct Session<'a> {
     pub control: &'a Arc<RunControl>,
     pub metrics: &'a Mutex<Metrics>,
     pub notify: &'a dyn Fn(&str),
+    /// For the notes that nobody has to act on.
+    pub inform: &'a dyn Fn(&str),
     pub peeks: Peeks<'a>,
     pub settings: Settings,
     /// Whether the coordinator stores the sources' positions. In a dry run it does not, whatever the program says.
@@ -136,7 +139,7 @@ impl Session<'_> {
                 control: self.control,
                 metrics: self.metrics,
                 notify: self.notify,
-                inform: if self.is_quiet { &|_| {} } else { self.notify },
+                inform: self.inform,
                 refresh_tables: &mut || tables.refresh(self),
                 has_checkpoint: self.has_checkpoint,
                 drains: self.drains,

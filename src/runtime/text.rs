@@ -14,6 +14,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::Error;
+use crate::support::IoError;
 use crate::support::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 use crate::support::secrets::Secrets;
 use crate::syntax::ast::Literal;
@@ -74,6 +76,26 @@ impl ProgramText {
             errors: Vec::new(),
             secrets: Secrets::default(),
         }
+    }
+
+    pub fn read_file(path: &Path) -> Result<ProgramText, Error> {
+        let name = path.display().to_string();
+        let file = std::fs::File::open(path).map_err(|source| IoError::reading(&name, source))?;
+        ProgramText::read(file, &name)
+    }
+
+    pub fn read(input: impl Read, name: &str) -> Result<ProgramText, Error> {
+        let mut bytes = Vec::new();
+        // One byte past the limit is enough for the parser to refuse the program.
+        let mut limited = input.take(MAX_PROGRAM_BYTES as u64 + 1);
+        limited.read_to_end(&mut bytes).map_err(|source| IoError::reading(name, source))?;
+        if bytes.len() > MAX_PROGRAM_BYTES {
+            return Ok(ProgramText::new(name, String::from_utf8_lossy(&bytes)));
+        }
+        let Ok(content) = str::from_utf8(&bytes) else {
+            return Err(Error::wrong_program(Diagnostic::new(format!("{name} is not UTF-8 text"))));
+        };
+        Ok(ProgramText::new(name, content.strip_prefix('\u{feff}').unwrap_or(content)))
     }
 
     pub fn name(&self) -> &str {

@@ -139,7 +139,7 @@ impl Retries {
                 self.has_answered.store(false, Relaxed);
                 return Err(error);
             } else if is_known {
-                outage.wait(&format_args!("{}: {error}", self.server));
+                outage.wait(&format_args!("{}: {error}", self.server)).map_err(|_| error)?;
             } else {
                 std::thread::sleep(RETRY_STRANGER_FOR / 2);
             }

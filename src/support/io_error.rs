@@ -43,6 +43,10 @@ pub enum IoError {
     #[error("standard output was closed")]
     ClosedPipe,
 
+    /// The embedding program no longer wants the call that this is a part of.
+    #[error("the run was cancelled")]
+    Cancelled,
+
     /// The server holds an answer whole, and this one has passed its limit.
     #[error("the answer is larger than {limit_mib} MiB")]
     AnswerTooLarge { limit_mib: usize },

@@ -8,6 +8,7 @@
 //! Several engines may run in one process, so a `static` here is only for what the process has one of, such as its
 //! terminal or its panic hook.
 
+pub mod caller;
 pub mod crash;
 pub mod diagnostic;
 pub mod http;

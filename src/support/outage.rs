@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use super::{IoError, caller};
+
 /// How long a service may take to answer at all.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(7);
 
@@ -14,7 +16,7 @@ const NOTIFY_EVERY: Duration = Duration::from_secs(15);
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
 /// Process-wide, because it stands for the process's one standard error. Only the command line sets it, for its one
-/// program. Under the Rust API it stays empty, so nothing passes through it from one engine to another.
+/// program. The Rust API is told through [`caller`], so nothing passes from one engine to another.
 static LISTENER: OnceLock<Listener> = OnceLock::new();
 
 /// Has notes about outages shown. Only the first call counts.
@@ -24,7 +26,9 @@ pub fn set_listener(listener: impl Fn(&str) + Send + Sync + 'static) {
 
 /// Tells the user something about a service, where there is a user to tell.
 pub fn notify(message: &str) {
-    if let Some(listener) = LISTENER.get() {
+    if let Some(caller) = caller::current() {
+        (caller.on_outage)(message);
+    } else if let Some(listener) = LISTENER.get() {
         listener(message);
     }
 }
@@ -45,11 +49,13 @@ impl Outage {
         }
     }
 
-    /// Notes the cause, and sleeps before the next try, for twice as long each time.
-    pub fn wait(&mut self, cause: &dyn Display) {
+    /// Notes the cause, and sleeps before the next try, for twice as long each time. It fails only if the run is cancelled.
+    pub fn wait(&mut self, cause: &dyn Display) -> Result<(), IoError> {
+        caller::check_cancelled()?;
         self.note(cause);
         self.backoff = (2 * self.backoff).clamp(FIRST_BACKOFF, MAX_BACKOFF);
         std::thread::sleep(self.backoff);
+        caller::check_cancelled()
     }
 
     pub fn is_ongoing(&self) -> bool {

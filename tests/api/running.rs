@@ -198,3 +198,36 @@ fn the_public_types_cross_threads() {
     let program = Engine::new().compile("from range(1)").unwrap();
     assert_eq!(std::thread::spawn(|| formatted(&program.run().unwrap())).join().unwrap(), "0");
 }
+
+#[test]
+fn a_cancelled_run_commits_no_more_and_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("out.csv");
+    let flag = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let engine = Engine::new().cancel_flag(flag.clone());
+    let text = format!("let all = from range(1_000_000_000_000); from all | into csv({out:?}); from all");
+    let outcome = engine.compile(&text).unwrap().run_with(|_, _| {
+        flag.store(true, std::sync::atomic::Ordering::SeqCst);
+        Ok(())
+    });
+    is_error(outcome, ErrorKind::Cancelled, &["cancelled"]);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn run_in_batches_gives_each_row_once_with_its_txid() {
+    let program = Engine::new().compile("from range(50, batch: 20) | partition_by n | parallelism_hint 4").unwrap();
+    let mut sizes = std::collections::BTreeMap::<u64, usize>::new();
+    let count = |txid, batches: Vec<RecordBatch>| {
+        *sizes.entry(txid).or_default() += batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+        Ok(())
+    };
+    program.run_in_batches(count).unwrap();
+    assert_eq!(Vec::from_iter(sizes), [(1, 20), (2, 20), (3, 10)]);
+}
+
+#[test]
+fn an_answer_with_no_rows_has_its_fields() {
+    let (schema, batches) = Engine::new().answer("query q() = from range(0);", "q", &[]).unwrap();
+    assert_eq!((schema.field(0).name().as_str(), batches.len()), ("n", 0));
+}

@@ -70,6 +70,10 @@ impl Binder<'_> {
             ("postgres", _) if !is_bare => self.open_database(endpoint)?,
             ("range", _) => self.open_range(endpoint)?,
             ("input", _) if !is_bare && !self.definitions.registry.feeds.is_empty() => self.open_feed(endpoint)?,
+            ("input", _) if !is_bare => {
+                let error = Diagnostic::at(endpoint.span, "the program is given no inputs");
+                return Err(error.help("they come from `inputs=` in Python, or from `Engine::input` in Rust").into());
+            }
             ("request", _) if is_bare => self.open_request(endpoint.span)?,
             _ if is_bare => return self.read_stream(&endpoint.name),
             _ => return Err(unknown(&endpoint.name, format!("there is no source `{name}`"), &sources()).into()),

@@ -9,7 +9,7 @@ use super::{Chunk, TextCursor, TextFile};
 use crate::formats::ReadRequest;
 use crate::storage::InputFile;
 use crate::storage::encoding::Basis;
-use crate::support::IoError;
+use crate::support::{IoError, caller};
 
 /// How much of each file is sampled. Many files share a budget, so that a program starts quickly.
 pub fn sample_bytes(files: usize) -> usize {
@@ -26,6 +26,7 @@ pub fn sample_all<T: Send>(
     text.start = text.start.max(text.file.unread_from);
     let mut cursor = TextCursor::new(text, &ReadRequest { chunk_bytes: CHUNK_BYTES, ..ReadRequest::default() });
     loop {
+        caller::check_cancelled()?;
         let chunks = iter::from_fn(|| cursor.next_chunk().transpose());
         let chunks: Vec<Chunk> = chunks.take(4 * rayon::current_num_threads()).collect::<Result<_, _>>()?;
         if chunks.is_empty() {

@@ -71,8 +71,9 @@ pub fn last_txid(sink: &Topic, id: &str) -> Result<u64, IoError> {
         // A transaction that is just ending is not worth a warning.
         std::thread::sleep(Duration::from_millis(20));
         if is_hidden()? {
-            outage
-                .wait(&format_args!("another program's open transaction in `{TOPIC}` hides how far {sink:?} has got"));
+            outage.wait(&format_args!(
+                "another program's open transaction in `{TOPIC}` hides how far {sink:?} has got"
+            ))?;
         }
     }
     let Some((_, text)) = last_record(READ_COMMITTED, offset + 1)? else { return Ok(0) };

@@ -104,7 +104,7 @@ impl TransactionalSender {
                     Err(error) => error.to_string(),
                 },
             };
-            self.outage.wait(&reason);
+            self.outage.wait(&reason)?;
         }
         let help = "there must be at least as many brokers as their `transaction.state.log.replication.factor` says";
         Err(failure_with_help(self.cannot_write(&"no broker coordinates its transactions"), help))
@@ -144,7 +144,7 @@ impl TransactionalSender {
             }
             self.check_timeout(start)?;
             let reason = self.cannot_write(&error);
-            self.outage.wait(&reason);
+            self.outage.wait(&reason)?;
             let sent = self.fence(usize::MAX)?;
             if self.records_txid && sent >= txid {
                 break;

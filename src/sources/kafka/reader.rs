@@ -298,7 +298,7 @@ impl TopicReader {
                 Err(error) if error.rdkafka_error_code().is_some_and(is_permanent) => {
                     return Err(failure(format!("cannot read {:?}: {error}", self.client.topic)));
                 }
-                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.client.topic)),
+                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.client.topic))?,
             }
         };
         if ids_differ(self.offsets.topic_id.as_ref(), id.as_ref()) { Err(self.recreated()) } else { Ok(()) }
@@ -336,22 +336,23 @@ impl TopicReader {
             self.skip_markers();
             return Ok(held_back_by.iter().any(|&split| self.offsets.partitions[split as usize].backlog() == 0));
         }
-        self.fetch_end_offsets();
+        self.fetch_end_offsets()?;
         Ok(true)
     }
 
     /// Retries until the brokers answer, since a partition whose backlog is unknown would not hold windows back.
-    fn fetch_end_offsets(&mut self) {
+    fn fetch_end_offsets(&mut self) -> Result<(), IoError> {
         let ends = loop {
             match self.client.offsets(self.offsets.partitions.len(), Offset::End) {
                 Ok(ends) => break ends,
-                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.client.topic)),
+                Err(error) => self.outage.wait(&format_args!("cannot read {:?}: {error}", self.client.topic))?,
             }
         };
         for (partition, end) in self.offsets.partitions.iter_mut().zip(ends) {
             partition.is_at_eof &= end <= partition.end;
             partition.end = end;
         }
+        Ok(())
     }
 }
 

@@ -60,7 +60,7 @@ pub fn retry_while_unreachable<T>(store: &dyn Store, mut attempt: impl FnMut() -
                 outage.end(&store.label());
                 return Ok(answer);
             }
-            Err(StateError::Unreachable(reason)) => outage.wait(&reason),
+            Err(StateError::Unreachable(reason)) => outage.wait(&reason)?,
             Err(error) => return Err(error),
         }
     }
