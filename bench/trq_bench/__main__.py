@@ -9,7 +9,21 @@ from pathlib import Path
 
 from trq_services import HarnessError
 
-from . import analysis, costs, peaks, processes, report, services, spilling, state, storm, stream_peaks, tenfold, tpch
+from . import (
+    analysis,
+    costs,
+    frames,
+    peaks,
+    processes,
+    report,
+    services,
+    spilling,
+    state,
+    storm,
+    stream_peaks,
+    tenfold,
+    tpch,
+)
 from .binary import BENCH, build_trq
 from .engines import PEERS, TRQ
 from .measure import DisagreementError, Settings
@@ -23,7 +37,7 @@ PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "stor
 PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
 PARTS |= {"nexmark": racing.nexmark}
 PARTS |= {"stream-peaks": stream_peaks.stream_peaks}
-PARTS |= {"race": race, "fusion": fusion.fusion}
+PARTS |= {"race": race, "fusion": fusion.fusion, "python": frames.python}
 ROWS = 10_000_000
 
 
@@ -83,7 +97,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--baseline", type=Path, metavar="PATH", help="another build of trq, for the part baseline")
     parser.add_argument("--data", type=Path, default=BENCH / "data", metavar="DIR", help="default: bench/data")
     parser.add_argument("--scale", type=scale_factor, default=1, metavar="X", help="of the TPC-H data (default: 1)")
-    parser.add_argument("--rows", type=row_count, default=ROWS, metavar="N", help=f"of race and lake (default: {ROWS})")
+    parser.add_argument(
+        "--rows", type=row_count, default=ROWS, metavar="N", help=f"of race, lake, python (default: {ROWS})"
+    )
     parser.add_argument("--events", type=positive, default=5_000_000, metavar="N", help="of nexmark (default: 5000000)")
     parser.add_argument("--threads", type=positive, default=cores, metavar="N", help="default: every core")
     parser.add_argument("--turns", type=positive, default=5, metavar="N", help="timed runs of each query (default: 5)")
@@ -108,6 +124,7 @@ def main() -> None:
     raced = suites(arguments.rows, arguments.scale)
     settings = Settings(
         trq=arguments.trq.resolve() if arguments.trq else build_trq() if needs_trq else Path(TRQ),
+        is_prebuilt=arguments.trq is not None,
         baseline=arguments.baseline.resolve() if arguments.baseline else None,
         data=arguments.data.resolve(),
         workloads=select_workloads(arguments.workloads, raced),

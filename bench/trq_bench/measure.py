@@ -23,6 +23,8 @@ from .workloads import Workload
 @dataclass(frozen=True)
 class Settings:
     trq: Path
+    # Whether that was given, and not built for this run.
+    is_prebuilt: bool
     # Another build, to compare with.
     baseline: Path | None
     data: Path
