@@ -115,7 +115,7 @@ impl Prepared {
 pub fn run(request: Request, drain: bool, accept_change: bool) -> PyResult<Job> {
     request.start(move |prepared, events| {
         let program = prepared.compile_to_run(events, drain, accept_change)?;
-        Ok(Event::Rows(Rows::new(program.schema(), program.run()?, None)))
+        Ok(Event::Rows(Rows::new(program.schema(), program.run()?, 0)))
     })
 }
 
@@ -123,8 +123,8 @@ pub fn run(request: Request, drain: bool, accept_change: bool) -> PyResult<Job> 
 pub fn stream(request: Request, drain: bool, accept_change: bool) -> PyResult<Job> {
     request.start(move |prepared, events| {
         let program = prepared.compile_to_run(events, drain, accept_change)?;
-        program.run_in_batches(|txid, rows| Ok(events.send(Event::Batch(Rows::new(None, rows, Some(txid))))?))?;
-        Ok(Event::Rows(Rows::new(None, Vec::new(), None)))
+        program.run_in_batches(|txid, rows| Ok(events.send(Event::Batch(Rows::new(None, rows, txid)))?))?;
+        Ok(Event::Rows(Rows::new(None, Vec::new(), 0)))
     })
 }
 
@@ -152,7 +152,7 @@ pub fn query(request: Request, name: String, arguments: Vec<String>) -> PyResult
             Source::Text(text) => prepared.engine.answer(text, &name, &arguments)?,
             Source::File(path) => prepared.engine.answer_file(path, &name, &arguments)?,
         };
-        Ok(Event::Rows(Rows::new(Some(schema), batches, None)))
+        Ok(Event::Rows(Rows::new(Some(schema), batches, 0)))
     })
 }
 

@@ -1,6 +1,6 @@
 //! Arrow's PyCapsule interface, by which libraries share arrays with no copy. Reading a capsule cannot be done in safe Rust.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_int};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -14,7 +14,9 @@ use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type, to_ffi
 use arrow::ffi_stream::FFI_ArrowArrayStream;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyCapsule;
+use pyo3::types::{PyCapsule, PyTuple};
+
+use crate::shutdown;
 
 const STREAM: &CStr = c"arrow_array_stream";
 const ARRAY: &CStr = c"arrow_array";
@@ -28,6 +30,11 @@ fn pointer<T>(capsule: &Bound<PyAny>, name: &CStr) -> PyResult<NonNull<T>> {
     Ok(capsule.cast::<PyCapsule>()?.pointer_checked(Some(name))?.cast())
 }
 
+/// Arrow lacks some types of Polars, and a period of pandas would be read as the number that it is stored as.
+fn is_readable(column: &FFI_ArrowSchema) -> bool {
+    Field::try_from(column).is_ok_and(|field| field.extension_type_name() != Some("pandas.period"))
+}
+
 /// The arrays of another library's stream.
 pub struct ImportedStream {
     stream: FFI_ArrowArrayStream,
@@ -36,7 +43,7 @@ pub struct ImportedStream {
 
 impl ImportedStream {
     pub fn open(object: &Bound<PyAny>) -> PyResult<ImportedStream> {
-        let capsule = object.call_method0("__arrow_c_stream__")?;
+        let capsule = shutdown::call(&object.getattr("__arrow_c_stream__")?, PyTuple::empty(object.py()))?;
         // SAFETY: a capsule of this name holds such a struct. Moving it out leaves one that its destructor knows to be released.
         let stream = unsafe { FFI_ArrowArrayStream::from_raw(pointer(&capsule, STREAM)?.as_ptr()) };
         let mut imported = ImportedStream { stream, data_type: DataType::Null };
@@ -48,6 +55,10 @@ impl ImportedStream {
         if unsafe { get_schema(&mut imported.stream, &mut schema) } != 0 {
             return Err(PyValueError::new_err(imported.last_error()));
         }
+        if let Some(column) = schema.children().find(|column| !is_readable(column)) {
+            let name = column.name().unwrap_or_default();
+            return Err(PyValueError::new_err(format!("`{name}` has a type of its library's own; cast it or drop it")));
+        }
         imported.data_type = DataType::try_from(&schema).map_err(python_error)?;
         Ok(imported)
     }
@@ -58,6 +69,9 @@ impl ImportedStream {
         let schema = Arc::new(Schema::new(fields.clone()));
         let of_batches = schema.clone();
         let to_batch = move |rows: ArrayRef| {
+            if rows.null_count() > 0 {
+                return Err(ArrowError::ExternalError("it has a null in place of a row".into()));
+            }
             let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
             RecordBatch::try_new_with_options(of_batches.clone(), rows.as_struct().columns().to_vec(), &options)
         };
@@ -78,8 +92,11 @@ impl Iterator for ImportedStream {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (mut array, get_next) = (FFI_ArrowArray::empty(), self.stream.get_next()?);
+        type MayUnwind = unsafe extern "C-unwind" fn(*mut FFI_ArrowArrayStream, *mut FFI_ArrowArray) -> c_int;
+        // SAFETY: a function of C may be called as one that unwinds. This one may run a generator of Python.
+        let get_next = unsafe { std::mem::transmute::<unsafe extern "C" fn(_, _) -> _, MayUnwind>(get_next) };
         // SAFETY: the stream is not released, and both pointers are valid.
-        if unsafe { get_next(&mut self.stream, &mut array) } != 0 {
+        if shutdown::park_if_ended(|| unsafe { get_next(&mut self.stream, &mut array) }) != 0 {
             return Some(Err(ArrowError::ExternalError(self.last_error().into())));
         }
         // SAFETY: a stream's arrays are of its type.

@@ -11,6 +11,7 @@ use trq::Engine;
 
 use crate::capsules::{self, Array};
 use crate::job::{Events, Failure};
+use crate::shutdown;
 
 #[derive(FromPyObject)]
 pub struct Function(String, Py<PyAny>, Vec<DeclaredType>, DeclaredType);
@@ -64,5 +65,5 @@ impl Function {
 /// The package's wrapper gets an empty array of the result's type, and then the arguments.
 fn call(compute: &Bound<PyAny>, arrays: &[ArrayRef], result: &DataType) -> PyResult<ArrayRef> {
     let arguments = [&[arrow::array::new_empty_array(result)], arrays].concat();
-    capsules::import_array(&compute.call1(PyTuple::new(compute.py(), arguments.into_iter().map(Array))?)?)
+    capsules::import_array(&shutdown::call(compute, PyTuple::new(compute.py(), arguments.into_iter().map(Array))?)?)
 }

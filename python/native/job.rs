@@ -90,6 +90,8 @@ pub struct Job {
     /// That of the event that Python has now.
     release: Mutex<Option<Sender<()>>>,
     is_cancelled: Arc<AtomicBool>,
+    /// A forked child has a copy of the job, but not its thread.
+    process_id: u32,
 }
 
 impl Job {
@@ -106,10 +108,18 @@ impl Job {
             };
             let _ = events.sender.send((last, channel().0));
         })?;
-        Ok(Job { receiver: Mutex::new(receiver), release: Mutex::default(), is_cancelled })
+        Ok(Job {
+            receiver: Mutex::new(receiver),
+            release: Mutex::default(),
+            is_cancelled,
+            process_id: std::process::id(),
+        })
     }
 
     fn receive(&self, timeout: Duration) -> Result<Envelope, RecvTimeoutError> {
+        if self.process_id != std::process::id() {
+            return Err(RecvTimeoutError::Disconnected);
+        }
         self.receiver.lock().recv_timeout(timeout)
     }
 }

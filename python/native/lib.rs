@@ -9,6 +9,7 @@ mod functions;
 mod inputs;
 mod job;
 mod rows;
+mod shutdown;
 
 use pyo3::prelude::*;
 

@@ -16,12 +16,12 @@ pub struct Rows {
     schema: SchemaRef,
     batches: Vec<RecordBatch>,
     #[pyo3(get)]
-    txid: Option<u64>,
+    txid: u64,
 }
 
 impl Rows {
     /// A run that has started again may give wider types than `compiled` has. A program with no output has no fields.
-    pub fn new(compiled: Option<SchemaRef>, batches: Vec<RecordBatch>, txid: Option<u64>) -> Rows {
+    pub fn new(compiled: Option<SchemaRef>, batches: Vec<RecordBatch>, txid: u64) -> Rows {
         let schema = batches.first().map(RecordBatch::schema).or(compiled);
         Rows { schema: schema.unwrap_or_else(|| Arc::new(Schema::empty())), batches, txid }
     }

@@ -165,3 +165,25 @@ except trq.Error as error:
 """)
     assert (outcome.stderr, outcome.stdout.split("\n")[:3]) == ("", ["total", "    6", "(1 row)"])
     assert "pip install pyarrow" in outcome.stdout
+
+
+def test_only_a_named_index_of_pandas_is_read():
+    frame = pd.DataFrame({"k": ["a", "b", "c"], "n": [1, 2, 3]})
+    shapes = [(frame.iloc[[2, 0, 1]], ["k", "n"]), (frame.rename_axis("row"), ["row", "k", "n"])]
+    for shaped, names in [*shapes, (frame.set_index("k", drop=False), ["k", "n"])]:
+        assert trq.run('from input("t")', inputs={"t": shaped}).to_arrow().column_names == names
+
+
+@pytest.mark.parametrize(
+    ("table", "said"),
+    [
+        (pl.DataFrame({"odd": pl.Series([1], dtype=pl.Int128)}), "`odd`"),
+        (pl.DataFrame({"odd": pl.Series([object()], dtype=pl.Object)}), "`odd`"),
+        (pd.DataFrame({"odd": pd.period_range("2024-01", periods=2, freq="M")}), "`odd`"),
+        (pa.chunked_array([[{"n": 1}, None]]), "null in place of a row"),
+        (pl.LazyFrame({"n": [1]}), "collect"),
+    ],
+)
+def test_what_would_be_misread_is_refused(table, said):
+    with pytest.raises(trq.Error, match=said):
+        trq.run('from input("t")', inputs={"t": table})

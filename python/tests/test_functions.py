@@ -1,6 +1,8 @@
 """Functions written in Python."""
 
+import datetime
 import traceback
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -99,3 +101,23 @@ def test_a_function_may_run_a_program():
         return [trq.run(f"from range({it + 1}) | aggregate s = sum(n)").to_arrow()["s"][0].as_py() for it in n.tolist()]
 
     assert values("total(n)", total=(total, ["int"], "int")) == [0, 1, 3, 6]
+
+
+@pytest.mark.parametrize(
+    ("value", "declared"),
+    [(1.5, "int"), (5, "timestamp"), (5, "bool"), ("5", "int"), (0.125, "decimal(9, 2)"), ([2], "[bool]"),
+     ({"a": 1, "b": 2}, "{a: int}"), (datetime.datetime(2024, 1, 1, 12), "date"), (Decimal("0.125"), "decimal(9, 2)")],
+)  # fmt: skip
+def test_a_list_of_other_values_than_the_declared_is_refused(value, declared):
+    with pytest.raises(trq.RunError, match="`f`"):
+        values("f(n)", f=(lambda n: [value] * len(n), ["int"], declared))
+
+
+@pytest.mark.parametrize(
+    ("value", "declared"),
+    [(2.0, "int"), (5, "float"), (5, "decimal(9, 2)"), (None, "date"), ([], "[bool]"),
+     ({"b": "x", "a": 1}, "{a: int, b: string}"),
+     (datetime.datetime(2024, 1, 1, tzinfo=datetime.timezone.utc), "timestamp"), (datetime.timedelta(1), "duration")],
+)  # fmt: skip
+def test_a_list_of_values_that_fit_is_taken(value, declared):
+    assert values("f(n)", f=(lambda n: [value] * len(n), ["int"], declared)) == [value] * 4

@@ -72,3 +72,46 @@ def test_two_threads_run_two_programs_at_once():
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(total, [4, 5])) == [6, 10]
+
+
+@pytest.mark.parametrize("slow", ["in_function", "in_input"])
+def test_python_exits_cleanly_while_a_cancelled_run_is_still_in_python(python, slow):
+    ended = python(f"""
+import os, signal, time, pyarrow as pa, trq
+def spin(*_):
+    os.kill(os.getpid(), signal.SIGINT)
+    while True:
+        time.sleep(0.0001)
+def in_function():
+    trq.run("from range(3) | each m = f(n)", functions=dict(f=(spin, ["int"], "int")))
+def in_input():
+    reader = pa.RecordBatchReader.from_batches(pa.schema([("n", pa.int64())]), map(spin, [1]))
+    trq.run("from input('t')", inputs=dict(t=reader))
+try:
+    {slow}()
+except KeyboardInterrupt:
+    print("interrupted")
+""")
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "interrupted\n", "")
+
+
+def test_another_thread_may_close_a_stream_that_waits():
+    with trq.stream('from lines("log", follow: true)') as batches:
+        after(batches.close)
+        assert list(batches) == []
+
+
+def test_a_forked_child_does_not_keep_the_lock(python):
+    ended = python("""
+import os, trq
+program = 'checkpoint sqlite("db"); from range(4, batch: 2)'
+reading, writing = os.pipe()
+with trq.stream(program) as batches:
+    next(batches)
+    if os.fork() == 0:
+        os.close(writing)
+        os.read(reading, 1)
+        os._exit(0)
+print(len(trq.run(program)))
+""")
+    assert (ended.returncode, ended.stdout) == (0, "4\n")

@@ -1,14 +1,14 @@
 """A function for each command. docs/python.md describes the arguments that they share."""
 
-from collections.abc import Generator, Mapping
-from contextlib import closing
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 from . import _jobs, _native
 from ._errors import ArgumentError
 from ._functions import Declaration
 from ._request import ArrowStream, Program, request, to_text
 from ._result import Result
+from ._stream import Stream
 
 
 def run(
@@ -41,24 +41,14 @@ def stream(
     memory_limit: int | None = None,
     drain: bool = False,
     accept_change: bool = False,
-) -> Generator[Result, None, None]:
+) -> Stream:
     """As `run`, but yields the rows of each batch as they come.
 
-    A batch commits when the next is asked for. Closing the generator ends the run, and leaves the last batch
+    A batch commits when the next is asked for. Closing the stream ends the run, and leaves the last batch
     uncommitted. A large or slow batch comes in several parts, which have the same `txid`.
     """
     asked = request(program, inputs, params, functions, threads, memory_limit)
-    events = _jobs.events(_native.stream(asked, bool(drain), bool(accept_change)))
-    # A wrong program fails here, and the run begins only when its first batch is asked for.
-    next(events)
-    return batches(events)
-
-
-def batches(events: Generator[tuple[str, Any], None, None]) -> Generator[Result, None, None]:
-    with closing(events):
-        for kind, rows in events:
-            if kind == "batch":
-                yield Result(rows)
+    return Stream(_native.stream(asked, bool(drain), bool(accept_change)))
 
 
 def explain(

@@ -16,6 +16,7 @@ from ._errors import Error, ProgramError, RunError, Warning
 # as in a slow function, ends by itself and commits nothing more.
 SECONDS_AFTER_INTERRUPT = 0.7
 SECONDS_AFTER_CLOSE = 10.0
+SECONDS_AT_EXIT = 1.0
 
 LOGGER = logging.getLogger("trq")
 
@@ -24,9 +25,8 @@ running: weakref.WeakSet[_native.Job] = weakref.WeakSet()
 
 @atexit.register
 def cancel_all() -> None:
-    """A job's threads must not call into Python while that shuts down."""
     for job in list(running):
-        job.cancel(SECONDS_AFTER_CLOSE)
+        job.cancel(SECONDS_AT_EXIT)
 
 
 def events(job: _native.Job) -> Generator[tuple[str, Any], None, None]:

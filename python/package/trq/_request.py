@@ -1,11 +1,13 @@
 """Checks the arguments that all calls share, and turns values into the text that the command would be given."""
 
 import datetime
+import math
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ._errors import ArgumentError
 from ._functions import Declaration, NativeFunction, to_native
@@ -61,14 +63,36 @@ def request(
 
 def to_inputs(tables: list[tuple[str, ArrowStream]]) -> list[Input]:
     for name, table in tables:
-        if not hasattr(table, "__arrow_c_stream__"):
-            raise ArgumentError(
-                f"the input {name!r} is a {type(table).__name__}, which has no __arrow_c_stream__; "
-                "give a table of pyarrow, Polars, pandas or DuckDB"
-            )
+        check_table(name, table)
     # A connection of DuckDB has only one result open at a time.
     relations = [name for name, table in tables if "duckdb" in type(table).__module__]
-    return [Input(name, table, is_read_first=name in relations[:-1]) for name, table in tables]
+    return [Input(name, without_index(table), is_read_first=name in relations[:-1]) for name, table in tables]
+
+
+def is_of(table: object, library: str, kind: str) -> bool:
+    """It imports nothing: no table is of a library that is not loaded."""
+    return isinstance(table, getattr(sys.modules.get(library), kind, ()))
+
+
+def check_table(name: str, table: Any) -> None:
+    if not hasattr(table, "__arrow_c_stream__"):
+        is_lazy = is_of(table, "polars", "LazyFrame")
+        hint = "call its collect()" if is_lazy else "give a table of pyarrow, Polars, pandas or DuckDB"
+        raise ArgumentError(f"the input {name!r} is a {type(table).__name__}, which has no __arrow_c_stream__; {hint}")
+    if is_of(table, "polars", "DataFrame"):
+        # Polars would export their addresses.
+        for column, kind in table.schema.items():
+            if kind == sys.modules["polars"].Object:
+                raise ArgumentError(f"in the input {name!r}, `{column}` holds Python objects; convert it or drop it")
+
+
+def without_index(table: Any) -> Any:
+    """The named parts of pandas' index become columns. pandas would export an index unless it happens to be a range."""
+    if not is_of(table, "pandas", "DataFrame"):
+        return table
+    if named := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(level=named)
+    return table if is_of(table.index, "pandas", "RangeIndex") else table.reset_index(drop=True)
 
 
 def items(argument: str, named: Mapping[str, T] | None) -> list[tuple[str, T]]:
@@ -95,6 +119,10 @@ def utf8(text: str, what: str) -> str:
 
 def to_text(value: object, what: str) -> str:
     """As after `--param NAME=`. The program's declaration gives it its type."""
+    if is_of(value, "numpy", "datetime64") or is_of(value, "numpy", "timedelta64"):
+        raise ArgumentError(f"{what} cannot be a {type(value).__name__} of NumPy; give a datetime or a timedelta")
+    if is_of(value, "numpy", "bool_"):
+        value = bool(value)
     match value:
         case str():
             return utf8(value, what)
@@ -105,7 +133,8 @@ def to_text(value: object, what: str) -> str:
         case datetime.date():
             return value.isoformat()
         case datetime.timedelta():
-            return f"{Decimal(value // datetime.timedelta(microseconds=1)).scaleb(-6):f}s"
+            seconds, micros = divmod(abs(value) // datetime.timedelta(microseconds=1), 10**6)
+            return f"{'-' if value < datetime.timedelta() else ''}{seconds}.{micros:06}s"
         case numbers.Integral():
             return str(int(value))
         case numbers.Real():
@@ -127,4 +156,6 @@ def to_literal(value: object, what: str) -> str:
     text = to_text(value, what)
     if isinstance(value, str | os.PathLike | datetime.date):
         return f'"{text.translate(ESCAPES)}"'
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{text}")'
     return text

@@ -25,8 +25,8 @@ class Result:
         self._rows = rows
 
     @property
-    def txid(self) -> int | None:
-        """The number of the batch, for rows that `trq.stream` has given."""
+    def txid(self) -> int:
+        """The number of the batch, from 1, for rows that `trq.stream` has given. Otherwise it is 0."""
         return self._rows.txid
 
     def __len__(self) -> int:

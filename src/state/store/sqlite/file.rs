@@ -61,7 +61,7 @@ impl InodeId {
 
 /// The system's lock on an empty file beside the database. It ends with the process, however that dies.
 pub struct FileLock {
-    _file: File,
+    file: File,
     path: PathBuf,
     inode: Option<InodeId>,
 }
@@ -79,7 +79,7 @@ impl FileLock {
         let start = Instant::now();
         loop {
             match file.try_lock() {
-                Ok(()) => return Ok(Some(FileLock { _file: file, inode: InodeId::of(&path), path })),
+                Ok(()) => return Ok(Some(FileLock { file, inode: InodeId::of(&path), path })),
                 Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => std::thread::sleep(RETRY_PAUSE),
                 Err(TryLockError::WouldBlock) => return Ok(None),
                 Err(TryLockError::Error(error)) => return Err(error),
@@ -90,6 +90,13 @@ impl FileLock {
     /// The lock is lost once its file is removed, since another run can then lock a new file.
     pub fn is_held(&self) -> bool {
         InodeId::of(&self.path) == self.inode
+    }
+}
+
+/// Closing the file is not enough if the process has forked, as one that embeds trq may: the child has the file open too.
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
     }
 }
 
