@@ -14,6 +14,7 @@ use crate::explain::{self, View, logical_text};
 use crate::generated_tests::{Mode, destination_name, run};
 use crate::lower::distribute;
 use crate::optimize::rule_names;
+use crate::plan::distribution::Topology;
 use crate::plan::endpoint::Sink;
 use crate::plan::properties::{Arity, Dependence};
 use crate::plan::{Plan, describe};
@@ -110,7 +111,10 @@ fn check_rule(rule: &'static str, case: &Case) {
 fn check_lowering(case: &Case) {
     let processes = case.directive("processes").map_or(1, |count| count.parse().unwrap());
     let program = case.compile();
-    let physical = distribute(Rules::matching(|_| true).physical(program.logical.clone()), processes);
+    let physical = distribute(
+        Rules::matching(|_| true).physical(program.logical.clone()),
+        Topology { processes, shares_sinks: false },
+    );
     let plans = format!(
         "logical:\n{}\noptimized:\n{}\nphysical:\n{}",
         logical_text(&program.logical),

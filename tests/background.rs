@@ -129,7 +129,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(folder: &Folder, program: &str) -> Server {
-        let run = Running::start(folder, program, &["--serve", "0"]);
+        Server::start_with(folder, program, &[])
+    }
+
+    pub fn start_with(folder: &Folder, program: &str, flags: &[&str]) -> Server {
+        let run = Running::start(folder, program, &[&["--serve", "0"], flags].concat());
         Server { address: run.says("serving on http://"), run }
     }
 

@@ -31,7 +31,7 @@ fn results(folder: &Folder, program: &str) -> String {
 fn a_checkpoint_of_format_version_1_goes_on() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint-1");
     let program = &fixture.join("program.trq").display().to_string();
-    for mode in MODES {
+    for mode in MODES.into_iter().chain([&["--processes", "3"][..]]) {
         let folder = Folder::copy_of(&fixture.join("saved"));
         add_input(&folder);
         folder.trq(&[&["run", program, "--param", "more=3", "--drain"], mode].concat()).text();

@@ -5,6 +5,7 @@ mod analysis;
 mod api;
 mod background;
 mod checkpoints;
+mod cluster_state;
 mod commands;
 // Only a debug build can be told where to die.
 #[cfg(debug_assertions)]

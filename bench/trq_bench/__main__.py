@@ -11,6 +11,7 @@ from trq_services import HarnessError
 
 from . import (
     analysis,
+    cluster,
     costs,
     frames,
     peaks,
@@ -37,7 +38,7 @@ PARTS |= {"processes": processes.processes, "spilling": spilling.spilling, "stor
 PARTS |= {"peaks": peaks.peaks, "tenfold": tenfold.tenfold, "analysis-growth": analysis.analysis_growth}
 PARTS |= {"nexmark": racing.nexmark}
 PARTS |= {"stream-peaks": stream_peaks.stream_peaks}
-PARTS |= {"race": race, "fusion": fusion.fusion, "python": frames.python}
+PARTS |= {"race": race, "fusion": fusion.fusion, "python": frames.python, "cluster": cluster.cluster}
 ROWS = 10_000_000
 
 

@@ -1,15 +1,12 @@
-"""Races two processes against two threads, and estimates from their costs what would bound a cluster."""
+"""Races two processes against two threads, and counts what crosses between them."""
 
 import json
 import sys
 import tempfile
-from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from . import engines
-from .datasets import MB
 from .measure import Settings
 from .report import table
 from .usage import Command, Usage, race_commands
@@ -19,24 +16,26 @@ PROCESSES = 2
 SPREAD = f"--processes={PROCESSES}"
 SMALL_BATCHES = 100
 SMALL_BATCH_ROWS = 10
-MACHINES = [10, 100]
-LINK_GIGABITS = 10
+
+KEYED_STATE = """state totals = memory();
+    from range(20_000_000, batch: 1_000_000) | group_by k = n * 7919 % 2_000_000
+    | persistent_aggregate rows = count(), total = sum(n) into totals;
+    query answer() = from totals | aggregate keys = count(), rows = sum(rows)"""
+# Every second order is paid, half a second later.
+TIMED_JOIN = """state pairs = memory();
+    let orders = from range(10_000_000, batch: 1_000_000) | event_time from_unix(n / 1000) | each id = n * 7919;
+    let payments = from range(5_000_000, batch: 500_000) | event_time from_unix(n / 500 + 0.5) | map id = n * 15838;
+    from orders | join payments on id, within: [0s, 60s] | persistent_aggregate count() into pairs;
+    query answer() = from pairs"""
+STATEFUL: dict[str, tuple[str, list[engines.Row]]] = {
+    "keyed state": (KEYED_STATE, [(2_000_000, 20_000_000)]),
+    "timed join": (TIMED_JOIN, [(5_000_000,)]),
+}
 
 SMALL_SOURCES = {"`range`": "range($rows, batch: $batch)", "a file": "lines($path, batch: $batch)"}
 SMALL_PROGRAM = """param path; param rows = 0; param batch = 0; state total = memory();
     from {} | persistent_aggregate count() into total;
     query everything() = from total"""
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Of one process, whose share of the input is counted into a state."""
-
-    input_bytes: float
-    cpu_seconds: float
-    sent_bytes: float
-    # What process 0 spends on its partial aggregates.
-    merge_seconds: float
 
 
 def command(settings: Settings, workload: Workload, threads: int) -> list[str]:
@@ -53,6 +52,17 @@ def race_with_threads(settings: Settings, workload: Workload) -> list[Usage]:
     return race_commands(commands, settings.turns)
 
 
+def race_stateful(settings: Settings, name: str) -> list[Usage]:
+    print(f"running {name}", file=sys.stderr)
+    program, expected = STATEFUL[name]
+    run = [str(settings.trq), "run", "-e", program, "--query=answer", "--format=jsonl"]
+    commands = [
+        Command(f"{name} on threads", [*run, f"--threads={PROCESSES}"], expected),
+        Command(f"{name} on processes", [*run, "--threads=1", SPREAD], expected),
+    ]
+    return race_commands(commands, settings.turns)
+
+
 def times_table(usages: dict[str, list[Usage]]) -> str:
     rows = [
         [
@@ -63,7 +73,7 @@ def times_table(usages: dict[str, list[Usage]]) -> str:
         for name, (threaded, spread) in usages.items()
     ]
     header = ["workload", "1 process of 2 threads", "CPU time", "2 processes of 1", "CPU time", "ratio"]
-    return f"The answers agree with DuckDB's.\n\n{table(header, rows)}"
+    return f"The answers agree with DuckDB's, or with what the input was made to give.\n\n{table(header, rows)}"
 
 
 def analyze(settings: Settings, workload: Workload, *flags: str) -> list[dict[str, Any]]:
@@ -91,38 +101,6 @@ def traffic_table(settings: Settings, workloads: list[Workload]) -> str:
     )
 
 
-def into_state(workload: Workload) -> Workload:
-    """A plain aggregate is merged by all the processes, each taking some keys. A state is merged by process 0 alone."""
-    program = workload.trq.replace("| aggregate", "| persistent_aggregate")
-    return replace(workload, trq=f"state totals = memory(); {program} into totals")
-
-
-def measure_costs(settings: Settings, workload: Workload, spread: Usage) -> Costs:
-    plans = [analyze(settings, into_state(workload)) for _ in range(settings.turns)]
-    merges = (total([it for it in plan if it["op"] == "final_aggregate"], "seconds") for plan in plans)
-    return Costs(
-        input_bytes=workload.dataset.ensure(settings.data).stat().st_size / PROCESSES,
-        cpu_seconds=spread.cpu_seconds / PROCESSES,
-        sent_bytes=total(plans[0], "crossed_bytes") / (PROCESSES - 1),
-        merge_seconds=median(merges) / PROCESSES,
-    )
-
-
-def costs_table(costs: dict[str, Costs]) -> str:
-    rows = [
-        [
-            name,
-            f"{it.input_bytes / MB:.0f} MB",
-            f"{1e9 * it.cpu_seconds / it.input_bytes:.2f} ns",
-            f"{it.sent_bytes:,.0f}",
-            f"{1000 * it.merge_seconds:.2f} ms",
-        ]
-        for name, it in costs.items()
-    ]
-    header = ["workload", "input", "CPU time for each byte", "bytes sent", "merging those in process 0"]
-    return f"The costs of each process, when the aggregate goes into a state:\n\n{table(header, rows)}"
-
-
 def small_batch_seconds(settings: Settings, source: str) -> list[float]:
     """What one more batch costs one process, and two. The same rows are run in many batches, and in one."""
     rows = SMALL_BATCHES * SMALL_BATCH_ROWS
@@ -147,33 +125,9 @@ def small_batches_table(seconds: dict[str, list[float]]) -> str:
     return f"{caption}\n\n{table(['from', '1 process', '2 processes'], rows)}"
 
 
-def estimate(costs: Costs, barrier: float, machines: int) -> list[str]:
-    steps = {
-        "reading": costs.cpu_seconds,
-        "link": (machines - 1) * costs.sent_bytes * 8 / (LINK_GIGABITS * 1e9),
-        "merging": machines * costs.merge_seconds,
-        "barriers": (machines - 1) * barrier,
-    }
-    cells = [f"{seconds:.3f} s" for seconds in steps.values()]
-    return [str(machines), *cells, max(steps, key=lambda step: steps[step])]
-
-
-def estimate_table(costs: dict[str, Costs], barrier: float) -> str:
-    rows = [[name, *estimate(own, barrier, machines)] for name, own in costs.items() for machines in MACHINES]
-    header = ["workload", "machines", "reading", "link", "merging", "barriers", "bound by"]
-    return (
-        "**An estimate, not a measurement.** In one batch, each machine reads as much as each process above, on one "
-        f"thread, and sends as much to process 0, whose link carries {LINK_GIGABITS} Gbit/s. Each machine adds what "
-        "the second process adds to a small batch from a file. The network's latency, shared "
-        f"storage and the commit are left out.\n\n{table(header, rows)}"
-    )
-
-
 def processes(settings: Settings) -> str:
     workloads = [WORD_COUNT, CSV_GROUP]
     usages = {it.name: race_with_threads(settings, it) for it in workloads}
-    costs = {it.name: measure_costs(settings, it, usages[it.name][1]) for it in workloads}
+    usages |= {name: race_stateful(settings, name) for name in STATEFUL}
     small = {name: small_batch_seconds(settings, source) for name, source in SMALL_SOURCES.items()}
-    alone, spread = small["a file"]
-    tables = [times_table(usages), traffic_table(settings, workloads), costs_table(costs), small_batches_table(small)]
-    return "\n\n".join([*tables, estimate_table(costs, max(spread - alone, 0))])
+    return "\n\n".join([times_table(usages), traffic_table(settings, workloads), small_batches_table(small)])

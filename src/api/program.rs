@@ -11,6 +11,7 @@ use super::context::ProgramContext;
 use super::delivery::Gathering;
 use super::{BoxError, Error, delivery};
 use crate::formats::write::columnar;
+use crate::plan::distribution::Topology;
 use crate::runtime::{self, Console, ExplainOptions, RunControl, RunOptions};
 use crate::support::diagnostic::Diagnostic;
 
@@ -77,7 +78,15 @@ impl Program {
         let context = &self.context;
         let peeks = |lines: &[u8]| context.peek(lines);
         context.on_threads(|| {
-            runtime::explain(self.compiled(), &context.rules(), options, 1, &peeks, context.settings(), None)
+            runtime::explain(
+                self.compiled(),
+                &context.rules(),
+                options,
+                Topology::ONE_PROCESS,
+                &peeks,
+                context.settings(),
+                None,
+            )
         })
     }
 

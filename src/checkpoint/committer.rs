@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use super::locked_store::LockedStore;
 use super::metadata;
+use super::sharing::Followers;
 use super::stores::{CHECKPOINT_STORE, StoreIndex};
+use crate::plan::state::StateId;
 use crate::sinks::Publisher;
 use crate::sources::ProgressChanges;
 use crate::state::Result;
@@ -46,6 +48,7 @@ pub struct Committer {
     pub sinks: Vec<Arc<dyn Publisher>>,
     /// The checkpoint still holds the redo record of the last batch, though every store and sink has that batch.
     pub has_redo_record: bool,
+    pub followers: Option<Arc<Followers>>,
 }
 
 impl Committer {
@@ -61,20 +64,17 @@ impl Committer {
 
     /// `on_decided` is called as soon as no crash can undo the batch.
     pub fn commit(&mut self, batch: BatchChanges, on_decided: impl FnOnce()) -> Result<()> {
-        let staged = self.stage_sinks(batch.txid)?;
-        if self.has_checkpoint() {
-            let mut transaction = self.redo_record(&staged, &batch.states)?;
-            self.has_redo_record = !transaction.metadata.is_empty();
-            transaction.changes = self.changes_in(CHECKPOINT_STORE, &batch.states);
-            metadata::write_progress(&mut transaction, batch.progress);
+        let txid = batch.txid;
+        let staged = self.stage_sinks(txid)?;
+        let mut transactions = self.transactions(batch, &staged)?.into_iter();
+        if let Some(transaction) = transactions.next() {
             crash::point("before a batch is committed to the checkpoint");
-            self.commit_to(CHECKPOINT_STORE, batch.txid, transaction)?;
+            self.commit_to(CHECKPOINT_STORE, txid, transaction)?;
             crash::point("after a batch is committed to the checkpoint");
         }
         on_decided();
-        for store in self.other_stores() {
-            let changes = self.changes_in(store, &batch.states);
-            self.commit_to(store, batch.txid, StoreTransaction { changes, ..StoreTransaction::default() })?;
+        for (store, transaction) in self.other_stores().zip(transactions) {
+            self.commit_to(store, txid, transaction)?;
             crash::point("after a batch is committed to another store");
         }
         for StagedSink { sink, record } in staged {
@@ -120,34 +120,65 @@ impl Committer {
         Ok(staged)
     }
 
-    /// A transaction that replaces the previous batch's redo record with this one's.
-    fn redo_record(&self, staged: &[StagedSink], changes: &[Arc<ChangeSet>]) -> Result<StoreTransaction> {
-        let mut transaction = StoreTransaction::default();
-        metadata::clear_redo_record(&mut transaction);
+    /// One for each written store. The checkpoint's replaces the previous batch's redo record with this one's.
+    fn transactions(&mut self, batch: BatchChanges, staged: &[StagedSink]) -> Result<Vec<StoreTransaction>> {
+        let of_store = |store| StoreTransaction {
+            changes: changes_in(store, &self.locations, &batch.states),
+            ..StoreTransaction::default()
+        };
+        let mut transactions: Vec<StoreTransaction> = (0..self.stores.len()).map(of_store).collect();
+        let Some(of_checkpoint) = transactions.first_mut() else { return Ok(transactions) };
+        metadata::clear_redo_record(of_checkpoint);
         for StagedSink { sink, record } in staged {
-            metadata::write_staged_sink(&mut transaction, sink.name(), record, sink.carried()?);
+            metadata::write_staged_sink(of_checkpoint, sink.name(), record, sink.carried()?);
         }
-        for (location, changes) in self.locations.iter().zip(changes) {
-            if let Some(location) = location
-                && location.store != CHECKPOINT_STORE
-            {
-                metadata::write_pending_changes(&mut transaction, location.descriptor.id, changes);
-            }
+        add_to_redo_record(of_checkpoint, 0, &self.locations, &batch.states);
+        self.has_redo_record = !of_checkpoint.metadata.is_empty();
+        metadata::write_progress(of_checkpoint, batch.progress);
+        if let Some(followers) = &self.followers {
+            followers.add_changes(batch.txid, &self.stores[CHECKPOINT_STORE].owner, &mut transactions)?;
         }
-        Ok(transaction)
+        Ok(transactions)
     }
+}
 
-    /// The changes to the states that are in one store.
-    fn changes_in(&self, store: StoreIndex, changes: &[Arc<ChangeSet>]) -> Vec<(Arc<StateDescriptor>, Arc<ChangeSet>)> {
-        let mut in_store = Vec::new();
-        for (location, changes) in self.locations.iter().zip(changes) {
-            if let Some(location) = location
-                && location.store == store
-                && !changes.is_empty()
-            {
-                in_store.push((location.descriptor.clone(), changes.clone()));
-            }
+/// Adds one process's changes to the states outside the checkpoint's store. The leader has an entry for each such state.
+pub fn add_to_redo_record(
+    transaction: &mut StoreTransaction,
+    process: usize,
+    locations: &[Option<StateLocation>],
+    changes: &[Arc<ChangeSet>],
+) {
+    for (location, changes) in locations.iter().zip(changes) {
+        if let Some(location) = location
+            && location.store != CHECKPOINT_STORE
+            && (process == 0 || !changes.is_empty())
+        {
+            metadata::write_pending_changes(transaction, location.descriptor.id, process, changes);
         }
-        in_store
     }
+}
+
+/// The changes to the states that are in one store.
+pub fn changes_in(
+    store: StoreIndex,
+    locations: &[Option<StateLocation>],
+    changes: &[Arc<ChangeSet>],
+) -> Vec<(Arc<StateDescriptor>, Arc<ChangeSet>)> {
+    let mut in_store = Vec::new();
+    for (location, changes) in locations.iter().zip(changes) {
+        if let Some(location) = location
+            && location.store == store
+            && !changes.is_empty()
+        {
+            in_store.push((location.descriptor.clone(), changes.clone()));
+        }
+    }
+    in_store
+}
+
+/// The state must be one that the run writes.
+pub fn state_id_of(state: &StateDescriptor, locations: &[Option<StateLocation>]) -> StateId {
+    let is_it = |location: &Option<StateLocation>| location.as_ref().is_some_and(|it| it.descriptor.id == state.id);
+    locations.iter().position(is_it).expect("the state has a location")
 }

@@ -7,25 +7,18 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::committer::{BatchChanges, Committer, StateLocation};
+use super::backends::{CACHE_BYTES, open_states};
+use super::committer::{BatchChanges, Committer};
 use super::recovery::{self, Recovered};
+use super::sharing::{Followers, SharedStores};
 use super::snapshots::{BatchVersion, SnapshotManager};
 use super::stores::{Connect, ProgramStores, is_written};
 use super::{RunSpec, compatibility, owner_name};
-use crate::plan::expiry::ExpiryPart;
-use crate::plan::state::{Role, State, StoreAddress};
+use crate::data::Share;
+use crate::plan::state::StoreAddress;
 use crate::sources::{Progress, ProgressChanges};
-use crate::state::store::{self, is_durable, is_public};
-use crate::state::{
-    BatchState, ExternalState, ExternalStore, MemoryState, OwnedState, ReadOnlyState, Result, Snapshot, StateAccess,
-    StateBackend, StateError, StateView,
-};
+use crate::state::{BatchState, ReadOnlyState, Result, Snapshot, StateAccess, StateError, store};
 use crate::support::{caller, clock};
-
-/// The states in databases share this equally.
-const CACHE_BYTES: usize = 256 << 20;
-/// A hidden state is read once, into its operator's memory. Its cache is only for the commit under way.
-const HIDDEN_STATE_CACHE_BYTES: usize = 1 << 20;
 
 /// A run with no checkpoint has one too, for its memory states and to publish its sinks after each batch.
 pub struct CheckpointCoordinator {
@@ -34,6 +27,8 @@ pub struct CheckpointCoordinator {
     /// The states that batches only read: tables, and those of other programs.
     read_only_states: Vec<Arc<BatchState>>,
     snapshots: Arc<SnapshotManager>,
+    /// They have the keys that this process does not own.
+    followers: Option<Arc<Followers>>,
     /// By the source's key.
     initial_progress: BTreeMap<String, Progress>,
     /// About the changes that were accepted, and the sinks that miss earlier rows.
@@ -81,13 +76,28 @@ impl CheckpointCoordinator {
 
     pub(super) fn start_with(connect: Connect, cache_bytes: usize, spec: &RunSpec) -> Result<CheckpointCoordinator> {
         let stores = ProgramStores::connect(connect, spec.checkpoint, spec.states)?;
-        let Recovered { committer, progress: initial_progress, warnings } = recovery::recover(&stores, spec)?;
-        let states = open_states(spec.states, &stores, &committer.locations, cache_bytes)?;
+        let Recovered { mut committer, progress: initial_progress, warnings } = recovery::recover(&stores, spec)?;
+        let share = spec.peers.map_or(Share::ALL, |peers| peers.share);
+        let states = open_states(spec.states, &stores, &committer.locations, cache_bytes, share)?;
+        let followers = match spec.peers {
+            Some(peers) if spec.states.iter().any(is_written) => {
+                Some(Followers::new(peers, spec.states, &states, &committer)?)
+            }
+            _ => None,
+        };
+        committer.followers = followers.clone();
         let read_only = states.iter().zip(spec.states).filter(|(_, declared)| !is_written(declared));
-        let committed = BatchVersion::capture(committer.txid(), &states, Vec::new());
+        let in_followers = followers.as_ref().and_then(|followers| followers.version(committer.txid()));
+        let committed = BatchVersion::capture(committer.txid(), &states, Vec::new(), in_followers);
         Ok(CheckpointCoordinator {
             read_only_states: read_only.map(|(state, _)| state.clone()).collect(),
-            snapshots: Arc::new(SnapshotManager::new(committed, stores, owner_name(spec.checkpoint))),
+            snapshots: Arc::new(SnapshotManager::new(
+                committed,
+                stores,
+                owner_name(spec.checkpoint),
+                followers.is_some(),
+            )),
+            followers,
             states,
             initial_progress,
             warnings,
@@ -113,7 +123,15 @@ impl CheckpointCoordinator {
 
     /// By `StateId`, as the current batch sees them. They stay valid from batch to batch.
     pub fn states(&self) -> Vec<Arc<dyn StateAccess>> {
-        self.states.iter().map(|state| state.clone() as _).collect()
+        match &self.followers {
+            Some(followers) => (0..self.states.len()).map(|id| followers.whole_state(id)).collect(),
+            None => self.states.iter().map(|state| state.clone() as _).collect(),
+        }
+    }
+
+    /// `None` unless other processes have shares of the states.
+    pub fn shared_stores(&self) -> Option<SharedStores> {
+        self.followers.as_ref().map(|followers| followers.shared_stores.clone())
     }
 
     /// Makes what has been put into the tables visible. It is called after filling each, while no commit is under way.
@@ -121,7 +139,13 @@ impl CheckpointCoordinator {
         for state in &self.read_only_states {
             state.end_batch();
         }
-        self.snapshots.begin_commit(BatchVersion::capture(self.committed_txid(), &self.states, Vec::new()));
+        let in_followers = self.snapshots.committed().in_followers.clone();
+        self.snapshots.begin_commit(BatchVersion::capture(
+            self.committed_txid(),
+            &self.states,
+            Vec::new(),
+            in_followers,
+        ));
         self.snapshots.mark_committed();
     }
 
@@ -129,6 +153,20 @@ impl CheckpointCoordinator {
     /// for the previous commit, and gives that one's error.
     pub fn commit(&self, txid: u64, progress: BTreeMap<String, ProgressChanges>) -> Result<()> {
         self.with_idle_committer(|committer| self.start_commit(committer, txid, progress))
+    }
+
+    /// As [`CheckpointCoordinator::commit`]. If followers have shares of the states, it has them end the batch too.
+    pub fn commit_with_followers(
+        &self,
+        txid: u64,
+        progress: BTreeMap<String, ProgressChanges>,
+        end_batch_in_followers: impl FnOnce(),
+    ) -> Result<()> {
+        if self.followers.is_some() {
+            self.with_idle_committer(|committer| Ok(CommitterStatus::Idle(committer)))?;
+            end_batch_in_followers();
+        }
+        self.commit(txid, progress)
     }
 
     fn start_commit(
@@ -139,7 +177,8 @@ impl CheckpointCoordinator {
     ) -> Result<CommitterStatus> {
         assert_eq!(txid, self.committed_txid() + 1, "batches commit in txid order");
         let changes: Vec<_> = self.states.iter().map(|state| state.end_batch()).collect();
-        self.snapshots.begin_commit(BatchVersion::capture(txid, &self.states, changes.clone()));
+        let in_followers = self.followers.as_ref().and_then(|followers| followers.version(txid));
+        self.snapshots.begin_commit(BatchVersion::capture(txid, &self.states, changes.clone(), in_followers));
         if !committer.has_checkpoint() && committer.sinks.is_empty() {
             self.commit_time.lock().last = Some(clock());
             self.snapshots.mark_committed();
@@ -205,23 +244,31 @@ impl CheckpointCoordinator {
     /// For a query in this process, from any thread. Holding it, however long, holds up no commit.
     pub fn snapshot(&self) -> Result<Snapshot> {
         self.snapshots.throttle_query();
-        let (txid, views) = self.snapshots.consistent_views(&self.states)?;
-        let mut states: Vec<Arc<dyn StateAccess>> = Vec::new();
-        for (state, view) in self.states.iter().zip(views) {
-            states.push(Arc::new(ReadOnlyState { codec: state.codec.clone(), view }));
+        let (version, views) = self.snapshots.consistent_views(&self.states)?;
+        let mut states = Vec::new();
+        for (id, (state, view)) in self.states.iter().zip(views).enumerate() {
+            let own: Arc<dyn StateAccess> = Arc::new(ReadOnlyState { codec: state.codec.clone(), view });
+            states.push(match (&self.followers, &version.in_followers) {
+                (Some(followers), Some(in_followers)) => followers.whole_state_at(id, own, in_followers),
+                _ => own,
+            });
         }
-        Ok(Snapshot { txid, states })
+        Ok(Snapshot { txid: version.txid, states })
     }
 
     /// How many rows each state has, by `StateId`. One that is in the middle of a commit may be a batch behind.
     pub fn sizes(&self) -> Result<Vec<u64>> {
-        let (_, views) = self.snapshots.consistent_views(&self.states)?;
-        // Counting in the overlay would take a lookup of each of its keys.
-        let row_count = |view: Option<StateView>| match view {
-            Some(view) => view.store_view.row_count(&view.descriptor),
-            None => Ok(0),
-        };
-        views.into_iter().map(row_count).collect()
+        let (version, views) = self.snapshots.consistent_views(&self.states)?;
+        let mut sizes = Vec::new();
+        for (id, view) in views.into_iter().enumerate() {
+            // Counting in the overlay would take a lookup of each of its keys.
+            let mut size = view.map_or(Ok(0), |view| view.store_view.row_count(&view.descriptor))?;
+            if let (Some(followers), Some(in_followers)) = (&self.followers, &version.in_followers) {
+                size += followers.row_count(id, in_followers)?;
+            }
+            sizes.push(size);
+        }
+        Ok(sizes)
     }
 
     /// How long this run's commits have taken, in the background.
@@ -237,42 +284,4 @@ impl Drop for CheckpointCoordinator {
             let _ = self.flush();
         }
     }
-}
-
-/// Whether batches look their rows' keys up in a database, so that a cache pays.
-fn is_read_by_key(state: &State) -> bool {
-    is_public(state) || (is_durable(state) && state.role == Role::Expiry(ExpiryPart::Times))
-}
-
-/// Gives each state its backend. The saved memory states are read back whole.
-fn open_states(
-    states: &[State],
-    stores: &ProgramStores,
-    locations: &[Option<StateLocation>],
-    total_cache_bytes: usize,
-) -> Result<Vec<Arc<BatchState>>> {
-    let cache_bytes = total_cache_bytes / states.iter().filter(|state| is_read_by_key(state)).count().max(1);
-    let external_stores: Vec<_> = stores.all.iter().cloned().map(ExternalStore::new).collect();
-    let mut opened = Vec::new();
-    for (id, state) in states.iter().enumerate() {
-        let backend = match (locations[id].clone(), stores.of_state[id]) {
-            (Some(StateLocation { store, descriptor }), _) if state.role == Role::Held => {
-                StateBackend::Owned(OwnedState::uncached(stores.all[store].clone(), descriptor))
-            }
-            (Some(StateLocation { store, descriptor }), _) if is_durable(state) => {
-                let cache_bytes = if is_read_by_key(state) { cache_bytes } else { HIDDEN_STATE_CACHE_BYTES };
-                StateBackend::Owned(OwnedState::open(stores.all[store].clone(), descriptor, cache_bytes)?)
-            }
-            (Some(StateLocation { store, descriptor }), _) => {
-                let saved = StateView::new(stores.all[store].view()?, descriptor);
-                StateBackend::Memory(MemoryState::restore(state, saved)?)
-            }
-            (None, Some(store)) => {
-                StateBackend::External(ExternalState::new(external_stores[store].clone(), state, cache_bytes))
-            }
-            (None, None) => StateBackend::Memory(MemoryState::empty(state)?),
-        };
-        opened.push(Arc::new(BatchState::new(state, backend)));
-    }
-    Ok(opened)
 }

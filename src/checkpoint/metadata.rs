@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::state::State;
 use crate::sources::{Progress, ProgressChanges};
-use crate::state::packed::{ChangeSet, PackedRows};
+use crate::state::packed::{ChangeSet, PackedRow, PackedRows};
 use crate::state::store::{MetadataEntry, RandomId, Store, StoreTransaction, StoreView, format_address};
 use crate::state::{Result, errors};
 
@@ -157,7 +157,7 @@ impl<'a> MetadataReader<'a> {
     pub fn pending_changes(&self) -> Result<BTreeMap<RandomId, ChangeSet>> {
         let parse = |entry: MetadataEntry| {
             let id = RandomId::parse(&entry.namespace[PENDING_STATE.len()..])?;
-            Some((id, decode_part(&entry.value)?))
+            Some((id, PackedRows::decode(&entry.value)?))
         };
         let parts: Vec<_> = self.read(PENDING_STATE, parse)?;
         // No key is in two parts, so their order does not matter.
@@ -212,72 +212,35 @@ pub fn clear_redo_record(transaction: &mut StoreTransaction) {
 pub fn write_staged_sink(transaction: &mut StoreTransaction, sink: &str, record: &str, rows: Vec<Vec<u8>>) {
     transaction.metadata.push(MetadataEntry::new(SINK, sink, record));
     transaction.metadata.push(MetadataEntry::new(PENDING_SINK, sink, ""));
-    write_parts(transaction, &pending_rows_namespace(sink), rows);
+    write_parts(transaction, &pending_rows_namespace(sink), "", rows);
 }
 
-/// Adds a state's changes to the redo record.
-pub fn write_pending_changes(transaction: &mut StoreTransaction, id: RandomId, changes: &ChangeSet) {
-    write_parts(transaction, &format!("{PENDING_STATE}{id}"), encode_parts(changes.in_key_order()));
+/// Adds one process's changes of a state to the redo record.
+pub fn write_pending_changes(transaction: &mut StoreTransaction, id: RandomId, process: usize, changes: &ChangeSet) {
+    let prefix = if process == 0 { String::new() } else { format!("{process}.") };
+    write_parts(transaction, &format!("{PENDING_STATE}{id}"), &prefix, encode_parts(changes.in_key_order().iter()));
 }
 
 fn pending_rows_namespace(sink: &str) -> String {
     format!("{PENDING_ROWS}{sink}/")
 }
 
-fn write_parts(transaction: &mut StoreTransaction, namespace: &str, parts: Vec<Vec<u8>>) {
+fn write_parts(transaction: &mut StoreTransaction, namespace: &str, prefix: &str, parts: Vec<Vec<u8>>) {
     for (number, part) in parts.into_iter().enumerate() {
-        transaction.metadata.push(MetadataEntry::new(namespace, number.to_string(), part));
+        transaction.metadata.push(MetadataEntry::new(namespace, format!("{prefix}{number}"), part));
     }
 }
 
-/// Each row is its key's length, its value's length plus one (or 0 for a deletion), the key and the value.
-fn encode_parts(rows: &PackedRows) -> Vec<Vec<u8>> {
+/// There is at least one part.
+pub fn encode_parts<'a>(rows: impl IntoIterator<Item = PackedRow<'a>>) -> Vec<Vec<u8>> {
     let mut parts = Vec::new();
     let mut part = Vec::new();
-    for (key, value) in rows.iter() {
+    for row in rows {
         if part.len() >= PART_BYTES {
             parts.push(std::mem::take(&mut part));
         }
-        write_leb128(key.len(), &mut part);
-        write_leb128(value.map_or(0, |value| value.len() + 1), &mut part);
-        part.extend_from_slice(key);
-        part.extend_from_slice(value.unwrap_or_default());
+        PackedRows::encode_row(row, &mut part);
     }
     parts.push(part);
     parts
-}
-
-fn decode_part(mut bytes: &[u8]) -> Option<PackedRows> {
-    let mut rows = PackedRows::default();
-    while !bytes.is_empty() {
-        let key_len = read_leb128(&mut bytes)?;
-        let value_len_plus_one = read_leb128(&mut bytes)?;
-        let key = bytes.split_off(..key_len)?;
-        let value = match value_len_plus_one.checked_sub(1) {
-            Some(value_len) => Some(bytes.split_off(..value_len)?),
-            None => None,
-        };
-        rows.push(key, value);
-    }
-    Some(rows)
-}
-
-fn write_leb128(mut number: usize, out: &mut Vec<u8>) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
-fn read_leb128(bytes: &mut &[u8]) -> Option<usize> {
-    let mut number = 0;
-    for shift in (0..usize::BITS).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        number |= usize::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
 }

@@ -19,8 +19,11 @@
 //! (`recovery`). It then commits each batch in the background, while
 //! the next is computed. Other processes, such as `trq query`, read through [`committed`] and take no lock.
 //!
+//! In a cluster only the leader has a coordinator, and `sharing` says what the other processes do.
+//!
 //! docs/exactly-once.md states the guarantee, and `metadata` has what a checkpoint stores.
 
+mod backends;
 mod changed_window;
 pub mod committed;
 mod committer;
@@ -35,6 +38,7 @@ mod preflight;
 mod recovery;
 mod refusals;
 mod reset;
+mod sharing;
 mod sink_list;
 mod snapshots;
 mod state_plans;
@@ -49,6 +53,8 @@ pub use self::coordinator::CheckpointCoordinator;
 pub use self::forget::forget;
 pub use self::preflight::preflight;
 pub use self::reset::{damaged_databases, reset};
+pub use self::sharing::{FollowerStates, SharedStores};
+use crate::cluster::Peers;
 use crate::plan::state::{Checkpoint, State};
 use crate::sinks::{Publisher, SinkIdentity};
 
@@ -62,6 +68,8 @@ pub struct RunSpec<'a> {
     pub sink_identities: &'a [SinkIdentity],
     /// `--accept-change`: go on even though a state, a window or a sink will miss rows, and migrate states.
     pub accepts_change: bool,
+    /// The other processes, in the leader of a cluster.
+    pub peers: Option<&'a Arc<Peers>>,
 }
 
 /// The name under which the stores keep a program's data. It is empty for a program that has no checkpoint.

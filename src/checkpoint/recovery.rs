@@ -44,6 +44,7 @@ pub fn recover(stores: &ProgramStores, spec: &RunSpec) -> Result<Recovered> {
         locations: plan.states.iter().map(|state| state.as_ref().map(|state| state.location.clone())).collect(),
         sinks: spec.sinks.clone(),
         has_redo_record: false,
+        followers: None,
     };
     fence_previous_run(&mut committer, &plan)?;
     redo_state_changes(&mut committer, &mut plan)?;
@@ -84,6 +85,7 @@ fn start_without_checkpoint(stores: &ProgramStores, spec: &RunSpec) -> Result<Co
         locations: vec![None; spec.states.len()],
         sinks: spec.sinks.clone(),
         has_redo_record: false,
+        followers: None,
     })
 }
 

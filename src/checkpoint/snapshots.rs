@@ -3,22 +3,30 @@
 //! A batch reaches the memory states first, and then the stores one after another, yet a query must see all states at one
 //! txid. So the last committed batch, and the one that is being committed, each keep a [`BatchVersion`]: the memory states
 //! as that batch left them, and its changes, which are laid over any store that does not have them yet.
+//!
+//! The leader of a cluster has only its own changes. So there a query waits until every store has the batch.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
+use super::sharing::RemoteVersion;
 use super::stores::{CHECKPOINT_STORE, ProgramStores};
 use crate::state::packed::ChangeSet;
 use crate::state::store::StoreView;
-use crate::state::{BatchState, Result, StateBackend, StateView, errors};
+use crate::state::{BatchState, Result, StateBackend, StateError, StateView, errors};
 
 /// A try fails only if two whole commits pass while the views are being opened.
 const MAX_TRIES: usize = 1000;
+const CATCH_UP_PAUSE: Duration = Duration::from_millis(2);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The states at the end of one batch.
 pub struct BatchVersion {
-    txid: u64,
+    pub txid: u64,
+    /// The same for the memory states of the followers.
+    pub in_followers: Option<Arc<RemoteVersion>>,
     /// By `StateId`. `None` for a state that is not in memory.
     memory_views: Vec<Option<StateView>>,
     /// By `StateId`. Empty for the version at which a run starts, which every store has.
@@ -26,12 +34,17 @@ pub struct BatchVersion {
 }
 
 impl BatchVersion {
-    pub fn capture(txid: u64, states: &[Arc<BatchState>], changes: Vec<Arc<ChangeSet>>) -> Arc<BatchVersion> {
+    pub fn capture(
+        txid: u64,
+        states: &[Arc<BatchState>],
+        changes: Vec<Arc<ChangeSet>>,
+        in_followers: Option<Arc<RemoteVersion>>,
+    ) -> Arc<BatchVersion> {
         let memory_view = |state: &Arc<BatchState>| match &state.backend {
             StateBackend::Memory(memory) => Some(memory.view()),
             StateBackend::Owned(_) | StateBackend::External(_) => None,
         };
-        Arc::new(BatchVersion { txid, memory_views: states.iter().map(memory_view).collect(), changes })
+        Arc::new(BatchVersion { txid, in_followers, memory_views: states.iter().map(memory_view).collect(), changes })
     }
 }
 
@@ -45,6 +58,7 @@ pub struct SnapshotManager {
     versions: RwLock<LiveVersions>,
     stores: ProgramStores,
     owner: String,
+    has_followers: bool,
 }
 
 /// The view that a snapshot has opened of one store.
@@ -56,9 +70,18 @@ struct OpenStore {
 }
 
 impl SnapshotManager {
-    pub fn new(committed: Arc<BatchVersion>, stores: ProgramStores, owner: &str) -> SnapshotManager {
+    pub fn new(
+        committed: Arc<BatchVersion>,
+        stores: ProgramStores,
+        owner: &str,
+        has_followers: bool,
+    ) -> SnapshotManager {
         let versions = RwLock::new(LiveVersions { committed, committing: None });
-        SnapshotManager { versions, stores, owner: owner.into() }
+        SnapshotManager { versions, stores, owner: owner.into(), has_followers }
+    }
+
+    pub fn committed(&self) -> Arc<BatchVersion> {
+        self.versions.read().committed.clone()
     }
 
     pub fn committed_txid(&self) -> u64 {
@@ -82,24 +105,38 @@ impl SnapshotManager {
         }
     }
 
-    /// The committed txid, and a view of each state as it was then.
-    pub fn consistent_views(&self, states: &[Arc<BatchState>]) -> Result<(u64, Vec<Option<StateView>>)> {
-        for _ in 0..MAX_TRIES {
+    /// The committed version, and a view of each state as it was then.
+    pub fn consistent_views(&self, states: &[Arc<BatchState>]) -> Result<(Arc<BatchVersion>, Vec<Option<StateView>>)> {
+        let (start, mut tries) = (Instant::now(), 0);
+        while tries < MAX_TRIES {
             let open_stores = self.open_stores(states)?;
             // The versions are read after the views are opened, so they know every batch that the views have.
-            let Some(version) = self.version_for(&open_stores) else { continue };
+            let Some(version) = self.version_for(&open_stores) else {
+                tries += 1;
+                continue;
+            };
+            let is_behind = |open: &OpenStore| open.txid.is_some_and(|txid| txid < version.txid);
+            if self.has_followers && open_stores.iter().flatten().any(is_behind) {
+                if start.elapsed() > CATCH_UP_TIMEOUT {
+                    return Err(StateError::new(format!("a store is still being given batch {}", version.txid)));
+                }
+                drop(open_stores);
+                std::thread::sleep(CATCH_UP_PAUSE);
+                continue;
+            }
             let views = states.iter().enumerate().map(|(id, state)| self.state_view(id, state, &open_stores, &version));
-            return Ok((version.txid, views.collect::<Result<_>>()?));
+            let views = views.collect::<Result<_>>()?;
+            return Ok((version, views));
         }
         Err(errors::write_conflict(self.stores.label(CHECKPOINT_STORE)))
     }
 
-    /// By `StoreIndex`. A store that has only copies of memory states is not opened.
+    /// By `StoreIndex`. A store that has only copies of memory states, and what operators hold, is not opened.
     fn open_stores(&self, states: &[Arc<BatchState>]) -> Result<Vec<Option<OpenStore>>> {
         let mut open_stores = vec![None; self.stores.all.len()];
         for (state, &store) in states.iter().zip(&self.stores.of_state) {
             let Some(store) = store else { continue };
-            if matches!(state.backend, StateBackend::Memory(_)) {
+            if matches!(state.backend, StateBackend::Memory(_)) || state.is_of_operator() {
                 continue;
             }
             let open = match &mut open_stores[store] {

@@ -3,18 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::Args;
 
 use super::launch::{self, Children, ProcessConfig};
 use super::program::ProgramArguments;
+use super::restart::Restarts;
+use super::tls::TlsArguments;
 use super::{report, signals};
 use crate::bind::Parsed;
-use crate::cluster::{self, ClusterConfig, Hosts, Link};
+use crate::cluster::{self, ClusterConfig, Hosts, Link, START_TIMEOUT};
+use crate::compute::parse::parse_duration;
 use crate::exec::Settings;
+use crate::plan::distribution::Topology;
 use crate::runtime::{self, Error, ProgramText, RunControl};
-use crate::support::IoError;
 use crate::support::diagnostic::Diagnostic;
+use crate::support::{IoError, Ticker};
+
+/// How often the children are looked at while they have yet to join, and so send no heartbeats.
+const CHILD_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Args)]
 pub struct ClusterArguments {
@@ -27,14 +35,25 @@ pub struct ClusterArguments {
     /// Share the work among this many processes on this machine
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64), overrides_with = "processes")]
     processes: Option<u16>,
+    /// With a checkpoint, how long to wait for a lost process to come back. With 0s, a loss ends the run
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_timeout, overrides_with = "rejoin_timeout")]
+    rejoin_timeout: Duration,
+    /// Every process sees the same directory sinks, and writes files of its own to them
+    #[arg(long, overrides_with = "shared_sinks")]
+    shared_sinks: bool,
+    #[command(flatten)]
+    pub tls: TlsArguments,
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
+    let micros = parse_duration(text.as_bytes()).and_then(|micros| u64::try_from(micros).ok());
+    micros.map(Duration::from_micros).ok_or("write a duration, such as 90s or 10m")
 }
 
 impl ClusterArguments {
-    pub fn process_count(&self) -> Result<usize, Error> {
-        match self.read_hosts()? {
-            Some(hosts) => Ok(hosts.len()),
-            None => Ok(self.local_processes()),
-        }
+    pub fn topology(&self) -> Result<Topology, Error> {
+        let processes = self.read_hosts()?.map_or(self.local_processes(), |hosts| hosts.len());
+        Ok(Topology { processes, shares_sinks: self.shared_sinks })
     }
 
     pub fn is_follower(&self) -> bool {
@@ -85,10 +104,14 @@ pub struct DistributedCommand<'a> {
     pub cluster: &'a ClusterArguments,
     pub parsed: &'a Parsed,
     pub control: &'a Arc<RunControl>,
+    /// `None` if the run could not go on from a checkpoint after a loss.
+    pub restarts: Option<Arc<Restarts>>,
+    /// Is called once this process has joined the others.
+    pub on_join: &'a dyn Fn(),
 }
 
 /// Is called, with the reason, when another process is lost.
-type OnLoss = Box<dyn Fn(&str) + Send + Sync>;
+type OnLoss = Arc<dyn Fn(&str) + Send + Sync>;
 
 impl DistributedCommand<'_> {
     /// Process 0 calls `leader`, with a link to the followers if there are any. Any other process is a follower.
@@ -103,20 +126,60 @@ impl DistributedCommand<'_> {
             count => Some(children.launch(count, text)?),
         };
         let Some(config) = config else { return leader(None) };
-        let on_loss = exit_on_loss(children.clone(), text.clone());
-        let outcome = self.join(config, on_loss).and_then(|link| self.lead_or_follow(&link, leader));
+        let on_loss = self.on_loss(children.clone(), text.clone());
+        let (watched, on_early_loss) = (children.clone(), on_loss.clone());
+        let check_children = move || {
+            if let Some(index) = watched.killed_child() {
+                on_early_loss(&format!("process {index} has died"));
+            }
+        };
+        let watch = Ticker::start(CHILD_CHECK_INTERVAL, check_children);
+        let link = self.join(config, on_loss, text);
+        drop(watch);
+        let outcome = link.and_then(|link| self.lead_or_follow(&link, leader));
         children.kill();
         outcome
     }
 
-    fn join(&self, config: ProcessConfig, on_loss: OnLoss) -> Result<Link, Error> {
+    /// The run may be blocked on the process that was lost, so it cannot be left to return an error.
+    fn on_loss(&self, children: Arc<Children>, text: ProgramText) -> OnLoss {
+        let restarts = if self.cluster.rejoin_timeout.is_zero() { None } else { self.restarts.clone() };
+        let (control, is_handled) = (self.control.clone(), parking_lot::Mutex::new(()));
+        Arc::new(move |reason| {
+            let _only_the_first = is_handled.lock();
+            children.kill();
+            let error = match &restarts {
+                Some(restarts) if control.may_restart() => restarts.start_again(reason, &text, &control),
+                _ => Diagnostic::new(reason),
+            };
+            signals::clean_up_before_exit();
+            std::process::exit(report::failure(&Error::Data(error), &text).into());
+        })
+    }
+
+    fn join(&self, config: ProcessConfig, on_loss: OnLoss, text: &ProgramText) -> Result<Link, Error> {
         let ProcessConfig { hosts, index, listener, secret } = config;
+        let ClusterArguments { shared_sinks: shares_sinks, rejoin_timeout, .. } = *self.cluster;
+        // The processes that `--processes` starts are on loopback, which their certificate need not name.
+        let tls = if self.cluster.hosts.is_some() { self.cluster.tls.between_hosts()? } else { None };
+        let is_restarted = self.restarts.as_ref().is_some_and(|restarts| restarts.is_restarted());
+        if tls.is_none() && !hosts.are_all_on_loopback() && !is_restarted {
+            let warning =
+                Diagnostic::new("the rows that go between the processes are neither encrypted nor authenticated");
+            report::warning(&warning.help("give `--tls-cert`, `--tls-key` and `--tls-ca`"), text);
+        }
+        let timeout = if is_restarted && self.cluster.hosts.is_some() { rejoin_timeout } else { START_TIMEOUT };
         // Processes work together only if they agree on all that decides the plan.
         let params: BTreeMap<_, _> = self.parsed.params.iter().cloned().collect();
-        let plan = format!("{} {:?} {params:?} {}", self.name, self.program.rules(), self.parsed.text);
+        let plan = format!("{} {shares_sinks} {:?} {params:?} {}", self.name, self.program.rules(), self.parsed.text);
         let control = self.control.clone();
         let on_wake = Box::new(move |stops| if stops { control.stop() } else { control.wake() });
-        cluster::join(ClusterConfig { hosts, index, listener, secret, plan, on_loss, on_wake }).map_err(Error::Data)
+        let on_loss = Box::new(move |reason: &str| on_loss(reason));
+        let config =
+            ClusterConfig { hosts, index, listener, secret, tls, timeout, shares_sinks, plan, on_loss, on_wake };
+        let link = cluster::join(config).map_err(Error::Data)?;
+        (self.on_join)();
+        Ok(link)
     }
 
     fn lead_or_follow(
@@ -143,16 +206,6 @@ impl DistributedCommand<'_> {
     }
 }
 
-/// The run may be blocked on the process that was lost, so it cannot be left to return an error.
-fn exit_on_loss(children: Arc<Children>, text: ProgramText) -> OnLoss {
-    Box::new(move |reason| {
-        children.kill();
-        signals::clean_up_before_exit();
-        let status = report::failure(&Error::Data(Diagnostic::new(reason)), &text);
-        std::process::exit(status.into());
-    })
-}
-
 /// The whole life of a process that `--processes` has started. It prints no error, since its parent reports for it.
 pub fn run_as_child(name: &str, program: &ProgramArguments, cluster: &ClusterArguments) -> u8 {
     let Ok((config, text)) = launch::connect_to_parent() else { return report::FAILURE };
@@ -160,9 +213,17 @@ pub fn run_as_child(name: &str, program: &ProgramArguments, cluster: &ClusterArg
     report::note_outages(&text);
     let outcome = runtime::on_threads(program.threads(), || {
         let parsed = program.parse(&text)?;
-        let command = DistributedCommand { name, program, cluster, parsed: &parsed, control: &Arc::default() };
+        let command = DistributedCommand {
+            name,
+            program,
+            cluster,
+            parsed: &parsed,
+            control: &Arc::default(),
+            restarts: None,
+            on_join: &|| {},
+        };
         // After a loss it stays until its parent kills it, so that it is not taken for the process that was lost.
-        let link = command.join(config, Box::new(|_| {}))?;
+        let link = command.join(config, Arc::new(|_| {}), &text)?;
         command.run_follower(&link)
     });
     if outcome.flatten().is_ok() { report::SUCCESS } else { report::FAILURE }

@@ -80,6 +80,8 @@ pub fn explain(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
         cluster: &arguments.cluster,
         parsed: &parsed,
         control: &Arc::default(),
+        restarts: None,
+        on_join: &|| {},
     };
     command.run(text, |link| print_plans(arguments, text, link))
 }
@@ -88,8 +90,8 @@ fn print_plans(arguments: &Arguments, text: &ProgramText, link: Option<&Link>) -
     let mut program = arguments.program.compile(text)?;
     program.gather_all_statistics();
     let (rules, options) = (arguments.program.rules(), arguments.options());
-    let (processes, settings) = (arguments.cluster.process_count()?, arguments.cluster.settings(&arguments.program));
-    let mut plans = runtime::explain(&program, &rules, options, processes, &runtime::peek_on_stderr, settings, link)?;
+    let (topology, settings) = (arguments.cluster.topology()?, arguments.cluster.settings(&arguments.program));
+    let mut plans = runtime::explain(&program, &rules, options, topology, &runtime::peek_on_stderr, settings, link)?;
     if options.format == ExplainFormat::Text {
         plans = fit_to_terminal(plans, options.trace);
     }

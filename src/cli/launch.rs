@@ -7,6 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
@@ -29,7 +30,7 @@ pub fn set_interpreted(interpreter: OsString, arguments: Vec<OsString>) {
 }
 
 /// Starts this process's command line once more.
-fn own_command() -> io::Result<Command> {
+pub fn own_command() -> io::Result<Command> {
     let (program, arguments) = match INTERPRETED.get() {
         Some(interpreted) => interpreted.clone(),
         None => (std::env::current_exe()?.into(), std::env::args_os().skip(1).collect()),
@@ -84,21 +85,33 @@ impl Children {
         for child in children.iter_mut() {
             let mut line = String::new();
             BufReader::new(child.stdout.take().expect("standard output is piped")).read_line(&mut line)?;
-            let Ok(port) = line.trim().parse() else {
-                return Err(io::Error::other(format!("process {} has ended at once", ports.len())));
-            };
-            ports.push(port);
+            match line.trim().parse() {
+                Ok(port) => ports.push(port),
+                // It stands in the list with a port that nobody has, until `killed_child` finds it.
+                Err(_) if child.wait()?.signal().is_some() => ports.push(1),
+                Err(_) => return Err(io::Error::other(format!("process {} has ended at once", ports.len()))),
+            }
         }
 
         let mut message = ChildMessage { index: 0, ports, secret: random_secret(), program: text.content.clone() };
         for child in children.iter_mut() {
             message.index += 1;
-            writeln!(child.stdin.as_mut().expect("standard input is piped"), "{}", serde_json::to_string(&message)?)?;
+            // This fails only for a child that has died, which is found soon.
+            if let Some(stdin) = &mut child.stdin {
+                let _ = writeln!(stdin, "{}", serde_json::to_string(&message)?);
+            }
         }
         Ok(ProcessConfig { hosts: Hosts::on_loopback(&message.ports), index: 0, listener, secret: message.secret })
     }
 
-    /// Followers hold nothing that would be lost.
+    /// The index of a process that a signal has ended.
+    pub fn killed_child(&self) -> Option<usize> {
+        let is_killed =
+            |child: &mut Child| child.try_wait().is_ok_and(|status| status.is_some_and(|it| it.signal().is_some()));
+        self.0.lock().iter_mut().position(is_killed).map(|position| position + 1)
+    }
+
+    /// A follower commits nothing, so nothing is lost.
     pub fn kill(&self) {
         let mut children = std::mem::take(&mut *self.0.lock());
         for child in &mut children {

@@ -22,12 +22,14 @@ mod progress;
 mod query;
 mod report;
 mod reset;
+mod restart;
 mod rewind;
 mod run;
 mod signals;
 mod status;
 mod stdout_format;
 mod test;
+mod tls;
 
 use std::ffi::OsString;
 use std::io::Write;

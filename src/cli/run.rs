@@ -10,6 +10,7 @@ use super::cluster::{ClusterArguments, DistributedCommand};
 use super::program::ProgramArguments;
 use super::progress::ProgressLine;
 use super::report;
+use super::restart::Restarts;
 use super::signals::{InterruptHandler, OnInterrupt};
 use super::stdout_format::StdoutFormatArgument;
 use crate::bind::Parsed;
@@ -57,10 +58,20 @@ pub fn run(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
     let interrupts = InterruptHandler::install(control.clone());
     let parsed = arguments.program.parse(text)?;
     // Compiling may wait long for a source or a store, and an interrupt meanwhile must already end a live run cleanly.
-    let is_live = arguments.serve.is_some() || Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some());
+    let has_checkpoint = Stores::of(&parsed).is_ok_and(|stores| stores.checkpoint.is_some());
+    let is_live = arguments.serve.is_some() || has_checkpoint;
+    let restarts = Restarts::so_far(text)?;
+    let finish_batch_in_follower = || {
+        if is_live && arguments.cluster.is_follower() {
+            interrupts.set(OnInterrupt::FinishBatch);
+        }
+    };
     if is_live {
-        let is_follower = arguments.cluster.is_follower();
-        interrupts.set(if is_follower { OnInterrupt::FinishBatch } else { OnInterrupt::ExitWithSuccess });
+        interrupts.set(OnInterrupt::ExitWithSuccess);
+    }
+    // At the first start a follower goes on to join, so that it can ask the others to stop too. After a loss that may take long.
+    if !restarts.is_restarted() {
+        finish_batch_in_follower();
     }
     let command = DistributedCommand {
         name: "run",
@@ -68,6 +79,8 @@ pub fn run(arguments: &Arguments, text: &ProgramText) -> Result<(), Error> {
         cluster: &arguments.cluster,
         parsed: &parsed,
         control: &control,
+        restarts: if has_checkpoint { Some(Arc::new(restarts)) } else { None },
+        on_join: &finish_batch_in_follower,
     };
     command.run(text, |link| run_as_leader(arguments, text, &parsed, &interrupts, control.clone(), link))
 }
@@ -104,7 +117,7 @@ fn run_as_leader(
         accepts_change: arguments.accept_change,
         is_quiet: arguments.quiet,
         query: QueryRequest::from_words(&arguments.query),
-        listener: arguments.serve.as_deref().map(listen).transpose()?,
+        listener: arguments.serve.as_deref().map(|address| listen(address, arguments, text)).transpose()?,
         control,
         notify: &|message| report::note(message, text),
         notify_routine: &|message| report::note(message, text),
@@ -112,8 +125,21 @@ fn run_as_leader(
     runtime::run(&program, options)
 }
 
-fn listen(address: &str) -> Result<Listener, IoError> {
-    Listener::bind(address).map_err(|source| IoError::System { action: "listen on", path: address.into(), source })
+fn listen(address: &str, arguments: &Arguments, text: &ProgramText) -> Result<Listener, Error> {
+    let identity = arguments.cluster.tls.identity()?;
+    let listener = Listener::bind(address).map_err(|source| IoError::System {
+        action: "listen on",
+        path: address.into(),
+        source,
+    })?;
+    if let Some(identity) = identity {
+        return Ok(listener.with_tls(identity.server().map_err(Error::Data)?));
+    }
+    if !listener.address().ip().is_loopback() {
+        let warning = Diagnostic::new(format!("the token and the answers on {address} are not encrypted"));
+        report::warning(&warning.help("give `--tls-cert` and `--tls-key`"), text);
+    }
+    Ok(listener)
 }
 
 fn compile_when_there_is_data(

@@ -43,7 +43,7 @@ impl FailureDetector {
         let peers = Arc::new(Peers { hosts, own_index, streams, is_stopped: AtomicBool::new(false), on_loss });
         for (process, stream) in peers.streams.iter().enumerate() {
             let Some(stream) = stream else { continue };
-            stream.set_write_timeout(Some(HEARTBEAT_INTERVAL))?;
+            stream.socket.set_write_timeout(Some(HEARTBEAT_INTERVAL))?;
             let peers = peers.clone();
             std::thread::Builder::new().name("watch".into()).spawn(move || peers.monitor(process))?;
         }
@@ -86,7 +86,7 @@ impl Drop for FailureDetector {
     fn drop(&mut self) {
         self.stop();
         for stream in self.peers.streams.iter().flatten() {
-            let _ = stream.shutdown(Shutdown::Both);
+            let _ = stream.socket.shutdown(Shutdown::Both);
         }
     }
 }
@@ -94,19 +94,21 @@ impl Drop for FailureDetector {
 impl Peers {
     /// A write that fails is ignored, since the thread that reads from that connection notices too.
     fn broadcast(&self, word: u32) {
-        for mut stream in self.streams.iter().flatten() {
-            let _ = stream.write_all(&word.to_le_bytes());
+        for stream in self.streams.iter().flatten() {
+            let _ = stream.clone().write_all(&word.to_le_bytes());
         }
     }
 
     /// Reads a process's heartbeats until they stop, or until they name a lost process.
     fn monitor(&self, process: usize) {
-        let Some(mut stream) = self.streams[process].as_ref() else { return };
+        let Some(mut stream) = self.streams[process].clone() else { return };
         // The process may still be connecting to others, and sends no heartbeat until it has.
         let mut timeout = START_TIMEOUT + HEARTBEAT_TIMEOUT;
         let (lost, how) = loop {
             let mut word = [0; 4];
-            if let Err(error) = stream.set_read_timeout(Some(timeout)).and_then(|()| stream.read_exact(&mut word)) {
+            if let Err(error) =
+                stream.socket.set_read_timeout(Some(timeout)).and_then(|()| stream.read_exact(&mut word))
+            {
                 if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) {
                     break (process, format!("has not been heard from for {} s", timeout.as_secs()));
                 }

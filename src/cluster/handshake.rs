@@ -1,5 +1,7 @@
 //! Both ends of a connection prove that they know the secret, without sending it, and compare release and plan.
 //!
+//! The listener first says whether it uses TLS, and all that follows is then inside that. A caller that differs gives up.
+//!
 //! The listener sends a challenge. The caller answers with its own, with who it is, and with an HMAC of all that. Only then
 //! does the listener prove anything, so a stranger gets nothing to guess the secret against. Every message has a fixed size.
 
@@ -10,9 +12,13 @@ use std::time::{Duration, Instant};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
+use super::connection::Connection;
+use crate::support::tls::MutualTls;
+
 /// For the whole handshake, however slowly its bytes come.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MAGIC: &[u8; 8] = b"trq mesh";
+const TLS_MAGIC: &[u8; 8] = b"trq tls ";
 const ACCEPTED: u8 = 0;
 
 type Hash = [u8; 32];
@@ -34,6 +40,7 @@ pub struct Credentials {
     /// This process's index, and the number of processes.
     pub index: usize,
     count: usize,
+    tls: Option<MutualTls>,
 }
 
 /// What a caller differs in. The number is the code that the listener sends.
@@ -43,11 +50,15 @@ pub enum HandshakeRefusal {
     Release,
     Plan,
     Hosts,
+    /// It may only be that the death of that process has not shown yet.
+    Taken,
+    Tls,
 }
 
 impl HandshakeRefusal {
     fn from_code(code: u8) -> HandshakeRefusal {
-        let known = [HandshakeRefusal::Release, HandshakeRefusal::Plan, HandshakeRefusal::Hosts];
+        let known =
+            [HandshakeRefusal::Release, HandshakeRefusal::Plan, HandshakeRefusal::Hosts, HandshakeRefusal::Taken];
         known.into_iter().find(|refusal| *refusal as u8 == code).unwrap_or(HandshakeRefusal::Secret)
     }
 
@@ -59,6 +70,8 @@ impl HandshakeRefusal {
                 "they have different plans: the command, the program, its params and the rules must be the same"
             }
             HandshakeRefusal::Hosts => "their hosts files or their `--process` do not agree",
+            HandshakeRefusal::Taken => "a process with the same `--process` has joined already",
+            HandshakeRefusal::Tls => "only one of them has `--tls-cert`",
         }
     }
 }
@@ -102,13 +115,13 @@ impl Claim {
 }
 
 /// Raise this when the messages between processes change, since two builds may have the same version number.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 impl Credentials {
-    pub fn new(secret: &str, plan: &str, index: usize, count: usize) -> Credentials {
+    pub fn new(secret: &str, plan: &str, index: usize, count: usize, tls: Option<MutualTls>) -> Credentials {
         let release = Sha256::digest(format!("{} {PROTOCOL}", env!("CARGO_PKG_VERSION"))).into();
         let plan = Sha256::digest(plan).into();
-        Credentials { secret: secret.into(), release, plan, index, count }
+        Credentials { secret: secret.into(), release, plan, index, count, tls }
     }
 
     fn mac(&self, parts: &[&[u8]]) -> Hmac<Sha256> {
@@ -128,17 +141,33 @@ impl Credentials {
         self.mac(parts).verify_slice(signature).is_ok()
     }
 
-    /// The caller's side of a handshake with the process `listener`.
+    /// The caller's side of a handshake with the process `listener`, which is on `host`.
     pub fn initiate(
         &self,
-        stream: &mut TcpStream,
+        socket: TcpStream,
+        host: &str,
         listener: usize,
         connection: usize,
-    ) -> io::Result<Result<(), HandshakeRefusal>> {
+    ) -> io::Result<Result<Connection, HandshakeRefusal>> {
         let deadline = Instant::now() + TIMEOUT;
-        if read_before::<8>(stream, deadline)? != *MAGIC {
-            return Err(io::Error::other("what listens there is no process of trq"));
-        }
+        let magic = read_before(&mut Connection::plain(socket.try_clone()?), deadline)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        let mut stream = match (&magic, &self.tls) {
+            (MAGIC, None) => Connection::plain(socket),
+            (TLS_MAGIC, Some(tls)) => Connection::tls_client(socket, tls, host)?,
+            (MAGIC | TLS_MAGIC, _) => return Ok(Err(HandshakeRefusal::Tls)),
+            _ => return Err(io::Error::other("what listens there is no process of trq")),
+        };
+        Ok(self.prove(&mut stream, listener, connection, deadline)?.map(|()| stream))
+    }
+
+    fn prove(
+        &self,
+        stream: &mut Connection,
+        listener: usize,
+        connection: usize,
+        deadline: Instant,
+    ) -> io::Result<Result<(), HandshakeRefusal>> {
         let challenge: Hash = read_before(stream, deadline)?;
         let claim = Claim {
             nonce: random_bytes(),
@@ -161,17 +190,28 @@ impl Credentials {
         Ok(if code == ACCEPTED { Ok(()) } else { Err(HandshakeRefusal::from_code(code)) })
     }
 
-    /// The listener's side of a handshake. Returns the caller's index, and which of its connections this is.
+    /// The start of the listener's side of a handshake.
+    pub fn accept(&self, mut socket: TcpStream) -> io::Result<Connection> {
+        let Some(tls) = &self.tls else {
+            socket.write_all(MAGIC)?;
+            return Ok(Connection::plain(socket));
+        };
+        socket.write_all(TLS_MAGIC)?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        Connection::tls_server(socket, tls)
+    }
+
+    /// The rest of that side. Returns the caller's index, and which of its connections this is.
     ///
     /// `claim_connection` takes those two, and says whether that connection was still awaited.
     pub fn respond(
         &self,
-        stream: &mut TcpStream,
+        stream: &mut Connection,
         claim_connection: impl FnOnce(usize, usize) -> bool,
     ) -> io::Result<Result<(usize, usize), HandshakeRefusal>> {
         let deadline = Instant::now() + TIMEOUT;
         let challenge = random_bytes();
-        stream.write_all(&[&MAGIC[..], &challenge].concat())?;
+        stream.write_all(&challenge)?;
         let claim_bytes: [u8; CLAIM_BYTES] = read_before(stream, deadline)?;
         let proof: Hash = read_before(stream, deadline)?;
         if !self.verify(&[b"caller", &challenge, &claim_bytes], &proof) {
@@ -186,8 +226,10 @@ impl Credentials {
             Err(HandshakeRefusal::Release)
         } else if !self.verify(&[b"plan", &challenge, &self.plan], &claim.plan_mac) {
             Err(HandshakeRefusal::Plan)
-        } else if !has_same_hosts || !claim_connection(claim.caller, claim.connection) {
+        } else if !has_same_hosts {
             Err(HandshakeRefusal::Hosts)
+        } else if !claim_connection(claim.caller, claim.connection) {
+            Err(HandshakeRefusal::Taken)
         } else {
             Ok((claim.caller, claim.connection))
         };
@@ -202,7 +244,7 @@ impl Credentials {
 }
 
 /// Reads exactly `N` bytes, by the deadline however slowly they come.
-fn read_before<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+fn read_before<const N: usize>(stream: &mut Connection, deadline: Instant) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     let mut filled = 0;
     while filled < N {
@@ -210,7 +252,7 @@ fn read_before<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io:
         if time_left.is_zero() {
             return Err(io::ErrorKind::TimedOut.into());
         }
-        stream.set_read_timeout(Some(time_left))?;
+        stream.socket.set_read_timeout(Some(time_left))?;
         match stream.read(&mut bytes[filled..]) {
             Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
             Ok(count) => filled += count,
@@ -218,6 +260,6 @@ fn read_before<const N: usize>(stream: &mut TcpStream, deadline: Instant) -> io:
             Err(error) => return Err(error),
         }
     }
-    stream.set_read_timeout(None)?;
+    stream.socket.set_read_timeout(None)?;
     Ok(bytes)
 }

@@ -59,6 +59,11 @@ impl Hosts {
         &self.0[index]
     }
 
+    /// Without its port.
+    pub fn host(&self, index: usize) -> &str {
+        split_address(&self.0[index]).expect("the address was checked").0
+    }
+
     /// How an error message names a process.
     pub fn name(&self, index: usize) -> String {
         format!("process {index} ({})", self.0[index])

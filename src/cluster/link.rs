@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use parking_lot::{Condvar, Mutex};
 use super::failure_detector::FailureDetector;
 use super::mesh::PeerStreams;
 use super::message::{Message, MessageKind, MorselHeader};
+use super::requests::Peers;
 use super::worker::{self, MessageHandler, WorkerCommand};
 use super::{LEADER, WakeHandler};
 use crate::compute::ipc;
@@ -33,9 +34,10 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Link {
     /// This process's index, and the number of processes.
     pub share: Share,
-    /// `None` only while the link is dropped.
-    commands: Option<Sender<WorkerCommand>>,
-    worker: Thread,
+    /// Whether every process writes to the directories of the sinks.
+    pub shares_sinks: bool,
+    pub peers: Arc<Peers>,
+    outbox: Arc<Outbox>,
     /// Nothing is sent on it. It disconnects when the worker has ended.
     worker_exit: Mutex<Receiver<()>>,
     inbox: Arc<Inbox>,
@@ -50,6 +52,32 @@ pub enum Recipients {
     Leader,
 }
 
+/// Hands commands to the worker.
+pub struct Outbox {
+    index: usize,
+    /// `None` once the link is dropped.
+    commands: Mutex<Option<Sender<WorkerCommand>>>,
+    worker: OnceLock<Thread>,
+}
+
+impl Outbox {
+    fn command(&self, command: WorkerCommand) {
+        if let Some(commands) = &*self.commands.lock() {
+            // If the worker is gone, the failure detector is about to end the process.
+            let _ = commands.send(command);
+        }
+        self.wake_worker();
+    }
+
+    pub fn send(&self, to: usize, kind: &MessageKind, body: Vec<u8>) {
+        self.command(WorkerCommand::Send(Message::new(self.index, to, kind, body)));
+    }
+
+    fn wake_worker(&self) {
+        self.worker.wait().unpark();
+    }
+}
+
 /// What the worker has received, for the other threads to take.
 struct Inbox {
     share: Share,
@@ -57,6 +85,7 @@ struct Inbox {
     /// Is notified when a barrier is passed or bytes are acknowledged.
     changed: Condvar,
     on_wake: WakeHandler,
+    peers: Arc<Peers>,
 }
 
 struct InboxState {
@@ -77,7 +106,7 @@ struct InboxState {
 }
 
 impl Inbox {
-    fn new(share: Share, on_wake: WakeHandler) -> Inbox {
+    fn new(share: Share, on_wake: WakeHandler, peers: Arc<Peers>) -> Inbox {
         let state = InboxState {
             passed_barriers: 0,
             payloads: BTreeMap::new(),
@@ -88,7 +117,7 @@ impl Inbox {
             unacked_sent: vec![0; share.count],
             unacked_received: vec![0; share.count],
         };
-        Inbox { share, state: Mutex::new(state), changed: Condvar::new(), on_wake }
+        Inbox { share, state: Mutex::new(state), changed: Condvar::new(), on_wake, peers }
     }
 
     fn window_bytes(&self) -> u64 {
@@ -135,6 +164,8 @@ impl MessageHandler for Arc<Inbox> {
                 *earliest = (vertex, sender).min(*earliest);
             }
             MessageKind::Wake { stops } => (self.on_wake)(stops),
+            MessageKind::Request { id } => self.peers.receive_request(sender, id, body),
+            MessageKind::Reply { id } => self.peers.receive_reply(id, body),
         }
         None
     }
@@ -153,20 +184,25 @@ impl Link {
         streams: PeerStreams,
         detector: FailureDetector,
         on_wake: WakeHandler,
+        shares_sinks: bool,
     ) -> io::Result<Link> {
         let share = Share { index, count: streams.len() };
-        let inbox = Arc::new(Inbox::new(share, on_wake));
         let (commands, command_receiver) = channel();
+        let outbox = Arc::new(Outbox { index, commands: Mutex::new(Some(commands)), worker: OnceLock::new() });
+        let peers = Arc::new(Peers::new(share, outbox.clone()));
+        let inbox = Arc::new(Inbox::new(share, on_wake, peers.clone()));
         let (exit_guard, worker_exit) = channel::<()>();
         let handler = inbox.clone();
         let worker = std::thread::Builder::new().name("timely:worker".into()).spawn(move || {
             let _exit_guard = exit_guard;
             worker::run(index, streams, &command_receiver, handler).expect("timely can start its threads");
         })?;
+        outbox.worker.get_or_init(|| worker.thread().clone());
         Ok(Link {
             share,
-            commands: Some(commands),
-            worker: worker.thread().clone(),
+            shares_sinks,
+            peers,
+            outbox,
             worker_exit: Mutex::new(worker_exit),
             inbox,
             next_barrier: AtomicU64::new(0),
@@ -178,18 +214,6 @@ impl Link {
         self.share.index == LEADER
     }
 
-    fn command(&self, command: WorkerCommand) {
-        if let Some(commands) = &self.commands {
-            // If the worker is gone, the failure detector is about to end the process.
-            let _ = commands.send(command);
-        }
-        self.worker.unpark();
-    }
-
-    fn send(&self, to: usize, kind: &MessageKind, body: Vec<u8>) {
-        self.command(WorkerCommand::Send(Message::new(self.share.index, to, kind, body)));
-    }
-
     /// Sends a message to each of the recipients but this process.
     fn send_to_each(&self, recipients: Recipients, kind: &MessageKind, body: &[u8]) {
         let processes = match recipients {
@@ -197,7 +221,7 @@ impl Link {
             Recipients::Leader => LEADER..LEADER + 1,
         };
         for process in processes.filter(|&process| process != self.share.index) {
-            self.send(process, kind, body.to_vec());
+            self.outbox.send(process, kind, body.to_vec());
         }
     }
 
@@ -218,7 +242,7 @@ impl Link {
         self.inbox.changed.wait_while(&mut state, |state| state.unacked_sent[to] > self.inbox.window_bytes());
         state.unacked_sent[to] += len;
         drop(state);
-        self.send(to, &MessageKind::Rows(header), body);
+        self.outbox.send(to, &MessageKind::Rows(header), body);
         Ok(len)
     }
 
@@ -238,7 +262,7 @@ impl Link {
         if let Some((recipients, payload)) = payload {
             self.send_to_each(recipients, &MessageKind::BarrierPayload { barrier }, &payload);
         }
-        self.command(WorkerCommand::ReachBarrier);
+        self.outbox.command(WorkerCommand::ReachBarrier);
         let mut state = self.inbox.state.lock();
         self.inbox.changed.wait_while(&mut state, |state| state.passed_barriers <= barrier);
         state.failures.remove(&barrier);
@@ -263,7 +287,7 @@ impl Link {
 
     /// Wakes the leader, and with `stops` asks it to stop the run. A follower may call this at any time.
     pub fn wake_leader(&self, stops: bool) {
-        self.send(LEADER, &MessageKind::Wake { stops }, Vec::new());
+        self.outbox.send(LEADER, &MessageKind::Wake { stops }, Vec::new());
     }
 }
 
@@ -272,12 +296,13 @@ impl Drop for Link {
     fn drop(&mut self) {
         if std::thread::panicking() {
             // If the channel closed, the worker would tell the others that this process has passed every barrier.
-            std::mem::forget(self.commands.take());
+            std::mem::forget(self.outbox.commands.lock().take());
             return;
         }
         self.detector.stop();
-        self.commands = None;
-        self.worker.unpark();
+        self.peers.close();
+        *self.outbox.commands.lock() = None;
+        self.outbox.wake_worker();
         let _ = self.worker_exit.get_mut().recv_timeout(SHUTDOWN_TIMEOUT);
     }
 }

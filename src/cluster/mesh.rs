@@ -1,4 +1,6 @@
 //! Opens the connections between all processes. Each dials those before it in the list, and accepts those after it.
+//!
+//! A process may die and come back while the others still wait for a third. So a connection that closes is made again.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Hosts;
+use super::connection::Connection;
 use super::handshake::{Credentials, HandshakeRefusal};
 use crate::support::diagnostic::Diagnostic;
 
@@ -17,64 +20,97 @@ use crate::support::diagnostic::Diagnostic;
 pub const START_TIMEOUT: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_BACKOFF: Duration = Duration::from_millis(100);
+/// How long a process tries to join while the connections of the one that it replaces may still seem open.
+const TAKEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// Past this many handshakes under way the oldest is dropped, so that silent strangers cannot keep a process out.
 const MAX_PENDING_HANDSHAKES: usize = 128;
 /// One for heartbeats, and one for data.
 const CONNECTIONS_PER_PEER: usize = 2;
 
 /// A stream to each process, by its index. There is none to this process itself.
-pub type PeerStreams = Vec<Option<TcpStream>>;
+pub type PeerStreams = Vec<Option<Connection>>;
 
 /// What the threads that dial and accept tell [`connect`].
 enum ConnectEvent {
-    Connected { process: usize, connection: usize, stream: TcpStream },
+    Connected { process: usize, connection: usize, stream: Connection },
     DialFailed { process: usize, error: io::Error },
     RefusedBy { process: usize, refusal: HandshakeRefusal },
-    RefusedCaller(HandshakeRefusal),
+    RefusedCaller(String),
 }
 
 pub fn connect(
     hosts: &Hosts,
     listener: TcpListener,
     credentials: Arc<Credentials>,
+    timeout: Duration,
 ) -> Result<[PeerStreams; CONNECTIONS_PER_PEER], Diagnostic> {
     let connect_error = |error: io::Error| Diagnostic::new(format!("cannot connect the processes: {error}"));
-    let own_index = credentials.index;
-    let deadline = Instant::now() + START_TIMEOUT;
+    let (own_index, start) = (credentials.index, Instant::now());
     let (events, event_receiver) = channel();
+    let start_dialing = |process: usize, connection: usize| {
+        let (hosts, credentials, events) = (hosts.clone(), credentials.clone(), events.clone());
+        let dial = move || dial_until_connected(&hosts, process, connection, &credentials, &events);
+        std::thread::Builder::new().spawn(dial).map(drop).map_err(connect_error)
+    };
     for process in 0..own_index {
-        let (address, credentials, events) = (hosts.address(process).to_owned(), credentials.clone(), events.clone());
-        std::thread::Builder::new()
-            .spawn(move || dial_until_connected(&address, process, &credentials, &events))
-            .map_err(connect_error)?;
+        (0..CONNECTIONS_PER_PEER).try_for_each(|connection| start_dialing(process, connection))?;
     }
-    let mut acceptor = Acceptor::new(listener, credentials, hosts.len(), events).map_err(connect_error)?;
+    let mut acceptor =
+        Acceptor::new(listener, credentials.clone(), hosts.len(), events.clone()).map_err(connect_error)?;
 
-    let mut streams: [PeerStreams; CONNECTIONS_PER_PEER] =
-        std::array::from_fn(|_| (0..hosts.len()).map(|_| None).collect());
+    let mut streams: [PeerStreams; CONNECTIONS_PER_PEER] = std::array::from_fn(|_| vec![None; hosts.len()]);
     // These two explain a timeout.
     let mut last_dial_errors: Vec<Option<io::Error>> = (0..hosts.len()).map(|_| None).collect();
     let mut last_refusal = None;
     while let Some(missing) = first_missing(&streams, own_index) {
         acceptor.accept_callers();
-        match event_receiver.recv_timeout(Duration::from_millis(1)) {
-            Ok(ConnectEvent::Connected { process, connection, stream }) => {
-                stream.set_nodelay(true).map_err(connect_error)?;
-                streams[connection][process] = Some(stream);
-            }
+        match event_receiver.recv_timeout(Duration::from_millis(1).max(start.elapsed().min(MAX_BACKOFF) / 10)) {
+            Ok(ConnectEvent::Connected { process, connection, stream }) => streams[connection][process] = Some(stream),
             Ok(ConnectEvent::RefusedBy { process, refusal }) => {
                 let message = format!("{} has turned this one away: {}", hosts.name(process), refusal.reason());
                 return Err(Diagnostic::new(message));
             }
+            Ok(ConnectEvent::DialFailed { process, error }) if is_tls_error(&error) => {
+                let error = Diagnostic::new(format!("TLS with {} has failed: {error}", hosts.name(process)));
+                return Err(error.help(TLS_HELP));
+            }
             Ok(ConnectEvent::DialFailed { process, error }) => last_dial_errors[process] = Some(error),
-            Ok(ConnectEvent::RefusedCaller(refusal)) => last_refusal = Some(refusal),
-            Err(_timeout) => {}
+            Ok(ConnectEvent::RefusedCaller(reason)) => last_refusal = Some(reason),
+            Err(_timeout) => {
+                for (connection, process) in take_closed(&mut streams) {
+                    if process < own_index {
+                        start_dialing(process, connection)?;
+                    } else {
+                        acceptor.responder.awaited.lock()[process][connection] = true;
+                    }
+                }
+            }
         }
-        if Instant::now() > deadline {
-            return Err(timeout_error(&hosts.name(missing), last_dial_errors[missing].as_ref(), last_refusal));
+        if start.elapsed() > timeout {
+            return Err(timeout_error(&hosts.name(missing), timeout, last_dial_errors[missing].as_ref(), last_refusal));
         }
     }
     Ok(streams)
+}
+
+const TLS_HELP: &str = "each certificate must be signed by `--tls-ca`, name its host as the hosts file does, and be for \
+    both servers and clients";
+
+fn is_tls_error(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
+}
+
+/// Removes the connections that the other end has closed, and gives the kind and the process of each.
+fn take_closed(streams: &mut [PeerStreams]) -> Vec<(usize, usize)> {
+    let mut closed = Vec::new();
+    for (connection, of_kind) in streams.iter_mut().enumerate() {
+        for (process, stream) in of_kind.iter_mut().enumerate() {
+            if stream.take_if(|stream| stream.is_closed()).is_some() {
+                closed.push((connection, process));
+            }
+        }
+    }
+    closed
 }
 
 /// The first process that still lacks a connection to this one.
@@ -82,42 +118,60 @@ fn first_missing(streams: &[PeerStreams], own_index: usize) -> Option<usize> {
     (0..streams[0].len()).find(|&process| process != own_index && streams.iter().any(|kind| kind[process].is_none()))
 }
 
-fn timeout_error(missing: &str, dial_error: Option<&io::Error>, refusal: Option<HandshakeRefusal>) -> Diagnostic {
-    let mut message = format!("{missing} did not join within {} s", START_TIMEOUT.as_secs());
+fn timeout_error(
+    missing: &str,
+    timeout: Duration,
+    dial_error: Option<&io::Error>,
+    refusal: Option<String>,
+) -> Diagnostic {
+    let mut message = format!("{missing} did not join within {} s", timeout.as_secs());
     if let Some(error) = dial_error {
         message += &format!(": {error}");
     }
-    let help = refusal.map(|refusal| format!("a caller was turned away by this process: {}", refusal.reason()));
-    Diagnostic::new(message).maybe_help(help)
+    Diagnostic::new(message)
+        .maybe_help(refusal.map(|reason| format!("a caller was turned away by this process: {reason}")))
 }
 
-/// Goes on until both connections are open, or until [`connect`] has returned.
-fn dial_until_connected(address: &str, process: usize, credentials: &Credentials, events: &Sender<ConnectEvent>) {
-    let mut backoff = Duration::from_millis(1);
-    let mut connection = 0;
-    while connection < CONNECTIONS_PER_PEER {
-        let event = dial(address, process, connection, credentials)
-            .unwrap_or_else(|error| ConnectEvent::DialFailed { process, error });
-        let is_connected = matches!(event, ConnectEvent::Connected { .. });
+/// Goes on until the connection is open, or until [`connect`] has returned.
+fn dial_until_connected(
+    hosts: &Hosts,
+    process: usize,
+    connection: usize,
+    credentials: &Credentials,
+    events: &Sender<ConnectEvent>,
+) {
+    let (mut backoff, mut first_taken) = (Duration::from_millis(1), None);
+    loop {
+        let event = match dial(hosts, process, connection, credentials) {
+            Ok(Ok(stream)) => {
+                let _ = events.send(ConnectEvent::Connected { process, connection, stream });
+                return;
+            }
+            Ok(Err(taken @ HandshakeRefusal::Taken))
+                if first_taken.get_or_insert_with(Instant::now).elapsed() < TAKEN_TIMEOUT =>
+            {
+                ConnectEvent::DialFailed { process, error: io::Error::other(taken.reason()) }
+            }
+            Ok(Err(refusal)) => ConnectEvent::RefusedBy { process, refusal },
+            Err(error) => ConnectEvent::DialFailed { process, error },
+        };
         if events.send(event).is_err() {
             return;
         }
-        if is_connected {
-            connection += 1;
-        } else {
-            std::thread::sleep(backoff);
-            backoff = MAX_BACKOFF.min(2 * backoff);
-        }
+        std::thread::sleep(backoff);
+        backoff = MAX_BACKOFF.min(2 * backoff);
     }
 }
 
-fn dial(address: &str, process: usize, connection: usize, credentials: &Credentials) -> io::Result<ConnectEvent> {
-    let mut stream = open_stream(address)?;
-    stream.set_nodelay(true)?;
-    Ok(match credentials.initiate(&mut stream, process, connection)? {
-        Ok(()) => ConnectEvent::Connected { process, connection, stream },
-        Err(refusal) => ConnectEvent::RefusedBy { process, refusal },
-    })
+fn dial(
+    hosts: &Hosts,
+    process: usize,
+    connection: usize,
+    credentials: &Credentials,
+) -> io::Result<Result<Connection, HandshakeRefusal>> {
+    let socket = open_stream(hosts.address(process))?;
+    socket.set_nodelay(true)?;
+    credentials.initiate(socket, hosts.host(process), process, connection)
 }
 
 /// Tries each address that the name resolves to. If all fail, the error is the first one's.
@@ -189,17 +243,23 @@ impl Acceptor {
 }
 
 impl Responder {
-    fn respond(&self, mut stream: TcpStream, pending: &PendingHandshake) {
+    fn respond(&self, socket: TcpStream, pending: &PendingHandshake) {
         let claim_connection = |process, connection| {
             pending.lock().take();
             self.claim_connection(process, connection)
         };
-        let outcome =
-            stream.set_nonblocking(false).and_then(|()| self.credentials.respond(&mut stream, claim_connection));
+        let shake_hands = || {
+            socket.set_nonblocking(false)?;
+            socket.set_nodelay(true)?;
+            let mut stream = self.credentials.accept(socket)?;
+            Ok((self.credentials.respond(&mut stream, claim_connection)?, stream))
+        };
+        let outcome: io::Result<_> = shake_hands();
         pending.lock().take();
         let event = match outcome {
-            Ok(Ok((process, connection))) => ConnectEvent::Connected { process, connection, stream },
-            Ok(Err(refusal)) => ConnectEvent::RefusedCaller(refusal),
+            Ok((Ok((process, connection)), stream)) => ConnectEvent::Connected { process, connection, stream },
+            Ok((Err(refusal), _)) => ConnectEvent::RefusedCaller(refusal.reason().into()),
+            Err(error) if is_tls_error(&error) => ConnectEvent::RefusedCaller(format!("TLS has failed: {error}")),
             Err(_) => return,
         };
         let _ = self.events.send(event);

@@ -18,6 +18,8 @@ const BARRIER_PAYLOAD: u64 = 1;
 const ACK: u64 = 2;
 const WAKE: u64 = 3;
 const FAILED: u64 = 4;
+const REQUEST: u64 = 5;
+const REPLY: u64 = 6;
 
 /// Where a morsel belongs. Headers sort in the order that their rows have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,13 +38,29 @@ pub enum MessageKind {
     /// The body is Arrow IPC.
     Rows(MorselHeader),
     /// The body is what the sender brings to this barrier.
-    BarrierPayload { barrier: u64 },
+    BarrierPayload {
+        barrier: u64,
+    },
     /// The sender now holds this many more bytes of the rows that were sent to it.
-    Ack { bytes: u64 },
+    Ack {
+        bytes: u64,
+    },
     /// The leader is to wake, and with `stops` to stop the run.
-    Wake { stops: bool },
+    Wake {
+        stops: bool,
+    },
     /// The sender has failed at this vertex, on its way to this barrier.
-    Failed { barrier: u64, vertex: u64 },
+    Failed {
+        barrier: u64,
+        vertex: u64,
+    },
+    /// The body is for the receiver's handler of requests.
+    Request {
+        id: u64,
+    },
+    Reply {
+        id: u64,
+    },
 }
 
 #[derive(Clone, Default)]
@@ -62,6 +80,8 @@ impl Message {
             MessageKind::Ack { bytes } => [from, ACK, bytes, 0, 0, 0, 0],
             MessageKind::Wake { stops } => [from, WAKE, stops.into(), 0, 0, 0, 0],
             MessageKind::Failed { barrier, vertex } => [from, FAILED, barrier, vertex, 0, 0, 0],
+            MessageKind::Request { id } => [from, REQUEST, id, 0, 0, 0, 0],
+            MessageKind::Reply { id } => [from, REPLY, id, 0, 0, 0, 0],
         };
         let mut bytes = body;
         bytes.extend_from_slice(trailer.map(u64::to_le_bytes).as_flattened());
@@ -84,6 +104,8 @@ impl Message {
             (BARRIER_PAYLOAD, [barrier, ..]) => MessageKind::BarrierPayload { barrier },
             (ACK, [bytes, ..]) => MessageKind::Ack { bytes },
             (WAKE, [stops, ..]) => MessageKind::Wake { stops: stops != 0 },
+            (REQUEST, [id, ..]) => MessageKind::Request { id },
+            (REPLY, [id, ..]) => MessageKind::Reply { id },
             (_failed, [barrier, vertex, ..]) => MessageKind::Failed { barrier, vertex },
         };
         (from as usize, kind, self.bytes)

@@ -17,6 +17,9 @@ fn configs(count: usize) -> Vec<ClusterConfig> {
         index,
         listener,
         secret: "secret".into(),
+        tls: None,
+        timeout: super::START_TIMEOUT,
+        shares_sinks: false,
         plan: "plan".into(),
         on_loss: Box::new(|loss| {
             eprintln!("{loss}");

@@ -2,12 +2,14 @@
 //! random seed.
 
 use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, DurationMicrosecondType, Float64Type, Int64Type, TimestampMicrosecondType,
 };
 
 use super::order::canonical;
 use super::views::INLINE_BYTES;
+use crate::data::Share;
 
 const NULL: u64 = 0x6e75_6c6c_6e75_6c6c;
 
@@ -41,6 +43,25 @@ pub fn bucket(hash: u64, count: usize) -> u32 {
 /// The partition of each row, as a repartition by these keys sends it.
 pub fn partitions_of(keys: &[ArrayRef], rows: usize, partitions: u32) -> Vec<u32> {
     hash_rows(keys, rows).into_iter().map(|hash| bucket(hash, partitions as usize)).collect()
+}
+
+/// Keys fall into this many groups, and each process of a cluster owns a range of the groups.
+const KEY_GROUPS: usize = 4096;
+
+/// The process that owns each row's key. Process 0 owns the one key that has no columns.
+pub fn owners_of(keys: &[ArrayRef], rows: usize, share: Share) -> Vec<u32> {
+    if keys.is_empty() || share.count == 1 {
+        return vec![0; rows];
+    }
+    // The hash is mixed again, so that a process gets keys of every partition and every shard.
+    let groups = hash_rows(keys, rows).into_iter().map(|hash| bucket(mix(hash, 1), KEY_GROUPS));
+    groups.map(|group| (group as usize * share.count / KEY_GROUPS) as u32).collect()
+}
+
+/// The rows whose keys this process owns.
+pub fn owned_rows(keys: &[ArrayRef], rows: usize, share: Share) -> BooleanBuffer {
+    let owners = owners_of(keys, rows, share);
+    BooleanBuffer::collect_bool(rows, |row| owners[row] as usize == share.index)
 }
 
 fn add_column(hashes: &mut [u64], column: &ArrayRef) {

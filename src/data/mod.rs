@@ -13,7 +13,7 @@ mod types;
 mod value;
 
 pub use rows::{Column, Rows};
-pub use share::Share;
+pub use share::{IdSequence, Share};
 pub use time_fields::{Offsets, TimeField};
 pub use types::{Field, MAX_DECIMAL_DIGITS, Type, quote_name};
 pub use value::Value;

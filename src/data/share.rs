@@ -19,6 +19,11 @@ impl Share {
         owner.min(self.count as u128 - 1) as usize
     }
 
+    /// Ids after `greatest` that no other process takes.
+    pub fn ids_after(self, greatest: i64) -> IdSequence {
+        IdSequence { next: greatest + 1 + self.index as i64, step: self.count as i64 }
+    }
+
     pub fn owns(self, position: u64, total: u64) -> bool {
         self.owner(position, total) == self.index
     }
@@ -27,5 +32,22 @@ impl Share {
     pub fn owned(self, total: u64) -> Range<u64> {
         let start = |index: usize| (index as u128 * u128::from(total)).div_ceil(self.count as u128) as u64;
         start(self.index)..start(self.index + 1)
+    }
+}
+
+/// Ascending ids for the rows that one process adds to a table that all of them write.
+pub struct IdSequence {
+    next: i64,
+    step: i64,
+}
+
+impl IdSequence {
+    pub fn next_id(&mut self) -> i64 {
+        self.next += self.step;
+        self.next - self.step
+    }
+
+    pub fn take(&mut self, count: usize) -> Vec<i64> {
+        (0..count).map(|_| self.next_id()).collect()
     }
 }

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -24,8 +25,10 @@ const SAME_RELEASE: &str = "the processes are of one release, and at the same ba
 
 #[derive(Serialize, Deserialize)]
 pub enum LeaderCommand {
-    /// Make a new executor. The runtime writes and reads the value.
+    /// Compile the program, and open its states. The runtime writes and reads the value.
     Start(serde_json::Value),
+    /// Make an executor.
+    Build,
     /// Move each source to its next batch.
     NextBatch,
     RunBatch {
@@ -33,6 +36,10 @@ pub enum LeaderCommand {
         /// What `now()` gives. It is read from the leader's clock for all processes.
         now: i64,
         may_flush: bool,
+    },
+    /// The batch before this one is committed. Let the next one see this one's writes, and have them ready to commit.
+    EndBatch {
+        txid: u64,
     },
     /// Send the leader what has been measured.
     Profile,
@@ -93,7 +100,7 @@ impl RemoteError {
     }
 }
 
-/// What a follower tells the leader about its scans. The two counts are of all its sources. The rest is only of its
+/// What a follower tells the leader about its operators. The two counts are of all its sources. The rest is only of its
 /// partitions of topics, since the leader knows any other source as well as a follower does.
 #[derive(Default, Serialize, Deserialize)]
 pub struct FollowerReport {
@@ -104,6 +111,17 @@ pub struct FollowerReport {
     pub notices: Vec<String>,
     pub rows: u64,
     pub rejected_rows: u64,
+    pub held: HeldRows,
+}
+
+/// What a follower's operators keep for later batches.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct HeldRows {
+    pub by_vertex: Vec<(usize, u64)>,
+    pub has_open_windows: bool,
+    pub waiting_rows: u64,
+    /// How long it is until the clock closes a window.
+    pub time_to_deadline: Option<Duration>,
 }
 
 /// What the leader has learnt from its followers' reports.
@@ -111,9 +129,11 @@ pub struct FollowerReport {
 struct Followers {
     /// The reports that are not yet merged into a [`BatchReport`].
     unmerged: Vec<FollowerReport>,
-    /// These two are from the latest reports.
+    /// The rest are from the latest reports.
     have_next_batch: bool,
     backlogs: Vec<(String, u64)>,
+    held: Vec<HeldRows>,
+    deadline: Option<Instant>,
 }
 
 pub struct Coordinator<'a> {
@@ -226,7 +246,16 @@ impl<'a> Coordinator<'a> {
         let mut followers = self.followers.lock();
         followers.have_next_batch = reports.iter().any(|report| report.has_next_batch);
         followers.backlogs = reports.iter().flat_map(|report| report.backlogs.clone()).collect();
+        followers.held = reports.iter().map(|report| report.held.clone()).collect();
+        let time_left = followers.held.iter().filter_map(|held| held.time_to_deadline).min();
+        followers.deadline = time_left.and_then(|time| Instant::now().checked_add(time));
         followers.unmerged.extend(reports);
+    }
+
+    pub(super) fn rows_held_by_followers(&self, vertex: usize) -> u64 {
+        let followers = self.followers.lock();
+        let counts = followers.held.iter().flat_map(|held| &held.by_vertex);
+        counts.filter(|(holder, _)| *holder == vertex).map(|(_, rows)| rows).sum()
     }
 
     pub(super) fn followers_have_next_batch(&self) -> bool {
@@ -247,6 +276,11 @@ impl<'a> Coordinator<'a> {
             rows += report.rows;
         }
         merged.rows += rows;
+        for held in &followers.held {
+            merged.has_open_windows |= held.has_open_windows;
+            merged.waiting_rows += held.waiting_rows;
+        }
+        merged.deadline = merged.deadline.into_iter().chain(followers.deadline).min();
         for (title, total) in &mut merged.backlogs {
             let of_source = followers.backlogs.iter().filter(|(other, _)| other == title);
             *total += of_source.map(|(_, bytes)| bytes).sum::<u64>();

@@ -1,11 +1,33 @@
 //! What the executors of all processes do at once, each in answer to one of the leader's commands.
 
-use super::coordinator::{Coordinator, FollowerReport, LeaderCommand};
+use std::time::Instant;
+
+use super::coordinator::{Coordinator, FollowerReport, HeldRows, LeaderCommand};
 use super::driver::RunningBatch;
+use super::graph::ExecutionGraph;
 use super::{BatchReport, Executor, Result, any_has_next_batch};
 use crate::cluster::Recipients;
 use crate::plan::NodeId;
 use crate::plan::profile::{Measured, Profile};
+
+/// Gives the graph once every process has built its own, or else the error that ranks first.
+pub(super) fn finish_building<'a>(
+    coordinator: &Coordinator,
+    built: Result<ExecutionGraph<'a>>,
+) -> Result<ExecutionGraph<'a>> {
+    let mut graph = None;
+    let report = built.map(|built| {
+        let held = HeldRows { by_vertex: held_by_vertex(graph.insert(built)), ..HeldRows::default() };
+        FollowerReport { held, ..FollowerReport::default() }
+    });
+    coordinator.record_follower_reports(coordinator.finish_command(report)?);
+    Ok(graph.expect("a process that has failed has returned"))
+}
+
+fn held_by_vertex(graph: &ExecutionGraph) -> Vec<(usize, u64)> {
+    let vertices = graph.vertices.iter().enumerate();
+    vertices.filter_map(|(index, vertex)| Some((index, vertex.operator.held_rows()?))).collect()
+}
 
 impl Executor<'_> {
     /// Carries out the leader's commands, and returns the first one that is not for an executor.
@@ -19,8 +41,15 @@ impl Executor<'_> {
                     drop(self.run_batch_distributed(coordinator, txid, now, may_flush))
                 }
                 LeaderCommand::Profile => drop(self.profile_distributed(coordinator)),
-                command @ (LeaderCommand::Start(_) | LeaderCommand::Exit { .. }) => return command,
+                command => return command,
             }
+        }
+    }
+
+    /// In the leader, once the batch before is committed.
+    pub fn end_batch_in_followers(&self, txid: u64) {
+        if let Some(coordinator) = &self.coordinator {
+            coordinator.broadcast(&LeaderCommand::EndBatch { txid });
         }
     }
 
@@ -99,6 +128,12 @@ impl Executor<'_> {
             splits: Default::default(),
             rows: topics.rows + others.rows,
             rejected_rows: topics.rejected_rows + others.rejected_rows,
+            held: HeldRows {
+                by_vertex: held_by_vertex(&self.graph),
+                has_open_windows: others.has_open_windows,
+                waiting_rows: others.waiting_rows,
+                time_to_deadline: others.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            },
         }
     }
 }

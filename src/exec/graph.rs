@@ -5,14 +5,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicI64;
 
 use super::morsel_buffer::MorselBuffer;
-use super::operators::{self, BuildContext, LeaderOnly, OperatorLinks, Transfer};
+use super::operators::{self, BuildContext, LeaderOnly, OperatorLinks, PassColumns, Sort, SourceTimes, Transfer};
 use super::profile::{OperatorMeter, memory_use};
-use super::{Endpoints, Operator, Result, Settings, watermark};
+use super::{Coordinator, Endpoints, Operator, Result, Settings, watermark};
 use crate::cluster::Link;
+use crate::data::{Share, Type};
 use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
-use crate::plan::{NodeId, Op, Plan};
+use crate::plan::{NodeId, Op, Plan, positions};
 use crate::spill::MemoryPool;
 
 pub struct ExecutionGraph<'a> {
@@ -20,6 +21,7 @@ pub struct ExecutionGraph<'a> {
     pub vertices: Vec<Vertex<'a>>,
     /// The index of the first vertex that reads a watermark, or else the number of vertices. Every scan is before it.
     pub first_watermark_reader: usize,
+    pub source_times: SourceTimes,
 }
 
 /// An operator, and its edges.
@@ -32,6 +34,8 @@ pub struct Vertex<'a> {
     pub partitions: u32,
     /// The watermark of its output.
     pub watermark: AtomicI64,
+    /// Set if the processes must agree on that watermark.
+    pub agreement: Option<watermark::Agreement>,
     pub placement: Placement,
     /// Whether it is a scan of which each process reads different splits: the partitions of a topic.
     pub reads_own_splits: bool,
@@ -73,6 +77,7 @@ impl<'a> ExecutionGraph<'a> {
         endpoints: &Endpoints<'a>,
         settings: Settings,
         memory: &MemoryPool,
+        coordinator: Option<&Coordinator>,
     ) -> Result<Self> {
         let distribution = match (&physical.distribution, endpoints.link) {
             (Some(distribution), Some(link)) => Some((distribution, link)),
@@ -87,6 +92,7 @@ impl<'a> ExecutionGraph<'a> {
             settings,
             pools: plan.upstream_first().into_iter().map(pool_of_node).collect(),
             distribution,
+            coordinator,
             has_watermark,
             links: OperatorLinks::default(),
             vertices: Vec::new(),
@@ -100,7 +106,11 @@ impl<'a> ExecutionGraph<'a> {
         for id in after_scans {
             builder.add_node(id)?;
         }
-        Ok(ExecutionGraph { vertices: builder.vertices, first_watermark_reader })
+        Ok(ExecutionGraph {
+            vertices: builder.vertices,
+            first_watermark_reader,
+            source_times: builder.links.source_times,
+        })
     }
 }
 
@@ -125,6 +135,7 @@ struct GraphBuilder<'a, 'b> {
     pools: HashMap<NodeId, MemoryPool>,
     /// `None` if this is the only process.
     distribution: Option<(&'a Distribution, &'a Link)>,
+    coordinator: Option<&'b Coordinator<'b>>,
     has_watermark: bool,
     links: OperatorLinks,
     vertices: Vec<Vertex<'a>>,
@@ -143,7 +154,16 @@ impl<'a> GraphBuilder<'a, '_> {
             inputs = vec![self.add_vertex(buffer, VertexRole::Serves(id), plan[plan.input(id)].partitions, inputs)];
         }
         let operator = self.build_operator(id, &inputs)?;
-        let vertex = self.add_vertex(operator, VertexRole::Runs(id), plan[id].partitions, inputs);
+        let mut vertex =
+            if matches!(plan[id].op, Op::Persist(_)) && self.is_by_owner(id) && self.move_to(id, 0).is_some() {
+                self.add_on_copy(id, operator, inputs[0])
+            } else {
+                self.add_vertex(operator, VertexRole::Runs(id), plan[id].partitions, inputs)
+            };
+        self.agree_on_watermark(id, vertex)?;
+        if self.restores_order(id) {
+            vertex = self.add_order_restoration(id, vertex);
+        }
         // A transfer comes straight after its producer, so that one side of a join arrives before the other is read.
         for (consumer, port) in plan.readers(id) {
             let producer = self.add_transfer_if_needed(id, vertex, consumer, port);
@@ -152,11 +172,49 @@ impl<'a> GraphBuilder<'a, '_> {
         Ok(())
     }
 
+    /// Gives an operator the rows of a transfer, and has its readers take the rows that stayed, which are in order.
+    fn add_on_copy(&mut self, id: NodeId, operator: Box<dyn Operator + 'a>, transfer: usize) -> usize {
+        let (plan, source) = (&self.physical.plan, self.vertices[transfer].inputs.clone());
+        self.add_vertex(operator, VertexRole::Serves(id), plan[id].partitions, vec![transfer]);
+        let passed = PassColumns(positions(&plan[plan.input(id)].fields, &plan[id].fields));
+        self.add_vertex(Box::new(passed), VertexRole::Runs(id), plan[id].partitions, source)
+    }
+
+    /// Brings a node's rows to the leader, and sorts them there by the columns that it has added for that.
+    fn add_order_restoration(&mut self, id: NodeId, vertex: usize) -> usize {
+        let (node, (_, link)) = (&self.physical.plan[id], self.distribution.expect("the plan is distributed"));
+        let transfer = Transfer::new(link, self.vertices.len(), &Move::Leader, node, true, false);
+        let transfer = self.add_vertex(Box::new(transfer), VertexRole::Serves(id), node.partitions, vec![vertex]);
+        let types = if matches!(node.op, Op::Dedupe(_)) { vec![Type::Int, Type::Int] } else { vec![Type::Timestamp] };
+        let sort = Sort::by_last_columns(node.fields.len(), &types, self.settings.morsel_rows);
+        self.add_vertex(Box::new(sort), VertexRole::Serves(id), node.partitions, vec![transfer])
+    }
+
+    /// The readers of a node must start from the same watermark in every process.
+    fn agree_on_watermark(&mut self, id: NodeId, vertex: usize) -> Result {
+        let (Some((distribution, _)), Some(coordinator)) = (self.distribution, self.coordinator) else { return Ok(()) };
+        if !distribution.agrees_watermark.contains(&id) {
+            return Ok(());
+        }
+        self.vertices[vertex].agreement = Some(watermark::Agreement { node: id, has_say: self.runs_here(id) });
+        watermark::agree(&self.vertices[vertex], coordinator, &self.links.source_times)
+    }
+
+    fn is_by_owner(&self, id: NodeId) -> bool {
+        self.distribution.is_some_and(|(distribution, _)| distribution.by_owner.contains(&id))
+    }
+
+    fn restores_order(&self, id: NodeId) -> bool {
+        self.distribution.is_some_and(|(distribution, _)| distribution.restores_order.contains(&id))
+    }
+
+    fn runs_here(&self, id: NodeId) -> bool {
+        let Some((distribution, link)) = self.distribution else { return true };
+        link.is_leader() || distribution.placements[&id] != Placement::Leader || self.is_by_owner(id)
+    }
+
     fn build_operator(&self, id: NodeId, inputs: &[usize]) -> Result<Box<dyn Operator + 'a>> {
-        if let Some((distribution, link)) = self.distribution
-            && !link.is_leader()
-            && distribution.placements[&id] == Placement::Leader
-        {
+        if !self.runs_here(id) {
             return Ok(Box::new(LeaderOnly));
         }
         let plan = &self.physical.plan;
@@ -172,6 +230,11 @@ impl<'a> GraphBuilder<'a, '_> {
             input_watermark: watermark::least(&self.vertices, inputs),
             plan_has_watermark: self.has_watermark,
             needs_order: self.physical.needs_order.contains(&id),
+            share: match self.distribution {
+                Some((_, link)) if self.is_by_owner(id) => link.share,
+                _ => Share::ALL,
+            },
+            restores_order: self.restores_order(id),
             states: self.endpoints.states,
             links: &self.links,
             settings: self.settings,
@@ -186,7 +249,10 @@ impl<'a> GraphBuilder<'a, '_> {
         let node = &self.physical.plan[id];
         let keeps_order = self.physical.needs_order.contains(&consumer);
         let must_hold = self.physical.holds.contains(&consumer);
-        let transfer = Transfer::new(link, self.vertices.len(), how, node, keeps_order, must_hold);
+        let mut transfer = Transfer::new(link, self.vertices.len(), how, node, keeps_order, must_hold);
+        if self.restores_order(consumer) && matches!(self.physical.plan[consumer].op, Op::Dedupe(_)) {
+            transfer = transfer.numbering_rows();
+        }
         let profiled_as = if matches!(node.op, Op::Repartition(_)) { id } else { consumer };
         self.add_vertex(Box::new(transfer), VertexRole::Serves(profiled_as), node.partitions, vec![vertex])
     }
@@ -224,6 +290,7 @@ impl<'a> GraphBuilder<'a, '_> {
             consumers: Vec::new(),
             partitions,
             watermark: AtomicI64::new(watermark),
+            agreement: None,
             placement,
             reads_own_splits,
             meter: if self.settings.measures { Some(OperatorMeter::default()) } else { None },

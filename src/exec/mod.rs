@@ -297,6 +297,7 @@ pub struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
+    /// In a cluster, all processes call this at once.
     pub fn new(physical: &'a PhysicalPlan, endpoints: &Endpoints<'a>, settings: Settings) -> Result<Executor<'a>> {
         let threads = if settings.is_serial { 1 } else { rayon::current_num_threads() };
         let mut memory = MemoryPool::new(settings.memory_limit, threads);
@@ -306,11 +307,16 @@ impl<'a> Executor<'a> {
         if let Some(link) = endpoints.link {
             link.reset_inbox(&memory);
         }
+        let coordinator = endpoints.link.map(Coordinator::new);
+        let mut graph = ExecutionGraph::build(physical, endpoints, settings, &memory, coordinator.as_ref());
+        if let Some(coordinator) = &coordinator {
+            graph = distributed::finish_building(coordinator, graph);
+        }
         Ok(Executor {
-            graph: ExecutionGraph::build(physical, endpoints, settings, &memory)?,
+            graph: graph?,
             settings,
             memory,
-            coordinator: endpoints.link.map(Coordinator::new),
+            coordinator,
             rows_read: endpoints.rows_read.clone(),
             started: Instant::now(),
             batches: AtomicU64::new(0),
@@ -342,13 +348,21 @@ impl<'a> Executor<'a> {
         }
         // Every scan has ended, so it can now be told whether this batch is the last, and watermarks can move.
         for index in 0..first_timed {
-            watermark::propagate(&batch, index)?;
+            self.propagate_watermark(&batch, index)?;
         }
         for index in first_timed..count {
             self.end_vertex(&batch, index)?;
-            watermark::propagate(&batch, index)?;
+            self.propagate_watermark(&batch, index)?;
         }
         Ok(())
+    }
+
+    fn propagate_watermark<'b>(&self, batch: &'b RunningBatch<'b>, index: usize) -> Result {
+        watermark::propagate(batch, index)?;
+        match &self.coordinator {
+            Some(coordinator) => watermark::agree(&self.graph.vertices[index], coordinator, &self.graph.source_times),
+            None => Ok(()),
+        }
     }
 
     fn end_vertex<'b>(&self, batch: &'b RunningBatch<'b>, index: usize) -> Result {

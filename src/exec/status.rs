@@ -35,7 +35,10 @@ impl WaitsFor {
 
 impl Executor<'_> {
     pub fn status_of(&self, plan: &Plan, listed: &ListedOperator) -> OperatorStatus {
-        let held_rows = self.operator_of(listed.node).held_rows();
+        let vertex = self.vertex_of(listed.node);
+        let in_followers =
+            self.coordinator.as_ref().map_or(0, |coordinator| coordinator.rows_held_by_followers(vertex));
+        let held_rows = self.graph.vertices[vertex].operator.held_rows().map(|own| own + in_followers);
         let mut status = OperatorStatus { name: listed.name.clone(), held_rows, ..OperatorStatus::default() };
         if let Some(own) = listed.watermark_node.and_then(|node| self.operator_of(node).watermark_status()) {
             if own.watermark != NO_WATERMARK {
@@ -58,9 +61,12 @@ impl Executor<'_> {
         wait
     }
 
+    fn vertex_of(&self, node: NodeId) -> usize {
+        self.graph.vertices.iter().position(|vertex| vertex.runs(node)).expect("each node has a vertex")
+    }
+
     fn operator_of(&self, node: NodeId) -> &dyn Operator {
-        let vertex = self.graph.vertices.iter().find(|vertex| vertex.runs(node));
-        vertex.expect("each node has a vertex").operator.as_ref()
+        self.graph.vertices[self.vertex_of(node)].operator.as_ref()
     }
 }
 

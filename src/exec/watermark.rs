@@ -11,13 +11,17 @@
 //! scan ──none──▶ assign timestamps ──10:05──▶ repartition ──10:05──▶ window: closes what ends by 10:05
 //! ```
 //!
-//! Watermarks do not cross between processes, since the operators that produce and read them all run in the leader.
+//! In a cluster, the operators that produce a watermark run in the leader, and those that hold one back may run everywhere.
+//! After each of them the processes **agree**: all take the least watermark of those that run it.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Result;
 use super::driver::RunningBatch;
 use super::graph::Vertex;
+use super::operators::{SourceTime, SourceTimes};
+use super::{Coordinator, Result};
+use crate::cluster::Recipients;
+use crate::plan::NodeId;
 
 pub type Watermark = i64;
 
@@ -33,6 +37,27 @@ pub fn rewind_help(is_saved: bool) -> Option<&'static str> {
 /// The least watermark of the vertices at these indices. A source has no inputs, and so no watermark.
 pub fn least(vertices: &[Vertex], inputs: &[usize]) -> Watermark {
     inputs.iter().map(|&input| vertices[input].watermark.load(Relaxed)).min().unwrap_or(NO_WATERMARK)
+}
+
+pub struct Agreement {
+    pub node: NodeId,
+    /// Whether the operator runs in this process.
+    pub has_say: bool,
+}
+
+/// Every process must call this for the vertex at once. How far an `event_time`'s source has got comes along, for `keep:`.
+pub fn agree(vertex: &Vertex, coordinator: &Coordinator, source_times: &SourceTimes) -> Result {
+    let Some(Agreement { node, has_say }) = vertex.agreement else { return Ok(()) };
+    let own: (Watermark, Option<SourceTime>) = (vertex.watermark.load(Relaxed), source_times.get(node));
+    let mut least = if has_say { own.0 } else { Watermark::MAX };
+    for (watermark, source_time) in coordinator.barrier(if has_say { Some((Recipients::All, &own)) } else { None })? {
+        least = least.min(watermark);
+        if let Some(time) = source_time {
+            source_times.publish(node, time);
+        }
+    }
+    vertex.watermark.store(least, Relaxed);
+    Ok(())
 }
 
 /// Brings the watermark of a vertex's output up to date. Those of its inputs must be up to date already.

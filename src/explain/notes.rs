@@ -58,6 +58,9 @@ fn among_processes(plan: &Plan, distribution: &Distribution, id: NodeId) -> Vec<
         return vec![note.into()];
     }
     let note = |how: &Move| match how {
+        Move::ByKey(keys) if distribution.by_owner.contains(&id) => {
+            format!("its rows come to the process that keeps their {}", field_list(keys, &plan.fields))
+        }
         Move::Leader => "its rows come to process 0".into(),
         Move::ByPartition => "its rows come to the process that has their partition".into(),
         Move::ByKey(keys) => format!("its rows come to a process by {}", field_list(keys, &plan.fields)),
@@ -65,6 +68,12 @@ fn among_processes(plan: &Plan, distribution: &Distribution, id: NodeId) -> Vec<
     let moves = (0..plan.inputs(id).len()).filter_map(|port| distribution.moves.get(&(id, port)));
     let mut notes: Vec<String> = moves.map(note).collect();
     notes.dedup();
+    if distribution.restores_order.contains(&id) {
+        notes.push("what it gives goes to process 0, to be put back in order".into());
+    }
+    if distribution.shared_sinks.contains(&id) {
+        notes.push("each process writes files of its own".into());
+    }
     notes
 }
 

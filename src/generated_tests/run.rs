@@ -22,6 +22,7 @@ use crate::data::{Field, Rows, Value};
 use crate::exec::Settings;
 use crate::formats::write::EncodedRows;
 use crate::optimize::rule_names;
+use crate::plan::distribution::Topology;
 use crate::plan::endpoint::Sink;
 use crate::plan::source::SourceKind;
 use crate::plan::{Destination, NodeId, Op};
@@ -137,7 +138,8 @@ pub fn run(program: &Program, mode: &Mode) -> Result<Observed, Error> {
     let observed = Arc::new(Mutex::new(Observed::new()));
     let rules = Rules::matching(|rule| mode.rules.contains(&rule));
     mode.lead(&program.parsed, &rules, |link| {
-        let physical = crate::lower::distribute(rules.physical(program.logical.clone()), mode.processes);
+        let topology = Topology { processes: mode.processes, shares_sinks: false };
+        let physical = crate::lower::distribute(rules.physical(program.logical.clone()), topology);
         let writer = |Destination { node, sink, .. }| -> (NodeId, Box<dyn SinkWriter>) {
             (node, Box::new(CollectingWriter { name: destination_name(sink).into(), observed: observed.clone() }))
         };

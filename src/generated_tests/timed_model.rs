@@ -227,7 +227,7 @@ impl Case<'_> {
     }
 
     fn any_mode(&self) -> Mode {
-        let count = if self.random.percent(10) { 7 } else { 5 };
+        let count = if self.random.percent(70) { 7 } else { 5 };
         self.random.pick_any(Mode::others(self.random).into_iter().take(count)).unwrap()
     }
 

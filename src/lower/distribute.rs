@@ -9,22 +9,29 @@
 //!
 //! Wherever order matters, a partition's order is that of process 0's rows, then process 1's, and so on. Scans start it
 //! so by taking consecutive ranges, and a move that must keep order holds its rows and sorts them by that.
+//!
+//! An operator that keeps keys from batch to batch always has its rows moved, to the owners of those keys. `owners` works out
+//! what else such an operator needs.
 
 use foldhash::HashSet;
 
-use crate::plan::distribution::{Distribution, Move, Placement, Sharing};
+use super::owners::{self, OrderUse};
+use crate::plan::distribution::{Distribution, Move, Placement, Sharing, Topology};
+use crate::plan::endpoint::Sink;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::properties::InputDistribution;
 use crate::plan::source::{Source, SourceKind};
-use crate::plan::{NodeId, Op, Plan, Repartition, TopRole};
+use crate::plan::state::Role;
+use crate::plan::{FieldId, Node, NodeId, Op, Plan, Repartition, TopRole};
 
-pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan {
-    if processes < 2 {
+pub fn distribute(mut physical: PhysicalPlan, topology: Topology) -> PhysicalPlan {
+    if topology.processes < 2 {
         return physical;
     }
     let mut distributor = Distributor {
         physical: &physical,
-        processes,
+        processes: topology.processes,
+        shares_sinks: topology.shares_sinks,
         distribution: Distribution::default(),
         leader_only: needing_one_reader(&physical.plan),
         ascending: HashSet::default(),
@@ -32,7 +39,9 @@ pub fn distribute(mut physical: PhysicalPlan, processes: usize) -> PhysicalPlan 
     for id in physical.plan.upstream_first() {
         distributor.place(id);
     }
-    physical.distribution = Some(distributor.distribution);
+    let mut distribution = distributor.distribution;
+    distribution.agrees_watermark = owners::agreeing_on_watermark(&physical.plan, &distribution.by_owner);
+    physical.distribution = Some(distribution);
     // Each process has only some of a join's keys, so no scan can drop rows by them.
     for id in physical.plan.upstream_first() {
         if let Op::Scan(scan) = &mut physical.plan[id].op {
@@ -55,6 +64,7 @@ fn needing_one_reader(plan: &Plan) -> HashSet<NodeId> {
 struct Distributor<'a> {
     physical: &'a PhysicalPlan,
     processes: usize,
+    shares_sinks: bool,
     distribution: Distribution,
     /// The operators that only the leader runs, because a `take` could not stop them in other processes, or an
     /// `event_time` must see each split's rows in order.
@@ -67,8 +77,13 @@ impl Distributor<'_> {
     /// The operator's inputs must have been placed.
     fn place(&mut self, id: NodeId) {
         let node = &self.physical.plan[id];
-        let (placement, is_ascending) =
-            if let Op::Scan(scan) = &node.op { self.place_scan(id, &scan.source) } else { self.place_operator(id) };
+        let (placement, is_ascending) = if let Op::Scan(scan) = &node.op {
+            self.place_scan(id, &scan.source)
+        } else if let Some(keys) = owners::owning_keys(&self.physical.plan, id) {
+            self.place_by_owner(id, keys)
+        } else {
+            self.place_operator(id)
+        };
         if is_ascending || placement != Placement::Anywhere || node.partitions == 1 {
             self.ascending.insert(id);
         }
@@ -100,10 +115,36 @@ impl Distributor<'_> {
         }
     }
 
+    /// As [`Distributor::place_operator`], for an operator that is kept by these keys of each of its inputs.
+    fn place_by_owner(&mut self, id: NodeId, keys: Vec<Vec<FieldId>>) -> (Placement, bool) {
+        let plan = &self.physical.plan;
+        let input = plan.inputs(id)[0];
+        self.distribution.by_owner.insert(id);
+        if owners::has_rows_already(plan, id, &self.distribution) {
+            return (Placement::Anywhere, false);
+        }
+        for (port, keys) in keys.into_iter().enumerate() {
+            self.distribution.moves.insert((id, port), Move::ByKey(keys));
+        }
+        if matches!(plan[id].op, Op::Persist(_)) {
+            // Only a copy of its rows moves.
+            return (self.distribution.placements[&input], self.ascending.contains(&input));
+        }
+        if owners::gives_rows_in_order(&plan[id].op) && owners::use_of_order(plan, id) != OrderUse::None {
+            self.distribution.restores_order.insert(id);
+            return (Placement::Leader, true);
+        }
+        (Placement::Anywhere, false)
+    }
+
     /// Moves the operator's inputs where it needs them. Gives where its rows then are, and whether they ascend.
     fn place_operator(&mut self, id: NodeId) -> (Placement, bool) {
         let plan = &self.physical.plan;
         let inputs = plan.inputs(id);
+        if self.can_share_sink(id) {
+            self.distribution.shared_sinks.insert(id);
+            return (Placement::Anywhere, false);
+        }
         let mut placements = Vec::new();
         for (port, input) in inputs.iter().enumerate() {
             let mut placement = self.distribution.placements[input];
@@ -122,6 +163,18 @@ impl Distributor<'_> {
         }
         let is_moved = self.distribution.moves.contains_key(&(id, 0));
         (placement, inputs.len() == 1 && !is_moved && self.ascending.contains(&inputs[0]))
+    }
+
+    /// Whether the files of all processes, in the order of their names, would have the rows in their order.
+    fn can_share_sink(&self, id: NodeId) -> bool {
+        let plan = &self.physical.plan;
+        let Op::Sink(Sink::File(file)) = &plan[id].op else { return false };
+        let input = plan.input(id);
+        self.shares_sinks
+            && file.path.ends_with('/')
+            && file.roll.is_none()
+            && self.distribution.placements[&input] != Placement::Leader
+            && self.ascending.contains(&input)
     }
 
     /// The move for the input at `port`, unless its rows are where the operator wants them already.
@@ -144,7 +197,11 @@ impl Distributor<'_> {
         let is_scattered = self.distribution.placements[&input] == Placement::Anywhere;
         let leader_has_all = inputs.iter().all(|input| self.distribution.placements[input] == Placement::Leader);
         match plan[id].op.properties().distribution {
-            InputDistribution::Leader => Some(Move::Leader),
+            // An operator that has owners for its keys does not come here.
+            InputDistribution::Leader | InputDistribution::Owner(_) | InputDistribution::CommonOwner(_) => {
+                Some(Move::Leader)
+            }
+            _ if looks_up_in_leader(plan, id) => Some(Move::Leader),
             InputDistribution::Grouped(_) if !is_scattered => None,
             InputDistribution::Grouped([]) => Some(Move::ByPartition),
             InputDistribution::Grouped(keys) => Some(Move::ByKey(keys.to_vec())),
@@ -184,6 +241,13 @@ impl Distributor<'_> {
         let would_lose_order = self.physical.needs_order.contains(&id) && !self.ascending.contains(&input);
         would_shuffle_unevenly || would_lose_order
     }
+}
+
+/// Only the leader has the tables, and the states of other programs. For its own states, any process asks the owners.
+fn looks_up_in_leader(plan: &Plan, id: NodeId) -> bool {
+    let is_in_leader =
+        |step: &Node| matches!(&step.op, Op::Lookup(lookup) if plan.states[lookup.state].role != Role::Written);
+    plan[id].steps().iter().any(is_in_leader)
 }
 
 fn placement_after(how: &Move) -> Placement {

@@ -18,6 +18,7 @@
 
 mod build_side;
 mod distribute;
+mod owners;
 
 use foldhash::{HashMap, HashSet};
 use petgraph::graphmap::DiGraphMap;

@@ -1,18 +1,39 @@
 //! Where each operator runs when there are several processes, and where rows move between them.
 //!
-//! Process 0 is the *leader*. It alone has the sinks, the states and the terminal.
+//! Process 0 is the *leader*. It alone commits, and has the tables and the terminal. What is kept by key is in the key's *owner*.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::{FieldId, NodeId};
 
+/// What a plan is distributed over.
+#[derive(Clone, Copy, Debug)]
+pub struct Topology {
+    pub processes: usize,
+    /// Whether every process can write to the directories of the sinks.
+    pub shares_sinks: bool,
+}
+
+impl Topology {
+    pub const ONE_PROCESS: Topology = Topology { processes: 1, shares_sinks: false };
+}
+
 #[derive(Debug, Default)]
 pub struct Distribution {
+    /// Where each operator's output is.
     pub placements: HashMap<NodeId, Placement>,
     /// By the operator that gets the rows, and its port.
     pub moves: HashMap<(NodeId, usize), Move>,
     /// The scans that several processes take part in. The leader alone runs any other.
     pub sharings: HashMap<NodeId, Sharing>,
+    /// The operators of which each process keeps the keys that it owns.
+    pub by_owner: HashSet<NodeId>,
+    /// Those of them whose rows then go to the leader, to be put back in order. Their last columns say what that is.
+    pub restores_order: HashSet<NodeId>,
+    /// The operators whose output has the least of its watermarks in all processes.
+    pub agrees_watermark: HashSet<NodeId>,
+    /// The directory sinks to which each process writes files of its own.
+    pub shared_sinks: HashSet<NodeId>,
 }
 
 /// Which processes have an operator's rows.

@@ -62,6 +62,17 @@ impl State {
         State { name, store, role, schema, refresh: None, aggregation: None }
     }
 
+    /// How many of its keys decide which process owns a row. `None` if its rows are known by ids, and each has rows of
+    /// its operator inside, or if only process 0 has the state.
+    pub fn owning_key_count(&self) -> Option<usize> {
+        match self.role {
+            Role::Written | Role::Expiry(ExpiryPart::Times) => Some(self.schema.keys.len()),
+            // Its last key is the number of a chunk.
+            Role::ValueLog => Some(self.schema.keys.len() - 1),
+            Role::Read | Role::Table | Role::Window | Role::Held | Role::Expiry(_) => None,
+        }
+    }
+
     /// A part of the names of its hidden states. A checkpoint's store can hold both a table and the saved copy of a
     /// memory state under one name.
     pub fn stored_kind(&self) -> &'static str {
@@ -124,6 +135,8 @@ pub struct Persist {
     pub state: StateId,
     /// The fields that make a row of the state.
     pub columns: Vec<FieldId>,
+    /// How many of the first of them are its keys.
+    pub key_count: usize,
     pub repeats: Repeats,
     /// Where this is true, a row deletes its key.
     pub delete: Option<FieldId>,
@@ -131,6 +144,10 @@ pub struct Persist {
 }
 
 impl Persist {
+    pub fn keys(&self) -> &[FieldId] {
+        &self.columns[..self.key_count]
+    }
+
     /// The event time of each row, if keys expire by that.
     pub fn time(&self) -> Option<FieldId> {
         self.expiry.as_ref()?.time

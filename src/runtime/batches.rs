@@ -147,6 +147,8 @@ impl BatchLoop<'_> {
         let report = self.collect_report();
         if report.is_followed {
             self.notify_skipped_rows(report.late_rows, report.rejected_rows, &format!("in batch {txid}"));
+            // A caller may answer that note by cancelling.
+            caller::check_cancelled()?;
         }
         let operators = self.operator_statuses();
         if self.has_checkpoint {
@@ -154,7 +156,8 @@ impl BatchLoop<'_> {
             self.unsaved_progress.insert(RECORD_KEY.to_owned(), record.to_changes());
         }
         if let Some(coordinator) = self.coordinator {
-            coordinator.commit(txid, std::mem::take(&mut self.unsaved_progress))?;
+            let progress = std::mem::take(&mut self.unsaved_progress);
+            coordinator.commit_with_followers(txid, progress, || self.executor.end_batch_in_followers(txid))?;
         }
         let mut metrics = self.metrics.lock();
         metrics.txid = txid;

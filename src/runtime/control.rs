@@ -1,7 +1,7 @@
 //! Lets other threads wake a run that waits, ask it to stop, and see how far it has got.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
@@ -13,6 +13,8 @@ pub struct RunControl {
     is_stopping: Arc<AtomicBool>,
     /// The scans add to it as they go.
     pub rows_read: Arc<AtomicU64>,
+    first_txid: OnceLock<u64>,
+    reads_pipe: AtomicBool,
 }
 
 impl RunControl {
@@ -25,6 +27,21 @@ impl RunControl {
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake();
+    }
+
+    pub(super) fn note_start(&self, committed_txid: u64, reads_pipe: bool) {
+        self.reads_pipe.store(reads_pipe, SeqCst);
+        self.first_txid.get_or_init(|| committed_txid);
+    }
+
+    /// Whether a cluster that has lost a process may start again. Rows that were taken from a pipe would be lost unseen.
+    pub fn may_restart(&self) -> bool {
+        !self.is_stopping() && !self.reads_pipe.load(SeqCst)
+    }
+
+    /// In a cluster: the txid that was committed when the run started, once that is known.
+    pub fn started_at_txid(&self) -> Option<u64> {
+        self.first_txid.get().copied()
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -7,6 +7,7 @@ use crate::cluster::Link;
 use crate::exec::{Peeks, Settings};
 use crate::explain::{self, Trace, View};
 use crate::plan::Plan;
+use crate::plan::distribution::Topology;
 use crate::plan::physical::PhysicalPlan;
 use crate::support::diagnostic::Diagnostic;
 use crate::{laws, lower};
@@ -74,12 +75,12 @@ impl PlanKind {
     }
 }
 
-/// The plan for this many processes. The last three arguments serve only `analyze`.
+/// The plan for these processes. The last three arguments serve only `analyze`.
 pub fn explain(
     program: &Program,
     rules: &Rules,
     options: ExplainOptions,
-    processes: usize,
+    topology: Topology,
     peeks: Peeks,
     settings: Settings,
     link: Option<&Link>,
@@ -90,7 +91,7 @@ pub fn explain(
             trace.record(rule, plan);
         }
     });
-    let physical = lower::distribute(physical, processes);
+    let physical = lower::distribute(physical, topology);
     let profile = if options.analyze { Some(analyze(program, &physical, rules, peeks, settings, link)?) } else { None };
     let view =
         View { profile: profile.as_ref(), trace: trace.as_ref(), ..options.plan.view(&program.logical, &physical) };

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Console, Program};
-use crate::plan::endpoint::Sink;
+use crate::cluster::LEADER;
+use crate::plan::endpoint::{FileSink, Sink};
+use crate::plan::physical::PhysicalPlan;
 use crate::plan::{Destination, NodeId, Plan};
-use crate::sinks::{CommitMode, Publisher, SinkWriter, StdoutFormat, open_sink};
+use crate::sinks::{CommitMode, Publisher, SinkWriter, StdoutFormat, open_shared_sink, open_sink};
 use crate::support::IoError;
 
 #[derive(Default)]
@@ -20,21 +22,19 @@ pub struct Outputs {
 
 impl Outputs {
     /// Without a console, what would be printed is discarded.
-    pub fn open(program: &Program, plan: &Plan, console: Option<&dyn Console>) -> Result<Outputs, IoError> {
-        let mode = if program.checkpoint.is_some() {
-            CommitMode::Checkpointed
-        } else if program.is_live() {
-            CommitMode::EachBatch
-        } else {
-            CommitMode::AtEnd
-        };
+    pub fn open(program: &Program, physical: &PhysicalPlan, console: Option<&dyn Console>) -> Result<Outputs, IoError> {
+        let (plan, mode) = (&physical.plan, commit_mode(program));
         // A run that has other outputs to finish goes on when the reader of its standard output has gone.
         let outlives_pipe = !program.is_live() && (plan.sinks.len() > 1 || plan.destinations().count() > 1);
         let mut outputs = Outputs::default();
         for Destination { node, sink, fields } in plan.destinations() {
             let explain = |error| if fields.is_empty() { blame_source_without_fields(plan, error) } else { error };
             if !sink.prints() {
-                let opened = open_sink(sink, &fields, mode, StdoutFormat::Csv).map_err(explain)?;
+                let opened = match shared_directory(physical, node, sink) {
+                    Some(directory) => open_shared_sink(directory, &fields, mode, LEADER),
+                    None => open_sink(sink, &fields, mode, StdoutFormat::Csv),
+                };
+                let opened = opened.map_err(explain)?;
                 outputs.publishers.extend(opened.publisher);
                 outputs.add(node, opened.writer);
             } else if let Some(console) = console {
@@ -46,6 +46,19 @@ impl Outputs {
             } else {
                 outputs.add(node, discarding_writer()?);
             }
+        }
+        Ok(outputs)
+    }
+
+    /// A follower writes only to the directories that all processes share, and with no mode not even to those.
+    pub fn of_follower(physical: &PhysicalPlan, mode: Option<CommitMode>, process: usize) -> Result<Outputs, IoError> {
+        let mut outputs = Outputs::default();
+        for Destination { node, sink, fields } in physical.plan.destinations() {
+            let writer = match (shared_directory(physical, node, sink), mode) {
+                (Some(directory), Some(mode)) => open_shared_sink(directory, &fields, mode, process)?.writer,
+                _ => discarding_writer()?,
+            };
+            outputs.add(node, writer);
         }
         Ok(outputs)
     }
@@ -84,6 +97,21 @@ impl Outputs {
         }
         Ok(())
     }
+}
+
+pub fn commit_mode(program: &Program) -> CommitMode {
+    if program.checkpoint.is_some() {
+        CommitMode::Checkpointed
+    } else if program.is_live() {
+        CommitMode::EachBatch
+    } else {
+        CommitMode::AtEnd
+    }
+}
+
+fn shared_directory<'a>(physical: &PhysicalPlan, node: NodeId, sink: &'a Sink) -> Option<&'a FileSink> {
+    let Sink::File(directory) = sink else { return None };
+    if physical.distribution.as_ref()?.shared_sinks.contains(&node) { Some(directory) } else { None }
 }
 
 /// Some formats cannot hold rows with no fields. If a source has none, that is the cause, and not the sink.

@@ -62,9 +62,9 @@ fn check_checkpoint(
     refusals: &mut Vec<Error>,
     warnings: &mut Vec<String>,
 ) -> Result<(), Error> {
-    let plan = rules.physical(program.logical.clone()).plan;
+    let physical = rules.physical(program.logical.clone());
     // With a checkpoint, opening a sink changes nothing.
-    let sinks = match Outputs::open(program, &plan, None) {
+    let sinks = match Outputs::open(program, &physical, None) {
         Ok(outputs) => outputs.publishers,
         Err(error) => {
             if refusals.iter().all(|known| known.to_string() != error.to_string()) {
@@ -74,8 +74,14 @@ fn check_checkpoint(
         }
     };
     let sink_identities = &program.sink_identities();
-    let spec =
-        RunSpec { checkpoint: Some(checkpoint), states: &plan.states, sinks, sink_identities, accepts_change: false };
+    let spec = RunSpec {
+        checkpoint: Some(checkpoint),
+        states: &physical.plan.states,
+        sinks,
+        sink_identities,
+        accepts_change: false,
+        peers: None,
+    };
     let found = checkpoint::preflight(&spec)?;
     refusals.extend(found.refusals.into_iter().map(Error::from));
     *warnings = found.warnings;

@@ -1,7 +1,7 @@
 //! A run on several processes. The **leader**, process 0, starts and stops the **followers**.
 //!
 //! No plan is sent. A follower compiles the same text against the leader's recording of the catalog, checks that it has
-//! come to the same plan, and then runs each batch that the leader orders.
+//! come to the same plan, opens its share of the states, and then runs each batch that the leader orders.
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -16,12 +16,15 @@ use super::replay::{CatalogRecording, Replay};
 use super::statistics;
 use super::{Error, Program, Rules, RunControl};
 use crate::bind::{self, Parsed};
+use crate::checkpoint::{FollowerStates, SharedStores};
 use crate::cluster::Link;
 use crate::exec::{Coordinator, LeaderCommand, RunError, Settings};
-use crate::plan::distribution::Sharing;
+use crate::plan::distribution::{Sharing, Topology};
 use crate::plan::physical::PhysicalPlan;
+use crate::plan::state::{Role, State, StoreAddress};
 use crate::plan::statistics::SourceStatistics;
 use crate::plan::{NodeId, Op};
+use crate::sinks::CommitMode;
 use crate::support::diagnostic::Diagnostic;
 use crate::support::secrets::Secrets;
 use crate::{explain, lower};
@@ -32,8 +35,32 @@ struct StartMessage {
     recording: CatalogRecording,
     statistics: Vec<SourceStatistics>,
     fingerprint: u64,
-    sources: SourceStart,
-    measures: bool,
+    run: RunToFollow,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RunToFollow {
+    pub sources: SourceStart,
+    /// `None` if the program writes no state.
+    pub stores: Option<SharedStores>,
+    /// `None` in a dry run.
+    pub commit_mode: Option<CommitMode>,
+    pub measures: bool,
+    pub committed_txid: u64,
+    pub reads_pipe: bool,
+}
+
+pub fn topology_of(link: Option<&Link>) -> Topology {
+    link.map_or(Topology::ONE_PROCESS, |link| Topology { processes: link.share.count, shares_sinks: link.shares_sinks })
+}
+
+/// For a dry run, which writes to no store.
+pub fn in_memory(states: &[State]) -> Vec<State> {
+    let mut states = states.to_vec();
+    for state in states.iter_mut().filter(|state| state.role != Role::Read) {
+        state.store = StoreAddress::Memory;
+    }
+    states
 }
 
 /// Equal in processes that have the same plan.
@@ -48,25 +75,22 @@ fn fingerprint(physical: &PhysicalPlan, secrets: &Secrets) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
-/// The leader calls this once it has its own executor. It returns when every follower has one too.
+/// It returns when every follower has compiled the program and opened its states, with their notes.
 pub fn start_followers(
     link: &Link,
     program: &Program,
     physical: &PhysicalPlan,
-    sources: &SourceStart,
-    measures: bool,
-) -> Result<(), Error> {
+    run: RunToFollow,
+) -> Result<Vec<String>, Error> {
     let message = StartMessage {
         recording: program.recording.for_followers(&program.inputs),
         statistics: statistics::of(&program.logical),
         fingerprint: fingerprint(physical, &program.parsed.secrets),
-        sources: sources_of_followers(physical, sources),
-        measures,
+        run: RunToFollow { sources: sources_of_followers(physical, &run.sources), ..run },
     };
     let coordinator = Coordinator::new(link);
     coordinator.broadcast(&LeaderCommand::Start(serde_json::to_value(message).expect("the message is plain data")));
-    coordinator.finish_command(Ok(()))?;
-    Ok(())
+    Ok(coordinator.finish_command(Ok(Vec::<String>::new()))?.concat())
 }
 
 /// Keeps the progress of only those sources in which followers find their own way. In the others, the leader does.
@@ -143,26 +167,46 @@ impl Follower<'_> {
         matches!(order, LeaderCommand::Exit { has_succeeded: true })
     }
 
-    /// Compiles the program and runs its batches. Returns the first order that is not for this executor.
+    /// Compiles the program and runs its batches. Returns the first order that is not for this start. An error means that
+    /// the leader is still waiting to hear whether this process could start.
     fn execute(&self, message: StartMessage) -> Result<LeaderCommand, Error> {
-        let mut catalog = Replay::new(message.recording);
-        let mut logical = bind::bind(self.parsed, &mut catalog)?.plan;
-        statistics::set(&mut logical, message.statistics);
-        let physical = lower::distribute(self.rules.physical(logical), self.link.share.count);
-        if fingerprint(&physical, &self.parsed.secrets) != message.fingerprint {
+        let StartMessage { recording, statistics, fingerprint: of_leader, run } = message;
+        self.control.note_start(run.committed_txid, run.reads_pipe);
+        let mut catalog = Replay::new(recording);
+        let bind::Bound { plan: mut logical, checkpoint, .. } = bind::bind(self.parsed, &mut catalog)?;
+        statistics::set(&mut logical, statistics);
+        let physical = lower::distribute(self.rules.physical(logical), topology_of(Some(self.link)));
+        if fingerprint(&physical, &self.parsed.secrets) != of_leader {
             let error = Diagnostic::new("its plan is not that of process 0");
             return Err(Error::Data(error.help("the variables that `env` reads must be the same for all")));
         }
-        // Only the leader has states, writes to sinks and prints.
-        let outputs = Outputs::discarding(&physical.plan)?;
-        let settings = Settings { measures: message.measures, ..self.settings };
-        let context = ExecutionContext { inputs: &catalog.inputs, states: &[], peeks: &|_| {}, settings };
-        let pipelines = PipelineContext { start: &message.sources, control: self.control, link: Some(self.link) };
-        context.with_executor(&physical, &outputs.writers, Some(pipelines), |executor| {
-            // If another follower cannot start, the leader reports that, and its next order ends this executor.
-            let _ = self.coordinator.finish_command(Ok(()));
-            Ok(executor.run_as_follower())
-        })
+        let declared =
+            if run.commit_mode.is_some() { physical.plan.states.clone() } else { in_memory(&physical.plan.states) };
+        let opened =
+            run.stores.map(|stores| FollowerStates::open(&self.link.peers, checkpoint.as_ref(), &declared, stores));
+        let (own_states, notes) = opened.transpose()?.unzip();
+        let outputs = Outputs::of_follower(&physical, run.commit_mode, self.link.share.index)?;
+        // If another follower cannot start, the leader reports that, and its next order is not to build.
+        let _ = self.coordinator.finish_command(Ok(notes.unwrap_or_default()));
+        let order = self.coordinator.await_command();
+        if !matches!(order, LeaderCommand::Build) {
+            return Ok(order);
+        }
+
+        let states = own_states.as_ref().map_or_else(Vec::new, |own| own.states());
+        let settings = Settings { measures: run.measures, ..self.settings };
+        let context = ExecutionContext { inputs: &catalog.inputs, states: &states, peeks: &|_| {}, settings };
+        let pipelines = PipelineContext { start: &run.sources, control: self.control, link: Some(self.link) };
+        let order = context.with_executor(&physical, &outputs.writers, Some(pipelines), |executor| {
+            loop {
+                match (executor.run_as_follower(), &own_states) {
+                    (LeaderCommand::EndBatch { txid }, Some(own_states)) => own_states.end_batch(txid),
+                    (order, _) => return Ok(order),
+                }
+            }
+        });
+        // The leader has been sent any failure to build, and reports it.
+        Ok(order.unwrap_or_else(|_| self.coordinator.await_command()))
     }
 
     fn start_failure(&self, error: &Error) -> RunError {

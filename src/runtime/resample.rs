@@ -301,6 +301,17 @@ impl Program {
         if blank_fields(&next) == before { None } else { Some(next) }
     }
 
+    /// Unlike [`SampledInput::has_pipe`], it does not count topics and databases, which a later run can read again.
+    pub(super) fn reads_pipe(&self) -> bool {
+        let mut plans = self.tables.iter().map(|table| &table.plan).chain([&self.logical]);
+        plans.any(|plan| {
+            plan.sources().any(|source| match source.kind {
+                SourceKind::Files(input, _) => !source.is_database && self.samples.inputs[input].has_pipe(),
+                _ => false,
+            })
+        })
+    }
+
     /// Whether every source can be read again, and no row is shown before all of them have been read.
     fn is_restartable(&self) -> bool {
         let mut plans = self.tables.iter().map(|table| &table.plan).chain([&self.logical]);

@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::batches::Ending;
-use super::outputs::Outputs;
+use super::outputs::{Outputs, commit_mode};
 use super::preflight::with_other_changes;
+use super::processes::topology_of;
 use super::query::{self, PreparedQuery, QueryRequest};
 use super::service::QueryService;
 use super::session::Session;
@@ -150,9 +151,8 @@ impl<'a> Attempt<'a> {
             }
             None => Some(options.console),
         };
-        let processes = options.link.map_or(1, |link| link.share.count);
-        let physical = lower::distribute(options.rules.physical(program.logical.clone()), processes);
-        let outputs = Outputs::open(program, &physical.plan, console)?;
+        let physical = lower::distribute(options.rules.physical(program.logical.clone()), topology_of(options.link));
+        let outputs = Outputs::open(program, &physical, console)?;
         Ok(Attempt { program, options, physical, coordinator: None, outputs, metrics: Arc::default() })
     }
 
@@ -178,6 +178,7 @@ impl<'a> Attempt<'a> {
             is_quiet: options.is_quiet,
             link: options.link,
         };
+        session.start_followers(&self.physical, Some(commit_mode(program)))?;
         session.fill_tables()?;
         if let Some(listener) = listener {
             self.start_server(listener)?;
@@ -194,6 +195,7 @@ impl<'a> Attempt<'a> {
             sinks: std::mem::take(&mut self.outputs.publishers),
             sink_identities: &self.program.sink_identities(),
             accepts_change: self.options.accepts_change,
+            peers: self.options.link.map(|link| &link.peers),
         };
         let coordinator = CheckpointCoordinator::start(&spec, Some(self.options.notify))?;
         for warning in coordinator.warnings() {
@@ -213,13 +215,13 @@ impl<'a> Attempt<'a> {
         let RunOptions { rules, settings, .. } = self.options;
         let service =
             QueryService::new(self.program, rules.clone(), *settings, self.coordinator().clone(), self.metrics.clone());
-        let address = listener.address();
+        let (scheme, address) = (listener.scheme(), listener.address());
         listener.serve(Arc::new(service), self.program.parsed.secrets.clone()).map_err(|source| IoError::System {
             action: "serve on",
             path: address.to_string(),
             source,
         })?;
-        self.options.inform(&format!("serving on http://{address}"));
+        self.options.inform(&format!("serving on {scheme}://{address}"));
         Ok(())
     }
 

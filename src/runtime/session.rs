@@ -14,14 +14,13 @@ use super::source_keys::LIST_KEY;
 use super::{Error, Program, Rules, RunControl, processes, query};
 use crate::checkpoint::{CheckpointCoordinator, RunSpec};
 use crate::cluster::Link;
-use crate::exec::{Peeks, Settings};
+use crate::exec::{Coordinator, LeaderCommand, Peeks, Settings};
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::profile::Profile;
-use crate::plan::state::{Role, StoreAddress};
 use crate::plan::status::listed_operators;
 use crate::plan::{NodeId, Plan};
 use crate::serve::Metrics;
-use crate::sinks::SinkWriter;
+use crate::sinks::{CommitMode, SinkWriter};
 use crate::sources::ProgressChanges;
 use crate::state::StateAccess;
 
@@ -55,14 +54,15 @@ pub fn dry_run(
     settings: Settings,
     link: Option<&Link>,
 ) -> Result<DryRun, Error> {
-    let mut states = physical.plan.states.clone();
-    for state in &mut states {
-        if state.role != Role::Read {
-            state.store = StoreAddress::Memory;
-        }
-    }
-    let spec =
-        RunSpec { checkpoint: None, states: &states, sinks: Vec::new(), sink_identities: &[], accepts_change: false };
+    let (states, peers) = (processes::in_memory(&physical.plan.states), link.map(|link| &link.peers));
+    let spec = RunSpec {
+        checkpoint: None,
+        states: &states,
+        sinks: Vec::new(),
+        sink_identities: &[],
+        accepts_change: false,
+        peers,
+    };
     let coordinator = if states.is_empty() { None } else { Some(CheckpointCoordinator::start(&spec, None)?) };
     let session = Session {
         program,
@@ -80,6 +80,7 @@ pub fn dry_run(
         is_quiet: true,
         link,
     };
+    session.start_followers(physical, None)?;
     session.fill_tables()?;
     let (_ending, profile) = session.run_batches(physical, writers)?;
     Ok(DryRun { profile, coordinator })
@@ -107,6 +108,24 @@ pub struct Session<'a> {
 }
 
 impl Session<'_> {
+    /// It comes before the tables are filled, which may read the followers' states. A dry run has no commit mode.
+    pub fn start_followers(&self, physical: &PhysicalPlan, commit_mode: Option<CommitMode>) -> Result<(), Error> {
+        let Some(link) = self.link else { return Ok(()) };
+        let run = processes::RunToFollow {
+            sources: self.source_start(&physical.plan),
+            stores: self.coordinator.and_then(CheckpointCoordinator::shared_stores),
+            commit_mode,
+            measures: self.settings.measures,
+            committed_txid: self.coordinator.map_or(0, CheckpointCoordinator::committed_txid),
+            reads_pipe: self.program.reads_pipe(),
+        };
+        self.control.note_start(run.committed_txid, run.reads_pipe);
+        for note in processes::start_followers(link, self.program, physical, run)? {
+            (self.notify)(&note);
+        }
+        Ok(())
+    }
+
     pub fn fill_tables(&self) -> Result<(), Error> {
         let Some(coordinator) = self.coordinator else { return Ok(()) };
         let states = coordinator.states();
@@ -125,10 +144,10 @@ impl Session<'_> {
         let states = self.coordinator.map_or_else(Vec::new, CheckpointCoordinator::states);
         let start = self.source_start(&physical.plan);
         let pipelines = PipelineContext { start: &start, control: self.control, link: self.link };
+        if let Some(link) = self.link {
+            Coordinator::new(link).broadcast(&LeaderCommand::Build);
+        }
         self.context(&states).with_executor(physical, writers, Some(pipelines), |executor| {
-            if let Some(link) = self.link {
-                processes::start_followers(link, self.program, physical, &start, self.settings.measures)?;
-            }
             let mut tables = RefreshedTables::of(self.program, self.notify);
             let batches = BatchLoop {
                 executor,

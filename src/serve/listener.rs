@@ -11,9 +11,11 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
 use super::Service;
 use super::access::{Token, allowed_address};
@@ -38,6 +40,7 @@ pub struct Listener {
     address: SocketAddr,
     token: Option<Token>,
     limits: Limits,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Listener {
@@ -49,7 +52,15 @@ impl Listener {
         let address = allowed_address(address, token.as_ref()).map_err(io::Error::other)?;
         let socket = net::TcpListener::bind(address)?;
         socket.set_nonblocking(true)?;
-        Ok(Listener { address: socket.local_addr()?, socket, token, limits })
+        Ok(Listener { address: socket.local_addr()?, socket, token, limits, tls: None })
+    }
+
+    pub fn with_tls(self, config: Arc<rustls::ServerConfig>) -> Listener {
+        Listener { tls: Some(config.into()), ..self }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -67,12 +78,12 @@ impl Listener {
         let socket = runtime.block_on(async { TcpListener::from_std(self.socket) })?;
         let routes = Arc::new(Routes::new(service, secrets, self.token, self.limits));
         let thread = thread::Builder::new().name("trq-serve".to_owned());
-        thread.spawn(move || runtime.block_on(accept(socket, routes, self.limits)))?;
+        thread.spawn(move || runtime.block_on(accept(socket, self.tls, routes, self.limits)))?;
         Ok(())
     }
 }
 
-async fn accept(socket: TcpListener, routes: Arc<Routes>, limits: Limits) {
+async fn accept(socket: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Routes>, limits: Limits) {
     let regular = Arc::new(Semaphore::new(limits.connections));
     let spare = Arc::new(Semaphore::new(SPARE_CONNECTIONS));
     loop {
@@ -86,17 +97,29 @@ async fn accept(socket: TcpListener, routes: Arc<Routes>, limits: Limits) {
         let is_spare = regular.available_permits() == 0;
         let permits = if is_spare { &spare } else { &regular };
         let permit = permits.clone().try_acquire_owned();
-        let routes = routes.clone();
+        let (routes, tls) = (routes.clone(), tls.clone());
         tokio::spawn(async move {
-            serve_connection(stream, &routes, limits, is_spare).await;
+            serve_socket(stream, tls, &routes, limits, is_spare).await;
             drop(permit);
         });
     }
 }
 
 /// A connection's errors are its client's business, and are not reported here.
-async fn serve_connection(stream: TcpStream, routes: &Routes, limits: Limits, is_spare: bool) {
-    let _ = stream.set_nodelay(true);
+async fn serve_socket(socket: TcpStream, tls: Option<TlsAcceptor>, routes: &Routes, limits: Limits, is_spare: bool) {
+    let _ = socket.set_nodelay(true);
+    let Some(tls) = tls else { return serve_connection(socket, routes, limits, is_spare).await };
+    if let Ok(Ok(stream)) = timeout(limits.read_time, tls.accept(socket)).await {
+        serve_connection(stream, routes, limits, is_spare).await;
+    }
+}
+
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    routes: &Routes,
+    limits: Limits,
+    is_spare: bool,
+) {
     let last_request = Mutex::new(Instant::now());
     let progress = &Mutex::new(SendProgress::default());
     let answer = service_fn(|request| {

@@ -3,15 +3,15 @@
 use std::io;
 
 use super::record::{PublishAction, SinkRecord};
-use super::staging::{StagingSink, check_length, crash_point};
+use super::staging::{StagingSink, TXID_DIGITS, check_length, crash_point};
 use crate::storage::output::OutputStore;
 
 impl StagingSink {
     /// Removes what earlier runs published, but for the txids that this run has replaced. Other names are not trq's.
     pub fn clear_directory(&self, is_replaced: impl Fn(u64) -> bool) -> io::Result<()> {
-        for txid in self.stored_txids(|txid| self.published_name(txid))? {
-            if !is_replaced(txid) {
-                self.store.delete(&self.published_name(txid))?;
+        for (txid, name) in self.published_files()? {
+            if !is_replaced(txid) || name != self.published_name(txid) {
+                self.store.delete(&name)?;
             }
         }
         Ok(())
@@ -19,14 +19,21 @@ impl StagingSink {
 
     /// Refuses the file of any batch after `last`.
     pub fn check_directory(&self, last: Option<&SinkRecord>) -> io::Result<()> {
-        let txids = self.stored_txids(|txid| self.published_name(txid))?;
-        match &txids[txids.partition_point(|&txid| last.is_some_and(|last| txid <= last.txid))..] {
+        let files = self.published_files()?;
+        match &files[files.partition_point(|&(txid, _)| last.is_some_and(|last| txid <= last.txid))..] {
             [] => Ok(()),
-            [only] => Err(foreign_file(&self.published_name(*only))),
-            [first, .., end] => {
-                Err(foreign_file(&format!("{} to {}", self.published_name(*first), self.published_name(*end))))
-            }
+            [(_, only)] => Err(foreign_file(only)),
+            [(_, first), .., (_, end)] => Err(foreign_file(&format!("{first} to {end}"))),
         }
+    }
+
+    /// In order, each with its txid.
+    fn published_files(&self) -> io::Result<Vec<(u64, String)>> {
+        let extension = self.sink.format.properties().extension;
+        let mut files: Vec<_> =
+            self.store.list()?.into_iter().filter_map(|name| Some((published_txid(&name, extension)?, name))).collect();
+        files.sort_unstable();
+        Ok(files)
     }
 
     pub fn plan_rename(&self, txid: u64) -> io::Result<PublishAction> {
@@ -40,6 +47,14 @@ impl StagingSink {
         self.sync_directory()?;
         crash_point("sink: published a file")
     }
+}
+
+/// The txid of a file that is named as a directory sink names them: `TXID.csv`, or `TXID_0002.csv` if process 2 wrote it.
+pub fn published_txid(name: &str, extension: &str) -> Option<u64> {
+    let stem = name.strip_suffix(extension)?.strip_suffix('.')?;
+    let (txid, process) = stem.split_once('_').unwrap_or((stem, "0000"));
+    let is_number = |text: &str, digits: usize| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_digit());
+    if is_number(txid, TXID_DIGITS) && is_number(process, 4) { txid.parse().ok() } else { None }
 }
 
 /// Gives a committed file its name, unless it has that already.

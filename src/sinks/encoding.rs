@@ -17,6 +17,7 @@ pub struct SinkEncoding {
     pub compression: Compression,
     /// As it is in the file. It is compressed even if it is empty, since a file of no bytes is not valid gzip or zstd.
     pub header: Vec<u8>,
+    pub is_text: bool,
 }
 
 impl SinkEncoding {
@@ -27,7 +28,12 @@ impl SinkEncoding {
         let tabs = plain_path.ends_with(".tsv");
         let options = WriteOptions { tabs, spreadsheet: sink.spreadsheet, is_stream, max_width: None };
         let encoder = formats::of(sink.format).encoder(fields, &options)?;
-        Ok(SinkEncoding { header: compression.compress(encoder.header())?, encoder, compression })
+        Ok(SinkEncoding {
+            header: compression.compress(encoder.header())?,
+            encoder,
+            compression,
+            is_text: sink.format.is_text(),
+        })
     }
 
     pub fn for_stdout(format: StdoutFormat, fields: &[Field]) -> io::Result<SinkEncoding> {
@@ -40,7 +46,12 @@ impl SinkEncoding {
             StdoutFormat::Jsonl => formats::of(FileFormat::Jsonl).encoder(fields, &options),
             StdoutFormat::Arrow => formats::of(FileFormat::Arrow).encoder(fields, &options),
         }?;
-        Ok(SinkEncoding { header: encoder.header(), encoder, compression: Compression::None })
+        Ok(SinkEncoding {
+            header: encoder.header(),
+            encoder,
+            compression: Compression::None,
+            is_text: format != StdoutFormat::Arrow,
+        })
     }
 
     /// Text is compressed here, so that all threads share that work too.

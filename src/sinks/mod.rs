@@ -20,6 +20,7 @@ mod file;
 mod folders;
 mod identity;
 mod kafka;
+mod printed;
 mod record;
 mod staging;
 mod stream;
@@ -31,9 +32,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::encoding::SinkEncoding;
-pub use self::folders::roll_former_sink;
 use self::folders::{FolderSink, Layout};
+pub use self::folders::{StagedFile, roll_former_sink};
 pub use self::identity::SinkIdentity;
+pub use self::printed::{HAS_HEADER, PRINTED, Printed};
 use self::staging::StagingSink;
 use self::stream::StreamSink;
 use crate::data::{Field, Rows};
@@ -52,7 +54,7 @@ pub enum StdoutFormat {
 }
 
 /// When a run's rows are published.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum CommitMode {
     /// All at once, in place of an earlier run's, if the run succeeds.
     AtEnd,
@@ -88,6 +90,20 @@ pub fn open_sink(sink: &Sink, fields: &[Field], mode: CommitMode, stdout: Stdout
     }
 }
 
+/// Opens a directory to which each process writes files of its own. The leader publishes them all.
+pub fn open_shared_sink(
+    sink: &FileSink,
+    fields: &[Field],
+    mode: CommitMode,
+    process: usize,
+) -> Result<OpenSink, IoError> {
+    let opened = output::locate(&sink.path).and_then(|location| match location {
+        OutputLocation::Directory(store) => FolderSink::open(sink, fields, store, mode, process),
+        OutputLocation::Object(..) | OutputLocation::Stream(_) => Err(io::ErrorKind::NotADirectory.into()),
+    });
+    opened.map_err(|error| write_error(&sink.path, error))
+}
+
 /// Refuses what [`open_sink`] would, as far as that shows without writing.
 pub fn check_sink(sink: &Sink, fields: &[Field]) -> Result<(), IoError> {
     let Sink::File(file) = sink else { return open_sink(sink, fields, CommitMode::AtEnd, StdoutFormat::Csv).map(drop) };
@@ -105,7 +121,7 @@ fn open_path(sink: &FileSink, fields: &[Field], mode: CommitMode) -> io::Result<
     if let OutputLocation::Directory(store) = &location
         && sink.uses_folders()
     {
-        return FolderSink::open(sink, fields, store.clone(), mode);
+        return FolderSink::open(sink, fields, store.clone(), mode, 0);
     }
     let is_stdout = matches!(location, OutputLocation::Stream(OutputStream::Stdout));
     let encoding = SinkEncoding::for_file(sink, fields, is_stdout)?;
@@ -126,6 +142,16 @@ pub trait SinkWriter: Send + Sync {
     fn write(&self, txid: u64, encoded: EncodedRows) -> Result<(), IoError>;
 
     fn end_batch(&self, _txid: u64) -> Result<(), IoError> {
+        Ok(())
+    }
+
+    /// For a shared sink in a follower: the files that it has staged of the batch that has just ended.
+    fn take_files_for_leader(&self) -> Vec<StagedFile> {
+        Vec::new()
+    }
+
+    /// For a shared sink in the leader: has those files published with its own.
+    fn add_files_of_follower(&self, _txid: u64, _files: Vec<StagedFile>) -> Result<(), IoError> {
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::encoding::SinkEncoding;
+use super::printed::{HAS_HEADER, NotingWriter, Printed};
 use super::{OpenSink, SinkWriter};
 use crate::data::Rows;
 use crate::formats::write::{EncodedRows, FormatWriter};
@@ -25,7 +26,10 @@ pub struct StreamSink {
 }
 
 impl StreamSink {
-    pub fn open(name: &str, encoding: SinkEncoding, stream: OutputStream) -> OpenSink {
+    pub fn open(name: &str, mut encoding: SinkEncoding, stream: OutputStream) -> OpenSink {
+        if matches!(stream, OutputStream::Stdout) && HAS_HEADER.load(Relaxed) {
+            encoding.header.clear();
+        }
         let (name, ignores_closed_pipe) = (name.to_owned(), false);
         let (writer, has_streamed, is_closed) = Default::default();
         let sink = StreamSink { name, encoding, stream, writer, has_streamed, ignores_closed_pipe, is_closed };
@@ -34,7 +38,12 @@ impl StreamSink {
 
     fn start(&self) -> io::Result<Box<dyn FormatWriter>> {
         self.has_streamed.store(!self.stream.is_null_device(), Relaxed);
-        self.encoding.start(self.stream.open()?)
+        let kind = match self.stream {
+            _ if self.stream.is_null_device() => Printed::Nothing,
+            OutputStream::Stdout if self.encoding.is_text => Printed::Lines,
+            _ => Printed::Unfinished,
+        };
+        self.encoding.start(Box::new(NotingWriter { out: self.stream.open()?, kind }))
     }
 
     /// Does nothing once the pipe is closed.

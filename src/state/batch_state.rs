@@ -34,6 +34,11 @@ impl BatchState {
         BatchState { codec: StateCodec::new(state), backend, writes: Mutex::default() }
     }
 
+    /// Whether it is the saved copy of what an operator holds, which no query reads.
+    pub fn is_of_operator(&self) -> bool {
+        matches!(&self.backend, StateBackend::Owned(owned) if owned.cache.is_none())
+    }
+
     fn get_packed(&self, keys: &PackedRows) -> Result<PackedRows> {
         match &self.backend {
             StateBackend::Memory(memory) => memory.view().get(keys),

@@ -6,7 +6,8 @@ use arrow::buffer::BooleanBuffer;
 
 use super::packed::{PackedRows, RowCodec};
 use super::{FoundRows, Result, StateError, StateScan, StateView, errors};
-use crate::data::Rows;
+use crate::compute::hash;
+use crate::data::{Rows, Share};
 use crate::plan::state::State;
 
 /// A [`RowCodec`] that knows its state's name, and so can report a damaged row.
@@ -33,6 +34,12 @@ impl StateCodec {
         let rows = self.rows.unpack_values(values.iter()).ok_or_else(|| self.damaged())?;
         let is_found = BooleanBuffer::collect_bool(values.len(), |row| values.value(row).is_some());
         Ok(FoundRows { rows, is_found })
+    }
+
+    /// The rows whose first `key_count` keys this process owns.
+    pub(super) fn owned_rows(&self, rows: &PackedRows, key_count: usize, share: Share) -> Result<PackedRows> {
+        let keys = self.rows.unpack_keys(rows, key_count).ok_or_else(|| self.damaged())?;
+        Ok(hash::owned_rows(&keys.columns, keys.len, share).set_indices().map(|row| rows.at(row)).collect())
     }
 
     /// Unpacks every row of a view, page by page. `None` is an empty state.

@@ -44,6 +44,12 @@ impl StateError {
     }
 }
 
+/// The server has lost something since it was staged, as it may in a restart.
+pub fn staged_changes_missing(store: &str) -> StateError {
+    StateError::new(format!("{store} no longer has the changes that another process has put there"))
+        .help("run again; the batch was not committed to it, and nothing is lost")
+}
+
 pub const START_AGAIN: &str = "`trq reset` deletes the checkpoint and its states, so that the next run starts again; move its output files away first";
 pub const IF_ANOTHER_PROGRAM: &str =
     "if this is another program, give it a checkpoint of its own, or a `name:` in this one";

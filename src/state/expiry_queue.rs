@@ -10,6 +10,8 @@
 //!  7   ["ann", "eve", …]  [10, 12, …]       7   10
 //!  9   ["bob"]            [95]              9   95
 //! ```
+//!
+//! In a cluster each process has the chunks of the keys that it owns. A chunk from a run with other owners is taken apart.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,12 +20,13 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::datatypes::Int64Type;
 
 use super::{Result, StateAccess, errors};
-use crate::compute::select;
-use crate::data::{Rows, Type};
+use crate::compute::{hash, select};
+use crate::data::{IdSequence, Rows, Share, Type};
 use crate::plan::state::StateSchema;
 
 const CHUNK_ENTRIES: usize = 512;
 const INDEX_ROWS_PER_READ: usize = 1 << 16;
+const CHUNKS_PER_READ: usize = 64;
 /// The index has a row with this id once every key is queued. The ids of chunks count from 1.
 const COMPLETE_MARK: i64 = 0;
 
@@ -35,8 +38,12 @@ pub struct ExpiryQueue {
     by_time: BTreeSet<(i64, i64)>,
     /// The chunk that was written last, which alone may have room.
     newest: Option<(i64, i64)>,
-    next_id: i64,
+    ids: IdSequence,
     is_complete: bool,
+    share: Share,
+    /// This process's entries of the chunks that have keys of several owners, and those chunks that it is to delete.
+    adopted: Vec<Rows>,
+    dissolved: Vec<i64>,
 }
 
 fn ints(array: &ArrayRef) -> &[i64] {
@@ -72,7 +79,12 @@ pub fn chunk_rows(schema: &StateSchema, ids: Vec<i64>, entries: &Rows, positions
 
 impl ExpiryQueue {
     /// `schema` is that of `chunks`.
-    pub fn load(chunks: Arc<dyn StateAccess>, index: Arc<dyn StateAccess>, schema: StateSchema) -> Result<ExpiryQueue> {
+    pub fn load(
+        chunks: Arc<dyn StateAccess>,
+        index: Arc<dyn StateAccess>,
+        schema: StateSchema,
+        share: Share,
+    ) -> Result<ExpiryQueue> {
         let (mut by_time, mut is_complete) = (BTreeSet::new(), false);
         for rows in index.scan(INDEX_ROWS_PER_READ)? {
             let rows = rows?;
@@ -84,9 +96,35 @@ impl ExpiryQueue {
                 }
             }
         }
-        let newest = by_time.iter().copied().max_by_key(|&(_, id)| id);
-        let next_id = newest.map_or(COMPLETE_MARK, |(_, id)| id) + 1;
-        Ok(ExpiryQueue { chunks, index, schema, by_time, newest, next_id, is_complete })
+        let ids = share.ids_after(by_time.iter().map(|&(_, id)| id).max().unwrap_or(COMPLETE_MARK));
+        let (adopted, dissolved) = Default::default();
+        let mut queue =
+            ExpiryQueue { chunks, index, schema, by_time, newest: None, ids, is_complete, share, adopted, dissolved };
+        if share != Share::ALL {
+            queue.keep_own_chunks()?;
+        }
+        queue.newest = queue.by_time.iter().copied().max_by_key(|&(_, id)| id);
+        Ok(queue)
+    }
+
+    fn keep_own_chunks(&mut self) -> Result<()> {
+        let mut own_ids = BTreeSet::new();
+        for page in self.chunks.scan(CHUNKS_PER_READ)? {
+            for chunk in page?.chunks(1) {
+                let (id, entries) = (ints(&chunk.columns[0])[0], entries_in(&chunk.columns[1..]));
+                let is_own = hash::owned_rows(&entries.columns[..entries.columns.len() - 1], entries.len, self.share);
+                if is_own.count_set_bits() == entries.len {
+                    own_ids.insert(id);
+                    continue;
+                }
+                self.adopted.push(select::filter_rows(&entries, &is_own));
+                if is_own.value(0) {
+                    self.dissolved.push(id);
+                }
+            }
+        }
+        self.by_time.retain(|(_, id)| own_ids.contains(id));
+        Ok(())
     }
 
     /// False while the state may have keys that were stored without `keep:`.
@@ -95,13 +133,23 @@ impl ExpiryQueue {
     }
 
     pub fn mark_complete(&mut self) {
-        self.index.put(int_rows([vec![COMPLETE_MARK], vec![0]]));
+        // No two processes may write one key.
+        if self.share.index == 0 {
+            self.index.put(int_rows([vec![COMPLETE_MARK], vec![0]]));
+        }
         self.is_complete = true;
     }
 
     /// Removes the chunks that have a time before `cutoff`, and gives all their entries together with `new`. A batch
     /// calls this once, and then gives what is left to [`ExpiryQueue::push`].
-    pub fn take_due(&mut self, cutoff: i64, new: Rows) -> Result<Rows> {
+    pub fn take_due(&mut self, cutoff: i64, mut new: Rows) -> Result<Rows> {
+        if !self.adopted.is_empty() {
+            let dissolved = int_rows([std::mem::take(&mut self.dissolved)]);
+            self.chunks.delete(dissolved.clone());
+            self.index.delete(dissolved);
+            self.adopted.push(new);
+            new = select::concat_rows(&std::mem::take(&mut self.adopted));
+        }
         let mut taken = Vec::new();
         while self.by_time.first().is_some_and(|&(time, _)| time < cutoff) {
             taken.extend(self.by_time.pop_first());
@@ -136,8 +184,7 @@ impl ExpiryQueue {
         let mut order: Vec<u32> = (0..entries.len as u32).collect();
         order.sort_by_key(|&entry| times[entry as usize]);
         let least_times: Vec<i64> = order.iter().step_by(CHUNK_ENTRIES).map(|&entry| times[entry as usize]).collect();
-        let ids: Vec<i64> = (self.next_id..).take(least_times.len()).collect();
-        self.next_id += ids.len() as i64;
+        let ids = self.ids.take(least_times.len());
         for (&time, &id) in least_times.iter().zip(&ids) {
             self.by_time.insert((time, id));
             self.newest = Some((time, id));

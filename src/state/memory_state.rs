@@ -1,4 +1,4 @@
-//! States that live in this process: `memory()` states, tables and open windows.
+//! States that live in this process: `memory()` states and tables.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::packed::{ChangeSet, PackedRows};
 use super::store::{Lease, MemoryStore, RandomId, StateDescriptor, Store, StoreTransaction};
 use super::{FoundRows, Result, StateAccess, StateCodec, StateScan, StateView};
-use crate::data::Rows;
+use crate::data::{Rows, Share};
 use crate::plan::state::State;
 
 /// How many rows of a saved state are read at a time.
@@ -35,11 +35,14 @@ impl MemoryState {
         Ok(MemoryState { store, descriptor, lease: Mutex::new(lease) })
     }
 
-    /// Reads a checkpoint's copy of the state into memory.
-    pub fn restore(state: &State, saved: StateView) -> Result<MemoryState> {
-        let memory = MemoryState::empty(state)?;
+    /// Reads this process's rows of a checkpoint's copy of the state into memory.
+    pub fn restore(state: &State, saved: StateView, share: Share) -> Result<MemoryState> {
+        let (memory, codec) = (MemoryState::empty(state)?, StateCodec::new(state));
         for page in saved.pages(RESTORE_PAGE_ROWS) {
-            memory.write_rows(page?);
+            memory.write_rows(match state.owning_key_count() {
+                Some(key_count) if share != Share::ALL => codec.owned_rows(&page?, key_count, share)?,
+                _ => page?,
+            });
         }
         Ok(memory)
     }

@@ -1,5 +1,7 @@
 //! Lets tests kill a run at each step of a commit or a recovery. Release builds have none of it.
 
+pub const VARIABLE: &str = "TRQ_CRASH_AT";
+
 /// Marks a moment between two durable steps. With `TRQ_CRASH_AT=N`, a debug build dies at the Nth that it reaches.
 pub fn point(step: &str) {
     #[cfg(debug_assertions)]
@@ -7,7 +9,7 @@ pub fn point(step: &str) {
         use std::sync::LazyLock;
         use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-        static CHOSEN: LazyLock<Option<u64>> = LazyLock::new(|| std::env::var("TRQ_CRASH_AT").ok()?.parse().ok());
+        static CHOSEN: LazyLock<Option<u64>> = LazyLock::new(|| std::env::var(VARIABLE).ok()?.parse().ok());
         static REACHED: AtomicU64 = AtomicU64::new(0);
         if let Some(chosen) = *CHOSEN
             && REACHED.fetch_add(1, Relaxed) + 1 == chosen

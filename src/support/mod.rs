@@ -20,6 +20,7 @@ pub mod screen;
 pub mod secrets;
 mod size;
 mod ticker;
+pub mod tls;
 
 pub use io_error::{IoError, Rejection, causes, with_causes};
 pub use size::parse_size;

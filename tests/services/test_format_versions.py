@@ -9,6 +9,8 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from trq_services.system import ROOT, wait_for
 from trq_services.topics import Topic
 
@@ -39,7 +41,8 @@ def results(trq, program, env):
     return "".join(f"== {name}\n{text}" for name, text in parts.items())
 
 
-def test_a_checkpoint_of_format_version_1_in_a_server_goes_on(trq, store):
+@pytest.mark.parametrize("processes", ["1", "3"])
+def test_a_checkpoint_of_format_version_1_in_a_server_goes_on(trq, store, processes):
     fixture, server = FIXTURES / "checkpoint-1-servers", store.server.name
     saved = fixture / "saved" / server
     one, two = store, type(store)(store.server)
@@ -55,7 +58,7 @@ def test_a_checkpoint_of_format_version_1_in_a_server_goes_on(trq, store):
     assert trq.run(program, "own", command="query", env=env).stdout.splitlines()[1] == "a,4,15,<135>"
 
     add_input(trq)
-    trq.run(program, "--param=more=3", "--drain", env=env)
+    trq.run(program, "--param=more=3", "--drain", "--processes", processes, env=env)
     assert results(trq, program, env) == (fixture / "expected.txt").read_text()
 
 

@@ -320,3 +320,13 @@ def test_a_cut_download_is_not_taken_for_the_whole_file(trq):
     with web_server({"/a.log": b"line\n" * 1000}, has_ranges=False, cuts=True) as web:
         run = trq.start(f'from lines("{web.url}/a.log") | aggregate count()').exits(1, 2)
     assert "a.log" in run.stderr
+
+
+@pytest.mark.parametrize("checkpoint", ["", CHECKPOINT])
+@pytest.mark.parametrize("options", ["", ", partition_by: k"])
+def test_each_process_writes_objects_of_its_own(trq, bucket, checkpoint, options):
+    rows = 'from range(90_000, batch: 50_000) | each k = if n % 2 == 0 then "a" else "b"'
+    trq.run(f'{checkpoint} {rows} | into jsonl("{bucket.url}/out/"{options})', "--processes", "3", "--shared-sinks")
+    assert any(key.endswith("_0002.jsonl") for key in bucket.keys("out/"))
+    assert bucket.visible("out/") == keyed(90_000)
+    assert not bucket.hidden()

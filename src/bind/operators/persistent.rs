@@ -77,12 +77,13 @@ impl Binder<'_> {
         schema.definition = definition_format::aggregation(&self.definitions, keys, items);
         aggregation.aggregate.resumes = Some(resume);
         self.push_aggregation(stream, aggregation, Verb::Aggregate, span)?;
+        let key_count = key_fields.len();
         let columns = [key_fields, values, hidden].concat();
         if let Some(latest) = latest {
             stream.timing = Timing::by(latest);
         }
         let expiry = self.bind_expiry(stream, state, value_logs, span)?;
-        let persist = Persist { state, columns, repeats: Repeats::Impossible, delete: None, expiry };
+        let persist = Persist { state, columns, key_count, repeats: Repeats::Impossible, delete: None, expiry };
         self.push_persist(stream, persist, Verb::Persist, span);
         Ok(())
     }
@@ -187,7 +188,8 @@ impl Binder<'_> {
             None => None,
         };
         let expiry = self.bind_expiry(stream, state, Vec::new(), span)?;
-        let persist = Persist { state, columns: [keys, values].concat(), repeats, delete, expiry };
+        let persist =
+            Persist { state, key_count: keys.len(), columns: [keys, values].concat(), repeats, delete, expiry };
         self.push_persist(stream, persist, verb, span);
         Ok(())
     }

@@ -161,6 +161,7 @@ fn a_program_that_shares_no_state_with_its_checkpoint_is_warned_even_while_the_o
     let warnings_of = |name: &str| {
         let states = [folder.counts(name, "c.db")];
         let spec = RunSpec {
+            peers: None,
             checkpoint: Some(&checkpoint),
             states: &states,
             sinks: Vec::new(),

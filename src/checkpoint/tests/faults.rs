@@ -177,6 +177,7 @@ impl TestProgram {
         let checkpoint = self.folder.checkpoint("c.db");
         let sinks = self.sinks(faults);
         let spec = RunSpec {
+            peers: None,
             checkpoint: Some(&checkpoint),
             states: &self.states,
             sinks,
@@ -202,7 +203,11 @@ impl TestProgram {
             let outcome = (1..).zip(BATCHES).skip(done).try_for_each(|(txid, text)| count(&coordinator, txid, text));
             let outcome = outcome.and_then(|()| coordinator.flush());
             assert!(coordinator.committed_txid() <= self.committed().unwrap().txid);
-            coordinator.snapshot().iter().for_each(assert_is_of_one_txid);
+            if let Ok(mut for_queries) = coordinator.snapshot() {
+                // No query can name a window, which is the last state. What is stored of it is checked below.
+                for_queries.states.truncate(self.states.iter().filter(|state| state.role != Role::Window).count());
+                assert_is_of_one_txid(&for_queries);
+            }
             outcome
         });
         assert!(outcome.is_ok() || faults.has_fired(), "{outcome:?}");

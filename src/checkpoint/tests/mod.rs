@@ -65,7 +65,10 @@ fn start(
     sinks: Vec<Arc<dyn Publisher>>,
     accepts_change: bool,
 ) -> Result<CheckpointCoordinator> {
-    CheckpointCoordinator::start(&RunSpec { checkpoint, states, sinks, sink_identities: &[], accepts_change }, None)
+    CheckpointCoordinator::start(
+        &RunSpec { checkpoint, states, sinks, sink_identities: &[], accepts_change, peers: None },
+        None,
+    )
 }
 
 fn words<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> Rows {

@@ -14,15 +14,15 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use arrow::array::{UInt32Array, new_null_array};
 use arrow::datatypes::DataType;
+use parking_lot::Mutex;
 
 use super::ScalarName;
 use super::rows::{StateRows, int_array, ints, sorted_by_column, times};
-use crate::compute::select;
-use crate::data::Rows;
+use crate::compute::{hash, select};
+use crate::data::{IdSequence, Rows, Share};
 use crate::exec::Result;
 use crate::plan::state::StateSchema;
 use crate::state::StateAccess;
@@ -74,7 +74,7 @@ impl StoredLayout {
 
     /// A map's entry is a row whose id is one more than its key, with its value in `time`.
     pub fn load_map(&self) -> Result<BTreeMap<u64, i64>> {
-        let table = self.load_table()?;
+        let (table, _) = self.load_table(0, Share::ALL)?;
         if table.is_empty() {
             return Ok(BTreeMap::new());
         }
@@ -99,33 +99,39 @@ impl StoredLayout {
         Ok(greatest)
     }
 
-    /// The rows of the table, in order of arrival.
-    fn load_table(&self) -> Result<StateRows> {
-        let pieces = self.state.scan(ROWS_PER_READ)?.collect::<std::result::Result<Vec<_>, _>>()?;
+    /// This process's rows of the table in order of arrival, and the greatest id of any row.
+    fn load_table(&self, key_count: usize, share: Share) -> Result<(StateRows, i64)> {
+        let (mut pieces, mut greatest_id) = (Vec::new(), UNSAVED_ID);
+        for page in self.state.scan(ROWS_PER_READ)? {
+            let page = page?;
+            greatest_id = ints(&page.columns[0]).iter().copied().fold(greatest_id, i64::max);
+            // The keys follow the id and the time.
+            pieces
+                .push(select::filter_rows(&page, &hash::owned_rows(&page.columns[2..][..key_count], page.len, share)));
+        }
         let all = select::concat_rows(&pieces);
         if all.len == 0 {
-            return Ok(StateRows::new(all));
+            return Ok((StateRows::new(all), greatest_id));
         }
         let all = sorted_by_column(all, 0);
         let scalar_count = ints(&all.columns[0]).partition_point(|&id| id < FIRST_ROW_ID);
         let mut table = all.slice(scalar_count, all.len - scalar_count);
         let ids = table.columns.remove(0);
-        Ok(StateRows::with_ids(table, ints(&ids).to_vec()))
+        Ok((StateRows::with_ids(table, ints(&ids).to_vec()), greatest_id))
     }
 }
 
 /// Stores and deletes the rows of a table, for all partitions at once.
 pub struct TableWriter {
     stored: Arc<StoredLayout>,
-    next_id: AtomicI64,
+    ids: Mutex<IdSequence>,
 }
 
 impl TableWriter {
     /// Also returns the rows that are stored, in order of arrival.
-    pub fn open(stored: Arc<StoredLayout>) -> Result<(TableWriter, StateRows)> {
-        let rows = stored.load_table()?;
-        let next_id = rows.ids().last().map_or(FIRST_ROW_ID, |last| last + 1);
-        Ok((TableWriter { stored, next_id: AtomicI64::new(next_id) }, rows))
+    pub fn open(stored: Arc<StoredLayout>, key_count: usize, share: Share) -> Result<(TableWriter, StateRows)> {
+        let (rows, greatest_id) = stored.load_table(key_count, share)?;
+        Ok((TableWriter { stored, ids: Mutex::new(share.ids_after(greatest_id)) }, rows))
     }
 
     /// Gives an id to each row that has none, and stores those rows. Returns all the rows, with their ids.
@@ -135,8 +141,7 @@ impl TableWriter {
         if unsaved.is_empty() {
             return rows;
         }
-        let first_id = self.next_id.fetch_add(unsaved.len() as i64, Relaxed);
-        let new_ids: Vec<i64> = (first_id..).take(unsaved.len()).collect();
+        let new_ids = self.ids.lock().take(unsaved.len());
         let mut ids = rows.ids().to_vec();
         for (&row, &id) in unsaved.iter().zip(&new_ids) {
             ids[row as usize] = id;

@@ -33,6 +33,9 @@
 //! In place of a table an operator may declare a **map** of ints, or a [`RowLog`], which serves all partitions, finds
 //! rows by key and by time, and goes to disk past the memory limit. Timed joins, `dedupe` and `running` use logs.
 //!
+//! In a cluster, all processes write one stored state. Each loads the rows whose keys it owns, and takes ids that no other
+//! does. So nothing that is stored depends on the number of processes.
+//!
 //! Only `layout` and `log/stored` know how all this is stored. One stored state has room for a log, or for one table or
 //! map and one of each scalar, which may belong to different operators. An operator with two tables needs two states.
 
@@ -58,7 +61,7 @@ pub use self::rows::{
     timestamps, with_times,
 };
 use super::Result;
-use crate::data::Type;
+use crate::data::{Share, Type};
 use crate::plan::state::StateSchema;
 use crate::spill::MemoryPool;
 use crate::state::StateAccess;
@@ -79,16 +82,22 @@ pub enum ScalarName {
 pub struct OperatorState {
     /// `None` if nothing outlives the run.
     stored: Option<Arc<StoredLayout>>,
+    share: Share,
 }
 
 impl OperatorState {
     pub fn saved_in(state: Arc<dyn StateAccess>, schema: &StateSchema) -> OperatorState {
-        OperatorState { stored: Some(Arc::new(StoredLayout::new(state, schema))) }
+        OperatorState { stored: Some(Arc::new(StoredLayout::new(state, schema))), share: Share::ALL }
     }
 
     /// For a program with no checkpoint.
     pub fn unsaved() -> OperatorState {
-        OperatorState { stored: None }
+        OperatorState { stored: None, share: Share::ALL }
+    }
+
+    /// For an operator that keeps only the keys that this process owns.
+    pub fn shared(self, share: Share) -> OperatorState {
+        OperatorState { share, ..self }
     }
 
     pub fn declare_scalar(&self, name: ScalarName) -> Result<StateScalar> {
@@ -103,7 +112,7 @@ impl OperatorState {
     /// order of arrival, for each partition that has any. Partitions are not saved, so their number may change.
     pub fn declare_table(&self, key_count: usize, partitions: u32) -> Result<(StateTable, Vec<(u32, StateRows)>)> {
         let Some(stored) = &self.stored else { return Ok((StateTable::unsaved(), Vec::new())) };
-        let (writer, rows) = TableWriter::open(stored.clone())?;
+        let (writer, rows) = TableWriter::open(stored.clone(), key_count, self.share)?;
         let table = StateTable { writer: Some(Arc::new(writer)), defers_saves: false };
         Ok((table, rows.partition_by_key(key_count, partitions)))
     }
@@ -126,7 +135,7 @@ impl OperatorState {
 
     /// The log keeps its rows in segments of at most `segment_rows`.
     pub fn declare_log(&self, shape: LogShape, segment_rows: usize, memory: &MemoryPool) -> Result<RowLog> {
-        RowLog::open(shape, segment_rows, memory, self.stored.as_ref().map(|stored| stored.state.clone()))
+        RowLog::open(shape, segment_rows, memory, self.stored.as_ref().map(|stored| stored.state.clone()), self.share)
     }
 }
 

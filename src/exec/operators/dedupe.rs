@@ -28,10 +28,15 @@ impl<'a> Dedupe<'a> {
     pub fn new(context: BuildContext, plan: &'a event_time::Dedupe) -> Result<Dedupe<'a>> {
         let types = context.plan.fields.types(&plan.reads());
         let shape = LogShape { types, key_count: plan.keys.len(), has_time: plan.within.is_some() };
+        let mut passed_columns = context.passed_columns();
+        if context.restores_order {
+            // The transfer before it has numbered the rows.
+            passed_columns.extend([context.input.len(), context.input.len() + 1]);
+        }
         Ok(Dedupe {
             plan,
             remembered_columns: positions(context.input, &plan.reads()),
-            passed_columns: context.passed_columns(),
+            passed_columns,
             buffer: SliceBuffer::new(context.settings.morsel_rows),
             given: Mutex::new(context.declare_log(plan.state, shape)?),
         })

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use super::BuildContext;
 use super::aggregate::delete_logged_groups;
 use super::event_time::SourceTimes;
+use crate::cluster::Recipients;
 use crate::compute::groups::GroupTable;
-use crate::compute::select;
-use crate::data::{Rows, Type};
+use crate::compute::{hash, select};
+use crate::data::{Rows, Share, Type};
 use crate::exec::Result;
 use crate::exec::driver::Driver;
 use crate::exec::operator_state::{int_array, ints};
@@ -29,6 +30,7 @@ const ROWS_PER_READ: usize = 1 << 16;
 
 pub struct Expiry {
     keep: i64,
+    share: Share,
     state: Arc<dyn StateAccess>,
     value_logs: Vec<Arc<dyn StateAccess>>,
     /// Each key's `written` and `queued`.
@@ -76,11 +78,17 @@ impl Expiry {
     pub fn new(context: BuildContext, state: StateId, plan: &expiry::Expiry) -> Result<Expiry> {
         let access = |id: StateId| context.states[id].clone();
         let [times, chunks, index] = plan.parts;
-        let queue = ExpiryQueue::load(access(chunks), access(index), context.plan.states[chunks].schema.clone())?;
+        let queue = ExpiryQueue::load(
+            access(chunks),
+            access(index),
+            context.plan.states[chunks].schema.clone(),
+            context.share,
+        )?;
         let key_types: Vec<Type> = context.plan.states[state].schema.keys.iter().map(|key| key.ty.clone()).collect();
         let is_timed = plan.time.is_some();
         Ok(Expiry {
             keep: plan.keep,
+            share: context.share,
             state: access(state),
             value_logs: plan.value_logs.iter().copied().map(access).collect(),
             times: access(times),
@@ -109,7 +117,11 @@ impl Expiry {
         let mut queue = self.queue.lock();
         let present = self.present_time(driver);
         if !queue.is_complete() {
-            let latest = writes.latest.iter().flatten().copied().fold(present, i64::max);
+            let mut latest = writes.latest.iter().flatten().copied().fold(present, i64::max);
+            if self.share != Share::ALL {
+                latest =
+                    driver.coordinator().barrier(Some((Recipients::All, &latest)))?.into_iter().fold(latest, i64::max);
+            }
             if latest == NO_WATERMARK {
                 // No row has come yet, so there is no time for the stored keys to count from.
                 return Ok(());
@@ -137,7 +149,8 @@ impl Expiry {
     /// The keys that were stored without `keep:` count as written at this time.
     fn add_stored_keys(&self, writes: &mut Writes, time: i64) -> Result {
         for rows in self.state.scan(ROWS_PER_READ)? {
-            writes.ids_of(&self.keys_of(&rows?));
+            let keys = self.keys_of(&rows?);
+            writes.ids_of(&select::filter_rows(&keys, &hash::owned_rows(&keys.columns, keys.len, self.share)));
         }
         writes.latest.resize(writes.keys.len(), Some(time));
         Ok(())

@@ -41,15 +41,18 @@ mod window;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use event_time::{SourceTime, SourceTimes};
 use foldhash::HashSet;
 use parking_lot::Mutex;
 pub use rewind::rewind;
-pub use transfer::{LeaderOnly, Transfer};
+pub use sort::Sort;
+pub use transfer::{LeaderOnly, PassColumns, Transfer};
 
 use super::operator_state::{LogShape, OperatorState, RowLog};
 use super::watermark::Watermark;
 use super::{Endpoints, Operator, Result, Settings};
 use crate::compute::key_filter::SharedKeyFilter;
+use crate::data::Share;
 use crate::plan::physical::PhysicalPlan;
 use crate::plan::source::SourceKind;
 use crate::plan::state::StateId;
@@ -64,7 +67,7 @@ const MAX_TOP_MORSELS: u64 = 16;
 #[derive(Default)]
 pub struct OperatorLinks {
     join_keys: JoinKeyFilters,
-    source_times: event_time::SourceTimes,
+    pub source_times: SourceTimes,
 }
 
 /// The keys on the build side of each join, which the join shares with the scans of its probe side.
@@ -98,6 +101,10 @@ pub struct BuildContext<'a> {
     pub plan_has_watermark: bool,
     /// Whether a result depends on the order of its input.
     pub needs_order: bool,
+    /// Which keys it keeps in this process.
+    pub share: Share,
+    /// Whether it gives more columns than its fields, by which the leader puts its rows in order.
+    pub restores_order: bool,
     pub states: &'a [Arc<dyn StateAccess>],
     pub links: &'a OperatorLinks,
     pub settings: Settings,
@@ -113,7 +120,9 @@ impl BuildContext<'_> {
     /// `saved_in` is the state that the binder has set aside for the operator, if the program has a checkpoint.
     fn operator_state(&self, saved_in: Option<StateId>) -> OperatorState {
         match saved_in {
-            Some(id) => OperatorState::saved_in(self.states[id].clone(), &self.plan.states[id].schema),
+            Some(id) => {
+                OperatorState::saved_in(self.states[id].clone(), &self.plan.states[id].schema).shared(self.share)
+            }
             None => OperatorState::unsaved(),
         }
     }
@@ -184,6 +193,9 @@ pub fn build<'a>(
             Some(timed) => join::build_timed(context, join, timed)?,
             None => Box::new(join::Join::new(context, join, &inputs)),
         },
-        Op::Sink(sink) => Box::new(sink::Sink::new(context, sink, endpoints.writers[&id].as_ref())),
+        Op::Sink(sink) => {
+            let is_shared = physical.distribution.as_ref().is_some_and(|it| it.shared_sinks.contains(&id));
+            Box::new(sink::Sink::new(context, sink, endpoints.writers[&id].as_ref(), is_shared))
+        }
     })
 }

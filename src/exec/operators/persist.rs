@@ -37,7 +37,7 @@ pub struct Persist {
 impl Persist {
     pub fn new(context: BuildContext, persist: &state::Persist) -> Result<Persist> {
         let (state, fields) = (&context.plan.states[persist.state], &context.plan.fields);
-        let keys = &persist.columns[..state.schema.keys.len()];
+        let keys = persist.keys();
         let key_check = match persist.repeats {
             Repeats::Refused => Some(Mutex::new(UniqueKeyCheck {
                 table_name: state.name.clone(),

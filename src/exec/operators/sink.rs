@@ -1,6 +1,7 @@
 //! Hands rows to a writer. They are encoded on any thread, and written in order.
 
 use super::BuildContext;
+use crate::cluster::Recipients;
 use crate::compute::footprint;
 use crate::exec::driver::{Driver, Output};
 use crate::exec::{Morsel, Operator, OrderedItem, Result};
@@ -11,11 +12,13 @@ pub struct Sink<'a> {
     writer: &'a dyn SinkWriter,
     columns: Vec<usize>,
     discards: bool,
+    /// Whether each process writes files of its own, which the leader publishes.
+    is_shared: bool,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(context: BuildContext, sink: &endpoint::Sink, writer: &'a dyn SinkWriter) -> Sink<'a> {
-        Sink { writer, columns: context.passed_columns(), discards: *sink == endpoint::Sink::Discard }
+    pub fn new(context: BuildContext, sink: &endpoint::Sink, writer: &'a dyn SinkWriter, is_shared: bool) -> Sink<'a> {
+        Sink { writer, columns: context.passed_columns(), discards: *sink == endpoint::Sink::Discard, is_shared }
     }
 }
 
@@ -35,6 +38,13 @@ impl Operator for Sink<'_> {
     }
 
     fn end_batch(&self, driver: &Driver) -> Result {
-        Ok(self.writer.end_batch(driver.txid())?)
+        self.writer.end_batch(driver.txid())?;
+        if self.is_shared {
+            let own_files = self.writer.take_files_for_leader();
+            for files in driver.coordinator().barrier(Some((Recipients::Leader, &own_files)))? {
+                self.writer.add_files_of_follower(driver.txid(), files)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -48,6 +48,8 @@ impl SortKeys {
 pub struct Sort {
     keys: SortKeys,
     passed: Vec<usize>,
+    /// How many of those are sent.
+    width: usize,
     /// Rows are held as the passed columns, and then the keys that are not among those.
     order: RowOrder,
     /// How many rows of each partition are sent.
@@ -73,6 +75,7 @@ impl Sort {
         Sort {
             keys: SortKeys::new(context, order),
             passed: context.passed_columns(),
+            width: passed_fields.len(),
             order: RowOrder { key_columns, encoder: KeyEncoder::new(SortKeys::types(order)) },
             limit,
             buffer: MorselBuffer::default(),
@@ -80,15 +83,29 @@ impl Sort {
         }
     }
 
+    /// Sorts by columns of these types, which follow the `width` columns that it sends.
+    pub fn by_last_columns(width: usize, types: &[Type], morsel_rows: usize) -> Sort {
+        let encoder = KeyEncoder::new(types.iter().map(|ty| (ty, false)));
+        Sort {
+            keys: SortKeys { evaluators: Vec::new() },
+            passed: (0..width + types.len()).collect(),
+            width,
+            order: RowOrder { key_columns: (width..width + types.len()).collect(), encoder },
+            limit: u64::MAX,
+            buffer: MorselBuffer::default(),
+            morsel_rows,
+        }
+    }
+
     /// Sorts a range, and sends its first `wanted` rows.
     fn send_range(&self, partition: u32, range: KeyRange, wanted: usize, out: &Output) -> Result {
         let mut rows = range.rows.into_rows()?;
         if range.is_sorted {
-            rows.columns.truncate(self.passed.len());
+            rows.columns.truncate(self.width);
             return out.send(partition, rows.slice(0, wanted));
         }
         let order = sorted_indices(&self.order.encode_keys(&rows));
-        rows.columns.truncate(self.passed.len());
+        rows.columns.truncate(self.width);
         for start in (0..wanted).step_by(self.morsel_rows) {
             let positions = order.slice(start, self.morsel_rows.min(wanted - start));
             out.send(partition, select::take_rows(&rows, &positions))?;

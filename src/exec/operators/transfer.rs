@@ -8,12 +8,16 @@ use parking_lot::Mutex;
 use crate::cluster::{LEADER, Link, MorselHeader};
 use crate::compute::{hash, select};
 use crate::exec::driver::{Driver, Output};
+use crate::exec::operator_state::int_array;
 use crate::exec::splits::SplitId;
 use crate::exec::{Morsel, Operator, Result};
 use crate::plan::distribution::Move;
 use crate::plan::profile::Measured;
 use crate::plan::{Node, positions};
 use crate::spill::SpillableRows;
+
+/// No batch has more tasks than fit in this many bits.
+const TASK_BITS: u32 = 44;
 
 pub struct Transfer<'a> {
     link: &'a Link,
@@ -24,6 +28,8 @@ pub struct Transfer<'a> {
     partitions: u32,
     /// Whether rows that stay in this process go on at once. Otherwise they are held too, to be put in order.
     passes_local_rows: bool,
+    /// Whether each row gets two more columns, which sort as the rows did before they moved.
+    numbers_rows: bool,
     local_rows: Mutex<Vec<(MorselHeader, SpillableRows)>>,
     /// What has gone to other processes.
     sent_rows: AtomicU64,
@@ -49,10 +55,15 @@ impl<'a> Transfer<'a> {
             key_columns: if let Move::ByKey(keys) = how { positions(&input.fields, keys) } else { Vec::new() },
             partitions: input.partitions,
             passes_local_rows: !keeps_order || local_rows_come_first,
+            numbers_rows: false,
             local_rows: Mutex::default(),
             sent_rows: AtomicU64::new(0),
             sent_bytes: AtomicU64::new(0),
         }
+    }
+
+    pub fn numbering_rows(self) -> Transfer<'a> {
+        Transfer { numbers_rows: true, ..self }
     }
 
     fn send_to(&self, process: usize, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
@@ -79,11 +90,15 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    fn send_by_key(&self, Morsel { partition, rows }: Morsel, out: &Output) -> Result {
-        let count = self.link.share.count;
-        let hashes = hash::hash_rows(&rows.select(&self.key_columns).columns, rows.len);
-        // The hash is mixed again, so that a process gets keys of every partition and every shard.
-        let processes: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash::mix(hash, 1), count)).collect();
+    fn send_by_key(&self, Morsel { partition, mut rows }: Morsel, out: &Output) -> Result {
+        let (share, count) = (self.link.share, self.link.share.count);
+        let processes = hash::owners_of(&rows.select(&self.key_columns).columns, rows.len, share);
+        if self.numbers_rows {
+            let first = out.number_rows(rows.len);
+            let sender_and_task = (share.index as i64) << TASK_BITS | first.task as i64;
+            rows.columns.push(int_array(vec![sender_and_task; rows.len]));
+            rows.columns.push(int_array((first.row as i64..).take(rows.len).collect()));
+        }
         for (process, rows) in select::split_rows(&rows, &processes, count) {
             self.send_to(process as usize, Morsel { partition, rows }, out)?;
         }
@@ -124,5 +139,14 @@ pub struct LeaderOnly;
 impl Operator for LeaderOnly {
     fn push(&self, _: usize, _: Morsel, _: &Output) -> Result {
         unreachable!("this operator's rows have gone to the leader")
+    }
+}
+
+/// Passes some columns on. It stands in for an operator that gets a copy of its rows in other processes.
+pub struct PassColumns(pub Vec<usize>);
+
+impl Operator for PassColumns {
+    fn push(&self, _: usize, morsel: Morsel, out: &Output) -> Result {
+        out.send_located(morsel.partition, morsel.rows.select(&self.0), out.locate)
     }
 }

@@ -129,8 +129,12 @@ pub enum PartitionUse {
 #[derive(Clone, Copy, Debug)]
 pub enum InputDistribution<'a> {
     Any,
-    /// All in process 0, which has the sinks, the states and the terminal.
+    /// All in process 0, which has the sinks, the tables and the terminal.
     Leader,
+    /// Each row in the process that owns these keys, where they are kept from batch to batch. With none, that is process 0.
+    Owner(&'a [FieldId]),
+    /// The same, whichever input the rows come from.
+    CommonOwner(&'a [Combined]),
     /// Rows with equal values in these fields in one process. With no fields, each partition in one process.
     Grouped(&'a [FieldId]),
     /// Rows with equal keys in one process, whichever input they come from.
@@ -198,9 +202,10 @@ impl Op {
                 distribution: InputDistribution::Leader,
                 ..MAP
             },
-            Op::Lookup(_) => Properties { reads_state: true, distribution: InputDistribution::Leader, ..MAP },
+            Op::Lookup(_) => Properties { reads_state: true, ..MAP },
             Op::Persist(persist) => {
-                Properties { spans_batches: persist.time().is_some(), ..of_persist(persist.repeats) }
+                let distribution = InputDistribution::Owner(persist.keys());
+                Properties { spans_batches: persist.time().is_some(), distribution, ..of_persist(persist.repeats) }
             }
             Op::Fused(steps) => of_fused(steps),
             Op::Repartition(repartition) => of_repartition(repartition),
@@ -219,7 +224,7 @@ impl Op {
                 cardinality: Cardinality::Unknown,
                 depends_on: Dependence::Group(window.keys()),
                 may_drop_input: true,
-                distribution: InputDistribution::Leader,
+                distribution: InputDistribution::Owner(window.keys()),
                 ..of_aggregate(&window.aggregate)
             },
             Op::Sort(_) => Properties {
@@ -271,12 +276,7 @@ impl Op {
 }
 
 fn of_persist(repeats: Repeats) -> Properties<'static> {
-    let stores = Properties {
-        has_side_effects: true,
-        field_use: FieldUse::WholeRow,
-        distribution: InputDistribution::Leader,
-        ..UNFUSED
-    };
+    let stores = Properties { has_side_effects: true, field_use: FieldUse::WholeRow, ..UNFUSED };
     match repeats {
         Repeats::Impossible | Repeats::Refused => stores,
         Repeats::LastWins => Properties {
@@ -355,7 +355,7 @@ fn of_aggregate(aggregate: &Aggregate) -> Properties<'_> {
         Phase::Final => Cardinality::Unknown,
     };
     let distribution = match aggregate.phase {
-        _ if aggregate.resumes.is_some() => InputDistribution::Leader,
+        _ if aggregate.resumes.is_some() => InputDistribution::Owner(&aggregate.keys),
         Phase::Partial => InputDistribution::Any,
         Phase::Whole | Phase::Final => InputDistribution::Grouped(&aggregate.keys),
     };
@@ -382,13 +382,12 @@ fn of_emit(emit: &Emit) -> Properties<'_> {
 
 /// The form of an operator that holds rows from batch to batch.
 fn spanning_batches(within_batch: Properties, is_saved: bool) -> Properties {
-    Properties {
-        is_blocking: true,
-        spans_batches: true,
-        has_side_effects: is_saved,
-        distribution: InputDistribution::Leader,
-        ..within_batch
-    }
+    let distribution = match within_batch.distribution {
+        InputDistribution::Grouped(keys) => InputDistribution::Owner(keys),
+        InputDistribution::CoGrouped(keys) => InputDistribution::CommonOwner(keys),
+        other => other,
+    };
+    Properties { is_blocking: true, spans_batches: true, has_side_effects: is_saved, distribution, ..within_batch }
 }
 
 fn of_event_time(event_time: &EventTime) -> Properties<'_> {

@@ -80,8 +80,9 @@ fn check_consistency(node: &Node, name: &str) {
         assert_eq!(properties.output_order, OutputOrder::AsInput, "{name}");
         assert!(properties.passes_fields && properties.keeps_partitioning && !properties.is_blocking, "{name}");
     }
-    if properties.has_side_effects || properties.reads_state || properties.spans_batches {
-        assert!(matches!(properties.distribution, InputDistribution::Leader), "{name} needs process 0");
+    if properties.has_side_effects || properties.spans_batches {
+        use InputDistribution::{CommonOwner, Leader, Owner};
+        assert!(matches!(properties.distribution, Leader | Owner(_) | CommonOwner(_)), "{name} needs a fixed process");
     }
     if properties.logs_rows || node.destination().is_some_and(|(sink, _)| *sink != Sink::Discard) {
         assert!(properties.has_side_effects, "{name}");

@@ -1,4 +1,4 @@
-//! A directory sink with `partition_by:` or `roll:`, where a batch is not just one file.
+//! A directory sink with `partition_by:` or `roll:`, or one that several processes share, where a batch is not just one file.
 //!
 //! `layout` sorts rows into folders, and `staging_area` publishes many files as one. Which way a batch goes depends on the run:
 //!
@@ -7,6 +7,8 @@
 //! | commits at its end | Its rows become temporary files, unless `roll:` waits for more. | |
 //! | commits each batch | They become staged files. | The files are published. |
 //! | commits each batch, with `roll:` | They are a segment. | Segments are rolled once they are due, and when the run ends. |
+//!
+//! A follower only stages files. It hands their names to the leader, which treats them as its own from then on.
 
 mod layout;
 mod staging_area;
@@ -21,8 +23,8 @@ use rayon::prelude::*;
 
 use self::layout::{FolderRows, RowsByFolder};
 pub use self::layout::{Layout, StoredLayout};
-pub use self::staging_area::StagingArea;
-use self::staging_area::{MANIFEST, SEGMENT, StagedFile, append_to_segment, published_name};
+use self::staging_area::{MANIFEST, SEGMENT, append_to_segment, published_name};
+pub use self::staging_area::{StagedFile, StagingArea};
 use super::directory::publish_once;
 use super::record::{PublishAction, SinkRecord};
 use super::staging::{check_is_staged, crash_point, in_sink};
@@ -40,6 +42,9 @@ pub struct FolderSink {
     roll: Option<Roll>,
     mode: CommitMode,
     area: StagingArea,
+    /// The index of this process.
+    process: usize,
+    files_for_leader: Mutex<Vec<StagedFile>>,
     current: Mutex<Option<OpenBatch>>,
     /// By txid, until they are staged.
     finished: Mutex<BTreeMap<u64, FinishedBatch>>,
@@ -98,6 +103,7 @@ impl FolderSink {
         fields: &[Field],
         store: Arc<dyn OutputStore>,
         mode: CommitMode,
+        process: usize,
     ) -> io::Result<OpenSink> {
         let sink = Arc::new(FolderSink {
             name: normalize(&sink.path),
@@ -105,11 +111,16 @@ impl FolderSink {
             roll: sink.roll,
             mode,
             area: StagingArea::new(store, sink.format.properties().extension, mode),
+            process,
+            files_for_leader: Mutex::default(),
             current: Mutex::default(),
             finished: Mutex::default(),
             temporary_files: Mutex::default(),
             unrolled: Mutex::default(),
         });
+        if process > 0 {
+            return Ok(OpenSink { writer: Box::new(sink), publisher: None });
+        }
         if mode != CommitMode::AtEnd {
             return Ok(OpenSink { writer: Box::new(sink.clone()), publisher: Some(sink) });
         }
@@ -132,7 +143,7 @@ impl FolderSink {
 
     fn write_temporary_files(&self, txid: u64, rows: RowsByFolder) -> io::Result<()> {
         let write = |folder: FolderRows| {
-            let name = published_name(&folder, txid, &self.layout);
+            let name = published_name(&folder, txid, 0, &self.layout);
             let (staged, out) = self.area.store.stage(&name, None)?;
             folder.write(&self.layout, out)?;
             Ok((staged, name))
@@ -203,15 +214,38 @@ impl SinkWriter for Arc<FolderSink> {
         let Some(batch) = self.current.lock().take_if(|batch| !waits_for_more(batch)) else { return Ok(()) };
         in_sink(&self.name, || {
             let finished = match batch {
+                OpenBatch::Sorted(_, rows) if self.process > 0 => {
+                    *self.files_for_leader.lock() = self.area.stage_files(txid, *rows, self.process, &self.layout)?;
+                    return self.area.sync();
+                }
                 OpenBatch::Sorted(_, rows) if self.mode == CommitMode::AtEnd => {
                     return self.write_temporary_files(txid, *rows);
                 }
-                OpenBatch::Sorted(_, rows) => FinishedBatch::Files(self.area.stage_files(txid, *rows, &self.layout)?),
+                OpenBatch::Sorted(_, rows) => {
+                    FinishedBatch::Files(self.area.stage_files(txid, *rows, 0, &self.layout)?)
+                }
                 OpenBatch::Segment(segment, _) => FinishedBatch::Segment(segment),
             };
             self.finished.lock().insert(txid, finished);
             Ok(())
         })
+    }
+
+    fn take_files_for_leader(&self) -> Vec<StagedFile> {
+        std::mem::take(&mut *self.files_for_leader.lock())
+    }
+
+    fn add_files_of_follower(&self, txid: u64, files: Vec<StagedFile>) -> Result<(), IoError> {
+        in_sink(&self.name, || files.iter().try_for_each(|file| self.area.check_is_here(file)))?;
+        if self.mode == CommitMode::AtEnd {
+            self.temporary_files.lock().extend(files.into_iter().map(|file| self.area.adopt(file)));
+        } else if !files.is_empty()
+            && let FinishedBatch::Files(all) =
+                self.finished.lock().entry(txid).or_insert(FinishedBatch::Files(Vec::new()))
+        {
+            all.extend(files);
+        }
+        Ok(())
     }
 
     fn roll(&self, is_ending: bool) -> Result<Option<Instant>, IoError> {

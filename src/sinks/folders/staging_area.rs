@@ -3,6 +3,7 @@
 //! | Name | Holds |
 //! | --- | --- |
 //! | `.TXID.csv.N.staged` | A whole file for one folder |
+//! | `.TXID.csv.ID-N.staged` | The same, from a follower |
 //! | `.TXID.csv.manifest` | Where each of those goes |
 //! | `.TXID.csv.segment` | The rows of one batch, until they are rolled |
 //!
@@ -13,6 +14,7 @@
 //! it stands for those segments. These names and contents are a stored format.
 
 use std::collections::{BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
 
@@ -25,7 +27,7 @@ use crate::compute::ipc;
 use crate::data::Rows;
 use crate::formats::hive;
 use crate::sinks::CommitMode;
-use crate::sinks::directory::{foreign_file, publish_once};
+use crate::sinks::directory::{foreign_file, publish_once, published_txid};
 use crate::sinks::record::{PublishAction, SinkRecord};
 use crate::sinks::staging::{TXID_DIGITS, crash_point, stage_as};
 use crate::storage::output::{ObjectWriter, OutputStore, StagedObject, is_object_name};
@@ -45,11 +47,39 @@ pub struct StagedFile {
 pub struct StagingArea {
     pub store: Arc<dyn OutputStore>,
     extension: &'static str,
-    is_durable: bool,
+    mode: CommitMode,
 }
 
-pub fn published_name(folder: &FolderRows, txid: u64, layout: &Layout) -> String {
-    format!("{}{txid:0TXID_DIGITS$}.{}", folder.name, layout.extension)
+/// The names of one batch's files sort by their processes.
+pub fn published_name(folder: &FolderRows, txid: u64, process: usize, layout: &Layout) -> String {
+    let of_follower = if process == 0 { String::new() } else { format!("_{process:04}") };
+    format!("{}{txid:0TXID_DIGITS$}{of_follower}.{}", folder.name, layout.extension)
+}
+
+/// A follower's staged file, which the leader removes unless it has published it.
+struct AdoptedFile {
+    store: Arc<dyn OutputStore>,
+    name: String,
+}
+
+impl StagedObject for AdoptedFile {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn keep(self: Box<Self>) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for AdoptedFile {
+    fn drop(&mut self) {
+        let _ = self.store.delete(&self.name);
+    }
 }
 
 /// The txid that a name starts with, and what follows its dot.
@@ -67,7 +97,11 @@ pub fn append_to_segment(out: &mut ObjectWriter, rows: &Rows) -> io::Result<()> 
 
 impl StagingArea {
     pub fn new(store: Arc<dyn OutputStore>, extension: &'static str, mode: CommitMode) -> StagingArea {
-        StagingArea { store, extension, is_durable: mode == CommitMode::Checkpointed }
+        StagingArea { store, extension, mode }
+    }
+
+    fn is_durable(&self) -> bool {
+        self.mode == CommitMode::Checkpointed
     }
 
     pub fn hidden_name(&self, txid: u64, kind: &str) -> String {
@@ -75,11 +109,11 @@ impl StagingArea {
     }
 
     pub fn create(&self) -> io::Result<()> {
-        self.store.create_directory(self.is_durable)
+        self.store.create_directory(self.is_durable())
     }
 
     pub fn sync(&self) -> io::Result<()> {
-        if self.is_durable { self.store.sync() } else { Ok(()) }
+        if self.is_durable() { self.store.sync() } else { Ok(()) }
     }
 
     pub fn start(&self, name: &str) -> io::Result<(Box<dyn StagedObject>, ObjectWriter)> {
@@ -88,7 +122,7 @@ impl StagingArea {
 
     /// From now on only recovery removes it.
     pub fn keep(&self, staged: Box<dyn StagedObject>) -> io::Result<()> {
-        if self.is_durable {
+        if self.is_durable() {
             staged.sync()?;
         }
         staged.keep();
@@ -96,11 +130,19 @@ impl StagingArea {
     }
 
     /// What stands in a file's way is refused now, before anything is committed.
-    pub fn stage_files(&self, txid: u64, rows: RowsByFolder, layout: &Layout) -> io::Result<Vec<StagedFile>> {
+    pub fn stage_files(
+        &self,
+        txid: u64,
+        rows: RowsByFolder,
+        process: usize,
+        layout: &Layout,
+    ) -> io::Result<Vec<StagedFile>> {
+        // A follower that was taken for dead may yet write, and must not do so under the names of its successor.
+        let writer = if process == 0 { String::new() } else { format!("{:016x}-", RandomState::new().hash_one(())) };
         let stage = |(number, folder): (usize, FolderRows)| {
-            let (name, to) =
-                (self.hidden_name(txid, &format!("{number}.{STAGED}")), published_name(&folder, txid, layout));
-            if self.store.exists(&to)? {
+            let name = self.hidden_name(txid, &format!("{writer}{number}.{STAGED}"));
+            let to = published_name(&folder, txid, process, layout);
+            if self.mode != CommitMode::AtEnd && self.store.exists(&to)? {
                 return Err(foreign_file(&to));
             }
             let (staged, out) = self.start(&name)?;
@@ -111,6 +153,20 @@ impl StagingArea {
         };
         self.create()?;
         rows.into_folders().into_par_iter().enumerate().map(stage).collect()
+    }
+
+    pub fn check_is_here(&self, file: &StagedFile) -> io::Result<()> {
+        if self.store.size(&file.staged).ok() == Some(file.length) {
+            return Ok(());
+        }
+        Err(io::Error::other(
+            "process 0 does not see the files of the others; `--shared-sinks` needs one directory for all",
+        ))
+    }
+
+    /// Gives a follower's file as a temporary one, with the name that it will have.
+    pub fn adopt(&self, file: StagedFile) -> (Box<dyn StagedObject>, String) {
+        (Box::new(AdoptedFile { store: self.store.clone(), name: file.staged }), file.to)
     }
 
     pub fn write_manifest(&self, txid: u64, files: &[StagedFile]) -> io::Result<()> {
@@ -138,9 +194,9 @@ impl StagingArea {
         let files = files.filter(|files| files.iter().all(is_inside)).ok_or_else(|| self.damaged(&name))?;
         for file in files {
             let folder = self.folder_of(&file.to);
-            folder.create_directory(self.is_durable)?;
+            folder.create_directory(self.is_durable())?;
             publish_once(&*self.store, &file.staged, file.length, &file.to)?;
-            if self.is_durable {
+            if self.is_durable() {
                 folder.sync()?;
             }
         }
@@ -164,7 +220,7 @@ impl StagingArea {
         for &segment in segments {
             self.read_segment(&self.hidden_name(segment, SEGMENT), |piece| rows.push(layout, &piece))?;
         }
-        self.write_manifest(txid, &self.stage_files(txid, rows, layout)?)?;
+        self.write_manifest(txid, &self.stage_files(txid, rows, 0, layout)?)?;
         self.publish_manifest(txid, segments)
     }
 
@@ -266,7 +322,7 @@ fn published_files(folder: &dyn OutputStore, prefix: &str, layout: &Layout) -> i
     for name in names {
         if layout.has_keys() && hive::parse(name.as_ref()).is_some() {
             files.extend(published_files(&*folder.folder(&name), &format!("{prefix}{name}/"), layout)?);
-        } else if let Some((txid, _)) = split_txid(&name).filter(|(_, extension)| *extension == layout.extension) {
+        } else if let Some(txid) = published_txid(&name, layout.extension) {
             files.push((format!("{prefix}{name}"), txid));
         }
     }

@@ -75,6 +75,11 @@ impl RowCodec {
         unpack(&self.values, packed.map(|(_, value)| value))
     }
 
+    /// Only the first `count` keys.
+    pub fn unpack_keys(&self, packed: &PackedRows, count: usize) -> Option<Rows> {
+        unpack(&self.keys[..count], packed.iter().map(|(key, _)| Some(key)))
+    }
+
     pub fn unpack_rows<'a>(&self, packed: impl ExactSizeIterator<Item = PackedRow<'a>> + Clone) -> Option<Rows> {
         let mut rows = unpack(&self.keys, packed.clone().map(|(key, _)| Some(key)))?;
         rows.columns.extend(self.unpack_values(packed)?.columns);

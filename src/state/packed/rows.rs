@@ -100,6 +100,37 @@ impl PackedRows {
         Some(self.value(row))
     }
 
+    /// Each row is its key's length, its value's length plus one (or 0 if it has none), the key and the value. Lengths are
+    /// LEB128. This is a stored format.
+    pub fn encode_row((key, value): PackedRow, out: &mut Vec<u8>) {
+        write_leb128(key.len(), out);
+        write_leb128(value.map_or(0, |value| value.len() + 1), out);
+        out.extend_from_slice(key);
+        out.extend_from_slice(value.unwrap_or_default());
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.bytes.len() + 2 * self.len());
+        self.iter().for_each(|row| PackedRows::encode_row(row, &mut bytes));
+        bytes
+    }
+
+    /// `None` if the bytes are damaged.
+    pub fn decode(mut bytes: &[u8]) -> Option<PackedRows> {
+        let mut rows = PackedRows::default();
+        while !bytes.is_empty() {
+            let key_len = read_leb128(&mut bytes)?;
+            let value_len_plus_one = read_leb128(&mut bytes)?;
+            let key = bytes.split_off(..key_len)?;
+            let value = match value_len_plus_one.checked_sub(1) {
+                Some(value_len) => Some(bytes.split_off(..value_len)?),
+                None => None,
+            };
+            rows.push(key, value);
+        }
+        Some(rows)
+    }
+
     /// The last row of each key, in key order.
     pub fn last_of_each_key(chunks: &[PackedRows]) -> PackedRows {
         let rows = PackedRows::borrow_last_of_each_key(chunks);
@@ -125,6 +156,26 @@ impl PackedRows {
         order.dedup_by(|a, b| by_key(a, b).is_eq());
         order.iter().map(row_of).collect()
     }
+}
+
+fn write_leb128(mut number: usize, out: &mut Vec<u8>) {
+    while number >= 0x80 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    out.push(number as u8);
+}
+
+fn read_leb128(bytes: &mut &[u8]) -> Option<usize> {
+    let mut number = 0;
+    for shift in (0..usize::BITS).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        number |= usize::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
 }
 
 /// Stands for a row in a sort. Its prefix settles most comparisons, with no look at the rows' buffers.

@@ -38,9 +38,12 @@ pub use self::memory::MemoryStore;
 pub use self::postgres::{connect_to_postgres, postgres_reason};
 pub use self::remote::retry_while_unreachable;
 pub use self::sqlite::DamagedDatabase;
-pub use self::types::{MetadataEntry, OwnedNames, RandomId, ScanPage, StateDescriptor, StoreHead, StoreTransaction};
-use super::Result;
+pub use self::types::{
+    MetadataEntry, OwnedNames, Part, RandomId, Receipt, ScanPage, SentDescriptor, StateDescriptor, StoreHead,
+    StoreTransaction,
+};
 use super::packed::PackedRows;
+use super::{Result, StateError};
 use crate::plan::state::{Role, State, StoreAddress};
 
 pub trait Store: Send + Sync {
@@ -68,6 +71,17 @@ pub trait Store: Send + Sync {
 
     /// Takes the sole right to write as this owner. It is refused while a live run has that right.
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>>;
+
+    /// Whether it is on a server, and has [`Store::stage`].
+    fn can_stage(&self) -> bool {
+        false
+    }
+
+    /// Puts a transaction's changes and metadata where no view sees them. It takes no lock: they count only once the holder
+    /// of the lock commits their receipt. That also removes whatever else was staged for the owner.
+    fn stage(&self, _owner: &str, _transaction: &StoreTransaction) -> Result<Receipt> {
+        Err(StateError::new(format!("{} cannot be written by several processes", self.label())))
+    }
 
     /// For a store that can lose part of what it holds, as Redis does by eviction: deletes what is left of an owner that
     /// can no longer be read whole. It leaves an intact owner alone, and is refused during a run.

@@ -23,7 +23,8 @@ macro_rules! suites {
                 every_type_comes_back_as_key_and_as_value, equal_floats_are_one_key, any_names_will_do,
                 states_may_lack_keys_or_values, views_keep_their_moment, a_commit_needs_the_head_before,
                 a_commit_that_fails_does_nothing, one_lock_for_each_name, metadata_belongs_to_its_owner,
-                a_dropped_state_is_gone, keys_may_be_long, a_time_is_kept_exactly_or_refused);
+                a_dropped_state_is_gone, keys_may_be_long, a_time_is_kept_exactly_or_refused,
+                every_type_can_be_staged, staged_changes_count_only_once_committed);
         }
     )*};
     (@tests $marks:tt $make:expr; $($test:ident),*) => {$(suites!(@test $marks $make; $test);)*};
@@ -138,7 +139,7 @@ fn create_all(store: &dyn Store, lease: &mut dyn Lease, states: &[(Arc<StateDesc
     }
 }
 
-fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
+fn states_of_every_type() -> Vec<(Arc<StateDescriptor>, ValueRows)> {
     let mut states = Vec::new();
     for (number, (ty, mut keys, mut values)) in every_type().into_iter().enumerate() {
         [&mut keys, &mut values].into_iter().for_each(|all| all.retain(|value| !is_remote_time(value)));
@@ -155,7 +156,68 @@ fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
             states.push((state(&format!("v{number}"), is_public, valued), as_value.clone()));
         }
     }
-    create_all(store, &mut *store.lock("main").unwrap(), &states);
+    states
+}
+
+fn every_type_comes_back_as_key_and_as_value(store: &dyn Store) {
+    create_all(store, &mut *store.lock("main").unwrap(), &states_of_every_type());
+}
+
+/// What another process would stage, and the holder of the lock then commit.
+fn staged(store: &dyn Store, transactions: &[StoreTransaction]) -> StoreTransaction {
+    let staged = transactions.iter().map(|transaction| store.stage("main", transaction).unwrap()).collect();
+    StoreTransaction { staged, ..StoreTransaction::default() }
+}
+
+fn every_type_can_be_staged(store: &dyn Store) {
+    if !store.can_stage() {
+        return assert_refused(store.stage("main", &StoreTransaction::default()), &["several processes"]);
+    }
+    let (mut states, mut lease) = (states_of_every_type(), store.lock("main").unwrap());
+    let mut random = fastrand::Rng::with_seed(1);
+    let long: String = (0..20_000).map(|_| random.alphanumeric()).collect();
+    states.push((state("long", true, counts_schema()), vec![count(&long, 1), count("NULL", 2), count("{\"\\,", 3)]));
+    states.push((state("keyless", true, schema(&[], &[("v", &Type::Int)], &[])), vec![vec![Value::Int(1)]]));
+    let created = states.iter().map(|(state, _)| state.clone()).collect();
+    lease.commit(&StoreTransaction { created, ..StoreTransaction::default() }).unwrap();
+
+    let puts: Vec<_> = states.iter().map(|(state, rows)| changing(state, vec![pack(state, rows)])).collect();
+    lease.commit(&staged(store, &puts)).unwrap();
+    let full = store.view().unwrap();
+    let deletions: Vec<_> = states.iter().map(|(state, rows)| changing(state, vec![keys(state, rows)])).collect();
+    lease.commit(&staged(store, &deletions)).unwrap();
+    let empty = store.view().unwrap();
+    for (state, rows) in &states {
+        assert_holds(&*full, state, rows);
+        assert_holds(&*empty, state, &[]);
+    }
+}
+
+fn staged_changes_count_only_once_committed(store: &dyn Store) {
+    if !store.can_stage() {
+        return assert_refused(store.stage("main", &StoreTransaction::default()), &["several processes"]);
+    }
+    let (mut lease, kept) = (store.lock("main").unwrap(), state("s", true, counts_schema()));
+    lease.commit(&StoreTransaction { new_head: head(1), ..creating(&kept, &[count("a", 1)]) }).unwrap();
+    let putting = |word: &str, n: i64| StoreTransaction {
+        metadata: vec![MetadataEntry::new("t", word, n.to_string())],
+        ..changing(&kept, vec![pack(&kept, &[count(word, n)])])
+    };
+    let (of_dead_process, of_live_process) = (staged(store, &[putting("a", 9)]), staged(store, &[putting("a", 2)]));
+    let before = store.view().unwrap();
+
+    let staged = of_live_process.staged;
+    lease.commit(&StoreTransaction { expected_head: head(1), new_head: head(2), staged, ..putting("b", 3) }).unwrap();
+    let late = StoreTransaction { expected_head: head(2), new_head: head(3), ..of_dead_process };
+    assert_refused(lease.commit(&late), &["no longer has the changes"]);
+
+    assert_holds(&*before, &kept, &[count("a", 1)]);
+    assert_eq!(before.metadata("main", "t").unwrap(), []);
+    let after = store.view().unwrap();
+    assert_holds(&*after, &kept, &[count("a", 2), count("b", 3)]);
+    let mut metadata = after.metadata("main", "").unwrap();
+    metadata.sort_by(|left, right| left.name.cmp(&right.name));
+    assert_eq!(metadata, [MetadataEntry::new("t", "a", "2"), MetadataEntry::new("t", "b", "3")]);
 }
 
 /// Whether it is before 4713 BC, where PostgreSQL's calendar starts, or far beyond the year 9999.

@@ -4,7 +4,10 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::plan::state::StateSchema;
+use crate::state::Result;
 use crate::state::packed::{ChangeSet, PackedRows};
 
 /// How far a store has got, for one checkpoint.
@@ -84,6 +87,30 @@ pub struct StateDescriptor {
     pub schema: StateSchema,
 }
 
+/// As one process sends it to another.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SentDescriptor {
+    id: u64,
+    name: String,
+    owner: String,
+    is_public: bool,
+    schema: String,
+}
+
+impl From<&StateDescriptor> for SentDescriptor {
+    fn from(StateDescriptor { id, name, owner, is_public, schema }: &StateDescriptor) -> SentDescriptor {
+        let (name, owner, schema) = (name.clone(), owner.clone(), super::schema::to_json(schema));
+        SentDescriptor { id: id.0, name, owner, is_public: *is_public, schema }
+    }
+}
+
+impl From<SentDescriptor> for StateDescriptor {
+    fn from(SentDescriptor { id, name, owner, is_public, schema }: SentDescriptor) -> StateDescriptor {
+        let schema = super::schema::from_json(&schema).expect("the same release has written it");
+        StateDescriptor { id: RandomId(id), name, owner, is_public, schema }
+    }
+}
+
 impl StateDescriptor {
     /// An SQL store keeps a public state's keys and values in a table of ordinary columns. What other clients must not see
     /// goes into a table of packed bytes: the hidden fields of a public state, and the whole of any other.
@@ -108,7 +135,17 @@ pub struct StoreTransaction {
     pub removed_metadata: Vec<(String, String)>,
     /// Each is added, or replaces the entry with its namespace and name.
     pub metadata: Vec<MetadataEntry>,
+    /// What other processes have put into the store with [`super::Store::stage`]. No two of them have the same key.
+    pub staged: Vec<Receipt>,
+    /// For a store that cannot stage: the changes and metadata of other processes, which it fetches as it writes.
+    pub parts: Vec<Part>,
 }
+
+/// Tells a store where it has kept something that was staged. Only that store reads it.
+pub type Receipt = serde_json::Value;
+
+/// Fetches a few megabytes of changes or metadata, as often as it is called.
+pub type Part = Box<dyn Fn() -> Result<StoreTransaction> + Send + Sync>;
 
 impl StoreTransaction {
     /// Whether a state of this name is both dropped and created. Its table then keeps what clients have added to it.

@@ -25,11 +25,15 @@ def user_in_url(password: str) -> str:
 @dataclass(frozen=True)
 class Certificates:
     authority: Path
-    # An authority that signed nothing.
+    # An authority that nobody trusts.
     stranger: Path
     # It names `localhost` only, so a check of the name fails for 127.0.0.1.
     server: Path
     key: Path
+    # For a process of a cluster, which is a client too. Its key is beside it.
+    peer: Path
+    # The same, from the stranger.
+    foreign_peer: Path
 
 
 def make_certificate(directory: Path, name: str, *options: str) -> Path:
@@ -50,9 +54,12 @@ def certificates() -> Certificates:
     (directory / "empty.cnf").write_text("[req]\ndistinguished_name = name\n[name]\n")
     signs = extensions("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
     serves = extensions("basicConstraints=CA:FALSE", "subjectAltName=DNS:localhost", "extendedKeyUsage=serverAuth")
+    both = extensions("basicConstraints=CA:FALSE", "subjectAltName=DNS:localhost,IP:127.0.0.1")
     return Certificates(
         authority=make_certificate(directory, "authority", *signs),
         stranger=make_certificate(directory, "stranger", *signs),
         server=make_certificate(directory, "localhost", "-CA", "authority.pem", "-CAkey", "authority.key", *serves),
         key=directory / "localhost.key",
+        peer=make_certificate(directory, "peer", "-CA", "authority.pem", "-CAkey", "authority.key", *both),
+        foreign_peer=make_certificate(directory, "foreign", "-CA", "stranger.pem", "-CAkey", "stranger.key", *both),
     )

@@ -30,7 +30,7 @@ use self::index::{KeyIndex, MIN_PARALLEL_HASHES, WantedHashes, key_hashes};
 use self::segment::Segment;
 use self::stored::StoredSegments;
 use crate::compute::{footprint, select};
-use crate::data::{Rows, Type};
+use crate::data::{IdSequence, Rows, Share, Type};
 use crate::exec::Result;
 use crate::spill::{MemoryPool, SpillBuffer};
 use crate::state::StateAccess;
@@ -80,7 +80,7 @@ pub struct RowLog {
     /// In order of position.
     segments: Vec<Segment>,
     next_position: u64,
-    next_id: i64,
+    ids: IdSequence,
     index: KeyIndex,
     /// The index has every row before this position, and may still have some that were removed.
     indexed_until: u64,
@@ -93,18 +93,19 @@ impl RowLog {
         segment_rows: usize,
         memory: &MemoryPool,
         state: Option<Arc<dyn StateAccess>>,
+        share: Share,
     ) -> Result<RowLog> {
-        let stored = state.map(|state| StoredSegments::new(state, shape.types.clone()));
-        let segments = match &stored {
-            Some(stored) => stored.load(shape.time_column(), memory)?,
-            None => Vec::new(),
+        let mut stored = state.map(|state| StoredSegments::new(state, shape.types.clone()));
+        let (segments, ids) = match &mut stored {
+            Some(stored) => stored.load(&shape, share, memory)?,
+            None => (Vec::new(), share.ids_after(0)),
         };
         Ok(RowLog {
             shape,
             segment_rows,
             memory: memory.clone(),
             next_position: segments.last().map_or(0, Segment::end),
-            next_id: segments.last().map_or(1, |last| last.id + 1),
+            ids,
             segments,
             index: KeyIndex::default(),
             indexed_until: 0,
@@ -126,9 +127,8 @@ impl RowLog {
         }
         let (max_bytes, time_column) = (self.segment_bytes(), self.shape.time_column());
         for rows in rows.chunks(self.segment_rows).flat_map(|rows| footprint::chunks_by_bytes(rows, max_bytes)) {
-            self.segments.push(Segment::new(self.next_id, self.next_position, &rows, time_column, &self.memory)?);
+            self.segments.push(Segment::new(self.ids.next_id(), self.next_position, &rows, time_column, &self.memory)?);
             self.next_position += rows.len as u64;
-            self.next_id += 1;
         }
         Ok(())
     }

@@ -40,7 +40,8 @@ impl StateAccess for FakeState {
 
 fn open(state: &Arc<FakeState>, segment_rows: usize, memory_limit: usize) -> RowLog {
     let shape = LogShape::timed(vec![Type::Int, Type::Timestamp, Type::Int], 1);
-    RowLog::open(shape, segment_rows, &MemoryPool::new(memory_limit, 1), Some(state.clone())).unwrap()
+    RowLog::open(shape, segment_rows, &MemoryPool::new(memory_limit, 1), Some(state.clone()), crate::data::Share::ALL)
+        .unwrap()
 }
 
 fn to_rows(rows: &[Row]) -> Rows {

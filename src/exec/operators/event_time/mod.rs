@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
-pub use self::peers::SourceTimes;
+pub use self::peers::{SourceTime, SourceTimes};
 pub use self::preview::Preview;
 use self::progress::SourceProgress;
 pub use self::progress::rewind_splits;

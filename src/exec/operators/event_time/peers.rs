@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::exec::watermark::{NO_WATERMARK, Watermark};
 use crate::plan::NodeId;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Activity {
     Active,
     Idle,
@@ -19,7 +20,7 @@ pub enum Activity {
 }
 
 /// How far one source has got by itself, at the end of a batch.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct SourceTime {
     pub activity: Activity,
     pub watermark: Watermark,
@@ -42,6 +43,10 @@ pub struct SourceTimes(Arc<Mutex<BTreeMap<NodeId, SourceTime>>>);
 impl SourceTimes {
     pub fn publish(&self, id: NodeId, time: SourceTime) {
         self.0.lock().insert(id, time);
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<SourceTime> {
+        self.0.lock().get(&id).copied()
     }
 
     /// All of these must have published in this batch.

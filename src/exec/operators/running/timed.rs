@@ -50,10 +50,16 @@ impl<'a> TimedRunning<'a> {
 
         let (pending, looking_back) = (plan.pending_fields(timing), plan.outputs_without_leads());
         let looking_ahead = plan.outputs().into_iter().filter(|field| !looking_back.contains(field)).collect();
+        let input_columns = positions(context.input, &pending);
+        let mut output = positions(&[pending, looking_back, looking_ahead].concat(), &context.node.fields);
+        if context.restores_order {
+            // The time follows the keys.
+            output.push(group_count);
+        }
         let running = TimedRunning {
             group_count,
-            input_columns: positions(context.input, &pending),
-            output: positions(&[pending, looking_back, looking_ahead].concat(), &context.node.fields),
+            input_columns,
+            output,
             partitions: context.node.partitions,
             morsel_rows: context.settings.morsel_rows,
             buffer: SliceBuffer::new(context.settings.morsel_rows),

@@ -1,4 +1,4 @@
-//! A store in this process, which holds the memory states, the tables and the open windows of a run.
+//! A store in this process, which holds the memory states and the tables of a run.
 //!
 //! Each commit makes a new [`MemoryView`], which is small: the states' rows are not copied, but shared between versions.
 

@@ -9,7 +9,7 @@ use postgres::types::Type as Sql;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::tables::StateTables;
-use super::{PostgresDatabase, PostgresError, PostgresResult, PostgresSession, catalog};
+use super::{PostgresDatabase, PostgresError, PostgresResult, PostgresSession, catalog, staging};
 use crate::state::packed::{PackedRow, PackedRows};
 use crate::state::store::remote::{self, HEARTBEAT_PERIOD, LockAttempt};
 use crate::state::store::{Lease, StoreTransaction};
@@ -30,6 +30,8 @@ pub struct PostgresLease {
     session: Arc<Mutex<Option<PostgresSession>>>,
     /// The `backend` of the session with which this run last held the lock.
     backend: String,
+    /// Until its first commit, the store may hold what the processes of an earlier run have staged.
+    has_committed: bool,
     _heartbeat: Ticker,
 }
 
@@ -44,8 +46,14 @@ impl PostgresLease {
             }
         };
         let heartbeat = Ticker::start(HEARTBEAT_PERIOD, beat).map_err(|error| StateError::new(error.to_string()))?;
-        let mut lease =
-            PostgresLease { database, owner: owner.into(), session, backend: String::new(), _heartbeat: heartbeat };
+        let mut lease = PostgresLease {
+            database,
+            owner: owner.into(),
+            session,
+            backend: String::new(),
+            has_committed: false,
+            _heartbeat: heartbeat,
+        };
         let locked = lease.connect_and_lock()?;
         *lease.session.lock() = Some(locked);
         Ok(lease)
@@ -112,6 +120,12 @@ impl PostgresLease {
             }
         }
         catalog::write_metadata(&mut session.client, owner, transaction)?;
+        for receipt in &transaction.staged {
+            staging::apply(session, label, owner, receipt)?;
+        }
+        if !self.has_committed || !transaction.staged.is_empty() {
+            staging::clear(&mut session.client, owner)?;
+        }
         Ok(session.client.batch_execute("COMMIT")?)
     }
 }
@@ -125,6 +139,7 @@ impl Lease for PostgresLease {
             None => self.connect_and_lock()?,
         };
         let written = self.write(&mut session, transaction);
+        self.has_committed |= written.is_ok();
         let is_reusable = match &written {
             Ok(()) => true,
             // The server has become a standby. A new connection may find the new primary.

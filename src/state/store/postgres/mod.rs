@@ -13,6 +13,7 @@ mod lease;
 mod limits;
 mod passfile;
 mod rows;
+mod staging;
 mod tables;
 mod tls;
 mod vacant;
@@ -26,7 +27,7 @@ use postgres::error::SqlState;
 
 use self::connector::Connector;
 use super::remote::{self, ConnectionPool, LOCK_TIMEOUT};
-use super::{Lease, Store, StoreView};
+use super::{Lease, Receipt, Store, StoreTransaction, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
 use crate::support::{outage, with_causes};
@@ -102,6 +103,21 @@ impl Store for PostgresStore {
 
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>> {
         Ok(Box::new(lease::PostgresLease::take(self.0.clone(), owner)?))
+    }
+
+    fn can_stage(&self) -> bool {
+        true
+    }
+
+    fn stage(&self, owner: &str, transaction: &StoreTransaction) -> Result<Receipt> {
+        let database = &self.0;
+        let stage = |session: &mut PostgresSession| {
+            staging::stage(session, &database.label, owner, transaction)
+                .map_err(|error| database.user_error("write", error))
+        };
+        let (session, receipt) = database.readers.take(|| database.connect(), stage)?;
+        database.readers.give_back(session);
+        Ok(receipt)
     }
 }
 

@@ -66,7 +66,7 @@ pub struct PostgresTable {
     pub name: String,
     index_name: String,
     /// The keys come first.
-    columns: Vec<TableColumn>,
+    pub columns: Vec<TableColumn>,
     key_count: usize,
     state_name: String,
 }
@@ -171,7 +171,7 @@ impl PostgresTable {
         let mut found: Vec<Option<Row>> = keys.iter().map(|_| None).collect();
         let selected = self.select_list("x.n", self.value_columns());
         for sent in self.encode(&keys)?.statements {
-            let (x, keys_match) = (self.sent_rows(&sent), self.keys_match(&sent));
+            let (x, keys_match) = (self.sent_rows(&sent), self.keys_match(&sent.null_keys));
             let sql = format!("SELECT {selected} FROM {x} JOIN {} t ON {keys_match}", self.name);
             for row in self.query(client, &sql, &sent)? {
                 let position = sent.position_of(row.try_get(0)?);
@@ -206,14 +206,28 @@ impl PostgresTable {
     pub fn delete(&self, client: &mut Client, keys: &[PackedRow]) -> PostgresResult<i64> {
         let mut deleted = 0;
         for sent in self.encode(keys)?.statements {
-            let (x, keys_match) = (self.sent_rows(&sent), self.keys_match(&sent));
-            let sql = format!(
-                "WITH gone AS (DELETE FROM {} t USING {x} WHERE {keys_match} RETURNING 1) SELECT count(*) FROM gone",
-                self.name
-            );
+            let sql = self.deletion(&self.sent_rows(&sent), &sent.null_keys);
             deleted += self.query(client, &sql, &sent)?[0].get::<_, i64>(0);
         }
         Ok(deleted)
+    }
+
+    /// A statement that deletes the keys of `x`, and counts them.
+    pub fn deletion(&self, x: &str, null_keys: &[bool]) -> String {
+        let (name, keys_match) = (&self.name, self.keys_match(null_keys));
+        format!(
+            "WITH gone AS (DELETE FROM {name} t USING {x} WHERE {keys_match} RETURNING 1) SELECT count(*) FROM gone"
+        )
+    }
+
+    /// A statement that does what [`PostgresTable::upsert`] does, for rows that are on the server, and counts those inserted.
+    pub fn upsertion(&self, x: &str, null_keys: &[bool]) -> String {
+        let (known, insertion) = (self.update_of("x", null_keys), self.insertion("x"));
+        format!(
+            "WITH x AS (SELECT * FROM {x}), known AS ({known}),
+                added AS ({insertion} WHERE x.n NOT IN (SELECT n FROM known) RETURNING 1)
+            SELECT count(*) FROM added"
+        )
     }
 
     /// Gives how many rows were inserted, and what is left of each value after this table's columns.
@@ -237,37 +251,39 @@ impl PostgresTable {
             statements = self.encode(&new_rows)?.statements;
         }
         for sent in &statements {
-            self.insert(client, sent)?;
+            self.query(client, &self.insertion(&self.sent_rows(sent)), sent)?;
         }
         Ok((new_rows.len() as i64, remainders))
     }
 
     /// Gives the number `n` of each sent row whose key the table has.
     fn update(&self, client: &mut Client, sent: &StatementRows) -> PostgresResult<Vec<i64>> {
-        let (name, x, keys_match) = (&self.name, self.sent_rows(sent), self.keys_match(sent));
-        let assignments = self.comma_separated(self.value_columns(), |index, column| {
-            format!("{} = {}", column.name, self.sent_cell(index))
-        });
-        let known = if assignments.is_empty() {
-            format!("SELECT x.n FROM {x} JOIN {name} t ON {keys_match}")
-        } else {
-            format!("UPDATE {name} t SET {assignments} FROM {x} WHERE {keys_match} RETURNING x.n")
-        };
+        let known = self.update_of(&self.sent_rows(sent), &sent.null_keys);
         let sql = format!("WITH known AS ({known}) SELECT coalesce(array_agg(n), '{{}}') FROM known");
         Ok(self.query(client, &sql, sent)?[0].try_get(0)?)
     }
 
-    fn insert(&self, client: &mut Client, sent: &StatementRows) -> PostgresResult<()> {
+    fn update_of(&self, x: &str, null_keys: &[bool]) -> String {
+        let (name, keys_match) = (&self.name, self.keys_match(null_keys));
+        let assignments = self.comma_separated(self.value_columns(), |index, column| {
+            format!("{} = {}", column.name, self.sent_cell(index))
+        });
+        if assignments.is_empty() {
+            format!("SELECT x.n FROM {x} JOIN {name} t ON {keys_match}")
+        } else {
+            format!("UPDATE {name} t SET {assignments} FROM {x} WHERE {keys_match} RETURNING x.n")
+        }
+    }
+
+    fn insertion(&self, x: &str) -> String {
         let names = self.comma_separated(self.all_columns(), |_, column| column.name.clone());
         let names = if names.is_empty() { names } else { format!("({names})") };
         let cells = self.comma_separated(self.all_columns(), |index, _| self.sent_cell(index));
-        let sql = format!("INSERT INTO {} {names} SELECT {cells} FROM {}", self.name, self.sent_rows(sent));
-        self.query(client, &sql, sent)?;
-        Ok(())
+        format!("INSERT INTO {} {names} SELECT {cells} FROM {x}", self.name)
     }
 
     /// Replaces the B-tree, if it is still there, with a hash index. That takes values of any length, but of one column.
-    fn switch_to_hash_index(&self, client: &mut Client, column: usize) -> PostgresResult<()> {
+    pub fn switch_to_hash_index(&self, client: &mut Client, column: usize) -> PostgresResult<()> {
         let PostgresTable { name, index_name, .. } = self;
         let has_b_tree: bool =
             client.query_typed_one("SELECT to_regclass($1) IS NOT NULL", &[(index_name, Sql::TEXT)])?.get(0);
@@ -314,9 +330,9 @@ impl PostgresTable {
     }
 
     /// The condition that a row of `t` and a row of `x` have the same key.
-    fn keys_match(&self, sent: &StatementRows) -> String {
+    fn keys_match(&self, null_keys: &[bool]) -> String {
         let mut condition = String::from("true");
-        for (index, (column, &is_null)) in self.columns.iter().zip(&sent.null_keys).enumerate() {
+        for (index, (column, &is_null)) in self.columns.iter().zip(null_keys).enumerate() {
             let comparison = if is_null { "IS NULL".into() } else { format!("= {}", self.sent_cell(index)) };
             condition += &format!(" AND t.{} {comparison}", column.name);
         }
@@ -332,7 +348,7 @@ impl PostgresTable {
         list
     }
 
-    fn encode<'a>(&self, packed: &[PackedRow<'a>]) -> PostgresResult<ColumnArrays<'a>> {
+    pub fn encode<'a>(&self, packed: &[PackedRow<'a>]) -> PostgresResult<ColumnArrays<'a>> {
         rows::encode(&self.columns, packed).map_err(|column| self.damaged(column))
     }
 

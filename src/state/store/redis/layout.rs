@@ -48,6 +48,10 @@ pub fn metadata_hash(owner: &str) -> String {
     format!("_trq_notes:{owner}")
 }
 
+pub fn staged_hash(owner: &str) -> String {
+    format!("_trq_staged:{owner}")
+}
+
 pub fn unfinished_key(owner: &str) -> String {
     format!("_trq_unfinished:{owner}")
 }

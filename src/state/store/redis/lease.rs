@@ -14,6 +14,7 @@ use super::integrity::{self, Inventory};
 use super::layout::{self, FORMAT_VERSION, HEADS, HashCodec, READERS, STATES};
 use super::lock::RedisLock;
 use super::requests::ExecOutcome;
+use super::staging::StagedEdits;
 use super::undo::{self, HashUndo};
 use super::view::{FIELDS_PER_COMMAND, queue_field_reads};
 use super::{RedisDatabase, script};
@@ -90,12 +91,29 @@ pub struct RedisLease {
     lock: RedisLock,
     /// `None` after an error, which may have left it in the middle of anything.
     connection: Option<Connection>,
+    /// Until its first commit, the store may hold what the processes of an earlier run have staged.
+    has_committed: bool,
 }
 
 /// The fields to put into one hash or, where they have no value, to delete from it.
-struct HashEdit {
-    hash: String,
-    fields: PackedRows,
+pub struct HashEdit {
+    pub hash: String,
+    pub fields: PackedRows,
+}
+
+impl HashEdit {
+    pub fn of_state(database: &RedisDatabase, state: &StateDescriptor, changes: &PackedRows) -> Result<HashEdit> {
+        let codec = HashCodec::of(state);
+        let hash = layout::state_hash(state);
+        let mut fields = PackedRows::with_capacity(changes.len());
+        for (key, value) in changes.iter() {
+            fields.push_key(|out| codec.encode_key(key, out)).ok_or_else(|| database.damaged(&hash))?;
+            if let Some(value) = value {
+                fields.add_value(|out| codec.encode_value(value, out)).ok_or_else(|| database.damaged(&hash))?;
+            }
+        }
+        Ok(HashEdit { hash, fields })
+    }
 }
 
 impl RedisLease {
@@ -106,20 +124,7 @@ impl RedisLease {
         if let Some(warning) = integrity::eviction_warning(&database.label, &mut connection) {
             outage::notify(&warning);
         }
-        Ok(RedisLease { database, owner: owner.into(), lock, connection: Some(connection) })
-    }
-
-    fn state_edit(&self, state: &StateDescriptor, changes: &PackedRows) -> Result<HashEdit> {
-        let codec = HashCodec::of(state);
-        let hash = layout::state_hash(state);
-        let mut fields = PackedRows::with_capacity(changes.len());
-        for (key, value) in changes.iter() {
-            fields.push_key(|out| codec.encode_key(key, out)).ok_or_else(|| self.database.damaged(&hash))?;
-            if let Some(value) = value {
-                fields.add_value(|out| codec.encode_value(value, out)).ok_or_else(|| self.database.damaged(&hash))?;
-            }
-        }
-        Ok(HashEdit { hash, fields })
+        Ok(RedisLease { database, owner: owner.into(), lock, connection: Some(connection), has_committed: false })
     }
 
     fn metadata_edit(&self, connection: &mut Connection, transaction: &StoreTransaction) -> Result<HashEdit> {
@@ -181,6 +186,7 @@ impl RedisLease {
         connection: &mut Connection,
         transaction: &StoreTransaction,
         edits: &[HashEdit],
+        staged: &StagedEdits,
         writes_undo: bool,
     ) -> Result<bool> {
         let label = &self.database.label;
@@ -210,6 +216,7 @@ impl RedisLease {
         if status.open_views > 0 && !writes_undo {
             return Ok(false);
         }
+        staged.watch(&self.database, connection)?;
 
         let deletion = |hash: &String| HashUndo { hash: hash.clone(), len: None, fields: PackedRows::default() };
         let mut undo_record: Vec<HashUndo> = dropped.iter().map(deletion).collect();
@@ -219,11 +226,15 @@ impl RedisLease {
             }
         }
         let mut pipe = self.queue_writes(transaction, &dropped, edits);
+        staged.queue_writes(&mut pipe, writes_undo);
         let unfinished = layout::unfinished_key(&self.owner);
         let kept_notes =
             if transaction.new_head.is_some() { layout::metadata_hash(&self.owner) } else { String::new() };
         pipe.add_command(script(FINISH)).arg(undo::encode(&undo_record)).arg(&unfinished).arg(kept_notes);
         pipe.arg(&hashes).arg(&dropped);
+        if !self.has_committed || !transaction.staged.is_empty() {
+            staged.queue_clearing(&mut pipe);
+        }
         match self.database.exec(connection, pipe)? {
             ExecOutcome::Done => Ok(true),
             ExecOutcome::Conflict => Ok(false),
@@ -286,15 +297,23 @@ impl Lease for RedisLease {
         let mut edits = Vec::new();
         // A new state gets an empty edit, so that its key is checked to be free.
         for state in &transaction.created {
-            edits.push(self.state_edit(state, &PackedRows::default())?);
+            edits.push(HashEdit::of_state(&self.database, state, &PackedRows::default())?);
         }
         for (state, changes) in &transaction.changes {
-            edits.push(self.state_edit(state, changes.in_key_order())?);
+            edits.push(HashEdit::of_state(&self.database, state, changes.in_key_order())?);
         }
         edits.push(self.metadata_edit(&mut connection, transaction)?);
+        let staged = StagedEdits::new(&self.owner, &transaction.staged);
+        // A hash that only other processes change gets an empty edit too, for its length and its undo record.
+        for hash in staged.hashes() {
+            if edits.iter().all(|edit| edit.hash != hash) {
+                edits.push(HashEdit { hash: hash.to_owned(), fields: PackedRows::default() });
+            }
+        }
         // An undo record costs a read of every changed field, so the first try hopes that no view is open.
         for tries in 0..MAX_TRIES {
-            if self.try_commit(&mut connection, transaction, &edits, tries > 0)? {
+            if self.try_commit(&mut connection, transaction, &edits, &staged, tries > 0)? {
+                self.has_committed = true;
                 self.connection = Some(connection);
                 return Ok(());
             }

@@ -18,6 +18,7 @@ mod layout;
 mod lease;
 mod lock;
 mod requests;
+mod staging;
 mod undo;
 mod view;
 
@@ -31,7 +32,7 @@ use self::lock::RedisLock;
 use self::requests::{DroppedRequests, TOO_LARGE_HELP};
 use self::view::{Isolation, RedisView};
 use super::remote::{self, ConnectionPool};
-use super::{Lease, OwnedNames, Store, StoreView};
+use super::{Lease, OwnedNames, Receipt, Store, StoreTransaction, StoreView};
 use crate::plan::server_url::ServerUrl;
 use crate::state::{Result, StateError, errors};
 use crate::support::outage::{self, CONNECT_TIMEOUT};
@@ -113,6 +114,17 @@ impl Store for RedisStore {
 
     fn lock(&self, owner: &str) -> Result<Box<dyn Lease>> {
         Ok(Box::new(lease::RedisLease::take(self.0.clone(), owner)?))
+    }
+
+    fn can_stage(&self) -> bool {
+        true
+    }
+
+    fn stage(&self, owner: &str, transaction: &StoreTransaction) -> Result<Receipt> {
+        let stage = |connection: &mut Connection| staging::stage(&self.0, connection, owner, transaction);
+        let (connection, receipt) = self.0.readers.take(|| self.0.connect(), stage)?;
+        self.0.readers.give_back(connection);
+        Ok(receipt)
     }
 
     fn clear_remnants(&self, owner: &str, names: &OwnedNames) -> Result<()> {

@@ -74,7 +74,7 @@ fn write_number(number: Option<u64>, out: &mut Vec<u8>) {
     out.extend(number.unwrap_or(ABSENT).to_le_bytes());
 }
 
-fn write_string(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
+pub fn write_string(bytes: Option<&[u8]>, out: &mut Vec<u8>) {
     write_number(bytes.map(|bytes| bytes.len() as u64), out);
     out.extend_from_slice(bytes.unwrap_or_default());
 }

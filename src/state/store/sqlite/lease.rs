@@ -78,14 +78,7 @@ impl SqliteLease {
         for state in &transaction.created {
             create_state(&sql, state)?;
         }
-        for (state, changes) in &transaction.changes {
-            let tables = database.tables_of(&sql, state)?;
-            writer.replaced.store(0, Relaxed);
-            let upserted_less_deleted = write_rows(&sql, &tables, &state.schema, &changes.borrow_in_key_order())?;
-            let added_in_all_tables = upserted_less_deleted - writer.replaced.load(Relaxed);
-            // A state's tables all have the same keys.
-            catalog::add_to_row_count(&sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
-        }
+        write_changes(database, &sql, &writer.replaced, transaction)?;
         for index in indexes {
             // An index goes with a column that it has, whose name must then not be read as a string.
             sql.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DDL, false)?;
@@ -95,10 +88,32 @@ impl SqliteLease {
             }
         }
         catalog::write_metadata(&sql, owner, transaction)?;
+        for fetch in &transaction.parts {
+            let part = fetch()?;
+            write_changes(database, &sql, &writer.replaced, &part)?;
+            catalog::write_metadata(&sql, owner, &part)?;
+        }
         sql.commit()?;
         database.measure_wal();
         Ok(())
     }
+}
+
+fn write_changes(
+    database: &SqliteDatabase,
+    sql: &Connection,
+    replaced: &AtomicI64,
+    transaction: &StoreTransaction,
+) -> SqliteResult<()> {
+    for (state, changes) in &transaction.changes {
+        let tables = database.tables_of(sql, state)?;
+        replaced.store(0, Relaxed);
+        let upserted_less_deleted = write_rows(sql, &tables, &state.schema, &changes.borrow_in_key_order())?;
+        let added_in_all_tables = upserted_less_deleted - replaced.load(Relaxed);
+        // A state's tables all have the same keys.
+        catalog::add_to_row_count(sql, state.id, added_in_all_tables / tables.iter().count() as i64)?;
+    }
+    Ok(())
 }
 
 impl Lease for SqliteLease {
