@@ -112,8 +112,6 @@ def test_a_process_that_was_replaced_while_paused_commits_nothing(trq, store, pa
         old[1 - paused].kill()
         # In time the server would drop the lock of a silent holder by itself.
         store.drop_connections()
-        if isinstance(store, RedisStore):
-            wait_for("the lock's end", lambda: not store.cli("KEYS", "_trq_lock*"), 60)
         runs = start(trq, program(store), on_loopback(3))
         feeder.wait_for_commit(runs[0])
         feeder.wait_for_commit(runs[0])

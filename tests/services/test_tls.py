@@ -31,7 +31,7 @@ def test_a_process_that_the_authority_has_not_signed_cannot_join(trq, odd, has_c
     odd_flags = flags_of(certificates().foreign_peer) if has_certificate else []
     runs = [start_one(trq, SHUFFLE, hosts, index, *(odd_flags if index == odd else flags)) for index in [0, 1]]
     runs[1].exits(1)
-    assert "TLS" in runs[1].stderr
+    assert ("TLS" if has_certificate else "`--tls-cert`") in runs[1].stderr
     # A refused caller does not spoil the start for the right one.
     if odd == 1:
         all_exit([runs[0], start_one(trq, SHUFFLE, hosts, 1, *flags)], 0, 60)
