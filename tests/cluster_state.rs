@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 
 use crate::background::{Running, Server, eventually};
 use crate::support::{Folder, files_under, send_signal};
@@ -169,6 +170,18 @@ fn repeated_losses_end_the_run_and_so_does_one_with_no_checkpoint() {
 }
 
 #[test]
+fn a_run_that_has_begun_to_sample_a_pipe_is_not_started_again() {
+    let folder = Folder::new();
+    assert!(Command::new("mkfifo").arg(folder.path().join("pipe")).status().unwrap().success());
+    let mut run = Running::start(&folder, "checkpoint sqlite('c.db'); from csv('pipe')", &["--processes", "2"]);
+    // Opening it waits for the reader.
+    let _pipe = fs::File::create(folder.path().join("pipe")).unwrap();
+    kill_new_child(&run, &mut Vec::new());
+    assert_eq!(run.end().code(), Some(1));
+    assert!(!run.stderr().contains("going on"));
+}
+
+#[test]
 fn with_shared_sinks_each_process_writes_files_that_are_in_order_by_name() {
     let lines = |folder: &Folder| -> Vec<String> {
         let names = files_under(folder.path()).into_iter().filter(|name| name.starts_with("out/"));
@@ -181,7 +194,9 @@ fn with_shared_sinks_each_process_writes_files_that_are_in_order_by_name() {
             );
             let (alone, shared) = (Folder::new(), Folder::new());
             alone.run(&program).exits(0, &[]);
-            shared.run_with(&program, &["--processes", "3", "--shared-sinks"]).exits(0, &[]);
+            let flags = ["--processes", "3", "--shared-sinks"];
+            shared.run_with(&program.replace("| into", "| filter 1 // (n - 49_000) < 2 | into"), &flags).exits(1, &[]);
+            shared.run_with(&program, &flags).exits(0, &[]);
             assert!(files_under(shared.path()).iter().any(|name| name.ends_with("00000000000000000002_0002.jsonl")));
             assert!(lines(&shared) == lines(&alone), "{program}");
             // A run without a checkpoint replaces those files, and one with it leaves them.

@@ -1,6 +1,6 @@
 //! Arrow's PyCapsule interface, by which libraries share arrays with no copy. Reading a capsule cannot be done in safe Rust.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -92,11 +92,8 @@ impl Iterator for ImportedStream {
 
     fn next(&mut self) -> Option<Self::Item> {
         let (mut array, get_next) = (FFI_ArrowArray::empty(), self.stream.get_next()?);
-        type MayUnwind = unsafe extern "C-unwind" fn(*mut FFI_ArrowArrayStream, *mut FFI_ArrowArray) -> c_int;
-        // SAFETY: a function of C may be called as one that unwinds. This one may run a generator of Python.
-        let get_next = unsafe { std::mem::transmute::<unsafe extern "C" fn(_, _) -> _, MayUnwind>(get_next) };
         // SAFETY: the stream is not released, and both pointers are valid.
-        if shutdown::park_if_ended(|| unsafe { get_next(&mut self.stream, &mut array) }) != 0 {
+        if unsafe { get_next(&mut self.stream, &mut array) } != 0 {
             return Some(Err(ArrowError::ExternalError(self.last_error().into())));
         }
         // SAFETY: a stream's arrays are of its type.

@@ -17,14 +17,6 @@ impl Drop for ParkWhenUnwound {
     }
 }
 
-/// `call` must call a function that is declared "C-unwind", and must not panic.
-pub fn park_if_ended<T>(call: impl FnOnce() -> T) -> T {
-    let guard = ParkWhenUnwound;
-    let result = call();
-    std::mem::forget(guard);
-    result
-}
-
 unsafe extern "C-unwind" {
     fn PyObject_CallObject(callable: *mut PyObject, arguments: *mut PyObject) -> *mut PyObject;
 }
@@ -34,7 +26,9 @@ pub fn call<'py>(callable: &Bound<'py, PyAny>, arguments: Bound<'py, PyTuple>) -
     let call_object = std::hint::black_box(PyObject_CallObject as unsafe extern "C-unwind" fn(_, _) -> _);
     // SAFETY: the thread is attached, both objects are alive, and the function gives a new reference or null.
     unsafe {
-        let result = park_if_ended(|| call_object(callable.as_ptr(), arguments.as_ptr()));
+        let guard = ParkWhenUnwound;
+        let result = call_object(callable.as_ptr(), arguments.as_ptr());
+        std::mem::forget(guard);
         Bound::from_owned_ptr_or_err(callable.py(), result)
     }
 }

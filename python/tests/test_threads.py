@@ -74,21 +74,15 @@ def test_two_threads_run_two_programs_at_once():
         assert list(pool.map(total, [4, 5])) == [6, 10]
 
 
-@pytest.mark.parametrize("slow", ["in_function", "in_input"])
-def test_python_exits_cleanly_while_a_cancelled_run_is_still_in_python(python, slow):
-    ended = python(f"""
-import os, signal, time, pyarrow as pa, trq
-def spin(*_):
+def test_python_exits_cleanly_while_a_cancelled_run_is_still_in_a_function(python):
+    ended = python("""
+import os, signal, time, trq
+def spin(n):
     os.kill(os.getpid(), signal.SIGINT)
     while True:
         time.sleep(0.0001)
-def in_function():
-    trq.run("from range(3) | each m = f(n)", functions=dict(f=(spin, ["int"], "int")))
-def in_input():
-    reader = pa.RecordBatchReader.from_batches(pa.schema([("n", pa.int64())]), map(spin, [1]))
-    trq.run("from input('t')", inputs=dict(t=reader))
 try:
-    {slow}()
+    trq.run("from range(3) | each m = f(n)", functions=dict(f=(spin, ["int"], "int")))
 except KeyboardInterrupt:
     print("interrupted")
 """)

@@ -14,11 +14,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{launch, report, signals};
 use crate::runtime::{Error, ProgramText, RunControl};
 use crate::sinks::{HAS_HEADER, PRINTED, Printed};
+use crate::storage::HAS_OPENED_PIPE;
 use crate::support::crash;
 use crate::support::diagnostic::Diagnostic;
 
 const VARIABLE: &str = "TRQ_RESTARTED";
-/// So many losses in a row end the run, unless a batch was committed or the run went on for `STABLE_TIME` in between.
+/// So many losses in a row end the run, unless it got a batch further or went on for `STABLE_TIME` in between.
 const MAX_LOSSES: u32 = 10;
 const STABLE_TIME: Duration = Duration::from_secs(60);
 /// Each loss in a row adds this to the pause before the next start.
@@ -30,8 +31,8 @@ struct History {
     process_id: u32,
     program_hash: u64,
     losses: u32,
-    /// What was committed when the last run started.
-    txid: Option<u64>,
+    /// The furthest that any of the runs has got.
+    txid: u64,
     printed: Printed,
 }
 
@@ -63,8 +64,8 @@ impl Restarts {
 
     /// It returns only if the run cannot go on, with the error that says why.
     pub fn start_again(&self, reason: &str, text: &ProgramText, control: &RunControl) -> Diagnostic {
-        let earlier_txid = self.history.as_ref().and_then(|history| history.txid);
-        let txid = control.started_at_txid().or(earlier_txid);
+        let earlier_txid = self.history.as_ref().map_or(0, |history| history.txid);
+        let txid = control.latest_txid().max(earlier_txid);
         let has_progressed = txid > earlier_txid || self.started.elapsed() > STABLE_TIME;
         let losses = match &self.history {
             Some(history) if !has_progressed => history.losses + 1,
@@ -76,9 +77,9 @@ impl Restarts {
                 .help(help);
         }
         std::thread::sleep(BACKOFF * (losses - 1));
-        // It stays locked, so nothing more is printed.
-        let printed = PRINTED.lock();
-        if control.is_stopping() || *printed == Printed::Unfinished {
+        // These stay locked, so nothing more is printed and no pipe is opened.
+        let (printed, has_opened_pipe) = (PRINTED.lock(), HAS_OPENED_PIPE.lock());
+        if control.is_stopping() || *printed == Printed::Unfinished || *has_opened_pipe {
             return Diagnostic::new(reason);
         }
         report::note(&format!("{reason}; going on from the last commit once every process is there"), text);

@@ -159,6 +159,7 @@ impl BatchLoop<'_> {
             let progress = std::mem::take(&mut self.unsaved_progress);
             coordinator.commit_with_followers(txid, progress, || self.executor.end_batch_in_followers(txid))?;
         }
+        self.control.note_batch(txid);
         let mut metrics = self.metrics.lock();
         metrics.txid = txid;
         metrics.operators = operators;

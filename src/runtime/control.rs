@@ -1,7 +1,7 @@
 //! Lets other threads wake a run that waits, ask it to stop, and see how far it has got.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
@@ -13,7 +13,7 @@ pub struct RunControl {
     is_stopping: Arc<AtomicBool>,
     /// The scans add to it as they go.
     pub rows_read: Arc<AtomicU64>,
-    first_txid: OnceLock<u64>,
+    latest_txid: AtomicU64,
     reads_pipe: AtomicBool,
 }
 
@@ -31,7 +31,11 @@ impl RunControl {
 
     pub(super) fn note_start(&self, committed_txid: u64, reads_pipe: bool) {
         self.reads_pipe.store(reads_pipe, SeqCst);
-        self.first_txid.get_or_init(|| committed_txid);
+        self.note_batch(committed_txid);
+    }
+
+    pub(super) fn note_batch(&self, txid: u64) {
+        self.latest_txid.store(txid, SeqCst);
     }
 
     /// Whether a cluster that has lost a process may start again. Rows that were taken from a pipe would be lost unseen.
@@ -39,9 +43,9 @@ impl RunControl {
         !self.is_stopping() && !self.reads_pipe.load(SeqCst)
     }
 
-    /// In a cluster: the txid that was committed when the run started, once that is known.
-    pub fn started_at_txid(&self) -> Option<u64> {
-        self.first_txid.get().copied()
+    /// That of the last batch that was ended, or else the one that the run started from. It is 0 until that is known.
+    pub fn latest_txid(&self) -> u64 {
+        self.latest_txid.load(SeqCst)
     }
 
     pub fn is_stopping(&self) -> bool {

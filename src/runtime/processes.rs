@@ -200,7 +200,10 @@ impl Follower<'_> {
         let order = context.with_executor(&physical, &outputs.writers, Some(pipelines), |executor| {
             loop {
                 match (executor.run_as_follower(), &own_states) {
-                    (LeaderCommand::EndBatch { txid }, Some(own_states)) => own_states.end_batch(txid),
+                    (LeaderCommand::EndBatch { txid }, Some(own_states)) => {
+                        own_states.end_batch(txid);
+                        self.control.note_batch(txid);
+                    }
                     (order, _) => return Ok(order),
                 }
             }

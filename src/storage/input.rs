@@ -60,6 +60,9 @@ pub struct Sample {
     pub is_whole: bool,
 }
 
+/// Whether this process has opened a pipe, and so may have taken rows that nobody can read again.
+pub static HAS_OPENED_PIPE: Mutex<bool> = Mutex::new(false);
+
 /// Whether a path is standard input, a named pipe or a device, which can be read only once.
 pub fn is_pipe(path: &str) -> bool {
     path == STANDARD_STREAM || !path.starts_with(S3_SCHEME) && for_path(path).kind(Path::new(path)) == Some(Kind::Pipe)
@@ -69,6 +72,7 @@ impl InputFile {
     /// The path `-` is standard input.
     pub fn new(path: PathBuf) -> Result<InputFile, IoError> {
         if path.as_os_str() == STANDARD_STREAM {
+            *HAS_OPENED_PIPE.lock() = true;
             // Sharing the one standard input means that a second reader is refused, and does not get half of it.
             static STDIN: LazyLock<Arc<Mutex<Pipe>>> =
                 LazyLock::new(|| Arc::new(Mutex::new(Pipe::new(|| decompress(io::stdin())))));
@@ -78,6 +82,7 @@ impl InputFile {
         let failed = |error| IoError::reading(path.display(), error);
         let metadata = storage.listed_metadata(&path).map_err(failed)?;
         if metadata.kind != Kind::File {
+            *HAS_OPENED_PIPE.lock() = true;
             let pipe_path = path.clone();
             let pipe = Pipe::new(move || decompress(storage.open_stream(&pipe_path)?));
             return Ok(InputFile::at(path, 0, Access::Pipe(Arc::new(Mutex::new(pipe)))));

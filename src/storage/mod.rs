@@ -32,7 +32,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::compression::Compression;
-pub use self::input::{InputFile, is_pipe};
+pub use self::input::{HAS_OPENED_PIPE, InputFile, is_pipe};
 #[cfg(test)]
 pub use self::local::with_interference;
 use self::output::OutputLocation;

@@ -21,6 +21,8 @@ SECONDS_AT_EXIT = 1.0
 LOGGER = logging.getLogger("trq")
 
 running: weakref.WeakSet[_native.Job] = weakref.WeakSet()
+# Cancelled jobs that are still blocked. This keeps them in `running`.
+blocked: list[_native.Job] = []
 
 
 @atexit.register
@@ -46,7 +48,8 @@ def events(job: _native.Job) -> Generator[tuple[str, Any], None, None]:
                 yield kind, value
     except BaseException as error:
         is_interrupt = not isinstance(error, Error | Warning | GeneratorExit)
-        job.cancel(SECONDS_AFTER_INTERRUPT if is_interrupt else SECONDS_AFTER_CLOSE)
+        if not job.cancel(SECONDS_AFTER_INTERRUPT if is_interrupt else SECONDS_AFTER_CLOSE):
+            blocked[:] = [*(earlier for earlier in blocked if not earlier.cancel(0)), job]
         raise
 
 

@@ -161,6 +161,7 @@ impl FolderSink {
             self.area.folder_of(name).create_directory(false)?;
             self.area.store.publish(staged, name)
         })?;
+        self.area.clear_files_of_followers()?;
         self.area.clear_published(&self.layout, &names.iter().map(|(_, name)| *name).collect())
     }
 

@@ -169,6 +169,17 @@ impl StagingArea {
         (Box::new(AdoptedFile { store: self.store.clone(), name: file.staged }), file.to)
     }
 
+    /// With no checkpoint there is no recovery to remove what the followers of a failed run had staged.
+    pub fn clear_files_of_followers(&self) -> io::Result<()> {
+        for name in self.store.list()? {
+            let kind = name.strip_prefix('.').and_then(split_txid).map(|(_, kind)| kind);
+            if kind.is_some_and(|kind| kind.contains('-') && kind.ends_with(STAGED)) {
+                self.store.delete(&name)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn write_manifest(&self, txid: u64, files: &[StagedFile]) -> io::Result<()> {
         let unfinished = self.hidden_name(txid, &format!("{MANIFEST}.{STAGED}"));
         let (staged, mut out) = self.start(&unfinished)?;
