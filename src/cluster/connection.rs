@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConnection, ServerConnection};
 use timely::communication::allocator::zero_copy::stream::Stream;
@@ -12,6 +13,10 @@ use timely::communication::allocator::zero_copy::stream::Stream;
 use crate::support::tls::MutualTls;
 
 const READ_BYTES: usize = 64 << 10;
+#[cfg(target_os = "linux")]
+const CLOSED: PollFlags = PollFlags::RDHUP;
+#[cfg(not(target_os = "linux"))]
+const CLOSED: PollFlags = PollFlags::HUP;
 
 /// Its clones are the same connection.
 #[derive(Clone)]
@@ -55,14 +60,10 @@ impl Connection {
         Ok(Connection { socket: Arc::new(socket), tls: Some(Arc::new(tls)) })
     }
 
-    /// Whether the other end has closed it with nothing left to read. Nothing else may be using it.
+    /// Whether the other end has closed it, even if some of what it sent before is still to be read.
     pub fn is_closed(&self) -> bool {
-        let peeked = self.socket.set_nonblocking(true).and_then(|()| self.socket.peek(&mut [0]));
-        let _ = self.socket.set_nonblocking(false);
-        match peeked {
-            Ok(count) => count == 0,
-            Err(error) => !matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted),
-        }
+        let mut polled = [PollFd::new(&*self.socket, CLOSED)];
+        poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
     }
 }
 

@@ -28,6 +28,7 @@ struct Peers {
     hosts: Hosts,
     own_index: usize,
     streams: PeerStreams,
+    data_streams: PeerStreams,
     /// Once this is set, no loss is reported: one has been already, or the processes have agreed to end.
     is_stopped: AtomicBool,
     on_loss: LossHandler,
@@ -38,9 +39,11 @@ impl FailureDetector {
         hosts: Hosts,
         own_index: usize,
         streams: PeerStreams,
+        data_streams: PeerStreams,
         on_loss: LossHandler,
     ) -> io::Result<FailureDetector> {
-        let peers = Arc::new(Peers { hosts, own_index, streams, is_stopped: AtomicBool::new(false), on_loss });
+        let peers =
+            Arc::new(Peers { hosts, own_index, streams, data_streams, is_stopped: AtomicBool::new(false), on_loss });
         for (process, stream) in peers.streams.iter().enumerate() {
             let Some(stream) = stream else { continue };
             stream.socket.set_write_timeout(Some(HEARTBEAT_INTERVAL))?;
@@ -132,6 +135,11 @@ impl Peers {
             return;
         }
         self.broadcast(process as u32);
+        // A process that is still connecting must not count on this one. It would start, read of this loss, start again, and
+        // pass the loss on to this one's successor in the same way, for ever.
+        for stream in self.streams.iter().chain(&self.data_streams).flatten() {
+            let _ = stream.socket.shutdown(Shutdown::Write);
+        }
         std::thread::sleep(GRACE_PERIOD);
         (self.on_loss)(&format!("{} {how}", self.hosts.name(process)));
     }

@@ -76,14 +76,13 @@ pub fn connect(
             }
             Ok(ConnectEvent::DialFailed { process, error }) => last_dial_errors[process] = Some(error),
             Ok(ConnectEvent::RefusedCaller(reason)) => last_refusal = Some(reason),
-            Err(_timeout) => {
-                for (connection, process) in take_closed(&mut streams) {
-                    if process < own_index {
-                        start_dialing(process, connection)?;
-                    } else {
-                        acceptor.responder.awaited.lock()[process][connection] = true;
-                    }
-                }
+            Err(_timeout) => {}
+        }
+        for (connection, process) in take_closed(&mut streams) {
+            if process < own_index {
+                start_dialing(process, connection)?;
+            } else {
+                acceptor.responder.awaited.lock()[process][connection] = true;
             }
         }
         if start.elapsed() > timeout {

@@ -81,7 +81,8 @@ fn connect(config: ClusterConfig, before_timely: impl FnOnce(&FailureDetector)) 
     let credentials = Arc::new(Credentials::new(&secret, &plan, index, hosts.len(), tls));
     let [heartbeat_streams, data_streams] = mesh::connect(&hosts, listener, credentials, timeout)?;
     let start_error = |error: std::io::Error| Diagnostic::new(format!("cannot start the cluster: {error}"));
-    let detector = FailureDetector::start(hosts, index, heartbeat_streams, on_loss).map_err(start_error)?;
+    let detector =
+        FailureDetector::start(hosts, index, heartbeat_streams, data_streams.clone(), on_loss).map_err(start_error)?;
     before_timely(&detector);
     Link::start(index, data_streams, detector, on_wake, shares_sinks).map_err(start_error)
 }

@@ -98,6 +98,22 @@ fn strangers_and_impostors_are_turned_away_and_the_start_goes_on() {
 }
 
 #[test]
+fn a_connection_is_closed_although_its_last_words_are_unread() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let connection = super::connection::Connection::plain(listener.accept().unwrap().0);
+    caller.write_all(b"lost").unwrap();
+    connection.socket.peek(&mut [0]).unwrap();
+    assert!(!connection.is_closed());
+    drop(caller);
+    let start = std::time::Instant::now();
+    while !connection.is_closed() {
+        assert!(start.elapsed().as_secs() < 60);
+        std::thread::yield_now();
+    }
+}
+
+#[test]
 fn a_hosts_file_is_checked() {
     let hosts = Hosts::parse("\u{feff}# two\r\nlocalhost:1 # first\r\n\r\n [::1]:2", "h").unwrap();
     assert_eq!((hosts.len(), hosts.address(1), hosts.are_all_on_loopback()), (2, "[::1]:2", true));
