@@ -172,8 +172,13 @@ impl DistributedCommand<'_> {
         // Processes work together only if they agree on all that decides the plan.
         let params: BTreeMap<_, _> = self.parsed.params.iter().cloned().collect();
         let plan = format!("{} {shares_sinks} {:?} {params:?} {}", self.name, self.program.rules(), self.parsed.text);
-        let control = self.control.clone();
-        let on_wake = Box::new(move |stops| if stops { control.stop() } else { control.wake() });
+        let (control, own_text) = (self.control.clone(), text.clone());
+        let on_wake = Box::new(move |stops: bool| {
+            if stops && !control.is_stopping() {
+                report::note("another process has been told to stop, so all do", &own_text);
+            }
+            if stops { control.stop() } else { control.wake() }
+        });
         let on_loss = Box::new(move |reason: &str| on_loss(reason));
         let config =
             ClusterConfig { hosts, index, listener, secret, tls, timeout, shares_sinks, plan, on_loss, on_wake };

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustls::client::verify_server_name;
 use rustls::pki_types::ServerName;
+use rustls::server::ParsedCertificate;
 use rustls::{ClientConnection, ServerConnection};
 use timely::communication::allocator::zero_copy::stream::Stream;
 
@@ -58,6 +60,17 @@ impl Connection {
         }
         let tls = TlsState { session: Mutex::new(session), received: Mutex::default(), to_send: Mutex::default() };
         Ok(Connection { socket: Arc::new(socket), tls: Some(Arc::new(tls)) })
+    }
+
+    /// Whether it has TLS, and the other end's certificate is not for this host.
+    pub fn has_certificate_of_other_than(&self, host: &str) -> bool {
+        let Some(tls) = &self.tls else { return false };
+        let session = tls.session.lock();
+        let own = session.peer_certificates().and_then(|chain| ParsedCertificate::try_from(chain.first()?).ok());
+        match (own, ServerName::try_from(host)) {
+            (Some(certificate), Ok(name)) => verify_server_name(&certificate, &name).is_err(),
+            _ => true,
+        }
     }
 
     /// Whether the other end has closed it, even if some of what it sent before is still to be read.

@@ -120,7 +120,7 @@ impl Peers {
             match u32::from_le_bytes(word) {
                 ALIVE => timeout = HEARTBEAT_TIMEOUT,
                 lost if lost as usize == self.own_index => {
-                    break (self.own_index, "is this one: it was paused or cut off, and the others gave it up".into());
+                    break (self.own_index, "was paused or cut off, and the others have taken it for dead".into());
                 }
                 lost => {
                     break ((lost as usize).min(self.hosts.len() - 1), format!("was lost, as process {process} found"));

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 
+use super::Hosts;
 use super::connection::Connection;
 use crate::support::tls::MutualTls;
 
@@ -53,12 +54,18 @@ pub enum HandshakeRefusal {
     /// It may only be that the death of that process has not shown yet.
     Taken,
     Tls,
+    Certificate,
 }
 
 impl HandshakeRefusal {
     fn from_code(code: u8) -> HandshakeRefusal {
-        let known =
-            [HandshakeRefusal::Release, HandshakeRefusal::Plan, HandshakeRefusal::Hosts, HandshakeRefusal::Taken];
+        let known = [
+            HandshakeRefusal::Release,
+            HandshakeRefusal::Plan,
+            HandshakeRefusal::Hosts,
+            HandshakeRefusal::Taken,
+            HandshakeRefusal::Certificate,
+        ];
         known.into_iter().find(|refusal| *refusal as u8 == code).unwrap_or(HandshakeRefusal::Secret)
     }
 
@@ -67,11 +74,12 @@ impl HandshakeRefusal {
             HandshakeRefusal::Secret => "they have different secrets in TRQ_TOKEN",
             HandshakeRefusal::Release => "they are different releases of trq",
             HandshakeRefusal::Plan => {
-                "they have different plans: the command, the program, its params and the rules must be the same"
+                "they have different plans: the command, the program, its params, the rules and `--shared-sinks` must be the same"
             }
             HandshakeRefusal::Hosts => "their hosts files or their `--process` do not agree",
             HandshakeRefusal::Taken => "a process with the same `--process` has joined already",
             HandshakeRefusal::Tls => "only one of them has `--tls-cert`",
+            HandshakeRefusal::Certificate => "its TLS certificate does not name its host as the hosts file does",
         }
     }
 }
@@ -207,6 +215,7 @@ impl Credentials {
     pub fn respond(
         &self,
         stream: &mut Connection,
+        hosts: &Hosts,
         claim_connection: impl FnOnce(usize, usize) -> bool,
     ) -> io::Result<Result<(usize, usize), HandshakeRefusal>> {
         let deadline = Instant::now() + TIMEOUT;
@@ -221,13 +230,16 @@ impl Credentials {
         }
 
         let claim = Claim::decode(&claim_bytes);
-        let has_same_hosts = claim.listener == self.index && claim.process_count == self.count;
+        let has_same_hosts =
+            claim.listener == self.index && claim.process_count == self.count && claim.caller < self.count;
         let verdict = if claim.release != self.release {
             Err(HandshakeRefusal::Release)
         } else if !self.verify(&[b"plan", &challenge, &self.plan], &claim.plan_mac) {
             Err(HandshakeRefusal::Plan)
         } else if !has_same_hosts {
             Err(HandshakeRefusal::Hosts)
+        } else if stream.has_certificate_of_other_than(hosts.host(claim.caller)) {
+            Err(HandshakeRefusal::Certificate)
         } else if !claim_connection(claim.caller, claim.connection) {
             Err(HandshakeRefusal::Taken)
         } else {

@@ -55,8 +55,7 @@ pub fn connect(
     for process in 0..own_index {
         (0..CONNECTIONS_PER_PEER).try_for_each(|connection| start_dialing(process, connection))?;
     }
-    let mut acceptor =
-        Acceptor::new(listener, credentials.clone(), hosts.len(), events.clone()).map_err(connect_error)?;
+    let mut acceptor = Acceptor::new(listener, credentials.clone(), hosts, events.clone()).map_err(connect_error)?;
 
     let mut streams: [PeerStreams; CONNECTIONS_PER_PEER] = std::array::from_fn(|_| vec![None; hosts.len()]);
     // These two explain a timeout.
@@ -92,8 +91,8 @@ pub fn connect(
     Ok(streams)
 }
 
-const TLS_HELP: &str = "each certificate must be signed by `--tls-ca`, name its host as the hosts file does, and be for \
-    both servers and clients";
+const TLS_HELP: &str = "each certificate must be signed by `--tls-ca`, name its host as the hosts file does, be for \
+    both servers and clients, and not be an authority's own";
 
 fn is_tls_error(error: &io::Error) -> bool {
     error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
@@ -199,6 +198,7 @@ struct Acceptor {
 /// What the threads that answer handshakes share.
 struct Responder {
     credentials: Arc<Credentials>,
+    hosts: Hosts,
     /// For each process and connection, whether it is yet to call.
     awaited: Mutex<Vec<[bool; CONNECTIONS_PER_PEER]>>,
     events: Sender<ConnectEvent>,
@@ -208,12 +208,12 @@ impl Acceptor {
     fn new(
         listener: TcpListener,
         credentials: Arc<Credentials>,
-        process_count: usize,
+        hosts: &Hosts,
         events: Sender<ConnectEvent>,
     ) -> io::Result<Acceptor> {
         listener.set_nonblocking(true)?;
-        let awaited = (0..process_count).map(|process| [process > credentials.index; CONNECTIONS_PER_PEER]).collect();
-        let responder = Arc::new(Responder { credentials, awaited: Mutex::new(awaited), events });
+        let awaited = (0..hosts.len()).map(|process| [process > credentials.index; CONNECTIONS_PER_PEER]).collect();
+        let responder = Arc::new(Responder { credentials, hosts: hosts.clone(), awaited: Mutex::new(awaited), events });
         Ok(Acceptor { listener, pending: VecDeque::new(), responder })
     }
 
@@ -251,7 +251,7 @@ impl Responder {
             socket.set_nonblocking(false)?;
             socket.set_nodelay(true)?;
             let mut stream = self.credentials.accept(socket)?;
-            Ok((self.credentials.respond(&mut stream, claim_connection)?, stream))
+            Ok((self.credentials.respond(&mut stream, &self.hosts, claim_connection)?, stream))
         };
         let outcome: io::Result<_> = shake_hands();
         pending.lock().take();

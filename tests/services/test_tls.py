@@ -37,6 +37,12 @@ def test_a_process_that_the_authority_has_not_signed_cannot_join(trq, odd, has_c
         all_exit([runs[0], start_one(trq, SHUFFLE, hosts, 1, *flags)], 0, 60)
 
 
+def test_a_caller_needs_a_certificate_for_its_own_host(trq):
+    hosts = [f"127.0.0.{last}:{free_port()}" for last in [1, 2]]
+    refused = start(trq, SHUFFLE, hosts, *flags_of(certificates().peer))[1].exits(1)
+    assert "does not name its host" in refused.stderr
+
+
 def test_queries_are_served_over_tls_only(trq):
     port, made = free_port(), certificates()
     flags = ["--serve", str(port), "--tls-cert", str(made.server), "--tls-key", str(made.key)]

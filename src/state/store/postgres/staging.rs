@@ -165,6 +165,9 @@ pub fn apply(session: &mut PostgresSession, label: &str, owner: &str, receipt: &
 impl Statement {
     /// Its rows as the table `x`, for a statement whose parameters are the owner and the topic.
     fn staged_rows(&self, table: &PostgresTable) -> String {
+        if self.array_count == 0 {
+            return "(SELECT 1::bigint) AS x(n)".into();
+        }
         let (mut arrays, mut names) = (Vec::new(), Vec::new());
         for (index, column) in table.columns[..self.array_count].iter().enumerate() {
             let (wire_type, note) = (column.wire_type(), self.first_note + index);
