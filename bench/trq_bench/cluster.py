@@ -102,7 +102,8 @@ def measure_work(settings: Settings, program: str, expected: list[Row], count: i
 
 def measure_all(settings: Settings) -> dict[str, list[Work]]:
     works = {name: [measure_work(settings, *it, count) for count in PROCESS_COUNTS] for name, it in STATEFUL.items()}
-    for name, kind in [("PostgreSQL", Postgres), ("Redis", Redis)]:
+    servers: dict[str, type[Postgres | Redis]] = {"PostgreSQL": Postgres, "Redis": Redis}
+    for name, kind in servers.items():
         print(f"running {name}", file=sys.stderr)
         with kind() as server:
             store, own = f'{server.name}("{server.url()}")', []

@@ -38,7 +38,7 @@ def race(settings: Settings, frame: pl.DataFrame, turns: int) -> list[str]:
 
         def peer() -> pl.DataFrame:
             connection.register("sales", frame)
-            return connection.sql("SELECT key, sum(units)::BIGINT FROM sales GROUP BY key").pl()
+            return pl.DataFrame(connection.sql("SELECT key, sum(units)::BIGINT FROM sales GROUP BY key").pl())
 
         check_agreement("trq and duckdb", own().rows(), peer().rows())
         times = [(seconds_of(own), seconds_of(peer)) for _ in range(turns)]
