@@ -7,6 +7,7 @@ mod distinct;
 mod flat;
 mod footer;
 mod page_index;
+mod repeats;
 mod statistics;
 pub(super) mod write;
 

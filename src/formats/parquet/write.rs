@@ -14,9 +14,10 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 
+use super::repeats::has_repeats;
 use crate::data::{Field, Rows, Type, quote_name};
 use crate::formats::nested::leaf_count;
 use crate::formats::write::{EncodedRows, Encoder, FormatWriter, WriteOptions, columnar};
@@ -77,21 +78,20 @@ impl Encoder for ParquetEncoder {
         }
         // Parquet has no durations. They are stored as microseconds, and only an Arrow schema in the file can say so.
         let has_durations = self.fields.iter().any(|field| field.ty.contains(&|ty| *ty == Type::Duration));
-        let options =
-            ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(!has_durations);
+        let options = ArrowWriterOptions::new().with_properties(properties.clone().build());
+        let options = options.with_skip_arrow_metadata(!has_durations);
         let (schema, limit) = (columnar::schema(&self.fields), self.limit);
-        let (file, _) = ArrowWriter::try_new_with_options(out, schema.clone(), options.clone())
+        let (file, _) = ArrowWriter::try_new_with_options(out, schema.clone(), options)
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(io_error)?;
         let buffered_size = RowGroupSize::default();
-        let leaf_options = options.with_skip_arrow_metadata(true);
-        Ok(Box::new(ParquetWriter { file, leaf_options, schema, limit, buffered: Vec::new(), buffered_size }))
+        Ok(Box::new(ParquetWriter { file, properties, schema, limit, buffered: Vec::new(), buffered_size }))
     }
 }
 
 struct ParquetWriter {
     file: SerializedFileWriter<Box<dyn Write + Send>>,
-    leaf_options: ArrowWriterOptions,
+    properties: WriterPropertiesBuilder,
     schema: SchemaRef,
     limit: RowGroupSize,
     /// The rows of the next row group: some arrays for each leaf.
@@ -140,9 +140,9 @@ impl ParquetWriter {
     fn write_row_group(&mut self) -> Result<(), ParquetError> {
         let (leaves, size) = (mem::take(&mut self.buffered), mem::take(&mut self.buffered_size));
         let threads = if size.bytes < MIN_PARALLEL_BYTES { 1 } else { rayon::current_num_threads() };
-        let (stored, fields, options) = (self.file.schema_descr(), self.schema.fields(), &self.leaf_options);
+        let (stored, fields, properties) = (self.file.schema_descr(), self.schema.fields(), &self.properties);
         let chunks = map_on_own_threads(leaves, threads, |leaf, arrays| {
-            encode_leaf(fields[stored.get_column_root_idx(leaf)].name(), arrays, options.clone())
+            encode_leaf(fields[stored.get_column_root_idx(leaf)].name(), arrays, properties.clone())
         });
         let mut row_group = self.file.next_row_group()?;
         for chunk in chunks {
@@ -197,8 +197,10 @@ fn split_into_leaves(array: &ArrayRef) -> Vec<ArrayRef> {
 fn encode_leaf(
     name: &str,
     arrays: Vec<ArrayRef>,
-    options: ArrowWriterOptions,
+    properties: WriterPropertiesBuilder,
 ) -> Result<ArrowColumnChunk, ParquetError> {
+    let properties = properties.set_dictionary_enabled(has_repeats(&arrays)).build();
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     let field = ArrowField::new(name, arrays[0].data_type().clone(), true);
     let schema = Arc::new(Schema::new(vec![field.clone()]));
     let (_, factory) = ArrowWriter::try_new_with_options(io::sink(), schema, options)?.into_serialized_writer()?;
