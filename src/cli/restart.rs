@@ -93,7 +93,7 @@ impl Restarts {
         };
         let history = serde_json::to_string(&history).expect("it is plain data");
         let error = match launch::own_command() {
-            Ok(mut command) => command.env(VARIABLE, history).env_remove(crash::VARIABLE).exec(),
+            Ok(mut command) => crash::disarm(&mut command).env(VARIABLE, history).exec(),
             Err(error) => error,
         };
         Diagnostic::new(format!("{reason}, and this process cannot start itself again: {error}"))

@@ -58,13 +58,17 @@ pub fn connect(
     let mut acceptor = Acceptor::new(listener, credentials.clone(), hosts, events.clone()).map_err(connect_error)?;
 
     let mut streams: [PeerStreams; CONNECTIONS_PER_PEER] = std::array::from_fn(|_| vec![None; hosts.len()]);
-    // These two explain a timeout.
+    // These three explain a timeout.
+    let mut has_joined = vec![false; hosts.len()];
     let mut last_dial_errors: Vec<Option<io::Error>> = (0..hosts.len()).map(|_| None).collect();
     let mut last_refusal = None;
-    while let Some(missing) = first_missing(&streams, own_index) {
+    while let Some(missing) = likeliest_absent(&streams, own_index, &has_joined) {
         acceptor.accept_callers();
         match event_receiver.recv_timeout(Duration::from_millis(1).max(start.elapsed().min(MAX_BACKOFF) / 10)) {
-            Ok(ConnectEvent::Connected { process, connection, stream }) => streams[connection][process] = Some(stream),
+            Ok(ConnectEvent::Connected { process, connection, stream }) => {
+                streams[connection][process] = Some(stream);
+                has_joined[process] = true;
+            }
             Ok(ConnectEvent::RefusedBy { process, refusal }) => {
                 let message = format!("{} has turned this one away: {}", hosts.name(process), refusal.reason());
                 return Err(Diagnostic::new(message));
@@ -111,9 +115,11 @@ fn take_closed(streams: &mut [PeerStreams]) -> Vec<(usize, usize)> {
     closed
 }
 
-/// The first process that still lacks a connection to this one.
-fn first_missing(streams: &[PeerStreams], own_index: usize) -> Option<usize> {
-    (0..streams[0].len()).find(|&process| process != own_index && streams.iter().any(|kind| kind[process].is_none()))
+/// A process that still lacks a connection to this one. One that has joined and left comes last, since it may only have
+/// given up on another a moment before this one does.
+fn likeliest_absent(streams: &[PeerStreams], own_index: usize, has_joined: &[bool]) -> Option<usize> {
+    let is_missing = |&process: &usize| process != own_index && streams.iter().any(|kind| kind[process].is_none());
+    (0..has_joined.len()).filter(is_missing).min_by_key(|&process| has_joined[process])
 }
 
 fn timeout_error(

@@ -1,6 +1,7 @@
 //! Lets tests kill a run at each step of a commit or a recovery. Release builds have none of it.
 
-pub const VARIABLE: &str = "TRQ_CRASH_AT";
+#[cfg(debug_assertions)]
+const VARIABLE: &str = "TRQ_CRASH_AT";
 
 /// Marks a moment between two durable steps. With `TRQ_CRASH_AT=N`, a debug build dies at the Nth that it reaches.
 pub fn point(step: &str) {
@@ -19,4 +20,11 @@ pub fn point(step: &str) {
         }
     }
     let _ = step;
+}
+
+/// Keeps a command that replaces this process from dying at the same step.
+pub fn disarm(command: &mut std::process::Command) -> &mut std::process::Command {
+    #[cfg(debug_assertions)]
+    command.env_remove(VARIABLE);
+    command
 }

@@ -148,6 +148,10 @@ impl StagingArea {
             let (staged, out) = self.start(&name)?;
             folder.write(layout, out)?;
             let length = self.store.size(&name)?;
+            // The leader must find a follower's file even with no checkpoint, and a bucket has it only once it is synced.
+            if process > 0 && !self.is_durable() {
+                staged.sync()?;
+            }
             self.keep(staged)?;
             Ok(StagedFile { staged: name, length, to })
         };
