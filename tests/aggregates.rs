@@ -181,3 +181,48 @@ fn the_mode_of_a_group_that_outgrows_the_memory() {
         Folder::new().run_with(program, &flags).has_rows("mode_x,a / 0,a long prefix 399999");
     }
 }
+
+/// The rows that the last step of the only aggregate gives.
+fn groups_given(program: &str, flags: &[&str]) -> u64 {
+    let outcome = Folder::new().trq(&[&["explain", "--analyze", "-e", program], flags].concat());
+    let line = outcome.text().lines().find(|line| line.contains("final aggregate")).unwrap();
+    line.rsplit_once("  (").unwrap().1.split(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn the_commonest_groups_are_exact_though_rare_ones_are_skipped() {
+    // In each batch, every 7th row has one of 300 keys, of which the first 186 come 48 times. Other keys come once.
+    let keyed = "each m = n % 100_000 | group_by k = if m % 7 == 0 then m // 7 % 300 - 300 else m";
+    let top = "aggregate total = sum(m), c = count() | take 2 by c desc, k | project k, c";
+    let one_batch = format!("from range(100_000) | {keyed} | {top}");
+    for flags in [&["--threads", "1"][..], &["--threads", "3"], &["--memory-limit", "1MB"]] {
+        Folder::new().run_with(&one_batch, flags).has_rows("k,c / -300,48 / -299,48");
+    }
+    assert!(groups_given(&one_batch, &["--threads", "1"]) < 10_000);
+    assert_eq!(groups_given(&one_batch, &["--disable-rule", "skip_rare_groups"]), 86_014);
+
+    // The second batch has lower counts than any winner of the first.
+    let two_batches = format!("from range(160_000, batch: 100_000) | {keyed} | {top}");
+    prints(&[(&two_batches, "k,c / -300,48 / -299,48 / -300,29 / -299,29")]);
+}
+
+#[test]
+fn keys_that_lie_together_and_come_back_later_are_counted_once() {
+    let grouped = "from range(600_000) | group_by k = n // 3 % 100_000 * 1_000_003 | aggregate c = count()";
+    let program = format!("{grouped} | aggregate groups = count(), least = min(c), most = max(c)");
+    Folder::new().run_with(&program, &["--threads", "1"]).has_rows("groups,least,most / 100000,6,6");
+}
+
+#[test]
+fn rows_that_tie_on_the_first_key_of_a_take_go_by_the_next() {
+    const MOST: &str = "9223372036854775807";
+    prints_after(
+        "from range(30_000) | each b = n * 7919 % 30_000",
+        &[
+            ("take 3 by n % 2 desc, b desc | project b", "b / 29999 / 29997 / 29995"),
+            ("take 2 by n % 1, b // 10_000, n desc | project b", "b / 6243 / 4567"),
+            // A null and the greatest int have one lead, and the int is better.
+            (&format!("each a = if b < 29_998 then null else {MOST} | take 3 by a, b | project b"), "b / 29998 / 29999 / 0"),
+        ],
+    );
+}

@@ -109,3 +109,18 @@ fn the_values_of_sorted_row_groups_are_counted_together() {
     let filter = plan.text().lines().find(|line| line.trim_start().starts_with("filter")).unwrap().to_owned();
     assert!(filter.contains("~500 rows"), "{filter}");
 }
+
+#[test]
+fn a_row_group_that_threads_share_keeps_its_order_and_counts_once() {
+    let folder = Folder::new();
+    folder.run("from range(131_072) | each k = n % 1000 | into parquet('one.parquet')").exits(0, &[]);
+    let program = "from parquet('one.parquet') | filter k == 535 and n > 64_000 and n < 67_000 | project n";
+    folder.run_with(program, &["--threads", "4"]).has_rows("n / 64535 / 65535 / 66535");
+    let scan = scan(&folder, program, &["--threads", "4"]);
+    assert_eq!(scan["rows_read"].as_u64().unwrap() + scan["rows_skipped"].as_u64().unwrap(), 131_072, "{scan}");
+    assert_eq!(scan["row_groups_read"], 1, "{scan}");
+
+    let in_second_half = "from parquet('one.parquet') | filter n == 130_000";
+    let scan = self::scan(&folder, in_second_half, &["--threads", "4"]);
+    assert_eq!((&scan["row_groups_read"], &scan["row_groups_skipped"]), (&1.into(), &0.into()), "{scan}");
+}

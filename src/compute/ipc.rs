@@ -28,7 +28,21 @@ pub fn encode(rows: &Rows) -> Result<Vec<u8>, ArrowError> {
     writer.into_inner()
 }
 
-pub fn decode(mut bytes: Buffer) -> Result<Rows, ArrowError> {
-    let batch = StreamDecoder::new().decode(&mut bytes)?.ok_or_else(|| ArrowError::IpcError("no rows".into()))?;
+pub fn decode(bytes: Buffer) -> Result<Rows, ArrowError> {
+    decode_with(StreamDecoder::new(), bytes)
+}
+
+/// Checks neither offsets nor views nor text. Those checks were 8% of a run that writes partitioned Parquet.
+///
+/// # Safety
+///
+/// The bytes must be those that [`encode`] gave.
+pub unsafe fn decode_unchecked(bytes: Buffer) -> Result<Rows, ArrowError> {
+    // SAFETY: they were written from valid arrays.
+    decode_with(unsafe { StreamDecoder::new().with_skip_validation(true) }, bytes)
+}
+
+fn decode_with(mut decoder: StreamDecoder, mut bytes: Buffer) -> Result<Rows, ArrowError> {
+    let batch = decoder.decode(&mut bytes)?.ok_or_else(|| ArrowError::IpcError("no rows".into()))?;
     Ok(Rows::new(batch.columns().to_vec(), batch.num_rows()))
 }

@@ -80,15 +80,31 @@ impl Ranking {
     }
 
     pub fn leads(&self, first_key: &ArrayRef) -> Vec<i64> {
-        let (ty, descending) = &self.0[0];
+        self.leads_of_key(0, first_key)
+    }
+
+    /// The leads of the first two keys, such that a better row never has a greater pair. They tell apart the many rows that
+    /// tie on a count. `None` if there is no second key, or if rows with equal leads may differ in the first.
+    pub fn lead_pairs(&self, keys: &[ArrayRef]) -> Option<Vec<[i64; 2]>> {
+        let [first, second, ..] = keys else { return None };
+        if is_nested(&self.0[0].0) || self.0[0].0 == Type::String {
+            return None;
+        }
+        // Nulls and huge decimals share the least and the greatest lead with other values.
+        let pair = |(lead, next)| if lead == i64::MIN || lead == i64::MAX { [lead, 0] } else { [lead, next] };
+        Some(self.leads(first).into_iter().zip(self.leads_of_key(1, second)).map(pair).collect())
+    }
+
+    fn leads_of_key(&self, position: usize, key: &ArrayRef) -> Vec<i64> {
+        let (ty, descending) = &self.0[position];
         // Nulls within a list or a record stay last in a descending order, so that is not the reverse of the other.
         if *descending && is_nested(ty) {
-            return vec![0; first_key.len()];
+            return vec![0; key.len()];
         }
-        let mut leads = coarse_ordinals(first_key);
+        let mut leads = coarse_ordinals(key);
         if *descending {
             leads.iter_mut().for_each(|lead| *lead = !*lead);
-            put_nulls_last(&mut leads, first_key);
+            put_nulls_last(&mut leads, key);
         }
         leads
     }

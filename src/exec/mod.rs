@@ -72,6 +72,8 @@ pub struct Settings {
     pub trial_rows: usize,
     /// At how many groups a partial aggregate sends on its partial results.
     pub partial_groups: usize,
+    /// A table of so many groups still fits the cache.
+    pub small_table_groups: usize,
     /// Past this many bytes, work spills to disk.
     pub memory_limit: usize,
     /// Whether to count rows, bytes and time, for [`Executor::profile`].
@@ -102,6 +104,7 @@ impl Default for Settings {
             chunk_bytes: 512 << 10,
             trial_rows: 100_000,
             partial_groups: 1 << 20,
+            small_table_groups: 1 << 15,
             memory_limit: usize::MAX,
             measures: false,
             is_serial: false,

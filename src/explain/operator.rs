@@ -307,9 +307,12 @@ impl LineFormatter<'_> {
             _ => self.assignment(call.output, self.call(call)),
         };
         if aggregate.calls.is_empty() {
-            head
-        } else {
-            format!("{head} · {}", commas(aggregate.calls.iter().map(call)))
+            return head;
+        }
+        let line = format!("{head} · {}", commas(aggregate.calls.iter().map(call)));
+        match aggregate.commonest {
+            Some(commonest) => format!("{line} · skips groups too rare for the top {}", commonest.limit),
+            None => line,
         }
     }
 

@@ -34,7 +34,8 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
 ];
 
 /// For the rules that share work or divide it, which ordinary pipelines seldom fit.
-const SHARED_WORK: &[(usize, NearMiss)] = &[(3, sums_with_constants), (2, distinct_count), (2, join_with_own_scan)];
+const SHARED_WORK: &[(usize, NearMiss)] =
+    &[(3, sums_with_constants), (2, distinct_count), (2, join_with_own_scan), (4, commonest_groups)];
 
 pub fn start(generator: &mut Generator) -> Stream {
     let mut started = counter_stream(generator);
@@ -172,6 +173,23 @@ fn distinct_count(generator: &mut Generator, CounterStream { stream, counter, ke
     stream.repartition(!generator.has_hints, Some(vec![key.name.clone()]));
     stream.guarantees.order = false;
     stream.set_fields(vec![key, count]);
+}
+
+/// The groups have several sizes, and a step before the `take` may make winners of the rare ones.
+fn commonest_groups(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, group, count) = (generator.random, generator.field(Kind::Int), generator.field(Kind::Int));
+    let (g, n, mean) = (&group.name, &count.name, generator.name("mean"));
+    let calls = ["count()".into(), format!("count_if({key} > 0)"), format!("sum({key} - 1)"), "count()".into()];
+    let value = format!("{counter} * {counter} // {} % {}", random.within(1..=40), random.within(5..=13));
+    stream.push(format!("group_by {g} = {value} | aggregate {mean} = avg({key}), {n} = {}", random.pick(&calls)));
+    stream.repartition(!generator.has_hints, Some(vec![g.clone()]));
+    if random.percent(20) {
+        stream.push(format!("filter {n} < 3"));
+    }
+    let order = if random.percent(80) { "desc" } else { "asc" };
+    stream.push(format!("take {} by {n} {order}, {g}, {mean} | project {g}, {n}", random.within(1..=3)));
+    stream.repartition(true, None);
+    stream.set_fields(vec![group, count]);
 }
 
 fn join_with_own_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {

@@ -62,6 +62,7 @@ impl Mode {
             chunk_bytes: 64,
             trial_rows: random.pick(&[1, 4, 1000]),
             partial_groups: random.pick(&[1, 3, 1000]),
+            small_table_groups: random.pick(&[1, 2, 1000]),
             memory_limit: random.pick(&[1, 20_000, 200_000, usize::MAX, usize::MAX]),
             ..Settings::default()
         };

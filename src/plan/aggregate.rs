@@ -16,6 +16,16 @@ pub struct Aggregate {
     pub phase: Phase,
     pub scope: AggregateScope,
     pub resumes: Option<Resume>,
+    pub commonest: Option<Commonest>,
+}
+
+/// Only the groups with the highest counts are wanted. A group may be left out if `limit` others of its partition have a
+/// higher one.
+#[derive(Clone, Copy, Debug)]
+pub struct Commonest {
+    /// The position of the `count` or `count_if` among the calls.
+    pub call: usize,
+    pub limit: usize,
 }
 
 /// Each group goes on from what a state holds for its key.

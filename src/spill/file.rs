@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 
 use arrow::buffer::{Buffer, MutableBuffer};
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Result;
 use crate::compute::ipc;
@@ -45,6 +46,7 @@ pub struct Extent {
     pub length: usize,
     /// `None` unless it is compressed.
     uncompressed_length: Option<usize>,
+    checksum: u64,
 }
 
 impl SpillFiles {
@@ -62,7 +64,7 @@ impl SpillFiles {
         };
         let (file, offset) = appender.lock().allocate(bytes.len()).map_err(spill_error)?;
         file.write_all_at(&bytes, offset).map_err(spill_error)?;
-        Ok(Extent { file, offset, length: bytes.len(), uncompressed_length })
+        Ok(Extent { file, offset, length: bytes.len(), uncompressed_length, checksum: xxh3_64(&bytes) })
     }
 }
 
@@ -108,16 +110,35 @@ impl Extent {
     pub fn read(&self) -> Result<Rows> {
         let mut bytes = MutableBuffer::from_len_zeroed(self.length);
         self.file.read_exact_at(&mut bytes, self.offset).map_err(spill_error)?;
+        if xxh3_64(&bytes) != self.checksum {
+            return Err(spill_error("the disk gave back other bytes than were written"));
+        }
         if let Some(length) = self.uncompressed_length {
             let mut uncompressed = MutableBuffer::from_len_zeroed(length);
             lz4_flex::decompress_into(&bytes, &mut uncompressed).map_err(spill_error)?;
             bytes = uncompressed;
         }
-        ipc::decode(Buffer::from(bytes)).map_err(spill_error)
+        // SAFETY: only this process has the file, and the checksum shows that these are the bytes that it encoded.
+        unsafe { ipc::decode_unchecked(Buffer::from(bytes)) }.map_err(spill_error)
     }
 }
 
 fn spill_error(error: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(format!("cannot spill to {}: {error}", std::env::temp_dir().display()))
         .help("the work does not fit in the memory limit: raise --memory-limit, or set TMPDIR to a disk with room")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::{Type, Value};
+
+    #[test]
+    fn a_piece_that_the_disk_has_changed_is_an_error() {
+        let text = Value::String("long enough to need a buffer".into());
+        let extent = SpillFiles::default().write(&Rows::new(vec![text.to_array(&Type::String)], 1)).unwrap();
+        assert_eq!(Value::at(&extent.read().unwrap().columns[0], 0), text);
+        extent.file.write_all_at(&[0xfe], extent.offset + extent.length as u64 - 20).unwrap();
+        assert!(extent.read().is_err_and(|error| error.to_string().contains("other bytes")));
+    }
 }

@@ -111,8 +111,14 @@ impl Binder<'_> {
         grouping.computed.append(&mut collected.arguments);
         self.push_repartition_for(stream, &mut grouping);
         let keys = grouping.keys.ids().to_vec();
-        let aggregate =
-            Aggregate { keys, calls: collected.calls, phase: Phase::Whole, scope: grouping.scope, resumes: None };
+        let aggregate = Aggregate {
+            keys,
+            calls: collected.calls,
+            phase: Phase::Whole,
+            scope: grouping.scope,
+            resumes: None,
+            commonest: None,
+        };
         Ok(Aggregation { aggregate, results, output })
     }
 

@@ -45,6 +45,7 @@ impl Binder<'_> {
             phase: Phase::Whole,
             scope: AggregateScope::Global,
             resumes: None,
+            commonest: None,
         };
         self.push_analytic(stream, Op::Annotate(aggregate), items, Verb::Annotate, span);
         Ok(())

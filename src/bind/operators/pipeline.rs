@@ -264,7 +264,14 @@ impl Binder<'_> {
             Op::Top(Top { groups: keys, order: Vec::new(), limit: 1, role: TopRole::Whole })
         } else {
             let scope = aggregate::AggregateScope::Batch;
-            Op::Aggregate(Aggregate { keys, calls: Vec::new(), phase: Phase::Whole, scope, resumes: None })
+            Op::Aggregate(Aggregate {
+                keys,
+                calls: Vec::new(),
+                phase: Phase::Whole,
+                scope,
+                resumes: None,
+                commonest: None,
+            })
         };
         self.push(stream, op, Verb::Distinct, span);
     }

@@ -24,7 +24,7 @@ pub static COUNT: AggregateDef = AggregateDef {
     properties: AggregateProperties { sliding: Sliding::Adds, ..AggregateProperties::DEFAULT },
 };
 
-static COUNT_IF: AggregateDef = AggregateDef {
+pub static COUNT_IF: AggregateDef = AggregateDef {
     name: "count_if",
     usage: &["count_if(b)"],
     help: "The number of values that are true.",

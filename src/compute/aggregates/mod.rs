@@ -32,7 +32,7 @@ use arrow::datatypes::{ArrowPrimitiveType, Float64Type, Int64Type};
 use crate::support::diagnostic::Diagnostic;
 
 pub use arg_extreme::{ARG_MAX, ARG_MIN};
-pub use count::COUNT;
+pub use count::{COUNT, COUNT_IF};
 pub use definition::{AggregateDef, BuiltinAggregate, Holistic, Sliding};
 pub use distinct::{APPROX_DISTINCT, COUNT_DISTINCT};
 pub use extreme::{ALL, ANY, MAX, MIN};

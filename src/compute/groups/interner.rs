@@ -16,6 +16,8 @@ const BLOCK_BYTES: RangeInclusive<usize> = 1 << 10..=4 << 20;
 const BLOCK_ROWS: usize = 64;
 const RECENT_VIEWS: usize = 256;
 const FIRST_SLOTS: usize = 16;
+/// A table that fits a cache grows in larger steps, since it then costs more to rebuild than to clear.
+const GROWS_FAST_UP_TO_SLOTS: usize = 1 << 15;
 const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Default)]
@@ -136,7 +138,8 @@ impl Interner {
         if 4 * (self.len + more) < 3 * self.slots.len() {
             return;
         }
-        let slot_count = (2 * (self.len + more)).next_power_of_two().max(FIRST_SLOTS);
+        let slots_per_string = if self.slots.len() < GROWS_FAST_UP_TO_SLOTS { 4 } else { 2 };
+        let slot_count = (slots_per_string * (self.len + more)).next_power_of_two().max(FIRST_SLOTS);
         let old = std::mem::replace(&mut self.slots, vec![InternedString::default(); slot_count]);
         for entry in old.into_iter().filter(|entry| entry.length > 0) {
             let index = self.first_slot(entry.hash, |_| false);

@@ -9,6 +9,7 @@
 mod dense_ids;
 mod interner;
 mod key_packer;
+mod runs;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ use super::simd::prefetch;
 use crate::data::{Rows, Type};
 use dense_ids::DenseIds;
 use key_packer::KeyPacker;
+use runs::Runs;
 
 const EMPTY: u32 = 0;
 const FIRST_SLOTS: usize = 64;
@@ -46,6 +48,7 @@ pub struct GroupTable {
     /// Of the keys in the last block.
     were_mostly_new: bool,
     dense: DenseIds,
+    runs: Runs,
 }
 
 impl GroupTable {
@@ -60,6 +63,7 @@ impl GroupTable {
             row_words: Vec::new(),
             were_mostly_new: false,
             dense: DenseIds::default(),
+            runs: Runs::default(),
         }
     }
 
@@ -102,14 +106,26 @@ impl GroupTable {
         }
         // Each constant width gets a loop of its own, in which hashing and comparing are unrolled.
         match self.packer.width() {
-            1 if !self.were_mostly_new && self.dense.covers(words) => self.look_up_dense(words, ids),
-            1 => self.look_up::<1>(words, ids),
-            2 => self.look_up::<2>(words, ids),
-            3 => self.look_up::<3>(words, ids),
-            4 => self.look_up::<4>(words, ids),
+            1 => self.assign_words::<1>(words, ids),
+            2 => self.assign_words::<2>(words, ids),
+            3 => self.assign_words::<3>(words, ids),
+            4 => self.assign_words::<4>(words, ids),
             _ => self.look_up::<0>(words, ids),
         }
         self.row_words = encoded;
+    }
+
+    fn assign_words<const WIDTH: usize>(&mut self, words: &[u64], ids: &mut [u32]) {
+        let keys = words.as_chunks::<WIDTH>().0;
+        if self.slots.len() > FEW_SLOTS && runs::are_common(keys) {
+            let mut runs = std::mem::take(&mut self.runs);
+            runs.assign(keys, ids, |run_keys, run_ids| self.look_up::<WIDTH>(run_keys, run_ids));
+            self.runs = runs;
+        } else if WIDTH == 1 && !self.were_mostly_new && self.dense.covers(words) {
+            self.look_up_dense(words, ids);
+        } else {
+            self.look_up::<WIDTH>(words, ids);
+        }
     }
 
     #[inline(never)]

@@ -56,3 +56,26 @@ fn ints_keep_their_ids_as_their_range_moves_and_widens() {
         }
     }
 }
+
+#[test]
+fn rows_in_runs_get_the_ids_that_they_would_get_alone() {
+    let mut random = fastrand::Rng::with_seed(4);
+    for width in 1..=5 {
+        let (mut table, mut expected, mut ids) = (GroupTable::new(&vec![Type::Int; width]), HashMap::new(), Vec::new());
+        for longest_run in [1, 2, 9, 400, 3] {
+            let mut keys: Vec<Vec<Value>> = Vec::new();
+            while keys.len() < 1500 {
+                // Neighbouring runs often differ in just one part.
+                let mut key = keys.last().cloned().unwrap_or(vec![Value::Int(0); width]);
+                key[random.usize(..width)] = Value::Int(random.i64(0..2000) << 40);
+                keys.extend(std::iter::repeat_n(key, random.usize(1..=longest_run)));
+            }
+            let column = |part: usize| Value::array(keys.iter().map(|key| &key[part]), &Type::Int);
+            table.assign(&(0..width).map(column).collect::<Vec<_>>(), keys.len(), &mut ids);
+            for (key, &id) in keys.into_iter().zip(&ids) {
+                let next = expected.len() as u32;
+                assert_eq!(*expected.entry(key).or_insert(next), id);
+            }
+        }
+    }
+}

@@ -59,6 +59,8 @@ struct Candidates {
     bytes_after_pruning: usize,
     /// For each group, as of the last pruning.
     thresholds: Vec<i64>,
+    /// With no groups, the first two leads of a row that `limit` rows are no worse than.
+    pair_threshold: Option<[i64; 2]>,
 }
 
 /// All the collected candidates of some groups.
@@ -78,6 +80,7 @@ impl Candidates {
             count_after_pruning: 0,
             bytes_after_pruning: 0,
             thresholds: Vec::new(),
+            pair_threshold: None,
         }
     }
 
@@ -164,7 +167,11 @@ impl Top {
             count += usize::from(lead <= candidates.thresholds[group as usize]);
         }
         rows.truncate(count);
-        if count as u64 <= self.limit.saturating_mul(2 * group_count as u64) {
+        let are_few = |rows: &[u32]| rows.len() as u64 <= self.limit.saturating_mul(2 * group_count as u64);
+        if !are_few(&rows) && self.group_types.is_empty() {
+            self.drop_ties_by_second_key(&mut candidates.pair_threshold, keys, &mut rows);
+        }
+        if are_few(&rows) {
             return rows;
         }
         // Most of these cannot win, and are better dropped before their other columns are copied.
@@ -175,6 +182,20 @@ impl Top {
         }
         best.rows.sort_unstable();
         best.rows.iter().map(|&row| rows[row as usize]).collect()
+    }
+
+    /// There must be no groups.
+    fn drop_ties_by_second_key(&self, threshold: &mut Option<[i64; 2]>, keys: &Rows, rows: &mut Vec<u32>) {
+        let Some(pairs) = self.ranking.lead_pairs(&keys.columns) else { return };
+        if let Some(threshold) = *threshold {
+            rows.retain(|&row| pairs[row as usize] <= threshold);
+        }
+        if self.limit > 0 && rows.len() as u64 > self.limit {
+            let mut left: Vec<[i64; 2]> = rows.iter().map(|&row| pairs[row as usize]).collect();
+            let worst = *left.select_nth_unstable(self.limit as usize - 1).1;
+            rows.retain(|&row| pairs[row as usize] <= worst);
+            *threshold = Some(worst);
+        }
     }
 
     /// Makes candidates of the rows that may win. `first` is the number of the first row.

@@ -6,6 +6,7 @@
 use std::iter;
 use std::sync::Arc;
 
+use super::scan::MIN_SEEK_ROWS;
 use super::{ColumnarFile, Part, Parts};
 use crate::data::Rows;
 use crate::formats::pushdown::SliceStatistics;
@@ -22,6 +23,8 @@ pub struct ColumnarCursor {
     /// `None` until the first row is looked for.
     parts: Option<Parts>,
     part: Option<CurrentPart>,
+    /// `None` until a part is long enough to ask.
+    tasks_per_part: Option<usize>,
     /// How many rows of the file have been taken or skipped.
     position: u64,
 }
@@ -36,10 +39,19 @@ struct CurrentPart {
     in_order: Option<(Morsels, Rows)>,
 }
 
+/// The most rows of a part that one task takes. `wanted_tasks` is called only for a part that could make two.
+fn task_rows(part: &dyn Part, wanted_tasks: impl FnOnce() -> usize) -> usize {
+    let most_tasks = part.rows() / MIN_SEEK_ROWS as usize;
+    if most_tasks < 2 || !part.is_cheap_to_split() {
+        return part.rows();
+    }
+    part.rows().div_ceil(wanted_tasks().min(most_tasks)).min(MAX_TASK_ROWS)
+}
+
 impl ColumnarCursor {
     pub fn new(file: ColumnarFile) -> ColumnarCursor {
         let row_bytes = file.table.rows.map_or(0.0, |rows| file.table.file.size as f64 / rows as f64);
-        ColumnarCursor { scan: Arc::new(file), row_bytes, parts: None, part: None, position: 0 }
+        ColumnarCursor { scan: Arc::new(file), row_bytes, parts: None, part: None, tasks_per_part: None, position: 0 }
     }
 
     pub fn position(&self) -> u64 {
@@ -78,7 +90,7 @@ impl ColumnarCursor {
         let (scan, start) = (&self.scan, current.part.rows() - left);
         let summary = if max_rows == current.part.rows() { scan.predicate.summary(&*current.part) } else { None };
         if current.is_pruned || summary.is_some() {
-            scan.count_slice(&(start..start + max_rows), 0);
+            scan.count_slice(&(start..start + max_rows), self.position, 0);
             let statistics = SliceStatistics { best_key: None, summary };
             return Ok(Slice { statistics, ..self.skip(limit)? });
         }
@@ -88,8 +100,9 @@ impl ColumnarCursor {
             current.in_order = Some((decode(left, Arc::default()), Rows::default()));
         }
         let Some((morsels, rest)) = &mut current.in_order else {
-            let tasks = if current.part.is_cheap_to_split() { left.div_ceil(MAX_TASK_ROWS) } else { 1 };
-            let len = left.div_ceil(tasks).min(max_rows);
+            let task_rows =
+                task_rows(&*current.part, || *self.tasks_per_part.get_or_insert_with(|| scan.tasks_per_part()));
+            let len = left.div_ceil(left.div_ceil(task_rows)).min(max_rows);
             let morsels = decode(len, scan.predicate.clone());
             let statistics = SliceStatistics { best_key: scan.predicate.best_key(&*current.part), summary: None };
             return Ok(Slice { statistics, ..self.advance(len, morsels) });

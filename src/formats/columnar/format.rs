@@ -125,7 +125,11 @@ impl InferredFiles for InferredTables {
     }
 
     fn bodies(&self, request: &ReadRequest) -> Vec<Body> {
-        let body = |table| Body::Columnar(ColumnarFile::new(table, &self.columns, request));
+        let body = |table| {
+            let mut file = ColumnarFile::new(table, &self.columns, request);
+            file.threads = rayon::current_num_threads() / self.files.len();
+            Body::Columnar(file)
+        };
         let mut bodies: Vec<Body> = self.files.iter().map(body).collect();
         crate::formats::number_rows(&mut bodies);
         bodies

@@ -26,7 +26,7 @@ use crate::support::{IoError, Rejection};
 
 /// Starting in the middle of a part costs a page of each column. For slices shorter than this, that would cost more than
 /// their rows do, so the cursor itself decodes the part in order.
-const MIN_SEEK_ROWS: u64 = 1 << 16;
+pub(super) const MIN_SEEK_ROWS: u64 = 1 << 16;
 
 /// A morsel of a very wide table has fewer rows, so that it has about this many values.
 const MAX_MORSEL_VALUES: usize = 1 << 20;
@@ -66,8 +66,12 @@ pub struct ColumnarFile {
     pub(super) has_short_slices: bool,
     /// The rows of the source's earlier files, from which this one's are numbered.
     pub rows_before: u64,
+    /// How many threads would be idle if this file gave them no task.
+    pub(super) threads: usize,
     numbers_rows: bool,
     scanned: Arc<Mutex<Scanned>>,
+    /// Whether each part that has been counted was read, by the position of its first row.
+    counted_parts: Arc<Mutex<HashMap<u64, bool>>>,
 }
 
 impl ColumnarFile {
@@ -100,8 +104,10 @@ impl ColumnarFile {
             morsel_rows: request.morsel_rows.min(MAX_MORSEL_VALUES / projection.len().max(1)).max(1),
             has_short_slices: checked.is_empty() && partition_rows.is_some_and(|rows| rows < MIN_SEEK_ROWS),
             rows_before: 0,
+            threads: 1,
             numbers_rows: request.pushdown.numbers_rows,
             scanned: request.pushdown.scanned.clone(),
+            counted_parts: Arc::default(),
             projection,
             requested,
             checked,
@@ -129,6 +135,16 @@ impl ColumnarFile {
         }
         let row = cursor.take(Limit::Rows(1))?.morsels.next().and_then(Result::ok);
         Ok(Some((self.table.names.clone(), row.unwrap_or_default())))
+    }
+
+    /// Into how many tasks to cut each part, so that every thread has one even if few parts are wanted.
+    pub(super) fn tasks_per_part(&self) -> usize {
+        if self.threads < 2 || !self.table.is_described_by_footer {
+            return 1;
+        }
+        let Ok(parts) = self.table.catch_errors(|| (self.table.parts)(&self.projection)) else { return 1 };
+        let wanted = parts.flatten().filter(|part| !self.predicate.rules_out(&**part)).take(self.threads).count();
+        self.threads / wanted.max(1)
     }
 
     /// Lazily decodes a range of a part's rows, of which the first is row `position` of the file. Rows that fail
@@ -181,7 +197,7 @@ impl ColumnarFile {
         predicate: &Arc<ScanPredicate>,
     ) -> Result<RawMorsels, Failure> {
         let filter = SliceFilter::new(predicate.clone(), part, rows.clone(), self.rows_before.wrapping_add(position));
-        self.count_slice(rows, filter.ranges.iter().map(Range::len).sum());
+        self.count_slice(rows, position, filter.ranges.iter().map(Range::len).sum());
         if filter.ranges.is_empty() {
             return Ok(Box::new(iter::once(Ok(RawMorsel { scanned: rows.len(), kept: None, rows: Rows::default() }))));
         }
@@ -194,14 +210,21 @@ impl ColumnarFile {
         part.decode(rows.clone(), self.morsel_rows, &filter)
     }
 
-    /// Of these rows of a part, only `read` are read. A part that is cut into slices counts as its first does.
-    pub(super) fn count_slice(&self, rows: &Range<usize>, read: usize) {
-        self.scanned.lock().add(Scanned {
-            rows_read: read as u64,
-            rows_skipped: (rows.len() - read) as u64,
-            row_groups_read: u64::from(rows.start == 0 && read > 0),
-            row_groups_skipped: u64::from(rows.start == 0 && read == 0),
+    /// Of these rows of a part, which start at `position` in the file, only `read` are read. A part counts as skipped until
+    /// one of its slices is read.
+    pub(super) fn count_slice(&self, rows: &Range<usize>, position: u64, read: usize) {
+        let (mut scanned, mut parts) = (self.scanned.lock(), self.counted_parts.lock());
+        scanned.rows_read += read as u64;
+        scanned.rows_skipped += (rows.len() - read) as u64;
+        let was_read = parts.entry(position - rows.start as u64).or_insert_with(|| {
+            scanned.row_groups_skipped += 1;
+            false
         });
+        if read > 0 && !*was_read {
+            *was_read = true;
+            scanned.row_groups_skipped -= 1;
+            scanned.row_groups_read += 1;
+        }
     }
 
     /// `position` is that of the first row that the morsel covers, in the file.

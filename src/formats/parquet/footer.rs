@@ -7,7 +7,10 @@
 
 use std::ops::Range;
 
-use parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{
+    FileMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+    RowGroupMetaData,
+};
 use parquet::file::reader::Length;
 
 use super::PARQUET;
@@ -15,7 +18,9 @@ use crate::formats::columnar::Failure;
 use crate::formats::columnar::bytes::FileBytes;
 
 pub fn read(file: &FileBytes) -> Result<ParquetMetaData, Failure> {
-    let mut reader = ParquetMetaDataReader::new();
+    // Nothing reads these, and they take two allocations for each chunk.
+    let options = ParquetMetaDataOptions::new().with_size_stats_policy(ParquetStatisticsPolicy::SkipAll);
+    let mut reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
     let stated = match reader.try_parse(file).and_then(|()| reader.finish()) {
         Ok(metadata) => metadata,
         Err(error) => read_without_late_fields(file).ok_or(error)?,

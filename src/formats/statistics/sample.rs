@@ -1,6 +1,6 @@
 //! A field's statistics, from the first rows of its source.
 
-use foldhash::HashSet;
+use foldhash::HashMap;
 
 use super::SAMPLE_ROWS;
 use crate::data::{Rows, Type, Value};
@@ -35,7 +35,9 @@ impl Sample {
         let numbers: Vec<f64> = values.iter().filter_map(|value| number_of(value, ty)).collect();
         let range = range_of(numbers.iter().copied());
         let sampled_rows = self.len.min(SAMPLE_ROWS) as f64;
-        let distinct = values.iter().collect::<HashSet<_>>().len() as f64;
+        let mut counts: HashMap<&Value, usize> = HashMap::default();
+        values.iter().for_each(|value| *counts.entry(value).or_default() += 1);
+        let distinct = counts.len() as f64;
         if stated.is_none() {
             field.null_share = 1.0 - values.len() as f64 / sampled_rows;
         }
@@ -61,9 +63,18 @@ impl Sample {
             return FieldStatistics { distinct, ..field };
         }
         // If no value comes back once its run has ended, the rest of the source has other values.
-        let all = if runs == distinct { distinct * scale } else { population(distinct, values.len() as f64) };
-        field.with_distinct(all.min(most))
+        if runs == distinct {
+            return field.with_distinct((distinct * scale).min(most));
+        }
+        field.with_distinct(population(distinct, values.len() as f64).max(distinct + unseen(&counts)).min(most))
     }
+}
+
+/// Chao's estimate of the values that a sample has missed, from those that it has once and twice. Unlike [`population`], it
+/// is not misled where most rows have one value, such as the empty string, and the others hardly repeat.
+fn unseen(counts: &HashMap<&Value, usize>) -> f64 {
+    let seen = |times: usize| counts.values().filter(|&&count| count == times).count() as f64;
+    seen(1) * (seen(1) - 1.0).max(0.0) / (2.0 * (seen(2) + 1.0))
 }
 
 pub(super) fn range_of(numbers: impl Iterator<Item = f64>) -> Option<[f64; 2]> {

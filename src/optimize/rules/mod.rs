@@ -16,6 +16,7 @@ pub mod push_projection;
 mod push_top;
 mod share_subexpressions;
 mod share_sums;
+mod skip_rare_groups;
 mod split_combiner;
 mod split_distinct;
 mod split_scan;
@@ -60,6 +61,6 @@ pub const PHASES: &[&[&Rule]] = &[
         &push_projection::RULE,
         &aggregate_from_footers::RULE,
     ],
-    // Every other rule looks at single operators.
-    &[&fuse_local::RULE],
+    // `skip_rare_groups` names a call by its position, which other rules change. Those also cannot see into fused operators.
+    &[&skip_rare_groups::RULE, &fuse_local::RULE],
 ];

@@ -1,8 +1,10 @@
 //! The second step of an aggregation. Partial results are distributed to shards by key, and each shard is merged by
 //! itself, so that all threads can work and each table fits in a cache.
 
+use arrow::array::ArrayRef;
 use parking_lot::Mutex;
 
+use super::rare_groups::{RareGroups, counter_hashes};
 use super::shard::Shard;
 use super::{AggregateSpec, AggregateTable, partitions_with_default_row};
 use crate::compute::{footprint, hash, select};
@@ -33,6 +35,15 @@ pub struct MergeStep {
     shards: Vec<Mutex<Shard>>,
     shards_per_partition: usize,
     morsel_rows: usize,
+    pub rare_groups: Option<RareGroups>,
+}
+
+/// Partial results on their way to one shard.
+struct ShardPiece {
+    shard: u32,
+    rows: Rows,
+    /// Set if rare groups are to be dropped.
+    hashes: Option<ArrayRef>,
 }
 
 #[derive(Default)]
@@ -60,6 +71,7 @@ impl MergeStep {
             shards: (0..partitions * shards_per_partition).map(|_| Mutex::default()).collect(),
             shards_per_partition,
             morsel_rows: context.settings.morsel_rows,
+            rare_groups: aggregate.commonest.map(|commonest| RareGroups::new(commonest, partitions)),
         }
     }
 
@@ -93,37 +105,48 @@ impl MergeStep {
         let mut morsels = pending.morsels;
         // With no keys a row may hold a great many values, which are not worth copying to join them with a few others.
         if spec.aggregate.keys.is_empty() {
-            return morsels
-                .iter()
-                .try_for_each(|morsel| self.add_to_shard(spec, morsel.partition, 0, &morsel.rows, out));
+            return morsels.into_iter().try_for_each(|Morsel { partition, rows }| {
+                self.add_to_shard(spec, partition, ShardPiece { shard: 0, rows, hashes: None }, out)
+            });
         }
         morsels.sort_by_key(|morsel| morsel.partition);
         for of_one_partition in morsels.chunk_by(|a, b| a.partition == b.partition) {
             let partition = of_one_partition[0].partition;
             let pieces: Vec<Rows> = of_one_partition.iter().map(|morsel| morsel.rows.clone()).collect();
-            for (shard, rows) in self.split_by_shard(spec, spec.narrowed(select::concat_rows(&pieces))) {
-                self.add_to_shard(spec, partition, shard, &rows, out)?;
+            for piece in self.split_by_shard(spec, spec.narrowed(select::concat_rows(&pieces))) {
+                self.add_to_shard(spec, partition, piece, out)?;
             }
         }
         Ok(())
     }
 
-    fn split_by_shard(&self, spec: &AggregateSpec, rows: Rows) -> Vec<(u32, Rows)> {
+    fn split_by_shard(&self, spec: &AggregateSpec, mut rows: Rows) -> Vec<ShardPiece> {
         let count = self.shards_per_partition;
         if count == 1 {
-            return vec![(0, rows)];
+            return vec![ShardPiece { shard: 0, rows, hashes: None }];
         }
         // The high bits of the hash chose the partition, so the low ones choose the shard.
         let hashes = hash::hash_rows(&rows.columns[..spec.aggregate.keys.len()], rows.len);
-        let shards: Vec<u32> = hashes.into_iter().map(|hash| hash::bucket(hash << 32, count)).collect();
-        select::split_rows(&rows, &shards, count)
+        let shards: Vec<u32> = hashes.iter().map(|hash| hash::bucket(hash << 32, count)).collect();
+        if self.rare_groups.is_some() {
+            rows.columns.push(counter_hashes(&hashes));
+        }
+        let piece = |(shard, mut rows): (u32, Rows)| {
+            let hashes = if self.rare_groups.is_some() { rows.columns.pop() } else { None };
+            ShardPiece { shard, rows, hashes }
+        };
+        select::split_rows(&rows, &shards, count).into_iter().map(piece).collect()
     }
 
-    fn add_to_shard(&self, spec: &AggregateSpec, partition: u32, shard: u32, rows: &Rows, out: &Output) -> Result {
+    fn add_to_shard(&self, spec: &AggregateSpec, partition: u32, piece: ShardPiece, out: &Output) -> Result {
+        let ShardPiece { shard, rows, hashes } = piece;
         // Without this, a shard that buffers its rows for long would keep the strings of all the other shards alive.
-        let rows = if out.memory().has_plenty() { rows.clone() } else { footprint::compact_rows(rows) };
+        let rows = if out.memory().has_plenty() { rows } else { footprint::compact_rows(&rows) };
         let mut shard = self.shards[partition as usize * self.shards_per_partition + shard as usize].lock();
         shard.buffer(rows);
+        if let Some(hashes) = hashes {
+            shard.buffer_hashes(hashes);
+        }
         let enough_rows = (MORSELS_PER_MERGE * self.morsel_rows).max(ROWS_PER_GROUP_AND_MERGE * shard.group_count());
         let is_due = shard.buffered_rows() > enough_rows;
         shard.process_buffered(spec, is_due, out.eval_context(partition), out.memory())
@@ -144,8 +167,14 @@ impl MergeStep {
             self.shards[morsel.partition as usize * self.shards_per_partition].lock().buffer(morsel.rows);
         }
 
+        if let Some(rare_groups) = &self.rare_groups {
+            rare_groups.start_batch();
+        }
         let merge_shards = |shards: Vec<(u32, Shard)>| {
-            driver.run(shards.into_iter(), |(partition, shard), out| {
+            driver.run(shards.into_iter(), |(partition, mut shard), out| {
+                if let Some(rare_groups) = &self.rare_groups {
+                    shard.drop_rare_groups(spec, partition, rare_groups);
+                }
                 take_table(partition, shard.into_table(spec, out.eval_context(partition), out.memory())?, out)
             })
         };

@@ -15,13 +15,15 @@
 //!
 //! Both ways end in a `shard`, which spills its groups when they outgrow the memory. `large_groups` is for a single group
 //! that does so. In a `persistent_aggregate`, each group starts from what is `stored` for its key. A call that
-//! keeps all its values stores them in a `value_log`, and has its result from a `value_index`.
+//! keeps all its values stores them in a `value_log`, and has its result from a `value_index`. Before a top-N by count,
+//! the merge step leaves out `rare_groups`.
 
 mod large_groups;
 mod large_modes;
 mod merge;
 mod ordered;
 mod partial;
+mod rare_groups;
 mod shard;
 mod stored;
 mod table;
@@ -108,7 +110,11 @@ impl Operator for CombinerAggregate<'_> {
         }
         if let Some(merge) = &self.merge {
             merge.finish(&self.spec, driver, |partition, table, out| {
-                out.send(partition, table.into_results()?.select(&self.spec.output))
+                let results = table.into_results()?;
+                if let Some(rare_groups) = &merge.rare_groups {
+                    rare_groups.note(&self.spec, partition, &results);
+                }
+                out.send(partition, results.select(&self.spec.output))
             })?;
         }
         Ok(())

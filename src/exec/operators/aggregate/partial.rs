@@ -1,7 +1,12 @@
 //! The first step of an aggregation: each worker aggregates its own morsels into tables of its own.
 //!
-//! That is wasted work if few keys repeat. So a worker's first rows are a **trial**, and if nearly each of them makes a
-//! new group, the worker passes rows on ungrouped for a while before it tries again.
+//! A table that outgrows the cache is slow, and pays only if later rows find their keys in it. So a worker's first rows are
+//! a **trial**, after which it may do without a large table for a while, and then try again:
+//!
+//! | In the trial | As with | For a while |
+//! | --- | --- | --- |
+//! | Nearly each row makes a new group. | Ids | Rows pass ungrouped. |
+//! | Groups come as fast as when the table was small. | A user's clicks, which lie together | Tables are sent on while they are small. |
 
 use std::collections::BTreeMap;
 
@@ -14,8 +19,10 @@ use crate::plan::aggregate::Aggregate;
 
 /// A trial fails if more than this share of its rows start a new group.
 const MAX_SHARE_OF_NEW_GROUPS: f64 = 0.8;
-/// After a failed trial, this many times as many rows pass ungrouped. The next trial is twice as long.
-const UNGROUPED_ROWS_PER_TRIAL_ROW: usize = 8;
+/// It also fails if the rate of new groups is still more than this share of what it was in a small table.
+const MAX_SHARE_OF_EARLY_RATE: f64 = 0.85;
+/// The next trial comes after this many times the rows of a failed one, and is twice as long.
+const ROWS_BETWEEN_TRIALS_PER_TRIAL_ROW: usize = 8;
 /// Giving out a quantile's values copies them. With no keys, that is done while they are in the cache.
 const MAX_BYTES_WITHOUT_KEYS: usize = 1 << 20;
 
@@ -32,8 +39,21 @@ struct WorkerTables {
     rows: usize,
     groups: usize,
     bytes: usize,
+    /// The groups for each row, when the tables stopped being small.
+    early_rate: Option<f64>,
     failed_trials: u32,
-    rows_to_pass_ungrouped: usize,
+    mode: Mode,
+    /// Before the next trial, if the last has failed.
+    rows_left: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Mode {
+    /// Tables grow, for as long as they pass their trial.
+    #[default]
+    Growing,
+    SmallTables,
+    Ungrouped,
 }
 
 impl WorkerTables {
@@ -48,8 +68,26 @@ impl WorkerTables {
         Ok(())
     }
 
+    /// How to go on, by what the growing tables have seen so far.
+    fn judge_trial(&mut self, settings: &Settings) -> Mode {
+        let lengthened = |count: usize| (count << self.failed_trials.min(16)).min(settings.partial_groups);
+        let rate = self.groups as f64 / self.rows as f64;
+        if self.rows >= lengthened(settings.trial_rows) && rate > MAX_SHARE_OF_NEW_GROUPS {
+            return Mode::Ungrouped;
+        }
+        if self.groups < settings.small_table_groups {
+            return Mode::Growing;
+        }
+        let early_rate = *self.early_rate.get_or_insert(rate);
+        let has_grown = self.groups >= lengthened(2 * settings.small_table_groups);
+        if has_grown && early_rate <= MAX_SHARE_OF_NEW_GROUPS && rate > MAX_SHARE_OF_EARLY_RATE * early_rate {
+            return Mode::SmallTables;
+        }
+        Mode::Growing
+    }
+
     fn take_partials(&mut self) -> Result<Vec<Morsel>> {
-        (self.rows, self.groups, self.bytes) = (0, 0, 0);
+        (self.rows, self.groups, self.bytes, self.early_rate) = (0, 0, 0, None);
         let tables = std::mem::take(&mut self.tables).into_iter();
         tables.map(|(partition, table)| Ok(Morsel { partition, rows: table.into_partial()? })).collect()
     }
@@ -69,23 +107,27 @@ impl PartialStep {
     /// Aggregates a morsel, and returns any partial results that should be sent on now.
     pub fn add(&self, spec: &AggregateSpec, morsel: Morsel, out: &Output) -> Result<Vec<Morsel>> {
         let mut worker = self.workers.own(out);
-        if worker.rows_to_pass_ungrouped > 0 {
-            worker.rows_to_pass_ungrouped = worker.rows_to_pass_ungrouped.saturating_sub(morsel.rows.len);
+        let mode = if worker.rows_left == 0 { Mode::Growing } else { worker.mode };
+        worker.rows_left = worker.rows_left.saturating_sub(morsel.rows.len);
+        if mode == Mode::Ungrouped {
             let rows = spec.ungrouped_partials(&morsel.rows, out.eval_context(morsel.partition))?;
             return Ok(vec![Morsel { rows, ..morsel }]);
         }
         worker.add(spec, &morsel, out)?;
 
-        let trial_rows = (self.settings.trial_rows << worker.failed_trials.min(16)).min(self.settings.partial_groups);
-        let has_failed_trial =
-            worker.rows >= trial_rows && worker.groups as f64 > MAX_SHARE_OF_NEW_GROUPS * worker.rows as f64;
-        if has_failed_trial {
-            worker.failed_trials += 1;
-            worker.rows_to_pass_ungrouped = UNGROUPED_ROWS_PER_TRIAL_ROW * worker.rows;
+        if mode == Mode::Growing {
+            worker.mode = worker.judge_trial(&self.settings);
+            if worker.mode != Mode::Growing {
+                worker.failed_trials += 1;
+                worker.rows_left = ROWS_BETWEEN_TRIALS_PER_TRIAL_ROW * worker.rows;
+                return worker.take_partials();
+            }
         }
-        let is_full = worker.groups >= self.settings.partial_groups || worker.bytes > out.memory().working_bytes() / 2;
+        let max_groups =
+            if mode == Mode::SmallTables { self.settings.small_table_groups } else { self.settings.partial_groups };
+        let is_full = worker.groups >= max_groups || worker.bytes > out.memory().working_bytes() / 2;
         let has_values_to_give = worker.bytes > MAX_BYTES_WITHOUT_KEYS && only_gathers_values(spec.aggregate);
-        if has_failed_trial || is_full || has_values_to_give { worker.take_partials() } else { Ok(Vec::new()) }
+        if is_full || has_values_to_give { worker.take_partials() } else { Ok(Vec::new()) }
     }
 
     /// At the end of a batch, runs a task for each table that is left, which gives its partial results to `forward`.

@@ -3,6 +3,9 @@
 //! Rows are buffered, and then added to the table. If the table outgrows the memory it is spilled as partial results, and
 //! every later row is spilled behind it. So a reducer still sees its rows in order when they are read back.
 
+use arrow::array::ArrayRef;
+
+use super::rare_groups::RareGroups;
 use super::{AggregateSpec, AggregateTable};
 use crate::compute::{footprint, select};
 use crate::data::Rows;
@@ -21,6 +24,8 @@ const SPILLED_GROUPS_PER_PIECE: usize = 8192;
 pub struct Shard {
     /// They may be [`AggregateSpec::narrowed`].
     buffered: Vec<Rows>,
+    /// For [`RareGroups`]. They are of use only if there is an array for each piece of `buffered`.
+    buffered_hashes: Vec<ArrayRef>,
     buffered_rows: usize,
     buffered_bytes: usize,
     table: Option<AggregateTable>,
@@ -52,6 +57,21 @@ impl Shard {
         self.buffered_rows += rows.len;
         self.buffered_bytes += footprint::bytes_of_rows(&rows);
         self.buffered.push(rows);
+    }
+
+    /// The counter hashes of the rows that were buffered last.
+    pub fn buffer_hashes(&mut self, hashes: ArrayRef) {
+        self.buffered_bytes += hashes.get_buffer_memory_size();
+        self.buffered_hashes.push(hashes);
+    }
+
+    /// Does nothing once some rows are in a table or on disk, since the buffered ones then tell only a part of each count.
+    pub fn drop_rare_groups(&mut self, spec: &AggregateSpec, partition: u32, rare_groups: &RareGroups) {
+        if self.table.is_none() && self.spilled.is_none() && self.buffered_hashes.len() == self.buffered.len() {
+            rare_groups.drop_from(spec, partition, &mut self.buffered, &std::mem::take(&mut self.buffered_hashes));
+            self.buffered.retain(|rows| rows.len > 0);
+            self.buffered_rows = self.buffered.iter().map(|rows| rows.len).sum();
+        }
     }
 
     /// Adds the buffered rows to the table if that `is_due` or memory is short, and spills if memory is still short.
@@ -91,6 +111,7 @@ impl Shard {
 
     fn take_buffered<'a>(&mut self, spec: &'a AggregateSpec<'a>) -> impl Iterator<Item = Rows> + use<'a> {
         (self.buffered_rows, self.buffered_bytes) = (0, 0);
+        self.buffered_hashes.clear();
         std::mem::take(&mut self.buffered).into_iter().map(|rows| spec.widened(rows))
     }
 

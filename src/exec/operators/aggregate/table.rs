@@ -115,6 +115,11 @@ impl<'a> AggregateSpec<'a> {
         self.calls.iter().map(new_accumulator).collect()
     }
 
+    /// The first column of a call's partial result.
+    pub fn partial_column(&self, call: usize) -> usize {
+        self.key_types.len() + self.calls[..call].iter().map(|call| call.partial_columns).sum::<usize>()
+    }
+
     /// The same partial results in less memory. They must be [`AggregateSpec::widened`] before they are used.
     pub fn narrowed(&self, mut partials: Rows) -> Rows {
         for column in &mut partials.columns[self.key_types.len()..] {

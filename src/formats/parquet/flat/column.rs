@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 
-use super::hybrid::HybridDecoder;
+use super::hybrid::{EXCESS, HybridDecoder};
 use super::values::{PlainValues, Selection, ValueLayout};
 
 /// A page's count of rows, which may be huge or damaged, must not decide how much is allocated.
@@ -107,7 +107,7 @@ impl ColumnReader {
 
     /// Goes on from page to page, for as long as they use the dictionary.
     fn read_dictionary_codes(&mut self, most: usize) -> Option<Selection> {
-        let (mut codes, mut nulls) = (Vec::with_capacity(most + 8), NullBufferBuilder::new(most));
+        let (mut codes, mut nulls) = (Vec::with_capacity(most + EXCESS), NullBufferBuilder::new(most));
         while codes.len() < most {
             let page = self.page_with_rows()?;
             let (rows, start) = (page.rows_left.min(most - codes.len()), codes.len());
@@ -217,7 +217,7 @@ fn read_present(levels: &mut HybridDecoder, rows: usize) -> Option<Option<Boolea
     if levels.skip_repeats(1, rows)? {
         return Some(None);
     }
-    let mut read = Vec::with_capacity(rows + 8);
+    let mut read = Vec::with_capacity(rows + EXCESS);
     levels.read(rows, &mut read)?;
     let present = BooleanBuffer::collect_bool(rows, |row| read[row] == 1);
     if exceeds(&read, 2) {

@@ -7,6 +7,24 @@ use crate::compute::simd::with_simd;
 
 /// Numbers are packed this many at a time, so a group takes as many bytes as a number takes bits.
 const GROUP: usize = 8;
+/// Room to load a whole word at the start of any number of a group.
+const WINDOW: usize = 40;
+/// A repeated number is written this many times at once, and the next run overwrites the excess.
+pub const EXCESS: usize = 16;
+const MIN_FOR_WHOLE_RUNS: usize = 64;
+
+/// Calls a function that is compiled for each width. `None` for a width of 0.
+macro_rules! for_width {
+    ($width:expr, $function:ident $arguments:tt) => {
+        for_width!($width, $function $arguments, 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32)
+    };
+    ($width:expr, $function:ident $arguments:tt, $($constant:literal)*) => {
+        match $width {
+            $($constant => Some(with_simd!(#[inline(always)] || $function::<$constant> $arguments)),)*
+            _ => None,
+        }
+    };
+}
 
 /// Each method gives `None` if the bytes are damaged.
 pub struct HybridDecoder {
@@ -21,6 +39,12 @@ pub struct HybridDecoder {
 enum Run {
     Repeated { number: u32, count: usize },
     Packed { groups: usize },
+}
+
+impl Run {
+    fn is_over(&self) -> bool {
+        matches!(self, Run::Repeated { count: 0, .. } | Run::Packed { groups: 0 })
+    }
 }
 
 impl HybridDecoder {
@@ -71,6 +95,12 @@ impl HybridDecoder {
                 out.push(number);
                 continue;
             }
+            if self.run.is_over() && end - out.len() >= MIN_FOR_WHOLE_RUNS {
+                self.read_whole_runs(end, out);
+                if out.len() == end {
+                    break;
+                }
+            }
             self.find_run()?;
             let wanted = end - out.len();
             match &mut self.run {
@@ -97,8 +127,18 @@ impl HybridDecoder {
         Some(())
     }
 
+    /// Runs are often only a few numbers long, so those that are plain and end by `end` are read in one tight loop.
+    fn read_whole_runs(&mut self, end: usize, out: &mut Vec<u32>) {
+        let (start, bytes) = (out.len(), self.bytes.get(self.at..).unwrap_or_default());
+        out.resize(end + EXCESS, 0);
+        let room = &mut out[start..];
+        let (read, written) = for_width!(self.width, whole_runs(bytes, room)).unwrap_or((0, 0));
+        out.truncate(start + written);
+        self.at += read;
+    }
+
     fn find_run(&mut self) -> Option<()> {
-        while let Run::Repeated { count: 0, .. } | Run::Packed { groups: 0 } = self.run {
+        while self.run.is_over() {
             let header = self.varint()?;
             self.run = if header & 1 == 1 {
                 Run::Packed { groups: header >> 1 }
@@ -131,21 +171,45 @@ fn unpack(bytes: &[u8], width: usize, groups: usize, out: &mut Vec<u32>) {
     let start = out.len();
     out.resize(start + groups * GROUP, 0);
     let out = out[start..].as_chunks_mut().0;
-    macro_rules! by_width {
-        ($($width:literal)*) => {
-            match width {
-                $($width => with_simd!(#[inline(always)] || unpack_groups::<$width>(bytes, out)),)*
-                _ => {}
-            }
-        };
+    for_width!(width, unpack_groups(bytes, out));
+}
+
+/// Gives how many bytes it has read and how many numbers it has written. It stops before a run that is near the end of the
+/// bytes, has a header of over two bytes, or does not leave [`EXCESS`] places of `out`.
+#[inline(always)]
+fn whole_runs<const WIDTH: usize>(bytes: &[u8], out: &mut [u32]) -> (usize, usize) {
+    let (mut read, mut written, wanted) = (0, 0, out.len() - EXCESS);
+    while let Some(&head) = bytes[read..].first_chunk() {
+        let head = u64::from_le_bytes(head);
+        if head & 0x8080 == 0x8080 {
+            break;
+        }
+        let is_long = (head >> 7 & 1) as usize;
+        let (header, body) = ((head & 0x7f) as usize + is_long * (head >> 1 & 0x3f80) as usize, read + 1 + is_long);
+        let is_packed = header & 1 == 1;
+        let count = if is_packed { header / 2 * GROUP } else { header / 2 };
+        let end = body + if is_packed { header / 2 * WIDTH } else { WIDTH.div_ceil(8) };
+        if written + count > wanted || end + WINDOW > bytes.len() {
+            break;
+        }
+        if is_packed {
+            unpack_groups::<WIDTH>(&bytes[body..], out[written..written + count].as_chunks_mut().0);
+        } else {
+            let number = (head >> (8 + 8 * is_long) & ((1 << (8 * WIDTH.div_ceil(8))) - 1)) as u32;
+            out[written..written + count.next_multiple_of(EXCESS)].as_chunks_mut().0.fill([number; EXCESS]);
+        }
+        (read, written) = (end, written + count);
     }
-    by_width!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
+    (read, written)
 }
 
 #[inline(always)]
 fn unpack_groups<const WIDTH: usize>(bytes: &[u8], out: &mut [[u32; GROUP]]) {
-    // Room to load a whole word at the start of any number of a group.
-    const WINDOW: usize = 40;
+    #[cfg(target_arch = "x86_64")]
+    if WIDTH <= MAX_VECTOR_WIDTH && out.len() * WIDTH + WINDOW <= bytes.len() && crate::compute::simd::has_avx2() {
+        // SAFETY: the processor has AVX2.
+        return unsafe { unpack_with_avx2::<WIDTH>(bytes, out) };
+    }
     let numbers = |window: &[u8; WINDOW]| {
         std::array::from_fn(|position| {
             let bit = position * WIDTH;
@@ -163,5 +227,86 @@ fn unpack_groups<const WIDTH: usize>(bytes: &[u8], out: &mut [[u32; GROUP]]) {
                 numbers(&padded)
             }
         };
+    }
+}
+
+/// A wider number may span more than the four bytes of its lane.
+#[cfg(target_arch = "x86_64")]
+const MAX_VECTOR_WIDTH: usize = 25;
+
+/// A shuffle brings each number's four bytes to its lane, where they are shifted and masked. The compiler does not find that
+/// by itself. A [`WINDOW`] must follow the start of each group.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn unpack_with_avx2<const WIDTH: usize>(bytes: &[u8], out: &mut [[u32; GROUP]]) {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+    // A shuffle stays within each half of a vector, so the second four numbers are loaded from their own start.
+    let second_half = 4 * WIDTH / 8;
+    let sources: [u8; 32] = std::array::from_fn(|at| (at / 4 * WIDTH / 8 + at % 4 - at / 16 * second_half) as u8);
+    let shifts: [u32; GROUP] = std::array::from_fn(|position| (position * WIDTH % 8) as u32);
+    let mask = _mm256_set1_epi32(((1u64 << WIDTH) - 1) as i32);
+    // SAFETY: the arrays and the vectors have the same size, and any bits are valid in both. Each load is of sixteen bytes
+    // within the window.
+    unsafe {
+        let (sources, shifts) = (transmute::<[u8; 32], __m256i>(sources), transmute::<[u32; GROUP], __m256i>(shifts));
+        for (position, group) in out.iter_mut().enumerate() {
+            let window = &bytes[position * WIDTH..][..WINDOW];
+            let packed = _mm256_loadu2_m128i(window[second_half..].as_ptr().cast(), window.as_ptr().cast());
+            let numbers = _mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(packed, sources), shifts), mask);
+            *group = transmute::<__m256i, [u32; GROUP]>(numbers);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Some runs of numbers, and their bytes.
+    fn random_runs(random: &mut fastrand::Rng, width: usize) -> (Vec<u32>, Vec<u8>) {
+        let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
+        for _ in 0..60 {
+            let (is_packed, most) = (random.bool(), random.choice([3, 3, 20, 70, 9000]).unwrap());
+            let count = random.usize(1..if is_packed { most.min(70) } else { most });
+            let mut header = count << 1 | usize::from(is_packed);
+            while header >= 0x80 {
+                bytes.push(header as u8 | 0x80);
+                header >>= 7;
+            }
+            bytes.push(header as u8);
+            if !is_packed {
+                let number = random.u64(..1 << width) as u32;
+                bytes.extend(&number.to_le_bytes()[..width.div_ceil(8)]);
+                numbers.extend(std::iter::repeat_n(number, count));
+                continue;
+            }
+            let run: Vec<u32> = (0..count * GROUP).map(|_| random.u64(..1 << width) as u32).collect();
+            let bit = |at: usize| (run[at / width] >> (at % width) & 1) as u8;
+            bytes.extend((0..count * width).map(|byte| (0..8).map(|at| bit(8 * byte + at) << at).sum::<u8>()));
+            numbers.extend(run);
+        }
+        (numbers, bytes)
+    }
+
+    #[test]
+    fn every_width_is_read_and_skipped_in_pieces_of_any_length() {
+        let mut random = fastrand::Rng::with_seed(2);
+        for width in 0..=32 {
+            let (numbers, bytes) = random_runs(&mut random, width);
+            let (mut decoder, mut rest) = (HybridDecoder::new(bytes.into(), width as u8).unwrap(), &numbers[..]);
+            while !rest.is_empty() {
+                let most = random.choice([10, 200, 20_000]).unwrap();
+                let (piece, mut read) = (rest.split_off(..random.usize(..most).min(rest.len())).unwrap(), vec![7]);
+                if random.u8(..5) == 0 {
+                    decoder.skip(piece.len()).unwrap();
+                } else {
+                    decoder.read(piece.len(), &mut read).unwrap();
+                    assert!(read[0] == 7 && read[1..] == *piece, "width {width}");
+                }
+            }
+            assert!(decoder.read(100, &mut Vec::new()).is_none());
+        }
     }
 }

@@ -125,8 +125,10 @@ fn live_runs(mask: Option<&[u8]>, rows: usize) -> Vec<Range<usize>> {
         }
     }
     for run in &mut runs {
-        run.start += mask[run.clone()].iter().take_while(|&&live| live == 0).count();
-        run.end -= mask[run.clone()].iter().rev().take_while(|&&live| live == 0).count();
+        let (start, own) = (run.start, &mask[run.clone()]);
+        if let (Some(first), Some(last)) = (memchr::memchr(1, own), memchr::memrchr(1, own)) {
+            *run = start + first..start + last + 1;
+        }
     }
     runs
 }
