@@ -222,7 +222,10 @@ fn rows_that_tie_on_the_first_key_of_a_take_go_by_the_next() {
             ("take 3 by n % 2 desc, b desc | project b", "b / 29999 / 29997 / 29995"),
             ("take 2 by n % 1, b // 10_000, n desc | project b", "b / 6243 / 4567"),
             // A null and the greatest int have one lead, and the int is better.
-            (&format!("each a = if b < 29_998 then null else {MOST} | take 3 by a, b | project b"), "b / 29998 / 29999 / 0"),
+            (
+                &format!("each a = if b < 29_998 then null else {MOST} | take 3 by a, b | project b"),
+                "b / 29998 / 29999 / 0",
+            ),
         ],
     );
 }

@@ -332,7 +332,8 @@ fn one_very_common_value_does_not_hide_the_many_rare_ones() {
     let folder = Folder::new();
     let phrases = "from range(100_000) | map p = if n % 8 == 0 then 'p' + string(n) else 'none' | into csv('p.csv')";
     folder.run(phrases).exits(0, &[]);
-    let outcome = folder.trq(&["explain", "--format", "json", "--plan", "optimized", "-e", "from csv('p.csv') | distinct"]);
+    let outcome =
+        folder.trq(&["explain", "--format", "json", "--plan", "optimized", "-e", "from csv('p.csv') | distinct"]);
     let plan: Value = serde_json::from_str(outcome.text()).unwrap();
     let distinct = plan["operators"].as_array().unwrap().last().unwrap()["estimated_rows"].as_u64().unwrap();
     assert!((4000..40_000).contains(&distinct), "{distinct} for 12,501");

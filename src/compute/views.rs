@@ -83,8 +83,7 @@ impl ViewBuilder {
         } else if room >= size_of::<u128>() {
             let start = std::ptr::with_exposed_provenance::<[u8; 16]>(self.source.address + offset);
             // SAFETY: the 16 bytes at `offset` are within the source, which `buffers` keeps alive and unchanged.
-            let wide = u128::from_le_bytes(unsafe { start.read() });
-            ((wide << 32) & INLINE_MASKS[bytes.len()]) | bytes.len() as u128
+            view_of_start(&unsafe { start.read() }, bytes.len())
         } else {
             inline_view(bytes)
         };
@@ -169,6 +168,12 @@ fn four_bytes(bytes: &[u8], start: usize) -> u128 {
 #[inline]
 pub fn long_view(bytes: &[u8], buffer: u32, offset: usize) -> u128 {
     bytes.len() as u128 | four_bytes(bytes, 0) << 32 | (buffer as u128) << 64 | (offset as u128) << 96
+}
+
+/// The view of the first `len` of these bytes, which is at most [`INLINE_BYTES`].
+#[inline(always)]
+pub fn view_of_start(bytes: &[u8; 16], len: usize) -> u128 {
+    ((u128::from_le_bytes(*bytes) << 32) & INLINE_MASKS[len]) | len as u128
 }
 
 /// The view of a string at this offset of buffer 0. `head` is its length in four bytes, and the twelve bytes from its start.

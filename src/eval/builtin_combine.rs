@@ -62,7 +62,7 @@ fn equivalent_aggregate(
         (ExprOp::Call(function), _) => match function.properties().intrinsic? {
             Intrinsic::Least => &MIN,
             Intrinsic::Greatest => &MAX,
-            Intrinsic::Abs | Intrinsic::Length | Intrinsic::ToFloat => return None,
+            Intrinsic::Abs | Intrinsic::Length | Intrinsic::ToFloat | Intrinsic::Split => return None,
         },
         (ExprOp::And, _) => &ALL,
         (ExprOp::Or, _) => &ANY,

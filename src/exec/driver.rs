@@ -238,6 +238,11 @@ impl Output<'_> {
         Output { split, ..*self }
     }
 
+    /// For rows that can no longer be traced to those of the current morsel.
+    pub fn without_locations(&self) -> Self {
+        Output { locate: &|_| None, ..*self }
+    }
+
     /// Pushes rows to each of this operator's consumers, a morsel at a time.
     pub fn send(&self, partition: u32, rows: Rows) -> Result {
         self.send_located(partition, rows, &|_| None)

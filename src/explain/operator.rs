@@ -75,10 +75,13 @@ impl LineFormatter<'_> {
             Op::Scan(scan) => self.scan(scan),
             Op::Each(assignments) => self.each(assignments),
             Op::Filter(condition) => format!("filter {}", self.expr(condition)),
-            Op::Expand { list, into } if verb == Verb::Unpivot => {
+            Op::Expand { list, into, .. } if verb == Verb::Unpivot => {
                 format!("{verb} {} into {}", self.list(&list.fields()), self.list(into.fields()))
             }
-            Op::Expand { list, into } => format!("{verb} {} in {}", self.list(into.fields()), self.expr(list)),
+            Op::Expand { list, into, feeds_grouping } => {
+                let fused = if *feeds_grouping { " · straight into the grouping" } else { "" };
+                format!("{verb} {} in {}{fused}", self.list(into.fields()), self.expr(list))
+            }
             Op::Project => format!("project {}", self.list(&self.node.fields)),
             Op::Peek { label: Some(label), .. } => format!("peek {label:?}"),
             Op::Peek { .. } | Op::Fused(_) | Op::Merge(_) => verb.to_string(),

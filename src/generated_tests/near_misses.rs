@@ -34,8 +34,13 @@ const NEAR_MISSES: &[(usize, NearMiss)] = &[
 ];
 
 /// For the rules that share work or divide it, which ordinary pipelines seldom fit.
-const SHARED_WORK: &[(usize, NearMiss)] =
-    &[(3, sums_with_constants), (2, distinct_count), (2, join_with_own_scan), (4, commonest_groups)];
+const SHARED_WORK: &[(usize, NearMiss)] = &[
+    (3, sums_with_constants),
+    (2, distinct_count),
+    (2, join_with_own_scan),
+    (4, commonest_groups),
+    (2, counted_words),
+];
 
 pub fn start(generator: &mut Generator) -> Stream {
     let mut started = counter_stream(generator);
@@ -190,6 +195,21 @@ fn commonest_groups(generator: &mut Generator, CounterStream { stream, counter, 
     stream.push(format!("take {} by {n} {order}, {g}, {mean} | project {g}, {n}", random.within(1..=3)));
     stream.repartition(true, None);
     stream.set_fields(vec![group, count]);
+}
+
+/// Some lines are null, some words are too long for a view, and the aggregate may need each word's row or place.
+fn counted_words(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
+    let (random, word, total) = (generator.random, generator.name("word"), generator.field(Kind::Int));
+    let line =
+        format!("if {key} == 1 then null else ' a-rather-long-word' + string({key}) + ' a  ' + string({counter})");
+    stream.push(format!("each {word} in split({line})"));
+    if random.percent(40) {
+        stream.push(format!("filter length({word}) != 2"));
+    }
+    let calls = [format!("count_distinct({word})"), format!("sum(length({word}))"), format!("sum({counter})")];
+    stream.push(format!("global | aggregate {} = {}", total.name, random.pick(&calls)));
+    stream.repartition(true, None);
+    stream.set_fields(vec![total]);
 }
 
 fn join_with_own_scan(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {

@@ -33,6 +33,8 @@ pub enum Op {
     Expand {
         list: Expr,
         into: Unpack,
+        /// The list is `split(s)`, and only its words go on, to a grouping that takes them in any order.
+        feeds_grouping: bool,
     },
     /// Only chooses and orders fields, as any operator can.
     Project,

@@ -49,6 +49,12 @@ from lines($path)
 | group_by word
 | aggregate n = count()
 | take 10 by n desc, word"""
+WORDS = """param path;
+from lines($path)
+| flat_map word in split(line)
+| group_by word
+| aggregate n = count()
+| take 10 by n desc, word"""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,7 @@ def chains(rows: int) -> list[Chain]:
         Chain("fusion-decimals", tpch.workloads(1)["tpch-q1"].dataset, DECIMALS),
         Chain("fusion-strings", datasets.ORDERS_PARQUET, STRINGS),
         Chain("fusion-split", datasets.WORDS, SPLIT),
+        Chain("fusion-words", datasets.WORDS, WORDS),
     ]
 
 

@@ -1,5 +1,6 @@
 """A MinIO on loopback, which curl fills."""
 
+import os
 from pathlib import Path
 
 from trq_services.install import from_conda_forge
@@ -35,6 +36,12 @@ class Minio(Service):
     def put(self, path: str, file: Path | None = None) -> None:
         """Without a file, it makes a bucket."""
         self.request(path, *(["--upload-file", str(file)] if file else ["--request", "PUT"]))
+
+    def cpu_seconds(self) -> float:
+        """Since it started."""
+        assert self.process
+        user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def is_ready(self) -> bool:
         try:

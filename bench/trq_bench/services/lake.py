@@ -48,14 +48,16 @@ def from_a_bucket(settings: Settings) -> str:
         minio.put(BUCKET)
         minio.put(f"{BUCKET}/lineitem.parquet", path / "lineitem.parquet")
         commands = [command(place, minio.port) for place in [str(path), f"s3://{BUCKET}"]]
+        cpu_before = minio.cpu_seconds()
         disk, bucket = (usage.seconds for usage in race_commands(commands, settings.turns))
+        server_cpu = (minio.cpu_seconds() - cpu_before) / (1 + settings.turns)
         # The proxy is slow, so its run is not timed.
         with Proxy(minio.port) as proxy:
             proxy.rewrite_answer = count
             run_checked(command(f"s3://{BUCKET}", proxy.port))
     row = ["TPC-H Q6, scale 1", f"{disk:.3f} s", f"{bucket:.3f} s", f"{bucket / disk:.2f}"]
-    row.append(f"{sum(fetched) / MB:.1f} of {size(path / 'lineitem.parquet') / MB:.1f} MB")
-    return table(["query", "from disk", "from MinIO", "MinIO ÷ disk", "fetched"], [row])
+    row += [f"{sum(fetched) / MB:.1f} of {size(path / 'lineitem.parquet') / MB:.1f} MB", f"{server_cpu:.3f} s"]
+    return table(["query", "from disk", "from MinIO", "MinIO ÷ disk", "fetched", "MinIO's CPU time"], [row])
 
 
 def race_writing(site: Site, settings: Settings, path: Path, folders: int) -> list[str]:

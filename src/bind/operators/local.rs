@@ -202,7 +202,7 @@ impl Binder<'_> {
             stream.row.set(field, &self.plan.fields);
         }
         self.pass_on_times(&list, &element, &into);
-        self.push(stream, Op::Expand { list, into }, Verb::Each, span);
+        self.push(stream, Op::Expand { list, into, feeds_grouping: false }, Verb::Each, span);
         Ok(())
     }
 
@@ -224,7 +224,7 @@ impl Binder<'_> {
         };
         stream.row = Row::new(into.fields().to_vec(), &self.plan.fields, span)?;
         self.pass_on_times(&list, &element, &into);
-        self.push(stream, Op::Expand { list, into }, Verb::FlatMap, span);
+        self.push(stream, Op::Expand { list, into, feeds_grouping: false }, Verb::FlatMap, span);
         Ok(())
     }
 
@@ -258,7 +258,7 @@ impl Binder<'_> {
         let kept = stream.row.ids().iter().filter(|field| !listed.contains(field));
         stream.row = Row::new(kept.chain(into.fields()).copied().collect(), &self.plan.fields, span)?;
         self.pass_on_times(&list, &element, &into);
-        self.push(stream, Op::Expand { list, into }, Verb::Unpivot, span);
+        self.push(stream, Op::Expand { list, into, feeds_grouping: false }, Verb::Unpivot, span);
         Ok(())
     }
 

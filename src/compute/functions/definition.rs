@@ -80,7 +80,7 @@ impl FunctionProperties {
     }
 }
 
-/// A function so common in reducers and combiners that `eval` can also compute it without its kernel.
+/// A function so common that it can also be computed without its kernel: `split` by fused operators, and the others by `eval`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intrinsic {
     Abs,
@@ -88,6 +88,7 @@ pub enum Intrinsic {
     ToFloat,
     Least,
     Greatest,
+    Split,
 }
 
 /// A `can_fail` for a function that has a result for any arguments.

@@ -58,6 +58,7 @@ mod time;
 mod time_text;
 mod trigonometry;
 mod urls;
+mod words;
 mod writer;
 mod zone_per_row;
 
@@ -69,6 +70,7 @@ pub use kernel::{FailureReason, Failures, Kernel};
 pub use loops::{Divisor, pack};
 pub use source_times::{EXACT_TIME, LOCAL_TIMESTAMP};
 pub use time_text::{SHORT_YEAR, check_for_parsing as check_time_format, has_short_year, read_formatted_time};
+pub use words::Words;
 pub use writer::MAX_RESULT_BYTES;
 
 /// Every built-in function, by the file that defines it.

@@ -4,7 +4,7 @@ use arrow::array::ArrayRef;
 use arrow::buffer::OffsetBuffer;
 
 use super::call::{Call, body};
-use super::definition::{FunctionDef, FunctionProperties, never};
+use super::definition::{FunctionDef, FunctionProperties, Intrinsic, never};
 use super::loops::pack;
 use super::text::{Needles, for_each_piece};
 use crate::compute::views::ViewBuilder;
@@ -18,7 +18,7 @@ pub const FUNCTIONS: &[FunctionDef] = &[FunctionDef {
     signature: |call| call.fixed(&[Type::String, Type::String], Type::list(Type::String)),
     can_fail: never,
     kernel: |site| if site.arguments.len() == 1 { body(on_white_space) } else { body(on_separator) },
-    properties: FunctionProperties::DEFAULT,
+    properties: FunctionProperties::intrinsic(Intrinsic::Split),
 }];
 
 /// A list for each string of the first argument. `push_pieces` adds the elements of one that is not null.
@@ -69,7 +69,7 @@ fn on_white_space(call: &mut Call) -> ArrayRef {
     })
 }
 
-const BLOCK: usize = 64;
+pub(super) const BLOCK: usize = 64;
 
 /// Splits on ASCII white space. Words are read off a bit mask, so their lengths cause no mispredicted branches.
 #[inline]
@@ -102,8 +102,8 @@ fn push_words(words: &mut ViewBuilder, text: &str) {
 }
 
 /// A bit for each of the first 64 bytes that is not white space.
-#[inline]
-fn word_bytes(bytes: &[u8]) -> u64 {
+#[inline(always)]
+pub(super) fn word_bytes(bytes: &[u8]) -> u64 {
     let of_block = |block: &[u8; BLOCK]| pack(block.iter().map(|&byte| (byte != b' ') & (byte.wrapping_sub(9) > 4)));
     if let Some(block) = bytes.first_chunk() {
         return of_block(block);

@@ -272,6 +272,9 @@ fn length(call: &mut Call) -> ArrayRef {
     let mut lengths: Vec<i64> = views.iter().map(|&view| i64::from(view as u32)).collect();
     // A short string is in its view, and has a character for each byte if those are ASCII.
     const HIGH_BITS: u128 = u128::from_le_bytes([0x80; 16]) << 32;
+    if texts.array.data_buffers().is_empty() && views.iter().fold(0, |bits, view| bits | view) & HIGH_BITS == 0 {
+        return call.numbers(lengths);
+    }
     let needs_counting = |view: u128| (view as u32 as usize > INLINE_BYTES) | (view & HIGH_BITS != 0);
     for row in test_each(views, needs_counting).set_indices() {
         lengths[row] = count_chars(texts.get(row)) as i64;

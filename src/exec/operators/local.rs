@@ -11,7 +11,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 
@@ -19,6 +19,7 @@ use super::BuildContext;
 use super::block_chain::BlockChain;
 use super::frame::{Frame, ListElements};
 use super::lookup::StateLookup;
+use crate::compute::functions::Words;
 use crate::compute::{format, select};
 use crate::data::Rows;
 use crate::eval::{EvalContext, Evaluator};
@@ -68,6 +69,7 @@ enum Step {
     Filter(CellExpr),
     Chain(ChainStep),
     Expand(ExpandStep),
+    Words(WordsStep),
     Lookup {
         state: StateLookup,
         keys: Vec<usize>,
@@ -97,6 +99,12 @@ struct ExpandStep {
     live: Vec<usize>,
     /// How many rows' lists are computed at once. It follows their lengths, so that long lists take little memory.
     lists_at_once: AtomicUsize,
+}
+
+/// A `split` that goes straight into a grouping.
+struct WordsStep {
+    text: CellExpr,
+    into: usize,
 }
 
 /// Gives each field a cell, the first time that it is asked for.
@@ -209,6 +217,12 @@ impl<'a> Local<'a> {
                     drop(timer);
                     return self.expand(expand, meter, later_steps, frame, eval_context, out);
                 }
+                Step::Words(step) => {
+                    let text =
+                        step.text.evaluator.array(&frame.get(&step.text.input_cells), frame.rows, eval_context)?;
+                    drop(timer);
+                    return self.run_on_words(&text, step.into, meter, later_steps, eval_context, out);
+                }
                 Step::Lookup { state, keys, values } => {
                     timer.rows = frame.rows;
                     let found = state.get(&frame.get_rows(keys))?;
@@ -303,6 +317,32 @@ impl<'a> Local<'a> {
         }
         Ok(())
     }
+
+    /// Runs the later steps on frames that have only the words of these strings, in `cell`.
+    fn run_on_words(
+        &self,
+        strings: &ArrayRef,
+        cell: usize,
+        meter: Option<&StepMeter>,
+        later_steps: &[(usize, Step)],
+        eval_context: EvalContext,
+        out: &Output,
+    ) -> Result {
+        let (mut words, out) = (Words::of(strings.as_string_view()), out.without_locations());
+        loop {
+            let mut timer = StepTimer::start(meter);
+            let Some(array) = words.next() else { return Ok(()) };
+            timer.rows = array.len();
+            drop(timer);
+            for start in (0..array.len()).step_by(self.morsel_rows) {
+                out.check_cancelled()?;
+                let len = self.morsel_rows.min(array.len() - start);
+                let mut frame = Frame::of_input(Rows::new(Vec::new(), len), self.cell_count);
+                frame.set(cell, array.slice(start, len));
+                self.run(later_steps, frame, eval_context, &out)?;
+            }
+        }
+    }
 }
 
 impl Step {
@@ -315,7 +355,12 @@ impl Step {
             Step::Assign { value, needs_guard, .. } if !value.evaluator.is_costly() && !needs_guard.load(Relaxed) => {
                 MAX_DROPPED_SHARE_FOR_COMPUTATION
             }
-            Step::Filter(_) | Step::Assign { .. } | Step::Expand(_) | Step::Lookup { .. } | Step::Peek { .. } => 0.0,
+            Step::Filter(_)
+            | Step::Assign { .. }
+            | Step::Expand(_)
+            | Step::Words(_)
+            | Step::Lookup { .. }
+            | Step::Peek { .. } => 0.0,
         }
     }
 }
@@ -326,7 +371,13 @@ fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator
         Op::Filter(condition) => {
             vec![Step::Filter(allocator.compile(condition)), clear_dead_fields(node, input, allocator)]
         }
-        Op::Expand { list, into } => vec![Step::Expand(ExpandStep {
+        Op::Expand { list, into, feeds_grouping: true } => {
+            vec![Step::Words(WordsStep {
+                text: allocator.compile(&list.args[0]),
+                into: allocator.cell(into.fields()[0]),
+            })]
+        }
+        Op::Expand { list, into, feeds_grouping: false } => vec![Step::Expand(ExpandStep {
             list: allocator.compile(list),
             into: allocator.cells(into.fields()),
             unpacks_records: matches!(into, Unpack::Parts(_)),

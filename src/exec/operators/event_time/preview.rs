@@ -59,7 +59,7 @@ impl Preview {
                         }
                     }
                     Op::Filter(condition) => steps.push(Step::Filter(compile(condition, &mut needed)?)),
-                    Op::Expand { list, into } => steps.push(Step::Expand {
+                    Op::Expand { list, into, .. } => steps.push(Step::Expand {
                         list: compile(list, &mut needed)?,
                         into: into.fields().to_vec(),
                         unpacks_records: matches!(into, Unpack::Parts(_)),

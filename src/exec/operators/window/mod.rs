@@ -80,6 +80,7 @@ pub struct Window<'a> {
 }
 
 /// Where a batch's rows wait for its end.
+#[expect(clippy::large_enum_variant, reason = "a window has just one")]
 enum BatchInput {
     /// Combiners aggregate them by pane. There is no partial step here if that was done before the repartition.
     Aggregated { partial: Option<PartialStep>, merge: MergeStep },
