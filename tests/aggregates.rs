@@ -229,3 +229,10 @@ fn rows_that_tie_on_the_first_key_of_a_take_go_by_the_next() {
         ],
     );
 }
+
+#[test]
+fn words_of_long_computed_strings_are_all_counted() {
+    let words =
+        "from range(40) | flat_map w in split(repeat('word' + string(n % 2) + ' ', if n < 20 then 1 else 20_000))";
+    prints(&[(&format!("{words} | group_by w | aggregate count() | sort w"), "w,count / word0,200010 / word1,200010")]);
+}

@@ -197,7 +197,7 @@ fn commonest_groups(generator: &mut Generator, CounterStream { stream, counter, 
     stream.set_fields(vec![group, count]);
 }
 
-/// Some lines are null, some words are too long for a view, and the aggregate may need each word's row or place.
+/// Some lines are null, some words are too long for a view, and the aggregate may need each word's row.
 fn counted_words(generator: &mut Generator, CounterStream { stream, counter, key }: &mut CounterStream) {
     let (random, word, total) = (generator.random, generator.name("word"), generator.field(Kind::Int));
     let line =

@@ -21,6 +21,8 @@ const CHUNK_BYTES: usize = if cfg!(test) { 200 } else { 32 << 10 };
 pub struct Words<'a> {
     strings: &'a StringViewArray,
     next_row: usize,
+    /// What is left of the string before that row.
+    rest: &'a str,
     chunk: String,
     /// `None` once they have been given, which is last.
     long_words: Option<ViewBuilder>,
@@ -28,18 +30,33 @@ pub struct Words<'a> {
 
 impl<'a> Words<'a> {
     pub fn of(strings: &'a StringViewArray) -> Words<'a> {
-        Words { strings, next_row: 0, chunk: String::new(), long_words: Some(ViewBuilder::default()) }
+        Words { strings, next_row: 0, rest: "", chunk: String::new(), long_words: Some(ViewBuilder::default()) }
+    }
+
+    fn has_text(&self) -> bool {
+        self.next_row < self.strings.len() || !self.rest.is_empty()
+    }
+
+    /// A string, or a part of a very long one that ends before white space. There must be text left.
+    fn next_piece(&mut self) -> &'a str {
+        if self.rest.is_empty() {
+            self.rest = if self.strings.is_valid(self.next_row) { self.strings.value(self.next_row) } else { "" };
+            self.next_row += 1;
+        }
+        let beyond_chunk = self.rest.as_bytes().get(CHUNK_BYTES..).unwrap_or_default();
+        let len = beyond_chunk.iter().position(u8::is_ascii_whitespace).map_or(self.rest.len(), |at| CHUNK_BYTES + at);
+        let piece;
+        (piece, self.rest) = self.rest.split_at(len);
+        piece
     }
 
     /// The chunk then has only ASCII white space, and ends in a whole block of it.
     fn fill_chunk(&mut self) {
         self.chunk.clear();
-        while self.next_row < self.strings.len() && self.chunk.len() < CHUNK_BYTES {
-            if self.strings.is_valid(self.next_row) {
-                self.chunk.push_str(self.strings.value(self.next_row));
-                self.chunk.push(' ');
-            }
-            self.next_row += 1;
+        while self.has_text() && self.chunk.len() < CHUNK_BYTES {
+            let piece = self.next_piece();
+            self.chunk.push_str(piece);
+            self.chunk.push(' ');
         }
         let is_wide_space = |letter: char| !letter.is_ascii() && letter.is_whitespace();
         if !self.chunk.is_ascii() && self.chunk.contains(is_wide_space) {
@@ -53,7 +70,7 @@ impl Iterator for Words<'_> {
     type Item = ArrayRef;
 
     fn next(&mut self) -> Option<ArrayRef> {
-        if self.next_row == self.strings.len() {
+        if !self.has_text() {
             return self.long_words.take().map(ViewBuilder::finish_ref);
         }
         self.fill_chunk();
@@ -107,8 +124,8 @@ mod tests {
         let pieces = [
             "a",
             "word",
-            "twelve bytes",
-            "exactlytwelve",
+            "twelve-bytes",
+            "thirteenbytes",
             "é",
             "日本語",
             " ",

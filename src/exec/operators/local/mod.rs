@@ -8,19 +8,21 @@
 //! Neighbours that only compute and compare numbers get one more step before their own, which does the work of them all
 //! in a [`BlockChain`]. Their own steps run only for a morsel that the chain gives up on.
 
+mod expand;
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::buffer::BooleanBuffer;
 use foldhash::{HashMap, HashSet};
 
+pub use self::expand::unpack;
+use self::expand::{ExpandStep, WordsStep};
 use super::BuildContext;
 use super::block_chain::BlockChain;
-use super::frame::{Frame, ListElements};
+use super::frame::Frame;
 use super::lookup::StateLookup;
-use crate::compute::functions::Words;
-use crate::compute::{format, select};
+use crate::compute::format;
 use crate::data::Rows;
 use crate::eval::{EvalContext, Evaluator};
 use crate::exec::driver::Output;
@@ -33,11 +35,6 @@ use crate::plan::{Expr, FieldId, Node, Op, Unpack};
 /// If filters have dropped less than this share of the rows, they stay in the frame for a cheap filter or computation.
 const MAX_DROPPED_SHARE_FOR_FILTER: f64 = 0.7;
 const MAX_DROPPED_SHARE_FOR_COMPUTATION: f64 = 0.5;
-/// About how many morsels' worth of list elements are made at once.
-const MORSELS_PER_EXPANSION: usize = 4;
-/// Short lists may be followed by long ones, so the number that are made at once is bounded, and so is its growth.
-const MAX_LISTS_AT_ONCE: usize = 1024;
-const MAX_LIST_COUNT_GROWTH: usize = 16;
 
 pub struct Local<'a> {
     peeks: Peeks<'a>,
@@ -89,22 +86,6 @@ struct ChainStep {
     output_cells: Vec<usize>,
     /// The cells that the chain's operators leave no use for.
     dead_cells: Vec<usize>,
-}
-
-struct ExpandStep {
-    list: CellExpr,
-    into: Vec<usize>,
-    unpacks_records: bool,
-    /// The cells that later steps may read.
-    live: Vec<usize>,
-    /// How many rows' lists are computed at once. It follows their lengths, so that long lists take little memory.
-    lists_at_once: AtomicUsize,
-}
-
-/// A `split` that goes straight into a grouping.
-struct WordsStep {
-    text: CellExpr,
-    into: usize,
 }
 
 /// Gives each field a cell, the first time that it is asked for.
@@ -218,10 +199,9 @@ impl<'a> Local<'a> {
                     return self.expand(expand, meter, later_steps, frame, eval_context, out);
                 }
                 Step::Words(step) => {
-                    let text =
-                        step.text.evaluator.array(&frame.get(&step.text.input_cells), frame.rows, eval_context)?;
+                    let inputs = frame.get_rows(&step.text.input_cells);
                     drop(timer);
-                    return self.run_on_words(&text, step.into, meter, later_steps, eval_context, out);
+                    return self.split(step, meter, later_steps, inputs, eval_context, out);
                 }
                 Step::Lookup { state, keys, values } => {
                     timer.rows = frame.rows;
@@ -277,72 +257,6 @@ impl<'a> Local<'a> {
         }
         Some(results.kept)
     }
-
-    /// Makes a row for each element of each row's list, and runs the later steps on those, a morsel at a time.
-    fn expand(
-        &self,
-        expand: &ExpandStep,
-        meter: Option<&StepMeter>,
-        later_steps: &[(usize, Step)],
-        mut frame: Frame,
-        eval_context: EvalContext,
-        out: &Output,
-    ) -> Result {
-        let inputs = frame.get_rows(&expand.list.input_cells);
-        let mut start = 0;
-        while start < inputs.len {
-            let list_count = expand.lists_at_once.load(Relaxed).min(inputs.len - start);
-            let mut timer = StepTimer::start(meter);
-            let lists =
-                expand.list.evaluator.array(&inputs.slice(start, list_count).columns, list_count, eval_context)?;
-            let (elements, offsets) = select::elements_and_offsets(&lists);
-            timer.rows = elements.len();
-            drop(timer);
-
-            let lists_that_fit = MORSELS_PER_EXPANSION * self.morsel_rows * list_count / elements.len().max(1);
-            let max_lists = MAX_LISTS_AT_ONCE.min(MAX_LIST_COUNT_GROWTH * list_count);
-            expand.lists_at_once.store(lists_that_fit.clamp(1, max_lists), Relaxed);
-
-            let elements = Rows::new(unpack(&elements, expand.unpacks_records, expand.into.len()), elements.len());
-            for (number, elements) in elements.chunks(self.morsel_rows).enumerate() {
-                out.check_cancelled()?;
-                let first = number * self.morsel_rows;
-                let elements_of =
-                    ListElements { offsets: offsets.clone(), first_row: start, range: first..first + elements.len };
-                let mut expanded = frame.repeat_rows(elements_of, &expand.live);
-                expanded.set_all(&expand.into, elements.columns);
-                self.run(later_steps, expanded, eval_context, out)?;
-            }
-            start += list_count;
-        }
-        Ok(())
-    }
-
-    /// Runs the later steps on frames that have only the words of these strings, in `cell`.
-    fn run_on_words(
-        &self,
-        strings: &ArrayRef,
-        cell: usize,
-        meter: Option<&StepMeter>,
-        later_steps: &[(usize, Step)],
-        eval_context: EvalContext,
-        out: &Output,
-    ) -> Result {
-        let (mut words, out) = (Words::of(strings.as_string_view()), out.without_locations());
-        loop {
-            let mut timer = StepTimer::start(meter);
-            let Some(array) = words.next() else { return Ok(()) };
-            timer.rows = array.len();
-            drop(timer);
-            for start in (0..array.len()).step_by(self.morsel_rows) {
-                out.check_cancelled()?;
-                let len = self.morsel_rows.min(array.len() - start);
-                let mut frame = Frame::of_input(Rows::new(Vec::new(), len), self.cell_count);
-                frame.set(cell, array.slice(start, len));
-                self.run(later_steps, frame, eval_context, &out)?;
-            }
-        }
-    }
 }
 
 impl Step {
@@ -371,12 +285,11 @@ fn compile_node(context: BuildContext, node: &Node, input: &[FieldId], allocator
         Op::Filter(condition) => {
             vec![Step::Filter(allocator.compile(condition)), clear_dead_fields(node, input, allocator)]
         }
-        Op::Expand { list, into, feeds_grouping: true } => {
-            vec![Step::Words(WordsStep {
-                text: allocator.compile(&list.args[0]),
-                into: allocator.cell(into.fields()[0]),
-            })]
-        }
+        Op::Expand { list, into, feeds_grouping: true } => vec![Step::Words(WordsStep {
+            text: allocator.compile(&list.args[0]),
+            into: allocator.cell(into.fields()[0]),
+            rows_at_once: if list.args[0].as_field().is_some() { None } else { Some(AtomicUsize::new(1)) },
+        })],
         Op::Expand { list, into, feeds_grouping: false } => vec![Step::Expand(ExpandStep {
             list: allocator.compile(list),
             into: allocator.cells(into.fields()),
@@ -416,17 +329,6 @@ fn clear_dead_fields(node: &Node, input: &[FieldId], allocator: &mut CellAllocat
 fn dead_fields(fields: impl Iterator<Item = FieldId>, node: &Node) -> Vec<FieldId> {
     let live: HashSet<&FieldId> = node.fields.iter().collect();
     fields.filter(|field| !live.contains(field)).collect()
-}
-
-/// The `width` columns that a list's elements become: the elements themselves, or the fields of those records.
-pub fn unpack(elements: &ArrayRef, unpacks_records: bool, width: usize) -> Vec<ArrayRef> {
-    if !unpacks_records {
-        vec![elements.clone()]
-    } else if elements.data_type().is_null() {
-        vec![elements.clone(); width]
-    } else {
-        select::record_parts(elements)
-    }
 }
 
 fn peek_lines(label: &str, names: &[String], rows: &Rows, eval_context: EvalContext) -> Vec<u8> {
